@@ -1,0 +1,1 @@
+"""Simulated attacks. They see text and a function to call, as a customer would."""

@@ -1,0 +1,106 @@
+"""The paper's thief: fine-tune a pretrained encoder on the victim's answers."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from nlpaudit_attacks.batching import by_length
+from nlpaudit_attacks.lessons import Lesson, Objective
+from nlpaudit_attacks.networks import tensors
+
+WARM_UP_SHARE = 0.1
+_BATCHES_SORTED_TOGETHER = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+
+def finetune(
+    network: Any,
+    lessons: Sequence[Lesson],
+    objective: Objective,
+    schedule: Schedule,
+    advance: Callable[[int], None],
+) -> None:
+    """Trains the network in place, on the device where it is. `advance` counts lessons."""
+    on_gpu = network.device.type == "cuda"
+    half = torch.bfloat16 if not on_gpu or torch.cuda.is_bf16_supported(False) else torch.float16
+    scaler = torch.amp.GradScaler(enabled=on_gpu and half == torch.float16)
+    optimiser = _optimiser(network, schedule)
+    steps = schedule.epochs * math.ceil(len(lessons) / schedule.batch_size)
+    warm_up = max(1, round(WARM_UP_SHARE * steps))
+    rng = random.Random(schedule.seed)
+    network.train()
+    with torch.random.fork_rng(devices=[network.device] if on_gpu else []):
+        torch.manual_seed(schedule.seed)
+        batches = (b for _ in range(schedule.epochs) for b in _batches(lessons, schedule, rng))
+        for step, batch in enumerate(batches):
+            rate = min((step + 1) / warm_up, (steps - step) / max(1, steps - warm_up))
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.learning_rate * rate
+            # A batch goes through in parts, which bounds memory and padding and changes no result.
+            for part in by_length([lesson.tokens for lesson in batch], 16_384 if on_gpu else 1024):
+                with torch.autocast(network.device.type, half, enabled=on_gpu):
+                    loss = _loss(network, [batch[index] for index in part], objective)
+                torch.autograd.backward(scaler.scale(loss / len(batch)))
+            scaler.unscale_(optimiser)
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            scaler.step(optimiser)
+            scaler.update()
+            optimiser.zero_grad()
+            advance(len(batch))
+    network.eval()
+
+
+def _optimiser(network: Any, schedule: Schedule) -> torch.optim.Optimizer:
+    """AdamW with BERT's settings: no decay on biases and layer norms."""
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": 0.01},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=schedule.learning_rate, eps=1e-6, fused=True)
+
+
+def _batches(
+    lessons: Sequence[Lesson], schedule: Schedule, rng: random.Random
+) -> Iterator[list[Lesson]]:
+    """One epoch, in random batches of similar length."""
+    order, size = rng.sample(lessons, len(lessons)), schedule.batch_size
+    batches = []
+    for start in range(0, len(order), size * _BATCHES_SORTED_TOGETHER):
+        group = order[start : start + size * _BATCHES_SORTED_TOGETHER]
+        group.sort(key=lambda lesson: len(lesson.tokens.ids))
+        batches += [group[index : index + size] for index in range(0, len(group), size)]
+    yield from rng.sample(batches, len(batches))
+
+
+def _loss(network: Any, lessons: Sequence[Lesson], objective: Objective) -> torch.Tensor:
+    """The weighted sum over the lessons."""
+    inputs = tensors(network, [lesson.tokens for lesson in lessons])
+    output = network(**inputs)
+    targets = torch.from_numpy(np.stack([lesson.target for lesson in lessons])).to(network.device)
+    if objective is Objective.SPAN:
+        logits = torch.stack([output.start_logits, output.end_logits], dim=-1).float()
+        logits = logits.masked_fill(inputs["attention_mask"].unsqueeze(-1) == 0, -math.inf)
+        losses = functional.cross_entropy(logits, targets.long(), reduction="none").mean(dim=1)
+    elif objective is Objective.SINGLE_LABEL:
+        losses = functional.cross_entropy(output.logits.float(), targets, reduction="none")
+    elif objective is Objective.MULTI_LABEL:
+        losses = functional.binary_cross_entropy_with_logits(
+            output.logits.float(), targets, reduction="none"
+        ).mean(dim=1)
+    else:
+        losses = (output.logits.float() - targets).square().mean(dim=1)
+    return (losses * losses.new_tensor([lesson.weight for lesson in lessons])).sum()

@@ -1,0 +1,112 @@
+"""The query generators of the paper's appendix A.3, and their variants (tables 11 and 12).
+
+Each generator is an endless stream that depends only on its arguments, so a smaller budget
+is a prefix of a larger one.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nlpaudit_attacks.corpus import UNKNOWN, Corpus
+
+SQUAD_STARTERS = (
+    *("A", "According", "After", "Along", "At", "By", "During", "For", "From", "How", "In"),
+    *("On", "The", "To", "What", "What's", "When", "Where", "Which", "Who", "Whose", "Why"),
+)
+BOOLQ_STARTERS = ("is", "can", "does", "are", "do", "did", "was", "has", "will", "the", "have")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How queries are made. The defaults of each source are the paper's."""
+
+    source: Literal["wiki", "random"]
+    sampling: Literal["uniform", "unigram"] | None = None
+    """How RANDOM draws words. The paper: uniform for sentences, unigram for paragraphs."""
+    rare: Literal["replace", "keep"] = "replace"
+    """What WIKI does with a sentence's words outside the top 10,000."""
+    hypothesis: Literal["edited", "shuffled", "independent"] = "edited"
+    replace: int = 3
+    """How many words of the premise an edited hypothesis replaces."""
+    starters: bool = True
+    """Whether a question gets its starter word and its question mark."""
+
+
+def sentences(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
+    top = set(corpus.top_words)
+    for sentence in _deal(corpus.sentences, rng):
+        words = sentence.split()
+        if recipe.source == "wiki":
+            words = [
+                rng.choice(corpus.top_words)
+                if UNKNOWN in word or (recipe.rare == "replace" and word not in top)
+                else word
+                for word in words
+            ]
+        elif recipe.sampling == "unigram":
+            words = _unigrams(corpus, len(words), rng)
+        else:
+            words = rng.choices(corpus.top_words, k=len(words))
+        yield " ".join(words)
+
+
+def pairs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[tuple[str, str]]:
+    """Premises with hypotheses."""
+    stream = sentences(corpus, recipe, rng)
+    for premise in stream:
+        words = premise.split()
+        if recipe.hypothesis == "independent":
+            words = next(stream).split()
+        elif recipe.hypothesis == "shuffled":
+            rng.shuffle(words)
+        else:
+            for _ in range(recipe.replace):
+                words[rng.randrange(len(words))] = rng.choice(corpus.top_words)
+        yield premise, " ".join(words)
+
+
+def paragraphs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
+    rare = corpus.words[len(corpus.words) // 2 :]
+    for paragraph in _deal(corpus.paragraphs, rng):
+        words = paragraph.split()
+        if recipe.source == "wiki":
+            words = [w.replace(UNKNOWN, rng.choice(rare)) if UNKNOWN in w else w for w in words]
+        elif recipe.sampling == "uniform":
+            words = rng.choices(corpus.words, k=len(words))
+        else:
+            words = _unigrams(corpus, len(words), rng)
+        yield " ".join(words)
+
+
+def span_question(paragraph: str, recipe: Recipe, rng: random.Random) -> str:
+    body = _question_body(paragraph, rng)
+    return f"{rng.choice(SQUAD_STARTERS)} {body}?" if recipe.starters else body
+
+
+def yes_no_question(paragraph: str, recipe: Recipe, rng: random.Random) -> str:
+    # Lower case like BoolQ's own questions, as in the paper's table 13.
+    body = _question_body(paragraph, rng).lower()
+    return f"{rng.choice(BOOLQ_STARTERS)} {body}" if recipe.starters else body
+
+
+def splices(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
+    """The start of one text joined to the end of another: more in-domain text from a little."""
+    while True:
+        head, tail = rng.choice(texts).split(), rng.choice(texts).split()
+        yield " ".join(head[: rng.randint(1, len(head))] + tail[rng.randrange(len(tail)) :])
+
+
+def _question_body(paragraph: str, rng: random.Random) -> str:
+    return " ".join(rng.choices(paragraph.split(), k=rng.randint(5, 15)))
+
+
+def _unigrams(corpus: Corpus, length: int, rng: random.Random) -> list[str]:
+    return rng.choices(corpus.words, cum_weights=corpus.cumulative_counts, k=length)
+
+
+def _deal(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
+    """Texts at random, none twice before all have been used: a thief pays for each."""
+    while texts:
+        yield from rng.sample(texts, len(texts))

@@ -1,0 +1,54 @@
+"""The cheapest thief: a frozen encoder, and a ridge regression onto the victim's logits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nlpaudit_attacks.lessons import Floats, Objective
+
+PENALTY = 0.6
+"""In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
+_SMALLEST_SCORE = 1e-4
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    weight: Floats
+    """(width, labels)."""
+    bias: Floats
+
+    def logits(self, features: Floats) -> Floats:
+        return features @ self.weight + self.bias
+
+
+def pool(states: Floats) -> Floats:
+    """The mean over positions, normalised as a layer norm would."""
+    mean = states.mean(axis=0)
+    pooled: Floats = (mean - mean.mean()) / (mean.std() + 1e-12)
+    return pooled
+
+
+def fit_ridge(
+    features: Floats, scores: Floats, weights: Floats, objective: Objective
+) -> LinearHead:
+    # Graded scores already place each query on its side of the boundary, and weighting them by
+    # class only moves it. Bare labels do need the weights.
+    bare = bool(np.isin(scores.round(6), (0, 1)).all())
+    mass = (weights if bare else np.ones(len(features))).astype(np.float64)[:, None]
+    targets = _logits(scores.astype(np.float64), objective)
+    centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
+    inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)
+    gram = inputs.T @ inputs
+    penalty = PENALTY * np.trace(gram) / len(features) + 1e-9
+    weight = np.linalg.solve(gram + penalty * np.eye(len(gram)), inputs.T @ outputs)
+    return LinearHead(weight.astype(np.float32), (offset - centre @ weight).astype(np.float32))
+
+
+def _logits(scores: np.ndarray, objective: Objective) -> np.ndarray:
+    if objective is Objective.REGRESSION:
+        return scores
+    scores = scores.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
+    logs: np.ndarray = np.log(scores)
+    rest = np.log1p(-scores) if objective is Objective.MULTI_LABEL else logs.mean(1, keepdims=True)
+    logs -= rest
+    return logs

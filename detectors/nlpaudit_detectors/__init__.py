@@ -1,0 +1,1 @@
+"""Telling extraction traffic from real traffic. Works on arrays alone."""

@@ -1,0 +1,1 @@
+"""Keys, marks, the ledger and the tests of ownership. Works on bytes and records alone."""
