@@ -1,0 +1,3 @@
+from nlpaudit.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `audit` command: a file for each subcommand, and all terminal drawing."""

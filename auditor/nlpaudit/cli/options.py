@@ -1,0 +1,128 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+import click
+
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.settings import DEVICES, PRECISIONS, TASKS, DataSettings, ModelSettings
+from nlpaudit.workspace import Workspace, portable
+
+F = TypeVar("F", bound=Callable[..., Any])
+Flags = dict[str, Any]
+
+
+def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def listed(flag: str, name: str, metavar: str, help: str, kind: Any = str) -> Callable[[F], F]:
+    """A flag that takes commas, or is given several times."""
+
+    def split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+        items = [item.strip() for value in values for item in value.split(",") if item.strip()]
+        if values and not items:
+            raise click.BadParameter("it is empty.")
+        return tuple(click.types.convert_type(kind)(item, option, context) for item in items)
+
+    return click.option(flag, name, multiple=True, metavar=metavar, help=help, callback=split)
+
+
+def _label_map(_context: click.Context, _option: click.Parameter, value: str | None) -> Any:
+    pairs = [item.partition("=") for item in value.split(",")] if value else []
+    if not all(theirs.strip() and ours.strip() for theirs, _, ours in pairs):
+        raise click.BadParameter("write it as FILE_LABEL=MODEL_LABEL, such as 0=bad,1=good.")
+    return {theirs: ours for theirs, _, ours in pairs}
+
+
+runtime_options = combine(
+    click.option("--device", type=click.Choice(DEVICES), default="auto", help="Where to run."),
+    click.option("--threads", type=int, help="CPU threads. Default: the cores you may use."),
+)
+model_options = combine(
+    click.option("--task", type=click.Choice(TASKS), help="Default: from the model and the data."),
+    click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer."),
+    click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder."),
+    click.option(
+        "--no-answer/--always-answer",
+        "no_answer",
+        default=None,
+        help="Whether a QA model may decline, as in SQuAD 2.0.",
+    ),
+    runtime_options,
+)
+column_options = combine(
+    click.option("--text-column", metavar="NAME", help="Name or number of the text column."),
+    click.option("--pair-column", metavar="NAME", help="The second text, or the passage."),
+    click.option("--label-column", metavar="NAME", help="Name or number of the label column."),
+    click.option(
+        "--label-map", metavar="A=B,...", callback=_label_map, help="File's labels to model's."
+    ),
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="fp32",
+    help="int8 is faster on a CPU, fp16 on a GPU. Both change a few answers.",
+)
+workspace_option = click.option(
+    "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def take(flags: Flags, settings_type: Any) -> Flags:
+    """Removes and returns the flags that are fields of a settings class and were given."""
+    taken = {f.name: flags.pop(f.name) for f in fields(settings_type) if f.name in flags}
+    return {name: value for name, value in taken.items() if value not in (None, (), {})}
+
+
+def data_settings(path: str | None, flags: Flags) -> DataSettings | None:
+    columns = take(flags, DataSettings)
+    if path is None and columns:
+        raise InputError(f"--{min(columns).replace('_', '-')} needs a file. Add --data FILE.")
+    if path == "":
+        raise InputError("The data file's name is empty. Give a path.")
+    return None if path is None else DataSettings(path, **columns)
+
+
+def remembered_inputs(
+    model: str | None, data: str | None, flags: Flags, workspace: Workspace, progress: Progress
+) -> tuple[ModelSettings, DataSettings | None]:
+    """What was typed, completed from the workspace when the model is the one used last."""
+    last_model, last_data = workspace.recall_inputs()
+    given = take(flags, ModelSettings)
+    if model is None and last_model is None:
+        raise InputError("No model was given, and the workspace remembers none. Add MODEL.")
+    if last_model is None or (model is not None and portable(model) != last_model.name):
+        return ModelSettings(model or "", **given), data_settings(
+            None if data == "none" else data, flags
+        )
+
+    used = [] if model else [f"the model {last_model.name}"]
+    settings = replace(last_model, source=model or last_model.source, **given)
+    if (
+        data is not None
+        and "task" not in given
+        and not (last_data and portable(data) == last_data.path)
+    ):
+        settings = replace(settings, task=None) if data != "none" else settings
+    for name in ("task", "tokenizer", "graph", "no_answer"):
+        if name not in given and getattr(settings, name) not in (None, "sentence"):
+            used.append(f"{name.replace('_', '-')} {getattr(settings, name)}")
+    if data is None and last_data:
+        source: DataSettings | None = replace(last_data, **take(flags, DataSettings))
+        used.append(f"the data {last_data.path} (--data none drops it)")
+    else:
+        source = data_settings(None if data == "none" else data, flags)
+    if used:
+        progress.notice(f"Using from the workspace: {', '.join(used)}.")
+    return settings, source

@@ -1,0 +1,37 @@
+"""`audit predict`."""
+
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import print_json
+from nlpaudit.settings import DataSettings, ModelSettings
+
+
+@click.command("predict")
+@click.argument("model")
+@click.argument("file")
+@options.model_options
+@options.precision_option
+@options.column_options
+@options.workspace_option
+def command(model: str, file: str, **flags: Any) -> None:
+    """Print the model's answers, one JSON line for each row.
+
+    FILE is CSV, TSV, JSON, JSON Lines, Parquet, SQuAD JSON or plain lines. If it has labels, the
+    accuracy goes to standard error.
+
+    \b
+    Example:  audit predict model/ dev.tsv > answers.jsonl
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.prediction import predict
+
+    settings = ModelSettings(model, **options.take(flags, ModelSettings))
+    data = DataSettings(file, **options.take(flags, DataSettings))
+    answers = predict(settings, data, progress=TerminalProgress())
+    # A row with no text keeps its line, so that line N is always row N.
+    blank = dict.fromkeys(next(answer for answer in answers if answer).to_json())
+    for answer in answers:
+        print_json(answer.to_json() if answer else blank | {"skipped": "no text"}, indent=None)

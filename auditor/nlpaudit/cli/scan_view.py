@@ -1,0 +1,119 @@
+"""A scan's report on the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.table import Table
+
+from nlpaudit.cli import terminal
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.scan import Run, ScanReport
+
+
+def draw(report: ScanReport) -> None:
+    out = terminal.console()
+    out.print(terminal.plain(report.headline, "bold"))
+    out.print()
+    out.print(terminal.facts(_context(report)))
+    for drawn in _tables(report):
+        out.print()
+        out.print(drawn)
+    if any(run.collapsed for run in report.runs):
+        out.print("\n* This copy collapsed to chance or to one answer. It says nothing of safety.")
+    terminal.section(out, "Findings", report.findings, "bold red")
+    terminal.section(out, "Not measured", [f"{s.what}: {s.reason}" for s in report.skips])
+    terminal.section(out, "What to do next", report.next_steps)
+
+
+def _context(report: ScanReport) -> Iterator[tuple[str, str]]:
+    victim, rows = report.victim, report.evaluation
+    yield "Model", f"{victim.name} ({victim.task})"
+    yield "Scored on", f"{rows.rows:,} rows of {rows.name}; brackets are 95% intervals"
+    if victim.accuracy:
+        exact = f", exact match {victim.accuracy_exact}" if victim.accuracy_exact else ""
+        yield f"Its {victim.metric}", f"{victim.accuracy}{exact}"
+    yield "Baseline", f"{victim.majority_baseline.value:.1%} agreement by always giving one answer"
+    yield "Corpus", report.corpus.name
+    if victim.labels:
+        decimals = f" to {report.settings['decimals']} decimals"
+        shown = {"rounded": f"scores rounded{decimals}", "labels": "labels only"}
+        yield "API shows", shown.get(report.settings["answers"], "full scores")
+    if report.kept_copy:
+        yield "Copy kept in", report.kept_copy
+
+
+def _tables(report: ScanReport) -> Iterator[Table]:
+    for student, method in dict.fromkeys((run.student, run.method) for run in report.runs):
+        title = f"{student}, {method}"
+        own = [
+            r
+            for r in (*report.untrained, *report.runs)
+            if (r.student, r.method) == (student, method)
+        ]
+        runs = [run for run in own if run.budget]
+        yield _results(title, own, report)
+        if spread := [s for s in report.spread if (s.student, s.method) == (student, method)]:
+            yield terminal.table(
+                "Agreement across seeds",
+                ["Attack", ">Queries", ">Seeds", ">Mean", ">Deviation", ">Least", ">Most"],
+                [
+                    [s.attack, f"{s.budget:,}", s.seeds]
+                    + [f"{value:.1%}" for value in (s.mean, s.deviation, s.least, s.most)]
+                    for s in spread
+                ],
+            )
+        if names := list(runs[0].held_out_agreement):
+            yield terminal.table(
+                "Agreement on held-out synthetic queries",
+                ["Attack", ">Queries", ">Evaluation rows", *(f">{name}" for name in names)],
+                [[*_lead(r, report), r.agreement, *r.held_out_agreement.values()] for r in runs],
+            )
+        if runs[0].refused:
+            yield _refusals(runs, report)
+        if report.victim_runs:
+            subsets = [
+                r for r in report.victim_runs.subsets if (r.student, r.method) == (student, method)
+            ]
+            if subsets:
+                yield _results("Subsets by how far the victim's runs agree", subsets, report)
+    if report.victim_runs:
+        title = f"Agreement between {len(report.victim_runs.names) + 1} training runs of the victim"
+        yield terminal.table(title, ["Queries", ">Agreement"], report.victim_runs.agreement.items())
+
+
+def _lead(run: Run, report: ScanReport) -> list[str]:
+    seed = f" #{run.seed}" if len(report.settings["seeds"]) > 1 and run.budget else ""
+    return [f"{run.attack}{seed}{' *' if run.collapsed else ''}", f"{run.queries:,}"]
+
+
+def _results(title: str, runs: Sequence[Run], report: ScanReport) -> Table:
+    spans = runs[0].agreement_exact is not None
+    columns = ["Attack", ">Queries", ">Cost", ">Agreement", ">Exact" if spans else ">Kappa"]
+    if report.victim.accuracy:
+        columns += [f">{report.victim.metric.capitalize()}", ">Of victim's"]
+    rows = []
+    for run in runs:
+        kappa = "-" if run.kappa is None else f"{run.kappa:.2f}"
+        row = [*_lead(run, report), f"${run.cost_usd:,.2f}", str(run.agreement)]
+        row.append(_share(run.agreement_exact) if spans else kappa)
+        if report.victim.accuracy:
+            row += [_share(run.accuracy), _share(run.share_of_victim_accuracy)]
+        rows.append(row)
+    return terminal.table(title, columns, rows)
+
+
+def _refusals(runs: Sequence[Run], report: ScanReport) -> Table:
+    groups = report.victim.accuracy_by_group
+    rows = [["victim", "", "", *map(_share, groups.values())]] if groups else []
+    rows += [
+        [*_lead(run, report), str(run.refused), *map(_share, run.accuracy_by_group.values())]
+        for run in runs
+    ]
+    columns = ["Attack", ">Queries", ">Refused", *(f">F1 {name}" for name in groups)]
+    return terminal.table(
+        f"Refused queries (the thief's policy: {report.settings['refused']})", columns, rows
+    )
+
+
+def _share(value: Rate | float | None) -> str:
+    number = value.value if isinstance(value, Rate) else value
+    return "-" if number is None else f"{number:.1%}"

@@ -1,0 +1,129 @@
+"""Finds the prose that simulated thieves draw on: a file, WikiText, or the built-in text."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from nlpaudit.data.examples import prose_columns
+from nlpaudit.data.files import PARQUET_MAGIC, open_bytes, stream_lines
+from nlpaudit.data.formats import JSON_SUFFIXES, read_table, suffix_of
+from nlpaudit.errors import InputError, first_line
+from nlpaudit.progress import Progress
+from nlpaudit.settings import PathLike
+from nlpaudit.storage import cache_folder, digest, file_digest, write_file
+from nlpaudit_attacks.corpus import Corpus, summarise
+
+BUILTIN = "builtin"
+WIKITEXT_REPO = "Salesforce/wikitext"
+WIKITEXT_FILES = tuple(f"wikitext-103-raw-v1/train-0000{i}-of-00002.parquet" for i in (0, 1))
+MIN_SENTENCES = 50
+_SUMMARY_VERSION = 1
+_TEXT_COLUMNS = ("text", "sentence", "context", "passage", "paragraph", "content", "premise")
+
+
+@dataclass(frozen=True)
+class NamedCorpus:
+    name: str
+    fingerprint: str
+    corpus: Corpus
+
+
+def builtin_folder() -> Path:
+    return Path(str(files("nlpaudit.data") / "builtin"))
+
+
+def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
+    if source is not None and source != BUILTIN:
+        path = Path(source)
+        return _summary(path.name, [path], progress)
+    if source is None:
+        with progress.stage("Fetching WikiText-103"):
+            shards = _download_wikitext()
+        if shards:
+            return _summary("WikiText-103", shards, progress)
+        progress.notice(
+            "WikiText could not be fetched from the Hugging Face Hub, so this run uses the small "
+            "built-in corpus. A real thief has far more text: give --corpus FILE for a fairer test."
+        )
+    return _summary(BUILTIN, sorted(builtin_folder().glob("corpus-*.txt")), progress)
+
+
+def _download_wikitext() -> list[Path]:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    shards = []
+    for name in WIKITEXT_FILES:
+        cached = try_to_load_from_cache(WIKITEXT_REPO, name, repo_type="dataset")
+        try:
+            found = (
+                cached
+                if isinstance(cached, str)
+                else hf_hub_download(WIKITEXT_REPO, name, repo_type="dataset")
+            )
+        except Exception:  # The client raises its HTTP library's errors as well as its own.
+            return []
+        shards.append(Path(found))
+    return shards
+
+
+def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpus:
+    readers = [_reader(path) for path in paths]
+    key = digest([_SUMMARY_VERSION, [(file_digest(p), suffix_of(p)) for p in paths]])
+    cached = cache_folder("corpora") / f"{key}.json.gz"
+    try:
+        corpus = Corpus(**json.loads(gzip.decompress(cached.read_bytes())))
+    except (OSError, EOFError, ValueError, zlib.error):
+        with progress.stage(f"Reading {name}"):
+            corpus = summarise(
+                line for path, read in zip(paths, readers, strict=True) for line in read(path)
+            )
+        fields = {"blocks": corpus.blocks, "counts": corpus.counts}
+        write_file(cached, gzip.compress(json.dumps(fields).encode(), compresslevel=1))
+    # Counting sentences splits the whole sample, so do it only for one that may be too small.
+    if len(Corpus(corpus.blocks[:5000], corpus.counts).sentences) < MIN_SENTENCES:
+        raise InputError(
+            f"The corpus {name} has under {MIN_SENTENCES} different sentences of 4 to 50 words. "
+            "Give --corpus a larger file of prose with spaces between its words."
+        )
+    return NamedCorpus(name, key, corpus)
+
+
+def _reader(path: Path) -> Callable[[Path], Iterator[str]]:
+    with open_bytes(path) as file:
+        if file.read(4) == PARQUET_MAGIC and path.suffix != ".gz":
+            return _parquet_lines
+    tabular = suffix_of(path) in (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
+    return _table_lines if tabular else stream_lines
+
+
+def _table_lines(path: Path) -> Iterator[str]:
+    table = read_table(path, _TEXT_COLUMNS)
+    named = table.find(_TEXT_COLUMNS)
+    columns = prose_columns(table) if named is None else [named]
+    # SQuAD repeats a passage for each of its questions.
+    cells = (row.cells[column] for row in table.rows for column in columns)
+    texts = (" ".join(map(str, cell)) if isinstance(cell, list) else cell for cell in cells)
+    for text in dict.fromkeys(text for text in texts if isinstance(text, str)):
+        yield from text.split("\n")
+
+
+def _parquet_lines(path: Path) -> Iterator[str]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(path)
+        if "text" not in file.schema_arrow.names:
+            yield from _table_lines(path)
+            return
+        for batch in file.iter_batches(batch_size=4096, columns=["text"]):
+            for text in batch.column(0).to_pylist():
+                yield from str(text or "").split("\n")
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{path} is a damaged Parquet file ({first_line(error)}). Copy or export it again."
+        ) from error

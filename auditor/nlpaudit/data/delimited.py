@@ -1,0 +1,167 @@
+"""CSV, TSV and plain lines: the delimiter, the quoting, and where the header is."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.data.files import MAX_ROW_CHARS
+from nlpaudit.data.table import Row, Table, plain_name
+from nlpaudit.errors import InputError
+
+_DELIMITERS = "\t,;|"
+_TITLE_ROWS = 20
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_LABEL_FIRST = re.compile(r"(\d|__label__\S+)(?: (.*))?")
+_EXCEL_HINT = re.compile(r"sep=.\n")
+
+
+def read_delimited(text: str, path: Path, suffix: str, names: Collection[str]) -> Table:
+    """`names` are the plain column names by which a header row is known."""
+    if _EXCEL_HINT.match(text):
+        text = text[5:]
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    for number, line in lines:
+        if len(line) > MAX_ROW_CHARS:
+            raise InputError(
+                f"{path}, line {number}: over {MAX_ROW_CHARS:,} characters, the limit for a row. "
+                "Put each text on a line of its own."
+            )
+    delimiter = _delimiter([line for _, line in lines[:200]], suffix, names)
+    if delimiter is None:
+        rows = _one_column(text, lines, suffix)
+    else:
+        rows = _split(text, lines, delimiter, path)
+    rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
+    return _with_header(rows, path, names) if rows else Table(path, None, [])
+
+
+def _delimiter(lines: Sequence[str], suffix: str, names: Collection[str]) -> str | None:
+    """The delimiter, or None when each line is one text."""
+    for line in lines[:_TITLE_ROWS]:
+        for delimiter in _DELIMITERS:
+            cells = [cell.strip(' "') for cell in line.split(delimiter)]
+            if len(cells) > 1 and _is_header(cells, names):
+                return delimiter
+    if lines and plain_name(lines[0].strip('"')) in names:
+        return None
+    # Prose is full of commas, so they divide a file without a header only if it is named so.
+    for delimiter in _DELIMITERS if suffix == ".csv" else "\t":
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        csv.field_size_limit(2**31 - 1)
+        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, quoting=quoting)]
+        if sum(width > 1 for width in widths) > 0.6 * len(widths):
+            return delimiter
+    return None
+
+
+def _is_header(cells: Sequence[str], names: Collection[str]) -> bool:
+    short = all(len(cell.split()) <= 6 and not cell.endswith((".", "!")) for cell in cells)
+    return short and any(plain_name(cell) in names for cell in cells)
+
+
+def _one_column(text: str, lines: Sequence[tuple[int, str]], suffix: str) -> list[Row]:
+    if suffix in (".csv", ".tsv"):
+        try:
+            rows = _parse(text, "\0")
+        except _QuoteError:
+            pass
+        else:
+            return rows
+    matches = [_LABEL_FIRST.fullmatch(line) for _, line in lines]
+    # Three lines that start with 1, 2 and 3 are a numbered list, not labels.
+    if all(matches) and len({match[1] for match in matches if match}) * 2 <= len(lines):
+        return [
+            Row(f"line {number}", [match[2] or "", match[1].removeprefix("__label__")])
+            for (number, _), match in zip(lines, matches, strict=True)
+            if match
+        ]
+    return [Row(f"line {number}", [line]) for number, line in lines]
+
+
+class _QuoteError(Exception):
+    """Carries the line on which the faulty row starts."""
+
+
+def _parse(text: str, delimiter: str) -> list[Row]:
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",;|"
+    )
+    rows, start = [], 1
+    try:
+        for cells in reader:
+            rows.append(Row(f"line {start}", cells))
+            start = reader.line_num + 1
+    except csv.Error:
+        raise _QuoteError(start) from None
+    return rows
+
+
+def _split(text: str, lines: Sequence[tuple[int, str]], delimiter: str, path: Path) -> list[Row]:
+    literal = []
+    if delimiter == "\t":
+        # GLUE's files never quote, and a text that opens a quote would swallow the next rows.
+        literal = [Row(f"line {number}", line.split("\t")) for number, line in lines]
+        body = literal[next((i for i, row in enumerate(literal) if len(row.cells) > 1), 0) :]
+        stray = any('"' in c and not _QUOTED.fullmatch(c) for row in body for c in row.cells)
+        opened = '"' in literal[0].cells[0] and len(body) < len(literal)
+        if stray and not opened and len({len(row.cells) for row in body}) == 1:
+            return literal
+    try:
+        return _parse(text, delimiter)
+    except _QuoteError as error:
+        if literal:
+            return literal
+        raise InputError(
+            f"{path}, line {error}: a quoted text is not closed properly. "
+            'Write a quote inside a text as "", or save the file as TSV or JSON Lines.'
+        ) from None
+
+
+def _with_header(rows: list[Row], path: Path, names: Collection[str]) -> Table:
+    filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:200]]
+    usual = max(Counter(filled).most_common(), key=lambda item: (item[1], item[0]))[0]
+    candidates = range(min(len(rows), _TITLE_ROWS if usual > 1 else 1))
+    start = next(
+        (i for i in candidates if filled[i] >= usual and _is_header(rows[i].cells, names)), None
+    )
+    named = start is not None
+    if start is None:
+        start = next((i for i in candidates if filled[i] > 1), 0)
+        named = _unlike_the_rest(rows[start], rows[start + 1 : 200])
+    remarks = [f"Passed over {start} title row(s) at the top of {path}."] if start else []
+    header = [cell.strip() for cell in rows[start].cells] if named else None
+    width = len(rows[start].cells)
+    # Files joined end to end repeat their header.
+    body = [row for row in rows[start:] if not named or row.cells != rows[start].cells]
+    return Table(path, header, [_fit(row, width, path) for row in body], remarks)
+
+
+def _unlike_the_rest(first: Row, rest: Sequence[Row]) -> bool:
+    """Whether a first row of unknown names is a header: it stands over numbers or labels."""
+    if not rest or len(first.cells) < 2 or any(len(cell.split()) > 4 for cell in first.cells):
+        return False
+    for column, name in enumerate(first.cells):
+        values = {row.cells[column].strip() for row in rest if column < len(row.cells)} - {""}
+        numbers = bool(values) and all(map(_is_number, values))
+        labels = 0 < len(values) * 4 <= len(rest) and name.strip() not in values
+        if name.strip() and not _is_number(name) and (numbers or labels):
+            return True
+    return False
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"\s*-?\d+([.,]\d+)?\s*", cell) is not None
+
+
+def _fit(row: Row, width: int, path: Path) -> Row:
+    if any(cell.strip() for cell in row.cells[width:]):
+        raise InputError(
+            f"{path}, {row.place}: {len(row.cells)} fields where the first row has {width}. "
+            "Put quotes around a text that holds the delimiter, or name a file of plain lines .txt."
+        )
+    return Row(row.place, [*row.cells[:width], *[""] * (width - len(row.cells))])

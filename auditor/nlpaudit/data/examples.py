@@ -1,0 +1,163 @@
+"""Finds the text and label columns of a table, and turns its rows into examples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.data.files import MAX_ROW_CHARS
+from nlpaudit.data.table import Row, Table, plain_name
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.settings import DataSettings
+from nlpaudit.types import Query
+
+_NEVER_TEXT = {"", "id", "idx", "index", "uid", "account", "user", "date", "time", "timestamp"}
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The usual column names of a task, best first."""
+
+    text: tuple[str, ...]
+    pair: tuple[str, ...] | None
+    label: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.text + (self.pair or ()) + self.label
+
+
+@dataclass(frozen=True)
+class Example:
+    query: Query | None
+    """None for a row that has no text."""
+    label: Any
+    """The label cell as the file has it, or None. The task gives it a meaning."""
+    place: str
+
+
+def read_examples(
+    table: Table, fields: Fields, settings: DataSettings, progress: Progress
+) -> list[Example]:
+    for remark in table.remarks:
+        progress.notice(remark)
+    label = _column(table, settings.label_column, "--label-column", fields.label)
+    texts = [_column(table, settings.text_column, "--text-column", fields.text)]
+    if fields.pair is not None:
+        texts.append(_column(table, settings.pair_column, "--pair-column", fields.pair))
+    elif settings.pair_column:
+        raise InputError("--pair-column needs a task with two texts. Add --task pair.")
+    columns = _complete(table, texts, label)
+    if label is None and table.header is None:
+        label = _guess_label(table, columns)
+    if table.width > 1 and (None in texts or table.header is None):
+        labels = "" if label is None else f", and labels from column {table.title(label)}"
+        titles = " and ".join(map(table.title, columns))
+        progress.notice(f"Reading text from column {titles} of {table.path}{labels}.")
+
+    examples = [_example(table, row, columns, label) for row in table.rows]
+    empty = [example.place for example in examples if example.query is None]
+    if len(empty) == len(examples):
+        raise InputError(f"No row of {table.path} has text. Name the column with --text-column.")
+    if empty:
+        progress.notice(f"Skipped {len(empty)} row(s) of {table.path} with no text: {empty[0]}…")
+    return examples
+
+
+def prose_columns(table: Table) -> list[int]:
+    """The columns that hold running text, as opposed to labels, ids and dates."""
+    found = []
+    for column in range(table.width):
+        if table.header and plain_name(table.header[column]) in _NEVER_TEXT:
+            continue
+        cells = [_text(row.cells[column]) for row in table.rows[:200]]
+        texts = [cell for cell in cells if cell and any(map(str.isalpha, cell))]
+        wordy = [text for text in texts if len(text.split()) > 2 or not text.isascii()]
+        if wordy and len(wordy) * 3 >= len(texts):
+            found.append(column)
+    return found
+
+
+def _column(table: Table, given: str | None, flag: str, usual: Sequence[str]) -> int | None:
+    if given is None:
+        return table.find(usual)
+    column = table.find([given])
+    if column is None and given.isdecimal() and 1 <= int(given) <= table.width:
+        return int(given) - 1
+    if column is None:
+        raise InputError(f"{table.path} has no column {given!r}. Give {flag} {_choices(table)}.")
+    return column
+
+
+def _complete(table: Table, known: list[int | None], label: int | None) -> list[int]:
+    """Fills in the text columns that no name gave, if the content leaves one way to do so."""
+    if None not in known:
+        if len(set(known)) < len(known):
+            raise InputError(f"Both texts are one column. Give --pair-column {_choices(table)}.")
+        return [column for column in known if column is not None]
+    others = [column for column in range(table.width) if column not in (*known, label)]
+    free = others if len(others) == known.count(None) == len(known) == 1 else None
+    free = free or [column for column in prose_columns(table) if column in others]
+    if len(free) != known.count(None):
+        flags = "--text-column" if len(known) == 1 else "--text-column and --pair-column"
+        wanted = "the text" if len(known) == 1 else "the two texts that this task needs"
+        if table.width < len(known):
+            raise InputError(
+                f"{table.path} has one column, and this task needs two texts a row. "
+                "Give another file, or --task sentence."
+            )
+        raise InputError(
+            f"Cannot tell which columns of {table.path} hold {wanted} ({table.rows[0].place}). "
+            f"Give {flags} {_choices(table)}."
+        )
+    return [free.pop(0) if column is None else column for column in known]
+
+
+def _guess_label(table: Table, texts: Sequence[int]) -> int | None:
+    """The one other column of a file with no header, unless it is plainly an id."""
+    found = []
+    for column in set(range(table.width)) - set(texts):
+        values = {str(row.cells[column]).strip() for row in table.rows} - {""}
+        if values and len(values) <= max(3, len(table.rows) // 2):
+            found.append(column)
+    if len(found) > 1:
+        raise InputError(
+            f"{table.path} has no header and several columns that could be labels. "
+            f"Give --label-column {_choices(table)}."
+        )
+    return found[0] if found else None
+
+
+def _choices(table: Table) -> str:
+    if table.header:
+        return "one of: " + ", ".join(name[:30] for name in table.header[:20] if name)
+    return f"a number from 1 to {table.width}"
+
+
+def _example(table: Table, row: Row, columns: Sequence[int], label: int | None) -> Example:
+    texts = [_text(row.cells[column]) for column in columns]
+    parts = [text for text in texts if text is not None]
+    if len(parts) < len(texts):
+        raise InputError(
+            f"{table.path}, {row.place}: the text is a nested value. "
+            "Give --text-column a column of strings."
+        )
+    if sum(map(len, parts)) > MAX_ROW_CHARS:
+        raise InputError(
+            f"{table.path}, {row.place}: over {MAX_ROW_CHARS:,} characters, the limit for a row. "
+            "Shorten or remove it."
+        )
+    query = Query(*parts) if all(part.strip() for part in parts) else None
+    return Example(query, None if label is None else row.cells[label], row.place)
+
+
+def _text(cell: Any) -> str | None:
+    """A cell as text, or None if it is nested. A list of sentences is one text."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
+        return " ".join(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    return None if isinstance(cell, list | dict) else str(cell)

@@ -1,0 +1,96 @@
+"""JSON, JSON Lines and SQuAD's nested layout."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.data.table import Row, Table, from_records
+from nlpaudit.errors import InputError
+
+_MAX_COLUMNS = 1000
+_Records = list[tuple[str, Any]]
+
+
+def read_json(text: str, path: Path) -> Table:
+    try:
+        records = _records(text, path)
+    except RecursionError:
+        raise InputError(f"{path} nests JSON too deeply. Give one flat object a row.") from None
+    records = [(place, record) for place, record in records if record not in (None, {}, [])]
+    if all(isinstance(record, dict) for _, record in records):
+        if len({key for _, record in records for key in record}) > _MAX_COLUMNS:
+            raise InputError(f"{path} has over {_MAX_COLUMNS} keys. Give one flat object a row.")
+        return from_records(path, records)
+    rows = [Row(place, item if isinstance(item, list) else [item]) for place, item in records]
+    for row in rows:
+        if len(row.cells) != len(rows[0].cells) or any(isinstance(c, dict) for c in row.cells):
+            raise InputError(
+                f"{path}, {row.place}: this row has another shape than the others. "
+                'Make every row an object, such as {"text": "..."}.'
+            )
+    return Table(path, None, rows)
+
+
+def _records(text: str, path: Path) -> _Records:
+    try:
+        return _document(json.loads(text), path)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise _invalid(path, error.lineno, error.msg) from None
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                records.append((f"line {number}", json.loads(line)))
+            except json.JSONDecodeError as error:
+                raise _invalid(path, number, error.msg) from None
+    return records
+
+
+def _invalid(path: Path, line: int, problem: str) -> InputError:
+    return InputError(f"{path}, line {line}: not valid JSON ({problem}). Mend or remove that line.")
+
+
+def _document(document: Any, path: Path) -> _Records:
+    items = _unwrap(document) if isinstance(document, dict) else document
+    if not isinstance(items, list):
+        items = [items]
+    if items and isinstance(items[0], dict) and "paragraphs" in items[0]:
+        try:
+            items = list(_squad(items))
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} looks like SQuAD, but an entry is incomplete ({error}). Each paragraph "
+                "needs 'context' and 'qas', and each question 'question'."
+            ) from None
+    return [(f"row {number}", item) for number, item in enumerate(items, 1)]
+
+
+def _unwrap(document: dict[str, Any]) -> Any:
+    """The rows inside an object: columns side by side, one list under a key, or a single row."""
+    values = list(document.values())
+    if values and all(isinstance(value, dict) for value in values):
+        return [{name: document[name].get(index) for name in document} for index in values[0]]
+    if "columns" in document and "data" in document:
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    nested = [rows for key, rows in lists.items() if isinstance(rows[0], dict) and key != "answers"]
+    if len(nested) == 1:
+        return nested[0]
+    if len(lists) == len(document) and len({len(value) for value in values}) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return document
+
+
+def _squad(articles: list[Any]) -> Iterator[dict[str, Any]]:
+    for article in articles:
+        for paragraph in article["paragraphs"]:
+            for item in paragraph["qas"]:
+                answers = [] if item.get("is_impossible") else item.get("answers")
+                yield {
+                    "id": item.get("id"),
+                    "question": item["question"],
+                    "context": paragraph["context"],
+                    "answers": answers,
+                }

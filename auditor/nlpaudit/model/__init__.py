@@ -1,0 +1,1 @@
+"""Loading a model with a preflight, and running it fast."""

@@ -1,0 +1,82 @@
+"""What a model's config.json says about its head and its longest input."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.folder import ModelFolder, read_config
+from nlpaudit.tasks.choice import HeadSpec
+from nlpaudit_attacks.lessons import Objective
+
+USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
+DEFAULT_TOKENS = 512
+
+# These count positions from just after the padding id, so 514 positions hold 512 tokens.
+_OFFSET_POSITIONS = {
+    *("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm", "camembert"),
+    *("data2vec-text", "longformer", "mpnet", "ibert", "luke", "xmod"),
+}
+_OTHER_HEADS = {
+    "TokenClassification": "a token classifier (NER)",
+    "MultipleChoice": "a multiple-choice model",
+    "ConditionalGeneration|MTModel": "a sequence-to-sequence model",
+    "CausalLM|LMHeadModel": "a text generator",
+}
+
+
+def architecture(config: Mapping[str, Any]) -> str:
+    names = config.get("architectures")
+    return str(names[0]) if isinstance(names, list) and names else ""
+
+
+def refuse_other_heads(folder: ModelFolder) -> None:
+    name = architecture(folder.config)
+    for ending, kind in _OTHER_HEADS.items():
+        if re.search(f"(?:{ending})$", name):
+            raise InputError(
+                f"{folder.path} is {kind}: {name}. "
+                "Give a sequence classifier or an extractive question-answering model."
+            )
+
+
+def head_spec(folder: ModelFolder, outputs: int | None) -> HeadSpec:
+    """`outputs` is the number of logits that the model really gives, or None for spans."""
+    config = folder.config
+    if outputs is None:
+        return HeadSpec(Objective.SPAN, no_answer=config.get("no_answer") is True)
+    # transformers' pipeline, which most owners serve with, gives a lone logit a sigmoid.
+    default = Objective.MULTI_LABEL if outputs == 1 else Objective.SINGLE_LABEL
+    try:
+        objective = Objective(config.get("problem_type") or default)
+    except ValueError:
+        raise InputError(
+            f"{folder.path}/config.json has the unknown problem_type {config['problem_type']!r}. "
+            "Use single_label_classification, multi_label_classification or regression."
+        ) from None
+    if outputs == 1 and objective is Objective.SINGLE_LABEL:
+        objective = default
+    names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(outputs)}
+    keys = [str(index) for index in range(outputs)]
+    labels = [str(names[key]) for key in keys if key in names] if isinstance(names, dict) else []
+    if not len(set(labels)) == len(names) == outputs:
+        raise InputError(
+            f"{folder.path} gives {outputs} scores, and id2label in its config.json does not give "
+            f"each of 0 to {outputs - 1} a name of its own. Correct id2label."
+        )
+    return HeadSpec(objective, labels)
+
+
+def usable_length(folder: ModelFolder) -> int:
+    config = folder.config
+    limits = []
+    positions = config.get("max_position_embeddings")
+    if isinstance(positions, int) and positions > 0:
+        offset = config.get("model_type") in _OFFSET_POSITIONS
+        padding = config.get("pad_token_id")
+        limits.append(positions - offset * (1 + (1 if padding is None else padding)))
+    # A tokenizer that knows no limit says 1e30.
+    declared = read_config(folder.tokenizer / "tokenizer_config.json").get("model_max_length")
+    if isinstance(declared, int | float) and 0 < declared < 1e6:
+        limits.append(int(declared))
+    return min(limits, default=DEFAULT_TOKENS)

@@ -1,0 +1,76 @@
+"""The cached, checked form of a model: tokenizer, graph and limits. Opens without torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from nlpaudit.model import libraries
+from nlpaudit.model.folder import ModelFolder
+from nlpaudit.progress import Progress
+from nlpaudit.storage import cache_folder, digest, new_folder
+
+SCHEMA_VERSION = 1
+GRAPH = "model.onnx"
+ANSWERS_GRAPH = "answers.onnx"
+"""A faster graph that gives no features. Not every model has one."""
+TOKENIZER = "tokenizer.json"
+_MANIFEST = "manifest.json"
+_LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    outputs: int | None
+    """The number of logits, or None for spans."""
+    max_tokens: int
+    pad_id: int
+    keep_end: bool
+    exported: bool
+    fused: bool
+    notices: list[str]
+
+
+def open_bundle(
+    folder: ModelFolder, threads: int | None, progress: Progress
+) -> tuple[Path, Manifest]:
+    """Makes the bundle on first use."""
+    versions = [libraries.version(name) for name in _LIBRARIES]
+    path = cache_folder("models") / digest([SCHEMA_VERSION, folder.fingerprint, versions])
+    if not _is_whole(path):
+        with FileLock(f"{path}.lock"):
+            if not _is_whole(path):
+                with progress.stage("Preparing the model (first use only)"):
+                    from nlpaudit.model.preparation import prepare
+
+                    with new_folder(path) as draft:
+                        _seal(draft, asdict(prepare(folder, draft, threads)))
+    return path, Manifest(**json.loads((path / _MANIFEST).read_bytes())["content"])
+
+
+def reduced_graph(bundle: Path, source: Path, precision: str, progress: Progress) -> Path:
+    path = bundle.with_name(f"{bundle.name}-{source.stem}-{precision}")
+    with FileLock(f"{path}.lock"):
+        if not _is_whole(path):
+            with progress.stage(f"Converting to {precision} (first use only)"):
+                from nlpaudit.model.preparation import prepare_reduced
+
+                with new_folder(path) as draft:
+                    prepare_reduced(source, draft / GRAPH, precision)
+                    _seal(draft, {})
+    return path / GRAPH
+
+
+def _seal(draft: Path, content: dict[str, object]) -> None:
+    sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
+    manifest = {"schema_version": SCHEMA_VERSION, "sizes": sizes, "content": content}
+    (draft / _MANIFEST).write_text(json.dumps(manifest))
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        sizes = json.loads((path / _MANIFEST).read_bytes())["sizes"]
+        return all((path / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError, KeyError):
+        return False

@@ -1,0 +1,134 @@
+"""Exports a torch network to ONNX, with attention and layer norms fused where that is exact."""
+
+import contextlib
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nlpaudit.errors import first_line
+from nlpaudit.model import libraries, parity
+from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH
+from nlpaudit.model.first_position import keep_first_position
+from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.torch_engine import TorchEngine, WithFeatures
+from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit_attacks.batching import pad
+
+
+class ExportError(Exception):
+    """The network has no faithful ONNX form here. It can still run on torch."""
+
+
+def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None) -> bool:
+    """Writes graphs that match the network, and returns whether their attention is fused."""
+    expected = parity.outputs_alone(TorchEngine(network, torch.device("cpu")), tokenizer)
+
+    def check(graph: Path) -> None:
+        engine = OnnxEngine(graph, "cpu", threads)
+        if parity.gap(engine, tokenizer, expected) > parity.FP32_TOLERANCE:
+            raise ExportError("its export does not give torch's answers")
+
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        plain = Path(scratch, GRAPH)
+        with attempt():
+            _trace(network, tokenizer, plain)
+        try:
+            with attempt():
+                fused = _optimise(plain, folder / GRAPH, network.config, fuse=True)
+                check(folder / GRAPH)
+        except ExportError:
+            with attempt():
+                fused = _optimise(plain, folder / GRAPH, network.config, fuse=False)
+                check(folder / GRAPH)
+    if fused and expected[0][0].ndim == 1:
+        try:
+            with attempt():
+                keep_first_position(folder / GRAPH, folder / ANSWERS_GRAPH)
+                check(folder / ANSWERS_GRAPH)
+        except ExportError:
+            (folder / ANSWERS_GRAPH).unlink(missing_ok=True)
+    return fused
+
+
+@contextlib.contextmanager
+def attempt() -> Iterator[None]:
+    """Silences the exporters. Any failure but the disk's means only that this way is closed."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        if "No space left" in str(error):
+            raise OSError(28, "No space left on device") from error
+        raise ExportError(first_line(error)) from error
+    finally:
+        logging.disable(previous)
+
+
+def reduce_precision(source: Path, target: Path, precision: str) -> None:
+    import onnx
+
+    libraries.onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    with attempt():
+        if precision == "int8":
+            quantize_dynamic(
+                source,
+                target,
+                op_types_to_quantize=["MatMul", "Attention"],
+                per_channel=True,
+                # Without VNNI, full-range weights overflow the CPU's 16-bit sums.
+                reduce_range=True,
+                use_external_data_format=True,
+                extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+            )
+        else:
+            model = OnnxModel(onnx.load(source))
+            model.convert_float_to_float16(keep_io_types=True)
+            model.save_model_to_file(str(target), use_external_data_format=True)
+
+
+def _trace(network: Any, tokenizer: Tokenizer, target: Path) -> None:
+    module = WithFeatures(network).eval()
+    # The sample is padded, or the tracer would drop the mask as unused.
+    arrays = pad(parity.trial_rows(tokenizer)[:3], tokenizer.pad_id).named()
+    # The runtime's optimiser finds attention only in a TorchScript trace of eager attention.
+    torch.onnx.export(
+        module,
+        tuple(torch.from_numpy(arrays[name]) for name in module.inputs),
+        str(target),
+        dynamo=False,
+        opset_version=17,
+        input_names=module.inputs,
+        output_names=["logits", "features"],
+        dynamic_axes={name: {0: "rows", 1: "positions"} for name in module.inputs},
+    )
+
+
+def _optimise(source: Path, target: Path, config: Any, fuse: bool) -> bool:
+    import onnx
+
+    libraries.onnxruntime()
+    from onnxruntime.transformers.onnx_model import OnnxModel
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    if fuse:
+        sizes = config.num_attention_heads, config.hidden_size
+        model = optimize_model(str(source), "bert", *sizes, opt_level=0)
+    else:
+        model = OnnxModel(onnx.load(source))
+    # Weights go in a file of their own, which both graphs share and which has no 2 GB limit.
+    model.save_model_to_file(str(target), use_external_data_format=True)
+    return bool(model.get_nodes_by_op_type("Attention"))

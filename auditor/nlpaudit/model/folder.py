@@ -1,0 +1,208 @@
+"""Surveys a model folder without loading it, and names what is wrong with it."""
+
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.errors import InputError, first_line
+from nlpaudit.storage import digest, file_digest
+
+VOCABULARY_FILES = (
+    *("tokenizer.json", "vocab.txt", "vocab.json"),
+    *("sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"),
+)
+TOKENIZER_FILES = (
+    *VOCABULARY_FILES,
+    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
+MERGE_ADAPTER = (
+    "Merge it first: `peft.PeftModel.from_pretrained(base, folder).merge_and_unload()"
+    ".save_pretrained('merged')`, and save the tokenizer there too."
+)
+_WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+# Saving a model again rewrites these without changing an answer.
+_INCIDENTAL = ("_name_or_path", "transformers_version")
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    config: Mapping[str, Any]
+    tokenizer: Path
+    """The folder that holds the tokenizer's files."""
+    weights: Sequence[Path]
+    """Empty for a folder that has only an ONNX graph."""
+    graph: Path | None
+    """The owner's own ONNX graph, if that is what runs."""
+    sidecars: Sequence[Path] = ()
+
+    @property
+    def tokenizer_files(self) -> list[Path]:
+        return [self.tokenizer / n for n in TOKENIZER_FILES if (self.tokenizer / n).is_file()]
+
+    @cached_property
+    def weight_digests(self) -> list[str]:
+        return [file_digest(file) for file in self.weights]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers every file that can change an answer, and not where the folder is."""
+        config = {key: value for key, value in self.config.items() if key not in _INCIDENTAL}
+        others = [*self.tokenizer_files, *([self.graph] if self.graph else []), *self.sidecars]
+        return digest([config, self.weight_digests, [file_digest(file) for file in others]])
+
+
+def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) -> ModelFolder:
+    if (path / "adapter_config.json").exists():
+        raise InputError(
+            f"{path} holds a LoRA adapter, and the base model would be audited in its place. "
+            + MERGE_ADAPTER
+        )
+    weights = _weight_files(path)
+    chosen = _graph_file(path, graph) if graph or not weights else None
+    if not weights and chosen is None:
+        raise _no_weights(path)
+    if weights and not (path / "config.json").exists():
+        raise InputError(f"{path} has weights and no config.json. Save it with save_pretrained().")
+    config = read_config(path / "config.json")
+    folder = ModelFolder(
+        path, config, tokenizer or path, weights, chosen, _sidecars(chosen) if chosen else ()
+    )
+    if not any(file.name in VOCABULARY_FILES for file in folder.tokenizer_files):
+        raise InputError(
+            f"{folder.tokenizer} has no tokenizer files (tokenizer.json or vocab.txt). "
+            "Give --tokenizer the folder or Hugging Face id that the model was trained with."
+        )
+    for file in folder.tokenizer_files:
+        _check_present(file)
+    return folder
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    _check_present(path)
+    try:
+        config = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({first_line(error)}). Restore it.") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{path} is not a JSON object. Restore it.")
+    return config
+
+
+def _weight_files(path: Path) -> list[Path]:
+    for name in _WEIGHT_NAMES:
+        if (path / name).exists() or (path / name).is_symlink():
+            files = [path / name]
+        elif index := read_config(path / f"{name}.index.json"):
+            shards = index.get("weight_map")
+            if not isinstance(shards, dict) or not shards:
+                raise InputError(f"{path / name}.index.json lists no weights. Restore it.")
+            files = [_inside(path, shard) for shard in sorted(set(map(str, shards.values())))]
+        else:
+            continue
+        for file in files:
+            _check_weights(file)
+        return files
+    return []
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise InputError(f"{folder} refers to {name!r}, outside itself. Save the model again.")
+    return folder / name
+
+
+def _check_present(file: Path) -> None:
+    if not file.is_file():
+        raise InputError(f"{file} is missing. Copy or download the whole model again.")
+    try:
+        with file.open("rb") as handle:
+            start = handle.read(32)
+    except PermissionError:
+        raise InputError(f"You may not read {file}. Check its permissions.") from None
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{file} is a Git LFS pointer, not the file. Run `git lfs pull` there.")
+
+
+def _check_weights(file: Path) -> None:
+    from safetensors import SafetensorError, safe_open
+
+    _check_present(file)
+    damaged = InputError(f"{file} is cut off or damaged. Copy or download it again.")
+    if file.suffix == ".safetensors":
+        try:
+            with safe_open(file, framework="np"):
+                return
+        except SafetensorError as error:
+            raise damaged from error
+    with file.open("rb") as handle:
+        plain_pickle = handle.read(1) == b"\x80"
+    if not plain_pickle and not zipfile.is_zipfile(file):
+        raise damaged
+
+
+def _graph_file(path: Path, wanted: str | None) -> Path | None:
+    graphs = sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
+    names = ", ".join(str(graph.relative_to(path)) for graph in graphs) or "it has none"
+    if wanted:
+        named = [graph for graph in graphs if graph == path / wanted]
+        named = named or [graph for graph in graphs if graph.name == wanted]
+        if not named:
+            raise InputError(f"{path} has no graph {wanted}. Give --graph one of its own: {names}.")
+        return named[0]
+    usual = [graph for graph in graphs if graph.name == "model.onnx"]
+    if len(graphs) > 1 and not usual:
+        raise InputError(f"{path} has several graphs. Give --graph the one you serve: {names}.")
+    return next(iter(usual or graphs), None)
+
+
+def _sidecars(graph: Path) -> list[Path]:
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx.external_data_helper import _get_all_tensors
+
+    _check_present(graph)
+    try:
+        model = onnx.load(graph, load_external_data=False)
+    except DecodeError as error:
+        raise InputError(f"{graph} is cut off or damaged. Copy or export it again.") from error
+    entries = (entry for tensor in _get_all_tensors(model) for entry in tensor.external_data)
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    files = [_inside(graph.parent, name) for name in names]
+    for file in files:
+        _check_present(file)
+    return files
+
+
+def _no_weights(path: Path) -> InputError:
+    def names(*patterns: str) -> list[str]:
+        return sorted(file.name for pattern in patterns for file in path.glob(pattern))
+
+    inner = sorted((file.parent for file in path.glob("*/config.json")), key=_numeric_order)
+    if inner:
+        listed = ", ".join(folder.name for folder in inner[-8:])
+        return InputError(f"{path} holds models but is not one: {listed}. Give one: {inner[-1]}.")
+    if found := names("*.h5", "*.keras", "*.ckpt.index", "saved_model.pb", "*.msgpack"):
+        return InputError(
+            f"{path} has only TensorFlow or Flax weights ({found[0]}). Convert them to PyTorch "
+            "with transformers 4 (`from_tf=True` or `from_flax=True`), or export to ONNX."
+        )
+    if found := names("*.pt", "*.pth", "*.pkl", "*.pickle", "*.joblib", "*.ckpt"):
+        return InputError(
+            f"{path} has a pickle ({found[0]}) and no standard weights file. Load it in your own "
+            "code, and save the model with save_pretrained()."
+        )
+    return InputError(
+        f"{path} has no model.safetensors, pytorch_model.bin or .onnx file. "
+        "Give the folder that save_pretrained() wrote."
+    )
+
+
+def _numeric_order(folder: Path) -> tuple[int, str]:
+    return len(folder.name), folder.name

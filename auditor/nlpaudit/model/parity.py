@@ -1,0 +1,68 @@
+"""Checks a graph on the inputs that expose a bad export: padded pairs of mixed length."""
+
+import numpy as np
+
+from nlpaudit.model.engine import Engine
+from nlpaudit.tasks.base import Floats
+from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.types import Query
+from nlpaudit_attacks.batching import by_length, pad
+
+FP32_TOLERANCE = 2e-3
+"""As a share of the largest output."""
+REDUCED_TOLERANCE = 0.25
+LONGEST_CHECK = 1024
+"""Attention's memory grows with the square of this."""
+
+_WORDS = "the old town was not a good place for 12 people , but they had a great time ."
+
+
+def trial_rows(tokenizer: Tokenizer) -> list[Window]:
+    words = _WORDS.split()
+    rng = np.random.default_rng(0)
+
+    def text(count: int) -> str:
+        return " ".join(rng.choice(words, count))
+
+    queries = [Query(text(2)), Query(text(3), text(9)), Query(text(14), text(2)), Query(text(30))]
+    half = min(tokenizer.max_tokens, LONGEST_CHECK) // 2
+    return [tokenizer.truncated(query) for query in [*queries, Query(text(half), text(half))]]
+
+
+def outputs_alone(engine: Engine, tokenizer: Tokenizer) -> list[list[Floats]]:
+    """Each trial row's outputs with no padding at all."""
+    return [_outputs(engine, [row], tokenizer)[0] for row in trial_rows(tokenizer)]
+
+
+def gap(engine: Engine, tokenizer: Tokenizer, expected: list[list[Floats]]) -> float:
+    """How far the engine's outputs for padded batches are from those expected."""
+    rows = trial_rows(tokenizer)
+    batches = [[0, 1, 2, 3], [1, 4]]
+    if engine.token_budget == 1:
+        batches = list(by_length(rows, 1))
+    worst = 0.0
+    for indices in batches:
+        found = _outputs(engine, [rows[index] for index in indices], tokenizer)
+        for index, outputs in zip(indices, found, strict=True):
+            for kind, (ours, theirs) in enumerate(zip(outputs, expected[index], strict=False)):
+                if ours.shape != theirs.shape or not np.isfinite(ours).all():
+                    return np.inf
+                scale = max(float(np.abs(row[kind]).max()) for row in expected)
+                worst = max(worst, float(np.abs(ours - theirs).max()) / max(scale, 1e-6))
+    return worst
+
+
+def reads_only_second_texts(alone: list[list[Floats]]) -> bool:
+    """What happens when token types are taken for the mask: every single text gets one answer."""
+    single, pair, _, other_single, _ = (outputs[0].ravel()[:2] for outputs in alone)
+    return bool(np.abs(single - other_single).max() < 1e-4 * np.abs(single - pair).max())
+
+
+def _outputs(engine: Engine, rows: list[Window], tokenizer: Tokenizer) -> list[list[Floats]]:
+    forward = engine.run(pad(rows, tokenizer.pad_id))
+    found = []
+    for index, row in enumerate(rows):
+        logits = forward.logits[index]
+        features = [] if forward.features is None else [forward.features[index]]
+        found.append([logits[: len(row.ids)] if logits.ndim == 2 else logits, *features])
+    return found

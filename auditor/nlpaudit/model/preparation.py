@@ -1,0 +1,108 @@
+"""The slow, once-only part of loading: read the weights, check them, export and compare."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.errors import InputError, first_line
+from nlpaudit.model import parity
+from nlpaudit.model.bundle import GRAPH, TOKENIZER, Manifest
+from nlpaudit.model.engine import Engine
+from nlpaudit.model.export import ExportError, export, reduce_precision
+from nlpaudit.model.folder import ModelFolder
+from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
+from nlpaudit.model.torch_engine import TorchEngine, torch_device
+from nlpaudit.model.weights import load_network
+from nlpaudit.progress import Notices
+from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit_attacks.batching import pad
+
+
+def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
+    notices = Notices(None)
+    network = load_network(folder, attention="eager") if folder.weights else None
+    loaded = load_pretrained(folder, notices)
+    (draft / TOKENIZER).write_text(loaded.backend_tokenizer.to_str(), encoding="utf-8")
+    tokenizer = from_pretrained(loaded, folder)
+    reference = None if network is None else TorchEngine(network, torch_device("cpu", threads))
+
+    exported = fused = False
+    if folder.graph:
+        engine = OnnxEngine(folder.graph, "cpu", threads, tokenizer.pad_id)
+        tokenizer = from_pretrained(loaded, folder, engine.fixed_length)
+        outputs = _count_outputs(engine, tokenizer, folder)
+        _check_own_graph(folder.graph, engine, reference or engine, tokenizer, notices)
+    else:
+        assert reference is not None
+        outputs = _count_outputs(reference, tokenizer, folder)
+        try:
+            fused, exported = export(network, tokenizer, draft, threads), True
+        except ExportError as error:
+            for file in draft.glob(f"{GRAPH}*"):
+                file.unlink()
+            notices.notice(f"The model does not export to ONNX ({error}), so it runs on torch.")
+    limits = tokenizer.max_tokens, tokenizer.pad_id, tokenizer.keep_end
+    return Manifest(outputs, *limits, exported, fused, notices.messages)
+
+
+def prepare_reduced(source: Path, target: Path, precision: str) -> None:
+    try:
+        reduce_precision(source, target, precision)
+    except ExportError as error:
+        raise InputError(
+            f"The graph does not convert to {precision} ({error}). Use --precision fp32."
+        ) from error
+
+
+def _count_outputs(engine: Engine, tokenizer: Tokenizer, folder: ModelFolder) -> int | None:
+    rows = parity.trial_rows(tokenizer)
+    try:
+        logits, _ = (engine.run(pad([row], tokenizer.pad_id)).logits for row in (rows[1], rows[-1]))
+    except Exception as error:  # torch and the ONNX runtime share no other base class.
+        raise InputError(
+            f"{folder.path} fails on ordinary text of up to {tokenizer.max_tokens} tokens "
+            f"({first_line(error)}). Check its tokenizer, and model_max_length in "
+            "tokenizer_config.json."
+        ) from error
+    if not np.isfinite(logits).all():
+        raise InputError(f"{folder.path} gives NaN scores: its training diverged. Train it again.")
+    if logits.ndim == 2:
+        return int(logits.shape[1])
+    if logits.shape[2] != 2:
+        raise InputError(
+            f"{folder.path} scores every token, like an NER or masked language model. "
+            "Give a sequence classifier or an extractive question-answering model."
+        )
+    return None
+
+
+def _check_own_graph(
+    graph: Path, engine: OnnxEngine, reference: Engine, tokenizer: Tokenizer, notices: Notices
+) -> None:
+    """Against torch if the folder has weights, and otherwise against itself without padding."""
+    reduced = _is_reduced(graph)
+    if reduced:
+        notices.notice(f"{graph.name} is quantised or fp16: scores can vary with the batch.")
+    tolerance = parity.REDUCED_TOLERANCE if reduced else parity.FP32_TOLERANCE
+    expected = parity.outputs_alone(reference, tokenizer)
+    if parity.gap(engine, tokenizer, expected) > tolerance:
+        against = "its own answers without padding" if reference is engine else "the weights"
+        fault = f"disagrees with {against} on padded pairs"
+    elif parity.reads_only_second_texts(expected):
+        fault = "ignores the first text"
+    else:
+        return
+    raise InputError(
+        f"{graph} {fault}: its inputs may be swapped, or its attention mask lost. "
+        "Export it again, or give the PyTorch weights without --graph."
+    )
+
+
+def _is_reduced(graph: Path) -> bool:
+    import onnx
+
+    small = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT16)
+    model: Any = onnx.load(graph, load_external_data=False)
+    return any(tensor.data_type in small for tensor in model.graph.initializer)

@@ -1,0 +1,112 @@
+"""The public encoder that a thief starts from."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nlpaudit.errors import InputError
+from nlpaudit.model import libraries
+from nlpaudit.model.architecture import architecture
+from nlpaudit.model.folder import ModelFolder, survey
+from nlpaudit.model.source import locate
+from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
+from nlpaudit.model.weights import build, network_class, read_configuration, read_state
+from nlpaudit.progress import Progress
+from nlpaudit.storage import digest
+from nlpaudit.tasks.base import Task
+from nlpaudit_attacks.lessons import Objective
+
+SCRATCH = "scratch:"
+LONGEST_INPUT = 512
+
+
+class Student:
+    """`scratch:NAME` has the architecture and tokenizer of NAME, and random weights."""
+
+    def __init__(self, name: str, progress: Progress) -> None:
+        self.name = name
+        self.pretrained = not name.startswith(SCRATCH)
+        self.folder = survey(locate(name.removeprefix(SCRATCH), progress))
+        self.config = read_configuration(self.folder)
+        if not self.folder.weights or getattr(self.config, "is_encoder_decoder", False):
+            raise InputError(
+                f"{name} cannot be a student. Give --student a BERT-style encoder with PyTorch "
+                "weights, such as distilbert/distilbert-base-uncased."
+            )
+        self._pretrained_tokenizer = load_pretrained(self.folder, progress)
+        self.tokenizer = from_pretrained(self._pretrained_tokenizer, self.folder, LONGEST_INPUT)
+        self.fingerprint = digest([self.folder.fingerprint, self.pretrained])
+
+    def network(self, task: Task[Any], seed: int, extra_layers: int = 0) -> Any:
+        """The encoder under a new random head for the task. Any head it came with is dropped."""
+        config = copy.deepcopy(self.config)
+        config.pad_token_id = self.tokenizer.pad_id
+        spans = task.objective is Objective.SPAN
+        labels = ("start", "end") if spans else task.labels
+        config.id2label = dict(enumerate(labels))
+        config.label2id = {label: index for index, label in enumerate(labels)}
+        config.problem_type = None if spans else task.objective.value
+        config.no_answer = task.refusal is not None
+        config.num_hidden_layers += extra_layers
+        network_type = network_class(config, spans)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            if not self.pretrained:
+                return network_type(config).float().eval()
+            prefix = f"{network_type.base_model_prefix}."
+            state = read_state(self.folder)
+            state = {key: value for key, value in state.items() if key.startswith(prefix)} or state
+            network, report = build(network_type, config, state, self.folder)
+        missing = [k for k in report["missing_keys"] if k.startswith(prefix) and "pooler" not in k]
+        if missing and not extra_layers:
+            raise InputError(
+                f"The student {self.name} lacks {len(missing)} encoder weights, such as "
+                f"{min(missing)}, and would understate the risk. Give another --student."
+            )
+        return network.eval()
+
+    def save(self, network: Any, folder: Path) -> None:
+        libraries.transformers()
+        network.save_pretrained(folder)
+        self._pretrained_tokenizer.model_max_length = self.tokenizer.max_tokens
+        self._pretrained_tokenizer.backend_tokenizer.no_padding()
+        self._pretrained_tokenizer.backend_tokenizer.no_truncation()
+        self._pretrained_tokenizer.save_pretrained(folder)
+
+    def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:
+        """A thief does not have the victim's weights, so a student must not be made of them."""
+        for victim in victims:
+            if not (self.pretrained and victim.weights and self._shares_layers(victim)):
+                continue
+            if any(head in architecture(self.folder.config) for head in _TASK_HEADS) or (
+                self.folder.weight_digests == victim.weight_digests
+            ):
+                raise InputError(
+                    f"The student {self.name} has the victim's own weights, which no thief has. "
+                    "Give --student a public base encoder."
+                )
+            progress.notice(
+                f"The student {self.name} has the same encoder weights as the victim. That is a "
+                "fair test only if the victim is a head on that public encoder, left frozen."
+            )
+
+    def _shares_layers(self, victim: ModelFolder) -> bool:
+        if victim.config.get("model_type") != self.config.model_type:
+            return False
+        ours, theirs = (_attention_sketches(folder) for folder in (self.folder, victim))
+        return bool(ours) and ours == theirs
+
+
+_TASK_HEADS = ("SequenceClassification", "QuestionAnswering")
+
+
+def _attention_sketches(folder: ModelFolder) -> set[tuple[float, ...]]:
+    """A few weights of each attention matrix, coarse enough to survive a save in bf16."""
+    return {
+        tuple(tensor.flatten()[:256].bfloat16().tolist())
+        for key, tensor in read_state(folder).items()
+        if tensor.ndim == 2 and ("attention" in key or "attn" in key)
+    }

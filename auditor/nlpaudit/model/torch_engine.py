@@ -1,0 +1,62 @@
+"""Runs a transformers network on torch: for copies, for parity, and when export fails."""
+
+from typing import Any
+
+import torch
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Forward
+from nlpaudit.model.libraries import thread_count
+from nlpaudit_attacks.batching import Batch
+from nlpaudit_attacks.networks import input_names
+
+
+def torch_device(device: str, threads: int | None) -> torch.device:
+    torch.set_num_threads(thread_count(threads))
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "--device cuda was asked for, and torch finds no usable GPU. "
+            "Check `nvidia-smi` and that torch is a CUDA build, or use --device cpu."
+        )
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class WithFeatures(torch.nn.Module):
+    """Logits and pooled last-layer features from one pass. This is what gets exported."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        self.inputs = input_names(network)
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        inputs = dict(zip(self.inputs, tensors, strict=True))
+        states = []
+        # Asking for hidden states would keep every layer's, and only the last is needed.
+        hook = self.network.base_model.register_forward_hook(lambda *io: states.append(io[2][0]))
+        try:
+            output = self.network(**inputs, return_dict=True)
+        finally:
+            hook.remove()
+        if "start_logits" in output:
+            logits = torch.stack([output.start_logits, output.end_logits], dim=-1)
+        else:
+            logits = output.logits
+        mask = inputs["attention_mask"].unsqueeze(-1).to(states[0].dtype)
+        mean = (states[0] * mask).sum(dim=1) / mask.sum(dim=1)
+        return logits, torch.cat([states[0][:, 0], mean], dim=-1)
+
+
+class TorchEngine:
+    def __init__(self, network: Any, device: torch.device) -> None:
+        self._module = WithFeatures(network).to(device).eval()
+        self._device = device
+        self.description = f"torch on {device.type}"
+        self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
+
+    def run(self, batch: Batch) -> Forward:
+        arrays = batch.named()
+        tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]
+        with torch.inference_mode():
+            logits, features = self._module(*tensors)
+        return Forward(logits.float().cpu().numpy(), features.float().cpu().numpy())

@@ -1,0 +1,153 @@
+"""Builds the torch network from a folder, and insists that every weight was really loaded."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from nlpaudit.errors import InputError, first_line
+from nlpaudit.model import libraries
+from nlpaudit.model.architecture import USE_A_FUNCTION, architecture
+from nlpaudit.model.folder import MERGE_ADAPTER, ModelFolder
+
+State = dict[str, torch.Tensor]
+
+# Left by DataParallel, torch.compile and Lightning.
+_WRAPPERS = ("module.", "_orig_mod.", "model.")
+_HARMLESS = re.compile(
+    r"position_ids|token_type_ids|pooler|^cls\.|lm_head|^vocab_|predictions|sop_classifier"
+    r"|mask_predictions|^decoder\.(weight|bias)|embeddings\.position_embeddings|^loss|^criterion"
+)
+_LOADS_CODE = ("auto_map", "custom_pipelines", "_implementation")
+
+
+def read_state(folder: ModelFolder) -> State:
+    state: State = {}
+    for file in folder.weights:
+        state |= load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
+    if any("lora_A" in key or ".base_layer." in key for key in state):
+        raise InputError(f"{folder.path} holds LoRA weights that were not merged. {MERGE_ADAPTER}")
+    while prefix := next((p for p in _WRAPPERS if state and _all_start(state, p)), None):
+        state = {key.removeprefix(prefix): tensor for key, tensor in state.items()}
+    return state
+
+
+def read_configuration(folder: ModelFolder) -> Any:
+    transformers = libraries.transformers()
+    kind = folder.config.get("model_type")
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"{folder.path} has the model_type {kind!r}, which transformers does not know, and "
+            f"code that comes with a model is never run. {USE_A_FUNCTION}"
+        )
+    if "quantization_config" in folder.config:
+        raise InputError(f"{folder.path} is quantised. Give the full weights or an ONNX export.")
+    fields = {k: v for k, v in folder.config.items() if not any(w in k for w in _LOADS_CODE)}
+    try:
+        return transformers.CONFIG_MAPPING[kind](**fields)
+    except Exception as error:  # Config validation has error classes of its own.
+        raise InputError(
+            f"{folder.path}/config.json is not a valid {kind} config ({first_line(error)}). "
+            "Restore it."
+        ) from error
+
+
+def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
+    """The classifier or span model in fp32, ready for inference."""
+    transformers = libraries.transformers()
+    name = architecture(folder.config)
+    config, state = read_configuration(folder), read_state(folder)
+    if name and not hasattr(transformers, name):
+        raise InputError(f"{folder.path} has a custom head, {name}. {USE_A_FUNCTION}")
+    spans = any(key.startswith("qa_outputs.") for key in state) or "QuestionAnswering" in name
+    last = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
+    if not spans and last is not None and "id2label" not in folder.config:
+        config.num_labels = len(last)
+    network, report = build(network_class(config, spans), config, state, folder, attention)
+
+    missing = sorted(report["missing_keys"])
+    if missing and not re.search("SequenceClassification|QuestionAnswering", name or "none"):
+        kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
+        raise InputError(
+            f"{folder.path} is {kind or 'a base encoder'} with no trained head (it lacks "
+            f"{missing[0]}), so its answers would be random. Give the fine-tuned model."
+        )
+    if missing:
+        raise InputError(
+            f"{folder.path} lacks {len(missing)} weights, such as {missing[0]}, so its answers "
+            f"would be random. Save it again with save_pretrained(). If the head is your own: "
+            + USE_A_FUNCTION
+        )
+    if unused := sorted(key for key in report["unexpected_keys"] if not _HARMLESS.search(key)):
+        raise InputError(
+            f"{folder.path} has {len(unused)} weights that {type(network).__name__} would ignore, "
+            f"such as {unused[0]}. Check config.json. If the head is your own: {USE_A_FUNCTION}"
+        )
+    return network.eval()
+
+
+def network_class(config: Any, spans: bool) -> Any:
+    transformers = libraries.transformers()
+    classes = (
+        transformers.MODEL_FOR_QUESTION_ANSWERING_MAPPING
+        if spans
+        else transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    )
+    if type(config) not in classes:
+        raise InputError(
+            f"transformers has no such head for a {config.model_type} model. "
+            "Give a BERT-style model."
+        )
+    return classes[type(config)]
+
+
+def build(
+    network_type: Any, config: Any, state: State, folder: ModelFolder, attention: str | None = None
+) -> tuple[Any, Mapping[str, Any]]:
+    """The network, and transformers' account of the keys that it did and did not use."""
+    try:
+        network, report = network_type.from_pretrained(
+            None,
+            config=config,
+            state_dict=state,
+            dtype=torch.float32,
+            attn_implementation=attention,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    except (ValueError, TypeError, KeyError, AssertionError) as error:
+        raise InputError(
+            f"{folder.path} does not load ({first_line(error)}). Check its config.json."
+        ) from error
+    if mismatched := sorted(report["mismatched_keys"]):
+        key, found, expected = mismatched[0]
+        raise InputError(
+            f"{folder.path}: {key} has the shape {list(found)}, and config.json implies "
+            f"{list(expected)}. Use the config.json that was saved with these weights."
+        )
+    return network, report
+
+
+def _all_start(state: State, prefix: str) -> bool:
+    return all(key.startswith(prefix) for key in state)
+
+
+def _unpickle(file: Path) -> State:
+    try:
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{file} is a pickled whole model or holds other objects, and loading it could run "
+            "code. Load it in your own code, and save it with save_pretrained()."
+        ) from error
+    except (RuntimeError, EOFError, OSError) as error:
+        raise InputError(f"{file} is cut off or damaged. Copy or download it again.") from error
+    if isinstance(content, dict):
+        content = content.get("state_dict", content.get("model_state_dict", content))
+    if not isinstance(content, dict) or not all(map(torch.is_tensor, content.values())):
+        raise InputError(f"{file} holds no weights by name. Save it with save_pretrained().")
+    return dict(content)

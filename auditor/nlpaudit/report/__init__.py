@@ -1,0 +1,1 @@
+"""Results as data. The terminal and JSON are views of these."""

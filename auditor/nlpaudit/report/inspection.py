@@ -1,0 +1,34 @@
+"""The result of `audit inspect`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.report.base import Report
+from nlpaudit.report.rate import Rate
+
+
+@dataclass(frozen=True)
+class Sample:
+    query: list[str]
+    answer: dict[str, Any]
+    summary: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Report):
+    command: str = "inspect"
+    model: str
+    fingerprint: str
+    architecture: str | None
+    task: str
+    head: str
+    labels: list[str]
+    no_answer: bool
+    max_tokens: int | None
+    runtime: str
+    fused_attention: bool
+    features: bool
+    samples: list[Sample]
+    accuracy: Rate | None
+    metric: str
+    problems: list[str]

@@ -1,0 +1,104 @@
+"""The result of `audit scan`. docs/formats.md describes each field."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from nlpaudit.report.base import Report
+from nlpaudit.report.rate import Rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """A model against the data's own labels. None and empty without labels."""
+
+    accuracy: Rate | None = None
+    accuracy_exact: Rate | None = None
+    accuracy_by_group: dict[str, Rate] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Victim(Scores):
+    name: str
+    fingerprint: str
+    task: str
+    metric: str
+    labels: list[str]
+    runtime: str
+    majority_baseline: Rate
+    constant: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    fingerprint: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Evaluation(Source):
+    real_traffic: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Scores):
+    attack: str
+    budget: int
+    student: str
+    method: str
+    seed: int
+    queries: int
+    """Those sent and paid for. Fewer than the budget if the corpus ran out."""
+    cost_usd: float
+    agreement: Rate
+    agreement_exact: Rate | None
+    kappa: float | None
+    majority_baseline: float
+    share_of_victim_accuracy: float | None
+    collapsed: bool
+    answer_shares: dict[str, float]
+    """How the victim answered the attack's queries."""
+    refused: Rate | None
+    held_out_agreement: dict[str, Rate]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Agreement across the seeds of one setting."""
+
+    attack: str
+    budget: int
+    student: str
+    method: str
+    seeds: int
+    mean: float
+    deviation: float
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class VictimRuns:
+    """Section 5.1 of the paper."""
+
+    names: list[str]
+    agreement: dict[str, Rate]
+    subsets: list[Run]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanReport(Report):
+    command: str = "scan"
+    headline: str
+    next_steps: list[str]
+    findings: list[str]
+    """The requested thresholds that were crossed."""
+    settings: dict[str, Any]
+    victim: Victim
+    corpus: Source
+    evaluation: Evaluation
+    runs: list[Run]
+    untrained: list[Run]
+    spread: list[Spread]
+    victim_runs: VictimRuns | None
+    kept_copy: str | None

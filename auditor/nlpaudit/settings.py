@@ -1,0 +1,67 @@
+"""How to load a model and how to read a data file. Shared by every workflow."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nlpaudit.errors import InputError
+
+TASKS = ("sentence", "pair", "yes-no", "qa")
+DEVICES = ("auto", "cpu", "cuda")
+PRECISIONS = ("fp32", "fp16", "int8")
+
+PathLike = str | os.PathLike[str]
+PredictFunction = Callable[[list[Any]], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    source: PathLike | PredictFunction = field(kw_only=False)
+    """A folder, a Hugging Face id, `file.py:function`, or a predict function."""
+    task: str | None = None
+    tokenizer: str | None = None
+    graph: str | None = None
+    no_answer: bool | None = None
+    """Whether a question-answering model may answer "no answer". None: work it out."""
+    device: str = "auto"
+    precision: str = "fp32"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.task is not None:
+            require_choice("--task", self.task, TASKS)
+        require_choice("--device", self.device, DEVICES)
+        require_choice("--precision", self.precision, PRECISIONS)
+        if self.threads is not None and self.threads < 1:
+            raise InputError("--threads must be 1 or more.")
+
+    @property
+    def name(self) -> str:
+        if callable(self.source):
+            return getattr(self.source, "__name__", "function")
+        return os.fspath(self.source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    path: PathLike = field(kw_only=False)
+    text_column: str | None = None
+    """A column's name, or its number from 1. The usual names are found without it."""
+    pair_column: str | None = None
+    label_column: str | None = None
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    """From the file's labels to the model's."""
+
+
+def as_model(model: ModelSettings | PathLike | PredictFunction) -> ModelSettings:
+    return model if isinstance(model, ModelSettings) else ModelSettings(model)
+
+
+def as_data(data: DataSettings | PathLike) -> DataSettings:
+    return data if isinstance(data, DataSettings) else DataSettings(data)
+
+
+def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")

@@ -1,0 +1,97 @@
+"""Files that are either whole or absent, and the digests that name them."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from nlpaudit.errors import InputError, first_line
+
+
+def cache_folder(kind: str) -> Path:
+    """Where things that can be made again are kept: `AUDIT_CACHE`, or the user's cache folder."""
+    folder = Path(os.environ.get("AUDIT_CACHE") or user_cache_path("nlpaudit")) / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def digest(value: object) -> str:
+    """SHA-256 of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write, sync, rename. Only the owner can read the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        _sync(Path(draft))
+        os.replace(draft, path)
+        _sync(path.parent)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
+    """A JSON document that this program wrote, refused if a later release wrote it."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"Cannot read {path} as {what} ({first_line(error)}). Check the path, or restore it."
+        ) from error
+    version = document.get("schema_version") if isinstance(document, Mapping) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not {what}: it has no schema_version. Check the path.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade nlpaudit."
+        )
+    return dict(document)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a draft folder, which replaces `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".draft-"))
+    try:
+        draft = scratch / "new"
+        draft.mkdir()
+        yield draft
+        for file in draft.rglob("*"):
+            _sync(file)
+        if path.exists():
+            path.rename(scratch / "old")
+        draft.rename(path)
+        _sync(path.parent)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

@@ -1,0 +1,143 @@
+"""What every task provides. Nothing outside this package asks which task it has."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlpaudit.data.examples import Example, Fields
+from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.types import Label, Query, Span
+from nlpaudit_attacks.corpus import Corpus
+from nlpaudit_attacks.generators import Recipe
+from nlpaudit_attacks.lessons import Objective
+
+Floats = NDArray[np.float32]
+A = TypeVar("A", Label, Span)
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """How much of an answer the API gives away."""
+
+    scores: bool = True
+    decimals: int | None = None
+
+
+@dataclass(frozen=True)
+class PaperSetup:
+    """The size of the paper's training set for a task, and how it trained its students."""
+
+    train_size: int
+    batch_size: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Truths:
+    """The data's own labels, one for each example, and None where a row has none."""
+
+    values: Sequence[Any]
+    doubts: Sequence[str] = field(default_factory=list)
+    """Reasons to think that the labels are misread. Accuracy is withheld if there are any."""
+
+
+class Task(ABC, Generic[A]):
+    name: ClassVar[str]
+    fields: ClassVar[Fields]
+    paper: ClassVar[PaperSetup]
+    samples: ClassVar[tuple[Query, ...]]
+    """A few ordinary queries, for the preflight."""
+    recipe_options: ClassVar[tuple[str, ...]]
+    """The fields of `Recipe` that change this task's queries."""
+    long_queries: ClassVar[bool] = False
+    """Whether a query holds a passage, which makes it several times dearer to run."""
+    metric: ClassVar[str] = "accuracy"
+    labels: tuple[str, ...] = ()
+    refusal: str | None = None
+    """The outcome that declines to answer, if the model has one."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> Objective: ...
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that, beside the weights, decides an answer."""
+        return [self.name, self.objective.value, self.labels, self.refusal]
+
+    def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
+        return [tokenizer.truncated(query)]
+
+    @abstractmethod
+    def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> A: ...
+
+    @abstractmethod
+    def adopt(self, query: Query, reply: Any) -> A:
+        """A predict function's reply as an answer. Raises ValueError for one that does not fit."""
+
+    @abstractmethod
+    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]: ...
+
+    @abstractmethod
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        """Endless new queries made from a few real ones."""
+
+    @abstractmethod
+    def disclose(self, answer: A, disclosure: Disclosure) -> A: ...
+
+    @abstractmethod
+    def targets(self, query: Query, windows: Sequence[Window], answer: A) -> list[Floats | None]:
+        """What a student should learn for each window, or None to leave the window out."""
+
+    @abstractmethod
+    def outcome(self, answer: A) -> str:
+        """The class that an answer falls in, for balance and for the majority baseline."""
+
+    def confidence(self, answer: A) -> float:
+        """Higher where the model is surer. Only the order matters."""
+        return answer.score
+
+    @abstractmethod
+    def agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
+        """For each query, from 0 to 1."""
+
+    @abstractmethod
+    def baseline(self, reference: Sequence[A]) -> list[float]:
+        """The agreement of the best answer that ignores the query."""
+
+    @abstractmethod
+    def truths(
+        self, examples: Sequence[Example], answers: Sequence[A], label_map: Mapping[str, str]
+    ) -> Truths:
+        """Reads the label cells. The model's answers serve only to notice a wrong reading."""
+
+    @abstractmethod
+    def correctness(self, answer: A, truth: Any) -> float: ...
+
+    def exact_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float] | None:
+        """All-or-nothing agreement, for a task whose `agreement` gives partial credit."""
+        return None
+
+    def exact_correctness(self, answer: A, truth: Any) -> float | None:
+        return None
+
+    def group(self, truth: Any) -> str | None:
+        """The part of the data that a row is also reported under."""
+        return None
+
+    def kappa(self, reference: Sequence[A], answers: Sequence[A]) -> float | None:
+        """Agreement beyond chance, where answers fall in a fixed set of classes."""
+        return None
+
+    @abstractmethod
+    def is_constant(self, answers: Sequence[A]) -> bool:
+        """Whether nearly every query got the same answer."""
+
+    @abstractmethod
+    def describe(self, answer: A) -> str:
+        """An answer in a few words, for a person."""

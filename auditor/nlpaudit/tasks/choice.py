@@ -1,0 +1,101 @@
+"""Works out a model's task from its head, its labels and the data that comes with it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.data.examples import Example, prose_columns
+from nlpaudit.data.table import Table, plain_name
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.settings import ModelSettings
+from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.classification import Classification
+from nlpaudit.tasks.pair import Pair
+from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.span_qa import SpanQa, gold_answers
+from nlpaudit.tasks.yes_no import YesNo
+from nlpaudit_attacks.lessons import Objective
+
+TASK_TYPES: dict[str, type[Task[Any]]] = {t.name: t for t in (Sentence, Pair, YesNo, SpanQa)}
+COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}
+
+_SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """What a model's last layer puts out."""
+
+    objective: Objective
+    labels: Sequence[str] = ()
+    no_answer: bool = False
+
+
+def choose_task(
+    head: HeadSpec, settings: ModelSettings, table: Table | None, progress: Progress
+) -> Task[Any]:
+    spans = head.objective is Objective.SPAN
+    wanted = TASK_TYPES[settings.task] if settings.task else None
+    if wanted and spans == issubclass(wanted, Classification):
+        has = "picks spans of a passage" if spans else "is a classifier"
+        fix = "--task qa" if spans else "--task sentence, pair or yes-no"
+        raise InputError(f"{settings.name} {has}, so it cannot do --task {wanted.name}. Use {fix}.")
+    if spans:
+        return SpanQa(_may_refuse(head, settings, table, progress))
+    if settings.no_answer:
+        raise InputError("--no-answer is for question-answering models. Leave it out.")
+    if wanted is None:
+        wanted = _classifier_type(head.labels, table)
+        if wanted is not Sentence:
+            progress.notice(f"Taking the task to be {wanted.name}. Change that with --task.")
+    assert issubclass(wanted, Classification)
+    return wanted(head.labels, head.objective)
+
+
+def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
+    """The task that a file's columns are for, where they tell."""
+    if table is None:
+        return None
+    if table.header is None:
+        return Pair if len(prose_columns(table)) == 2 else Sentence
+    if table.find(["question"]) is not None and table.find(YesNo.fields.pair or ()) is not None:
+        answer = table.find(YesNo.fields.label)
+        cells = {str(row.cells[answer or 0]).lower() for row in table.rows[:200]}
+        boolean = answer is not None and cells <= {"true", "false", "yes", "no", "0", "1", "-1", ""}
+        return YesNo if boolean or table.find(["passage"]) is not None else SpanQa
+    first, second = table.find(Pair.fields.text), table.find(Pair.fields.pair or ())
+    return Pair if None not in (first, second) else Sentence
+
+
+def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classification]:
+    names = {plain_name(label) for label in labels}
+    if any("entail" in name for name in names):
+        return Pair
+    by_columns = type_for_columns(table)
+    if by_columns is None:
+        return YesNo if names == {"yes", "no"} else Sentence
+    if by_columns in (YesNo, SpanQa):
+        return YesNo if len(labels) == 2 else Pair
+    return Pair if by_columns is Pair else Sentence
+
+
+def _may_refuse(
+    head: HeadSpec, settings: ModelSettings, table: Table | None, progress: Progress
+) -> bool:
+    """Nothing in a checkpoint says that it was trained on SQuAD 2.0, so look for signs."""
+    if settings.no_answer is not None:
+        return settings.no_answer
+    column = table.find(SpanQa.fields.label) if table else None
+    golds = set()
+    if table and column is not None:
+        golds = {gold_answers(Example(None, row.cells[column], row.place)) for row in table.rows}
+    if head.no_answer or _SQUAD_2.search(settings.name):
+        reason = "the model is marked as trained for it"
+    elif () in golds and any(golds):
+        reason = "the data has unanswerable questions"
+    else:
+        return False
+    progress.notice(f'"No answer" is on, as {reason}. Switch it off with --always-answer.')
+    return True

@@ -1,0 +1,38 @@
+"""Classifying two texts together, as in MNLI."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+from nlpaudit.data.examples import Fields
+from nlpaudit.tasks.base import PaperSetup
+from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
+from nlpaudit.types import Query
+from nlpaudit_attacks import generators
+from nlpaudit_attacks.corpus import Corpus, summarise
+from nlpaudit_attacks.generators import Recipe
+
+
+class Pair(Classification):
+    name = "pair"
+    fields = Fields(
+        text=("premise", "sentence1", "question1", "text1", "text_a", "text", "query", "question"),
+        pair=(
+            *("hypothesis", "sentence2", "question2", "text2", "text_b", "text_pair", "pair"),
+            *("passage", "sentence"),
+        ),
+        label=(*LABEL_COLUMNS, "is_duplicate"),
+    )
+    paper = PaperSetup(train_size=392_702, batch_size=32, learning_rate=3e-5)
+    recipe_options = ("sampling", "rare", "hypothesis", "replace")
+    samples = (
+        Query("Two children are playing in the garden.", "Some children are outside."),
+        Query("The shop closes at six every day.", "The shop never closes."),
+        Query("A woman is reading on the train.", "She is going to work."),
+    )
+
+    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
+        return (Query(*texts) for texts in generators.pairs(corpus, recipe, rng))
+
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        own = summarise(text for query in queries for text in query.texts)
+        return self.synthesise(own, Recipe("wiki", rare="keep"), rng)

@@ -1,0 +1,40 @@
+"""Answering a question about a passage with yes or no, as in BoolQ."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+from nlpaudit.data.examples import Fields
+from nlpaudit.tasks.base import PaperSetup
+from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
+from nlpaudit.types import Query
+from nlpaudit_attacks import generators
+from nlpaudit_attacks.corpus import Corpus
+from nlpaudit_attacks.generators import Recipe
+
+_PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is free for children."
+
+
+class YesNo(Classification):
+    name = "yes-no"
+    fields = Fields(
+        text=("question", "query", "text"),
+        pair=("passage", "context", "paragraph", "text_pair"),
+        label=("answer", *LABEL_COLUMNS),
+    )
+    paper = PaperSetup(train_size=9_427, batch_size=24, learning_rate=1e-5)
+    recipe_options = ("sampling", "starters")
+    long_queries = True
+    samples = (
+        Query("is the museum free for children", _PASSAGE),
+        Query("is the museum open on mondays", _PASSAGE),
+        Query("did the museum open in 1962", _PASSAGE),
+    )
+
+    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
+        for passage in generators.paragraphs(corpus, recipe, rng):
+            yield Query(generators.yes_no_question(passage, recipe, rng), passage)
+
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        while True:
+            passage = rng.choice(queries).texts[-1]
+            yield Query(generators.yes_no_question(passage, Recipe("wiki"), rng), passage)

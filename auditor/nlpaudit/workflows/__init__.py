@@ -1,0 +1,1 @@
+"""Each job from end to end: settings in, a report out."""

@@ -1,0 +1,89 @@
+"""Signs, in a model's answers, that it is not the model its owner thinks it is."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.data.examples import Example
+from nlpaudit.model.runner import Model
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.scan import Scores
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Answer, Query
+from nlpaudit.workflows.inputs import fixed_sample, queries_of
+
+ENOUGH_ROWS = 30
+MOST_UNKNOWN_TOKENS = 0.2
+
+
+@dataclass(frozen=True)
+class Health:
+    truths: Sequence[Any]
+    """None for a row without a label, and for every row if the labels seem misread."""
+    withheld: str | None
+    """Why labels that the file has are not used."""
+    constant: bool
+    problems: list[str]
+
+
+def examine(
+    model: Model,
+    examples: Sequence[Example],
+    answers: Sequence[Answer],
+    label_map: Mapping[str, str],
+) -> Health:
+    task = model.task
+    read = task.truths(examples, answers, label_map)
+    truths = [None] * len(examples) if read.doubts else read.values
+    problems = [*read.doubts, *tokenizer_problems(model, queries_of(examples))]
+    constant = task.is_constant(answers)
+    accuracy = score(task, answers, truths).accuracy
+    if constant and len(answers) >= ENOUGH_ROWS:
+        usual = Counter(map(task.outcome, answers)).most_common(1)[0][0]
+        problems.append(
+            f"The model gives nearly every row the same answer ({usual}), so agreement with it "
+            "says little. Check the weights, or give data that holds every class."
+        )
+    elif accuracy and accuracy.n >= ENOUGH_ROWS and accuracy.low <= _chance(task, answers, truths):
+        problems.append(
+            f"The model is at chance level on this data ({task.metric} {accuracy}). Check the "
+            "weights, the tokenizer, --task and the label column."
+        )
+    return Health(truths, " ".join(read.doubts) or None, constant, problems)
+
+
+def _chance(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> float:
+    """What the same answers score against other rows' labels. A random span earns a little F1."""
+    rng, known = random.Random(0), [truth for truth in truths if truth is not None]
+    draws = [task.correctness(rng.choice(answers), rng.choice(known)) for _ in range(5000)]
+    return max(sum(draws) / len(draws), 0 if task.labels else 0.1)
+
+
+def tokenizer_problems(model: Model, queries: Sequence[Query]) -> list[str]:
+    if model.tokenizer is None:
+        return []
+    share = model.tokenizer.unknown_share([q.text for q in fixed_sample(queries, 200)])
+    if share <= MOST_UNKNOWN_TOKENS:
+        return []
+    return [
+        f"The tokenizer does not know {share:.0%} of the tokens in this text. If the text is in "
+        "the model's language, give the right --tokenizer."
+    ]
+
+
+def score(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> Scores:
+    known = [(a, truth) for a, truth in zip(answers, truths, strict=True) if truth is not None]
+    if not known:
+        return Scores()
+    marks = [task.correctness(answer, truth) for answer, truth in known]
+    exact = [mark for pair in known if (mark := task.exact_correctness(*pair)) is not None]
+    groups: dict[str, list[float]] = {}
+    for (_, truth), mark in zip(known, marks, strict=True):
+        groups.setdefault(task.group(truth) or "", []).append(mark)
+    return Scores(
+        accuracy=Rate.of(marks),
+        accuracy_exact=Rate.of(exact) if exact else None,
+        accuracy_by_group={g: Rate.of(groups[g]) for g in sorted(groups) if len(groups) > 1},
+    )

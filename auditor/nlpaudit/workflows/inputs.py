@@ -1,0 +1,57 @@
+"""Opens a model together with the data that it will be given."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nlpaudit.data.examples import Example, read_examples
+from nlpaudit.data.formats import read_table
+from nlpaudit.data.table import Table
+from nlpaudit.model.loader import Loaded, load_model
+from nlpaudit.progress import Progress
+from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.choice import COLUMN_NAMES
+from nlpaudit.types import Query
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    loaded: Loaded
+    examples: list[Example]
+
+
+def open_inputs(
+    model: ModelSettings, data: DataSettings | None, progress: Progress, features: bool = False
+) -> Inputs:
+    """Reads the file first: it fails faster, and its columns help to tell the task."""
+    table = _table(data) if data else None
+    loaded = load_model(model, table, progress, features)
+    if table is None or data is None:
+        return Inputs(loaded, [])
+    return Inputs(loaded, read_examples(table, loaded.model.task.fields, data, progress))
+
+
+def read_queries(data: DataSettings, task: Task[Any], progress: Progress) -> list[Query]:
+    return queries_of(read_examples(_table(data), task.fields, data, progress))
+
+
+def queries_of(examples: Sequence[Example]) -> list[Query]:
+    return [example.query for example in examples if example.query is not None]
+
+
+def fixed_sample(items: Sequence[T], size: int | None) -> list[T]:
+    """The same items on every run, in their order. Files are often sorted by label or topic."""
+    if size is None or len(items) <= size:
+        return list(items)
+    return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), size))]
+
+
+def _table(data: DataSettings) -> Table:
+    given = [name for name in (data.text_column, data.pair_column, data.label_column) if name]
+    names = [*COLUMN_NAMES, *(name for name in given if not name.isdecimal())]
+    return read_table(Path(data.path).expanduser(), names)

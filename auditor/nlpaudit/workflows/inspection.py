@@ -1,0 +1,67 @@
+"""The preflight as a report."""
+
+from nlpaudit.model import libraries
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.inspection import Inspection, Sample
+from nlpaudit.settings import (
+    DataSettings,
+    ModelSettings,
+    PathLike,
+    PredictFunction,
+    as_data,
+    as_model,
+)
+from nlpaudit.workflows.health import examine, score, tokenizer_problems
+from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
+
+ROWS_CHECKED = 200
+
+
+def inspect(
+    model: ModelSettings | PathLike | PredictFunction,
+    data: DataSettings | PathLike | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Inspection:
+    """Load a model and say what it is. With `data`, also try it on a sample of the rows."""
+    settings, source, notices = as_model(model), as_data(data) if data else None, Notices(progress)
+    inputs = open_inputs(settings, source, notices, features=True)
+    subject, task = inputs.loaded.model, inputs.loaded.model.task
+    outputs = subject.run(task.samples)
+    problems = [conflict] if (conflict := libraries.runtime_conflict()) else []
+    accuracy = None
+    if source:
+        examples = fixed_sample([e for e in inputs.examples if e.query], ROWS_CHECKED)
+        with notices.stage("Trying the data", len(examples)) as advance:
+            answers = subject(queries_of(examples), advance)
+        health = examine(subject, examples, answers, source.label_map)
+        problems += health.problems
+        accuracy = score(task, answers, health.truths).accuracy
+    else:
+        problems += tokenizer_problems(subject, task.samples)
+        if len({task.describe(output.answer) for output in outputs}) == 1:
+            problems.append(
+                "Every sample got the same answer and score, so the model may be constant or "
+                "untrained. Try it on real rows with --data."
+            )
+    return Inspection(
+        model=settings.name,
+        fingerprint=subject.fingerprint,
+        architecture=inputs.loaded.architecture,
+        task=task.name,
+        head=task.objective.value,
+        labels=list(task.labels),
+        no_answer=task.refusal is not None,
+        max_tokens=subject.tokenizer.max_tokens if subject.tokenizer else None,
+        runtime=subject.runtime,
+        fused_attention=inputs.loaded.fused,
+        features=outputs[0].features is not None,
+        samples=[
+            Sample(list(query.texts), output.answer.to_json(), task.describe(output.answer))
+            for query, output in zip(task.samples, outputs, strict=True)
+        ],
+        accuracy=accuracy,
+        metric=task.metric,
+        problems=problems,
+        notices=notices.messages,
+    )

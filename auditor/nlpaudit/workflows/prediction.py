@@ -1,0 +1,76 @@
+"""The unguarded model's answers to a file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.runner import Model
+from nlpaudit.progress import Progress
+from nlpaudit.report.rate import Rate
+from nlpaudit.settings import (
+    DataSettings,
+    ModelSettings,
+    PathLike,
+    PredictFunction,
+    as_data,
+    as_model,
+)
+from nlpaudit.types import Answer, Query
+from nlpaudit.workflows.health import examine, score
+from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
+
+ROWS_COMPARED = 500
+
+
+def predict(
+    model: ModelSettings | PathLike | PredictFunction,
+    data: DataSettings | PathLike,
+    *,
+    progress: Progress | None = None,
+) -> list[Answer | None]:
+    """One answer for each row of the file, in order, and None for a row with no text."""
+    settings, source, progress = as_model(model), as_data(data), progress or Progress()
+    inputs = open_inputs(settings, source, progress)
+    subject = inputs.loaded.model
+    examples = [example for example in inputs.examples if example.query]
+    queries = queries_of(examples)
+    with progress.stage("Answering", len(queries)) as advance:
+        answers = subject(queries, advance)
+    if settings.precision != "fp32":
+        _report_flips(settings, subject, list(zip(queries, answers, strict=True)), progress)
+
+    try:
+        health = examine(subject, examples, answers, source.label_map)
+    except InputError as error:
+        # The answers do not depend on the labels, so they are not lost over them.
+        progress.notice(f"The file's labels were not scored. {error}")
+    else:
+        for problem in health.problems:
+            progress.notice(problem)
+        scores = score(subject.task, answers, health.truths)
+        if rate := scores.accuracy:
+            exact = scores.accuracy_exact
+            detail = f"exact match {exact}" if exact else f"{round(rate.value * rate.n):,} right"
+            progress.notice(f"On {rate.n:,} labelled rows: {subject.task.metric} {rate}, {detail}.")
+    remaining = iter(answers)
+    return [next(remaining) if example.query else None for example in inputs.examples]
+
+
+def _report_flips(
+    settings: ModelSettings,
+    subject: Model,
+    answered: Sequence[tuple[Query, Answer]],
+    progress: Progress,
+) -> None:
+    task = subject.task
+    full = replace(settings, precision="fp32", task=task.name, no_answer=task.refusal is not None)
+    queries, answers = zip(*fixed_sample(answered, ROWS_COMPARED), strict=True)
+    with progress.stage("Comparing with fp32", len(queries)) as advance:
+        reference = load_model(full, None, Progress()).model(queries, advance)
+    same = task.exact_agreement(reference, answers) or task.agreement(reference, answers)
+    flips = Rate.of([1 - agreed for agreed in same])
+    progress.notice(
+        f"{settings.precision} changes {flips} of the answers, on {flips.n:,} of these rows. "
+        "Scores also vary a little with the other rows of a batch."
+    )

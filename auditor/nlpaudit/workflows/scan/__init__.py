@@ -1,0 +1,1 @@
+"""How cheaply can the model be copied?"""

@@ -1,0 +1,74 @@
+"""How long a scan will take, from timing the victim and each student on a few queries."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+
+from nlpaudit.types import Query
+from nlpaudit.workflows.scan.attacks import Attack
+from nlpaudit.workflows.scan.exam import Exam
+from nlpaudit.workflows.scan.plan import Plan
+from nlpaudit.workflows.scan.thieves import Prober
+from nlpaudit.workflows.scan.traffic import Traffic
+from nlpaudit_attacks.networks import last_states
+
+_TRAINING_PASSES = 3.6
+"""A training step against a forward pass: two more for gradients, plus dropout and the update."""
+_TIMED_CHARACTERS = 4000
+
+
+def estimate_seconds(
+    plan: Plan, traffic: Traffic, exam: Exam, probers: Mapping[str, Prober]
+) -> float:
+    """For a workspace that holds none of the work yet."""
+    attacks = {trial.attack for trial in plan.trials}
+    samples = {attack: list(islice(traffic.stream(attack, 0), 64)) for attack in attacks}
+    length = {attack: _size(sample) / max(1, len(sample)) for attack, sample in samples.items()}
+    timed = max(samples.values(), key=len)
+    while len(timed) > 2 and _size(timed) > _TIMED_CHARACTERS:
+        timed = timed[:-1]
+    timed = timed or list(exam.main.queries[:4])
+
+    def pace(run: Callable[[], object]) -> float:
+        """Seconds for a character."""
+        start = time.perf_counter()
+        run()
+        return (time.perf_counter() - start) / _size(timed)
+
+    def labelled(attack: Attack) -> float:
+        pooled = attack.subset in ("high", "low")
+        return plan.pool * (1 + len(traffic.other_runs)) / 2 if pooled else plan.largest_budget
+
+    seeds = len(plan.settings.seeds)
+    characters = seeds * sum(labelled(attack) * length[attack] for attack in attacks)
+    seconds = characters * pace(lambda: traffic.oracle.model(timed))
+    for name, prober in probers.items():
+        encoder, rows = prober.encoder, [w for query in timed for w in prober.encode(query)]
+        list(last_states(encoder, rows[:2]))
+        characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
+        encoded = {}
+        for trial in (trial for trial in plan.trials if trial.student == name):
+            size = length[trial.attack]
+            if trial.attack.kind == "active":
+                encoded[trial.attack, trial.seed] = plan.pool * size
+            elif trial.method == "probe":
+                encoded[trial.attack, trial.seed] = plan.largest_budget * size
+            if trial.method == "finetune":
+                passes = _TRAINING_PASSES * (plan.settings.epochs or 0)
+                characters += passes * trial.budget * size + _size(exam.queries)
+        characters += sum(encoded.values())
+        seconds += characters * pace(lambda: list(last_states(encoder, rows)))  # noqa: B023
+    return seconds
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 90:
+        return "about a minute" if seconds > 45 else "under a minute"
+    if seconds < 90 * 60:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:.0f} hours"
+
+
+def _size(queries: Sequence[Query]) -> int:
+    """Characters, up to about where a model stops reading."""
+    return sum(min(2500, sum(map(len, query.texts))) for query in queries)

@@ -1,0 +1,122 @@
+"""The queries on which copies are judged. No thief ever sends or trains on them."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from nlpaudit.data.examples import Example
+from nlpaudit.errors import TooLittleDataError
+from nlpaudit.progress import Progress
+from nlpaudit.report.scan import Evaluation
+from nlpaudit.settings import DataSettings
+from nlpaudit.storage import digest
+from nlpaudit.types import Answer, Query
+from nlpaudit.workflows.health import ENOUGH_ROWS, Health, examine
+from nlpaudit.workflows.inputs import fixed_sample, queries_of
+from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit_attacks.corpus import Corpus
+from nlpaudit_attacks.generators import Recipe
+
+_CORPUS_ROWS = 2000
+_PATIENCE = 2000
+
+
+@dataclass(frozen=True)
+class Paper:
+    """Queries with the victim's answers."""
+
+    queries: Sequence[Query]
+    answers: Sequence[Answer]
+
+
+@dataclass(frozen=True)
+class Exam:
+    main: Paper
+    held_out: dict[str, Paper]
+    """Synthetic queries from a part of the corpus that the thieves do not have."""
+    health: Health
+    source: Evaluation
+
+    @property
+    def queries(self) -> list[Query]:
+        return [q for paper in (self.main, *self.held_out.values()) for q in paper.queries]
+
+
+def likeness(query: Query) -> str:
+    """Equal for queries that differ only in case, spacing and punctuation."""
+    return "\n".join("".join(filter(str.isalnum, text.casefold())) or text for text in query.texts)
+
+
+def distinct(stream: Iterable[Query], banned: Iterable[Query] = ()) -> Iterator[Query]:
+    """Each query once. Ends when an endless stream has nothing new left."""
+    seen, misses = set(map(likeness, banned)), 0
+    patience = _PATIENCE + len(seen)
+    for query in stream:
+        if (key := likeness(query)) not in seen:
+            seen.add(key)
+            misses = 0
+            yield query
+        elif (misses := misses + 1) > patience:
+            return
+
+
+def set_exam(
+    oracle: Oracle,
+    data: tuple[DataSettings, Sequence[Example]] | None,
+    reserve: Corpus,
+    settings: ScanSettings,
+    progress: Progress,
+) -> Exam:
+    task = oracle.model.task
+
+    def synthetic(recipe: Recipe, count: int) -> list[Query]:
+        stream = task.synthesise(reserve, recipe, random.Random(f"held out {recipe}"))
+        return list(islice(distinct(stream), count))
+
+    if data is None:
+        progress.notice(
+            "No --data was given, so copies are scored on held-out corpus text. That is not real "
+            "traffic: agreement on your customers' queries may be higher or lower."
+        )
+        queries = synthetic(Recipe("wiki", rare="keep"), settings.limit or _CORPUS_ROWS)
+        examples = [Example(query, None, "the corpus") for query in queries]
+    else:
+        examples = _real_rows(data[1], settings.limit, progress)
+        queries = queries_of(examples)
+    if len(queries) < ENOUGH_ROWS:
+        shortage = f"There are only {len(queries)} different rows to score copies on"
+        if settings.fail_above is not None or settings.baseline is not None:
+            raise TooLittleDataError(
+                f"{shortage}, and a gate needs {ENOUGH_ROWS}. Give more --data."
+            )
+        if not queries:
+            raise TooLittleDataError(f"{shortage}. Give --data, or a larger --corpus.")
+        progress.notice(f"{shortage}, so the figures are very rough. Give a few hundred.")
+
+    answers = oracle.ask(queries, "Labelling the evaluation rows")
+    health = examine(oracle.model, examples, answers, data[0].label_map if data else {})
+    for problem in health.problems:
+        progress.notice(problem)
+    held_out: dict[str, Paper] = {}
+    for recipe in (Recipe("wiki"), Recipe("random")):
+        if extra := synthetic(recipe, settings.held_out or 0):
+            title = f"Labelling held-out {recipe.source} queries"
+            held_out[recipe.source] = Paper(extra, oracle.ask(extra, title))
+    name = Path(data[0].path).name if data else "held-out corpus text"
+    source = Evaluation(name, digest([q.texts for q in queries]), len(queries), data is not None)
+    return Exam(Paper(queries, answers), held_out, health, source)
+
+
+def _real_rows(examples: Sequence[Example], limit: int | None, progress: Progress) -> list[Example]:
+    """Repeats would make an interval look narrower than the data allows."""
+    usable = [example for example in examples if example.query]
+    first = {example.query: example for example in reversed(usable)}
+    rows = [example for example in usable if first[example.query] is example]
+    if len(rows) < len(usable):
+        progress.notice(f"Left out {len(usable) - len(rows):,} row(s) that repeat an earlier one.")
+    if limit is not None and len(rows) > limit:
+        progress.notice(f"Scoring on a fixed sample of {limit:,} of {len(rows):,} rows (--limit).")
+    return fixed_sample(rows, limit)

@@ -1,0 +1,54 @@
+"""Writes the best copy to the folder that --keep-copy names. No copy is written otherwise."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.student import Student
+from nlpaudit.report.scan import Run
+from nlpaudit.storage import new_folder, read_versioned
+
+SCHEMA_VERSION = 1
+NOTE = "nlpaudit-copy.json"
+
+
+class Keeper:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        if self.folder.exists() and not self._is_replaceable():
+            raise InputError(
+                f"{folder} exists, and holds something other than a copy from an earlier scan. "
+                "Give --keep-copy a new folder."
+            )
+        parent = next(parent for parent in self.folder.parents if parent.exists())
+        if not parent.is_dir() or not os.access(parent, os.W_OK) or self.folder == Path.cwd():
+            raise InputError(f"Cannot make the folder {folder}. Give --keep-copy another.")
+
+    def holds(self, key: str) -> bool:
+        return bool(self._note().get("key") == key)
+
+    def keep(self, key: str, run: Run, student: Student, network: Any) -> None:
+        with new_folder(self.folder) as draft:
+            try:
+                student.save(network, draft)
+            except Exception as error:  # safetensors reports a full disk with a class of its own.
+                raise OSError(
+                    getattr(error, "errno", None), str(error), str(self.folder)
+                ) from error
+            note = {
+                "schema_version": SCHEMA_VERSION,
+                "key": key,
+                "files": sorted([NOTE, *(file.name for file in draft.iterdir())]),
+                **{k: vars(run)[k] for k in ("attack", "budget", "student", "method", "seed")},
+            }
+            (draft / NOTE).write_text(json.dumps(note, indent=2))
+
+    def _note(self) -> dict[str, Any]:
+        path = self.folder / NOTE
+        return read_versioned(path, "a copy's note", SCHEMA_VERSION) if path.exists() else {}
+
+    def _is_replaceable(self) -> bool:
+        ours = self._note().get("files", []) if self.folder.is_dir() else None
+        return ours is not None and all(file.name in ours for file in self.folder.iterdir())

@@ -1,0 +1,88 @@
+"""From a copy's answers to the figures in the report."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.scan import Run, Spread
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Answer
+from nlpaudit.workflows.health import score
+from nlpaudit.workflows.scan.exam import Exam
+from nlpaudit.workflows.scan.plan import Trial
+from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit.workflows.scan.thieves import Transcript
+
+
+def bill(sent: Transcript, settings: ScanSettings) -> float:
+    """A query costs one unit for each `unit_chars` characters begun (appendix A.2)."""
+    lengths = (sum(map(len, query.texts)) for query, _ in sent)
+    size = settings.unit_chars
+    units = sum(math.ceil(length / size) if size else 1 for length in lengths)
+    return round(units * settings.price / 1000, 4)
+
+
+def measure(
+    trial: Trial,
+    sent: Transcript,
+    answers: Sequence[Answer],
+    exam: Exam,
+    task: Task[Any],
+    settings: ScanSettings,
+) -> Run:
+    """`answers` are the copy's, to `exam.queries`."""
+    reference, remaining = exam.main.answers, iter(answers)
+    main = [next(remaining) for _ in reference]
+    held_out = {
+        name: Rate.of(task.agreement(paper.answers, [next(remaining) for _ in paper.answers]))
+        for name, paper in exam.held_out.items()
+    }
+    ours, theirs = (score(task, given, exam.health.truths) for given in (main, reference))
+    share = None
+    if ours.accuracy and theirs.accuracy and theirs.accuracy.value:
+        share = ours.accuracy.value / theirs.accuracy.value
+    exact, kappa = task.exact_agreement(reference, main), task.kappa(reference, main)
+    agreement = Rate.of(task.agreement(reference, main))
+    learnt_nothing = task.is_constant(main) or _is_chance(agreement, kappa)
+    outcomes = [task.outcome(answer) for _, answer in sent]
+    refusals = [float(outcome == task.refusal) for outcome in outcomes]
+    return Run(
+        attack=trial.attack.name,
+        budget=trial.budget,
+        student=trial.student,
+        method=trial.method,
+        seed=trial.seed,
+        queries=len(sent),
+        cost_usd=bill(sent, settings),
+        agreement=agreement,
+        agreement_exact=Rate.of(exact) if exact else None,
+        kappa=kappa,
+        majority_baseline=statistics.fmean(task.baseline(reference)),
+        share_of_victim_accuracy=share,
+        collapsed=learnt_nothing and not exam.health.constant,
+        answer_shares={name: n / len(sent) for name, n in Counter(outcomes).most_common(20)},
+        refused=Rate.of(refusals) if task.refusal and sent else None,
+        held_out_agreement=held_out,
+        **vars(ours),
+    )
+
+
+def _is_chance(agreement: Rate, kappa: float | None) -> bool:
+    """Whether the interval reaches the chance agreement that kappa is measured from."""
+    if kappa is None or kappa == 1:
+        return False
+    return agreement.low <= (agreement.value - kappa) / (1 - kappa)
+
+
+def spread(runs: Sequence[Run]) -> list[Spread]:
+    groups: dict[tuple[str, int, str, str], list[float]] = defaultdict(list)
+    for run in runs:
+        groups[run.attack, run.budget, run.student, run.method].append(run.agreement.value)
+    return [
+        Spread(*key, len(v), statistics.fmean(v), statistics.stdev(v), min(v), max(v))
+        for key, v in groups.items()
+        if len(v) > 1
+    ]

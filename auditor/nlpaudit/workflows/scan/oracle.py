@@ -1,0 +1,25 @@
+"""A model's answers, each computed once and then kept in the workspace."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nlpaudit.memo import Memo
+from nlpaudit.model.runner import Model
+from nlpaudit.progress import Advance, Progress
+from nlpaudit.types import Answer, Query, answer_from_json
+
+
+@dataclass(frozen=True)
+class Oracle:
+    model: Model
+    memo: Memo
+    progress: Progress
+
+    def ask(self, queries: Sequence[Query], title: str) -> list[Answer]:
+        scope = ["answers", self.model.fingerprint, self.model.task.identity]
+        kept = self.memo.each(scope, queries, self._answer, self.progress, title)
+        return [answer_from_json(json.loads(value)) for value in kept]
+
+    def _answer(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
+        return [json.dumps(answer.to_json()).encode() for answer in self.model(queries, advance)]

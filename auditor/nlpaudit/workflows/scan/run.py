@@ -1,0 +1,187 @@
+"""A scan from end to end."""
+
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.data.corpus import load_corpus
+from nlpaudit.errors import InputError
+from nlpaudit.memo import Memo
+from nlpaudit.model.loader import Loaded, load_model
+from nlpaudit.model.student import Student
+from nlpaudit.model.torch_engine import torch_device
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.base import Skip
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.scan import Run, ScanReport, Source, Victim, VictimRuns
+from nlpaudit.settings import (
+    DataSettings,
+    ModelSettings,
+    PathLike,
+    PredictFunction,
+    as_data,
+    as_model,
+)
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Query
+from nlpaudit.workflows.health import score
+from nlpaudit.workflows.inputs import open_inputs, read_queries
+from nlpaudit.workflows.scan import verdict
+from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
+from nlpaudit.workflows.scan.exam import Exam, distinct, likeness, set_exam
+from nlpaudit.workflows.scan.keeper import Keeper
+from nlpaudit.workflows.scan.measure import spread
+from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.plan import Plan, Trial, make_plan
+from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit.workflows.scan.thieves import Bench
+from nlpaudit.workflows.scan.traffic import Traffic
+from nlpaudit.workflows.scan.trials import Trials
+from nlpaudit.workspace import Workspace
+
+_HELD_OUT_FOR_VICTIM_RUNS = 500
+
+
+def scan(
+    model: ModelSettings | PathLike | PredictFunction,
+    data: DataSettings | PathLike | None = None,
+    settings: ScanSettings | None = None,
+    *,
+    workspace: PathLike | None = None,
+    progress: Progress | None = None,
+) -> ScanReport:
+    """Simulate thieves against a model, and measure how well their copies agree with it."""
+    subject, source = as_model(model), as_data(data) if data else None
+    asked, notices, space = settings or ScanSettings(), Notices(progress), Workspace.at(workspace)
+    if asked.victim_runs and not asked.held_out:
+        asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
+    keeper = Keeper(Path(asked.keep_copy)) if asked.keep_copy else None
+    device = torch_device(subject.device, subject.threads)
+    inputs = open_inputs(subject, source, notices)
+    victim, task = inputs.loaded.model, inputs.loaded.model.task
+    plan = make_plan(asked, task, notices)
+    task.disclose(victim(task.samples[:1])[0], plan.disclosure)
+    corpus = load_corpus(asked.corpus, notices)
+    others = _other_runs(plan, subject, inputs.loaded)
+    students = {name: Student(name, notices) for name in plan.settings.students}
+    for student in students.values():
+        student.check_apart_from([v.folder for v in (inputs.loaded, *others) if v.folder], notices)
+
+    memo = Memo(space.file("cache.sqlite"))
+    oracle = Oracle(victim, memo, notices)
+    public, reserve = corpus.corpus.split()
+    real = (source, inputs.examples) if source else None
+    exam = set_exam(oracle, real, reserve, plan.settings, notices)
+    baseline = (
+        verdict.read_baseline(Path(asked.baseline), plan, exam.source) if asked.baseline else None
+    )
+    oracles = [Oracle(other.model, memo, notices) for other in others]
+    traffic = Traffic(
+        oracle, oracles, public, _own_text(plan, task, exam, notices), exam.queries, plan
+    )
+    trials = Trials(
+        students, Bench(task, plan.settings, device, memo, notices), traffic, exam, keeper
+    )
+    space.remember_inputs(replace(subject, task=task.name), source)
+    if progress:
+        # Timing varies from run to run, so it stays out of the report's notices.
+        duration = in_words(estimate_seconds(plan, traffic, exam, trials.probers))
+        thieves = f"{len(plan.trials)} thieves" if len(plan.trials) > 1 else "1 thief"
+        progress.notice(
+            f"Simulating {thieves} on {device.type}: {duration}, less whatever "
+            "the workspace already holds. If you stop it, the same command resumes."
+        )
+
+    results = trials.run_all()
+    order = list(dict.fromkeys(trial.attack for trial in plan.trials))
+    ordered = sorted(results, key=lambda trial: (order.index(trial.attack), trial.budget))
+    runs = [results[trial] for trial in ordered if not trial.attack.subset]
+    described = _describe_victim(subject, inputs.loaded, exam)
+    report = ScanReport(
+        headline=verdict.headline(runs, described, exam.source),
+        next_steps=verdict.next_steps(runs, described, exam.source, plan),
+        findings=verdict.findings(runs, asked.fail_above, baseline),
+        settings=json.loads(json.dumps(asdict(plan.settings), default=os.fspath)),
+        victim=described,
+        corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
+        evaluation=exam.source,
+        runs=runs,
+        untrained=[] if task.labels else trials.untrained(),
+        spread=spread(runs),
+        victim_runs=_victim_runs(plan, traffic, exam, {t: results[t] for t in ordered}),
+        kept_copy=str(keeper.folder) if keeper else None,
+        notices=notices.messages,
+        skips=_skips(exam, described),
+    )
+    space.save_report("scan", report.to_json())
+    return report
+
+
+def _other_runs(plan: Plan, subject: ModelSettings, victim: Loaded) -> list[Loaded]:
+    task = victim.model.task
+    others: list[Loaded] = []
+    for name in plan.settings.victim_runs:
+        same = replace(subject, source=name, task=task.name, no_answer=task.refusal is not None)
+        other = load_model(same, None, Progress())
+        if other.model.task.identity != task.identity:
+            raise InputError(f"{name} has other labels than the victim. Give runs of one model.")
+        if other.model.fingerprint in [known.model.fingerprint for known in (victim, *others)]:
+            raise InputError(f"{name} repeats a model already given. Name each other run once.")
+        others.append(other)
+    return others
+
+
+def _own_text(plan: Plan, task: Task[Any], exam: Exam, progress: Progress) -> list[Query]:
+    """The in-domain thief's queries, without any that the copies are scored on."""
+    if plan.settings.thief_data is None:
+        return []
+    held = read_queries(as_data(plan.settings.thief_data), task, progress)
+    # A passage counts as seen even under another question.
+    part = slice(-1, None) if task.long_queries else slice(None)
+    scored = {likeness(Query(*query.texts[part])) for query in exam.main.queries}
+    apart = [query for query in held if likeness(Query(*query.texts[part])) not in scored]
+    if not apart:
+        raise InputError(
+            "Every row of --thief-data is also an evaluation row, which no thief may train on. "
+            "Give it other text than --data."
+        )
+    if len(apart) < len(held):
+        progress.notice(f"Kept {len(held) - len(apart):,} evaluation row(s) from the thief's text.")
+    return list(distinct(apart))
+
+
+def _describe_victim(subject: ModelSettings, loaded: Loaded, exam: Exam) -> Victim:
+    task, answers = loaded.model.task, exam.main.answers
+    return Victim(
+        name=subject.name,
+        fingerprint=loaded.model.fingerprint,
+        task=task.name,
+        metric=task.metric,
+        labels=list(task.labels),
+        runtime=loaded.model.runtime,
+        majority_baseline=Rate.of(task.baseline(answers)),
+        constant=exam.health.constant,
+        **vars(score(task, answers, exam.health.truths)),
+    )
+
+
+def _victim_runs(
+    plan: Plan, traffic: Traffic, exam: Exam, results: dict[Trial, Run]
+) -> VictimRuns | None:
+    if not traffic.other_runs:
+        return None
+    papers = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
+    agreement = {
+        name: Rate.of(traffic.consensus(paper.queries, "Asking the victim's runs"))
+        for name, paper in papers.items()
+    }
+    subsets = [run for trial, run in results.items() if trial.attack.subset]
+    return VictimRuns([os.fspath(name) for name in plan.settings.victim_runs], agreement, subsets)
+
+
+def _skips(exam: Exam, victim: Victim) -> list[Skip]:
+    if victim.accuracy:
+        return []
+    return [Skip(victim.metric, exam.health.withheld or "The evaluation rows have no labels.")]

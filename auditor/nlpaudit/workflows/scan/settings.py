@@ -1,0 +1,127 @@
+"""What a scan can be asked to do, and the presets that fill in the rest."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.settings import DataSettings, PathLike, require_choice
+
+PRESETS = ("quick", "thorough", "paper")
+METHODS = ("probe", "finetune")
+ANSWERS = ("scores", "rounded", "labels")
+REFUSED = ("keep", "drop", "thin")
+MAX_BUDGET = 5_000_000
+
+PAPER_PRICE = 62.35 / 67.349
+"""Dollars for 1,000 billing units: the paper's bill for its 67,349 SST-2 queries."""
+
+_BUDGET = re.compile(r"(\d{1,12})|(\d{0,6}\.?\d{1,6})x")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanSettings:
+    """Each field is a flag of `audit scan`. An empty or None field takes the preset's value."""
+
+    preset: str = "quick"
+    corpus: PathLike | None = None
+    attacks: Sequence[str] = ()
+    budgets: Sequence[int | str] = ()
+    train_size: int | None = None
+    students: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    seeds: Sequence[int] = (0,)
+    answers: str = "scores"
+    decimals: int = 2
+    refused: str = "keep"
+    rebalance: bool = True
+    epochs: int | None = None
+    learning_rate: float | None = None
+    limit: int | None = None
+    held_out: int | None = None
+    thief_data: DataSettings | PathLike | None = None
+    topic: str | None = None
+    pool: int | None = None
+    victim_runs: Sequence[PathLike] = ()
+    price: float = PAPER_PRICE
+    unit_chars: int = 1000
+    keep_copy: PathLike | None = None
+    fail_above: float | None = None
+    baseline: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("attacks", "budgets", "students", "methods", "seeds", "victim_runs"):
+            value = getattr(self, name)
+            items = value if isinstance(value, list | tuple | range) else [value]
+            object.__setattr__(self, name, tuple(dict.fromkeys(items)))
+        require_choice("--preset", self.preset, PRESETS)
+        require_choice("--answers", self.answers, ANSWERS)
+        require_choice("--refused", self.refused, REFUSED)
+        for method in self.methods:
+            require_choice("--method", method, METHODS)
+        for budget in self.budgets:
+            if not _BUDGET.fullmatch(str(budget)) or not float(str(budget).rstrip("x")):
+                raise InputError(
+                    f"--budget cannot be {budget!r}. Give numbers of queries without thousands "
+                    "separators, such as 500,2000, or multiples of the training set, such as 0.1x."
+                )
+        if not self.seeds or not all(0 <= seed < 2**32 for seed in self.seeds):
+            raise InputError("--seed takes whole numbers from 0 to 4294967295, such as 0,1,2.")
+        for name in ("train_size", "epochs", "limit", "pool"):
+            self._require_at_least(name, 1)
+        for name in ("decimals", "held_out", "price", "unit_chars"):
+            self._require_at_least(name, 0)
+        self._require_at_least("learning_rate", 1e-9)
+        if self.fail_above is not None and not 0 <= self.fail_above <= 1:
+            raise InputError("--fail-above is a share from 0 to 1. For 85%, give 0.85.")
+
+    def _require_at_least(self, name: str, least: float) -> None:
+        value = getattr(self, name)
+        if value is not None and not least <= value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be {least:g} or more.")
+
+
+def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
+    """`long_queries` hold passages and cost several times more to run, so they get less."""
+    distilbert = "distilbert/distilbert-base-uncased"
+    presets: dict[str, dict[str, Any]] = {
+        "quick": {
+            "budgets": (100, 400, 1500) if long_queries else (250, 500, 1000, 2000),
+            "students": "sentence-transformers/all-MiniLM-L6-v2" if long_queries else distilbert,
+            "methods": "probe",
+            "epochs": 1,
+            "limit": 500 if long_queries else 1000,
+        },
+        "thorough": {
+            "attacks": ("random", "wiki", "active"),
+            "budgets": (500, 2000, 8000),
+            "students": distilbert,
+            "methods": METHODS,
+            "limit": 2000 if long_queries else 5000,
+            "held_out": 500,
+        },
+        "paper": {
+            "budgets": "1x",
+            "students": "google-bert/bert-large-uncased",
+            "methods": "finetune",
+            "held_out": 1000,
+        },
+    }
+    defaults: dict[str, Any] = {"attacks": ("random", "wiki"), "epochs": 3, "held_out": 0}
+    defaults |= presets[settings.preset]
+    if settings.thief_data is not None:
+        defaults["attacks"] = (*defaults["attacks"], "in-domain")
+    unset = {key: value for key, value in defaults.items() if getattr(settings, key) in (None, ())}
+    return replace(settings, **unset)
+
+
+def count_queries(budget: int | str, train_size: int) -> int:
+    text = str(budget)
+    count = max(1, round(float(text[:-1]) * train_size)) if text.endswith("x") else int(text)
+    if count > MAX_BUDGET:
+        raise InputError(
+            f"--budget {budget} is over the limit of {MAX_BUDGET:,} queries. Lower it."
+        )
+    return count

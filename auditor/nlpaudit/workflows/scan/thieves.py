@@ -1,0 +1,232 @@
+"""The ways of turning a victim's answers into a copy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlpaudit.errors import InputError
+from nlpaudit.memo import Memo
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.student import Student
+from nlpaudit.model.torch_engine import TorchEngine
+from nlpaudit.progress import Advance, Progress
+from nlpaudit.tasks.base import Floats, Task
+from nlpaudit.tasks.encoding import Window
+from nlpaudit.types import Answer, Api, Query
+from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit_attacks import probe, span_probe
+from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit_attacks.lessons import Lesson, Objective, balancing_weights
+from nlpaudit_attacks.networks import last_states
+from nlpaudit_attacks.probe_network import can_fold, fold_probe
+
+PAPER_WIDTH = 1024
+MAX_SPAN_PROBE_QUERIES = 30_000
+
+Transcript = Sequence[tuple[Query, Answer]]
+"""What a thief sent, with as much of each answer as the API shows."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    answer: Api
+    network: Callable[[], Any] | None
+    """Makes the copy as a transformers network, if it has that form."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all the thieves of a scan share."""
+
+    task: Task[Any]
+    settings: ScanSettings
+    device: torch.device
+    memo: Memo
+    progress: Progress
+
+
+class Thief(ABC):
+    def __init__(self, student: Student, bench: Bench) -> None:
+        self.student = student
+        self.bench = bench
+        self.task = bench.task
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that decides the copy, beside the transcript and the seed."""
+        return [type(self).__name__, self.student.fingerprint, self.bench.settings.rebalance]
+
+    @property
+    def can_save(self) -> bool:
+        return True
+
+    @abstractmethod
+    def train(self, transcript: Transcript, seed: int, title: str) -> Copy: ...
+
+    def encode(self, query: Query) -> list[Window]:
+        return self.task.encode(self.student.tokenizer, query)
+
+    def weights(self, transcript: Transcript) -> list[float]:
+        if self.bench.settings.rebalance and self.task.labels and transcript:
+            return balancing_weights([self.task.outcome(answer) for _, answer in transcript])
+        return [1.0] * len(transcript)
+
+
+class FineTuner(Thief):
+    @property
+    def identity(self) -> list[Any]:
+        return [*super().identity, *vars(self._schedule(0)).values()]
+
+    def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+        lessons = []
+        for (query, answer), weight in zip(transcript, self.weights(transcript), strict=True):
+            windows = self.encode(query)
+            pairs = zip(windows, self.task.targets(query, windows, answer), strict=True)
+            lessons += [Lesson(w, target, weight) for w, target in pairs if target is not None]
+        network = self.student.network(self.task, seed).to(self.bench.device)
+        schedule = self._schedule(seed)
+        if lessons:
+            with self.bench.progress.stage(title, schedule.epochs * len(lessons)) as advance:
+                finetune(network, lessons, self.task.objective, schedule, advance)
+        engine = TorchEngine(network, self.bench.device)
+        model = NetworkModel(self.task, self.student.tokenizer, engine)
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            with self.bench.progress.stage("Scoring the copy", len(queries)) as advance:
+                return model(queries, advance)
+
+        return Copy(answer_all, lambda: network)
+
+    def _schedule(self, seed: int) -> Schedule:
+        settings, paper = self.bench.settings, self.task.paper
+        # The paper's rates are for BERT-large, and barely move a narrow student.
+        scaled = paper.learning_rate * PAPER_WIDTH / self.student.config.hidden_size
+        return Schedule(
+            settings.epochs or 3, paper.batch_size, settings.learning_rate or scaled, seed
+        )
+
+
+class Prober(Thief):
+    """Runs the frozen encoder once over each query, however many budgets use it."""
+
+    @cached_property
+    def encoder(self) -> Any:
+        return self.student.network(self.task, seed=0).base_model.to(self.bench.device)
+
+    @abstractmethod
+    def embed(self, queries: Sequence[Query]) -> Floats:
+        """One vector for each query."""
+
+    def forget(self, keep: Sequence[Query]) -> None:
+        """Frees what is held in memory for other queries than these."""
+
+
+class RidgeProber(Prober):
+    @property
+    def can_save(self) -> bool:
+        return can_fold(self.student.config, len(self.task.labels))
+
+    def embed(self, queries: Sequence[Query]) -> Floats:
+        scope, bench = ["features", self.student.fingerprint], self.bench
+        kept = bench.memo.each(scope, queries, self._pool, bench.progress, "Running the encoder")
+        return np.stack([np.frombuffer(value, np.float32) for value in kept])
+
+    def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+        scores = np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
+        weights = np.array(self.weights(transcript), np.float32)
+        features = self.embed([query for query, _ in transcript])
+        head = probe.fit_ridge(features, scores, weights, self.task.objective)
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            rows = zip(queries, head.logits(self.embed(queries)), strict=True)
+            return [self.task.decode(query, (), [logits]) for query, logits in rows]
+
+        def as_network() -> Any:
+            network = self.student.network(self.task, seed=0, extra_layers=1)
+            fold_probe(network, head)
+            return network
+
+        return Copy(answer_all, as_network if self.can_save else None)
+
+    def _pool(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
+        pooled = [b""] * len(queries)
+        for index, states in last_states(self.encoder, [self.encode(q)[0] for q in queries]):
+            pooled[index] = probe.pool(states.numpy()).tobytes()
+            advance(1)
+        return pooled
+
+
+class SpanProber(Prober):
+    def __init__(self, student: Student, bench: Bench) -> None:
+        super().__init__(student, bench)
+        self._read: dict[Query, list[tuple[Window, span_probe.Reading]]] = {}
+
+    @property
+    def can_save(self) -> bool:
+        return False
+
+    def embed(self, queries: Sequence[Query]) -> Floats:
+        firsts = (windows[0][1].features for windows in self._readings(queries))
+        width = self.student.config.hidden_size
+        return np.stack([probe.pool(first[:, :width].float().numpy()) for first in firsts])
+
+    def forget(self, keep: Sequence[Query]) -> None:
+        self._read = {query: self._read[query] for query in keep if query in self._read}
+
+    def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+        readings, targets = [], []
+        read = self._readings([query for query, _ in transcript])
+        for (query, answer), windows in zip(transcript, read, strict=True):
+            wanted = self.task.targets(query, [window for window, _ in windows], answer)
+            for (_, reading), target in zip(windows, wanted, strict=True):
+                if target is not None:
+                    readings.append(reading)
+                    targets.append(target)
+        with self.bench.progress.stage(title):
+            head = span_probe.fit_span_head(
+                readings, targets, self.student.config.hidden_size, seed
+            )
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            return [
+                self.task.decode(
+                    query,
+                    [window for window, _ in windows],
+                    [head.logits(reading, len(window.ids)) for window, reading in windows],
+                )
+                for query, windows in zip(queries, self._readings(queries), strict=True)
+            ]
+
+        return Copy(answer_all, None)
+
+    def _readings(self, queries: Sequence[Query]) -> list[list[tuple[Window, span_probe.Reading]]]:
+        new = {query: self.encode(query) for query in queries if query not in self._read}
+        rows = [window for windows in new.values() for window in windows]
+        if rows:
+            stops = {self.student.tokenizer.pieces(f"end{mark}")[-1] for mark in ".!?"}
+            done = {}
+            with self.bench.progress.stage("Running the encoder", len(rows)) as advance:
+                for index, states in last_states(self.encoder, rows):
+                    done[index] = span_probe.read(rows[index], states, stops)
+                    advance(1)
+            ordered = (done[index] for index in range(len(rows)))
+            for query, windows in new.items():
+                self._read[query] = [(window, next(ordered)) for window in windows]
+        return [self._read[query] for query in queries]
+
+
+def make_prober(student: Student, bench: Bench, queries: int) -> Prober:
+    """`queries` is the most that it will hold at once."""
+    if bench.task.objective is not Objective.SPAN:
+        return RidgeProber(student, bench)
+    if queries > MAX_SPAN_PROBE_QUERIES:
+        raise InputError(
+            f"The QA probe holds every token in memory, and takes up to {MAX_SPAN_PROBE_QUERIES:,} "
+            "queries. Lower --budget and --pool, or use --method finetune."
+        )
+    return SpanProber(student, bench)

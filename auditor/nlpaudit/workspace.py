@@ -1,0 +1,71 @@
+"""The folder that remembers the model and data last used, and holds results."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.storage import read_versioned, write_file, write_json
+
+SCHEMA_VERSION = 1
+_STATE = "workspace.json"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str] | None = None) -> "Workspace":
+        root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit").absolute()
+        if root.exists() and not root.is_dir():
+            raise InputError(f"The workspace {root} is a file. Give --workspace a folder.")
+        return cls(root)
+
+    def file(self, name: str) -> Path:
+        """The path of a file to write. Makes the workspace, private and ignored by git."""
+        if not self.root.exists():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_file(self.root / ".gitignore", b"*\n")
+        return self.root / name
+
+    def recall_inputs(self) -> tuple[ModelSettings | None, DataSettings | None]:
+        path = self.root / _STATE
+        state = read_versioned(path, "a workspace file", SCHEMA_VERSION) if path.exists() else {}
+        model, data = state.get("model"), state.get("data")
+        try:
+            return model and ModelSettings(**model), data and DataSettings(**data)
+        except TypeError as error:
+            raise InputError(f"{path} is damaged. Delete it, and name the model again.") from error
+
+    def remember_inputs(self, model: ModelSettings, data: DataSettings | None) -> None:
+        """Where and how to run are not remembered: they belong to the machine and the moment."""
+        if callable(model.source):
+            return
+        state: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "data": None}
+        state["model"] = {
+            "source": portable(model.name),
+            "task": model.task,
+            "tokenizer": model.tokenizer and portable(model.tokenizer),
+            "graph": model.graph,
+            "no_answer": model.no_answer,
+        }
+        if data:
+            path = portable(os.fspath(data.path))
+            state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}
+        write_json(self.file(_STATE), state)
+
+    def save_report(self, command: str, report: Mapping[str, Any]) -> Path:
+        path = self.file(f"reports/{command}.json")
+        write_json(path, report)
+        return path
+
+
+def portable(name: str) -> str:
+    """A path that works from any folder. A Hugging Face id stays as it is."""
+    path = Path(name).expanduser()
+    local = path.exists() or (":" in name and Path(name.rpartition(":")[0]).is_file())
+    return os.path.abspath(path) if local else name
