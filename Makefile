@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SST2 := distilbert/distilbert-base-uncased-finetuned-sst-2-english
+
+.PHONY: demo test lint install
+
+demo: install
+	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
+
+test: install
+	$(BIN)/pytest -q
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

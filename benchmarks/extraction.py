@@ -1,0 +1,63 @@
+"""How well are the public classifiers copied?"""
+
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from harness import DISTILBERT, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
+
+
+def _sst2(bench: Bench, name: str, **flags: object) -> None:
+    bench.scan(name, SENTENCE_VICTIM, data=bench.data / "sst2/dev.tsv", **flags)
+
+
+def default(bench: Bench) -> None:
+    """Timed as a first run: the models are downloaded, and nothing else is cached."""
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, AUDIT_CACHE=empty):
+        _sst2(bench, "default", workspace=Path(empty, "workspace"))
+
+
+def builtin(bench: Bench) -> None:
+    _sst2(bench, "builtin", corpus="builtin")
+
+
+def tenth(bench: Bench) -> None:
+    """The paper's 0.1x budget, with its thief."""
+    _sst2(
+        bench, "tenth", preset="paper", student=DISTILBERT, attack="wiki", budget="0.1x", held_out=0
+    )
+
+
+def answers(bench: Bench) -> None:
+    for shown in ("labels", "rounded"):
+        _sst2(bench, f"answers-{shown}", answers=shown, method="probe", budget=2000)
+
+
+def finetuned(bench: Bench) -> None:
+    """WIKI, RANDOM and WIKI-ARGMAX of table 2, and agreement on held-out synthetic queries."""
+    flags = {"method": "finetune", "budget": 2000, "epochs": 1}
+    _sst2(bench, "finetuned", attack="wiki,random", held_out=300, **flags)
+    _sst2(bench, "finetuned-labels", attack="wiki", answers="labels", **flags)
+
+
+def pair(bench: Bench) -> None:
+    flags = {"data": bench.data / "mnli/dev_matched.jsonl.gz", "method": "finetune", "epochs": 1}
+    bench.scan("pair", PAIR_VICTIM, budget=2000, **flags)
+
+
+def active(bench: Bench) -> None:
+    flags = {"method": "probe", "seed": "0,1,2"}
+    _sst2(bench, "plain", attack="wiki", budget="700,2000", **flags)
+    _sst2(
+        bench,
+        "active",
+        attack="active",
+        budget="200,400,700",
+        topic="This is a movie review.",
+        **flags,
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, default, builtin, tenth, answers, finetuned, pair, active)

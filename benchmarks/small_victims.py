@@ -1,0 +1,77 @@
+"""Trains the victims that have no public model: yes/no, no-answer, and repeated runs on SST-2."""
+
+import random
+from pathlib import Path
+
+from harness import TINY, Bench, main
+from nlpaudit import DataSettings, Label, Progress, Query, Span
+from nlpaudit.data.examples import read_examples
+from nlpaudit.data.formats import read_table
+from nlpaudit.model.student import Student
+from nlpaudit.storage import new_folder
+from nlpaudit.tasks.choice import COLUMN_NAMES
+from nlpaudit.tasks.labels import guess, normalise
+from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.span_qa import SpanQa, gold_answers
+from nlpaudit.tasks.yes_no import YesNo
+from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit_attacks.lessons import Lesson
+
+
+def _rows(task, path):
+    table = read_table(path, COLUMN_NAMES)
+    return read_examples(table, task.fields, DataSettings(path), Progress())
+
+
+def _train(folder: Path, task, taught, epochs: int, seed: int = 0) -> Path:
+    """`taught` gives (query, answer) pairs, and is called only if the folder is not there yet."""
+    if not folder.exists():
+        student, lessons = Student(TINY, Progress()), []
+        for query, answer in taught():
+            windows = task.encode(student.tokenizer, query)
+            lessons += map(Lesson, windows, task.targets(query, windows, answer))
+        network = student.network(task, seed)
+        finetune(network, lessons, task.objective, Schedule(epochs, 32, 3e-4, seed), lambda _: None)
+        with new_folder(folder) as draft:
+            student.save(network, draft)
+    return folder
+
+
+def _labelled(task, rows):
+    for row in rows:
+        label = guess(normalise(row.label), task.labels)
+        yield row.query, Label(label, {name: float(name == label) for name in task.labels})
+
+
+def yes_no(bench: Bench) -> Path:
+    task, path = YesNo(("no", "yes")), bench.data / "boolq/train.subset.jsonl.gz"
+    return _train(bench.work / "yes-no", task, lambda: _labelled(task, _rows(task, path)), 3)
+
+
+def no_answer(bench: Bench) -> Path:
+    """The subset has few unanswerable questions, so some are asked of another passage as well."""
+    task = SpanQa(no_answer=True)
+
+    def taught():
+        rng, rows = random.Random(0), _rows(task, bench.data / "squad/train-v2.0.subset.json")
+        for row in rows:
+            yield row.query, Span(next(iter(gold_answers(row)), ""), 0, 0, 1.0)
+        for row in rng.sample(rows, 300):
+            yield Query(row.query.text, rng.choice(rows).query.pair), Span("", 0, 0, 1.0)
+
+    return _train(bench.work / "no-answer", task, taught, 3)
+
+
+def sst2_runs(bench: Bench) -> list[Path]:
+    """Three runs on the same 12,000 rows, which differ only in their seed."""
+    task = Sentence(("NEGATIVE", "POSITIVE"))
+
+    def taught():
+        rows = _rows(task, bench.data / "sst2/train.tsv.gz")
+        return _labelled(task, random.Random(0).sample(rows, 12_000))
+
+    return [_train(bench.work / f"sst2-run-{seed}", task, taught, 2, seed) for seed in range(3)]
+
+
+if __name__ == "__main__":
+    main(__doc__, yes_no, no_answer, sst2_runs)

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+
+from nlpaudit.tasks.encoding import Window
+from nlpaudit_attacks import probe
+from nlpaudit_attacks.batching import by_length
+from nlpaudit_attacks.lessons import Objective, balancing_weights
+from nlpaudit_attacks.selection import Picker
+
+
+@given(st.lists(st.integers(1, 80)), st.integers(1, 200))
+def test_batches_hold_each_row_once_within_the_budget(lengths, budget):
+    batches = list(by_length([Window([0] * n, [0] * n) for n in lengths], budget))
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert all(len(b) == 1 or len(b) * max(lengths[i] for i in b) <= budget for b in batches)
+
+
+def test_weights_give_each_class_the_same_say():
+    weights = balancing_weights(["a"] * 86 + ["b"] * 14)
+    assert sum(weights[:86]) == pytest.approx(sum(weights[86:])) == pytest.approx(50)
+
+
+def test_the_closed_form_head_is_ridge_regression():
+    rng = np.random.default_rng(0)
+    features, values = rng.normal(size=(60, 8)).astype("f"), rng.normal(size=(60, 2)).astype("f")
+    head = probe.fit_ridge(features, values, np.ones(60, "f"), Objective.REGRESSION)
+    expected = Ridge(probe.PENALTY * features.var(axis=0).sum()).fit(features, values)
+    np.testing.assert_allclose(head.logits(features), expected.predict(features), atol=1e-4)
+
+
+def test_picks_are_varied_balanced_relevant_and_unsure():
+    rng = np.random.default_rng(0)
+    clusters = np.repeat(np.eye(5, dtype="f"), [92, 2, 2, 2, 2], axis=0)
+    crowded = clusters + 0.01 * rng.normal(size=clusters.shape).astype("f")
+    assert len(set(clusters[Picker(crowded, None).pick(4)].argmax(axis=1))) == 4
+
+    cloud = rng.normal(size=(400, 20)).astype("f")
+    guesses = ["rare"] * 40 + ["usual"] * 360
+    picker = Picker(cloud, None)
+    first, second = picker.pick(40, guesses), picker.pick(40, guesses)
+    assert sum(index < 40 for index in first) == 20
+    assert not set(first) & set(second)
+    assert cloud[Picker(cloud, 5 * np.eye(20, dtype="f")[0]).pick(40), 0].mean() > 0.5
+    assert np.mean(Picker(cloud, None).pick(40, confidence=np.arange(400))) < 80

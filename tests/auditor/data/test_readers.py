@@ -1,0 +1,219 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nlpaudit import DataSettings, InputError, Progress
+from nlpaudit.data import files
+from nlpaudit.data.examples import read_examples
+from nlpaudit.data.formats import read_table
+from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES
+from nlpaudit.tasks.labels import normalise
+from nlpaudit.tasks.span_qa import gold_answers
+
+ROWS = [
+    ('a "fine" film, I thought; truly', "1"),
+    ("NA", "0"),
+    ("null", "1"),
+    ("the café was far too loud", "0"),
+    ("good value for the money", "1"),
+    ("it broke in a week", "0"),
+]
+RECORDS = [{"text": text, "label": int(label)} for text, label in ROWS]
+
+
+def examples(name, content, task="sentence", progress=None, **columns):
+    path = Path(name)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    table = read_table(path, COLUMN_NAMES | {c for c in columns.values() if not c.isdecimal()})
+    settings = DataSettings(path, **columns)
+    return read_examples(table, TASK_TYPES[task].fields, settings, progress or Progress())
+
+
+def read(*arguments, **settings):
+    found = examples(*arguments, **settings)
+    return [(*e.query.texts, normalise(e.label)) for e in found if e.query]
+
+
+def delimited(rows=ROWS, header=("text", "label"), **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n"} | dialect).writerows(
+        [header, *rows] if header else rows
+    )
+    return out.getvalue()
+
+
+def parquet():
+    out = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(RECORDS), out)
+    return out.getvalue()
+
+
+FORMS = {
+    "clean.csv": delimited(),
+    "bom.csv": delimited().encode("utf-8-sig"),
+    "utf16.csv": delimited().encode("utf-16"),
+    "windows.csv": delimited(lineterminator="\r\n").encode("cp1252"),
+    "mac.csv": delimited(lineterminator="\r"),
+    "semicolons.csv": delimited(delimiter=";"),
+    "hinted.csv": "sep=;\n" + delimited(delimiter=";"),
+    "all-quoted.csv": delimited(quoting=csv.QUOTE_ALL),
+    "title.csv": "Reviews, exported on Monday\n\n" + delimited(),
+    "padded-title.csv": "Review export,\n,\n" + delimited(),
+    "blank-rows.csv": delimited().replace("\n", "\n\n,\n"),
+    "case.csv": delimited(header=(" Sentence ", "LABEL")),
+    "floats.csv": delimited([(text, f"{label}.0") for text, label in ROWS]),
+    "no-header.csv": delimited(header=None),
+    "label-first.csv": delimited([row[::-1] for row in ROWS], header=None),
+    "index.csv": delimited([(i, *row) for i, row in enumerate(ROWS)], ("", "text", "label")),
+    "trailing.csv": delimited([(*row, "") for row in ROWS]),
+    "csv-named.txt": delimited(),
+    "quoted.tsv": delimited(delimiter="\t"),
+    "glue.tsv": "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS),
+    "tabs.txt": "".join(f"{text}\t{label}\n" for text, label in ROWS),
+    "label-then-text.all": "".join(f"{label} {text}\n" for text, label in ROWS),
+    "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "lines-named.json": "\n".join(map(json.dumps, RECORDS)),
+    "array.json": json.dumps(RECORDS, indent=1),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": json.dumps({key: [r[key] for r in RECORDS] for key in RECORDS[0]}),
+    "pandas.json": json.dumps({k: dict(enumerate(r[k] for r in RECORDS)) for k in RECORDS[0]}),
+    "rows.parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_reads_as_the_clean_file(name):
+    content = FORMS[name].encode() if isinstance(FORMS[name], str) else FORMS[name]
+    assert read(name, content) == ROWS
+    assert read(f"{name}.gz", gzip.compress(content)) == ROWS
+
+
+texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"), min_size=1)
+rows = st.lists(st.tuples(texts.map(lambda text: f"x{text}"), st.sampled_from("01")), min_size=1)
+
+
+@given(rows, st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_any_text_survives_a_delimited_file(rows, delimiter, encoding):
+    assert read("any.csv", delimited(rows, delimiter=delimiter).encode(encoding)) == rows
+
+
+@given(rows)
+def test_any_text_survives_json_lines(rows):
+    lines = (json.dumps({"text": text, "label": label}, ensure_ascii=False) for text, label in rows)
+    assert read("any.jsonl", "\n".join(lines)) == rows
+
+
+json_values = st.recursive(
+    st.none() | st.integers() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["text", "data", "columns", "paragraphs", "qas"]), inner)
+    ),
+)
+
+
+@given(
+    st.binary() | st.text(',;\t"\n a1').map(str.encode) | json_values.map(json.dumps),
+    st.sampled_from(["f.csv", "f.tsv", "f.json", "f.txt"]),
+)
+def test_any_content_is_read_or_refused_cleanly(content, name):
+    try:
+        found = read(name, content)
+    except InputError as error:
+        found = [str(error)] if name in str(error) else []
+    assert found
+
+
+def test_glues_unbalanced_quotes_swallow_no_rows():
+    rows = [('" it opens a quote', "1"), ("a plain row", "0"), ('and this one closes it "', "1")]
+    assert read("dev.tsv", "sentence\tlabel\n" + "".join(f"{t}\t{y}\n" for t, y in rows)) == rows
+
+
+def test_plain_lines_keep_their_commas_and_odd_breaks():
+    lines = ["good, but slow", "one\x85line, still", "3 stars, no more", '"Quoted", he said']
+    assert read("lines.txt", "\n".join(lines)) == [(line, "") for line in lines]
+
+
+def test_a_lone_text_column_keeps_unquoted_commas():
+    assert read("one.csv", 'text\ngood, but slow\n"a ""b"""\n') == [
+        ("good, but slow", ""),
+        ('a "b"', ""),
+    ]
+
+
+def test_rows_without_text_are_counted_aloud(heard):
+    found = examples("gaps.csv", "text,label\nfine,1\n,0\nawful,\n", progress=heard)
+    assert [example.query is None for example in found] == [False, True, False]
+    assert "Skipped 1 row(s)" in heard.text
+    assert "line 3" in heard.text
+
+
+def test_columns_can_be_named_or_numbered():
+    content = "titel,inhalt,note\nein guter Tag,das war sehr gut,1\nein alter Hut,es war so fad,0\n"
+    with pytest.raises(InputError, match="--text-column one of: titel, inhalt, note"):
+        read("de.csv", content)
+    for column in ("Inhalt", "2"):
+        found = read("de.csv", content, text_column=column, label_column="note")
+        assert found[0] == ("das war sehr gut", "1")
+
+
+def test_pairs_and_boolq_are_found_by_name():
+    mnli = json.dumps({"label": "neutral", "hypothesis": "h", "premise": "p"})
+    assert read("m.jsonl", mnli, "pair") == [("p", "h", "neutral")]
+    boolq = json.dumps({"question": "q", "title": "t", "answer": False, "passage": "p"})
+    assert read("b.jsonl", boolq, "yes-no") == [("q", "p", "false")]
+
+
+def test_squad_layouts_give_the_same_answers():
+    asked = [
+        {"question": "q1", "answers": [{"text": "a", "answer_start": 0}]},
+        {"question": "q2", "answers": [], "is_impossible": True},
+    ]
+    nested = {"version": "v2.0", "data": [{"paragraphs": [{"context": "a b", "qas": asked}]}]}
+    flat = [
+        {"question": "q1", "context": "a b", "answers": {"text": ["a"], "answer_start": [0]}},
+        {"question": "q2", "context": "a b", "answers": {"text": [], "answer_start": []}},
+    ]
+    as_csv = delimited([row.values() for row in flat], flat[0].keys())
+    for name, content in [
+        ("s.json", json.dumps(nested)),
+        ("f.json", json.dumps(flat)),
+        ("c.csv", as_csv),
+    ]:
+        assert [gold_answers(e) for e in examples(name, content, "qa")] == [("a",), ()]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("empty.csv", "", "no rows"),
+        ("header.csv", "text,label\n", "no rows"),
+        ("commas.csv", "text,label\nfine,1\ngood, but slow,1\nok,0\n", "line 3: 3 fields"),
+        ("open.csv", 'text,label\nfine,1\n"never closed,1\nok,0\n', "line 3: a quoted text"),
+        ("bad.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
+        ("deep.json", "[" * 100_000, "too deeply"),
+        ("book.xlsx", b"PK\x03\x04rest", "Save the rows as CSV"),
+        ("cut.csv.gz", gzip.compress(b"text\n" * 100)[:-9], "damaged gzip"),
+        ("cut.parquet", parquet()[:-9], "damaged Parquet"),
+        ("mixed.txt", "café\n".encode() + b"caf\xe9\n", "line 2: a byte that is not UTF-8"),
+        ("long.txt", "x" * 1_000_001, "limit for a row"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_bad_files_are_refused_with_the_cause(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+def test_the_size_limit_counts_unpacked_bytes(monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
+    with pytest.raises(InputError, match="more than 1 MB"):
+        read("bomb.txt.gz", gzip.compress(b"a\n" * 2**20))

@@ -1,0 +1,138 @@
+import json
+import os
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import tiny
+from nlpaudit import Progress, Query
+from nlpaudit.cli.main import run
+from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit_attacks.lessons import Lesson, Objective
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["AUDIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["COLUMNS"] = "80"
+    # Tiny models gain nothing from more threads, and lose much on a busy machine.
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    torch.set_num_threads(1)
+    for name in ("AUDIT_WORKSPACE", "AUDIT_DEBUG", "FORCE_COLOR"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Heard(Progress):
+    def __init__(self):
+        self.text = ""
+
+    def notice(self, message):
+        self.text += message + "\n"
+
+
+@pytest.fixture
+def heard():
+    return Heard()
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def audit(capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        code = run([str(argument) for argument in arguments])
+        return Result(code, *capsys.readouterr())
+
+    return call
+
+
+def _train_victim(folder, seed):
+    network = tiny.build(folder, seed=seed, initializer_range=0.02)
+    words = tiny.tokenizer()
+    lessons = [
+        Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[tiny.mood(text)])
+        for text in tiny.sentences(600, seed=100)
+    ]
+    finetune(network, lessons, Objective.SINGLE_LABEL, Schedule(4, 16, 3e-3, seed), lambda _: None)
+    network.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def victim(tmp_path_factory):
+    """A classifier that has learnt which words are praise."""
+    return _train_victim(tmp_path_factory.mktemp("victim"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def victim_again(tmp_path_factory):
+    return _train_victim(tmp_path_factory.mktemp("victim-again"), seed=2)
+
+
+@pytest.fixture(scope="session")
+def qa_victim(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qa")
+    tiny.build(folder, head="QuestionAnswering", seed=3)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def student(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("student")
+    tiny.build(folder, head="", seed=7, initializer_range=0.02, hidden_size=96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    rng = random.Random(5)
+    path = tmp_path_factory.mktemp("corpus") / "prose.txt"
+    path.write_text("\n".join(" ".join(tiny.sentence(rng) for _ in range(4)) for _ in range(500)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def reviews(tmp_path_factory):
+    path = tmp_path_factory.mktemp("reviews") / "reviews.csv"
+    rows = [f"{text},{('bad', 'good')[tiny.mood(text)]}\n" for text in tiny.sentences(120, seed=9)]
+    path.write_text("text,label\n" + "".join(rows))
+    return path
