@@ -9,15 +9,18 @@ from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types import Label, Query, Span
 
 if TYPE_CHECKING:
+    from nlpaudit.guard import Guard
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
     from nlpaudit.workflows.scan.run import scan
     from nlpaudit.workflows.scan.settings import ScanSettings
+    from nlpaudit.workflows.watermark.verification import VerifySettings, verify
 
 __version__ = "0.1.0"
 __all__ = [
     "AuditError",
     "DataSettings",
+    "Guard",
     "InputError",
     "Label",
     "ModelSettings",
@@ -26,13 +29,18 @@ __all__ = [
     "ScanSettings",
     "Span",
     "TooLittleDataError",
+    "VerifySettings",
     "inspect",
     "predict",
     "scan",
+    "verify",
 ]
 
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
+    "Guard": "guard",
+    "verify": "workflows.watermark.verification",
+    "VerifySettings": "workflows.watermark.verification",
     "inspect": "workflows.inspection",
     "predict": "workflows.prediction",
     "scan": "workflows.scan.run",

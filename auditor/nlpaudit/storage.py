@@ -46,6 +46,14 @@ def write_file(path: Path, content: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
+def check_writable(path: Path) -> None:
+    """For a file that a user names: say so before the work, and never replace another file."""
+    if path.exists():
+        raise InputError(f"{path} exists already. Give another name, or remove it.")
+    if not os.access(path.absolute().parent, os.W_OK):
+        raise InputError(f"Cannot write in {path.absolute().parent}. Check that folder.")
+
+
 def write_json(path: Path, value: object) -> None:
     write_file(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 

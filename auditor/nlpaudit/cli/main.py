@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import click
 
 from nlpaudit import __version__
-from nlpaudit.cli import inspect, predict, scan
-from nlpaudit.cli.text import printable
+from nlpaudit.cli import inspect, predict, scan, watermark
+from nlpaudit.cli.text import say
 from nlpaudit.errors import AuditError, first_line
 
 INTERRUPTED = 130
@@ -21,7 +21,7 @@ INTERRUPTED = 130
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="nlpaudit")
 def audit() -> None:
-    """Find out how cheaply your BERT-style model can be copied through its API.
+    """Find out how cheaply your BERT-style model can be copied, and catch a copy.
 
     \b
     Start with:  audit scan MODEL --data real-queries.csv
@@ -32,7 +32,7 @@ def audit() -> None:
     """
 
 
-for module in (inspect, predict, scan):
+for module in (inspect, predict, scan, watermark):
     audit.add_command(module.command)
 
 
@@ -65,7 +65,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    click.echo(f"Error: {printable(message)}", err=True)
+    say(f"Error: {message}", err=True)
     return code
 
 

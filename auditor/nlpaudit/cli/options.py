@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, TypeVar
@@ -13,6 +14,16 @@ from nlpaudit.workspace import Workspace, portable
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
+
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
 
 
 def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -75,6 +86,12 @@ precision_option = click.option(
 )
 workspace_option = click.option(
     "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"
+)
+account_option = listed(
+    "--account", "accounts", "NAME,...", "Only the queries that these sent first."
+)
+commitment_option = click.option(
+    "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 

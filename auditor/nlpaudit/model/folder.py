@@ -63,7 +63,7 @@ def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) 
             + MERGE_ADAPTER
         )
     weights = _weight_files(path)
-    chosen = _graph_file(path, graph) if graph or not weights else None
+    chosen = graph_file(path, graph) if graph or not weights else None
     if not weights and chosen is None:
         raise _no_weights(path)
     if weights and not (path / "config.json").exists():
@@ -147,7 +147,7 @@ def _check_weights(file: Path) -> None:
         raise damaged
 
 
-def _graph_file(path: Path, wanted: str | None) -> Path | None:
+def graph_file(path: Path, wanted: str | None) -> Path | None:
     graphs = sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
     names = ", ".join(str(graph.relative_to(path)) for graph in graphs) or "it has none"
     if wanted:

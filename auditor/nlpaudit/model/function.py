@@ -12,6 +12,7 @@ from typing import Any
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model.runner import Model, Output
+from nlpaudit.model.source import refuse_url
 from nlpaudit.progress import Advance, Progress, ignore
 from nlpaudit.settings import ModelSettings, PredictFunction
 from nlpaudit.storage import digest, file_digest
@@ -22,12 +23,17 @@ from nlpaudit.tasks.span_qa import SpanQa
 from nlpaudit.types import Query
 from nlpaudit_attacks.lessons import Objective
 
-FUNCTION_NAME = re.compile(r"(.+\.py):(\w+)")
+_FUNCTION_NAME = re.compile(r"(.+\.py):(\w+)")
 _BATCH = 32
 _CONTRACT = (
     "It gets a list of texts, or of (text, second text) tuples, and must return one reply for "
     "each: a dict of every label's score, or for questions the answer's text."
 )
+
+
+def is_function(settings: ModelSettings) -> bool:
+    refuse_url(settings.name)
+    return callable(settings.source) or _FUNCTION_NAME.fullmatch(settings.name) is not None
 
 
 class FunctionModel(Model):

@@ -10,10 +10,10 @@ from nlpaudit.model.architecture import architecture, head_spec, refuse_other_he
 from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, TOKENIZER, open_bundle, reduced_graph
 from nlpaudit.model.engine import Engine
 from nlpaudit.model.folder import ModelFolder, survey
-from nlpaudit.model.function import FUNCTION_NAME, FunctionModel
+from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.runner import Model, NetworkModel
-from nlpaudit.model.source import locate, refuse_url
+from nlpaudit.model.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import digest
@@ -41,8 +41,7 @@ def load_model(
 
     Without `features`, the model may skip the work that only they need.
     """
-    refuse_url(settings.name)
-    if callable(settings.source) or FUNCTION_NAME.fullmatch(settings.name):
+    if is_function(settings):
         if settings.precision != "fp32" or settings.tokenizer or settings.graph:
             raise InputError(
                 "--precision, --tokenizer and --graph do not apply to a function. Leave them out."

@@ -13,7 +13,8 @@ from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.choice import COLUMN_NAMES
+from nlpaudit.tasks.choice import COLUMN_NAMES, type_for_columns
+from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.types import Query
 
 T = TypeVar("T")
@@ -36,8 +37,11 @@ def open_inputs(
     return Inputs(loaded, read_examples(table, loaded.model.task.fields, data, progress))
 
 
-def read_queries(data: DataSettings, task: Task[Any], progress: Progress) -> list[Query]:
-    return queries_of(read_examples(_table(data), task.fields, data, progress))
+def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:
+    """With no task, the file's columns decide whether a query has one text or two."""
+    table = _table(data)
+    fields = (task or type_for_columns(table) or Sentence).fields
+    return queries_of(read_examples(table, fields, data, progress))
 
 
 def queries_of(examples: Sequence[Example]) -> list[Query]:

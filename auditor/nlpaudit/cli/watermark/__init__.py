@@ -1,0 +1,25 @@
+"""`audit watermark` and its subcommands."""
+
+import click
+
+from nlpaudit.cli.watermark import ledger, plan, policy, status, verify
+
+
+@click.group("watermark")
+def command() -> None:
+    """Mark a few answers, and test whether a suspect learnt them.
+
+    \b
+    Example:
+      audit watermark plan --budget 20000
+      audit watermark init --rate 0.005
+      audit watermark verify suspect/
+    """
+
+
+for subcommand in (
+    *(policy.init, policy.set_rules, policy.on, policy.off, policy.rotate),
+    *(ledger.forget, ledger.merge, ledger.commit, ledger.probes),
+    *(plan.plan, status.status, status.lookup, verify.verify, verify.check),
+):
+    command.add_command(subcommand)

@@ -1,0 +1,83 @@
+"""The subcommands that work on the ledger."""
+
+from pathlib import Path
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import say
+from nlpaudit.storage import check_writable
+from nlpaudit.workspace import Workspace
+
+
+@click.command()
+@options.account_option
+@click.option("--older-than", type=options.Number(0, 1e5), metavar="DAYS", help="Records' age.")
+@options.workspace_option
+def forget(accounts: tuple[str, ...], older_than: float | None, workspace: str | None) -> None:
+    """Erase stored customer text, for good.
+
+    \b
+    Example:  audit watermark forget --account acme --older-than 365
+    """
+    from nlpaudit.workflows.watermark import manage
+
+    count = manage.forget(Workspace.at(workspace), accounts, older_than)
+    say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
+
+
+@click.command()
+@click.argument("ledgers", nargs=-1, required=True, type=click.Path(path_type=Path))
+@options.workspace_option
+def merge(ledgers: tuple[Path, ...], workspace: str | None) -> None:
+    """Add replicas' ledgers to this one.
+
+    \b
+    Example:  audit watermark merge replica-2/ledger.sqlite
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.watermark import manage
+
+    for path in ledgers:
+        added = manage.merge(Workspace.at(workspace), path, TerminalProgress())
+        say(f"{path}: {added:,} new record(s).")
+
+
+@click.command()
+@options.workspace_option
+def commit(workspace: str | None) -> None:
+    """Print a digest of the keys and records, for you to publish.
+
+    Publish it where it gets a date that you cannot change, before you query any suspect.
+    """
+    from nlpaudit.workflows.watermark import manage
+
+    commitment = manage.commit(Workspace.at(workspace))
+    say(commitment.digest)
+    say(
+        f"This covers {len(commitment.leaves):,} record(s), and reveals none. Publish it.", err=True
+    )
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.account_option
+@options.commitment_option
+@options.workspace_option
+def probes(
+    file: Path, accounts: tuple[str, ...], commitment: str | None, workspace: str | None
+) -> None:
+    """Write the queries to put to a suspect, as JSON Lines.
+
+    \b
+    Example:
+      audit watermark probes probes.jsonl
+      audit watermark verify --answers-file replies.jsonl
+    """
+    from nlpaudit.workflows.watermark.case import open_case
+    from nlpaudit.workflows.watermark.suspects import DISCLOSURE, write_probes
+
+    check_writable(file)
+    count = write_probes(open_case(Workspace.at(workspace), accounts, commitment), file)
+    say(f"Wrote {count:,} probes to {file}.")
+    say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

@@ -1,0 +1,159 @@
+"""The subcommands that change what the guard does."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from nlpaudit import watermark_files
+from nlpaudit.cli import options
+from nlpaudit.cli.text import say
+from nlpaudit.errors import InputError
+from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.records import text_id
+from nlpaudit_watermark.rules import ANY, Rules
+
+rule_options = options.combine(
+    options.listed("--exempt", "exempt", "ACCOUNT,...", "Accounts that always get true answers."),
+    options.listed(
+        "--cap", "caps", "[ACCOUNT=]SHARE", "The most of an account's distinct queries."
+    ),
+    options.listed(
+        "--forbid", "forbidden", "FROM:TO,...", "Label changes never to make. * is any."
+    ),
+    click.option("--protect", metavar="FILE", help="Popular queries, never to be marked."),
+    click.option("--min-tokens", type=click.IntRange(0), help="Never mark shorter. Default: 8."),
+    click.option(
+        "--retire-after",
+        type=click.IntRange(0),
+        metavar="CALLS",
+        help="Answer a query truly once it is this popular. Default: 1000; 0 is never.",
+    ),
+)
+_LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
+
+
+@click.command()
+@click.argument("model", required=False)
+@click.option("--rate", type=float, default=0.001, help="Share of queries to mark. Default: 0.001.")
+@click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
+@rule_options
+@options.workspace_option
+def init(model: str | None, rate: float, shadow: bool, workspace: str | None, **flags: Any) -> None:
+    """Make the key and the ledger, and switch marking on.
+
+    MODEL, or the one last scanned, is checked and its fingerprint is recorded. The key comes
+    from AUDIT_WATERMARK_KEY if that is set.
+
+    \b
+    Example:  audit watermark init model/ --rate 0.005 --exempt qa-team
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.watermark import manage
+
+    space, progress = Workspace.at(workspace), TerminalProgress()
+    subject = ModelSettings(model) if model else space.recall_inputs()[0]
+    if subject and not model:
+        progress.notice(f"Using from the workspace: the model {subject.name}.")
+    mode = "shadow" if shadow else "on"
+    manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress)
+    verb = "would get" if shadow else "get"
+    say(f"Watermark {mode}: 1 in {1 / rate:,.0f} queries to a Guard {verb} a wrong answer.")
+    key = space.root / watermark_files.KEYS
+    say(f"Back up {key if key.exists() else 'your key'} and {space.root / watermark_files.LEDGER}.")
+    say("Next: `audit watermark plan` shows which thieves this rate can catch.")
+
+
+@click.command("set")
+@rule_options
+@click.option("--clear", type=click.Choice(list(_LISTS)), multiple=True, help="Empty a list first.")
+@options.workspace_option
+def set_rules(clear: tuple[str, ...], workspace: str | None, **flags: Any) -> None:
+    """Change the budget of wrong answers. Lists are added to.
+
+    \b
+    Example:  audit watermark set --cap 0.002 --forbid 'toxic:*'
+    """
+    from nlpaudit.workflows.watermark import manage
+
+    if not clear and all(value in (None, ()) for value in flags.values()):
+        raise InputError("Nothing to change. See `audit watermark set --help`.")
+    emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear}
+    manage.change(
+        Workspace.at(workspace),
+        lambda policy: replace(policy, rules=_edited(replace(policy.rules, **emptied), flags)),
+    )
+    say("Saved. Running guards follow within a second.")
+
+
+@click.command()
+@click.option("--shadow", is_flag=True, help="Count what would be marked, and change nothing.")
+@options.workspace_option
+def on(shadow: bool, workspace: str | None) -> None:
+    """Switch marking on."""
+    _switch(workspace, "shadow" if shadow else "on")
+
+
+@click.command()
+@options.workspace_option
+def off(workspace: str | None) -> None:
+    """The kill switch: every answer is true from now on."""
+    _switch(workspace, "off")
+
+
+@click.command()
+@click.option("--rate", type=float, help="The new key's rate. Default: as before.")
+@options.workspace_option
+def rotate(rate: float | None, workspace: str | None) -> None:
+    """Mark under a new key. Old marks and evidence stay valid."""
+    from nlpaudit.workflows.watermark import manage
+
+    policy = manage.rotate(Workspace.at(workspace), rate)
+    say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
+    say("Back up the keys again, and give other replicas the same keys and watermark.json.")
+
+
+def _switch(workspace: str | None, mode: str) -> None:
+    from nlpaudit.workflows.watermark import manage
+
+    manage.change(Workspace.at(workspace), lambda policy: replace(policy, mode=mode))
+    say(f"Watermark {mode}. Running guards follow within a second.")
+
+
+def _edited(rules: Rules, flags: dict[str, Any]) -> Rules:
+    numbers = {key: flags[key] for key in ("min_tokens", "retire_after") if flags[key] is not None}
+    return replace(
+        rules,
+        exempt=rules.exempt.union(flags["exempt"]),
+        caps={**rules.caps, **dict(map(_cap, flags["caps"]))},
+        forbidden=rules.forbidden.union(map(_change, flags["forbidden"])),
+        protected=rules.protected.union(_protected(flags["protect"]) if flags["protect"] else ()),
+        **numbers,
+    )
+
+
+def _cap(text: str) -> tuple[str, float]:
+    account, _, number = text.rpartition("=")
+    try:
+        share = float(number)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < 1:
+        raise InputError(f"--cap cannot be {text!r}. Give a share such as 0.002, or ACCOUNT=0.002.")
+    return account or ANY, share
+
+
+def _change(text: str) -> tuple[str, str]:
+    source, _, target = (part.strip() for part in text.partition(":"))
+    if not (source and target):
+        raise InputError(f"--forbid cannot be {text!r}. Write FROM:TO, such as toxic:safe.")
+    return source, target
+
+
+def _protected(path: str) -> list[str]:
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.inputs import read_queries
+
+    return [text_id(q.texts) for q in read_queries(DataSettings(path), None, TerminalProgress())]

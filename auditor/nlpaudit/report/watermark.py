@@ -1,0 +1,99 @@
+"""The results of the `audit watermark` commands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.report.base import Report
+from nlpaudit.report.rate import Rate
+
+FOUND, NOT_FOUND, TOO_LITTLE_DATA = "found", "not_found", "too_little_data"
+
+
+@dataclass(frozen=True)
+class Accuracies:
+    """The paper's two (table 8). F1 for spans."""
+
+    watermark_label: Rate
+    victim_label: Rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    account: str
+    marks: int
+    controls: int
+    p_value: float
+    exclusive_p_value: float
+    power: float
+    named: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Report):
+    command: str = "watermark verify"
+    verdict: str
+    headline: str
+    p_value: float
+    alpha: float
+    power: float
+    effect: dict[str, float]
+    statistic: str
+    suspect: dict[str, Any]
+    key_ids: list[str]
+    models: list[str]
+    commitment: str | None
+    marks: Accuracies | None
+    controls: Accuracies | None
+    unanswered: int
+    accounts: list[Account]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccountStatus:
+    account: str
+    distinct_queries: int
+    marks: int
+    controls: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(Report):
+    command: str = "watermark status"
+    mode: str
+    rate: float
+    key_ids: list[str]
+    rules: dict[str, Any]
+    calls: int
+    altered_calls: int
+    share_of_calls: float | None
+    distinct_queries: int
+    marks: int
+    controls: int
+    share_of_distinct: float | None
+    exceptions: dict[str, int]
+    most_altered: list[dict[str, Any]]
+    accounts: list[AccountStatus]
+    commitments: list[dict[str, Any]]
+    alerts: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lookup(Report):
+    command: str = "watermark lookup"
+    altered: bool
+    matches: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkPlan(Report):
+    command: str = "watermark plan"
+    rate: float
+    budget: int
+    alpha: float
+    effect: dict[str, float]
+    expected_marks: float
+    daily_queries: int
+    wrong_answers_a_day: float
+    chance_of_verdict: float
+    wanted_chance: float
+    rate_needed: float | None

@@ -1,0 +1,89 @@
+"""The wrong answer that a marked query gets (section 6.2), in a form that looks like any other."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from nlpaudit.tasks import squad_metrics
+from nlpaudit.types import Answer, Label, Query, Span
+from nlpaudit_watermark.marking import Lie
+from nlpaudit_watermark.records import fold
+from nlpaudit_watermark.rules import Rules
+
+MOST_OVERLAP = 0.2
+
+Preference = Callable[[str], bytes]
+"""A keyed order on the options."""
+
+# Accents and invisible characters, which tokenizers drop, do not end a word.
+_WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufeff\0-\x08]){0,39}")
+
+
+def choose_lie(query: Query, answer: Answer, preference: Preference, rules: Rules) -> Lie | None:
+    """None if no wrong answer is possible or allowed."""
+    if isinstance(answer, Span):
+        word = min(_wrong_words(query, answer), key=preference, default=None)
+        margin = _log(answer.score) - _log(1 - answer.score)
+        return None if word is None else Lie(True, answer.answer, word, margin)
+    label = min(_wrong_labels(answer, rules), key=preference, default=None)
+    if label is None:
+        return None
+    return Lie(False, answer.label, label, _log(answer.score) - _log(answer.scores[label]))
+
+
+def tell(query: Query, answer: Answer, wrong: str, rules: Rules) -> Answer | None:
+    """The answer changed to `wrong`, or None if that no longer is a change that may be made.
+
+    It is made from the fresh answer, so that its scores vary between retries as honest ones do.
+    """
+    if isinstance(answer, Label):
+        if wrong not in _wrong_labels(answer, rules):
+            return None
+        swap = {wrong: answer.score, answer.label: answer.scores[wrong]}
+        return Label(wrong, {**answer.scores, **swap})
+    words = _wrong_words(query, answer)
+    if wrong not in words:
+        return None
+    # The true runners-up overlap the true answer, so nearby words take their scores.
+    order = list(words)
+    place = order.index(wrong)
+    nearby = sorted(range(len(order)), key=lambda index: abs(index - place))
+    ranked = zip(nearby, (answer, *answer.runners_up), strict=False)
+    best, *others = (replace(words[order[index]], score=true.score) for index, true in ranked)
+    return replace(best, runners_up=tuple(others))
+
+
+def has_exclusive_labels(answer: Label) -> bool:
+    """False for multi-label and regression heads, which have no one label to move."""
+    scores = answer.scores.values()
+    slack = min(0.1, 0.005 * len(scores) + 1e-3)
+    return len(scores) > 1 and min(scores) >= 0 and abs(sum(scores) - 1) <= slack
+
+
+def folded_words(text: str) -> list[str]:
+    """In the form in which a span's wrong answer is recorded."""
+    return [fold(word) for word in _WORD.findall(text)]
+
+
+def _wrong_labels(answer: Label, rules: Rules) -> Iterator[str]:
+    if has_exclusive_labels(answer):
+        for label, score in answer.scores.items():
+            if score < answer.score and rules.allows(answer.label, label):
+                yield label
+
+
+def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
+    """By folded form, the first place of each word that has little in common with the answer."""
+    words: dict[str, Span] = {}
+    true = set(folded_words(answer.answer))
+    for match in _WORD.finditer(query.pair or ""):
+        word = fold(match[0])
+        fresh = word not in words and word not in true and squad_metrics.words(word)
+        if fresh and squad_metrics.f1(match[0], answer.answer) < MOST_OVERLAP:
+            words[word] = Span(match[0], match.start(), match.end(), 0.0)
+    return words
+
+
+def _log(score: float) -> float:
+    return math.log(max(score, 1e-9))

@@ -1,0 +1,128 @@
+"""The watermark's policy and keys, as a workspace and the environment hold them."""
+
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nlpaudit.errors import InputError
+from nlpaudit.storage import read_versioned, write_json
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
+from nlpaudit_watermark.rules import Rules
+
+SCHEMA_VERSION = 1
+KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
+MODES = ("on", "shadow", "off")
+POLICY = "watermark.json"
+KEYS = "watermark.key"
+LEDGER = "ledger.sqlite"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    mode: str
+    rates: dict[str, float]
+    """By key id, oldest first. The last key marks, and the others replay their marks."""
+    rules: Rules
+    model: str = "unknown"
+    """The fingerprint to record for a guard that gives none."""
+    labels: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES or not self.rates:
+            raise ValueError("no such mode, or no key")
+        for rate in self.rates.values():
+            check_rate(rate)
+
+    @property
+    def rate(self) -> float:
+        return list(self.rates.values())[-1]
+
+
+def check_rate(rate: float) -> None:
+    if not 0 < rate <= MARK_SHARE:
+        raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
+
+
+def read_policy(workspace: Workspace) -> Policy:
+    path = workspace.root / POLICY
+    if not path.exists():
+        raise InputError(f"{workspace.root} has no watermark. Run `audit watermark init`.")
+    saved = read_versioned(path, "a watermark policy", SCHEMA_VERSION)
+    try:
+        rules = saved["rules"]
+        return Policy(
+            mode=saved["mode"],
+            rates={key["id"]: float(key["rate"]) for key in saved["keys"]},
+            model=saved["model"],
+            labels=saved["labels"],
+            rules=Rules(
+                exempt=frozenset(rules["exempt"]),
+                caps={account: float(share) for account, share in rules["caps"].items()},
+                forbidden=frozenset((source, target) for source, target in rules["forbidden"]),
+                min_tokens=int(rules["min_tokens"]),
+                protected=frozenset(rules["protected"]),
+                retire_after=int(rules["retire_after"]),
+            ),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+
+
+def write_policy(workspace: Workspace, policy: Policy) -> None:
+    rules = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(policy.rules).items()}
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "mode": policy.mode,
+        "keys": [{"id": key_id, "rate": rate} for key_id, rate in policy.rates.items()],
+        "model": policy.model,
+        "labels": policy.labels,
+        "rules": rules,
+    }
+    write_json(workspace.file(POLICY), document)
+
+
+def environment_keys() -> list[Key]:
+    """Hexadecimal keys, separated by commas."""
+    value = os.environ.get(KEY_VARIABLE, "").strip()
+    return _parse(value.split(","), KEY_VARIABLE) if value else []
+
+
+def file_keys(workspace: Workspace) -> list[Key]:
+    path = workspace.root / KEYS
+    if not path.exists():
+        return []
+    if os.name == "posix" and stat.S_IMODE(path.stat().st_mode) & 0o077:
+        raise InputError(f"Other users can read or change the key {path}. Run `chmod 600` on it.")
+    return _parse(read_versioned(path, "a key file", SCHEMA_VERSION).get("keys"), path)
+
+
+def write_keys(workspace: Workspace, keys: Sequence[Key]) -> None:
+    document = {"schema_version": SCHEMA_VERSION, "keys": [key.secret.hex() for key in keys]}
+    write_json(workspace.file(KEYS), document)
+
+
+def policy_keys(workspace: Workspace, policy: Policy) -> list[Key]:
+    """Every key that the policy names, in its order. A lost key is never made anew."""
+    known = {key.id: key for key in [*environment_keys(), *file_keys(workspace)]}
+    for key_id in policy.rates:
+        if key_id not in known:
+            raise InputError(
+                f"The watermark key {key_id[:12]} is neither in {workspace.root / KEYS} nor in "
+                f"{KEY_VARIABLE}. Restore it from a backup: a new key would change the answers."
+            )
+    return [known[key_id] for key_id in policy.rates]
+
+
+def _parse(texts: object, origin: str | Path) -> list[Key]:
+    try:
+        if not isinstance(texts, list):
+            raise TypeError
+        return [Key(bytes.fromhex(text)) for text in texts]
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{origin} does not hold keys of {2 * KEY_BYTES} hexadecimal digits. Restore it, or "
+            f"for a first key use `openssl rand -hex {KEY_BYTES}`."
+        ) from None

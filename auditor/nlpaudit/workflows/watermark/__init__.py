@@ -1,0 +1,1 @@
+"""Running a watermark, and testing a suspect against it."""

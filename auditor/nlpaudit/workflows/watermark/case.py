@@ -1,0 +1,62 @@
+"""Chooses the records that a suspect is tested on."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nlpaudit.errors import InputError
+from nlpaudit.types import Query
+from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.commitment import Commitment, account_places
+from nlpaudit_watermark.judgement import distinct
+from nlpaudit_watermark.records import Record
+
+LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class Case:
+    records: Sequence[Record]
+    """Oldest first, as the ledger has them."""
+    places: Mapping[str, int]
+    accounts: Sequence[str]
+    """The accounts that the test is limited to. Empty for all."""
+    commitment: Commitment | None = None
+
+    @property
+    def span(self) -> bool:
+        return bool(self.records) and self.records[-1].span
+
+    @property
+    def tested(self) -> list[Record]:
+        """If the workspace has served both labels and spans, only the later kind is tested."""
+        alike = distinct([record for record in self.records if record.span == self.span])
+        return [record for record in alike if not self.accounts or record.account in self.accounts]
+
+    @property
+    def probes(self) -> dict[str, Query]:
+        """By id, with marks and controls shuffled together."""
+        return dict(sorted((record.probe_id, Query(*record.texts)) for record in self.tested))
+
+
+def open_case(workspace: Workspace, accounts: Sequence[str], digest: str | None) -> Case:
+    """With the `digest` of a commitment, or `LATEST`, only what it covers."""
+    with open_ledger(workspace) as ledger, ledger.reading() as entries:
+        records, known = entries.records(), entries.accounts()
+        contents = {digest: content for digest, _, content in entries.commitments()}
+    for account in accounts:
+        if account not in known:
+            raise InputError(
+                f"The ledger has no account {account!r}. `audit watermark status` lists them."
+            )
+    if digest is None:
+        return Case(records, account_places(records), accounts)
+    content = [*contents.values()][-1] if digest == LATEST and contents else contents.get(digest)
+    if content is None:
+        raise InputError(
+            "The ledger has no such commitment. Run `audit watermark commit`, and publish its "
+            "digest before you query a suspect."
+        )
+    commitment = Commitment(**json.loads(content))
+    return Case(*commitment.opened(records), accounts, commitment)

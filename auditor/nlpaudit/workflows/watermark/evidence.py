@@ -1,0 +1,119 @@
+"""The evidence bundle, and a third party's check of it."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.errors import InputError, first_line
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.watermark import Verification
+from nlpaudit.settings import ModelSettings
+from nlpaudit.storage import read_versioned, write_json
+from nlpaudit.workflows.watermark.case import Case
+from nlpaudit.workflows.watermark.suspects import Testimony, ask_model
+from nlpaudit.workflows.watermark.verdict import check_alpha, decide
+from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.records import Record
+
+SCHEMA_VERSION = 1
+
+
+def write_evidence(
+    path: Path,
+    case: Case,
+    testimony: Testimony,
+    report: Verification,
+    retired_keys: list[Key],
+    labels_only: bool,
+) -> None:
+    assert case.commitment is not None
+    # Repeats under other keys are left out of the test, and shown so that none looks withheld.
+    flagged = {record.tag: record for record in case.tested}
+    repeats = [r for r in case.records if not case.accounts and r.tag not in flagged]
+    bundle = {
+        "schema_version": SCHEMA_VERSION,
+        "commitment": asdict(case.commitment),
+        "keys": [key.secret.hex() for key in retired_keys if key.id in report.key_ids],
+        "accounts": case.accounts,
+        "labels_only": labels_only,
+        "records": [asdict(record) for record in (*flagged.values(), *repeats)],
+        "replies": testimony.replies,
+        "report": report.to_json(),
+    }
+    write_json(path, bundle)
+
+
+def check_evidence(
+    path: Path, digest: str, suspect: ModelSettings | None = None, progress: Progress | None = None
+) -> Verification:
+    """Recomputes the verdict. With `suspect`, from its own replies and not the bundle's."""
+    notices = Notices(progress)
+    bundle = read_versioned(path, "an evidence bundle", SCHEMA_VERSION)
+    try:
+        case = _case(bundle, digest.strip().lower(), notices)
+        claim = bundle["report"]
+        testimony = Testimony(dict(claim["suspect"]), dict(bundle["replies"]))
+        alpha, claimed, labels_only = (
+            float(claim["alpha"]),
+            float(claim["p_value"]),
+            bool(bundle["labels_only"]),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole evidence bundle ({first_line(error)}). Ask for it again."
+        ) from error
+    check_alpha(alpha)
+    if suspect:
+        return decide(case, ask_model(suspect, case, notices), alpha, labels_only, notices)
+    notices.notice(
+        "The suspect's replies are the owner's word. To ask it yourself, add --suspect FOLDER."
+    )
+    report = decide(case, testimony, alpha, labels_only, notices)
+    if report.verdict != claim.get("verdict") or not math.isclose(
+        report.p_value, claimed, rel_tol=0.01
+    ):
+        raise _rejected(
+            f"it claims {claim.get('verdict')} with p = {claimed:.2g}, and its replies give "
+            f"{report.verdict} with p = {report.p_value:.2g}"
+        )
+    return report
+
+
+def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
+    commitment = Commitment(**bundle["commitment"])
+    if commitment.digest != digest:
+        raise _rejected("its commitment does not have the published digest")
+    given = [Record(**fields | {"texts": tuple(fields["texts"])}) for fields in bundle["records"]]
+    records, places = commitment.opened(given)
+    if len(records) < len(given):
+        raise _rejected("it holds a record that was changed or added after the commitment")
+
+    keys = {key.id: key for key in (Key(bytes.fromhex(secret)) for secret in bundle["keys"])}
+    for record in records:
+        key, query = keys.get(record.key_id), bytes.fromhex(record.digest)
+        drawn = key is None or (key.tag(query).hex(), key.is_mark(query)) == (
+            record.tag,
+            record.marked,
+        )
+        if not drawn or record.key_id not in commitment.key_ids:
+            raise _rejected("a record is not the mark or control that its key makes it")
+    if unchecked := sum(record.key_id not in keys for record in records):
+        notices.notice(
+            f"The key of {unchecked:,} records is not disclosed, so it is not checked that chance "
+            "made them marks or controls. Ask the owner to rotate it and bundle again."
+        )
+    accounts = [str(account) for account in bundle["accounts"]]
+    wanted = set(places.values())
+    due = sum(not accounts or place in wanted for place in commitment.accounts)
+    if due > len(records):
+        notices.notice(
+            f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
+            "p-value holds only if they were not picked for how the suspect answers them."
+        )
+    return Case(records, places, accounts, commitment)
+
+
+def _rejected(reason: str) -> InputError:
+    return InputError(f"The bundle does not hold up: {reason}. Do not rely on it.")

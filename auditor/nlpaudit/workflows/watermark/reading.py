@@ -1,0 +1,82 @@
+"""Turns a suspect's raw replies into what the test needs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.tasks import squad_metrics
+from nlpaudit.tasks.labels import normalise
+from nlpaudit.tasks.replies import reply_scores
+from nlpaudit.tasks.wrong_answers import folded_words
+from nlpaudit_watermark import label_matching
+from nlpaudit_watermark.betting import Numbers
+from nlpaudit_watermark.records import Record
+
+
+@dataclass(frozen=True)
+class Reading:
+    records: Sequence[Record]
+    """Those with a reply that could be read."""
+    statistic: str
+    leanings: Numbers
+    on_wrong: Sequence[float]
+    on_truth: Sequence[float]
+
+
+def read_replies(
+    records: Sequence[Record], replies: Mapping[str, Any], labels_only: bool
+) -> Reading:
+    span = bool(records) and records[0].span
+    answered, parsed = [], []
+    for record in records:
+        with suppress(KeyError, ValueError):
+            reply = replies[record.probe_id]
+            parsed.append(_answer_text(reply) if span else _scores(reply, labels_only))
+            answered.append(record)
+    return _read_spans(answered, parsed) if span else _read_labels(answered, parsed)
+
+
+def _read_spans(records: Sequence[Record], answers: Sequence[Any]) -> Reading:
+    pairs = list(zip(records, answers, strict=True))
+    wrong = [squad_metrics.f1(" ".join(folded_words(text)), record.wrong) for record, text in pairs]
+    truth = [squad_metrics.f1(text, record.truth) for record, text in pairs]
+    return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth)
+
+
+def _read_labels(records: Sequence[Record], scores: Sequence[Any]) -> Reading:
+    # The accuracies only describe, so their labels are matched on every control.
+    names = label_matching.match_labels(records, scores) if records else {}
+    pairs = list(zip(records, map(label_matching.top, scores), strict=True))
+    graded = any(score not in (0, 1) for reply in scores for score in reply.values())
+    return Reading(
+        records,
+        "scores" if graded else "labels",
+        label_matching.leanings(records, scores),
+        [float(names.get(record.wrong) == given) for record, given in pairs],
+        [float(names.get(record.truth) == given) for record, given in pairs],
+    )
+
+
+def _scores(reply: Any, labels_only: bool) -> dict[str, float]:
+    if isinstance(reply, str) and reply.startswith(("[", "{")):
+        reply = json.loads(reply)
+    # The Inference API nests one more level than the pipeline does.
+    while isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], list):
+        reply = reply[0]
+    scores = {normalise(label): score for label, score in reply_scores(reply).items()}
+    if "" in scores:
+        raise ValueError("no label")
+    return {label_matching.top(scores): 1.0} if labels_only else scores
+
+
+def _answer_text(reply: Any) -> str:
+    if isinstance(reply, list) and reply:
+        reply = reply[0]
+    text = reply["answer"] if isinstance(reply, Mapping) else reply
+    if not isinstance(text, str | int | float):
+        raise ValueError("no answer text")
+    return str(text)

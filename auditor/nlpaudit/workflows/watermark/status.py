@@ -1,0 +1,118 @@
+"""What the watermark has done: in all, and to one query or request."""
+
+import json
+from collections import Counter
+from datetime import UTC, datetime
+from functools import reduce
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.report.watermark import AccountStatus, Lookup, Status
+from nlpaudit.types import Query
+from nlpaudit.watermark_files import policy_keys, read_policy
+from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark import sketch
+from nlpaudit_watermark.ledger import Entries
+from nlpaudit_watermark.records import Record
+
+EXCEPTIONS = {
+    "failed": "selected queries answered truly because the ledger failed",
+    "exempt": "marks withheld from exempt accounts",
+    "switched_off": "marks withheld by the kill switch",
+    "shadow": "marks that shadow mode would have given",
+    "passed_over": "selected queries passed over by a rule, or forgotten",
+    "retired": "calls to queries retired as popular",
+}
+_ALERTS = {
+    "failed": "The ledger could not be written for {} selected queries. Check its disk.",
+    "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
+    "bad_policy": "A guard could not read the policy or a key {} times, and stopped marking.",
+}
+
+
+def status(workspace: Workspace) -> Status:
+    policy = read_policy(workspace)
+    with open_ledger(workspace) as ledger, ledger.reading() as entries:
+        records, accounts = entries.records(), entries.accounts()
+        totals: Counter[str] = Counter()
+        for _, event, total in entries.counts():
+            totals[event] += total
+        # A process that was killed loses its last counts, and never its recorded calls.
+        altered = max(totals["altered"], entries.count_altered())
+        popular = entries.most_altered(5)
+        commitments = entries.commitments()
+
+    alerts = [text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]]
+    try:
+        policy_keys(workspace, policy)
+    except InputError as error:
+        alerts.append(str(error))
+    kinds = Counter((record.account, record.marked) for record in records)
+    marks = sum(record.marked for record in records)
+    seen = reduce(sketch.union, (seen for _, seen in accounts.values()), bytes(sketch.empty()))
+    distinct, calls = max(len(records), round(sketch.count(seen))), max(totals["calls"], altered)
+    senders = {record.tag: record.account for record in records}
+    rules = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(policy.rules).items()}
+    rows = [
+        AccountStatus(
+            account=name,
+            distinct_queries=round(sketch.count(own)),
+            marks=kinds[name, True],
+            controls=kinds[name, False],
+        )
+        for name, (_, own) in accounts.items()
+    ]
+    return Status(
+        mode=policy.mode,
+        rate=policy.rate,
+        key_ids=list(policy.rates),
+        rules=rules | {"protected": len(policy.rules.protected)},
+        calls=calls,
+        altered_calls=altered,
+        share_of_calls=altered / calls if calls else None,
+        distinct_queries=distinct,
+        marks=marks,
+        controls=len(records) - marks,
+        share_of_distinct=marks / distinct if distinct else None,
+        exceptions={event: totals[event] for event in EXCEPTIONS},
+        most_altered=[{"account": senders[tag], "calls": count} for tag, count in popular],
+        accounts=sorted(rows, key=lambda row: -row.distinct_queries),
+        commitments=[
+            {"digest": digest, "time": _time(when), "records": len(json.loads(content)["leaves"])}
+            for digest, when, content in commitments
+        ],
+        alerts=alerts,
+    )
+
+
+def lookup(workspace: Workspace, query: Query | None, request: str | None) -> Lookup:
+    if (query is None) == (request is None):
+        raise InputError("Give either a query's text or --request ID.")
+    with open_ledger(workspace) as ledger, ledger.reading() as entries:
+        if query:
+            records = entries.records_like(query.texts)
+        else:
+            tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
+            records = [record for record in map(entries.record, tags) if record]
+        # Controls are left out: support needs no more than what was altered.
+        matches = [_match(entries, record, request) for record in records if record.marked]
+    matches = [match for match in matches if match["calls"]]
+    return Lookup(altered=bool(matches), matches=matches)
+
+
+def _match(entries: Entries, record: Record, request: str | None) -> dict[str, Any]:
+    return {
+        "query": list(record.texts),
+        "true_answer": record.truth,
+        "given_answer": record.wrong,
+        "calls": [
+            {"time": _time(call.time_ns), "account": call.account, "request": call.request}
+            for call in entries.calls(record.tag, request)
+            if call.altered
+        ],
+    }
+
+
+def _time(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat(timespec="seconds")

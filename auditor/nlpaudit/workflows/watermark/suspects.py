@@ -1,0 +1,94 @@
+"""Getting a suspect's replies from a model that can be loaded, or from a file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.data.formats import read_table
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.settings import ModelSettings
+from nlpaudit.storage import file_digest, write_file
+from nlpaudit.workflows.watermark.case import Case
+
+DISCLOSURE = "The probes are your customers' own queries, word for word."
+_REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result")
+
+
+@dataclass(frozen=True)
+class Testimony:
+    suspect: dict[str, Any]
+    """Its name, and its fingerprint where it has one."""
+    replies: Mapping[str, Any]
+    """By probe id, as they came."""
+
+
+def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Testimony:
+    from nlpaudit.model.function import is_function
+    from nlpaudit.model.loader import load_folder, load_model
+    from nlpaudit.model.untrusted import survey_suspect
+
+    probes = case.probes
+    paired = any(query.pair is not None for query in probes.values())
+    task = "qa" if case.span else "pair" if paired else "sentence"
+    refuses = case.span and any(not record.truth for record in case.records)
+    if probes:
+        settings = replace(settings, task=task, no_answer=refuses)
+    if is_function(settings):
+        model = load_model(settings, None, progress).model
+    else:
+        model = load_folder(survey_suspect(settings, progress), settings, None, progress).model
+    with progress.stage("Asking the suspect", len(probes)) as advance:
+        answers = model(list(probes.values()), advance)
+    replies = {name: answer.to_json() for name, answer in zip(probes, answers, strict=True)}
+    return Testimony({"name": settings.name, "fingerprint": model.fingerprint}, replies)
+
+
+def write_probes(case: Case, path: Path) -> int:
+    rows = []
+    for name, query in case.probes.items():
+        keys = ("question", "context") if case.span else ("text", "text_pair")
+        rows.append(json.dumps({"id": name, **dict(zip(keys, query.texts, strict=False))}) + "\n")
+    write_file(path, "".join(rows).encode())
+    return len(rows)
+
+
+def read_answers(path: Path, case: Case, progress: Progress) -> Testimony:
+    """Rows have a probe's `id`, or else are in the probes' order, as `audit predict` prints."""
+    table = read_table(path, ("id", "label", "answer", *_REPLY_COLUMNS))
+    names, ids, whole = list(case.probes), table.find(["id"]), table.find(_REPLY_COLUMNS)
+    if ids is None:
+        if len(table.rows) != len(names):
+            raise InputError(
+                f"{path} has {len(table.rows):,} rows and no id column, and there are "
+                f"{len(names):,} probes now. Copy each probe's id into its row."
+            )
+        progress.notice(f"{path} has no ids, so its rows are taken in the probes' order.")
+    columns = {key: table.find([key]) for key in ("label", "score", "scores", "answer")}
+    replies: dict[str, Any] = {}
+    for index, row in enumerate(table.rows):
+        name = names[index] if ids is None else str(row.cells[ids]).strip()
+        reply: Any = {key: row.cells[at] for key, at in columns.items() if at is not None}
+        if whole is not None:
+            reply = row.cells[whole]
+        elif table.header is None:
+            reply = row.cells[0] if len(row.cells) == 1 else list(row.cells)
+        elif not reply.keys() - {"score"}:
+            raise InputError(f"{path} has no replies. Give it a label, scores or answer column.")
+        else:
+            reply = {
+                key: cell
+                for key, cell in reply.items()
+                if key == "answer" or cell not in (None, "")
+            }
+        if replies.setdefault(name, reply) != reply:
+            raise InputError(f"{path}, {row.place}: a second, different reply to {name}. Keep one.")
+    if names and not replies.keys() & set(names):
+        raise InputError(
+            f"No id in {path} is one of this ledger's probes. "
+            "Use the ids from `audit watermark probes`."
+        )
+    known = {name: replies[name] for name in names if name in replies}
+    return Testimony({"name": path.name, "fingerprint": file_digest(path)}, known)

@@ -1,0 +1,109 @@
+"""The verdict on a case. `verify` and a third party's `check` both come through here."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Notices
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.watermark import (
+    FOUND,
+    NOT_FOUND,
+    TOO_LITTLE_DATA,
+    Account,
+    Accuracies,
+    Verification,
+)
+from nlpaudit.workflows.watermark.case import Case
+from nlpaudit.workflows.watermark.reading import Reading, read_replies
+from nlpaudit.workflows.watermark.suspects import Testimony
+from nlpaudit_watermark.judgement import WHOLE_LEDGER_SHARE, account_share, judge
+from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
+
+
+def check_alpha(alpha: float) -> None:
+    if not 1e-100 <= alpha <= 0.05:
+        raise InputError("--alpha is the chance of a false accusation: from 1e-100 to 0.05.")
+
+
+def decide(
+    case: Case, testimony: Testimony, alpha: float, labels_only: bool, notices: Notices
+) -> Verification:
+    tested = case.tested
+    reading = read_replies(tested, testimony.replies, labels_only)
+    records, effect = reading.records, Effect()
+    if testimony.replies and not records:
+        wanted = "an answer's text" if case.span else "a label or scores"
+        raise InputError(
+            f"None of the suspect's replies holds {wanted}. Check that its task is yours."
+        )
+    if unanswered := len(tested) - len(records):
+        notices.notice(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
+    result = judge(records, reading.leanings, case.places, whole=not case.accounts)
+    accounts = [
+        Account(
+            **vars(own),
+            power=power(
+                own.marks + own.controls, effect, alpha * account_share(case.places[own.account])
+            ),
+            named=max(own.p_value, own.exclusive_p_value) < alpha,
+        )
+        for own in sorted(result.accounts, key=lambda own: (own.p_value, -own.marks))
+    ]
+    if case.accounts:
+        chance = min(a.power for a in accounts) if len(accounts) == len(set(case.accounts)) else 0.0
+    else:
+        chance = power(len(records), effect, alpha * WHOLE_LEDGER_SHARE)
+    marks = _accuracies(reading, marked=True)
+    verdict = FOUND if result.p_value < alpha else NOT_FOUND
+    if verdict == NOT_FOUND and chance < ENOUGH_POWER:
+        verdict = TOO_LITTLE_DATA
+    return Verification(
+        verdict=verdict,
+        headline=_headline(verdict, result.p_value, marks, chance, accounts),
+        p_value=result.p_value,
+        alpha=alpha,
+        power=chance,
+        effect=asdict(effect),
+        statistic=reading.statistic,
+        suspect=testimony.suspect,
+        key_ids=list(dict.fromkeys(record.key_id for record in records)),
+        models=list(dict.fromkeys(record.model for record in records)),
+        commitment=case.commitment.digest if case.commitment else None,
+        marks=marks,
+        controls=_accuracies(reading, marked=False),
+        unanswered=unanswered,
+        accounts=accounts,
+        notices=notices.messages,
+    )
+
+
+def _accuracies(reading: Reading, marked: bool) -> Accuracies | None:
+    rows = [index for index, record in enumerate(reading.records) if record.marked == marked]
+    if not rows:
+        return None
+    return Accuracies(
+        *(Rate.of([hits[i] for i in rows]) for hits in (reading.on_wrong, reading.on_truth))
+    )
+
+
+def _headline(
+    verdict: str,
+    p_value: float,
+    marks: Accuracies | None,
+    chance: float,
+    accounts: Sequence[Account],
+) -> str:
+    count = marks.watermark_label.n if marks else 0
+    if verdict == FOUND:
+        named = ", ".join(account.account for account in accounts if account.named)
+        route = f"It learnt answers given to: {named}." if named else "No account can be named."
+        return f"The suspect carries your watermark (p = {p_value:.1e}). {route}"
+    if verdict == TOO_LITTLE_DATA:
+        return (
+            f"Too little data to tell: {count:,} marks would expose a typical copy {chance:.0%} of "
+            f"the time (p = {p_value:.2g})."
+        )
+    unseen = sum(account.power < ENOUGH_POWER for account in accounts)
+    blind = f" {unseen} of {len(accounts)} accounts have too few to test alone." if unseen else ""
+    return f"No watermark found in {count:,} marks (p = {p_value:.2g}). That clears nobody.{blind}"

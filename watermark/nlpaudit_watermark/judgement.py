@@ -1,0 +1,81 @@
+"""From a suspect's leanings to one corrected p-value, and the accounts that it points to."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nlpaudit_watermark.betting import Numbers, log_p_value
+from nlpaudit_watermark.records import Record, text_id
+
+WHOLE_LEDGER_SHARE = 0.5
+"""The part of alpha for the test of all records together. The accounts share the rest."""
+SMALLEST_P = 1e-300
+
+
+@dataclass(frozen=True)
+class AccountResult:
+    account: str
+    marks: int
+    controls: int
+    p_value: float
+    """On the queries that it sent first."""
+    exclusive_p_value: float
+    """On those that no other account sent."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    p_value: float
+    accounts: list[AccountResult]
+
+
+def account_share(place: int) -> float:
+    """The part of alpha for the account that appeared in this place, from 1.
+
+    The parts sum to less than their whole however many accounts come later.
+    """
+    return (1 - WHOLE_LEDGER_SHARE) * (1 / math.log2(place + 1) - 1 / math.log2(place + 2))
+
+
+def distinct(records: Sequence[Record]) -> list[Record]:
+    """Each query once, under its first record, even across keys and tokenizers."""
+    first: dict[str, Record] = {}
+    for record in records:
+        key = text_id(record.texts)
+        known = first.setdefault(key, record)
+        if record.shared or record.account != known.account:
+            first[key] = replace(known, shared=True)
+    return list(first.values())
+
+
+def judge(
+    records: Sequence[Record], leanings: Numbers, places: Mapping[str, int], whole: bool
+) -> Judgement:
+    """`records` are distinct and oldest first. `whole` says that no account was left out.
+
+    Who sent a query first is settled before its draw, and whether anyone repeats it is not.
+    So exclusive queries can only hold back an account's name, and never add to the verdict.
+    """
+    margins = np.array([record.margin for record in records])
+    marked = np.array([record.marked for record in records], bool)
+
+    def corrected(rows: Sequence[int], share: float) -> float:
+        rows = list(rows)
+        log_p = log_p_value(leanings[rows], margins[rows], marked[rows]) - math.log(share)
+        return max(SMALLEST_P, math.exp(min(0.0, log_p)))
+
+    by_account = defaultdict(list)
+    for index, record in enumerate(records):
+        by_account[record.account].append(index)
+    accounts = []
+    for name, rows in by_account.items():
+        share, marks = account_share(places[name]), int(marked[rows].sum())
+        alone = [index for index in rows if not records[index].shared]
+        p_value = corrected(rows, share)
+        exclusive = p_value if alone == rows else corrected(alone, share)
+        accounts.append(AccountResult(name, marks, len(rows) - marks, p_value, exclusive))
+    together = corrected(range(len(records)), WHOLE_LEDGER_SHARE) if whole else 1.0
+    return Judgement(min([together, *(account.p_value for account in accounts)]), accounts)

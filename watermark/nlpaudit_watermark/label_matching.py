@@ -1,0 +1,59 @@
+"""Reads a classifier's replies when its labels may be renamed or in another order."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nlpaudit_watermark.betting import Numbers, stages
+from nlpaudit_watermark.records import Record
+
+Scores = Mapping[str, float]
+
+_SMALLEST = 1e-6
+_NAME_VOTES = 2.5
+"""An equal name counts for as much as this many agreeing answers."""
+
+
+def top(scores: Scores) -> str:
+    return max(scores, key=lambda label: scores[label])
+
+
+def match_labels(records: Sequence[Record], replies: Sequence[Scores]) -> dict[str, str]:
+    """From the owner's labels to the suspect's, by how it answers the controls."""
+    from scipy.optimize import linear_sum_assignment
+
+    pairs = list(zip(records, replies, strict=True))
+    votes = Counter((record.truth, top(reply)) for record, reply in pairs if not record.marked)
+    ours = sorted({label for record in records for label in (record.truth, record.wrong)})
+    theirs = sorted({label for reply in replies for label in reply})
+    table = [
+        [votes[one, other] + _NAME_VOTES * (one.casefold() == other.casefold()) for other in theirs]
+        for one in ours
+    ]
+    rows, columns = linear_sum_assignment(table, maximize=True)
+    return {ours[row]: theirs[column] for row, column in zip(rows, columns, strict=True)}
+
+
+def leanings(records: Sequence[Record], replies: Sequence[Scores]) -> Numbers:
+    """For each record, the suspect's log odds of the wrong label against the true one.
+
+    A record's labels are matched on earlier records alone, never on its own kind or a later one's.
+    """
+    found = np.zeros(len(records))
+    for stage, (start, end) in enumerate(stages(len(records))):
+        names = match_labels(records[:start], replies[:start])
+        # The first records get no bet, and serve only as the yardstick for the next.
+        for index in range(start if stage else 0, end):
+            record, reply = records[index], replies[index]
+            wrong, truth = (names.get(label, label) for label in (record.wrong, record.truth))
+            found[index] = _logit(reply, wrong) - _logit(reply, truth)
+    return found
+
+
+def _logit(scores: Scores, label: str) -> float:
+    if not all(0 <= score <= 1 for score in scores.values()):
+        return min(50.0, max(-50.0, scores.get(label, min(scores.values()))))
+    # A reply with only the top labels leaves the rest of the probability to the others.
+    return math.log(max(_SMALLEST, scores.get(label, 1 - sum(scores.values()))))

@@ -1,0 +1,98 @@
+"""Decides what becomes of a selected query, inside the transaction that makes it durable."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nlpaudit_watermark import sketch
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.ledger import Call, Entries
+from nlpaudit_watermark.records import Record, text_id
+from nlpaudit_watermark.rules import Rules
+
+
+@dataclass(frozen=True)
+class Lie:
+    """The wrong answer that a query gets if it turns out to be a mark."""
+
+    span: bool
+    truth: str
+    wrong: str
+    margin: float
+
+
+@dataclass(frozen=True)
+class Selected:
+    digest: bytes
+    tags: Sequence[str]
+    """Under each key that selects it, oldest first."""
+    key: Key | None
+    """The current key, if it is one of those. Old keys only replay."""
+    texts: tuple[str, ...]
+    tokens: int
+    lie: Lie | None
+    can_tell: Callable[[str], bool]
+    """Whether a recorded wrong answer can be given for the query as it stands now."""
+
+    def is_eligible(self, rules: Rules) -> bool:
+        """By the rules that need no ledger."""
+        plain = self.tokens >= rules.min_tokens and text_id(self.texts) not in rules.protected
+        return self.key is not None and self.lie is not None and plain
+
+
+@dataclass(frozen=True)
+class Sender:
+    account: str
+    request: str | None
+    model: str
+    seen: bytes
+    """The sketch of the account's queries that is not in the ledger yet."""
+
+
+def settle(
+    entries: Entries, query: Selected, sender: Sender, rules: Rules
+) -> tuple[str, str | None]:
+    """What happened, as an event to count, and the wrong answer to give if there is one."""
+    record = next(filter(None, map(entries.record, query.tags)), None)
+    if record is None:
+        if any(map(entries.is_closed, query.tags)) or query.key is None:
+            return "passed_over", None
+        record = _admit(entries, query, sender, rules)
+        if record is None:
+            # For good, or a retry under a cap with more room would get another answer.
+            entries.close(query.tags[-1])
+            return "passed_over", None
+    elif record.account != sender.account and not record.shared:
+        entries.share(record.tag)
+
+    # A retired record stays in the test: how often it was asked may depend on its kind.
+    if rules.retire_after and entries.count_calls(record.tag) >= rules.retire_after:
+        return "retired", None
+    altered = record.marked and query.can_tell(record.wrong)
+    entries.add_call(Call(record.tag, entries.now(), sender.account, sender.request, altered))
+    return ("altered", record.wrong) if altered else ("unaltered", None)
+
+
+def _admit(entries: Entries, query: Selected, sender: Sender, rules: Rules) -> Record | None:
+    if not (query.key and query.lie and query.is_eligible(rules)):
+        return None
+    selected, known = entries.account(sender.account)
+    distinct = sketch.count(sketch.union(known, sender.seen)) if rules.caps else 0.0
+    if not rules.has_room(sender.account, selected, distinct):
+        return None
+    entries.update_account(sender.account, sender.seen, selected + 1)
+    record = Record(
+        tag=query.tags[-1],
+        digest=query.digest.hex(),
+        key_id=query.key.id,
+        model=sender.model,
+        account=sender.account,
+        time_ns=entries.now(),
+        texts=query.texts,
+        salt=secrets.token_hex(16),
+        **vars(query.lie),
+        # Only now, with everything else settled.
+        marked=query.key.is_mark(query.digest),
+    )
+    entries.put(record)
+    return record

@@ -1,0 +1,53 @@
+"""What the ledger holds about one selected query."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    tag: str
+    digest: str
+    key_id: str
+    model: str
+    account: str
+    """The first that sent it."""
+    time_ns: int
+    texts: tuple[str, ...]
+    span: bool
+    """Whether the answers are spans of a passage, as opposed to labels."""
+    truth: str
+    wrong: str
+    """What a mark was answered with, and what a control would have been."""
+    margin: float
+    """How strongly the model preferred the truth, in logits."""
+    marked: bool
+    salt: str
+    """Keeps the record's leaf from confirming a guess at a forgotten text."""
+    shared: bool = False
+    """Whether another account sent it too. The only field that ever changes."""
+
+    @property
+    def leaf(self) -> str:
+        """What a commitment holds of this record."""
+        fixed = {name: value for name, value in vars(self).items() if name != "shared"}
+        return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def probe_id(self) -> str:
+        """Says nothing of the record, so sorting by it shuffles marks and controls together."""
+        return hashlib.sha256(f"probe {self.tag}".encode()).hexdigest()[:20]
+
+
+def fold(text: str) -> str:
+    """Letters and digits alone, without case or accents."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
+
+
+def text_id(texts: Sequence[str]) -> str:
+    """The same for one query under any tokenizer, spacing or case."""
+    folded = [fold(text) or "".join(text.split()) for text in texts]
+    return hashlib.sha256(json.dumps(folded).encode()).hexdigest()[:32]
