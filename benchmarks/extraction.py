@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from harness import DISTILBERT, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
+from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
 
 
 def _sst2(bench: Bench, name: str, **flags: object) -> None:
@@ -37,13 +37,13 @@ def answers(bench: Bench) -> None:
 def finetuned(bench: Bench) -> None:
     """WIKI, RANDOM and WIKI-ARGMAX of table 2, and agreement on held-out synthetic queries."""
     flags = {"method": "finetune", "budget": 2000, "epochs": 1}
-    _sst2(bench, "finetuned", attack="wiki,random", held_out=300, **flags)
+    _sst2(bench, "finetuned", attack="wiki,random", held_out=200, **flags)
     _sst2(bench, "finetuned-labels", attack="wiki", answers="labels", **flags)
 
 
 def pair(bench: Bench) -> None:
-    flags = {"data": bench.data / "mnli/dev_matched.jsonl.gz", "method": "finetune", "epochs": 1}
-    bench.scan("pair", PAIR_VICTIM, budget=2000, **flags)
+    flags = {"data": bench.data / "mnli/dev_matched.jsonl.gz", "method": "finetune", "epochs": 2}
+    bench.scan("pair", PAIR_VICTIM, budget=2000, student=MINILM, **flags)
 
 
 def active(bench: Bench) -> None:

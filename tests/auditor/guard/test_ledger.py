@@ -1,0 +1,246 @@
+"""Durability, concurrency, and the commands that work on the ledger."""
+
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import simulation as sim
+from nlpaudit import Guard, Query
+from nlpaudit_watermark import bookkeeper, database, upkeep
+from nlpaudit_watermark.ledger import Ledger
+from simulation import altered, marks, records, send, serve, start
+
+MANY = range(600)
+
+
+def python(code, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(Path(sim.__file__).parent)}
+    script = f"import os, sys\nfrom simulation import *\n{code}"
+    return subprocess.Popen(
+        [sys.executable, "-c", script, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        env=environment,
+    )
+
+
+def test_every_mark_that_went_out_survives_kill_9():
+    start(rate=0.2)
+    writer = """
+guard, first = Guard(hide_delay=False), int(sys.argv[1])
+for number in range(first, first + 100_000):
+    if altered(send(guard, [number], sys.argv[2])):
+        os.write(1, b"%d\\n" % number)
+"""
+    rng, returned = random.Random(0), set()
+    for round in range(4):
+        writers = [python(writer, 200_000 * round + 50 * (n // 2), n) for n in range(3)]
+        returned |= {int(process.stdout.readline()) for process in writers}
+        for process in writers:
+            time.sleep(rng.uniform(0, 0.1))
+            process.kill()
+        for process in writers:
+            with process:
+                returned |= set(map(int, process.stdout.read().split()))
+    assert len(returned) >= 4
+    assert returned <= marks()
+    with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+def test_the_ledger_is_fully_synced():
+    start()
+    with database.Database(Path(".audit/ledger.sqlite"), 1).transaction() as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
+
+
+def test_threads_agree_and_record_each_query_once(audit):
+    start()
+    with Guard(hide_delay=False) as guard, ThreadPoolExecutor(6) as pool:
+        results = list(
+            pool.map(lambda n: [send(guard, [q], f"t{n}") for q in range(150)], range(6))
+        )
+    assert all(result == results[0] for result in results)
+    assert all(record.shared for record in records())
+    status = audit("watermark", "status", "--json").json
+    assert (status["calls"], status["altered_calls"]) == (900, 6 * len(marks()))
+
+
+def test_a_guard_made_before_a_fork_works_in_every_worker(audit):
+    start()
+    code = """
+guard = Guard()
+send(guard, range(100))
+child = os.fork()
+send(guard, range(100, 300) if child else range(300, 600))
+guard.close()
+if child:
+    os.wait()
+"""
+    with python(code) as process:
+        assert process.wait() == 0
+    assert audit("watermark", "status", "--json").json["calls"] == 600
+    assert marks() == altered(serve(MANY))
+
+
+def test_a_full_disk_gives_true_answers_and_an_alert(audit):
+    start(rate=0.2)
+    code = """
+import json, resource
+guard = Guard(hide_delay=False)
+before = altered(send(guard, range(50)))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+during = altered(send(guard, range(50, 100)))
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+print(json.dumps([[*before], [*during], [*altered(send(guard, range(100, 150)))]]))
+"""
+    with python(code) as process:
+        before, during, after = json.loads(process.stdout.read())
+    assert (bool(before), during, bool(after)) == (True, [], True)
+    assert marks() == {*before, *after}
+    assert "could not be written for 50" in audit("watermark", "status").out
+
+
+@pytest.mark.parametrize("fault", ["read-only", "deleted", "locked"])
+def test_an_unusable_ledger_gives_true_answers_and_an_alert(fault, monkeypatch, caplog):
+    start()
+    path, connect = Path(".audit/ledger.sqlite"), sqlite3.connect
+    monkeypatch.setattr(bookkeeper, "PATIENCE_SECONDS", 0.01)
+    with Guard() as guard, closing(connect(path)) as other:
+        if fault == "read-only":
+            # File modes do not bind root, so the file is opened as SQLite opens a read-only one.
+            monkeypatch.setattr(sqlite3, "connect", lambda path, **k: connect(path[:-1] + "o", **k))
+        elif fault == "deleted":
+            assert altered(send(guard, range(1000, 1100)))
+            path.unlink()
+        else:
+            other.execute("BEGIN IMMEDIATE")
+        assert not altered(send(guard, MANY))
+        assert guard.counts["failed"] > 200
+    assert "true answers are going out" in caplog.text
+    assert "query number" not in caplog.text
+
+
+def test_status_shows_the_share_by_call_and_by_distinct_query(audit):
+    start()
+    marked = altered(serve(MANY))
+    serve([min(marked)] * 400, "\x1b[31mloud")
+    status = audit("watermark", "status", "--json").json
+    assert status["share_of_calls"] == (len(marked) + 400) / 1000
+    assert status["share_of_distinct"] == pytest.approx(len(marked) / 600, rel=0.08)
+    assert status["most_altered"][0]["calls"] == 401
+    shown = audit("watermark", "status").out
+    assert "\\x1b[31mloud" in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_lookup_by_text_and_by_request(audit):
+    start()
+    served = serve(range(40), request="r-1")
+    serve(set(served) - altered(served), request="r-2")
+    number = min(altered(served))
+    [match] = audit("watermark", "lookup", f"QUERY  number {number}", "--json").json["matches"]
+    assert (match["true_answer"], match["given_answer"]) == (
+        sim.answer(number).label,
+        served[number].label,
+    )
+    by_request = audit("watermark", "lookup", "--request", "r-1", "--json").json
+    assert len(by_request["matches"]) == len(altered(served))
+    control = next(record for record in records() if not record.marked)
+    for arguments in (["--request", "r-2"], [control.texts[0]], ["never sent"]):
+        assert audit("watermark", "lookup", *arguments).out.startswith("Not altered")
+
+
+@pytest.mark.parametrize("flags", [["--account", "leaver-4711"], ["--older-than", "0"]])
+def test_a_canary_is_in_no_file_after_forget(flags, audit):
+    start(rate=0.2)
+    canaries = [Query(f"canary-7f3a {n} " * 400) for n in range(30)]
+
+    def send_canaries(guard):
+        rows = [[*range(9), 5000 + n] for n in range(30)]
+        return guard.protect(canaries, rows, [*map(sim.answer, range(30))], account="leaver-4711")
+
+    def holders():
+        return [
+            p.name for p in Path().rglob("*") if p.is_file() and b"canary-7f3a" in p.read_bytes()
+        ]
+
+    with Guard(hide_delay=False) as running:
+        send_canaries(running)
+        send(running, range(100))
+        audit("watermark", "commit")
+        assert holders()
+        assert audit("watermark", "forget", *flags).code == 0
+        assert not holders()
+        assert send_canaries(running) == [*map(sim.answer, range(30))]
+        assert not holders()
+    assert bool(records()) == (flags[0] == "--account")
+
+
+def test_merge_counts_each_query_once_under_its_first_sender(audit):
+    start()
+    start("replica")
+    serve(range(300), "early", "replica")
+    serve(range(200, 500), "late")
+    for _ in range(2):
+        assert audit("watermark", "merge", "replica/ledger.sqlite").code == 0
+    for record in records():
+        number = sim.number_of(record.texts[0])
+        assert (record.account, record.shared) == (
+            "early" if number < 300 else "late",
+            200 <= number < 300,
+        )
+    assert audit("watermark", "status", "--json").json["calls"] == 600
+
+    audit("watermark", "forget", "--account", "early")
+    audit("watermark", "merge", "replica")
+    assert {record.account for record in records()} == {"late"}
+    Path("notes.txt").write_text("not a ledger")
+    for path in ("notes.txt", "missing", ".audit"):
+        assert audit("watermark", "merge", path).code == 2
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from("ab"), st.integers(0, 12)), max_size=25))
+def test_merged_replicas_hold_what_one_ledger_would(tmp_path_factory, calls):
+    root = tmp_path_factory.mktemp("merge")
+    folders = [start(root / name, rate=0.2).root for name in ("left", "right", "single")]
+    for side, account, number in calls:
+        serve([number], account, folders[side])
+        serve([number], account, folders[2])
+    with (
+        closing(Ledger(folders[0] / "ledger.sqlite")) as ours,
+        closing(Ledger(folders[1] / "ledger.sqlite")) as theirs,
+    ):
+        upkeep.merge(ours, theirs)
+    merged, single = (
+        [(r.tag, r.account, r.marked, r.wrong, r.shared) for r in records(f)] for f in folders[::2]
+    )
+    assert merged == single
+
+
+def test_a_ledger_from_a_later_release_is_left_alone(audit):
+    start()
+    with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    assert not altered(serve(MANY))
+    assert "upgrade nlpaudit" in audit("watermark", "status").err
+
+
+def test_plan_tells_an_owner_that_the_papers_rate_misses_a_small_thief(audit):
+    plan = audit("watermark", "plan", "--daily-queries", "1000000", "--json").json
+    assert (round(plan["expected_marks"]), plan["wrong_answers_a_day"]) == (7, 1000)
+    assert plan["chance_of_verdict"] < 0.01
+    enough = audit("watermark", "plan", "--rate", plan["rate_needed"], "--json").json
+    assert enough["chance_of_verdict"] == pytest.approx(0.8, abs=0.01)
+    assert "No rate is enough" in audit("watermark", "plan", "--budget", "20").out

@@ -1,0 +1,346 @@
+import csv
+import http.server
+import json
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import simulation as sim
+import tiny
+from nlpaudit import Guard, Label, ModelSettings, Progress, Query, VerifySettings, verify
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.student import Student
+from nlpaudit.progress import Notices
+from nlpaudit.workflows.watermark import endpoint, suspects
+from nlpaudit.workflows.watermark.case import open_case
+from nlpaudit.workflows.watermark.verdict import decide
+from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit_attacks.lessons import Lesson
+from simulation import INNOCENTS, as_function, copy_of, serve, start
+
+
+@pytest.fixture
+def stolen():
+    """What the account "thief" was told, among three honest accounts."""
+    start()
+    serve(range(300), "shop")
+    served = serve(range(1000, 1800), "thief")
+    serve(range(2000, 2300), "bank")
+    serve(range(3000, 3030), "small")
+    return served
+
+
+def named(report):
+    return [account.account for account in report.accounts if account.named]
+
+
+def write_replies(audit, model, *flags, name="replies.jsonl"):
+    Path("probes.jsonl").unlink(missing_ok=True)
+    assert "customers' own queries" in audit("watermark", "probes", "probes.jsonl", *flags).err
+    probes = [json.loads(line) for line in Path("probes.jsonl").read_text().splitlines()]
+    rows = [{"id": p["id"], **model(sim.number_of(p["text"])).to_json()} for p in probes]
+    return tiny.write_rows(Path(name), rows), rows
+
+
+def test_the_whole_loop_on_real_networks(victim, student, audit):
+    start(rate=0.1)
+    model, thief = (
+        load_model(ModelSettings(victim), None, Progress()).model,
+        Student(str(student), Progress()),
+    )
+    with Guard(model=model.fingerprint) as guard:
+        for seed, account in enumerate(["shop", "bank", "thief"]):
+            queries = [Query(text) for text in tiny.sentences(600, 50 + seed)]
+            ids = [model.tokenizer.truncated(query).ids for query in queries]
+            answers = guard.protect(queries, ids, model(queries), account=account)
+    lessons = [
+        Lesson(thief.tokenizer.truncated(query), model.task.targets(query, (), answer)[0])
+        for query, answer in zip(queries, answers, strict=True)
+    ]
+    network = thief.network(model.task, 0)
+    finetune(network, lessons, model.task.objective, Schedule(25, 32, 2e-3, 0), lambda _: None)
+    thief.save(network, Path("suspect"))
+
+    result = audit("watermark", "verify", "suspect", "--json")
+    assert (result.code, result.json["verdict"]) == (1, "found")
+    assert [a["account"] for a in result.json["accounts"] if a["named"]] == ["thief"]
+    assert result.json["models"] == [model.fingerprint]
+    innocent = audit("watermark", "verify", victim)
+    assert innocent.code == 0
+    assert "That clears nobody" in " ".join(innocent.out.split())
+
+
+@pytest.mark.parametrize("task", ["pair", "qa"])
+def test_two_text_tasks_are_verified(task):
+    start(rate=0.2)
+    rows, words = tiny.qa_rows(400), tiny.tokenizer()
+    queries = [Query(row["question"], row["context"]) for row in rows]
+    truth = {
+        q.texts: row["answers"][0] if task == "qa" else sim.answer(n).scores
+        for n, (q, row) in enumerate(zip(queries, rows, strict=True))
+    }
+
+    def knowing(replies):
+        return lambda pairs: [
+            replies.get(pair, "" if task == "qa" else sim.answer(0).scores) for pair in pairs
+        ]
+
+    model = load_model(ModelSettings(knowing(truth), task=task), None, Progress()).model
+    with Guard() as guard:
+        told = guard.protect(
+            queries, [words.truncated(q).ids for q in queries], model(queries), account="a"
+        )
+    report = verify(knowing({q.texts: a.to_json() for q, a in zip(queries, told, strict=True)}))
+    assert (
+        report.verdict,
+        report.marks.watermark_label.value,
+        report.marks.victim_label.value,
+    ) == ("found", 1, 0)
+    assert verify(knowing(truth)).verdict == "not_found"
+
+
+@pytest.mark.parametrize("names", [("LABEL_2", "LABEL_0", "LABEL_1"), ("good", "bad", "fine")])
+@pytest.mark.parametrize("labels_only", [False, True])
+def test_a_copy_is_found_under_other_label_names(names, labels_only, stolen):
+    def renamed(number):
+        return Label("", dict(zip(names, copy_of(stolen)(number).scores.values(), strict=True)))
+
+    report = verify(as_function(renamed), VerifySettings(labels_only=labels_only))
+    assert (report.verdict, named(report)) == ("found", ["thief"])
+    assert report.statistic == ("labels" if labels_only else "scores")
+    assert report.marks.watermark_label.low > report.controls.watermark_label.high
+
+
+def test_no_innocent_is_accused_more_often_than_alpha():
+    """benchmarks/guarding.py runs this for 1,000 keys."""
+    p_values = []
+    for key in range(10):
+        workspace = start(f"key-{key}", 0.2, key, **sim.EVERY_RULE)
+        with Guard(workspace.root, hide_delay=False) as guard:
+            sim.awkward_traffic(guard, key)
+        case = open_case(workspace, (), None)
+        for model in INNOCENTS.values():
+            replies = {name: model(sim.number_of(q.text)) for name, q in case.probes.items()}
+            report = decide(case, suspects.Testimony({}, replies), 1e-6, key % 2, Notices(None))
+            assert report.verdict != "found"
+            p_values.append(report.p_value)
+    assert sum(p < 0.05 for p in p_values) <= 0.05 * len(p_values)
+
+
+@pytest.mark.parametrize("honest_first", [True, False])
+def test_an_honest_account_that_shares_half_the_thiefs_queries_is_not_named(honest_first):
+    start()
+    turns = [("honest", [*range(600), *range(5000, 5600)]), ("thief", range(1200))]
+    served = {name: serve(numbers, name) for name, numbers in turns[:: 1 if honest_first else -1]}
+    report = verify(as_function(copy_of(served["thief"])))
+    assert (report.verdict, named(report)) == ("found", ["thief"])
+
+
+def test_replaying_chosen_queries_cannot_frame_an_innocent():
+    start(rate=0.2)
+    framed = INNOCENTS["an independent model"]
+    served = serve(range(1500), "framer")
+    marked = sim.altered(served)
+    errs = {n for n in served if framed(n).label != sim.answer(n).label}
+    story = {n for n in marked if framed(n).label == served[n].label} | (
+        set(served) - marked - errs
+    )
+    serve(set(served) - story, "accomplice")
+    report = verify(as_function(framed))
+    assert report.accounts[0].exclusive_p_value < 1e-6
+    assert (report.verdict, named(report)) == ("not_found", [])
+
+
+def test_few_marks_are_too_little_data_and_not_a_clearance(audit, victim, stolen):
+    innocent = as_function(INNOCENTS["an independent model"])
+    assert verify(innocent).verdict == "not_found"
+    assert verify(innocent, VerifySettings(accounts=["small"])).verdict == "too_little_data"
+    start("empty")
+    assert audit("watermark", "verify", victim, "--workspace", "empty").code == 4
+    assert "no account 'thef'" in audit("watermark", "verify", victim, "--account", "thef").err
+
+
+def test_choosing_an_account_does_not_shed_its_correction(stolen):
+    suspect = as_function(copy_of(stolen))
+    whole, alone = verify(suspect), verify(suspect, VerifySettings(accounts=["thief"]))
+    assert alone.p_value == pytest.approx(whole.accounts[0].p_value, rel=0.01, abs=0)
+
+
+def test_offline_replies_in_any_form(stolen, audit):
+    path, rows = write_replies(audit, copy_of(stolen))
+    kinds = {record.probe_id: record.time_ns for record in sim.records()}
+    assert [kinds[row["id"]] for row in rows] != sorted(kinds.values())
+    expected = audit("watermark", "verify", "--answers-file", path, "--json")
+    assert expected.code == 1
+
+    def p_value(name):
+        return audit("watermark", "verify", "--answers-file", name, "--json").json["p_value"]
+
+    assert (
+        p_value(tiny.write_rows(Path("shuffled.jsonl"), random.Random(0).sample(rows, len(rows))))
+        == expected.json["p_value"]
+    )
+    assert (
+        p_value(tiny.write_rows(Path("no-ids.jsonl"), [{"scores": r["scores"]} for r in rows]))
+        == expected.json["p_value"]
+    )
+    with open("labels.csv", "w", newline="") as file:
+        csv.writer(file).writerows(
+            [("ID", "Label"), *((row["id"], row["label"]) for row in rows[20:])]
+        )
+    assert p_value("labels.csv") < 1e-6
+    tiny.write_rows(Path("short.jsonl"), [{"label": row["label"]} for row in rows[1:]])
+    assert "no id column" in audit("watermark", "verify", "--answers-file", "short.jsonl").err
+    assert "no replies" in audit("watermark", "verify", "--answers-file", "probes.jsonl").err
+
+
+@pytest.fixture
+def service(stolen, monkeypatch):
+    """A suspect on loopback. Statuses put in `faults` are answered first."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.seen.append((self.path, self.headers["Authorization"], body["inputs"]))
+            scores = copy_of(stolen)(sim.number_of(body["inputs"])).scores
+            self.send_response(server.faults.pop(0) if server.faults else 200)
+            self.send_header("Retry-After", "7")
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(
+                json.dumps([[{"label": k, "score": v} for k, v in scores.items()]]).encode()
+            )
+
+        def log_message(self, *_):
+            pass
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    server.seen, server.faults, server.waits = [], [], []
+    server.url = f"http://127.0.0.1:{server.server_port}/model"
+    monkeypatch.setattr(endpoint.time, "sleep", server.waits.append)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_an_endpoint_gets_the_probes_alone_slowly_and_only_with_consent(
+    service, audit, monkeypatch
+):
+    monkeypatch.setenv("AUDIT_SUSPECT_TOKEN", "s3cret")
+    command = ["watermark", "verify", "--url", service.url, "--json", "--rate-limit", "0.5"]
+    refused = audit(*command)
+    assert (refused.code, service.seen) == (2, [])
+    assert "customers' own queries" in refused.err
+
+    service.faults += [429, 503, 200, 307]
+    result = audit(*command, "--send-customer-text")
+    assert (result.code, result.json["unanswered"]) == (1, 1)
+    assert set(service.seen) == {("/model", "Bearer s3cret", r.texts[0]) for r in sim.records()}
+    assert len(service.seen) == len(sim.records()) + 2
+    assert service.waits[1] > 6
+    assert min(service.waits[1:]) > 0
+    assert "s3cret" not in result.out + result.err
+
+
+@pytest.mark.parametrize(("status", "code", "requests"), [(401, 2, 1), (404, 3, 5), (500, 3, 20)])
+def test_a_failing_endpoint_is_soon_left_alone(status, code, requests, service, audit):
+    service.faults += [status] * 100
+    result = audit("watermark", "verify", "--url", service.url, "--send-customer-text")
+    assert (result.code, len(service.seen)) == (code, requests)
+
+
+def test_a_suspects_pickle_and_links_are_never_opened(stolen, victim, audit, tmp_path):
+    folder = Path(shutil.copytree(victim, "suspect"))
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    assert "pickle is never opened" in audit("watermark", "verify", folder).err
+    (folder / "model.safetensors").symlink_to(victim / "model.safetensors")
+    assert "link to outside" in audit("watermark", "verify", folder).err
+
+
+def test_a_suspects_code_is_never_run(stolen, victim, audit):
+    folder = Path(shutil.copytree(victim, "suspect"))
+    (folder / "evil.py").write_text("open('ran', 'w')")
+    tiny.edit_json(folder / "config.json", auto_map={"AutoConfig": "evil.C", "AutoModel": "evil.M"})
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(tiny.vocabulary()))
+    tiny.edit_json(
+        folder / "tokenizer_config.json",
+        auto_map={"AutoTokenizer": ["evil.T", "evil.T"]},
+        vocab_file="/nowhere",
+    )
+    assert audit("watermark", "verify", folder).code == 0
+    assert not Path("ran").exists()
+
+
+@pytest.fixture
+def evidence(stolen, audit):
+    """A bundle made after a rotation, and the digest that was published before it."""
+    digest = audit("watermark", "commit").out.strip()
+    serve(range(9000, 9100), "later")
+    audit("watermark", "rotate")
+    write_replies(audit, copy_of(stolen))
+    assert (
+        audit(
+            "watermark", "verify", "--answers-file", "replies.jsonl", "--evidence", "bundle.json"
+        ).code
+        == 1
+    )
+    return digest
+
+
+def test_a_third_party_recomputes_the_verdict(evidence, audit):
+    keys = json.loads(Path(".audit/watermark.key").read_text())["keys"]
+    shutil.rmtree(".audit")
+    bundle = json.loads(Path("bundle.json").read_text())
+    assert bundle["keys"] == keys[:1]
+    result = audit("watermark", "check", "bundle.json", "--digest", evidence, "--json")
+    assert (result.code, result.json["p_value"]) == (1, bundle["report"]["p_value"])
+    assert "withheld" not in result.err
+    assert (
+        "published digest" in audit("watermark", "check", "bundle.json", "--digest", "0" * 64).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("forge", "message"),
+    [
+        (
+            lambda b: b["records"][5].update(marked=not b["records"][5]["marked"]),
+            "changed or added",
+        ),
+        (lambda b: b["records"].append(b["records"][0]), "changed or added"),
+        (lambda b: b["commitment"]["leaves"].reverse(), "published digest"),
+        (lambda b: b["report"].update(p_value=1e-200), "it claims"),
+        (lambda b: b["records"].pop(), "forgotten or withheld"),
+        (lambda b: b.update(keys=[]), "not disclosed"),
+        (lambda b: b.pop("replies"), "not a whole evidence bundle"),
+    ],
+)
+def test_a_forged_bundle_is_noticed(forge, message, evidence, audit):
+    bundle = json.loads(Path("bundle.json").read_text())
+    forge(bundle)
+    Path("bundle.json").write_text(json.dumps(bundle))
+    assert message in audit("watermark", "check", "bundle.json", "--digest", evidence).err
+
+
+def test_an_earlier_commitment_stays_checkable_after_forget(evidence, audit):
+    audit("watermark", "forget", "--account", "shop")
+    audit("watermark", "commit")
+    command = ["watermark", "verify", "--answers-file", "replies.jsonl", "--commitment", evidence]
+    audit(*command, "--evidence", "all.json")
+    audit(*command, "--evidence", "one.json", "--account", "thief")
+    everyone, one = (
+        audit("watermark", "check", n, "--digest", evidence) for n in ("all.json", "one.json")
+    )
+    assert (everyone.code, one.code) == (1, 1)
+    assert "forgotten or withheld" in everyone.err
+    assert "withheld" not in one.err
+    assert "bank" not in Path("one.json").read_text()

@@ -1,0 +1,129 @@
+"""A made-up service for the watermark: numbered queries, a victim, and models of every kind."""
+
+import hashlib
+import math
+import os
+import random
+from pathlib import Path
+from unittest import mock
+
+from nlpaudit import Guard, Label, Query
+from nlpaudit.watermark_files import KEY_VARIABLE, write_keys
+from nlpaudit.workflows.watermark import manage
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.rules import Rules
+
+LABELS = ("bad", "fine", "good")
+
+
+def secret(seed):
+    return hashlib.sha256(f"test key {seed}".encode()).digest()
+
+
+def start(folder=".audit", rate=0.1, seed=0, **rules):
+    workspace = Workspace(Path(folder).absolute())
+    write_keys(workspace, [Key(secret(seed))])
+    with mock.patch.dict(os.environ, {KEY_VARIABLE: ""}):
+        manage.init(workspace, rate, Rules(**rules))
+    return workspace
+
+
+def query(number):
+    return Query(f"query number {number}")
+
+
+def token_ids(number):
+    return [2, *range(10, 13 + number % 11), 1000 + number, 3]
+
+
+def answer(number, noise=0.0, seed="", labels=LABELS):
+    """The victim's, or with noise that of a model that learnt the same task."""
+    shared, own = random.Random(number), random.Random(f"{seed} {number}")
+    weights = [math.exp(shared.gauss(0, 2) + own.gauss(0, noise)) for _ in labels]
+    scores = {label: weight / sum(weights) for label, weight in zip(labels, weights, strict=True)}
+    return Label(max(scores, key=scores.get), scores)
+
+
+def send(guard, numbers, account="customer", **extra):
+    numbers = list(numbers)
+    parts = ([make(number) for number in numbers] for make in (query, token_ids, answer))
+    return dict(zip(numbers, guard.protect(*parts, account=account, **extra), strict=True))
+
+
+def serve(numbers, account="customer", folder=".audit", **extra):
+    with Guard(folder, hide_delay=False) as guard:
+        return send(guard, numbers, account, **extra)
+
+
+def altered(served):
+    return {number for number, given in served.items() if given != answer(number)}
+
+
+def number_of(text):
+    return int(text.split()[-1])
+
+
+def records(folder=".audit"):
+    ledger = Ledger(Path(folder, "ledger.sqlite"))
+    with ledger.reading() as entries:
+        found = entries.records()
+    ledger.close()
+    return found
+
+
+def marks(folder=".audit"):
+    return {number_of(record.texts[0]) for record in records(folder) if record.marked}
+
+
+def as_function(model):
+    return lambda texts: [model(number_of(t) if t.startswith("query") else 0).scores for t in texts]
+
+
+def copy_of(served):
+    """A thief's model: it remembers what it was told, and is a fair model elsewhere."""
+    return lambda number: served.get(number) or answer(number, 1.0, "copy")
+
+
+INNOCENTS = {
+    "the victim": answer,
+    "an unmarked copy": lambda number: answer(number, 0.5, "copy"),
+    "an independent model": lambda number: answer(number, 2.0, "other"),
+    "a constant model": lambda number: Label("good", {"bad": 0.1, "fine": 0.1, "good": 0.8}),
+    "a random model": lambda number: answer(number, 30.0, "dice"),
+    "swapped labels": lambda number: answer(number, labels=("fine", "good", "bad")),
+}
+EVERY_RULE = {
+    "exempt": frozenset({"staff"}),
+    "caps": {"*": 0.17, "careful": 0.05},
+    "forbidden": frozenset({("bad", "good")}),
+    "min_tokens": 7,
+    "retire_after": 3,
+}
+
+
+def awkward_traffic(guard, seed):
+    """Accounts that share and replay queries, and two clients that adapt to their answers.
+
+    Both know the victim, and want the independent model accused.
+    """
+    rng, framed = random.Random(seed), INNOCENTS["an independent model"]
+    first = send(guard, range(120), "first")
+    send(guard, range(60, 160), "overlapping")
+    send(guard, range(140, 200), "careful")
+    send(guard, range(180, 220), "staff")
+    send(guard, rng.choices(range(220), k=80), "replaying")
+    # Repeats exactly the queries that speak against its story, to make them shared and retired.
+    agrees = {n for n in first if (framed(n).label == first[n].label) == (n in altered(first))}
+    send(guard, [*(set(first) - agrees)] * 3, "accomplice")
+
+    # Sends queries on which the framed model errs, and switches to others once it has been lucky.
+    errs = {n: framed(n).label != answer(n).label for n in range(1000, 2000)}
+    wrong, right = ([n for n in errs if errs[n] == wanted] for wanted in (True, False))
+    send(guard, right[:40], "adaptive")
+    sent = seen = 0
+    while sent < 150 and seen - 0.17 * sent < 0.7 * math.sqrt(sent) + 1:
+        seen += len(altered(send(guard, wrong[sent : sent + 10], "adaptive")))
+        sent += 10
+    send(guard, right[40:140], "adaptive")

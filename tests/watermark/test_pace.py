@@ -1,0 +1,19 @@
+import pytest
+
+from nlpaudit_watermark import pace
+
+
+def test_calls_without_a_write_last_as_those_with_one_do(monkeypatch):
+    slept = []
+    monkeypatch.setattr(pace.time, "perf_counter", lambda: 0.0)
+    monkeypatch.setattr(pace.time, "sleep", slept.append)
+    clock = pace.Pace()
+    clock._random = pace.random.Random(0)
+    for seconds in [0.001] * 80 + [0.002] * 15 + [0.03] * 4 + [9.0]:
+        clock.observe(seconds)
+    for _ in range(2000):
+        clock.hold(0.0, wrote=False)
+    assert set(slept) == {0.002, 0.03, 0.1}
+    assert slept.count(0.03) / 2000 == pytest.approx(0.04, abs=0.015)
+    clock.hold(-0.0005, wrote=True)
+    assert slept[-1] == pytest.approx(0.0015)
