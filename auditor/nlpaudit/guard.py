@@ -2,22 +2,24 @@
 
 import logging
 import os
+import struct
 import threading
 import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.settings import PathLike
 from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
-from nlpaudit.types import Answer, Label, Query
+from nlpaudit.types import Answer, Label, Query, Span
 from nlpaudit.watermark_files import LEDGER, POLICY, Policy, policy_keys, read_policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.keys import Key, query_digest, selection_bound
+from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.marking import Selected
 
 A = TypeVar("A", bound=Answer)
@@ -63,6 +65,7 @@ class Guard:
             hide_delay,
         )
         self._stamp: object = None
+        self._label_orders: set[tuple[str, ...]] = set()
         self._setup: _Setup | None = None
         self._start()
         self._load()
@@ -84,22 +87,18 @@ class Guard:
         asked for. `request` is your id for it, for `audit watermark lookup`. `features` are the
         model's pooled last layer, which marks do not need.
         """
-        if not len(queries) == len(token_ids) == len(answers):
-            raise InputError("Give protect() one list of token ids and one answer for each query.")
-        if not isinstance(account, str) or not isinstance(request, str | None):
-            raise InputError("Give protect() the account and the request as strings.")
+        _check_call(queries, token_ids, answers, account, request)
         setup, outgoing = self._current(), list(answers)
         if setup is None or not outgoing:
             return outgoing
-        if isinstance(first := outgoing[0], Label) and not has_exclusive_labels(first):
-            self._books.alert(
-                "unsupported",
-                "Label marks need every label's probability, summing to 1. These answers look "
-                "multi-label, regression or partial, and are not marked.",
-            )
+        if isinstance(first := outgoing[0], Label):
+            self._watch_scores(first, outgoing)
         policy, books = setup.policy, self._books
-        rows = [self._unpadded(ids) for ids in token_ids]
-        digests = [query_digest(ids) for ids in rows]
+        try:
+            rows = [self._unpadded(ids) for ids in token_ids]
+            digests = [query_digest(ids) for ids in rows]
+        except (struct.error, TypeError):
+            raise InputError("Give protect() token ids as lists of whole numbers from 0.") from None
         tags = [[key.tag(digest) for key, _ in setup.keys] for digest in digests]
         books.see(account, [own[0] for own in tags])
 
@@ -119,9 +118,8 @@ class Guard:
             lies = books.settle(list(selected.values()), account, request, model, policy.rules)
             for index, wrong in zip(selected, lies, strict=True):
                 if wrong is not None:
-                    outgoing[index] = cast(
-                        A, tell(queries[index], answers[index], wrong, policy.rules)
-                    )
+                    told = tell(queries[index], answers[index], wrong, policy.rules)
+                    outgoing[index] = cast(A, self._in_usual_order(told))
         if self._hide_delay:
             books.hide_delay(since, wrote=bool(selected))
         return outgoing
@@ -154,6 +152,22 @@ class Guard:
             return "exempt"
         return "shadow" if self._shadow or policy.mode == "shadow" else None
 
+    def _watch_scores(self, first: Label, answers: Sequence[Any]) -> None:
+        if not has_exclusive_labels(first):
+            self._books.alert(
+                "unsupported",
+                "Label marks need every label's probability, summing to 1. These answers look "
+                "multi-label, regression or partial, and are not marked.",
+            )
+        if len(self._label_orders) < 2:
+            self._label_orders.update(tuple(answer.scores) for answer in answers)
+
+    def _in_usual_order(self, answer: Answer | None) -> Answer | None:
+        """If the server lists scores best first, a mark that does not would stand out."""
+        if isinstance(answer, Label) and len(self._label_orders) > 1:
+            return Label(answer.label, dict(sorted(answer.scores.items(), key=lambda s: -s[1])))
+        return answer
+
     def _unpadded(self, ids: Sequence[int]) -> Sequence[int]:
         row: Sequence[int] = ids.tolist() if hasattr(ids, "tolist") else ids
         return row if self._pad_id is None else [token for token in row if token != self._pad_id]
@@ -182,6 +196,29 @@ class Guard:
             self._setup, self._stamp = _Setup(policy, bounds), stamp
 
 
+def _check_call(
+    queries: Sequence[Any],
+    token_ids: Sequence[Any],
+    answers: Sequence[Any],
+    account: Any,
+    request: Any,
+) -> None:
+    """On every call, or a mistake would first show on the rare query that is selected."""
+    if not len(queries) == len(token_ids) == len(answers):
+        raise InputError("Give protect() one list of token ids and one answer for each query.")
+    if not isinstance(account, str) or not isinstance(request, str | None):
+        raise InputError("Give protect() the account and the request as strings.")
+    for query, answer in zip(queries, answers, strict=True):
+        known = isinstance(answer, Span) or (
+            isinstance(answer, Label) and answer.label in answer.scores
+        )
+        if not (known and isinstance(query, Query) and isinstance(query.text, str)):
+            raise InputError(
+                "Give protect() each query as a Query, and each answer as a Span, or as a Label "
+                "whose scores include its label."
+            )
+
+
 def _describe(
     query: Query,
     answer: Answer,
@@ -207,16 +244,29 @@ _GUARDS: "weakref.WeakSet[Guard]" = weakref.WeakSet()
 """A forked worker must not share its parent's connection, locks or counts."""
 
 
+_SUSPENDED: list[Ledger] = []
+_FORKING = threading.Lock()
+
+
 def _before_fork() -> None:
-    for guard in _GUARDS:
-        guard._books.disconnect()
+    _FORKING.acquire()
+    _SUSPENDED[:] = [guard._books.ledger for guard in _GUARDS]
+    for ledger in _SUSPENDED:
+        ledger.suspend()
+
+
+def _after_fork() -> None:
+    for ledger in _SUSPENDED:
+        ledger.resume()
+    _FORKING.release()
 
 
 def _in_child() -> None:
+    _after_fork()
     for guard in _GUARDS:
         guard._finish.detach()
         guard._start()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -21,8 +21,9 @@ class Workspace:
     @classmethod
     def at(cls, folder: str | os.PathLike[str] | None = None) -> "Workspace":
         root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit").absolute()
-        if root.exists() and not root.is_dir():
-            raise InputError(f"The workspace {root} is a file. Give --workspace a folder.")
+        nearest = next(path for path in (root, *root.parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file. Give --workspace a folder.")
         return cls(root)
 
     def file(self, name: str) -> Path:

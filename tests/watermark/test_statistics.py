@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, fisher_exact
 
 from nlpaudit_watermark import betting, power, sketch
-from nlpaudit_watermark.judgement import WHOLE_LEDGER_SHARE, account_share
+from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.keys import MARK_SHARE, Key, query_digest, selection_bound
 
 numbers = st.floats(-50, 50)
@@ -53,20 +53,26 @@ def test_a_client_that_stops_when_lucky_fools_fishers_test_and_not_this_one():
 
 
 def test_the_shares_of_alpha_never_exceed_it():
-    assert WHOLE_LEDGER_SHARE + sum(map(account_share, range(1, 100_000))) < 1
+    places = {str(place): place for place in range(1, 20_000)}
+    spent = 0.0
+    for second in (False, True):
+        plain = Allowance(places, second_statistic=second)
+        each = (Allowance(erased=[p], second_statistic=second).whole() for p in places.values())
+        any_erasures = math.prod(1 + math.exp(share - plain.whole()) for share in each)
+        spent += math.exp(plain.whole()) * any_erasures
+        spent += sum(math.exp(plain.account(name)) for name in places)
+    assert 0.9 < spent < 1
 
 
 def test_planned_power_is_met_on_fresh_simulations():
-    effect, level = power.Effect(), 5e-7
+    effect, level = power.Effect(), math.log(5e-7)
     rate = power.rate_needed(0.8, 20_000, effect, level)
     assert power.chance_of_verdict(rate, 20_000, effect, level) == pytest.approx(0.8, abs=0.01)
     rng, found = np.random.default_rng(99), []
     for count in rng.binomial(20_000, rate / MARK_SHARE, 200):
         marked = rng.random(count) < MARK_SHARE
         hits = rng.random(count) < np.where(marked, effect.on_marks, effect.on_controls)
-        found.append(
-            betting.log_p_value(hits.astype(float), np.zeros(count), marked) < math.log(level)
-        )
+        found.append(betting.log_p_value(hits.astype(float), np.zeros(count), marked) < level)
     assert np.mean(found) == pytest.approx(0.8, abs=0.1)
     assert power.rate_needed(0.8, 50, effect, level) is None
 

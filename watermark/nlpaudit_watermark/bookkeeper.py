@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nlpaudit_watermark.database import LedgerError
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.ledger import Account, Ledger
 from nlpaudit_watermark.marking import Selected, Sender, settle
 from nlpaudit_watermark.pace import Pace
 from nlpaudit_watermark.rules import Rules
@@ -22,7 +23,7 @@ _REHEARSALS = 10
 
 class Bookkeeper:
     def __init__(self, path: Path, log: logging.Logger) -> None:
-        self._ledger = Ledger(path, PATIENCE_SECONDS)
+        self.ledger = Ledger(path, PATIENCE_SECONDS)
         self._log = log
         self._tally, self._pace = Tally(), Pace()
         self._alerted: dict[str, float] = {}
@@ -50,7 +51,7 @@ class Bookkeeper:
         name = _storable(account)
         sender = Sender(name, request and _storable(request), model, self._tally.sketch_of(name))
         try:
-            with self._ledger.writing() as entries:
+            with self.ledger.writing() as entries:
                 outcomes = [settle(entries, query, sender, rules) for query in queries]
         except LedgerError as error:
             message = f"The ledger cannot be written, so true answers are going out. {error}"
@@ -80,13 +81,10 @@ class Bookkeeper:
             self._alerted[event] = time.monotonic() + _ALERT_SECONDS
             self._log.error(message)
 
-    def disconnect(self) -> None:
-        self._ledger.close()
-
     def close(self) -> None:
         self._stopped.set()
         self._save()
-        self.disconnect()
+        self.ledger.close()
 
     def _rehearse(self) -> None:
         """Times a few writes, so that the first real one does not stand out."""
@@ -100,6 +98,8 @@ class Bookkeeper:
     def _keep_saving(self) -> None:
         while not self._stopped.wait(SAVE_SECONDS):
             self._save()
+            with suppress(LedgerError):
+                self.ledger.checkpoint()
 
     def _save(self) -> bool:
         counts, sketches = self._tally.counts(), self._tally.sketches()
@@ -109,10 +109,10 @@ class Bookkeeper:
         try:
             # In small transactions, so that no mark waits long behind them.
             for start in range(0, max(1, len(accounts)), 50):
-                with self._ledger.writing() as entries:
+                with self.ledger.writing() as entries:
                     entries.raise_counts(self._tally.origin, counts)
                     for account in accounts[start : start + 50]:
-                        entries.update_account(account, sketches[account])
+                        entries.grow_account(Account(account, sketches[account]))
         except LedgerError as error:
             self.alert("unsaved", f"The ledger cannot be written. {error}")
             return False

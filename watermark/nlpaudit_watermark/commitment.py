@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.records import Record
 
 SCHEMA_VERSION = 1
@@ -17,14 +18,31 @@ class Commitment:
     key_ids: list[str]
     leaves: list[str]
     """Oldest record first."""
-    accounts: list[int]
-    """For each leaf, its account's place in the order in which accounts first appear."""
+    places: list[int]
+    """For each leaf, its account's."""
+    shared: list[bool]
+    erased: list[int]
+    contested: int
     schema_version: int = SCHEMA_VERSION
 
+    def __post_init__(self) -> None:
+        """A digest hides its content, so a reader must not trust that it is well formed."""
+        numbers = [*self.places, *self.erased, self.contested + 1]
+        if not all(type(number) is int and 0 < number < 10**12 for number in numbers):
+            raise ValueError("a commitment's places and counts are whole numbers")
+
     @classmethod
-    def of(cls, key_ids: Sequence[str], records: Sequence[Record]) -> "Commitment":
-        places = account_places(records)
-        return cls(list(key_ids), [r.leaf for r in records], [places[r.account] for r in records])
+    def of(
+        cls, key_ids: Sequence[str], records: Sequence[Record], allowance: Allowance
+    ) -> "Commitment":
+        return cls(
+            key_ids=list(key_ids),
+            leaves=[record.leaf for record in records],
+            places=[allowance.places[record.account] for record in records],
+            shared=[record.shared for record in records],
+            erased=list(allowance.erased),
+            contested=allowance.contested,
+        )
 
     @property
     def content(self) -> str:
@@ -34,14 +52,16 @@ class Commitment:
     def digest(self) -> str:
         return hashlib.sha256(self.content.encode()).hexdigest()
 
-    def opened(self, records: Sequence[Record]) -> tuple[list[Record], dict[str, int]]:
-        """Those of the records that it covers, in its order, and their accounts' places."""
+    def opened(self, records: Sequence[Record]) -> tuple[list[Record], Allowance]:
+        """Those of the records that it covers, in its order, and what a test of them may spend."""
         by_leaf = {record.leaf: record for record in records}
-        entries = zip(self.leaves, self.accounts, strict=True)
-        found = [(by_leaf.pop(leaf), place) for leaf, place in entries if leaf in by_leaf]
-        return [record for record, _ in found], {record.account: place for record, place in found}
-
-
-def account_places(records: Sequence[Record]) -> dict[str, int]:
-    """From 1."""
-    return {name: n for n, name in enumerate(dict.fromkeys(r.account for r in records), 1)}
+        found, places = [], set()
+        for leaf, place, shared in zip(self.leaves, self.places, self.shared, strict=True):
+            if record := by_leaf.pop(leaf, None):
+                found.append(replace(record, shared=shared or record.shared))
+                places.add((record.account, place))
+        by_name, present = dict(places), {place for _, place in places}
+        if not len(places) == len(by_name) == len(present):
+            raise ValueError("a commitment gives each account one place of its own")
+        erased = sorted({*self.erased, *self.places} - present)
+        return found, Allowance(by_name, erased, self.contested)

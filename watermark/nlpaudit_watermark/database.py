@@ -21,12 +21,15 @@ CREATE TABLE records (
 CREATE INDEX records_by_text ON records (text_id);
 CREATE INDEX records_by_time ON records (time_ns);
 -- Selected queries that stay unmarked for good. Only their keyed tag is kept.
-CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER);
+CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER, marked INTEGER);
+CREATE TABLE contested (tag TEXT PRIMARY KEY);
 CREATE TABLE calls (
-    tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER,
+    tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER, text_id TEXT,
     PRIMARY KEY (tag, time_ns, account)
 ) WITHOUT ROWID;
-CREATE TABLE accounts (account TEXT PRIMARY KEY, selected INTEGER, sketch BLOB);
+CREATE TABLE accounts (
+    name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
+);
 CREATE TABLE counts (origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event));
 CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT);
 PRAGMA application_id = {_APPLICATION_ID};
@@ -42,7 +45,8 @@ class LedgerError(Exception):
 class Database:
     """One connection, shared by a process's threads. Never creates a file by opening it."""
 
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, patience: float = 30.0) -> None:
+        """`patience` is how many seconds to wait for another writer."""
         self.path = path
         self._patience = patience
         self._lock = threading.Lock()
@@ -73,6 +77,23 @@ class Database:
             busy, *_ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if busy:
             raise LedgerError(f"{self.path}: a reader still holds its log, with the deleted rows")
+
+    def checkpoint(self) -> None:
+        """Moves the log into the file if it can, so that a plain copy of the file is less stale."""
+        with self._connected() as connection:
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def copy_to(self, path: Path) -> None:
+        with self._connected() as connection, closing(sqlite3.connect(path)) as copy:
+            connection.backup(copy)
+
+    def suspend(self) -> None:
+        """Around a fork: SQLite's connections must not cross one."""
+        self._lock.acquire()
+        self._disconnect()
+
+    def resume(self) -> None:
+        self._lock.release()
 
     def close(self) -> None:
         with self._lock:

@@ -2,16 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.betting import Numbers, log_p_value
 from nlpaudit_watermark.records import Record, text_id
 
-WHOLE_LEDGER_SHARE = 0.5
-"""The part of alpha for the test of all records together. The accounts share the rest."""
 SMALLEST_P = 1e-300
 
 
@@ -32,14 +31,6 @@ class Judgement:
     accounts: list[AccountResult]
 
 
-def account_share(place: int) -> float:
-    """The part of alpha for the account that appeared in this place, from 1.
-
-    The parts sum to less than their whole however many accounts come later.
-    """
-    return (1 - WHOLE_LEDGER_SHARE) * (1 / math.log2(place + 1) - 1 / math.log2(place + 2))
-
-
 def distinct(records: Sequence[Record]) -> list[Record]:
     """Each query once, under its first record, even across keys and tokenizers."""
     first: dict[str, Record] = {}
@@ -52,7 +43,7 @@ def distinct(records: Sequence[Record]) -> list[Record]:
 
 
 def judge(
-    records: Sequence[Record], leanings: Numbers, places: Mapping[str, int], whole: bool
+    records: Sequence[Record], leanings: Numbers, allowance: Allowance, whole: bool
 ) -> Judgement:
     """`records` are distinct and oldest first. `whole` says that no account was left out.
 
@@ -62,9 +53,9 @@ def judge(
     margins = np.array([record.margin for record in records])
     marked = np.array([record.marked for record in records], bool)
 
-    def corrected(rows: Sequence[int], share: float) -> float:
+    def corrected(rows: Sequence[int], log_share: float) -> float:
         rows = list(rows)
-        log_p = log_p_value(leanings[rows], margins[rows], marked[rows]) - math.log(share)
+        log_p = log_p_value(leanings[rows], margins[rows], marked[rows]) - log_share
         return max(SMALLEST_P, math.exp(min(0.0, log_p)))
 
     by_account = defaultdict(list)
@@ -72,10 +63,10 @@ def judge(
         by_account[record.account].append(index)
     accounts = []
     for name, rows in by_account.items():
-        share, marks = account_share(places[name]), int(marked[rows].sum())
+        share, marks = allowance.account(name), int(marked[rows].sum())
         alone = [index for index in rows if not records[index].shared]
         p_value = corrected(rows, share)
         exclusive = p_value if alone == rows else corrected(alone, share)
         accounts.append(AccountResult(name, marks, len(rows) - marks, p_value, exclusive))
-    together = corrected(range(len(records)), WHOLE_LEDGER_SHARE) if whole else 1.0
+    together = corrected(range(len(records)), allowance.whole()) if whole else 1.0
     return Judgement(min([together, *(account.p_value for account in accounts)]), accounts)

@@ -1,15 +1,16 @@
 """The durable record of marks and controls."""
 
 import json
+import secrets
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 from nlpaudit_watermark import sketch
+from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.database import Database
 from nlpaudit_watermark.records import Record, text_id
 
@@ -26,32 +27,31 @@ class Call:
     account: str
     request: str | None
     altered: bool
+    text_id: str
+    """It can differ from the record's, in text that the model does not read."""
 
 
-class Ledger:
-    def __init__(self, path: Path, patience: float = 30.0) -> None:
-        """`patience` is how many seconds to wait for another writer."""
-        self.path = path
-        self._database = Database(path, patience)
+@dataclass(frozen=True)
+class Account:
+    name: str
+    seen: bytes = bytes(sketch.empty())
+    """The sketch of all its queries."""
+    selected: int = 0
+    first_ns: int | None = None
+    """The time of its first record, which fixes its place even when that record is gone."""
+    erased: bool = False
 
-    def create(self) -> None:
-        self._database.create()
 
-    def close(self) -> None:
-        self._database.close()
-
-    def scrub(self) -> None:
-        self._database.scrub()
-
+class Ledger(Database):
     @contextmanager
     def writing(self) -> Iterator["Entries"]:
         """One writer at a time, across processes. Durable once the block has ended."""
-        with self._database.transaction() as connection:
+        with self.transaction() as connection:
             yield Entries(connection)
 
     @contextmanager
     def reading(self) -> Iterator["Entries"]:
-        with self._database.transaction(write=False) as connection:
+        with self.transaction(write=False) as connection:
             yield Entries(connection)
 
 
@@ -74,7 +74,12 @@ class Entries:
         return self._records("")
 
     def records_like(self, texts: Sequence[str]) -> list[Record]:
-        return self._records("WHERE text_id = ?", text_id(texts))
+        where = "WHERE text_id = ? OR tag IN (SELECT tag FROM calls WHERE text_id = ?)"
+        return self._records(where, text_id(texts), text_id(texts))
+
+    def text_counts(self) -> set[int]:
+        """Whether the recorded queries have one text, two, or both."""
+        return {n for (n,) in self._sql("SELECT DISTINCT json_array_length(texts) FROM records")}
 
     def put(self, record: Record) -> None:
         row = vars(record) | {"texts": json.dumps(record.texts), "text_id": text_id(record.texts)}
@@ -89,22 +94,28 @@ class Entries:
     def is_closed(self, tag: str) -> bool:
         return self._sql("SELECT 1 FROM closed WHERE tag = ?", (tag,)).fetchone() is not None
 
-    def closed(self) -> dict[str, bool]:
-        """Each closed tag, and whether it once had a record."""
-        return {tag: bool(forgotten) for tag, forgotten in self._sql("SELECT * FROM closed")}
+    def closed(self) -> list[tuple[str, bool, bool]]:
+        """Each closed tag, whether it once had a record, and whether that was a mark."""
+        return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
 
-    def close(self, tag: str, forgotten: bool = False) -> None:
+    def contest(self, tag: str) -> None:
+        self._sql("INSERT OR IGNORE INTO contested VALUES (?)", (tag,))
+
+    def contested(self) -> list[str]:
+        return [tag for (tag,) in self._sql("SELECT tag FROM contested")]
+
+    def close(self, tag: str, forgotten: bool = False, marked: bool = False) -> None:
         self._sql(
-            "INSERT INTO closed VALUES (?, ?) ON CONFLICT DO "
-            "UPDATE SET forgotten = max(forgotten, excluded.forgotten)",
-            (tag, forgotten),
+            "INSERT INTO closed VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "forgotten = max(forgotten, excluded.forgotten), marked = max(marked, excluded.marked)",
+            (tag, forgotten, marked),
         )
         if forgotten:
-            self._sql("DELETE FROM records WHERE tag = ?", (tag,))
-            self._sql("DELETE FROM calls WHERE tag = ?", (tag,))
+            for table in ("records", "calls", "contested"):
+                self._sql(f"DELETE FROM {table} WHERE tag = ?", (tag,))
 
     def add_call(self, call: Call) -> None:
-        self._sql("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", tuple(vars(call).values()))
+        self._sql("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?)", astuple(call))
 
     def count_calls(self, tag: str) -> int:
         return int(self._sql("SELECT count(*) FROM calls WHERE tag = ?", (tag,)).fetchone()[0])
@@ -113,7 +124,7 @@ class Entries:
         given = {k: v for k, v in {"tag": tag, "request": request}.items() if v is not None}
         where = " AND ".join(["1", *(f"{name} = :{name}" for name in given)])
         rows = self._sql(f"SELECT * FROM calls WHERE {where} ORDER BY time_ns", given)
-        return [Call(row[0], row[1], row[2], row[3], bool(row[4])) for row in rows]
+        return [Call(row[0], row[1], row[2], row[3], bool(row[4]), row[5]) for row in rows]
 
     def most_altered(self, count: int) -> list[tuple[str, int]]:
         """Tags, with how many wrong answers each has caused."""
@@ -123,23 +134,38 @@ class Entries:
     def count_altered(self) -> int:
         return int(self._sql("SELECT count(*) FROM calls WHERE altered").fetchone()[0])
 
-    def account(self, name: str) -> tuple[int, bytes]:
-        """How many of its queries were selected, and the sketch of all that it sent."""
-        row = self._sql("SELECT selected, sketch FROM accounts WHERE account = ?", (name,))
-        return row.fetchone() or (0, bytes(sketch.empty()))
+    def account(self, name: str) -> Account:
+        row = self._sql("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
+        return Account(*row) if row else Account(name)
 
-    def accounts(self) -> dict[str, tuple[int, bytes]]:
-        return {name: (count, seen) for name, count, seen in self._sql("SELECT * FROM accounts")}
+    def accounts(self) -> list[Account]:
+        return [
+            Account(*row) for row in self._sql("SELECT * FROM accounts ORDER BY first_ns, name")
+        ]
 
-    def update_account(self, name: str, seen: bytes, selected: int = 0) -> None:
-        """Both only grow: the sketch by union, and the count to `selected`."""
-        count, known = self.account(name)
-        row = name, max(count, selected), sketch.union(known, seen)
-        self._sql("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?)", row)
+    def grow_account(self, more: Account) -> None:
+        """Joins it with what is known, so the order and any repeats do not matter."""
+        known = self.account(more.name)
+        joined = Account(
+            more.name,
+            sketch.union(known.seen, more.seen),
+            max(known.selected, more.selected),
+            min(filter(None, (known.first_ns, more.first_ns)), default=None),
+            more.erased,
+        )
+        self._sql("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?, ?)", astuple(joined))
 
-    def drop_account(self, name: str) -> None:
-        self._sql("DELETE FROM accounts WHERE account = ?", (name,))
+    def erase_account(self, name: str) -> None:
+        """Its place and its counts stay, under a random name."""
+        alias = f"erased-{secrets.token_hex(8)}"
+        self._sql("UPDATE accounts SET name = ?, erased = 1 WHERE name = ?", (alias, name))
         self._sql("DELETE FROM calls WHERE account = ?", (name,))
+
+    def allowance(self) -> Allowance:
+        ranked = list(enumerate((a for a in self.accounts() if a.first_ns is not None), 1))
+        places = {account.name: place for place, account in ranked}
+        erased = [place for place, account in ranked if account.erased]
+        return Allowance(places, erased, len(self.contested()))
 
     def counts(self) -> list[tuple[str, str, int]]:
         """(origin, event, total)."""

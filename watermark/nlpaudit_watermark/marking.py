@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Call, Entries
+from nlpaudit_watermark.ledger import Account, Call, Entries
 from nlpaudit_watermark.records import Record, text_id
 from nlpaudit_watermark.rules import Rules
 
@@ -69,25 +69,26 @@ def settle(
     if rules.retire_after and entries.count_calls(record.tag) >= rules.retire_after:
         return "retired", None
     altered = record.marked and query.can_tell(record.wrong)
-    entries.add_call(Call(record.tag, entries.now(), sender.account, sender.request, altered))
+    asked = sender.account, sender.request, altered, text_id(query.texts)
+    entries.add_call(Call(record.tag, entries.now(), *asked))
     return ("altered", record.wrong) if altered else ("unaltered", None)
 
 
 def _admit(entries: Entries, query: Selected, sender: Sender, rules: Rules) -> Record | None:
     if not (query.key and query.lie and query.is_eligible(rules)):
         return None
-    selected, known = entries.account(sender.account)
-    distinct = sketch.count(sketch.union(known, sender.seen)) if rules.caps else 0.0
-    if not rules.has_room(sender.account, selected, distinct):
+    known, now = entries.account(sender.account), entries.now()
+    distinct = sketch.count(sketch.union(known.seen, sender.seen)) if rules.caps else 0.0
+    if not rules.has_room(sender.account, known.selected, distinct):
         return None
-    entries.update_account(sender.account, sender.seen, selected + 1)
+    entries.grow_account(Account(sender.account, sender.seen, known.selected + 1, now))
     record = Record(
         tag=query.tags[-1],
         digest=query.digest.hex(),
         key_id=query.key.id,
         model=sender.model,
         account=sender.account,
-        time_ns=entries.now(),
+        time_ns=now,
         texts=query.texts,
         salt=secrets.token_hex(16),
         **vars(query.lie),

@@ -1,6 +1,5 @@
 """How many records the test needs, found by running it on simulated copies."""
 
-import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -33,17 +32,17 @@ def _paths(effect: Effect, length: int) -> Numbers:
     return paths
 
 
-def records_needed(effect: Effect, level: float) -> Numbers:
-    """For each simulated copy, how many records it takes to reach an uncorrected p of `level`."""
+def records_needed(effect: Effect, level: float, at_most: int = MAX_RECORDS) -> Numbers:
+    """For each simulated copy, how many records it takes to bring the log of p down to `level`."""
     length = 1000
-    while (_paths(effect, length)[:, -1] < -math.log(level)).any() and length < MAX_RECORDS:
+    while (_paths(effect, length)[:, -1] < -level).any() and length < min(at_most, MAX_RECORDS):
         length *= 10
-    reached = _paths(effect, length) >= -math.log(level)
+    reached = _paths(effect, length) >= -level
     return np.where(reached[:, -1], reached.argmax(axis=1) + 1, np.inf)
 
 
 def power(records: int, effect: Effect, level: float) -> float:
-    return float((records_needed(effect, level) <= records).mean())
+    return float((records_needed(effect, level, records) <= records).mean())
 
 
 def chance_of_verdict(rate: float, queries: int, effect: Effect, level: float) -> float:

@@ -1,10 +1,14 @@
-"""Forgetting and merging. Neither looks at whether a record is a mark or a control."""
+"""Forgetting and merging. Neither choice looks at whether a record is a mark or a control."""
 
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.ledger import Entries, Ledger
+from nlpaudit_watermark.records import Record
+
+CLOCK_SKEW_NS = 5 * 10**9
+"""How far replicas' clocks may differ."""
 
 
 def forget(ledger: Ledger, accounts: Collection[str], before_ns: int | None) -> int:
@@ -20,32 +24,28 @@ def forget(ledger: Ledger, accounts: Collection[str], before_ns: int | None) -> 
             if record.account in accounts or (before_ns is not None and record.time_ns < before_ns)
         ]
         for record in gone:
-            entries.close(record.tag, forgotten=True)
+            entries.close(record.tag, forgotten=True, marked=record.marked)
         for account in accounts:
-            entries.drop_account(account)
+            entries.erase_account(account)
     ledger.scrub()
     return len(gone)
 
 
 def merge(ledger: Ledger, other: Ledger) -> int:
     """Adds a replica's ledger, and returns how many records were new. Safe to repeat."""
-    added = 0
     with other.reading() as theirs, ledger.writing() as ours:
-        for tag, forgotten in theirs.closed().items():
-            ours.close(tag, forgotten)
-        gone = {tag for tag, forgotten in ours.closed().items() if forgotten}
-        for record in theirs.records():
-            if record.tag not in gone:
-                known = ours.record(record.tag) or record
-                added += known is record
-                shared = record.shared or known.shared or record.account != known.account
-                ours.put(replace(min(known, record, key=lambda r: r.time_ns), shared=shared))
+        for tag, forgotten, marked in theirs.closed():
+            ours.close(tag, forgotten, marked)
+        gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}
+        added = sum(_add(ours, record) for record in theirs.records() if record.tag not in gone)
+        for tag in theirs.contested():
+            ours.contest(tag)
         for call in theirs.calls():
             if call.tag not in gone:
                 ours.add_call(call)
         held = Counter(record.account for record in ours.records())
-        for name, (selected, seen) in theirs.accounts().items():
-            ours.update_account(name, seen, max(selected, held[name]))
+        for account in theirs.accounts():
+            ours.grow_account(replace(account, selected=max(account.selected, held[account.name])))
         for origin, event, total in theirs.counts():
             ours.raise_counts(origin, {event: total})
         for commitment in theirs.commitments():
@@ -53,3 +53,15 @@ def merge(ledger: Ledger, other: Ledger) -> int:
     if gone:
         ledger.scrub()
     return added
+
+
+def _add(entries: Entries, record: Record) -> bool:
+    known = entries.record(record.tag)
+    if known is None:
+        entries.put(record)
+        return True
+    if known.leaf != record.leaf and abs(known.time_ns - record.time_ns) < CLOCK_SKEW_NS:
+        entries.contest(record.tag)
+    shared = record.shared or known.shared or record.account != known.account
+    entries.put(replace(min(known, record, key=lambda each: each.time_ns), shared=shared))
+    return False

@@ -32,7 +32,9 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
     from nlpaudit.workflows.inspection import inspect
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
-    report = inspect(settings, options.data_settings(data, flags), progress=TerminalProgress())
+    source = options.data_settings(data, flags)
+    report = inspect(settings, source, progress=TerminalProgress())
+    options.remember(flags["workspace"], settings, source)
     if as_json:
         print_json(report.to_json())
     else:

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -87,8 +88,12 @@ precision_option = click.option(
 workspace_option = click.option(
     "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"
 )
-account_option = listed(
-    "--account", "accounts", "NAME,...", "Only the queries that these sent first."
+account_option = click.option(
+    "--account",
+    "accounts",
+    multiple=True,
+    metavar="NAME,...",
+    help="Only the queries that these sent first.",
 )
 commitment_option = click.option(
     "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
@@ -111,6 +116,17 @@ def data_settings(path: str | None, flags: Flags) -> DataSettings | None:
     return None if path is None else DataSettings(path, **columns)
 
 
+def remember(workspace: str | None, model: ModelSettings, data: DataSettings | None) -> None:
+    """For a command that stores nothing else, and so also works where it cannot write."""
+    with contextlib.suppress(OSError):
+        space = Workspace.at(workspace)
+        last_model, last_data = space.recall_inputs()
+        if data or last_model is None or portable(model.name) != last_model.name:
+            space.remember_inputs(model, data)
+        elif model.task:
+            space.remember_inputs(model, last_data)
+
+
 def remembered_inputs(
     model: str | None, data: str | None, flags: Flags, workspace: Workspace, progress: Progress
 ) -> tuple[ModelSettings, DataSettings | None]:
@@ -126,14 +142,8 @@ def remembered_inputs(
 
     used = [] if model else [f"the model {last_model.name}"]
     settings = replace(last_model, source=model or last_model.source, **given)
-    if (
-        data is not None
-        and "task" not in given
-        and not (last_data and portable(data) == last_data.path)
-    ):
-        settings = replace(settings, task=None) if data != "none" else settings
     for name in ("task", "tokenizer", "graph", "no_answer"):
-        if name not in given and getattr(settings, name) not in (None, "sentence"):
+        if name not in given and getattr(settings, name) is not None:
             used.append(f"{name.replace('_', '-')} {getattr(settings, name)}")
     if data is None and last_data:
         source: DataSettings | None = replace(last_data, **take(flags, DataSettings))

@@ -7,6 +7,7 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.options import listed
 from nlpaudit.cli.text import print_json
+from nlpaudit.errors import TooLittleDataError
 from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 from nlpaudit.workspace import Workspace
 
@@ -85,4 +86,10 @@ def command(
             progress.notice(finding)
     else:
         draw(report)
-    return 1 if report.findings else 0
+    if report.findings:
+        return 1
+    if report.inconclusive and (settings.fail_above is not None or settings.baseline):
+        raise TooLittleDataError(
+            "Every copy collapsed, so the gate cannot tell. Raise --budget, or change --student."
+        )
+    return 0

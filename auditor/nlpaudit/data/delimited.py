@@ -35,32 +35,53 @@ def read_delimited(text: str, path: Path, suffix: str, names: Collection[str]) -
         rows = _one_column(text, lines, suffix)
     else:
         rows = _split(text, lines, delimiter, path)
-    rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
+    # A lone pair of quotes is a row whose one cell is empty, and not a blank row.
+    rows = [row for row in rows if row.cells == [""] or any(cell.strip() for cell in row.cells)]
     return _with_header(rows, path, names) if rows else Table(path, None, [])
 
 
 def _delimiter(lines: Sequence[str], suffix: str, names: Collection[str]) -> str | None:
     """The delimiter, or None when each line is one text."""
-    for line in lines[:_TITLE_ROWS]:
+    for index, line in enumerate(lines[:_TITLE_ROWS]):
         for delimiter in _DELIMITERS:
             cells = [cell.strip(' "') for cell in line.split(delimiter)]
-            if len(cells) > 1 and _is_header(cells, names):
-                return delimiter
+            if len(cells) > 1 and (known := _known_names(cells, names)):
+                # "Question, can I return this?" is no header, unless columns stand under it.
+                sure = suffix in (".csv", ".tsv") or (known > 1 and index == 0)
+                if sure or _mostly_split(lines[index + 1 :], delimiter, 0.9):
+                    return delimiter
     if lines and plain_name(lines[0].strip('"')) in names:
         return None
     # Prose is full of commas, so they divide a file without a header only if it is named so.
-    for delimiter in _DELIMITERS if suffix == ".csv" else "\t":
-        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        csv.field_size_limit(2**31 - 1)
-        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, quoting=quoting)]
-        if sum(width > 1 for width in widths) > 0.6 * len(widths):
-            return delimiter
-    return None
+    candidates = _DELIMITERS if suffix == ".csv" else "\t"
+    return next((each for each in candidates if _mostly_split(lines, each, 0.6)), None)
 
 
-def _is_header(cells: Sequence[str], names: Collection[str]) -> bool:
+def _mostly_split(lines: Sequence[str], delimiter: str, share: float) -> bool:
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    csv.field_size_limit(2**31 - 1)
+    widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, quoting=quoting)]
+    return sum(width > 1 for width in widths) > share * len(widths)
+
+
+def _known_names(cells: Sequence[str], names: Collection[str]) -> int:
+    """How many cells are usual column names. One among sentences is a coincidence."""
+    count = len({plain_name(cell) for cell in cells}.intersection(names))
     short = all(len(cell.split()) <= 6 and not cell.endswith((".", "!")) for cell in cells)
-    return short and any(plain_name(cell) in names for cell in cells)
+    return count if short or count > 1 else 0
+
+
+def _is_header(rows: Sequence[Row], index: int, names: Collection[str], first: bool) -> bool:
+    """`first` says that no full row stands above. A label such as "comment" is a name as well."""
+    cells = rows[index].cells
+    known = _known_names(cells, names)
+    others = [row.cells for row in rows[index + 1 : 200] if row.cells != cells]
+    repeated = any(
+        plain_name(name) in names and name == cell
+        for row in others
+        for name, cell in zip(cells, row, strict=False)
+    )
+    return known > 1 or (known == 1 and first and not repeated)
 
 
 def _one_column(text: str, lines: Sequence[tuple[int, str]], suffix: str) -> list[Row]:
@@ -126,9 +147,8 @@ def _with_header(rows: list[Row], path: Path, names: Collection[str]) -> Table:
     filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:200]]
     usual = max(Counter(filled).most_common(), key=lambda item: (item[1], item[0]))[0]
     candidates = range(min(len(rows), _TITLE_ROWS if usual > 1 else 1))
-    start = next(
-        (i for i in candidates if filled[i] >= usual and _is_header(rows[i].cells, names)), None
-    )
+    full = [index for index in candidates if filled[index] >= usual]
+    start = next((i for i in full if _is_header(rows, i, names, first=i == full[0])), None)
     named = start is not None
     if start is None:
         start = next((i for i in candidates if filled[i] > 1), 0)

@@ -50,11 +50,23 @@ def read_examples(
         raise InputError("--pair-column needs a task with two texts. Add --task pair.")
     columns = _complete(table, texts, label)
     if label is None and table.header is None:
-        label = _guess_label(table, columns)
+        label = _guess_label(table, [c for c in range(table.width) if c not in columns])
     if table.width > 1 and (None in texts or table.header is None):
         labels = "" if label is None else f", and labels from column {table.title(label)}"
         titles = " and ".join(map(table.title, columns))
         progress.notice(f"Reading text from column {titles} of {table.path}{labels}.")
+
+    unread = [column for column in range(table.width) if column not in (*columns, label)]
+    if not settings.text_column and len(columns) == 1:
+        for column in set(unread).intersection(prose_columns(table)):
+            progress.notice(
+                f"The text in column {table.title(column)} is not read. If the model takes two "
+                "texts, give --pair-column."
+            )
+    if label is None and (likely := _label_like(table, unread)):
+        progress.notice(
+            f"No labels are read. If column {table.title(likely[0])} has them, give --label-column."
+        )
 
     examples = [_example(table, row, columns, label) for row in table.rows]
     empty = [example.place for example in examples if example.query is None]
@@ -110,17 +122,20 @@ def _complete(table: Table, known: list[int | None], label: int | None) -> list[
         raise InputError(
             f"Cannot tell which columns of {table.path} hold {wanted} ({table.rows[0].place}). "
             f"Give {flags} {_choices(table)}."
+            + (" If the model takes two texts, add --pair-column." if len(known) == 1 else "")
         )
     return [free.pop(0) if column is None else column for column in known]
 
 
-def _guess_label(table: Table, texts: Sequence[int]) -> int | None:
-    """The one other column of a file with no header, unless it is plainly an id."""
-    found = []
-    for column in set(range(table.width)) - set(texts):
-        values = {str(row.cells[column]).strip() for row in table.rows} - {""}
-        if values and len(values) <= max(3, len(table.rows) // 2):
-            found.append(column)
+def _label_like(table: Table, columns: Sequence[int]) -> list[int]:
+    """Those of the columns whose values repeat, as an id's do not."""
+    sizes = (len({str(row.cells[c]).strip() for row in table.rows} - {""}) for c in columns)
+    most = max(3, len(table.rows) // 2)
+    return [column for column, size in zip(columns, sizes, strict=True) if 0 < size <= most]
+
+
+def _guess_label(table: Table, others: Sequence[int]) -> int | None:
+    found = _label_like(table, others)
     if len(found) > 1:
         raise InputError(
             f"{table.path} has no header and several columns that could be labels. "

@@ -34,7 +34,7 @@ def _read_text(text: str, path: Path, names: Collection[str]) -> Table:
     if not start:
         return Table(path, None, [])
     if suffix in JSON_SUFFIXES or "".join(start.split()).startswith(('{"', '[{"', '["', '[["')):
-        return read_json(text, path)
+        return read_json(text, path, lines=suffix in JSON_SUFFIXES[1:])
     return read_delimited(text, path, suffix, names)
 
 

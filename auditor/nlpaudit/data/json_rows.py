@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.data.table import Row, Table, from_records
-from nlpaudit.errors import InputError
+from nlpaudit.errors import InputError, first_line
 
 _MAX_COLUMNS = 1000
 _Records = list[tuple[str, Any]]
 
 
-def read_json(text: str, path: Path) -> Table:
+def read_json(text: str, path: Path, lines: bool) -> Table:
+    """`lines` says that the name promises one row a line."""
     try:
-        records = _records(text, path)
+        records = _records(text, path, lines)
     except RecursionError:
         raise InputError(f"{path} nests JSON too deeply. Give one flat object a row.") from None
-    records = [(place, record) for place, record in records if record not in (None, {}, [])]
+    except ValueError as error:
+        raise InputError(f"{path} is not usable JSON ({first_line(error)}). Mend it.") from None
+    if any(isinstance(record, dict) for _, record in records):
+        records = [(place, {} if record is None else record) for place, record in records]
     if all(isinstance(record, dict) for _, record in records):
         if len({key for _, record in records for key in record}) > _MAX_COLUMNS:
             raise InputError(f"{path} has over {_MAX_COLUMNS} keys. Give one flat object a row.")
@@ -32,9 +36,9 @@ def read_json(text: str, path: Path) -> Table:
     return Table(path, None, rows)
 
 
-def _records(text: str, path: Path) -> _Records:
+def _records(text: str, path: Path, lines: bool) -> _Records:
     try:
-        return _document(json.loads(text), path)
+        return _document(json.loads(text), path, lines)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise _invalid(path, error.lineno, error.msg) from None
@@ -52,8 +56,8 @@ def _invalid(path: Path, line: int, problem: str) -> InputError:
     return InputError(f"{path}, line {line}: not valid JSON ({problem}). Mend or remove that line.")
 
 
-def _document(document: Any, path: Path) -> _Records:
-    items = _unwrap(document) if isinstance(document, dict) else document
+def _document(document: Any, path: Path, lines: bool) -> _Records:
+    items = _unwrap(document) if isinstance(document, dict) and not lines else document
     if not isinstance(items, list):
         items = [items]
     if items and isinstance(items[0], dict) and "paragraphs" in items[0]:
@@ -71,9 +75,14 @@ def _unwrap(document: dict[str, Any]) -> Any:
     """The rows inside an object: columns side by side, one list under a key, or a single row."""
     values = list(document.values())
     if values and all(isinstance(value, dict) for value in values):
+        if all(map(str.isdecimal, document)):
+            return values
         return [{name: document[name].get(index) for name in document} for index in values[0]]
-    if "columns" in document and "data" in document:
-        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    columns, rows = document.get("columns"), document.get("data")
+    if isinstance(rows, list) and all(isinstance(row, list) for row in (columns, *rows)):
+        return [dict(zip(map(str, columns or ()), row, strict=False)) for row in rows]
+    if isinstance(document.get("text"), str):
+        return document
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     nested = [rows for key, rows in lists.items() if isinstance(rows[0], dict) and key != "answers"]
     if len(nested) == 1:

@@ -73,7 +73,7 @@ class FunctionModel(Model):
             with contextlib.redirect_stdout(sys.stderr):
                 replies = self._function(inputs)
                 replies = [replies] if isinstance(replies, Mapping | str) else list(replies)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._misfit(f"it raised {type(error).__name__}: {first_line(error)}") from error
         if len(replies) != len(queries):
             raise self._misfit(f"it gave {len(replies)} replies to {len(queries)} queries")
@@ -122,10 +122,10 @@ def _import(name: str) -> tuple[PredictFunction, str]:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"Importing {file} raised {type(error).__name__}: {first_line(error)}. "
-            f"Make `python {file}` run first."
+            "It must import without an error, and without exiting."
         ) from error
     function = getattr(module, attribute, None)
     if not callable(function):

@@ -67,6 +67,11 @@ def load_folder(
         progress.notice(notice)
     if folder.graph:
         progress.notice(f"Running the graph {folder.graph.relative_to(folder.path)}.")
+    if manifest.outputs == 1 and not folder.config.get("problem_type"):
+        progress.notice(
+            "The model has one output, which gets a sigmoid. If it predicts a number, add "
+            '"problem_type": "regression" to its config.json.'
+        )
     task = choose_task(head_spec(folder, manifest.outputs), settings, table, progress)
     definition = (bundle / TOKENIZER).read_text(encoding="utf-8")
     tokenizer = Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)

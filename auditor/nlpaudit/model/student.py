@@ -78,12 +78,11 @@ class Student:
 
     def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:
         """A thief does not have the victim's weights, so a student must not be made of them."""
+        tuned = any(head in architecture(self.folder.config) for head in _TASK_HEADS)
         for victim in victims:
             if not (self.pretrained and victim.weights and self._shares_layers(victim)):
                 continue
-            if any(head in architecture(self.folder.config) for head in _TASK_HEADS) or (
-                self.folder.weight_digests == victim.weight_digests
-            ):
+            if tuned or self.folder.weight_digests == victim.weight_digests:
                 raise InputError(
                     f"The student {self.name} has the victim's own weights, which no thief has. "
                     "Give --student a public base encoder."
@@ -91,6 +90,11 @@ class Student:
             progress.notice(
                 f"The student {self.name} has the same encoder weights as the victim. That is a "
                 "fair test only if the victim is a head on that public encoder, left frozen."
+            )
+        if tuned and self.pretrained:
+            progress.notice(
+                f"The student {self.name} is already fine-tuned. Unless a thief could get it too, "
+                "the result overstates the risk: another checkpoint of your model is no student."
             )
 
     def _shares_layers(self, victim: ModelFolder) -> bool:

@@ -89,7 +89,10 @@ _LOADS_MORE = ("auto_map", "vocab", "merges", "init_inputs")
 
 
 def _overrides(settings: dict[str, Any], definition: dict[str, Any]) -> bool:
-    """Whether transformers would follow the config over tokenizer.json, as it did in training."""
+    """Whether transformers would overrule tokenizer.json, as it did in training.
+
+    It follows the config where the two differ, and adds the special tokens if the file does not.
+    """
     normaliser = definition.get("normalizer") or {}
     splitter = definition.get("pre_tokenizer") or {}
     stated = [
@@ -97,7 +100,7 @@ def _overrides(settings: dict[str, Any], definition: dict[str, Any]) -> bool:
         (settings.get("add_prefix_space"), splitter.get("add_prefix_space")),
     ]
     differs = any(None not in values and values[0] != values[1] for values in stated)
-    return differs or (definition.get("post_processor") is None and "tokenizer_class" in settings)
+    return differs or definition.get("post_processor") is None
 
 
 def _is_cased(vocabulary: Path) -> bool:

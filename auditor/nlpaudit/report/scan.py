@@ -93,6 +93,8 @@ class ScanReport(Report):
     next_steps: list[str]
     findings: list[str]
     """The requested thresholds that were crossed."""
+    inconclusive: bool
+    """Every copy collapsed, so a gate that passes would mean nothing."""
     settings: dict[str, Any]
     victim: Victim
     corpus: Source

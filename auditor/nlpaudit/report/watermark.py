@@ -69,6 +69,7 @@ class Status(Report):
     distinct_queries: int
     marks: int
     controls: int
+    forgotten_marks: int
     share_of_distinct: float | None
     exceptions: dict[str, int]
     most_altered: list[dict[str, Any]]

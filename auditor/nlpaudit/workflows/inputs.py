@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +14,10 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.choice import COLUMN_NAMES, type_for_columns
+from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.types import Query
+from nlpaudit.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -32,9 +34,18 @@ def open_inputs(
     """Reads the file first: it fails faster, and its columns help to tell the task."""
     table = _table(data) if data else None
     loaded = load_model(model, table, progress, features)
+    if data and data.pair_column and not model.task and loaded.model.task.fields.pair is None:
+        loaded = load_model(replace(model, task=Pair.name), table, progress, features)
     if table is None or data is None:
         return Inputs(loaded, [])
     return Inputs(loaded, read_examples(table, loaded.model.task.fields, data, progress))
+
+
+def remember(
+    workspace: Workspace, model: ModelSettings, task: Task[Any], data: DataSettings | None
+) -> None:
+    """One text is what a model is taken to read when nothing tells, so that guess is not kept."""
+    workspace.remember_inputs(replace(model, task=task.name) if task.fields.pair else model, data)
 
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:

@@ -175,3 +175,26 @@ def test_a_full_disk_exits_3_and_the_next_run_is_right(audit, victim, reviews, s
     assert (done.returncode, done.stdout) == (3, "")
     assert "Traceback" not in done.stderr
     assert audit(*command).json == expected
+
+
+def test_a_gate_does_not_pass_on_collapsed_copies_or_an_exiting_function(
+    audit, victim, reviews, small
+):
+    weak = [*small[:-1], "finetune", "--learning-rate", "1e-9", "--fail-above", "0.9"]
+    assert audit("scan", victim, "--data", reviews, *weak).code == 4
+    Path("quits.py").write_text("def f(texts):\n    raise SystemExit(0)\n")
+    assert audit("scan", "quits.py:f", *weak).code == 2
+
+
+def test_a_pair_column_makes_the_task_pair_and_the_workspace_keeps_it(audit, victim, small):
+    rows = [
+        {"a": a, "b": b} for a, b in zip(tiny.sentences(40), tiny.sentences(40, 1), strict=True)
+    ]
+    columns = ["--text-column", "a", "--pair-column", "b"]
+    audit("inspect", victim, "--data", tiny.write_rows(Path("one.jsonl"), rows), *columns)
+    assert audit("scan", *small, "--json").json["victim"]["task"] == "pair"
+    again = audit(
+        "scan", victim, "--data", tiny.write_rows(Path("two.jsonl"), rows), *small, "--json"
+    )
+    assert again.json["victim"]["task"] == "pair"
+    assert "task pair" in again.err

@@ -217,3 +217,45 @@ def test_the_size_limit_counts_unpacked_bytes(monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(InputError, match="more than 1 MB"):
         read("bomb.txt.gz", gzip.compress(b"a\n" * 2**20))
+
+
+@pytest.mark.parametrize("label", ["comment", "question"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_label_that_is_also_a_column_name_is_no_header(label, first):
+    rows = [("the parcel never came", "complaint"), ("thanks a lot", label)] * 6
+    rows = [(f"{text} {n}", name) for n, (text, name) in enumerate(rows)][first:]
+    assert read("rows.tsv", delimited(rows, None, delimiter="\t")) == rows
+
+
+def test_a_chatty_line_does_not_make_plain_lines_a_table():
+    lines = [
+        "Question, can I return this?",
+        "ok, fine thanks",
+        "it broke",
+        "great story, class",
+        "no",
+    ]
+    assert read("chat.txt", "\n".join(lines)) == [(line, "") for line in lines]
+
+
+def test_a_long_column_title_does_not_hide_the_header():
+    header = ("text", "label", "How would you rate our service today overall?")
+    assert read("survey.csv", delimited([(*row, 5) for row in ROWS], header)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", 'text\na\n""\nb\n'), ("a.jsonl", '{"text":"a"}\n{}\n{"text":"b"}')],
+)
+def test_an_empty_row_keeps_its_place(name, content):
+    assert [example.query is None for example in examples(name, content)] == [False, True, False]
+
+
+def test_a_lone_json_row_is_not_mistaken_for_its_nested_list():
+    assert read("one.jsonl", '{"review": "a b", "entities": [{"text": "b"}]}') == [("a b", "")]
+
+
+def test_columns_that_are_not_read_are_named(heard):
+    read("two.csv", "text,context,intent\n" + "a b c,d e f,buy\n" * 9, progress=heard)
+    assert "'context' is not read" in heard.text
+    assert "--label-column" in heard.text

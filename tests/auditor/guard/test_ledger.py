@@ -244,3 +244,37 @@ def test_plan_tells_an_owner_that_the_papers_rate_misses_a_small_thief(audit):
     enough = audit("watermark", "plan", "--rate", plan["rate_needed"], "--json").json
     assert enough["chance_of_verdict"] == pytest.approx(0.8, abs=0.01)
     assert "No rate is enough" in audit("watermark", "plan", "--budget", "20").out
+
+
+def test_a_backup_of_a_ledger_in_use_is_whole(audit):
+    start()
+    start("restored")
+    with Guard() as running:
+        send(running, MANY)
+        assert audit("watermark", "backup", "copy.sqlite").code == 0
+    audit("watermark", "merge", "copy.sqlite", "--workspace", "restored")
+    assert records("restored") == records() != []
+    assert Path("copy.sqlite").stat().st_mode & 0o777 == 0o600
+
+
+def test_forget_needs_the_accounts_exact_name_and_keeps_the_shares(audit):
+    start()
+    serve(MANY, "Acme, Inc.")
+    before = audit("watermark", "status", "--json").json
+    assert audit("watermark", "forget", "--account", "acme").code == 2
+    assert audit("watermark", "forget", "--account", "Acme, Inc.").code == 0
+    after = audit("watermark", "status", "--json").json
+    assert (records(), after["accounts"]) == ([], [])
+    assert after["share_of_distinct"] == before["share_of_distinct"]
+    assert b"Acme" not in Path(".audit/ledger.sqlite").read_bytes()
+
+
+def test_lookup_finds_a_replay_whose_unread_text_differs(audit):
+    start()
+    number = min(altered(serve(MANY)))
+    with Guard() as guard:
+        guard.protect(
+            [Query("another tail")], [sim.token_ids(number)], [sim.answer(number)], account="a"
+        )
+    assert audit("watermark", "lookup", "another tail").out.startswith("Altered")
+    assert "one text each" in audit("watermark", "lookup", "another", "tail").err

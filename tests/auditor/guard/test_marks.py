@@ -271,3 +271,31 @@ def test_the_guard_loads_no_heavy_library():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert len(records()) == 1
     assert not set(loaded.split()) & {"torch", "transformers", "sklearn", "scipy"}
+
+
+def test_scores_listed_best_first_stay_so_in_a_mark():
+    start()
+    true = [
+        Label(a.label, dict(sorted(a.scores.items(), key=lambda s: -s[1])))
+        for a in map(answer, MANY)
+    ]
+    with Guard() as guard:
+        given = guard.protect(
+            [*map(sim.query, MANY)], [*map(sim.token_ids, MANY)], true, account="a"
+        )
+    assert given != true
+    assert all([*a.scores.values()] == sorted(a.scores.values(), reverse=True) for a in given)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (["text"], [[1]], [answer(1)]),
+        ([Query("a")], [[1]], [{}]),
+        ([Query("a")], [[-100]], [answer(1)]),
+    ],
+)
+def test_wrong_types_fail_on_the_first_call(call):
+    start(rate=0.0001)
+    with pytest.raises(InputError, match="Give protect"):
+        Guard().protect(*call, account="a")

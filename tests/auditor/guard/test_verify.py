@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import http.server
 import json
 import random
@@ -21,6 +22,7 @@ from nlpaudit.workflows.watermark.case import open_case
 from nlpaudit.workflows.watermark.verdict import decide
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_watermark import ledger
 from simulation import INNOCENTS, as_function, copy_of, serve, start
 
 
@@ -145,12 +147,7 @@ def test_replaying_chosen_queries_cannot_frame_an_innocent():
     start(rate=0.2)
     framed = INNOCENTS["an independent model"]
     served = serve(range(1500), "framer")
-    marked = sim.altered(served)
-    errs = {n for n in served if framed(n).label != sim.answer(n).label}
-    story = {n for n in marked if framed(n).label == served[n].label} | (
-        set(served) - marked - errs
-    )
-    serve(set(served) - story, "accomplice")
+    serve(set(served) - framing(served), "accomplice")
     report = verify(as_function(framed))
     assert report.accounts[0].exclusive_p_value < 1e-6
     assert (report.verdict, named(report)) == ("not_found", [])
@@ -344,3 +341,54 @@ def test_an_earlier_commitment_stays_checkable_after_forget(evidence, audit):
     assert "forgotten or withheld" in everyone.err
     assert "withheld" not in one.err
     assert "bank" not in Path("one.json").read_text()
+
+
+def framing(served):
+    """The queries whose kinds make the independent model look guilty."""
+    framed = INNOCENTS["an independent model"]
+    return {n for n in served if framed(n).label == served[n].label}
+
+
+def test_erasing_chosen_accounts_cannot_frame_an_innocent(audit):
+    start(rate=0.2, min_tokens=0)
+    with Guard(hide_delay=False) as guard:
+        served = {n: sim.send(guard, [n], f"a{n}")[n] for n in range(700)}
+    audit(
+        "watermark", "forget", "--account", ",".join(f"a{n}" for n in set(served) - framing(served))
+    )
+    report = verify(as_function(INNOCENTS["an independent model"]))
+    assert report.marks.watermark_label.value == 1
+    assert (report.p_value, report.verdict) == (1, "too_little_data")
+
+
+def test_a_replica_with_a_slow_clock_cannot_frame_an_innocent(audit, monkeypatch):
+    start(rate=0.2)
+    start("slow", rate=0.2)
+    monkeypatch.setattr(ledger.time, "time_ns", lambda: 10**18)
+    story = framing(serve(range(1500), "scout"))
+    monkeypatch.setattr(ledger.time, "time_ns", lambda: 10**18 - 2 * 10**9)
+    serve(story, "framer", "slow")
+    audit("watermark", "merge", "slow")
+    report = verify(as_function(INNOCENTS["an independent model"]))
+    assert report.verdict == "too_little_data"
+    assert "two replicas" in report.notices[0]
+
+
+def test_a_bundle_cannot_unshare_queries_or_commit_to_a_false_correction(audit):
+    start()
+    serve([*range(600), *range(5000, 5600)], "honest")
+    write_replies(audit, copy_of(serve(range(1200), "thief")))
+    digest = audit("watermark", "commit").out.strip()
+    audit("watermark", "verify", "--answers-file", "replies.jsonl", "--evidence", "bundle.json")
+    bundle = json.loads(Path("bundle.json").read_text())
+    tiny.edit_json(Path("bundle.json"), records=[r | {"shared": False} for r in bundle["records"]])
+    assert (
+        "given to: thief."
+        in audit("watermark", "check", "bundle.json", "--digest", digest, "--json").json["headline"]
+    )
+
+    for place in (1e-12, 1):
+        forged = bundle["commitment"] | {"places": [place] * len(bundle["records"])}
+        tiny.edit_json(Path("bundle.json"), commitment=forged)
+        digest = hashlib.sha256(json.dumps(forged, sort_keys=True).encode()).hexdigest()
+        assert audit("watermark", "check", "bundle.json", "--digest", digest).code == 2

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 import tokenizers
 import torch
 from safetensors.torch import load_file, save_file
@@ -67,6 +68,7 @@ def prefixed(prefix):
 
 SAME_MODEL = {
     "vocab.txt only": only_vocabulary,
+    "no special tokens": lambda f: tiny.edit_json(f / "tokenizer.json", post_processor=None),
     "no id2label": lambda f: tiny.edit_json(f / "config.json", id2label=None, label2id=None),
     "no architectures": lambda f: tiny.edit_json(f / "config.json", architectures=None),
     "saved truncation and padding": saved_truncation,
@@ -288,3 +290,21 @@ def test_a_shard_outside_the_folder_is_refused(folder):
     tiny.edit_json(index, weight_map=dict.fromkeys(names, "../other.safetensors"))
     with pytest.raises(InputError, match="outside itself"):
         load(folder)
+
+
+def test_a_sentencepiece_model_alone_is_a_tokenizer(tmp_path):
+    tiny.build(tmp_path, "albert", vocab_size=70)
+    (tmp_path / "tokenizer.json").unlink()
+    with (tmp_path / "spiece.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(tiny.sentences(300)),
+            model_writer=file,
+            vocab_size=70,
+            minloglevel=2,
+            control_symbols=["[CLS]", "[SEP]", "[MASK]"],
+            **{"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1},
+        )
+    expected = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model")).encode(
+        "a good film"
+    )
+    assert load(tmp_path).tokenizer.truncated(Query("a good film")).ids == [2, *expected, 3]

@@ -12,6 +12,7 @@ from nlpaudit.model.runner import NetworkModel
 from nlpaudit.workflows.scan import thieves
 from nlpaudit.workflows.scan.measure import bill
 from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit.workflows.scan.verdict import standing
 
 FINETUNE = {"methods": "finetune", "epochs": 3, "learning_rate": 2e-3}
 
@@ -218,7 +219,7 @@ def test_a_kept_copy_is_an_ordinary_folder_with_the_reported_agreement(
     agreed = sum(
         a.label == b for a, b in zip(nlpaudit.predict(victim, reviews), copied, strict=True)
     )
-    assert agreed / 120 == max(run.agreement.value for run in report.runs if not run.collapsed)
+    assert agreed / 120 == max(report.runs, key=standing).agreement.value
 
 
 def test_keeping_a_copy_never_overwrites_other_files(scan):
@@ -228,3 +229,30 @@ def test_keeping_a_copy_never_overwrites_other_files(scan):
     with pytest.raises(InputError, match="new folder"):
         scan(keep_copy="copy")
     assert Path("copy/notes.txt").read_text() == "mine"
+
+
+def test_no_thief_sends_a_sentence_of_an_evaluation_row(scan, spy):
+    parts = tiny.sentences(80, 3)
+    Path("rows.txt").write_text("\n".join(map(" ".join, zip(parts[::2], parts[1::2], strict=True))))
+    Path("prose.txt").write_text("\n".join([*(f"so {p}" for p in parts), *tiny.sentences(200, 4)]))
+    scan(spy, "rows.txt", corpus="prose.txt", budgets=150)
+    assert not [text for text in spy.seen if text.startswith("so ")]
+
+
+def test_a_function_whose_weights_changed_is_asked_again(scan):
+    Path("mine.py").write_text(
+        "def f(texts):\n"
+        "    word = open('word').read()\n"
+        "    return [{'bad': 1 - (word in t), 'good': int(word in t)} for t in texts]\n"
+    )
+    Path("word").write_text("lovely")
+    scan("mine.py:f")
+    Path("word").write_text("great")
+    assert scan("mine.py:f") == scan("mine.py:f", workspace="fresh")
+
+
+def test_a_kept_copy_that_lost_its_weights_is_written_again(scan):
+    scan(keep_copy="copy")
+    Path("copy/model.safetensors").unlink()
+    scan(keep_copy="copy")
+    assert Path("copy/model.safetensors").exists()

@@ -33,7 +33,8 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None) -> None:
     """Add replicas' ledgers to this one.
 
     \b
-    Example:  audit watermark merge replica-2/ledger.sqlite
+    Example:  audit watermark backup two.sqlite     (on the replica)
+              audit watermark merge two.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import manage
@@ -41,6 +42,17 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None) -> None:
     for path in ledgers:
         added = manage.merge(Workspace.at(workspace), path, TerminalProgress())
         say(f"{path}: {added:,} new record(s).")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.workspace_option
+def backup(file: Path, workspace: str | None) -> None:
+    """Copy the ledger, safely also while it is in use."""
+    from nlpaudit.workflows.watermark import manage
+
+    manage.backup(Workspace.at(workspace), file)
+    say(f"Wrote {file}. It holds customers' text, and not the keys.")
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The subcommands that change what the guard does."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,12 @@ from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.keys import MARK_SHARE
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import ANY, Rules
 
 rule_options = options.combine(
-    options.listed("--exempt", "exempt", "ACCOUNT,...", "Accounts that always get true answers."),
+    click.option("--exempt", multiple=True, metavar="ACCOUNT,...", help="Always get true answers."),
     options.listed(
         "--cap", "caps", "[ACCOUNT=]SHARE", "The most of an account's distinct queries."
     ),
@@ -58,11 +60,14 @@ def init(model: str | None, rate: float, shadow: bool, workspace: str | None, **
     if subject and not model:
         progress.notice(f"Using from the workspace: the model {subject.name}.")
     mode = "shadow" if shadow else "on"
-    manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress)
+    policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress)
     verb = "would get" if shadow else "get"
     say(f"Watermark {mode}: 1 in {1 / rate:,.0f} queries to a Guard {verb} a wrong answer.")
     key = space.root / watermark_files.KEYS
-    say(f"Back up {key if key.exists() else 'your key'} and {space.root / watermark_files.LEDGER}.")
+    say(
+        f"Back up {key if key.exists() else 'your key'} now. For the ledger: `audit watermark backup`."
+    )
+    _caution(policy, flags)
     say("Next: `audit watermark plan` shows which thieves this rate can catch.")
 
 
@@ -81,10 +86,11 @@ def set_rules(clear: tuple[str, ...], workspace: str | None, **flags: Any) -> No
     if not clear and all(value in (None, ()) for value in flags.values()):
         raise InputError("Nothing to change. See `audit watermark set --help`.")
     emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear}
-    manage.change(
+    policy = manage.change(
         Workspace.at(workspace),
         lambda policy: replace(policy, rules=_edited(replace(policy.rules, **emptied), flags)),
     )
+    _caution(policy, flags)
     say("Saved. Running guards follow within a second.")
 
 
@@ -122,11 +128,28 @@ def _switch(workspace: str | None, mode: str) -> None:
     say(f"Watermark {mode}. Running guards follow within a second.")
 
 
+def _caution(policy: watermark_files.Policy, flags: dict[str, Any]) -> None:
+    if flags["forbidden"] and not policy.labels:
+        say(
+            "init was given no model, so check the spelling of --forbid's labels yourself.",
+            err=True,
+        )
+    if cap := policy.rules.caps.get(ANY) if flags["caps"] else None:
+        fewest = MARK_SHARE / cap
+        say(
+            f"An account with under {fewest:,.0f} distinct queries now takes no new marks.",
+            err=True,
+        )
+
+
 def _edited(rules: Rules, flags: dict[str, Any]) -> Rules:
     numbers = {key: flags[key] for key in ("min_tokens", "retire_after") if flags[key] is not None}
     return replace(
         rules,
-        exempt=rules.exempt.union(flags["exempt"]),
+        # A comma may separate names or be part of one, so both readings are exempt.
+        exempt=rules.exempt.union(
+            flags["exempt"], *(re.split(r",\s*", n) for n in flags["exempt"])
+        ),
         caps={**rules.caps, **dict(map(_cap, flags["caps"]))},
         forbidden=rules.forbidden.union(map(_change, flags["forbidden"])),
         protected=rules.protected.union(_protected(flags["protect"]) if flags["protect"] else ()),

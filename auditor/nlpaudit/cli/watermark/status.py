@@ -51,7 +51,7 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
     )
     yield (
         "By distinct query",
-        f"{report.marks:,} of about {report.distinct_queries:,} changed "
+        f"{report.marks + report.forgotten_marks:,} of about {report.distinct_queries:,} changed "
         f"({report.share_of_distinct or 0:.3%})",
     )
     yield "Ledger", f"{report.marks:,} marks and {report.controls:,} controls"
@@ -64,7 +64,7 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
     if rules["retire_after"]:
         yield "Retired", f"after {rules['retire_after']:,} calls"
     for name, items in [
-        ("Exempt", rules["exempt"]),
+        ("Exempt", [repr(name) for name in rules["exempt"]]),
         ("Caps", [f"{account} {share:.3%}" for account, share in rules["caps"].items()]),
         ("Forbidden", [f"{source} to {target}" for source, target in rules["forbidden"]]),
     ]:

@@ -1,7 +1,7 @@
 """The queries on which copies are judged. No thief ever sends or trains on them."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,12 +16,12 @@ from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.health import ENOUGH_ROWS, Health, examine
 from nlpaudit.workflows.inputs import fixed_sample, queries_of
 from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.overlap import distinct
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
 
 _CORPUS_ROWS = 2000
-_PATIENCE = 2000
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,6 @@ class Exam:
     @property
     def queries(self) -> list[Query]:
         return [q for paper in (self.main, *self.held_out.values()) for q in paper.queries]
-
-
-def likeness(query: Query) -> str:
-    """Equal for queries that differ only in case, spacing and punctuation."""
-    return "\n".join("".join(filter(str.isalnum, text.casefold())) or text for text in query.texts)
-
-
-def distinct(stream: Iterable[Query], banned: Iterable[Query] = ()) -> Iterator[Query]:
-    """Each query once. Ends when an endless stream has nothing new left."""
-    seen, misses = set(map(likeness, banned)), 0
-    patience = _PATIENCE + len(seen)
-    for query in stream:
-        if (key := likeness(query)) not in seen:
-            seen.add(key)
-            misses = 0
-            yield query
-        elif (misses := misses + 1) > patience:
-            return
 
 
 def set_exam(
@@ -96,7 +78,7 @@ def set_exam(
             raise TooLittleDataError(f"{shortage}. Give --data, or a larger --corpus.")
         progress.notice(f"{shortage}, so the figures are very rough. Give a few hundred.")
 
-    answers = oracle.ask(queries, "Labelling the evaluation rows")
+    answers = oracle.calibrate(queries, "Labelling the evaluation rows")
     health = examine(oracle.model, examples, answers, data[0].label_map if data else {})
     for problem in health.problems:
         progress.notice(problem)

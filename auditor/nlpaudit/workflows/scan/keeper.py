@@ -27,7 +27,8 @@ class Keeper:
             raise InputError(f"Cannot make the folder {folder}. Give --keep-copy another.")
 
     def holds(self, key: str) -> bool:
-        return bool(self._note().get("key") == key)
+        note = self._note()
+        return note.get("key") == key and all((self.folder / n).exists() for n in note["files"])
 
     def keep(self, key: str, run: Run, student: Student, network: Any) -> None:
         with new_folder(self.folder) as draft:

@@ -62,6 +62,11 @@ def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
     if settings.pool is not None and settings.pool < budgets[0]:
         raise InputError(f"--pool must be at least the largest budget, {budgets[0]:,}.")
 
+    if budgets[-1] < 10:
+        progress.notice(f"One budget is only {budgets[-1]}. A comma separates budgets: write 2500.")
+    if "finetune" not in settings.methods and (asked.epochs or asked.learning_rate):
+        progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
+
     grid = product(settings.students, settings.methods, settings.seeds, attacks, budgets)
     trials = [Trial(a, budget, student, method, seed) for student, method, seed, a, budget in grid]
     return Plan(settings, trials)
@@ -76,5 +81,7 @@ def _check_options(settings: ScanSettings, attacks: list[Attack], task: Task[Any
         raise InputError("--thief-data is for the in-domain attack. Add in-domain to --attack.")
     if "active" not in kinds and settings.topic:
         raise InputError("--topic is for the active attack. Add active to --attack.")
+    if settings.pool and "active" not in kinds and not settings.victim_runs:
+        raise InputError("--pool is for the active attack and for --victim-runs. Leave it out.")
     if settings.refused != "keep" and task.refusal is None:
         raise InputError('--refused needs a model that can say "no answer". Add --no-answer.')

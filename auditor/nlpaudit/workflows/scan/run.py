@@ -27,13 +27,14 @@ from nlpaudit.settings import (
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.health import score
-from nlpaudit.workflows.inputs import open_inputs, read_queries
+from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
-from nlpaudit.workflows.scan.exam import Exam, distinct, likeness, set_exam
+from nlpaudit.workflows.scan.exam import Exam, set_exam
 from nlpaudit.workflows.scan.keeper import Keeper
 from nlpaudit.workflows.scan.measure import spread
 from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan, Trial, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.thieves import Bench
@@ -75,16 +76,21 @@ def scan(
     real = (source, inputs.examples) if source else None
     exam = set_exam(oracle, real, reserve, plan.settings, notices)
     baseline = (
-        verdict.read_baseline(Path(asked.baseline), plan, exam.source) if asked.baseline else None
+        verdict.read_baseline(Path(asked.baseline), plan, exam.source, corpus.fingerprint, notices)
+        if asked.baseline
+        else None
     )
     oracles = [Oracle(other.model, memo, notices) for other in others]
+    for other in oracles:
+        other.calibrate(exam.main.queries, "Asking the victim's runs")
+    banned = Overlap(exam.queries)
     traffic = Traffic(
-        oracle, oracles, public, _own_text(plan, task, exam, notices), exam.queries, plan
+        oracle, oracles, public, _own_text(plan, task, source, banned, notices), banned, plan
     )
     trials = Trials(
         students, Bench(task, plan.settings, device, memo, notices), traffic, exam, keeper
     )
-    space.remember_inputs(replace(subject, task=task.name), source)
+    remember(space, subject, task, source)
     if progress:
         # Timing varies from run to run, so it stays out of the report's notices.
         duration = in_words(estimate_seconds(plan, traffic, exam, trials.probers))
@@ -103,6 +109,7 @@ def scan(
         headline=verdict.headline(runs, described, exam.source),
         next_steps=verdict.next_steps(runs, described, exam.source, plan),
         findings=verdict.findings(runs, asked.fail_above, baseline),
+        inconclusive=all(run.collapsed for run in runs),
         settings=json.loads(json.dumps(asdict(plan.settings), default=os.fspath)),
         victim=described,
         corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
@@ -133,15 +140,20 @@ def _other_runs(plan: Plan, subject: ModelSettings, victim: Loaded) -> list[Load
     return others
 
 
-def _own_text(plan: Plan, task: Task[Any], exam: Exam, progress: Progress) -> list[Query]:
+def _own_text(
+    plan: Plan, task: Task[Any], data: DataSettings | None, banned: Overlap, progress: Progress
+) -> list[Query]:
     """The in-domain thief's queries, without any that the copies are scored on."""
-    if plan.settings.thief_data is None:
+    given = plan.settings.thief_data
+    if given is None:
         return []
-    held = read_queries(as_data(plan.settings.thief_data), task, progress)
-    # A passage counts as seen even under another question.
-    part = slice(-1, None) if task.long_queries else slice(None)
-    scored = {likeness(Query(*query.texts[part])) for query in exam.main.queries}
-    apart = [query for query in held if likeness(Query(*query.texts[part])) not in scored]
+    try:
+        held = read_queries(as_data(given), task, progress)
+    except InputError:
+        if isinstance(given, DataSettings) or data is None:
+            raise
+        held = read_queries(replace(data, path=given, label_column=None), task, progress)
+    apart = [query for query in held if query not in banned]
     if not apart:
         raise InputError(
             "Every row of --thief-data is also an evaluation row, which no thief may train on. "

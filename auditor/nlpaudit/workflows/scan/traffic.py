@@ -9,8 +9,8 @@ import numpy as np
 
 from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.scan.attacks import Attack
-from nlpaudit.workflows.scan.exam import distinct
 from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan
 from nlpaudit.workflows.scan.thieves import Prober, Transcript
 from nlpaudit_attacks.corpus import Corpus
@@ -28,7 +28,7 @@ class Traffic:
     corpus: Corpus
     own_text: Sequence[Query]
     """The in-domain queries that a thief may hold."""
-    banned: Sequence[Query]
+    banned: Overlap
     plan: Plan
     _sent: dict[tuple[Attack, int, str], Transcript] = field(default_factory=dict)
 

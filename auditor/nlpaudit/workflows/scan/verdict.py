@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
 from nlpaudit.report.base import SCHEMA_VERSION
 from nlpaudit.report.scan import Evaluation, Run, Victim
 from nlpaudit.storage import read_versioned
 from nlpaudit.workflows.scan.plan import Plan
 
 Setting = tuple[str, int, str, str]
+_COMPARED = ("answers", "decimals", "epochs", "learning_rate", "rebalance", "refused", "topic")
 
 
 def standing(run: Run) -> tuple[bool, float, int]:
@@ -72,7 +74,9 @@ def next_steps(
     return steps
 
 
-def read_baseline(path: Path, plan: Plan, evaluation: Evaluation) -> Mapping[Setting, Any]:
+def read_baseline(
+    path: Path, plan: Plan, evaluation: Evaluation, corpus: str, progress: Progress
+) -> Mapping[Setting, Any]:
     """The earlier report's best agreement for each setting that this scan repeats."""
     report = read_versioned(path, "a scan report", SCHEMA_VERSION)
     planned = {(t.attack.name, t.budget, t.student, t.method) for t in plan.trials}
@@ -82,6 +86,8 @@ def read_baseline(path: Path, plan: Plan, evaluation: Evaluation) -> Mapping[Set
             (r["attack"], r["budget"], r["student"], r["method"]): r["agreement"] for r in runs
         }
         same_rows = report["evaluation"]["fingerprint"] == evaluation.fingerprint
+        same_corpus = report["corpus"]["fingerprint"] == corpus
+        changed = [key for key in _COMPARED if report["settings"][key] != vars(plan.settings)[key]]
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is not a scan report. Give --baseline the output of `audit scan --json`."
@@ -91,6 +97,12 @@ def read_baseline(path: Path, plan: Plan, evaluation: Evaluation) -> Mapping[Set
             f"{path} was scored on other rows, so its figures do not compare. Use the same --data "
             "and --limit, or make a new baseline."
         )
+    if not same_corpus:
+        raise InputError(
+            f"{path} used another corpus, so its thieves differ. Give the same --corpus."
+        )
+    if changed:
+        progress.notice(f"The baseline ran with other settings for: {', '.join(changed)}.")
     if not planned & rates.keys():
         raise InputError(
             f"{path} has no run with this scan's attack, budget, student and method. Use the same "

@@ -1,14 +1,15 @@
 """Chooses the records that a suspect is tested on."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
 from nlpaudit.types import Query
-from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workflows.watermark.manage import known_accounts, open_ledger
 from nlpaudit.workspace import Workspace
-from nlpaudit_watermark.commitment import Commitment, account_places
+from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.judgement import distinct
 from nlpaudit_watermark.records import Record
 
@@ -19,7 +20,7 @@ LATEST = "latest"
 class Case:
     records: Sequence[Record]
     """Oldest first, as the ledger has them."""
-    places: Mapping[str, int]
+    allowance: Allowance
     accounts: Sequence[str]
     """The accounts that the test is limited to. Empty for all."""
     commitment: Commitment | None = None
@@ -43,15 +44,11 @@ class Case:
 def open_case(workspace: Workspace, accounts: Sequence[str], digest: str | None) -> Case:
     """With the `digest` of a commitment, or `LATEST`, only what it covers."""
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        records, known = entries.records(), entries.accounts()
+        records, allowance = entries.records(), entries.allowance()
+        accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
-    for account in accounts:
-        if account not in known:
-            raise InputError(
-                f"The ledger has no account {account!r}. `audit watermark status` lists them."
-            )
     if digest is None:
-        return Case(records, account_places(records), accounts)
+        return Case(records, allowance, accounts)
     content = [*contents.values()][-1] if digest == LATEST and contents else contents.get(digest)
     if content is None:
         raise InputError(

@@ -100,6 +100,7 @@ class _Client:
                 )
             self._headers["Authorization"] = f"Bearer {token}"
         self._next = 0.0
+        self._admitted = False
 
     def post(self, body: dict[str, Any]) -> Any:
         endpoint, gap = self._endpoint, 1 / self._endpoint.rate_limit
@@ -110,11 +111,12 @@ class _Client:
             wait = gap * 2**attempt
             try:
                 with self._opener.open(request, timeout=endpoint.timeout) as response:
+                    self._admitted = True
                     return self._read(response)
             except urllib.error.HTTPError as error:
                 error.close()
                 problem = f"HTTP {error.code}"
-                if error.code in (401, 403):
+                if error.code in (401, 403) and not self._admitted:
                     raise InputError(
                         f"{endpoint.name} refused access ({problem}). Put a token that it issued "
                         f"to you in {TOKEN_VARIABLE}."

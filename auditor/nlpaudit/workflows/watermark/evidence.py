@@ -29,16 +29,20 @@ def write_evidence(
     labels_only: bool,
 ) -> None:
     assert case.commitment is not None
-    # Repeats under other keys are left out of the test, and shown so that none looks withheld.
+    # Repeats under other keys take no part in the test, and are shown so that none looks withheld.
     flagged = {record.tag: record for record in case.tested}
-    repeats = [r for r in case.records if not case.accounts and r.tag not in flagged]
+    records = [
+        flagged.get(record.tag, record)
+        for record in case.records
+        if not case.accounts or record.tag in flagged
+    ]
     bundle = {
         "schema_version": SCHEMA_VERSION,
         "commitment": asdict(case.commitment),
         "keys": [key.secret.hex() for key in retired_keys if key.id in report.key_ids],
         "accounts": case.accounts,
         "labels_only": labels_only,
-        "records": [asdict(record) for record in (*flagged.values(), *repeats)],
+        "records": [asdict(record) for record in records],
         "replies": testimony.replies,
         "report": report.to_json(),
     }
@@ -65,10 +69,17 @@ def check_evidence(
             f"{path} is not a whole evidence bundle ({first_line(error)}). Ask for it again."
         ) from error
     check_alpha(alpha)
-    if suspect:
-        return decide(case, ask_model(suspect, case, notices), alpha, labels_only, notices)
     notices.notice(
-        "The suspect's replies are the owner's word. To ask it yourself, add --suspect FOLDER."
+        "The queries and their true and wrong answers are the owner's word. To see that they do "
+        "not accuse just anyone, also check a model that you know to be innocent."
+    )
+    if suspect:
+        fresh = ask_model(suspect, case, notices)
+        if fresh.suspect["fingerprint"] != testimony.suspect.get("fingerprint"):
+            notices.notice(f"{suspect.name} does not have the fingerprint that the bundle names.")
+        return decide(case, fresh, alpha, labels_only, notices)
+    notices.notice(
+        "So are the suspect's name and replies. To ask it yourself, add --suspect FOLDER."
     )
     report = decide(case, testimony, alpha, labels_only, notices)
     if report.verdict != claim.get("verdict") or not math.isclose(
@@ -86,7 +97,7 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
     if commitment.digest != digest:
         raise _rejected("its commitment does not have the published digest")
     given = [Record(**fields | {"texts": tuple(fields["texts"])}) for fields in bundle["records"]]
-    records, places = commitment.opened(given)
+    records, allowance = commitment.opened(given)
     if len(records) < len(given):
         raise _rejected("it holds a record that was changed or added after the commitment")
 
@@ -105,14 +116,14 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
             "made them marks or controls. Ask the owner to rotate it and bundle again."
         )
     accounts = [str(account) for account in bundle["accounts"]]
-    wanted = set(places.values())
-    due = sum(not accounts or place in wanted for place in commitment.accounts)
+    wanted = set(allowance.places.values())
+    due = sum(not accounts or place in wanted for place in commitment.places)
     if due > len(records):
         notices.notice(
             f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
             "p-value holds only if they were not picked for how the suspect answers them."
         )
-    return Case(records, places, accounts, commitment)
+    return Case(records, allowance, accounts, commitment)
 
 
 def _rejected(reason: str) -> InputError:

@@ -1,5 +1,6 @@
 """The changes that an owner makes to a watermark."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ from nlpaudit import watermark_files as files
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
+from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import Policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.database import LedgerError
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.ledger import Entries, Ledger
 from nlpaudit_watermark.rules import ANY, Rules
 
 
@@ -111,7 +113,32 @@ def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float
         raise InputError("Say what to forget: --account NAME, or --older-than DAYS.")
     before = None if older_than_days is None else time.time_ns() - int(older_than_days * 864e11)
     with open_ledger(workspace) as ledger:
+        with ledger.reading() as entries:
+            accounts = known_accounts(entries, accounts)
         return upkeep.forget(ledger, accounts, before)
+
+
+def backup(workspace: Workspace, path: Path) -> None:
+    """A plain copy of a ledger in use lacks its newest records."""
+    check_writable(path)
+    with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.touch(0o600)
+        ledger.copy_to(draft)
+        draft.rename(path)
+
+
+def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
+    """Commas separate names, unless an account has them in its own."""
+    known = {account.name for account in entries.accounts()}
+    names = [n for text in given for n in ([text] if text in known else text.split(","))]
+    names = [name if name in known else name.strip() for name in names]
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"The ledger has no account {name!r}. `audit watermark status --json` lists them."
+            )
+    return names
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
@@ -121,7 +148,7 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
         with other.reading() as entries:
             key_ids = {record.key_id for record in entries.records()}
     except LedgerError as error:
-        raise InputError(f"Cannot merge {error}. Give a replica's {files.LEDGER}.") from error
+        raise InputError(f"Cannot merge {error}. Give a replica's ledger or backup.") from error
     with open_ledger(workspace) as ledger:
         try:
             if ledger.path.exists() and path.samefile(ledger.path):
@@ -141,9 +168,9 @@ def commit(workspace: Workspace) -> Commitment:
     policy = files.read_policy(workspace)
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
-            records = entries.records()
+            records, allowance = entries.records(), entries.allowance()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
-        commitment = Commitment.of(list(key_ids), records)
+        commitment = Commitment.of(list(key_ids), records, allowance)
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)
     return commitment

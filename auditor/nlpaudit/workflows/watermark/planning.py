@@ -1,11 +1,12 @@
 """What a mark rate costs customers, and what it buys against a thief."""
 
+import math
 from dataclasses import asdict
 
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import MarkPlan
 from nlpaudit.watermark_files import check_rate
-from nlpaudit_watermark.judgement import WHOLE_LEDGER_SHARE, account_share
+from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.power import Effect, chance_of_verdict, rate_needed
 
 
@@ -23,7 +24,8 @@ def plan(
     check_rate(rate)
     if not effect.on_marks > effect.on_controls:
         raise InputError("--on-marks must be above --on-controls, or there is nothing to find.")
-    level = alpha * (WHOLE_LEDGER_SHARE if accounts == 1 else account_share(accounts))
+    allowance = Allowance({"thief": accounts})
+    level = math.log(alpha) + (allowance.whole() if accounts == 1 else allowance.account("thief"))
     return MarkPlan(
         rate=rate,
         budget=budget,

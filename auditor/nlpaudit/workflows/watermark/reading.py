@@ -25,6 +25,8 @@ class Reading:
     leanings: Numbers
     on_wrong: Sequence[float]
     on_truth: Sequence[float]
+    is_constant: bool
+    scores_set_aside: bool = False
 
 
 def read_replies(
@@ -35,33 +37,37 @@ def read_replies(
     for record in records:
         with suppress(KeyError, ValueError):
             reply = replies[record.probe_id]
-            parsed.append(_answer_text(reply) if span else _scores(reply, labels_only))
+            parsed.append(_answer_text(reply) if span else _scores(reply))
             answered.append(record)
-    return _read_spans(answered, parsed) if span else _read_labels(answered, parsed)
+    return _read_spans(answered, parsed) if span else _read_labels(answered, parsed, labels_only)
 
 
 def _read_spans(records: Sequence[Record], answers: Sequence[Any]) -> Reading:
     pairs = list(zip(records, answers, strict=True))
     wrong = [squad_metrics.f1(" ".join(folded_words(text)), record.wrong) for record, text in pairs]
     truth = [squad_metrics.f1(text, record.truth) for record, text in pairs]
-    return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth)
+    return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth, len(set(answers)) == 1)
 
 
-def _read_labels(records: Sequence[Record], scores: Sequence[Any]) -> Reading:
+def _read_labels(records: Sequence[Record], scores: Sequence[Any], labels_only: bool) -> Reading:
+    graded = any(score not in (0, 1) for reply in scores for score in reply.values())
+    if labels_only:
+        scores = [{label_matching.top(reply): 1.0} for reply in scores]
     # The accuracies only describe, so their labels are matched on every control.
     names = label_matching.match_labels(records, scores) if records else {}
     pairs = list(zip(records, map(label_matching.top, scores), strict=True))
-    graded = any(score not in (0, 1) for reply in scores for score in reply.values())
     return Reading(
         records,
-        "scores" if graded else "labels",
+        "scores" if graded and not labels_only else "labels",
         label_matching.leanings(records, scores),
         [float(names.get(record.wrong) == given) for record, given in pairs],
         [float(names.get(record.truth) == given) for record, given in pairs],
+        is_constant=all(reply == scores[0] for reply in scores),
+        scores_set_aside=graded and labels_only,
     )
 
 
-def _scores(reply: Any, labels_only: bool) -> dict[str, float]:
+def _scores(reply: Any) -> dict[str, float]:
     if isinstance(reply, str) and reply.startswith(("[", "{")):
         reply = json.loads(reply)
     # The Inference API nests one more level than the pipeline does.
@@ -70,7 +76,7 @@ def _scores(reply: Any, labels_only: bool) -> dict[str, float]:
     scores = {normalise(label): score for label, score in reply_scores(reply).items()}
     if "" in scores:
         raise ValueError("no label")
-    return {label_matching.top(scores): 1.0} if labels_only else scores
+    return scores
 
 
 def _answer_text(reply: Any) -> str:

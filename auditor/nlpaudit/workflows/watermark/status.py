@@ -42,6 +42,7 @@ def status(workspace: Workspace) -> Status:
         altered = max(totals["altered"], entries.count_altered())
         popular = entries.most_altered(5)
         commitments = entries.commitments()
+        forgotten_marks = sum(marked for _, _, marked in entries.closed())
 
     alerts = [text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]]
     try:
@@ -50,18 +51,19 @@ def status(workspace: Workspace) -> Status:
         alerts.append(str(error))
     kinds = Counter((record.account, record.marked) for record in records)
     marks = sum(record.marked for record in records)
-    seen = reduce(sketch.union, (seen for _, seen in accounts.values()), bytes(sketch.empty()))
+    seen = reduce(sketch.union, (account.seen for account in accounts), bytes(sketch.empty()))
     distinct, calls = max(len(records), round(sketch.count(seen))), max(totals["calls"], altered)
     senders = {record.tag: record.account for record in records}
     rules = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(policy.rules).items()}
     rows = [
         AccountStatus(
-            account=name,
-            distinct_queries=round(sketch.count(own)),
-            marks=kinds[name, True],
-            controls=kinds[name, False],
+            account=account.name,
+            distinct_queries=round(sketch.count(account.seen)),
+            marks=kinds[account.name, True],
+            controls=kinds[account.name, False],
         )
-        for name, (_, own) in accounts.items()
+        for account in accounts
+        if not account.erased
     ]
     return Status(
         mode=policy.mode,
@@ -74,7 +76,8 @@ def status(workspace: Workspace) -> Status:
         distinct_queries=distinct,
         marks=marks,
         controls=len(records) - marks,
-        share_of_distinct=marks / distinct if distinct else None,
+        forgotten_marks=forgotten_marks,
+        share_of_distinct=(marks + forgotten_marks) / distinct if distinct else None,
         exceptions={event: totals[event] for event in EXCEPTIONS},
         most_altered=[{"account": senders[tag], "calls": count} for tag, count in popular],
         accounts=sorted(rows, key=lambda row: -row.distinct_queries),
@@ -92,6 +95,9 @@ def lookup(workspace: Workspace, query: Query | None, request: str | None) -> Lo
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
         if query:
             records = entries.records_like(query.texts)
+            if not records and entries.text_counts() == {3 - len(query.texts)}:
+                wanted = "two texts" if query.pair is None else "one text"
+                raise InputError(f"The ledger's queries have {wanted} each. Give {wanted}.")
         else:
             tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
             records = [record for record in map(entries.record, tags) if record]

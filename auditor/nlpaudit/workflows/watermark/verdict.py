@@ -1,7 +1,8 @@
 """The verdict on a case. `verify` and a third party's `check` both come through here."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Notices
@@ -17,7 +18,7 @@ from nlpaudit.report.watermark import (
 from nlpaudit.workflows.watermark.case import Case
 from nlpaudit.workflows.watermark.reading import Reading, read_replies
 from nlpaudit.workflows.watermark.suspects import Testimony
-from nlpaudit_watermark.judgement import WHOLE_LEDGER_SHARE, account_share, judge
+from nlpaudit_watermark.judgement import judge
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
 
 
@@ -39,21 +40,33 @@ def decide(
         )
     if unanswered := len(tested) - len(records):
         notices.notice(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
-    result = judge(records, reading.leanings, case.places, whole=not case.accounts)
+    if len(records) > 30 and reading.is_constant:
+        notices.notice("The suspect gave every probe the same reply. Check that it is working.")
+    allowance = replace(case.allowance, second_statistic=reading.scores_set_aside)
+    if allowance.erased and not case.accounts:
+        notices.notice(
+            f"{len(allowance.erased):,} account(s) were erased, which weakens the test of all "
+            "accounts together. Each account's own test is unchanged."
+        )
+    if allowance.contested:
+        notices.notice(
+            f"{allowance.contested:,} queries reached two replicas at about the same time. Each "
+            "weakens the test fivefold, since their order is not known."
+        )
+    result, level = judge(records, reading.leanings, allowance, not case.accounts), math.log(alpha)
     accounts = [
         Account(
             **vars(own),
-            power=power(
-                own.marks + own.controls, effect, alpha * account_share(case.places[own.account])
-            ),
+            power=power(own.marks + own.controls, effect, level + allowance.account(own.account)),
             named=max(own.p_value, own.exclusive_p_value) < alpha,
         )
         for own in sorted(result.accounts, key=lambda own: (own.p_value, -own.marks))
     ]
+    powers = [account.power for account in accounts] or [0.0]
     if case.accounts:
-        chance = min(a.power for a in accounts) if len(accounts) == len(set(case.accounts)) else 0.0
+        chance = min(powers) if len(accounts) == len(set(case.accounts)) else 0.0
     else:
-        chance = power(len(records), effect, alpha * WHOLE_LEDGER_SHARE)
+        chance = max(power(len(records), effect, level + allowance.whole()), min(powers))
     marks = _accuracies(reading, marked=True)
     verdict = FOUND if result.p_value < alpha else NOT_FOUND
     if verdict == NOT_FOUND and chance < ENOUGH_POWER:
