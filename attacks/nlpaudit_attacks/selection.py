@@ -12,6 +12,8 @@ import numpy as np
 from nlpaudit_attacks.lessons import Floats
 from nlpaudit_attacks.probe import PENALTY
 
+_COMMON = 0.03
+
 
 def ranks(values: Sequence[float] | np.ndarray) -> np.ndarray:
     """From just above 0 for the least to 1 for the greatest. Equal values share a rank."""
@@ -26,7 +28,10 @@ def lexical_relevance(
     table /= np.linalg.norm(table, axis=1, keepdims=True) + 1e-9
     vectors = np.stack([table[list(ids) or [0]].mean(axis=0) for ids in texts])
     vectors -= vectors.mean(axis=0)
-    closeness = vectors @ table[list(topic) or [0]].mean(axis=0)
+    # Words such as "this is a" say nothing of a topic, and would outweigh those that do.
+    uses = Counter(token for ids in texts for token in set(ids))
+    telling = [token for token in topic if uses[token] <= _COMMON * len(texts)]
+    closeness = vectors @ table[telling or list(topic) or [0]].mean(axis=0)
     return np.asarray(closeness / (np.linalg.norm(vectors, axis=1) + 1e-9))
 
 
@@ -54,7 +59,7 @@ class Picker:
         """`guesses` and `confidence` are the copy's, for every query of the pool."""
         appeal = self._relevance
         if confidence is not None:
-            appeal = appeal / (0.5 + 2 * ranks(confidence))
+            appeal = appeal / np.sqrt(0.5 + 2 * ranks(confidence))
         classes = np.unique(guesses or [""] * len(appeal), return_inverse=True)[1]
         taken: Counter[int] = Counter()
         picked = []

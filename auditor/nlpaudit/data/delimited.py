@@ -13,6 +13,7 @@ from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 
 _DELIMITERS = "\t,;|"
+_NO_DELIMITER = "\uffff"
 _TITLE_ROWS = 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _LABEL_FIRST = re.compile(r"(\d|__label__\S+)(?: (.*))?")
@@ -35,8 +36,9 @@ def read_delimited(text: str, path: Path, suffix: str, names: Collection[str]) -
         rows = _one_column(text, lines, suffix)
     else:
         rows = _split(text, lines, delimiter, path)
-    # A lone pair of quotes is a row whose one cell is empty, and not a blank row.
-    rows = [row for row in rows if row.cells == [""] or any(cell.strip() for cell in row.cells)]
+    # In a file of one column, a lone pair of quotes is an empty cell and not a blank row.
+    empty = [""] if delimiter is None else None
+    rows = [row for row in rows if row.cells == empty or any(cell.strip() for cell in row.cells)]
     return _with_header(rows, path, names) if rows else Table(path, None, [])
 
 
@@ -87,7 +89,7 @@ def _is_header(rows: Sequence[Row], index: int, names: Collection[str], first: b
 def _one_column(text: str, lines: Sequence[tuple[int, str]], suffix: str) -> list[Row]:
     if suffix in (".csv", ".tsv"):
         try:
-            rows = _parse(text, "\0")
+            rows = _parse(text, _NO_DELIMITER)
         except _QuoteError:
             pass
         else:

@@ -70,7 +70,8 @@ def _encoding(content: bytes, path: Path, whole: bool = True) -> str:
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    if b"\0" in content[:4096]:
+    # A stray NUL is left by fixed-width exports. Binary files and UTF-16 are full of them.
+    if content.count(b"\0", 0, 4096) > max(2, min(4096, len(content)) // 50):
         raise _not_text(path)
     try:
         codecs.getincrementaldecoder("utf-8")().decode(content, final=whole)

@@ -1,6 +1,7 @@
 """Chooses the reader for a file, by its content and then by its name."""
 
 import io
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from nlpaudit.data.table import Table, from_records, plain_name
 from nlpaudit.errors import InputError, first_line
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_FENCED = re.compile(r"```\w*\n(.*\n)```\n*", re.DOTALL)
 
 
 def suffix_of(path: Path) -> str:
@@ -30,6 +32,8 @@ def read_table(path: Path, column_names: Collection[str]) -> Table:
 
 
 def _read_text(text: str, path: Path, names: Collection[str]) -> Table:
+    if fenced := _FENCED.fullmatch(text):
+        text = f"\n{fenced[1]}"
     suffix, start = suffix_of(path), text.lstrip()[:200]
     if not start:
         return Table(path, None, [])

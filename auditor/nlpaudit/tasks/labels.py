@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,14 +14,14 @@ from nlpaudit.tasks.base import Truths
 
 _NO_LABEL = {"", "-1", "-", "nan", "na", "n/a", "null", "none"}
 _SYNONYMS = (("true", "yes", "positive"), ("false", "no", "negative"))
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?")
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e\+?0+)?")
 
 
 def normalise(cell: Any) -> str:
     """`1`, `1.0` and ` 1 ` are one label, and so are `Positive` and `POSITIVE`."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
-    text = str(cell).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(cell)).strip().casefold()
     number = _WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else text
 
@@ -115,7 +116,7 @@ def _best_mapping(
 
 def _key(label: str) -> str:
     name = normalise(label)
-    return name if _WHOLE_NUMBER.fullmatch(name) else plain_name(name)
+    return name if _WHOLE_NUMBER.fullmatch(name) else plain_name(name).rstrip(".")
 
 
 def _abbreviates(one: str, other: str) -> bool:

@@ -68,6 +68,8 @@ FORMS = {
     "title.csv": "Reviews, exported on Monday\n\n" + delimited(),
     "padded-title.csv": "Review export,\n,\n" + delimited(),
     "blank-rows.csv": delimited().replace("\n", "\n\n,\n"),
+    "spaces.csv": delimited().replace("\n", "\n  \n"),
+    "fenced.csv": f"```csv\n{delimited()}```\n",
     "case.csv": delimited(header=(" Sentence ", "LABEL")),
     "floats.csv": delimited([(text, f"{label}.0") for text, label in ROWS]),
     "no-header.csv": delimited(header=None),

@@ -19,7 +19,9 @@ def truths(cells, labels, predicted=None, label_map=None, objective=Objective.SI
     return Sentence(labels, objective).truths(examples, answers, label_map or {})
 
 
-@pytest.mark.parametrize("cell", [1, 1.0, "1", " 1.0", True, "TRUE", "yes", "Positive ", "pos"])
+@pytest.mark.parametrize(
+    "cell", [1, 1.0, "1", " 1.0", True, "TRUE", "yes", "Positive ", "pos", "positive.", "1e+00"]
+)
 def test_spellings_of_one_label(cell):
     assert truths([cell], MOODS).values == ["POSITIVE"]
 

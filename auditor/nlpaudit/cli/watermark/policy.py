@@ -64,9 +64,8 @@ def init(model: str | None, rate: float, shadow: bool, workspace: str | None, **
     verb = "would get" if shadow else "get"
     say(f"Watermark {mode}: 1 in {1 / rate:,.0f} queries to a Guard {verb} a wrong answer.")
     key = space.root / watermark_files.KEYS
-    say(
-        f"Back up {key if key.exists() else 'your key'} now. For the ledger: `audit watermark backup`."
-    )
+    say(f"Back up {key if key.exists() else 'your key'} now.")
+    say("Back up the ledger often, with `audit watermark backup FILE`.")
     _caution(policy, flags)
     say("Next: `audit watermark plan` shows which thieves this rate can catch.")
 
