@@ -1,39 +1,27 @@
 """The watermark around any model's answers, for an owner's own server. Loads no torch."""
 
 import logging
-import os
 import struct
-import threading
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
-from nlpaudit.errors import AuditError, InputError
+from nlpaudit.errors import InputError
+from nlpaudit.live_policy import LivePolicy, Setup
 from nlpaudit.settings import PathLike
 from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
 from nlpaudit.types import Answer, Label, Query, Span
-from nlpaudit.watermark_files import LEDGER, POLICY, Policy, policy_keys, read_policy
+from nlpaudit.watermark_files import LEDGER, Policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
-from nlpaudit_watermark.keys import Key, query_digest, selection_bound
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.keys import Key, query_digest
 from nlpaudit_watermark.marking import Selected
 
 A = TypeVar("A", bound=Answer)
 
-RELOAD_SECONDS = 0.5
-
 log = logging.getLogger("nlpaudit.guard")
-
-
-@dataclass(frozen=True)
-class _Setup:
-    policy: Policy
-    keys: Sequence[tuple[Key, bytes]]
-    """Each with the bound below which it selects a tag."""
 
 
 class Guard:
@@ -57,19 +45,15 @@ class Guard:
         changed or recorded, and the guard only counts. Give `pad_id` if token ids come padded.
         Switch off `hide_delay` only if something else evens out your response times.
         """
-        self._workspace = Workspace.at(workspace)
-        self._model, self._shadow, self._pad_id, self._hide_delay = (
-            model,
-            shadow,
-            pad_id,
-            hide_delay,
-        )
-        self._stamp: object = None
+        space = Workspace.at(workspace)
+        self._model, self._shadow = model, shadow
+        self._pad_id, self._hide_delay = pad_id, hide_delay
         self._label_orders: set[tuple[str, ...]] = set()
-        self._setup: _Setup | None = None
-        self._start()
-        self._load()
-        _GUARDS.add(self)
+        self._books = Bookkeeper(space.root / LEDGER, log)
+        self._policy = LivePolicy(space, self._books.alert)
+        self._finish = weakref.finalize(self, self._books.close)
+        if self._policy.current() is None:
+            log.warning("%s has no watermark yet, so answers pass unchanged.", space.root)
 
     def protect(
         self,
@@ -88,7 +72,7 @@ class Guard:
         model's pooled last layer, which marks do not need.
         """
         _check_call(queries, token_ids, answers, account, request)
-        setup, outgoing = self._current(), list(answers)
+        setup, outgoing = self._policy.current(), list(answers)
         if setup is None or not outgoing:
             return outgoing
         if isinstance(first := outgoing[0], Label):
@@ -139,12 +123,6 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> None:
-        self._lock = threading.Lock()
-        self._next_look = 0.0
-        self._books = Bookkeeper(self._workspace.root / LEDGER, log)
-        self._finish = weakref.finalize(self, self._books.close)
-
     def _reason_to_pass(self, policy: Policy, account: str) -> str | None:
         if policy.mode == "off":
             return "switched_off"
@@ -172,29 +150,6 @@ class Guard:
         row: Sequence[int] = ids.tolist() if hasattr(ids, "tolist") else ids
         return row if self._pad_id is None else [token for token in row if token != self._pad_id]
 
-    def _current(self) -> _Setup | None:
-        if time.monotonic() >= self._next_look:
-            with self._lock:
-                try:
-                    self._load()
-                except (AuditError, OSError) as error:
-                    # The unread policy may be the kill switch, so marking stops until it reads.
-                    self._setup = self._stamp = None
-                    self._books.alert("bad_policy", f"Marking has stopped. {error}")
-                self._next_look = time.monotonic() + RELOAD_SECONDS
-        return self._setup
-
-    def _load(self) -> None:
-        path = self._workspace.root / POLICY
-        if self._setup is None and not path.exists():
-            return
-        status = path.stat()
-        if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._stamp:
-            policy = read_policy(self._workspace)
-            keys = policy_keys(self._workspace, policy)
-            bounds = [(key, selection_bound(policy.rates[key.id])) for key in keys]
-            self._setup, self._stamp = _Setup(policy, bounds), stamp
-
 
 def _check_call(
     queries: Sequence[Any],
@@ -209,9 +164,8 @@ def _check_call(
     if not isinstance(account, str) or not isinstance(request, str | None):
         raise InputError("Give protect() the account and the request as strings.")
     for query, answer in zip(queries, answers, strict=True):
-        known = isinstance(answer, Span) or (
-            isinstance(answer, Label) and answer.label in answer.scores
-        )
+        named = isinstance(answer, Label) and isinstance(answer.label, str)
+        known = answer.label in answer.scores if named else isinstance(answer, Span)
         if not (known and isinstance(query, Query) and isinstance(query.text, str)):
             raise InputError(
                 "Give protect() each query as a Query, and each answer as a Span, or as a Label "
@@ -225,7 +179,7 @@ def _describe(
     digest: bytes,
     tokens: int,
     hits: list[tuple[Key, bytes]],
-    setup: _Setup,
+    setup: Setup,
 ) -> Selected:
     rules, (current, _) = setup.policy.rules, setup.keys[-1]
     key = current if hits[-1][0] is current else None
@@ -238,35 +192,3 @@ def _describe(
         lie=choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
         can_tell=lambda wrong: tell(query, answer, wrong, rules) is not None,
     )
-
-
-_GUARDS: "weakref.WeakSet[Guard]" = weakref.WeakSet()
-"""A forked worker must not share its parent's connection, locks or counts."""
-
-
-_SUSPENDED: list[Ledger] = []
-_FORKING = threading.Lock()
-
-
-def _before_fork() -> None:
-    _FORKING.acquire()
-    _SUSPENDED[:] = [guard._books.ledger for guard in _GUARDS]
-    for ledger in _SUSPENDED:
-        ledger.suspend()
-
-
-def _after_fork() -> None:
-    for ledger in _SUSPENDED:
-        ledger.resume()
-    _FORKING.release()
-
-
-def _in_child() -> None:
-    _after_fork()
-    for guard in _GUARDS:
-        guard._finish.detach()
-        guard._start()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -54,11 +54,15 @@ class DataSettings:
     """From the file's labels to the model's."""
 
 
-def as_model(model: ModelSettings | PathLike | PredictFunction) -> ModelSettings:
+ModelLike = ModelSettings | PathLike | PredictFunction
+DataLike = DataSettings | PathLike
+
+
+def as_model(model: ModelLike) -> ModelSettings:
     return model if isinstance(model, ModelSettings) else ModelSettings(model)
 
 
-def as_data(data: DataSettings | PathLike) -> DataSettings:
+def as_data(data: DataLike) -> DataSettings:
     return data if isinstance(data, DataSettings) else DataSettings(data)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from nlpaudit_watermark import forks
 from nlpaudit_watermark.database import LedgerError
 from nlpaudit_watermark.ledger import Account, Ledger
 from nlpaudit_watermark.marking import Selected, Sender, settle
@@ -23,8 +24,21 @@ _REHEARSALS = 10
 
 class Bookkeeper:
     def __init__(self, path: Path, log: logging.Logger) -> None:
-        self.ledger = Ledger(path, PATIENCE_SECONDS)
+        self._ledger = Ledger(path, PATIENCE_SECONDS)
         self._log = log
+        self._start()
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        self._ledger.suspend()
+
+    def after_fork(self, in_child: bool) -> None:
+        """A worker must not share its parent's connection, locks or counts."""
+        self._ledger.resume()
+        if in_child:
+            self._start()
+
+    def _start(self) -> None:
         self._tally, self._pace = Tally(), Pace()
         self._alerted: dict[str, float] = {}
         self._saved: dict[str, int] = {}
@@ -51,7 +65,7 @@ class Bookkeeper:
         name = _storable(account)
         sender = Sender(name, request and _storable(request), model, self._tally.sketch_of(name))
         try:
-            with self.ledger.writing() as entries:
+            with self._ledger.writing() as entries:
                 outcomes = [settle(entries, query, sender, rules) for query in queries]
         except LedgerError as error:
             message = f"The ledger cannot be written, so true answers are going out. {error}"
@@ -84,7 +98,7 @@ class Bookkeeper:
     def close(self) -> None:
         self._stopped.set()
         self._save()
-        self.ledger.close()
+        self._ledger.close()
 
     def _rehearse(self) -> None:
         """Times a few writes, so that the first real one does not stand out."""
@@ -99,7 +113,7 @@ class Bookkeeper:
         while not self._stopped.wait(SAVE_SECONDS):
             self._save()
             with suppress(LedgerError):
-                self.ledger.checkpoint()
+                self._ledger.checkpoint()
 
     def _save(self) -> bool:
         counts, sketches = self._tally.counts(), self._tally.sketches()
@@ -109,7 +123,7 @@ class Bookkeeper:
         try:
             # In small transactions, so that no mark waits long behind them.
             for start in range(0, max(1, len(accounts)), 50):
-                with self.ledger.writing() as entries:
+                with self._ledger.writing() as entries:
                     entries.raise_counts(self._tally.origin, counts)
                     for account in accounts[start : start + 50]:
                         entries.grow_account(Account(account, sketches[account]))

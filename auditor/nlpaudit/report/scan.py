@@ -91,7 +91,7 @@ class ScanReport(Report):
     command: str = "scan"
     headline: str
     next_steps: list[str]
-    findings: list[str]
+    findings: list[str] = field(default_factory=list)
     """The requested thresholds that were crossed."""
     inconclusive: bool
     """Every copy collapsed, so a gate that passes would mean nothing."""
@@ -100,7 +100,7 @@ class ScanReport(Report):
     corpus: Source
     evaluation: Evaluation
     runs: list[Run]
-    untrained: list[Run]
+    untrained: list[Run] = field(default_factory=list)
     spread: list[Spread]
     victim_runs: VictimRuns | None
-    kept_copy: str | None
+    kept_copy: str | None = None

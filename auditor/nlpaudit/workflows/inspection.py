@@ -4,10 +4,8 @@ from nlpaudit.model import libraries
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.inspection import Inspection, Sample
 from nlpaudit.settings import (
-    DataSettings,
-    ModelSettings,
-    PathLike,
-    PredictFunction,
+    DataLike,
+    ModelLike,
     as_data,
     as_model,
 )
@@ -18,8 +16,8 @@ ROWS_CHECKED = 200
 
 
 def inspect(
-    model: ModelSettings | PathLike | PredictFunction,
-    data: DataSettings | PathLike | None = None,
+    model: ModelLike,
+    data: DataLike | None = None,
     *,
     progress: Progress | None = None,
 ) -> Inspection:

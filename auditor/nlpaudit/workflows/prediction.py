@@ -9,10 +9,9 @@ from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import (
-    DataSettings,
+    DataLike,
+    ModelLike,
     ModelSettings,
-    PathLike,
-    PredictFunction,
     as_data,
     as_model,
 )
@@ -24,8 +23,8 @@ ROWS_COMPARED = 500
 
 
 def predict(
-    model: ModelSettings | PathLike | PredictFunction,
-    data: DataSettings | PathLike,
+    model: ModelLike,
+    data: DataLike,
     *,
     progress: Progress | None = None,
 ) -> list[Answer | None]:

@@ -1,9 +1,9 @@
 import pytest
 
-from nlpaudit import guard
+from nlpaudit import live_policy
 
 
 @pytest.fixture(autouse=True)
 def _instant_reload(monkeypatch):
-    monkeypatch.setattr(guard, "RELOAD_SECONDS", 0)
+    monkeypatch.setattr(live_policy, "RELOAD_SECONDS", 0)
     monkeypatch.delenv("AUDIT_WATERMARK_KEY", raising=False)

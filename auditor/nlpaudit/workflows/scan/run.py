@@ -1,8 +1,6 @@
 """A scan from end to end."""
 
-import json
-import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +11,28 @@ from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
-from nlpaudit.report.base import Skip
-from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import Run, ScanReport, Source, Victim, VictimRuns
+from nlpaudit.report.scan import ScanReport
 from nlpaudit.settings import (
+    DataLike,
     DataSettings,
+    ModelLike,
     ModelSettings,
     PathLike,
-    PredictFunction,
     as_data,
     as_model,
 )
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
-from nlpaudit.workflows.health import score
 from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
-from nlpaudit.workflows.scan.exam import Exam, set_exam
+from nlpaudit.workflows.scan.exam import set_exam
 from nlpaudit.workflows.scan.keeper import Keeper
-from nlpaudit.workflows.scan.measure import spread
 from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
-from nlpaudit.workflows.scan.plan import Plan, Trial, make_plan
+from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit.workflows.scan.summary import summarise
 from nlpaudit.workflows.scan.thieves import Bench
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.trials import Trials
@@ -46,8 +42,8 @@ _HELD_OUT_FOR_VICTIM_RUNS = 500
 
 
 def scan(
-    model: ModelSettings | PathLike | PredictFunction,
-    data: DataSettings | PathLike | None = None,
+    model: ModelLike,
+    data: DataLike | None = None,
     settings: ScanSettings | None = None,
     *,
     workspace: PathLike | None = None,
@@ -63,6 +59,7 @@ def scan(
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     plan = make_plan(asked, task, notices)
+    # Fails now, and not after the labelling, if the model's answers have no such form.
     task.disclose(victim(task.samples[:1])[0], plan.disclosure)
     corpus = load_corpus(asked.corpus, notices)
     others = _other_runs(plan, subject, inputs.loaded)
@@ -101,26 +98,15 @@ def scan(
         )
 
     results = trials.run_all()
-    order = list(dict.fromkeys(trial.attack for trial in plan.trials))
-    ordered = sorted(results, key=lambda trial: (order.index(trial.attack), trial.budget))
-    runs = [results[trial] for trial in ordered if not trial.attack.subset]
-    described = _describe_victim(subject, inputs.loaded, exam)
-    report = ScanReport(
-        headline=verdict.headline(runs, described, exam.source),
-        next_steps=verdict.next_steps(runs, described, exam.source, plan),
-        findings=verdict.findings(runs, asked.fail_above, baseline),
-        inconclusive=all(run.collapsed for run in runs),
-        settings=json.loads(json.dumps(asdict(plan.settings), default=os.fspath)),
-        victim=described,
-        corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
-        evaluation=exam.source,
-        runs=runs,
+    findings = verdict.findings(
+        [r for t, r in results.items() if not t.attack.subset], asked.fail_above, baseline
+    )
+    report = replace(
+        summarise(subject.name, traffic, exam, corpus, results),
+        findings=findings,
         untrained=[] if task.labels else trials.untrained(),
-        spread=spread(runs),
-        victim_runs=_victim_runs(plan, traffic, exam, {t: results[t] for t in ordered}),
         kept_copy=str(keeper.folder) if keeper else None,
         notices=notices.messages,
-        skips=_skips(exam, described),
     )
     space.save_report("scan", report.to_json())
     return report
@@ -162,38 +148,3 @@ def _own_text(
     if len(apart) < len(held):
         progress.notice(f"Kept {len(held) - len(apart):,} evaluation row(s) from the thief's text.")
     return list(distinct(apart))
-
-
-def _describe_victim(subject: ModelSettings, loaded: Loaded, exam: Exam) -> Victim:
-    task, answers = loaded.model.task, exam.main.answers
-    return Victim(
-        name=subject.name,
-        fingerprint=loaded.model.fingerprint,
-        task=task.name,
-        metric=task.metric,
-        labels=list(task.labels),
-        runtime=loaded.model.runtime,
-        majority_baseline=Rate.of(task.baseline(answers)),
-        constant=exam.health.constant,
-        **vars(score(task, answers, exam.health.truths)),
-    )
-
-
-def _victim_runs(
-    plan: Plan, traffic: Traffic, exam: Exam, results: dict[Trial, Run]
-) -> VictimRuns | None:
-    if not traffic.other_runs:
-        return None
-    papers = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
-    agreement = {
-        name: Rate.of(traffic.consensus(paper.queries, "Asking the victim's runs"))
-        for name, paper in papers.items()
-    }
-    subsets = [run for trial, run in results.items() if trial.attack.subset]
-    return VictimRuns([os.fspath(name) for name in plan.settings.victim_runs], agreement, subsets)
-
-
-def _skips(exam: Exam, victim: Victim) -> list[Skip]:
-    if victim.accuracy:
-        return []
-    return [Skip(victim.metric, exam.health.withheld or "The evaluation rows have no labels.")]

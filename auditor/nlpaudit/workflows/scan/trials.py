@@ -61,10 +61,6 @@ class Trials:
         runs = [self._run(replace(trial, budget=0)) for trial in reversed(first.values())]
         return [replace(run, attack="none", collapsed=False) for run in runs]
 
-    @property
-    def kept(self) -> Run | None:
-        return self._best[1] if self._best else None
-
     def _thief(self, trial: Trial) -> Thief:
         prober = self.probers[trial.student]
         return prober if trial.method == "probe" else FineTuner(prober.student, self._bench)

@@ -7,7 +7,11 @@ from pathlib import Path
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
-from nlpaudit.settings import ModelSettings, PathLike, PredictFunction, as_model
+from nlpaudit.settings import (
+    ModelLike,
+    PathLike,
+    as_model,
+)
 from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import policy_keys, read_policy
 from nlpaudit.workflows.watermark.case import LATEST, open_case
@@ -36,7 +40,7 @@ class VerifySettings:
 
 
 def verify(
-    suspect: ModelSettings | PathLike | PredictFunction | None = None,
+    suspect: ModelLike | None = None,
     settings: VerifySettings | None = None,
     *,
     workspace: PathLike | None = None,
