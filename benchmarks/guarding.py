@@ -63,7 +63,9 @@ def timing(bench: Bench) -> None:
 
 
 def _p_values(key: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
+    # In memory where there is such a folder, since durability is not what is measured here.
+    memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
+    with tempfile.TemporaryDirectory(dir=memory) as folder:
         workspace = simulation.start(folder, 0.2, key, **simulation.EVERY_RULE)
         with Guard(folder, hide_delay=False) as guard:
             simulation.awkward_traffic(guard, key)

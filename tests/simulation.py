@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import random
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -38,6 +39,7 @@ def token_ids(number):
     return [2, *range(10, 13 + number % 11), 1000 + number, 3]
 
 
+@cache
 def answer(number, noise=0.0, seed="", labels=LABELS):
     """The victim's, or with noise that of a model that learnt the same task."""
     shared, own = random.Random(number), random.Random(f"{seed} {number}")
@@ -115,7 +117,8 @@ def awkward_traffic(guard, seed):
     send(guard, range(180, 220), "staff")
     send(guard, rng.choices(range(220), k=80), "replaying")
     # Repeats exactly the queries that speak against its story, to make them shared and retired.
-    agrees = {n for n in first if (framed(n).label == first[n].label) == (n in altered(first))}
+    marked = altered(first)
+    agrees = {n for n in first if (framed(n).label == first[n].label) == (n in marked)}
     send(guard, [*(set(first) - agrees)] * 3, "accomplice")
 
     # Sends queries on which the framed model errs, and switches to others once it has been lucky.

@@ -5,6 +5,8 @@ The registers are plain bytes, so that processes and replicas can merge theirs i
 
 import math
 
+import numpy as np
+
 REGISTERS = 1024
 """The error is about 3%."""
 
@@ -22,12 +24,12 @@ def add(registers: bytearray, tag: bytes) -> None:
 
 
 def union(one: bytes | bytearray, other: bytes | bytearray) -> bytes:
-    return bytes(map(max, one, other))
+    return bytes(np.maximum(np.frombuffer(one, np.uint8), np.frombuffer(other, np.uint8)))
 
 
 def count(registers: bytes | bytearray) -> float:
     bias = 0.7213 / (1 + 1.079 / REGISTERS)
-    estimate = bias * REGISTERS**2 / sum(2.0**-rank for rank in registers)
+    estimate = bias * REGISTERS**2 / float((0.5 ** np.frombuffer(registers, np.uint8)).sum())
     unused = registers.count(0)
     if unused and estimate <= 2.5 * REGISTERS:
         return REGISTERS * math.log(REGISTERS / unused)

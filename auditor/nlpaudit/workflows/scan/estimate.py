@@ -1,9 +1,11 @@
 """How long a scan will take, from timing the victim and each student on a few queries."""
 
-import time
+import timeit
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 
+from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
 from nlpaudit.workflows.scan.attacks import Attack
 from nlpaudit.workflows.scan.exam import Exam
@@ -30,10 +32,8 @@ def estimate_seconds(
     timed = timed or list(exam.main.queries[:4])
 
     def pace(run: Callable[[], object]) -> float:
-        """Seconds for a character."""
-        start = time.perf_counter()
-        run()
-        return (time.perf_counter() - start) / _size(timed)
+        """Seconds for a character. The first run also pays for warming up."""
+        return min(timeit.repeat(run, number=1, repeat=2)) / _size(timed)
 
     def labelled(attack: Attack) -> float:
         pooled = attack.subset in ("high", "low")
@@ -44,7 +44,6 @@ def estimate_seconds(
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
     for name, prober in probers.items():
         encoder, rows = prober.encoder, [w for query in timed for w in prober.encode(query)]
-        list(last_states(encoder, rows[:2]))
         characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
         encoded = {}
         for trial in (trial for trial in plan.trials if trial.student == name):
@@ -57,7 +56,7 @@ def estimate_seconds(
                 passes = _TRAINING_PASSES * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
-        seconds += characters * pace(lambda: list(last_states(encoder, rows)))  # noqa: B023
+        seconds += characters * pace(partial(_read, encoder, rows))
     return seconds
 
 
@@ -67,6 +66,10 @@ def in_words(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"about {seconds / 60:.0f} minutes"
     return f"about {seconds / 3600:.0f} hours"
+
+
+def _read(encoder: object, rows: Sequence[Window]) -> None:
+    list(last_states(encoder, rows))
 
 
 def _size(queries: Sequence[Query]) -> int:
