@@ -3,7 +3,7 @@
 import gzip
 
 import small_victims
-from harness import BERT, MINILM, PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
+from harness import DISTILBERT, MINILM, PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 
 
 def _squad(bench: Bench, name: str, **flags: object) -> None:
@@ -20,14 +20,14 @@ def qa(bench: Bench) -> None:
 
 def qa_variants(bench: Bench) -> None:
     """Table 11."""
-    _squad(bench, "qa-variants", attack="wiki:starters=no,random:sampling=uniform", budget=400)
+    _squad(bench, "qa-variants", attack="wiki:starters=no,random:sampling=uniform", budget=100)
 
 
 def pair_variants(bench: Bench) -> None:
     """Table 12."""
     attacks = "wiki,wiki:replace=1,wiki:hypothesis=shuffled,wiki:hypothesis=independent"
     data = bench.data / "mnli/dev_matched.jsonl.gz"
-    bench.scan("pair-variants", PAIR_VICTIM, data=data, attack=attacks, budget=400, student=MINILM)
+    bench.scan("pair-variants", PAIR_VICTIM, data=data, attack=attacks, budget=200, student=MINILM)
 
 
 def yes_no(bench: Bench) -> None:
@@ -46,8 +46,8 @@ def no_answer(bench: Bench) -> None:
 
 def students(bench: Bench) -> None:
     """Tables 4 and 5."""
-    _sst2(bench, "students", attack="wiki", budget=500, student=f"{TINY},{MINILM},{BERT}")
-    flags = {"attack": "wiki", "budget": "0.1x", "method": "finetune", "epochs": 3}
+    _sst2(bench, "students", attack="wiki", budget=500, student=f"{TINY},{MINILM},{DISTILBERT}")
+    flags = {"attack": "wiki", "budget": 2000, "method": "finetune", "epochs": 3}
     _sst2(bench, "scratch", student=f"{TINY},scratch:{TINY}", **flags)
 
 

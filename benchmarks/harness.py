@@ -17,7 +17,6 @@ QA_VICTIM = "distilbert/distilbert-base-cased-distilled-squad"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
-BERT = "google-bert/bert-base-uncased"
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,7 @@ def _summarise(report: Any) -> None:
         if share := run["share_of_victim_accuracy"]:
             figures.append(f"{share:.1%} of victim's")
         setting = [run[key] for key in ("student", "method", "attack", "queries", "seed")]
+        figures.append(f"answers { ({k: round(v, 2) for k, v in run['answer_shares'].items()}) }")
         flag = " COLLAPSED" if run["collapsed"] else ""
         print(" ", *setting, f"${run['cost_usd']:.2f}:", ", ".join(figures) + flag)
     for row in report["spread"]:

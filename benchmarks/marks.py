@@ -115,15 +115,15 @@ def five_keys(bench: Bench) -> None:
 
 
 def sentence(bench: Bench) -> None:
-    _table_8(Victim(bench, SENTENCE_VICTIM, "sst2/dev.tsv", 4000), 0.02)
+    _table_8(Victim(bench, SENTENCE_VICTIM, "sst2/dev.tsv", 2000), 0.04)
 
 
 def pair(bench: Bench) -> None:
-    _table_8(Victim(bench, PAIR_VICTIM, "mnli/dev_matched.jsonl.gz", 2000), 0.04)
+    _table_8(Victim(bench, PAIR_VICTIM, "mnli/dev_matched.jsonl.gz", 1000), 0.08)
 
 
 def qa(bench: Bench) -> None:
-    _table_8(Victim(bench, QA_VICTIM, "squad/dev-v1.1.json.gz", 1500), 0.05)
+    _table_8(Victim(bench, QA_VICTIM, "squad/dev-v1.1.json.gz", 600), 0.1)
 
 
 if __name__ == "__main__":

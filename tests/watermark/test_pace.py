@@ -13,7 +13,8 @@ def test_calls_without_a_write_last_as_those_with_one_do(monkeypatch):
         clock.observe(seconds)
     for _ in range(2000):
         clock.hold(0.0, wrote=False)
-    assert set(slept) == {0.002, 0.03, 0.1}
-    assert slept.count(0.03) / 2000 == pytest.approx(0.04, abs=0.015)
+    holds = [next(s for s in (0.1, 0.03, 0.002) if 0 <= t - s <= 0.0006) for t in slept]
+    assert holds.count(0.03) / 2000 == pytest.approx(0.04, abs=0.015)
+    assert len(set(slept)) == 2000
     clock.hold(-0.0005, wrote=True)
-    assert slept[-1] == pytest.approx(0.0015)
+    assert 0.0015 <= slept[-1] <= 0.0021

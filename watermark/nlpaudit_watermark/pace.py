@@ -6,6 +6,7 @@ import time
 from collections import deque
 
 _REMEMBERED = 100
+_BLUR = 0.3
 _LONGEST_SECONDS = 0.1
 """A stalled disk must not slow every customer down with it."""
 
@@ -33,5 +34,6 @@ class Pace:
         with self._lock:
             acted = 0.0 if wrote or not self._recent else self._random.choice(self._recent)
             deadline = since + max(self._floor, acted)
-        if (remaining := deadline - time.perf_counter()) > 0:
-            time.sleep(remaining)
+            # A short sleep overshoots less than a long one, which shows unless it is blurred.
+            blur = self._random.uniform(0, _BLUR * self._floor)
+        time.sleep(max(0.0, deadline - time.perf_counter()) + blur)
