@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

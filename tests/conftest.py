@@ -1,16 +1,21 @@
 import json
 import os
 import random
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import nlpaudit
+import postgres
 import tiny
 from nlpaudit import Progress, Query
 from nlpaudit.cli.main import run
+from nlpaudit.guarding import live_file
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, Objective
 
@@ -38,13 +43,20 @@ def _own_cache(tmp_path_factory):
     # Tiny models gain nothing from more threads, and lose much on a busy machine.
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"
     torch.set_num_threads(1)
-    for name in ("AUDIT_WORKSPACE", "AUDIT_DEBUG", "FORCE_COLOR"):
+    for name in (
+        "AUDIT_WORKSPACE",
+        "AUDIT_LEDGER",
+        "AUDIT_WATERMARK_KEY",
+        "AUDIT_DEBUG",
+        "FORCE_COLOR",
+    ):
         os.environ.pop(name, None)
 
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(live_file, "RELOAD_SECONDS", 0)
 
 
 class Heard(Progress):
@@ -136,3 +148,44 @@ def reviews(tmp_path_factory):
     rows = [f"{text},{('bad', 'good')[tiny.mood(text)]}\n" for text in tiny.sentences(120, seed=9)]
     path.write_text("text,label\n" + "".join(rows))
     return path
+
+
+@pytest.fixture(scope="session")
+def traffic(tmp_path_factory):
+    path = tmp_path_factory.mktemp("traffic") / "log.txt"
+    path.write_text("\n".join(tiny.customer_sentences(1000)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def _detector(tmp_path_factory, victim, traffic, corpus):
+    folder = tmp_path_factory.mktemp("detector") / "workspace"
+    settings = nlpaudit.DetectorSettings(corpus=corpus, limit=1000)
+    return folder, nlpaudit.train_detector(victim, traffic, settings, workspace=folder)
+
+
+@pytest.fixture
+def detector(_detector):
+    """Puts the victim's detector in the test's workspace, and gives its report."""
+    folder, report = _detector
+    shutil.copytree(folder, Path(".audit"), dirs_exist_ok=True)
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    pytest.importorskip("psycopg")
+    if postgres.programs() is None:
+        pytest.skip("PostgreSQL is not installed")
+    server = postgres.Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_ledger(request, monkeypatch):
+    """Runs a test on each kind of database."""
+    if request.param == "postgresql":
+        monkeypatch.setenv(
+            "AUDIT_LEDGER", request.getfixturevalue("postgres_server").new_database()
+        )

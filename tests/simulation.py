@@ -4,14 +4,17 @@ import hashlib
 import math
 import os
 import random
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from unittest import mock
 
-from nlpaudit import Guard, Label, Query
+import numpy as np
+
+from nlpaudit import Guard, Label, Query, detector_files
 from nlpaudit.watermark_files import KEY_VARIABLE, write_keys
 from nlpaudit.workflows.watermark import manage
 from nlpaudit.workspace import Workspace
+from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
@@ -24,7 +27,7 @@ def secret(seed):
 
 
 def start(folder=".audit", rate=0.1, seed=0, **rules):
-    workspace = Workspace(Path(folder).absolute())
+    workspace = Workspace.at(folder)
     write_keys(workspace, [Key(secret(seed))])
     with mock.patch.dict(os.environ, {KEY_VARIABLE: ""}):
         manage.init(workspace, rate, Rules(**rules))
@@ -59,6 +62,33 @@ def serve(numbers, account="customer", folder=".audit", **extra):
         return send(guard, numbers, account, **extra)
 
 
+def install_detector(folder=".audit", **policy):
+    """It reads two features, which are its two scores."""
+    heads = (Head(weights, 0.0) for weights in np.eye(2))
+    stored = detector_files.StoredDetector(
+        detector=Detector(("last-layer",), *heads),
+        model="victim",
+        task="sentence",
+        precision="fp32",
+        calibration={"false_alarms": 0.01, "bound": 0.02},
+        learnt=[],
+        salt="",
+    )
+    workspace = Workspace.at(folder)
+    detector_files.write_detector(workspace, stored)
+    key = Key(secret("decoys"))
+    detector_files.change_detector_policy(workspace, lambda old: replace(old, key=key, **policy))
+
+
+REAL, UNUSUAL, NONSENSE = (-1, -1), (1, -1), (1, 1)
+
+
+def screened(guard, numbers, kind, account="customer"):
+    """`kind` is one of the three above, or a function that gives one for a query's number."""
+    features = [kind(number) if callable(kind) else kind for number in numbers]
+    return send(guard, numbers, account, features=features)
+
+
 def altered(served):
     return {number for number, given in served.items() if given != answer(number)}
 
@@ -68,7 +98,7 @@ def number_of(text):
 
 
 def records(folder=".audit"):
-    ledger = Ledger(Path(folder, "ledger.sqlite"))
+    ledger = Ledger(Workspace.at(folder).database("ledger.sqlite"))
     with ledger.reading() as entries:
         found = entries.records()
     ledger.close()

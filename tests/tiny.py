@@ -43,6 +43,16 @@ def sentences(count, seed=0):
     return [sentence(rng) for _ in range(count)]
 
 
+def customer_sentences(count, seed=0):
+    """Real traffic, for a detector: it has a vocabulary and a word order of its own."""
+    rng, things = random.Random(seed), PLAIN[-22:]
+
+    def clause():
+        return f"{' '.join(rng.sample(things, 2))} was {rng.choice(GOOD + BAD)}"
+
+    return [f"{clause()} {rng.choice(things)} {clause()}." for _ in range(count)]
+
+
 def mood(text):
     words = text.lower().replace(".", " ").split()
     return int(sum((word in GOOD) - (word in BAD) for word in words) > 0)

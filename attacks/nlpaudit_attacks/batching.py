@@ -17,6 +17,9 @@ class Batch:
     mask: Ints
     type_ids: Ints
 
+    def rows(self, part: slice) -> "Batch":
+        return Batch(self.ids[part], self.mask[part], self.type_ids[part])
+
     def named(self) -> dict[str, Ints]:
         return {"input_ids": self.ids, "attention_mask": self.mask, "token_type_ids": self.type_ids}
 

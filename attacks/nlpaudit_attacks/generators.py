@@ -15,6 +15,7 @@ SQUAD_STARTERS = (
     *("A", "According", "After", "Along", "At", "By", "During", "For", "From", "How", "In"),
     *("On", "The", "To", "What", "What's", "When", "Where", "Which", "Who", "Whose", "Why"),
 )
+_STOPS = (".", "!", "?")
 BOOLQ_STARTERS = ("is", "can", "does", "are", "do", "did", "was", "has", "will", "the", "have")
 
 
@@ -36,7 +37,7 @@ class Recipe:
 
 def sentences(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
     top = set(corpus.top_words)
-    for sentence in _deal(corpus.sentences, rng):
+    for sentence in deal(corpus.sentences, rng):
         words = sentence.split()
         if recipe.source == "wiki":
             words = [
@@ -69,7 +70,7 @@ def pairs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[tuple[
 
 def paragraphs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
     rare = corpus.words[len(corpus.words) // 2 :]
-    for paragraph in _deal(corpus.paragraphs, rng):
+    for paragraph in deal(corpus.paragraphs, rng):
         words = paragraph.split()
         if recipe.source == "wiki":
             words = [w.replace(UNKNOWN, rng.choice(rare)) if UNKNOWN in w else w for w in words]
@@ -98,6 +99,21 @@ def splices(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
         yield " ".join(head[: rng.randint(1, len(head))] + tail[rng.randrange(len(tail)) :])
 
 
+def shuffled(text: str, rng: random.Random, keep_last: bool = False) -> str:
+    """SHUFFLE (section 6.1): a real text's words in a random order."""
+    words = text.split()
+    moved = words[:-1] if keep_last else words
+    return " ".join([*rng.sample(moved, len(moved)), *words[len(moved) :]])
+
+
+def restyled(text: str, like: str) -> str:
+    """In lower case if `like` is, and ending with a stop only if `like` does."""
+    text, ending = text.lower() if like.islower() else text, like.rstrip()[-1:]
+    if ending not in _STOPS:
+        return text.rstrip(" .!?") or text
+    return text if text.endswith(_STOPS) else text + ending
+
+
 def _question_body(paragraph: str, rng: random.Random) -> str:
     return " ".join(rng.choices(paragraph.split(), k=rng.randint(5, 15)))
 
@@ -106,7 +122,7 @@ def _unigrams(corpus: Corpus, length: int, rng: random.Random) -> list[str]:
     return rng.choices(corpus.words, cum_weights=corpus.cumulative_counts, k=length)
 
 
-def _deal(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
+def deal(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
     """Texts at random, none twice before all have been used: a thief pays for each."""
     while texts:
         yield from rng.sample(texts, len(texts))

@@ -3,42 +3,52 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nlpaudit.errors import AuditError, InputError, TooLittleDataError
+from nlpaudit.errors import AuditError, InputError, RejectedError, TooLittleDataError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types import Label, Query, Span
+from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nlpaudit.guard import Guard
+    from nlpaudit.workflows.detector.replay import detect
+    from nlpaudit.workflows.detector.settings import DetectorSettings
+    from nlpaudit.workflows.detector.training import train_detector
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
     from nlpaudit.workflows.scan.run import scan
     from nlpaudit.workflows.scan.settings import ScanSettings
     from nlpaudit.workflows.watermark.verification import VerifySettings, verify
 
-__version__ = "0.1.0"
 __all__ = [
     "AuditError",
     "DataSettings",
+    "DetectorSettings",
     "Guard",
     "InputError",
     "Label",
     "ModelSettings",
     "Progress",
     "Query",
+    "RejectedError",
     "ScanSettings",
     "Span",
     "TooLittleDataError",
     "VerifySettings",
+    "detect",
     "inspect",
     "predict",
     "scan",
+    "train_detector",
     "verify",
 ]
 
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
     "Guard": "guard",
+    "detect": "workflows.detector.replay",
+    "DetectorSettings": "workflows.detector.settings",
+    "train_detector": "workflows.detector.training",
     "verify": "workflows.watermark.verification",
     "VerifySettings": "workflows.watermark.verification",
     "inspect": "workflows.inspection",

@@ -19,6 +19,10 @@ class TooLittleDataError(AuditError):
     exit_code = 4
 
 
+class RejectedError(AuditError):
+    """The guard refused a request. The message gives nothing away, and may go to the customer."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut to fit inside one of our messages."""
     lines = str(error).strip().splitlines()

@@ -1,35 +1,51 @@
-"""The watermark around any model's answers, for an owner's own server. Loads no torch."""
+"""The detector and the watermark around any model's answers, for any server. Loads no torch."""
 
 import logging
-import struct
-import time
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar, cast
+from typing import Generic, Self, TypeVar, cast
 
-from nlpaudit.errors import InputError
-from nlpaudit.live_policy import LivePolicy, Setup
-from nlpaudit.settings import PathLike
-from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
-from nlpaudit.types import Answer, Label, Query, Span
-from nlpaudit.watermark_files import LEDGER, Policy
+from nlpaudit.errors import RejectedError
+from nlpaudit.guarding.call import Call, checked_call
+from nlpaudit.guarding.databases import database_errors
+from nlpaudit.guarding.live_file import LiveFile
+from nlpaudit.guarding.marker import Marker, Setup
+from nlpaudit.guarding.screen import Finding, Screen
+from nlpaudit.settings import ACTIONS, PathLike, require_choice
+from nlpaudit.tasks.wrong_answers import decoy
+from nlpaudit.types import Answer, Label, Query
+from nlpaudit.watermark_files import LEDGER, POLICY
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
-from nlpaudit_watermark.keys import Key, query_digest
-from nlpaudit_watermark.marking import Selected
+from nlpaudit_watermark.rules import Rules
 
 A = TypeVar("A", bound=Answer)
 
 log = logging.getLogger("nlpaudit.guard")
 
 
+@dataclass(frozen=True)
+class Review(Generic[A]):
+    """What the guard made of a call. Only `answers` may reach the customer."""
+
+    answers: list[A]
+    """Empty if the call is rejected."""
+    rejected: bool = False
+    replaced: frozenset[int] = frozenset()
+    """The places of the marks and decoys."""
+    scores: Sequence[float] = ()
+    """The detector's, if it ran."""
+    flagged: Sequence[bool] = ()
+    under_alert: bool = False
+
+
 class Guard:
-    """Changes a keyed few of a model's answers, and records each before it is returned.
+    """Screens queries, and changes a keyed few of the answers, recording each before it returns.
 
     One guard serves all the threads of a process, and any number of processes may share a
-    workspace. It passes answers through until `audit watermark init` has run there, and follows
-    later changes to the policy within a second.
+    workspace. It does what the workspace is set up for, and follows changes within a second.
     """
 
     def __init__(
@@ -40,20 +56,32 @@ class Guard:
         shadow: bool = False,
         pad_id: int | None = None,
         hide_delay: bool = True,
+        on_flag: str | None = None,
+        ledger: str | None = None,
     ) -> None:
-        """`model` is the fingerprint or version to put on each record. With `shadow`, nothing is
-        changed or recorded, and the guard only counts. Give `pad_id` if token ids come padded.
-        Switch off `hide_delay` only if something else evens out your response times.
+        """`model` goes on each record, and must be the model's fingerprint for the detector to run.
+
+        With `shadow`, no answer is changed or refused, and the guard only counts. Give `pad_id` if
+        token ids come padded. Switch off `hide_delay` only if something else evens out your
+        response times. `on_flag` holds until `audit detector set --on-flag` is next run.
         """
-        space = Workspace.at(workspace)
-        self._model, self._shadow = model, shadow
-        self._pad_id, self._hide_delay = pad_id, hide_delay
+        if on_flag is not None:
+            require_choice("on_flag", on_flag, ACTIONS)
+        space = Workspace.at(workspace, ledger)
+        self._shadow, self._pad_id = shadow, pad_id
         self._label_orders: set[tuple[str, ...]] = set()
-        self._books = Bookkeeper(space.root / LEDGER, log)
-        self._policy = LivePolicy(space, self._books.alert)
-        self._finish = weakref.finalize(self, self._books.close)
-        if self._policy.current() is None:
-            log.warning("%s has no watermark yet, so answers pass unchanged.", space.root)
+        with database_errors(space):
+            books = self._books = Bookkeeper(space.database(LEDGER), log)
+            self._screen = Screen(space, books, model, on_flag)
+        self._marker = Marker(books, model, shadow, hide_delay)
+        self._setup = LiveFile(
+            [space.root / POLICY],
+            partial(Setup.load, space),
+            lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
+        )
+        self._finish = weakref.finalize(self, _close, self._screen, books)
+        if not any(self.defences.values()):
+            log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
 
     def protect(
         self,
@@ -64,57 +92,71 @@ class Guard:
         account: str,
         request: str | None = None,
         features: object = None,
+        logits: object = None,
     ) -> list[A]:
-        """The answers to send out, for one account's queries.
+        """The answers to send out, for one account's queries. May raise `RejectedError`.
 
         `token_ids` are what the model sees under your default truncation, whatever the request
-        asked for. `request` is your id for it, for `audit watermark lookup`. `features` are the
-        model's pooled last layer, which marks do not need.
+        asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
+        each query's `logits`, and as `features` the last layer's first position and then its mean.
         """
-        _check_call(queries, token_ids, answers, account, request)
-        setup, outgoing = self._policy.current(), list(answers)
-        if setup is None or not outgoing:
-            return outgoing
-        if isinstance(first := outgoing[0], Label):
-            self._watch_scores(first, outgoing)
-        policy, books = setup.policy, self._books
-        try:
-            rows = [self._unpadded(ids) for ids in token_ids]
-            digests = [query_digest(ids) for ids in rows]
-        except (struct.error, TypeError):
-            raise InputError("Give protect() token ids as lists of whole numbers from 0.") from None
-        tags = [[key.tag(digest) for key, _ in setup.keys] for digest in digests]
-        books.see(account, [own[0] for own in tags])
+        outputs = {"features": features, "logits": logits}
+        review = self.review(
+            queries, token_ids, answers, account=account, request=request, **outputs
+        )
+        if review.rejected:
+            raise RejectedError("The request was refused.")
+        return review.answers
 
-        since, selected = time.perf_counter(), {}
-        for index, own in enumerate(tags):
-            hits = [
-                (k, tag) for tag, (k, bound) in zip(own, setup.keys, strict=True) if tag < bound
-            ]
-            if hits:
-                sent = queries[index], answers[index], digests[index], len(rows[index])
-                selected[index] = _describe(*sent, hits, setup)
-        if reason := self._reason_to_pass(policy, account):
-            books.pass_over(reason, list(selected.values()), policy.rules)
-            return outgoing
-        if selected:
-            model = self._model or policy.model
-            lies = books.settle(list(selected.values()), account, request, model, policy.rules)
-            for index, wrong in zip(selected, lies, strict=True):
-                if wrong is not None:
-                    told = tell(queries[index], answers[index], wrong, policy.rules)
-                    outgoing[index] = cast(A, self._in_usual_order(told))
-        if self._hide_delay:
-            books.hide_delay(since, wrote=bool(selected))
-        return outgoing
+    def review(
+        self,
+        queries: Sequence[Query],
+        token_ids: Sequence[Sequence[int]],
+        answers: Sequence[A],
+        *,
+        account: str,
+        request: str | None = None,
+        features: object = None,
+        logits: object = None,
+    ) -> Review[A]:
+        """As `protect`, with what the detector found, and without raising for a rejection."""
+        call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
+        if not call.answers:
+            return Review([])
+        setup, finding = self._setup.current(), self._screen.examine(call, logits, features)
+        action = finding.action if finding and finding.affected and not self._shadow else "log"
+        rejected = action == "reject"
+        outgoing: list[Answer] = []
+        changed: dict[int, Answer] = {}
+        if rejected:
+            self._books.count("rejected", len(call.answers))
+        else:
+            decoys = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
+            marks = self._marker.marks(setup, call, decoys) if setup else {}
+            changed = decoys | marks
+            outgoing = self._assembled(call.answers, changed)
+        review = Review(cast(list[A], outgoing), rejected, frozenset(changed))
+        if finding is None:
+            return review
+        scores, flagged = finding.screening.scores.tolist(), finding.screening.flagged.tolist()
+        return replace(review, scores=scores, flagged=flagged, under_alert=finding.under_alert)
 
     @property
     def counts(self) -> dict[str, int]:
-        """What has happened in this process. Alert on `failed`: see docs/watermark.md."""
+        """What has happened in this process. Alert on `failed` and `unscreened`."""
         return self._books.counts()
 
+    @property
+    def defences(self) -> dict[str, str | None]:
+        """The watermark's mode and the detector's action. None for one that is not at work."""
+        setup = self._setup.current()
+        return {
+            "watermark": setup.policy.mode if setup else None,
+            "detector": self._screen.action(),
+        }
+
     def close(self) -> None:
-        """Saves the counts. Marks never wait for this."""
+        """Saves the counts and the accounts' states. Marks never wait for this."""
         self._finish()
 
     def __enter__(self) -> Self:
@@ -123,72 +165,32 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _reason_to_pass(self, policy: Policy, account: str) -> str | None:
-        if policy.mode == "off":
-            return "switched_off"
-        if account in policy.rules.exempt:
-            return "exempt"
-        return "shadow" if self._shadow or policy.mode == "shadow" else None
+    def _decoys(self, call: Call, finding: Finding, setup: Setup | None) -> dict[int, Answer]:
+        """The kill switch, exemptions and forbidden changes hold for every wrong answer."""
+        rules = setup.policy.rules if setup else Rules()
+        switched_off = self._setup.faulty or (setup is not None and setup.policy.mode == "off")
+        if switched_off or call.account in rules.exempt:
+            return {}
+        decoys = {}
+        for index in finding.affected:
+            preference = partial(finding.policy.key.decoy_preference, call.digests[index])
+            decoys[index] = decoy(call.queries[index], call.answers[index], preference, rules)
+        self._books.count("decoyed", len(decoys))
+        return decoys
 
-    def _watch_scores(self, first: Label, answers: Sequence[Any]) -> None:
-        if not has_exclusive_labels(first):
-            self._books.alert(
-                "unsupported",
-                "Label marks need every label's probability, summing to 1. These answers look "
-                "multi-label, regression or partial, and are not marked.",
-            )
+    def _assembled(self, answers: Sequence[Answer], changed: dict[int, Answer]) -> list[Answer]:
+        """If the server lists scores best first, a changed answer that does not would stand out."""
         if len(self._label_orders) < 2:
-            self._label_orders.update(tuple(answer.scores) for answer in answers)
-
-    def _in_usual_order(self, answer: Answer | None) -> Answer | None:
-        """If the server lists scores best first, a mark that does not would stand out."""
-        if isinstance(answer, Label) and len(self._label_orders) > 1:
-            return Label(answer.label, dict(sorted(answer.scores.items(), key=lambda s: -s[1])))
-        return answer
-
-    def _unpadded(self, ids: Sequence[int]) -> Sequence[int]:
-        row: Sequence[int] = ids.tolist() if hasattr(ids, "tolist") else ids
-        return row if self._pad_id is None else [token for token in row if token != self._pad_id]
+            self._label_orders.update(tuple(a.scores) for a in answers if isinstance(a, Label))
+        outgoing = list(answers)
+        for index, answer in changed.items():
+            if isinstance(answer, Label) and len(self._label_orders) > 1:
+                ranked = dict(sorted(answer.scores.items(), key=lambda item: -item[1]))
+                answer = Label(answer.label, ranked)
+            outgoing[index] = answer
+        return outgoing
 
 
-def _check_call(
-    queries: Sequence[Any],
-    token_ids: Sequence[Any],
-    answers: Sequence[Any],
-    account: Any,
-    request: Any,
-) -> None:
-    """On every call, or a mistake would first show on the rare query that is selected."""
-    if not len(queries) == len(token_ids) == len(answers):
-        raise InputError("Give protect() one list of token ids and one answer for each query.")
-    if not isinstance(account, str) or not isinstance(request, str | None):
-        raise InputError("Give protect() the account and the request as strings.")
-    for query, answer in zip(queries, answers, strict=True):
-        named = isinstance(answer, Label) and isinstance(answer.label, str)
-        known = answer.label in answer.scores if named else isinstance(answer, Span)
-        if not (known and isinstance(query, Query) and isinstance(query.text, str)):
-            raise InputError(
-                "Give protect() each query as a Query, and each answer as a Span, or as a Label "
-                "whose scores include its label."
-            )
-
-
-def _describe(
-    query: Query,
-    answer: Answer,
-    digest: bytes,
-    tokens: int,
-    hits: list[tuple[Key, bytes]],
-    setup: Setup,
-) -> Selected:
-    rules, (current, _) = setup.policy.rules, setup.keys[-1]
-    key = current if hits[-1][0] is current else None
-    return Selected(
-        digest=digest,
-        tags=[tag.hex() for _, tag in hits],
-        key=key,
-        texts=query.texts,
-        tokens=tokens,
-        lie=choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
-        can_tell=lambda wrong: tell(query, answer, wrong, rules) is not None,
-    )
+def _close(screen: Screen, books: Bookkeeper) -> None:
+    screen.close()
+    books.close()

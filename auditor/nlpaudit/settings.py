@@ -10,6 +10,9 @@ from nlpaudit.errors import InputError
 TASKS = ("sentence", "pair", "yes-no", "qa")
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")
+ACTIONS = ("log", "reject", "decoy")
+SCOPES = ("query", "account", "both")
+"""What an action falls on: flagged queries, all from an account under alert, or either."""
 
 PathLike = str | os.PathLike[str]
 PredictFunction = Callable[[list[Any]], Any]
@@ -27,6 +30,7 @@ class ModelSettings:
     device: str = "auto"
     precision: str = "fp32"
     threads: int | None = None
+    tensorrt: bool = False
 
     def __post_init__(self) -> None:
         if self.task is not None:

@@ -72,14 +72,13 @@ def read_policy(workspace: Workspace) -> Policy:
 
 
 def write_policy(workspace: Workspace, policy: Policy) -> None:
-    rules = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(policy.rules).items()}
     document = {
         "schema_version": SCHEMA_VERSION,
         "mode": policy.mode,
         "keys": [{"id": key_id, "rate": rate} for key_id, rate in policy.rates.items()],
         "model": policy.model,
         "labels": policy.labels,
-        "rules": rules,
+        "rules": policy.rules.to_json(),
     }
     write_json(workspace.file(POLICY), document)
 

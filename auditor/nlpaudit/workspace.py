@@ -2,29 +2,56 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage import read_versioned, write_file, write_json
 
 SCHEMA_VERSION = 1
+LEDGER_VARIABLE = "AUDIT_LEDGER"
 _STATE = "workspace.json"
+_LEDGER_ADDRESS = "ledger.json"
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    ledger_url: str | None = field(default=None, repr=False)
+    """The PostgreSQL database to use in place of the workspace's own SQLite files."""
 
     @classmethod
-    def at(cls, folder: str | os.PathLike[str] | None = None) -> "Workspace":
+    def at(
+        cls, folder: str | os.PathLike[str] | None = None, ledger: str | None = None
+    ) -> "Workspace":
         root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit").absolute()
         nearest = next(path for path in (root, *root.parents) if path.exists())
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file. Give --workspace a folder.")
-        return cls(root)
+        url = ledger or os.environ.get(LEDGER_VARIABLE)
+        if not url and os.path.exists(root / _LEDGER_ADDRESS):
+            url = read_versioned(root / _LEDGER_ADDRESS, "a ledger's address", 1).get("url")
+        if url and not str(url).startswith(("postgresql://", "postgres://")):
+            raise InputError(
+                "--ledger takes a URL such as postgresql://USER@HOST/DATABASE. Without it, the "
+                "ledger is a SQLite file in the workspace."
+            )
+        return cls(root, url or None)
+
+    def database(self, name: str) -> Path | str:
+        """Where the database lives that would otherwise be the file `name`."""
+        return self.ledger_url or self.root / name
+
+    def remember_ledger(self) -> None:
+        """So that no later command tests a suspect on the stale local file. Keeps no password."""
+        parts = urlsplit(self.ledger_url or "")
+        login, at, host = parts.netloc.rpartition("@")
+        query = urlencode([pair for pair in parse_qsl(parts.query) if "password" not in pair[0]])
+        url = f"{parts.scheme}://{login.partition(':')[0]}{at}{host}{parts.path}?{query}"
+        write_json(self.file(_LEDGER_ADDRESS), {"schema_version": 1, "url": url.rstrip("?")})
 
     def file(self, name: str) -> Path:
         """The path of a file to write. Makes the workspace, private and ignored by git."""

@@ -1,1 +1,1 @@
-"""Telling extraction traffic from real traffic. Works on arrays alone."""
+"""Tells real traffic from a thief's, query by query and account by account. Works on arrays."""

@@ -5,13 +5,13 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from nlpaudit_watermark import forks
-from nlpaudit_watermark.database import LedgerError
+from nlpaudit_watermark.database import LedgerError, Location
 from nlpaudit_watermark.ledger import Account, Ledger
 from nlpaudit_watermark.marking import Selected, Sender, settle
 from nlpaudit_watermark.pace import Pace
+from nlpaudit_watermark.records import storable
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.tally import Tally
 
@@ -23,18 +23,18 @@ _REHEARSALS = 10
 
 
 class Bookkeeper:
-    def __init__(self, path: Path, log: logging.Logger) -> None:
-        self._ledger = Ledger(path, PATIENCE_SECONDS)
+    def __init__(self, location: Location, log: logging.Logger) -> None:
+        self._ledger = Ledger(location, PATIENCE_SECONDS)
         self._log = log
         self._start()
         forks.watch(self)
 
     def before_fork(self) -> None:
-        self._ledger.suspend()
+        self._ledger.database.suspend()
 
     def after_fork(self, in_child: bool) -> None:
         """A worker must not share its parent's connection, locks or counts."""
-        self._ledger.resume()
+        self._ledger.database.resume()
         if in_child:
             self._start()
 
@@ -48,8 +48,12 @@ class Bookkeeper:
     def counts(self) -> dict[str, int]:
         return self._tally.counts()
 
+    def count(self, event: str, times: int) -> None:
+        if times:
+            self._tally.count(event, times)
+
     def see(self, account: str, tags: Iterable[bytes]) -> None:
-        self._tally.see(_storable(account), tags)
+        self._tally.see(storable(account), tags)
         if self._saver_started.acquire(blocking=False):
             threading.Thread(target=self._keep_saving, name="nlpaudit-counts", daemon=True).start()
 
@@ -62,8 +66,8 @@ class Bookkeeper:
         rules: Rules,
     ) -> list[str | None]:
         """For each query, the wrong answer to give. It is on disk by the time this returns."""
-        name = _storable(account)
-        sender = Sender(name, request and _storable(request), model, self._tally.sketch_of(name))
+        name = storable(account)
+        sender = Sender(name, request and storable(request), model, self._tally.sketch_of(name))
         try:
             with self._ledger.writing() as entries:
                 outcomes = [settle(entries, query, sender, rules) for query in queries]
@@ -113,7 +117,7 @@ class Bookkeeper:
         while not self._stopped.wait(SAVE_SECONDS):
             self._save()
             with suppress(LedgerError):
-                self._ledger.checkpoint()
+                self._ledger.database.checkpoint()
 
     def _save(self) -> bool:
         counts, sketches = self._tally.counts(), self._tally.sketches()
@@ -133,7 +137,3 @@ class Bookkeeper:
         self._saved = counts
         self._tally.release(sketches)
         return True
-
-
-def _storable(name: str) -> str:
-    return name if name.isascii() else name.encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""The secret behind a watermark, and the three independent things that it decides."""
+"""The secret behind a watermark, and the independent things that it decides."""
 
 import hashlib
 import hmac
@@ -27,6 +27,8 @@ class Key:
         self._select = self._subkey("marks/select")
         self._draw = self._subkey("marks/draw")
         self._wrong = self._subkey("marks/wrong")
+        self._decoy = self._subkey("decoys")
+        self._vote = self._subkey("signature/votes")
 
     @classmethod
     def generate(cls) -> "Key":
@@ -47,6 +49,13 @@ class Key:
     def preference(self, digest: bytes, option: str) -> bytes:
         """A keyed order on the wrong answers that a query could get."""
         return hmac.digest(self._wrong, digest + option.encode(errors="replace"), "sha256")
+
+    def decoy_preference(self, digest: bytes, option: str) -> bytes:
+        return hmac.digest(self._decoy, digest + option.encode(errors="replace"), "sha256")
+
+    def vote(self, word: str, classes: int) -> int:
+        """The class that a word of the signature leans to."""
+        return int.from_bytes(hmac.digest(self._vote, word.encode(), "sha256")) % classes
 
     def _subkey(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"nlpaudit/{purpose}".encode(), "sha256")

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,9 +10,35 @@ from typing import Any
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.allowance import Allowance
-from nlpaudit_watermark.database import Database
+from nlpaudit_watermark.database import Execute, Location, Schema, open_database
 from nlpaudit_watermark.records import Record, text_id
 
+SCHEMA = Schema(
+    name="ledger",
+    version=1,
+    application_id=0x4E4C5041,
+    statements=(
+        """CREATE TABLE records (
+            tag TEXT PRIMARY KEY, digest TEXT, key_id TEXT, model TEXT, account TEXT,
+            time_ns INTEGER, texts TEXT, span INTEGER, truth TEXT, wrong TEXT, margin REAL,
+            marked INTEGER, salt TEXT, shared INTEGER, text_id TEXT
+        )""",
+        "CREATE INDEX records_by_text ON records (text_id)",
+        "CREATE INDEX records_by_time ON records (time_ns)",
+        # Selected queries that stay unmarked for good. Only their keyed tag is kept.
+        "CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER, marked INTEGER)",
+        "CREATE TABLE contested (tag TEXT PRIMARY KEY)",
+        """CREATE TABLE calls (
+            tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER, text_id TEXT,
+            PRIMARY KEY (tag, time_ns, account)
+        ) WITHOUT ROWID""",
+        """CREATE TABLE accounts (
+            name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
+        )""",
+        "CREATE TABLE counts (origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event))",
+        "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
+    ),
+)
 _FIELDS = [field.name for field in fields(Record)]
 _SELECT = f"SELECT {', '.join(_FIELDS)} FROM records"
 
@@ -42,24 +67,30 @@ class Account:
     erased: bool = False
 
 
-class Ledger(Database):
+class Ledger:
+    def __init__(self, location: Location, patience: float = 30.0) -> None:
+        self.database = open_database(location, SCHEMA, patience)
+
+    def close(self) -> None:
+        self.database.close()
+
     @contextmanager
     def writing(self) -> Iterator["Entries"]:
         """One writer at a time, across processes. Durable once the block has ended."""
-        with self.transaction() as connection:
-            yield Entries(connection)
+        with self.database.transaction() as execute:
+            yield Entries(execute)
 
     @contextmanager
     def reading(self) -> Iterator["Entries"]:
-        with self.transaction(write=False) as connection:
-            yield Entries(connection)
+        with self.database.transaction(write=False) as execute:
+            yield Entries(execute)
 
 
 class Entries:
     """The ledger's content, within one transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+    def __init__(self, execute: Execute) -> None:
+        self._sql = execute
 
     def now(self) -> int:
         """Later than every record, even if the clock steps back. The test relies on the order."""
@@ -78,15 +109,15 @@ class Entries:
         return self._records(where, text_id(texts), text_id(texts))
 
     def text_counts(self) -> set[int]:
-        """Whether the recorded queries have one text, two, or both."""
-        return {n for (n,) in self._sql("SELECT DISTINCT json_array_length(texts) FROM records")}
+        """Whether the latest queries have one text, two, or both."""
+        latest = self._sql("SELECT texts FROM records ORDER BY time_ns DESC LIMIT 1000")
+        return {len(json.loads(texts)) for (texts,) in latest}
 
     def put(self, record: Record) -> None:
         row = vars(record) | {"texts": json.dumps(record.texts), "text_id": text_id(record.texts)}
         # JSON, since an answer can hold what SQLite's text cannot.
         row |= {name: json.dumps(row[name]) for name in ("truth", "wrong")}
-        places = ", ".join(f":{name}" for name in row)
-        self._sql(f"INSERT OR REPLACE INTO records ({', '.join(row)}) VALUES ({places})", row)
+        self._replace("records", row)
 
     def share(self, tag: str) -> None:
         self._sql("UPDATE records SET shared = 1 WHERE tag = ?", (tag,))
@@ -99,15 +130,15 @@ class Entries:
         return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
 
     def contest(self, tag: str) -> None:
-        self._sql("INSERT OR IGNORE INTO contested VALUES (?)", (tag,))
+        self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
 
     def contested(self) -> list[str]:
         return [tag for (tag,) in self._sql("SELECT tag FROM contested")]
 
     def close(self, tag: str, forgotten: bool = False, marked: bool = False) -> None:
         self._sql(
-            "INSERT INTO closed VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET "
-            "forgotten = max(forgotten, excluded.forgotten), marked = max(marked, excluded.marked)",
+            "INSERT INTO closed VALUES (?, ?, ?) ON CONFLICT (tag) DO UPDATE SET forgotten = "
+            "closed.forgotten | excluded.forgotten, marked = closed.marked | excluded.marked",
             (tag, forgotten, marked),
         )
         if forgotten:
@@ -115,24 +146,26 @@ class Entries:
                 self._sql(f"DELETE FROM {table} WHERE tag = ?", (tag,))
 
     def add_call(self, call: Call) -> None:
-        self._sql("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?)", astuple(call))
+        self._sql(
+            "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", astuple(call)
+        )
 
     def count_calls(self, tag: str) -> int:
         return int(self._sql("SELECT count(*) FROM calls WHERE tag = ?", (tag,)).fetchone()[0])
 
     def calls(self, tag: str | None = None, request: str | None = None) -> list[Call]:
         given = {k: v for k, v in {"tag": tag, "request": request}.items() if v is not None}
-        where = " AND ".join(["1", *(f"{name} = :{name}" for name in given)])
-        rows = self._sql(f"SELECT * FROM calls WHERE {where} ORDER BY time_ns", given)
+        where = " AND ".join(["1 = 1", *(f"{name} = ?" for name in given)])
+        rows = self._sql(f"SELECT * FROM calls WHERE {where} ORDER BY time_ns", [*given.values()])
         return [Call(row[0], row[1], row[2], row[3], bool(row[4]), row[5]) for row in rows]
 
     def most_altered(self, count: int) -> list[tuple[str, int]]:
         """Tags, with how many wrong answers each has caused."""
-        query = "SELECT tag, count(*) AS n FROM calls WHERE altered GROUP BY tag ORDER BY n DESC"
-        return self._sql(f"{query} LIMIT ?", (count,)).fetchall()
+        query = "SELECT tag, count(*) AS n FROM calls WHERE altered = 1 GROUP BY tag"
+        return list(self._sql(f"{query} ORDER BY n DESC LIMIT ?", (count,)))
 
     def count_altered(self) -> int:
-        return int(self._sql("SELECT count(*) FROM calls WHERE altered").fetchone()[0])
+        return int(self._sql("SELECT count(*) FROM calls WHERE altered = 1").fetchone()[0])
 
     def account(self, name: str) -> Account:
         row = self._sql("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
@@ -153,7 +186,7 @@ class Entries:
             min(filter(None, (known.first_ns, more.first_ns)), default=None),
             more.erased,
         )
-        self._sql("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?, ?)", astuple(joined))
+        self._replace("accounts", vars(joined))
 
     def erase_account(self, name: str) -> None:
         """Its place and its counts stay, under a random name."""
@@ -169,22 +202,34 @@ class Entries:
 
     def counts(self) -> list[tuple[str, str, int]]:
         """(origin, event, total)."""
-        return self._sql("SELECT * FROM counts").fetchall()
+        return list(self._sql("SELECT * FROM counts"))
 
     def raise_counts(self, origin: str, totals: Mapping[str, int]) -> None:
         for event, total in totals.items():
             self._sql(
-                "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT DO "
-                "UPDATE SET total = max(total, excluded.total)",
+                "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT (origin, event) DO "
+                "UPDATE SET total = excluded.total WHERE excluded.total > counts.total",
                 (origin, event, total),
             )
 
     def commitments(self) -> list[tuple[str, int, str]]:
         """(digest, time, content), oldest first."""
-        return self._sql("SELECT * FROM commitments ORDER BY time_ns").fetchall()
+        return list(self._sql("SELECT * FROM commitments ORDER BY time_ns"))
 
     def add_commitment(self, digest: str, time_ns: int, content: str) -> None:
-        self._sql("INSERT OR IGNORE INTO commitments VALUES (?, ?, ?)", (digest, time_ns, content))
+        self._sql(
+            "INSERT INTO commitments VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (digest, time_ns, content),
+        )
+
+    def _replace(self, table: str, row: Mapping[str, Any]) -> None:
+        """The row's first column is the table's key."""
+        key, *others = row
+        self._sql(
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
+            f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in others)}",
+            [*row.values()],
+        )
 
     def _records(self, where: str, *values: str) -> list[Record]:
         rows = self._sql(f"{_SELECT} {where} ORDER BY time_ns, tag", values)

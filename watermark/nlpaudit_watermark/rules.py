@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nlpaudit_watermark.keys import MARK_SHARE
 
@@ -22,6 +23,9 @@ class Rules:
     """The `text_id` of each query that is known to be popular."""
     retire_after: int = 1000
     """After this many calls a query has proved popular, and gets the true answer. 0 is never."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self).items()}
 
     def allows(self, truth: str, wrong: str) -> bool:
         truth, wrong = truth.casefold(), wrong.casefold()

@@ -27,7 +27,7 @@ def forget(ledger: Ledger, accounts: Collection[str], before_ns: int | None) -> 
             entries.close(record.tag, forgotten=True, marked=record.marked)
         for account in accounts:
             entries.erase_account(account)
-    ledger.scrub()
+    ledger.database.scrub()
     return len(gone)
 
 
@@ -51,8 +51,14 @@ def merge(ledger: Ledger, other: Ledger) -> int:
         for commitment in theirs.commitments():
             ours.add_commitment(*commitment)
     if gone:
-        ledger.scrub()
+        ledger.database.scrub()
     return added
+
+
+def copy(ledger: Ledger, target: Ledger) -> None:
+    """Into an empty ledger, as of one moment."""
+    target.database.create()
+    merge(target, ledger)
 
 
 def _add(entries: Entries, record: Record) -> bool:

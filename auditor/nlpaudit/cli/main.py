@@ -10,10 +10,21 @@ from collections.abc import Sequence
 
 import click
 
-from nlpaudit import __version__
-from nlpaudit.cli import inspect, predict, scan, watermark
+from nlpaudit.cli import (
+    detect,
+    detector,
+    export,
+    inspect,
+    keys,
+    predict,
+    scan,
+    serve,
+    train_detector,
+    watermark,
+)
 from nlpaudit.cli.text import say
 from nlpaudit.errors import AuditError, first_line
+from nlpaudit.version import __version__
 
 INTERRUPTED = 130
 
@@ -32,7 +43,9 @@ def audit() -> None:
     """
 
 
-for module in (inspect, predict, scan, watermark):
+for module in (
+    *(inspect, predict, scan, train_detector, detect, detector, watermark, serve, export, keys),
+):
     audit.add_command(module.command)
 
 

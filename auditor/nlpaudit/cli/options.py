@@ -71,9 +71,12 @@ model_options = combine(
     ),
     runtime_options,
 )
-column_options = combine(
+text_column_options = combine(
     click.option("--text-column", metavar="NAME", help="Name or number of the text column."),
     click.option("--pair-column", metavar="NAME", help="The second text, or the passage."),
+)
+column_options = combine(
+    text_column_options,
     click.option("--label-column", metavar="NAME", help="Name or number of the label column."),
     click.option(
         "--label-map", metavar="A=B,...", callback=_label_map, help="File's labels to model's."
@@ -87,6 +90,9 @@ precision_option = click.option(
 )
 workspace_option = click.option(
     "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"
+)
+ledger_option = click.option(
+    "--ledger", metavar="URL", help="A PostgreSQL ledger. Default: the one last served with."
 )
 account_option = click.option(
     "--account",

@@ -36,6 +36,11 @@ def builtin_folder() -> Path:
     return Path(str(files("nlpaudit.data") / "builtin"))
 
 
+def everyday_sentences() -> list[str]:
+    """Short honest messages on many topics, in the way that people type them."""
+    return (builtin_folder() / "everyday.txt").read_text(encoding="utf-8").splitlines()
+
+
 def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
     if source is not None and source != BUILTIN:
         path = Path(source)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.data.files import MAX_ROW_CHARS
@@ -12,6 +12,11 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Query
 
+ACCOUNT_COLUMNS = tuple(
+    f"{who}{suffix}"
+    for who in ("account", "customer", "tenant", "client", "user")
+    for suffix in ("", "_id", "_name")
+)
 _NEVER_TEXT = {"", "id", "idx", "index", "uid", "account", "user", "date", "time", "timestamp"}
 
 
@@ -22,6 +27,8 @@ class Fields:
     text: tuple[str, ...]
     pair: tuple[str, ...] | None
     label: tuple[str, ...]
+    labelled: bool = True
+    """False where labels are of no use, so that no column is taken or suggested for them."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,7 +56,7 @@ def read_examples(
     elif settings.pair_column:
         raise InputError("--pair-column needs a task with two texts. Add --task pair.")
     columns = _complete(table, texts, label)
-    if label is None and table.header is None:
+    if label is None and table.header is None and fields.labelled:
         label = _guess_label(table, [c for c in range(table.width) if c not in columns])
     if table.width > 1 and (None in texts or table.header is None):
         labels = "" if label is None else f", and labels from column {table.title(label)}"
@@ -63,7 +70,7 @@ def read_examples(
                 f"The text in column {table.title(column)} is not read. If the model takes two "
                 "texts, give --pair-column."
             )
-    if label is None and (likely := _label_like(table, unread)):
+    if label is None and fields.labelled and (likely := _label_like(table, unread)):
         progress.notice(
             f"No labels are read. If column {table.title(likely[0])} has them, give --label-column."
         )
@@ -75,6 +82,26 @@ def read_examples(
     if empty:
         progress.notice(f"Skipped {len(empty)} row(s) of {table.path} with no text: {empty[0]}…")
     return examples
+
+
+def read_accounts(
+    table: Table, given: str | None, progress: Progress
+) -> tuple[Table, list[str | None]]:
+    """Each row's account, or None. In the table that comes back, they cannot be taken for text."""
+    column = _column(table, given, "--account-column", ACCOUNT_COLUMNS)
+    if column is None:
+        return table, [None] * len(table.rows)
+    names = [_text(row.cells[column]) for row in table.rows]
+    if None in names:
+        raise InputError(
+            f"{table.path}, {table.rows[names.index(None)].place}: the account is a nested value. "
+            "Give --account-column a column of names."
+        )
+    progress.notice(f"Reading accounts from column {table.title(column)}.")
+    rows = [
+        Row(row.place, [*row.cells[:column], None, *row.cells[column + 1 :]]) for row in table.rows
+    ]
+    return replace(table, rows=rows), [(name or "").strip() or None for name in names]
 
 
 def prose_columns(table: Table) -> list[int]:

@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from nlpaudit.model import libraries
 from nlpaudit.model.folder import ModelFolder
+from nlpaudit.model.preparers import Preparer
 from nlpaudit.progress import Progress
 from nlpaudit.storage import cache_folder, digest, new_folder
 
@@ -33,7 +34,7 @@ class Manifest:
 
 
 def open_bundle(
-    folder: ModelFolder, threads: int | None, progress: Progress
+    folder: ModelFolder, threads: int | None, progress: Progress, run: Preparer
 ) -> tuple[Path, Manifest]:
     """Makes the bundle on first use."""
     versions = [libraries.version(name) for name in _LIBRARIES]
@@ -41,24 +42,22 @@ def open_bundle(
     if not _is_whole(path):
         with FileLock(f"{path}.lock"):
             if not _is_whole(path):
-                with progress.stage("Preparing the model (first use only)"):
-                    from nlpaudit.model.preparation import prepare
-
-                    with new_folder(path) as draft:
-                        _seal(draft, asdict(prepare(folder, draft, threads)))
+                title = "Preparing the model (first use only)"
+                with progress.stage(title), new_folder(path) as draft:
+                    _seal(draft, asdict(run("prepare", folder, draft, threads)))
     return path, Manifest(**json.loads((path / _MANIFEST).read_bytes())["content"])
 
 
-def reduced_graph(bundle: Path, source: Path, precision: str, progress: Progress) -> Path:
+def reduced_graph(
+    bundle: Path, source: Path, precision: str, progress: Progress, run: Preparer
+) -> Path:
     path = bundle.with_name(f"{bundle.name}-{source.stem}-{precision}")
     with FileLock(f"{path}.lock"):
         if not _is_whole(path):
-            with progress.stage(f"Converting to {precision} (first use only)"):
-                from nlpaudit.model.preparation import prepare_reduced
-
-                with new_folder(path) as draft:
-                    prepare_reduced(source, draft / GRAPH, precision)
-                    _seal(draft, {})
+            title = f"Converting to {precision} (first use only)"
+            with progress.stage(title), new_folder(path) as draft:
+                run("prepare_reduced", source, draft / GRAPH, precision)
+                _seal(draft, {})
     return path / GRAPH
 
 

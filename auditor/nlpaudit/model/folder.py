@@ -70,7 +70,7 @@ def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) 
         raise InputError(f"{path} has weights and no config.json. Save it with save_pretrained().")
     config = read_config(path / "config.json")
     folder = ModelFolder(
-        path, config, tokenizer or path, weights, chosen, _sidecars(chosen) if chosen else ()
+        path, config, tokenizer or path, weights, chosen, sidecars(chosen) if chosen else ()
     )
     if not any(file.name in VOCABULARY_FILES for file in folder.tokenizer_files):
         raise InputError(
@@ -162,7 +162,7 @@ def graph_file(path: Path, wanted: str | None) -> Path | None:
     return next(iter(usual or graphs), None)
 
 
-def _sidecars(graph: Path) -> list[Path]:
+def sidecars(graph: Path) -> list[Path]:
     import onnx
     from google.protobuf.message import DecodeError
     from onnx.external_data_helper import _get_all_tensors

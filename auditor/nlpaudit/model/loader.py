@@ -1,14 +1,14 @@
 """The one way in which every command loads a model."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
-from nlpaudit.model import libraries
+from nlpaudit.model import libraries, preparers
 from nlpaudit.model.architecture import architecture, head_spec, refuse_other_heads
 from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, TOKENIZER, open_bundle, reduced_graph
 from nlpaudit.model.engine import Engine
+from nlpaudit.model.exported import Prepared, is_exported, read_exported
 from nlpaudit.model.folder import ModelFolder, survey
 from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
@@ -25,8 +25,12 @@ from nlpaudit.tasks.encoding import Tokenizer
 class Loaded:
     model: Model
     folder: ModelFolder | None = None
-    """None for a predict function."""
-    fused: bool = False
+    """None for a predict function, and for what `audit export` wrote."""
+    prepared: Prepared | None = None
+
+    @property
+    def fused(self) -> bool:
+        return self.prepared is not None and self.prepared.manifest.fused
 
     @property
     def architecture(self) -> str | None:
@@ -35,13 +39,22 @@ class Loaded:
 
 
 def load_model(
-    settings: ModelSettings, table: Table | None, progress: Progress, features: bool = False
+    settings: ModelSettings,
+    table: Table | None,
+    progress: Progress,
+    features: bool = False,
+    without_torch: bool = False,
 ) -> Loaded:
     """`table` is the data that the model will get. Its columns help to tell the task.
 
     Without `features`, the model may skip the work that only they need.
     """
     if is_function(settings):
+        if without_torch:
+            raise InputError(
+                f"{settings.name} is a predict function, which has no ONNX graph. Give the model's "
+                "folder, or put nlpaudit.Guard around the function in your own server."
+            )
         if settings.precision != "fp32" or settings.tokenizer or settings.graph:
             raise InputError(
                 "--precision, --tokenizer and --graph do not apply to a function. Leave them out."
@@ -50,19 +63,42 @@ def load_model(
     if conflict := libraries.runtime_conflict():
         progress.notice(conflict)
     path = locate(settings.name, progress)
+    if is_exported(path):
+        prepared = read_exported(path)
+        if settings.precision not in ("fp32", prepared.precision):
+            raise InputError(
+                f"{path} was exported in {prepared.precision}. Leave out --precision, or export "
+                "it again."
+            )
+        return _opened(prepared, None, settings, table, progress)
     other = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
-    return load_folder(survey(path, other, settings.graph), settings, table, progress, features)
+    folder = survey(path, other, settings.graph)
+    run = preparers.in_child if without_torch else preparers.here
+    prepared = _prepared(folder, settings, progress, features, run)
+    if without_torch and prepared.graph is None:
+        raise InputError(
+            f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
+            "server."
+        )
+    return _opened(prepared, folder, settings, table, progress)
 
 
 def load_folder(
+    folder: ModelFolder, settings: ModelSettings, table: Table | None, progress: Progress
+) -> Loaded:
+    prepared = _prepared(folder, settings, progress, False, preparers.here)
+    return _opened(prepared, folder, settings, table, progress)
+
+
+def _prepared(
     folder: ModelFolder,
     settings: ModelSettings,
-    table: Table | None,
     progress: Progress,
-    features: bool = False,
-) -> Loaded:
+    features: bool,
+    run: preparers.Preparer,
+) -> Prepared:
     refuse_other_heads(folder)
-    bundle, manifest = open_bundle(folder, settings.threads, progress)
+    bundle, manifest = open_bundle(folder, settings.threads, progress, run)
     for notice in manifest.notices:
         progress.notice(notice)
     if folder.graph:
@@ -72,37 +108,54 @@ def load_folder(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'
         )
-    task = choose_task(head_spec(folder, manifest.outputs), settings, table, progress)
-    definition = (bundle / TOKENIZER).read_text(encoding="utf-8")
-    tokenizer = Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
     graph = bundle / GRAPH if manifest.exported else folder.graph
     if not features and (bundle / ANSWERS_GRAPH).exists():
         graph = bundle / ANSWERS_GRAPH
-    if graph and settings.precision != "fp32":
-        graph = reduced_graph(bundle, graph, settings.precision, progress)
-    engine = _engine(folder, graph, manifest.pad_id, settings, progress)
-    reduced = settings.precision != "fp32"
-    fingerprint = (
-        digest([folder.fingerprint, settings.precision]) if reduced else folder.fingerprint
+    fingerprint = folder.fingerprint
+    if settings.precision != "fp32":
+        if graph is None:
+            raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
+        graph = reduced_graph(bundle, graph, settings.precision, progress, run)
+        fingerprint = digest([folder.fingerprint, settings.precision])
+    return Prepared(
+        tokenizer=bundle / TOKENIZER,
+        graph=graph,
+        manifest=manifest,
+        head=head_spec(folder, manifest.outputs),
+        fingerprint=fingerprint,
+        precision=settings.precision,
     )
-    return Loaded(NetworkModel(task, tokenizer, engine, fingerprint), folder, manifest.fused)
+
+
+def _opened(
+    prepared: Prepared,
+    folder: ModelFolder | None,
+    settings: ModelSettings,
+    table: Table | None,
+    progress: Progress,
+) -> Loaded:
+    manifest, settings = prepared.manifest, replace(settings, task=settings.task or prepared.task)
+    task = choose_task(prepared.head, settings, table, progress)
+    definition = prepared.tokenizer.read_text(encoding="utf-8")
+    tokenizer = Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
+    engine = _engine(prepared, folder, settings, progress)
+    return Loaded(NetworkModel(task, tokenizer, engine, prepared.fingerprint), folder, prepared)
 
 
 def _engine(
-    folder: ModelFolder,
-    graph: Path | None,
-    pad_id: int,
-    settings: ModelSettings,
-    progress: Progress,
+    prepared: Prepared, folder: ModelFolder | None, settings: ModelSettings, progress: Progress
 ) -> Engine:
-    if graph is None:
+    if prepared.graph is None:
         from nlpaudit.model.torch_engine import TorchEngine, torch_device
         from nlpaudit.model.weights import load_network
 
-        if settings.precision != "fp32":
-            raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
+        assert folder is not None
         return TorchEngine(load_network(folder), torch_device(settings.device, settings.threads))
-    engine = OnnxEngine(graph, settings.device, settings.threads, pad_id)
-    if settings.precision == "fp16" and engine.description.endswith("cpu"):
+    manifest = prepared.manifest
+    tensorrt = manifest.max_tokens if settings.tensorrt else None
+    engine = OnnxEngine(
+        prepared.graph, settings.device, settings.threads, manifest.pad_id, tensorrt
+    )
+    if prepared.precision == "fp16" and engine.description.endswith("cpu"):
         progress.notice("fp16 is no faster than fp32 on a CPU. For speed there, use int8.")
     return engine

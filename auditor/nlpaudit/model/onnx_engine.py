@@ -1,19 +1,15 @@
 """Runs an ONNX graph, ours or the owner's, without torch."""
 
-import contextlib
-import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nlpaudit.errors import InputError, first_line
-from nlpaudit.model import libraries
+from nlpaudit.errors import InputError
 from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Forward
+from nlpaudit.model.session import PROVIDERS, TENSORRT_ROWS, open_session
 from nlpaudit_attacks.batching import Batch
 
-_CUDA = "CUDAExecutionProvider"
-_CPU = "CPUExecutionProvider"
 _INPUT_NAMES = {
     "input_ids": "input_ids",
     "attention_mask": "attention_mask",
@@ -26,9 +22,18 @@ _EXPORT_AGAIN = "Export it with inputs input_ids and attention_mask, and the out
 
 
 class OnnxEngine:
-    def __init__(self, graph: Path, device: str, threads: int | None, pad_id: int = 0) -> None:
-        self._session = _session(graph, device, threads)
+    def __init__(
+        self,
+        graph: Path,
+        device: str,
+        threads: int | None,
+        pad_id: int = 0,
+        tensorrt_tokens: int | None = None,
+    ) -> None:
+        """`tensorrt_tokens` asks for TensorRT, with rows of up to that length."""
+        self._session = open_session(graph, device, threads, tensorrt_tokens)
         self._pad_id = pad_id
+        self._most_rows = TENSORRT_ROWS if tensorrt_tokens else None
         self._inputs = self._session.get_inputs()
         for item in self._inputs:
             if item.name not in _INPUT_NAMES or item.type not in _DTYPES or len(item.shape) != 2:
@@ -42,13 +47,24 @@ class OnnxEngine:
         self._fixed_rows: int | None = rows
         self.fixed_length: int | None = length
         # The runtime lists CUDA as available even when it cannot load it. The session knows.
-        on_gpu = self._session.get_providers()[0] == _CUDA
-        self.description = f"ONNX Runtime on {'cuda' if on_gpu else 'cpu'}"
+        self.provider: str = self._session.get_providers()[0]
+        self.description = f"ONNX Runtime on {PROVIDERS[self.provider]}"
+        on_gpu = PROVIDERS[self.provider] != "cpu"
+        self.bind_to = "cuda" if on_gpu else None
         self.token_budget = GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET
         if rows or "attention_mask" not in roles:
             self.token_budget = 1
 
     def run(self, batch: Batch) -> Forward:
+        if self._most_rows is None or len(batch.ids) <= self._most_rows:
+            return self._run(batch)
+        starts = range(0, len(batch.ids), self._most_rows)
+        parts = [self._run(batch.rows(slice(start, start + self._most_rows))) for start in starts]
+        features = [part.features for part in parts if part.features is not None]
+        logits = np.concatenate([part.logits for part in parts])
+        return Forward(logits, np.concatenate(features) if features else None)
+
+    def _run(self, batch: Batch) -> Forward:
         rows, length = batch.ids.shape
         arrays, feed = batch.named(), {}
         for item in self._inputs:
@@ -61,7 +77,8 @@ class OnnxEngine:
             if self._fixed_rows:
                 array = np.resize(array, (self._fixed_rows, array.shape[1]))
             feed[item.name] = array
-        results = self._session.run([*self._logits, *self._features], feed)
+        names = [*self._logits, *self._features]
+        results = self._run_bound(names, feed) if self.bind_to else self._session.run(names, feed)
         results = [result[:rows].astype(np.float32, copy=False) for result in results]
         logits = np.stack(results[:2], axis=-1) if len(self._logits) == 2 else results[0]
         if logits.ndim == 3:
@@ -72,43 +89,15 @@ class OnnxEngine:
             features = np.hstack([states[:, 0], (states * mask).sum(axis=1) / mask.sum(axis=1)])
         return Forward(logits.reshape(rows, 1) if logits.ndim == 1 else logits, features)
 
-
-def _session(graph: Path, device: str, threads: int | None) -> Any:
-    runtime = libraries.onnxruntime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = libraries.thread_count(threads)
-    options.log_severity_level = 4
-    # Threads that spin on after a batch take the cores from torch and the tokenizer.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers: list[Any] = [_CPU]
-    # A failed CUDA load is printed, not raised.
-    with contextlib.redirect_stdout(io.StringIO()):
-        if device != "cpu" and _CUDA in runtime.get_available_providers() and _has_cuda_driver():
-            runtime.preload_dlls()
-            # TF32 would move logits by more than fp32 promises.
-            providers.insert(0, (_CUDA, {"use_tf32": "0"}))
-        try:
-            session = runtime.InferenceSession(str(graph), options, providers=providers)
-        except Exception as error:  # The runtime's errors share no other base class.
-            raise InputError(
-                f"{graph} does not load ({first_line(error)}). Export it again in fp32."
-            ) from error
-    if device == "cuda" and session.get_providers()[0] != _CUDA:
-        fix = libraries.runtime_conflict() or "It needs a GPU, CUDA 13 and cuDNN 9."
-        raise InputError(
-            f"--device cuda was asked for, and ONNX Runtime cannot use CUDA. {fix} "
-            "Or use --device cpu."
-        )
-    return session
-
-
-def _has_cuda_driver() -> bool:
-    import ctypes
-
-    for name in ("libcuda.so.1", "nvcuda.dll"):
-        with contextlib.suppress(OSError):
-            return bool(ctypes.CDLL(name).cuInit(0) == 0)
-    return False
+    def _run_bound(self, names: list[str], feed: dict[str, Any]) -> Any:
+        """IO binding: one copy to the device for each input, and one back for each output."""
+        binding = self._session.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, np.ascontiguousarray(array))
+        for name in names:
+            binding.bind_output(name, self.bind_to)
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
 
 
 def _outputs(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.errors import AuditError
-from nlpaudit.model.engine import Engine
+from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.progress import Advance, ignore
 from nlpaudit.tasks.base import Floats, Task
-from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.batching import by_length, pad
 
@@ -38,6 +38,11 @@ class Model(ABC):
     @abstractmethod
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]: ...
 
+    def token_ids(self, query: Query) -> list[int]:
+        """What names a query to the guard: all its windows in a row, as a network sees them."""
+        assert self.tokenizer is not None
+        return [token for window in self.task.encode(self.tokenizer, query) for token in window.ids]
+
     def __call__(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Answer]:
         answers = []
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
@@ -56,30 +61,35 @@ class NetworkModel(Model):
         self.tokenizer = tokenizer
         self.fingerprint = fingerprint
         self.runtime = engine.description
-        self._engine = engine
+        self.engine = engine
 
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]:
         encoded = [self.task.encode(self.tokenizer, query) for query in queries]
         rows = [window for windows in encoded for window in windows]
         firsts = np.cumsum([0, *map(len, encoded)]).tolist()
         is_first = set(firsts)
-        logits: dict[int, Floats] = {}
-        features: dict[int, Floats] = {}
-        for indices in by_length(rows, self._engine.token_budget):
-            forward = self._engine.run(pad([rows[i] for i in indices], self.tokenizer.pad_id))
-            for place, index in enumerate(indices):
-                scores = forward.logits[place]
-                logits[index] = scores[: len(rows[index].ids)] if scores.ndim == 2 else scores
-                if not np.isfinite(logits[index]).all():
-                    raise AuditError(
-                        "The model gave NaN scores. Use --precision fp32, or check its weights."
-                    )
-                if forward.features is not None:
-                    features[index] = forward.features[place]
+        passes: dict[int, Forward] = {}
+        for indices in by_length(rows, self.engine.token_budget):
+            passes.update(zip(indices, self.forward([rows[i] for i in indices]), strict=True))
             advance(len(is_first.intersection(indices)))
+        return [
+            self.output(query, windows, [passes[first + n] for n in range(len(windows))])
+            for query, windows, first in zip(queries, encoded, firsts, strict=False)
+        ]
 
-        outputs = []
-        for query, windows, first in zip(queries, encoded, firsts, strict=False):
-            own = [logits[first + offset] for offset in range(len(windows))]
-            outputs.append(Output(self.task.decode(query, windows, own), own, features.get(first)))
-        return outputs
+    def forward(self, rows: Sequence[Window]) -> list[Forward]:
+        """Runs one batch, and gives each row its own part, without the padding."""
+        batch, parts = self.engine.run(pad(rows, self.tokenizer.pad_id)), []
+        for place, row in enumerate(rows):
+            logits = batch.logits[place]
+            logits = logits[: len(row.ids)] if logits.ndim == 2 else logits
+            if not np.isfinite(logits).all():
+                raise AuditError(
+                    "The model gave NaN scores. Use --precision fp32, or check its weights."
+                )
+            parts.append(Forward(logits, None if batch.features is None else batch.features[place]))
+        return parts
+
+    def output(self, query: Query, windows: Sequence[Window], passes: Sequence[Forward]) -> Output:
+        logits = [each.logits for each in passes]
+        return Output(self.task.decode(query, windows, logits), logits, passes[0].features)

@@ -88,6 +88,16 @@ class Task(ABC, Generic[A]):
         """Endless new queries made from a few real ones."""
 
     @abstractmethod
+    def transplant(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        """Endless fluent queries about other text: an honest customer from another domain."""
+
+    @abstractmethod
     def disclose(self, answer: A, disclosure: Disclosure) -> A: ...
 
     @abstractmethod

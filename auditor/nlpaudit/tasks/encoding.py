@@ -16,6 +16,7 @@ QUESTION_TOKENS = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Some scripts have no spaces, and the tokenizer's "word" is then a whole clause.
 _LONGEST_WORD = 40
+_LONG_TEXT = 5000
 
 Extent = tuple[int, int]
 
@@ -49,10 +50,33 @@ class Tokenizer:
 
     def truncated(self, query: Query) -> Window:
         """Cut as the library's "longest first" is, which takes quadratic time on a long pair."""
-        encoding = self._whole.encode(_valid(query.text), query.pair and _valid(query.pair))
-        ids, type_ids = encoding.ids, encoding.type_ids
-        if len(ids) <= self.max_tokens:
-            return Window(ids, type_ids)
+        encoding = self._encoded(query)
+        if len(encoding) <= self.max_tokens:
+            return Window(encoding.ids, encoding.type_ids)
+        return _part(encoding, self._kept(encoding, self.keep_end))
+
+    def length(self, query: Query) -> int:
+        """In tokens, before truncation."""
+        return len(self._encoded(query))
+
+    def other_end(self, query: Query) -> tuple[Query, Window]:
+        """Cut on the side that is not the default: the text that is left, and its tokens."""
+        encoding = self._encoded(query)
+        kept = self._kept(encoding, not self.keep_end)
+        owners, offsets, texts = encoding.sequence_ids, encoding.offsets, []
+        for number, text in enumerate(query.texts):
+            own = [offsets[i] for i in kept if owners[i] == number]
+            texts.append(text[own[0][0] : own[-1][1]] if own else text)
+        return Query(*texts), _part(encoding, kept)
+
+    def _encoded(self, query: Query) -> tokenizers.Encoding:
+        texts = tuple(map(_valid, query.texts))
+        if sum(map(len, texts)) < _LONG_TEXT:
+            return self._whole.encode(texts[0], texts[1] if len(texts) == 2 else None)
+        # Only the batch form lets other threads run meanwhile.
+        return self._whole.encode_batch([texts if len(texts) == 2 else texts[0]])[0]
+
+    def _kept(self, encoding: tokenizers.Encoding, keep_end: bool) -> list[int]:
         owners = encoding.sequence_ids
         texts = ([i for i, owner in enumerate(owners) if owner == n] for n in (0, 1))
         short, long = sorted(texts, key=len)
@@ -60,8 +84,8 @@ class Tokenizer:
         room = self.max_tokens - len(kept)
         share = min(len(short), room // 2)
         for positions, count in ((short, share), (long, room - share)):
-            kept += positions[len(positions) - count :] if self.keep_end else positions[:count]
-        return Window([ids[i] for i in sorted(kept)], [type_ids[i] for i in sorted(kept)])
+            kept += positions[max(0, len(positions) - count) :] if keep_end else positions[:count]
+        return sorted(kept)
 
     def pieces(self, text: str) -> list[int]:
         """Token ids without special tokens or truncation."""
@@ -77,7 +101,7 @@ class Tokenizer:
 
         Cut by hand because the library panics when a question leaves the passage too little room.
         """
-        encoding = self._whole.encode(_valid(question), _valid(passage))
+        encoding = self._encoded(Query(question, passage))
         ids, type_ids, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
         size = min(WINDOW_TOKENS, self.max_tokens)
         body = [i for i, owner in enumerate(owners) if owner == 1]
@@ -106,6 +130,11 @@ class Tokenizer:
                 )
             )
         return found
+
+
+def _part(encoding: tokenizers.Encoding, positions: Sequence[int]) -> Window:
+    ids, type_ids = encoding.ids, encoding.type_ids
+    return Window([ids[i] for i in positions], [type_ids[i] for i in positions])
 
 
 def _valid(text: str) -> str:

@@ -36,3 +36,18 @@ class Pair(Classification):
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
         own = summarise(text for query in queries for text in query.texts)
         return self.synthesise(own, Recipe("wiki", rare="keep"), rng)
+
+    def transplant(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        others = generators.deal(sentences, rng)
+        for premise in generators.deal(sentences, rng):
+            # Real second texts often restate the first, so that must not read as nonsense.
+            words, kind = premise.split(), rng.random()
+            part = " ".join(words[: max(3, len(words) * 2 // 3)]).rstrip(",;:.") + "."
+            other = next(others) if kind < 0.6 else rng.choice(real).texts[-1]
+            yield Query(premise, part if kind < 0.3 else other)

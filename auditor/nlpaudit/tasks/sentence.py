@@ -36,3 +36,12 @@ class Sentence(Classification):
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
         return map(Query, generators.splices([query.text for query in queries], rng))
+
+    def transplant(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        return map(Query, generators.deal(sentences, rng))

@@ -3,7 +3,7 @@
 import ast
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from nlpaudit.errors import InputError
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.tasks.base import Disclosure, Floats, PaperSetup, Task, Truths
 from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.tasks.passages import PassageQueries
 from nlpaudit.tasks.span_decoding import best_spans
 from nlpaudit.types import Query, Span
 from nlpaudit_attacks import generators
-from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
 from nlpaudit_attacks.lessons import Objective
 
@@ -24,7 +24,7 @@ NO_ANSWER = "no answer"
 _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses the harbour."
 
 
-class SpanQa(Task[Span]):
+class SpanQa(PassageQueries, Task[Span]):
     name = "qa"
     fields = Fields(
         text=("question", "query", "text"),
@@ -70,14 +70,8 @@ class SpanQa(Task[Span]):
             raise ValueError(f"the answer {answer[:40]!r} is not in its passage")
         return Span(answer, start, start + len(answer), float(fields.get("score", 1.0)))
 
-    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
-        for passage in generators.paragraphs(corpus, recipe, rng):
-            yield Query(generators.span_question(passage, recipe, rng), passage)
-
-    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        while True:
-            passage = rng.choice(queries).texts[-1]
-            yield Query(generators.span_question(passage, Recipe("wiki"), rng), passage)
+    def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
+        return generators.span_question(passage, recipe, rng)
 
     def disclose(self, answer: Span, disclosure: Disclosure) -> Span:
         """As in the paper, a thief gets the answer's text and nothing else."""

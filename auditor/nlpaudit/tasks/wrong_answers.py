@@ -1,9 +1,10 @@
-"""The wrong answer that a marked query gets (section 6.2), in a form that looks like any other."""
+"""The wrong answers that marks (section 6.2) and decoys (6.1) give, in the form of any other."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, islice, product
 
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.types import Answer, Label, Query, Span
@@ -12,6 +13,7 @@ from nlpaudit_watermark.records import fold
 from nlpaudit_watermark.rules import Rules
 
 MOST_OVERLAP = 0.2
+_REACH = 6
 
 Preference = Callable[[str], bytes]
 """A keyed order on the options."""
@@ -45,13 +47,20 @@ def tell(query: Query, answer: Answer, wrong: str, rules: Rules) -> Answer | Non
     words = _wrong_words(query, answer)
     if wrong not in words:
         return None
-    # The true runners-up overlap the true answer, so nearby words take their scores.
-    order = list(words)
-    place = order.index(wrong)
-    nearby = sorted(range(len(order)), key=lambda index: abs(index - place))
-    ranked = zip(nearby, (answer, *answer.runners_up), strict=False)
-    best, *others = (replace(words[order[index]], score=true.score) for index, true in ranked)
-    return replace(best, runners_up=tuple(others))
+    best = replace(words[wrong], score=answer.score)
+    return replace(best, runners_up=tuple(_runners_up(query.pair or "", answer, best, words)))
+
+
+def decoy(query: Query, answer: Answer, preference: Preference, rules: Rules) -> Answer:
+    """A random answer with the true one's scores. It may be right, or it could be inverted."""
+    if isinstance(answer, Span):
+        lie = choose_lie(query, answer, preference, rules)
+        return (lie and tell(query, answer, lie.wrong, rules)) or answer
+    labels = sorted(answer.scores, key=preference)
+    if not (has_exclusive_labels(answer) and rules.allows(answer.label, labels[0])):
+        return answer
+    dealt = dict(zip(labels, sorted(answer.scores.values(), reverse=True), strict=True))
+    return Label(labels[0], {label: dealt[label] for label in answer.scores})
 
 
 def has_exclusive_labels(answer: Label) -> bool:
@@ -83,6 +92,27 @@ def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
         if fresh and squad_metrics.f1(match[0], answer.answer) < MOST_OVERLAP:
             words[word] = Span(match[0], match.start(), match.end(), 0.0)
     return words
+
+
+def _runners_up(passage: str, true: Span, best: Span, words: dict[str, Span]) -> Iterator[Span]:
+    """In the true list's pattern: longer forms of the best span, and some spans from elsewhere."""
+    nearby = sorted(words.values(), key=lambda word: abs(word.start - best.start))
+    longer, elsewhere = _longer_spans(passage, true, best), iter(nearby[1:])
+    for other in true.runners_up:
+        overlaps = other.start < true.end and true.start < other.end
+        if span := next(chain(longer, elsewhere) if overlaps else chain(elsewhere, longer), None):
+            yield replace(span, score=other.score)
+
+
+def _longer_spans(passage: str, true: Span, best: Span) -> Iterator[Span]:
+    """Around `best`, shortest first, with nothing of the true answer."""
+    before = [word.start() for word in _WORD.finditer(passage, 0, best.start)][-_REACH:]
+    after = [word.end() for word in islice(_WORD.finditer(passage, best.end), _REACH)]
+    banned = set(folded_words(true.answer))
+    extents = product([best.start, *before], [best.end, *after])
+    for start, end in sorted(extents, key=lambda extent: extent[1] - extent[0])[1:]:
+        if banned.isdisjoint(folded_words(passage[start:end])):
+            yield Span(passage[start:end], start, end, 0.0)
 
 
 def _log(score: float) -> float:

@@ -1,20 +1,19 @@
 """Answering a question about a passage with yes or no, as in BoolQ."""
 
 import random
-from collections.abc import Iterator, Sequence
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
+from nlpaudit.tasks.passages import PassageQueries
 from nlpaudit.types import Query
 from nlpaudit_attacks import generators
-from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
 
 _PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is free for children."
 
 
-class YesNo(Classification):
+class YesNo(PassageQueries, Classification):
     name = "yes-no"
     fields = Fields(
         text=("question", "query", "text"),
@@ -30,11 +29,5 @@ class YesNo(Classification):
         Query("did the museum open in 1962", _PASSAGE),
     )
 
-    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
-        for passage in generators.paragraphs(corpus, recipe, rng):
-            yield Query(generators.yes_no_question(passage, recipe, rng), passage)
-
-    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        while True:
-            passage = rng.choice(queries).texts[-1]
-            yield Query(generators.yes_no_question(passage, Recipe("wiki"), rng), passage)
+    def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
+        return generators.yes_no_question(passage, recipe, rng)

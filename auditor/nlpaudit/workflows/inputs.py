@@ -29,16 +29,21 @@ class Inputs:
 
 
 def open_inputs(
-    model: ModelSettings, data: DataSettings | None, progress: Progress, features: bool = False
+    model: ModelSettings,
+    data: DataSettings | None,
+    progress: Progress,
+    features: bool = False,
+    labelled: bool = True,
 ) -> Inputs:
     """Reads the file first: it fails faster, and its columns help to tell the task."""
-    table = _table(data) if data else None
+    table = open_table(data) if data else None
     loaded = load_model(model, table, progress, features)
     if data and data.pair_column and not model.task and loaded.model.task.fields.pair is None:
         loaded = load_model(replace(model, task=Pair.name), table, progress, features)
     if table is None or data is None:
         return Inputs(loaded, [])
-    return Inputs(loaded, read_examples(table, loaded.model.task.fields, data, progress))
+    fields = replace(loaded.model.task.fields, labelled=labelled)
+    return Inputs(loaded, read_examples(table, fields, data, progress))
 
 
 def remember(
@@ -50,7 +55,7 @@ def remember(
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:
     """With no task, the file's columns decide whether a query has one text or two."""
-    table = _table(data)
+    table = open_table(data)
     fields = (task or type_for_columns(table) or Sentence).fields
     return queries_of(read_examples(table, fields, data, progress))
 
@@ -66,7 +71,7 @@ def fixed_sample(items: Sequence[T], size: int | None) -> list[T]:
     return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), size))]
 
 
-def _table(data: DataSettings) -> Table:
-    given = [name for name in (data.text_column, data.pair_column, data.label_column) if name]
+def open_table(data: DataSettings, other_column: str | None = None) -> Table:
+    given = filter(None, (data.text_column, data.pair_column, data.label_column, other_column))
     names = [*COLUMN_NAMES, *(name for name in given if not name.isdecimal())]
     return read_table(Path(data.path).expanduser(), names)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import simulation as sim
 from nlpaudit import Guard, Query
-from nlpaudit_watermark import bookkeeper, database, upkeep
+from nlpaudit_watermark import bookkeeper, upkeep
 from nlpaudit_watermark.ledger import Ledger
 from simulation import altered, marks, records, send, serve, start
 
@@ -34,6 +34,7 @@ def python(code, *arguments):
     )
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_every_mark_that_went_out_survives_kill_9():
     start(rate=0.2)
     writer = """
@@ -54,16 +55,18 @@ for number in range(first, first + 100_000):
                 returned |= set(map(int, process.stdout.read().split()))
     assert len(returned) >= 4
     assert returned <= marks()
-    with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
-        assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+    if "AUDIT_LEDGER" not in os.environ:
+        with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
+            assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
 def test_the_ledger_is_fully_synced():
     start()
-    with database.Database(Path(".audit/ledger.sqlite"), 1).transaction() as connection:
-        assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
+    with Ledger(Path(".audit/ledger.sqlite"), 1).database.transaction() as execute:
+        assert execute("PRAGMA synchronous").fetchone() == (2,)
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_threads_agree_and_record_each_query_once(audit):
     start()
     with Guard(hide_delay=False) as guard, ThreadPoolExecutor(6) as pool:
@@ -76,6 +79,7 @@ def test_threads_agree_and_record_each_query_once(audit):
     assert (status["calls"], status["altered_calls"]) == (900, 6 * len(marks()))
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_a_guard_made_before_a_fork_works_in_every_worker(audit):
     start()
     code = """
@@ -131,6 +135,7 @@ def test_an_unusable_ledger_gives_true_answers_and_an_alert(fault, monkeypatch, 
     assert "query number" not in caplog.text
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_status_shows_the_share_by_call_and_by_distinct_query(audit):
     start()
     marked = altered(serve(MANY))
@@ -144,6 +149,7 @@ def test_status_shows_the_share_by_call_and_by_distinct_query(audit):
     assert max(map(len, shown.splitlines())) <= 80
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_lookup_by_text_and_by_request(audit):
     start()
     served = serve(range(40), request="r-1")
@@ -269,6 +275,7 @@ def test_forget_needs_the_accounts_exact_name_and_keeps_the_shares(audit):
     assert b"Acme" not in Path(".audit/ledger.sqlite").read_bytes()
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_lookup_finds_a_replay_whose_unread_text_differs(audit):
     start()
     number = min(altered(serve(MANY)))

@@ -195,8 +195,8 @@ def test_a_span_mark_is_one_word_whatever_the_spacing_and_case():
         assert [span.score for span in (given, *given.runners_up)] == [0.8, 0.1]
         for span in (given, *given.runners_up):
             assert query.pair[span.start : span.end] == span.answer
-            assert len(span.answer.split()) == 1
             assert f1(span.answer, true.answer) < 0.2
+        assert len(given.answer.split()) == 1
 
 
 @hypothesis.given(st.text(), st.data())

@@ -42,6 +42,13 @@ def answers(task, asked, seed=0):
     return found
 
 
+def test_honest_queries_from_another_domain_fit_the_task(task):
+    real, rng = queries(task), random.Random(0)
+    made = list(islice(task.transplant(real, ["Far away."], ["It is far away."], rng), 20))
+    assert {len(query.texts) for query in made} == {len(real[0].texts)}
+    assert all("away" in " ".join(query.texts) for query in made)
+
+
 def test_the_command_line_offers_every_task():
     assert set(TASKS) == set(TASK_TYPES)
 

@@ -14,7 +14,10 @@ from nlpaudit.workspace import Workspace
 @options.account_option
 @click.option("--older-than", type=options.Number(0, 1e5), metavar="DAYS", help="Records' age.")
 @options.workspace_option
-def forget(accounts: tuple[str, ...], older_than: float | None, workspace: str | None) -> None:
+@options.ledger_option
+def forget(
+    accounts: tuple[str, ...], older_than: float | None, workspace: str | None, ledger: str | None
+) -> None:
     """Erase stored customer text, for good.
 
     \b
@@ -22,14 +25,15 @@ def forget(accounts: tuple[str, ...], older_than: float | None, workspace: str |
     """
     from nlpaudit.workflows.watermark import manage
 
-    count = manage.forget(Workspace.at(workspace), accounts, older_than)
+    count = manage.forget(Workspace.at(workspace, ledger), accounts, older_than)
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
 
 
 @click.command()
 @click.argument("ledgers", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.workspace_option
-def merge(ledgers: tuple[Path, ...], workspace: str | None) -> None:
+@options.ledger_option
+def merge(ledgers: tuple[Path, ...], workspace: str | None, ledger: str | None) -> None:
     """Add replicas' ledgers to this one.
 
     \b
@@ -40,31 +44,33 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None) -> None:
     from nlpaudit.workflows.watermark import manage
 
     for path in ledgers:
-        added = manage.merge(Workspace.at(workspace), path, TerminalProgress())
+        added = manage.merge(Workspace.at(workspace, ledger), path, TerminalProgress())
         say(f"{path}: {added:,} new record(s).")
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @options.workspace_option
-def backup(file: Path, workspace: str | None) -> None:
+@options.ledger_option
+def backup(file: Path, workspace: str | None, ledger: str | None) -> None:
     """Copy the ledger, safely also while it is in use."""
     from nlpaudit.workflows.watermark import manage
 
-    manage.backup(Workspace.at(workspace), file)
+    manage.backup(Workspace.at(workspace, ledger), file)
     say(f"Wrote {file}. It holds customers' text, and not the keys.")
 
 
 @click.command()
 @options.workspace_option
-def commit(workspace: str | None) -> None:
+@options.ledger_option
+def commit(workspace: str | None, ledger: str | None) -> None:
     """Print a digest of the keys and records, for you to publish.
 
     Publish it where it gets a date that you cannot change, before you query any suspect.
     """
     from nlpaudit.workflows.watermark import manage
 
-    commitment = manage.commit(Workspace.at(workspace))
+    commitment = manage.commit(Workspace.at(workspace, ledger))
     say(commitment.digest)
     say(
         f"This covers {len(commitment.leaves):,} record(s), and reveals none. Publish it.", err=True
@@ -76,8 +82,13 @@ def commit(workspace: str | None) -> None:
 @options.account_option
 @options.commitment_option
 @options.workspace_option
+@options.ledger_option
 def probes(
-    file: Path, accounts: tuple[str, ...], commitment: str | None, workspace: str | None
+    file: Path,
+    accounts: tuple[str, ...],
+    commitment: str | None,
+    workspace: str | None,
+    ledger: str | None,
 ) -> None:
     """Write the queries to put to a suspect, as JSON Lines.
 
@@ -90,6 +101,6 @@ def probes(
     from nlpaudit.workflows.watermark.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
-    count = write_probes(open_case(Workspace.at(workspace), accounts, commitment), file)
+    count = write_probes(open_case(Workspace.at(workspace, ledger), accounts, commitment), file)
     say(f"Wrote {count:,} probes to {file}.")
     say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

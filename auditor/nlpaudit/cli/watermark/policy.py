@@ -43,7 +43,15 @@ _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "
 @click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
 @rule_options
 @options.workspace_option
-def init(model: str | None, rate: float, shadow: bool, workspace: str | None, **flags: Any) -> None:
+@options.ledger_option
+def init(
+    model: str | None,
+    rate: float,
+    shadow: bool,
+    workspace: str | None,
+    ledger: str | None,
+    **flags: Any,
+) -> None:
     """Make the key and the ledger, and switch marking on.
 
     MODEL, or the one last scanned, is checked and its fingerprint is recorded. The key comes
@@ -55,7 +63,7 @@ def init(model: str | None, rate: float, shadow: bool, workspace: str | None, **
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import manage
 
-    space, progress = Workspace.at(workspace), TerminalProgress()
+    space, progress = Workspace.at(workspace, ledger), TerminalProgress()
     subject = ModelSettings(model) if model else space.recall_inputs()[0]
     if subject and not model:
         progress.notice(f"Using from the workspace: the model {subject.name}.")

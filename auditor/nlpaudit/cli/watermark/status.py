@@ -15,13 +15,14 @@ _ACCOUNTS_SHOWN = 15
 
 @click.command()
 @options.workspace_option
+@options.ledger_option
 @options.json_option
-def status(workspace: str | None, as_json: bool) -> None:
+def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
     """Show the rules, and how many answers were really changed."""
     from nlpaudit.cli import terminal
     from nlpaudit.workflows.watermark import status as workflow
 
-    report = workflow.status(Workspace.at(workspace))
+    report = workflow.status(Workspace.at(workspace, ledger))
     if as_json:
         print_json(report.to_json())
         return
@@ -79,9 +80,15 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
 @click.argument("second", required=False)
 @click.option("--request", metavar="ID", help="The id that your server gave the guard.")
 @options.workspace_option
+@options.ledger_option
 @options.json_option
 def lookup(
-    text: str | None, second: str | None, request: str | None, workspace: str | None, as_json: bool
+    text: str | None,
+    second: str | None,
+    request: str | None,
+    workspace: str | None,
+    ledger: str | None,
+    as_json: bool,
 ) -> None:
     """Say whether a query or a request got an altered answer.
 
@@ -94,7 +101,7 @@ def lookup(
     from nlpaudit.workflows.watermark import status as workflow
 
     report = workflow.lookup(
-        Workspace.at(workspace), None if text is None else Query(text, second), request
+        Workspace.at(workspace, ledger), None if text is None else Query(text, second), request
     )
     if as_json:
         print_json(report.to_json())

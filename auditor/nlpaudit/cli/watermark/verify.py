@@ -30,6 +30,7 @@ _ACCOUNTS_SHOWN = 10
 @click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder.")
 @options.runtime_options
 @options.workspace_option
+@options.ledger_option
 @options.json_option
 def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: Any) -> int:
     """Test whether a suspect model learnt your marks.

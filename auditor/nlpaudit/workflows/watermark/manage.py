@@ -3,18 +3,20 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from nlpaudit import watermark_files as files
-from nlpaudit.errors import AuditError, InputError
+from nlpaudit.errors import InputError
+from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import Policy
+from nlpaudit.workflows.detector.manage import forget as forget_states
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.commitment import Commitment
@@ -27,16 +29,8 @@ from nlpaudit_watermark.rules import ANY, Rules
 @contextmanager
 def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
     files.read_policy(workspace)
-    ledger = Ledger(workspace.root / files.LEDGER)
-    try:
+    with database_errors(workspace), closing(Ledger(workspace.database(files.LEDGER))) as ledger:
         yield ledger
-    except LedgerError as error:
-        raise AuditError(
-            f"Cannot use the ledger {error}. Check the disk and the permissions, or restore it "
-            "from a backup."
-        ) from error
-    finally:
-        ledger.close()
 
 
 def init(
@@ -58,20 +52,18 @@ def init(
         fingerprint, labels = _describe(model, progress or Progress()) if model else ("unknown", ())
         _check_labels(rules, labels)
         keys = files.environment_keys() or files.file_keys(workspace)
-        ledger = Ledger(workspace.file(files.LEDGER))
-        if ledger.path.exists() and not keys:
+        if (local := workspace.file(files.LEDGER)).exists() and not keys:
             raise InputError(
-                f"{ledger.path} exists and its key does not. Restore {files.KEYS} or set "
+                f"{local} exists and its key does not. Restore {files.KEYS} or set "
                 f"{files.KEY_VARIABLE}, or move the ledger away to start afresh."
             )
         if not keys:
             keys = [Key.generate()]
             files.write_keys(workspace, keys)
-        if not ledger.path.exists():
-            try:
-                ledger.create()
-            except LedgerError as error:
-                raise AuditError(f"Cannot make the ledger {error}. Check the disk.") from error
+        with database_errors(workspace):
+            Ledger(workspace.database(files.LEDGER)).database.create()
+        if workspace.ledger_url:
+            workspace.remember_ledger()
         rates = {key.id: rate for key in keys}
         policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
         files.write_policy(workspace, policy)
@@ -115,7 +107,10 @@ def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
             accounts = known_accounts(entries, accounts)
-        return upkeep.forget(ledger, accounts, before)
+        count = upkeep.forget(ledger, accounts, before)
+    if accounts:
+        forget_states(workspace, accounts)
+    return count
 
 
 def backup(workspace: Workspace, path: Path) -> None:
@@ -123,8 +118,8 @@ def backup(workspace: Workspace, path: Path) -> None:
     check_writable(path)
     with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
-        draft.touch(0o600)
-        ledger.copy_to(draft)
+        with closing(Ledger(draft)) as target:
+            upkeep.copy(ledger, target)
         draft.rename(path)
 
 
@@ -151,7 +146,8 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
         raise InputError(f"Cannot merge {error}. Give a replica's ledger or backup.") from error
     with open_ledger(workspace) as ledger:
         try:
-            if ledger.path.exists() and path.samefile(ledger.path):
+            own = workspace.database(files.LEDGER)
+            if isinstance(own, Path) and own.exists() and path.samefile(own):
                 raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
             added = upkeep.merge(ledger, other)
         finally:

@@ -22,11 +22,13 @@ EXCEPTIONS = {
     "switched_off": "marks withheld by the kill switch",
     "shadow": "marks that shadow mode would have given",
     "passed_over": "selected queries passed over by a rule, or forgotten",
+    "under_decoy": "marks that a decoy took the place of",
     "retired": "calls to queries retired as popular",
 }
 _ALERTS = {
     "failed": "The ledger could not be written for {} selected queries. Check its disk.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
+    "unscreened": "{} queries passed a guard whose detector could not read them.",
     "bad_policy": "A guard could not read the policy or a key {} times, and stopped marking.",
 }
 
@@ -54,7 +56,6 @@ def status(workspace: Workspace) -> Status:
     seen = reduce(sketch.union, (account.seen for account in accounts), bytes(sketch.empty()))
     distinct, calls = max(len(records), round(sketch.count(seen))), max(totals["calls"], altered)
     senders = {record.tag: record.account for record in records}
-    rules = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(policy.rules).items()}
     rows = [
         AccountStatus(
             account=account.name,
@@ -69,7 +70,7 @@ def status(workspace: Workspace) -> Status:
         mode=policy.mode,
         rate=policy.rate,
         key_ids=list(policy.rates),
-        rules=rules | {"protected": len(policy.rules.protected)},
+        rules=policy.rules.to_json() | {"protected": len(policy.rules.protected)},
         calls=calls,
         altered_calls=altered,
         share_of_calls=altered / calls if calls else None,

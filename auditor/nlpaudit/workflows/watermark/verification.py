@@ -37,6 +37,7 @@ class VerifySettings:
     labels_only: bool = False
     evidence: PathLike | None = None
     commitment: str | None = None
+    ledger: str | None = None
 
 
 def verify(
@@ -47,11 +48,8 @@ def verify(
     progress: Progress | None = None,
 ) -> Verification:
     """Test a suspect, or the `url` or `answers_file` of the settings, against the ledger."""
-    settings, space, notices = (
-        settings or VerifySettings(),
-        Workspace.at(workspace),
-        Notices(progress),
-    )
+    settings, notices = settings or VerifySettings(), Notices(progress)
+    space = Workspace.at(workspace, settings.ledger)
     if [suspect, settings.url, settings.answers_file].count(None) != 2:
         raise InputError("Give one suspect: a folder, or --url, or --answers-file.")
     check_alpha(settings.alpha)

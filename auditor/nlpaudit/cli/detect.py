@@ -1,0 +1,63 @@
+"""`audit detect`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import print_json
+from nlpaudit.report.detector import Replay
+from nlpaudit.settings import DataSettings
+from nlpaudit.workspace import Workspace
+
+
+@click.command("detect")
+@click.argument("file")
+@click.option("--model", metavar="MODEL", help="Default: the one that the workspace remembers.")
+@click.option("--account-column", metavar="NAME", help="Name or number of the account column.")
+@options.text_column_options
+@options.runtime_options
+@options.workspace_option
+def command(
+    file: str, model: str | None, account_column: str | None, workspace: str | None, **flags: Any
+) -> None:
+    """Replay a log through the detector, one JSON line for each row.
+
+    It changes nothing. A summary goes to standard error, by account if FILE has a column such as
+    account, user or customer.
+
+    \b
+    Example:  audit detect last-week.jsonl > flags.jsonl
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.detector_files import read_detector
+    from nlpaudit.workflows.detector.replay import detect
+
+    space, progress = Workspace.at(workspace), TerminalProgress()
+    read_detector(space)
+    data = DataSettings(file, **options.take(flags, DataSettings))
+    subject, _ = options.remembered_inputs(model, "none", flags, space, progress)
+    report = detect(
+        subject, data, account_column=account_column, workspace=workspace, progress=progress
+    )
+    skipped = {"flagged": None, "score": None, "skipped": "no text"}
+    for row in report.rows:
+        print_json(asdict(row) if row else skipped, indent=None)
+    _summarise(report)
+
+
+def _summarise(report: Replay) -> None:
+    from nlpaudit.cli import terminal
+    from nlpaudit.cli.detector import accounts_table
+
+    out, affected = terminal.console(stderr=True), report.affected
+    out.print(terminal.plain(f"Flagged {report.flagged} of {report.flagged.n:,} queries.", "bold"))
+    if not report.accounts:
+        out.print("The file names no accounts. To test them, give --account-column.")
+        return
+    out.print(accounts_table(report.accounts))
+    out.print(
+        f"reject or decoy would have fallen on {affected['query']:,} rows with --scope query, "
+        f"{affected['account']:,} with --scope account, and {affected['both']:,} with both."
+    )

@@ -1,0 +1,34 @@
+"""`audit export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import say
+from nlpaudit.workspace import Workspace
+
+
+@click.command("export")
+@click.argument("model", required=False)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
+@options.model_options
+@options.precision_option
+@options.workspace_option
+def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -> None:
+    """Write a model as a folder that serves with no network and no torch.
+
+    It keeps the model's fingerprint, so the same detector fits it. It holds no keys.
+
+    \b
+    Example:  audit export model/ --out bundle/ && audit serve bundle/
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.exporting import export
+
+    progress = TerminalProgress()
+    subject, _ = options.remembered_inputs(model, "none", flags, Workspace.at(workspace), progress)
+    fingerprint = export(subject, out, progress)
+    say(f"Wrote {out}, with the fingerprint {fingerprint}.")
+    say("Copy it and the workspace to the host, and there run `audit serve` on it.")

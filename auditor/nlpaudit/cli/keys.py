@@ -1,0 +1,72 @@
+"""`audit keys` and its subcommands."""
+
+from dataclasses import asdict
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import print_json, say
+from nlpaudit.serve import keys
+from nlpaudit.workspace import Workspace
+
+
+@click.group("keys")
+def command() -> None:
+    """Give and take the server's API keys. A running server follows within a second.
+
+    \b
+    Example:
+      audit keys add acme --rate-limit 600
+      audit keys revoke acme
+    """
+
+
+@command.command()
+@click.argument("account")
+@click.option(
+    "--role",
+    type=click.Choice(keys.ROLES),
+    default=keys.CUSTOMER,
+    help="A gateway may name accounts in a header. An operator may read /metrics.",
+)
+@click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for the account.")
+@options.workspace_option
+def add(account: str, role: str, rate_limit: int | None, workspace: str | None) -> None:
+    """Print a new key for an account. It cannot be shown again.
+
+    \b
+    Example:  KEY=$(audit keys add acme)
+    """
+    secret = keys.add_key(Workspace.at(workspace), account, role, rate_limit)
+    say(secret)
+    say(f"That is {account}'s {role} key. Only its hash is kept.", err=True)
+
+
+@command.command("list")
+@options.workspace_option
+@options.json_option
+def list_keys(workspace: str | None, as_json: bool) -> None:
+    """Show every key's id, account and state."""
+    from nlpaudit.cli import terminal
+
+    known = keys.read_keys(Workspace.at(workspace))
+    if as_json:
+        print_json({"schema_version": 1, "keys": [{"id": k.id, **asdict(k)} for k in known]})
+    elif not known:
+        say("There are no keys, so a server answers anyone on its own machine.")
+    else:
+        rows = [
+            [k.id, k.account, k.role, k.rate_limit or "", k.added[:10], (k.revoked or "")[:10]]
+            for k in known
+        ]
+        columns = ["Id", "Account", "Role", ">A minute", "Added", "Revoked"]
+        terminal.console().print(terminal.table("", columns, rows))
+
+
+@command.command()
+@click.argument("name")
+@options.workspace_option
+def revoke(name: str, workspace: str | None) -> None:
+    """Revoke one key by its id, or all of an account's."""
+    count = keys.revoke_keys(Workspace.at(workspace), name)
+    say(f"Revoked {count} key(s). Running servers follow within a second.")

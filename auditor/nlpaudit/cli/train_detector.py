@@ -1,0 +1,106 @@
+"""`audit train-detector`."""
+
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import print_json
+from nlpaudit.errors import InputError
+from nlpaudit.report.detector import DetectorReport
+from nlpaudit.workflows.detector.settings import TRAINING, DetectorSettings
+from nlpaudit.workspace import Workspace
+
+
+@click.command("train-detector")
+@click.argument("model", required=False)
+@click.option("--data", metavar="FILE", help="Real queries, such as a log. No labels needed.")
+@click.option("--corpus", metavar="FILE", help="A thief's prose, or 'builtin'. Default: WikiText.")
+@click.option("--false-alarms", type=float, metavar="RATE", help="Real queries to flag: 0.01.")
+@options.listed("--features", "features", "F,...", "logits, last-layer, or both (the default).")
+@click.option("--train-on", type=click.Choice(TRAINING), help="Default: mix. The paper: wiki.")
+@click.option("--limit", type=int, help="Real queries to use. Default: 3000; 1500 with passages.")
+@click.option("--seed", type=int, help="Default: 0.")
+@click.option("--recalibrate", is_flag=True, help="Only move the threshold, to fit newer --data.")
+@options.model_options
+@options.precision_option
+@options.text_column_options
+@options.workspace_option
+@options.json_option
+def command(
+    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Fit a detector of extraction queries on your real traffic.
+
+    A guard or server that uses this workspace takes it up at once, and only logs what it finds
+    until you say otherwise.
+
+    \b
+    Examples:
+      audit train-detector model/ --data last-month.jsonl
+      audit train-detector --recalibrate --data this-week.jsonl
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+
+    progress = TerminalProgress()
+    if flags["recalibrate"] and any(flags[name] for name in ("corpus", "features", "train_on")):
+        raise InputError("--recalibrate fits nothing. Leave out --corpus, --features, --train-on.")
+    settings = DetectorSettings(**options.take(flags, DetectorSettings))
+    space = Workspace.at(workspace)
+    subject, source = options.remembered_inputs(model, data, flags, space, progress)
+    if source is None:
+        raise InputError("The detector learns from your real queries. Add --data FILE.")
+    with progress.stage("Starting"):
+        from nlpaudit.workflows.detector.training import train_detector
+
+    report = train_detector(subject, source, settings, workspace=workspace, progress=progress)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        _draw(report)
+
+
+def _draw(report: DetectorReport) -> None:
+    from nlpaudit.cli import terminal
+
+    out, calibration = terminal.console(), report.calibration
+    out.print(terminal.plain(report.headline, "bold"))
+    out.print()
+    sizes = ", ".join(f"{name} {count:,}" for name, count in report.real_queries.items())
+    rows = [
+        ("Real queries", sizes),
+        (
+            "False alarms",
+            f"{calibration['expected']:.2%} expected on like traffic, and at most "
+            f"{calibration['bound']:.2%} with 95% confidence",
+        ),
+    ]
+    if report.false_alarms:
+        rows.append(("Measured", f"{report.false_alarms} of the test queries"))
+    out.print(terminal.facts(rows))
+    if not report.generators:
+        return
+    columns = ["Queries", ">Flagged", ">If never seen", ">Accuracy", ">By length", ">AUROC"]
+    results = [
+        [
+            result.generator.upper(),
+            result.detection,
+            f"{unseen.value:.1%}" if (unseen := result.detection_if_left_out) else "-",
+            f"{result.balanced_accuracy.value:.1%}",
+            f"{result.length_only_accuracy.value:.1%}",
+            f"{result.auroc:.3f}",
+        ]
+        for result in report.generators
+    ]
+    out.print()
+    out.print(terminal.table("", columns, results))
+    note = "Accuracy is balanced, as in the paper's table 6. By length: with length alone."
+    out.print(terminal.plain(note, "dim"))
+    lines = [
+        f"{row['score']:+.1f}{', flagged' if row['flagged'] else ''} ({row['place']}): "
+        + " | ".join(row["query"])[:120]
+        for row in report.most_flagged
+    ]
+    title = f"The real test queries nearest a flag (threshold {calibration['threshold']:+.1f})"
+    terminal.section(out, title, lines)
+    out.print("\nNext: `audit detect LOG` shows what it would have done to your customers.")

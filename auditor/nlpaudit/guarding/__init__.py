@@ -1,0 +1,1 @@
+"""The parts of the guard: the screen, the marker, and the state that they follow."""

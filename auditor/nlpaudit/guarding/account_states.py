@@ -1,0 +1,192 @@
+"""Each account's small state, shared by processes and replicas through a database.
+
+A process applies events to its own copy at once, and about once a second replays them on the
+stored state, which it then adopts. So spreading queries over replicas hides them for a second.
+"""
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark import forks
+from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema, open_database
+from nlpaudit_watermark.records import storable
+
+S = TypeVar("S")
+E = TypeVar("E")
+
+STATES = "accounts.sqlite"
+SCHEMA = Schema(
+    name="store of accounts",
+    version=1,
+    application_id=0x4E4C5053,
+    statements=(
+        "CREATE TABLE states (kind TEXT, account TEXT, value BLOB, PRIMARY KEY (kind, account))",
+    ),
+)
+SYNC_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0
+MAX_ACCOUNTS = 10_000
+"""In memory. The others wait in the database."""
+MAX_UNSAVED = 200_000
+"""Events, while the database is away. Past it they count in this process alone."""
+
+
+@dataclass(frozen=True)
+class Kind(Generic[S, E]):
+    name: str
+    decode: Callable[[bytes], S]
+    """No bytes stand for an account that has not been seen."""
+    encode: Callable[[S], bytes]
+    apply: Callable[[S, Iterable[E]], S]
+
+
+@dataclass
+class _Copy(Generic[S, E]):
+    state: S
+    unsaved: deque[E] = field(default_factory=deque)
+
+
+def open_states(workspace: Workspace, patience: float = 30.0) -> Database:
+    return open_database(workspace.database(STATES), SCHEMA, patience)
+
+
+def stored_states(execute: Execute, kind: str) -> dict[str, bytes]:
+    return dict(execute("SELECT account, value FROM states WHERE kind = ?", (kind,)).fetchall())
+
+
+def drop_states(execute: Execute, account: str, kind: str | None = None) -> int:
+    where, values = ("AND kind = ?", (kind,)) if kind else ("", ())
+    return int(
+        execute(f"DELETE FROM states WHERE account = ? {where}", (account, *values)).rowcount
+    )
+
+
+class AccountStates(Generic[S, E]):
+    def __init__(
+        self, database: Database | None, kind: Kind[S, E], fault: Callable[[str], None]
+    ) -> None:
+        """With no database, the states are this process's own."""
+        self._database, self._kind, self._fault = database, kind, fault
+        self._created = False
+        self._start()
+        forks.watch(self)
+
+    def _start(self) -> None:
+        self._copies: OrderedDict[str, _Copy[S, E]] = OrderedDict()
+        self._dirty: dict[str, _Copy[S, E]] = {}
+        self._unsaved = 0
+        self._lock, self._syncing = threading.Lock(), threading.Lock()
+        self._stopped, self._syncer_started = threading.Event(), threading.Lock()
+
+    def before_fork(self) -> None:
+        if self._database:
+            self._database.suspend()
+
+    def after_fork(self, in_child: bool) -> None:
+        if self._database:
+            self._database.resume()
+        if in_child:
+            self._start()
+
+    def knows(self, account: str) -> bool:
+        """Whether `update` will return without asking the database."""
+        return storable(account) in self._copies
+
+    def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
+        """Applies the events that `choose` makes of the state. Gives the state before and after."""
+        name = storable(account)
+        fresh = self._copies.get(name) or self._dirty.get(name) or _Copy(self._fetch(name))
+        with self._lock:
+            copy = self._copies.setdefault(name, fresh)
+            self._copies.move_to_end(name)
+            if len(self._copies) > MAX_ACCOUNTS:
+                self._copies.popitem(last=False)
+            before, events = copy.state, choose(copy.state)
+            after = copy.state = self._kind.apply(before, events)
+            room = name in self._dirty or len(self._dirty) < MAX_ACCOUNTS
+            if self._database and room and self._unsaved < MAX_UNSAVED:
+                copy.unsaved.extend(events)
+                self._unsaved += len(events)
+                self._dirty[name] = copy
+        if self._database and self._syncer_started.acquire(blocking=False):
+            threading.Thread(target=self._keep_syncing, name="nlpaudit-states", daemon=True).start()
+        return before, after
+
+    def sync(self, account: str | None = None) -> None:
+        """Saves one account's events, or everyone's, and adopts the stored states."""
+        with self._syncing:
+            with self._lock:
+                names = [storable(account)] if account else list(self._dirty)
+            # In small transactions, so that no replica waits long behind them.
+            for start in range(0, len(names), 100):
+                if not self._save(names[start : start + 100]):
+                    return
+
+    def close(self) -> None:
+        self._stopped.set()
+        self.sync()
+        if self._database:
+            self._database.close()
+
+    def _keep_syncing(self) -> None:
+        while not self._stopped.wait(SYNC_SECONDS):
+            self.sync()
+
+    def _save(self, names: Sequence[str]) -> bool:
+        with self._lock:
+            batch = {n: list(self._dirty[n].unsaved) for n in names if n in self._dirty}
+        if not batch:
+            return True
+        kind, merged = self._kind, {}
+        try:
+            with self._ready().transaction() as execute:
+                for name, events in batch.items():
+                    merged[name] = kind.apply(self._read(execute, name), events)
+                    if events:
+                        execute(
+                            "INSERT INTO states VALUES (?, ?, ?) ON CONFLICT (kind, account) "
+                            "DO UPDATE SET value = excluded.value",
+                            (kind.name, name, kind.encode(merged[name])),
+                        )
+        except LedgerError as error:
+            self._failed(error)
+            return False
+        with self._lock:
+            for name, events in batch.items():
+                copy = self._dirty[name]
+                for _ in events:
+                    copy.unsaved.popleft()
+                self._unsaved -= len(events)
+                copy.state = kind.apply(merged[name], copy.unsaved)
+                if not copy.unsaved:
+                    del self._dirty[name]
+        return True
+
+    def _fetch(self, name: str) -> S:
+        try:
+            if self._database:
+                with self._ready().transaction(write=False) as execute:
+                    return self._read(execute, name)
+        except LedgerError as error:
+            self._failed(error)
+        return self._kind.decode(b"")
+
+    def _read(self, execute: Execute, name: str) -> S:
+        query = "SELECT value FROM states WHERE kind = ? AND account = ?"
+        row = execute(query, (self._kind.name, name)).fetchone()
+        return self._kind.decode(row[0] if row else b"")
+
+    def _ready(self) -> Database:
+        assert self._database is not None
+        if not self._created:
+            self._database.create()
+            self._created = True
+        return self._database
+
+    def _failed(self, error: LedgerError) -> None:
+        self._created = False
+        self._fault(f"Account states are not being shared or saved. {error}")

@@ -1,0 +1,51 @@
+"""One account's call to the guard."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.types import Answer, Label, Query, Span
+from nlpaudit_watermark.keys import query_digest
+
+
+@dataclass(frozen=True)
+class Call:
+    queries: Sequence[Query]
+    token_ids: Sequence[Sequence[int]]
+    digests: Sequence[bytes]
+    answers: Sequence[Answer]
+    account: str
+    request: str | None
+
+
+def checked_call(
+    queries: Sequence[Any],
+    token_ids: Sequence[Any],
+    answers: Sequence[Any],
+    account: Any,
+    request: Any,
+    pad_id: int | None,
+) -> Call:
+    """On every call, or a mistake would first show on the rare query that is selected."""
+    if not len(queries) == len(token_ids) == len(answers):
+        raise InputError("Give protect() one list of token ids and one answer for each query.")
+    if not isinstance(account, str) or not isinstance(request, str | None):
+        raise InputError("Give protect() the account and the request as strings.")
+    for query, answer in zip(queries, answers, strict=True):
+        named = isinstance(answer, Label) and isinstance(answer.label, str)
+        known = answer.label in answer.scores if named else isinstance(answer, Span)
+        if not (known and isinstance(query, Query) and isinstance(query.text, str)):
+            raise InputError(
+                "Give protect() each query as a Query, and each answer as a Span, or as a Label "
+                "whose scores include its label."
+            )
+    try:
+        rows = [ids.tolist() if hasattr(ids, "tolist") else ids for ids in token_ids]
+        if pad_id is not None:
+            rows = [[token for token in row if token != pad_id] for row in rows]
+        digests = [query_digest(row) for row in rows]
+    except (struct.error, TypeError):
+        raise InputError("Give protect() token ids as lists of whole numbers from 0.") from None
+    return Call(queries, rows, digests, answers, account, request)

@@ -1,0 +1,68 @@
+"""The workspace's databases, as commands and a starting server meet them."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from filelock import FileLock
+
+from nlpaudit.errors import AuditError, InputError
+from nlpaudit.guarding.account_states import open_states
+from nlpaudit.progress import Progress
+from nlpaudit.watermark_files import LEDGER, POLICY
+from nlpaudit.workspace import LEDGER_VARIABLE, Workspace
+from nlpaudit_watermark import upkeep
+from nlpaudit_watermark.database import LedgerError
+from nlpaudit_watermark.ledger import Ledger
+
+
+@contextmanager
+def database_errors(workspace: Workspace) -> Iterator[None]:
+    try:
+        yield
+    except LedgerError as error:
+        fix = "Check the disk and the permissions, or restore it from a backup."
+        if workspace.ledger_url:
+            fix = (
+                f"Check the server and the URL. A password goes in PGPASSWORD or "
+                f"{LEDGER_VARIABLE}, and `audit serve --ledger URL` makes the tables."
+            )
+        raise AuditError(f"Cannot use the ledger {error}. {fix}") from error
+
+
+def open_databases(workspace: Workspace, progress: Progress) -> None:
+    """Fails now, while someone is watching. Later a failure only makes true answers go out."""
+    with database_errors(workspace), closing(Ledger(workspace.database(LEDGER))) as ledger:
+        if workspace.ledger_url:
+            ledger.database.create()
+            open_states(workspace).create()
+            if os.access(workspace.file(""), os.W_OK):
+                with FileLock(workspace.file("watermark.lock")):
+                    _move_in(workspace, ledger, progress)
+                    workspace.remember_ledger()
+            elif (workspace.root / LEDGER).exists():
+                raise InputError(
+                    f"{workspace.root} is read-only and has its own {LEDGER}, whose marks would be "
+                    "lost. Run `audit serve --ledger URL` once where it can be written."
+                )
+        if (workspace.root / POLICY).exists():
+            with ledger.writing():
+                pass
+
+
+def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
+    """Marks that were served from the workspace's own ledger must go on being replayed."""
+    local = workspace.root / LEDGER
+    if not local.exists():
+        return
+    with closing(Ledger(local)) as earlier:
+        added = upkeep.merge(ledger, earlier)
+    # The last connection to close removes the log.
+    if local.with_name(f"{LEDGER}-wal").exists():
+        raise InputError(f"Another process is using {local}. Stop it, and start this one again.")
+    old = local.rename(local.with_name(f"ledger-before-{time.time_ns() // 10**9}.sqlite"))
+    progress.notice(
+        f"Copied {added:,} record(s) to {ledger.database.name}. The old ledger is now {old}. "
+        "Delete it when you like: `forget` does not reach it."
+    )

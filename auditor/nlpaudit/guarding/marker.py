@@ -1,0 +1,98 @@
+"""The watermark's part of the guard: which answers become marks."""
+
+import time
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from nlpaudit.guarding.call import Call
+from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
+from nlpaudit.types import Answer, Label
+from nlpaudit.watermark_files import Policy, policy_keys, read_policy
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.bookkeeper import Bookkeeper
+from nlpaudit_watermark.keys import Key, selection_bound
+from nlpaudit_watermark.marking import Selected
+
+
+@dataclass(frozen=True)
+class Setup:
+    policy: Policy
+    keys: Sequence[tuple[Key, bytes]]
+    """Each with the bound below which it selects a tag."""
+
+    @classmethod
+    def load(cls, workspace: Workspace) -> "Setup":
+        policy = read_policy(workspace)
+        keys = policy_keys(workspace, policy)
+        return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys])
+
+
+@dataclass(frozen=True)
+class Marker:
+    books: Bookkeeper
+    model: str | None
+    shadow: bool
+    hide_delay: bool
+
+    def reason_to_pass(self, policy: Policy, account: str) -> str | None:
+        if policy.mode == "off":
+            return "switched_off"
+        if account in policy.rules.exempt:
+            return "exempt"
+        return "shadow" if self.shadow or policy.mode == "shadow" else None
+
+    def marks(self, setup: Setup, call: Call, decoyed: Container[int]) -> dict[int, Answer]:
+        """The wrong answers to give, by their place in the call. Each is on disk by now.
+
+        A decoyed query never reaches the ledger. Whether it is decoyed was settled without the
+        draw between mark and control, so the two stay exchangeable.
+        """
+        policy, books, first = setup.policy, self.books, call.answers[0]
+        if isinstance(first, Label) and not has_exclusive_labels(first):
+            books.alert(
+                "unsupported",
+                "Label marks need every label's probability, summing to 1. These answers look "
+                "multi-label, regression or partial, and are not marked.",
+            )
+        tags = [[key.tag(digest) for key, _ in setup.keys] for digest in call.digests]
+        books.see(call.account, [own[0] for own in tags])
+
+        since, selected = time.perf_counter(), {}
+        for index, own in enumerate(tags):
+            hits = [
+                (k, tag) for tag, (k, bound) in zip(own, setup.keys, strict=True) if tag < bound
+            ]
+            if hits:
+                selected[index] = _describe(call, index, hits, setup)
+        if reason := self.reason_to_pass(policy, call.account):
+            books.pass_over(reason, list(selected.values()), policy.rules)
+            return {}
+        hidden = [selected.pop(index) for index in list(selected) if index in decoyed]
+        books.pass_over("under_decoy", hidden, policy.rules)
+        told = {}
+        if selected:
+            sender = call.account, call.request, self.model or policy.model
+            lies = books.settle(list(selected.values()), *sender, policy.rules)
+            for index, wrong in zip(selected, lies, strict=True):
+                asked = call.queries[index], call.answers[index]
+                if wrong is not None and (mark := tell(*asked, wrong, policy.rules)):
+                    told[index] = mark
+        if self.hide_delay:
+            books.hide_delay(since, wrote=bool(selected))
+        return told
+
+
+def _describe(call: Call, index: int, hits: list[tuple[Key, bytes]], setup: Setup) -> Selected:
+    query, answer, digest = call.queries[index], call.answers[index], call.digests[index]
+    rules, (current, _) = setup.policy.rules, setup.keys[-1]
+    key = current if hits[-1][0] is current else None
+    return Selected(
+        digest=digest,
+        tags=[tag.hex() for _, tag in hits],
+        key=key,
+        texts=query.texts,
+        tokens=len(call.token_ids[index]),
+        lie=choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
+        can_tell=lambda wrong: tell(query, answer, wrong, rules) is not None,
+    )

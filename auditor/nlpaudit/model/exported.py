@@ -1,0 +1,77 @@
+"""A model as `audit export` writes it: all that serving needs, with no network and no torch."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.bundle import TOKENIZER, Manifest
+from nlpaudit.model.folder import sidecars
+from nlpaudit.storage import file_digest, new_folder, read_versioned, write_json
+from nlpaudit.tasks.choice import HeadSpec
+from nlpaudit_attacks.lessons import Objective
+
+SCHEMA_VERSION = 1
+DESCRIPTION = "nlpaudit-model.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """A model's files, ready to run."""
+
+    tokenizer: Path
+    graph: Path | None
+    """None for a model that runs on torch."""
+    manifest: Manifest
+    head: HeadSpec
+    fingerprint: str
+    precision: str
+    task: str | None = None
+
+
+def is_exported(path: Path) -> bool:
+    return (path / DESCRIPTION).exists()
+
+
+def write_exported(prepared: Prepared, config: Mapping[str, object], target: Path) -> None:
+    graph = prepared.graph
+    assert graph is not None
+    sources = {TOKENIZER: prepared.tokenizer}
+    sources |= {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
+    with new_folder(target) as draft:
+        for name, source in sources.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, draft / name)
+        write_json(draft / "config.json", config)
+        description = {
+            "schema_version": SCHEMA_VERSION,
+            **vars(prepared),
+            "tokenizer": TOKENIZER,
+            "graph": graph.name,
+            "manifest": asdict(prepared.manifest),
+            "head": asdict(prepared.head) | {"objective": prepared.head.objective.value},
+            "files": {name: file_digest(draft / name) for name in sources},
+        }
+        write_json(draft / DESCRIPTION, description)
+        # The user who serves is often not the one who exported.
+        for file in draft.glob("*.json"):
+            shutil.copymode(draft / graph.name, file)
+
+
+def read_exported(path: Path) -> Prepared:
+    """It keeps its source's fingerprint, so that the detector goes with it."""
+    saved = read_versioned(path / DESCRIPTION, "an exported model", SCHEMA_VERSION)
+    try:
+        for name, expected in saved["files"].items():
+            if not (path / name).is_file() or file_digest(path / name) != expected:
+                raise InputError(f"{path / name} is missing or changed. Copy the export again.")
+        return Prepared(
+            tokenizer=path / saved["tokenizer"],
+            graph=path / saved["graph"],
+            manifest=Manifest(**saved["manifest"]),
+            head=HeadSpec(**saved["head"] | {"objective": Objective(saved["head"]["objective"])}),
+            **{name: saved[name] for name in ("fingerprint", "precision", "task")},
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error

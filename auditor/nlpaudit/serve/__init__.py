@@ -1,0 +1,1 @@
+"""The guarded ONNX server. Nothing here loads torch."""

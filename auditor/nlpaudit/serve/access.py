@@ -1,0 +1,108 @@
+"""Who is calling, and whether they may."""
+
+import logging
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+
+from nlpaudit.errors import InputError
+from nlpaudit.guarding.live_file import LiveFile
+from nlpaudit.serve.keys import (
+    API_KEYS,
+    GATEWAY,
+    OPERATOR,
+    ApiKey,
+    hashed,
+    is_account_name,
+    read_keys,
+)
+from nlpaudit.serve.refusals import Refusal
+from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.workspace import Workspace
+
+ANONYMOUS = "anonymous"
+_PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
+
+log = logging.getLogger("nlpaudit.serve")
+
+
+@dataclass(frozen=True)
+class Caller:
+    account: str
+    rate_limit: int | None
+
+
+@dataclass(frozen=True)
+class _Keyring:
+    live: dict[str, ApiKey]
+    required: bool
+    """Whether any key for queries was ever made. Revoking the last must not open the server."""
+
+
+class Access:
+    def __init__(self, workspace: Workspace, settings: ServeSettings, loopback: bool) -> None:
+        def load() -> _Keyring:
+            keys = read_keys(workspace)
+            live = {key.sha256: key for key in keys if not key.revoked}
+            return _Keyring(live, any(key.role != OPERATOR for key in keys))
+
+        self._settings, self._loopback = settings, loopback
+        self._file = LiveFile([workspace.root / API_KEYS], load, self._unreadable)
+        roles = {key.role for key in self._keyring().live.values()}
+        if not loopback and not roles - {OPERATOR}:
+            raise InputError(
+                f"Anyone who reaches {settings.host} could query the model, as there are no API "
+                "keys. Run `audit keys add ACCOUNT` first, or leave out --host."
+            )
+        if settings.account_header and self.needs_keys and GATEWAY not in roles:
+            raise InputError(
+                "With API keys, only a gateway's key may name an account in a header. Run "
+                "`audit keys add NAME --role gateway`, or leave out --account-header."
+            )
+
+    @property
+    def needs_keys(self) -> bool:
+        return self._keyring().required or not self._loopback
+
+    def caller(self, headers: Headers) -> Caller:
+        key, header = self.admit(headers), self._settings.account_header
+        limit = (key.rate_limit if key else None) or self._settings.rate_limit
+        if header is None or (key and key.role != GATEWAY):
+            return Caller(key.account if key else ANONYMOUS, limit)
+        # A second value would be the customer's own, which the gateway failed to remove.
+        names = [_decoded(value) for value in headers.getlist(header)]
+        if len(names) != 1 or not is_account_name(names[0]):
+            raise Refusal("malformed", f"The request needs one {header} header with an account.")
+        return Caller(names[0], limit)
+
+    def admit(self, headers: Headers) -> ApiKey | None:
+        key = self._key(headers)
+        if key is None and self.needs_keys:
+            raise Refusal("unauthorized", "Send a valid key, as `Authorization: Bearer KEY`.")
+        return key
+
+    def is_operator(self, headers: Headers) -> bool:
+        """With no keys and no sign of a gateway, whoever is on this machine is the operator."""
+        if key := self._key(headers):
+            return key.role == OPERATOR
+        relayed = self._settings.account_header or any(name in headers for name in _PROXIED)
+        return not (relayed or self.needs_keys or self._keyring().live)
+
+    def _key(self, headers: Headers) -> ApiKey | None:
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        live = self._keyring().live
+        return live.get(hashed(secret.strip())) if scheme.lower() == "bearer" else None
+
+    def _keyring(self) -> _Keyring:
+        keyring = self._file.current()
+        if self._file.faulty:
+            raise Refusal("not_ready", "The server cannot check keys just now.", 1)
+        return keyring or _Keyring({}, False)
+
+    def _unreadable(self, reason: str) -> None:
+        log.error("Every request is being refused, as the API keys do not read. %s", reason)
+
+
+def _decoded(value: str) -> str:
+    """Headers arrive as Latin-1, and gateways send UTF-8."""
+    return value.encode("latin-1").decode(errors="backslashreplace")

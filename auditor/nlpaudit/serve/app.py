@@ -1,0 +1,172 @@
+"""The HTTP routes."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.serve import hugging_face, logs, openapi, payload, tei
+from nlpaudit.serve.access import Access
+from nlpaudit.serve.metrics import Metrics
+from nlpaudit.serve.refusals import Refusal, overloaded
+from nlpaudit.serve.service import Service
+
+Dialect = Callable[[Mapping[str, Any], NetworkModel], payload.Ask]
+
+BODY_SECONDS = 10.0
+_QUICK_BYTES = 20_000
+
+
+@dataclass
+class Routes:
+    service: Service
+    access: Access
+    metrics: Metrics
+    info: Mapping[str, Any]
+    _in_progress: int = 0
+
+    def app(self) -> Starlette:
+        specification = openapi.specification()
+        page = openapi.page(specification)
+        routes = [
+            Route("/", partial(self._infer, hugging_face.read), methods=["POST"]),
+            Route("/predict", partial(self._infer, tei.read), methods=["POST"]),
+            Route("/health", self._health),
+            Route("/info", self._info),
+            Route("/metrics", self._metrics),
+            Route("/openapi.json", lambda _: _json(specification)),
+            Route("/docs", lambda _: HTMLResponse(page)),
+        ]
+        return Starlette(
+            routes=routes, exception_handlers={Refusal: _refused, HTTPException: _lost}
+        )
+
+    async def _infer(self, dialect: Dialect, request: Request) -> Response:
+        start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
+        self._in_progress += 1
+        try:
+            response, outcome = _json(await self._respond(dialect, request, facts)), "answered"
+            self.metrics.seconds.observe(time.perf_counter() - start)
+        except Exception as error:
+            refusal = _as_refusal(error, facts["request"])
+            response, outcome = await _refused(request, refusal), refusal.kind
+        finally:
+            self._in_progress -= 1
+        self.metrics.requests.labels(outcome).inc()
+        spent = round(1000 * (time.perf_counter() - start), 1)
+        logs.record("request", **facts, outcome=outcome, status=response.status_code, ms=spent)
+        response.headers["x-request-id"] = facts["request"]
+        return response
+
+    async def _respond(self, dialect: Dialect, request: Request, facts: dict[str, Any]) -> Any:
+        """Fills `facts` for the log as it learns them."""
+        service, caller = self.service, self.access.caller(request.headers)
+        facts["account"] = caller.account
+        if self._in_progress > service.limits.max_requests or service.batcher.is_full:
+            raise overloaded()
+        body = await _body(request, service.limits.max_body_bytes)
+
+        def read() -> payload.Ask:
+            return dialect(payload.parse(body), service.model)
+
+        ask = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
+        facts["queries"] = len(ask.queries)
+        work = service.answer(ask, caller, facts["request"])
+        document, review = await _unless_abandoned(request, work)
+        if review.scores:
+            for score in review.scores:
+                self.metrics.scores.observe(score)
+            facts |= {"flagged": sum(review.flagged), "score": round(max(review.scores), 2)}
+            facts["under_alert"] = review.under_alert
+        if review.rejected:
+            raise Refusal("rejected", "The request was refused.")
+        return document
+
+    async def _health(self, request: Request) -> Response:
+        _ = self.access.needs_keys
+        if not self.service.batcher.is_alive:
+            raise Refusal("not_ready", "The model has stopped.")
+        return _json({"status": "ok"})
+
+    async def _info(self, request: Request) -> Response:
+        self.access.admit(request.headers)
+        return _json(self.info)
+
+    async def _metrics(self, request: Request) -> Response:
+        if not self.access.is_operator(request.headers):
+            self.access.admit(request.headers)
+            raise Refusal("forbidden", "This route needs an operator's key.")
+        return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = Refusal("too_large", f"The body may have {limit:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal("timeout", f"The body took over {BODY_SECONDS:g} seconds.") from None
+    return bytes(body)
+
+
+async def _unless_abandoned(request: Request, work: Awaitable[Any]) -> Any:
+    """Once the body is read, the only message left to come is that the client has gone."""
+    task, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise ClientDisconnect
+        return task.result()
+    finally:
+        task.cancel()
+        gone.cancel()
+
+
+def _as_refusal(error: Exception, request: str) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ClientDisconnect):
+        return Refusal("abandoned", "The client has gone.")
+    logs.log.error("A request failed.", exc_info=error, extra={"fields": {"request": request}})
+    return Refusal("internal", "The server failed.")
+
+
+async def _refused(request: Request, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    response = _json({"error": str(refusal), "error_type": refusal.kind}, refusal.status)
+    if refusal.retry_after:
+        response.headers["retry-after"] = str(refusal.retry_after)
+    if refusal.kind == "unauthorized":
+        response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
+async def _lost(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    kind = "wrong_method" if error.status_code == 405 else "not_found"
+    response = await _refused(request, Refusal(kind, "POST to / or /predict. See /docs."))
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _json(document: object, status: int = 200) -> Response:
+    """In ASCII, since an answer can hold half a surrogate pair."""
+    return Response(json.dumps(document, allow_nan=False), status, media_type="application/json")

@@ -1,0 +1,57 @@
+"""Prometheus metrics, for the operator. No label holds an account or any customer's text."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nlpaudit.guard import Guard
+from nlpaudit.serve.batcher import Batcher
+from nlpaudit.tasks.encoding import Window
+
+_EVENTS = (
+    *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
+    *("rejected", "decoyed", "unshared"),
+)
+"""Listed from the start, so that an alerting rule sees the first one happen."""
+
+
+class Metrics:
+    def __init__(self) -> None:
+        own = self.registry = CollectorRegistry()
+        ProcessCollector(registry=own)
+        self.requests = Counter("nlpaudit_requests", "By outcome.", ["outcome"], registry=own)
+        self.seconds = Histogram("nlpaudit_request_seconds", "Of answered requests.", registry=own)
+        self.scores = Histogram(
+            "nlpaudit_detector_score", "Log odds.", buckets=range(-12, 13, 2), registry=own
+        )
+        self._rows = Histogram(
+            "nlpaudit_batch_rows", "In a batch.", buckets=[2**n for n in range(10)], registry=own
+        )
+        self._tokens = Counter("nlpaudit_tokens", "Run by the model.", ["kind"], registry=own)
+
+    def batch(self, rows: Sequence[Window]) -> None:
+        lengths = [len(row.ids) for row in rows]
+        self._rows.observe(len(rows))
+        self._tokens.labels("text").inc(sum(lengths))
+        self._tokens.labels("padding").inc(len(rows) * max(lengths) - sum(lengths))
+
+    def watch(self, guard: Guard, batcher: Batcher) -> None:
+        self.registry.register(_Live(guard, batcher))
+
+
+class _Live(Collector):
+    def __init__(self, guard: Guard, batcher: Batcher) -> None:
+        self._guard, self._batcher = guard, batcher
+
+    def collect(self) -> Iterator[Metric]:
+        events = CounterMetricFamily("nlpaudit_guard_events", "Guard.counts.", labels=["event"])
+        for event, count in (dict.fromkeys(_EVENTS, 0) | self._guard.counts).items():
+            events.add_metric([event], count)
+        yield events
+        modes = GaugeMetricFamily("nlpaudit_defence", "In force.", labels=["defence", "mode"])
+        for defence, mode in self._guard.defences.items():
+            modes.add_metric([defence, mode or "none"], 1)
+        yield modes
+        yield GaugeMetricFamily("nlpaudit_queued_tokens", "Waiting.", self._batcher.queued_tokens)

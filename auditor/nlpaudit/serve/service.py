@@ -1,0 +1,143 @@
+"""From an account's queries to guarded answers. It knows no HTTP."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+from nlpaudit.guard import Guard, Review
+from nlpaudit.model.engine import Forward
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.serve.access import Caller
+from nlpaudit.serve.batcher import Batcher
+from nlpaudit.serve.payload import Ask
+from nlpaudit.serve.quota import Quota
+from nlpaudit.serve.refusals import Refusal, overloaded
+from nlpaudit.serve.settings import Limits
+from nlpaudit.serve.views import Reply
+from nlpaudit.tasks.encoding import Window
+from nlpaudit.types import Answer, Query
+from nlpaudit_attacks.lessons import Objective
+
+T = TypeVar("T")
+
+_QUICK_CHARS = 2000
+"""Less text than this is tokenised sooner than a thread would wake."""
+
+
+@dataclass(frozen=True)
+class _Item:
+    query: Query
+    windows: Sequence[Window]
+    instead_of_last: bool = False
+    """Whether this is the other end of the query before it."""
+
+
+class Service:
+    def __init__(
+        self, model: NetworkModel, batcher: Batcher, guard: Guard, quota: Quota, limits: Limits
+    ) -> None:
+        self.model, self.batcher, self.guard, self.limits = model, batcher, guard, limits
+        self._quota = quota
+        # A thread for each request, so that a stalled ledger holds up only those who wait on it.
+        self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
+        self._tokenising = asyncio.Lock()
+
+    async def answer(self, ask: Ask, caller: Caller, request: str) -> tuple[Any, Review[Answer]]:
+        """The response, which is None if the guard rejects the request."""
+        self._check(ask.queries)
+        if sum(len(text) for query in ask.queries for text in query.texts) < _QUICK_CHARS:
+            await self._charge(caller, len(ask.queries))
+            items = self._encode(ask)
+        else:
+            # One at a time, which bounds the cores and the memory that long texts can take.
+            async with self._tokenising:
+                await self._charge(caller, len(ask.queries))
+                items = await self._in_thread(self._encode, ask)
+        rows = [window for item in items for window in item.windows]
+        passes = await asyncio.wrap_future(self.batcher.submit(rows))
+        return await self._in_thread(self._finish, ask, items, passes, caller.account, request)
+
+    def close(self) -> None:
+        self.batcher.close()
+        self._threads.shutdown()
+        self._quota.close()
+        self.guard.close()
+
+    def _check(self, queries: Sequence[Query]) -> None:
+        limits = self.limits
+        if len(queries) > limits.max_batch:
+            raise Refusal("over_limit", f"A request may have {limits.max_batch:,} inputs.")
+        if any(len(text) > limits.max_text_chars for query in queries for text in query.texts):
+            raise Refusal("over_limit", f"A text may have {limits.max_text_chars:,} characters.")
+        if self.model.task.long_queries and any(query.pair is None for query in queries):
+            raise Refusal("malformed", "This model needs a question and a context.")
+
+    async def _charge(self, caller: Caller, queries: int) -> None:
+        if self.batcher.is_full:
+            raise overloaded()
+        if caller.rate_limit and self._quota.knows(caller.account):
+            self._quota.charge(caller.account, queries, caller.rate_limit)
+        elif caller.rate_limit:
+            await self._in_thread(self._quota.charge, caller.account, queries, caller.rate_limit)
+
+    def _encode(self, ask: Ask) -> list[_Item]:
+        task, tokenizer, items = self.model.task, self.model.tokenizer, []
+        other_end = ask.keep_end not in (None, tokenizer.keep_end)
+        for query in ask.queries:
+            windows = task.encode(tokenizer, query)
+            if len(windows) > self.limits.max_windows:
+                most = self.limits.max_windows
+                raise Refusal("over_limit", f"A context may fill {most} of the model's windows.")
+            items.append(_Item(query, windows))
+            full = (
+                task.objective is not Objective.SPAN and len(windows[0].ids) >= tokenizer.max_tokens
+            )
+            if full and (other_end or not ask.truncate):
+                if tokenizer.length(query) <= tokenizer.max_tokens:
+                    continue
+                if not ask.truncate:
+                    most = tokenizer.max_tokens
+                    raise Refusal("over_limit", f"Without truncation, {most} tokens is the limit.")
+                # Both ends go through the guard. Were it only the default one, a fixed opening
+                # would hide every query. Were it only the other, it would undo a mark.
+                rest, window = tokenizer.other_end(query)
+                items.append(_Item(rest, [window], instead_of_last=True))
+        return items
+
+    def _finish(
+        self,
+        ask: Ask,
+        items: Sequence[_Item],
+        passes: Sequence[Forward],
+        account: str,
+        request: str,
+    ) -> tuple[Any, Review[Answer]]:
+        remaining = iter(passes)
+        outputs = [
+            self.model.output(item.query, item.windows, list(islice(remaining, len(item.windows))))
+            for item in items
+        ]
+        review = self.guard.review(
+            [item.query for item in items],
+            [[token for window in item.windows for token in window.ids] for item in items],
+            [output.answer for output in outputs],
+            account=account,
+            request=request,
+            logits=[output.logits[0] for output in outputs],
+            features=[output.features for output in outputs],
+        )
+        if review.rejected:
+            return None, review
+        replies: list[Reply] = []
+        for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
+            if not item.instead_of_last:
+                replies.append(Reply(review.answers[index], output))
+            elif index - 1 not in review.replaced:
+                replies[-1] = Reply(review.answers[index], output)
+        return ask.render(replies), review
+
+    async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

@@ -1,0 +1,40 @@
+"""What `audit serve` can be told."""
+
+import re
+from dataclasses import dataclass
+
+from nlpaudit.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_body_bytes: int = 1_000_000
+    max_batch: int = 128
+    max_text_chars: int = 100_000
+    max_windows: int = 16
+    """For each question."""
+    max_requests: int = 256
+    """In progress at once."""
+    max_queue_tokens: int | None = None
+    """Default: 16 full batches, which is 8,192 on a CPU."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and value < 1:
+                raise InputError(f"--{name.replace('_', '-')} must be 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeSettings:
+    host: str = "127.0.0.1"
+    port: int = 8080
+    on_flag: str | None = None
+    ledger: str | None = None
+    account_header: str | None = None
+    rate_limit: int | None = None
+    """Queries a minute, for each account that has no limit of its own."""
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        if self.account_header is not None and not re.fullmatch(r"[\w-]+", self.account_header):
+            raise InputError("--account-header is a header's name, such as X-Account.")

@@ -1,0 +1,36 @@
+"""What the tasks with a question and a passage share: how their queries are made."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from nlpaudit.types import Query
+from nlpaudit_attacks import generators
+from nlpaudit_attacks.corpus import UNKNOWN, Corpus
+from nlpaudit_attacks.generators import Recipe
+
+
+class PassageQueries(ABC):
+    @abstractmethod
+    def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
+        """A thief's question about a passage."""
+
+    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
+        for passage in generators.paragraphs(corpus, recipe, rng):
+            yield Query(self.question(passage, recipe, rng), passage)
+
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        while True:
+            passage = rng.choice(queries).texts[-1]
+            yield Query(self.question(passage, Recipe("wiki"), rng), passage)
+
+    def transplant(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        for passage in generators.deal(paragraphs, rng):
+            words = [word for word in passage.split() if UNKNOWN not in word]
+            yield Query(rng.choice(real).text, " ".join(words))

@@ -1,0 +1,90 @@
+"""What the detector would have made of a log. Nothing is stored, and no account is touched."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nlpaudit import detector_files as files
+from nlpaudit.data.examples import Example, read_accounts, read_examples
+from nlpaudit.guarding.screen import falls_on, sightings
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.runner import Model
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.detector import Detection, Replay
+from nlpaudit.report.rate import Rate
+from nlpaudit.settings import SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.types import Query
+from nlpaudit.workflows.detector.manage import watched
+from nlpaudit.workflows.detector.vectors import Vectors
+from nlpaudit.workflows.inputs import open_table, queries_of
+from nlpaudit.workspace import Workspace
+from nlpaudit_detectors.detector import Detector
+from nlpaudit_detectors.monitor import Sighting, Watch
+from nlpaudit_watermark.keys import query_digest
+
+_AT_ONCE = 2000
+
+
+def detect(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    account_column: str | None = None,
+    workspace: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Replay:
+    """Replays a log in its order, by account if it has an account column."""
+    space, notices, source = Workspace.at(workspace), Notices(progress), as_data(data)
+    stored, policy = files.read_detector(space), files.read_detector_policy(space)
+    table = open_table(source, account_column)
+    settings = replace(as_model(model), task=stored.task, precision=stored.precision)
+    victim = load_model(settings, None, notices, features=True).model
+    stored.check_model(victim.fingerprint)
+    table, accounts = read_accounts(table, account_column, notices)
+    fields = replace(victim.task.fields, labelled=False)
+    examples = read_examples(table, fields, source, notices)
+    seen = _screen(victim, stored.detector, examples, policy, notices)
+
+    watches: dict[str, Watch] = defaultdict(Watch)
+    rows: list[Detection | None] = []
+    affected: Counter[str] = Counter()
+    for example, account in zip(examples, accounts, strict=True):
+        if example.query is None:
+            rows.append(None)
+            continue
+        score, sighting = seen[example.query]
+        alert = False
+        if account not in policy.allowed:
+            if account is not None:
+                watches[account] = watches[account].after([sighting], policy.sensitivity)
+                alert = bool(watches[account].alert_at)
+            affected.update(s for s in SCOPES if falls_on(s, sighting.flagged, alert))
+        rows.append(Detection(sighting.flagged, score, sighting.nonsense, account, alert))
+    return Replay(
+        rows=rows,
+        flagged=Rate.of([row.flagged for row in rows if row]),
+        accounts=watched(watches),
+        affected={scope: affected[scope] for scope in SCOPES},
+        notices=notices.messages,
+    )
+
+
+def _screen(
+    victim: Model,
+    detector: Detector,
+    examples: Sequence[Example],
+    policy: files.DetectorPolicy,
+    progress: Progress,
+) -> dict[Query, tuple[float, Sighting]]:
+    queries, vectors = list(dict.fromkeys(queries_of(examples))), Vectors(victim, detector.features)
+    assert victim.tokenizer is not None
+    found: dict[Query, tuple[float, Sighting]] = {}
+    with progress.stage("Running the model", len(queries)) as advance:
+        for start in range(0, len(queries), _AT_ONCE):
+            part = queries[start : start + _AT_ONCE]
+            screening = detector.screen(vectors(part, advance))
+            digests = [query_digest(victim.token_ids(query)) for query in part]
+            seen = [s._replace(time=0) for s in sightings(digests, screening, policy)]
+            for query, score, sighting in zip(part, screening.scores, seen, strict=True):
+                found[query] = round(float(score), 4), sighting
+    return found

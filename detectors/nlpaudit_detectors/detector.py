@@ -1,0 +1,83 @@
+"""A fitted detector, and the vector that it reads. Scoring needs only numpy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Scores = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+LOGITS, LAST_LAYER = "logits", "last-layer"
+_RANKED = 5
+
+
+def describe(logits: Floats | None, pooled: Floats | None, features: Sequence[str]) -> Floats:
+    """One query's vector. `logits` is (labels,), or (positions, 2) for spans."""
+    parts = []
+    if LOGITS in features and logits is not None:
+        parts += _of_spans(logits) if logits.ndim == 2 else [logits, *_confidence(logits)]
+    if LAST_LAYER in features and pooled is not None:
+        parts.append(pooled)
+    return np.hstack(parts, dtype=np.float32)
+
+
+def _of_spans(logits: Floats) -> list[Floats]:
+    """The paper flattens every position, which ties a detector to one padded length."""
+    return [
+        part
+        for side in logits.T
+        for part in (np.array([side[0], side.mean(), side.std()]), *_confidence(side))
+    ]
+
+
+def _confidence(logits: Floats) -> list[Floats]:
+    """A linear layer cannot work out from the raw logits how sure the model is."""
+    best = -np.sort(-logits)[:_RANKED]
+    total = np.logaddexp.reduce(logits)
+    entropy = -(np.exp(logits - total) * (logits - total)).sum()
+    return [best[np.minimum(np.arange(_RANKED), len(best) - 1)], np.array([total, entropy])]
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear score: the log odds that a query is synthetic, were half of all queries so."""
+
+    weights: Scores
+    bias: float
+    threshold: float = 0.0
+
+    def __call__(self, vectors: Floats) -> Scores:
+        # Not `@`: BLAS would wake threads that then compete with the model's.
+        scores: Scores = np.einsum("ij,j->i", vectors, self.weights) + self.bias
+        return scores
+
+
+@dataclass(frozen=True)
+class Screening:
+    scores: Scores
+    flagged: Flags
+    nonsense: Flags
+    """Flagged, and not fluent either. Only these count against an account."""
+
+
+@dataclass(frozen=True)
+class Detector:
+    features: tuple[str, ...]
+    membership: Head
+    """Real traffic against synthetic queries. Unfamiliar topics raise it too."""
+    fluency: Head
+    """Fluent text on any topic against synthetic queries."""
+
+    @property
+    def width(self) -> int:
+        return len(self.membership.weights)
+
+    def screen(self, vectors: Floats) -> Screening:
+        scores = self.membership(vectors)
+        flagged = scores > self.membership.threshold
+        return Screening(
+            scores, flagged, flagged & (self.fluency(vectors) > self.fluency.threshold)
+        )

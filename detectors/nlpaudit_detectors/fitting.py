@@ -1,0 +1,68 @@
+"""Fits the linear heads (section 6.1), choosing their regularisation by cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from nlpaudit_detectors.detector import Flags, Floats, Head, Scores
+
+STRENGTHS = (0.003, 0.02, 0.15, 1.0)
+"""Values of scikit-learn's C."""
+_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Problem:
+    vectors: Floats
+    synthetic: Flags
+    groups: Sequence[int]
+    """Rows with the same number are near-duplicates, and stay in one fold."""
+
+
+def choose_strength(problem: Problem, jobs: int) -> float:
+    folds = list(
+        StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0).split(
+            problem.vectors, problem.synthetic, problem.groups
+        )
+    )
+
+    def loss(strength: float, fit_on: Sequence[int], score_on: Sequence[int]) -> float:
+        head = _fit(problem.vectors[fit_on], problem.synthetic[fit_on], strength)
+        chances = np.exp(-np.logaddexp(0, -head(problem.vectors[score_on])))
+        return float(log_loss(problem.synthetic[score_on], chances, labels=[False, True]))
+
+    with threadpool_limits(1):
+        losses = Parallel(jobs, prefer="threads")(
+            delayed(loss)(strength, *fold) for strength in STRENGTHS for fold in folds
+        )
+    return STRENGTHS[int(np.reshape(losses, (len(STRENGTHS), -1)).mean(axis=1).argmin())]
+
+
+def fit_heads(problems: Sequence[tuple[Problem, float]], jobs: int) -> list[Head]:
+    """A head for each problem, at the strength that comes with it."""
+    with threadpool_limits(1):
+        heads: list[Head] = Parallel(jobs, prefer="threads")(
+            delayed(_fit)(problem.vectors, problem.synthetic, strength)
+            for problem, strength in problems
+        )
+    return heads
+
+
+def auroc(real: Scores, synthetic: Scores) -> float:
+    kinds = np.repeat([False, True], [len(real), len(synthetic)])
+    return float(roc_auc_score(kinds, np.concatenate([real, synthetic])))
+
+
+def _fit(vectors: Floats, synthetic: Flags, strength: float) -> Head:
+    scaler = StandardScaler().fit(vectors)
+    model = LogisticRegression(C=strength, class_weight="balanced", max_iter=500, tol=1e-4)
+    model.fit(scaler.transform(vectors), synthetic)
+    weights = model.coef_[0].astype(np.float64) / scaler.scale_
+    return Head(weights, float(model.intercept_[0] - weights @ scaler.mean_))

@@ -1,0 +1,79 @@
+"""What is particular to a PostgreSQL ledger. The `any_ledger` tests cover what it shares."""
+
+from pathlib import Path
+
+import pytest
+
+import nlpaudit
+import simulation as sim
+from nlpaudit import Guard, Progress
+from nlpaudit.guarding.databases import open_databases
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark import postgres
+from simulation import altered, marks, records, send, serve, start
+
+
+@pytest.fixture
+def url(postgres_server):
+    return postgres_server.new_database()
+
+
+def test_a_workspace_moves_in_and_every_command_follows(url, audit):
+    start()
+    before, stored = serve(range(400)), records()
+    open_databases(Workspace.at(ledger=url), Progress())
+    assert not Path(".audit/ledger.sqlite").exists()
+    assert "hunter2" not in Path(".audit/ledger.json").read_text()
+    assert (records(), serve(range(400), "other\0")) == (stored, before)
+    assert audit("watermark", "commit").code == 0
+    assert nlpaudit.verify(sim.as_function(sim.copy_of(before))).verdict == "found"
+
+    assert audit("watermark", "backup", "copy.sqlite").code == 0
+    start("restored")
+    audit("watermark", "merge", "copy.sqlite", "--workspace", "restored")
+    assert records("restored") == records()
+    assert audit("watermark", "forget", "--account", "customer").code == 0
+    assert records() == []
+    audit("watermark", "merge", "copy.sqlite")
+    assert not altered(serve(range(400)))
+
+
+def test_replicas_share_a_cap(url, monkeypatch):
+    start("alone", rate=0.2, caps={"*": 0.05})
+    serve(range(600), folder="alone")
+    most = len(records("alone"))
+    monkeypatch.setenv("AUDIT_LEDGER", url)
+    start(rate=0.2, caps={"*": 0.05})
+    for first in range(0, 600, 100):
+        serve(range(first, first + 100))
+    assert len(records()) == pytest.approx(most, rel=0.05)
+
+
+def test_an_outage_gives_true_answers_and_ends_by_itself(url, postgres_server, monkeypatch, caplog):
+    monkeypatch.setenv("AUDIT_LEDGER", url)
+    monkeypatch.setattr(postgres, "RETRY_SECONDS", 0)
+    start()
+    with Guard(hide_delay=False) as guard:
+        before = altered(send(guard, range(100)))
+        postgres_server.stop()
+        try:
+            assert not altered(send(guard, range(100, 200)))
+        finally:
+            postgres_server.start()
+        after = altered(send(guard, range(200, 300)))
+        postgres_server.stop()
+        postgres_server.start()
+        at_once = altered(send(guard, range(300, 400)))
+    assert all([before, after, at_once])
+    assert marks() == before | after | at_once
+    assert "true answers are going out" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_a_bad_url_is_named_without_its_password(url, audit):
+    start()
+    for bad in (url, f"{url}_missing", "postgresql://a:hunter2@[x/y", "mysql://a:hunter2@b/c"):
+        result = audit("watermark", "status", "--ledger", bad)
+        assert result.code in (2, 3)
+        assert "URL" in result.err
+        assert "hunter2" not in result.err

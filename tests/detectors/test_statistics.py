@@ -1,0 +1,122 @@
+import math
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nlpaudit_detectors import fitting
+from nlpaudit_detectors.calibration import calibrate, fewest_queries
+from nlpaudit_detectors.detector import describe
+from nlpaudit_detectors.duplicates import group_alike
+from nlpaudit_detectors.monitor import REMEMBERED, Sensitivity, Sighting, Watch
+
+TOKENS = [random.Random(number).randbytes(4) for number in range(30_000)]
+
+
+def watch(flags, numbers=None, **sensitivity):
+    seen = zip(numbers or range(len(flags)), flags, strict=True)
+    sightings = [Sighting(TOKENS[number], flag, flag, 7) for number, flag in seen]
+    return Watch().after(sightings, Sensitivity(**sensitivity))
+
+
+def coins(chance, count, seed=0):
+    return (np.random.default_rng(seed).random(count) < chance).tolist()
+
+
+@pytest.mark.parametrize(("count", "rate"), [(99, 0.01), (900, 0.01), (150, 0.05)])
+def test_the_threshold_keeps_its_mean_rate_and_its_bound(count, rate):
+    rng = np.random.default_rng(0)
+    results = [calibrate(1e6 * rng.random(count), rate) for _ in range(2000)]
+    true_rates = np.array([1 - threshold / 1e6 for threshold, _ in results])
+    promised = results[0][1]
+    assert promised.expected <= rate
+    assert true_rates.mean() == pytest.approx(promised.expected, rel=0.08)
+    assert (true_rates > promised.bound).mean() == pytest.approx(0.05, abs=0.015)
+
+
+@given(st.floats(1e-3, 0.5), st.integers(0, 500), st.integers(1, 50))
+def test_no_more_calibration_queries_are_flagged_than_the_rate_allows(rate, extra, values):
+    scores = np.arange(fewest_queries(rate) + extra, dtype=float) % values
+    threshold, calibration = calibrate(scores, rate)
+    assert (scores > threshold).mean() <= rate
+    assert calibration.expected <= rate * (1 + 1e-6)
+
+
+def test_accounts_at_the_tolerance_alert_no_more_often_than_stated():
+    lives = [watch(coins(0.25, 600, seed), false_alerts=0.05) for seed in range(400)]
+    assert 0 < sum(bool(life.alert_at) for life in lives) <= 0.05 * len(lives)
+
+
+@given(st.lists(st.booleans(), max_size=12), st.floats(0.01, 0.9))
+def test_the_bets_are_fair_at_the_tolerance(past, tolerance):
+    def wealth(flags):
+        return np.mean(watch(flags, tolerance=tolerance, false_alerts=1e-30).wealth)
+
+    stake = 1 / ((len(past) + 1) * (len(past) + 2))
+    expected = tolerance * wealth([*past, True]) + (1 - tolerance) * wealth([*past, False])
+    assert math.isclose(expected, wealth(past) + stake, rel_tol=1e-9)
+
+
+def test_a_thief_alerts_soon_even_if_diluted_or_long_well_behaved():
+    assert all(0 < watch(coins(0.8, 50, seed)).alert_at <= 50 for seed in range(20))
+    assert all(watch(coins(0.43, 500, seed)).alert_at for seed in range(20))
+    turned = watch([False] * 20_000 + coins(0.8, 100))
+    assert 20_000 < turned.alert_at <= 20_100
+    assert len(turned.to_bytes()) < 5 * REMEMBERED
+
+
+def test_repeats_neither_accuse_nor_dilute():
+    assert watch([True] * 500, [1, 2, 3, 4, 5] * 100).alert_at == 0
+    numbers = [n // 10 + 1 if n % 10 == 0 else 0 for n in range(300)]
+    assert watch([number > 0 for number in numbers], numbers).alert_at
+
+
+@given(st.lists(st.booleans(), max_size=60), st.integers(0, 60))
+def test_a_stored_watch_goes_on_as_if_never_stored(flags, cut):
+    rest = [Sighting(TOKENS[n], flag, flag, 7) for n, flag in enumerate(flags)][cut:]
+    restored = Watch.from_bytes(watch(flags[:cut]).to_bytes())
+    assert restored.after(rest, Sensitivity()) == watch(flags)
+
+
+def test_phrases_join_their_sentence_and_a_template_joins_nothing():
+    sentence = "a slow and rather lovely film about two people who never meet"
+    texts = [sentence, "Rather lovely film, about two", "two people who never", "quite another one"]
+    assert group_alike(texts) == [[0, 1, 2], [3]]
+    form = "thank you for writing to us, your ticket says the following words: {} {} {} {}"
+    tickets = [form.format(*(f"w{n}x{k}" for k in range(4))) for n in range(200)]
+    assert len(group_alike(tickets)) == 200
+    assert group_alike(["这部电影非常好看我很喜欢", "电影非常好看", "今天下雨了"]) == [[0, 1], [2]]
+
+
+@given(st.lists(st.text("ab c!", max_size=20), max_size=20))
+def test_groups_hold_every_text_once_and_keep_equal_ones_together(texts):
+    groups = group_alike([*texts, *texts])
+    assert sorted(index for group in groups for index in group) == list(range(2 * len(texts)))
+    assert all(
+        (index + len(texts)) % (2 * len(texts)) in group for group in groups for index in group
+    )
+
+
+def test_numpy_scores_are_scikit_learns():
+    from sklearn.pipeline import make_pipeline
+
+    rng = np.random.default_rng(0)
+    vectors = (rng.normal(size=(200, 5)) * [1, 10, 100, 0, 1] + 3).astype(np.float32)
+    synthetic = vectors[:, 1] + rng.normal(size=200) > 5
+    problem = fitting.Problem(vectors, synthetic, range(200))
+    strength = fitting.choose_strength(problem, jobs=2)
+    [head] = fitting.fit_heads([(problem, strength)], jobs=1)
+    classifier = fitting.LogisticRegression(C=strength, class_weight="balanced")
+    theirs = make_pipeline(fitting.StandardScaler(), classifier).fit(vectors, synthetic)
+    assert strength == max(fitting.STRENGTHS)
+    assert head(vectors) == pytest.approx(theirs.decision_function(vectors), abs=1e-3)
+
+
+@given(st.integers(1, 400))
+def test_span_logits_of_any_length_give_one_finite_vector(length):
+    logits = np.random.default_rng(length).normal(0, 50, (length, 2)).astype(np.float32)
+    vector = describe(logits, None, ["logits"])
+    assert vector.shape == (20,)
+    assert np.isfinite(vector).all()

@@ -1,0 +1,106 @@
+"""Servers on loopback, in a thread or in a process, and a small client."""
+
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from nlpaudit import ModelSettings, Progress
+from nlpaudit.serve.assembly import assemble
+from nlpaudit.serve.server import http_server
+from nlpaudit.serve.settings import Limits, ServeSettings
+from nlpaudit.workspace import Workspace
+
+
+@dataclass
+class Response:
+    status: int
+    text: str
+    headers: object
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+    @property
+    def kind(self):
+        return self.status, self.json["error_type"]
+
+
+@dataclass
+class Client:
+    port: int
+    routes: object = None
+    process: object = None
+    log: Path = None
+
+    def call(self, path, body=None, key=None, headers=()):
+        headers = dict(headers) | ({"Authorization": f"Bearer {key}"} if key else {})
+        data = body if isinstance(body, bytes | None) else json.dumps(body)
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+            connection.request("GET" if body is None else "POST", path, data, headers)
+            response = connection.getresponse()
+            return Response(response.status, response.read().decode(), response.headers)
+
+    def ask(self, inputs, key=None, **parameters):
+        return self.call("/", {"inputs": inputs, "parameters": parameters}, key)
+
+    def labels(self, texts, key=None):
+        batches = (self.ask(texts[i : i + 100], key).json for i in range(0, len(texts), 100))
+        return [ranked[0]["label"] for batch in batches for ranked in batch]
+
+    def events(self):
+        return [json.loads(line) for line in self.log.read_text().splitlines() if line[0] == "{"]
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+@contextmanager
+def in_thread(model, folder=".audit", task=None, limits=None, **flags):
+    settings = ServeSettings(limits=Limits(**limits or {}), **flags)
+    space = Workspace.at(folder, settings.ledger)
+    routes = assemble(ModelSettings(model, task=task), settings, space, True, Progress())
+    server = http_server(routes)
+    with closing(routes.service), socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield Client(listener.getsockname()[1], routes)
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def in_process(*arguments, environment=None):
+    command = [sys.executable, "-m", "nlpaudit", "serve", "--port", "0", *map(str, arguments)]
+    with (
+        NamedTemporaryFile() as log,
+        subprocess.Popen(command, stderr=log, env=environment) as process,
+    ):
+        client = Client(0, process=process, log=Path(log.name))
+
+        def ready():
+            assert process.poll() is None, client.log.read_text()
+            whole = client.log.read_text().endswith("\n")
+            return whole and [event for event in client.events() if event["event"] == "ready"]
+
+        try:
+            client.port = int(until(ready)[0]["url"].rpartition(":")[2])
+            yield client
+        finally:
+            process.kill()

@@ -1,0 +1,142 @@
+"""A PostgreSQL database under a ledger, which any number of replicas share."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema
+
+NAMESPACE = "nlpaudit"
+RETRY_SECONDS = 1.0
+"""After a failed connection, calls fail at once for this long, and do not each wait."""
+_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str, schema: Schema, patience: float) -> None:
+        super().__init__(schema, patience)
+        try:
+            parts = conninfo_to_dict(url)
+        except psycopg.Error:
+            # The library's message can quote the password.
+            raise LedgerError("URL: write it as postgresql://USER@HOST:PORT/DATABASE") from None
+        self._url, self._retry_at, self._last_failure = url, 0.0, ""
+        place = ":".join(str(parts[key]) for key in ("host", "port") if parts.get(key))
+        self.name = f"postgresql://{place}/{parts.get('dbname', '')}"
+
+    def create(self) -> None:
+        with self._connected(checked=False) as connection:
+            execute = connection.execute
+            execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('nlpaudit set-up'))")
+            if not execute(f"SELECT to_regnamespace('{NAMESPACE}')").fetchone()[0]:
+                execute(f"CREATE SCHEMA {NAMESPACE}")
+            execute(f"SET LOCAL search_path = {NAMESPACE}")
+            if not execute("SELECT to_regclass('formats')").fetchone()[0]:
+                execute("CREATE TABLE formats (name TEXT PRIMARY KEY, version INTEGER)")
+            if self._version(connection) is None:
+                for statement in self._schema.statements:
+                    execute(re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], statement))
+                row = self._schema.name, self._schema.version
+                execute("INSERT INTO formats VALUES (%s, %s)", row)
+            execute("COMMIT")
+        self.close()
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[Execute]:
+        # Settings are local, and go with each transaction, so that a pooler may stand between.
+        wait = math.ceil(1000 * self._patience)
+        start = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        opening = f"BEGIN ISOLATION LEVEL {start}; SET LOCAL search_path = {NAMESPACE};"
+        opening += f"SET LOCAL lock_timeout = {wait};"
+        if write:
+            # A replica that freezes must not keep the others from writing.
+            opening += (
+                f"SET LOCAL idle_in_transaction_session_timeout = {2 * wait};"
+                "SELECT set_config('synchronous_commit', 'on', true) "
+                "WHERE current_setting('synchronous_commit') = 'off';"
+                f"SELECT pg_advisory_xact_lock({self._schema.application_id})"
+            )
+        with self._connected(opening) as connection:
+
+            def execute(sql: str, values: Sequence[Any] = ()) -> Any:
+                plain = [int(value) if isinstance(value, bool) else value for value in values]
+                return connection.execute(sql.replace("?", "%s"), plain)
+
+            yield execute
+            connection.execute("COMMIT")
+
+    def scrub(self) -> None:
+        with self._connected() as connection:
+            found = "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables"
+            for (table,) in connection.execute(f"{found} WHERE schemaname = %s", [NAMESPACE]):
+                connection.execute(f"VACUUM FULL {table}")
+
+    @contextmanager
+    def _connected(self, opening: str = "SELECT 1", checked: bool = True) -> Iterator[Any]:
+        with self._exclusive():
+            try:
+                if not self._still_answers(opening):
+                    self._connect(checked)
+                    self._connection.execute(opening)
+                yield self._connection
+            except BaseException as error:
+                # Closing rolls back whatever was begun.
+                self._disconnect()
+                if isinstance(error, psycopg.Error):
+                    raise LedgerError(self._describe(error)) from None
+                raise
+
+    def _still_answers(self, opening: str) -> bool:
+        """A connection from before a restart fails on first use, and a new one would not."""
+        if self._connection is None:
+            return False
+        try:
+            self._connection.execute(opening)
+        except psycopg.OperationalError:
+            if not self._connection.closed:
+                raise
+            self._disconnect()
+        return self._connection is not None
+
+    def _connect(self, checked: bool) -> None:
+        if time.monotonic() < self._retry_at:
+            raise LedgerError(self._last_failure)
+        try:
+            self._connection = psycopg.connect(
+                self._url,
+                autocommit=True,
+                prepare_threshold=None,
+                connect_timeout=max(2, min(10, math.ceil(self._patience))),
+                tcp_user_timeout=math.ceil(2000 * self._patience),
+                keepalives_idle=max(1, math.ceil(self._patience)),
+                keepalives_interval=1,
+                client_encoding="utf8",
+                fallback_application_name=NAMESPACE,
+            )
+        except psycopg.Error as error:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            self._last_failure = self._describe(error)
+            raise
+        if checked:
+            made = self._connection.execute(f"SELECT to_regclass('{NAMESPACE}.formats')").fetchone()
+            version = self._version(self._connection) if made[0] else None
+            if version is None:
+                raise LedgerError(f"{self.name}: it has no {self._schema.name} yet")
+            self._check_version(version)
+
+    def _version(self, connection: Any) -> int | None:
+        query = f"SELECT version FROM {NAMESPACE}.formats WHERE name = %s"
+        row = connection.execute(query, [self._schema.name]).fetchone()
+        return int(row[0]) if row else None
+
+    def _describe(self, error: psycopg.Error) -> str:
+        """Errors about data can quote it."""
+        quotes = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
+        reason = type(error).__name__ if quotes else (str(error).splitlines() or ["lost"])[0]
+        return f"{self.name}: {reason}"
