@@ -69,10 +69,12 @@ def until(condition, seconds=60):
 
 
 @contextmanager
-def in_thread(model, folder=".audit", task=None, limits=None, **flags):
+def in_thread(model, folder=".audit", threads=None, limits=None, **flags):
     settings = ServeSettings(limits=Limits(**limits or {}), **flags)
     space = Workspace.at(folder, settings.ledger)
-    routes = assemble(ModelSettings(model, task=task), settings, space, True, Progress())
+    routes = assemble(
+        ModelSettings(model, threads=threads, device="cpu"), settings, space, True, Progress()
+    )
     server = http_server(routes)
     with closing(routes.service), socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import random
+import re
 from dataclasses import replace
 from functools import cache
 from unittest import mock
@@ -11,13 +12,14 @@ from unittest import mock
 import numpy as np
 
 from nlpaudit import Guard, Label, Query, detector_files
-from nlpaudit.watermark_files import KEY_VARIABLE, write_keys
-from nlpaudit.workflows.watermark import manage
+from nlpaudit.watermark_files import KEY_VARIABLE, write_design, write_keys
+from nlpaudit.workflows.watermark import manage, signing
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.signature_design import Design
 
 LABELS = ("bad", "fine", "good")
 
@@ -160,3 +162,67 @@ def awkward_traffic(guard, seed):
         seen += len(altered(send(guard, wrong[sent : sent + 10], "adaptive")))
         sent += 10
     send(guard, right[40:140], "adaptive")
+
+
+class WordyService:
+    """A signed bag-of-words classifier, whose token ids are its words' numbers."""
+
+    WORDS = 200
+
+    def __init__(self, classes, folder=".audit", rate=0.0, strength=0.08, seed=0):
+        self.labels, self.folder = LABELS[:classes], folder
+        rng = np.random.default_rng(0)
+        self.weights = rng.normal(0, 0.7, (self.WORDS, classes))
+        self.model = self._scorer(self.weights)
+        self.independent = self._scorer(self.weights + rng.normal(0, 0.5, self.weights.shape))
+        words = [f"w{number}" for number in range(self.WORDS)]
+        design = Design(
+            labels=self.labels, words=words, token_ids=[*range(self.WORDS)], paired=False, seed=""
+        )
+        self.design = signing.completed(
+            design, lambda probes: self._answers([q.text for q in probes])
+        )
+        workspace = start(folder, seed=seed)
+        write_design(workspace, self.design)
+        manage.change(
+            workspace,
+            lambda old: replace(old, rates=dict.fromkeys(old.rates, rate), strength=strength),
+        )
+
+    def serve(self, count, account="customer"):
+        rows = np.random.default_rng(1).integers(self.WORDS, size=(count, 10)).tolist()
+        texts = [" ".join(f"w{number}" for number in row) for row in rows]
+        with Guard(self.folder, hide_delay=False) as guard:
+            queries = [*map(Query, texts)]
+            return texts, guard.protect(queries, rows, self._answers(texts), account=account)
+
+    def copy(self, labels_only=False):
+        """Fitted by cross-entropy, on what the guard gave out."""
+        texts, given = self.serve(4000, "thief")
+        bags, targets = self._bags(texts), np.array([[*a.scores.values()] for a in given])
+        if labels_only:
+            targets = np.eye(len(self.labels))[targets.argmax(axis=1)]
+        weights = np.zeros_like(self.weights)
+        for _ in range(150):
+            weights += 15 * bags.T @ (targets - _softmax(bags @ weights)) / len(texts)
+        return self._scorer(weights)
+
+    def _answers(self, texts):
+        return [Label(max(scores, key=scores.get), scores) for scores in self.model(texts)]
+
+    def _scorer(self, weights):
+        def scores(texts):
+            rows = _softmax(self._bags(texts) @ weights).tolist()
+            return [dict(zip(self.labels, row, strict=True)) for row in rows]
+
+        return scores
+
+    def _bags(self, texts):
+        bags = np.zeros((len(texts), self.WORDS))
+        for row, text in enumerate(texts):
+            bags[row, [int(number) for number in re.findall(r"w(\d+)", text)]] = 1
+        return bags
+
+
+def _softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)

@@ -36,6 +36,11 @@ class Corpus:
         return list(dict.fromkeys(" ".join(s) for s in found if len(s) in SENTENCE_WORDS))
 
     @cached_property
+    def whole_sentences(self) -> list[str]:
+        """Those from which no rare word has been taken out."""
+        return [sentence for sentence in self.sentences if UNKNOWN not in sentence]
+
+    @cached_property
     def paragraphs(self) -> list[str]:
         long = [block for block in self.blocks if block.count(" ") + 1 >= MIN_PARAGRAPH_WORDS]
         if len(long) * 4 < len(self.blocks):

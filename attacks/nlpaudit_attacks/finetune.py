@@ -24,6 +24,8 @@ class Schedule:
     batch_size: int
     learning_rate: float
     seed: int
+    noise: float = 0.0
+    """The length of the noise added to each batch's clipped gradient, whose own is 1 at most."""
 
 
 def finetune(
@@ -56,11 +58,21 @@ def finetune(
                 torch.autograd.backward(scaler.scale(loss / len(batch)))
             scaler.unscale_(optimiser)
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            if schedule.noise:
+                _add_noise(network, schedule.noise)
             scaler.step(optimiser)
             scaler.update()
             optimiser.zero_grad()
             advance(len(batch))
     network.eval()
+
+
+def _add_noise(network: Any, length: float) -> None:
+    """After DP-SGD, but clipped by the batch and not the example, so with no privacy guarantee."""
+    gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
+    deviation = length / math.sqrt(sum(gradient.numel() for gradient in gradients))
+    for gradient in gradients:
+        gradient.add_(torch.randn_like(gradient), alpha=deviation)
 
 
 def _optimiser(network: Any, schedule: Schedule) -> torch.optim.Optimizer:

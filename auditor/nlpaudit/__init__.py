@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.detector.replay import detect
     from nlpaudit.workflows.detector.settings import DetectorSettings
     from nlpaudit.workflows.detector.training import train_detector
+    from nlpaudit.workflows.drill.run import drill
+    from nlpaudit.workflows.drill.settings import DrillSettings
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
     from nlpaudit.workflows.scan.run import scan
@@ -24,6 +26,7 @@ __all__ = [
     "AuditError",
     "DataSettings",
     "DetectorSettings",
+    "DrillSettings",
     "Guard",
     "InputError",
     "Label",
@@ -36,6 +39,7 @@ __all__ = [
     "TooLittleDataError",
     "VerifySettings",
     "detect",
+    "drill",
     "inspect",
     "predict",
     "scan",
@@ -46,6 +50,8 @@ __all__ = [
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
     "Guard": "guard",
+    "drill": "workflows.drill.run",
+    "DrillSettings": "workflows.drill.settings",
     "detect": "workflows.detector.replay",
     "DetectorSettings": "workflows.detector.settings",
     "train_detector": "workflows.detector.training",

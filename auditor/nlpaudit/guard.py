@@ -50,7 +50,7 @@ class Guard:
 
     def __init__(
         self,
-        workspace: PathLike | None = None,
+        workspace: PathLike | Workspace | None = None,
         *,
         model: str | None = None,
         shadow: bool = False,
@@ -67,7 +67,7 @@ class Guard:
         """
         if on_flag is not None:
             require_choice("on_flag", on_flag, ACTIONS)
-        space = Workspace.at(workspace, ledger)
+        space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
         self._shadow, self._pad_id = shadow, pad_id
         self._label_orders: set[tuple[str, ...]] = set()
         with database_errors(space):
@@ -134,7 +134,9 @@ class Guard:
             decoys = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
             marks = self._marker.marks(setup, call, decoys) if setup else {}
             changed = decoys | marks
-            outgoing = self._assembled(call.answers, changed)
+            told = [changed.get(index, answer) for index, answer in enumerate(call.answers)]
+            signed = self._marker.signed(setup, call, told) if setup else {}
+            outgoing = self._assembled(call.answers, changed | signed)
         review = Review(cast(list[A], outgoing), rejected, frozenset(changed))
         if finding is None:
             return review

@@ -10,6 +10,9 @@ from nlpaudit.errors import InputError
 TASKS = ("sentence", "pair", "yes-no", "qa")
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")
+ANONYMOUS = "anonymous"
+"""The account of everyone on a server that has no keys."""
+SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")
 """What an action falls on: flagged queries, all from an account under alert, or either."""

@@ -54,5 +54,6 @@ Api = Callable[[Sequence[Query]], Sequence[Answer]]
 
 def answer_from_json(fields: Mapping[str, Any]) -> Answer:
     if "answer" in fields:
-        return Span(fields["answer"], fields["start"], fields["end"], fields["score"])
+        others = (Span(**other | {"runners_up": ()}) for other in fields.get("runners_up", ()))
+        return Span(fields["answer"], fields["start"], fields["end"], fields["score"], (*others,))
     return Label(fields["label"], fields["scores"])

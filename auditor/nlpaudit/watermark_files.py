@@ -1,16 +1,21 @@
 """The watermark's policy and keys, as a workspace and the environment hold them."""
 
+import json
 import os
 import stat
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage import read_versioned, write_json
+from nlpaudit.storage import read_versioned, write_file, write_json
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
+
+if TYPE_CHECKING:
+    from nlpaudit_watermark.signature_design import Design
 
 SCHEMA_VERSION = 1
 KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
@@ -18,6 +23,8 @@ MODES = ("on", "shadow", "off")
 POLICY = "watermark.json"
 KEYS = "watermark.key"
 LEDGER = "ledger.sqlite"
+SIGNATURE = "signature.json"
+MOST_STRENGTH = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,20 +36,28 @@ class Policy:
     model: str = "unknown"
     """The fingerprint to record for a guard that gives none."""
     labels: Sequence[str] = ()
+    strength: float = 0.0
+    """The score signature's mean shift. 0 is none."""
 
     def __post_init__(self) -> None:
         if self.mode not in MODES or not self.rates:
             raise ValueError("no such mode, or no key")
         for rate in self.rates.values():
-            check_rate(rate)
+            check_rate(rate, may_be_zero=True)
+        check_strength(self.strength)
 
     @property
     def rate(self) -> float:
         return list(self.rates.values())[-1]
 
 
-def check_rate(rate: float) -> None:
-    if not 0 < rate <= MARK_SHARE:
+def check_strength(strength: float) -> None:
+    if not 0 <= strength <= MOST_STRENGTH:
+        raise InputError(f"--signature is a mean score shift up to {MOST_STRENGTH}, such as 0.04.")
+
+
+def check_rate(rate: float, may_be_zero: bool = False) -> None:
+    if not (0 < rate <= MARK_SHARE or (may_be_zero and rate == 0)):
         raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
 
 
@@ -58,6 +73,7 @@ def read_policy(workspace: Workspace) -> Policy:
             rates={key["id"]: float(key["rate"]) for key in saved["keys"]},
             model=saved["model"],
             labels=saved["labels"],
+            strength=float(saved.get("signature", 0)),
             rules=Rules(
                 exempt=frozenset(rules["exempt"]),
                 caps={account: float(share) for account, share in rules["caps"].items()},
@@ -78,9 +94,28 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
         "keys": [{"id": key_id, "rate": rate} for key_id, rate in policy.rates.items()],
         "model": policy.model,
         "labels": policy.labels,
+        "signature": policy.strength,
         "rules": policy.rules.to_json(),
     }
     write_json(workspace.file(POLICY), document)
+
+
+def read_design(workspace: Workspace) -> "Design | None":
+    """It outlives the signature's being switched off, since copies may still carry it."""
+    from nlpaudit_watermark import signature_design
+
+    path = workspace.root / SIGNATURE
+    if not path.exists():
+        return None
+    saved = read_versioned(path, "a signature", signature_design.SCHEMA_VERSION)
+    try:
+        return signature_design.Design(**saved)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+
+
+def write_design(workspace: Workspace, design: "Design") -> None:
+    write_file(workspace.file(SIGNATURE), json.dumps(asdict(design)).encode())
 
 
 def environment_keys() -> list[Key]:

@@ -1,11 +1,11 @@
 """The folder that remembers the model and data last used, and holds results."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
@@ -15,6 +15,10 @@ SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
 _STATE = "workspace.json"
 _LEDGER_ADDRESS = "ledger.json"
+# Split as libpq does. With a stray @ or /, it would take part of a password for the host.
+_URL = re.compile(
+    r"postgres(?:ql)?://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<options>[^@]*))?"
+)
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,10 @@ class Workspace:
         url = ledger or os.environ.get(LEDGER_VARIABLE)
         if not url and os.path.exists(root / _LEDGER_ADDRESS):
             url = read_versioned(root / _LEDGER_ADDRESS, "a ledger's address", 1).get("url")
-        if url and not str(url).startswith(("postgresql://", "postgres://")):
+        if url and not _URL.fullmatch(str(url)):
             raise InputError(
-                "--ledger takes a URL such as postgresql://USER@HOST/DATABASE. Without it, the "
-                "ledger is a SQLite file in the workspace."
+                "--ledger takes a URL such as postgresql://USER@HOST/DATABASE, with other @ or / "
+                "written as %40 or %2F. Without it, the ledger is a SQLite file in the workspace."
             )
         return cls(root, url or None)
 
@@ -47,10 +51,11 @@ class Workspace:
 
     def remember_ledger(self) -> None:
         """So that no later command tests a suspect on the stale local file. Keeps no password."""
-        parts = urlsplit(self.ledger_url or "")
-        login, at, host = parts.netloc.rpartition("@")
-        query = urlencode([pair for pair in parse_qsl(parts.query) if "password" not in pair[0]])
-        url = f"{parts.scheme}://{login.partition(':')[0]}{at}{host}{parts.path}?{query}"
+        parts = _URL.fullmatch(self.ledger_url or "")
+        assert parts is not None
+        options = [o for o in (parts["options"] or "").split("&") if "password=" not in o]
+        user = f"{parts['user']}@" if parts["user"] else ""
+        url = f"postgresql://{user}{parts['place']}?{'&'.join(options)}"
         write_json(self.file(_LEDGER_ADDRESS), {"schema_version": 1, "url": url.rstrip("?")})
 
     def file(self, name: str) -> Path:
@@ -85,6 +90,11 @@ class Workspace:
             path = portable(os.fspath(data.path))
             state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}
         write_json(self.file(_STATE), state)
+
+    def saved_report(self, command: str) -> dict[str, Any]:
+        """Empty if there is none."""
+        path = self.root / f"reports/{command}.json"
+        return read_versioned(path, "a report", SCHEMA_VERSION) if path.exists() else {}
 
     def save_report(self, command: str, report: Mapping[str, Any]) -> Path:
         path = self.file(f"reports/{command}.json")

@@ -9,6 +9,7 @@ from nlpaudit_watermark.keys import MARK_SHARE
 _WHOLE, _ACCOUNTS, _ERASURES = 0.4, 0.48, 0.25
 """_WHOLE * exp(_ERASURES) + _ACCOUNTS is under 1."""
 _SECOND_STATISTIC = 0.1
+_SIGNATURE = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Allowance:
     """
     second_statistic: bool = False
     """Whether the suspect's scores are being set aside for its labels."""
+    beside_signature: bool = False
+    """Whether there is a score signature, which has half of alpha."""
+
+    def signature(self, place: int) -> float:
+        """For the key with this place in the order of rotation, from 1."""
+        return math.log(_SIGNATURE * _part(place) * self._statistic())
 
     def whole(self) -> float:
         erasures = sum(math.log(_ERASURES * _part(place)) for place in self.erased)
@@ -40,8 +47,11 @@ class Allowance:
         return math.log(_ACCOUNTS * _part(self.places[name])) + self._common()
 
     def _common(self) -> float:
-        statistic = _SECOND_STATISTIC if self.second_statistic else 1 - _SECOND_STATISTIC
-        return math.log(statistic) + self.contested * math.log(MARK_SHARE)
+        marks = 1 - _SIGNATURE * self.beside_signature
+        return math.log(marks * self._statistic()) + self.contested * math.log(MARK_SHARE)
+
+    def _statistic(self) -> float:
+        return _SECOND_STATISTIC if self.second_statistic else 1 - _SECOND_STATISTIC
 
 
 def _part(place: int) -> float:

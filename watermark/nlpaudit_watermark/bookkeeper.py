@@ -89,7 +89,7 @@ class Bookkeeper:
         if wrote:
             self._pace.observe(time.perf_counter() - since)
         if self._rehearsed.acquire(blocking=False):
-            self._rehearse()
+            self._rehearse(_REHEARSALS)
         self._pace.hold(since, wrote)
 
     def alert(self, event: str, message: str, times: int = 1) -> None:
@@ -104,17 +104,21 @@ class Bookkeeper:
         self._save()
         self._ledger.close()
 
-    def _rehearse(self) -> None:
-        """Times a few writes, so that the first real one does not stand out."""
-        for _ in range(_REHEARSALS):
-            self._tally.count("rehearsals")
-            start = time.perf_counter()
-            if not self._save():
-                return
-            self._pace.observe(time.perf_counter() - start)
+    def _rehearse(self, times: int) -> None:
+        """Times some writes. Real ones are too rare to show how fast the ledger is just now."""
+        with suppress(LedgerError):
+            for _ in range(times):
+                self._tally.count("rehearsals")
+                start = time.perf_counter()
+                with self._ledger.writing() as entries:
+                    entries.raise_counts(self._tally.origin, self._tally.counts())
+                self._pace.observe(time.perf_counter() - start)
 
     def _keep_saving(self) -> None:
         while not self._stopped.wait(SAVE_SECONDS):
+            busy = self._tally.counts().get("calls") != self._saved.get("calls")
+            if busy and self._rehearsed.locked():
+                self._rehearse(_REHEARSALS)
             self._save()
             with suppress(LedgerError):
                 self._ledger.database.checkpoint()

@@ -24,6 +24,8 @@ class Commitment:
     erased: list[int]
     contested: int
     schema_version: int = SCHEMA_VERSION
+    signature: str | None = None
+    """The digest of the signature's design. The content leaves it out if there is none."""
 
     def __post_init__(self) -> None:
         """A digest hides its content, so a reader must not trust that it is well formed."""
@@ -33,7 +35,11 @@ class Commitment:
 
     @classmethod
     def of(
-        cls, key_ids: Sequence[str], records: Sequence[Record], allowance: Allowance
+        cls,
+        key_ids: Sequence[str],
+        records: Sequence[Record],
+        allowance: Allowance,
+        signature: str | None = None,
     ) -> "Commitment":
         return cls(
             key_ids=list(key_ids),
@@ -42,11 +48,13 @@ class Commitment:
             shared=[record.shared for record in records],
             erased=list(allowance.erased),
             contested=allowance.contested,
+            signature=signature,
         )
 
     @property
     def content(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        return json.dumps(fields, sort_keys=True)
 
     @property
     def digest(self) -> str:
@@ -64,4 +72,6 @@ class Commitment:
         if not len(places) == len(by_name) == len(present):
             raise ValueError("a commitment gives each account one place of its own")
         erased = sorted({*self.erased, *self.places} - present)
-        return found, Allowance(by_name, erased, self.contested)
+        return found, Allowance(
+            by_name, erased, self.contested, beside_signature=self.signature is not None
+        )

@@ -53,9 +53,10 @@ class Key:
     def decoy_preference(self, digest: bytes, option: str) -> bytes:
         return hmac.digest(self._decoy, digest + option.encode(errors="replace"), "sha256")
 
-    def vote(self, word: str, classes: int) -> int:
-        """The class that a word of the signature leans to."""
-        return int.from_bytes(hmac.digest(self._vote, word.encode(), "sha256")) % classes
+    def votes(self, words: int, classes: int) -> list[int]:
+        """The class that each word of the signature leans to."""
+        stream = hashlib.shake_256(self._vote).digest(8 * words)
+        return [number % classes for number in struct.unpack(f">{words}Q", stream)]
 
     def _subkey(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"nlpaudit/{purpose}".encode(), "sha256")

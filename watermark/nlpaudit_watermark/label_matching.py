@@ -48,11 +48,11 @@ def leanings(records: Sequence[Record], replies: Sequence[Scores]) -> Numbers:
         for index in range(start if stage else 0, end):
             record, reply = records[index], replies[index]
             wrong, truth = (names.get(label, label) for label in (record.wrong, record.truth))
-            found[index] = _logit(reply, wrong) - _logit(reply, truth)
+            found[index] = log_score(reply, wrong) - log_score(reply, truth)
     return found
 
 
-def _logit(scores: Scores, label: str) -> float:
+def log_score(scores: Scores, label: str) -> float:
     if not all(0 <= score <= 1 for score in scores.values()):
         return min(50.0, max(-50.0, scores.get(label, min(scores.values()))))
     # A reply with only the top labels leaves the rest of the probability to the others.

@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, fields
@@ -203,6 +204,11 @@ class Entries:
     def counts(self) -> list[tuple[str, str, int]]:
         """(origin, event, total)."""
         return list(self._sql("SELECT * FROM counts"))
+
+    def totals(self) -> Counter[str]:
+        """By event, over all processes."""
+        sums = self._sql("SELECT event, sum(total) FROM counts GROUP BY event")
+        return Counter({event: int(total) for event, total in sums})
 
     def raise_counts(self, origin: str, totals: Mapping[str, int]) -> None:
         for event, total in totals.items():

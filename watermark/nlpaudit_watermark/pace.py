@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 
-_REMEMBERED = 100
+_REMEMBERED = 40
 _BLUR = 0.3
 _LONGEST_SECONDS = 0.1
 """A stalled disk must not slow every customer down with it."""

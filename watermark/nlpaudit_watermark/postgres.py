@@ -2,9 +2,11 @@
 
 import math
 import re
+import socket
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -15,6 +17,8 @@ from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema
 NAMESPACE = "nlpaudit"
 RETRY_SECONDS = 1.0
 """After a failed connection, calls fail at once for this long, and do not each wait."""
+_UNHURRIED = 30.0
+"""Whoever has this much patience is a command, and may be merging a large ledger."""
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
 
 
@@ -79,7 +83,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _connected(self, opening: str = "SELECT 1", checked: bool = True) -> Iterator[Any]:
-        with self._exclusive():
+        with self._exclusive(), self._deadline():
             try:
                 if not self._still_answers(opening):
                     self._connect(checked)
@@ -91,6 +95,26 @@ class PostgresDatabase(Database):
                 if isinstance(error, psycopg.Error):
                     raise LedgerError(self._describe(error)) from None
                 raise
+
+    @contextmanager
+    def _deadline(self) -> Iterator[None]:
+        """A frozen server trips none of its own timeouts, and its kernel still answers."""
+        done = threading.Event()
+
+        def cut_off() -> None:
+            while not done.wait(2 * self._patience):
+                with (
+                    suppress(AttributeError, OSError, psycopg.Error),
+                    socket.socket(fileno=socket.dup(self._connection.fileno())) as line,
+                ):
+                    line.shutdown(socket.SHUT_RDWR)
+
+        if self._patience < _UNHURRIED:
+            threading.Thread(target=cut_off, name="nlpaudit-deadline", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def _still_answers(self, opening: str) -> bool:
         """A connection from before a restart fails on first use, and a new one would not."""

@@ -15,7 +15,7 @@ from nlpaudit.workspace import Workspace
 @click.command("detect")
 @click.argument("file")
 @click.option("--model", metavar="MODEL", help="Default: the one that the workspace remembers.")
-@click.option("--account-column", metavar="NAME", help="Name or number of the account column.")
+@click.option("--account-column", metavar="NAME", help="Its name or number, or none.")
 @options.text_column_options
 @options.runtime_options
 @options.workspace_option
@@ -59,5 +59,6 @@ def _summarise(report: Replay) -> None:
     out.print(accounts_table(report.accounts))
     out.print(
         f"reject or decoy would have fallen on {affected['query']:,} rows with --scope query, "
-        f"{affected['account']:,} with --scope account, and {affected['both']:,} with both."
+        f"{affected['account']:,} with --scope account, and {affected['both']:,} with both. "
+        "reject also refuses the rest of each row's request."
     )

@@ -51,18 +51,22 @@ def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
     out, policy, calibration = terminal.console(), report.policy, report.calibration
     rows = [
         ("Model", report.model),
-        ("Action", f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}"),
-        ("False alarms", f"at most {calibration['bound']:.2%} of queries like those calibrated on"),
+        (
+            "Action",
+            f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}, unless a server has --on-flag",
+        ),
+        ("False alarms", f"at most {calibration['bound']:.2%} of distinct queries like yours"),
         (
             "False alerts",
-            f"a chance of at most {policy['false_alerts']:g} for an account that sends up to "
-            f"{policy['tolerance']:.0%} nonsense",
+            f"a chance of at most {policy['false_alerts']:g} for an account whose every query has "
+            f"up to a {policy['tolerance']:.0%} chance of being nonsense; a burst can alert",
         ),
         ("Allowed", ", ".join(map(repr, policy["allowed"])) or "nobody"),
     ]
     out.print(terminal.facts(rows))
     out.print()
     out.print(accounts_table(report.accounts) if report.accounts else "No account has been seen.")
+    terminal.section(out, "Note", report.notices)
 
 
 @command.command("set")
@@ -84,6 +88,7 @@ def set_policy(
       audit detector set --on-flag log
     """
     from nlpaudit import detector_files as files
+    from nlpaudit.workflows.detector import manage
     from nlpaudit_detectors.monitor import Sensitivity
 
     space = Workspace.at(workspace)
@@ -106,20 +111,27 @@ def set_policy(
     policy = files.change_detector_policy(space, edit)
     say(f"Saved: {policy.on_flag}, for {_SCOPES[policy.scope]}.")
     say("Running guards follow within a second.")
+    if tuned and (standing := manage.standing_alerts(space)):
+        say(standing)
 
 
 @command.command()
-@click.argument("accounts", nargs=-1, required=True)
+@click.argument("accounts", nargs=-1)
+@click.option("--all", "everyone", is_flag=True, help="Every account.")
 @options.workspace_option
 @options.ledger_option
-def clear(accounts: tuple[str, ...], workspace: str | None, ledger: str | None) -> None:
-    """End an account's alert, and start its test anew.
+def clear(
+    accounts: tuple[str, ...], everyone: bool, workspace: str | None, ledger: str | None
+) -> None:
+    """End an account's alert, and erase all that its test has seen.
 
     \b
     Example:  audit detector clear acme
     """
     from nlpaudit.workflows.detector import manage
 
+    if bool(accounts) == everyone:
+        raise InputError("Name the accounts to clear, or give --all.")
     manage.clear(Workspace.at(workspace, ledger), accounts)
     say("Cleared. Running guards follow within a second of the account's next query.")
 

@@ -13,6 +13,7 @@ import click
 from nlpaudit.cli import (
     detect,
     detector,
+    drill,
     export,
     inspect,
     keys,
@@ -45,6 +46,7 @@ def audit() -> None:
 
 for module in (
     *(inspect, predict, scan, train_detector, detect, detector, watermark, serve, export, keys),
+    drill,
 ):
     audit.add_command(module.command)
 

@@ -10,7 +10,7 @@ import click
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.settings import DEVICES, PRECISIONS, TASKS, DataSettings, ModelSettings
+from nlpaudit.settings import DEVICES, PRECISIONS, SCHEMES, TASKS, DataSettings, ModelSettings
 from nlpaudit.workspace import Workspace, portable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -100,6 +100,11 @@ account_option = click.option(
     multiple=True,
     metavar="NAME,...",
     help="Only the queries that these sent first.",
+)
+scheme_option = click.option(
+    "--scheme",
+    type=click.Choice(SCHEMES),
+    help="Only this one. The signature needs no customer text.",
 )
 commitment_option = click.option(
     "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."

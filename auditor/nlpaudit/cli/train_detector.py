@@ -71,7 +71,7 @@ def _draw(report: DetectorReport) -> None:
         ("Real queries", sizes),
         (
             "False alarms",
-            f"{calibration['expected']:.2%} expected on like traffic, and at most "
+            f"{calibration['expected']:.2%} of distinct queries like these, and at most "
             f"{calibration['bound']:.2%} with 95% confidence",
         ),
     ]
@@ -80,11 +80,20 @@ def _draw(report: DetectorReport) -> None:
     out.print(terminal.facts(rows))
     if not report.generators:
         return
-    columns = ["Queries", ">Flagged", ">If never seen", ">Accuracy", ">By length", ">AUROC"]
+    columns = [
+        "Queries",
+        ">Flagged",
+        ">Nonsense",
+        ">If unseen",
+        ">Accuracy",
+        ">By length",
+        ">AUROC",
+    ]
     results = [
         [
             result.generator.upper(),
             result.detection,
+            f"{result.nonsense.value:.0%}",
             f"{unseen.value:.1%}" if (unseen := result.detection_if_left_out) else "-",
             f"{result.balanced_accuracy.value:.1%}",
             f"{result.length_only_accuracy.value:.1%}",
@@ -94,7 +103,10 @@ def _draw(report: DetectorReport) -> None:
     ]
     out.print()
     out.print(terminal.table("", columns, results))
-    note = "Accuracy is balanced, as in the paper's table 6. By length: with length alone."
+    note = (
+        "Nonsense counts toward an account's alert. If unseen: flagged by a detector trained "
+        "without that kind. Accuracy is balanced; by length, from token counts alone."
+    )
     out.print(terminal.plain(note, "dim"))
     lines = [
         f"{row['score']:+.1f}{', flagged' if row['flagged'] else ''} ({row['place']}): "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.data.files import MAX_ROW_CHARS
@@ -12,12 +12,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Query
 
-ACCOUNT_COLUMNS = tuple(
-    f"{who}{suffix}"
-    for who in ("account", "customer", "tenant", "client", "user")
-    for suffix in ("", "_id", "_name")
-)
-_NEVER_TEXT = {"", "id", "idx", "index", "uid", "account", "user", "date", "time", "timestamp"}
+_NEVER_TEXT = {"", "id", "idx", "index", "uid", "account", "date", "time", "timestamp"}
 
 
 @dataclass(frozen=True)
@@ -49,10 +44,10 @@ def read_examples(
 ) -> list[Example]:
     for remark in table.remarks:
         progress.notice(remark)
-    label = _column(table, settings.label_column, "--label-column", fields.label)
-    texts = [_column(table, settings.text_column, "--text-column", fields.text)]
+    label = find_column(table, settings.label_column, "--label-column", fields.label)
+    texts = [find_column(table, settings.text_column, "--text-column", fields.text)]
     if fields.pair is not None:
-        texts.append(_column(table, settings.pair_column, "--pair-column", fields.pair))
+        texts.append(find_column(table, settings.pair_column, "--pair-column", fields.pair))
     elif settings.pair_column:
         raise InputError("--pair-column needs a task with two texts. Add --task pair.")
     columns = _complete(table, texts, label)
@@ -84,33 +79,13 @@ def read_examples(
     return examples
 
 
-def read_accounts(
-    table: Table, given: str | None, progress: Progress
-) -> tuple[Table, list[str | None]]:
-    """Each row's account, or None. In the table that comes back, they cannot be taken for text."""
-    column = _column(table, given, "--account-column", ACCOUNT_COLUMNS)
-    if column is None:
-        return table, [None] * len(table.rows)
-    names = [_text(row.cells[column]) for row in table.rows]
-    if None in names:
-        raise InputError(
-            f"{table.path}, {table.rows[names.index(None)].place}: the account is a nested value. "
-            "Give --account-column a column of names."
-        )
-    progress.notice(f"Reading accounts from column {table.title(column)}.")
-    rows = [
-        Row(row.place, [*row.cells[:column], None, *row.cells[column + 1 :]]) for row in table.rows
-    ]
-    return replace(table, rows=rows), [(name or "").strip() or None for name in names]
-
-
 def prose_columns(table: Table) -> list[int]:
     """The columns that hold running text, as opposed to labels, ids and dates."""
     found = []
     for column in range(table.width):
         if table.header and plain_name(table.header[column]) in _NEVER_TEXT:
             continue
-        cells = [_text(row.cells[column]) for row in table.rows[:200]]
+        cells = [cell_text(row.cells[column]) for row in table.rows[:200]]
         texts = [cell for cell in cells if cell and any(map(str.isalpha, cell))]
         wordy = [text for text in texts if len(text.split()) > 2 or not text.isascii()]
         if wordy and len(wordy) * 3 >= len(texts):
@@ -118,7 +93,7 @@ def prose_columns(table: Table) -> list[int]:
     return found
 
 
-def _column(table: Table, given: str | None, flag: str, usual: Sequence[str]) -> int | None:
+def find_column(table: Table, given: str | None, flag: str, usual: Sequence[str]) -> int | None:
     if given is None:
         return table.find(usual)
     column = table.find([given])
@@ -178,7 +153,7 @@ def _choices(table: Table) -> str:
 
 
 def _example(table: Table, row: Row, columns: Sequence[int], label: int | None) -> Example:
-    texts = [_text(row.cells[column]) for column in columns]
+    texts = [cell_text(row.cells[column]) for column in columns]
     parts = [text for text in texts if text is not None]
     if len(parts) < len(texts):
         raise InputError(
@@ -194,7 +169,7 @@ def _example(table: Table, row: Row, columns: Sequence[int], label: int | None) 
     return Example(query, None if label is None else row.cells[label], row.place)
 
 
-def _text(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
     """A cell as text, or None if it is nested. A list of sentences is one text."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""

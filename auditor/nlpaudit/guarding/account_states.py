@@ -4,7 +4,9 @@ A process applies events to its own copy at once, and about once a second replay
 stored state, which it then adopts. So spreading queries over replicas hides them for a second.
 """
 
+import struct
 import threading
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -65,13 +67,20 @@ def drop_states(execute: Execute, account: str, kind: str | None = None) -> int:
     )
 
 
+def copy_states(source: Database, target: Database) -> None:
+    """Those that the target lacks."""
+    with source.transaction(write=False) as read, target.transaction() as write:
+        for row in read("SELECT kind, account, value FROM states"):
+            write("INSERT INTO states VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
+
+
 class AccountStates(Generic[S, E]):
     def __init__(
         self, database: Database | None, kind: Kind[S, E], fault: Callable[[str], None]
     ) -> None:
         """With no database, the states are this process's own."""
         self._database, self._kind, self._fault = database, kind, fault
-        self._created = False
+        self._created, self._shunned_until = False, 0.0
         self._start()
         forks.watch(self)
 
@@ -118,13 +127,19 @@ class AccountStates(Generic[S, E]):
 
     def sync(self, account: str | None = None) -> None:
         """Saves one account's events, or everyone's, and adopts the stored states."""
-        with self._syncing:
+        if not self._syncing.acquire(
+            timeout=PATIENCE_SECONDS if account else 10 * PATIENCE_SECONDS
+        ):
+            return
+        try:
             with self._lock:
                 names = [storable(account)] if account else list(self._dirty)
             # In small transactions, so that no replica waits long behind them.
             for start in range(0, len(names), 100):
                 if not self._save(names[start : start + 100]):
                     return
+        finally:
+            self._syncing.release()
 
     def close(self) -> None:
         self._stopped.set()
@@ -168,7 +183,7 @@ class AccountStates(Generic[S, E]):
 
     def _fetch(self, name: str) -> S:
         try:
-            if self._database:
+            if self._database and time.monotonic() >= self._shunned_until:
                 with self._ready().transaction(write=False) as execute:
                     return self._read(execute, name)
         except LedgerError as error:
@@ -178,7 +193,11 @@ class AccountStates(Generic[S, E]):
     def _read(self, execute: Execute, name: str) -> S:
         query = "SELECT value FROM states WHERE kind = ? AND account = ?"
         row = execute(query, (self._kind.name, name)).fetchone()
-        return self._kind.decode(row[0] if row else b"")
+        try:
+            return self._kind.decode(row[0] if row else b"")
+        except (struct.error, TypeError):
+            self._fault(f"The stored state of {name!r} is damaged, and starts anew.")
+            return self._kind.decode(b"")
 
     def _ready(self) -> Database:
         assert self._database is not None
@@ -188,5 +207,6 @@ class AccountStates(Generic[S, E]):
         return self._database
 
     def _failed(self, error: LedgerError) -> None:
-        self._created = False
+        # Customers need not each wait to learn the same. The next sync brings their state.
+        self._created, self._shunned_until = False, time.monotonic() + 5 * SYNC_SECONDS
         self._fault(f"Account states are not being shared or saved. {error}")

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from filelock import FileLock
 
 from nlpaudit.errors import AuditError, InputError
-from nlpaudit.guarding.account_states import open_states
+from nlpaudit.guarding.account_states import STATES, copy_states, open_states
 from nlpaudit.progress import Progress
 from nlpaudit.watermark_files import LEDGER, POLICY
 from nlpaudit.workspace import LEDGER_VARIABLE, Workspace
@@ -40,6 +40,7 @@ def open_databases(workspace: Workspace, progress: Progress) -> None:
             if os.access(workspace.file(""), os.W_OK):
                 with FileLock(workspace.file("watermark.lock")):
                     _move_in(workspace, ledger, progress)
+                    _move_states(workspace)
                     workspace.remember_ledger()
             elif (workspace.root / LEDGER).exists():
                 raise InputError(
@@ -66,3 +67,13 @@ def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
         f"Copied {added:,} record(s) to {ledger.database.name}. The old ledger is now {old}. "
         "Delete it when you like: `forget` does not reach it."
     )
+
+
+def _move_states(workspace: Workspace) -> None:
+    """Or every account under alert would be released."""
+    local = workspace.root / STATES
+    if local.exists():
+        earlier = open_states(Workspace(workspace.root))
+        with closing(earlier), closing(open_states(workspace)) as shared:
+            copy_states(earlier, shared)
+        local.unlink()

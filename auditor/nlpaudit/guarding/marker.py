@@ -1,14 +1,16 @@
-"""The watermark's part of the guard: which answers become marks."""
+"""The watermark's part of the guard: which answers become marks, and the signature on all."""
 
 import time
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
+from nlpaudit.guarding.signer import Signer
 from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
 from nlpaudit.types import Answer, Label
-from nlpaudit.watermark_files import Policy, policy_keys, read_policy
+from nlpaudit.watermark_files import SIGNATURE, Policy, policy_keys, read_design, read_policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.keys import Key, selection_bound
@@ -20,12 +22,17 @@ class Setup:
     policy: Policy
     keys: Sequence[tuple[Key, bytes]]
     """Each with the bound below which it selects a tag."""
+    signer: Signer | None
 
     @classmethod
     def load(cls, workspace: Workspace) -> "Setup":
         policy = read_policy(workspace)
         keys = policy_keys(workspace, policy)
-        return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys])
+        design = read_design(workspace) if policy.strength else None
+        if policy.strength and design is None:
+            raise InputError(f"{workspace.root / SIGNATURE} is missing. Restore it from a backup.")
+        signer = Signer(design, keys[-1], policy.strength) if design else None
+        return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys], signer)
 
 
 @dataclass(frozen=True)
@@ -78,9 +85,26 @@ class Marker:
                 asked = call.queries[index], call.answers[index]
                 if wrong is not None and (mark := tell(*asked, wrong, policy.rules)):
                     told[index] = mark
-        if self.hide_delay:
+        if self.hide_delay and any(policy.rates.values()):
             books.hide_delay(since, wrote=bool(selected))
         return told
+
+    def signed(self, setup: Setup, call: Call, answers: Sequence[Answer]) -> dict[int, Answer]:
+        """Marks and decoys are signed too, or they would stand out."""
+        signer = setup.signer
+        if signer is None or self.reason_to_pass(setup.policy, call.account):
+            return {}
+        signed: dict[int, Answer] = {
+            index: signer.sign(answer, call.token_ids[index])
+            for index, answer in enumerate(answers)
+            if isinstance(answer, Label) and signer.can_sign(answer)
+        }
+        if len(signed) < len(answers):
+            self.books.alert("unsigned", "These answers do not have the signature's labels.")
+        shift = sum(answers[index].score - answer.score for index, answer in signed.items())
+        self.books.count("signed", len(signed))
+        self.books.count("shift_millionths", round(1e6 * shift))
+        return signed
 
 
 def _describe(call: Call, index: int, hits: list[tuple[Key, bytes]], setup: Setup) -> Selected:

@@ -13,6 +13,7 @@ from nlpaudit import detector_files as files
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.live_file import LiveFile
+from nlpaudit.settings import ANONYMOUS
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Floats, Screening, describe
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Sensitivity, Sighting, Watch
@@ -33,8 +34,10 @@ class Finding:
     policy: files.DetectorPolicy
 
 
-def falls_on(scope: str, flagged: bool, under_alert: bool) -> bool:
-    return (flagged and scope != "account") or (under_alert and scope != "query")
+def falls_on(scope: str, flagged: bool, under_alert: bool, account: str | None) -> bool:
+    """An alert on the anonymous account must not fall on all who share it."""
+    blamed = under_alert and account != ANONYMOUS
+    return (flagged and scope != "account") or (blamed and scope != "query")
 
 
 def sightings(
@@ -96,7 +99,9 @@ class Screen:
         self._books.count("screened", len(vectors))
         self._books.count("flagged", int(screening.flagged.sum()))
         flags = enumerate(screening.flagged.tolist())
-        affected = [i for i, flagged in flags if falls_on(policy.scope, flagged, under_alert)]
+        affected = [
+            i for i, flagged in flags if falls_on(policy.scope, flagged, under_alert, call.account)
+        ]
         return Finding(screening, under_alert, self.action() or "log", affected, policy)
 
     def close(self) -> None:

@@ -12,10 +12,12 @@ from nlpaudit.model.preparers import Preparer
 from nlpaudit.progress import Progress
 from nlpaudit.storage import cache_folder, digest, new_folder
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
 """A faster graph that gives no features. Not every model has one."""
+UNPADDED_GRAPH = "unpadded.onnx"
+"""As GRAPH, for ragged batches on a CPU. Not every model has one."""
 TOKENIZER = "tokenizer.json"
 _MANIFEST = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")

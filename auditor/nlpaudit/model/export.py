@@ -13,10 +13,11 @@ import torch
 
 from nlpaudit.errors import first_line
 from nlpaudit.model import libraries, parity
-from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH
+from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
 from nlpaudit.model.first_position import keep_first_position
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.torch_engine import TorchEngine, WithFeatures
+from nlpaudit.model.unpadding import remove_padding
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit_attacks.batching import pad
 
@@ -46,13 +47,16 @@ def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None
             with attempt():
                 fused = _optimise(plain, folder / GRAPH, network.config, fuse=False)
                 check(folder / GRAPH)
+    rewrites = {UNPADDED_GRAPH: remove_padding} if fused else {}
     if fused and expected[0][0].ndim == 1:
+        rewrites[ANSWERS_GRAPH] = keep_first_position
+    for name, rewrite in rewrites.items():
         try:
             with attempt():
-                keep_first_position(folder / GRAPH, folder / ANSWERS_GRAPH)
-                check(folder / ANSWERS_GRAPH)
+                rewrite(folder / GRAPH, folder / name)
+                check(folder / name)
         except ExportError:
-            (folder / ANSWERS_GRAPH).unlink(missing_ok=True)
+            (folder / name).unlink(missing_ok=True)
     return fused
 
 

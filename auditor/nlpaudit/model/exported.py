@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.bundle import TOKENIZER, Manifest
+from nlpaudit.model.bundle import TOKENIZER, UNPADDED_GRAPH, Manifest
 from nlpaudit.model.folder import sidecars
 from nlpaudit.storage import file_digest, new_folder, read_versioned, write_json
 from nlpaudit.tasks.choice import HeadSpec
@@ -39,6 +39,8 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
     assert graph is not None
     sources = {TOKENIZER: prepared.tokenizer}
     sources |= {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
+    if prepared.manifest.exported and graph.with_name(UNPADDED_GRAPH).exists():
+        sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
     with new_folder(target) as draft:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)

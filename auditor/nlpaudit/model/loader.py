@@ -6,13 +6,21 @@ from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model import libraries, preparers
 from nlpaudit.model.architecture import architecture, head_spec, refuse_other_heads
-from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, TOKENIZER, open_bundle, reduced_graph
+from nlpaudit.model.bundle import (
+    ANSWERS_GRAPH,
+    GRAPH,
+    TOKENIZER,
+    UNPADDED_GRAPH,
+    open_bundle,
+    reduced_graph,
+)
 from nlpaudit.model.engine import Engine
 from nlpaudit.model.exported import Prepared, is_exported, read_exported
 from nlpaudit.model.folder import ModelFolder, survey
 from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.runner import Model, NetworkModel
+from nlpaudit.model.session import may_use_gpu
 from nlpaudit.model.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
@@ -151,11 +159,13 @@ def _engine(
 
         assert folder is not None
         return TorchEngine(load_network(folder), torch_device(settings.device, settings.threads))
-    manifest = prepared.manifest
-    tensorrt = manifest.max_tokens if settings.tensorrt else None
-    engine = OnnxEngine(
-        prepared.graph, settings.device, settings.threads, manifest.pad_id, tensorrt
-    )
+    pad_id = prepared.manifest.pad_id
+    unpadded = prepared.graph.with_name(UNPADDED_GRAPH)
+    whole = prepared.manifest.exported and prepared.graph.name == GRAPH
+    ragged = whole and unpadded.exists() and not may_use_gpu(settings.device)
+    graph = unpadded if ragged else prepared.graph
+    engine = OnnxEngine(graph, settings.device, settings.threads, pad_id, settings.tensorrt)
+    engine.padding_cost = 0.1 if ragged else 1.0
     if prepared.precision == "fp16" and engine.description.endswith("cpu"):
         progress.notice("fp16 is no faster than fp32 on a CPU. For speed there, use int8.")
     return engine

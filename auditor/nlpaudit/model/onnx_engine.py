@@ -22,18 +22,20 @@ _EXPORT_AGAIN = "Export it with inputs input_ids and attention_mask, and the out
 
 
 class OnnxEngine:
+    padding_cost = 1.0
+    """Of a position that is padding, against one that is text."""
+
     def __init__(
         self,
         graph: Path,
         device: str,
         threads: int | None,
         pad_id: int = 0,
-        tensorrt_tokens: int | None = None,
+        tensorrt: bool = False,
     ) -> None:
-        """`tensorrt_tokens` asks for TensorRT, with rows of up to that length."""
-        self._session = open_session(graph, device, threads, tensorrt_tokens)
-        self._pad_id = pad_id
-        self._most_rows = TENSORRT_ROWS if tensorrt_tokens else None
+        self._session = open_session(graph, device, threads, tensorrt)
+        self._graph, self._pad_id = graph, pad_id
+        self._most_rows = TENSORRT_ROWS if tensorrt else None
         self._inputs = self._session.get_inputs()
         for item in self._inputs:
             if item.name not in _INPUT_NAMES or item.type not in _DTYPES or len(item.shape) != 2:
@@ -54,6 +56,10 @@ class OnnxEngine:
         self.token_budget = GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET
         if rows or "attention_mask" not in roles:
             self.token_budget = 1
+
+    def with_threads(self, threads: int) -> "OnnxEngine":
+        """The same graph in a second session, on the CPU."""
+        return OnnxEngine(self._graph, "cpu", threads, self._pad_id)
 
     def run(self, batch: Batch) -> Forward:
         if self._most_rows is None or len(batch.ids) <= self._most_rows:

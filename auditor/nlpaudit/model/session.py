@@ -17,7 +17,12 @@ TENSORRT_ROWS = 32
 """TensorRT plans for the most rows at the greatest length, so rows are capped."""
 
 
-def open_session(graph: Path, device: str, threads: int | None, tensorrt_tokens: int | None) -> Any:
+def may_use_gpu(device: str) -> bool:
+    providers = libraries.onnxruntime().get_available_providers()
+    return device != "cpu" and _CUDA in providers and _has_cuda_driver()
+
+
+def open_session(graph: Path, device: str, threads: int | None, tensorrt: bool) -> Any:
     runtime = libraries.onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = libraries.thread_count(threads)
@@ -27,12 +32,12 @@ def open_session(graph: Path, device: str, threads: int | None, tensorrt_tokens:
     providers: list[Any] = [_CPU]
     # A failed CUDA load is printed, not raised.
     with contextlib.redirect_stdout(io.StringIO()):
-        if device != "cpu" and _CUDA in runtime.get_available_providers() and _has_cuda_driver():
+        if may_use_gpu(device):
             runtime.preload_dlls()
             # TF32 would move logits by more than fp32 promises.
             providers.insert(0, (_CUDA, {"use_tf32": "0"}))
-            if tensorrt_tokens:
-                providers.insert(0, (_TENSORRT, tensorrt_options(graph, tensorrt_tokens)))
+            if tensorrt:
+                providers.insert(0, (_TENSORRT, _tensorrt_options(graph)))
         try:
             session = runtime.InferenceSession(str(graph), options, providers=providers)
         except Exception as error:  # The runtime's errors share no other base class.
@@ -42,7 +47,7 @@ def open_session(graph: Path, device: str, threads: int | None, tensorrt_tokens:
     # Otherwise one failed batch would move the session to the CPU, unannounced.
     session.disable_fallback()
     used = session.get_providers()[0]
-    if tensorrt_tokens and used != _TENSORRT:
+    if tensorrt and used != _TENSORRT:
         raise InputError(
             "--tensorrt was asked for, and ONNX Runtime cannot use it. It needs a GPU, CUDA 13, "
             "cuDNN 9 and TensorRT's libraries. Or leave the flag out."
@@ -56,19 +61,13 @@ def open_session(graph: Path, device: str, threads: int | None, tensorrt_tokens:
     return session
 
 
-def tensorrt_options(graph: Path, tokens: int) -> dict[str, str]:
-    """One profile for every shape, or each new length would build an engine mid-request."""
-    import onnx
-
-    names = [item.name for item in onnx.load(graph, load_external_data=False).graph.input]
-    sizes = {"min": (1, 1), "opt": (TENSORRT_ROWS, min(64, tokens)), "max": (TENSORRT_ROWS, tokens)}
-    # TensorRT's own cache key leaves the weights out.
+def _tensorrt_options(graph: Path) -> dict[str, str]:
+    """No shape profiles: fused operators stay on CUDA, and the parts between them would each need
+    one. TensorRT learns the ranges from the warm-up."""
+    # Its own cache key leaves the weights out.
     weights = sorted(graph.parent.glob("*.onnx*"))
     cache = cache_folder("tensorrt/" + "".join(file_digest(file)[:8] for file in weights))
-    return {
-        f"trt_profile_{kind}_shapes": ",".join(f"{name}:{rows}x{length}" for name in names)
-        for kind, (rows, length) in sizes.items()
-    } | {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(cache)}
+    return {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(cache)}
 
 
 def _has_cuda_driver() -> bool:

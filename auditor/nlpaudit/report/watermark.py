@@ -29,6 +29,42 @@ class Account:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SignatureResult:
+    p_value: float
+    """Corrected."""
+    z: float
+    key_id: str
+    statistic: str
+    probes: int
+    """Those that were answered."""
+    signed: int
+    """How many signed answers have been served."""
+    enough_data: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignatureCost:
+    strength: float
+    rows: int
+    mean_shift: float
+    largest_shift: float
+    share_shifted: float
+    labels_changed: int
+    calibration_error: float | None
+    """None without labels."""
+    calibration_error_signed: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignatureStatus:
+    strength: float
+    signed: int
+    mean_shift: float | None
+    cost: SignatureCost | None
+    """As last measured at this strength."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verification(Report):
     command: str = "watermark verify"
     verdict: str
@@ -46,6 +82,8 @@ class Verification(Report):
     controls: Accuracies | None
     unanswered: int
     accounts: list[Account]
+    marks_p_value: float
+    signature: SignatureResult | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +114,7 @@ class Status(Report):
     accounts: list[AccountStatus]
     commitments: list[dict[str, Any]]
     alerts: list[str]
+    signature: SignatureStatus | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,3 +137,5 @@ class MarkPlan(Report):
     chance_of_verdict: float
     wanted_chance: float
     rate_needed: float | None
+    signature: SignatureCost | None = None
+    signed_answers_needed: int | None = None

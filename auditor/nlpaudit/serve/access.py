@@ -18,9 +18,9 @@ from nlpaudit.serve.keys import (
 )
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.settings import ANONYMOUS
 from nlpaudit.workspace import Workspace
 
-ANONYMOUS = "anonymous"
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 
 log = logging.getLogger("nlpaudit.serve")

@@ -4,8 +4,9 @@ import asyncio
 import json
 import time
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from nlpaudit.serve.access import Access
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.serve.service import Service
+from nlpaudit.settings import ANONYMOUS
 
 Dialect = Callable[[Mapping[str, Any], NetworkModel], payload.Ask]
 
@@ -36,6 +38,7 @@ class Routes:
     metrics: Metrics
     info: Mapping[str, Any]
     _in_progress: int = 0
+    _by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
         specification = openapi.specification()
@@ -64,6 +67,8 @@ class Routes:
             response, outcome = await _refused(request, refusal), refusal.kind
         finally:
             self._in_progress -= 1
+            if account := facts.get("account"):
+                self._by_account -= Counter([account])
         self.metrics.requests.labels(outcome).inc()
         spent = round(1000 * (time.perf_counter() - start), 1)
         logs.record("request", **facts, outcome=outcome, status=response.status_code, ms=spent)
@@ -74,12 +79,16 @@ class Routes:
         """Fills `facts` for the log as it learns them."""
         service, caller = self.service, self.access.caller(request.headers)
         facts["account"] = caller.account
-        if self._in_progress > service.limits.max_requests or service.batcher.is_full:
+        self._by_account[caller.account] += 1
+        most = service.limits.max_requests
+        # No named account may take every place.
+        greedy = caller.account != ANONYMOUS and self._by_account[caller.account] > (most + 1) // 2
+        if self._in_progress > most or greedy or service.batcher.is_full:
             raise overloaded()
         body = await _body(request, service.limits.max_body_bytes)
 
         def read() -> payload.Ask:
-            return dialect(payload.parse(body), service.model)
+            return dialect(payload.parse(body, service.limits.max_batch), service.model)
 
         ask = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
         facts["queries"] = len(ask.queries)
@@ -96,7 +105,7 @@ class Routes:
 
     async def _health(self, request: Request) -> Response:
         _ = self.access.needs_keys
-        if not self.service.batcher.is_alive:
+        if not self.service.batcher.is_healthy:
             raise Refusal("not_ready", "The model has stopped.")
         return _json({"status": "ok"})
 

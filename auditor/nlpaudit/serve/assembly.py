@@ -1,14 +1,14 @@
 """Puts a server together from a model and a workspace, refusing what would not protect it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpaudit import detector_files
+from nlpaudit import detector_files, watermark_files
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.databases import open_databases
-from nlpaudit.model.engine import Forward
+from nlpaudit.guarding.signer import fits
+from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.runner import NetworkModel
@@ -16,19 +16,15 @@ from nlpaudit.progress import Progress
 from nlpaudit.serve import logs, payload
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.app import Routes
-from nlpaudit.serve.batcher import Batcher
+from nlpaudit.serve.lanes import start_batcher
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
-from nlpaudit.tasks.encoding import Window
-from nlpaudit.types import Query
 from nlpaudit.version import __version__
 from nlpaudit.workspace import Workspace
 from nlpaudit_attacks.lessons import Objective
-
-QUEUED_BATCHES = 16
 
 
 def assemble(
@@ -51,46 +47,31 @@ def assemble(
     assert loaded.prepared is not None
     if stored:
         stored.check_model(model.fingerprint)
-    guard = Guard(
-        workspace.root,
-        model=model.fingerprint,
-        on_flag=settings.on_flag,
-        ledger=workspace.ledger_url,
-    )
+    _check_signature(workspace, model)
+    guard = Guard(workspace, model=model.fingerprint, on_flag=settings.on_flag)
     no_label = model.task.objective in (Objective.MULTI_LABEL, Objective.REGRESSION)
     if no_label and (guard.defences["detector"] == "decoy" or guard.defences["watermark"] == "on"):
         raise InputError(
             f"{subject.name} has a {model.task.objective.value} head, so marks and decoys have no "
             "label to change. Run `audit watermark off`, and use --on-flag log or reject."
         )
+    metrics, threads = Metrics(), thread_count(subject.threads)
     with progress.stage("Warming up"):
-        _warm_up(model)
-
-    metrics, budget = Metrics(), model.engine.token_budget
-
-    def run(rows: Sequence[Window]) -> list[Forward]:
-        metrics.batch(rows)
-        try:
-            return model.forward(rows)
-        except Exception:
-            logs.log.exception("The model failed on a batch of %d row(s).", len(rows))
-            raise
-
-    room = settings.limits.max_queue_tokens or QUEUED_BATCHES * max(budget, 512)
-    batcher = Batcher(run, budget, room)
+        batcher = start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
     metrics.watch(guard, batcher)
     service = Service(model, batcher, guard, Quota(workspace, logs.log.error), settings.limits)
     info = _info(subject, model, settings) | {"model_dtype": loaded.prepared.precision}
     return Routes(service, access, metrics, info)
 
 
-def _warm_up(model: NetworkModel) -> None:
-    """A full batch and the longest row, so that no customer waits for memory or a kernel."""
-    sample = model.task.samples[0]
-    longest = Query(*(" ".join([text] * model.tokenizer.max_tokens) for text in sample.texts))
-    row = model.task.encode(model.tokenizer, sample)[0]
-    model.forward([row] * max(1, model.engine.token_budget // len(row.ids)))
-    model.forward(model.task.encode(model.tokenizer, longest)[:1])
+def _check_signature(workspace: Workspace, model: NetworkModel) -> None:
+    """Under another vocabulary the votes would fall on other words, and no copy be found."""
+    design = watermark_files.read_design(workspace)
+    if design and watermark_files.read_policy(workspace).strength and not fits(design, model):
+        raise InputError(
+            "The score signature was made for another vocabulary or other labels. Run `audit "
+            "watermark set --signature 0`, or use a new workspace for this model."
+        )
 
 
 def _info(subject: ModelSettings, model: NetworkModel, settings: ServeSettings) -> dict[str, Any]:

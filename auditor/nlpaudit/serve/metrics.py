@@ -12,7 +12,7 @@ from nlpaudit.tasks.encoding import Window
 
 _EVENTS = (
     *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
-    *("rejected", "decoyed", "unshared"),
+    *("rejected", "decoyed", "unshared", "signed", "unsigned"),
 )
 """Listed from the start, so that an alerting rule sees the first one happen."""
 

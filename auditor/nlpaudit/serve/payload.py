@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nlpaudit.serve.refusals import Refusal
+from nlpaudit.serve.refusals import Refusal, too_many_inputs
 from nlpaudit.serve.views import Reply
 from nlpaudit.types import Query
 
@@ -23,7 +23,7 @@ class Ask:
     """Which end of a long text to keep. None is the model's own."""
 
 
-def parse(body: bytes) -> dict[str, Any]:
+def parse(body: bytes, max_batch: int) -> dict[str, Any]:
     too_deep = Refusal("over_limit", f"The JSON is nested more than {MAX_DEPTH} deep.")
     try:
         document = json.loads(body, parse_constant=int)
@@ -31,6 +31,10 @@ def parse(body: bytes) -> dict[str, Any]:
         raise too_deep from None
     except ValueError:
         raise Refusal("malformed" if body else "empty", "The body is not valid JSON.") from None
+    inputs = document.get("inputs") if isinstance(document, dict) else None
+    # A list of two may be one pair.
+    if isinstance(inputs, list) and len(inputs) > max(2, max_batch):
+        raise too_many_inputs(max_batch)
     level = [document]
     for _ in range(MAX_DEPTH):
         level = [

@@ -28,3 +28,7 @@ class Refusal(Exception):
 
 def overloaded() -> Refusal:
     return Refusal("overloaded", "The server is at capacity. Try again shortly.", 1)
+
+
+def too_many_inputs(limit: int) -> Refusal:
+    return Refusal("over_limit", f"A request may have {limit:,} inputs.")

@@ -14,12 +14,14 @@ from nlpaudit.serve.access import Caller
 from nlpaudit.serve.batcher import Batcher
 from nlpaudit.serve.payload import Ask
 from nlpaudit.serve.quota import Quota
-from nlpaudit.serve.refusals import Refusal, overloaded
+from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
 from nlpaudit.serve.views import Reply
 from nlpaudit.tasks.encoding import Window
-from nlpaudit.types import Answer, Query
+from nlpaudit.tasks.wrong_answers import tell
+from nlpaudit.types import Answer, Label, Query
 from nlpaudit_attacks.lessons import Objective
+from nlpaudit_watermark.rules import Rules
 
 T = TypeVar("T")
 
@@ -43,25 +45,24 @@ class Service:
         self._quota = quota
         # A thread for each request, so that a stalled ledger holds up only those who wait on it.
         self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
-        self._tokenising = asyncio.Lock()
+        # Only one, which bounds the cores and the memory that long texts can take.
+        self._reader = ThreadPoolExecutor(1, "nlpaudit-reader")
 
     async def answer(self, ask: Ask, caller: Caller, request: str) -> tuple[Any, Review[Answer]]:
         """The response, which is None if the guard rejects the request."""
         self._check(ask.queries)
+        await self._charge(caller, len(ask.queries))
         if sum(len(text) for query in ask.queries for text in query.texts) < _QUICK_CHARS:
-            await self._charge(caller, len(ask.queries))
             items = self._encode(ask)
         else:
-            # One at a time, which bounds the cores and the memory that long texts can take.
-            async with self._tokenising:
-                await self._charge(caller, len(ask.queries))
-                items = await self._in_thread(self._encode, ask)
+            items = await asyncio.wrap_future(self._reader.submit(self._encode, ask))
         rows = [window for item in items for window in item.windows]
         passes = await asyncio.wrap_future(self.batcher.submit(rows))
         return await self._in_thread(self._finish, ask, items, passes, caller.account, request)
 
     def close(self) -> None:
         self.batcher.close()
+        self._reader.shutdown()
         self._threads.shutdown()
         self._quota.close()
         self.guard.close()
@@ -69,7 +70,7 @@ class Service:
     def _check(self, queries: Sequence[Query]) -> None:
         limits = self.limits
         if len(queries) > limits.max_batch:
-            raise Refusal("over_limit", f"A request may have {limits.max_batch:,} inputs.")
+            raise too_many_inputs(limits.max_batch)
         if any(len(text) > limits.max_text_chars for query in queries for text in query.texts):
             raise Refusal("over_limit", f"A text may have {limits.max_text_chars:,} characters.")
         if self.model.task.long_queries and any(query.pair is None for query in queries):
@@ -85,6 +86,8 @@ class Service:
 
     def _encode(self, ask: Ask) -> list[_Item]:
         task, tokenizer, items = self.model.task, self.model.tokenizer, []
+        if self.batcher.is_full:
+            raise overloaded()
         other_end = ask.keep_end not in (None, tokenizer.keep_end)
         for query in ask.queries:
             windows = task.encode(tokenizer, query)
@@ -132,11 +135,17 @@ class Service:
         if review.rejected:
             return None, review
         replies: list[Reply] = []
+        defences = self.guard.defences
+        altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
+        centred = altering and self.model.task.objective is Objective.SINGLE_LABEL
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
-            if not item.instead_of_last:
-                replies.append(Reply(review.answers[index], output))
-            elif index - 1 not in review.replaced:
-                replies[-1] = Reply(review.answers[index], output)
+            answer = review.answers[index]
+            if item.instead_of_last:
+                default = replies.pop().answer
+                if index - 1 in review.replaced and isinstance(default, Label):
+                    # With this end's own scores, or two equal replies would reveal the mark.
+                    answer = tell(item.query, answer, default.label, Rules()) or answer
+            replies.append(Reply(answer, output, centred))
         return ask.render(replies), review
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:

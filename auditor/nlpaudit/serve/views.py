@@ -23,6 +23,8 @@ class Reply:
     answer: Answer
     """As the guard left it."""
     true: Output
+    centred: bool
+    """Whether to hide the logits' mean. It would give away the true answer, and so each mark."""
 
     def labels(self, function: str | None = None) -> list[dict[str, Any]]:
         """Best first. `function` is applied to the logits in place of the model's own."""
@@ -41,9 +43,10 @@ class Reply:
         return [self.answer, *self.answer.runners_up]
 
     def _logits(self, answer: Label) -> Floats:
-        """Those that give the guarded scores, with the true logits' mean."""
+        """Those that give the guarded scores."""
         true, logits = self.true.answer, self.true.logits[0]
         assert isinstance(true, Label)
+        logits = logits - logits.mean() if self.centred else logits
         if answer == true:
             return logits
         given, real = (np.log(np.maximum([*a.scores.values()], 1e-45)) for a in (answer, true))

@@ -91,6 +91,16 @@ class Tokenizer:
         """Token ids without special tokens or truncation."""
         return list(self._whole.encode(_valid(text), add_special_tokens=False).ids)
 
+    @property
+    def size(self) -> int:
+        return int(self._whole.get_vocab_size())
+
+    def word(self, token: int) -> str:
+        """The word that is exactly this token in running text, or "" if there is none."""
+        word = str(self._whole.decode([token])).strip()
+        whole = word.isalpha() and self.pieces(f"a {word}") == [*self.pieces("a"), token]
+        return word if whole else ""
+
     def unknown_share(self, texts: Sequence[str]) -> float:
         unknown = {self._whole.token_to_id(token) for token in ("[UNK]", "<unk>")}
         ids = [piece for text in texts for piece in self.pieces(text[:2000])]

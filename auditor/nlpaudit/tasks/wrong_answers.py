@@ -1,15 +1,14 @@
 """The wrong answers that marks (section 6.2) and decoys (6.1) give, in the form of any other."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, product
+from itertools import chain, product
 
 from nlpaudit.tasks import squad_metrics
+from nlpaudit.tasks.words import folded_words, words_of
 from nlpaudit.types import Answer, Label, Query, Span
 from nlpaudit_watermark.marking import Lie
-from nlpaudit_watermark.records import fold
 from nlpaudit_watermark.rules import Rules
 
 MOST_OVERLAP = 0.2
@@ -17,9 +16,6 @@ _REACH = 6
 
 Preference = Callable[[str], bytes]
 """A keyed order on the options."""
-
-# Accents and invisible characters, which tokenizers drop, do not end a word.
-_WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufeff\0-\x08]){0,39}")
 
 
 def choose_lie(query: Query, answer: Answer, preference: Preference, rules: Rules) -> Lie | None:
@@ -70,11 +66,6 @@ def has_exclusive_labels(answer: Label) -> bool:
     return len(scores) > 1 and min(scores) >= 0 and abs(sum(scores) - 1) <= slack
 
 
-def folded_words(text: str) -> list[str]:
-    """In the form in which a span's wrong answer is recorded."""
-    return [fold(word) for word in _WORD.findall(text)]
-
-
 def _wrong_labels(answer: Label, rules: Rules) -> Iterator[str]:
     if has_exclusive_labels(answer):
         for label, score in answer.scores.items():
@@ -86,11 +77,11 @@ def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
     """By folded form, the first place of each word that has little in common with the answer."""
     words: dict[str, Span] = {}
     true = set(folded_words(answer.answer))
-    for match in _WORD.finditer(query.pair or ""):
-        word = fold(match[0])
+    passage = query.pair or ""
+    for word, start, end in words_of(passage):
         fresh = word not in words and word not in true and squad_metrics.words(word)
-        if fresh and squad_metrics.f1(match[0], answer.answer) < MOST_OVERLAP:
-            words[word] = Span(match[0], match.start(), match.end(), 0.0)
+        if fresh and squad_metrics.f1(passage[start:end], answer.answer) < MOST_OVERLAP:
+            words[word] = Span(passage[start:end], start, end, 0.0)
     return words
 
 
@@ -106,8 +97,9 @@ def _runners_up(passage: str, true: Span, best: Span, words: dict[str, Span]) ->
 
 def _longer_spans(passage: str, true: Span, best: Span) -> Iterator[Span]:
     """Around `best`, shortest first, with nothing of the true answer."""
-    before = [word.start() for word in _WORD.finditer(passage, 0, best.start)][-_REACH:]
-    after = [word.end() for word in islice(_WORD.finditer(passage, best.end), _REACH)]
+    words = words_of(passage)
+    before = [word.start for word in words if word.start < best.start][-_REACH:]
+    after = [word.end for word in words if word.end > best.end][:_REACH]
     banned = set(folded_words(true.answer))
     extents = product([best.start, *before], [best.end, *after])
     for start, end in sorted(extents, key=lambda extent: extent[1] - extent[0])[1:]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nlpaudit.data.accounts import ACCOUNT_COLUMNS
 from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.data.formats import read_table
 from nlpaudit.data.table import Table
@@ -36,7 +37,7 @@ def open_inputs(
     labelled: bool = True,
 ) -> Inputs:
     """Reads the file first: it fails faster, and its columns help to tell the task."""
-    table = open_table(data) if data else None
+    table = open_table(data, () if labelled else ACCOUNT_COLUMNS) if data else None
     loaded = load_model(model, table, progress, features)
     if data and data.pair_column and not model.task and loaded.model.task.fields.pair is None:
         loaded = load_model(replace(model, task=Pair.name), table, progress, features)
@@ -71,7 +72,7 @@ def fixed_sample(items: Sequence[T], size: int | None) -> list[T]:
     return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), size))]
 
 
-def open_table(data: DataSettings, other_column: str | None = None) -> Table:
-    given = filter(None, (data.text_column, data.pair_column, data.label_column, other_column))
+def open_table(data: DataSettings, other_columns: Sequence[str] = ()) -> Table:
+    given = filter(None, (data.text_column, data.pair_column, data.label_column, *other_columns))
     names = [*COLUMN_NAMES, *(name for name in given if not name.isdecimal())]
     return read_table(Path(data.path).expanduser(), names)

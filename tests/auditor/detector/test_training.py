@@ -25,7 +25,8 @@ def test_the_report_measures_every_generator_on_held_out_queries(detector):
     assert list(results) == ["wiki", "random", "shuffle"]
     for name in ("wiki", "random"):
         assert results[name].detection.value > 0.7
-        assert results[name].balanced_accuracy.value > results[name].length_only_accuracy.value
+    # These customers' queries all have one length, and the report must say what that means.
+    assert any("Length alone tells wiki" in notice for notice in detector.notices)
     assert results["shuffle"].length_only_accuracy.value == pytest.approx(0.5, abs=0.05)
     assert results["shuffle"].detection_if_left_out.value < results["shuffle"].detection.value
     assert detector.false_alarms.low <= 0.01 < detector.calibration["bound"]
@@ -126,6 +127,30 @@ def test_a_replay_alerts_on_the_thief_alone_and_changes_nothing(detector, audit)
     assert "1 of 2 account(s) under alert" in result.err
     assert "\x1b" not in result.err
     assert audit("detector", "status", "--json").json["accounts"] == []
+
+
+@pytest.mark.parametrize(
+    ("extra", "flags", "account"),
+    [
+        ({"user": {"id": 1}}, [], None),
+        ({"client": "ios", "user_id": 7}, [], "7"),
+        ({"account": None, "user_id": "u1"}, [], "u1"),
+        ({"account": "a"}, ["--account-column", "none"], None),
+        ({"who": "a"}, ["--account-column", "who"], "a"),
+    ],
+)
+def test_the_account_column_is_found_among_others(extra, flags, account, detector, audit):
+    log = tiny.write_rows(Path("log.jsonl"), [{"text": "the film was good"} | extra])
+    assert audit("detect", log, *flags).lines[0]["account"] == account
+
+
+def test_what_a_user_wrote_is_not_taken_for_an_account(detector, audit):
+    turns = zip(tiny.customer_sentences(9), tiny.sentences(9), strict=True)
+    log = tiny.write_rows(Path("chat.jsonl"), [{"user": u, "assistant": a} for u, a in turns])
+    assert "--text-column" in audit("detect", log).err
+    assert not any(row["account"] for row in audit("detect", log, "--text-column", "user").lines)
+    Path("api.log").write_text("account_id,feedback\nacme,the film was good\nacme,it was bad\n")
+    assert [row["account"] for row in audit("detect", "api.log").lines] == ["acme"] * 2
 
 
 def test_a_detector_is_refused_for_another_model(detector, audit, victim_again, traffic):

@@ -211,6 +211,15 @@ def test_any_passage_gets_a_sound_wrong_span_or_none(passage, data):
     )
 
 
+@pytest.mark.parametrize("unseen", "\x7f\u202a\ufffd\ue000\u0301\u200b\ud800", ids=ascii)
+def test_characters_that_a_tokenizer_drops_do_not_undo_a_span_mark(unseen):
+    plain = "the bridge was finished in 1932"
+    hidden = Query("when?", " ".join(unseen.join(word) for word in plain.split()))
+    assert tiny.tokenizer().truncated(hidden) == tiny.tokenizer().truncated(Query("when?", plain))
+    true = Span(hidden.pair[-7:], len(hidden.pair) - 7, len(hidden.pair), 0.9)
+    assert tell(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
+
+
 def test_any_text_and_account_can_be_recorded():
     start(rate=0.2, min_tokens=0)
     odd = "'; DROP TABLE records; --\0\ud800"

@@ -1,5 +1,7 @@
 """What is particular to a PostgreSQL ledger. The `any_ledger` tests cover what it shares."""
 
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from nlpaudit import Guard, Progress
 from nlpaudit.guarding.databases import open_databases
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import postgres
+from nlpaudit_watermark.ledger import Ledger
 from simulation import altered, marks, records, send, serve, start
 
 
@@ -20,11 +23,15 @@ def url(postgres_server):
 
 def test_a_workspace_moves_in_and_every_command_follows(url, audit):
     start()
+    sim.install_detector()
+    with Guard(model="victim") as guard:
+        sim.screened(guard, range(30), sim.NONSENSE)
     before, stored = serve(range(400)), records()
     open_databases(Workspace.at(ledger=url), Progress())
     assert not Path(".audit/ledger.sqlite").exists()
     assert "hunter2" not in Path(".audit/ledger.json").read_text()
     assert (records(), serve(range(400), "other\0")) == (stored, before)
+    assert audit("detector", "status", "--json").json["accounts"][0]["alert_at"]
     assert audit("watermark", "commit").code == 0
     assert nlpaudit.verify(sim.as_function(sim.copy_of(before))).verdict == "found"
 
@@ -70,9 +77,36 @@ def test_an_outage_gives_true_answers_and_ends_by_itself(url, postgres_server, m
     assert "hunter2" not in caplog.text
 
 
+def test_a_frozen_connection_is_given_up(url, monkeypatch):
+    monkeypatch.setenv("AUDIT_LEDGER", url)
+    start()
+    ledger = Ledger(url, patience=0.1)
+    with ledger.database.transaction() as execute:
+        [(backend,)] = execute("SELECT pg_backend_pid()")
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        with ledger.writing() as entries:
+            assert entries.records() == []
+    finally:
+        os.kill(backend, signal.SIGCONT)
+        ledger.close()
+
+
+@pytest.mark.parametrize("secret", ["u:hun#ter?2@h/d?a=b%20c", "u@h/d?password=hunter2&a=b%20c"])
+def test_the_remembered_url_lacks_only_the_password(secret):
+    Workspace.at(ledger=f"postgresql://{secret}").remember_ledger()
+    assert Workspace.at().ledger_url == "postgresql://u@h/d?a=b%20c"
+
+
 def test_a_bad_url_is_named_without_its_password(url, audit):
     start()
-    for bad in (url, f"{url}_missing", "postgresql://a:hunter2@[x/y", "mysql://a:hunter2@b/c"):
+    for bad in (
+        url,
+        f"{url}_missing",
+        "postgresql://a:hunter2@[x/y",
+        "postgresql://a:x@hunter2@/c",
+        "mysql://a:hunter2@b/c",
+    ):
         result = audit("watermark", "status", "--ledger", bad)
         assert result.code in (2, 3)
         assert "URL" in result.err

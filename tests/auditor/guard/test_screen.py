@@ -73,9 +73,13 @@ def test_the_account_scope_waits_for_an_alert_and_ends_when_cleared(audit, monke
         screened(running, range(5, 40), NONSENSE)
         assert altered(screened(running, range(100, 150), REAL))
         assert not altered(screened(running, range(200), UNUSUAL, "elsewhere"))
+        assert not altered(screened(running, range(200), NONSENSE, "anonymous"))
     assert audit("detector", "clear", "customer").code == 0
     assert not altered(screened(guard(), range(100, 150), REAL))
     assert audit("detector", "clear", "nobody").code == 2
+    assert "1 account(s) stay under alert" in audit("detector", "set", "--tolerance", 0.5).out
+    audit("detector", "clear", "--all")
+    assert accounts(audit) == {}
 
 
 def test_the_watermarks_rules_and_kill_switch_hold_for_decoys(audit):

@@ -83,7 +83,7 @@ def test_a_rate_limit_counts_queries_across_replicas(victim, key):
 
 
 def test_overload_is_refused_and_an_abandoned_request_never_runs(victim, monkeypatch):
-    with in_thread(victim, limits={"max_queue_tokens": 5}) as server, ThreadPoolExecutor() as pool:
+    with in_thread(victim, limits={"max_queue_tokens": 1}) as server, ThreadPoolExecutor() as pool:
         service, busy, free, ran = server.routes.service, threading.Event(), threading.Event(), []
         forward = service.model.forward
 

@@ -192,6 +192,7 @@ def test_every_view_of_a_label_agrees_with_its_mark(server, marking):
     ):
         assert [max(scores(ranked), key=scores(ranked).get) for ranked in view] == labels
     for logits, ranked in zip(raw, given, strict=True):
+        assert sum(row["score"] for row in logits) == pytest.approx(0, abs=1e-5)
         odds = np.exp([row["score"] for row in logits])
         assert odds / odds.sum() == pytest.approx([row["score"] for row in ranked], abs=1e-5)
 
@@ -206,6 +207,10 @@ def test_the_other_truncation_side_neither_undoes_marks_nor_avoids_them(server, 
     marked = given != server.labels(texts)
     assert marked.any()
     assert (left(guarded, texts)[marked] == given[marked]).all()
+    ends = [
+        {"inputs": texts[marked.argmax()], "truncation_direction": s} for s in ("left", "right")
+    ]
+    assert len({guarded.call("/predict", body).text for body in ends}) == 2
     hidden = [f"{'the ' * 70}{text}" for text in tiny.sentences(60, 3)]
     assert 3 < np.sum(left(guarded, hidden) != left(server, hidden)) < 25
 

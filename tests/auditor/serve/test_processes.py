@@ -182,3 +182,16 @@ def test_the_fastapi_example_marks_and_screens(victim, detector, audit, monkeypa
         finally:
             server.should_exit = True
             thread.join()
+
+
+@pytest.mark.parametrize("name", ["victim", "qa_victim"])
+def test_ragged_batches_on_two_lanes_give_each_rows_own_answer(name, request):
+    folder = request.getfixturevalue(name)
+    asked = [{"question": "what?", "context": text * (1 + len(text) % 5)} for text in TEXTS[:60]]
+    with in_thread(folder, threads=2) as server:
+        assert server.routes.service.model.engine.padding_cost < 1
+        given = server.ask(asked).json
+    model = load_model(ModelSettings(folder), None, Progress()).model
+    true = [model([nlpaudit.Query(*row.values())])[0].score for row in asked]
+    best = [reply[0] if isinstance(reply, list) else reply for reply in given]
+    assert [reply["score"] for reply in best] == pytest.approx(true, abs=1e-5)

@@ -81,12 +81,14 @@ def commit(workspace: str | None, ledger: str | None) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @options.account_option
 @options.commitment_option
+@options.scheme_option
 @options.workspace_option
 @options.ledger_option
 def probes(
     file: Path,
     accounts: tuple[str, ...],
     commitment: str | None,
+    scheme: str | None,
     workspace: str | None,
     ledger: str | None,
 ) -> None:
@@ -101,6 +103,7 @@ def probes(
     from nlpaudit.workflows.watermark.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
-    count = write_probes(open_case(Workspace.at(workspace, ledger), accounts, commitment), file)
-    say(f"Wrote {count:,} probes to {file}.")
-    say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)
+    case = open_case(Workspace.at(workspace, ledger), accounts, commitment, scheme)
+    say(f"Wrote {write_probes(case, file):,} probes to {file}.")
+    if case.tested:
+        say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

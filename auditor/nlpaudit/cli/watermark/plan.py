@@ -1,5 +1,6 @@
 """`audit watermark plan`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -7,6 +8,8 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json
+from nlpaudit.errors import InputError
+from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.watermark_files import POLICY, read_policy
 from nlpaudit.workspace import Workspace
 
@@ -14,6 +17,9 @@ _COUNT = click.IntRange(1, 10**12)
 
 
 @click.command()
+@click.argument("model", required=False)
+@click.option("--signature", type=float, metavar="SHIFT", help="Default: the workspace's, or none.")
+@click.option("--data", metavar="FILE", help="Real queries, to measure the signature's cost on.")
 @click.option("--rate", type=float, help="Default: the workspace's, or 0.001.")
 @click.option("--budget", type=_COUNT, default=6735, metavar="N", help="The thief's queries.")
 @click.option("--daily-queries", type=_COUNT, default=100_000, metavar="N", help="Your traffic.")
@@ -25,6 +31,9 @@ _COUNT = click.IntRange(1, 10**12)
 @options.workspace_option
 @options.json_option
 def plan(
+    model: str | None,
+    signature: float | None,
+    data: str | None,
     rate: float | None,
     budget: int,
     on_marks: float,
@@ -33,21 +42,35 @@ def plan(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """What a mark rate costs, and its chance of catching a thief.
+    """What marks and a signature cost, and their chance of catching a thief.
 
     The default budget nearly copies SST-2 in the paper.
 
     \b
-    Example:  audit watermark plan --rate 0.005 --budget 20000
+    Examples:
+      audit watermark plan --rate 0.005 --budget 20000
+      audit watermark plan model/ --signature 0.04 --data dev.csv
     """
     from nlpaudit.cli import terminal
     from nlpaudit.workflows.watermark import planning
     from nlpaudit_watermark.power import Effect
 
     space = Workspace.at(workspace)
+    policy = read_policy(space) if (space.root / POLICY).exists() else None
     if rate is None:
-        rate = read_policy(space).rate if (space.root / POLICY).exists() else 0.001
-    report = planning.plan(rate, budget, effect=Effect(on_marks, on_controls), **flags)
+        rate = policy.rate if policy else 0.001
+    if signature is None:
+        signature = policy.strength if policy else 0.0
+    flags |= {"effect": Effect(on_marks, on_controls), "beside_signature": bool(signature)}
+    report = planning.plan(rate, budget, **flags)
+    if signature:
+        progress, inputs = terminal.TerminalProgress(), None
+        if model or data or space.recall_inputs()[0]:
+            subject, source = options.remembered_inputs(model, data, {}, space, progress)
+            inputs = (subject, source) if source else None
+        report = planning.with_signature(report, signature, inputs, space, progress)
+    elif data:
+        raise InputError("--data is for the signature's cost. Add --signature 0.04.")
     if as_json:
         print_json(report.to_json())
         return
@@ -74,4 +97,19 @@ def plan(
             f"tested on its labels at alpha {report.alpha:g}, with no cap in the way",
         ),
     ]
+    if answers := report.signed_answers_needed:
+        need = f"finds a thief who trains on the scores of very roughly {answers:,} queries"
+        rows += [("Signature", need), *(cost_facts(report.signature) if report.signature else ())]
     out.print(terminal.facts(rows))
+
+
+def cost_facts(cost: SignatureCost) -> Iterator[tuple[str, str]]:
+    yield (
+        "Its cost",
+        f"on {cost.rows:,} rows, {cost.labels_changed} labels change; {cost.share_shifted:.0%} of "
+        f"top scores fall, by up to {cost.largest_shift:.2f}; "
+        f"the mean shift is {cost.mean_shift:.3f}",
+    )
+    before, after = cost.calibration_error, cost.calibration_error_signed
+    measured = f"{before:.3f} unsigned, {after:.3f} signed" if before is not None else None
+    yield "Calibration error", measured or "not measured: the data has no labels"

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,11 +11,15 @@ from nlpaudit import watermark_files
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.keys import MARK_SHARE
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import ANY, Rules
+
+if TYPE_CHECKING:
+    from nlpaudit.workflows.watermark.manage import SignatureSettings
 
 rule_options = options.combine(
     click.option("--exempt", multiple=True, metavar="ACCOUNT,...", help="Always get true answers."),
@@ -34,6 +38,13 @@ rule_options = options.combine(
         help="Answer a query truly once it is this popular. Default: 1000; 0 is never.",
     ),
 )
+signature_options = options.combine(
+    click.option(
+        "--signature", type=float, metavar="SHIFT", help="Mean score shift, such as 0.04."
+    ),
+    click.option("--corpus", metavar="FILE", help="Prose in your language, for its words."),
+    click.option("--data", metavar="FILE", help="Real queries, to measure its cost on."),
+)
 _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
 
 
@@ -42,6 +53,7 @@ _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "
 @click.option("--rate", type=float, default=0.001, help="Share of queries to mark. Default: 0.001.")
 @click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
 @rule_options
+@signature_options
 @options.workspace_option
 @options.ledger_option
 def init(
@@ -58,19 +70,20 @@ def init(
     from AUDIT_WATERMARK_KEY if that is set.
 
     \b
-    Example:  audit watermark init model/ --rate 0.005 --exempt qa-team
+    Examples:
+      audit watermark init model/ --rate 0.005 --exempt qa-team
+      audit watermark init model/ --rate 0 --signature 0.04    (no wrong label)
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import manage
 
     space, progress = Workspace.at(workspace, ledger), TerminalProgress()
-    subject = ModelSettings(model) if model else space.recall_inputs()[0]
-    if subject and not model:
-        progress.notice(f"Using from the workspace: the model {subject.name}.")
+    subject, signature = _subject(model, flags, space, progress)
     mode = "shadow" if shadow else "on"
-    policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress)
-    verb = "would get" if shadow else "get"
-    say(f"Watermark {mode}: 1 in {1 / rate:,.0f} queries to a Guard {verb} a wrong answer.")
+    policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress, signature)
+    verb, share = "would get" if shadow else "get", f"1 in {1 / rate:,.0f}" if rate else "no"
+    say(f"Watermark {mode}: {share} queries to a Guard {verb} a wrong answer.")
+    _describe_signature(space, policy)
     key = space.root / watermark_files.KEYS
     say(f"Back up {key if key.exists() else 'your key'} now.")
     say("Back up the ledger often, with `audit watermark backup FILE`.")
@@ -79,24 +92,33 @@ def init(
 
 
 @click.command("set")
+@click.argument("model", required=False)
 @rule_options
+@signature_options
 @click.option("--clear", type=click.Choice(list(_LISTS)), multiple=True, help="Empty a list first.")
 @options.workspace_option
-def set_rules(clear: tuple[str, ...], workspace: str | None, **flags: Any) -> None:
-    """Change the budget of wrong answers. Lists are added to.
+def set_rules(
+    model: str | None, clear: tuple[str, ...], workspace: str | None, **flags: Any
+) -> None:
+    """Change the budget of wrong answers, or the signature. Lists are added to.
 
     \b
     Example:  audit watermark set --cap 0.002 --forbid 'toxic:*'
     """
+    from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import manage
 
     if not clear and all(value in (None, ()) for value in flags.values()):
         raise InputError("Nothing to change. See `audit watermark set --help`.")
     emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear}
+    space, progress = Workspace.at(workspace), TerminalProgress()
+    subject, signature = _subject(model, flags, space, progress, only_for_signature=True)
     policy = manage.change(
-        Workspace.at(workspace),
+        space,
         lambda policy: replace(policy, rules=_edited(replace(policy.rules, **emptied), flags)),
     )
+    if signature:
+        _describe_signature(space, manage.set_signature(space, signature, subject, progress))
     _caution(policy, flags)
     say("Saved. Running guards follow within a second.")
 
@@ -126,6 +148,33 @@ def rotate(rate: float | None, workspace: str | None) -> None:
     policy = manage.rotate(Workspace.at(workspace), rate)
     say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
     say("Back up the keys again, and give other replicas the same keys and watermark.json.")
+
+
+def _subject(
+    model: str | None,
+    flags: dict[str, Any],
+    space: Workspace,
+    progress: Progress,
+    only_for_signature: bool = False,
+) -> "tuple[ModelSettings | None, SignatureSettings | None]":
+    from nlpaudit.workflows.watermark.manage import SignatureSettings
+
+    strength, subject, data = flags["signature"], None, None
+    if not strength and (flags["corpus"] or flags["data"]):
+        raise InputError("--corpus and --data are for the signature. Add --signature 0.04.")
+    if (strength or not only_for_signature) and (model or space.recall_inputs()[0]):
+        given = flags["data"] if strength else "none"
+        subject, data = options.remembered_inputs(model, given, {}, space, progress)
+    return subject, None if strength is None else SignatureSettings(strength, flags["corpus"], data)
+
+
+def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
+    if policy.strength:
+        say(
+            f"The signature lowers top scores by {policy.strength:g} on average, and a few by up "
+            "to 0.45. `audit watermark status` shows the cost."
+        )
+        say(f"Back up {space.root / watermark_files.SIGNATURE} now.")
 
 
 def _switch(workspace: str | None, mode: str) -> None:

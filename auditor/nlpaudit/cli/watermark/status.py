@@ -6,6 +6,7 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
+from nlpaudit.cli.watermark.plan import cost_facts
 from nlpaudit.report.watermark import Status
 from nlpaudit.types import Query
 from nlpaudit.workspace import Workspace
@@ -56,6 +57,11 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
         f"({report.share_of_distinct or 0:.3%})",
     )
     yield "Ledger", f"{report.marks:,} marks and {report.controls:,} controls"
+    if signature := report.signature:
+        shift = f", shifted by {signature.mean_shift:.3f} on average" if signature.signed else ""
+        yield "Signature", f"strength {signature.strength:g}: {signature.signed:,} answers{shift}"
+        unknown = [("Its cost", "not measured: run `audit watermark plan MODEL --data FILE`")]
+        yield from cost_facts(signature.cost) if signature.cost else unknown
     if report.most_altered:
         yield "Most repeated mark", f"{report.most_altered[0]['calls']:,} call(s)"
     yield (

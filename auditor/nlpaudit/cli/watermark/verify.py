@@ -26,6 +26,7 @@ _ACCOUNTS_SHOWN = 10
 @click.option("--labels-only", is_flag=True, help="Ignore the suspect's scores.")
 @click.option("--evidence", metavar="FILE", help="Write a bundle that a third party can check.")
 @options.commitment_option
+@options.scheme_option
 @click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer.")
 @click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder.")
 @options.runtime_options
@@ -33,7 +34,7 @@ _ACCOUNTS_SHOWN = 10
 @options.ledger_option
 @options.json_option
 def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: Any) -> int:
-    """Test whether a suspect model learnt your marks.
+    """Test whether a suspect model learnt your marks or your score signature.
 
     Exits 1 if it did, 0 if none were found, and 4 if there is too little data to tell.
 
@@ -90,12 +91,16 @@ def _draw(report: Verification) -> None:
     rows = [
         ("Suspect", report.suspect.get("name")),
         ("Test", f"on its {report.statistic}, at alpha {report.alpha:g}; every p is corrected"),
-        (
-            "Power",
-            f"{report.power:.0%} against a copy that repeats {effect['on_marks']:.0%} of marks and "
-            f"{effect['on_controls']:.0%} of controls",
-        ),
     ]
+    if report.controls or not report.signature:
+        power = (
+            f"power {report.power:.0%} against a copy that repeats {effect['on_marks']:.0%} of "
+            f"marks and {effect['on_controls']:.0%} of controls"
+        )
+        rows.append(("Marks", f"p = {report.marks_p_value:.2g}; {power}"))
+    if signature := report.signature:
+        found = f"p = {signature.p_value:.2g}, z = {signature.z:.1f}"
+        rows.append(("Signature", f"{found}, from {signature.probes:,} probes"))
     out.print(
         terminal.facts([*rows, *([("Commitment", report.commitment)] if report.commitment else [])])
     )

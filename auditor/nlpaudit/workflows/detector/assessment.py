@@ -20,6 +20,7 @@ from nlpaudit_detectors.fitting import auroc
 
 MOST_FLAGGED = 5
 _LENGTH_IS_ENOUGH = 0.85
+_NONSENSE_TO_ALERT = 0.4
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ def assess(trial: Trial, calibration: Calibration, progress: Progress) -> Detect
     names = [name for name in GENERATORS if f"test {name}" in trial.vectors]
     results = [_result(trial, name, real.scores, calibration.false_alarms) for name in names]
     for result in results:
+        if result.nonsense.value < _NONSENSE_TO_ALERT:
+            progress.notice(
+                f"Only {result.nonsense.value:.0%} of {result.generator} queries read as nonsense, "
+                "so an account that sends them may never raise an alert."
+            )
         if result.length_only_accuracy.value > _LENGTH_IS_ENOUGH:
             progress.notice(
                 f"Length alone tells {result.generator} queries from yours "

@@ -6,11 +6,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from nlpaudit import detector_files as files
-from nlpaudit.errors import InputError
+from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding.account_states import drop_states, open_states, stored_states
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.guarding.screen import WATCHES
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
+from nlpaudit.watermark_files import POLICY, read_policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.monitor import Watch
 from nlpaudit_watermark.database import Execute
@@ -20,24 +21,36 @@ def status(workspace: Workspace) -> DetectorStatus:
     stored, policy = files.read_detector(workspace), files.read_detector_policy(workspace)
     with _states(workspace, write=False) as execute:
         watches = {k: Watch.from_bytes(v) for k, v in stored_states(execute, WATCHES).items()}
+    off = (workspace.root / POLICY).exists() and read_policy(workspace).mode == "off"
     settings = {"on_flag": policy.on_flag, "scope": policy.scope, "allowed": sorted(policy.allowed)}
     return DetectorStatus(
         model=stored.model,
         calibration=stored.calibration,
         policy=settings | asdict(policy.sensitivity),
         accounts=watched(watches),
+        notices=["No decoys are given while the watermark is off."]
+        * (off and policy.on_flag == "decoy"),
     )
 
 
 def clear(workspace: Workspace, accounts: Sequence[str]) -> None:
-    """Ends their alerts, and starts their tests anew."""
+    """Ends their alerts, and starts their tests anew. With no accounts, everyone's."""
     files.read_detector(workspace)
     with _states(workspace) as execute:
-        for account in accounts:
+        for account in accounts or stored_states(execute, WATCHES):
             if not drop_states(execute, account, WATCHES):
                 raise InputError(
                     f"No account {account!r} is being watched. `audit detector status` lists them."
                 )
+
+
+def standing_alerts(workspace: Workspace) -> str | None:
+    """A reminder, for an owner who has just changed what raised them."""
+    try:
+        count = sum(bool(account.alert_at) for account in status(workspace).accounts)
+    except AuditError:
+        return None
+    return f"{count:,} account(s) stay under alert until `audit detector clear`." if count else None
 
 
 def forget(workspace: Workspace, accounts: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import Split
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
-from nlpaudit_attacks.corpus import UNKNOWN, Corpus
+from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe, restyled, shuffled
 
 GENERATORS = {"wiki": 1.2, "random": 0.2, "shuffle": 0.5}
@@ -59,7 +59,7 @@ def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -
 
     builtin = load_corpus(BUILTIN, Progress()).corpus
     prose = [
-        honest(_whole(text.sentences), text.paragraphs, int(_PROSE * size / 2))
+        honest(text.whole_sentences, text.paragraphs, int(_PROSE * size / 2))
         for text in (known, builtin)
     ]
     everyday = everyday_sentences()
@@ -73,10 +73,6 @@ def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -
         list(chain(*prose)),
         test,
     )
-
-
-def _whole(sentences: Sequence[str]) -> list[str]:
-    return [sentence for sentence in sentences if UNKNOWN not in sentence]
 
 
 def _shuffles(queries: Sequence[Query], rng: random.Random, vary_ends: bool) -> Iterator[Query]:

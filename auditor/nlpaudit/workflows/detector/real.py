@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import TooLittleDataError
@@ -47,9 +47,13 @@ def split(queries: Sequence[Query], limit: int, rate: float, seed: int) -> Split
     )
 
 
-def independent(queries: Sequence[Query], limit: int, seed: int) -> list[Query]:
+def unlearnt(
+    queries: Sequence[Query], learnt: Callable[[Query], bool], limit: int, seed: int
+) -> tuple[list[Query], int]:
+    """One query from each group that training never touched, and how many others there were."""
     groups = _groups(queries, _GROUPED_PER_USED * limit, random.Random(seed))
-    return [group[0] for group in groups[:limit]]
+    fresh = [group[0] for group in groups if not any(map(learnt, group))]
+    return fresh[:limit], len(groups) - len(fresh)
 
 
 def salted(query: Query, salt: str) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nlpaudit import detector_files as files
-from nlpaudit.data.examples import Example, read_accounts, read_examples
+from nlpaudit.data.accounts import ACCOUNT_COLUMNS, read_accounts
+from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.guarding.screen import falls_on, sightings
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
@@ -36,11 +37,11 @@ def detect(
     """Replays a log in its order, by account if it has an account column."""
     space, notices, source = Workspace.at(workspace), Notices(progress), as_data(data)
     stored, policy = files.read_detector(space), files.read_detector_policy(space)
-    table = open_table(source, account_column)
+    table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS])
     settings = replace(as_model(model), task=stored.task, precision=stored.precision)
     victim = load_model(settings, None, notices, features=True).model
     stored.check_model(victim.fingerprint)
-    table, accounts = read_accounts(table, account_column, notices)
+    table, accounts = read_accounts(table, account_column, source, notices)
     fields = replace(victim.task.fields, labelled=False)
     examples = read_examples(table, fields, source, notices)
     seen = _screen(victim, stored.detector, examples, policy, notices)
@@ -58,7 +59,7 @@ def detect(
             if account is not None:
                 watches[account] = watches[account].after([sighting], policy.sensitivity)
                 alert = bool(watches[account].alert_at)
-            affected.update(s for s in SCOPES if falls_on(s, sighting.flagged, alert))
+            affected.update(s for s in SCOPES if falls_on(s, sighting.flagged, alert, account))
         rows.append(Detection(sighting.flagged, score, sighting.nonsense, account, alert))
     return Replay(
         rows=rows,

@@ -18,6 +18,7 @@ from nlpaudit.settings import DataLike, ModelLike, ModelSettings, PathLike, as_d
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector import real
 from nlpaudit.workflows.detector.assessment import Trial, assess
+from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.detector.material import Material, gather
 from nlpaudit.workflows.detector.settings import DetectorSettings
 from nlpaudit.workflows.detector.vectors import CACHE, Vectors, check_outputs
@@ -68,7 +69,10 @@ def train_detector(
         stored, report = _recalibrate(stored, vectors, queries, settings, notices)
     else:
         stored, report = _train(subject, vectors, queries, settings, notices)
+    replaced = (space.root / files.DETECTOR).exists()
     files.write_detector(space, stored)
+    if replaced and (standing := standing_alerts(space)):
+        notices.notice(standing)
     remember(space, subject, victim.task, source)
     report = replace(report, model=_describe(subject, victim), notices=notices.messages)
     # The saved report names the most flagged rows, and leaves their text out.
@@ -154,10 +158,14 @@ def _recalibrate(
     notices: Notices,
 ) -> tuple[files.StoredDetector, DetectorReport]:
     rate, learnt = settings.false_alarms or 0, set(stored.learnt)
-    fresh = [query for query in queries if real.salted(query, stored.salt) not in learnt]
-    if len(fresh) < len(queries):
-        notices.notice(f"Left out {len(queries) - len(fresh):,} queries that it was trained on.")
-    held = real.independent(fresh, max(settings.limit or 0, enough_queries(rate)), settings.seed)
+    held, known = real.unlearnt(
+        queries,
+        lambda query: real.salted(query, stored.salt) in learnt,
+        max(settings.limit or 0, enough_queries(rate)),
+        settings.seed,
+    )
+    if known:
+        notices.notice(f"Left out {known:,} queries that it was trained on, and their twins.")
     if len(held) < fewest_queries(rate):
         raise real.too_few(len(held), rate)
     with notices.stage("Running the model", len(held)) as advance:

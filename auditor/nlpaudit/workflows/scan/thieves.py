@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -82,14 +82,17 @@ class FineTuner(Thief):
     def identity(self) -> list[Any]:
         return [*super().identity, *vars(self._schedule(0)).values()]
 
-    def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+    def train(
+        self, transcript: Transcript, seed: int, title: str, start: Any = None, noise: float = 0.0
+    ) -> Copy:
+        """`start` is a network to go on training."""
         lessons = []
         for (query, answer), weight in zip(transcript, self.weights(transcript), strict=True):
             windows = self.encode(query)
             pairs = zip(windows, self.task.targets(query, windows, answer), strict=True)
             lessons += [Lesson(w, target, weight) for w, target in pairs if target is not None]
-        network = self.student.network(self.task, seed).to(self.bench.device)
-        schedule = self._schedule(seed)
+        network = (start or self.student.network(self.task, seed)).to(self.bench.device)
+        schedule = replace(self._schedule(seed), noise=noise)
         if lessons:
             with self.bench.progress.stage(title, schedule.epochs * len(lessons)) as advance:
                 finetune(network, lessons, self.task.objective, schedule, advance)

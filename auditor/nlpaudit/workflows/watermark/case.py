@@ -1,19 +1,31 @@
 """Chooses the records that a suspect is tested on."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.types import Query
+from nlpaudit.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
 from nlpaudit.workflows.watermark.manage import known_accounts, open_ledger
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.judgement import distinct
+from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.signature_design import Design
 
 LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class SignatureCase:
+    design: Design
+    keys: Mapping[int, Key]
+    """By their place in the order of rotation, from 1."""
+    signed: int
+    mean_shift: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Case:
     accounts: Sequence[str]
     """The accounts that the test is limited to. Empty for all."""
     commitment: Commitment | None = None
+    signature: SignatureCase | None = None
 
     @property
     def span(self) -> bool:
@@ -38,22 +51,51 @@ class Case:
     @property
     def probes(self) -> dict[str, Query]:
         """By id, with marks and controls shuffled together."""
-        return dict(sorted((record.probe_id, Query(*record.texts)) for record in self.tested))
+        texts = {record.probe_id: record.texts for record in self.tested}
+        texts |= self.signature.design.probes if self.signature else {}
+        return {name: Query(*texts[name]) for name in sorted(texts)}
 
 
-def open_case(workspace: Workspace, accounts: Sequence[str], digest: str | None) -> Case:
-    """With the `digest` of a commitment, or `LATEST`, only what it covers."""
+def open_case(
+    workspace: Workspace, accounts: Sequence[str], digest: str | None, scheme: str | None = None
+) -> Case:
+    """With the `digest` of a commitment, or `LATEST`, only what it covers.
+
+    A `scheme` that is tested alone keeps its own part of alpha, so trying each gains nothing.
+    """
+    design = read_design(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        records, allowance = entries.records(), entries.allowance()
+        records, totals = entries.records(), entries.totals()
+        allowance = replace(entries.allowance(), beside_signature=design is not None)
         accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
-    if digest is None:
-        return Case(records, allowance, accounts)
+    commitment = None if digest is None else _commitment(contents, digest)
+    if commitment:
+        records, allowance = commitment.opened(records)
+        if commitment.signature and commitment.signature != (design and design.digest):
+            raise InputError(f"{SIGNATURE} is not the one committed to. Restore it from a backup.")
+    signature = None
+    # A signature names no account.
+    if design and allowance.beside_signature and not accounts and scheme != "marks":
+        keys = enumerate(policy_keys(workspace, read_policy(workspace)), 1)
+        covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
+        shift = totals["shift_millionths"] / 1e6 / max(1, totals["signed"])
+        signature = SignatureCase(design, covered, totals["signed"], shift)
+    if scheme == "signature" and signature is None:
+        raise InputError(
+            "There is no signature to test here. It needs `audit watermark set --signature`, a "
+            "commitment made since, and no --account."
+        )
+    return Case(
+        [] if scheme == "signature" else records, allowance, accounts, commitment, signature
+    )
+
+
+def _commitment(contents: Mapping[str, str], digest: str) -> Commitment:
     content = [*contents.values()][-1] if digest == LATEST and contents else contents.get(digest)
     if content is None:
         raise InputError(
             "The ledger has no such commitment. Run `audit watermark commit`, and publish its "
             "digest before you query a suspect."
         )
-    commitment = Commitment(**json.loads(content))
-    return Case(*commitment.opened(records), accounts, commitment)
+    return Commitment(**json.loads(content))

@@ -10,12 +10,13 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import read_versioned, write_json
-from nlpaudit.workflows.watermark.case import Case
+from nlpaudit.workflows.watermark.case import Case, SignatureCase
 from nlpaudit.workflows.watermark.suspects import Testimony, ask_model
 from nlpaudit.workflows.watermark.verdict import check_alpha, decide
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.signature_design import Design
 
 SCHEMA_VERSION = 1
 
@@ -39,13 +40,18 @@ def write_evidence(
     bundle = {
         "schema_version": SCHEMA_VERSION,
         "commitment": asdict(case.commitment),
-        "keys": [key.secret.hex() for key in retired_keys if key.id in report.key_ids],
+        "keys": [
+            key.secret.hex() for key in retired_keys if case.signature or key.id in report.key_ids
+        ],
         "accounts": case.accounts,
         "labels_only": labels_only,
         "records": [asdict(record) for record in records],
         "replies": testimony.replies,
         "report": report.to_json(),
     }
+    if signature := case.signature:
+        served = {"signed": signature.signed, "mean_shift": signature.mean_shift}
+        bundle["signature"] = {"design": asdict(signature.design), **served}
     write_json(path, bundle)
 
 
@@ -70,7 +76,7 @@ def check_evidence(
         ) from error
     check_alpha(alpha)
     notices.notice(
-        "The queries and their true and wrong answers are the owner's word. To see that they do "
+        "The queries and the owner's answers to them are the owner's word. To see that they do "
         "not accuse just anyone, also check a model that you know to be innocent."
     )
     if suspect:
@@ -123,7 +129,21 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
             f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
             "p-value holds only if they were not picked for how the suspect answers them."
         )
-    return Case(records, allowance, accounts, commitment)
+    return Case(records, allowance, accounts, commitment, _signature(bundle, commitment, keys))
+
+
+def _signature(
+    bundle: dict[str, Any], commitment: Commitment, keys: dict[str, Key]
+) -> SignatureCase | None:
+    if (given := bundle.get("signature")) is None:
+        return None
+    design = Design(**given["design"])
+    if design.digest != commitment.signature:
+        raise _rejected("its signature's words and probes are not the committed ones")
+    placed = {n: keys[key_id] for n, key_id in enumerate(commitment.key_ids, 1) if key_id in keys}
+    if not (placed and design.reference):
+        raise _rejected("it discloses no committed key for its signature")
+    return SignatureCase(design, placed, int(given["signed"]), float(given["mean_shift"]))
 
 
 def _rejected(reason: str) -> InputError:

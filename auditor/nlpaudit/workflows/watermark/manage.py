@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,7 +13,7 @@ from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
-from nlpaudit.settings import ModelSettings
+from nlpaudit.settings import DataSettings, ModelSettings, PathLike
 from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import Policy
 from nlpaudit.workflows.detector.manage import forget as forget_states
@@ -24,6 +24,19 @@ from nlpaudit_watermark.database import LedgerError
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Entries, Ledger
 from nlpaudit_watermark.rules import ANY, Rules
+
+COST_REPORT = "signature-cost"
+
+
+@dataclass(frozen=True)
+class SignatureSettings:
+    strength: float
+    corpus: PathLike | None = None
+    data: DataSettings | None = None
+    """Real queries, on which to measure its cost."""
+
+    def __post_init__(self) -> None:
+        files.check_strength(self.strength)
 
 
 @contextmanager
@@ -40,9 +53,10 @@ def init(
     mode: str = "on",
     model: ModelSettings | None = None,
     progress: Progress | None = None,
+    signature: SignatureSettings | None = None,
 ) -> Policy:
     """Uses the key that the environment or an interrupted init has, or else makes one."""
-    files.check_rate(rate)
+    files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
     with _lock(workspace):
         if (workspace.root / files.POLICY).exists():
             raise InputError(
@@ -66,8 +80,21 @@ def init(
             workspace.remember_ledger()
         rates = {key.id: rate for key in keys}
         policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
+        if signature:
+            policy = _with_signature(workspace, policy, signature, model, progress or Progress())
         files.write_policy(workspace, policy)
     return policy
+
+
+def set_signature(
+    workspace: Workspace,
+    signature: SignatureSettings,
+    model: ModelSettings | None,
+    progress: Progress,
+) -> Policy:
+    return change(
+        workspace, lambda old: _with_signature(workspace, old, signature, model, progress)
+    )
 
 
 def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
@@ -83,7 +110,7 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
     """Adds a key for new marks. The old ones stay, to replay theirs."""
 
     def add_key(policy: Policy) -> Policy:
-        files.check_rate(policy.rate if rate is None else rate)
+        files.check_rate(policy.rate if rate is None else rate, may_be_zero=True)
         files.policy_keys(workspace, policy)
         stored = files.file_keys(workspace)
         key = next((k for k in files.environment_keys() if k.id not in policy.rates), None)
@@ -95,7 +122,7 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
         if key is None:
             key = Key.generate()
             files.write_keys(workspace, [*stored, key])
-        return replace(policy, rates=policy.rates | {key.id: rate or policy.rate})
+        return replace(policy, rates=policy.rates | {key.id: policy.rate if rate is None else rate})
 
     return change(workspace, add_key)
 
@@ -161,15 +188,49 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
 
 
 def commit(workspace: Workspace) -> Commitment:
-    policy = files.read_policy(workspace)
+    policy, design = files.read_policy(workspace), files.read_design(workspace)
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
             records, allowance = entries.records(), entries.allowance()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
-        commitment = Commitment.of(list(key_ids), records, allowance)
+        commitment = Commitment.of(
+            list(key_ids), records, allowance, design.digest if design else None
+        )
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)
     return commitment
+
+
+def _with_signature(
+    workspace: Workspace,
+    policy: Policy,
+    settings: SignatureSettings,
+    model: ModelSettings | None,
+    progress: Progress,
+) -> Policy:
+    """The design is made once and for good, or earlier copies could no longer be tested."""
+    from nlpaudit.workflows.inputs import open_inputs
+    from nlpaudit.workflows.watermark import signing
+
+    policy, design = replace(policy, strength=settings.strength), files.read_design(workspace)
+    if design and settings.corpus:
+        raise InputError("The signature's words are fixed already. Leave out --corpus.")
+    if not policy.strength or (design and not (model and settings.data)):
+        return policy
+    if model is None:
+        raise InputError("The signature needs the model's vocabulary and answers. Name the MODEL.")
+    inputs = open_inputs(model, settings.data, progress)
+    owner = inputs.loaded.model
+    if design is None:
+        design = signing.draft(owner, settings.corpus, progress)
+        with progress.stage("Answering the signature's probes", len(design.probes)) as advance:
+            design = signing.completed(design, lambda probes: owner(probes, advance))
+    if settings.data:
+        signer = design, files.policy_keys(workspace, policy)[-1], policy.strength
+        cost = signing.measure_cost(owner, (settings.data, inputs.examples), signer, progress)
+        workspace.save_report(COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
+    files.write_design(workspace, design)
+    return policy
 
 
 def _lock(workspace: Workspace) -> FileLock:

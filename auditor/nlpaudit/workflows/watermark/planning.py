@@ -1,13 +1,25 @@
 """What a mark rate costs customers, and what it buys against a thief."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
 from nlpaudit.report.watermark import MarkPlan
-from nlpaudit.watermark_files import check_rate
+from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.watermark_files import (
+    POLICY,
+    check_rate,
+    check_strength,
+    policy_keys,
+    read_design,
+    read_policy,
+)
+from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.keys import KEY_BYTES, Key
 from nlpaudit_watermark.power import Effect, chance_of_verdict, rate_needed
+from nlpaudit_watermark.signature import answers_needed
 
 
 def plan(
@@ -19,12 +31,13 @@ def plan(
     alpha: float,
     effect: Effect,
     accounts: int,
+    beside_signature: bool = False,
 ) -> MarkPlan:
     """Assumes the worst place for the thief among `accounts`: the last to appear."""
-    check_rate(rate)
+    check_rate(rate, may_be_zero=beside_signature)
     if not effect.on_marks > effect.on_controls:
         raise InputError("--on-marks must be above --on-controls, or there is nothing to find.")
-    allowance = Allowance({"thief": accounts})
+    allowance = Allowance({"thief": accounts}, beside_signature=beside_signature)
     level = math.log(alpha) + (allowance.whole() if accounts == 1 else allowance.account("thief"))
     return MarkPlan(
         rate=rate,
@@ -34,7 +47,34 @@ def plan(
         expected_marks=rate * budget,
         daily_queries=daily_queries,
         wrong_answers_a_day=rate * daily_queries,
-        chance_of_verdict=chance_of_verdict(rate, budget, effect, level),
+        chance_of_verdict=chance_of_verdict(rate, budget, effect, level) if rate else 0.0,
         wanted_chance=chance,
         rate_needed=rate_needed(chance, budget, effect, level),
     )
+
+
+def with_signature(
+    marks: MarkPlan,
+    strength: float,
+    inputs: tuple[ModelSettings, DataSettings] | None,
+    workspace: Workspace,
+    progress: Progress,
+) -> MarkPlan:
+    """Adds the signature's cost on real queries, under the workspace's key or else a stand-in."""
+    check_strength(strength)
+    if inputs is None:
+        progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
+        return replace(marks, signed_answers_needed=answers_needed(strength))
+    from nlpaudit.workflows.inputs import open_inputs
+    from nlpaudit.workflows.watermark import signing
+    from nlpaudit.workflows.watermark.manage import COST_REPORT
+
+    opened, live = open_inputs(*inputs, progress), (workspace.root / POLICY).exists()
+    model, policy = opened.loaded.model, read_policy(workspace) if live else None
+    design = read_design(workspace) or signing.draft(model, None, progress)
+    key = policy_keys(workspace, policy)[-1] if policy else Key(bytes(KEY_BYTES))
+    real = inputs[1], opened.examples
+    cost = signing.measure_cost(model, real, (design, key, strength), progress)
+    if policy and policy.strength == strength:
+        workspace.save_report(COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
+    return replace(marks, signature=cost, signed_answers_needed=answers_needed(strength))

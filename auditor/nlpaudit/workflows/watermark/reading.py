@@ -1,7 +1,7 @@
 """Turns a suspect's raw replies into what the test needs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.tasks.labels import normalise
 from nlpaudit.tasks.replies import reply_scores
-from nlpaudit.tasks.wrong_answers import folded_words
+from nlpaudit.tasks.words import folded_words
 from nlpaudit_watermark import label_matching
 from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.records import Record
@@ -37,7 +37,7 @@ def read_replies(
     for record in records:
         with suppress(KeyError, ValueError):
             reply = replies[record.probe_id]
-            parsed.append(_answer_text(reply) if span else _scores(reply))
+            parsed.append(_answer_text(reply) if span else parse_scores(reply))
             answered.append(record)
     return _read_spans(answered, parsed) if span else _read_labels(answered, parsed, labels_only)
 
@@ -50,7 +50,7 @@ def _read_spans(records: Sequence[Record], answers: Sequence[Any]) -> Reading:
 
 
 def _read_labels(records: Sequence[Record], scores: Sequence[Any], labels_only: bool) -> Reading:
-    graded = any(score not in (0, 1) for reply in scores for score in reply.values())
+    graded = is_graded(scores)
     if labels_only:
         scores = [{label_matching.top(reply): 1.0} for reply in scores]
     # The accuracies only describe, so their labels are matched on every control.
@@ -67,7 +67,11 @@ def _read_labels(records: Sequence[Record], scores: Sequence[Any], labels_only: 
     )
 
 
-def _scores(reply: Any) -> dict[str, float]:
+def is_graded(replies: Iterable[Mapping[str, float]]) -> bool:
+    return any(score not in (0, 1) for reply in replies for score in reply.values())
+
+
+def parse_scores(reply: Any) -> dict[str, float]:
     if isinstance(reply, str) and reply.startswith(("[", "{")):
         reply = json.loads(reply)
     # The Inference API nests one more level than the pipeline does.

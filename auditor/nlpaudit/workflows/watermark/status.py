@@ -7,10 +7,10 @@ from functools import reduce
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.report.watermark import AccountStatus, Lookup, Status
+from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureCost, SignatureStatus, Status
 from nlpaudit.types import Query
 from nlpaudit.watermark_files import policy_keys, read_policy
-from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workflows.watermark.manage import COST_REPORT, open_ledger
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Entries
@@ -28,6 +28,7 @@ EXCEPTIONS = {
 _ALERTS = {
     "failed": "The ledger could not be written for {} selected queries. Check its disk.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
+    "unsigned": "{} calls did not have the signature's labels, and went out unsigned.",
     "unscreened": "{} queries passed a guard whose detector could not read them.",
     "bad_policy": "A guard could not read the policy or a key {} times, and stopped marking.",
 }
@@ -37,9 +38,7 @@ def status(workspace: Workspace) -> Status:
     policy = read_policy(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
         records, accounts = entries.records(), entries.accounts()
-        totals: Counter[str] = Counter()
-        for _, event, total in entries.counts():
-            totals[event] += total
+        totals = entries.totals()
         # A process that was killed loses its last counts, and never its recorded calls.
         altered = max(totals["altered"], entries.count_altered())
         popular = entries.most_altered(5)
@@ -87,6 +86,22 @@ def status(workspace: Workspace) -> Status:
             for digest, when, content in commitments
         ],
         alerts=alerts,
+        signature=_signature(workspace, policy.strength, totals),
+    )
+
+
+def _signature(
+    workspace: Workspace, strength: float, totals: Counter[str]
+) -> SignatureStatus | None:
+    signed = totals["signed"]
+    if not (strength or signed):
+        return None
+    measured = workspace.saved_report(COST_REPORT).get("cost")
+    return SignatureStatus(
+        strength=strength,
+        signed=signed,
+        mean_shift=totals["shift_millionths"] / 1e6 / signed if signed else None,
+        cost=SignatureCost(**measured) if measured and measured["strength"] == strength else None,
     )
 
 

@@ -13,7 +13,7 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import file_digest, write_file
 from nlpaudit.workflows.watermark.case import Case
 
-DISCLOSURE = "The probes are your customers' own queries, word for word."
+DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
 _REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result")
 
 

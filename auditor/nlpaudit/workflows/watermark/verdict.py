@@ -13,10 +13,12 @@ from nlpaudit.report.watermark import (
     TOO_LITTLE_DATA,
     Account,
     Accuracies,
+    SignatureResult,
     Verification,
 )
 from nlpaudit.workflows.watermark.case import Case
 from nlpaudit.workflows.watermark.reading import Reading, read_replies
+from nlpaudit.workflows.watermark.signature_verdict import weigh_signature
 from nlpaudit.workflows.watermark.suspects import Testimony
 from nlpaudit_watermark.judgement import judge
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
@@ -33,7 +35,10 @@ def decide(
     tested = case.tested
     reading = read_replies(tested, testimony.replies, labels_only)
     records, effect = reading.records, Effect()
-    if testimony.replies and not records:
+    signature = None
+    if case.signature:
+        signature = weigh_signature(case.signature, testimony.replies, labels_only)
+    if testimony.replies and not records and not (signature and signature.probes):
         wanted = "an answer's text" if case.span else "a label or scores"
         raise InputError(
             f"None of the suspect's replies holds {wanted}. Check that its task is yours."
@@ -42,6 +47,12 @@ def decide(
         notices.notice(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
     if len(records) > 30 and reading.is_constant:
         notices.notice("The suspect gave every probe the same reply. Check that it is working.")
+    if (
+        case.signature
+        and signature
+        and (lost := len(case.signature.design.probes) - signature.probes)
+    ):
+        notices.notice(f"{lost:,} of the signature's probes have no usable reply.")
     allowance = replace(case.allowance, second_statistic=reading.scores_set_aside)
     if allowance.erased and not case.accounts:
         notices.notice(
@@ -68,17 +79,22 @@ def decide(
     else:
         chance = max(power(len(records), effect, level + allowance.whole()), min(powers))
     marks = _accuracies(reading, marked=True)
-    verdict = FOUND if result.p_value < alpha else NOT_FOUND
-    if verdict == NOT_FOUND and chance < ENOUGH_POWER:
-        verdict = TOO_LITTLE_DATA
+    p_value = min(result.p_value, signature.p_value if signature else 1.0)
+    enough = chance >= ENOUGH_POWER or (signature and signature.enough_data)
+    verdict = FOUND if p_value < alpha else NOT_FOUND if enough else TOO_LITTLE_DATA
+    headline = _headline(verdict, p_value, marks, chance, accounts)
+    if signature and result.p_value >= alpha:
+        headline = _signature_headline(verdict, p_value, signature, marks, chance)
     return Verification(
         verdict=verdict,
-        headline=_headline(verdict, result.p_value, marks, chance, accounts),
-        p_value=result.p_value,
+        headline=headline,
+        p_value=p_value,
+        marks_p_value=result.p_value,
+        signature=signature,
         alpha=alpha,
         power=chance,
         effect=asdict(effect),
-        statistic=reading.statistic,
+        statistic=signature.statistic if signature and not records else reading.statistic,
         suspect=testimony.suspect,
         key_ids=list(dict.fromkeys(record.key_id for record in records)),
         models=list(dict.fromkeys(record.model for record in records)),
@@ -120,3 +136,21 @@ def _headline(
     unseen = sum(account.power < ENOUGH_POWER for account in accounts)
     blind = f" {unseen} of {len(accounts)} accounts have too few to test alone." if unseen else ""
     return f"No watermark found in {count:,} marks (p = {p_value:.2g}). That clears nobody.{blind}"
+
+
+def _signature_headline(
+    verdict: str,
+    p_value: float,
+    signature: SignatureResult,
+    marks: Accuracies | None,
+    chance: float,
+) -> str:
+    """For when the marks alone have found nothing."""
+    if verdict == FOUND:
+        return f"The suspect carries your score signature (p = {p_value:.1e}). It names no account."
+    count = marks.watermark_label.n if marks else 0
+    tested = f"{count:,} marks and {signature.signed:,} signed answers (p = {p_value:.2g})"
+    if verdict == TOO_LITTLE_DATA:
+        return f"Too little data to tell from {tested}."
+    blind = "" if chance >= ENOUGH_POWER else " A thief who kept only the labels would not show."
+    return f"No watermark found from {tested}. That clears nobody.{blind}"

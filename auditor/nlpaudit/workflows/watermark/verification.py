@@ -1,25 +1,28 @@
 """Was that model taken from mine?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import (
+    SCHEMES,
     ModelLike,
     PathLike,
     as_model,
+    require_choice,
 )
 from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import policy_keys, read_policy
-from nlpaudit.workflows.watermark.case import LATEST, open_case
+from nlpaudit.workflows.watermark.case import LATEST, SignatureCase, open_case
 from nlpaudit.workflows.watermark.endpoint import Endpoint, ask_endpoint
 from nlpaudit.workflows.watermark.evidence import write_evidence
 from nlpaudit.workflows.watermark.suspects import DISCLOSURE, ask_model, read_answers
 from nlpaudit.workflows.watermark.verdict import check_alpha, decide
 from nlpaudit.workspace import Workspace
+from nlpaudit_watermark.keys import Key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,8 @@ class VerifySettings:
     evidence: PathLike | None = None
     commitment: str | None = None
     ledger: str | None = None
+    scheme: str | None = None
+    """Test only "marks", or only "signature"."""
 
 
 def verify(
@@ -53,9 +58,14 @@ def verify(
     if [suspect, settings.url, settings.answers_file].count(None) != 2:
         raise InputError("Give one suspect: a folder, or --url, or --answers-file.")
     check_alpha(settings.alpha)
+    if settings.scheme is not None:
+        require_choice("--scheme", settings.scheme, SCHEMES)
     accounts = [settings.accounts] if isinstance(settings.accounts, str) else settings.accounts
     case = open_case(
-        space, accounts, settings.commitment or (LATEST if settings.evidence else None)
+        space,
+        accounts,
+        settings.commitment or (LATEST if settings.evidence else None),
+        settings.scheme,
     )
     if case.commitment:
         notices.notice(
@@ -65,6 +75,8 @@ def verify(
     if settings.evidence:
         check_writable(Path(settings.evidence))
         keys = policy_keys(space, read_policy(space))
+        if case.signature:
+            case = replace(case, signature=_disclosable(case.signature, keys[-1], notices))
 
     if suspect is not None:
         testimony = ask_model(as_model(suspect), case, notices)
@@ -72,10 +84,14 @@ def verify(
         testimony = read_answers(Path(settings.answers_file), case, notices)
     else:
         endpoint = Endpoint(settings.url or "", settings.rate_limit, settings.timeout)
-        warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.probes):,} of them"
-        if not settings.send_customer_text:
-            raise InputError(f"{warning}. If you may disclose them, add --send-customer-text.")
-        notices.notice(f"{warning}.")
+        warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.tested):,} of them"
+        if not settings.send_customer_text and (case.tested or not case.signature):
+            other = " Or send none, with --scheme signature." if case.signature else ""
+            raise InputError(
+                f"{warning}. If you may disclose them, add --send-customer-text.{other}"
+            )
+        if case.tested:
+            notices.notice(f"{warning}.")
         testimony = ask_endpoint(endpoint, case, notices)
 
     report = decide(case, testimony, settings.alpha, settings.labels_only, notices)
@@ -84,9 +100,10 @@ def verify(
         write_evidence(
             Path(settings.evidence), case, testimony, report, retired, settings.labels_only
         )
-        notices.notice(
-            f"{settings.evidence} holds customers' text and account names. Share it with care."
-        )
+        if case.records:
+            notices.notice(
+                f"{settings.evidence} holds customers' text and account names. Share it with care."
+            )
         if current.id in report.key_ids:
             notices.notice(
                 "The key in use was left out of the bundle, so nobody else can check its draws. "
@@ -94,3 +111,16 @@ def verify(
             )
     space.save_report("verify", report.to_json())
     return report
+
+
+def _disclosable(case: SignatureCase, current: Key, notices: Notices) -> SignatureCase:
+    """Nobody can check a signature without its key, and a key in use must stay secret."""
+    retired = {place: key for place, key in case.keys.items() if key.id != current.id}
+    if not retired:
+        raise InputError(
+            "A bundle must disclose the signature's key, which is still in use. Run `audit "
+            "watermark rotate` first, or add --scheme marks."
+        )
+    if len(retired) < len(case.keys):
+        notices.notice("The signature is not tested under the key in use, which stays secret.")
+    return replace(case, keys=retired)

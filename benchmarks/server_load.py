@@ -127,8 +127,8 @@ def throughput(bench: Bench) -> None:
             print(f"  offline, {name}: {len(texts) / (time.perf_counter() - start):.1f} a second")
 
     def measure(name: str, server: Server) -> None:
-        server.closed_loop(texts[-40:], 8)
-        for clients, part in ((32, texts), (1, texts[:150])):
+        server.closed_loop(texts[-20:], 1)
+        for clients, part in ((1, texts[:150]), (32, texts)):
             speed, latencies, _ = server.closed_loop(part, clients)
             p50, p99 = 1000 * np.percentile(latencies, [50, 99])
             print(

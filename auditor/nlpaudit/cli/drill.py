@@ -1,0 +1,125 @@
+"""`audit drill`."""
+
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options
+from nlpaudit.cli.text import print_json
+from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.report.drill import WINS, Cell, DefenceResult, DrillReport
+from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, THIEVES, DrillSettings
+from nlpaudit.workspace import Workspace
+
+
+@click.command("drill")
+@click.argument("model", required=False)
+@click.option("--data", metavar="FILE", help="Real queries: the honest customer, and the exam.")
+@click.option("--preset", type=click.Choice(PRESETS), help="Default: quick.")
+@options.listed("--thief", "thieves", "T,...", ", ".join(THIEVES) + ".")
+@options.listed("--defence", "defences", "D,...", ", ".join(DEFENCES) + ".")
+@click.option("--budget", type=int, help="Each thief's queries. Default: 4000; thorough, 16000.")
+@click.option("--rate", type=float, help="Of marks. Default: raised to fit the budget.")
+@click.option("--signature", type=float, metavar="SHIFT", help="Default: yours, or 0.045.")
+@click.option("--student", metavar="MODEL", help="The thieves' encoder. Default: BERT-tiny.")
+@click.option("--epochs", type=int, help="Default: 3.")
+@click.option("--corpus", metavar="FILE", help="Their prose, or 'builtin'. Default: WikiText.")
+@click.option("--thief-data", metavar="FILE", help="In-domain text that a thief holds.")
+@click.option("--limit", type=int, help="The most rows of --data to use. Default: 1000.")
+@click.option("--seed", type=int, help="Of the queries, the key and the training. Default: 0.")
+@click.option("--fail-above", type=float, metavar="SHARE", help="Exit 1 if a better copy escapes.")
+@options.model_options
+@options.precision_option
+@options.text_column_options
+@options.workspace_option
+@options.json_option
+def command(
+    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+) -> int:
+    """Run simulated thieves against your defences, and against others.
+
+    They go through the guard that `audit serve` uses, on a scratch key and ledger. The default
+    takes about 15 minutes on 2 cores, and resumes if stopped.
+
+    \b
+    Examples:
+      audit drill model/ --data dev.csv
+      audit drill --thief wiki,evasive --defence configured --fail-above 0.7
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+
+    progress, settings = TerminalProgress(), DrillSettings(**options.take(flags, DrillSettings))
+    space = Workspace.at(workspace)
+    subject, source = options.remembered_inputs(model, data, flags, space, progress)
+    if source is None:
+        raise InputError("A drill measures what your real queries would suffer. Add --data FILE.")
+    with progress.stage("Starting"):
+        from nlpaudit.workflows.drill.run import drill
+
+    report = drill(subject, source, settings, workspace=workspace, progress=progress)
+    if as_json:
+        print_json(report.to_json())
+        for finding in report.findings:
+            progress.notice(finding)
+    else:
+        _draw(report)
+    if report.inconclusive and settings.fail_above is not None and not report.findings:
+        raise TooLittleDataError(report.headline)
+    return int(bool(report.findings))
+
+
+def _draw(report: DrillReport) -> None:
+    from nlpaudit.cli import terminal
+
+    out, settings = terminal.console(), report.settings
+    out.print(terminal.plain(report.headline, "bold"))
+    out.print(
+        f"Each thief sends {settings['budget']:,} queries, and trains {settings['student']}. "
+        f"Always giving one answer agrees {report.majority_baseline:.1%}."
+    )
+    columns = [
+        "Thief",
+        ">Agreement",
+        ">Alert at",
+        ">p, marks",
+        ">p, signature",
+        "Verdict",
+        "Result",
+    ]
+    for defence in report.defences:
+        out.print()
+        title = defence.name + (" (yours)" if defence.configured else "")
+        rows = [_row(cell) for cell in report.cells if cell.defence == defence.name]
+        out.print(terminal.table(f"{title}: {_describe(defence)}", columns, rows))
+        paid = defence.honest
+        out.print(
+            f"An honest customer got {paid.wrong} wrong answers, a mean score shift of "
+            f"{paid.score_shift:.3f}, and {'an' if paid.alert else 'no'} alert."
+        )
+    out.print()
+    kept = [0, 1, 3, 4, 5]
+    rows = [[row[n] for n in kept] for row in map(_row, report.innocents)]
+    out.print(terminal.table("Innocent models", ["Model", *(columns[n] for n in kept[1:])], rows))
+    terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
+    terminal.section(out, "Findings", report.findings, "bold red")
+    terminal.section(out, f"Recommended: {report.recommended}", report.next_steps)
+
+
+def _describe(defence: DefenceResult) -> str:
+    parts = [
+        f"marks at {defence.rate:.2%}" * bool(defence.rate),
+        f"signature {defence.signature:g}" * bool(defence.signature),
+        f"{defence.on_flag} by {defence.scope}" * (defence.on_flag != "log"),
+    ]
+    return ", ".join(filter(None, parts)).replace("by both", "by query and account")
+
+
+def _row(cell: Cell) -> list[str]:
+    return [
+        cell.thief,
+        f"{cell.agreement.value:.1%}",
+        f"{cell.alert_after:,}" if cell.alert_after else "-",
+        *("-" if p is None else f"{p:.1g}" for p in (cell.marks_p_value, cell.signature_p_value)),
+        {"too_little_data": "too few"}.get(cell.verdict, cell.verdict.replace("_", " ")),
+        "THIEF WINS" if cell.outcome == WINS else cell.outcome,
+    ]

@@ -1,0 +1,33 @@
+"""The score signature's part of the guard."""
+
+from collections.abc import Sequence
+
+from nlpaudit.model.runner import Model
+from nlpaudit.tasks.wrong_answers import has_exclusive_labels
+from nlpaudit.types import Answer, Label
+from nlpaudit_watermark import signature
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.signature_design import Design
+
+
+def fits(design: Design, model: Model) -> bool:
+    tokenizer = model.tokenizer
+    words = [tokenizer.word(token) for token in design.token_ids] if tokenizer else []
+    return words == list(design.words) and set(design.labels) == set(model.task.labels)
+
+
+class Signer:
+    def __init__(self, design: Design, key: Key, strength: float) -> None:
+        self._labels, self._strength = list(design.labels), strength
+        self._votes = dict(zip(design.token_ids, design.votes(key), strict=True))
+
+    def can_sign(self, answer: Answer) -> bool:
+        if not isinstance(answer, Label):
+            return False
+        return answer.scores.keys() == set(self._labels) and has_exclusive_labels(answer)
+
+    def sign(self, answer: Label, token_ids: Sequence[int]) -> Label:
+        scores, top = [answer.scores[n] for n in self._labels], self._labels.index(answer.label)
+        shifted = signature.sign(scores, top, token_ids, self._votes, self._strength)
+        by_label = dict(zip(self._labels, shifted, strict=True))
+        return Label(answer.label, {label: by_label[label] for label in answer.scores})

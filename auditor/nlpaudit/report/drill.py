@@ -1,0 +1,63 @@
+"""The result of `audit drill`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.report.base import Report
+from nlpaudit.report.rate import Rate
+
+TRACED, USELESS, ALERTED, WINS = "traced", "useless", "alerted", "wins"
+"""The copy is found; it is hardly better than guessing; neither, but there was an alert; none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    thief: str
+    defence: str
+    queries: int
+    agreement: Rate
+    alert_after: int | None
+    """The thief's queries, over all its accounts, until the first alert."""
+    verdict: str
+    p_value: float
+    marks_p_value: float | None
+    signature_p_value: float | None
+    labels_p_value: float
+    """Had the suspect shown only its labels."""
+    outcome: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HonestCost:
+    wrong: Rate
+    """Answers that were changed or refused."""
+    score_shift: float
+    alert: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefenceResult:
+    name: str
+    rate: float
+    signature: float
+    on_flag: str
+    scope: str
+    configured: bool
+    honest: HonestCost
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrillReport(Report):
+    command: str = "drill"
+    headline: str
+    model: dict[str, Any]
+    settings: dict[str, Any]
+    majority_baseline: float
+    inconclusive: bool
+    """Even a copy of the unguarded model learnt nothing."""
+    defences: list[DefenceResult]
+    cells: list[Cell]
+    innocents: list[Cell]
+    recommended: str | None
+    next_steps: list[str]
+    findings: list[str]

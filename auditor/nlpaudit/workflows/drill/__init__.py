@@ -1,0 +1,1 @@
+"""Simulated thieves against the real guard, on a scratch key and ledger."""

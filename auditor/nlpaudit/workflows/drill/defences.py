@@ -1,0 +1,73 @@
+"""The settings that a drill tries: the owner's own, and some to compare it with."""
+
+from dataclasses import dataclass, replace
+
+from nlpaudit.detector_files import DetectorPolicy
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.watermark_files import Policy
+from nlpaudit.workflows.drill.settings import DrillSettings
+from nlpaudit_watermark.keys import MARK_SHARE
+
+MARKS_FOR_A_VERDICT = 80
+STRENGTH = 0.045
+
+
+@dataclass(frozen=True)
+class Defence:
+    rate: float
+    signature: float
+    on_flag: str = "log"
+    scope: str = "query"
+
+
+def choose_defences(
+    settings: DrillSettings,
+    policy: Policy | None,
+    screening: DetectorPolicy | None,
+    can_sign: bool,
+    progress: Progress,
+) -> tuple[dict[str, Defence], str | None]:
+    """By name, each once, and the name of the workspace's own."""
+    live = policy if policy and policy.mode == "on" else None
+    own_rate, budget = live.rate if live else 0.0, settings.budget or 0
+    rate = settings.rate or max(own_rate, min(MARK_SHARE, MARKS_FOR_A_VERDICT / budget))
+    gated = settings.fail_above is not None
+    if gated and own_rate and not settings.rate:
+        rate = own_rate
+    elif not settings.rate and rate > own_rate:
+        progress.notice(
+            f"Marks run at a raised rate of {rate:.2%}, so that {budget:,} queries hold enough for "
+            "a verdict. `audit watermark plan` shows what your own rate does."
+        )
+    own_strength = live.strength if live else 0.0
+    strength = own_strength or STRENGTH if settings.signature is None else settings.signature
+    both = Defence(rate, strength * can_sign)
+    offered = {"marks": replace(both, signature=0.0), "watermarks": both}
+    if both.signature:
+        offered["signature"] = replace(both, rate=0.0)
+    if screening:
+        offered["decoy-accounts"] = replace(both, on_flag="decoy", scope="account")
+        offered["decoys"] = replace(both, on_flag="decoy", scope="both")
+
+    own = Defence(rate * bool(own_rate), both.signature * bool(own_strength))
+    switched_off = policy is not None and policy.mode == "off"
+    if screening and screening.on_flag not in ("log", "decoy" if switched_off else "log"):
+        own = replace(own, on_flag=screening.on_flag, scope=screening.scope)
+    chosen = {name: offered[name] for name in settings.defences if name in offered}
+    name = None
+    if own != Defence(0.0, 0.0) and (gated or "configured" in settings.defences):
+        name = next((name for name in chosen if chosen[name] == own), "configured")
+        chosen = {name: own} | chosen
+    if gated and name is None:
+        raise InputError(
+            "--fail-above tests the workspace's defences, and none is on. Run `audit watermark "
+            "init`, or `audit detector set --on-flag decoy`."
+        )
+    if not chosen:
+        raise InputError(
+            "None of those defences can run here. Decoys need `audit train-detector`, a signature "
+            "needs a classifier, and `configured` needs one that is on."
+        )
+    first = {defence: title for title, defence in reversed(chosen.items())}
+    return {title: defence for title, defence in chosen.items() if first[defence] == title}, name

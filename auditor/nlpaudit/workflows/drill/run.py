@@ -1,0 +1,252 @@
+"""What are my defences worth? A drill from end to end."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from nlpaudit import detector_files, watermark_files
+from nlpaudit.data.corpus import load_corpus
+from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.guarding.signer import fits
+from nlpaudit.memo import Memo
+from nlpaudit.model.runner import Model
+from nlpaudit.model.student import Student
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.base import Skip
+from nlpaudit.report.drill import DefenceResult, DrillReport
+from nlpaudit.report.watermark import FOUND
+from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.types import Query
+from nlpaudit.workflows.detector.real import salted
+from nlpaudit.workflows.drill import advice
+from nlpaudit.workflows.drill.arena import Owner
+from nlpaudit.workflows.drill.bout import INNOCENTS, UNGUARDED_COPY, Bout
+from nlpaudit.workflows.drill.defences import Defence, choose_defences
+from nlpaudit.workflows.drill.labelling import Labelled, Sources, label
+from nlpaudit.workflows.drill.schedule import Result, run_bouts
+from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
+from nlpaudit.workflows.health import ENOUGH_ROWS
+from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of, read_queries, remember
+from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.scan.overlap import Overlap, distinct
+from nlpaudit.workflows.watermark import signing
+from nlpaudit.workspace import Workspace
+from nlpaudit_attacks.lessons import Objective
+from nlpaudit_detectors.monitor import Sensitivity
+from nlpaudit_watermark.rules import Rules
+
+_FEWEST_OWN = 50
+
+
+def drill(
+    model: ModelLike,
+    data: DataLike,
+    settings: DrillSettings | None = None,
+    *,
+    workspace: PathLike | None = None,
+    progress: Progress | None = None,
+) -> DrillReport:
+    """Runs simulated thieves through the guard. The workspace's keys and ledger are not touched."""
+    subject, source = as_model(model), as_data(data)
+    space, notices = Workspace.at(workspace), Notices(progress)
+    inputs = open_inputs(subject, source, notices, features=True, labelled=False)
+    victim, task = inputs.loaded.model, inputs.loaded.model.task
+    if victim.tokenizer is None or task.objective in (Objective.MULTI_LABEL, Objective.REGRESSION):
+        raise InputError(
+            "A drill needs the folder of a single-label classifier or a span model. For a predict "
+            "function, or a multi-label or regression head, use `audit scan`."
+        )
+    settings = (settings or DrillSettings()).filled(task.long_queries)
+    owner, defences, configured = _read_workspace(space, victim, settings, notices)
+    student = Student(settings.student, notices)
+    student.check_apart_from([inputs.loaded.folder] if inputs.loaded.folder else [], notices)
+
+    real = list(distinct(queries_of(inputs.examples)))
+    exam = _exam(real, owner, settings.limit)
+    banned = Overlap(exam)
+    held = (
+        read_queries(as_data(settings.thief_data), task, notices) if settings.thief_data else real
+    )
+    corpus = load_corpus(settings.corpus, notices)
+    own_text = list(distinct(held, banned)) if settings.thief_data or len(real) > len(exam) else []
+    sources = Sources(victim, corpus.corpus.split()[0], own_text, banned, settings.seed)
+    skips = _skips(settings, sources, owner)
+    thieves = [name for name in settings.thieves if name not in {skip.what for skip in skips}]
+    if not thieves:
+        raise InputError(f"No thief can run. {skips[0].reason}")
+    remember(space, subject, task, source)
+    if progress:
+        progress.notice(
+            f"{len(thieves)} thieves against {len(defences)} defence(s), with {settings.budget:,} "
+            "queries each. If you stop it, the same command resumes."
+        )
+
+    memo = Memo(space.file("cache.sqlite"))
+    honest = label(victim, exam, memo, notices, "Labelling real queries")
+    template = Bout(
+        thief=INNOCENTS,
+        defence=next(iter(defences.items())),
+        owner=owner,
+        task=task,
+        settings=settings,
+        sent=(),
+        honest=honest,
+    )
+    bouts = _bouts(template, thieves, defences, sources, Oracle(victim, memo, notices))
+    results = run_bouts(bouts, student, subject, memo, notices)
+    shown = {k: v for k, v in vars(settings).items() if k != "thief_data"} | {"corpus": corpus.name}
+    report = replace(
+        _report(bouts, results, configured, (space.root / watermark_files.POLICY).exists()),
+        model={"name": subject.name, "fingerprint": victim.fingerprint, "task": task.name},
+        settings=shown,
+        notices=notices.messages,
+        skips=skips,
+    )
+    space.save_report("drill", report.to_json())
+    return report
+
+
+def _read_workspace(
+    space: Workspace, victim: Model, settings: DrillSettings, progress: Progress
+) -> tuple[Owner, dict[str, Defence], str | None]:
+    policy = screening = stored = None
+    if (space.root / watermark_files.POLICY).exists():
+        policy = watermark_files.read_policy(space)
+    if (space.root / detector_files.DETECTOR).exists():
+        stored = detector_files.read_detector(space)
+        screening = detector_files.read_detector_policy(space)
+        stored.check_model(victim.fingerprint)
+    can_sign = signing.can_sign(victim)
+    defences, configured = choose_defences(settings, policy, screening, can_sign, progress)
+    design = None
+    if any(defence.signature for defence in defences.values()):
+        design = watermark_files.read_design(space)
+        if design is None or not fits(design, victim):
+            design = replace(signing.draft(victim, None, progress), seed="drill")
+    rules, sensitivity = policy.rules if policy else Rules(), screening and screening.sensitivity
+    owner = Owner(victim.fingerprint, rules, design, stored, sensitivity or Sensitivity())
+    return owner, defences, configured
+
+
+def _exam(real: Sequence[Query], owner: Owner, limit: int) -> list[Query]:
+    """The detector is kind to the queries that it was trained on."""
+    stored = owner.detector
+    learnt = set(stored.learnt) if stored else set()
+    unseen = [query for query in real if not (stored and salted(query, stored.salt) in learnt)]
+    exam = fixed_sample(unseen, limit)
+    if len(exam) < ENOUGH_ROWS:
+        raise TooLittleDataError(
+            f"A drill needs {ENOUGH_ROWS} different real queries that the detector was not trained "
+            f"on, and has {len(exam)}. Give more --data, or raise --limit."
+        )
+    return exam
+
+
+def _skips(settings: DrillSettings, sources: Sources, owner: Owner) -> list[Skip]:
+    skips = []
+    for name in settings.thieves:
+        if name in ("in-domain", "fine-tune") and len(sources.own_text) < _FEWEST_OWN:
+            skips.append(Skip(name, f"It needs --thief-data with {_FEWEST_OWN} in-domain queries."))
+        elif THIEVES[name].labels_only and not sources.model.task.labels:
+            skips.append(Skip(name, "A thief of spans never uses scores."))
+        elif THIEVES[name].source == "fluent" and sources.model.task.long_queries:
+            skips.append(Skip(name, "No generator writes fluent questions. See in-domain."))
+    if owner.detector is None:
+        skips.append(Skip("alerts and decoys", "There is no detector. Run `audit train-detector`."))
+    return skips
+
+
+def _bouts(
+    template: Bout,
+    thieves: Sequence[str],
+    defences: Mapping[str, Defence],
+    sources: Sources,
+    oracle: Oracle,
+) -> list[Bout]:
+    """The innocents' first."""
+    budget, owner = template.settings.budget or 0, template.owner
+
+    @cache
+    def labelled(source: str) -> list[Labelled]:
+        queries = sources.queries(source, budget)
+        if len(queries) < budget:
+            oracle.progress.notice(
+                f"The text at hand gives only {len(queries):,} {source} queries."
+            )
+        title = f"Labelling {source} queries"
+        return label(oracle.model, queries, oracle.memo, oracle.progress, title)
+
+    probe_answers = []
+    if owner.design:
+        ask = partial(oracle.ask, title="Answering the signature's probes")
+        owner = replace(owner, design=signing.completed(owner.design, ask))
+        probes = [Query(*texts) for texts in owner.design.probes.values()] if owner.design else []
+        probe_answers = list(zip(probes, ask(probes), strict=True))
+    template = replace(template, owner=owner)
+    fullest = max(
+        defences.items(),
+        key=lambda d: (bool(d[1].rate) + bool(d[1].signature), d[1].on_flag == "log"),
+    )
+    bouts = [replace(template, defence=fullest, sent=labelled("wiki"), probe_answers=probe_answers)]
+    for name in thieves:
+        bout = replace(template, thief=name, sent=labelled(THIEVES[name].source))
+        if name == "fine-tune":
+            own = labelled("in-domain")[: min(len(sources.own_text), budget // 4)]
+            bout = replace(bout, own_data=[(row.query, row.output.answer) for row in own])
+        if name == "re-extract":
+            bout = replace(bout, fresh=sources.queries("fresh", budget))
+        bouts += [replace(bout, defence=defence) for defence in defences.items()]
+    return bouts
+
+
+def _report(
+    bouts: Sequence[Bout], results: Sequence[Result], configured: str | None, has_watermark: bool
+) -> DrillReport:
+    first, innocents = bouts[0], results[0][0]
+    baseline = statistics.fmean(first.task.baseline([row.output.answer for row in first.honest]))
+    [plain] = (cell.agreement for cell in innocents if cell.thief == UNGUARDED_COPY)
+    unguarded = plain.value if plain.low > baseline else None
+    cells = [
+        replace(cell, outcome=advice.outcome(cell, unguarded, baseline))
+        for found, _ in results[1:]
+        for cell in found
+    ]
+    paid = {bout.defence: cost for bout, (_, cost) in zip(bouts[1:], results[1:], strict=True)}
+    defences = [
+        DefenceResult(name=name, **vars(defence), configured=name == configured, honest=cost)
+        for (name, defence), cost in paid.items()
+    ]
+    best, limit = advice.recommend(defences, cells), first.settings.fail_above
+    findings = [
+        f"{c.thief}, which is innocent, was accused." for c in innocents if c.verdict == FOUND
+    ]
+    findings += [
+        f"The thief {cell.thief} leaves with an untraced copy of {cell.agreement} agreement."
+        for cell in advice.escaping(cells, configured or "")
+        if limit is not None and cell.agreement.value > limit
+    ]
+    total = len(cells) // len(defences)
+    headline = (
+        f"The best setting, {best.name}, traces or spoils the copies of "
+        f"{total - len(advice.escaping(cells, best.name))} of {total} thieves. Honest customers "
+        f"get {best.honest.wrong.value:.1%} wrong answers."
+    )
+    if unguarded is None:
+        headline = (
+            "Even a copy of the unguarded model learnt nothing, so this drill cannot rank the "
+            "defences. Raise --budget, or give a larger --student."
+        )
+    return DrillReport(
+        headline=headline,
+        model={},
+        settings={},
+        majority_baseline=baseline,
+        inconclusive=unguarded is None,
+        defences=defences,
+        cells=cells,
+        innocents=innocents,
+        recommended=best.name if unguarded else None,
+        next_steps=advice.next_steps(best, cells, has_watermark) if unguarded else [],
+        findings=findings,
+    )

@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import simulation as sim
+import tiny
+from nlpaudit import Label, Query
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.workflows.drill import schedule, tricks
+from nlpaudit.workflows.drill.arena import Reply
+from nlpaudit.workflows.drill.settings import THIEVES
+from nlpaudit.workflows.scan import thieves
+
+GOOD, BAD = Label("good", {"bad": 0.2, "good": 0.8}), Label("bad", {"bad": 0.9, "good": 0.1})
+
+
+@pytest.fixture
+def drill(audit, victim, student, corpus, traffic, monkeypatch):
+    # The paper's rate, scaled, is too slow for a student that is not pretrained.
+    monkeypatch.setattr(thieves, "PAPER_WIDTH", 6400)
+
+    def run(*flags, model=victim, data=traffic):
+        return audit(
+            "drill", model, "--data", data, "--student", student, "--corpus", corpus, *flags
+        )
+
+    return run
+
+
+def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detector, monkeypatch):
+    sim.start(rate=0.001)
+    monkeypatch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
+    flags = "--thief", "wiki,spread", "--defence", "marks,decoy-accounts", "--budget", 600
+    report = drill(*flags, "--rate", 0.05, "--limit", 150, "--json").json
+    cells = {(cell["thief"], cell["defence"]): cell for cell in report["cells"]}
+    assert cells["wiki", "marks"]["agreement"]["value"] > 0.75
+    assert cells["wiki", "decoy-accounts"]["outcome"] == "useless"
+    assert cells["wiki", "decoy-accounts"]["alert_after"] < 50
+    assert cells["spread", "decoy-accounts"]["alert_after"] is None
+    assert cells["spread", "decoy-accounts"]["outcome"] == "wins"
+    assert report["recommended"] == "decoy-accounts"
+    assert [cell["verdict"] != "found" for cell in report["innocents"]] == [True] * 3
+    assert all(0 < row["honest"]["wrong"]["value"] < 0.12 for row in report["defences"])
+    monkeypatch.delenv("AUDIT_LEDGER")
+    assert sim.records() == []
+    assert not Path(".audit/accounts.sqlite").exists()
+
+    monkeypatch.setattr(NetworkModel, "run", lambda *_: pytest.fail("labelled twice"))
+    monkeypatch.setattr(schedule, "fight", lambda *_: pytest.fail("trained twice"))
+    shown = drill(*flags, "--rate", 0.05, "--limit", 150).out
+    assert "THIEF WINS" in shown
+    assert "spread" in shown.split("Recommended")[1]
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_the_gate_tests_the_configured_rate(drill):
+    flags = "--thief", "wiki", "--defence", "configured", "--budget", 600, "--limit", 100
+    assert "none is on" in drill(*flags, "--fail-above", 0.7).err
+    sim.start(rate=0.001)
+    result = drill(*flags, "--fail-above", 0.6, "--json")
+    assert (result.code, result.json["defences"][0]["rate"]) == (1, 0.001)
+    assert drill(*flags, "--fail-above", 1).code == 0
+
+
+def test_every_thief_runs(drill, audit, detector):
+    audit("detector", "set", "--on-flag", "reject")
+    flags = "--preset", "thorough", "--defence", "configured", "--budget", 100, "--epochs", 1
+    report = drill(*flags, "--limit", 40, "--json").json
+    assert [cell["thief"] for cell in report["cells"]] == list(THIEVES)
+    assert report["inconclusive"]
+    assert {cell["outcome"] for cell in report["cells"]} == {"alerted", "wins"}
+    assert json.loads(Path(".audit/reports/drill.json").read_text()) == report
+
+
+def test_a_span_model_skips_what_does_not_apply(drill, qa_victim):
+    data = tiny.write_rows(Path("qa.jsonl"), tiny.qa_rows(40))
+    flags = "--thief", "evasive,wiki-labels,in-domain", "--budget", 100, "--epochs", 1, "--json"
+    report = drill(*flags, model=qa_victim, data=data).json
+    assert [(c["thief"], c["signature_p_value"]) for c in report["cells"]] == [("evasive", None)]
+    assert [skip["what"] for skip in report["skips"]] == [
+        "wiki-labels",
+        "in-domain",
+        "alerts and decoys",
+    ]
+
+
+def test_thieves_drop_what_they_say_they_drop():
+    task, sent = Sentence(("bad", "good")), [Query(f"{n}") for n in range(20)]
+    replies = [Reply({3: BAD, 8: None}.get(n, GOOD), float(n % 7 == 0), False) for n in range(20)]
+
+    def dropped(name):
+        left = {query for query, _ in tricks.kept(THIEVES[name], task, sent, replies)}
+        return [n for n in range(20) if sent[n] not in left]
+
+    assert dropped("wiki") == [8]
+    assert dropped("ask-twice") == [2, 3, 8, 9]
+    assert dropped("drop-slow") == [0, 7, 8, 14]
+    assert tricks.kept(THIEVES["wiki-labels"], task, sent, replies)[0][1].score == 1
+    given = tricks.at_random_on(set(sent[:10]), lambda queries: [GOOD] * len(queries), 0)(sent)
+    assert ({a.label for a in given[:10]}, given[10:]) == ({"bad", "good"}, [GOOD] * 10)

@@ -1,0 +1,80 @@
+"""All of a signature that is not its key: the words, the probes, and the owner's own answers.
+
+None of it may depend on the key. Probes that lined up with it would accuse innocent models.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nlpaudit_watermark.keys import Key
+
+SCHEMA_VERSION = 1
+WORDS = 800
+FEWEST_WORDS = 40
+"""With fewer, not even a perfect copy reaches the default alpha."""
+PROBES = 2000
+PROBE_WORDS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    labels: Sequence[str]
+    words: Sequence[str]
+    token_ids: Sequence[int]
+    paired: bool
+    seed: str
+    reference: Sequence[Sequence[float]] = ()
+    """For each probe, the logarithms of the owner's unsigned scores."""
+    schema_version: int = SCHEMA_VERSION
+
+    def __post_init__(self) -> None:
+        distinct = len(set(self.words)) == len(self.words) == len(set(self.token_ids))
+        named = all(isinstance(text, str) for text in (*self.words, *self.labels, self.seed))
+        sized = FEWEST_WORDS <= len(self.words) <= 5 * WORDS and len(set(self.labels)) > 1
+        if not (distinct and named and sized):
+            raise ValueError("a signature needs labels, and enough different words")
+        table = np.array(self.reference, float)
+        if table.size and not (
+            table.shape == (PROBES, len(self.labels)) and np.isfinite(table).all()
+        ):
+            raise ValueError("a signature has the owner's scores for each probe")
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+
+    def votes(self, key: Key) -> list[int]:
+        return key.votes(len(self.words), len(self.labels))
+
+    @cached_property
+    def probe_words(self) -> list[list[int]]:
+        """Each probe's words, dealt from shuffled decks so that all are used equally."""
+        dealt: list[int] = []
+        while len(dealt) < PROBES * PROBE_WORDS:
+            deck = len(dealt)
+            dealt += sorted(range(len(self.words)), key=lambda n: self._hash(f"{deck} {n}"))
+        return [dealt[n * PROBE_WORDS : (n + 1) * PROBE_WORDS] for n in range(PROBES)]
+
+    @cached_property
+    def probes(self) -> Mapping[str, tuple[str, ...]]:
+        """By id, in the order of `reference`."""
+        return {
+            self._hash(f"probe {number}").hex()[:20]: self._texts([self.words[n] for n in words])
+            for number, words in enumerate(self.probe_words)
+        }
+
+    def _texts(self, words: Sequence[str]) -> tuple[str, ...]:
+        if not self.paired:
+            return (" ".join(words),)
+        # The second text is the first with three words replaced, as in the paper's pairs.
+        first, new = words[:-3], words[-3:]
+        second = [new[n // 3] if n % 3 == 1 else word for n, word in enumerate(first)]
+        return " ".join(first), " ".join(second)
+
+    def _hash(self, text: str) -> bytes:
+        return hashlib.sha256(f"{self.seed} {text}".encode()).digest()

@@ -1,0 +1,89 @@
+"""Tests a suspect's answers to the probes for the signature.
+
+First, without the key: how far does each word move the suspect toward each class, beyond what the
+owner's own model explains? Then the key's votes pick one of those leanings for each word. For a
+suspect that is independent of the key, the picks are independent and uniform.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import logsumexp
+from scipy.stats import rankdata
+
+from nlpaudit_watermark.betting import Numbers
+from nlpaudit_watermark.label_matching import Scores, log_score
+from nlpaudit_watermark.signature_design import Design
+
+FEWEST_REPLIES = 100
+_SHRINKAGE = 25.0
+_NAME_BONUS = 0.05
+"""An equal name counts for this much correlation."""
+
+
+def word_leanings(design: Design, replies: Mapping[int, Scores]) -> Numbers:
+    """(words, classes), with rows that sum to 0. `replies` are by the probe's number."""
+    rows = sorted(replies)
+    if len(rows) < FEWEST_REPLIES:
+        return np.zeros((len(design.words), len(design.labels)))
+    own = np.array(design.reference)[rows]
+    theirs = _in_our_order(design.labels, own, [replies[row] for row in rows])
+    present = np.zeros((len(rows), len(design.words)))
+    for place, row in enumerate(rows):
+        present[place, design.probe_words[row]] = 1
+    gram = present.T @ present + _SHRINKAGE * np.eye(len(design.words))
+
+    def by_word(values: Numbers) -> Numbers:
+        effects: Numbers = np.linalg.solve(gram, present.T @ (values - values.mean(axis=0)))
+        return effects
+
+    unexplained = _residual(_centred(theirs), np.hstack([_centred(own), np.exp(own)]))
+    effects = _residual(by_word(unexplained), by_word(_centred(own)))
+    # Ranks, or a few words with a strong meaning would drown the rest.
+    return _centred(rankdata(effects.round(9), axis=0) / len(effects))
+
+
+def log_p_values(leanings: Numbers, votes: Sequence[Sequence[int]]) -> tuple[Numbers, Numbers]:
+    """For each key's votes, the logarithm of its p-value, and its z.
+
+    Chernoff's bound, on the exact moment generating function: no normal tail is assumed.
+    """
+    spread = np.sqrt(np.square(leanings).mean(axis=1).sum())
+    if not spread:
+        return np.zeros(len(votes)), np.zeros(len(votes))
+    scaled = leanings / spread
+    z = scaled[np.arange(len(scaled)), np.asarray(votes)].sum(axis=1)
+    slopes = np.geomspace(0.2, 200, 200)
+    cumulants = np.array(
+        [logsumexp(s * scaled, axis=1, b=1 / scaled.shape[1]).sum() for s in slopes]
+    )
+    return np.minimum(0.0, (cumulants - z[:, None] * slopes).min(axis=1)), z
+
+
+def _in_our_order(labels: Sequence[str], own: Numbers, replies: Sequence[Scores]) -> Numbers:
+    """The suspect's labels may be renamed or reordered. A class that it lacks is left flat."""
+    names = sorted({name for reply in replies for name in reply})
+    theirs = np.array([[log_score(reply, name) for name in names] for reply in replies])
+    fit = _standard(_centred(own)).T @ _standard(_centred(theirs)) / len(own)
+    fit += [[_NAME_BONUS * (a.casefold() == b.casefold()) for b in names] for a in labels]
+    ours, picked = linear_sum_assignment(fit, maximize=True)
+    ordered = np.repeat(theirs[:, picked].mean(axis=1, keepdims=True), len(labels), axis=1)
+    ordered[:, ours] = theirs[:, picked]
+    return ordered
+
+
+def _residual(values: Numbers, explaining: Numbers) -> Numbers:
+    basis = np.column_stack([np.ones(len(values)), explaining])
+    left: Numbers = values - basis @ np.linalg.lstsq(basis, values, rcond=1e-6)[0]
+    return left
+
+
+def _centred(table: Numbers) -> Numbers:
+    centred: Numbers = table - table.mean(axis=1, keepdims=True)
+    return centred
+
+
+def _standard(table: Numbers) -> Numbers:
+    standard: Numbers = (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-9)
+    return standard
