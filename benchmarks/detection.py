@@ -18,6 +18,7 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.workflows.detector.vectors import Vectors
 from nlpaudit.workspace import Workspace
 from nlpaudit_attacks import generators
+from nlpaudit_detectors.calibration import calibrate
 from nlpaudit_detectors.detector import describe
 from nlpaudit_detectors.duplicates import group_alike
 from nlpaudit_detectors.monitor import Sensitivity, Sighting, Watch
@@ -112,6 +113,14 @@ def accounts(bench: Bench) -> None:
             f"  {name}: {found.flagged.mean():.1%} of {len(texts)} flagged,",
             f"{found.nonsense.mean():.1%} nonsense",
         )
+
+    # The victim was trained on the rows that calibrated this detector, and an owner's log is not.
+    real = vectors([Query(text) for text in traffic["SST-2 dev"]])
+    threshold, _ = calibrate(detector.membership(real[::2]), 0.01)
+    print("  recalibrated on half of SST-2 dev:")
+    for name, texts in traffic.items():
+        rows = real[1::2] if name == "SST-2 dev" else vectors([Query(text) for text in texts])
+        print(f"    {name}: {(detector.membership(rows) > threshold).mean():.1%} flagged")
 
     def report(title: str, lives: list[Any]) -> None:
         """A life is its queries' numbers, which name them, and their flags."""

@@ -1,12 +1,17 @@
 """What a release has stored must open in every later one. Never regenerate these fixtures."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from starlette.datastructures import Headers
 
 import simulation as sim
+from nlpaudit import Guard
+from nlpaudit.serve.access import Access, Caller
+from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.workspace import Workspace
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -50,3 +55,43 @@ def test_a_bundle_gives_its_verdict(stored, audit):
     assert result.code == 1
     assert result.json["p_value"] == pytest.approx(claimed["p_value"], rel=1e-6, abs=0)
     assert result.json.keys() >= claimed.keys()
+
+
+@pytest.fixture
+def guarded():
+    """A workspace with a signature, a detector and API keys."""
+    folder = Path(shutil.copytree(FIXTURES / "v1/guarded", ".audit"))
+    (folder / "watermark.key").chmod(0o600)
+    return folder
+
+
+def test_a_detector_and_its_accounts_give_the_same_alerts_and_decoys(guarded, audit):
+    status = audit("detector", "status", "--json").json
+    assert [(row["account"], row["alert_at"]) for row in status["accounts"]] == [
+        ("thief", 9),
+        ("honest", None),
+    ]
+    assert status["policy"]["allowed"] == ["staff"]
+    with Guard(model="victim") as guard:
+        given = sim.screened(guard, range(6), sim.REAL, "thief").values()
+    assert [answer.label for answer in given] == ["bad", "good", "good", "bad", "bad", "fine"]
+
+
+def test_a_stored_api_key_still_opens(guarded):
+    access = Access(Workspace(guarded), ServeSettings(), loopback=False)
+    assert access.caller(Headers({"authorization": "Bearer nla_test"})) == Caller("acme", 60)
+
+
+def test_a_signature_gives_the_same_scores_and_its_bundle_the_same_verdict(guarded, audit):
+    service = sim.WordyService(2, folder="scratch")
+    service.folder = guarded
+    scores = [answer.score for answer in service.serve(4)[1]]
+    assert scores == pytest.approx([0.96093684, 0.91090200, 0.79509973, 0.79796024])
+
+    Path("bundle.json").write_bytes(gzip.decompress((guarded / "bundle.json.gz").read_bytes()))
+    claimed = json.loads(Path("bundle.json").read_text())["report"]
+    result = audit("watermark", "check", "bundle.json", "--digest", claimed["commitment"], "--json")
+    assert (result.code, result.json["signature"]["z"]) == (
+        1,
+        pytest.approx(claimed["signature"]["z"], rel=1e-4),
+    )

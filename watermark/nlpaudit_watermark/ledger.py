@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, fields
+from functools import reduce
 from typing import Any
 
 from nlpaudit_watermark import sketch
@@ -176,6 +177,11 @@ class Entries:
         return [
             Account(*row) for row in self._sql("SELECT * FROM accounts ORDER BY first_ns, name")
         ]
+
+    def distinct_queries(self) -> int:
+        """Over all accounts, within about 3%."""
+        seen = (account.seen for account in self.accounts())
+        return round(sketch.count(reduce(sketch.union, seen, bytes(sketch.empty()))))
 
     def grow_account(self, more: Account) -> None:
         """Joins it with what is known, so the order and any repeats do not matter."""

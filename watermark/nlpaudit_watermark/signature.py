@@ -47,7 +47,7 @@ def answers_needed(mean_shift: float) -> int:
 
     A rule of thumb from one task and one student: see docs/benchmarks.md.
     """
-    return round(10_000 * (0.045 / max(mean_shift, 1e-4)) ** 2)
+    return round(12_000 * (0.04 / max(mean_shift, 1e-4)) ** 2)
 
 
 @lru_cache(4096)

@@ -102,7 +102,7 @@ def _draw(report: DrillReport) -> None:
     out.print(terminal.table("Innocent models", ["Model", *(columns[n] for n in kept[1:])], rows))
     terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
     terminal.section(out, "Findings", report.findings, "bold red")
-    terminal.section(out, f"Recommended: {report.recommended}", report.next_steps)
+    terminal.section(out, f"Recommended: {report.recommended or 'none'}", report.next_steps)
 
 
 def _describe(defence: DefenceResult) -> str:

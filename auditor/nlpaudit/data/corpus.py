@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nlpaudit.data.examples import prose_columns
 from nlpaudit.data.files import PARQUET_MAGIC, open_bytes, stream_lines
-from nlpaudit.data.formats import JSON_SUFFIXES, read_table, suffix_of
-from nlpaudit.errors import InputError, first_line
+from nlpaudit.data.formats import JSON_SUFFIXES, damaged_parquet, read_table, suffix_of
+from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import PathLike
 from nlpaudit.storage import cache_folder, digest, file_digest, write_file
@@ -129,6 +129,4 @@ def _parquet_lines(path: Path) -> Iterator[str]:
             for text in batch.column(0).to_pylist():
                 yield from str(text or "").split("\n")
     except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path} is a damaged Parquet file ({first_line(error)}). Copy or export it again."
-        ) from error
+        raise damaged_parquet(path, error) from error

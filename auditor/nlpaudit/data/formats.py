@@ -31,6 +31,12 @@ def read_table(path: Path, column_names: Collection[str]) -> Table:
     return table
 
 
+def damaged_parquet(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is a damaged Parquet file ({first_line(error)}). Copy or export it again."
+    )
+
+
 def _read_text(text: str, path: Path, names: Collection[str]) -> Table:
     if fenced := _FENCED.fullmatch(text):
         text = f"\n{fenced[1]}"
@@ -56,7 +62,5 @@ def _read_parquet(content: bytes, path: Path) -> Table:
             )
         records = file.read().to_pylist()
     except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path} is a damaged Parquet file ({first_line(error)}). Copy or export it again."
-        ) from error
+        raise damaged_parquet(path, error) from error
     return from_records(path, [(f"row {n}", record) for n, record in enumerate(records, 1)])

@@ -6,8 +6,9 @@ from typing import Any
 from nlpaudit.report.base import Report
 from nlpaudit.report.rate import Rate
 
-TRACED, USELESS, ALERTED, WINS = "traced", "useless", "alerted", "wins"
-"""The copy is found; it is hardly better than guessing; neither, but there was an alert; none."""
+TRACED, USELESS, WEAK = "traced", "useless", "weak"
+ALERTED, WINS, UNCLEAR = "alerted", "wins", "unclear"
+"""docs/drill.md defines these outcomes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ class SignatureResult:
     probes: int
     """Those that were answered."""
     signed: int
-    """How many signed answers have been served."""
+    """About how many distinct queries each key has signed."""
     enough_data: bool
 
 

@@ -7,9 +7,12 @@ import simulation as sim
 import tiny
 from nlpaudit import Label, Query
 from nlpaudit.model.runner import NetworkModel
+from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
+from nlpaudit.report.rate import Rate
 from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.workflows.drill import schedule, tricks
+from nlpaudit.workflows.drill import advice, schedule, tricks
 from nlpaudit.workflows.drill.arena import Reply
+from nlpaudit.workflows.drill.defences import Defence
 from nlpaudit.workflows.drill.settings import THIEVES
 from nlpaudit.workflows.scan import thieves
 
@@ -30,7 +33,7 @@ def drill(audit, victim, student, corpus, traffic, monkeypatch):
 
 
 def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detector, monkeypatch):
-    sim.start(rate=0.001)
+    sim.start(rate=0.001, caps={"*": 0.002})
     monkeypatch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
     flags = "--thief", "wiki,spread", "--defence", "marks,decoy-accounts", "--budget", 600
     report = drill(*flags, "--rate", 0.05, "--limit", 150, "--json").json
@@ -70,7 +73,7 @@ def test_every_thief_runs(drill, audit, detector):
     report = drill(*flags, "--limit", 40, "--json").json
     assert [cell["thief"] for cell in report["cells"]] == list(THIEVES)
     assert report["inconclusive"]
-    assert {cell["outcome"] for cell in report["cells"]} == {"alerted", "wins"}
+    assert {cell["outcome"] for cell in report["cells"]} == {"unclear"}
     assert json.loads(Path(".audit/reports/drill.json").read_text()) == report
 
 
@@ -84,6 +87,32 @@ def test_a_span_model_skips_what_does_not_apply(drill, qa_victim):
         "in-domain",
         "alerts and decoys",
     ]
+
+
+def test_the_advice_spares_honest_customers_and_names_only_what_differs():
+    def defence(name, on_flag, wrong):
+        paid = HonestCost(wrong=Rate.of([wrong] * 500), score_shift=0, alert=False)
+        return DefenceResult(
+            name=name, **vars(Defence(0.02, 0.04, on_flag)), configured=False, honest=paid
+        )
+
+    def cell(thief, defence, agreement):
+        p = dict.fromkeys(["p_value", "marks_p_value", "signature_p_value", "labels_p_value"], 1)
+        facts = {"queries": 100, "alert_after": None, "verdict": "not_found", **p}
+        return Cell(thief=thief, defence=defence, agreement=Rate.of([agreement]), **facts)
+
+    mild, harsh = defence("mild", "log", 0.02), defence("harsh", "decoy", 0.6)
+    cells = [
+        cell(t, d, 0.8 if (t, d) == ("a", "mild") else 0.5) for t in "ab" for d in ("mild", "harsh")
+    ]
+    cells = advice.with_outcomes(cells, [mild, harsh], unguarded=0.8, baseline=0.5)
+    assert [cell.outcome for cell in cells] == ["wins", "useless", "weak", "weak"]
+    assert (advice.recommend([mild, harsh], cells), advice.recommend([harsh], cells)) == (
+        mild,
+        None,
+    )
+    steps = advice.next_steps(mild, Defence(0.02, 0.04, "reject"), "off", 100)
+    assert steps == ["Run `audit watermark on`.", "Run `audit detector set --on-flag log`."]
 
 
 def test_thieves_drop_what_they_say_they_drop():

@@ -10,7 +10,7 @@ from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost
-from nlpaudit.watermark_files import POLICY, read_policy
+from nlpaudit.watermark_files import POLICY, SIGNATURE, read_policy
 from nlpaudit.workspace import Workspace
 
 _COUNT = click.IntRange(1, 10**12)
@@ -61,7 +61,8 @@ def plan(
         rate = policy.rate if policy else 0.001
     if signature is None:
         signature = policy.strength if policy else 0.0
-    flags |= {"effect": Effect(on_marks, on_controls), "beside_signature": bool(signature)}
+    shared = bool(signature) or (space.root / SIGNATURE).exists()
+    flags |= {"effect": Effect(on_marks, on_controls), "beside_signature": shared}
     report = planning.plan(rate, budget, **flags)
     if signature:
         progress, inputs = terminal.TerminalProgress(), None
@@ -77,7 +78,7 @@ def plan(
     out, daily, needed = terminal.console(), report.daily_queries, report.rate_needed
     headline = (
         f"At a rate of {rate:.2%}, a thief who sends {budget:,} queries takes about "
-        f"{report.expected_marks:,.0f} marks, and is caught "
+        f"{report.expected_marks:,.0f} marks, and is caught by them "
         f"{report.chance_of_verdict:.0%} of the time."
     )
     enough = "No rate is enough for so few queries."

@@ -19,7 +19,7 @@ from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import ANY, Rules
 
 if TYPE_CHECKING:
-    from nlpaudit.workflows.watermark.manage import SignatureSettings
+    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
 
 rule_options = options.combine(
     click.option("--exempt", multiple=True, metavar="ACCOUNT,...", help="Always get true answers."),
@@ -157,7 +157,7 @@ def _subject(
     progress: Progress,
     only_for_signature: bool = False,
 ) -> "tuple[ModelSettings | None, SignatureSettings | None]":
-    from nlpaudit.workflows.watermark.manage import SignatureSettings
+    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
 
     strength, subject, data = flags["signature"], None, None
     if not strength and (flags["corpus"] or flags["data"]):
@@ -171,8 +171,8 @@ def _subject(
 def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
     if policy.strength:
         say(
-            f"The signature lowers top scores by {policy.strength:g} on average, and a few by up "
-            "to 0.45. `audit watermark status` shows the cost."
+            f"The signature lowers top scores by up to {policy.strength:g} on average, and a few "
+            "by far more. `audit watermark status` shows the cost."
         )
         say(f"Back up {space.root / watermark_files.SIGNATURE} now.")
 

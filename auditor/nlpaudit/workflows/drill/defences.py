@@ -21,14 +21,24 @@ class Defence:
     scope: str = "query"
 
 
+@dataclass(frozen=True)
+class Lineup:
+    defences: dict[str, Defence]
+    """By name, each once."""
+    configured: str | None
+    """Which of them stands for the workspace's own."""
+    actual: Defence
+    """As the workspace has it, with no raised rate."""
+    mode: str | None
+
+
 def choose_defences(
     settings: DrillSettings,
     policy: Policy | None,
     screening: DetectorPolicy | None,
     can_sign: bool,
     progress: Progress,
-) -> tuple[dict[str, Defence], str | None]:
-    """By name, each once, and the name of the workspace's own."""
+) -> Lineup:
     live = policy if policy and policy.mode == "on" else None
     own_rate, budget = live.rate if live else 0.0, settings.budget or 0
     rate = settings.rate or max(own_rate, min(MARK_SHARE, MARKS_FOR_A_VERDICT / budget))
@@ -50,9 +60,10 @@ def choose_defences(
         offered["decoy-accounts"] = replace(both, on_flag="decoy", scope="account")
         offered["decoys"] = replace(both, on_flag="decoy", scope="both")
 
-    own = Defence(rate * bool(own_rate), both.signature * bool(own_strength))
+    own = Defence(rate * bool(own_rate), own_strength * can_sign)
     switched_off = policy is not None and policy.mode == "off"
-    if screening and screening.on_flag not in ("log", "decoy" if switched_off else "log"):
+    idle = ("log", "decoy") if switched_off else ("log",)
+    if screening and screening.on_flag not in idle:
         own = replace(own, on_flag=screening.on_flag, scope=screening.scope)
     chosen = {name: offered[name] for name in settings.defences if name in offered}
     name = None
@@ -70,4 +81,8 @@ def choose_defences(
             "needs a classifier, and `configured` needs one that is on."
         )
     first = {defence: title for title, defence in reversed(chosen.items())}
-    return {title: defence for title, defence in chosen.items() if first[defence] == title}, name
+    actual = Defence(policy.rate, policy.strength) if policy else Defence(0.0, 0.0)
+    if screening:
+        actual = replace(actual, on_flag=screening.on_flag, scope=screening.scope)
+    distinct = {title: defence for title, defence in chosen.items() if first[defence] == title}
+    return Lineup(distinct, name, actual, policy.mode if policy else None)

@@ -1,6 +1,5 @@
 """What are my defences worth? A drill from end to end."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -14,18 +13,17 @@ from nlpaudit.model.runner import Model
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import Skip
-from nlpaudit.report.drill import DefenceResult, DrillReport
-from nlpaudit.report.watermark import FOUND
+from nlpaudit.report.drill import DrillReport
 from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import salted
-from nlpaudit.workflows.drill import advice
 from nlpaudit.workflows.drill.arena import Owner
-from nlpaudit.workflows.drill.bout import INNOCENTS, UNGUARDED_COPY, Bout
-from nlpaudit.workflows.drill.defences import Defence, choose_defences
+from nlpaudit.workflows.drill.bout import INNOCENTS, Bout
+from nlpaudit.workflows.drill.defences import Defence, Lineup, choose_defences
 from nlpaudit.workflows.drill.labelling import Labelled, Sources, label
-from nlpaudit.workflows.drill.schedule import Result, run_bouts
+from nlpaudit.workflows.drill.schedule import run_bouts
 from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
+from nlpaudit.workflows.drill.summary import summarise
 from nlpaudit.workflows.health import ENOUGH_ROWS
 from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of, read_queries, remember
 from nlpaudit.workflows.scan.oracle import Oracle
@@ -57,22 +55,26 @@ def drill(
             "A drill needs the folder of a single-label classifier or a span model. For a predict "
             "function, or a multi-label or regression head, use `audit scan`."
         )
+    asked = settings is not None and bool(settings.thieves)
     settings = (settings or DrillSettings()).filled(task.long_queries)
-    owner, defences, configured = _read_workspace(space, victim, settings, notices)
+    owner, lineup = _read_workspace(space, victim, settings, notices)
+    defences = lineup.defences
     student = Student(settings.student, notices)
     student.check_apart_from([inputs.loaded.folder] if inputs.loaded.folder else [], notices)
 
-    real = list(distinct(queries_of(inputs.examples)))
-    exam = _exam(real, owner, settings.limit)
+    real = _unlearnt(list(distinct(queries_of(inputs.examples))), owner)
+    exam = _exam(real, settings.limit)
     banned = Overlap(exam)
     held = (
         read_queries(as_data(settings.thief_data), task, notices) if settings.thief_data else real
     )
     corpus = load_corpus(settings.corpus, notices)
-    own_text = list(distinct(held, banned)) if settings.thief_data or len(real) > len(exam) else []
+    own_text = _unlearnt(list(distinct(held, banned)), owner)
     sources = Sources(victim, corpus.corpus.split()[0], own_text, banned, settings.seed)
     skips = _skips(settings, sources, owner)
     thieves = [name for name in settings.thieves if name not in {skip.what for skip in skips}]
+    if settings.fail_above is not None and asked and len(thieves) < len(settings.thieves):
+        raise TooLittleDataError(f"The gate cannot test {skips[0].what}. {skips[0].reason}")
     if not thieves:
         raise InputError(f"No thief can run. {skips[0].reason}")
     remember(space, subject, task, source)
@@ -97,7 +99,7 @@ def drill(
     results = run_bouts(bouts, student, subject, memo, notices)
     shown = {k: v for k, v in vars(settings).items() if k != "thief_data"} | {"corpus": corpus.name}
     report = replace(
-        _report(bouts, results, configured, (space.root / watermark_files.POLICY).exists()),
+        summarise(bouts, results, lineup),
         model={"name": subject.name, "fingerprint": victim.fingerprint, "task": task.name},
         settings=shown,
         notices=notices.messages,
@@ -109,7 +111,7 @@ def drill(
 
 def _read_workspace(
     space: Workspace, victim: Model, settings: DrillSettings, progress: Progress
-) -> tuple[Owner, dict[str, Defence], str | None]:
+) -> tuple[Owner, Lineup]:
     policy = screening = stored = None
     if (space.root / watermark_files.POLICY).exists():
         policy = watermark_files.read_policy(space)
@@ -118,23 +120,35 @@ def _read_workspace(
         screening = detector_files.read_detector_policy(space)
         stored.check_model(victim.fingerprint)
     can_sign = signing.can_sign(victim)
-    defences, configured = choose_defences(settings, policy, screening, can_sign, progress)
+    lineup = choose_defences(settings, policy, screening, can_sign, progress)
     design = None
-    if any(defence.signature for defence in defences.values()):
+    if any(defence.signature for defence in lineup.defences.values()):
         design = watermark_files.read_design(space)
-        if design is None or not fits(design, victim):
+        if design and not fits(design, victim):
+            raise InputError(
+                "The workspace's signature was made for another vocabulary or other labels. Give "
+                "that model, or another --workspace."
+            )
+        if design is None:
             design = replace(signing.draft(victim, None, progress), seed="drill")
     rules, sensitivity = policy.rules if policy else Rules(), screening and screening.sensitivity
+    if lineup.actual.rate:
+        # Caps rise with a raised rate, or they would take it back.
+        scale = max(defence.rate for defence in lineup.defences.values()) / lineup.actual.rate
+        rules = replace(rules, caps={name: max(1, scale) * cap for name, cap in rules.caps.items()})
     owner = Owner(victim.fingerprint, rules, design, stored, sensitivity or Sensitivity())
-    return owner, defences, configured
+    return owner, lineup
 
 
-def _exam(real: Sequence[Query], owner: Owner, limit: int) -> list[Query]:
+def _unlearnt(real: Sequence[Query], owner: Owner) -> list[Query]:
     """The detector is kind to the queries that it was trained on."""
     stored = owner.detector
     learnt = set(stored.learnt) if stored else set()
-    unseen = [query for query in real if not (stored and salted(query, stored.salt) in learnt)]
-    exam = fixed_sample(unseen, limit)
+    return [query for query in real if not (stored and salted(query, stored.salt) in learnt)]
+
+
+def _exam(real: Sequence[Query], limit: int) -> list[Query]:
+    exam = fixed_sample(real, limit)
     if len(exam) < ENOUGH_ROWS:
         raise TooLittleDataError(
             f"A drill needs {ENOUGH_ROWS} different real queries that the detector was not trained "
@@ -192,61 +206,15 @@ def _bouts(
     for name in thieves:
         bout = replace(template, thief=name, sent=labelled(THIEVES[name].source))
         if name == "fine-tune":
-            own = labelled("in-domain")[: min(len(sources.own_text), budget // 4)]
+            own = label(
+                oracle.model,
+                sources.own_text[: budget // 4],
+                oracle.memo,
+                oracle.progress,
+                "Labelling",
+            )
             bout = replace(bout, own_data=[(row.query, row.output.answer) for row in own])
         if name == "re-extract":
             bout = replace(bout, fresh=sources.queries("fresh", budget))
         bouts += [replace(bout, defence=defence) for defence in defences.items()]
     return bouts
-
-
-def _report(
-    bouts: Sequence[Bout], results: Sequence[Result], configured: str | None, has_watermark: bool
-) -> DrillReport:
-    first, innocents = bouts[0], results[0][0]
-    baseline = statistics.fmean(first.task.baseline([row.output.answer for row in first.honest]))
-    [plain] = (cell.agreement for cell in innocents if cell.thief == UNGUARDED_COPY)
-    unguarded = plain.value if plain.low > baseline else None
-    cells = [
-        replace(cell, outcome=advice.outcome(cell, unguarded, baseline))
-        for found, _ in results[1:]
-        for cell in found
-    ]
-    paid = {bout.defence: cost for bout, (_, cost) in zip(bouts[1:], results[1:], strict=True)}
-    defences = [
-        DefenceResult(name=name, **vars(defence), configured=name == configured, honest=cost)
-        for (name, defence), cost in paid.items()
-    ]
-    best, limit = advice.recommend(defences, cells), first.settings.fail_above
-    findings = [
-        f"{c.thief}, which is innocent, was accused." for c in innocents if c.verdict == FOUND
-    ]
-    findings += [
-        f"The thief {cell.thief} leaves with an untraced copy of {cell.agreement} agreement."
-        for cell in advice.escaping(cells, configured or "")
-        if limit is not None and cell.agreement.value > limit
-    ]
-    total = len(cells) // len(defences)
-    headline = (
-        f"The best setting, {best.name}, traces or spoils the copies of "
-        f"{total - len(advice.escaping(cells, best.name))} of {total} thieves. Honest customers "
-        f"get {best.honest.wrong.value:.1%} wrong answers."
-    )
-    if unguarded is None:
-        headline = (
-            "Even a copy of the unguarded model learnt nothing, so this drill cannot rank the "
-            "defences. Raise --budget, or give a larger --student."
-        )
-    return DrillReport(
-        headline=headline,
-        model={},
-        settings={},
-        majority_baseline=baseline,
-        inconclusive=unguarded is None,
-        defences=defences,
-        cells=cells,
-        innocents=innocents,
-        recommended=best.name if unguarded else None,
-        next_steps=advice.next_steps(best, cells, has_watermark) if unguarded else [],
-        findings=findings,
-    )

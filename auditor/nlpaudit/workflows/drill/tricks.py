@@ -23,7 +23,7 @@ class Means:
     trainer: FineTuner
     seed: int
     own_data: Transcript
-    """In-domain queries with right answers, which came from elsewhere than the API."""
+    """In-domain queries with the victim's unguarded answers, which stand in for its own labels."""
     fresh: Sequence[Query]
     """Queries that it has not sent."""
 

@@ -25,6 +25,7 @@ class SignatureCase:
     keys: Mapping[int, Key]
     """By their place in the order of rotation, from 1."""
     signed: int
+    """About how many distinct queries each key has signed."""
     mean_shift: float
 
 
@@ -65,7 +66,7 @@ def open_case(
     """
     design = read_design(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        records, totals = entries.records(), entries.totals()
+        records, totals, seen = entries.records(), entries.totals(), entries.distinct_queries()
         allowance = replace(entries.allowance(), beside_signature=design is not None)
         accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
@@ -77,10 +78,10 @@ def open_case(
     signature = None
     # A signature names no account.
     if design and allowance.beside_signature and not accounts and scheme != "marks":
-        keys = enumerate(policy_keys(workspace, read_policy(workspace)), 1)
+        keys = list(enumerate(policy_keys(workspace, read_policy(workspace)), 1))
         covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
         shift = totals["shift_millionths"] / 1e6 / max(1, totals["signed"])
-        signature = SignatureCase(design, covered, totals["signed"], shift)
+        signature = SignatureCase(design, covered, min(totals["signed"], seen) // len(keys), shift)
     if scheme == "signature" and signature is None:
         raise InputError(
             "There is no signature to test here. It needs `audit watermark set --signature`, a "

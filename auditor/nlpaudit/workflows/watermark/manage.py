@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,10 +13,11 @@ from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
-from nlpaudit.settings import DataSettings, ModelSettings, PathLike
+from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import Policy
 from nlpaudit.workflows.detector.manage import forget as forget_states
+from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, with_signature
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.commitment import Commitment
@@ -24,19 +25,6 @@ from nlpaudit_watermark.database import LedgerError
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Entries, Ledger
 from nlpaudit_watermark.rules import ANY, Rules
-
-COST_REPORT = "signature-cost"
-
-
-@dataclass(frozen=True)
-class SignatureSettings:
-    strength: float
-    corpus: PathLike | None = None
-    data: DataSettings | None = None
-    """Real queries, on which to measure its cost."""
-
-    def __post_init__(self) -> None:
-        files.check_strength(self.strength)
 
 
 @contextmanager
@@ -81,7 +69,7 @@ def init(
         rates = {key.id: rate for key in keys}
         policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
         if signature:
-            policy = _with_signature(workspace, policy, signature, model, progress or Progress())
+            policy = with_signature(workspace, policy, signature, model, progress or Progress())
         files.write_policy(workspace, policy)
     return policy
 
@@ -92,9 +80,7 @@ def set_signature(
     model: ModelSettings | None,
     progress: Progress,
 ) -> Policy:
-    return change(
-        workspace, lambda old: _with_signature(workspace, old, signature, model, progress)
-    )
+    return change(workspace, lambda old: with_signature(workspace, old, signature, model, progress))
 
 
 def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
@@ -199,38 +185,6 @@ def commit(workspace: Workspace) -> Commitment:
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)
     return commitment
-
-
-def _with_signature(
-    workspace: Workspace,
-    policy: Policy,
-    settings: SignatureSettings,
-    model: ModelSettings | None,
-    progress: Progress,
-) -> Policy:
-    """The design is made once and for good, or earlier copies could no longer be tested."""
-    from nlpaudit.workflows.inputs import open_inputs
-    from nlpaudit.workflows.watermark import signing
-
-    policy, design = replace(policy, strength=settings.strength), files.read_design(workspace)
-    if design and settings.corpus:
-        raise InputError("The signature's words are fixed already. Leave out --corpus.")
-    if not policy.strength or (design and not (model and settings.data)):
-        return policy
-    if model is None:
-        raise InputError("The signature needs the model's vocabulary and answers. Name the MODEL.")
-    inputs = open_inputs(model, settings.data, progress)
-    owner = inputs.loaded.model
-    if design is None:
-        design = signing.draft(owner, settings.corpus, progress)
-        with progress.stage("Answering the signature's probes", len(design.probes)) as advance:
-            design = signing.completed(design, lambda probes: owner(probes, advance))
-    if settings.data:
-        signer = design, files.policy_keys(workspace, policy)[-1], policy.strength
-        cost = signing.measure_cost(owner, (settings.data, inputs.examples), signer, progress)
-        workspace.save_report(COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
-    files.write_design(workspace, design)
-    return policy
 
 
 def _lock(workspace: Workspace) -> FileLock:

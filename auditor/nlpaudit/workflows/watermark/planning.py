@@ -67,7 +67,7 @@ def with_signature(
         return replace(marks, signed_answers_needed=answers_needed(strength))
     from nlpaudit.workflows.inputs import open_inputs
     from nlpaudit.workflows.watermark import signing
-    from nlpaudit.workflows.watermark.manage import COST_REPORT
+    from nlpaudit.workflows.watermark.signature_setup import keep_cost
 
     opened, live = open_inputs(*inputs, progress), (workspace.root / POLICY).exists()
     model, policy = opened.loaded.model, read_policy(workspace) if live else None
@@ -76,5 +76,5 @@ def with_signature(
     real = inputs[1], opened.examples
     cost = signing.measure_cost(model, real, (design, key, strength), progress)
     if policy and policy.strength == strength:
-        workspace.save_report(COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
-    return replace(marks, signature=cost, signed_answers_needed=answers_needed(strength))
+        keep_cost(workspace, cost)
+    return replace(marks, signature=cost, signed_answers_needed=answers_needed(cost.mean_shift))

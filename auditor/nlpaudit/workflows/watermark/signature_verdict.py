@@ -1,6 +1,7 @@
 """The signature's part of a verdict."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -33,7 +34,11 @@ def weigh_signature(
         own - allowance.signature(place) for own, place in zip(log_p, case.keys, strict=True)
     ]
     best = corrected.index(min(corrected))
-    enough_probes = 2 * len(parsed) >= len(design.probes)
+    # Replies that hardly vary show nothing, whatever the suspect has learnt.
+    kinds = Counter(tuple(sorted(reply.items())) for reply in parsed.values())
+    varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(design.probes)
+    enough_probes = varied and 2 * len(parsed) >= len(design.probes)
+    needed = answers_needed(case.mean_shift) * (1 if graded and not labels_only else 2)
     return SignatureResult(
         p_value=max(SMALLEST_P, math.exp(min(0.0, corrected[best]))),
         z=float(z[best]),
@@ -41,5 +46,5 @@ def weigh_signature(
         statistic="scores" if graded and not labels_only else "labels",
         probes=len(parsed),
         signed=case.signed,
-        enough_data=enough_probes and case.signed >= answers_needed(case.mean_shift),
+        enough_data=enough_probes and case.signed >= needed,
     )

@@ -3,14 +3,14 @@
 import json
 from collections import Counter
 from datetime import UTC, datetime
-from functools import reduce
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureCost, SignatureStatus, Status
+from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
 from nlpaudit.types import Query
 from nlpaudit.watermark_files import policy_keys, read_policy
-from nlpaudit.workflows.watermark.manage import COST_REPORT, open_ledger
+from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workflows.watermark.signature_setup import kept_cost
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Entries
@@ -38,7 +38,7 @@ def status(workspace: Workspace) -> Status:
     policy = read_policy(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
         records, accounts = entries.records(), entries.accounts()
-        totals = entries.totals()
+        totals, seen = entries.totals(), entries.distinct_queries()
         # A process that was killed loses its last counts, and never its recorded calls.
         altered = max(totals["altered"], entries.count_altered())
         popular = entries.most_altered(5)
@@ -52,8 +52,7 @@ def status(workspace: Workspace) -> Status:
         alerts.append(str(error))
     kinds = Counter((record.account, record.marked) for record in records)
     marks = sum(record.marked for record in records)
-    seen = reduce(sketch.union, (account.seen for account in accounts), bytes(sketch.empty()))
-    distinct, calls = max(len(records), round(sketch.count(seen))), max(totals["calls"], altered)
+    distinct, calls = max(len(records), seen), max(totals["calls"], altered)
     senders = {record.tag: record.account for record in records}
     rows = [
         AccountStatus(
@@ -96,12 +95,11 @@ def _signature(
     signed = totals["signed"]
     if not (strength or signed):
         return None
-    measured = workspace.saved_report(COST_REPORT).get("cost")
     return SignatureStatus(
         strength=strength,
         signed=signed,
         mean_shift=totals["shift_millionths"] / 1e6 / signed if signed else None,
-        cost=SignatureCost(**measured) if measured and measured["strength"] == strength else None,
+        cost=kept_cost(workspace, strength),
     )
 
 

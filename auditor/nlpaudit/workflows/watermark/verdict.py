@@ -149,7 +149,7 @@ def _signature_headline(
     if verdict == FOUND:
         return f"The suspect carries your score signature (p = {p_value:.1e}). It names no account."
     count = marks.watermark_label.n if marks else 0
-    tested = f"{count:,} marks and {signature.signed:,} signed answers (p = {p_value:.2g})"
+    tested = f"{count:,} marks and {signature.signed:,} signed queries (p = {p_value:.2g})"
     if verdict == TOO_LITTLE_DATA:
         return f"Too little data to tell from {tested}."
     blind = "" if chance >= ENOUGH_POWER else " A thief who kept only the labels would not show."
