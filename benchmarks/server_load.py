@@ -27,6 +27,7 @@ from harness import QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from marks import Victim
 from nlpaudit import Label, ModelSettings, Progress, Query, ScanSettings
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.runner import Model
 from nlpaudit.model.student import Student
 from nlpaudit.workflows.scan import thieves
 
@@ -120,29 +121,30 @@ def throughput(bench: Bench) -> None:
         for name, features in (("answers alone", False), ("with the last layer", True))
     }
 
-    def offline() -> None:
-        for name, model in models.items():
-            start = time.perf_counter()
-            model([Query(text) for text in texts])
-            print(f"  offline, {name}: {len(texts) / (time.perf_counter() - start):.1f} a second")
+    def offline(model: Model) -> float:
+        start = time.perf_counter()
+        model([Query(text) for text in texts])
+        return len(texts) / (time.perf_counter() - start)
 
-    def measure(name: str, server: Server) -> None:
+    def measure(name: str, server: Server, clients: int) -> None:
         server.closed_loop(texts[-20:], 1)
-        for clients, part in ((1, texts[:150]), (32, texts)):
-            speed, latencies, _ = server.closed_loop(part, clients)
-            p50, p99 = 1000 * np.percentile(latencies, [50, 99])
-            print(
-                f"  {name}, {clients} client(s): {speed:.1f} a second, p50 {p50:.0f} ms,",
-                f"p99 {p99:.0f} ms, {server.megabytes()} MB",
-                flush=True,
-            )
+        speed, latencies, _ = server.closed_loop(texts if clients > 1 else texts[:150], clients)
+        p50, p99 = 1000 * np.percentile(latencies, [50, 99])
+        print(
+            f"  {name}, {clients} client(s): {speed:.1f} a second, p50 {p50:.0f} ms,",
+            f"p99 {p99:.0f} ms, {server.megabytes()} MB",
+            flush=True,
+        )
 
-    offline()
     with guarded(bench, 0.005) as (server, _):
-        measure("audit serve", server)
-    offline()
+        measure("audit serve", server, 1)
+        # In turns, since the machine's speed drifts.
+        for _ in range(3):
+            print("  offline:", {name: round(offline(model), 1) for name, model in models.items()})
+            measure("audit serve", server, 32)
     with running([str(Path(__file__).with_name("peer.py")), SENTENCE_VICTIM]) as server:
-        measure("FastAPI and the pipeline", server)
+        for clients in (1, 32):
+            measure("FastAPI and the pipeline", server, clients)
 
 
 def overload(bench: Bench) -> None:

@@ -38,7 +38,8 @@ class StoredDetector:
         if fingerprint != self.model:
             raise InputError(
                 f"The detector was trained for another model or precision ({self.model[:12]}, "
-                f"{self.precision}), and cannot read this one. Run `audit train-detector` on it."
+                f"{self.precision}), and cannot read this one. Give that one, or run "
+                "`audit train-detector` on this."
             )
 
 

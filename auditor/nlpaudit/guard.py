@@ -2,10 +2,10 @@
 
 import logging
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, Self, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar
 
 from nlpaudit.errors import RejectedError
 from nlpaudit.guarding.call import Call, checked_call
@@ -100,13 +100,11 @@ class Guard:
         asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
         each query's `logits`, and as `features` the last layer's first position and then its mean.
         """
-        outputs = {"features": features, "logits": logits}
-        review = self.review(
-            queries, token_ids, answers, account=account, request=request, **outputs
-        )
-        if review.rejected:
+        call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
+        outgoing, _ = self._answer(call, self._screen.examine(call, logits, features))
+        if outgoing is None:
             raise RejectedError("The request was refused.")
-        return review.answers
+        return outgoing
 
     def review(
         self,
@@ -121,23 +119,9 @@ class Guard:
     ) -> Review[A]:
         """As `protect`, with what the detector found, and without raising for a rejection."""
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
-        if not call.answers:
-            return Review([])
-        setup, finding = self._setup.current(), self._screen.examine(call, logits, features)
-        action = finding.action if finding and finding.affected and not self._shadow else "log"
-        rejected = action == "reject"
-        outgoing: list[Answer] = []
-        changed: dict[int, Answer] = {}
-        if rejected:
-            self._books.count("rejected", len(call.answers))
-        else:
-            decoys = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
-            marks = self._marker.marks(setup, call, decoys) if setup else {}
-            changed = decoys | marks
-            told = [changed.get(index, answer) for index, answer in enumerate(call.answers)]
-            signed = self._marker.signed(setup, call, told) if setup else {}
-            outgoing = self._assembled(call.answers, changed | signed)
-        review = Review(cast(list[A], outgoing), rejected, frozenset(changed))
+        finding = self._screen.examine(call, logits, features)
+        outgoing, replaced = self._answer(call, finding)
+        review: Review[A] = Review(outgoing or [], outgoing is None, frozenset(replaced))
         if finding is None:
             return review
         scores, flagged = finding.screening.scores.tolist(), finding.screening.flagged.tolist()
@@ -166,6 +150,24 @@ class Guard:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _answer(
+        self, call: Call, finding: Finding | None
+    ) -> tuple[list[Any] | None, Iterable[int]]:
+        """The answers, or None for a rejection, and the places of the marks and decoys."""
+        action = finding.action if finding and finding.affected and not self._shadow else "log"
+        if action == "reject":
+            self._books.count("rejected", len(call.answers))
+            return None, ()
+        setup = self._setup.current()
+        replaced = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
+        signed = {}
+        if setup and call.answers:
+            replaced |= self._marker.marks(setup, call, replaced)
+            if setup.signer:
+                told = [replaced.get(index, answer) for index, answer in enumerate(call.answers)]
+                signed = self._marker.signed(setup, call, told)
+        return self._assembled(call.answers, replaced | signed), replaced
 
     def _decoys(self, call: Call, finding: Finding, setup: Setup | None) -> dict[int, Answer]:
         """The kill switch, exemptions and forbidden changes hold for every wrong answer."""

@@ -2,16 +2,14 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nlpaudit.errors import InputError
 from nlpaudit.types import Answer, Label, Query, Span
 from nlpaudit_watermark.keys import query_digest
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     queries: Sequence[Query]
     token_ids: Sequence[Sequence[int]]
     digests: Sequence[bytes]

@@ -1,7 +1,7 @@
 """The watermark's part of the guard: which answers become marks, and the signature on all."""
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -49,7 +49,7 @@ class Marker:
             return "exempt"
         return "shadow" if self.shadow or policy.mode == "shadow" else None
 
-    def marks(self, setup: Setup, call: Call, decoyed: Container[int]) -> dict[int, Answer]:
+    def marks(self, setup: Setup, call: Call, decoyed: Collection[int]) -> dict[int, Answer]:
         """The wrong answers to give, by their place in the call. Each is on disk by now.
 
         A decoyed query never reaches the ledger. Whether it is decoyed was settled without the
@@ -75,8 +75,9 @@ class Marker:
         if reason := self.reason_to_pass(policy, call.account):
             books.pass_over(reason, list(selected.values()), policy.rules)
             return {}
-        hidden = [selected.pop(index) for index in list(selected) if index in decoyed]
-        books.pass_over("under_decoy", hidden, policy.rules)
+        if selected and decoyed:
+            hidden = [selected.pop(index) for index in list(selected) if index in decoyed]
+            books.pass_over("under_decoy", hidden, policy.rules)
         told = {}
         if selected:
             sender = call.account, call.request, self.model or policy.model

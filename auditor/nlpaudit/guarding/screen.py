@@ -80,7 +80,7 @@ class Screen:
 
     def examine(self, call: Call, logits: Any, features: Any) -> Finding | None:
         known = self._files.current()
-        if known is None or call.account in known[1].allowed:
+        if known is None or not call.answers or call.account in known[1].allowed:
             return None
         stored, policy = known
         if stored.model != self._model:

@@ -54,6 +54,7 @@ def test_marks_come_at_the_rate_with_four_controls_each():
         assert true.label != given.label == max(given.scores, key=given.scores.get)
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_retries_restarts_replicas_and_accounts_get_the_same_answers():
     start()
     start("replica")
@@ -87,6 +88,7 @@ def test_exempt_accounts_get_true_answers_even_to_recorded_marks():
     assert {record.account for record in records()} == {"customer"}
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_a_cap_is_a_share_of_distinct_queries_and_never_changes_a_given_answer():
     start(caps={"*": 0.02, "never": 0}, min_tokens=0)
     with Guard(hide_delay=False) as guard:
@@ -121,6 +123,7 @@ def test_popular_phrases_are_protected_by_length_by_list_and_by_their_calls(audi
     assert repeated in marks()
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_rotation_and_retraining_keep_old_marks(audit):
     start()
     before = serve(MANY)
@@ -220,6 +223,7 @@ def test_characters_that_a_tokenizer_drops_do_not_undo_a_span_mark(unseen):
     assert tell(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
 
 
+@pytest.mark.usefixtures("any_ledger")
 def test_any_text_and_account_can_be_recorded():
     start(rate=0.2, min_tokens=0)
     odd = "'; DROP TABLE records; --\0\ud800"

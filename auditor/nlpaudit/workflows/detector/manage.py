@@ -45,7 +45,7 @@ def clear(workspace: Workspace, accounts: Sequence[str]) -> None:
 
 
 def standing_alerts(workspace: Workspace) -> str | None:
-    """A reminder, for an owner who has just changed what raised them."""
+    """A reminder, or None. Never an error, as it comes beside some other result."""
     try:
         count = sum(bool(account.alert_at) for account in status(workspace).accounts)
     except AuditError:

@@ -5,10 +5,12 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
+from nlpaudit.detector_files import DETECTOR
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
 from nlpaudit.types import Query
 from nlpaudit.watermark_files import policy_keys, read_policy
+from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.watermark.manage import open_ledger
 from nlpaudit.workflows.watermark.signature_setup import kept_cost
 from nlpaudit.workspace import Workspace
@@ -50,6 +52,8 @@ def status(workspace: Workspace) -> Status:
         policy_keys(workspace, policy)
     except InputError as error:
         alerts.append(str(error))
+    if (workspace.root / DETECTOR).exists() and (standing := standing_alerts(workspace)):
+        alerts.append(f"{standing} `audit detector status` lists them.")
     kinds = Counter((record.account, record.marked) for record in records)
     marks = sum(record.marked for record in records)
     distinct, calls = max(len(records), seen), max(totals["calls"], altered)
