@@ -45,7 +45,7 @@ def sign(
 def answers_needed(mean_shift: float) -> int:
     """Roughly how many signed answers a thief must learn from, for the copy to be found.
 
-    A rule of thumb from one task and one student: see docs/benchmarks.md.
+    A rule of thumb from one task, one student and 3 epochs: see docs/benchmarks.md.
     """
     return round(12_000 * (0.04 / max(mean_shift, 1e-4)) ** 2)
 

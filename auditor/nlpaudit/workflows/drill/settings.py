@@ -79,10 +79,9 @@ class DrillSettings:
 
     def filled(self, long_queries: bool) -> "DrillSettings":
         quick = self.preset == "quick"
-        usual = ("watermarks", "decoys") if quick else ("watermarks", "decoy-accounts", "decoys")
         return replace(
             self,
             thieves=self.thieves or (_MAIN_THIEVES if quick else tuple(THIEVES)),
-            defences=self.defences or ("configured", *usual),
+            defences=self.defences or ("configured", "watermarks", "decoys"),
             budget=self.budget or (4000 if quick else 16_000) // (5 if long_queries else 1),
         )
