@@ -9,12 +9,13 @@ def test_calls_without_a_write_last_as_those_with_one_do(monkeypatch):
     monkeypatch.setattr(pace.time, "sleep", slept.append)
     clock = pace.Pace()
     clock._random = pace.random.Random(0)
-    for seconds in [0.001] * 80 + [0.002] * 15 + [0.03] * 4 + [9.0]:
+    # The slow ones at the start are from a load that has passed.
+    for seconds in [0.05] * 60 + [0.001] * 30 + [0.002] * 7 + [0.03] * 2 + [9.0]:
         clock.observe(seconds)
     for _ in range(2000):
         clock.hold(0.0, wrote=False)
     holds = [next(s for s in (0.1, 0.03, 0.002) if 0 <= t - s <= 0.0006) for t in slept]
-    assert holds.count(0.03) / 2000 == pytest.approx(0.04, abs=0.015)
+    assert holds.count(0.03) / 2000 == pytest.approx(0.05, abs=0.015)
     assert len(set(slept)) == 2000
     clock.hold(-0.0005, wrote=True)
     assert 0.0015 <= slept[-1] <= 0.0021

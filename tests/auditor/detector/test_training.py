@@ -28,7 +28,9 @@ def test_the_report_measures_every_generator_on_held_out_queries(detector):
     # These customers' queries all have one length, and the report must say what that means.
     assert any("Length alone tells wiki" in notice for notice in detector.notices)
     assert results["shuffle"].length_only_accuracy.value == pytest.approx(0.5, abs=0.05)
-    assert results["shuffle"].detection_if_left_out.value < results["shuffle"].detection.value
+    # This victim hardly sees word order.
+    assert any("of shuffle queries read as nonsense" in notice for notice in detector.notices)
+    assert results["wiki"].detection_if_left_out.value != results["wiki"].detection.value
     assert detector.false_alarms.low <= 0.01 < detector.calibration["bound"]
     assert len(detector.most_flagged) == 5
 

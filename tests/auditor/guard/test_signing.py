@@ -46,10 +46,10 @@ def test_no_innocent_model_is_accused_under_many_keys():
 def test_not_found_needs_enough_signed_answers():
     service = WordyService(2, strength=0.2)
     assert nlpaudit.verify(service.independent).verdict == "too_little_data"
-    for _ in range(30):
-        service.serve(100)
+    for _ in range(6):
+        service.serve(1000)
     assert nlpaudit.verify(service.independent).verdict == "too_little_data"
-    service.serve(3000)
+    service.serve(6000)
     assert (
         nlpaudit.verify(lambda texts: [{"a": 1, "b": 0}] * len(texts)).verdict == "too_little_data"
     )
