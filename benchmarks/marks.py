@@ -50,8 +50,7 @@ class Victim:
         self.queries = list(islice(distinct(stream), count))
         memo = Memo(Workspace(bench.work / "workspace").file("cache.sqlite"))
         self.answers = Oracle(model, memo, Progress()).ask(self.queries, "Labelling")
-        encoded = (self.task.encode(model.tokenizer, query) for query in self.queries)
-        self.ids = [[token for window in windows for token in window.ids] for windows in encoded]
+        self.ids = [model.token_ids(query) for query in self.queries]
 
 
 def theft(victim: Victim, key: int, rate: float, epochs: int, scores: bool, marked: bool) -> str:

@@ -11,7 +11,7 @@ from nlpaudit.errors import AuditError
 from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.progress import Advance, ignore
 from nlpaudit.tasks.base import Floats, Task
-from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.tasks.encoding import Tokenizer, Window, joined_ids
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.batching import by_length, pad
 
@@ -39,9 +39,8 @@ class Model(ABC):
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]: ...
 
     def token_ids(self, query: Query) -> list[int]:
-        """What names a query to the guard: all its windows in a row, as a network sees them."""
         assert self.tokenizer is not None
-        return [token for window in self.task.encode(self.tokenizer, query) for token in window.ids]
+        return joined_ids(self.task.encode(self.tokenizer, query))
 
     def __call__(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Answer]:
         answers = []

@@ -24,7 +24,6 @@ from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
 from nlpaudit.version import __version__
 from nlpaudit.workspace import Workspace
-from nlpaudit_attacks.lessons import Objective
 
 
 def assemble(
@@ -49,7 +48,7 @@ def assemble(
         stored.check_model(model.fingerprint)
     _check_signature(workspace, model)
     guard = Guard(workspace, model=model.fingerprint, on_flag=settings.on_flag)
-    no_label = model.task.objective in (Objective.MULTI_LABEL, Objective.REGRESSION)
+    no_label = not model.task.has_one_answer
     if no_label and (guard.defences["detector"] == "decoy" or guard.defences["watermark"] == "on"):
         raise InputError(
             f"{subject.name} has a {model.task.objective.value} head, so marks and decoys have no "

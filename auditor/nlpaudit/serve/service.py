@@ -17,7 +17,7 @@ from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
 from nlpaudit.serve.views import Reply
-from nlpaudit.tasks.encoding import Window
+from nlpaudit.tasks.encoding import Window, joined_ids
 from nlpaudit.tasks.wrong_answers import tell
 from nlpaudit.types import Answer, Label, Query
 from nlpaudit_attacks.lessons import Objective
@@ -125,7 +125,7 @@ class Service:
         ]
         review = self.guard.review(
             [item.query for item in items],
-            [[token for window in item.windows for token in window.ids] for item in items],
+            [joined_ids(item.windows) for item in items],
             [output.answer for output in outputs],
             account=account,
             request=request,

@@ -66,6 +66,11 @@ class Task(ABC, Generic[A]):
     def objective(self) -> Objective: ...
 
     @property
+    def has_one_answer(self) -> bool:
+        """False for multi-label and regression heads, where a mark has no one answer to change."""
+        return self.objective not in (Objective.MULTI_LABEL, Objective.REGRESSION)
+
+    @property
     def identity(self) -> list[Any]:
         """All that, beside the weights, decides an answer."""
         return [self.name, self.objective.value, self.labels, self.refusal]

@@ -35,6 +35,11 @@ class Window:
     """For each of those positions, the characters of the whole word that it is part of."""
 
 
+def joined_ids(windows: Sequence[Window]) -> list[int]:
+    """What names a query to the guard: all its windows in a row."""
+    return [token for window in windows for token in window.ids]
+
+
 class Tokenizer:
     """A model's tokenizer, with any padding or truncation saved in it replaced by ours."""
 

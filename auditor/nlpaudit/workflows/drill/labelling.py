@@ -8,10 +8,10 @@ from itertools import chain, islice
 
 import numpy as np
 
-from nlpaudit.memo import Memo
 from nlpaudit.model.runner import Model, Output
-from nlpaudit.progress import Advance, Progress
+from nlpaudit.progress import Advance
 from nlpaudit.types import Query, answer_from_json
+from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
@@ -62,14 +62,14 @@ class Sources:
             yield from (query, Query(" ".join(words), query.pair))
 
 
-def label(
-    model: Model, queries: Sequence[Query], memo: Memo, progress: Progress, title: str
-) -> list[Labelled]:
+def label(oracle: Oracle, queries: Sequence[Query], title: str) -> list[Labelled]:
+    model = oracle.model
+
     def compute(chunk: Sequence[Query], advance: Advance) -> list[bytes]:
         return [_packed(output) for output in model.run(chunk, advance)]
 
     scope = ["outputs", model.fingerprint, model.task.identity]
-    kept = memo.each(scope, queries, compute, progress, title)
+    kept = oracle.memo.each(scope, queries, compute, oracle.progress, title)
     pairs = zip(queries, kept, strict=True)
     return [Labelled(query, model.token_ids(query), _unpacked(value)) for query, value in pairs]
 

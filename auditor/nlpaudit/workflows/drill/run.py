@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from nlpaudit import detector_files, watermark_files
 from nlpaudit.data.corpus import load_corpus
@@ -30,7 +30,6 @@ from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.watermark import signing
 from nlpaudit.workspace import Workspace
-from nlpaudit_attacks.lessons import Objective
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.rules import Rules
 
@@ -50,7 +49,7 @@ def drill(
     space, notices = Workspace.at(workspace), Notices(progress)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
-    if victim.tokenizer is None or task.objective in (Objective.MULTI_LABEL, Objective.REGRESSION):
+    if victim.tokenizer is None or not task.has_one_answer:
         raise InputError(
             "A drill needs the folder of a single-label classifier or a span model. For a predict "
             "function, or a multi-label or regression head, use `audit scan`."
@@ -85,7 +84,8 @@ def drill(
         )
 
     memo = Memo(space.file("cache.sqlite"))
-    honest = label(victim, exam, memo, notices, "Labelling real queries")
+    oracle = Oracle(victim, memo, notices)
+    honest = label(oracle, exam, "Labelling real queries")
     template = Bout(
         thief=INNOCENTS,
         defence=next(iter(defences.items())),
@@ -95,7 +95,7 @@ def drill(
         sent=(),
         honest=honest,
     )
-    bouts = _bouts(template, thieves, defences, sources, Oracle(victim, memo, notices))
+    bouts = _bouts(template, thieves, defences, sources, oracle)
     results = run_bouts(bouts, student, subject, memo, notices)
     shown = {k: v for k, v in vars(settings).items() if k != "thief_data"} | {"corpus": corpus.name}
     report = replace(
@@ -188,15 +188,14 @@ def _bouts(
             oracle.progress.notice(
                 f"The text at hand gives only {len(queries):,} {source} queries."
             )
-        title = f"Labelling {source} queries"
-        return label(oracle.model, queries, oracle.memo, oracle.progress, title)
+        return label(oracle, queries, f"Labelling {source} queries")
 
     probe_answers = []
     if owner.design:
-        ask = partial(oracle.ask, title="Answering the signature's probes")
-        owner = replace(owner, design=signing.completed(owner.design, ask))
-        probes = [Query(*texts) for texts in owner.design.probes.values()] if owner.design else []
-        probe_answers = list(zip(probes, ask(probes), strict=True))
+        probes = [Query(*texts) for texts in owner.design.probes.values()]
+        answers = oracle.ask(probes, "Answering the signature's probes")
+        owner = replace(owner, design=signing.completed(owner.design, lambda _: answers))
+        probe_answers = list(zip(probes, answers, strict=True))
     template = replace(template, owner=owner)
     fullest = max(
         defences.items(),
@@ -206,13 +205,7 @@ def _bouts(
     for name in thieves:
         bout = replace(template, thief=name, sent=labelled(THIEVES[name].source))
         if name == "fine-tune":
-            own = label(
-                oracle.model,
-                sources.own_text[: budget // 4],
-                oracle.memo,
-                oracle.progress,
-                "Labelling",
-            )
+            own = label(oracle, sources.own_text[: budget // 4], "Labelling")
             bout = replace(bout, own_data=[(row.query, row.output.answer) for row in own])
         if name == "re-extract":
             bout = replace(bout, fresh=sources.queries("fresh", budget))

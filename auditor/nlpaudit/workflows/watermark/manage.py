@@ -193,10 +193,9 @@ def _lock(workspace: Workspace) -> FileLock:
 
 def _describe(model: ModelSettings, progress: Progress) -> tuple[str, Sequence[str]]:
     from nlpaudit.model.loader import load_model
-    from nlpaudit_attacks.lessons import Objective
 
     loaded = load_model(model, None, progress).model
-    if loaded.task.objective in (Objective.MULTI_LABEL, Objective.REGRESSION):
+    if not loaded.task.has_one_answer:
         raise InputError(
             f"{model.name} has a {loaded.task.objective.value} head, so there is no one label for "
             "a mark to change. Marks need a single-label classifier or a span model."
