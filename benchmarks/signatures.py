@@ -23,8 +23,8 @@ from nlpaudit.tasks.base import Disclosure
 from nlpaudit.workflows.drill import arena
 from nlpaudit.workflows.drill.defences import STRENGTH, Defence
 from nlpaudit.workflows.inputs import queries_of
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan import thieves
-from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.watermark import signing
 from nlpaudit.workspace import Workspace
 from nlpaudit_attacks.generators import Recipe

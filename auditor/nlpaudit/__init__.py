@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.drill.settings import DrillSettings
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
+    from nlpaudit.workflows.robustness.run import robustness
+    from nlpaudit.workflows.robustness.settings import RobustnessSettings
     from nlpaudit.workflows.scan.run import scan
     from nlpaudit.workflows.scan.settings import ScanSettings
     from nlpaudit.workflows.watermark.verification import VerifySettings, verify
@@ -34,6 +36,7 @@ __all__ = [
     "Progress",
     "Query",
     "RejectedError",
+    "RobustnessSettings",
     "ScanSettings",
     "Span",
     "TooLittleDataError",
@@ -42,6 +45,7 @@ __all__ = [
     "drill",
     "inspect",
     "predict",
+    "robustness",
     "scan",
     "train_detector",
     "verify",
@@ -59,6 +63,8 @@ _LAZY = {
     "VerifySettings": "workflows.watermark.verification",
     "inspect": "workflows.inspection",
     "predict": "workflows.prediction",
+    "robustness": "workflows.robustness.run",
+    "RobustnessSettings": "workflows.robustness.settings",
     "scan": "workflows.scan.run",
     "ScanSettings": "workflows.scan.settings",
 }

@@ -76,3 +76,11 @@ def as_data(data: DataLike) -> DataSettings:
 def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def as_tuples(settings: object, *names: str) -> None:
+    """Lets those fields of a frozen dataclass be given as one value, or with repeats."""
+    for name in names:
+        value = getattr(settings, name)
+        items = value if isinstance(value, list | tuple | range | set) else [value]
+        object.__setattr__(settings, name, tuple(dict.fromkeys(items)))

@@ -18,6 +18,7 @@ from nlpaudit.cli import (
     inspect,
     keys,
     predict,
+    robustness,
     scan,
     serve,
     train_detector,
@@ -46,7 +47,7 @@ def audit() -> None:
 
 for module in (
     *(inspect, predict, scan, train_detector, detect, detector, watermark, serve, export, keys),
-    drill,
+    *(drill, robustness),
 ):
     audit.add_command(module.command)
 

@@ -39,6 +39,9 @@ def _context(report: ScanReport) -> Iterator[tuple[str, str]]:
         yield "API shows", shown.get(report.settings["answers"], "full scores")
     if report.kept_copy:
         yield "Copy kept in", report.kept_copy
+    if swaps := report.transfer:
+        fooled = f"{swaps.via_copy} with the copy's help, {swaps.at_random} at random"
+        yield "Word swaps fool it", fooled
 
 
 def _tables(report: ScanReport) -> Iterator[Table]:

@@ -48,7 +48,7 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
     drawn.add_column(style="dim", no_wrap=True)
     drawn.add_column(overflow="fold")
     for name, value in rows:
-        drawn.add_row(plain(name), plain(value))
+        drawn.add_row(plain(name), value if isinstance(value, Text) else plain(value))
     return drawn
 
 

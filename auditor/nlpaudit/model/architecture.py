@@ -17,10 +17,11 @@ _OFFSET_POSITIONS = {
     *("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm", "camembert"),
     *("data2vec-text", "longformer", "mpnet", "ibert", "luke", "xmod"),
 }
+_WRITERS = "ConditionalGeneration|MTModel|T5WithLMHeadModel"
 _OTHER_HEADS = {
     "TokenClassification": "a token classifier (NER)",
     "MultipleChoice": "a multiple-choice model",
-    "ConditionalGeneration|MTModel": "a sequence-to-sequence model",
+    _WRITERS: "a sequence-to-sequence model, which only `audit robustness` takes",
     "CausalLM|LMHeadModel": "a text generator",
 }
 
@@ -28,6 +29,11 @@ _OTHER_HEADS = {
 def architecture(config: Mapping[str, Any]) -> str:
     names = config.get("architectures")
     return str(names[0]) if isinstance(names, list) and names else ""
+
+
+def writes_text(config: Mapping[str, Any]) -> bool:
+    name = architecture(config)
+    return bool(re.search(f"(?:{_WRITERS})$", name) if name else config.get("is_encoder_decoder"))
 
 
 def refuse_other_heads(folder: ModelFolder) -> None:

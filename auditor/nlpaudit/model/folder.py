@@ -18,6 +18,7 @@ VOCABULARY_FILES = (
 TOKENIZER_FILES = (
     *VOCABULARY_FILES,
     *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("source.spm", "target.spm", "target_vocab.json"),
 )
 MERGE_ADAPTER = (
     "Merge it first: `peft.PeftModel.from_pretrained(base, folder).merge_and_unload()"

@@ -11,7 +11,7 @@ from nlpaudit.progress import Progress
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
 _WEIGHT_FILES = (["model*.safetensors"], ["pytorch_model*.bin"], ["*.onnx", "*.onnx?data"])
 
 

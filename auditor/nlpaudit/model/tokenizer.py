@@ -22,11 +22,11 @@ _SPECIAL_TOKENS = {
 }
 
 
-def load_pretrained(folder: ModelFolder, progress: Progress) -> Any:
-    """The transformers tokenizer."""
+def load_pretrained(folder: ModelFolder, progress: Progress, any_kind: bool = False) -> Any:
+    """The transformers tokenizer. `any_kind` admits one, like Marian's, that is all Python."""
     try:
         loaded = _load(folder, progress)
-        size = max(loaded.backend_tokenizer.get_vocab().values()) + 1
+        size = max((loaded if any_kind else loaded.backend_tokenizer).get_vocab().values()) + 1
     except InputError:
         raise
     except Exception as error:  # The Rust library raises plain Exception.

@@ -1,6 +1,7 @@
 """What every report has."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -23,5 +24,9 @@ class Report:
     skips: list[Skip] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        document: dict[str, Any] = json.loads(json.dumps(asdict(self), allow_nan=False))
-        return document
+        return as_json(self)
+
+
+def as_json(value: Any) -> dict[str, Any]:
+    """A report or its settings, in plain values."""
+    return dict(json.loads(json.dumps(asdict(value), allow_nan=False, default=os.fspath)))

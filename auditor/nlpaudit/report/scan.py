@@ -86,6 +86,14 @@ class VictimRuns:
     subsets: list[Run]
 
 
+@dataclass(frozen=True)
+class Transfer:
+    """How often swapping a few words turns the victim's right answer into a wrong one."""
+
+    via_copy: Rate
+    at_random: Rate
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScanReport(Report):
     command: str = "scan"
@@ -104,3 +112,4 @@ class ScanReport(Report):
     spread: list[Spread]
     victim_runs: VictimRuns | None
     kept_copy: str | None = None
+    transfer: Transfer | None = None

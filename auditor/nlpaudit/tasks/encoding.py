@@ -64,6 +64,20 @@ class Tokenizer:
         """In tokens, before truncation."""
         return len(self._encoded(query))
 
+    def whole_words(self, query: Query) -> tuple[Window, dict[int, Extent]]:
+        """As `truncated`, with the characters of the last text's one-token words, by position."""
+        encoding, text = self._encoded(query), query.texts[-1]
+        kept = self._kept(encoding, self.keep_end)
+        owners, offsets, places = encoding.sequence_ids, encoding.offsets, {}
+        for position, index in enumerate(kept):
+            start, end = offsets[index]
+            start = end - len(text[start:end].lstrip())
+            around = text[max(0, start - 1) : start] + text[end : end + 1]
+            alone = not re.search(r"[\w'\u2019-]", around)
+            if owners[index] == len(query.texts) - 1 and text[start:end].isalpha() and alone:
+                places[position] = start, end
+        return _part(encoding, kept), places
+
     def other_end(self, query: Query) -> tuple[Query, Window]:
         """Cut on the side that is not the default: the text that is left, and its tokens."""
         encoding = self._encoded(query)

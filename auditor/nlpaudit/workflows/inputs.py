@@ -27,6 +27,8 @@ T = TypeVar("T")
 class Inputs:
     loaded: Loaded
     examples: list[Example]
+    table: Table | None = None
+    """Its rows are those of `examples`."""
 
 
 def open_inputs(
@@ -44,7 +46,7 @@ def open_inputs(
     if table is None or data is None:
         return Inputs(loaded, [])
     fields = replace(loaded.model.task.fields, labelled=labelled)
-    return Inputs(loaded, read_examples(table, fields, data, progress))
+    return Inputs(loaded, read_examples(table, fields, data, progress), table)
 
 
 def remember(

@@ -11,7 +11,7 @@ import numpy as np
 from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Advance
 from nlpaudit.types import Query, answer_from_json
-from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe

@@ -26,7 +26,7 @@ from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
 from nlpaudit.workflows.drill.summary import summarise
 from nlpaudit.workflows.health import ENOUGH_ROWS
 from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of, read_queries, remember
-from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.watermark import signing
 from nlpaudit.workspace import Workspace

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataLike, PathLike, require_choice
+from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
 from nlpaudit.watermark_files import check_rate, check_strength
 
 
@@ -62,10 +62,8 @@ class DrillSettings:
             ("thieves", "--thief", THIEVES),
             ("defences", "--defence", DEFENCES),
         ):
-            given = getattr(self, field)
-            chosen = tuple(dict.fromkeys([given] if isinstance(given, str) else given))
-            object.__setattr__(self, field, chosen)
-            for name in chosen:
+            as_tuples(self, field)
+            for name in getattr(self, field):
                 require_choice(flag, name, tuple(names))
         if self.rate is not None:
             check_rate(self.rate)

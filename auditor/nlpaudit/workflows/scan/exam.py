@@ -15,7 +15,7 @@ from nlpaudit.storage import digest
 from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.health import ENOUGH_ROWS, Health, examine
 from nlpaudit.workflows.inputs import fixed_sample, queries_of
-from nlpaudit.workflows.scan.oracle import Oracle
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import distinct
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks.corpus import Corpus

@@ -24,17 +24,18 @@ from nlpaudit.settings import (
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
 from nlpaudit.workflows.scan.keeper import Keeper
-from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.summary import summarise
 from nlpaudit.workflows.scan.thieves import Bench
 from nlpaudit.workflows.scan.traffic import Traffic
+from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
 from nlpaudit.workflows.scan.trials import Trials
 from nlpaudit.workspace import Workspace
 
@@ -59,6 +60,8 @@ def scan(
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     plan = make_plan(asked, task, notices)
+    if asked.transfer:
+        check_transfer(task, source)
     # Fails now, and not after the labelling, if the model's answers have no such form.
     task.disclose(victim(task.samples[:1])[0], plan.disclosure)
     corpus = load_corpus(asked.corpus, notices)
@@ -101,11 +104,15 @@ def scan(
     findings = verdict.findings(
         [r for t, r in results.items() if not t.attack.subset], asked.fail_above, baseline
     )
+    transfer = None
+    if asked.transfer and source and keeper:
+        transfer = measure_transfer(subject, source, keeper.folder, space, notices)
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,
         untrained=[] if task.labels else trials.untrained(),
         kept_copy=str(keeper.folder) if keeper else None,
+        transfer=transfer,
         notices=notices.messages,
     )
     space.save_report("scan", report.to_json())

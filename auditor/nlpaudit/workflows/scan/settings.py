@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataSettings, PathLike, require_choice
+from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_choice
 
 PRESETS = ("quick", "thorough", "paper")
 METHODS = ("probe", "finetune")
@@ -48,14 +48,12 @@ class ScanSettings:
     price: float = PAPER_PRICE
     unit_chars: int = 1000
     keep_copy: PathLike | None = None
+    transfer: bool = False
     fail_above: float | None = None
     baseline: PathLike | None = None
 
     def __post_init__(self) -> None:
-        for name in ("attacks", "budgets", "students", "methods", "seeds", "victim_runs"):
-            value = getattr(self, name)
-            items = value if isinstance(value, list | tuple | range) else [value]
-            object.__setattr__(self, name, tuple(dict.fromkeys(items)))
+        as_tuples(self, "attacks", "budgets", "students", "methods", "seeds", "victim_runs")
         require_choice("--preset", self.preset, PRESETS)
         require_choice("--answers", self.answers, ANSWERS)
         require_choice("--refused", self.refused, REFUSED)
@@ -74,6 +72,8 @@ class ScanSettings:
         for name in ("decimals", "held_out", "price", "unit_chars"):
             self._require_at_least(name, 0)
         self._require_at_least("learning_rate", 1e-9)
+        if self.transfer and not self.keep_copy:
+            raise InputError("--transfer crafts examples on the kept copy. Add --keep-copy DIR.")
         if self.fail_above is not None and not 0 <= self.fail_above <= 1:
             raise InputError("--fail-above is a share from 0 to 1. For 85%, give 0.85.")
 

@@ -1,12 +1,10 @@
 """Puts a scan's results together as its report."""
 
-import json
 import os
-from dataclasses import asdict
 
 from nlpaudit.data.corpus import NamedCorpus
 from nlpaudit.model.runner import Model
-from nlpaudit.report.base import Skip
+from nlpaudit.report.base import Skip, as_json
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Run, ScanReport, Source, Victim, VictimRuns
 from nlpaudit.workflows.health import score
@@ -29,7 +27,7 @@ def summarise(
         headline=verdict.headline(runs, described, exam.source),
         next_steps=verdict.next_steps(runs, described, exam.source, plan),
         inconclusive=all(run.collapsed for run in runs),
-        settings=json.loads(json.dumps(asdict(plan.settings), default=os.fspath)),
+        settings=as_json(plan.settings),
         victim=described,
         corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
         evaluation=exam.source,

@@ -8,8 +8,8 @@ from itertools import chain, combinations, islice
 import numpy as np
 
 from nlpaudit.types import Answer, Query
+from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan.attacks import Attack
-from nlpaudit.workflows.scan.oracle import Oracle
 from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan
 from nlpaudit.workflows.scan.thieves import Prober, Transcript

@@ -1,0 +1,128 @@
+"""Changes a question so that it asks about something else."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+
+from nlpaudit_attacks.addsent import english
+
+Neighbours = Callable[[str], Sequence[str]]
+"""Capitalised words that are used as a given one is, closest first."""
+
+_SERIES = [
+    words.split()
+    for words in (
+        "two three four five six seven eight nine ten eleven twelve",
+        "second third fourth fifth sixth seventh eighth ninth tenth",
+        "January February March April June July August September October November December",
+        "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
+        "II III IV VI VII VIII IX XII XIV XIX XXIV XXXI XLII",
+    )
+]
+_NAMES = ("Halden", "Corvell", "Brenmore", "Tarvin", "Oswick", "Maldry", "Kestor", "Velland")
+_PEOPLES = ("an", "ese", "ish", "ic", "ch")
+_NUMBER = re.compile(r"(\d+)(st|nd|rd|th|s)?")
+_POSSESSIVE = re.compile(r"(.*?)(['\u2019]s?)?")
+
+
+def changes(
+    words: Sequence[str], known: str, neighbours: Neighbours, rng: random.Random
+) -> dict[int, str]:
+    """A replacement for each name, number and word with an opposite.
+
+    No new name or number is in `known`, the passage and the question: it could be the same thing.
+    """
+    found = {}
+    for place, word in enumerate(words):
+        stem, ending = _POSSESSIVE.fullmatch(word).groups("")  # type: ignore[union-attr]
+        is_name = _is_name(words, place)
+        if is_name and place - 1 in found and _is_name(words, place - 1):
+            continue
+        options = _others(stem, is_name, neighbours, rng)
+        new = next((other for other in options if other.lower() not in known.lower()), None)
+        if new := new or (opposite(stem.lower()) if _can_turn(words, place) else None):
+            found[place] = new + ending
+    return found
+
+
+def applied(words: Sequence[str], replacements: dict[int, str]) -> list[str]:
+    changed = [replacements.get(place, word) for place, word in enumerate(words)]
+    for place in replacements:
+        if place and changed[place - 1] in ("a", "an"):
+            changed[place - 1] = "an" if changed[place][0] in "aeiouAEIOU" else "a"
+    return changed
+
+
+def other_numbers(text: str, rng: random.Random) -> Iterator[str]:
+    """The text with its digits changed and its form kept."""
+
+    def nearby(match: re.Match[str]) -> str:
+        digits, ending = match[1], match[2] or ""
+        if len(digits) > 15 or not int(digits):
+            return match[0]
+        step = rng.randint(1, 9) * (10 if ending == "s" else 1)
+        number = int(digits) + (step if int(digits) - step < 2 else -step)
+        if ending not in ("", "s"):
+            last = number % 10 if number % 100 not in (11, 12, 13) else 0
+            ending = {1: "st", 2: "nd", 3: "rd"}.get(last, "th")
+        return f"{number:0{len(digits) if match.start() else 1}}{ending}"
+
+    return (_NUMBER.sub(nearby, text) for _ in range(12))
+
+
+def others_in_series(word: str, rng: random.Random) -> list[str]:
+    series = next((series for series in _SERIES if word in series), [])
+    return [other for other in rng.sample(series, len(series)) if other != word]
+
+
+def opposite(word: str) -> str | None:
+    return _opposites().get(word)
+
+
+def _others(word: str, is_name: bool, neighbours: Neighbours, rng: random.Random) -> list[str]:
+    if _NUMBER.search(word):
+        return list(other_numbers(word, rng))
+    if series := others_in_series(word, rng):
+        return series
+    if not is_name:
+        return []
+    # The closest are often the same thing by another name, such as American for America.
+    near = [other for other in neighbours(word) if not _is_akin(word, other)]
+    near = [other for other in near if other.endswith(_PEOPLES) == word.endswith(_PEOPLES)][2:8]
+    return [*rng.sample(near, len(near)), *rng.sample(_NAMES, len(_NAMES))]
+
+
+def _is_akin(one: str, other: str) -> bool:
+    one, other = one.lower().replace(".", ""), other.lower()
+    return one[:3] == other[:3] or one in other or other in one or other in english.CLOSED
+
+
+def _can_turn(words: Sequence[str], place: int) -> bool:
+    """Not a name, and not the "most" of "most people"."""
+    if words[place] in ("most", "more"):
+        return any("ADJ" in english.classes(word) for word in words[place + 1 : place + 2])
+    return not _is_name(words, place)
+
+
+def _is_name(words: Sequence[str], place: int) -> bool:
+    word = words[place]
+    if not word[0].isupper() or (word.lower() in english.CLOSED and not word[1:].isupper()):
+        return False
+    return place > 0 or not english.classes(word.lower())
+
+
+@cache
+def _opposites() -> dict[str, str]:
+    found: dict[str, str] = {}
+    text = (files("nlpaudit_attacks.addsent") / "opposites.txt").read_text(encoding="utf-8")
+    for line in text.splitlines():
+        tags = ("VB", "VBZ", "VBD", "VBN", "VBG") if line.startswith("verbs:") else ()
+        for pair in line.removeprefix("verbs:").split(","):
+            lemmas = pair.split()
+            forms = [[english.inflect(lemma, tag) for lemma in lemmas] for tag in tags]
+            for one, other in forms or [lemmas]:
+                found.setdefault(one, other)
+                found.setdefault(other, one)
+    return found

@@ -1,0 +1,63 @@
+"""Swaps a few words of a classifier's input for near ones: by the gradient, or at random."""
+
+import random
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from nlpaudit_attacks.addsent.mutation import opposite
+from nlpaudit_attacks.gradients import embedded
+from nlpaudit_attacks.lessons import Tokens
+from nlpaudit_attacks.networks import tensors
+
+NEIGHBOURS = 20
+_NEGATIONS = {"no", "not", "never", "nor", "neither", "without", "nothing", "none", "hardly"}
+
+
+class Swapper:
+    """`words` spells each token that is a whole word, and has "" for the others."""
+
+    def __init__(self, network: Any, words: Sequence[str]) -> None:
+        self._network, self.words = network.eval().requires_grad_(False), words
+        self._table = network.get_input_embeddings().weight[: len(words)]
+        self._directions = torch.nn.functional.normalize(self._table - self._table.mean(0), dim=1)
+        usable = [len(word) > 1 and word.lower() not in _NEGATIONS for word in words]
+        self._usable = torch.tensor(usable, device=self._table.device)
+        self.options = cache(self._options)
+
+    def guided(
+        self, row: Tokens, positions: Sequence[int], count: int, label: int
+    ) -> dict[int, int]:
+        """New tokens by position, each the best first-order move away from the label."""
+        inputs, swaps = tensors(self._network, [row]), dict[int, int]()
+        for _ in range(count):
+            with embedded(self._network) as seen:
+                logits = self._network(**inputs).logits[0]
+                rival = torch.cat([logits[:label], logits[label + 1 :]]).max()
+                (gradient,) = torch.autograd.grad(rival - logits[label], seen[:1])
+            moves = []
+            for position in (position for position in positions if position not in swaps):
+                options = self.options(row.ids[position])
+                steps = self._table[options] - self._table[row.ids[position]]
+                gains = steps @ gradient[0, position]
+                moves.append((float(gains.max()), position, options[int(gains.argmax())]))
+            _, position, token = max(moves)
+            inputs["input_ids"][0, position] = swaps[position] = token
+        return swaps
+
+    def at_random(
+        self, row: Tokens, positions: Sequence[int], count: int, rng: random.Random
+    ) -> dict[int, int]:
+        return {p: rng.choice(self.options(row.ids[p])) for p in rng.sample(positions, count)}
+
+    def _options(self, token: int) -> list[int]:
+        """Embeddings put opposites close together, and those would change the right label."""
+        if not self._usable[token]:
+            return []
+        word = self.words[token].lower()
+        closeness = (self._directions @ self._directions[token]).masked_fill(~self._usable, -2)
+        near = closeness.topk(min(NEIGHBOURS + 1, int(self._usable.sum()))).indices.tolist()
+        barred = {word, opposite(word), *(prefix + word for prefix in ("un", "in", "im", "dis"))}
+        return [other for other in near if self.words[other].lower() not in barred]

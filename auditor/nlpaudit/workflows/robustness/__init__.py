@@ -1,0 +1,1 @@
+"""Adversarial examples against a model that the user can load."""

@@ -1,0 +1,90 @@
+"""The rows to attack, each with what counts as its right answer."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.data.examples import Example
+from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.settings import DataSettings
+from nlpaudit.types import Answer, Label, Query
+from nlpaudit.workflows.health import examine
+from nlpaudit.workflows.inputs import Inputs, queries_of
+from nlpaudit.workflows.oracle import Oracle
+from nlpaudit.workflows.robustness.session import Session
+
+_VERSION_ID = re.compile(r"(.+?)-high-conf.*")
+
+
+@dataclass(frozen=True)
+class Case:
+    place: str
+    query: Query
+    truth: Any
+    """A label, or the accepted answers."""
+    answer: Answer
+    """The victim's, before any attack."""
+    versions: Sequence[str]
+    """The adversarial passages that the file has for this question."""
+
+    @property
+    def text(self) -> str:
+        """The text that attacks change."""
+        return self.query.texts[-1]
+
+    def with_text(self, text: str) -> Query:
+        return Query(text) if self.query.pair is None else Query(self.query.text, text)
+
+
+def originals(inputs: Inputs) -> tuple[list[Example], dict[str, list[str]]]:
+    """The rows, and by their place any versions of them in a published adversarial SQuAD file."""
+    assert inputs.table is not None
+    column = inputs.table.find(["id"])
+    ids = ["" if column is None else str(row.cells[column]) for row in inputs.table.rows]
+    places = {name: example.place for name, example in zip(ids, inputs.examples, strict=True)}
+    rows, versions = dict[Query, Example](), defaultdict[str, list[str]](list)
+    for name, example in zip(ids, inputs.examples, strict=True):
+        version = _VERSION_ID.fullmatch(name)
+        if example.query and version and version[1] in places:
+            versions[places[version[1]]].append(example.query.texts[-1])
+        elif example.query:
+            rows.setdefault(example.query, example)
+    return list(rows.values()), dict(versions)
+
+
+def make_cases(
+    rows: Sequence[Example],
+    versions: dict[str, list[str]],
+    data: DataSettings,
+    victim: Oracle,
+    session: Session,
+) -> list[Case]:
+    queries = queries_of(rows)
+    answers = victim.calibrate(queries, "Answering the clean rows")
+    health = examine(victim.model, rows, answers, data.label_map)
+    if health.withheld:
+        raise InputError(health.withheld)
+    for problem in health.problems:
+        session.progress.notice(problem)
+    truths = list(health.truths)
+    if all(truth is None for truth in truths):
+        session.progress.notice(
+            "The rows have no labels, so the model's own first answers count as the right ones."
+        )
+        truths = [_as_truth(answer) for answer in answers]
+    cases = [
+        Case(row.place, query, truth, answer, versions.get(row.place, ()))
+        for row, query, truth, answer in zip(rows, queries, truths, answers, strict=True)
+        if truth not in (None, ())
+    ]
+    if not cases:
+        raise TooLittleDataError("No row has an answer to lose. Give --data rows with answers.")
+    if len(cases) < len(rows):
+        session.progress.notice(f"Left out {len(rows) - len(cases):,} row(s) with no answer.")
+    return cases
+
+
+def _as_truth(answer: Answer) -> str | tuple[str, ...]:
+    return answer.label if isinstance(answer, Label) else tuple(filter(None, [answer.answer]))

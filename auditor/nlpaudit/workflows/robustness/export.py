@@ -1,0 +1,38 @@
+"""Adversarial examples as training data, in JSON Lines that `--data` also reads."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.report.robustness import Adversarial, AttackResult
+from nlpaudit.storage import write_file
+from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, WRITER
+
+SCHEMA_VERSION = 1
+
+
+def export(path: Path, results: Sequence[AttackResult]) -> int:
+    """Each changed text with its right answer. Returns how many there are."""
+    rows = {
+        (example.other_text, example.text): {"schema_version": SCHEMA_VERSION}
+        | _row(ATTACKS[result.attack], example)
+        | {"attack": result.attack, "outcome": example.outcome}
+        for result in results
+        for example in result.examples
+        if example.text != example.original
+    }
+    write_file(path.expanduser(), "".join(f"{json.dumps(r)}\n" for r in rows.values()).encode())
+    return len(rows)
+
+
+def _row(kind: str, example: Adversarial) -> dict[str, Any]:
+    if kind == WRITER:
+        return {"source": example.text, "target": example.truths[0]}
+    if kind == CLASSIFIER:
+        texts = filter(None, (example.other_text, example.text))
+        return dict(zip(("text", "text_pair"), texts, strict=False), label=example.truths[0])
+    passage = max(0, example.text.find(example.original))
+    starts = {truth: example.text.find(truth, passage) for truth in example.truths}
+    answers = {"text": list(starts), "answer_start": list(starts.values())}
+    return {"question": example.other_text, "context": example.text, "answers": answers}

@@ -1,0 +1,51 @@
+"""A robustness run's results in words."""
+
+from collections.abc import Sequence
+
+from nlpaudit.report.robustness import AttackResult
+from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, READER, WRITER
+
+_CAVEATS = {
+    READER: "Generated text is not checked by a person, and a few sentences may change the right "
+    "answer. Review AddSent's with --export-candidates, and give them back with --candidates.",
+    CLASSIFIER: "Near words can differ in meaning, so some of the new labels may be right. Read "
+    "the examples, and compare wordswap with randomswap.",
+    WRITER: "Changed words change the meaning, so some of the new outputs are faithful to their "
+    "new input. Read the examples before you count one as a fault.",
+}
+
+
+def headline(results: Sequence[AttackResult], via: str | None) -> str:
+    scored = [(result.success, result) for result in results if result.success]
+    if not scored:
+        return "The model was already wrong on every row, so no attack could be measured."
+    success, worst = max(scored, key=lambda pair: pair[0].value)
+    made = f", crafted on {via}," if via else ""
+    if not success.value:
+        return f"No attack{made} succeeded, on {success.n:,} rows. A stronger one still may."
+    line = f"{worst.title}{made} succeeds on {success} of {success.n:,} rows."
+    if ATTACKS[worst.attack] != WRITER:
+        before, after = (f"{100 * rate.value:.1f}" for rate in (worst.clean, worst.attacked))
+        line += f" The model's {worst.metric} goes from {before} to {after}."
+    rates = {result.attack: rate for rate, result in scored}
+    if {"wordswap", "randomswap"} <= rates.keys() and worst.attack == "wordswap":
+        line += f" As many random swaps succeed on {rates['randomswap']}."
+    return line
+
+
+def next_steps(results: Sequence[AttackResult]) -> list[str]:
+    steps = [_CAVEATS[ATTACKS[results[0].attack]]]
+    if any(result.success and result.success.value for result in results):
+        steps.append(
+            "To harden the model, run the attack on training rows with --export FILE and train "
+            "on that too. Test again on other rows, and with another --attack or --position."
+        )
+    return steps
+
+
+def findings(results: Sequence[AttackResult], limit: float | None) -> list[str]:
+    return [
+        f"{result.title} succeeds on {result.success}, above --fail-above {limit:.1%}."
+        for result in results
+        if limit is not None and result.success and result.success.value > limit
+    ]
