@@ -43,10 +43,14 @@ def _own_cache(tmp_path_factory):
     # Tiny models gain nothing from more threads, and lose much on a busy machine.
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"
     torch.set_num_threads(1)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Without this, Ray swaps the loopback address for the machine's own.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     for name in (
         "AUDIT_WORKSPACE",
         "AUDIT_LEDGER",
         "AUDIT_WATERMARK_KEY",
+        "AUDIT_CONFIG",
         "AUDIT_DEBUG",
         "FORCE_COLOR",
     ):

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from nlpaudit_attacks import shortcuts
 from nlpaudit_attacks.batching import by_length
 from nlpaudit_attacks.lessons import Lesson, Objective
 from nlpaudit_attacks.networks import tensors
@@ -26,6 +28,8 @@ class Schedule:
     seed: int
     noise: float = 0.0
     """The length of the noise added to each batch's clipped gradient, whose own is 1 at most."""
+    frozen: float = 0.0
+    """The share of the layers, from the bottom, that stay as they are."""
 
 
 def finetune(
@@ -36,6 +40,25 @@ def finetune(
     advance: Callable[[int], None],
 ) -> None:
     """Trains the network in place, on the device where it is. `advance` counts lessons."""
+    with ExitStack() as stack:
+        stack.callback(network.eval)
+        stack.enter_context(shortcuts.lower_layers_frozen(network.train(), schedule.frozen))
+        # Noise is meant for every weight.
+        if not schedule.noise:
+            used = (token for lesson in lessons for token in lesson.tokens.ids)
+            stack.enter_context(shortcuts.only_used_words(network, used))
+        if objective is not Objective.SPAN:
+            stack.enter_context(shortcuts.only_first_position(network))
+        _train(network, lessons, objective, schedule, advance)
+
+
+def _train(
+    network: Any,
+    lessons: Sequence[Lesson],
+    objective: Objective,
+    schedule: Schedule,
+    advance: Callable[[int], None],
+) -> None:
     on_gpu = network.device.type == "cuda"
     half = torch.bfloat16 if not on_gpu or torch.cuda.is_bf16_supported(False) else torch.float16
     scaler = torch.amp.GradScaler(enabled=on_gpu and half == torch.float16)
@@ -43,7 +66,6 @@ def finetune(
     steps = schedule.epochs * math.ceil(len(lessons) / schedule.batch_size)
     warm_up = max(1, round(WARM_UP_SHARE * steps))
     rng = random.Random(schedule.seed)
-    network.train()
     with torch.random.fork_rng(devices=[network.device] if on_gpu else []):
         torch.manual_seed(schedule.seed)
         batches = (b for _ in range(schedule.epochs) for b in _batches(lessons, schedule, rng))
@@ -64,7 +86,6 @@ def finetune(
             scaler.update()
             optimiser.zero_grad()
             advance(len(batch))
-    network.eval()
 
 
 def _add_noise(network: Any, length: float) -> None:

@@ -9,6 +9,14 @@ import torch
 from nlpaudit_attacks.batching import by_length, pad
 from nlpaudit_attacks.lessons import Tokens
 
+PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
+"""Model types whose layers are plain attention followed by a layer norm."""
+
+
+def layers_of(network: Any) -> list[Any]:
+    lists = (m for m in network.base_model.modules() if isinstance(m, torch.nn.ModuleList))
+    return list(next(lists))
+
 
 def input_names(network: Any) -> list[str]:
     accepted = "token_type_ids" in inspect.signature(network.forward).parameters

@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 
+from nlpaudit_attacks.networks import PLAIN_ENCODERS, layers_of
 from nlpaudit_attacks.probe import LinearHead
-
-FOLDABLE = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
-"""Model types whose layers are plain attention followed by a layer norm."""
 
 _LOUD = 1e5
 _SMALL_STEP = 1e-2
@@ -19,13 +17,13 @@ _OPERATING_POINT = 0.5
 
 
 def can_fold(config: Any, labels: int) -> bool:
-    return config.model_type in FOLDABLE and 2 * labels <= config.hidden_size
+    return config.model_type in PLAIN_ENCODERS and 2 * labels <= config.hidden_size
 
 
 @torch.no_grad()
 def fold_probe(network: Any, head: LinearHead) -> None:
     """`network` is the probe's encoder with one more layer than it had, and a new head."""
-    layers = next(m for m in network.base_model.modules() if isinstance(m, torch.nn.ModuleList))
+    layers = layers_of(network)
     for module in layers[-1].modules():
         if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
             module.weight.fill_(float(isinstance(module, torch.nn.LayerNorm)))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.drill.settings import DrillSettings
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
+    from nlpaudit.workflows.reporting.run import render_report
     from nlpaudit.workflows.robustness.run import robustness
     from nlpaudit.workflows.robustness.settings import RobustnessSettings
     from nlpaudit.workflows.scan.run import scan
@@ -45,6 +46,7 @@ __all__ = [
     "drill",
     "inspect",
     "predict",
+    "render_report",
     "robustness",
     "scan",
     "train_detector",
@@ -63,6 +65,7 @@ _LAZY = {
     "VerifySettings": "workflows.watermark.verification",
     "inspect": "workflows.inspection",
     "predict": "workflows.prediction",
+    "render_report": "workflows.reporting.run",
     "robustness": "workflows.robustness.run",
     "RobustnessSettings": "workflows.robustness.settings",
     "scan": "workflows.scan.run",

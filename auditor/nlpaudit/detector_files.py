@@ -68,6 +68,10 @@ def new_salt() -> str:
     return secrets.token_hex(16)
 
 
+def has_detector(workspace: Workspace) -> bool:
+    return (workspace.root / DETECTOR).exists()
+
+
 def read_detector(workspace: Workspace) -> StoredDetector:
     path = workspace.root / DETECTOR
     if not path.exists():

@@ -12,6 +12,7 @@ DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")
 ANONYMOUS = "anonymous"
 """The account of everyone on a server that has no keys."""
+FORMATS = ("html", "markdown")
 SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")

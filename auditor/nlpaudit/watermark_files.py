@@ -61,6 +61,11 @@ def check_rate(rate: float, may_be_zero: bool = False) -> None:
         raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
 
 
+def find_policy(workspace: Workspace) -> Policy | None:
+    """None if the workspace has no watermark."""
+    return read_policy(workspace) if (workspace.root / POLICY).exists() else None
+
+
 def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
     if not path.exists():

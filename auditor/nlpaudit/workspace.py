@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ class Workspace:
 
     def save_report(self, command: str, report: Mapping[str, Any]) -> Path:
         path = self.file(f"reports/{command}.json")
-        write_json(path, report)
+        write_json(path, {**report, "saved_at": datetime.now(UTC).isoformat()})
         return path
 
 

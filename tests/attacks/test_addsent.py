@@ -11,7 +11,8 @@ from nlpaudit_attacks.addsent.statements import readings, statements
 
 
 def all_statements(question, answer):
-    return [s for reading in readings(english.split(question)) for s in statements(reading, answer)]
+    parsed = readings(english.split(question))
+    return [english.join(words) for reading in parsed for words in statements(reading, answer)]
 
 
 def made(question, truth, passage=""):
@@ -54,6 +55,7 @@ def test_a_question_with_nothing_to_change_gets_no_sentence():
 
 def test_a_change_that_is_lost_with_the_asking_phrase_gives_no_sentence():
     assert made("Which German baked the bread?", "Ann") == []
+    assert made("How many yards was the missed goal?", "44") == []
 
 
 def test_a_question_that_holds_its_answer_gets_no_sentence():

@@ -106,6 +106,11 @@ class Entries:
         """Oldest first."""
         return self._records("")
 
+    def kinds(self) -> Counter[tuple[str, bool]]:
+        """How many marks (True) and controls (False) each account has."""
+        rows = self._sql("SELECT account, marked, count(*) FROM records GROUP BY account, marked")
+        return Counter({(account, bool(marked)): int(count) for account, marked, count in rows})
+
     def records_like(self, texts: Sequence[str]) -> list[Record]:
         where = "WHERE text_id = ? OR tag IN (SELECT tag FROM calls WHERE text_id = ?)"
         return self._records(where, text_id(texts), text_id(texts))

@@ -55,18 +55,21 @@ def distractors(
     options = [(p, n, s) for p in parsed for n, s in enumerate(statements(p, "".join(fakes[:1])))]
     if not fakes or not options:
         return []
-    # The reading is chosen on the real question's words, which the language model knows best.
-    surprise = reader.surprise([sentence for *_, sentence in options]) if options[1:] else [0.0]
+    texts = [english.join(statement) for *_, statement in options]
+    surprise = reader.surprise(texts) if texts[1:] else [0.0]
     reading, choice, _ = options[surprise.index(min(surprise))]
     fakes = fakes_for(reading) or fakes
 
     found = []
     for number in range(CANDIDATES):
-        possible = changes(words, f"{question} {passage}", reader.neighbours, rng)
         fake = fakes[number % len(fakes)]
-        made = statements(_changed(reading, words, _some(possible, words, number)), fake)
-        sentence = made[choice] if choice < len(made) else None
-        if sentence and _differs(sentence, statements(reading, fake)) and not gives_away(sentence):
+        made = statements(reading, fake)
+        statement = made[min(choice, len(made) - 1)] if made else []
+        # Changed now, and not in the question, where the asking phrase could take it along.
+        possible = changes(statement, question, passage, reader.neighbours, rng)
+        own = {p: new for p, new in possible.items() if not statement[p].startswith(fake)}
+        sentence = english.join(applied(statement, _some(own, statement, number)))
+        if own and not gives_away(sentence):
             found.append(sentence)
     return list(dict.fromkeys(found))
 
@@ -79,14 +82,3 @@ def _some(possible: dict[int, str], words: Sequence[str], number: int) -> dict[i
         return names
     place = opposites[number // (2 if names else 1) % len(opposites)]
     return names | {place: possible[place]}
-
-
-def _changed(reading: Question, words: Sequence[str], replacements: dict[int, str]) -> Question:
-    changed = iter(applied(words, replacements))
-    parts = reading.lead, reading.preposition, reading.asking, reading.rest
-    return Question(*([next(changed) for _ in part] for part in parts))
-
-
-def _differs(sentence: str, unchanged: Sequence[str]) -> bool:
-    """A change inside the asking phrase can be lost with it."""
-    return sentence.lower() not in [text.lower() for text in unchanged]

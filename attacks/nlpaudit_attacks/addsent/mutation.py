@@ -28,21 +28,23 @@ _POSSESSIVE = re.compile(r"(.*?)(['\u2019]s?)?")
 
 
 def changes(
-    words: Sequence[str], known: str, neighbours: Neighbours, rng: random.Random
+    words: Sequence[str], question: str, passage: str, neighbours: Neighbours, rng: random.Random
 ) -> dict[int, str]:
     """A replacement for each name, number and word with an opposite.
 
-    No new name or number is in `known`, the passage and the question: it could be the same thing.
+    No new name or number is in the question or the passage: it could be the same thing.
     """
-    found = {}
+    found, known = {}, f"{question} {passage}".lower()
+    names = [_is_name(word, question) for word in words]
     for place, word in enumerate(words):
         stem, ending = _POSSESSIVE.fullmatch(word).groups("")  # type: ignore[union-attr]
-        is_name = _is_name(words, place)
-        if is_name and place - 1 in found and _is_name(words, place - 1):
+        if names[place] and place - 1 in found and names[place - 1]:
             continue
-        options = _others(stem, is_name, neighbours, rng)
-        new = next((other for other in options if other.lower() not in known.lower()), None)
-        if new := new or (opposite(stem.lower()) if _can_turn(words, place) else None):
+        options = _others(stem, names[place], neighbours, rng)
+        new = next((other for other in options if other.lower() not in known), None)
+        if new := new or (
+            opposite(stem.lower()) if not names[place] and _can_turn(words, place) else None
+        ):
             found[place] = new + ending
     return found
 
@@ -100,17 +102,16 @@ def _is_akin(one: str, other: str) -> bool:
 
 
 def _can_turn(words: Sequence[str], place: int) -> bool:
-    """Not a name, and not the "most" of "most people"."""
+    """Not the "most" of "most people"."""
     if words[place] in ("most", "more"):
         return any("ADJ" in english.classes(word) for word in words[place + 1 : place + 2])
-    return not _is_name(words, place)
+    return True
 
 
-def _is_name(words: Sequence[str], place: int) -> bool:
-    word = words[place]
+def _is_name(word: str, question: str) -> bool:
     if not word[0].isupper() or (word.lower() in english.CLOSED and not word[1:].isupper()):
         return False
-    return place > 0 or not english.classes(word.lower())
+    return not question.lstrip().startswith(word) or not english.classes(word.lower())
 
 
 @cache

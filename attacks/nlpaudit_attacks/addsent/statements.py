@@ -47,7 +47,8 @@ def readings(words: Words) -> Iterator[Question]:
         yield Question(words[:before], words[before:start], words[start:end], words[end:])
 
 
-def statements(question: Question, answer: str) -> list[str]:
+def statements(question: Question, answer: str) -> list[Words]:
+    """In each, the answer is one item, and the other words keep their case."""
     filler = _filler(question, answer)
     lead, rest = question.lead, question.rest
     inverted = bool(rest) and rest[0] in AUXILIARIES
@@ -57,7 +58,7 @@ def statements(question: Question, answer: str) -> list[str]:
     else:
         bodies = list(_uninverted(question, filler))
         lead = lead and [*lead[: len(lead) - (lead[-1] == ",")], ","]
-    return list(dict.fromkeys(english.join([*lead, *body]) for body in bodies))[:_MOST_READINGS]
+    return [[*lead, *body] for body in bodies[:_MOST_READINGS]]
 
 
 def _phrase_ends(words: Words, start: int) -> list[int]:
@@ -88,7 +89,9 @@ def _filler(question: Question, answer: str) -> Words:
     if word == "whose":
         return [f"{answer}'s", *noun]
     if word == "how" and noun[:1] in (["many"], ["much"]):
-        return [answer, *noun[1:]] if " " not in answer or noun[1:2] == ["of"] else [answer]
+        return (
+            [answer, *noun[1:]] if not {" ", "-"} & set(answer) or noun[1:2] == ["of"] else [answer]
+        )
     if word == "how" and noun[:1] == ["old"]:
         return [answer]
     if word == "how" and noun and noun[0] in _MEASURES:

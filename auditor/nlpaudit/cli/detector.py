@@ -40,7 +40,11 @@ def command() -> None:
 @options.ledger_option
 @options.json_option
 def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
-    """Show the policy, and the accounts under alert."""
+    """Show the policy, and the accounts under alert.
+
+    \b
+    Example:  audit detector status --json
+    """
     from nlpaudit.cli import terminal
     from nlpaudit.workflows.detector import manage
 

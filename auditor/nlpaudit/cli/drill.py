@@ -28,6 +28,7 @@ from nlpaudit.workspace import Workspace
 @click.option("--limit", type=int, help="The most rows of --data to use. Default: 1000.")
 @click.option("--seed", type=int, help="Of the queries, the key and the training. Default: 0.")
 @click.option("--fail-above", type=float, metavar="SHARE", help="Exit 1 if a better copy escapes.")
+@options.compute_options
 @options.model_options
 @options.precision_option
 @options.text_column_options

@@ -46,7 +46,11 @@ def add(account: str, role: str, rate_limit: int | None, workspace: str | None) 
 @options.workspace_option
 @options.json_option
 def list_keys(workspace: str | None, as_json: bool) -> None:
-    """Show every key's id, account and state."""
+    """Show every key's id, account and state.
+
+    \b
+    Example:  audit keys list
+    """
     from nlpaudit.cli import terminal
 
     known = keys.read_keys(Workspace.at(workspace))
@@ -67,6 +71,10 @@ def list_keys(workspace: str | None, as_json: bool) -> None:
 @click.argument("name")
 @options.workspace_option
 def revoke(name: str, workspace: str | None) -> None:
-    """Revoke one key by its id, or all of an account's."""
+    """Revoke one key by its id, or all of an account's.
+
+    \b
+    Example:  audit keys revoke acme
+    """
     count = keys.revoke_keys(Workspace.at(workspace), name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import click
 
 from nlpaudit.cli import (
+    completion,
     detect,
     detector,
     drill,
@@ -18,12 +19,15 @@ from nlpaudit.cli import (
     inspect,
     keys,
     predict,
+    report,
     robustness,
     scan,
     serve,
+    tour,
     train_detector,
     watermark,
 )
+from nlpaudit.cli.config import config_option
 from nlpaudit.cli.text import say
 from nlpaudit.errors import AuditError, first_line
 from nlpaudit.version import __version__
@@ -37,7 +41,8 @@ def audit() -> None:
     """Find out how cheaply your BERT-style model can be copied, and catch a copy.
 
     \b
-    Start with:  audit scan MODEL --data real-queries.csv
+    Start with:  audit tour
+                 audit scan MODEL --data real-queries.csv
 
     \b
     Exit codes:  0 done   1 a finding   2 bad input
@@ -47,9 +52,13 @@ def audit() -> None:
 
 for module in (
     *(inspect, predict, scan, train_detector, detect, detector, watermark, serve, export, keys),
-    *(drill, robustness),
+    *(drill, robustness, report, tour, completion),
 ):
     audit.add_command(module.command)
+    for leaf in getattr(module.command, "commands", {"": module.command}).values():
+        if module not in (tour, completion):
+            leaf.params.append(config_option())
+        completion.complete_paths(leaf)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

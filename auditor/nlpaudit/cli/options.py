@@ -59,6 +59,10 @@ runtime_options = combine(
     click.option("--device", type=click.Choice(DEVICES), default="auto", help="Where to run."),
     click.option("--threads", type=int, help="CPU threads. Default: the cores you may use."),
 )
+compute_options = combine(
+    click.option("--jobs", type=int, help="Runs at once. Default: by the cores, or one to a GPU."),
+    click.option("--ray", metavar="ADDRESS", help="Train the copies on this Ray cluster."),
+)
 model_options = combine(
     click.option("--task", type=click.Choice(TASKS), help="Default: from the model and the data."),
     click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer."),

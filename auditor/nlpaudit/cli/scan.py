@@ -23,7 +23,7 @@ from nlpaudit.workspace import Workspace
 @listed("--budget", "budgets", "N,...", "Queries for each thief: 500,2000, or 0.1x,1x.")
 @click.option("--train-size", type=int, help="Your training set's rows: the budget 1x.")
 @listed("--student", "students", "MODEL,...", "Encoders to copy into. scratch:MODEL is untrained.")
-@listed("--method", "methods", "M,...", "probe (frozen encoder) or finetune (the paper's).")
+@listed("--method", "methods", "M,...", "probe, partial (the upper half), finetune (all).")
 @listed("--seed", "seeds", "N,...", "Default: 0. Several seeds give a spread.", int)
 @click.option("--answers", type=click.Choice(ANSWERS), help="What the API shows. Default: scores.")
 @click.option("--decimals", type=int, help="Decimals of rounded scores. Default: 2.")
@@ -34,8 +34,8 @@ from nlpaudit.workspace import Workspace
 @listed("--victim-runs", "victim_runs", "MODEL,...", "Other training runs of the same model.")
 @click.option("--held-out", type=int, help="Also score on this many WIKI and RANDOM queries.")
 @click.option("--limit", type=int, help="The most rows of --data to score on.")
-@click.option("--epochs", type=int, help="For finetune.")
-@click.option("--learning-rate", type=float, help="For finetune. Default: by the student's width.")
+@click.option("--epochs", type=int, help="For partial and finetune.")
+@click.option("--learning-rate", type=float, help="Default: by the student's width.")
 @click.option(
     "--rebalance/--no-rebalance", default=None, help="Weight classes evenly. Default: on."
 )
@@ -49,6 +49,7 @@ from nlpaudit.workspace import Workspace
     "--fail-above", type=float, metavar="SHARE", help="Exit 1 above this agreement: 0.85."
 )
 @click.option("--baseline", metavar="FILE", help="Exit 1 if clearly worse than this JSON report.")
+@options.compute_options
 @options.model_options
 @options.column_options
 @options.workspace_option

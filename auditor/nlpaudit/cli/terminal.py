@@ -10,8 +10,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from nlpaudit.cli.text import printable
 from nlpaudit.progress import Advance, Progress, ignore
+from nlpaudit.report.printable import printable
 
 _QUIET_SECONDS = 30
 

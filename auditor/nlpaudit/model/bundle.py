@@ -12,7 +12,7 @@ from nlpaudit.model.preparers import Preparer
 from nlpaudit.progress import Progress
 from nlpaudit.storage import cache_folder, digest, new_folder
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
 """A faster graph that gives no features. Not every model has one."""

@@ -1,6 +1,7 @@
 """The public encoder that a thief starts from."""
 
 import copy
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,17 @@ class Student:
         self.tokenizer = from_pretrained(self._pretrained_tokenizer, self.folder, LONGEST_INPUT)
         self.fingerprint = digest([self.folder.fingerprint, self.pretrained])
 
+    @property
+    def local_name(self) -> str:
+        """Opens the same files in another process, without asking the Hub again."""
+        return f"{'' if self.pretrained else SCRATCH}{self.folder.path.absolute()}"
+
+    def files(self) -> dict[str, bytes]:
+        """All that another machine needs to open it."""
+        path = self.folder.path
+        used = [path / "config.json", *path.glob("*.index.json"), *self.folder.tokenizer_files]
+        return {file.name: file.read_bytes() for file in (*used, *self.folder.weights)}
+
     def network(self, task: Task[Any], seed: int, extra_layers: int = 0) -> Any:
         """The encoder under a new random head for the task. Any head it came with is dropped."""
         config = copy.deepcopy(self.config)
@@ -68,13 +80,19 @@ class Student:
             )
         return network.eval()
 
-    def save(self, network: Any, folder: Path) -> None:
+    def saved(self, network: Any) -> dict[str, bytes]:
+        """The files of a model folder that holds the network."""
         libraries.transformers()
-        network.save_pretrained(folder)
         self._pretrained_tokenizer.model_max_length = self.tokenizer.max_tokens
         self._pretrained_tokenizer.backend_tokenizer.no_padding()
         self._pretrained_tokenizer.backend_tokenizer.no_truncation()
-        self._pretrained_tokenizer.save_pretrained(folder)
+        with tempfile.TemporaryDirectory(prefix="nlpaudit-copy-") as folder:
+            try:
+                network.save_pretrained(folder)
+                self._pretrained_tokenizer.save_pretrained(folder)
+            except Exception as error:  # safetensors reports a full disk with a class of its own.
+                raise OSError(getattr(error, "errno", None), str(error), folder) from error
+            return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
     def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:
         """A thief does not have the victim's weights, so a student must not be made of them."""

@@ -8,15 +8,15 @@ looks across positions.
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
+
+from nlpaudit.model.graph_builder import Builder
 
 _EACH_TOKEN = {
     *("MatMul", "Add", "Gelu", "BiasGelu", "FastGelu", "Relu"),
     *("LayerNormalization", "SkipLayerNormalization"),
 }
-_CONSTANTS = {"flat": [-1], "first": [0], "zero": 0, "one": 1}
 
 
 def remove_padding(source: Path, target: Path) -> None:
@@ -28,31 +28,27 @@ def remove_padding(source: Path, target: Path) -> None:
         rewriter.add(node)
     for output in graph.output:
         rewriter.padded(output.name)
-    constants = [
-        numpy_helper.from_array(np.array(value, np.int64), f"unpad/{name}")
-        for name, value in _CONSTANTS.items()
-    ]
-    weights = [*graph.initializer, *constants]
+    weights = [*graph.initializer, *rewriter.constants]
     graph.CopyFrom(
         helper.make_graph(rewriter.nodes, graph.name, graph.input, graph.output, weights)
     )
     target.write_bytes(model.SerializeToString())
 
 
-class _Rewriter:
+class _Rewriter(Builder):
     """A tensor keeps its name when padded. Packed, as (1, tokens, width), it is NAME/packed."""
 
     def __init__(self, weights: set[str]) -> None:
-        self.nodes: list[Any] = []
+        super().__init__("unpad")
         self._weights = weights
         self._packed: set[str] = set()
         self._only_packed: set[str] = set()
-        flat = self._op("Reshape", "attention_mask", "unpad/flat")
-        self._real = self._op("Reshape", self._op("NonZero", flat), "unpad/flat")
+        flat = self.op("Reshape", "attention_mask", [-1])
+        self._real = self.op("Reshape", self.op("NonZero", flat), [-1])
         # Padding takes a copy of some real token, which the mask then hides.
-        places = self._op("Sub", self._op("CumSum", flat, "unpad/zero"), "unpad/one")
-        self._places = self._op("Reshape", places, self._op("Shape", "attention_mask"))
-        self._mask = self._op("Cast", "attention_mask", to=TensorProto.INT32)
+        places = self.op("Sub", self.op("CumSum", flat, 0), 1)
+        self._places = self.op("Reshape", places, self.op("Shape", "attention_mask"))
+        self._mask = self.op("Cast", "attention_mask", to=TensorProto.INT32)
 
     def add(self, node: Any) -> None:
         inputs = [name for name in node.input if name and name not in self._weights]
@@ -72,26 +68,22 @@ class _Rewriter:
     def padded(self, name: str) -> None:
         if name in self._only_packed:
             self._only_packed.remove(name)
-            self.nodes.append(
-                helper.make_node("Identity", [self._spread(f"{name}/packed")], [name])
-            )
+            self.op("Identity", self._spread(f"{name}/packed"), output=name)
 
     def _pack(self, name: str) -> str:
         if name not in self._packed:
             self._packed.add(name)
-            rows = self._op("Gather", self._op("Flatten", name, axis=2), self._real)
-            self.nodes.append(
-                helper.make_node("Unsqueeze", [rows, "unpad/first"], [f"{name}/packed"])
-            )
+            rows = self.op("Gather", self.op("Flatten", name, axis=2), self._real)
+            self.op("Unsqueeze", rows, [0], output=f"{name}/packed")
         return f"{name}/packed"
 
     def _spread(self, packed: str) -> str:
-        return self._op("Gather", self._op("Squeeze", packed, "unpad/first"), self._places)
+        return self.op("Gather", self.op("Squeeze", packed, [0]), self._places)
 
     def _attention(self, node: Any) -> None:
         """The fused operator would project the padding too, so that step is taken out of it."""
         states, weights, bias = node.input[:3]
-        projected = self._spread(self._op("MatMul", self._pack(states), weights))
+        projected = self._spread(self.op("MatMul", self._pack(states), weights))
         parts = [f"{node.output[0]}/{role}" for role in ("query", "key", "value")]
         self.nodes.append(helper.make_node("Split", [projected], parts, axis=2))
         attend = helper.make_node(
@@ -100,8 +92,3 @@ class _Rewriter:
         attend.attribute.extend(a for a in node.attribute if a.name in ("num_heads", "scale"))
         self.nodes.append(attend)
         self._pack(node.output[0])
-
-    def _op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"unpad/{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
-        return output

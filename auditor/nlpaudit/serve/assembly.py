@@ -34,7 +34,7 @@ def assemble(
     progress: Progress,
 ) -> Routes:
     access = Access(workspace, settings, loopback)
-    has_detector = (workspace.root / detector_files.DETECTOR).exists()
+    has_detector = detector_files.has_detector(workspace)
     stored = detector_files.read_detector(workspace) if has_detector else None
     if settings.on_flag in ("reject", "decoy") and not stored:
         raise InputError(f"--on-flag {settings.on_flag} needs a detector: `audit train-detector`.")

@@ -53,7 +53,11 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None, ledger: str | None) 
 @options.workspace_option
 @options.ledger_option
 def backup(file: Path, workspace: str | None, ledger: str | None) -> None:
-    """Copy the ledger, safely also while it is in use."""
+    """Copy the ledger, safely also while it is in use.
+
+    \b
+    Example:  audit watermark backup ledger-copy.sqlite
+    """
     from nlpaudit.workflows.watermark import manage
 
     manage.backup(Workspace.at(workspace, ledger), file)
@@ -67,6 +71,9 @@ def commit(workspace: str | None, ledger: str | None) -> None:
     """Print a digest of the keys and records, for you to publish.
 
     Publish it where it gets a date that you cannot change, before you query any suspect.
+
+    \b
+    Example:  audit watermark commit > digest.txt
     """
     from nlpaudit.workflows.watermark import manage
 

@@ -10,7 +10,7 @@ from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost
-from nlpaudit.watermark_files import POLICY, SIGNATURE, read_policy
+from nlpaudit.watermark_files import SIGNATURE, find_policy
 from nlpaudit.workspace import Workspace
 
 _COUNT = click.IntRange(1, 10**12)
@@ -56,7 +56,7 @@ def plan(
     from nlpaudit_watermark.power import Effect
 
     space = Workspace.at(workspace)
-    policy = read_policy(space) if (space.root / POLICY).exists() else None
+    policy = find_policy(space)
     if rate is None:
         rate = policy.rate if policy else 0.001
     if signature is None:

@@ -127,14 +127,22 @@ def set_rules(
 @click.option("--shadow", is_flag=True, help="Count what would be marked, and change nothing.")
 @options.workspace_option
 def on(shadow: bool, workspace: str | None) -> None:
-    """Switch marking on."""
+    """Switch marking on.
+
+    \b
+    Example:  audit watermark on --shadow
+    """
     _switch(workspace, "shadow" if shadow else "on")
 
 
 @click.command()
 @options.workspace_option
 def off(workspace: str | None) -> None:
-    """The kill switch: every answer is true from now on."""
+    """The kill switch: every answer is true from now on.
+
+    \b
+    Example:  audit watermark off
+    """
     _switch(workspace, "off")
 
 
@@ -142,7 +150,11 @@ def off(workspace: str | None) -> None:
 @click.option("--rate", type=float, help="The new key's rate. Default: as before.")
 @options.workspace_option
 def rotate(rate: float | None, workspace: str | None) -> None:
-    """Mark under a new key. Old marks and evidence stay valid."""
+    """Mark under a new key. Old marks and evidence stay valid.
+
+    \b
+    Example:  audit watermark rotate --rate 0.002
+    """
     from nlpaudit.workflows.watermark import manage
 
     policy = manage.rotate(Workspace.at(workspace), rate)

@@ -19,7 +19,11 @@ _ACCOUNTS_SHOWN = 15
 @options.ledger_option
 @options.json_option
 def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
-    """Show the rules, and how many answers were really changed."""
+    """Show the rules, and how many answers were really changed.
+
+    \b
+    Example:  audit watermark status --json
+    """
     from nlpaudit.cli import terminal
     from nlpaudit.workflows.watermark import status as workflow
 

@@ -11,7 +11,7 @@ from nlpaudit.guarding.account_states import drop_states, open_states, stored_st
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.guarding.screen import WATCHES
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
-from nlpaudit.watermark_files import POLICY, read_policy
+from nlpaudit.watermark_files import find_policy
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.monitor import Watch
 from nlpaudit_watermark.database import Execute
@@ -21,7 +21,8 @@ def status(workspace: Workspace) -> DetectorStatus:
     stored, policy = files.read_detector(workspace), files.read_detector_policy(workspace)
     with _states(workspace, write=False) as execute:
         watches = {k: Watch.from_bytes(v) for k, v in stored_states(execute, WATCHES).items()}
-    off = (workspace.root / POLICY).exists() and read_policy(workspace).mode == "off"
+    marking = find_policy(workspace)
+    off = marking is not None and marking.mode == "off"
     settings = {"on_flag": policy.on_flag, "scope": policy.scope, "allowed": sorted(policy.allowed)}
     return DetectorStatus(
         model=stored.model,

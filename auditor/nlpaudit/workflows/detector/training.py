@@ -69,7 +69,7 @@ def train_detector(
         stored, report = _recalibrate(stored, vectors, queries, settings, notices)
     else:
         stored, report = _train(subject, vectors, queries, settings, notices)
-    replaced = (space.root / files.DETECTOR).exists()
+    replaced = files.has_detector(space)
     files.write_detector(space, stored)
     if replaced and (standing := standing_alerts(space)):
         notices.notice(standing)

@@ -73,7 +73,7 @@ def set_up(folder: Path, owner: Owner, defence: Defence, seed: int) -> Workspace
 
 
 @contextmanager
-def guarding(space: Workspace, owner: Owner, hide_delay: bool) -> Iterator[Guard]:
+def guarding(space: Workspace, model: str, hide_delay: bool) -> Iterator[Guard]:
     """Its alerts are results here, and must not reach the owner's log as real ones."""
 
     def not_an_alert(record: logging.LogRecord) -> bool:
@@ -82,7 +82,7 @@ def guarding(space: Workspace, owner: Owner, hide_delay: bool) -> Iterator[Guard
     log = logging.getLogger("nlpaudit.guard")
     log.addFilter(not_an_alert)
     try:
-        with Guard(space, model=owner.fingerprint, hide_delay=hide_delay) as guard:
+        with Guard(space, model=model, hide_delay=hide_delay) as guard:
             yield guard
     finally:
         log.removeFilter(not_an_alert)

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.memo import Memo
-from nlpaudit.model.student import Student
-from nlpaudit.model.torch_engine import torch_device
-from nlpaudit.progress import Notices, Progress
+from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.tasks.base import Task
@@ -18,6 +16,7 @@ from nlpaudit.workflows.drill import arena, tricks
 from nlpaudit.workflows.drill.defences import Defence
 from nlpaudit.workflows.drill.labelling import Labelled
 from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings, Thief
+from nlpaudit.workflows.jobs import Place
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.thieves import Bench, FineTuner, Transcript
 from nlpaudit.workflows.watermark.case import Case, open_case
@@ -46,20 +45,20 @@ class Bout:
     """The victim's, to the signature's probes."""
 
 
-def fight(bout: Bout, device: str, threads: int) -> tuple[list[Cell], HonestCost]:
+def fight(bout: Bout, place: Place) -> tuple[list[Cell], HonestCost]:
     thief, task, settings = THIEVES.get(bout.thief, Thief()), bout.task, bout.settings
     with tempfile.TemporaryDirectory(prefix="nlpaudit-drill-") as scratch:
         space = arena.set_up(Path(scratch), bout.owner, bout.defence[1], settings.seed)
         # Only a thief who times replies can tell that the delay is hidden, and it costs time.
-        with arena.guarding(space, bout.owner, thief.trick == "drop-slow") as guard:
+        with arena.guarding(space, bout.owner.fingerprint, thief.trick == "drop-slow") as guard:
             paid = arena.honest_cost(
                 task, bout.honest, arena.send(guard, bout.honest, "honest", None)
             )
             replies = arena.send(guard, bout.sent, "thief", thief.per_account)
         case = open_case(space, (), None)
         schedule, memo = ScanSettings(epochs=settings.epochs), Memo(space.file("cache.sqlite"))
-        bench = Bench(task, schedule, torch_device(device, threads), memo, Progress())
-        trainer = FineTuner(Student(settings.student, Progress()), bench)
+        bench = Bench(task, schedule, place.device, memo, place.progress)
+        trainer = FineTuner(place.student, bench)
         means = tricks.Means(trainer, settings.seed, bout.own_data, bout.fresh)
         if bout.thief == INNOCENTS:
             return [

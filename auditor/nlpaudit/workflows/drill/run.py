@@ -17,6 +17,7 @@ from nlpaudit.report.drill import DrillReport
 from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import salted
+from nlpaudit.workflows.dispatch import choose_compute
 from nlpaudit.workflows.drill.arena import Owner
 from nlpaudit.workflows.drill.bout import INNOCENTS, Bout
 from nlpaudit.workflows.drill.defences import Defence, Lineup, choose_defences
@@ -34,6 +35,7 @@ from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.rules import Rules
 
 _FEWEST_OWN = 50
+_NOT_SHOWN = ("thief_data", "jobs", "ray")
 
 
 def drill(
@@ -47,6 +49,8 @@ def drill(
     """Runs simulated thieves through the guard. The workspace's keys and ledger are not touched."""
     subject, source = as_model(model), as_data(data)
     space, notices = Workspace.at(workspace), Notices(progress)
+    settings = settings or DrillSettings()
+    compute = choose_compute(subject, settings.jobs, settings.ray)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     if victim.tokenizer is None or not task.has_one_answer:
@@ -54,8 +58,8 @@ def drill(
             "A drill needs the folder of a single-label classifier or a span model. For a predict "
             "function, or a multi-label or regression head, use `audit scan`."
         )
-    asked = settings is not None and bool(settings.thieves)
-    settings = (settings or DrillSettings()).filled(task.long_queries)
+    asked = bool(settings.thieves)
+    settings = settings.filled(task.long_queries)
     owner, lineup = _read_workspace(space, victim, settings, notices)
     defences = lineup.defences
     student = Student(settings.student, notices)
@@ -96,8 +100,10 @@ def drill(
         honest=honest,
     )
     bouts = _bouts(template, thieves, defences, sources, oracle)
-    results = run_bouts(bouts, student, subject, memo, notices)
-    shown = {k: v for k, v in vars(settings).items() if k != "thief_data"} | {"corpus": corpus.name}
+    results = run_bouts(bouts, student, compute, memo, notices)
+    shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN} | {
+        "corpus": corpus.name
+    }
     report = replace(
         summarise(bouts, results, lineup),
         model={"name": subject.name, "fingerprint": victim.fingerprint, "task": task.name},
@@ -112,10 +118,8 @@ def drill(
 def _read_workspace(
     space: Workspace, victim: Model, settings: DrillSettings, progress: Progress
 ) -> tuple[Owner, Lineup]:
-    policy = screening = stored = None
-    if (space.root / watermark_files.POLICY).exists():
-        policy = watermark_files.read_policy(space)
-    if (space.root / detector_files.DETECTOR).exists():
+    policy, screening, stored = watermark_files.find_policy(space), None, None
+    if detector_files.has_detector(space):
         stored = detector_files.read_detector(space)
         screening = detector_files.read_detector_policy(space)
         stored.check_model(victim.fingerprint)

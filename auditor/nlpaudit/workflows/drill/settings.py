@@ -54,6 +54,8 @@ class DrillSettings:
     thief_data: DataLike | None = None
     limit: int = 1000
     seed: int = 0
+    jobs: int | None = None
+    ray: str | None = None
     fail_above: float | None = None
 
     def __post_init__(self) -> None:

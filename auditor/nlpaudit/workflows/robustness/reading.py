@@ -55,7 +55,7 @@ class ReadingAttacks:
             model = session.language_model
             found = session.resumed(
                 "Writing distractors",
-                ["addsent", model and model.fingerprint],
+                ["distractors", model and model.fingerprint],
                 [[case.query.texts, case.truth] for case in cases],
                 lambda due: ((index, self._write(cases[index])) for index in due),
             )

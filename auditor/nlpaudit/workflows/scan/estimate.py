@@ -14,7 +14,7 @@ from nlpaudit.workflows.scan.thieves import Prober
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit_attacks.networks import last_states
 
-_TRAINING_PASSES = 3.6
+_TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0}
 """A training step against a forward pass: two more for gradients, plus dropout and the update."""
 _TIMED_CHARACTERS = 4000
 
@@ -52,8 +52,8 @@ def estimate_seconds(
                 encoded[trial.attack, trial.seed] = plan.pool * size
             elif trial.method == "probe":
                 encoded[trial.attack, trial.seed] = plan.largest_budget * size
-            if trial.method == "finetune":
-                passes = _TRAINING_PASSES * (plan.settings.epochs or 0)
+            if trial.method != "probe":
+                passes = _TRAINING_PASSES[trial.method] * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
         seconds += characters * pace(partial(_read, encoder, rows))

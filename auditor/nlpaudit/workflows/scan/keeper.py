@@ -2,11 +2,11 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.student import Student
 from nlpaudit.report.scan import Run
 from nlpaudit.storage import new_folder, read_versioned
 
@@ -30,14 +30,10 @@ class Keeper:
         note = self._note()
         return note.get("key") == key and all((self.folder / n).exists() for n in note["files"])
 
-    def keep(self, key: str, run: Run, student: Student, network: Any) -> None:
+    def keep(self, key: str, run: Run, files: Mapping[str, bytes]) -> None:
         with new_folder(self.folder) as draft:
-            try:
-                student.save(network, draft)
-            except Exception as error:  # safetensors reports a full disk with a class of its own.
-                raise OSError(
-                    getattr(error, "errno", None), str(error), str(self.folder)
-                ) from error
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
             note = {
                 "schema_version": SCHEMA_VERSION,
                 "key": key,

@@ -64,7 +64,7 @@ def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
 
     if budgets[-1] < 10:
         progress.notice(f"One budget is only {budgets[-1]}. A comma separates budgets: write 2500.")
-    if "finetune" not in settings.methods and (asked.epochs or asked.learning_rate):
+    if settings.methods == ("probe",) and (asked.epochs or asked.learning_rate):
         progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
 
     grid = product(settings.students, settings.methods, settings.seeds, attacks, budgets)

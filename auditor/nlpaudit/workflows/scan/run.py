@@ -23,6 +23,7 @@ from nlpaudit.settings import (
 )
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
+from nlpaudit.workflows.dispatch import choose_compute
 from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
 from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.scan import verdict
@@ -56,6 +57,7 @@ def scan(
     if asked.victim_runs and not asked.held_out:
         asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
     keeper = Keeper(Path(asked.keep_copy)) if asked.keep_copy else None
+    compute = choose_compute(subject, asked.jobs, asked.ray)
     device = torch_device(subject.device, subject.threads)
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
@@ -87,11 +89,10 @@ def scan(
     traffic = Traffic(
         oracle, oracles, public, _own_text(plan, task, source, banned, notices), banned, plan
     )
-    trials = Trials(
-        students, Bench(task, plan.settings, device, memo, notices), traffic, exam, keeper
-    )
+    bench = Bench(task, plan.settings, device, memo, notices)
+    trials = Trials(students, bench, traffic, exam, keeper, compute)
     remember(space, subject, task, source)
-    if progress:
+    if progress and not compute.ray:
         # Timing varies from run to run, so it stays out of the report's notices.
         duration = in_words(estimate_seconds(plan, traffic, exam, trials.probers))
         thieves = f"{len(plan.trials)} thieves" if len(plan.trials) > 1 else "1 thief"

@@ -10,7 +10,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_choice
 
 PRESETS = ("quick", "thorough", "paper")
-METHODS = ("probe", "finetune")
+METHODS = ("probe", "partial", "finetune")
 ANSWERS = ("scores", "rounded", "labels")
 REFUSED = ("keep", "drop", "thin")
 MAX_BUDGET = 5_000_000
@@ -49,6 +49,8 @@ class ScanSettings:
     unit_chars: int = 1000
     keep_copy: PathLike | None = None
     transfer: bool = False
+    jobs: int | None = None
+    ray: str | None = None
     fail_above: float | None = None
     baseline: PathLike | None = None
 
@@ -98,7 +100,7 @@ def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
             "attacks": ("random", "wiki", "active"),
             "budgets": (500, 2000, 8000),
             "students": distilbert,
-            "methods": METHODS,
+            "methods": ("probe", "finetune"),
             "limit": 2000 if long_queries else 5000,
             "held_out": 500,
         },

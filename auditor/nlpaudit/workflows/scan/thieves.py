@@ -27,6 +27,7 @@ from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
 MAX_SPAN_PROBE_QUERIES = 30_000
+_PARTIAL_RATE = 3
 
 Transcript = Sequence[tuple[Query, Answer]]
 """What a thief sent, with as much of each answer as the API shows."""
@@ -112,6 +113,15 @@ class FineTuner(Thief):
         return Schedule(
             settings.epochs or 3, paper.batch_size, settings.learning_rate or scaled, seed
         )
+
+
+class PartialTuner(FineTuner):
+    """Trains the upper half of the encoder, which stands a higher rate."""
+
+    def _schedule(self, seed: int) -> Schedule:
+        whole = super()._schedule(seed)
+        rate = self.bench.settings.learning_rate or _PARTIAL_RATE * whole.learning_rate
+        return replace(whole, learning_rate=rate, frozen=0.5)
 
 
 class Prober(Thief):
@@ -233,3 +243,9 @@ def make_prober(student: Student, bench: Bench, queries: int) -> Prober:
             "queries. Lower --budget and --pool, or use --method finetune."
         )
     return SpanProber(student, bench)
+
+
+def make_thief(method: str, student: Student, bench: Bench) -> Thief:
+    if method == "probe":
+        return make_prober(student, bench, 0)
+    return PartialTuner(student, bench) if method == "partial" else FineTuner(student, bench)

@@ -8,12 +8,11 @@ from nlpaudit.progress import Progress
 from nlpaudit.report.watermark import MarkPlan
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.watermark_files import (
-    POLICY,
     check_rate,
     check_strength,
+    find_policy,
     policy_keys,
     read_design,
-    read_policy,
 )
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.allowance import Allowance
@@ -69,8 +68,8 @@ def with_signature(
     from nlpaudit.workflows.watermark import signing
     from nlpaudit.workflows.watermark.signature_setup import keep_cost
 
-    opened, live = open_inputs(*inputs, progress), (workspace.root / POLICY).exists()
-    model, policy = opened.loaded.model, read_policy(workspace) if live else None
+    opened, policy = open_inputs(*inputs, progress), find_policy(workspace)
+    model = opened.loaded.model
     design = read_design(workspace) or signing.draft(model, None, progress)
     key = policy_keys(workspace, policy)[-1] if policy else Key(bytes(KEY_BYTES))
     real = inputs[1], opened.examples

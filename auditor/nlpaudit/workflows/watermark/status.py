@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
-from nlpaudit.detector_files import DETECTOR
+from nlpaudit.detector_files import has_detector
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
 from nlpaudit.types import Query
@@ -39,11 +39,11 @@ _ALERTS = {
 def status(workspace: Workspace) -> Status:
     policy = read_policy(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        records, accounts = entries.records(), entries.accounts()
+        kinds, accounts = entries.kinds(), entries.accounts()
         totals, seen = entries.totals(), entries.distinct_queries()
         # A process that was killed loses its last counts, and never its recorded calls.
         altered = max(totals["altered"], entries.count_altered())
-        popular = entries.most_altered(5)
+        popular = [(entries.record(tag), count) for tag, count in entries.most_altered(5)]
         commitments = entries.commitments()
         forgotten_marks = sum(marked for _, _, marked in entries.closed())
 
@@ -52,12 +52,10 @@ def status(workspace: Workspace) -> Status:
         policy_keys(workspace, policy)
     except InputError as error:
         alerts.append(str(error))
-    if (workspace.root / DETECTOR).exists() and (standing := standing_alerts(workspace)):
+    if has_detector(workspace) and (standing := standing_alerts(workspace)):
         alerts.append(f"{standing} `audit detector status` lists them.")
-    kinds = Counter((record.account, record.marked) for record in records)
-    marks = sum(record.marked for record in records)
-    distinct, calls = max(len(records), seen), max(totals["calls"], altered)
-    senders = {record.tag: record.account for record in records}
+    marks = sum(count for (_, marked), count in kinds.items() if marked)
+    distinct, calls = max(kinds.total(), seen), max(totals["calls"], altered)
     rows = [
         AccountStatus(
             account=account.name,
@@ -78,11 +76,11 @@ def status(workspace: Workspace) -> Status:
         share_of_calls=altered / calls if calls else None,
         distinct_queries=distinct,
         marks=marks,
-        controls=len(records) - marks,
+        controls=kinds.total() - marks,
         forgotten_marks=forgotten_marks,
         share_of_distinct=(marks + forgotten_marks) / distinct if distinct else None,
         exceptions={event: totals[event] for event in EXCEPTIONS},
-        most_altered=[{"account": senders[tag], "calls": count} for tag, count in popular],
+        most_altered=[{"account": own.account, "calls": count} for own, count in popular if own],
         accounts=sorted(rows, key=lambda row: -row.distinct_queries),
         commitments=[
             {"digest": digest, "time": _time(when), "records": len(json.loads(content)["leaves"])}

@@ -1,0 +1,106 @@
+"""Settings from a TOML file. They become the flags' defaults, so a flag overrides them."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nlpaudit.cli.text import say
+from nlpaudit.errors import InputError, first_line
+
+DEFAULT = "audit.toml"
+SHARED = (
+    *("model", "data", "corpus", "task", "workspace", "ledger", "device", "threads"),
+    *("text-column", "pair-column", "label-column", "label-map"),
+)
+"""Keys that may stand above the tables, for every command that has them."""
+_DECIDED_EACH_TIME = ("config", "help", "send-customer-text", "all")
+# These would take a shared model or data as a request to do more.
+_NO_SHARED_INPUTS = ("watermark",)
+_MAX_BYTES = 2**20
+
+
+def config_option() -> click.Option:
+    return click.Option(
+        ["--config"],
+        metavar="FILE",
+        is_eager=True,
+        expose_value=False,
+        callback=_apply,
+        help=f"Settings in TOML, or 'none'. Default: {DEFAULT}, if there is one.",
+    )
+
+
+def _apply(context: click.Context, _option: click.Parameter, given: str | None) -> None:
+    name = given or os.environ.get("AUDIT_CONFIG") or (DEFAULT if Path(DEFAULT).exists() else None)
+    if name in (None, "none") or context.resilient_parsing:
+        return
+    assert name is not None
+    settings = _read(Path(name).expanduser())
+    _check(settings, context.find_root().command, [], name)
+    path = context.command_path.split()[1:]
+    barred = ("model", "data", "corpus") if path[0] in _NO_SHARED_INPUTS else ()
+    values = {key: value for key, value in settings.items() if key in SHARED and key not in barred}
+    for part in path:
+        settings = settings.get(part, {})
+    known = _keys(context.command)
+    used = {key: value for key, value in (values | settings).items() if key in known}
+    context.default_map = {known[k].name: _typed(known[k], k, v, name) for k, v in used.items()}
+    if used:
+        say(f"Using from {name}, unless a flag says otherwise: {', '.join(used)}.", err=True)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    from nlpaudit.data.files import decode, open_bytes
+
+    with open_bytes(path) as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise InputError(f"{path} is over 1 MB, the limit for settings. Check the path.")
+    try:
+        return tomllib.loads(decode(content, path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {first_line(error)}. Mend that.") from error
+
+
+def _keys(command: click.Command) -> dict[str, click.Parameter]:
+    """A flag's name without its dashes, and the model."""
+    named = {p.opts[0].lstrip("-"): p for p in command.params if isinstance(p, click.Option)}
+    named |= {p.name: p for p in command.params if p.name == "model"}
+    return {key: parameter for key, parameter in named.items() if key not in _DECIDED_EACH_TIME}
+
+
+def _check(table: Mapping[str, Any], command: click.Command, path: list[str], file: str) -> None:
+    """The whole file, so that a mistake shows whichever command runs first."""
+    inner = command.commands if isinstance(command, click.Group) else {}
+    plain: Collection[str] = _keys(command) if path else SHARED
+    for key, value in table.items():
+        if key in inner and isinstance(value, dict):
+            _check(value, inner[key], [*path, key], file)
+        elif key not in plain:
+            where = f"under [{'.'.join(path)}]" if path else "at the top"
+            near = difflib.get_close_matches(key, [*plain, *inner], 1)
+            fix = (
+                f"Did you mean {near[0]}?"
+                if near
+                else f"Use one of: {', '.join([*plain, *inner])}."
+            )
+            raise InputError(f"{file} has the unknown key {key!r} {where}. {fix}")
+
+
+def _typed(parameter: click.Parameter, key: str, value: Any, file: str) -> Any:
+    """As it would have been typed, so that it meets the flag's own checks."""
+    if key == "label-map" and isinstance(value, dict):
+        return ",".join(f"{theirs}={ours}" for theirs, ours in value.items())
+    if getattr(parameter, "is_flag", False):
+        if not isinstance(value, bool):
+            raise InputError(f"{file}: {key} is a switch. Write true or false, without quotes.")
+        return value
+    items = value if isinstance(value, list) and parameter.multiple else [value]
+    if any(isinstance(item, list | dict | bool) for item in items):
+        raise InputError(f"{file}: {key} cannot be {value!r}. Give it a text or a number.")
+    return [*map(str, items)] if parameter.multiple else str(value)

@@ -1,0 +1,29 @@
+"""Adds operators to an ONNX graph, as expressions."""
+
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+
+class Builder:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def op(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """The name of the result. An input that is no name becomes a constant."""
+        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+        name = f"{self._prefix}/{len(self.nodes)}"
+        self.nodes.append(
+            helper.make_node(kind, names, [output or name], f"{name}/op", **attributes)
+        )
+        return output or name
+
+    def constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"{self._prefix}/constant {len(self.constants)}"
+        if not isinstance(value, np.ndarray):
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name

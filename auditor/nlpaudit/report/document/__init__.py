@@ -1,0 +1,1 @@
+"""The report that `audit report` writes for people, as HTML or Markdown."""

@@ -1,0 +1,30 @@
+"""A document's summary as Markdown, for a pull request."""
+
+import re
+
+from nlpaudit.report.document.parts import MARKER, Document, Table
+from nlpaudit.report.printable import printable
+
+
+def render_markdown(document: Document) -> str:
+    summary = Table("", ["Question", "Answer"], [[s.question, s.answer] for s in document.sections])
+    blocks = [MARKER, f"## {_inert(document.title)}"]
+    blocks += [f"> **{_inert(text)}**" for text in (*document.warnings, *document.findings)]
+    blocks += [_table(summary), "### What to do next"]
+    blocks.append("\n".join(f"- {_inert(step)}" for step in document.next_steps))
+    blocks.append("<details><summary>Figures</summary>")
+    for table in (table for section in document.sections for table in section.tables):
+        blocks += [f"**{_inert(table.title)}**", _table(table)]
+    blocks += [*map(_inert, document.limits), "</details>", _inert(document.origin)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(table: Table) -> str:
+    head, *rows = (f"| {' | '.join(map(_inert, row))} |" for row in (table.columns, *table.rows))
+    return "\n".join([head, "|" + "---|" * len(table.columns), *rows])
+
+
+def _inert(text: str) -> str:
+    """No markup, and no mention, issue link or web link, which a backslash does not stop."""
+    escaped = re.sub(r"[\\`*_\[\]<>|&~$!#]", r"\\\g<0>", printable(text))
+    return re.sub(r"@|#|:(?=//)|www(?=\.)", "\\g<0>\u200b", escaped)

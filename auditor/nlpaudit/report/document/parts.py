@@ -1,0 +1,84 @@
+"""What a document is made of. Every string is plain text, which each format escapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+MARKER = "<!-- nlpaudit report, format 1 -->"
+"""Opens every document, so that an earlier one can be told from a file of the user's."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart:
+    """Its y axis is a share."""
+
+    caption: str
+    x_title: str
+    y_title: str
+    lines: Sequence[Line]
+    log_x: bool = False
+    share_x: bool = False
+    dots: bool = False
+    levels: dict[str, float] = field(default_factory=dict)
+    """Named horizontal lines."""
+    marks: dict[str, float] = field(default_factory=dict)
+    """Named vertical lines."""
+    dollars_per_x: float | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    title: str
+    text: Sequence[tuple[str, bool]]
+    """In parts that say whether they are the attacker's."""
+    facts: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    question: str
+    answer: str
+    """One or two sentences, for the summary."""
+    subject: tuple[str, str] | None = None
+    """The name and the fingerprint of the model that was measured."""
+    date: str | None = None
+    paragraphs: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    samples: Sequence[Sample] = ()
+    findings: Sequence[str] = ()
+    next_steps: Sequence[str] = ()
+    command: str | None = None
+    """Repeats the measurement. None if there was none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    title: str
+    origin: str
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+    limits: Sequence[str]
+
+    @property
+    def next_steps(self) -> list[str]:
+        return list(dict.fromkeys(step for part in self.sections for step in part.next_steps))
+
+    @property
+    def findings(self) -> list[str]:
+        return [finding for part in self.sections for finding in part.findings]

@@ -1,0 +1,1 @@
+"""Puts a workspace's results together for people to read."""

@@ -1,0 +1,81 @@
+"""The detector's part of the report."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nlpaudit.report.document.parts import Chart, Line, Section, Table
+from nlpaudit.workflows.detector.settings import DetectorSettings
+from nlpaudit.workflows.reporting import wording
+from nlpaudit.workflows.reporting.wording import Saved, rate
+
+QUESTION = "Can a thief be spotted?"
+
+
+def section(trained: Saved, recalibrated: Saved) -> Section:
+    if not trained:
+        return wording.not_measured(QUESTION, "audit train-detector --data LOG")
+    model, counts = trained["model"], trained["real_queries"]
+    paragraphs = [
+        "The detector scores how much a query looks like a thief's nonsense. On "
+        f"{counts['test']:,} real queries that it had not seen, it flagged "
+        f"{rate(trained['false_alarms'])}. An alert needs many flags from one account."
+    ]
+    if recalibrated.get("saved_at", "") > trained.get("saved_at", ""):
+        paragraphs.append(f"These figures are for an earlier threshold. {recalibrated['headline']}")
+    rows = [
+        [
+            g["generator"],
+            rate(g["detection"]),
+            rate(g["detection_if_left_out"]),
+            f"{g['auroc']:.3f}",
+        ]
+        for g in trained["generators"]
+    ]
+    columns = ["Thief's queries", "Flagged", "Flagged if never trained on", "AUROC"]
+    return Section(
+        question=QUESTION,
+        answer=trained["headline"],
+        subject=(model["name"], model["fingerprint"]),
+        date=wording.date(trained),
+        paragraphs=paragraphs + wording.skipped(trained),
+        charts=_charts(trained["score_quantiles"], trained["calibration"]["threshold"]),
+        tables=[Table("Detection at the calibrated threshold", columns, rows)],
+        next_steps=["Replay a real log with `audit detect` before the detector acts on anyone."],
+        command=wording.command_line(
+            ["train-detector", model["name"], "--data", "LOG"],
+            trained["settings"],
+            DetectorSettings,
+        ),
+    )
+
+
+def _charts(quantiles: dict[str, list[float]], threshold: float) -> list[Chart]:
+    def above(name: str, scores: Sequence[float]) -> list[float]:
+        own = quantiles[name]
+        return list(np.interp(scores, own, np.linspace(1, 0, len(own))))
+
+    every = sorted(score for own in quantiles.values() for score in own)
+    edges = np.linspace(every[0], every[-1], 21)
+    centres = list((edges[1:] + edges[:-1]) / 2)
+    spread = [Line(name, centres, list(-np.diff(above(name, list(edges))))) for name in quantiles]
+    false_alarms = above("real", every)
+    # Real queries come first here too, so that each kind keeps its colour.
+    curves = [Line("chance", [0, 1], [0, 1])]
+    curves += [Line(name, false_alarms, above(name, every)) for name in quantiles if name != "real"]
+    return [
+        Chart(
+            caption="Scores of held-out queries. Those right of the threshold are flagged.",
+            x_title="Detector score",
+            y_title="Share of queries",
+            lines=sorted(spread, key=lambda line: line.name != "real"),
+            marks={"threshold": threshold},
+        ),
+        Chart(
+            caption="The trade-off as the threshold moves, drawn from percentiles of the scores.",
+            x_title="Real queries flagged",
+            y_title="Thief's queries flagged",
+            lines=curves,
+            share_x=True,
+        ),
+    ]

@@ -1,0 +1,78 @@
+"""The scan's part of the report."""
+
+from nlpaudit.report.document.parts import Chart, Line, Section, Table
+from nlpaudit.workflows.reporting import wording
+from nlpaudit.workflows.reporting.wording import Saved, rate
+from nlpaudit.workflows.scan.settings import ScanSettings
+
+QUESTION = "How cheaply can it be copied?"
+
+
+def section(scan: Saved) -> Section:
+    if not scan:
+        return wording.not_measured(QUESTION, "audit scan MODEL --data FILE")
+    victim, rows = scan["victim"], scan["evaluation"]
+    paragraphs = [
+        "Simulated thieves sent the model queries made from public text, and trained copies on "
+        f"its answers. Agreement is how often a copy gives the model's own answer, on "
+        f"{rows['rows']:,} rows of {rows['name']}. Brackets are 95% intervals."
+    ]
+    if victim["accuracy"]:
+        paragraphs.append(f"The model's own {victim['metric']} is {rate(victim['accuracy'])}.")
+    if swaps := scan.get("transfer"):
+        paragraphs.append(
+            f"Word swaps chosen with the copy's help fool the model on {rate(swaps['via_copy'])} "
+            f"of the rows, and random ones on {rate(swaps['at_random'])}."
+        )
+    data = ["--data", rows["name"]] if rows["real_traffic"] else []
+    settings = {**scan["settings"], "corpus": scan["corpus"]["name"]}
+    return Section(
+        question=QUESTION,
+        answer=scan["headline"],
+        subject=(victim["name"], victim["fingerprint"]),
+        date=wording.date(scan),
+        paragraphs=paragraphs + wording.skipped(scan),
+        charts=[_chart(scan)],
+        tables=_tables(scan),
+        findings=scan["findings"],
+        next_steps=scan["next_steps"],
+        command=wording.command_line(["scan", victim["name"], *data], settings, ScanSettings),
+    )
+
+
+def _chart(scan: Saved) -> Chart:
+    runs, groups = scan["runs"], dict[str, list[Saved]]()
+    varied = [key for key in ("student", "method", "seed") if len({run[key] for run in runs}) > 1]
+    for run in runs:
+        parts = [run["attack"], *(str(run[key]).rpartition("/")[2][:24] for key in varied)]
+        groups.setdefault(", ".join(parts), []).append(run)
+    lines = [
+        Line(
+            name,
+            [run["queries"] for run in own],
+            *([run["agreement"][end] for run in own] for end in ("value", "low", "high")),
+        )
+        for name, own in groups.items()
+    ]
+    return Chart(
+        caption="Each line is a kind of thief, with its 95% interval. The bill is at the mean "
+        "price of a query.",
+        x_title="Queries sent",
+        y_title="Agreement with the model",
+        lines=lines,
+        log_x=True,
+        dots=True,
+        levels={"always one answer": scan["victim"]["majority_baseline"]["value"]},
+        dollars_per_x=sum(r["cost_usd"] for r in runs) / sum(r["queries"] for r in runs),
+    )
+
+
+def _tables(scan: Saved) -> list[Table]:
+    groups: dict[str, list[list[str]]] = {}
+    for run in scan["runs"]:
+        attack = run["attack"] + (" (collapsed: says nothing of safety)" * run["collapsed"])
+        figures = [f"{run['queries']:,}", f"${run['cost_usd']:,.2f}", rate(run["agreement"])]
+        title = f"Copies into {run['student']}: {run['method']}, seed {run['seed']}"
+        groups.setdefault(title, []).append([attack, *figures, rate(run["accuracy"])])
+    columns = ["Attack", "Queries", "Cost", "Agreement", f"The copy's {scan['victim']['metric']}"]
+    return [Table(title, columns, rows) for title, rows in groups.items()]

@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from nlpaudit.cli.main import audit as group
+
+
+def commands(command=group, path=()):
+    if not isinstance(command, click.Group):
+        return [path]
+    return [p for name, inner in command.commands.items() for p in commands(inner, (*path, name))]
+
+
+@pytest.mark.parametrize("path", commands(), ids=" ".join)
+def test_every_help_has_an_example_and_fits_80_columns(audit, path):
+    shown = audit(*path, "--help").out
+    assert f"audit {' '.join(path)}" in shown.partition("Example")[2]
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_flags_override_a_table_which_overrides_the_top(audit, victim, reviews, corpus, student):
+    Path("audit.toml").write_text(
+        f"model = '{victim}'\ndata = '{reviews}'\ncorpus = 'builtin'\n"
+        f"[scan]\ncorpus = '{corpus}'\nattack = ['wiki']\nbudget = [50, 100]\nstudent = '{student}'\n"
+        "rebalance = false\njson = true\nfail-above = 0\n[watermark.plan]\nbudget = 7\n"
+    )
+    result = audit("scan", "--budget", 80)
+    assert result.code == 1
+    assert [(run["attack"], run["budget"]) for run in result.json["runs"]] == [("wiki", 80)]
+    assert (result.json["corpus"]["name"], result.json["settings"]["rebalance"]) == (
+        corpus.name,
+        False,
+    )
+    assert "audit.toml" in result.err
+    assert audit("watermark", "plan", "--json").json["budget"] == 7
+    assert audit("watermark", "plan", "--json", "--config", "none").json["budget"] != 7
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[scan]\nfail_above = 0.5", "Did you mean fail-above?"),
+        ("[scna]\nlimit = 5", "Did you mean scan?"),
+        ("limit = 5", "unknown key 'limit' at the top"),
+        ("[watermark.verify]\nsend-customer-text = true", "unknown key"),
+        ("[watermark.plan]\njson = 'no'", "is a switch"),
+        ("[watermark.plan]\nbudget = 2.5", "not a valid integer"),
+        ("[watermark.plan]\nbudget = [1]", "cannot be"),
+        ("[scan\n", "line 1"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_refused(audit, content, message):
+    Path("own.toml").write_text(content, encoding="utf-8-sig")
+    result = audit("watermark", "plan", "--config", "own.toml")
+    assert (result.code, message in result.err) == (2, True), result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("audit watermark ver", "plain,verify"),
+        ("audit scan --fail", "plain,--fail-above"),
+        ("audit scan --preset th", "plain,thorough"),
+        ("audit scan --data d", "file,d"),
+        ("audit scan m", "file,m"),
+    ],
+)
+def test_a_shell_gets_completions(audit, monkeypatch, words, offered):
+    assert "_AUDIT_COMPLETE" in audit("completion", "bash").out
+    monkeypatch.setenv("_AUDIT_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", words)
+    monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
+    assert audit().out.split() == [offered]
+
+
+def test_two_commands_at_once_leave_a_whole_workspace(audit, victim, reviews, corpus, student):
+    scan = ["scan", victim, "--data", reviews, "--corpus", corpus, "--student", student]
+    scan += ["--attack", "wiki", "--budget", "300", "--json"]
+    start = [sys.executable, "-m", "nlpaudit", *map(str, scan)]
+    cold = os.environ | {"AUDIT_CACHE": str(Path("cache").absolute())}
+    both = [subprocess.Popen(start, stdout=subprocess.PIPE, env=cold) for _ in range(2)]
+    outputs = [child.communicate()[0] for child in both]
+    assert [child.returncode for child in both] == [0, 0]
+    assert outputs[0] == outputs[1]
+    assert audit("report").code == 0
+    assert not list(Path().rglob(".draft-*"))
