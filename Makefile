@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 SST2 := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test lint install
+.PHONY: demo test lint bench install
 
 demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
 
 test: install
 	$(BIN)/pytest -q --numprocesses 2
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(BENCH)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Are the answers right, and how fast do they come?"""
+"""Are the answers right, and does the command start quickly?"""
 
 import gzip
 import json
@@ -9,17 +9,10 @@ import time
 from itertools import islice
 
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, Bench, main
-from nlpaudit import DataSettings, ModelSettings, Progress
-from nlpaudit.model import libraries
-from nlpaudit.workflows.inputs import open_inputs, queries_of
 
 
 def sst2(bench: Bench) -> None:
     bench.audit("predict", SENTENCE_VICTIM, bench.data / "sst2/dev.tsv")
-
-
-def int8(bench: Bench) -> None:
-    bench.audit("predict", SENTENCE_VICTIM, bench.data / "sst2/dev.tsv", "--precision", "int8")
 
 
 def mnli(bench: Bench) -> None:
@@ -42,34 +35,6 @@ def qa(bench: Bench) -> None:
     print(f"  offsets give the answer: {sum(inside)} of {len(inside)}")
 
 
-def speed(bench: Bench) -> None:
-    """Text in, answers out, on SST-2 dev. The engines take turns, so drift hits both alike."""
-    data = DataSettings(bench.data / "sst2/dev.tsv")
-    inputs = open_inputs(ModelSettings(SENTENCE_VICTIM, device="cpu"), data, Progress())
-    queries = queries_of(inputs.examples)
-    pipeline = libraries.transformers().pipeline(
-        "text-classification", SENTENCE_VICTIM, device="cpu"
-    )
-    engines = {
-        "nlpaudit fp32": lambda batch: [answer.label for answer in inputs.loaded.model(batch)],
-        "pipeline, batches of 32": lambda batch: [
-            reply["label"] for reply in pipeline([query.text for query in batch], batch_size=32)
-        ],
-    }
-    rates, labels = {name: [] for name in engines}, {}
-    for _ in range(2):
-        for name, engine in engines.items():
-            engine(queries[:32])
-            start = time.perf_counter()
-            labels[name] = engine(queries)
-            rates[name].append(len(queries) / (time.perf_counter() - start))
-    for name, measured in rates.items():
-        print(f"  {name}: {', '.join(f'{rate:.1f}' for rate in measured)} queries a second")
-    ours, theirs = map(statistics.fmean, rates.values())
-    differing = sum(one != other for one, other in zip(*labels.values(), strict=True))
-    print(f"  ratio {ours / theirs:.2f}; {differing} labels differ")
-
-
 def start_up(bench: Bench) -> None:
     times = []
     for _ in range(10):
@@ -82,4 +47,4 @@ def start_up(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, sst2, int8, mnli, qa, speed, start_up)
+    main(__doc__, sst2, mnli, qa, start_up)

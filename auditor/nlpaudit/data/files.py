@@ -11,6 +11,7 @@ from pathlib import Path
 from nlpaudit.errors import InputError, first_line
 
 MAX_FILE_BYTES = 512 * 2**20
+MAX_ROWS = 5_000_000
 MAX_ROW_CHARS = 1_000_000
 PARQUET_MAGIC = b"PAR1"
 
@@ -37,12 +38,17 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 def read_bytes(path: Path) -> bytes:
     with open_bytes(path) as file:
         content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} holds more than {MAX_FILE_BYTES // 2**20} MB, the limit for a data file. "
-            "Split it, or give a sample."
-        )
+    check_size(path, size=len(content))
     return content
+
+
+def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
+    """`size` is in bytes, unpacked."""
+    if size > MAX_FILE_BYTES or rows > MAX_ROWS:
+        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_FILE_BYTES // 2**20} MB"
+        raise InputError(
+            f"{path} holds more than {limit}, the limit for a data file. Split it, or give a sample."
+        )
 
 
 def decode(content: bytes, path: Path) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from nlpaudit.data.delimited import read_delimited
-from nlpaudit.data.files import MAX_FILE_BYTES, PARQUET_MAGIC, decode, read_bytes
+from nlpaudit.data.files import PARQUET_MAGIC, check_size, decode, read_bytes
 from nlpaudit.data.json_rows import read_json
 from nlpaudit.data.table import Table, from_records, plain_name
 from nlpaudit.errors import InputError, first_line
@@ -45,6 +45,7 @@ def _read_text(text: str, path: Path, names: Collection[str]) -> Table:
         return Table(path, None, [])
     if suffix in JSON_SUFFIXES or "".join(start.split()).startswith(('{"', '[{"', '["', '[["')):
         return read_json(text, path, lines=suffix in JSON_SUFFIXES[1:])
+    check_size(path, rows=text.count("\n"))
     return read_delimited(text, path, suffix, names)
 
 
@@ -55,12 +56,14 @@ def _read_parquet(content: bytes, path: Path) -> Table:
     try:
         file = pq.ParquetFile(io.BytesIO(content))
         groups = range(file.metadata.num_row_groups)
-        if sum(file.metadata.row_group(i).total_byte_size for i in groups) > MAX_FILE_BYTES:
-            raise InputError(
-                f"{path} unpacks to more than {MAX_FILE_BYTES // 2**20} MB, the limit for a data "
-                "file. Split it, or give a sample."
-            )
-        records = file.read().to_pylist()
+        stated = sum(file.metadata.row_group(i).total_byte_size for i in groups)
+        check_size(path, stated, file.metadata.num_rows)
+        # The stated size counts a repeated value once, however many rows have it.
+        batches, size = [], 0
+        for batch in file.iter_batches(batch_size=256):
+            check_size(path, size := size + batch.nbytes)
+            batches.append(batch)
+        records = [record for batch in batches for record in batch.to_pylist()]
     except (pa.ArrowException, OSError) as error:
         raise damaged_parquet(path, error) from error
     return from_records(path, [(f"row {n}", record) for n, record in enumerate(records, 1)])

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.data.files import check_size
 from nlpaudit.data.table import Row, Table, from_records
 from nlpaudit.errors import InputError, first_line
 
+MAX_DEPTH = 64
 _MAX_COLUMNS = 1000
 _Records = list[tuple[str, Any]]
 
@@ -17,9 +19,10 @@ def read_json(text: str, path: Path, lines: bool) -> Table:
     try:
         records = _records(text, path, lines)
     except RecursionError:
-        raise InputError(f"{path} nests JSON too deeply. Give one flat object a row.") from None
+        raise _too_deep(path) from None
     except ValueError as error:
         raise InputError(f"{path} is not usable JSON ({first_line(error)}). Mend it.") from None
+    _check_depth([record for _, record in records], path)
     if any(isinstance(record, dict) for _, record in records):
         records = [(place, {} if record is None else record) for place, record in records]
     if all(isinstance(record, dict) for _, record in records):
@@ -42,6 +45,7 @@ def _records(text: str, path: Path, lines: bool) -> _Records:
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise _invalid(path, error.lineno, error.msg) from None
+    check_size(path, rows=text.count("\n"))
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
@@ -50,6 +54,22 @@ def _records(text: str, path: Path, lines: bool) -> _Records:
             except json.JSONDecodeError as error:
                 raise _invalid(path, number, error.msg) from None
     return records
+
+
+def _check_depth(values: list[Any], path: Path) -> None:
+    for _ in range(MAX_DEPTH + 1):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in values if isinstance(v, dict | list)
+        )
+        if not (values := [inner for value in nested for inner in value]):
+            return
+    raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(
+        f"{path} nests JSON too deeply: the limit is {MAX_DEPTH} levels. Give one flat object a row."
+    )
 
 
 def _invalid(path: Path, line: int, problem: str) -> InputError:
@@ -68,6 +88,7 @@ def _document(document: Any, path: Path, lines: bool) -> _Records:
                 f"{path} looks like SQuAD, but an entry is incomplete ({error}). Each paragraph "
                 "needs 'context' and 'qas', and each question 'question'."
             ) from None
+    check_size(path, rows=len(items))
     return [(f"row {number}", item) for number, item in enumerate(items, 1)]
 
 

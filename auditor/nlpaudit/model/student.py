@@ -80,18 +80,21 @@ class Student:
             )
         return network.eval()
 
-    def saved(self, network: Any) -> dict[str, bytes]:
-        """The files of a model folder that holds the network."""
+    def save(self, network: Any, folder: Path) -> None:
         libraries.transformers()
         self._pretrained_tokenizer.model_max_length = self.tokenizer.max_tokens
         self._pretrained_tokenizer.backend_tokenizer.no_padding()
         self._pretrained_tokenizer.backend_tokenizer.no_truncation()
+        try:
+            network.save_pretrained(folder)
+            self._pretrained_tokenizer.save_pretrained(folder)
+        except Exception as error:  # safetensors reports a full disk with a class of its own.
+            raise OSError(getattr(error, "errno", None), str(error), str(folder)) from error
+
+    def saved(self, network: Any) -> dict[str, bytes]:
+        """As `save`, for a folder on another machine."""
         with tempfile.TemporaryDirectory(prefix="nlpaudit-copy-") as folder:
-            try:
-                network.save_pretrained(folder)
-                self._pretrained_tokenizer.save_pretrained(folder)
-            except Exception as error:  # safetensors reports a full disk with a class of its own.
-                raise OSError(getattr(error, "errno", None), str(error), folder) from error
+            self.save(network, Path(folder))
             return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
     def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:

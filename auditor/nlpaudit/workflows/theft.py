@@ -51,6 +51,5 @@ def stage_theft(
     copy = FineTuner(student, bench).train(stolen, 0, "Training the thief's copy")
     assert copy.network is not None
     with new_folder(heist.folder) as draft:
-        for name, content in student.saved(copy.network()).items():
-            (draft / name).write_bytes(content)
+        student.save(copy.network(), draft)
     return alerts

@@ -25,8 +25,9 @@ def test_every_help_has_an_example_and_fits_80_columns(audit, path):
 def test_flags_override_a_table_which_overrides_the_top(audit, victim, reviews, corpus, student):
     Path("audit.toml").write_text(
         f"model = '{victim}'\ndata = '{reviews}'\ncorpus = 'builtin'\n"
-        f"[scan]\ncorpus = '{corpus}'\nattack = ['wiki']\nbudget = [50, 100]\nstudent = '{student}'\n"
-        "rebalance = false\njson = true\nfail-above = 0\n[watermark.plan]\nbudget = 7\n"
+        f"[scan]\ncorpus = '{corpus}'\nattack = ['wiki']\nbudget = [50, 100]\n"
+        f"student = '{student}'\nrebalance = false\njson = true\nfail-above = 0\n"
+        "[watermark.plan]\nbudget = 7\n"
     )
     result = audit("scan", "--budget", 80)
     assert result.code == 1

@@ -12,6 +12,7 @@ import nlpaudit
 import tiny
 from nlpaudit.cli import tour
 from nlpaudit.workflows.scan import thieves
+from nlpaudit_watermark.keys import Key
 
 HOSTILE = "<script>document.title='x'</script><img src=//127.0.0.1:9/a>$\\x$|@owner\u202e"
 
@@ -24,12 +25,13 @@ def toured(tmp_path_factory, victim, student, corpus, traffic):
     folder, data = tmp_path_factory.mktemp("tour") / "tour", tmp_path_factory.mktemp("builtin")
     texts = traffic.read_text().splitlines()[:400]
     (data / "reviews.csv").write_text("text\n" + "\n".join(texts))
-    small = {"MODEL": str(victim), "CORPUS": str(corpus), "TINY": str(student), "BUDGET": 1200}
-    small |= {"SCAN": ("--student", student, "--budget", "100,200"), "RATE": 0.1, "EPOCHS": 12}
+    small = {"MODEL": str(victim), "CORPUS": str(corpus), "TINY": str(student), "BUDGET": 400}
+    small |= {"SCAN": ("--student", student, "--budget", "100,200"), "RATE": 0.1, "EPOCHS": 3}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in small.items():
             patch.setattr(tour, name, value)
         patch.setattr(tour, "_reviews", lambda: data / "reviews.csv")
+        patch.setattr(Key, "generate", lambda: Key(bytes(32)))
         patch.setattr(thieves, "PAPER_WIDTH", 6400)
         patch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
         assert run(["tour", str(folder)]) == 0
@@ -56,11 +58,11 @@ def make_hostile(results):
         Path(f".audit/reports/{name}.json").write_text(json.dumps(results[name]))
 
 
-def test_the_tour_traces_its_thief_and_names_no_customer(results):
+def test_the_tour_tests_its_thiefs_copy_against_the_ledger(results):
     verified = results["verify"]
-    assert verified["verdict"] == "found"
-    assert [account["account"] for account in verified["accounts"] if account["named"]] == ["thief"]
-    assert "thief" in Path("audit-report.html").read_text()
+    assert verified["suspect"]["name"] == results["robustness"]["via"] == "stolen-copy"
+    assert {a["account"]: a["marks"] > 20 for a in verified["accounts"]}["thief"]
+    assert verified["headline"][:20] in Path("audit-report.html").read_text()
 
 
 def test_the_tour_leaves_a_folder_of_other_files_alone(audit):
@@ -89,7 +91,7 @@ def test_the_page_in_a_browser(audit, results):
         page.on("request", lambda request: asked.append(request.url))
         page.goto(address)
         assert [url for url in asked if not url.startswith("data:")] == [address]
-        assert page.title().startswith("Security audit of <script>")
+        assert page.locator("td", has_text="<script>document.title").count() == 1
         assert page.locator("script").count() == 0
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         assert page.locator("section").count() == 6

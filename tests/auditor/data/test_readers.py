@@ -261,3 +261,24 @@ def test_columns_that_are_not_read_are_named(heard):
     read("two.csv", "text,context,intent\n" + "a b c,d e f,buy\n" * 9, progress=heard)
     assert "'context' is not read" in heard.text
     assert "--label-column" in heard.text
+
+
+@pytest.mark.parametrize("depth", [70, 100_000])
+def test_nesting_past_the_limit_is_refused(depth):
+    with pytest.raises(InputError, match="limit is 64 levels"):
+        read("deep.jsonl", '{"text": "a", "label": ' + "[" * depth + "1" + "]" * depth + "}")
+
+
+@pytest.mark.parametrize("name", ["rows.txt", "rows.jsonl", "rows.json"])
+def test_rows_past_the_limit_are_refused(monkeypatch, name):
+    monkeypatch.setattr(files, "MAX_ROWS", 10)
+    with pytest.raises(InputError, match="more than 10 rows"):
+        read(name, json.dumps(["a"] * 20) if name.endswith("json") else '"a"\n' * 20)
+
+
+def test_a_parquet_file_that_repeats_one_long_text_meets_the_size_limit(monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
+    packed = io.BytesIO()
+    pq.write_table(pa.table({"text": ["word " * 1000] * 1000}), packed)
+    with pytest.raises(InputError, match="more than 1 MB"):
+        read("bomb.parquet", packed.getvalue())

@@ -1,0 +1,78 @@
+"""One epoch of the same student on the same answers, in batches of 32: ours, and `Trainer`."""
+
+import time
+
+import torch
+
+from nlpaudit import ModelSettings, Progress, ScanSettings
+from nlpaudit.memo import Memo
+from nlpaudit.model import libraries
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.student import Student
+from nlpaudit.model.torch_engine import TorchEngine
+from nlpaudit.report.rate import Rate
+from nlpaudit.workflows.scan.thieves import PAPER_WIDTH, Bench, make_thief
+from speed_material import Material
+
+
+def training(material: Material) -> None:
+    settings = ModelSettings(material.classifier, device=material.device.type)
+    victim = load_model(settings, None, Progress()).model
+    task, student = victim.task, Student(material.student, Progress())
+    transcript = list(zip(material.nonsense, victim(material.nonsense), strict=True))
+    reference, memo = victim(material.sentences), Memo(material.scratch / "cache.sqlite")
+    bench = Bench(task, ScanSettings(epochs=1), material.device, memo, Progress())
+
+    def ours(method):
+        return lambda: make_thief(method, student, bench).train(transcript, 0, "").answer
+
+    trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, material)}
+    trainers |= {f"nlpaudit {method}": ours(method) for method in ("finetune", "partial", "probe")}
+    times = []
+    for name, train in trainers.items():
+        start = time.perf_counter()
+        copy = train()
+        if material.device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+        agreement = Rate.of(task.agreement(reference, copy(material.sentences)))
+        speed = f"{len(transcript) / times[-1]:.1f} examples a second, {times[0] / times[-1]:.2f}x"
+        print(f"  {name}: {times[-1]:.0f} s, {speed}; agreement {agreement}", flush=True)
+
+
+def _with_trainer(student, task, transcript, material):
+    """With dynamic padding, and the loss, class weights and learning rate that ours has."""
+    transformers, network = libraries.transformers(), student.network(task, 0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(material.student)
+    bench = Bench(task, ScanSettings(), material.device, None, Progress())
+    weights = make_thief("finetune", student, bench).weights(transcript)
+    rows = [
+        {**tokenizer(query.text), "labels": [weight * s for s in answer.scores.values()]}
+        for (query, answer), weight in zip(transcript, weights, strict=True)
+    ]
+    arguments = transformers.TrainingArguments(
+        material.scratch / "trainer",
+        num_train_epochs=1,
+        per_device_train_batch_size=task.paper.batch_size,
+        learning_rate=task.paper.learning_rate * PAPER_WIDTH / student.config.hidden_size,
+        warmup_steps=round(0.1 * len(rows) / task.paper.batch_size),
+        weight_decay=0.01,
+        bf16=material.device.type == "cuda",
+        use_cpu=material.device.type == "cpu",
+        save_strategy="no",
+        disable_tqdm=True,
+        report_to="none",
+    )
+    trainer = transformers.Trainer(
+        network,
+        arguments,
+        transformers.DataCollatorWithPadding(tokenizer),
+        rows,
+        compute_loss_func=lambda output, labels, **_: torch.nn.functional.cross_entropy(
+            output.logits, labels
+        ),
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    return NetworkModel(task, student.tokenizer, TorchEngine(network, material.device))
