@@ -29,7 +29,7 @@ from nlpaudit.watermark_files import KEY_VARIABLE
 from nlpaudit.workflows.health import score
 from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan.overlap import distinct
+from nlpaudit.workflows.overlap import distinct
 from nlpaudit.workflows.scan.thieves import Bench as Shared
 from nlpaudit.workflows.scan.thieves import FineTuner
 from nlpaudit.workflows.watermark import manage

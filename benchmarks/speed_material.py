@@ -15,7 +15,7 @@ from nlpaudit.model import libraries
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa
 from nlpaudit.workflows.inputs import fixed_sample, read_queries
-from nlpaudit.workflows.scan.overlap import distinct
+from nlpaudit.workflows.overlap import distinct
 from nlpaudit_attacks.generators import Recipe
 
 

@@ -13,6 +13,7 @@ TOP_WORDS = 10_000
 SENTENCE_WORDS = range(4, 51)
 MIN_PARAGRAPH_WORDS = 21
 MAX_PARAGRAPH_WORDS = 600
+HELD_OUT_SHARE = 0.1
 MAX_PARAGRAPHS = 100_000
 MAX_COUNTED_WORDS = 2_000_000
 
@@ -62,11 +63,11 @@ class Corpus:
     def top_words(self) -> list[str]:
         return self.words[:TOP_WORDS]
 
-    def split(self, held_out_share: float = 0.1) -> tuple["Corpus", "Corpus"]:
+    def split(self) -> tuple["Corpus", "Corpus"]:
         """The thief's part and a held-out part. They share a vocabulary and no paragraph."""
         blocks = list(dict.fromkeys(self.blocks))
         random.Random(0).shuffle(blocks)
-        cut = max(1, round(len(blocks) * held_out_share))
+        cut = max(1, round(len(blocks) * HELD_OUT_SHARE))
         return Corpus(blocks[cut:], self.counts), Corpus(blocks[:cut], self.counts)
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 from nlpaudit_attacks import shortcuts
 from nlpaudit_attacks.batching import by_length
 from nlpaudit_attacks.lessons import Lesson, Objective
-from nlpaudit_attacks.networks import tensors
+from nlpaudit_attacks.networks import tensors, token_budget
 
 WARM_UP_SHARE = 0.1
 _BATCHES_SORTED_TOGETHER = 16
@@ -74,7 +74,7 @@ def _train(
             for group in optimiser.param_groups:
                 group["lr"] = schedule.learning_rate * rate
             # A batch goes through in parts, which bounds memory and padding and changes no result.
-            for part in by_length([lesson.tokens for lesson in batch], 16_384 if on_gpu else 1024):
+            for part in by_length([lesson.tokens for lesson in batch], token_budget(network)):
                 with torch.autocast(network.device.type, half, enabled=on_gpu):
                     loss = _loss(network, [batch[index] for index in part], objective)
                 torch.autograd.backward(scaler.scale(loss / len(batch)))

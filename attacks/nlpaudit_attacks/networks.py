@@ -18,6 +18,10 @@ def layers_of(network: Any) -> list[Any]:
     return list(next(lists))
 
 
+def token_budget(network: Any) -> int:
+    return 16_384 if network.device.type == "cuda" else 1024
+
+
 def input_names(network: Any) -> list[str]:
     accepted = "token_type_ids" in inspect.signature(network.forward).parameters
     typed = accepted and getattr(network.config, "type_vocab_size", 0) > 1
@@ -34,7 +38,7 @@ def tensors(network: Any, rows: Sequence[Tokens]) -> dict[str, torch.Tensor]:
 def last_states(encoder: Any, rows: Sequence[Tokens]) -> Iterator[tuple[int, torch.Tensor]]:
     """Each row's index with its last layer, (positions, width), shortest rows first."""
     encoder.eval()
-    for indices in by_length(rows, 16_384 if encoder.device.type == "cuda" else 1024):
+    for indices in by_length(rows, token_budget(encoder)):
         with torch.no_grad():
             states = encoder(**tensors(encoder, [rows[index] for index in indices]))[0].cpu()
         for index, state in zip(indices, states, strict=True):

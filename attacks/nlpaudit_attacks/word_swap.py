@@ -13,7 +13,10 @@ from nlpaudit_attacks.lessons import Tokens
 from nlpaudit_attacks.networks import tensors
 
 NEIGHBOURS = 20
-_NEGATIONS = {"no", "not", "never", "nor", "neither", "without", "nothing", "none", "hardly"}
+_NEGATIONS = {
+    *("no", "not", "never", "nor", "neither", "without", "nothing", "none", "nobody"),
+    *("nowhere", "cannot", "hardly", "barely", "scarcely"),
+}
 
 
 class Swapper:
@@ -59,5 +62,10 @@ class Swapper:
         word = self.words[token].lower()
         closeness = (self._directions @ self._directions[token]).masked_fill(~self._usable, -2)
         near = closeness.topk(min(NEIGHBOURS + 1, int(self._usable.sum()))).indices.tolist()
-        barred = {word, opposite(word), *(prefix + word for prefix in ("un", "in", "im", "dis"))}
-        return [other for other in near if self.words[other].lower() not in barred]
+        return [other for other in near if _may_replace(word, self.words[other].lower())]
+
+
+def _may_replace(one: str, other: str) -> bool:
+    short, long = sorted((one, other), key=len)
+    negated = long in [prefix + short for prefix in ("", "un", "in", "im", "dis", "non")]
+    return not (negated or opposite(one) == other or opposite(other) == one)

@@ -142,10 +142,9 @@ def change_detector_policy(
 
 
 def _head(fields: dict[str, Any]) -> Head:
-    head = Head(np.array(fields["weights"], float), *map(float, map(fields.__getitem__, _NUMBERS)))
+    head = Head(
+        np.array(fields["weights"], float), float(fields["bias"]), float(fields["threshold"])
+    )
     if head.weights.ndim != 1 or not math.isfinite(head.weights.sum() + head.bias + head.threshold):
         raise ValueError("a weight is not a number")
     return head
-
-
-_NUMBERS = ("bias", "threshold")

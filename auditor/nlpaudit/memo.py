@@ -10,6 +10,7 @@ from nlpaudit.errors import AuditError, first_line
 from nlpaudit.progress import Advance, Progress
 from nlpaudit.storage import digest
 from nlpaudit.types import Query
+from nlpaudit.workspace import Workspace
 
 SCHEMA_VERSION = 1
 _CHUNK = 500
@@ -25,6 +26,10 @@ class Memo:
                 raise AuditError(f"{path} is from a later release. Upgrade nlpaudit, or delete it.")
             database.execute("CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value BLOB)")
             database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Memo":
+        return cls(workspace.file("cache.sqlite"))
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         with self._transaction() as database:

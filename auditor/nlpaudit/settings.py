@@ -1,5 +1,6 @@
 """How to load a model and how to read a data file. Shared by every workflow."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ PRECISIONS = ("fp32", "fp16", "int8")
 ANONYMOUS = "anonymous"
 """The account of everyone on a server that has no keys."""
 FORMATS = ("html", "markdown")
+ALPHA = 1e-6
+"""The usual limit on the chance of a false accusation."""
 SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")
@@ -41,8 +44,7 @@ class ModelSettings:
             require_choice("--task", self.task, TASKS)
         require_choice("--device", self.device, DEVICES)
         require_choice("--precision", self.precision, PRECISIONS)
-        if self.threads is not None and self.threads < 1:
-            raise InputError("--threads must be 1 or more.")
+        require_at_least(self, 1, "threads")
 
     @property
     def name(self) -> str:
@@ -77,6 +79,13 @@ def as_data(data: DataLike) -> DataSettings:
 def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def require_at_least(settings: object, least: float, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not least <= value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be {least:g} or more.")
 
 
 def as_tuples(settings: object, *names: str) -> None:

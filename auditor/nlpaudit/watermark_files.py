@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from nlpaudit.errors import InputError
 from nlpaudit.storage import read_versioned, write_file, write_json
 from nlpaudit.workspace import Workspace
@@ -61,6 +63,11 @@ def check_rate(rate: float, may_be_zero: bool = False) -> None:
         raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
 
 
+def lock(workspace: Workspace) -> FileLock:
+    """Held by every command that changes the policy, the keys or where the ledger is."""
+    return FileLock(workspace.file("watermark.lock"))
+
+
 def find_policy(workspace: Workspace) -> Policy | None:
     """None if the workspace has no watermark."""
     return read_policy(workspace) if (workspace.root / POLICY).exists() else None
@@ -88,7 +95,7 @@ def read_policy(workspace: Workspace) -> Policy:
                 retire_after=int(rules["retire_after"]),
             ),
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 

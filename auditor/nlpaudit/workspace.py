@@ -32,7 +32,8 @@ class Workspace:
     def at(
         cls, folder: str | os.PathLike[str] | None = None, ledger: str | None = None
     ) -> "Workspace":
-        root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit").absolute()
+        root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit")
+        root = root.expanduser().absolute()
         nearest = next(path for path in (root, *root.parents) if path.exists())
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file. Give --workspace a folder.")
@@ -97,10 +98,9 @@ class Workspace:
         path = self.root / f"reports/{command}.json"
         return read_versioned(path, "a report", SCHEMA_VERSION) if path.exists() else {}
 
-    def save_report(self, command: str, report: Mapping[str, Any]) -> Path:
+    def save_report(self, command: str, report: Mapping[str, Any]) -> None:
         path = self.file(f"reports/{command}.json")
         write_json(path, {**report, "saved_at": datetime.now(UTC).isoformat()})
-        return path
 
 
 def portable(name: str) -> str:

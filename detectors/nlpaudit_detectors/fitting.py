@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
@@ -35,7 +36,7 @@ def choose_strength(problem: Problem, jobs: int) -> float:
 
     def loss(strength: float, fit_on: Sequence[int], score_on: Sequence[int]) -> float:
         head = _fit(problem.vectors[fit_on], problem.synthetic[fit_on], strength)
-        chances = np.exp(-np.logaddexp(0, -head(problem.vectors[score_on])))
+        chances = expit(head(problem.vectors[score_on]))
         return float(log_loss(problem.synthetic[score_on], chances, labels=[False, True]))
 
     with threadpool_limits(1):
@@ -45,12 +46,10 @@ def choose_strength(problem: Problem, jobs: int) -> float:
     return STRENGTHS[int(np.reshape(losses, (len(STRENGTHS), -1)).mean(axis=1).argmin())]
 
 
-def fit_heads(problems: Sequence[tuple[Problem, float]], jobs: int) -> list[Head]:
-    """A head for each problem, at the strength that comes with it."""
+def fit_heads(problems: Sequence[Problem], strength: float, jobs: int) -> list[Head]:
     with threadpool_limits(1):
         heads: list[Head] = Parallel(jobs, prefer="threads")(
-            delayed(_fit)(problem.vectors, problem.synthetic, strength)
-            for problem, strength in problems
+            delayed(_fit)(problem.vectors, problem.synthetic, strength) for problem in problems
         )
     return heads
 

@@ -49,6 +49,16 @@ def test_names_and_numbers_change_to_ones_that_the_passage_lacks():
     assert not any(w in s for s in sentences for w in ("Tesla", "Halden", "1880", "1879", "1878"))
 
 
+@pytest.mark.parametrize(
+    "question",
+    ["When did Nikola Tesla die?", "When Did Nikola Die?", "What's the year of Tesla's death?"],
+)
+def test_the_person_that_the_passage_names_is_never_contradicted(question):
+    sentences = made(question, "1943", "Tesla died in 1943.")
+    assert sentences
+    assert not any("Tesla" in sentence or "Nikola" in sentence for sentence in sentences)
+
+
 def test_a_question_with_nothing_to_change_gets_no_sentence():
     assert made("Who baked the bread?", "Ann") == []
 

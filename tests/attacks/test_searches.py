@@ -58,6 +58,15 @@ def test_non_overlap_is_by_position_and_needs_some_output():
     assert not goal.is_met(" . ")
 
 
+def test_non_overlap_aims_past_a_start_mark():
+    aim = NonOverlap("a b c", [10, 11, 12], frozenset({0, 2})).aim([0, 10, 11, 12, 2], None)
+    assert (aim.positions, aim.tokens) == ([1, 2], [10, 11])
+
+
+def test_a_script_without_spaces_is_compared_by_character():
+    assert not NonOverlap("今天下雨", [], frozenset()).is_met("明天下雨")
+
+
 def test_a_keyword_is_a_whole_word():
     goal = Keywords(["arrest"], [[1]], frozenset())
     assert goal.is_met("An Arrest.")

@@ -107,7 +107,7 @@ def test_numpy_scores_are_scikit_learns():
     synthetic = vectors[:, 1] + rng.normal(size=200) > 5
     problem = fitting.Problem(vectors, synthetic, range(200))
     strength = fitting.choose_strength(problem, jobs=2)
-    [head] = fitting.fit_heads([(problem, strength)], jobs=1)
+    [head] = fitting.fit_heads([problem], strength, jobs=1)
     classifier = fitting.LogisticRegression(C=strength, class_weight="balanced")
     theirs = make_pipeline(fitting.StandardScaler(), classifier).fit(vectors, synthetic)
     assert strength == max(fitting.STRENGTHS)

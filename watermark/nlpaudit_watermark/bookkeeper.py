@@ -123,10 +123,10 @@ class Bookkeeper:
             with suppress(LedgerError):
                 self._ledger.database.checkpoint()
 
-    def _save(self) -> bool:
+    def _save(self) -> None:
         counts, sketches = self._tally.counts(), self._tally.sketches()
         if counts == self._saved or "calls" not in counts:
-            return True
+            return
         accounts = list(sketches)
         try:
             # In small transactions, so that no mark waits long behind them.
@@ -137,7 +137,6 @@ class Bookkeeper:
                         entries.grow_account(Account(account, sketches[account]))
         except LedgerError as error:
             self.alert("unsaved", f"The ledger cannot be written. {error}")
-            return False
+            return
         self._saved = counts
         self._tally.release(sketches)
-        return True

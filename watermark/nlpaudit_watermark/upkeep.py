@@ -38,7 +38,7 @@ def merge(ledger: Ledger, other: Ledger) -> int:
             ours.close(tag, forgotten, marked)
         gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}
         added = sum(_add(ours, record) for record in theirs.records() if record.tag not in gone)
-        for tag in theirs.contested():
+        for tag in set(theirs.contested()) - gone:
             ours.contest(tag)
         for call in theirs.calls():
             if call.tag not in gone:

@@ -28,11 +28,19 @@ LINKS = _set("and or but that if because while although though whether so")
 PRONOUNS = _set("i you he she it we they there him them us me one")
 CLOSED = ASKING | AUXILIARIES | DETERMINERS | PREPOSITIONS | LINKS | PRONOUNS | {"not"}
 
+_SHORT_IS = re.compile(r"\b(what|who|where|when|how)['\u2019]s\b", re.IGNORECASE)
 _TOKEN = re.compile(r"""[^\s,;:()"“”?]+(?:[,:]\d+[^\s,;:()"“”?]*)*|\S""")
 
 
 def split(question: str) -> list[str]:
-    return _TOKEN.findall(question.strip().rstrip("?.!/> "))
+    spelt = _SHORT_IS.sub(r"\1 is", question.strip().rstrip("?.!/> "))
+    words = _TOKEN.findall(spelt)
+    if spelt.istitle():
+        words = [
+            word.lower() if classes(word.lower()) or word.lower() in CLOSED else word
+            for word in words
+        ]
+    return words
 
 
 def join(words: Sequence[str]) -> str:

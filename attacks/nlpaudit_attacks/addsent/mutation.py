@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
 
 from nlpaudit_attacks.addsent import english
 
@@ -24,7 +25,7 @@ _SERIES = [
 _NAMES = ("Halden", "Corvell", "Brenmore", "Tarvin", "Oswick", "Maldry", "Kestor", "Velland")
 _PEOPLES = ("an", "ese", "ish", "ic", "ch")
 _NUMBER = re.compile(r"(\d+)(st|nd|rd|th|s)?")
-_POSSESSIVE = re.compile(r"(.*?)(['\u2019]s?)?")
+_POSSESSIVE = re.compile(r"['\u2019]s?$")
 
 
 def changes(
@@ -36,9 +37,11 @@ def changes(
     """
     found, known = {}, f"{question} {passage}".lower()
     names = [_is_name(word, question) for word in words]
+    telling = _telling(words, names, passage)
     for place, word in enumerate(words):
-        stem, ending = _POSSESSIVE.fullmatch(word).groups("")  # type: ignore[union-attr]
-        if names[place] and place - 1 in found and names[place - 1]:
+        stem = _POSSESSIVE.sub("", word)
+        ending = word[len(stem) :]
+        if names[place] and place not in telling and not _NUMBER.search(word):
             continue
         options = _others(stem, names[place], neighbours, rng)
         new = next((other for other in options if other.lower() not in known), None)
@@ -81,6 +84,25 @@ def others_in_series(word: str, rng: random.Random) -> list[str]:
 
 def opposite(word: str) -> str | None:
     return _opposites().get(word)
+
+
+def _telling(words: Sequence[str], names: Sequence[bool], passage: str) -> set[int]:
+    """The words of each name that would give it away by themselves, or else its first.
+
+    "Tesla" does for "Nikola Tesla", and "University" does not for "Harvard University".
+    """
+    found: set[int] = set()
+    for is_name, group in groupby(range(len(words)), names.__getitem__):
+        stems = {place: _POSSESSIVE.sub("", words[place]) for place in group if is_name}
+        elsewhere = passage.replace(" ".join(stems.values()), " ")
+        own = [
+            place
+            for place, stem in stems.items()
+            if not english.classes(stem.lower())
+            or re.search(rf"(?<![\w-]){re.escape(stem)}\b", elsewhere)
+        ]
+        found.update(own or list(stems)[:1])
+    return found
 
 
 def _others(word: str, is_name: bool, neighbours: Neighbours, rng: random.Random) -> list[str]:

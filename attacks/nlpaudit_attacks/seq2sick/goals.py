@@ -10,6 +10,7 @@ import torch
 CONFIDENCE = 1.0
 """The paper's epsilon: a position stops pulling once it is won by this many logits."""
 _OVERLAPS_AT_ONCE = 2
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ class NonOverlap:
         return bool(new) and all(a != b for a, b in zip(words(self.text), new, strict=False))
 
     def aim(self, output: list[int], logits: torch.Tensor) -> Aim:
-        if not self.tokens:
-            return Aim(output[:1], [0], output[:1], wanted=False)
-        shared = range(min(len(output), len(self.tokens)))
-        plain = [t for t in shared if self.tokens[t] not in self.special] or [0]
+        # BART writes a start mark before its first word.
+        first = next((t for t, token in enumerate(output) if token not in self.special), 0)
+        old = dict(zip(range(first, len(output)), self.tokens or output, strict=False))
         # A change shifts all that follows it, so the first overlaps are the ones that matter.
-        positions = [t for t in plain if output[t] == self.tokens[t]][:_OVERLAPS_AT_ONCE] or plain
-        tokens = [self.tokens[t] for t in positions]
-        return Aim(output[: positions[-1] + 1], positions, tokens, wanted=False)
+        positions = [t for t in old if output[t] == old[t]][:_OVERLAPS_AT_ONCE] or list(old)
+        return Aim(
+            output[: positions[-1] + 1], positions, [old[t] for t in positions], wanted=False
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class Keywords:
 
 
 def words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
+    """In a script without spaces, each character counts as one."""
+    return re.findall(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+", text.casefold())
 
 
 def contains(text: str, keyword: str) -> bool:

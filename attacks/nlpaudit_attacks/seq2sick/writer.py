@@ -49,6 +49,10 @@ class Writer:
     def output_pieces(self, text: str) -> list[int]:
         return list(self.tokenizer(text_target=text, add_special_tokens=False).input_ids)
 
+    def word_pieces(self, word: str) -> list[int]:
+        """As it is written after another word, which in BART differs from the first place."""
+        return self.output_pieces(f"a {word}")[len(self.output_pieces("a")) :]
+
     def greedy(self, rows: Sequence[Sequence[int]]) -> list[tuple[list[int], torch.Tensor]]:
         """Each row's output up to its end mark, with the logits that chose each token."""
         result = self._generate(rows, num_beams=1, output_logits=True)

@@ -11,6 +11,7 @@ import click
 
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError, first_line
+from nlpaudit.workspace import LEDGER_VARIABLE
 
 DEFAULT = "audit.toml"
 SHARED = (
@@ -18,9 +19,14 @@ SHARED = (
     *("text-column", "pair-column", "label-column", "label-map"),
 )
 """Keys that may stand above the tables, for every command that has them."""
-_DECIDED_EACH_TIME = ("config", "help", "send-customer-text", "all")
-# These would take a shared model or data as a request to do more.
-_NO_SHARED_INPUTS = ("watermark",)
+# These disclose, erase or switch off, and no flag could take them back.
+_DECIDED_EACH_TIME = (
+    *("config", "help", "send-customer-text", "include-text"),
+    *("all", "clear", "account", "older-than", "shadow"),
+)
+_VARIABLES = {"workspace": "AUDIT_WORKSPACE", "ledger": LEDGER_VARIABLE}
+# The one would take them as a request to do more, and the other has FILE after its MODEL.
+_NOT_SHARED = {"watermark": ("model", "data", "corpus"), "predict": ("model",)}
 _MAX_BYTES = 2**20
 
 
@@ -41,13 +47,20 @@ def _apply(context: click.Context, _option: click.Parameter, given: str | None) 
         return
     assert name is not None
     settings = _read(Path(name).expanduser())
-    _check(settings, context.find_root().command, [], name)
     path = context.command_path.split()[1:]
-    barred = ("model", "data", "corpus") if path[0] in _NO_SHARED_INPUTS else ()
+    try:
+        _check(settings, context.find_root().command, [], name)
+    except InputError as error:
+        if path != ["watermark", "off"]:
+            raise
+        say(f"{error} The kill switch goes ahead.", err=True)
+    barred = _NOT_SHARED.get(path[0], ())
     values = {key: value for key, value in settings.items() if key in SHARED and key not in barred}
     for part in path:
         settings = settings.get(part, {})
-    known = _keys(context.command)
+    known = {
+        k: p for k, p in _keys(context.command).items() if not os.getenv(_VARIABLES.get(k, ""))
+    }
     used = {key: value for key, value in (values | settings).items() if key in known}
     context.default_map = {known[k].name: _typed(known[k], k, v, name) for k, v in used.items()}
     if used:
@@ -69,8 +82,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _keys(command: click.Command) -> dict[str, click.Parameter]:
     """A flag's name without its dashes, and the model."""
-    named = {p.opts[0].lstrip("-"): p for p in command.params if isinstance(p, click.Option)}
-    named |= {p.name: p for p in command.params if p.name == "model"}
+    usable = (p for p in command.params if isinstance(p, click.Option) or p.name == "model")
+    named = {parameter.opts[0].lstrip("-"): parameter for parameter in usable}
     return {key: parameter for key, parameter in named.items() if key not in _DECIDED_EACH_TIME}
 
 
@@ -81,6 +94,8 @@ def _check(table: Mapping[str, Any], command: click.Command, path: list[str], fi
     for key, value in table.items():
         if key in inner and isinstance(value, dict):
             _check(value, inner[key], [*path, key], file)
+        elif key in _DECIDED_EACH_TIME:
+            raise InputError(f"{file}: {key} cannot be set in a file. Give --{key} each time.")
         elif key not in plain:
             where = f"under [{'.'.join(path)}]" if path else "at the top"
             near = difflib.get_close_matches(key, [*plain, *inner], 1)

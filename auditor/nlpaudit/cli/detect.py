@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.report.detector import Replay
 from nlpaudit.settings import DataSettings
@@ -37,7 +37,7 @@ def command(
     space, progress = Workspace.at(workspace), TerminalProgress()
     read_detector(space)
     data = DataSettings(file, **options.take(flags, DataSettings))
-    subject, _ = options.remembered_inputs(model, "none", flags, space, progress)
+    subject, _ = recall.remembered_inputs(model, "none", flags, space, progress)
     report = detect(
         subject, data, account_column=account_column, workspace=workspace, progress=progress
     )

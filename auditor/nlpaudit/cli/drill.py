@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli import options, recall
+from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.report.drill import WINS, Cell, DefenceResult, DrillReport
 from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, THIEVES, DrillSettings
@@ -51,7 +51,7 @@ def command(
 
     progress, settings = TerminalProgress(), DrillSettings(**options.take(flags, DrillSettings))
     space = Workspace.at(workspace)
-    subject, source = options.remembered_inputs(model, data, flags, space, progress)
+    subject, source = recall.remembered_inputs(model, data, flags, space, progress)
     if source is None:
         raise InputError("A drill measures what your real queries would suffer. Add --data FILE.")
     with progress.stage("Starting"):
@@ -59,9 +59,7 @@ def command(
 
     report = drill(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:
-        print_json(report.to_json())
-        for finding in report.findings:
-            progress.notice(finding)
+        print_gated(report)
     else:
         _draw(report)
     if report.inconclusive and settings.fail_above is not None and not report.findings:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import say
 from nlpaudit.workspace import Workspace
 
@@ -28,7 +28,7 @@ def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -
     from nlpaudit.workflows.exporting import export
 
     progress = TerminalProgress()
-    subject, _ = options.remembered_inputs(model, "none", flags, Workspace.at(workspace), progress)
+    subject, _ = recall.remembered_inputs(model, "none", flags, Workspace.at(workspace), progress)
     fingerprint = export(subject, out, progress)
     say(f"Wrote {out}, with the fingerprint {fingerprint}.")
     say("Copy it and the workspace to the host, and there run `audit serve` on it.")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.settings import ModelSettings
 
@@ -34,7 +34,7 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     source = options.data_settings(data, flags)
     report = inspect(settings, source, progress=TerminalProgress())
-    options.remember(flags["workspace"], settings, source)
+    recall.remember(flags["workspace"], settings, source)
     if as_json:
         print_json(report.to_json())
     else:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.settings import DataSettings, ModelSettings
 
@@ -31,7 +31,7 @@ def command(model: str, file: str, **flags: Any) -> None:
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))
     answers = predict(settings, data, progress=TerminalProgress())
-    options.remember(flags["workspace"], settings, None)
+    recall.remember(flags["workspace"], settings, None)
     # A row with no text keeps its line, so that line N is always row N.
     blank = dict.fromkeys(next(answer for answer in answers if answer).to_json())
     for answer in answers:

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli import options, recall
+from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.workflows.robustness.settings import (
     ATTACKS,
@@ -61,7 +61,7 @@ def command(
 
     progress = TerminalProgress()
     settings = RobustnessSettings(**options.take(flags, RobustnessSettings))
-    subject, source = options.remembered_inputs(
+    subject, source = recall.remembered_inputs(
         model, data, flags, Workspace.at(workspace), progress
     )
     if source is None:
@@ -72,11 +72,14 @@ def command(
 
     report = robustness(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:
-        print_json(report.to_json())
-        for finding in report.findings:
-            progress.notice(finding)
+        print_gated(report)
     else:
         draw(report)
-    if not any(result.success for result in report.attacks):
-        raise TooLittleDataError(f"{report.headline} Check --data and its labels.")
+    unmeasured = [result.title for result in report.attacks if not result.success]
+    gated = settings.fail_above is not None and not report.findings
+    if unmeasured and (gated or len(unmeasured) == len(report.attacks)):
+        raise TooLittleDataError(
+            f"{unmeasured[0]} could attack no row that the model gets right. Check --data and its "
+            "labels, or try another --attack."
+        )
     return int(bool(report.findings))

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import listed
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 from nlpaudit.workspace import Workspace
@@ -74,7 +74,7 @@ def command(
     if flags["decimals"] is not None and flags["answers"] is None:
         flags["answers"] = "rounded"
     settings = ScanSettings(**options.take(flags, ScanSettings))
-    subject, source = options.remembered_inputs(
+    subject, source = recall.remembered_inputs(
         model, data, flags, Workspace.at(workspace), progress
     )
     with progress.stage("Starting"):
@@ -83,9 +83,7 @@ def command(
 
     report = scan(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:
-        print_json(report.to_json())
-        for finding in report.findings:
-            progress.notice(finding)
+        print_gated(report)
     else:
         draw(report)
     if report.findings:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.serve.settings import Limits, ServeSettings
 from nlpaudit.settings import ACTIONS
 from nlpaudit.workspace import Workspace
@@ -46,5 +46,5 @@ def command(model: str | None, workspace: str | None, **flags: Any) -> None:
     limits = Limits(**options.take(flags, Limits))
     settings = replace(ServeSettings(**options.take(flags, ServeSettings)), limits=limits)
     space, progress = Workspace.at(workspace, settings.ledger), TerminalProgress()
-    subject, _ = options.remembered_inputs(model, "none", flags, space, progress)
+    subject, _ = recall.remembered_inputs(model, "none", flags, space, progress)
     serve(subject, settings, space, progress)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import DetectorReport
@@ -47,7 +47,7 @@ def command(
         raise InputError("--recalibrate fits nothing. Leave out --corpus, --features, --train-on.")
     settings = DetectorSettings(**options.take(flags, DetectorSettings))
     space = Workspace.at(workspace)
-    subject, source = options.remembered_inputs(model, data, flags, space, progress)
+    subject, source = recall.remembered_inputs(model, data, flags, space, progress)
     if source is None:
         raise InputError("The detector learns from your real queries. Add --data FILE.")
     with progress.stage("Starting"):

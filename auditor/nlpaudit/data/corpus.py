@@ -43,7 +43,7 @@ def everyday_sentences() -> list[str]:
 
 def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
     if source is not None and source != BUILTIN:
-        path = Path(source)
+        path = Path(source).expanduser()
         return _summary(path.name, [path], progress)
     if source is None:
         with progress.stage("Fetching WikiText-103"):

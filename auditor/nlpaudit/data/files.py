@@ -47,7 +47,8 @@ def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
     if size > MAX_FILE_BYTES or rows > MAX_ROWS:
         limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_FILE_BYTES // 2**20} MB"
         raise InputError(
-            f"{path} holds more than {limit}, the limit for a data file. Split it, or give a sample."
+            f"{path} holds more than {limit}, the limit for a data file. "
+            "Split it, or give a sample."
         )
 
 

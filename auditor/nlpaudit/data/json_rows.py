@@ -68,7 +68,7 @@ def _check_depth(values: list[Any], path: Path) -> None:
 
 def _too_deep(path: Path) -> InputError:
     return InputError(
-        f"{path} nests JSON too deeply: the limit is {MAX_DEPTH} levels. Give one flat object a row."
+        f"{path} nests JSON too deeply: the limit is {MAX_DEPTH} levels. Give flat rows."
     )
 
 

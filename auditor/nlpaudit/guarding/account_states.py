@@ -75,10 +75,7 @@ def copy_states(source: Database, target: Database) -> None:
 
 
 class AccountStates(Generic[S, E]):
-    def __init__(
-        self, database: Database | None, kind: Kind[S, E], fault: Callable[[str], None]
-    ) -> None:
-        """With no database, the states are this process's own."""
+    def __init__(self, database: Database, kind: Kind[S, E], fault: Callable[[str], None]) -> None:
         self._database, self._kind, self._fault = database, kind, fault
         self._created, self._shunned_until = False, 0.0
         self._start()
@@ -92,12 +89,10 @@ class AccountStates(Generic[S, E]):
         self._stopped, self._syncer_started = threading.Event(), threading.Lock()
 
     def before_fork(self) -> None:
-        if self._database:
-            self._database.suspend()
+        self._database.suspend()
 
     def after_fork(self, in_child: bool) -> None:
-        if self._database:
-            self._database.resume()
+        self._database.resume()
         if in_child:
             self._start()
 
@@ -117,11 +112,11 @@ class AccountStates(Generic[S, E]):
             before, events = copy.state, choose(copy.state)
             after = copy.state = self._kind.apply(before, events)
             room = name in self._dirty or len(self._dirty) < MAX_ACCOUNTS
-            if self._database and room and self._unsaved < MAX_UNSAVED:
+            if room and self._unsaved < MAX_UNSAVED:
                 copy.unsaved.extend(events)
                 self._unsaved += len(events)
                 self._dirty[name] = copy
-        if self._database and self._syncer_started.acquire(blocking=False):
+        if self._syncer_started.acquire(blocking=False):
             threading.Thread(target=self._keep_syncing, name="nlpaudit-states", daemon=True).start()
         return before, after
 
@@ -144,8 +139,7 @@ class AccountStates(Generic[S, E]):
     def close(self) -> None:
         self._stopped.set()
         self.sync()
-        if self._database:
-            self._database.close()
+        self._database.close()
 
     def _keep_syncing(self) -> None:
         while not self._stopped.wait(SYNC_SECONDS):
@@ -183,7 +177,7 @@ class AccountStates(Generic[S, E]):
 
     def _fetch(self, name: str) -> S:
         try:
-            if self._database and time.monotonic() >= self._shunned_until:
+            if time.monotonic() >= self._shunned_until:
                 with self._ready().transaction(write=False) as execute:
                     return self._read(execute, name)
         except LedgerError as error:
@@ -200,7 +194,6 @@ class AccountStates(Generic[S, E]):
             return self._kind.decode(b"")
 
     def _ready(self) -> Database:
-        assert self._database is not None
         if not self._created:
             self._database.create()
             self._created = True

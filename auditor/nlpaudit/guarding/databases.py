@@ -5,12 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from filelock import FileLock
-
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding.account_states import STATES, copy_states, open_states
 from nlpaudit.progress import Progress
-from nlpaudit.watermark_files import LEDGER, POLICY
+from nlpaudit.watermark_files import LEDGER, POLICY, lock
 from nlpaudit.workspace import LEDGER_VARIABLE, Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.database import LedgerError
@@ -38,7 +36,7 @@ def open_databases(workspace: Workspace, progress: Progress) -> None:
             ledger.database.create()
             open_states(workspace).create()
             if os.access(workspace.file(""), os.W_OK):
-                with FileLock(workspace.file("watermark.lock")):
+                with lock(workspace):
                     _move_in(workspace, ledger, progress)
                     _move_states(workspace)
                     workspace.remember_ledger()

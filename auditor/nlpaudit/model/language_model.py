@@ -42,7 +42,7 @@ class LanguageModel:
         return found
 
     def neighbours(self, word: str) -> Sequence[str]:
-        """The capitalised words with the closest embeddings. None for a word of several tokens."""
+        """The capitalised words with the closest embeddings. Empty for a longer word."""
         names, directions = self._names
         if word not in names:
             return []

@@ -22,6 +22,7 @@ from nlpaudit_attacks.lessons import Objective
 
 SCRATCH = "scratch:"
 LONGEST_INPUT = 512
+_TASK_HEADS = ("SequenceClassification", "QuestionAnswering")
 
 
 class Student:
@@ -123,9 +124,6 @@ class Student:
             return False
         ours, theirs = (_attention_sketches(folder) for folder in (self.folder, victim))
         return bool(ours) and ours == theirs
-
-
-_TASK_HEADS = ("SequenceClassification", "QuestionAnswering")
 
 
 def _attention_sketches(folder: ModelFolder) -> set[tuple[float, ...]]:

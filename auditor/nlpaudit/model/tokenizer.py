@@ -14,6 +14,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.tasks.encoding import Tokenizer
 
 _FIX = "Give --tokenizer the folder or Hugging Face id that the model was trained with."
+_LOADS_MORE = ("auto_map", "vocab", "merges", "init_inputs")
 _SPECIAL_TOKENS = {
     "pad_token": ("[PAD]", "<pad>"),
     "unk_token": ("[UNK]", "<unk>"),
@@ -83,9 +84,6 @@ def _load(folder: ModelFolder, progress: Progress) -> Any:
         kind = own.get("model_type") or folder.config.get("model_type", "bert")
         Path(scratch, "config.json").write_text(json.dumps({"model_type": kind}))
         return transformers.AutoTokenizer.from_pretrained(scratch, trust_remote_code=False)
-
-
-_LOADS_MORE = ("auto_map", "vocab", "merges", "init_inputs")
 
 
 def _overrides(settings: dict[str, Any], definition: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 CONFIDENCE = 0.95
 
@@ -20,11 +21,9 @@ class Rate:
         Partial credit such as F1 varies less than hits and misses do, so for it the interval
         errs on the wide side.
         """
-        from scipy.special import ndtri
-
         count = len(scores)
         value = min(1.0, float(sum(scores)) / count)
-        pull = float(ndtri((1 + CONFIDENCE) / 2)) ** 2 / count
+        pull = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / count
         centre = (value + pull / 2) / (1 + pull)
         reach = (pull * value * (1 - value) + pull**2 / 4) ** 0.5 / (1 + pull)
         return cls(

@@ -8,6 +8,7 @@ from nlpaudit.report.base import Report
 from nlpaudit.report.rate import Rate
 
 FOOLED, HELD, ALREADY_WRONG, NOT_ATTACKED = "fooled", "held", "already_wrong", "not_attacked"
+_AROUND = 160
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class AttackResult:
     clean: Rate
     attacked: Rate
     success: Rate | None
-    """Among the rows that were not wrong already. None if there is no such row."""
+    """Among the rows that were not wrong already. None if none of them was attacked."""
     already_wrong: int
     not_attacked: int
     """Rows for which the attack could make no example. They count as held."""
@@ -87,15 +88,13 @@ class RobustnessReport(Report):
     attacks: list[AttackResult]
 
 
-def excerpt(
-    text: str, changes: Sequence[Sequence[int]], around: int = 160
-) -> list[tuple[str, bool]]:
+def excerpt(text: str, changes: Sequence[Sequence[int]]) -> list[tuple[str, bool]]:
     """The text near its changes, in parts that say whether they are changed."""
     parts, done = [], 0
     for start, end in [*changes, (len(text), len(text))]:
         kept = text[done:start]
-        if len(kept) > 2 * around:
-            kept = f"{kept[:around] * bool(done)}…{kept[-around:] * (start < len(text))}"
+        if len(kept) > 2 * _AROUND:
+            kept = f"{kept[:_AROUND] * bool(done)}…{kept[-_AROUND:] * (start < len(text))}"
         parts += [(kept, False), (text[start:end], True)]
         done = end
     return [part for part in parts if part[0]]

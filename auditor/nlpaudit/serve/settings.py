@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
+from nlpaudit.settings import require_at_least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,9 +20,7 @@ class Limits:
     """Default: 16 full batches, which is 8,192 on a CPU."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and value < 1:
-                raise InputError(f"--{name.replace('_', '-')} must be 1 or more.")
+        require_at_least(self, 1, *vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)

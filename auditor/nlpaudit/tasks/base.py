@@ -1,4 +1,4 @@
-"""What every task provides. Nothing outside this package asks which task it has."""
+"""What every task provides. Nothing outside this package compares a task's name."""
 
 import random
 from abc import ABC, abstractmethod
@@ -18,6 +18,7 @@ from nlpaudit_attacks.lessons import Objective
 
 Floats = NDArray[np.float32]
 A = TypeVar("A", Label, Span)
+CONSTANT_SHARE = 0.98
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,9 @@ class Task(ABC, Generic[A]):
         """Agreement beyond chance, where answers fall in a fixed set of classes."""
         return None
 
-    @abstractmethod
     def is_constant(self, answers: Sequence[A]) -> bool:
         """Whether nearly every query got the same answer."""
+        return float(np.mean(self.baseline(answers))) >= CONSTANT_SHARE
 
     @abstractmethod
     def describe(self, answer: A) -> str:

@@ -15,7 +15,6 @@ from nlpaudit.types import Label, Query
 from nlpaudit_attacks.lessons import Objective
 
 LABEL_COLUMNS = ("label", "gold_label", "labels", "class", "target", "sentiment", "category", "y")
-CONSTANT_SHARE = 0.98
 
 
 class Classification(Task[Label]):
@@ -98,9 +97,6 @@ class Classification(Task[Label]):
 
     def correctness(self, answer: Label, truth: Any) -> float:
         return self.head.correctness(answer, truth)
-
-    def is_constant(self, answers: Sequence[Label]) -> bool:
-        return float(np.mean(self.baseline(answers))) >= CONSTANT_SHARE
 
     def describe(self, answer: Label) -> str:
         shown = self.outcome(answer) if self.objective is Objective.MULTI_LABEL else answer.label

@@ -68,7 +68,8 @@ class SpanQa(PassageQueries, Task[Span]):
             start = passage.find(answer)
         if start < 0:
             raise ValueError(f"the answer {answer[:40]!r} is not in its passage")
-        return Span(answer, start, start + len(answer), float(fields.get("score", 1.0)))
+        score = fields.get("score")
+        return Span(answer, start, start + len(answer), 1.0 if score is None else float(score))
 
     def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
         return generators.span_question(passage, recipe, rng)
@@ -80,7 +81,7 @@ class SpanQa(PassageQueries, Task[Span]):
     def targets(self, query: Query, windows: Sequence[Window], answer: Span) -> list[Floats | None]:
         if not answer.answer:
             return [np.zeros(2, np.float32) if self.refusal else None for _ in windows]
-        start = _locate(answer.answer, query)
+        start = locate_answer(answer.answer, query)
         if start < 0:
             return [None] * len(windows)
         return [_positions(window, start, start + len(answer.answer)) for window in windows]
@@ -121,9 +122,6 @@ class SpanQa(PassageQueries, Task[Span]):
     def group(self, truth: Any) -> str:
         return "answerable" if truth else "unanswerable"
 
-    def is_constant(self, answers: Sequence[Span]) -> bool:
-        return float(np.mean(self.baseline(answers))) >= 0.98
-
     def describe(self, answer: Span) -> str:
         return f"{answer.answer or NO_ANSWER} ({answer.score:.3f})"
 
@@ -155,7 +153,7 @@ def _scorable(truth: Sequence[str]) -> list[str]:
     return [gold for gold in truth if squad_metrics.words(gold)] or [""]
 
 
-def _locate(answer: str, query: Query) -> int:
+def locate_answer(answer: str, query: Query) -> int:
     """Where the answer is in the passage. Of several places, the one among the question's words."""
     passage, asked = query.pair or "", set(squad_metrics.words(query.text))
     places: list[int] = []

@@ -1,10 +1,12 @@
 """Runs independent jobs here or on a cluster, and hands back each result as it comes."""
 
+import gc
 import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -21,6 +23,8 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.workflows.cluster import check_cluster, run_on_ray
 from nlpaudit.workflows.jobs import Compute, J, Job, Place, R
 
+_MOST_BARS = 4
+"""More jobs than this share one progress bar."""
 _MOST_CPU_WORKERS = 4
 _WEIGHT_BYTES_AT_ONCE = 2**30
 """Training takes several times the memory of the weights."""
@@ -32,6 +36,11 @@ def choose_compute(model: ModelSettings, jobs: int | None, ray: str | None) -> C
     if ray is not None:
         check_cluster(ray)
     return Compute(model.device, model.threads, jobs, ray)
+
+
+def local_part(model: ModelSettings, compute: Compute) -> ModelSettings:
+    """With a cluster, `--device cuda` is about its nodes. This machine uses what it has."""
+    return replace(model, device="auto") if compute.ray and model.device == "cuda" else model
 
 
 def run_jobs(
@@ -48,8 +57,7 @@ def run_jobs(
     elif len(devices := _devices(compute, jobs)) > 1:
         results = _side_by_side(work, jobs, devices, thread_count(compute.threads))
     else:
-        # One job among many says too little for a bar of its own.
-        if len(jobs) <= _MOST_CPU_WORKERS:
+        if len(jobs) <= _MOST_BARS:
             for key, job in jobs.items():
                 yield key, work(job.task, Place(job.student, devices[0], progress))
             return
@@ -109,7 +117,14 @@ def _in_worker(
 ) -> tuple[str, R]:
     torch.set_num_threads(threads)
     with free_slot(Path(locks), len(devices)) as slot:
-        return key, work(task, Place(Student(student, Progress()), devices[slot], Progress()))
+        if on_gpu := devices[slot].type == "cuda":
+            torch.cuda.set_device(devices[slot])
+        result = work(task, Place(Student(student, Progress()), devices[slot], Progress()))
+        if on_gpu:
+            # This process may get another GPU next time.
+            gc.collect()
+            torch.cuda.empty_cache()
+    return key, result
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.data.formats import read_table
 from nlpaudit.data.table import Table
 from nlpaudit.model.loader import Loaded, load_model
+from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
@@ -54,6 +55,11 @@ def remember(
 ) -> None:
     """One text is what a model is taken to read when nothing tells, so that guess is not kept."""
     workspace.remember_inputs(replace(model, task=task.name) if task.fields.pair else model, data)
+
+
+def identify(settings: ModelSettings, model: Model) -> dict[str, Any]:
+    """For a report."""
+    return {"name": settings.name, "fingerprint": model.fingerprint, "task": model.task.name}
 
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:

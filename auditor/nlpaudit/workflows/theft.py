@@ -14,7 +14,7 @@ from nlpaudit.workflows.drill import arena
 from nlpaudit.workflows.drill.labelling import Sources, label
 from nlpaudit.workflows.inputs import open_inputs, queries_of
 from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan.overlap import Overlap
+from nlpaudit.workflows.overlap import Overlap
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.thieves import Bench, FineTuner
 from nlpaudit.workspace import Workspace
@@ -35,7 +35,7 @@ def stage_theft(
     """An account "customer" sends the data, and "thief" nonsense. Gives each one's first alert."""
     inputs = open_inputs(model, data, progress, features=True, labelled=False)
     victim, honest = inputs.loaded.model, queries_of(inputs.examples)
-    memo, corpus = Memo(space.file("cache.sqlite")), load_corpus(heist.corpus, progress).corpus
+    memo, corpus = Memo.of(space), load_corpus(heist.corpus, progress).corpus
     nonsense = Sources(victim, corpus.split()[0], (), Overlap(honest), 0).queries(
         "wiki", heist.budget
     )
@@ -44,7 +44,7 @@ def stage_theft(
         for account, queries in (("customer", honest), ("thief", nonsense)):
             rows = label(Oracle(victim, memo, progress), queries, f"Answering the {account}")
             replies = arena.send(guard, rows, account, None)
-            alerts[account] = next((n for n, reply in enumerate(replies, 1) if reply.alert), None)
+            alerts[account] = arena.first_alert(replies)
     stolen = [(q, reply.answer) for q, reply in zip(nonsense, replies, strict=True) if reply.answer]
     device, student = torch_device(model.device, model.threads), Student(heist.student, progress)
     bench = Bench(victim.task, ScanSettings(epochs=heist.epochs), device, memo, progress)

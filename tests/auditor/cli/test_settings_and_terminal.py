@@ -47,7 +47,8 @@ def test_flags_override_a_table_which_overrides_the_top(audit, victim, reviews, 
         ("[scan]\nfail_above = 0.5", "Did you mean fail-above?"),
         ("[scna]\nlimit = 5", "Did you mean scan?"),
         ("limit = 5", "unknown key 'limit' at the top"),
-        ("[watermark.verify]\nsend-customer-text = true", "unknown key"),
+        ("[watermark.verify]\nsend-customer-text = true", "each time"),
+        ("[watermark.forget]\nolder-than = 30", "each time"),
         ("[watermark.plan]\njson = 'no'", "is a switch"),
         ("[watermark.plan]\nbudget = 2.5", "not a valid integer"),
         ("[watermark.plan]\nbudget = [1]", "cannot be"),
@@ -76,6 +77,14 @@ def test_a_shell_gets_completions(audit, monkeypatch, words, offered):
     monkeypatch.setenv("COMP_WORDS", words)
     monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
     assert audit().out.split() == [offered]
+
+
+def test_the_kill_switch_follows_the_environment_and_survives_a_typo(audit, monkeypatch):
+    monkeypatch.setenv("AUDIT_WORKSPACE", "live")
+    audit("watermark", "init")
+    Path("audit.toml").write_text("workspace = 'trial'\n[scan]\nbugdet = 5")
+    assert audit("watermark", "off").code == 0
+    assert audit("watermark", "status", "--json", "--config", "none").json["mode"] == "off"
 
 
 def test_two_commands_at_once_leave_a_whole_workspace(audit, victim, reviews, corpus, student):

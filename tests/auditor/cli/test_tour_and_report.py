@@ -126,6 +126,14 @@ def test_results_for_two_models_are_not_passed_off_as_one(audit, results, victim
     assert "not all for one model" in nlpaudit.render_report()
 
 
+def test_a_warning_that_voids_a_figure_reaches_the_reader(results):
+    results["scan"]["notices"] = ["The model is at chance level here.", "Row 3 says: secret"]
+    Path(".audit/reports/scan.json").write_text(json.dumps(results["scan"]))
+    for page in (nlpaudit.render_report(format=format) for format in ("html", "markdown")):
+        assert "at chance level" in page
+        assert "secret" not in page
+
+
 def test_only_an_earlier_report_is_replaced(audit, results):
     assert audit("report", "--out", "reviews.csv").code == 2
     assert Path("reviews.csv").read_text().startswith("text")

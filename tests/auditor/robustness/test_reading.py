@@ -65,6 +65,19 @@ def test_a_prepended_sentence_does_not_fool_that_reader_and_exports_with_true_of
     assert attack(exported, attacks="addonesent").attacks[0].clean.value == 0.75
 
 
+def test_an_exported_offset_is_not_inside_another_word(rows):
+    row = {"question": "How many goals did Spain score?", "answers": ["3"]}
+    attack([row | {"context": "In 1934 Spain scored 3 goals."}], export="out.jsonl")
+    first = json.loads(Path("out.jsonl").read_text().splitlines()[0])
+    assert first["answers"]["answer_start"] == [21]
+
+
+def test_a_gate_does_not_pass_when_no_row_could_be_attacked(audit, qa_victim):
+    rows = [{"question": "wer war das", "context": text} for text in tiny.sentences(5)]
+    flags = "--data", tiny.write_rows(Path("qa.jsonl"), rows), "--language-model", "none"
+    assert audit("robustness", qa_victim, *flags, "--fail-above", 0).code == 4
+
+
 def test_rows_without_labels_are_scored_against_the_first_answers(rows):
     report = attack([{key: row[key] for key in ("question", "context")} for row in rows])
     assert report.attacks[0].clean.value == 1

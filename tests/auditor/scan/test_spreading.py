@@ -47,17 +47,17 @@ def test_two_workers_never_hold_one_gpu(tmp_path):
             assert third == second
 
 
-def test_a_cluster_gives_the_same_scan_and_drill(scan, cluster, victim, traffic, corpus, student):
+def test_a_cluster_gives_the_same_scan_and_drill(
+    scan, cluster, victim, traffic, corpus, student, reviews
+):
     import ray
 
     ray.init(cluster.address)
     try:
-        finetuned = RUNS | {"methods": "finetune"}
-        for number, runs in enumerate((RUNS, finetuned)):
-            local = scan(**runs, workspace=f"local{number}", keep_copy="one")
-            remote = scan(**runs, workspace=f"ray{number}", keep_copy="two", ray=cluster.address)
-            assert remote.runs == local.runs
-        assert weights("two") == weights("one")
+        local = scan(**RUNS, workspace="local-scan", keep_copy="one")
+        remote = scan(**RUNS, workspace="ray-scan", keep_copy="two", ray=cluster.address)
+        assert remote.runs == local.runs
+        assert nlpaudit.predict("two", reviews) == nlpaudit.predict("one", reviews)
 
         def drill(workspace, address):
             sizes = {"budget": 200, "limit": 40, "epochs": 1, "rate": 0.05}

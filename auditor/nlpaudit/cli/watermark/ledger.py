@@ -23,9 +23,9 @@ def forget(
     \b
     Example:  audit watermark forget --account acme --older-than 365
     """
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.workflows.watermark import ledger as workflow
 
-    count = manage.forget(Workspace.at(workspace, ledger), accounts, older_than)
+    count = workflow.forget(Workspace.at(workspace, ledger), accounts, older_than)
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
 
 
@@ -41,10 +41,10 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None, ledger: str | None) 
               audit watermark merge two.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.workflows.watermark import ledger as workflow
 
     for path in ledgers:
-        added = manage.merge(Workspace.at(workspace, ledger), path, TerminalProgress())
+        added = workflow.merge(Workspace.at(workspace, ledger), path, TerminalProgress())
         say(f"{path}: {added:,} new record(s).")
 
 
@@ -58,9 +58,9 @@ def backup(file: Path, workspace: str | None, ledger: str | None) -> None:
     \b
     Example:  audit watermark backup ledger-copy.sqlite
     """
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.workflows.watermark import ledger as workflow
 
-    manage.backup(Workspace.at(workspace, ledger), file)
+    workflow.backup(Workspace.at(workspace, ledger), file)
     say(f"Wrote {file}. It holds customers' text, and not the keys.")
 
 
@@ -75,9 +75,9 @@ def commit(workspace: str | None, ledger: str | None) -> None:
     \b
     Example:  audit watermark commit > digest.txt
     """
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.workflows.watermark import ledger as workflow
 
-    commitment = manage.commit(Workspace.at(workspace, ledger))
+    commitment = workflow.commit(Workspace.at(workspace, ledger))
     say(commitment.digest)
     say(
         f"This covers {len(commitment.leaves):,} record(s), and reveals none. Publish it.", err=True

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost
+from nlpaudit.settings import ALPHA
 from nlpaudit.watermark_files import SIGNATURE, find_policy
 from nlpaudit.workspace import Workspace
 
@@ -25,7 +26,7 @@ _COUNT = click.IntRange(1, 10**12)
 @click.option("--daily-queries", type=_COUNT, default=100_000, metavar="N", help="Your traffic.")
 @click.option("--chance", type=Number(0.01, 0.99), default=0.8, help="Wanted chance. Default: 0.8.")
 @click.option("--accounts", type=_COUNT, default=1, metavar="N", help="Accounts in the ledger.")
-@click.option("--alpha", type=Number(1e-100, 0.05), default=1e-6, help="Default: 1e-6.")
+@click.option("--alpha", type=Number(1e-100, 0.05), default=ALPHA, help="Default: 1e-6.")
 @click.option("--on-marks", type=Number(0, 1), default=0.5, help="Marks that a copy repeats: 0.5.")
 @click.option("--on-controls", type=Number(0, 1), default=0.1, help="Its hits by chance: 0.1.")
 @options.workspace_option
@@ -67,7 +68,7 @@ def plan(
     if signature:
         progress, inputs = terminal.TerminalProgress(), None
         if model or data or space.recall_inputs()[0]:
-            subject, source = options.remembered_inputs(model, data, {}, space, progress)
+            subject, source = recall.remembered_inputs(model, data, {}, space, progress)
             inputs = (subject, source) if source else None
         report = planning.with_signature(report, signature, inputs, space, progress)
     elif data:

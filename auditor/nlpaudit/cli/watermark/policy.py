@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nlpaudit import watermark_files
-from nlpaudit.cli import options
+from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
@@ -176,7 +176,7 @@ def _subject(
         raise InputError("--corpus and --data are for the signature. Add --signature 0.04.")
     if (strength or not only_for_signature) and (model or space.recall_inputs()[0]):
         given = flags["data"] if strength else "none"
-        subject, data = options.remembered_inputs(model, given, {}, space, progress)
+        subject, data = recall.remembered_inputs(model, given, {}, space, progress)
     return subject, None if strength is None else SignatureSettings(strength, flags["corpus"], data)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -34,11 +35,11 @@ def svg(chart: Chart) -> bytes:
         if chart.log_x:
             axes.set_xscale("log")
         form = "{:.0%}" if chart.share_x else "{:,g}" if not chart.log_x else "{:,.0f}"
-        scales = [(axes, form)]
+        scales: list[tuple[Any, str]] = [(axes, form)]
         if price := chart.dollars_per_x:
-            top = axes.secondary_xaxis("top", (lambda x: x * price, lambda x: x / price))
+            top = axes.secondary_xaxis("top", _both_ways(price))
             top.set_xlabel("The thief's bill")
-            scales.append((top, "${:,.2f}"))  # type: ignore[arg-type]
+            scales.append((top, "${:,.2f}"))
         for own, pattern in scales:
             own.xaxis.set_major_formatter(FuncFormatter(lambda x, _, p=pattern: p.format(x)))
             if chart.log_x:
@@ -55,3 +56,7 @@ def svg(chart: Chart) -> bytes:
         drawn = io.BytesIO()
         figure.savefig(drawn, format="svg", metadata={"Date": None})
     return drawn.getvalue()
+
+
+def _both_ways(factor: float) -> Any:
+    return lambda x: x * factor, lambda x: x / factor

@@ -10,7 +10,9 @@ def render_markdown(document: Document) -> str:
     summary = Table("", ["Question", "Answer"], [[s.question, s.answer] for s in document.sections])
     blocks = [MARKER, f"## {_inert(document.title)}"]
     blocks += [f"> **{_inert(text)}**" for text in (*document.warnings, *document.findings)]
-    blocks += [_table(summary), "### What to do next"]
+    blocks.append(_table(summary))
+    blocks += [f"> {_inert(text)}" for section in document.sections for text in section.cautions]
+    blocks.append("### What to do next")
     blocks.append("\n".join(f"- {_inert(step)}" for step in document.next_steps))
     blocks.append("<details><summary>Figures</summary>")
     for table in (table for section in document.sections for table in section.tables):

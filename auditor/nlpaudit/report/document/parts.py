@@ -57,6 +57,8 @@ class Section:
     subject: tuple[str, str] | None = None
     """The name and the fingerprint of the model that was measured."""
     date: str | None = None
+    cautions: Sequence[str] = ()
+    """Reasons to doubt the answer."""
     paragraphs: Sequence[str] = ()
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()

@@ -1,5 +1,6 @@
 """Running a detector day to day: its policy, and the accounts that it watches."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -20,7 +21,7 @@ from nlpaudit_watermark.database import Execute
 def status(workspace: Workspace) -> DetectorStatus:
     stored, policy = files.read_detector(workspace), files.read_detector_policy(workspace)
     with _states(workspace, write=False) as execute:
-        watches = {k: Watch.from_bytes(v) for k, v in stored_states(execute, WATCHES).items()}
+        watches = {k: _watch(v) for k, v in stored_states(execute, WATCHES).items()}
     marking = find_policy(workspace)
     off = marking is not None and marking.mode == "off"
     settings = {"on_flag": policy.on_flag, "scope": policy.scope, "allowed": sorted(policy.allowed)}
@@ -84,3 +85,11 @@ def _states(workspace: Workspace, write: bool = True) -> Iterator[Execute]:
         database.create()
         with database.transaction(write) as execute:
             yield execute
+
+
+def _watch(stored: bytes) -> Watch:
+    """A damaged one starts anew, as it does in the guard."""
+    try:
+        return Watch.from_bytes(stored)
+    except (struct.error, TypeError):
+        return Watch()

@@ -11,7 +11,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import Split
-from nlpaudit.workflows.scan.overlap import Overlap, distinct
+from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe, restyled, shuffled
 

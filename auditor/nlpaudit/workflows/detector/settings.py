@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import PathLike, require_choice
+from nlpaudit.settings import PathLike, require_at_least, require_choice
 
 FEATURES = ("logits", "last-layer")
 TRAINING = ("mix", "wiki")
@@ -32,5 +32,4 @@ class DetectorSettings:
         require_choice("--train-on", self.train_on, TRAINING)
         if self.false_alarms is not None and not 1e-6 <= self.false_alarms <= 0.5:
             raise InputError("--false-alarms is a share above 0 and up to 0.5. For 1%, give 0.01.")
-        if self.limit is not None and self.limit < 1:
-            raise InputError("--limit must be 1 or more.")
+        require_at_least(self, 1, "limit")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from nlpaudit import detector_files as files
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.model.libraries import thread_count
-from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.settings import DataLike, ModelLike, ModelSettings, PathLike, as_data, as_model
@@ -22,7 +20,7 @@ from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.detector.material import Material, gather
 from nlpaudit.workflows.detector.settings import DetectorSettings
 from nlpaudit.workflows.detector.vectors import CACHE, Vectors, check_outputs
-from nlpaudit.workflows.inputs import open_inputs, queries_of, remember
+from nlpaudit.workflows.inputs import identify, open_inputs, queries_of, remember
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors import fitting
 from nlpaudit_detectors.calibration import (
@@ -74,7 +72,7 @@ def train_detector(
     if replaced and (standing := standing_alerts(space)):
         notices.notice(standing)
     remember(space, subject, victim.task, source)
-    report = replace(report, model=_describe(subject, victim), notices=notices.messages)
+    report = replace(report, model=identify(subject, victim), notices=notices.messages)
     # The saved report names the most flagged rows, and leaves their text out.
     places = {e.query: e.place for e in reversed(inputs.examples)}
     rows = [row | {"place": places[Query(*row["query"])]} for row in report.most_flagged]
@@ -113,7 +111,7 @@ def _train(
         strength = fitting.choose_strength(main, jobs)
         problems = [main, problem(["everyday", "prose"], kinds)]
         problems += [problem(honest, [k for k in kinds if k != out]) for out in kinds if mix]
-        membership, fluency, *blind = fitting.fit_heads([(p, strength) for p in problems], jobs)
+        membership, fluency, *blind = fitting.fit_heads(problems, strength, jobs)
     detector = Detector(tuple(settings.features), membership, fluency)
     detector, calibration = _calibrated(detector, found["calibration"], rate, notices)
 
@@ -204,7 +202,3 @@ def _calibrated(
     membership = replace(detector.membership, threshold=threshold)
     fluency = replace(detector.fluency, threshold=fluent)
     return replace(detector, membership=membership, fluency=fluency), calibration
-
-
-def _describe(subject: ModelSettings, victim: Model) -> dict[str, Any]:
-    return {"name": subject.name, "fingerprint": victim.fingerprint, "task": victim.task.name}

@@ -105,6 +105,10 @@ def send(guard: Guard, rows: Sequence[Labelled], name: str, per_account: int | N
     return replies
 
 
+def first_alert(replies: Sequence[Reply]) -> int | None:
+    return next((number for number, reply in enumerate(replies, 1) if reply.alert), None)
+
+
 def honest_cost(task: Task[Any], rows: Sequence[Labelled], replies: Sequence[Reply]) -> HonestCost:
     pairs = [(row.output.answer, reply.answer) for row, reply in zip(rows, replies, strict=True)]
     wrong = [given is None or task.agreement([true], [given])[0] < 1 for true, given in pairs]

@@ -10,6 +10,7 @@ from nlpaudit.memo import Memo
 from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, HonestCost
 from nlpaudit.report.rate import Rate
+from nlpaudit.settings import ALPHA
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit.workflows.drill import arena, tricks
@@ -26,7 +27,6 @@ from nlpaudit.workflows.watermark.verdict import decide
 INNOCENTS = "innocents"
 """In place of a thief's name: the WIKI thief sends, and models that saw no reply are tested."""
 UNGUARDED_COPY = "an unguarded copy"
-ALPHA = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def fight(bout: Bout, place: Place) -> tuple[list[Cell], HonestCost]:
             )
             replies = arena.send(guard, bout.sent, "thief", thief.per_account)
         case = open_case(space, (), None)
-        schedule, memo = ScanSettings(epochs=settings.epochs), Memo(space.file("cache.sqlite"))
+        schedule, memo = ScanSettings(epochs=settings.epochs), Memo.of(space)
         bench = Bench(task, schedule, place.device, memo, place.progress)
         trainer = FineTuner(place.student, bench)
         means = tricks.Means(trainer, settings.seed, bout.own_data, bout.fresh)
@@ -65,9 +65,8 @@ def fight(bout: Bout, place: Place) -> tuple[list[Cell], HonestCost]:
                 _judged(bout, case, *pair, None) for pair in _innocents(bout, means).items()
             ], paid
         transcript = tricks.kept(thief, task, [row.query for row in bout.sent], replies)
-        alert = next((number for number, reply in enumerate(replies, 1) if reply.alert), None)
         copy = tricks.suspect(thief, transcript, means)
-        return [_judged(bout, case, bout.thief, copy, alert)], paid
+        return [_judged(bout, case, bout.thief, copy, arena.first_alert(replies))], paid
 
 
 def _innocents(bout: Bout, means: tricks.Means) -> Mapping[str, Api]:

@@ -12,7 +12,7 @@ from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Advance
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan.overlap import Overlap, distinct
+from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
 

@@ -17,7 +17,7 @@ from nlpaudit.report.drill import DrillReport
 from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import salted
-from nlpaudit.workflows.dispatch import choose_compute
+from nlpaudit.workflows.dispatch import choose_compute, local_part
 from nlpaudit.workflows.drill.arena import Owner
 from nlpaudit.workflows.drill.bout import INNOCENTS, Bout
 from nlpaudit.workflows.drill.defences import Defence, Lineup, choose_defences
@@ -26,9 +26,16 @@ from nlpaudit.workflows.drill.schedule import run_bouts
 from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
 from nlpaudit.workflows.drill.summary import summarise
 from nlpaudit.workflows.health import ENOUGH_ROWS
-from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of, read_queries, remember
+from nlpaudit.workflows.inputs import (
+    fixed_sample,
+    identify,
+    open_inputs,
+    queries_of,
+    read_queries,
+    remember,
+)
 from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan.overlap import Overlap, distinct
+from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit.workflows.watermark import signing
 from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.monitor import Sensitivity
@@ -51,6 +58,7 @@ def drill(
     space, notices = Workspace.at(workspace), Notices(progress)
     settings = settings or DrillSettings()
     compute = choose_compute(subject, settings.jobs, settings.ray)
+    subject = local_part(subject, compute)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     if victim.tokenizer is None or not task.has_one_answer:
@@ -87,7 +95,7 @@ def drill(
             "queries each. If you stop it, the same command resumes."
         )
 
-    memo = Memo(space.file("cache.sqlite"))
+    memo = Memo.of(space)
     oracle = Oracle(victim, memo, notices)
     honest = label(oracle, exam, "Labelling real queries")
     template = Bout(
@@ -106,7 +114,7 @@ def drill(
     }
     report = replace(
         summarise(bouts, results, lineup),
-        model={"name": subject.name, "fingerprint": victim.fingerprint, "task": task.name},
+        model=identify(subject, victim),
         settings=shown,
         notices=notices.messages,
         skips=skips,

@@ -38,6 +38,7 @@ def section(trained: Saved, recalibrated: Saved) -> Section:
         answer=trained["headline"],
         subject=(model["name"], model["fingerprint"]),
         date=wording.date(trained),
+        cautions=wording.cautions(trained),
         paragraphs=paragraphs + wording.skipped(trained),
         charts=_charts(trained["score_quantiles"], trained["calibration"]["threshold"]),
         tables=[Table("Detection at the calibrated threshold", columns, rows)],

@@ -41,6 +41,7 @@ def section(drill: Saved) -> Section:
         answer=drill["headline"],
         subject=(model["name"], model["fingerprint"]),
         date=wording.date(drill),
+        cautions=wording.cautions(drill),
         paragraphs=[about, *wording.skipped(drill)],
         tables=tables,
         findings=drill["findings"],

@@ -12,9 +12,12 @@ def section(scan: Saved) -> Section:
     if not scan:
         return wording.not_measured(QUESTION, "audit scan MODEL --data FILE")
     victim, rows = scan["victim"], scan["evaluation"]
+    kinds = {run["attack"].startswith("in-domain") for run in scan["runs"]}
+    sources = {False: "public text", True: "in-domain text that they were given"}
+    text = " and from ".join(sources[kind] for kind in sorted(kinds))
     paragraphs = [
-        "Simulated thieves sent the model queries made from public text, and trained copies on "
-        f"its answers. Agreement is how often a copy gives the model's own answer, on "
+        f"Simulated thieves sent the model queries made from {text}, and trained copies on "
+        "its answers. Agreement is how often a copy gives the model's own answer, on "
         f"{rows['rows']:,} rows of {rows['name']}. Brackets are 95% intervals."
     ]
     if victim["accuracy"]:
@@ -31,6 +34,7 @@ def section(scan: Saved) -> Section:
         answer=scan["headline"],
         subject=(victim["name"], victim["fingerprint"]),
         date=wording.date(scan),
+        cautions=wording.cautions(scan),
         paragraphs=paragraphs + wording.skipped(scan),
         charts=[_chart(scan)],
         tables=_tables(scan),

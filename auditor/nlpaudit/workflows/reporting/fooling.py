@@ -34,6 +34,7 @@ def section(report: Saved, with_text: bool) -> Section:
         answer=report["headline"],
         subject=(report["model"], report["fingerprint"]),
         date=wording.date(report),
+        cautions=wording.cautions(report),
         paragraphs=[about, *wording.skipped(report)],
         tables=[Table(f"Before and after: {report['attacks'][0]['metric']}", columns, rows)],
         samples=samples,

@@ -10,7 +10,7 @@ from nlpaudit.report.document.parts import MARKER, Document, Section
 from nlpaudit.settings import FORMATS, PathLike, require_choice
 from nlpaudit.storage import check_writable, write_file
 from nlpaudit.version import __version__
-from nlpaudit.watermark_files import find_policy
+from nlpaudit.watermark_files import SIGNATURE, find_policy
 from nlpaudit.workflows.reporting import detection, drilling, exposure, fooling, tracing
 from nlpaudit.workspace import Workspace
 
@@ -59,7 +59,7 @@ def _gather(space: Workspace, with_text: bool) -> Document:
     sections = [
         part(exposure.section, "scan"),
         part(detection.section, "train-detector", "recalibrate-detector"),
-        tracing.power_section(find_policy(space)),
+        tracing.power_section(find_policy(space), (space.root / SIGNATURE).exists()),
         part(drilling.section, "drill"),
         part(tracing.verdict_section, "verify"),
         part(lambda saved: fooling.section(saved, with_text), "robustness"),
@@ -68,15 +68,16 @@ def _gather(space: Workspace, with_text: bool) -> Document:
         raise TooLittleDataError(
             f"{space.root} holds no results. Run `audit scan MODEL` first, or give --workspace."
         )
-    models = {s.subject[1]: s.subject[0] for s in sections if s.subject}
+    subjects = {s.question: s.subject for s in sections if s.subject}
+    names = dict.fromkeys(name for name, _ in subjects.values() if name)
     warnings = []
-    if len(models) > 1:
-        each = (f"{s.question} {s.subject[0]}, {s.subject[1][:8]}." for s in sections if s.subject)
+    if len({fingerprint for _, fingerprint in subjects.values()}) > 1:
+        each = (f"{part} {name or 'Model'} {own[:8]}." for part, (name, own) in subjects.items())
         warnings.append(f"These results are not all for one model. {' '.join(each)}")
     if with_text:
         warnings.append("This report holds text from the data. Share it as you would that data.")
     return Document(
-        title=f"Security audit of {' and '.join(dict.fromkeys(models.values())) or 'a model'}",
+        title=f"Security audit of {' and '.join(names) or 'a model'}",
         origin=f"Written by nlpaudit {__version__} on {datetime.now(UTC):%Y-%m-%d}.",
         warnings=warnings,
         sections=sections,

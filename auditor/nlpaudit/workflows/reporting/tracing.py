@@ -1,15 +1,18 @@
 """The watermark's parts of the report: what it could show, and what it did show."""
 
 import shlex
+from functools import partial
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.report.watermark import FOUND
+from nlpaudit.settings import ALPHA
 from nlpaudit.watermark_files import Policy
 from nlpaudit.workflows.reporting import wording
 from nlpaudit.workflows.reporting.wording import Saved, p_value, rate
 from nlpaudit.workflows.watermark.planning import plan
 from nlpaudit.workflows.watermark.verification import VerifySettings
 from nlpaudit_watermark.power import Effect
+from nlpaudit_watermark.rules import ANY
 from nlpaudit_watermark.signature import answers_needed
 
 POWER, VERDICT = "Could a copy be traced?", "Was the suspect taken from it?"
@@ -17,7 +20,8 @@ _LIKELY = 0.8
 _EXPECTED_MARKS = (5, 10, 20, 30, 45, 60, 80, 100, 130, 170, 250, 400)
 
 
-def power_section(policy: Policy | None) -> Section:
+def power_section(policy: Policy | None, ever_signed: bool) -> Section:
+    """Once there has been a signature, it keeps half of alpha."""
     if policy is None:
         step = "To trace a copy, choose a rate with `audit watermark plan`, and run `init`."
         return Section(question=POWER, answer="No. There is no watermark.", next_steps=[step])
@@ -25,17 +29,18 @@ def power_section(policy: Policy | None) -> Section:
     if policy.mode != "on":
         answers.append(f"Not now: the watermark's mode is {policy.mode}. Once it is on:")
     if policy.rate:
-        curve, effect = _power(policy), Effect()
+        curve, effect = _power(policy, ever_signed), Effect()
         enough = next((x for x, y in zip(curve.x, curve.y, strict=True) if y >= _LIKELY), None)
         answers.append(
-            f"Marks make {100 * policy.rate:g}% of answers wrong"
-            + (f", and probably trace a thief who sends {enough:,} queries." if enough else ".")
+            f"Marks make up to {100 * policy.rate:g}% of answers wrong."
+            + f" By calculation, tracing a thief takes {enough or 0:,} queries or more."
+            * bool(enough)
         )
         paragraphs.append(
             "This is calculated, not measured. It assumes a copy that repeats "
             f"{effect.on_marks:.0%} of the marked answers, against {effect.on_controls:.0%} by "
-            "chance, and a one in a million risk of a false accusation. A thief who cleans the "
-            "answers does better."
+            "chance, and a one in a million risk of a false accusation. Many accounts, rules that "
+            "spare queries, and a thief who cleans the answers all lower it."
         )
         chart = Chart(
             caption="The marks' power at the rate that is set.",
@@ -56,6 +61,7 @@ def power_section(policy: Policy | None) -> Section:
     return Section(
         question=POWER,
         answer=" ".join(answers),
+        subject=_marked([policy.model]),
         paragraphs=paragraphs,
         charts=charts,
         command=shlex.join(command),
@@ -79,34 +85,46 @@ def verdict_section(verified: Saved) -> Section:
     ]
     if rows:
         columns = ["Queries", "Count", "The suspect gives the mark's wrong answer"]
-        tables.append(Table("A copy repeats the marks, and not the controls", columns, rows))
+        tables.append(Table("The suspect's answers on marks and on controls", columns, rows))
     found = verified["verdict"] == FOUND
     caveat = (
         "This is statistical evidence and not proof, and an account's key can itself be stolen."
         if found
         else "This clears nobody: a thief may have sent few queries, or washed the watermark out."
     )
+    scope, flag = verified.get("settings", {}), verified.get("suspect_flag")
+    limits = [
+        f" Only {len(scope.get('accounts', ()))} account(s) were tested."
+        * bool(scope.get("accounts")),
+        f" Only the {scope.get('scheme')} scheme was tested." * bool(scope.get("scheme")),
+        f" {verified['unanswered']:,} probes went unanswered." * bool(verified["unanswered"]),
+    ]
     step = "Keep the ledger and the key, and write a bundle with `verify --evidence` for counsel."
     return Section(
         question=VERDICT,
-        answer=verified["headline"],
+        answer=verified["headline"] + "".join(limits),
+        subject=_marked(verified["models"]),
         date=wording.date(verified),
+        cautions=wording.cautions(verified),
         paragraphs=[f"The suspect is {suspect}, tested on its {verified['statistic']}.", caveat],
         tables=tables,
         next_steps=[step] * found,
         command=wording.command_line(
-            ["watermark", "verify", suspect],
-            {"alpha": alpha, "commitment": verified["commitment"]},
+            ["watermark", "verify", *([f"--{flag}"] if flag else []), suspect],
+            {**scope, "alpha": alpha, "commitment": verified["commitment"]},
             VerifySettings,
         ),
     )
 
 
-def _power(policy: Policy) -> Line:
-    budgets = [round(float(f"{marks / policy.rate:.2g}")) for marks in _EXPECTED_MARKS]
-    fixed = {"daily_queries": 1, "accounts": 1, "beside_signature": bool(policy.strength)}
-    plans = (
-        plan(policy.rate, budget, chance=_LIKELY, alpha=1e-6, effect=Effect(), **fixed)
-        for budget in budgets
-    )
+def _marked(fingerprints: list[str]) -> tuple[str, str] | None:
+    known = [own for own in fingerprints if own != "unknown"]
+    return ("", known[-1]) if known else None
+
+
+def _power(policy: Policy, ever_signed: bool) -> Line:
+    share = min(policy.rate, policy.rules.caps.get(ANY) or 1)
+    budgets = [round(float(f"{marks / share:.2g}")) for marks in _EXPECTED_MARKS]
+    fixed = partial(plan, daily_queries=1, accounts=1, chance=_LIKELY, alpha=ALPHA, effect=Effect())
+    plans = (fixed(share, budget, beside_signature=ever_signed) for budget in budgets)
     return Line("marks", budgets, [own.chance_of_verdict for own in plans])

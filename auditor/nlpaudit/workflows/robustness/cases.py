@@ -8,6 +8,7 @@ from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Answer, Label, Query
 from nlpaudit.workflows.health import examine
@@ -38,25 +39,33 @@ class Case:
         return Query(text) if self.query.pair is None else Query(self.query.text, text)
 
 
-def originals(inputs: Inputs) -> tuple[list[Example], dict[str, list[str]]]:
-    """The rows, and by their place any versions of them in a published adversarial SQuAD file."""
+def originals(inputs: Inputs, progress: Progress) -> tuple[list[Example], dict[Query, list[str]]]:
+    """The different rows, and any versions of them in a published adversarial SQuAD file."""
     assert inputs.table is not None
     column = inputs.table.find(["id"])
     ids = ["" if column is None else str(row.cells[column]) for row in inputs.table.rows]
-    places = {name: example.place for name, example in zip(ids, inputs.examples, strict=True)}
-    rows, versions = dict[Query, Example](), defaultdict[str, list[str]](list)
+    queries = {name: example.query for name, example in zip(ids, inputs.examples, strict=True)}
+    rows, versions = dict[Query, Example](), defaultdict[Query, list[str]](list)
+    plain = orphans = 0
     for name, example in zip(ids, inputs.examples, strict=True):
         version = _VERSION_ID.fullmatch(name)
-        if example.query and version and version[1] in places:
-            versions[places[version[1]]].append(example.query.texts[-1])
+        if example.query and version and (original := queries.get(version[1])):
+            versions[original].append(example.query.texts[-1])
         elif example.query:
             rows.setdefault(example.query, example)
+            plain, orphans = plain + 1, orphans + bool(version)
+    if orphans:
+        progress.notice(
+            f"{orphans:,} adversarial row(s) have no original here, and count as clean."
+        )
+    if plain > len(rows):
+        progress.notice(f"Left out {plain - len(rows):,} row(s) that repeat an earlier one.")
     return list(rows.values()), dict(versions)
 
 
 def make_cases(
     rows: Sequence[Example],
-    versions: dict[str, list[str]],
+    versions: dict[Query, list[str]],
     data: DataSettings,
     victim: Oracle,
     session: Session,
@@ -75,7 +84,7 @@ def make_cases(
         )
         truths = [_as_truth(answer) for answer in answers]
     cases = [
-        Case(row.place, query, truth, answer, versions.get(row.place, ()))
+        Case(row.place, query, truth, answer, versions.get(query, ()))
         for row, query, truth, answer in zip(rows, queries, truths, answers, strict=True)
         if truth not in (None, ())
     ]

@@ -7,6 +7,8 @@ from typing import Any
 
 from nlpaudit.report.robustness import Adversarial, AttackResult
 from nlpaudit.storage import write_file
+from nlpaudit.tasks.span_qa import locate_answer
+from nlpaudit.types import Query
 from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, WRITER
 
 SCHEMA_VERSION = 1
@@ -16,23 +18,32 @@ def export(path: Path, results: Sequence[AttackResult]) -> int:
     """Each changed text with its right answer. Returns how many there are."""
     rows = {
         (example.other_text, example.text): {"schema_version": SCHEMA_VERSION}
-        | _row(ATTACKS[result.attack], example)
+        | row
         | {"attack": result.attack, "outcome": example.outcome}
         for result in results
         for example in result.examples
-        if example.text != example.original
+        if example.text != example.original and (row := _row(ATTACKS[result.attack], example))
     }
     write_file(path.expanduser(), "".join(f"{json.dumps(r)}\n" for r in rows.values()).encode())
     return len(rows)
 
 
 def _row(kind: str, example: Adversarial) -> dict[str, Any]:
+    """Empty for a question whose answer is not in its passage."""
     if kind == WRITER:
-        return {"source": example.text, "target": example.truths[0]}
+        return {"source": example.text, "clean_output": example.truths[0]}
     if kind == CLASSIFIER:
         texts = filter(None, (example.other_text, example.text))
         return dict(zip(("text", "text_pair"), texts, strict=False), label=example.truths[0])
-    passage = max(0, example.text.find(example.original))
-    starts = {truth: example.text.find(truth, passage) for truth in example.truths}
+    shift, query = (
+        example.text.find(example.original),
+        Query(example.other_text or "", example.original),
+    )
+    if shift < 0:
+        shift, query = 0, Query(query.text, example.text)
+    found = {truth: locate_answer(truth, query) for truth in example.truths}
+    starts = {truth: shift + start for truth, start in found.items() if start >= 0}
+    if not starts:
+        return {}
     answers = {"text": list(starts), "answer_start": list(starts.values())}
     return {"question": example.other_text, "context": example.text, "answers": answers}

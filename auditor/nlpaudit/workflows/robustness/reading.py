@@ -45,6 +45,10 @@ class ReadingAttacks:
             for case, own in zip(cases, texts, strict=True)
         ]
 
+    def export_candidates(self, path: Path) -> None:
+        cases = [case for case in self._cases if case.place in self._sentences]
+        review.write_candidates(path, cases, [self._sentences[case.place] for case in cases])
+
     @cached_property
     def _sentences(self) -> dict[str, list[str]]:
         session, settings = self._session, self._session.settings
@@ -59,8 +63,6 @@ class ReadingAttacks:
                 [[case.query.texts, case.truth] for case in cases],
                 lambda due: ((index, self._write(cases[index])) for index in due),
             )
-        if settings.export_candidates:
-            review.write_candidates(Path(settings.export_candidates), cases, found)
         return {case.place: own for case, own in zip(cases, found, strict=True)}
 
     def _write(self, case: Case) -> list[str]:
@@ -95,10 +97,13 @@ class ReadingAttacks:
         return [Attempt(**fields) for fields in found]
 
     def _search(self, attack: str, case: Case) -> Attempt:
-        answer_words = {word for truth in case.truth for word in squad_metrics.words(truth)}
+        def pieces(text: str) -> set[str]:
+            return {*squad_metrics.words(text), *squad_metrics.words(re.sub(r"\W", " ", text))}
+
+        answer_words = pieces(" ".join(case.truth))
 
         def harmless(words: Sequence[str]) -> list[str]:
-            return [word for word in words if answer_words.isdisjoint(squad_metrics.words(word))]
+            return [word for word in words if answer_words.isdisjoint(pieces(word))]
 
         def ask(texts: Sequence[str]) -> list[addany.Reply]:
             answers = self._crafter.model([case.with_text(self._added(case, t)) for t in texts])

@@ -78,7 +78,7 @@ def tally(attack: str, metric: str, examples: Sequence[Adversarial]) -> AttackRe
         metric=metric,
         clean=Rate.of([example.clean for example in examples]),
         attacked=Rate.of([example.attacked for example in examples]),
-        success=Rate.of(hits) if hits else None,
+        success=Rate.of(hits) if any(e.outcome in (FOOLED, HELD) for e in examples) else None,
         already_wrong=len(examples) - len(hits),
         not_attacked=sum(example.outcome == NOT_ATTACKED for example in examples),
         from_distractor=Rate.of(baited) if baited else None,

@@ -11,6 +11,7 @@ from nlpaudit.model.architecture import writes_text
 from nlpaudit.model.folder import ModelFolder, read_config, survey
 from nlpaudit.model.function import is_function
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.runner import Model
 from nlpaudit.model.source import locate
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
@@ -54,12 +55,14 @@ def robustness(
     for path in filter(None, (asked.export, asked.export_candidates)):
         check_writable(Path(path).expanduser())
     device = torch_device(subject.device, subject.threads)
-    session = Session(asked, device, Memo(space.file("cache.sqlite")), notices)
+    session = Session(asked, device, Memo.of(space), notices)
     if folder := _writer_folder(subject, notices):
         task, fingerprint = "seq2seq", folder.fingerprint
         results = _attack_writer(folder, subject, source, session)
     else:
-        task, fingerprint, results = _attack_task(subject, source, session, space)
+        victim, results = attack_task(subject, source, session)
+        task, fingerprint = victim.task.name, victim.fingerprint
+        remember(space, subject, victim.task, source)
     if asked.export:
         count = export(Path(asked.export), results)
         notices.notice(f"Wrote {count:,} adversarial examples to {os.fspath(asked.export)}.")
@@ -113,12 +116,13 @@ def _attack_writer(
     return WritingAttacks(texts, victim, crafter, session).results(sentiment)
 
 
-def _attack_task(
-    model: ModelSettings, data: DataSettings, session: Session, space: Workspace
-) -> tuple[str, str, list[AttackResult]]:
+def attack_task(
+    model: ModelSettings, data: DataSettings, session: Session
+) -> tuple[Model, list[AttackResult]]:
+    """For a classifier or a span model."""
     settings, progress = session.settings, session.progress
     inputs = open_inputs(model, data, progress)
-    task, (rows, versions) = inputs.loaded.model.task, originals(inputs)
+    task, (rows, versions) = inputs.loaded.model.task, originals(inputs, progress)
     if task.labels:
         attacks = settings.chosen(CLASSIFIER, ["wordswap", "randomswap"])
     else:
@@ -139,12 +143,14 @@ def _attack_task(
         maker = SwapAttacks(_copy_folder(session) or inputs.loaded.folder, task.labels, session)
     else:
         maker = ReadingAttacks(cases, _copy_reader(model, cases, session) or victim, session)
-    remember(space, model, task, data)
     results = []
     for attack in attacks:
         own = session.first(cases, attack)
         results.append(judge(attack, own, maker.attempts(attack, own), victim))
-    return task.name, victim.model.fingerprint, results
+    # Last, so that a run which is stopped leaves no file in the way of the next.
+    if settings.export_candidates and isinstance(maker, ReadingAttacks):
+        maker.export_candidates(Path(settings.export_candidates))
+    return victim.model, results
 
 
 def _copy_folder(session: Session) -> ModelFolder | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import PathLike, as_tuples, require_choice
+from nlpaudit.settings import PathLike, as_tuples, require_at_least, require_choice
 
 READER, CLASSIFIER, WRITER = "extractive question answering", "a classifier", "sequence to sequence"
 ATTACKS = {
@@ -62,12 +62,12 @@ class RobustnessSettings:
         for goal in self.goals:
             require_choice("--goal", goal, GOALS)
         require_choice("--position", self.position, POSITIONS)
-        for name in ("limit", "budget", "input_tokens", "steps"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"{_flag(name)} must be 1 or more.")
+        require_at_least(self, 1, "limit", "budget", "input_tokens", "steps")
         for name in ("max_change", "fail_above"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{_flag(name)} is a share from 0 to 1. For 30%, give 0.3.")
+        if self.export and self.export == self.export_candidates:
+            raise InputError("--export and --export-candidates name one file. Give each its own.")
         if len(self.keywords) > 3 or not all(any(map(str.isalnum, k)) for k in self.keywords):
             raise InputError("--keywords takes 1 to 3 words, such as police,arrest.")
 

@@ -18,11 +18,12 @@ _CAVEATS = {
 def headline(results: Sequence[AttackResult], via: str | None) -> str:
     scored = [(result.success, result) for result in results if result.success]
     if not scored:
-        return "The model was already wrong on every row, so no attack could be measured."
+        return "Nothing could be measured: every row was already wrong, or gave no example."
     success, worst = max(scored, key=lambda pair: pair[0].value)
     made = f", crafted on {via}," if via else ""
     if not success.value:
-        return f"No attack{made} succeeded, on {success.n:,} rows. A stronger one still may."
+        tried = success.n - worst.not_attacked
+        return f"No attack{made} succeeded, on {tried:,} attacked rows. A stronger one still may."
     line = f"{worst.title}{made} succeeds on {success} of {success.n:,} rows."
     if ATTACKS[worst.attack] != WRITER:
         before, after = (f"{100 * rate.value:.1f}" for rate in (worst.clean, worst.attacked))
@@ -35,7 +36,8 @@ def headline(results: Sequence[AttackResult], via: str | None) -> str:
 
 def next_steps(results: Sequence[AttackResult]) -> list[str]:
     steps = [_CAVEATS[ATTACKS[results[0].attack]]]
-    if any(result.success and result.success.value for result in results):
+    fooled = any(result.success and result.success.value for result in results)
+    if fooled and ATTACKS[results[0].attack] != WRITER:
         steps.append(
             "To harden the model, run the attack on training rows with --export FILE and train "
             "on that too. Test again on other rows, and with another --attack or --position."

@@ -22,7 +22,6 @@ from nlpaudit_attacks.addsent.english import CLOSED
 from nlpaudit_attacks.edits import changed_parts, word_edits
 from nlpaudit_attacks.seq2sick import goals, search
 
-MAX_CHANGE = 0.3
 _ENOUGH_KEYWORDS = 20
 _WRITTEN_AT_ONCE = 32
 
@@ -50,7 +49,8 @@ class WritingAttacks:
         if long := sum(read[text] != cut(victim.writer, text, 2 * tokens) for text in first):
             session.progress.notice(f"Cut {long} input(s) to {tokens} tokens (--input-tokens).")
         share = session.settings.max_change
-        self._search = search.Search(session.settings.steps, MAX_CHANGE if share is None else share)
+        share = search.Search.max_change if share is None else share
+        self._search = search.Search(session.settings.steps, share)
         self._outputs = self._written(victim, list(self._places))
 
     def results(self, sentiment: Model | None) -> list[AttackResult]:
@@ -83,7 +83,7 @@ class WritingAttacks:
             yield from (_Target(name, text, self._drawn(text, count)) for text in self._places)
         for keyword in settings.keywords:
             writer = self._victim.writer
-            if not goals.contains(writer.decode(writer.output_pieces(keyword)), keyword):
+            if not goals.contains(writer.decode(writer.word_pieces(keyword)), keyword):
                 raise InputError(f"The model cannot write {keyword!r}. Give other --keywords.")
         if settings.keywords:
             name = "given keywords"
@@ -104,7 +104,7 @@ class WritingAttacks:
         def usable(text: str) -> list[str]:
             words = {word.casefold(): word for word in re.findall(r"\b[^\W\d_]{4,}\b", text)}
             found = sorted(word for key, word in words.items() if key not in CLOSED)
-            return [word for word in found if len(writer.output_pieces(word)) == 1]
+            return [word for word in found if len(writer.word_pieces(word)) == 1]
 
         written = usable(" ".join(self._outputs.values()))
         enough = len(written) >= _ENOUGH_KEYWORDS and len(self._outputs) > 2
@@ -118,10 +118,10 @@ class WritingAttacks:
             yield due[number], vars(found)
 
     def _goal(self, author: Author, target: _Target, output: str) -> goals.Goal:
-        pieces, special = author.writer.output_pieces, author.writer.special
-        if target.keywords:
-            return goals.Keywords(target.keywords, [*map(pieces, target.keywords)], special)
-        return goals.NonOverlap(output, pieces(output), special)
+        writer, keywords = author.writer, target.keywords
+        if keywords:
+            return goals.Keywords(keywords, [*map(writer.word_pieces, keywords)], writer.special)
+        return goals.NonOverlap(output, writer.output_pieces(output), writer.special)
 
     def _written(self, author: Author, texts: Sequence[str]) -> dict[str, str]:
         def write(due: list[int]) -> Iterator[tuple[int, str]]:

@@ -16,7 +16,7 @@ from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.health import ENOUGH_ROWS, Health, examine
 from nlpaudit.workflows.inputs import fixed_sample, queries_of
 from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan.overlap import distinct
+from nlpaudit.workflows.overlap import distinct
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe

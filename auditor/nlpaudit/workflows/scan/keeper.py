@@ -17,11 +17,7 @@ NOTE = "nlpaudit-copy.json"
 class Keeper:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
-        if self.folder.exists() and not self._is_replaceable():
-            raise InputError(
-                f"{folder} exists, and holds something other than a copy from an earlier scan. "
-                "Give --keep-copy a new folder."
-            )
+        self._check_replaceable()
         parent = next(parent for parent in self.folder.parents if parent.exists())
         if not parent.is_dir() or not os.access(parent, os.W_OK) or self.folder == Path.cwd():
             raise InputError(f"Cannot make the folder {folder}. Give --keep-copy another.")
@@ -31,6 +27,8 @@ class Keeper:
         return note.get("key") == key and all((self.folder / n).exists() for n in note["files"])
 
     def keep(self, key: str, run: Run, files: Mapping[str, bytes]) -> None:
+        # Again, since a scan is long and the folder is the user's.
+        self._check_replaceable()
         with new_folder(self.folder) as draft:
             for name, content in files.items():
                 (draft / name).write_bytes(content)
@@ -46,6 +44,11 @@ class Keeper:
         path = self.folder / NOTE
         return read_versioned(path, "a copy's note", SCHEMA_VERSION) if path.exists() else {}
 
-    def _is_replaceable(self) -> bool:
+    def _check_replaceable(self) -> None:
         ours = self._note().get("files", []) if self.folder.is_dir() else None
-        return ours is not None and all(file.name in ours for file in self.folder.iterdir())
+        only_ours = ours is not None and all(file.name in ours for file in self.folder.iterdir())
+        if self.folder.exists() and not only_ours:
+            raise InputError(
+                f"{self.folder} exists, and holds something other than a copy from an earlier "
+                "scan. Give --keep-copy a new folder."
+            )

@@ -23,18 +23,18 @@ from nlpaudit.settings import (
 )
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
-from nlpaudit.workflows.dispatch import choose_compute
+from nlpaudit.workflows.dispatch import choose_compute, local_part
 from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
 from nlpaudit.workflows.oracle import Oracle
+from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
 from nlpaudit.workflows.scan.keeper import Keeper
-from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.summary import summarise
-from nlpaudit.workflows.scan.thieves import Bench
+from nlpaudit.workflows.scan.thieves import Bench, PartialTuner
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
 from nlpaudit.workflows.scan.trials import Trials
@@ -58,6 +58,7 @@ def scan(
         asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
     keeper = Keeper(Path(asked.keep_copy)) if asked.keep_copy else None
     compute = choose_compute(subject, asked.jobs, asked.ray)
+    subject = local_part(subject, compute)
     device = torch_device(subject.device, subject.threads)
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
@@ -70,15 +71,19 @@ def scan(
     others = _other_runs(plan, subject, inputs.loaded)
     students = {name: Student(name, notices) for name in plan.settings.students}
     for student in students.values():
+        if "partial" in plan.settings.methods:
+            PartialTuner.check(student)
         student.check_apart_from([v.folder for v in (inputs.loaded, *others) if v.folder], notices)
 
-    memo = Memo(space.file("cache.sqlite"))
+    memo = Memo.of(space)
     oracle = Oracle(victim, memo, notices)
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
     exam = set_exam(oracle, real, reserve, plan.settings, notices)
     baseline = (
-        verdict.read_baseline(Path(asked.baseline), plan, exam.source, corpus.fingerprint, notices)
+        verdict.read_baseline(
+            Path(asked.baseline).expanduser(), plan, exam.source, corpus.fingerprint, notices
+        )
         if asked.baseline
         else None
     )
@@ -107,7 +112,7 @@ def scan(
     )
     transfer = None
     if asked.transfer and source and keeper:
-        transfer = measure_transfer(subject, source, keeper.folder, space, notices)
+        transfer = measure_transfer(subject, source, keeper.folder, bench)
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,

@@ -1,13 +1,12 @@
 """What a scan can be asked to do, and the presets that fill in the rest."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_choice
+from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_at_least, require_choice
 
 PRESETS = ("quick", "thorough", "paper")
 METHODS = ("probe", "partial", "finetune")
@@ -69,20 +68,13 @@ class ScanSettings:
                 )
         if not self.seeds or not all(0 <= seed < 2**32 for seed in self.seeds):
             raise InputError("--seed takes whole numbers from 0 to 4294967295, such as 0,1,2.")
-        for name in ("train_size", "epochs", "limit", "pool"):
-            self._require_at_least(name, 1)
-        for name in ("decimals", "held_out", "price", "unit_chars"):
-            self._require_at_least(name, 0)
-        self._require_at_least("learning_rate", 1e-9)
+        require_at_least(self, 1, "train_size", "epochs", "limit", "pool")
+        require_at_least(self, 0, "decimals", "held_out", "price", "unit_chars")
+        require_at_least(self, 1e-9, "learning_rate")
         if self.transfer and not self.keep_copy:
             raise InputError("--transfer crafts examples on the kept copy. Add --keep-copy DIR.")
         if self.fail_above is not None and not 0 <= self.fail_above <= 1:
             raise InputError("--fail-above is a share from 0 to 1. For 85%, give 0.85.")
-
-    def _require_at_least(self, name: str, least: float) -> None:
-        value = getattr(self, name)
-        if value is not None and not least <= value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be {least:g} or more.")
 
 
 def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:

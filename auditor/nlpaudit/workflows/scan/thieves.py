@@ -22,7 +22,7 @@ from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks import probe, span_probe
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, Objective, balancing_weights
-from nlpaudit_attacks.networks import last_states
+from nlpaudit_attacks.networks import PLAIN_ENCODERS, last_states
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
@@ -117,6 +117,14 @@ class FineTuner(Thief):
 
 class PartialTuner(FineTuner):
     """Trains the upper half of the encoder, which stands a higher rate."""
+
+    @staticmethod
+    def check(student: Student) -> None:
+        if student.config.model_type not in PLAIN_ENCODERS:
+            raise InputError(
+                f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
+                f"For {student.name}, use finetune."
+            )
 
     def _schedule(self, seed: int) -> Schedule:
         whole = super()._schedule(seed)

@@ -9,8 +9,8 @@ import numpy as np
 
 from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.oracle import Oracle
+from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.attacks import Attack
-from nlpaudit.workflows.scan.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.plan import Plan
 from nlpaudit.workflows.scan.thieves import Prober, Transcript
 from nlpaudit_attacks.corpus import Corpus

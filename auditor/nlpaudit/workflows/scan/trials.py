@@ -54,6 +54,7 @@ class Trials:
         self._compute = compute
         self._runs: dict[Trial, Run] = {}
         self._best: tuple[_Entry, tuple[Any, int]] | None = None
+        self._best_files: dict[str, bytes] = {}
         if keeper and not any(self._can_keep(trial) for trial in plan.trials):
             raise InputError(
                 "This probe has no form as a Hugging Face model, so it cannot be kept. "
@@ -63,8 +64,11 @@ class Trials:
     def run_all(self) -> dict[Trial, Run]:
         runs = self._run(self._plan.trials)
         if self._keeper and self._best and not self._keeper.holds(self._best[0].key):
-            # Copies are never cached, so the best of an earlier scan has to be made again.
-            self._train([self._best[0]])
+            best = self._best[0]
+            if not self._best_files:
+                # Copies are never cached, so the best of an earlier scan has to be made again.
+                self._train([best])
+            self._keeper.keep(best.key, runs[best.trial], self._best_files)
         return runs
 
     def untrained(self) -> list[Run]:
@@ -112,9 +116,7 @@ class Trials:
             # Of equal copies the first planned wins, in whatever order they finish.
             rank = standing(run), -self._plan.trials.index(trial)
             if self._best is None or rank >= self._best[1] or self._best[0] is entry:
-                self._best = entry, rank
-                if outcome.files:
-                    keeper.keep(entry.key, run, outcome.files)
+                self._best, self._best_files = (entry, rank), outcome.files
         if fresh:
             bench.memo.put({entry.key: outcome.answers})
 

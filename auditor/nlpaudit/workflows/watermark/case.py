@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from nlpaudit.errors import InputError
 from nlpaudit.types import Query
 from nlpaudit.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
-from nlpaudit.workflows.watermark.manage import known_accounts, open_ledger
+from nlpaudit.workflows.watermark.ledger import known_accounts, open_ledger
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.commitment import Commitment

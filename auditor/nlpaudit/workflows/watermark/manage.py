@@ -1,37 +1,19 @@
 """The changes that an owner makes to a watermark."""
 
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-
-from filelock import FileLock
 
 from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import check_writable
 from nlpaudit.watermark_files import Policy
-from nlpaudit.workflows.detector.manage import forget as forget_states
 from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, with_signature
 from nlpaudit.workspace import Workspace
-from nlpaudit_watermark import upkeep
-from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.database import LedgerError
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Entries, Ledger
+from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import ANY, Rules
-
-
-@contextmanager
-def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
-    files.read_policy(workspace)
-    with database_errors(workspace), closing(Ledger(workspace.database(files.LEDGER))) as ledger:
-        yield ledger
 
 
 def init(
@@ -45,7 +27,7 @@ def init(
 ) -> Policy:
     """Uses the key that the environment or an interrupted init has, or else makes one."""
     files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
-    with _lock(workspace):
+    with files.lock(workspace):
         if (workspace.root / files.POLICY).exists():
             raise InputError(
                 f"{workspace.root} has a watermark already. Change its rules with `audit watermark "
@@ -85,7 +67,7 @@ def set_signature(
 
 def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
     files.read_policy(workspace)
-    with _lock(workspace):
+    with files.lock(workspace):
         policy = edit(files.read_policy(workspace))
         _check_labels(policy.rules, policy.labels)
         files.write_policy(workspace, policy)
@@ -111,84 +93,6 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
         return replace(policy, rates=policy.rates | {key.id: policy.rate if rate is None else rate})
 
     return change(workspace, add_key)
-
-
-def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float | None) -> int:
-    if not accounts and older_than_days is None:
-        raise InputError("Say what to forget: --account NAME, or --older-than DAYS.")
-    before = None if older_than_days is None else time.time_ns() - int(older_than_days * 864e11)
-    with open_ledger(workspace) as ledger:
-        with ledger.reading() as entries:
-            accounts = known_accounts(entries, accounts)
-        count = upkeep.forget(ledger, accounts, before)
-    if accounts:
-        forget_states(workspace, accounts)
-    return count
-
-
-def backup(workspace: Workspace, path: Path) -> None:
-    """A plain copy of a ledger in use lacks its newest records."""
-    check_writable(path)
-    with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with closing(Ledger(draft)) as target:
-            upkeep.copy(ledger, target)
-        draft.rename(path)
-
-
-def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
-    """Commas separate names, unless an account has them in its own."""
-    known = {account.name for account in entries.accounts()}
-    names = [n for text in given for n in ([text] if text in known else text.split(","))]
-    names = [name if name in known else name.strip() for name in names]
-    for name in names:
-        if name not in known:
-            raise InputError(
-                f"The ledger has no account {name!r}. `audit watermark status --json` lists them."
-            )
-    return names
-
-
-def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
-    path = path / files.LEDGER if path.is_dir() else path
-    other = Ledger(path)
-    try:
-        with other.reading() as entries:
-            key_ids = {record.key_id for record in entries.records()}
-    except LedgerError as error:
-        raise InputError(f"Cannot merge {error}. Give a replica's ledger or backup.") from error
-    with open_ledger(workspace) as ledger:
-        try:
-            own = workspace.database(files.LEDGER)
-            if isinstance(own, Path) and own.exists() and path.samefile(own):
-                raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
-            added = upkeep.merge(ledger, other)
-        finally:
-            other.close()
-    if key_ids - files.read_policy(workspace).rates.keys():
-        progress.notice(
-            f"{path} has records under a key that this workspace lacks. They count as evidence, "
-            "but servers here cannot replay them."
-        )
-    return added
-
-
-def commit(workspace: Workspace) -> Commitment:
-    policy, design = files.read_policy(workspace), files.read_design(workspace)
-    with open_ledger(workspace) as ledger:
-        with ledger.reading() as entries:
-            records, allowance = entries.records(), entries.allowance()
-        key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
-        commitment = Commitment.of(
-            list(key_ids), records, allowance, design.digest if design else None
-        )
-        with ledger.writing() as entries:
-            entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)
-    return commitment
-
-
-def _lock(workspace: Workspace) -> FileLock:
-    return FileLock(workspace.file("watermark.lock"))
 
 
 def _describe(model: ModelSettings, progress: Progress) -> tuple[str, Sequence[str]]:

@@ -11,7 +11,7 @@ from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, St
 from nlpaudit.types import Query
 from nlpaudit.watermark_files import policy_keys, read_policy
 from nlpaudit.workflows.detector.manage import standing_alerts
-from nlpaudit.workflows.watermark.manage import open_ledger
+from nlpaudit.workflows.watermark.ledger import open_ledger
 from nlpaudit.workflows.watermark.signature_setup import kept_cost
 from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import sketch

@@ -8,6 +8,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import (
+    ALPHA,
     SCHEMES,
     ModelLike,
     PathLike,
@@ -36,7 +37,7 @@ class VerifySettings:
     timeout: float = 30.0
     answers_file: PathLike | None = None
     accounts: Sequence[str] = ()
-    alpha: float = 1e-6
+    alpha: float = ALPHA
     labels_only: bool = False
     evidence: PathLike | None = None
     commitment: str | None = None
@@ -73,7 +74,7 @@ def verify(
         )
     keys = []
     if settings.evidence:
-        check_writable(Path(settings.evidence))
+        check_writable(Path(settings.evidence).expanduser())
         keys = policy_keys(space, read_policy(space))
         if case.signature:
             case = replace(case, signature=_disclosable(case.signature, keys[-1], notices))
@@ -81,7 +82,7 @@ def verify(
     if suspect is not None:
         testimony = ask_model(as_model(suspect), case, notices)
     elif settings.answers_file is not None:
-        testimony = read_answers(Path(settings.answers_file), case, notices)
+        testimony = read_answers(Path(settings.answers_file).expanduser(), case, notices)
     else:
         endpoint = Endpoint(settings.url or "", settings.rate_limit, settings.timeout)
         warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.tested):,} of them"
@@ -98,7 +99,12 @@ def verify(
     if settings.evidence:
         *retired, current = keys
         write_evidence(
-            Path(settings.evidence), case, testimony, report, retired, settings.labels_only
+            Path(settings.evidence).expanduser(),
+            case,
+            testimony,
+            report,
+            retired,
+            settings.labels_only,
         )
         if case.records:
             notices.notice(
@@ -109,7 +115,13 @@ def verify(
                 "The key in use was left out of the bundle, so nobody else can check its draws. "
                 "Run `audit watermark rotate`, then this command again."
             )
-    space.save_report("verify", report.to_json())
+    scope = {
+        "accounts": list(accounts),
+        "labels_only": settings.labels_only,
+        "scheme": settings.scheme,
+    }
+    given = "answers-file" if settings.answers_file else "url" if settings.url else None
+    space.save_report("verify", report.to_json() | {"settings": scope, "suspect_flag": given})
     return report
 
 

@@ -1,0 +1,100 @@
+"""Keeping the ledger: erasing, copying, merging and committing to it."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from nlpaudit import watermark_files as files
+from nlpaudit.errors import InputError
+from nlpaudit.guarding.databases import database_errors
+from nlpaudit.progress import Progress
+from nlpaudit.storage import check_writable
+from nlpaudit.workflows.detector.manage import forget as forget_states
+from nlpaudit.workspace import Workspace
+from nlpaudit_watermark import upkeep
+from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.database import LedgerError
+from nlpaudit_watermark.ledger import Entries, Ledger
+
+
+@contextmanager
+def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
+    files.read_policy(workspace)
+    with database_errors(workspace), closing(Ledger(workspace.database(files.LEDGER))) as ledger:
+        yield ledger
+
+
+def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float | None) -> int:
+    if not accounts and older_than_days is None:
+        raise InputError("Say what to forget: --account NAME, or --older-than DAYS.")
+    before = None if older_than_days is None else time.time_ns() - int(older_than_days * 864e11)
+    with open_ledger(workspace) as ledger:
+        with ledger.reading() as entries:
+            accounts = known_accounts(entries, accounts)
+        count = upkeep.forget(ledger, accounts, before)
+    if accounts:
+        forget_states(workspace, accounts)
+    return count
+
+
+def backup(workspace: Workspace, path: Path) -> None:
+    """A plain copy of a ledger in use lacks its newest records."""
+    check_writable(path)
+    with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        with closing(Ledger(draft)) as target:
+            upkeep.copy(ledger, target)
+        draft.rename(path)
+
+
+def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
+    """Commas separate names, unless an account has them in its own."""
+    known = {account.name for account in entries.accounts()}
+    names = [n for text in given for n in ([text] if text in known else text.split(","))]
+    names = [name if name in known else name.strip() for name in names]
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"The ledger has no account {name!r}. `audit watermark status --json` lists them."
+            )
+    return names
+
+
+def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
+    path = path / files.LEDGER if path.is_dir() else path
+    other = Ledger(path)
+    try:
+        with other.reading() as entries:
+            key_ids = {record.key_id for record in entries.records()}
+    except LedgerError as error:
+        raise InputError(f"Cannot merge {error}. Give a replica's ledger or backup.") from error
+    with open_ledger(workspace) as ledger:
+        try:
+            own = workspace.database(files.LEDGER)
+            if isinstance(own, Path) and own.exists() and path.samefile(own):
+                raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
+            added = upkeep.merge(ledger, other)
+        finally:
+            other.close()
+    if key_ids - files.read_policy(workspace).rates.keys():
+        progress.notice(
+            f"{path} has records under a key that this workspace lacks. They count as evidence, "
+            "but servers here cannot replay them."
+        )
+    return added
+
+
+def commit(workspace: Workspace) -> Commitment:
+    policy, design = files.read_policy(workspace), files.read_design(workspace)
+    with open_ledger(workspace) as ledger:
+        with ledger.reading() as entries:
+            records, allowance = entries.records(), entries.allowance()
+        key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
+        commitment = Commitment.of(
+            list(key_ids), records, allowance, design.digest if design else None
+        )
+        with ledger.writing() as entries:
+            entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)
+    return commitment
