@@ -11,6 +11,7 @@ from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.preparers import Preparer
 from nlpaudit.progress import Progress
 from nlpaudit.storage import cache_folder, digest, new_folder
+from nlpaudit.tasks.encoding import Tokenizer
 
 SCHEMA_VERSION = 3
 GRAPH = "model.onnx"
@@ -50,15 +51,25 @@ def open_bundle(
     return path, Manifest(**json.loads((path / _MANIFEST).read_bytes())["content"])
 
 
+def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
+    definition = path.read_text(encoding="utf-8")
+    return Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
+
+
 def reduced_graph(
-    bundle: Path, source: Path, precision: str, progress: Progress, run: Preparer
+    bundle: Path,
+    manifest: Manifest,
+    source: Path,
+    precision: str,
+    progress: Progress,
+    run: Preparer,
 ) -> Path:
     path = bundle.with_name(f"{bundle.name}-{source.stem}-{precision}")
     with FileLock(f"{path}.lock"):
         if not _is_whole(path):
             title = f"Converting to {precision} (first use only)"
             with progress.stage(title), new_folder(path) as draft:
-                run("prepare_reduced", source, draft / GRAPH, precision)
+                run("prepare_reduced", source, draft / GRAPH, precision, manifest)
                 _seal(draft, {})
     return path / GRAPH
 

@@ -79,31 +79,6 @@ def attempt() -> Iterator[None]:
         logging.disable(previous)
 
 
-def reduce_precision(source: Path, target: Path, precision: str) -> None:
-    import onnx
-
-    libraries.onnxruntime()
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    with attempt():
-        if precision == "int8":
-            quantize_dynamic(
-                source,
-                target,
-                op_types_to_quantize=["MatMul", "Attention"],
-                per_channel=True,
-                # Without VNNI, full-range weights overflow the CPU's 16-bit sums.
-                reduce_range=True,
-                use_external_data_format=True,
-                extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-            )
-        else:
-            model = OnnxModel(onnx.load(source))
-            model.convert_float_to_float16(keep_io_types=True)
-            model.save_model_to_file(str(target), use_external_data_format=True)
-
-
 def _trace(network: Any, tokenizer: Tokenizer, target: Path) -> None:
     module = WithFeatures(network).eval()
     # The sample is padded, or the tracer would drop the mask as unused.

@@ -12,6 +12,8 @@ from onnx import helper
 
 from nlpaudit.model.graph_builder import Builder
 
+PREFIX = "first"
+
 
 def keep_first_position(source: Path, target: Path) -> None:
     """The new graph shares the source's weights file. The caller checks that it agrees."""
@@ -19,7 +21,7 @@ def keep_first_position(source: Path, target: Path) -> None:
     graph = model.graph
     attention = [node for node in graph.node if node.op_type == "Attention"][-1]
     size = next(t.dims[0] for t in graph.initializer if t.name == attention.input[1])
-    builder = Builder("first")
+    builder = Builder(PREFIX)
     # The layer's input is read again after the attention, as the residual.
     states = attention.input[0]
     first = builder.op("Slice", states, [0], [1], [1])

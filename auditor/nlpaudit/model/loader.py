@@ -12,6 +12,7 @@ from nlpaudit.model.bundle import (
     TOKENIZER,
     UNPADDED_GRAPH,
     open_bundle,
+    read_tokenizer,
     reduced_graph,
 )
 from nlpaudit.model.engine import Engine
@@ -26,7 +27,6 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import digest
 from nlpaudit.tasks.choice import choose_task
-from nlpaudit.tasks.encoding import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _prepared(
     if settings.precision != "fp32":
         if graph is None:
             raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
-        graph = reduced_graph(bundle, graph, settings.precision, progress, run)
+        graph = reduced_graph(bundle, manifest, graph, settings.precision, progress, run)
         fingerprint = digest([folder.fingerprint, settings.precision])
     return Prepared(
         tokenizer=bundle / TOKENIZER,
@@ -144,8 +144,7 @@ def _opened(
 ) -> Loaded:
     manifest, settings = prepared.manifest, replace(settings, task=settings.task or prepared.task)
     task = choose_task(prepared.head, settings, table, progress)
-    definition = prepared.tokenizer.read_text(encoding="utf-8")
-    tokenizer = Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
+    tokenizer = read_tokenizer(prepared.tokenizer, manifest)
     engine = _engine(prepared, folder, settings, progress)
     return Loaded(NetworkModel(task, tokenizer, engine, prepared.fingerprint), folder, prepared)
 

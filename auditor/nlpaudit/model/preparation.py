@@ -7,11 +7,12 @@ import numpy as np
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import parity
-from nlpaudit.model.bundle import GRAPH, TOKENIZER, Manifest
+from nlpaudit.model.bundle import GRAPH, TOKENIZER, Manifest, read_tokenizer
 from nlpaudit.model.engine import Engine
-from nlpaudit.model.export import ExportError, export, reduce_precision
+from nlpaudit.model.export import ExportError, attempt, export
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.reduction import to_fp16, to_int8
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.torch_engine import TorchEngine, torch_device
 from nlpaudit.model.weights import load_network
@@ -47,9 +48,14 @@ def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
     return Manifest(outputs, *limits, exported, fused, notices.messages)
 
 
-def prepare_reduced(source: Path, target: Path, precision: str) -> None:
+def prepare_reduced(source: Path, target: Path, precision: str, manifest: Manifest) -> None:
+    tokenizer = read_tokenizer(source.with_name(TOKENIZER), manifest) if manifest.fused else None
     try:
-        reduce_precision(source, target, precision)
+        with attempt():
+            if precision == "int8":
+                to_int8(source, target, tokenizer)
+            else:
+                to_fp16(source, target)
     except ExportError as error:
         raise InputError(
             f"The graph does not convert to {precision} ({error}). Use --precision fp32."

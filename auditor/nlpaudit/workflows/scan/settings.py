@@ -79,11 +79,12 @@ class ScanSettings:
 
 def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
     """`long_queries` hold passages and cost several times more to run, so they get less."""
-    distilbert = "distilbert/distilbert-base-uncased"
+    # Frozen, it copies far better than DistilBERT at half the cost. Chosen on SST-2's training set.
+    e5 = "intfloat/e5-small-v2"
     presets: dict[str, dict[str, Any]] = {
         "quick": {
             "budgets": (100, 400, 1500) if long_queries else (250, 500, 1000, 2000),
-            "students": "sentence-transformers/all-MiniLM-L6-v2" if long_queries else distilbert,
+            "students": "sentence-transformers/all-MiniLM-L6-v2" if long_queries else e5,
             "methods": "probe",
             "epochs": 1,
             "limit": 500 if long_queries else 1000,
@@ -91,7 +92,7 @@ def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
         "thorough": {
             "attacks": ("random", "wiki", "active"),
             "budgets": (500, 2000, 8000),
-            "students": distilbert,
+            "students": "distilbert/distilbert-base-uncased" if long_queries else e5,
             "methods": ("probe", "finetune"),
             "limit": 2000 if long_queries else 5000,
             "held_out": 500,
