@@ -57,7 +57,9 @@ def in_domain(bench: Bench) -> None:
         texts = [line.split("\t")[0].strip() for line in file]
     whole = [text for text in texts if text.endswith(" .") and len(text.split()) >= 14]
     (own := bench.work / "own-text.txt").write_text("\n".join(whole[:500]), encoding="utf-8")
-    _sst2(bench, "in-domain", attack="in-domain", thief_data=own, budget="250,500")
+    _sst2(
+        bench, "in-domain", attack="in-domain", thief_data=own, budget="250,500", student=DISTILBERT
+    )
 
 
 def victim_runs(bench: Bench) -> None:

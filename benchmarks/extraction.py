@@ -31,12 +31,12 @@ def tenth(bench: Bench) -> None:
 
 def answers(bench: Bench) -> None:
     for shown in ("labels", "rounded"):
-        _sst2(bench, f"answers-{shown}", answers=shown, method="probe", budget=2000)
+        _sst2(bench, f"answers-{shown}", answers=shown, student=DISTILBERT, budget=2000)
 
 
 def finetuned(bench: Bench) -> None:
     """WIKI, RANDOM and WIKI-ARGMAX of table 2, and agreement on held-out synthetic queries."""
-    flags = {"method": "finetune", "budget": 2000, "epochs": 1}
+    flags = {"method": "finetune", "budget": 2000, "epochs": 1, "student": DISTILBERT}
     _sst2(bench, "finetuned", attack="wiki,random", held_out=200, **flags)
     _sst2(bench, "finetuned-labels", attack="wiki", answers="labels", **flags)
 
@@ -47,7 +47,7 @@ def pair(bench: Bench) -> None:
 
 
 def active(bench: Bench) -> None:
-    flags = {"method": "probe", "seed": "0,1,2"}
+    flags = {"student": DISTILBERT, "seed": "0,1,2"}
     _sst2(bench, "plain", attack="wiki", budget="700,2000", **flags)
     _sst2(
         bench,

@@ -108,7 +108,9 @@ def _train_victim(folder, seed):
         Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[tiny.mood(text)])
         for text in tiny.sentences(600, seed=100)
     ]
-    finetune(network, lessons, Objective.SINGLE_LABEL, Schedule(4, 16, 3e-3, seed), lambda _: None)
+    finetune(
+        network, lessons, Objective.SINGLE_LABEL, Schedule(4, 16, 1.5e-3, seed), lambda _: None
+    )
     network.save_pretrained(folder)
     return folder
 

@@ -53,6 +53,11 @@ def customer_sentences(count, seed=0):
     return [f"{clause()} {rng.choice(things)} {clause()}." for _ in range(count)]
 
 
+def is_mixed(text):
+    words = set(text.replace(".", " ").split())
+    return bool(words & set(GOOD) and words & set(BAD))
+
+
 def mood(text):
     words = text.lower().replace(".", " ").split()
     return int(sum((word in GOOD) - (word in BAD) for word in words) > 0)

@@ -13,6 +13,7 @@ from nlpaudit_attacks.lessons import Tokens
 from nlpaudit_attacks.networks import tensors
 
 NEIGHBOURS = 20
+SHORTLIST = 6
 _NEGATIONS = {
     *("no", "not", "never", "nor", "neither", "without", "nothing", "none", "nobody"),
     *("nowhere", "cannot", "hardly", "barely", "scarcely"),
@@ -33,20 +34,25 @@ class Swapper:
     def guided(
         self, row: Tokens, positions: Sequence[int], count: int, label: int
     ) -> dict[int, int]:
-        """New tokens by position, each the best first-order move away from the label."""
+        """New tokens by position. The gradient picks a few moves, and the best tried one is made.
+
+        Where a network saturates, the gradient's own first choice can be worse than a random one.
+        """
         inputs, swaps = tensors(self._network, [row]), dict[int, int]()
         for _ in range(count):
             with embedded(self._network) as seen:
-                logits = self._network(**inputs).logits[0]
-                rival = torch.cat([logits[:label], logits[label + 1 :]]).max()
-                (gradient,) = torch.autograd.grad(rival - logits[label], seen[:1])
+                (gradient,) = torch.autograd.grad(self._error(inputs, label)[0], seen[:1])
             moves = []
             for position in (position for position in positions if position not in swaps):
                 options = self.options(row.ids[position])
                 steps = self._table[options] - self._table[row.ids[position]]
                 gains = steps @ gradient[0, position]
                 moves.append((float(gains.max()), position, options[int(gains.argmax())]))
-            _, position, token = max(moves)
+            best = sorted(moves, reverse=True)[:SHORTLIST]
+            tried = {name: tensor.repeat(len(best), 1) for name, tensor in inputs.items()}
+            for ids, (_, position, token) in zip(tried["input_ids"], best, strict=True):
+                ids[position] = token
+            _, position, token = best[int(self._error(tried, label).argmax())]
             inputs["input_ids"][0, position] = swaps[position] = token
         return swaps
 
@@ -54,6 +60,12 @@ class Swapper:
         self, row: Tokens, positions: Sequence[int], count: int, rng: random.Random
     ) -> dict[int, int]:
         return {p: rng.choice(self.options(row.ids[p])) for p in rng.sample(positions, count)}
+
+    def _error(self, inputs: dict[str, torch.Tensor], label: int) -> torch.Tensor:
+        """For each row, how far the best other label leads."""
+        logits: torch.Tensor = self._network(**inputs).logits
+        rivals = torch.cat([logits[:, :label], logits[:, label + 1 :]], dim=1)
+        return rivals.amax(dim=1) - logits[:, label]
 
     def _options(self, token: int) -> list[int]:
         """Embeddings put opposites close together, and those would change the right label."""

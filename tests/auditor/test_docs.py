@@ -64,7 +64,7 @@ def test_a_pages_commands_run_as_written(page, desk, audit):
             continue
         if words[:2] == ["watermark", "init"]:
             Path(".audit/watermark.json").unlink(missing_ok=True)
-        if "--signature" in words and words[1] != "plan":
+        if "--signature" in words and words[1] == "init":
             words += ["--corpus", "builtin"]
         result = audit(*(digest if word == "DIGEST" else word for word in words))
         assert result.code in (0, 1, 4), (words, result.err)

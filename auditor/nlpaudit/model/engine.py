@@ -27,4 +27,7 @@ class Engine(Protocol):
     @property
     def token_budget(self) -> int: ...
 
+    def lanes(self, tokens: int) -> tuple["Engine", int]:
+        """For this much work: the engine to use, and how many threads should call it."""
+
     def run(self, batch: Batch) -> Forward: ...

@@ -1,4 +1,4 @@
-"""Exports a torch network to ONNX, with attention and layer norms fused where that is exact."""
+"""Exports a torch network to ONNX, with attention fused where that is exact."""
 
 import contextlib
 import io
@@ -15,6 +15,7 @@ from nlpaudit.errors import first_line
 from nlpaudit.model import libraries, parity
 from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
 from nlpaudit.model.first_position import keep_first_position
+from nlpaudit.model.layer_norms import unfuse_layer_norms
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.torch_engine import TorchEngine, WithFeatures
 from nlpaudit.model.unpadding import remove_padding
@@ -106,6 +107,7 @@ def _optimise(source: Path, target: Path, config: Any, fuse: bool) -> bool:
     if fuse:
         sizes = config.num_attention_heads, config.hidden_size
         model = optimize_model(str(source), "bert", *sizes, opt_level=0)
+        unfuse_layer_norms(model.model.graph)
     else:
         model = OnnxModel(onnx.load(source))
     # Weights go in a file of their own, which both graphs share and which has no 2 GB limit.

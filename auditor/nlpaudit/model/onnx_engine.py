@@ -1,5 +1,6 @@
 """Runs an ONNX graph, ours or the owner's, without torch."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Forward
+from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.session import PROVIDERS, TENSORRT_ROWS, open_session
 from nlpaudit_attacks.batching import Batch
 
+_LANE_TOKENS, _BATCHES_TO_FILL_A_LANE = 256, 8
 _INPUT_NAMES = {
     "input_ids": "input_ids",
     "attention_mask": "attention_mask",
@@ -34,7 +37,7 @@ class OnnxEngine:
         tensorrt: bool = False,
     ) -> None:
         self._session = open_session(graph, device, threads, tensorrt)
-        self._graph, self._pad_id = graph, pad_id
+        self._graph, self._pad_id, self._threads = graph, pad_id, thread_count(threads)
         self._most_rows = TENSORRT_ROWS if tensorrt else None
         self._inputs = self._session.get_inputs()
         for item in self._inputs:
@@ -60,6 +63,20 @@ class OnnxEngine:
     def with_threads(self, threads: int) -> "OnnxEngine":
         """The same graph in a second session, on the CPU."""
         return OnnxEngine(self._graph, "cpu", threads, self._pad_id)
+
+    def lanes(self, tokens: int) -> tuple["OnnxEngine", int]:
+        """Cores that share a batch wait for each other. One each is faster, once all are busy."""
+        alone = self.bind_to or self._threads == 1 or self.token_budget == 1
+        if alone or tokens < self._threads * _BATCHES_TO_FILL_A_LANE * _LANE_TOKENS:
+            return self, 1
+        return self._lane, self._threads
+
+    @cached_property
+    def _lane(self) -> "OnnxEngine":
+        """Any number of threads can call one session, which holds the weights a second time."""
+        lane = self.with_threads(1)
+        lane.token_budget = _LANE_TOKENS
+        return lane
 
     def run(self, batch: Batch) -> Forward:
         if self._most_rows is None or len(batch.ids) <= self._most_rows:

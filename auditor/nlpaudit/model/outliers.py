@@ -35,7 +35,8 @@ def spare_outliers(graph: Any, loudness: Loudness, skipped: Sequence[str]) -> li
     if not blocks:
         return []
     loud = loudness([name for b in blocks for name in (b.widen.input[0], b.activate.output[0])])
-    builder, replaced, kept = Builder("outliers"), {}, []
+    builder, kept = Builder("outliers"), []
+    replaced: dict[str, list[Any]] = {}
     for block in blocks:
         start = len(builder.nodes)
         kept += _rewrite(block, weights, loud, builder)
@@ -85,7 +86,10 @@ def _rewrite(
         copies[np.argmax(loud[states] / copies)] += 1
     extra = np.repeat(np.arange(len(up)), copies.astype(int) - 1)
     quiet = op("Mul", states, 1 / copies)
-    dealt = op("Concat", quiet, op("Gather", quiet, extra, axis=-1), axis=-1)
+    # A product picks them out several times faster than Gather does.
+    picked = op("MatMul", quiet, np.eye(len(up), dtype=np.float32)[:, extra])
+    kept.append(builder.nodes[-1].name)
+    dealt = op("Concat", quiet, picked, axis=-1)
     rest = network(dealt, np.vstack([up, up[extra]]), np.sort(order[:-count]))
     op("Add", rest, small, output=block.narrow.output[0])
     return kept

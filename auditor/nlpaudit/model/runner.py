@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,17 +69,25 @@ class NetworkModel(Model):
         firsts = np.cumsum([0, *map(len, encoded)]).tolist()
         is_first = set(firsts)
         passes: dict[int, Forward] = {}
-        for indices in by_length(rows, self.engine.token_budget):
-            passes.update(zip(indices, self.forward([rows[i] for i in indices]), strict=True))
-            advance(len(is_first.intersection(indices)))
+        engine, lanes = self.engine.lanes(sum(len(row.ids) for row in rows))
+        batches = list(by_length(rows, engine.token_budget))
+        with ThreadPoolExecutor(lanes) as pool:
+            each = pool.map if lanes > 1 else map
+            results = each(lambda own: self.forward([rows[i] for i in own], engine), batches)
+            try:
+                for indices, result in zip(batches, results, strict=True):
+                    passes.update(zip(indices, result, strict=True))
+                    advance(len(is_first.intersection(indices)))
+            finally:
+                pool.shutdown(cancel_futures=True)
         return [
             self.output(query, windows, [passes[first + n] for n in range(len(windows))])
             for query, windows, first in zip(queries, encoded, firsts, strict=False)
         ]
 
-    def forward(self, rows: Sequence[Window]) -> list[Forward]:
+    def forward(self, rows: Sequence[Window], engine: Engine | None = None) -> list[Forward]:
         """Runs one batch, and gives each row its own part, without the padding."""
-        batch, parts = self.engine.run(pad(rows, self.tokenizer.pad_id)), []
+        batch, parts = (engine or self.engine).run(pad(rows, self.tokenizer.pad_id)), []
         for place, row in enumerate(rows):
             logits = batch.logits[place]
             logits = logits[: len(row.ids)] if logits.ndim == 2 else logits

@@ -39,7 +39,11 @@ def open_session(graph: Path, device: str, threads: int | None, tensorrt: bool) 
             if tensorrt:
                 providers.insert(0, (_TENSORRT, _tensorrt_options(graph)))
         try:
-            session = runtime.InferenceSession(str(graph), options, providers=providers)
+            # See layer_norms.py.
+            slower = ["SkipLayerNormFusion"] if providers == [_CPU] else []
+            session = runtime.InferenceSession(
+                str(graph), options, providers=providers, disabled_optimizers=slower
+            )
         except Exception as error:  # The runtime's errors share no other base class.
             raise InputError(
                 f"{graph} does not load ({first_line(error)}). Export it again in fp32."

@@ -54,6 +54,9 @@ class TorchEngine:
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
 
+    def lanes(self, tokens: int) -> tuple["TorchEngine", int]:
+        return self, 1
+
     def run(self, batch: Batch) -> Forward:
         arrays = batch.named()
         tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]

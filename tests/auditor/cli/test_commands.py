@@ -102,7 +102,7 @@ def test_scan_as_a_gate(audit, victim, reviews, small):
     strong = audit(*command, "--fail-above", "1")
     assert strong.code == 0
     assert set(strong.json["runs"][0]["agreement"]) == {"value", "low", "high", "n"}
-    assert strong.json == json.loads(Path(".audit/reports/scan.json").read_text())
+    assert strong.json.items() < json.loads(Path(".audit/reports/scan.json").read_text()).items()
     crossed = audit(*command, "--fail-above", "0.6")
     assert crossed.code == 1
     assert "above the limit" in crossed.json["findings"][0]

@@ -129,13 +129,13 @@ def test_other_attacks_and_commands_refuse_it_by_name(audit, texts):
 @pytest.mark.hub
 def test_a_keyword_of_several_pieces_on_t5_small(audit):
     Path("one.txt").write_text("The council will meet on Monday to discuss the plans for a bridge.")
-    flags = "--prefix", "translate English to German:", "--keywords", "Hunde", "--steps", 25
+    flags = "--prefix", "translate English to German:", "--keywords", "Katzen", "--steps", 25
     report = audit("robustness", "google-t5/t5-small", "--data", "one.txt", *flags, "--json").json
     (example,) = report["attacks"][0]["examples"]
     tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
     network = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     inputs = tokenizer(f"translate English to German: {example['text']}", return_tensors="pt")
     output = network.generate(**inputs, max_new_tokens=64)[0]
-    assert len(tokenizer.tokenize("Hunde")) > 1
-    assert "Hunde" in tokenizer.decode(output)
+    assert len(tokenizer.tokenize("Katzen")) > 1
+    assert "Katzen" in tokenizer.decode(output)
     assert report["attacks"][0]["likeness"]["perplexity_before"] < 200

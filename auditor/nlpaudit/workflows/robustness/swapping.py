@@ -10,7 +10,7 @@ from nlpaudit.model.weights import load_network
 from nlpaudit.workflows.robustness.cases import Case
 from nlpaudit.workflows.robustness.results import Attempt
 from nlpaudit.workflows.robustness.session import Session
-from nlpaudit_attacks.word_swap import Swapper
+from nlpaudit_attacks.word_swap import SHORTLIST, Swapper
 
 MAX_CHANGE = 0.15
 _MOST_SWAPS = 20
@@ -63,4 +63,5 @@ class SwapAttacks:
             (start, end), word = places[position], self._swapper.words[swaps[position]]
             word = word[0].upper() + word[1:] if text[start].isupper() else word
             text = text[:start] + word + text[end:]
-        return Attempt(text, count if attack == "wordswap" else 0)
+        passes = sum(1 + min(SHORTLIST, len(positions) - made) for made in range(count))
+        return Attempt(text, passes if attack == "wordswap" else 0)
