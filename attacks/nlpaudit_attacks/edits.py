@@ -19,9 +19,22 @@ def word_edits(one: str, other: str) -> int:
 def changed_parts(original: str, changed: str) -> Sequence[tuple[int, int]]:
     """The characters of `changed` that hold new words."""
     words = list(re.finditer(r"\S+", changed))
-    matcher = SequenceMatcher(None, original.split(), [word[0] for word in words], autojunk=False)
     return [
         (words[start].start(), words[end - 1].end())
-        for kind, _, _, start, end in matcher.get_opcodes()
+        for kind, _, _, start, end in _edits(original, changed)
         if kind in ("replace", "insert")
     ]
+
+
+def lost_words(original: str, changed: str) -> str:
+    """The stretches of `original` that were replaced or removed, as a list to read."""
+    words = original.split()
+    return " | ".join(
+        " ".join(words[start:end])
+        for kind, start, end, _, _ in _edits(original, changed)
+        if kind in ("replace", "delete")
+    )
+
+
+def _edits(original: str, changed: str) -> Sequence[tuple[str, int, int, int, int]]:
+    return SequenceMatcher(None, original.split(), changed.split(), autojunk=False).get_opcodes()

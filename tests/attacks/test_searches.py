@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nlpaudit_attacks import addany
-from nlpaudit_attacks.edits import changed_parts, word_edits
+from nlpaudit_attacks.edits import changed_parts, lost_words, word_edits
 from nlpaudit_attacks.seq2sick.goals import Keywords, NonOverlap
 
 COMMON = [f"w{number}" for number in range(40)]
@@ -49,6 +49,7 @@ def test_word_edits_are_a_distance(one, other, third):
 
 def test_changed_parts_are_the_new_words():
     assert changed_parts("a b c d", "a xx c d e") == [(2, 4), (9, 10)]
+    assert lost_words("a b c d e f", "a xx c f g") == "b | d e"
 
 
 def test_non_overlap_is_by_position_and_needs_some_output():

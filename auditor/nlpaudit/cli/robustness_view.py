@@ -5,6 +5,7 @@ from rich.text import Text
 
 from nlpaudit.cli import terminal
 from nlpaudit.report.robustness import FOOLED, Adversarial, AttackResult, RobustnessReport, excerpt
+from nlpaudit_attacks.edits import lost_words
 
 _SHOWN = 2
 
@@ -15,7 +16,7 @@ def draw(report: RobustnessReport) -> None:
     out.print()
     columns = ["Attack", ">Clean", ">Attacked", ">Success"]
     rows = [[r.title, r.clean, r.attacked, r.success or "-"] for r in results]
-    out.print(terminal.table(f"{results[0].metric}, with 95% intervals", columns, rows))
+    out.print(terminal.table(f"The model's {results[0].metric}, with 95% intervals", columns, rows))
     for result in results:
         out.print()
         out.print(terminal.plain(result.title, "bold"))
@@ -32,7 +33,8 @@ def _details(result: AttackResult) -> list[tuple[str, object]]:
     apart = f"{result.already_wrong:,} already wrong, {result.not_attacked:,} with no example"
     facts: dict[str, object] = {
         "Rows": f"{rows:,}: {apart}",
-        "Steps" if result.goal else "Queries": f"{result.queries / rows:,.1f} a row",
+        "Steps" if result.goal else "Queries": result.queries
+        and f"{result.queries / rows:,.1f} a row",
         "Took the bait": result.from_distractor and f"{result.from_distractor} of the successes",
         "Words changed": result.words_changed and f"{result.words_changed:.1f}",
     }
@@ -58,6 +60,7 @@ def _draw_example(out: Console, example: Adversarial) -> None:
         example.place.capitalize(): example.other_text or " ",
         "Keywords": ", ".join(example.keywords),
         "Input": Text.assemble(*parts),
+        "In place of": lost_words(example.original, example.text),
         "Before": example.before,
         "After": example.after or "(nothing)",
     }

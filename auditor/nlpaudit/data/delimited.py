@@ -14,7 +14,7 @@ from nlpaudit.errors import InputError
 
 _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\uffff"
-_TITLE_ROWS = 20
+_TITLE_ROWS, _TITLE_ROWS_OVER_ONE_COLUMN = 20, 5
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _LABEL_FIRST = re.compile(r"(\d|__label__\S+)(?: (.*))?")
 _EXCEL_HINT = re.compile(r"sep=.\n")
@@ -39,7 +39,9 @@ def read_delimited(text: str, path: Path, suffix: str, names: Collection[str]) -
     # In a file of one column, a lone pair of quotes is an empty cell and not a blank row.
     empty = [""] if delimiter is None else None
     rows = [row for row in rows if row.cells == empty or any(cell.strip() for cell in row.cells)]
-    return _with_header(rows, path, names) if rows else Table(path, None, [])
+    # Any line of a plain text file may be the word "review". In a CSV, that is a header.
+    titled = delimiter is None and suffix in (".csv", ".tsv")
+    return _with_header(rows, path, names, titled) if rows else Table(path, None, [])
 
 
 def _delimiter(lines: Sequence[str], suffix: str, names: Collection[str]) -> str | None:
@@ -145,12 +147,16 @@ def _split(text: str, lines: Sequence[tuple[int, str]], delimiter: str, path: Pa
         ) from None
 
 
-def _with_header(rows: list[Row], path: Path, names: Collection[str]) -> Table:
+def _with_header(rows: list[Row], path: Path, names: Collection[str], titled: bool) -> Table:
+    """`titled` says that the file has one column, whose header may stand under a title."""
     filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:200]]
     usual = max(Counter(filled).most_common(), key=lambda item: (item[1], item[0]))[0]
     candidates = range(min(len(rows), _TITLE_ROWS if usual > 1 else 1))
     full = [index for index in candidates if filled[index] >= usual]
     start = next((i for i in full if _is_header(rows, i, names, first=i == full[0])), None)
+    if start is None and titled:
+        top = range(min(len(rows), _TITLE_ROWS_OVER_ONE_COLUMN))
+        start = next((i for i in top if plain_name(rows[i].cells[0]) in names), None)
     named = start is not None
     if start is None:
         start = next((i for i in candidates if filled[i] > 1), 0)

@@ -27,7 +27,9 @@ def locate(name: str, progress: Progress, weights: bool = True) -> Path:
     """The folder that `name` stands for, downloaded if it is a Hugging Face id."""
     refuse_url(name)
     path = Path(name).expanduser()
-    if name and path.is_dir():
+    if not name:
+        raise InputError("The model's name is empty. Give a folder or a Hugging Face id.")
+    if path.is_dir():
         return path
     if path.is_file():
         graph = f" with --graph {path.name}" if path.suffix == ".onnx" else ""

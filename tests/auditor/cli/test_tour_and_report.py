@@ -114,7 +114,7 @@ def test_the_markdown_keeps_text_as_text(audit, results):
 def test_the_printed_commands_give_the_same_results(audit, results, corpus):
     shutil.copy(corpus, corpus.name)
     page = nlpaudit.render_report()
-    (line,) = re.findall(r"<pre>audit (scan .*)</pre>", page)
+    (line,) = re.findall(r"<pre>audit (scan .*)</pre>", re.sub("</?span>", "", page))
     again = audit(*shlex.split(line), "--json", "--workspace", "other").json
     assert again["runs"] == results["scan"]["runs"]
 

@@ -240,6 +240,12 @@ def test_a_chatty_line_does_not_make_plain_lines_a_table():
     assert read("chat.txt", "\n".join(lines)) == [(line, "") for line in lines]
 
 
+@pytest.mark.parametrize("top", ['Support log\n""\n', "# Exported: Monday\n# Source: chat\n"])
+def test_a_title_over_one_column_is_no_query(top):
+    assert read("log.csv", f"{top}Text\nit broke\nfine\n") == [("it broke", ""), ("fine", "")]
+    assert len(read("log.txt", "hello\nText\nit broke\n")) == 3
+
+
 def test_a_long_column_title_does_not_hide_the_header():
     header = ("text", "label", "How would you rate our service today overall?")
     assert read("survey.csv", delimited([(*row, 5) for row in ROWS], header)) == ROWS

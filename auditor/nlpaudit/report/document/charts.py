@@ -2,11 +2,10 @@
 
 import io
 import itertools
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, PercentFormatter
 
 from nlpaudit.report.document.parts import Chart
 
@@ -34,17 +33,12 @@ def svg(chart: Chart) -> bytes:
             axes.axvline(place, color="grey", ls=":", label=name)
         if chart.log_x:
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.minorticks_off()
         form = "{:.0%}" if chart.share_x else "{:,g}" if not chart.log_x else "{:,.0f}"
-        scales: list[tuple[Any, str]] = [(axes, form)]
-        if price := chart.dollars_per_x:
-            top = axes.secondary_xaxis("top", _both_ways(price))
-            top.set_xlabel("The thief's bill")
-            scales.append((top, "${:,.2f}"))
-        for own, pattern in scales:
-            own.xaxis.set_major_formatter(FuncFormatter(lambda x, _, p=pattern: p.format(x)))
-            if chart.log_x:
-                own.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                own.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: form.format(x)))
+        if chart.ticks:
+            axes.set_xticks(list(chart.ticks), list(chart.ticks.values()))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.set(xlabel=chart.x_title, ylabel=chart.y_title)
         axes.spines[["top", "right"]].set_visible(False)
@@ -56,7 +50,3 @@ def svg(chart: Chart) -> bytes:
         drawn = io.BytesIO()
         figure.savefig(drawn, format="svg", metadata={"Date": None})
     return drawn.getvalue()
-
-
-def _both_ways(factor: float) -> Any:
-    return lambda x: x * factor, lambda x: x / factor

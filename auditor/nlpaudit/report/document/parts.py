@@ -38,7 +38,8 @@ class Chart:
     """Named horizontal lines."""
     marks: dict[str, float] = field(default_factory=dict)
     """Named vertical lines."""
-    dollars_per_x: float | None = None
+    ticks: dict[float, str] = field(default_factory=dict)
+    """The x axis's own labels."""
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def assess(trial: Trial, calibration: Calibration, progress: Progress) -> Detect
     false_alarms = _share(real.flagged)
     caught = ", ".join(f"{r.detection.value:.1%} of {r.generator.upper()}" for r in results)
     return DetectorReport(
-        headline=f"It flags {caught} queries, and {false_alarms.value:.1%} of real ones.",
+        headline=f"It flags {caught} queries, and {false_alarms} of real ones.",
         model={},
         settings={},
         real_queries={},

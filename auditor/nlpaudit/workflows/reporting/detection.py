@@ -17,9 +17,10 @@ def section(trained: Saved, recalibrated: Saved) -> Section:
         return wording.not_measured(QUESTION, "audit train-detector --data LOG")
     model, counts = trained["model"], trained["real_queries"]
     paragraphs = [
-        "The detector scores how much a query looks like a thief's nonsense. On "
-        f"{counts['test']:,} real queries that it had not seen, it flagged "
-        f"{rate(trained['false_alarms'])}. An alert needs many flags from one account."
+        "The detector scores how much a query looks like a thief's nonsense: public prose (wiki), "
+        "word salad (random) or real queries with their words shuffled (shuffle). It was tested on "
+        f"{counts['test']:,} real queries that it had not seen. An alert needs many flags from one "
+        "account."
     ]
     if recalibrated.get("saved_at", "") > trained.get("saved_at", ""):
         paragraphs.append(f"These figures are for an earlier threshold. {recalibrated['headline']}")
@@ -35,7 +36,7 @@ def section(trained: Saved, recalibrated: Saved) -> Section:
     columns = ["Thief's queries", "Flagged", "Flagged if never trained on", "AUROC"]
     return Section(
         question=QUESTION,
-        answer=trained["headline"],
+        answer=_answer(trained),
         subject=(model["name"], model["fingerprint"]),
         date=wording.date(trained),
         cautions=wording.cautions(trained),
@@ -48,6 +49,15 @@ def section(trained: Saved, recalibrated: Saved) -> Section:
             trained["settings"],
             DetectorSettings,
         ),
+    )
+
+
+def _answer(trained: Saved) -> str:
+    shares = sorted(own["detection"]["value"] for own in trained["generators"])
+    caught = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
+    return (
+        f"The detector flags {caught} of a simulated thief's queries, depending on their kind, and "
+        f"{rate(trained['false_alarms'])} of real ones."
     )
 
 

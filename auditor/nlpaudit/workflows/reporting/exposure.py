@@ -61,14 +61,25 @@ def _chart(scan: Saved) -> Chart:
     return Chart(
         caption="Each line is a kind of thief, with its 95% interval. The bill is at the mean "
         "price of a query.",
-        x_title="Queries sent",
+        x_title="Queries sent, and the thief's bill",
         y_title="Agreement with the model",
         lines=lines,
         log_x=True,
         dots=True,
         levels={"always one answer": scan["victim"]["majority_baseline"]["value"]},
-        dollars_per_x=sum(r["cost_usd"] for r in runs) / sum(r["queries"] for r in runs),
+        ticks=_ticks(runs),
     )
+
+
+def _ticks(runs: list[Saved]) -> dict[float, str]:
+    """The budgets, less those that would crowd a smaller one."""
+    sent = sorted({run["queries"] for run in runs})
+    price = sum(run["cost_usd"] for run in runs) / sum(run["queries"] for run in runs)
+    kept, room = sent[:1], (sent[-1] / max(1, sent[0])) ** (1 / 8)
+    for queries in sent[1:]:
+        if queries > room * kept[-1]:
+            kept.append(queries)
+    return {queries: f"{queries:,}\n${price * queries:,.2f}" for queries in kept}
 
 
 def _tables(scan: Saved) -> list[Table]:

@@ -6,10 +6,22 @@ from nlpaudit.report.document.parts import Sample, Section, Table
 from nlpaudit.report.robustness import FOOLED, excerpt
 from nlpaudit.workflows.reporting import wording
 from nlpaudit.workflows.reporting.wording import Saved, rate
-from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, RobustnessSettings
+from nlpaudit.workflows.robustness.settings import (
+    ATTACKS,
+    CLASSIFIER,
+    READER,
+    WRITER,
+    RobustnessSettings,
+)
+from nlpaudit_attacks.edits import lost_words
 
 QUESTION = "Can it be fooled?"
 _SHOWN = 2
+_CHANGES = {
+    READER: "A few words added to the passage",
+    CLASSIFIER: "A few swapped words",
+    WRITER: "A few changed words",
+}
 
 
 def section(report: Saved, with_text: bool) -> Section:
@@ -29,13 +41,15 @@ def section(report: Saved, with_text: bool) -> Section:
         "model handled well now goes the attacker's way. In the examples the change is highlighted"
         + ("." if with_text else ", and the text is masked: --include-text shows it.")
     )
+    answer = _answer(report)
+    details = [report["headline"]] * (answer != report["headline"])
     return Section(
         question=QUESTION,
-        answer=report["headline"],
+        answer=answer,
         subject=(report["model"], report["fingerprint"]),
         date=wording.date(report),
         cautions=wording.cautions(report),
-        paragraphs=[about, *wording.skipped(report)],
+        paragraphs=[about, *details, *wording.skipped(report)],
         tables=[Table(f"Before and after: {report['attacks'][0]['metric']}", columns, rows)],
         samples=samples,
         findings=report["findings"],
@@ -48,12 +62,29 @@ def section(report: Saved, with_text: bool) -> Section:
     )
 
 
+def _answer(report: Saved) -> str:
+    """The headline, without the attacks' names."""
+    scored = [result for result in report["attacks"] if result["success"]]
+    worst = max(scored, key=lambda result: result["success"]["value"], default=None)
+    if not (worst and worst["success"]["value"]):
+        return str(report["headline"])
+    chosen = ", chosen on another model," * bool(report["via"])
+    return (
+        f"{_CHANGES[ATTACKS[worst['attack']]]}{chosen} turned {rate(worst['success'])} of "
+        f"{worst['success']['n']:,} good answers the attacker's way."
+    )
+
+
 def _sample(name: str, example: Saved, with_text: bool, labels: bool) -> Sample:
     """An attacker's words are made from the row's, so they are masked with it."""
     parts = excerpt(example["text"], example["changes"])
     facts = {"Before": example["before"], "After": example["after"] or "(nothing)"}
     if with_text:
-        context = {"With": example["other_text"], "Keywords": ", ".join(example["keywords"])}
+        context = {
+            "With": example["other_text"],
+            "In place of": lost_words(example["original"], example["text"]),
+            "Keywords": ", ".join(example["keywords"]),
+        }
         facts = {key: value for key, value in context.items() if value} | facts
     else:
         parts = [(re.sub(r"\S+", "░░░", text), changed) for text, changed in parts]

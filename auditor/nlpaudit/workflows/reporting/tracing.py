@@ -72,7 +72,7 @@ def verdict_section(verified: Saved) -> Section:
     if not verified:
         return Section(question=VERDICT, answer="No suspect has been tested.")
     suspect, alpha = str(verified["suspect"].get("name")), verified["alpha"]
-    tests = [["Together", p_value(verified["p_value"])]]
+    tests = [["Together" if verified["signature"] else "Marks", p_value(verified["p_value"])]]
     if signature := verified["signature"]:
         tests += [["Marks", p_value(verified["marks_p_value"])]]
         tests += [["Signature", p_value(signature["p_value"])]]

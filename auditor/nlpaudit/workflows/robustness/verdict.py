@@ -38,9 +38,10 @@ def next_steps(results: Sequence[AttackResult]) -> list[str]:
     steps = [_CAVEATS[ATTACKS[results[0].attack]]]
     fooled = any(result.success and result.success.value for result in results)
     if fooled and ATTACKS[results[0].attack] != WRITER:
+        other = ", and with another --attack or --position" * (ATTACKS[results[0].attack] == READER)
         steps.append(
             "To harden the model, run the attack on training rows with --export FILE and train "
-            "on that too. Test again on other rows, and with another --attack or --position."
+            f"on that too. Test again on other rows{other}."
         )
     return steps
 
