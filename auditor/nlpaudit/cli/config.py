@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError, first_line
@@ -39,6 +40,11 @@ def config_option() -> click.Option:
         callback=_apply,
         help=f"Settings in TOML, or 'none'. Default: {DEFAULT}, if there is one.",
     )
+
+
+def from_file(name: str) -> bool:
+    """Such a value may be meant for another call, so a call with no use for it is not refused."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT_MAP
 
 
 def _apply(context: click.Context, _option: click.Parameter, given: str | None) -> None:

@@ -6,8 +6,8 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
-from click.core import ParameterSource
 
+from nlpaudit.cli.config import from_file
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DEVICES, PRECISIONS, SCHEMES, TASKS, DataSettings
 
@@ -122,8 +122,7 @@ def take(flags: Flags, settings_type: Any) -> Flags:
 
 def data_settings(path: str | None, flags: Flags) -> DataSettings | None:
     columns = take(flags, DataSettings)
-    source = click.get_current_context().get_parameter_source
-    typed = [name for name in columns if source(name) is not ParameterSource.DEFAULT_MAP]
+    typed = [name for name in columns if not from_file(name)]
     if path is None and typed:
         raise InputError(f"--{min(typed).replace('_', '-')} needs a file. Add --data FILE.")
     if path == "":

@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options, recall
+from nlpaudit.cli import config, options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.workflows.detector.settings import TRAINING, DetectorSettings
 from nlpaudit.workspace import Workspace
+
+_FOR_FITTING = ("corpus", "features", "train_on")
 
 
 @click.command("train-detector")
@@ -43,8 +45,12 @@ def command(
     from nlpaudit.cli.terminal import TerminalProgress
 
     progress = TerminalProgress()
-    if flags["recalibrate"] and any(flags[name] for name in ("corpus", "features", "train_on")):
-        raise InputError("--recalibrate fits nothing. Leave out --corpus, --features, --train-on.")
+    if flags["recalibrate"]:
+        flags |= dict.fromkeys(filter(config.from_file, _FOR_FITTING))
+        if any(flags[name] for name in _FOR_FITTING):
+            raise InputError(
+                "--recalibrate fits nothing. Leave out --corpus, --features, --train-on."
+            )
     settings = DetectorSettings(**options.take(flags, DetectorSettings))
     space = Workspace.at(workspace)
     subject, source = recall.remembered_inputs(model, data, flags, space, progress)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import pytest
 
+import tiny
 from nlpaudit.cli.main import audit as group
 
 
@@ -39,6 +40,14 @@ def test_flags_override_a_table_which_overrides_the_top(audit, victim, reviews, 
     assert "audit.toml" in result.err
     assert audit("watermark", "plan", "--json").json["budget"] == 7
     assert audit("watermark", "plan", "--json", "--config", "none").json["budget"] != 7
+
+
+def test_a_files_corpus_does_not_stand_in_the_way_of_recalibration(audit, detector, victim):
+    Path("audit.toml").write_text("corpus = 'builtin'\n[train-detector]\nfeatures = 'logits'\n")
+    Path("new.txt").write_text("\n".join(tiny.customer_sentences(600, seed=3)))
+    command = "train-detector", victim, "--recalibrate", "--data", "new.txt"
+    assert audit(*command).code == 0
+    assert "fits nothing" in audit(*command, "--corpus", "builtin").err
 
 
 @pytest.mark.parametrize(
