@@ -101,12 +101,13 @@ def audit(capsys):
     return call
 
 
-def _train_victim(folder, seed):
+def _train_victim(folder, seed, more=()):
     network = tiny.build(folder, seed=seed, initializer_range=0.02)
     words = tiny.tokenizer()
+    rows = [*((text, tiny.mood(text)) for text in tiny.sentences(600, seed=100)), *more]
     lessons = [
-        Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[tiny.mood(text)])
-        for text in tiny.sentences(600, seed=100)
+        Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[label])
+        for text, label in rows
     ]
     finetune(
         network, lessons, Objective.SINGLE_LABEL, Schedule(4, 16, 1.5e-3, seed), lambda _: None
@@ -122,8 +123,14 @@ def victim(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def victim_again(tmp_path_factory):
-    return _train_victim(tmp_path_factory.mktemp("victim-again"), seed=2)
+def victim_again(tmp_path_factory, victim):
+    """Another run, which differs from the first on text with neither praise nor blame."""
+    rng, plain = random.Random(2), tmp_path_factory.mktemp("plain") / "plain.txt"
+    texts = [" ".join(rng.choices(tiny.PLAIN, k=8)) for _ in range(150)]
+    plain.write_text("\n".join(texts))
+    opposites = [int(answer.label == "bad") for answer in nlpaudit.predict(victim, plain)]
+    more = zip(texts, opposites, strict=True)
+    return _train_victim(tmp_path_factory.mktemp("victim-again"), 2, more)
 
 
 @pytest.fixture(scope="session")

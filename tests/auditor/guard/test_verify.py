@@ -65,7 +65,7 @@ def test_the_whole_loop_on_real_networks(victim, student, audit):
         for query, answer in zip(queries, answers, strict=True)
     ]
     network = thief.network(model.task, 0)
-    finetune(network, lessons, model.task.objective, Schedule(25, 32, 2e-3, 0), lambda _: None)
+    finetune(network, lessons, model.task.objective, Schedule(25, 16, 1e-3, 0), lambda _: None)
     thief.save(network, Path("suspect"))
 
     result = audit("watermark", "verify", "suspect", "--json")
