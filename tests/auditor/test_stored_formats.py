@@ -9,7 +9,7 @@ import pytest
 from starlette.datastructures import Headers
 
 import simulation as sim
-from nlpaudit import Guard
+from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
 from nlpaudit.serve.access import Access, Caller
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.workspace import Workspace
@@ -95,3 +95,33 @@ def test_a_signature_gives_the_same_scores_and_its_bundle_the_same_verdict(guard
         1,
         pytest.approx(claimed["signature"]["z"], rel=1e-4),
     )
+
+
+def test_saved_reports_make_a_page(audit):
+    shutil.copytree(FIXTURES / "v1/results", ".audit")
+    summary = audit("report", "--format", "markdown", "--out", "-").out
+    for figure in ("95.8", "91.0", "6.3%", "0.27", "25.0"):
+        assert figure in summary
+    page = audit("report", "--include-text", "--out", "-").out
+    assert (page.count("<img"), "<mark>" in page) == (3, True)
+
+
+def test_a_saved_scan_is_a_baseline(audit, victim, reviews, corpus, student):
+    shutil.copytree(student, "student")
+    earlier = FIXTURES / "v1/results/reports/scan.json"
+    flags = "--corpus", corpus, "--student", "student", "--attack", "wiki", "--budget", 200
+    result = audit("scan", victim, "--data", reviews, *flags, "--baseline", earlier, "--json")
+    ceiling = json.loads(earlier.read_text())["runs"][1]["agreement"]["high"]
+    assert result.code == (result.json["runs"][0]["agreement"]["value"] > ceiling)
+
+
+def test_reviewed_sentences_are_read_back():
+    def last_place(queries):
+        return [passage.split("moved to ")[-1].split()[0].strip(".") for _, passage in queries]
+
+    folder = FIXTURES / "v1/addsent"
+    settings = RobustnessSettings(attacks="addsent", candidates=folder / "review.csv")
+    report = robustness(ModelSettings(last_place, task="qa"), folder / "questions.jsonl", settings)
+    added = sorted(example.text.split("It rained. ")[1] for example in report.attacks[0].examples)
+    assert len(added) == 3
+    assert all(sentence in (folder / "review.csv").read_text("utf-8-sig") for sentence in added)
