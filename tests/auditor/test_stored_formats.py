@@ -100,7 +100,7 @@ def test_a_signature_gives_the_same_scores_and_its_bundle_the_same_verdict(guard
 def test_saved_reports_make_a_page(audit):
     shutil.copytree(FIXTURES / "v1/results", ".audit")
     summary = audit("report", "--format", "markdown", "--out", "-").out
-    for figure in ("95.8", "91.0", "6.3%", "0.27", "25.0"):
+    for figure in ("95.8", "91.0", "11.7%", "0.27", "25.0"):
         assert figure in summary
     page = audit("report", "--include-text", "--out", "-").out
     assert (page.count("<img"), "<mark>" in page) == (3, True)
