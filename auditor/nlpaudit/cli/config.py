@@ -20,7 +20,7 @@ SHARED = (
     *("text-column", "pair-column", "label-column", "label-map"),
 )
 """Keys that may stand above the tables, for every command that has them."""
-# These disclose, erase or switch off, and no flag could take them back.
+# These disclose, erase or switch off, so a forgotten file must not set them.
 _DECIDED_EACH_TIME = (
     *("config", "help", "send-customer-text", "include-text"),
     *("all", "clear", "account", "older-than", "shadow"),

@@ -111,7 +111,7 @@ scheme_option = click.option(
 commitment_option = click.option(
     "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+json_option = click.option("--json/--no-json", "as_json", help="Print the report as JSON.")
 
 
 def take(flags: Flags, settings_type: Any) -> Flags:

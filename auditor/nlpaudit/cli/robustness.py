@@ -24,7 +24,7 @@ from nlpaudit.workspace import Workspace
 @click.option("--via", metavar="MODEL", help="Craft the examples on this model, such as a copy.")
 @click.option("--position", type=click.Choice(POSITIONS), help="Of added text. Default: append.")
 @click.option("--budget", type=int, help="AddAny's queries for a question. Default: 1000.")
-@click.option("--one-answer", is_flag=True, help="AddAny sees the best answer and no scores.")
+@click.option("--one-answer/--no-one-answer", help="AddAny sees the best answer and no scores.")
 @click.option("--export-candidates", metavar="FILE", help="Write AddSent's sentences as CSV.")
 @click.option("--candidates", metavar="FILE", help="Use the approved sentences of that file.")
 @options.listed("--goal", "goals", "G,...", "non-overlap, or 1 to 3 random keywords.")

@@ -44,7 +44,7 @@ from nlpaudit.workspace import Workspace
 )
 @click.option("--unit-chars", type=int, help="Characters in a unit; 0 for a query. Default: 1000.")
 @click.option("--keep-copy", metavar="DIR", help="Save the best copy. It is a stolen model.")
-@click.option("--transfer", is_flag=True, help="Also fool the model with the kept copy's help.")
+@click.option("--transfer/--no-transfer", help="Also fool the model with the kept copy's help.")
 @click.option(
     "--fail-above", type=float, metavar="SHARE", help="Exit 1 above this agreement: 0.85."
 )

@@ -27,7 +27,7 @@ from nlpaudit.workspace import Workspace
 @click.option("--max-queue-tokens", type=int, help="Default: 8192, and 262144 on a GPU.")
 @options.model_options
 @options.precision_option
-@click.option("--tensorrt", is_flag=True, help="Run on TensorRT, or fail.")
+@click.option("--tensorrt/--no-tensorrt", help="Run on TensorRT, or fail.")
 @options.workspace_option
 def command(model: str | None, workspace: str | None, **flags: Any) -> None:
     """Serve a model over HTTP, behind the workspace's detector and watermark.

@@ -23,7 +23,9 @@ _FOR_FITTING = ("corpus", "features", "train_on")
 @click.option("--train-on", type=click.Choice(TRAINING), help="Default: mix. The paper: wiki.")
 @click.option("--limit", type=int, help="Real queries to use. Default: 3000; 1500 with passages.")
 @click.option("--seed", type=int, help="Default: 0.")
-@click.option("--recalibrate", is_flag=True, help="Only move the threshold, to fit newer --data.")
+@click.option(
+    "--recalibrate/--no-recalibrate", help="Only move the threshold, to fit newer --data."
+)
 @options.model_options
 @options.precision_option
 @options.text_column_options

@@ -107,3 +107,9 @@ def test_two_commands_at_once_leave_a_whole_workspace(audit, victim, reviews, co
     assert outputs[0] == outputs[1]
     assert audit("report").code == 0
     assert not list(Path().rglob(".draft-*"))
+
+
+def test_a_flag_turns_off_a_switch_from_the_file(audit, victim):
+    Path("audit.toml").write_text("[inspect]\njson = true\n")
+    assert audit("inspect", victim).json["command"] == "inspect"
+    assert "schema_version" not in audit("inspect", victim, "--no-json").out

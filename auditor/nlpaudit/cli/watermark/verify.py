@@ -23,7 +23,7 @@ _ACCOUNTS_SHOWN = 10
 @click.option("--answers-file", metavar="FILE", help="Replies to `audit watermark probes`.")
 @options.account_option
 @click.option("--alpha", type=float, help="Chance of a false accusation. Default: 1e-6.")
-@click.option("--labels-only", is_flag=True, help="Ignore the suspect's scores.")
+@click.option("--labels-only/--no-labels-only", help="Ignore the suspect's scores.")
 @click.option("--evidence", metavar="FILE", help="Write a bundle that a third party can check.")
 @options.commitment_option
 @options.scheme_option
