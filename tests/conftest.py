@@ -101,10 +101,10 @@ def audit(capsys):
     return call
 
 
-def _train_victim(folder, seed, more=()):
+def _train_victim(folder, seed, more=(), rule=tiny.mood):
     network = tiny.build(folder, seed=seed, initializer_range=0.02)
     words = tiny.tokenizer()
-    rows = [*((text, tiny.mood(text)) for text in tiny.sentences(600, seed=100)), *more]
+    rows = [*((text, rule(text)) for text in tiny.sentences(600, seed=100)), *more]
     lessons = [
         Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[label])
         for text, label in rows
@@ -131,6 +131,16 @@ def victim_again(tmp_path_factory, victim):
     opposites = [int(answer.label == "bad") for answer in nlpaudit.predict(victim, plain)]
     more = zip(texts, opposites, strict=True)
     return _train_victim(tmp_path_factory.mktemp("victim-again"), 2, more)
+
+
+@pytest.fixture(scope="session")
+def brittle_victim(tmp_path_factory):
+    """Goes by a few nouns, so that a swap which keeps the tone can fool it."""
+
+    def by_nouns(text):
+        return int(any(noun in text for noun in ("river", "water", "ship", "harbour", "island")))
+
+    return _train_victim(tmp_path_factory.mktemp("brittle"), 3, rule=by_nouns)
 
 
 @pytest.fixture(scope="session")

@@ -7,17 +7,13 @@ from typing import Any
 
 import torch
 
-from nlpaudit_attacks.addsent.mutation import opposite
 from nlpaudit_attacks.gradients import embedded
 from nlpaudit_attacks.lessons import Tokens
 from nlpaudit_attacks.networks import tensors
+from nlpaudit_attacks.stand_ins import is_swappable, may_replace
 
 NEIGHBOURS = 20
-SHORTLIST = 6
-_NEGATIONS = {
-    *("no", "not", "never", "nor", "neither", "without", "nothing", "none", "nobody"),
-    *("nowhere", "cannot", "hardly", "barely", "scarcely"),
-}
+_SHORTLIST = 12
 
 
 class Swapper:
@@ -27,18 +23,18 @@ class Swapper:
         self._network, self.words = network.eval().requires_grad_(False), words
         self._table = network.get_input_embeddings().weight[: len(words)]
         self._directions = torch.nn.functional.normalize(self._table - self._table.mean(0), dim=1)
-        usable = [len(word) > 1 and word.lower() not in _NEGATIONS for word in words]
-        self._usable = torch.tensor(usable, device=self._table.device)
+        self._usable = torch.tensor([*map(is_swappable, words)], device=self._table.device)
         self.options = cache(self._options)
 
     def guided(
         self, row: Tokens, positions: Sequence[int], count: int, label: int
-    ) -> dict[int, int]:
-        """New tokens by position. The gradient picks a few moves, and the best tried one is made.
+    ) -> tuple[dict[int, int], int]:
+        """New tokens by position, and how many texts the network ran on.
 
-        Where a network saturates, the gradient's own first choice can be worse than a random one.
+        Where a network saturates, its gradient can point the wrong way. So the steepest moves in
+        both directions are tried, and the best is made.
         """
-        inputs, swaps = tensors(self._network, [row]), dict[int, int]()
+        inputs, swaps, passes = tensors(self._network, [row]), dict[int, int](), 0
         for _ in range(count):
             with embedded(self._network) as seen:
                 (gradient,) = torch.autograd.grad(self._error(inputs, label)[0], seen[:1])
@@ -47,14 +43,16 @@ class Swapper:
                 options = self.options(row.ids[position])
                 steps = self._table[options] - self._table[row.ids[position]]
                 gains = steps @ gradient[0, position]
-                moves.append((float(gains.max()), position, options[int(gains.argmax())]))
-            best = sorted(moves, reverse=True)[:SHORTLIST]
+                ends = {int(gains.argmax()), int(gains.argmin())}
+                moves += [(abs(float(gains[end])), position, options[end]) for end in ends]
+            best = sorted(moves, reverse=True)[:_SHORTLIST]
             tried = {name: tensor.repeat(len(best), 1) for name, tensor in inputs.items()}
             for ids, (_, position, token) in zip(tried["input_ids"], best, strict=True):
                 ids[position] = token
             _, position, token = best[int(self._error(tried, label).argmax())]
             inputs["input_ids"][0, position] = swaps[position] = token
-        return swaps
+            passes += 1 + len(best)
+        return swaps, passes
 
     def at_random(
         self, row: Tokens, positions: Sequence[int], count: int, rng: random.Random
@@ -68,16 +66,8 @@ class Swapper:
         return rivals.amax(dim=1) - logits[:, label]
 
     def _options(self, token: int) -> list[int]:
-        """Embeddings put opposites close together, and those would change the right label."""
         if not self._usable[token]:
             return []
-        word = self.words[token].lower()
         closeness = (self._directions @ self._directions[token]).masked_fill(~self._usable, -2)
         near = closeness.topk(min(NEIGHBOURS + 1, int(self._usable.sum()))).indices.tolist()
-        return [other for other in near if _may_replace(word, self.words[other].lower())]
-
-
-def _may_replace(one: str, other: str) -> bool:
-    short, long = sorted((one, other), key=len)
-    negated = long in [prefix + short for prefix in ("", "un", "in", "im", "dis", "non")]
-    return not (negated or opposite(one) == other or opposite(other) == one)
+        return [other for other in near if may_replace(self.words[token], self.words[other])]

@@ -56,6 +56,17 @@ def classes(word: str) -> dict[str, str]:
     return {kind: lemmas[0] for kind, lemmas in found.items()}
 
 
+@cache
+def tags(word: str) -> frozenset[str]:
+    """The Penn tags that a word in lower case can have. Empty for an unknown word."""
+    return frozenset(
+        tag
+        for kind, lemma in classes(word).items()
+        for tag, forms in lemminflect.getAllInflections(lemma, kind).items()
+        if word in forms
+    )
+
+
 def inflect(lemma: str, tag: str) -> str:
     forms = lemminflect.getInflection(lemma, tag)
     return str(forms[0]) if forms else lemma

@@ -17,7 +17,7 @@ from nlpaudit.report.base import Skip
 from nlpaudit.storage import digest
 from nlpaudit.workflows.robustness.settings import LANGUAGE_MODEL, RobustnessSettings
 
-VERSION = 2
+VERSION = 3
 """Raise it when an attack changes, so that kept results are not reused."""
 
 T = TypeVar("T")

@@ -7,10 +7,11 @@ from nlpaudit.model.architecture import head_spec, refuse_other_heads
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.weights import load_network
+from nlpaudit.types import Label
 from nlpaudit.workflows.robustness.cases import Case
 from nlpaudit.workflows.robustness.results import Attempt
 from nlpaudit.workflows.robustness.session import Session
-from nlpaudit_attacks.word_swap import SHORTLIST, Swapper
+from nlpaudit_attacks.word_swap import Swapper
 
 MAX_CHANGE = 0.15
 _MOST_SWAPS = 20
@@ -27,7 +28,9 @@ class SwapAttacks:
         refuse_other_heads(folder)
         network = load_network(folder).to(session.device)
         self._labels = list(head_spec(folder, network.config.num_labels).labels)
-        if sorted(self._labels) != sorted(labels) or hasattr(network, "qa_outputs"):
+        if hasattr(network, "qa_outputs"):
+            raise InputError("--via is a question answering model. Give it a copy of the victim.")
+        if sorted(self._labels) != sorted(labels):
             raise InputError(
                 f"{folder.path} has other labels than {', '.join(labels)}. Give --via a copy of "
                 "the victim, or correct id2label in its config.json."
@@ -38,13 +41,16 @@ class SwapAttacks:
         self._swapper = Swapper(network, words)
 
     def attempts(self, attack: str, cases: Sequence[Case]) -> list[Attempt]:
+        """A row that is already wrong is left alone: a swap could only put it right."""
+        right = [c for c in cases if isinstance(c.answer, Label) and c.answer.label == c.truth]
         found = self._session.resumed(
             attack,
             [attack, self._fingerprint, self._session.settings.max_change],
-            [[case.query.texts, case.truth] for case in cases],
-            lambda due: ((index, vars(self._swap(attack, cases[index]))) for index in due),
+            [[case.query.texts, case.truth] for case in right],
+            lambda due: ((index, vars(self._swap(attack, right[index]))) for index in due),
         )
-        return [Attempt(**fields) for fields in found]
+        made = {case.place: Attempt(**fields) for case, fields in zip(right, found, strict=True)}
+        return [made.get(case.place, Attempt(case.text, 0)) for case in cases]
 
     def _swap(self, attack: str, case: Case) -> Attempt:
         row, places = self._tokenizer.whole_words(case.query)
@@ -54,14 +60,13 @@ class SwapAttacks:
         count = min(len(positions), allowed, _MOST_SWAPS)
         if attack == "wordswap":
             label = self._labels.index(case.truth)
-            swaps = self._swapper.guided(row, positions, count, label)
+            swaps, passes = self._swapper.guided(row, positions, count, label)
         else:
             rng = self._session.rng(case.query.texts)
-            swaps = self._swapper.at_random(row, positions, count, rng)
+            swaps, passes = self._swapper.at_random(row, positions, count, rng), 0
         text = case.text
         for position in sorted(swaps, reverse=True):
             (start, end), word = places[position], self._swapper.words[swaps[position]]
             word = word[0].upper() + word[1:] if text[start].isupper() else word
             text = text[:start] + word + text[end:]
-        passes = sum(1 + min(SHORTLIST, len(positions) - made) for made in range(count))
-        return Attempt(text, passes if attack == "wordswap" else 0)
+        return Attempt(text, passes)
