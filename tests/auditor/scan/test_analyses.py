@@ -36,7 +36,7 @@ def test_a_span_victim_is_copied_from_answer_text_alone(method, scan, questions)
     assert report.victim.accuracy.value == 1
     assert run.agreement.low > untrained.agreement.high
     assert run.agreement_exact.value <= run.agreement.value == run.accuracy.value
-    assert "agreement (F1)" in report.headline
+    assert "F1 measured" in report.headline
 
 
 def test_a_span_copy_may_have_another_tokenizer_and_be_kept(scan, qa_victim, questions, tmp_path):

@@ -31,10 +31,10 @@ def test_both_thieves_copy_a_real_victim(scan):
         assert best.agreement.low > max(0.75, runs[method, "wiki", 20].agreement.value)
         assert best.kappa > 0.5
         assert best.share_of_victim_accuracy == best.accuracy.value / report.victim.accuracy.value
-    highest = max(run.agreement.value for run in report.runs)
-    assert (
-        report.headline
-        == f"600 queries ($0.56) copy this model to at least {int(100 * highest)}% agreement."
+    highest = max((run.agreement for run in report.runs), key=lambda rate: rate.value)
+    assert report.headline == (
+        f"600 queries ($0.56) copy this model to at least {int(100 * highest.low)}% agreement "
+        f"({highest.value:.1%} measured)."
     )
 
 

@@ -41,13 +41,13 @@ def headline(runs: Sequence[Run], victim: Victim, evaluation: Evaluation) -> str
             f"No copy clearly beat always giving one answer ({best.majority_baseline:.0%} "
             "agreement). These thieves were too weak or the rows too few: that is not safety."
         )
-    # Rounded down, since the sentence says "at least".
-    share = math.floor(100 * best.agreement.value + 1e-9)
-    measure = "agreement" if best.agreement_exact is None else "agreement (F1)"
+    # The sentence says "at least", so few rows must not make it sound sure.
+    share = math.floor(100 * best.agreement.low + 1e-9)
+    measure = "measured" if best.agreement_exact is None else "F1 measured"
     where = "" if evaluation.real_traffic else " on corpus text, which is not real traffic"
     return (
         f"{best.queries:,} queries ({dollars(best.cost_usd)}) copy this model to at least "
-        f"{share}% {measure}{where}."
+        f"{share}% agreement ({best.agreement.value:.1%} {measure}){where}."
     )
 
 
