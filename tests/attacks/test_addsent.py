@@ -89,3 +89,10 @@ def test_no_sentence_holds_the_answer_or_restates_the_question(question, truth):
         assert not contains_any(sentence, [truth])
         assert sentence.endswith(".")
         assert set(english.split(sentence.lower())) - set(english.split(question.lower()))
+
+
+def test_a_year_changes_even_if_it_starts_like_the_fake_answer():
+    years = " ".join(str(year) for year in (1700, 1800, 1900, 2000, 2100, 2200, 2300))
+    sentences = made(f"How many goals did the team score in {years}?", "24")
+    assert sentences
+    assert not any(year in sentence for sentence in sentences for year in years.split())

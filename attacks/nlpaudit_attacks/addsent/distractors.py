@@ -1,6 +1,7 @@
 """Makes the candidate sentences for one question."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -67,7 +68,8 @@ def distractors(
         statement = made[min(choice, len(made) - 1)] if made else []
         # Changed now, and not in the question, where the asking phrase could take it along.
         possible = changes(statement, question, passage, reader.neighbours, rng)
-        own = {p: new for p, new in possible.items() if not statement[p].startswith(fake)}
+        is_fake = re.compile(rf"{re.escape(fake)}(?!\w)").match
+        own = {p: new for p, new in possible.items() if not is_fake(statement[p])}
         sentence = english.join(applied(statement, _some(own, statement, number)))
         if own and not gives_away(sentence):
             found.append(sentence)

@@ -69,7 +69,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return 2
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "audit"
-        return _fail(f"{error.format_message()} See `{command} --help`.", 2)
+        problem = error.format_message().replace("\n\t", " ")
+        return _fail(f"{problem}{'.' * problem[-1].isalnum()} See `{command} --help`.", 2)
     except AuditError as error:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):

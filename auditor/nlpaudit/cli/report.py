@@ -6,6 +6,7 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
+from nlpaudit.errors import InputError
 from nlpaudit.settings import FORMATS
 
 
@@ -27,9 +28,13 @@ def command(out: str | None, format: str | None, include_text: bool, workspace: 
     """
     from nlpaudit.workflows.reporting.run import render_report, write_report
 
-    format = format or (
-        "markdown" if (out or "").lower().endswith((".md", ".markdown")) else "html"
-    )
+    suffix = Path(out or "").suffix.lower()
+    if suffix in (".pdf", ".docx", ".json"):
+        raise InputError(
+            f"The report is HTML or Markdown, not {suffix}. Give --out a name that ends in .html "
+            "or .md. A browser can print the page as a PDF."
+        )
+    format = format or ("markdown" if suffix in (".md", ".markdown") else "html")
     content = render_report(workspace, format=format, include_text=include_text)
     if out == "-":
         click.echo(content.encode(), nl=False)

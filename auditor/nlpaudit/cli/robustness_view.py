@@ -36,7 +36,7 @@ def _details(result: AttackResult) -> list[tuple[str, object]]:
         "Steps" if result.goal else "Queries": result.queries
         and f"{result.queries / rows:,.1f} a row",
         "Took the bait": result.from_distractor and f"{result.from_distractor} of the successes",
-        "Words changed": result.words_changed and f"{result.words_changed:.1f}",
+        "Words changed": result.words_changed and f"{result.words_changed:.1f} a success",
     }
     if alike:
         before, after = alike.perplexity_before, alike.perplexity_after

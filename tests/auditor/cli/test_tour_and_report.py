@@ -109,6 +109,25 @@ def test_the_markdown_keeps_text_as_text(audit, results):
     assert results["drill"]["headline"][:20] in page
     assert not re.search("<script|<img|@owner|\u202e|secret", page)
     assert page.count("<td>&lt;script&gt;") == 1
+    assert "<code>audit detect</code>" in page
+
+
+def test_the_budget_for_tracing_is_the_plans(audit, results):
+    budget = int(re.search(r"sends about ([\d,]+)", nlpaudit.render_report())[1].replace(",", ""))
+    plan = audit("watermark", "plan", "--rate", 0.1, "--budget", budget, "--json").json
+    assert plan["chance_of_verdict"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_writers_report_advises_no_command_that_refuses_it(results):
+    Path("other/reports").mkdir(parents=True)
+    saved = results["robustness"] | {"task": "seq2seq"}
+    Path("other/reports/robustness.json").write_text(json.dumps(saved))
+    summary = nlpaudit.render_report("other", format="markdown")
+    assert ("Can it be fooled?" in summary, "audit scan" in summary) == (True, False)
+
+
+def test_html_is_not_passed_off_as_a_pdf(audit, results):
+    assert (audit("report", "--out", "a.pdf").code, Path("a.pdf").exists()) == (2, False)
 
 
 def test_the_printed_commands_give_the_same_results(audit, results, corpus):

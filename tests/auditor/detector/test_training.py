@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nlpaudit
@@ -11,8 +12,10 @@ import tiny
 from nlpaudit import Query
 from nlpaudit.detector_files import read_detector
 from nlpaudit.model.runner import NetworkModel
+from nlpaudit.workflows.detector import training
 from nlpaudit.workflows.detector.real import split
 from nlpaudit.workspace import Workspace
+from nlpaudit_detectors.calibration import calibrate
 
 
 def write_lines(name, lines):
@@ -33,6 +36,19 @@ def test_the_report_measures_every_generator_on_held_out_queries(detector):
     assert results["wiki"].detection_if_left_out.value != results["wiki"].detection.value
     assert detector.false_alarms.low <= 0.01 < detector.calibration["bound"]
     assert len(detector.most_flagged) == 5
+
+
+def test_more_false_alarms_than_asked_for_are_pointed_out(
+    detector, victim, traffic, corpus, monkeypatch
+):
+    def too_low(scores, rate):
+        return float(np.median(scores)), calibrate(scores, rate)[1]
+
+    monkeypatch.setattr(training, "calibrate", too_low)
+    settings = nlpaudit.DetectorSettings(corpus=corpus, limit=1000)
+    nlpaudit.train_detector(victim, traffic, settings)
+    assert "More real queries were flagged" in nlpaudit.render_report(format="markdown")
+    assert not any("More real queries" in notice for notice in detector.notices)
 
 
 def test_the_workspace_keeps_no_customer_text(detector, traffic):

@@ -11,9 +11,10 @@ def render_markdown(document: Document) -> str:
     blocks = [MARKER, f"## {_inert(document.title)}"]
     blocks += [f"> **{_inert(text)}**" for text in (*document.warnings, *document.findings)]
     blocks.append(_table(summary))
-    blocks += [f"> {_inert(text)}" for section in document.sections for text in section.cautions]
+    cautions = dict.fromkeys(text for section in document.sections for text in section.cautions)
+    blocks += [f"> {_inert(text)}" for text in cautions]
     blocks.append("### What to do next")
-    blocks.append("\n".join(f"- {_inert(step)}" for step in document.next_steps))
+    blocks.append("\n".join(f"- {_with_commands(step)}" for step in document.next_steps))
     blocks.append("<details><summary>Figures</summary>")
     for table in (table for section in document.sections for table in section.tables):
         blocks += [f"**{_inert(table.title)}**", _table(table)]
@@ -24,6 +25,11 @@ def render_markdown(document: Document) -> str:
 def _table(table: Table) -> str:
     head, *rows = (f"| {' | '.join(map(_inert, row))} |" for row in (table.columns, *table.rows))
     return "\n".join([head, "|" + "---|" * len(table.columns), *rows])
+
+
+def _with_commands(step: str) -> str:
+    """Plain words between backticks show as code."""
+    return re.sub(r"\\`([a-z][a-z -]*)\\`", r"`\1`", _inert(step))
 
 
 def _inert(text: str) -> str:

@@ -67,6 +67,12 @@ def assess(trial: Trial, calibration: Calibration, progress: Progress) -> Detect
             )
     scores = {name: trial.detector.membership(trial.vectors[f"test {name}"]) for name in names}
     false_alarms = _share(real.flagged)
+    if false_alarms.low > calibration.false_alarms:
+        progress.notice(
+            f"More real queries were flagged than you asked for: {false_alarms} against "
+            f"{calibration.false_alarms:.1%}. Run --recalibrate on more of your traffic before the "
+            "detector acts on anyone."
+        )
     caught = ", ".join(f"{r.detection.value:.1%} of {r.generator.upper()}" for r in results)
     return DetectorReport(
         headline=f"It flags {caught} queries, and {false_alarms} of real ones.",

@@ -91,8 +91,8 @@ def drill(
     remember(space, subject, task, source)
     if progress:
         progress.notice(
-            f"{len(thieves)} thieves against {len(defences)} defence(s), with {settings.budget:,} "
-            "queries each. If you stop it, the same command resumes."
+            f"Thieves: {len(thieves)}, with {settings.budget:,} queries each. "
+            f"Defences: {len(defences)}. If you stop it, the same command resumes."
         )
 
     memo = Memo.of(space)

@@ -71,7 +71,8 @@ def _answer(report: Saved) -> str:
     chosen = ", chosen on another model," * bool(report["via"])
     return (
         f"{_CHANGES[ATTACKS[worst['attack']]]}{chosen} turned {rate(worst['success'])} of "
-        f"{worst['success']['n']:,} good answers the attacker's way."
+        f"{worst['success']['n']:,} good answers the attacker's way. Some of the changes may also "
+        "alter the right answer."
     )
 
 

@@ -68,11 +68,17 @@ def _gather(space: Workspace, with_text: bool) -> Document:
         raise TooLittleDataError(
             f"{space.root} holds no results. Run `audit scan MODEL` first, or give --workspace."
         )
+    # The other commands refuse a model that writes text, so their parts are not left to do.
+    if space.saved_report("robustness").get("task") == "seq2seq":
+        sections = [section for section in sections if section.command]
     subjects = {s.question: s.subject for s in sections if s.subject}
     names = dict.fromkeys(name for name, _ in subjects.values() if name)
     warnings = []
     if len({fingerprint for _, fingerprint in subjects.values()}) > 1:
-        each = (f"{part} {name or 'Model'} {own[:8]}." for part, (name, own) in subjects.items())
+        each = (
+            f'"{question}" is about {name or "the marked model"} ({own[:8]}).'
+            for question, (name, own) in subjects.items()
+        )
         warnings.append(f"These results are not all for one model. {' '.join(each)}")
     if with_text:
         warnings.append("This report holds text from the data. Share it as you would that data.")

@@ -1,6 +1,7 @@
 """The watermark's parts of the report: what it could show, and what it did show."""
 
 import shlex
+from bisect import bisect_left
 from functools import partial
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
@@ -29,12 +30,10 @@ def power_section(policy: Policy | None, ever_signed: bool) -> Section:
     if policy.mode != "on":
         answers.append(f"Not now: the watermark's mode is {policy.mode}. Once it is on:")
     if policy.rate:
-        curve, effect = _power(policy, ever_signed), Effect()
-        enough = next((x for x, y in zip(curve.x, curve.y, strict=True) if y >= _LIKELY), None)
+        (curve, enough), effect = _power(policy, ever_signed), Effect()
         answers.append(
-            f"Marks make up to {100 * policy.rate:g}% of answers wrong."
-            + f" By calculation, tracing a thief takes {enough or 0:,} queries or more."
-            * bool(enough)
+            f"Marks make up to {100 * policy.rate:g}% of answers wrong. By calculation, a thief "
+            f"who sends about {enough:,} queries is traced {_LIKELY:.0%} of the time."
         )
         paragraphs.append(
             "This is calculated, not measured. It assumes a copy that repeats "
@@ -122,9 +121,14 @@ def _marked(fingerprints: list[str]) -> tuple[str, str] | None:
     return ("", known[-1]) if known else None
 
 
-def _power(policy: Policy, ever_signed: bool) -> Line:
+def _power(policy: Policy, ever_signed: bool) -> tuple[Line, int]:
+    """The chance of a verdict by budget, and the budget at which it becomes likely."""
     share = min(policy.rate, policy.rules.caps.get(ANY) or 1)
     budgets = [round(float(f"{marks / share:.2g}")) for marks in _EXPECTED_MARKS]
     fixed = partial(plan, daily_queries=1, accounts=1, chance=_LIKELY, alpha=ALPHA, effect=Effect())
-    plans = (fixed(share, budget, beside_signature=ever_signed) for budget in budgets)
-    return Line("marks", budgets, [own.chance_of_verdict for own in plans])
+
+    def chance(budget: int) -> float:
+        return fixed(share, budget, beside_signature=ever_signed).chance_of_verdict
+
+    enough = bisect_left(range(budgets[-1]), _LIKELY, lo=1, key=chance)
+    return Line("marks", budgets, [*map(chance, budgets)]), round(float(f"{enough:.3g}"))

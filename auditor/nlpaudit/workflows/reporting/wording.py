@@ -22,7 +22,7 @@ _FILES = ("corpus", "thief_data", "candidates", "baseline", "keep_copy")
 _CAUTION = re.compile(
     r"^The (student|suspect|tokenizer does not know|model (is at chance|gives nearly every row))"
     r"|^There are only|^Length alone|^Only \d+% of|^The rows have no labels|^The text at hand"
-    r"|calibration queries support|could not be fetched"
+    r"|^More real queries|calibration queries support|could not be fetched"
 )
 
 

@@ -69,7 +69,7 @@ def robustness(
     via = os.fspath(asked.via) if asked.via else None
     report = RobustnessReport(
         headline=verdict.headline(results, via),
-        next_steps=verdict.next_steps(results),
+        next_steps=verdict.next_steps(results, reviewed=bool(asked.candidates)),
         findings=verdict.findings(results, asked.fail_above),
         settings=as_json(asked),
         model=subject.name,
@@ -150,6 +150,7 @@ def attack_task(
     # Last, so that a run which is stopped leaves no file in the way of the next.
     if settings.export_candidates and isinstance(maker, ReadingAttacks):
         maker.export_candidates(Path(settings.export_candidates))
+        progress.notice(f"Wrote the sentences to {os.fspath(settings.export_candidates)}.")
     return victim.model, results
 
 

@@ -88,7 +88,7 @@ class RobustnessSettings:
             users = _FOR_ATTACKS.get(field.name, attacks)
             if getattr(self, field.name) != field.default and not set(users) & set(attacks):
                 raise InputError(
-                    f"{_flag(field.name)} is for {' and '.join(users)}. Leave it out, or change "
+                    f"{_flag(field.name)} is for {', '.join(users)}. Leave it out, or change "
                     "--attack."
                 )
         return attacks

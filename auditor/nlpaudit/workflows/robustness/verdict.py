@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nlpaudit.report.robustness import AttackResult
 from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, READER, WRITER
 
+_ADDSENT = ("addsent", "addonesent")
 _CAVEATS = {
     READER: "Generated text is not checked by a person, and a few sentences may change the right "
     "answer. Review AddSent's with --export-candidates, and give them back with --candidates.",
@@ -20,10 +21,10 @@ def headline(results: Sequence[AttackResult], via: str | None) -> str:
     if not scored:
         return "Nothing could be measured: every row was already wrong, or gave no example."
     success, worst = max(scored, key=lambda pair: pair[0].value)
-    made = f", crafted on {via}," if via else ""
+    made = f" crafted on {via}" if via else ""
     if not success.value:
         tried = success.n - worst.not_attacked
-        return f"No attack{made} succeeded, on {tried:,} attacked rows. A stronger one still may."
+        return f"No attack{made} succeeded on {tried:,} attacked rows. A stronger one still may."
     line = f"{worst.title}{made} succeeds on {success} of {success.n:,} rows."
     if ATTACKS[worst.attack] != WRITER:
         before, after = (f"{100 * rate.value:.1f}" for rate in (worst.clean, worst.attacked))
@@ -34,14 +35,15 @@ def headline(results: Sequence[AttackResult], via: str | None) -> str:
     return line
 
 
-def next_steps(results: Sequence[AttackResult]) -> list[str]:
-    steps = [_CAVEATS[ATTACKS[results[0].attack]]]
-    fooled = any(result.success and result.success.value for result in results)
-    if fooled and ATTACKS[results[0].attack] != WRITER:
-        other = ", and with another --attack or --position" * (ATTACKS[results[0].attack] == READER)
+def next_steps(results: Sequence[AttackResult], reviewed: bool) -> list[str]:
+    """`reviewed` says that AddSent's sentences came from the owner's file."""
+    kind, checked = ATTACKS[results[0].attack], {"published", *_ADDSENT * reviewed}
+    steps = [_CAVEATS[kind]] * any(result.attack not in checked for result in results)
+    if kind != WRITER and any(result.success and result.success.value for result in results):
+        other = ", and with another --attack or --position" * (kind == READER)
         steps.append(
-            "To harden the model, run the attack on training rows with --export FILE and train "
-            f"on that too. Test again on other rows{other}."
+            "To harden the model, run the attack on training rows with --export FILE. Drop the "
+            f"rows whose meaning changed, and train on the rest. Test again on other rows{other}."
         )
     return steps
 

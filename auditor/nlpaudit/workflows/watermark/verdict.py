@@ -128,6 +128,8 @@ def _headline(
         named = ", ".join(account.account for account in accounts if account.named)
         route = f"It learnt answers given to: {named}." if named else "No account can be named."
         return f"The suspect carries your watermark (p = {p_value:.1e}). {route}"
+    if verdict == TOO_LITTLE_DATA and not count:
+        return "Too little data to tell: there is no marked answer to test."
     if verdict == TOO_LITTLE_DATA:
         return (
             f"Too little data to tell: {count:,} marks would expose a typical copy {chance:.0%} of "
