@@ -49,8 +49,8 @@ class SwapAttacks:
             [[case.query.texts, case.truth] for case in right],
             lambda due: ((index, vars(self._swap(attack, right[index]))) for index in due),
         )
-        made = {case.place: Attempt(**fields) for case, fields in zip(right, found, strict=True)}
-        return [made.get(case.place, Attempt(case.text, 0)) for case in cases]
+        made = {case.query: Attempt(**fields) for case, fields in zip(right, found, strict=True)}
+        return [made.get(case.query, Attempt(case.text, 0)) for case in cases]
 
     def _swap(self, attack: str, case: Case) -> Attempt:
         row, places = self._tokenizer.whole_words(case.query)
