@@ -42,8 +42,7 @@ def addany(bench: Bench) -> None:
 
 
 def addcommon(bench: Bench) -> None:
-    flags = "--attack", "addcommon", "--budget", 200
-    _run(bench, "addcommon", QA_VICTIM, _short_passages(bench), *flags)
+    _run(bench, "addcommon", QA_VICTIM, _short_passages(bench), "--attack", "addcommon")
 
 
 def _seq2sick(bench: Bench, name: str, data: str, prefix: str) -> None:
