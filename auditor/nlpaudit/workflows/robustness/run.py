@@ -35,7 +35,13 @@ from nlpaudit.workflows.robustness.export import export
 from nlpaudit.workflows.robustness.reading import ReadingAttacks
 from nlpaudit.workflows.robustness.results import judge
 from nlpaudit.workflows.robustness.session import Session
-from nlpaudit.workflows.robustness.settings import CLASSIFIER, READER, WRITER, RobustnessSettings
+from nlpaudit.workflows.robustness.settings import (
+    CLASSIFIER,
+    READER,
+    SENTENCE_ATTACKS,
+    WRITER,
+    RobustnessSettings,
+)
 from nlpaudit.workflows.robustness.swapping import SwapAttacks
 from nlpaudit.workflows.robustness.writing import WritingAttacks
 from nlpaudit.workspace import Workspace
@@ -127,7 +133,7 @@ def attack_task(
         attacks = settings.chosen(CLASSIFIER, ["wordswap", "randomswap"])
     else:
         usual = versions and not (settings.candidates or settings.export_candidates)
-        attacks = settings.chosen(READER, ["published"] if usual else ["addsent", "addonesent"])
+        attacks = settings.chosen(READER, ["published"] if usual else SENTENCE_ATTACKS)
     if not task.has_one_answer:
         raise InputError(
             f"{attacks[0]} needs one right label, and this is a multi-label or regression model. "

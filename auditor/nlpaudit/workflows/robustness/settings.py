@@ -18,11 +18,11 @@ GOALS = (NON_OVERLAP, "1", "2", "3")
 LANGUAGE_MODEL = "distilbert/distilgpt2"
 
 _SEARCHES = ("addany", "addcommon", "seq2sick")
-_SENTENCES = ("addsent", "addonesent")
+SENTENCE_ATTACKS = ("addsent", "addonesent")
 _FOR_ATTACKS = {
-    "position": (*_SENTENCES, "addany", "addcommon"),
+    "position": (*SENTENCE_ATTACKS, "addany", "addcommon"),
     **dict.fromkeys(("budget", "one_answer"), ("addany", "addcommon")),
-    **dict.fromkeys(("candidates", "export_candidates"), _SENTENCES),
+    **dict.fromkeys(("candidates", "export_candidates"), SENTENCE_ATTACKS),
     **dict.fromkeys(
         ("goals", "keywords", "prefix", "input_tokens", "steps", "sentiment"), ("seq2sick",)
     ),

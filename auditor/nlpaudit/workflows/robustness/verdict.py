@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 
 from nlpaudit.report.robustness import AttackResult
-from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, READER, WRITER
+from nlpaudit.workflows.robustness.settings import (
+    ATTACKS,
+    CLASSIFIER,
+    READER,
+    SENTENCE_ATTACKS,
+    WRITER,
+)
 
-_ADDSENT = ("addsent", "addonesent")
 _CAVEATS = {
     READER: "Generated text is not checked by a person, and a few sentences may change the right "
     "answer. Review AddSent's with --export-candidates, and give them back with --candidates.",
@@ -37,7 +42,8 @@ def headline(results: Sequence[AttackResult], via: str | None) -> str:
 
 def next_steps(results: Sequence[AttackResult], reviewed: bool) -> list[str]:
     """`reviewed` says that AddSent's sentences came from the owner's file."""
-    kind, checked = ATTACKS[results[0].attack], {"published", *_ADDSENT * reviewed}
+    kind = ATTACKS[results[0].attack]
+    checked = ("published", *SENTENCE_ATTACKS) if reviewed else ("published",)
     steps = [_CAVEATS[kind]] * any(result.attack not in checked for result in results)
     if kind != WRITER and any(result.success and result.success.value for result in results):
         other = ", and with another --attack or --position" * (kind == READER)
