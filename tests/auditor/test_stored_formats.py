@@ -104,6 +104,7 @@ def test_saved_reports_make_a_page(audit):
         assert figure in summary
     page = audit("report", "--include-text", "--out", "-").out
     assert (page.count("<img"), "<mark>" in page) == (3, True)
+    assert "the old threshold flagged 6.3%" in page
 
 
 def test_a_saved_scan_is_a_baseline(audit, victim, reviews, corpus, student):

@@ -8,7 +8,9 @@ from nlpaudit_attacks.stand_ins import is_swappable, may_replace
 
 @pytest.fixture
 def rows():
-    return tiny.write_rows(Path("rows.jsonl"), [{"text": t} for t in tiny.sentences(120, seed=9)])
+    """Each has a noun, so that each has a word to swap whatever the embeddings are."""
+    texts = [{"text": f"film {text}"} for text in tiny.sentences(120, seed=9)]
+    return tiny.write_rows(Path("rows.jsonl"), texts)
 
 
 def test_guided_swaps_beat_as_many_random_ones(audit, brittle_victim, rows):
@@ -17,7 +19,7 @@ def test_guided_swaps_beat_as_many_random_ones(audit, brittle_victim, rows):
     assert guided["success"]["low"] > at_random["success"]["high"]
     counts = [{e["place"]: e["words_changed"] for e in r["examples"]} for r in report["attacks"]]
     assert counts[0] == counts[1]
-    assert max(counts[0].values()) == 1
+    assert set(counts[0].values()) == {1}
 
 
 @pytest.mark.parametrize(
