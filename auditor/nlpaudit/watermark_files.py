@@ -4,7 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -127,7 +127,7 @@ def read_design(workspace: Workspace) -> "Design | None":
 
 
 def write_design(workspace: Workspace, design: "Design") -> None:
-    write_file(workspace.file(SIGNATURE), json.dumps(asdict(design)).encode())
+    write_file(workspace.file(SIGNATURE), json.dumps(design.to_json()).encode())
 
 
 def environment_keys() -> list[Key]:

@@ -3,12 +3,17 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from nlpaudit_watermark.allowance import Allowance
 from nlpaudit_watermark.records import Record
 
 SCHEMA_VERSION = 1
+_FIELDS = (
+    *("key_ids", "leaves", "places", "shared", "erased", "contested"),
+    *("schema_version", "signature"),
+)
+"""Published digests hash exactly these, so the list never changes."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Commitment:
 
     @property
     def content(self) -> str:
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
         return json.dumps(fields, sort_keys=True)
 
     @property

@@ -6,6 +6,12 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+LEAF_FIELDS = (
+    *("tag", "digest", "key_id", "model", "account", "time_ns", "texts", "span", "truth"),
+    *("wrong", "margin", "marked", "salt"),
+)
+"""Version 1. Published commitments hash exactly these, so the list never changes."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
@@ -33,7 +39,7 @@ class Record:
     @property
     def leaf(self) -> str:
         """What a commitment holds of this record."""
-        fixed = {name: value for name, value in vars(self).items() if name != "shared"}
+        fixed = {name: getattr(self, name) for name in LEAF_FIELDS}
         return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
 
     @property

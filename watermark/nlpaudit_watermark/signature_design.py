@@ -6,8 +6,9 @@ None of it may depend on the key. Probes that lined up with it would accuse inno
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ FEWEST_WORDS = 40
 """With fewer, not even a perfect copy reaches the default alpha."""
 PROBES = 2000
 PROBE_WORDS = 12
+_FIELDS = ("labels", "words", "token_ids", "paired", "seed", "reference", "schema_version")
+"""Published commitments hash exactly these, so the list never changes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +49,10 @@ class Design:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
 
     def votes(self, key: Key) -> list[int]:
         return key.votes(len(self.words), len(self.labels))

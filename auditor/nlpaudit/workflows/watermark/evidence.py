@@ -51,7 +51,7 @@ def write_evidence(
     }
     if signature := case.signature:
         served = {"signed": signature.signed, "mean_shift": signature.mean_shift}
-        bundle["signature"] = {"design": asdict(signature.design), **served}
+        bundle["signature"] = {"design": signature.design.to_json(), **served}
     write_json(path, bundle)
 
 
