@@ -13,10 +13,10 @@ import numpy as np
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, Bench, main, percent
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detector_files import read_detector
 from nlpaudit.model.loader import load_model
+from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.detector.vectors import Vectors
-from nlpaudit.workspace import Workspace
 from nlpaudit_attacks import generators
 from nlpaudit_detectors.calibration import calibrate
 from nlpaudit_detectors.detector import describe

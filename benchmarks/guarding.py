@@ -15,9 +15,9 @@ from sklearn.metrics import roc_auc_score
 from harness import Bench, main
 from nlpaudit import Guard
 from nlpaudit.progress import Notices
-from nlpaudit.workflows.watermark.case import open_case
-from nlpaudit.workflows.watermark.suspects import Testimony
-from nlpaudit.workflows.watermark.verdict import decide
+from nlpaudit.verification.case import open_case
+from nlpaudit.verification.suspects import SuspectReplies
+from nlpaudit.verification.verdict import decide
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import simulation
@@ -74,7 +74,7 @@ def _p_values(key: int) -> dict[str, float]:
     for name, model in simulation.INNOCENTS.items():
         replies = {id: model(simulation.number_of(q.text)) for id, q in case.probes.items()}
         for labels_only in (False, True):
-            report = decide(case, Testimony({}, replies), 0.05, labels_only, Notices(None))
+            report = decide(case, SuspectReplies({}, replies), 0.05, labels_only, Notices(None))
             found[f"{name}, {'labels' if labels_only else 'scores'}"] = report.p_value
     return found
 

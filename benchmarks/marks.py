@@ -22,18 +22,18 @@ from nlpaudit import (
     verify,
 )
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.overlap import distinct
+from nlpaudit.extraction.trainers import Bench as Shared
+from nlpaudit.extraction.trainers import FineTuner
+from nlpaudit.model.health import score
+from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.student import Student
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.watermark_files import KEY_VARIABLE
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Disclosure
-from nlpaudit.watermark_files import KEY_VARIABLE
-from nlpaudit.workflows.health import score
-from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import distinct
-from nlpaudit.workflows.scan.thieves import Bench as Shared
-from nlpaudit.workflows.scan.thieves import FineTuner
 from nlpaudit.workflows.watermark import manage
-from nlpaudit.workspace import Workspace
 from nlpaudit_attacks.generators import Recipe
 from nlpaudit_watermark.rules import Rules
 
@@ -48,7 +48,7 @@ class Victim:
         public, _ = load_corpus(bench.wikitext, Progress()).corpus.split()
         stream = self.task.synthesise(public, Recipe("wiki"), random.Random("wiki 0"))
         self.queries = list(islice(distinct(stream), count))
-        memo = Memo(Workspace(bench.work / "workspace").file("cache.sqlite"))
+        memo = Cache(Workspace(bench.work / "workspace").file("cache.sqlite"))
         self.answers = Oracle(model, memo, Progress()).ask(self.queries, "Labelling")
         self.ids = [model.token_ids(query) for query in self.queries]
 

@@ -26,10 +26,10 @@ from huggingface_hub import InferenceClient
 from harness import QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from marks import Victim
 from nlpaudit import Label, ModelSettings, Progress, Query, ScanSettings
+from nlpaudit.extraction import trainers as thieves
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.model.student import Student
-from nlpaudit.workflows.scan import thieves
 
 
 class Server:

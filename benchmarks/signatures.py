@@ -16,17 +16,17 @@ from harness import MINILM, PAIR_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from marks import Victim
 from nlpaudit import ModelSettings, Progress, Query, ScanSettings, VerifySettings, verify
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.memo import Memo
+from nlpaudit.extraction import trainers as thieves
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.model.inputs import queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.student import Student
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Disclosure
 from nlpaudit.workflows.drill import arena
 from nlpaudit.workflows.drill.defences import STRENGTH, Defence
-from nlpaudit.workflows.inputs import queries_of
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.scan import thieves
 from nlpaudit.workflows.watermark import signing
-from nlpaudit.workspace import Workspace
 from nlpaudit_attacks.generators import Recipe
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
@@ -43,7 +43,7 @@ class Signed(Victim):
         super().__init__(bench, name, data, count)
         model = load_model(ModelSettings(name, task=self.task.name), None, Progress()).model
         oracle = Oracle(
-            model, Memo(Workspace(bench.work / "workspace").file("cache.sqlite")), Progress()
+            model, Cache(Workspace(bench.work / "workspace").file("cache.sqlite")), Progress()
         )
         self.ask = partial(oracle.ask, title="")
         design = replace(signing.draft(model, None, Progress()), seed="drill")

@@ -8,7 +8,7 @@ from nlpaudit import DataSettings, Label, Progress, Query, Span
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
 from nlpaudit.model.student import Student
-from nlpaudit.storage import new_folder
+from nlpaudit.storage.files import new_folder
 from nlpaudit.tasks.choice import COLUMN_NAMES
 from nlpaudit.tasks.labels import guess, normalise
 from nlpaudit.tasks.sentence import Sentence

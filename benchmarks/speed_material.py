@@ -11,11 +11,11 @@ import torch
 from harness import DISTILBERT, QA_VICTIM, SENTENCE_VICTIM
 from nlpaudit import DataSettings, Progress, Query
 from nlpaudit.data.corpus import builtin_folder, load_corpus
+from nlpaudit.extraction.overlap import distinct
 from nlpaudit.model import libraries
+from nlpaudit.model.inputs import fixed_sample, read_queries
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa
-from nlpaudit.workflows.inputs import fixed_sample, read_queries
-from nlpaudit.workflows.overlap import distinct
 from nlpaudit_attacks.generators import Recipe
 
 

@@ -5,14 +5,14 @@ import time
 import torch
 
 from nlpaudit import ModelSettings, Progress, ScanSettings
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.trainers import PAPER_WIDTH, Bench, make_thief
 from nlpaudit.model import libraries
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
 from nlpaudit.report.rate import Rate
-from nlpaudit.workflows.scan.thieves import PAPER_WIDTH, Bench, make_thief
+from nlpaudit.storage.cache import Cache
 from speed_material import Material
 
 
@@ -21,7 +21,7 @@ def training(material: Material) -> None:
     victim = load_model(settings, None, Progress()).model
     task, student = victim.task, Student(material.student, Progress())
     transcript = list(zip(material.nonsense, victim(material.nonsense), strict=True))
-    reference, memo = victim(material.sentences), Memo(material.scratch / "cache.sqlite")
+    reference, memo = victim(material.sentences), Cache(material.scratch / "cache.sqlite")
     bench = Bench(task, ScanSettings(epochs=1), material.device, memo, Progress())
 
     def ours(method):

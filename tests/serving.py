@@ -16,7 +16,7 @@ from nlpaudit import ModelSettings, Progress
 from nlpaudit.serve.assembly import assemble
 from nlpaudit.serve.server import http_server
 from nlpaudit.serve.settings import Limits, ServeSettings
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 
 @dataclass

@@ -11,15 +11,16 @@ from unittest import mock
 
 import numpy as np
 
-from nlpaudit import Guard, Label, Query, detector_files
-from nlpaudit.watermark_files import KEY_VARIABLE, write_design, write_keys
+from nlpaudit import Guard, Label, Query
+from nlpaudit.storage import detector_files
+from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_design, write_keys
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark import manage, signing
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 LABELS = ("bad", "fine", "good")
 
@@ -176,7 +177,7 @@ class WordyService:
         self.model = self._scorer(self.weights)
         self.independent = self._scorer(self.weights + rng.normal(0, 0.5, self.weights.shape))
         words = [f"w{number}" for number in range(self.WORDS)]
-        design = Design(
+        design = WordVoteSpec(
             labels=self.labels, words=words, token_ids=[*range(self.WORDS)], paired=False, seed=""
         )
         self.design = signing.completed(

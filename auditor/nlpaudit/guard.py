@@ -14,10 +14,10 @@ from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.guarding.marker import Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
+from nlpaudit.storage.watermark_files import LEDGER, POLICY
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.wrong_answers import decoy
 from nlpaudit.types import Answer, Label, Query
-from nlpaudit.watermark_files import LEDGER, POLICY
-from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.rules import Rules
 

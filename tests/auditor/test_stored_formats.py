@@ -12,7 +12,7 @@ import simulation as sim
 from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
 from nlpaudit.serve.access import Access, Caller
 from nlpaudit.serve.settings import ServeSettings
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, fisher_exact
 
 from nlpaudit_watermark import betting, power, sketch
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.keys import MARK_SHARE, Key, query_digest, selection_bound
 
 numbers = st.floats(-50, 50)
@@ -56,8 +56,8 @@ def test_the_shares_of_alpha_never_exceed_it():
     places = {str(place): place for place in range(1, 20_000)}
     spent = 0.0
     for second in (False, True):
-        plain = Allowance(places, second_statistic=second)
-        each = (Allowance(erased=[p], second_statistic=second).whole() for p in places.values())
+        plain = AlphaBudget(places, second_statistic=second)
+        each = (AlphaBudget(erased=[p], second_statistic=second).whole() for p in places.values())
         any_erasures = math.prod(1 + math.exp(share - plain.whole()) for share in each)
         spent += math.exp(plain.whole()) * any_erasures
         spent += sum(math.exp(plain.account(name)) for name in places)

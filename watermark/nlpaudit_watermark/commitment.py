@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.records import Record
 
 SCHEMA_VERSION = 1
@@ -43,16 +43,16 @@ class Commitment:
         cls,
         key_ids: Sequence[str],
         records: Sequence[Record],
-        allowance: Allowance,
+        alpha_budget: AlphaBudget,
         signature: str | None = None,
     ) -> "Commitment":
         return cls(
             key_ids=list(key_ids),
             leaves=[record.leaf for record in records],
-            places=[allowance.places[record.account] for record in records],
+            places=[alpha_budget.places[record.account] for record in records],
             shared=[record.shared for record in records],
-            erased=list(allowance.erased),
-            contested=allowance.contested,
+            erased=list(alpha_budget.erased),
+            contested=alpha_budget.contested,
             signature=signature,
         )
 
@@ -65,7 +65,7 @@ class Commitment:
     def digest(self) -> str:
         return hashlib.sha256(self.content.encode()).hexdigest()
 
-    def opened(self, records: Sequence[Record]) -> tuple[list[Record], Allowance]:
+    def opened(self, records: Sequence[Record]) -> tuple[list[Record], AlphaBudget]:
         """Those of the records that it covers, in its order, and what a test of them may spend."""
         by_leaf = {record.leaf: record for record in records}
         found, places = [], set()
@@ -77,6 +77,6 @@ class Commitment:
         if not len(places) == len(by_name) == len(present):
             raise ValueError("a commitment gives each account one place of its own")
         erased = sorted({*self.erased, *self.places} - present)
-        return found, Allowance(
+        return found, AlphaBudget(
             by_name, erased, self.contested, beside_signature=self.signature is not None
         )

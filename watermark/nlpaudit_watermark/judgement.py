@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.betting import Numbers, log_p_value
 from nlpaudit_watermark.records import Record, text_id
 
@@ -43,7 +43,7 @@ def distinct(records: Sequence[Record]) -> list[Record]:
 
 
 def judge(
-    records: Sequence[Record], leanings: Numbers, allowance: Allowance, whole: bool
+    records: Sequence[Record], leanings: Numbers, alpha_budget: AlphaBudget, whole: bool
 ) -> Judgement:
     """`records` are distinct and oldest first. `whole` says that no account was left out.
 
@@ -63,10 +63,10 @@ def judge(
         by_account[record.account].append(index)
     accounts = []
     for name, rows in by_account.items():
-        share, marks = allowance.account(name), int(marked[rows].sum())
+        share, marks = alpha_budget.account(name), int(marked[rows].sum())
         alone = [index for index in rows if not records[index].shared]
         p_value = corrected(rows, share)
         exclusive = p_value if alone == rows else corrected(alone, share)
         accounts.append(AccountResult(name, marks, len(rows) - marks, p_value, exclusive))
-    together = corrected(range(len(records)), allowance.whole()) if whole else 1.0
+    together = corrected(range(len(records)), alpha_budget.whole()) if whole else 1.0
     return Judgement(min([together, *(account.p_value for account in accounts)]), accounts)

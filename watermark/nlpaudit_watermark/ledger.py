@@ -11,7 +11,7 @@ from functools import reduce
 from typing import Any
 
 from nlpaudit_watermark import sketch
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.database import Execute, Location, Schema, open_database
 from nlpaudit_watermark.records import Record, text_id
 
@@ -206,11 +206,11 @@ class Entries:
         self._sql("UPDATE accounts SET name = ?, erased = 1 WHERE name = ?", (alias, name))
         self._sql("DELETE FROM calls WHERE account = ?", (name,))
 
-    def allowance(self) -> Allowance:
+    def alpha_budget(self) -> AlphaBudget:
         ranked = list(enumerate((a for a in self.accounts() if a.first_ns is not None), 1))
         places = {account.name: place for place, account in ranked}
         erased = [place for place, account in ranked if account.erased]
-        return Allowance(places, erased, len(self.contested()))
+        return AlphaBudget(places, erased, len(self.contested()))
 
     def counts(self) -> list[tuple[str, str, int]]:
         """(origin, event, total)."""

@@ -25,7 +25,7 @@ _FIELDS = ("labels", "words", "token_ids", "paired", "seed", "reference", "schem
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class WordVoteSpec:
     labels: Sequence[str]
     words: Sequence[str]
     token_ids: Sequence[int]

@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.label_matching import Scores, log_score
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 FEWEST_REPLIES = 100
 _SHRINKAGE = 25.0
@@ -22,7 +22,7 @@ _NAME_BONUS = 0.05
 """An equal name counts for this much correlation."""
 
 
-def word_leanings(design: Design, replies: Mapping[int, Scores]) -> Numbers:
+def word_leanings(design: WordVoteSpec, replies: Mapping[int, Scores]) -> Numbers:
     """(words, classes), with rows that sum to 0. `replies` are by the probe's number."""
     rows = sorted(replies)
     if len(rows) < FEWEST_REPLIES:

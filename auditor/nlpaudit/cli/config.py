@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError, first_line
-from nlpaudit.workspace import LEDGER_VARIABLE
+from nlpaudit.storage.workspace import LEDGER_VARIABLE
 
 DEFAULT = "audit.toml"
 SHARED = (

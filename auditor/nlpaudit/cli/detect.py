@@ -9,7 +9,7 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.report.detector import Replay
 from nlpaudit.settings import DataSettings
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("detect")
@@ -31,7 +31,7 @@ def command(
     Example:  audit detect last-week.jsonl > flags.jsonl
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.detector_files import read_detector
+    from nlpaudit.storage.detector_files import read_detector
     from nlpaudit.workflows.detector.replay import detect
 
     space, progress = Workspace.at(workspace), TerminalProgress()

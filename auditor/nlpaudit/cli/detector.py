@@ -11,7 +11,7 @@ from nlpaudit.cli.text import print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import WatchedAccount
 from nlpaudit.settings import ACTIONS, SCOPES
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -91,7 +91,7 @@ def set_policy(
       audit detector set --on-flag reject --scope account
       audit detector set --on-flag log
     """
-    from nlpaudit import detector_files as files
+    from nlpaudit.storage import detector_files as files
     from nlpaudit.workflows.detector import manage
     from nlpaudit_detectors.monitor import Sensitivity
 

@@ -8,8 +8,8 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.report.drill import WINS, Cell, DefenceResult, DrillReport
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, THIEVES, DrillSettings
-from nlpaudit.workspace import Workspace
 
 
 @click.command("drill")

@@ -7,7 +7,7 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import say
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("export")

@@ -7,7 +7,7 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
 from nlpaudit.serve import keys
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.group("keys")

@@ -7,7 +7,7 @@ from nlpaudit.cli.options import Flags, data_settings, take
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.workspace import Workspace, portable
+from nlpaudit.storage.workspace import Workspace, portable
 
 
 def remember(workspace: str | None, model: ModelSettings, data: DataSettings | None) -> None:

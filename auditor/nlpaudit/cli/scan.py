@@ -8,8 +8,8 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import listed
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import TooLittleDataError
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
-from nlpaudit.workspace import Workspace
 
 
 @click.command("scan")

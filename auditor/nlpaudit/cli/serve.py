@@ -8,7 +8,7 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.serve.settings import Limits, ServeSettings
 from nlpaudit.settings import ACTIONS
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("serve")

@@ -13,9 +13,9 @@ from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.watermark_files import find_policy
+from nlpaudit.storage.watermark_files import find_policy
+from nlpaudit.storage.workspace import LEDGER_VARIABLE, Workspace
 from nlpaudit.workflows.drill.settings import TINY
-from nlpaudit.workspace import LEDGER_VARIABLE, Workspace
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SCAN = ("--budget", "250,500,1000")

@@ -8,8 +8,8 @@ from nlpaudit.cli import config, options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import DetectorReport
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.detector.settings import TRAINING, DetectorSettings
-from nlpaudit.workspace import Workspace
 
 _FOR_FITTING = ("corpus", "features", "train_on")
 

@@ -14,7 +14,7 @@ from nlpaudit.data.formats import JSON_SUFFIXES, damaged_parquet, read_table, su
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import PathLike
-from nlpaudit.storage import cache_folder, digest, file_digest, write_file
+from nlpaudit.storage.files import cache_folder, digest, file_digest, write_file
 from nlpaudit_attacks.corpus import Corpus, summarise
 
 BUILTIN = "builtin"
@@ -50,7 +50,7 @@ def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
             shards = _download_wikitext()
         if shards:
             return _summary("WikiText-103", shards, progress)
-        progress.notice(
+        progress.caution(
             "WikiText could not be fetched from the Hugging Face Hub, so this run uses the small "
             "built-in corpus. A real thief has far more text: give --corpus FILE for a fairer test."
         )

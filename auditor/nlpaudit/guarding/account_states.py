@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark import forks
 from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema, open_database
 from nlpaudit_watermark.records import storable

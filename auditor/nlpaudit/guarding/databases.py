@@ -2,17 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding.account_states import STATES, copy_states, open_states
 from nlpaudit.progress import Progress
-from nlpaudit.watermark_files import LEDGER, POLICY, lock
-from nlpaudit.workspace import LEDGER_VARIABLE, Workspace
+from nlpaudit.storage.watermark_files import LEDGER, POLICY, lock, read_policy
+from nlpaudit.storage.workspace import LEDGER_VARIABLE, Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.database import LedgerError
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.ledger import Entries, Ledger
 
 
 @contextmanager
@@ -27,6 +27,26 @@ def database_errors(workspace: Workspace) -> Iterator[None]:
                 f"{LEDGER_VARIABLE}, and `audit serve --ledger URL` makes the tables."
             )
         raise AuditError(f"Cannot use the ledger {error}. {fix}") from error
+
+
+@contextmanager
+def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
+    read_policy(workspace)
+    with database_errors(workspace), closing(Ledger(workspace.database(LEDGER))) as ledger:
+        yield ledger
+
+
+def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
+    """Commas separate names, unless an account has them in its own."""
+    known = {account.name for account in entries.accounts()}
+    names = [n for text in given for n in ([text] if text in known else text.split(","))]
+    names = [name if name in known else name.strip() for name in names]
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"The ledger has no account {name!r}. `audit watermark status --json` lists them."
+            )
+    return names
 
 
 def open_databases(workspace: Workspace, progress: Progress) -> None:

@@ -8,10 +8,16 @@ from functools import partial
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.signer import Signer
+from nlpaudit.storage.watermark_files import (
+    SIGNATURE,
+    Policy,
+    policy_keys,
+    read_design,
+    read_policy,
+)
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
 from nlpaudit.types import Answer, Label
-from nlpaudit.watermark_files import SIGNATURE, Policy, policy_keys, read_design, read_policy
-from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit import detector_files as files
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage import detector_files as files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Floats, Screening, describe
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Sensitivity, Sighting, Watch
 from nlpaudit_watermark.bookkeeper import Bookkeeper

@@ -7,17 +7,17 @@ from nlpaudit.tasks.wrong_answers import has_exclusive_labels
 from nlpaudit.types import Answer, Label
 from nlpaudit_watermark import signature
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 
-def fits(design: Design, model: Model) -> bool:
+def fits(design: WordVoteSpec, model: Model) -> bool:
     tokenizer = model.tokenizer
     words = [tokenizer.word(token) for token in design.token_ids] if tokenizer else []
     return words == list(design.words) and set(design.labels) == set(model.task.labels)
 
 
 class Signer:
-    def __init__(self, design: Design, key: Key, strength: float) -> None:
+    def __init__(self, design: WordVoteSpec, key: Key, strength: float) -> None:
         self._labels, self._strength = list(design.labels), strength
         self._votes = dict(zip(design.token_ids, design.votes(key), strict=True))
 

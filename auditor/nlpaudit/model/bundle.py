@@ -10,7 +10,7 @@ from nlpaudit.model import libraries
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.preparers import Preparer
 from nlpaudit.progress import Progress
-from nlpaudit.storage import cache_folder, digest, new_folder
+from nlpaudit.storage.files import cache_folder, digest, new_folder
 from nlpaudit.tasks.encoding import Tokenizer
 
 SCHEMA_VERSION = 3

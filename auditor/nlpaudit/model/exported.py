@@ -8,7 +8,7 @@ from pathlib import Path
 from nlpaudit.errors import InputError
 from nlpaudit.model.bundle import TOKENIZER, UNPADDED_GRAPH, Manifest
 from nlpaudit.model.folder import sidecars
-from nlpaudit.storage import file_digest, new_folder, read_versioned, write_json
+from nlpaudit.storage.files import file_digest, new_folder, read_versioned, write_json
 from nlpaudit.tasks.choice import HeadSpec
 from nlpaudit_attacks.lessons import Objective
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError, first_line
-from nlpaudit.storage import digest, file_digest
+from nlpaudit.storage.files import digest, file_digest
 
 VOCABULARY_FILES = (
     *("tokenizer.json", "vocab.txt", "vocab.json"),

@@ -15,7 +15,7 @@ from nlpaudit.model.runner import Model, Output
 from nlpaudit.model.source import refuse_url
 from nlpaudit.progress import Advance, Progress, ignore
 from nlpaudit.settings import ModelSettings, PredictFunction
-from nlpaudit.storage import digest, file_digest
+from nlpaudit.storage.files import digest, file_digest
 from nlpaudit.tasks.choice import TASK_TYPES, HeadSpec, choose_task, type_for_columns
 from nlpaudit.tasks.replies import reply_scores
 from nlpaudit.tasks.sentence import Sentence
@@ -60,7 +60,7 @@ class FunctionModel(Model):
             batch = queries[start : start + _BATCH]
             try:
                 pairs = zip(batch, self._ask(batch), strict=True)
-                outputs += [Output(self.task.adopt(query, reply)) for query, reply in pairs]
+                outputs += [Output(self.task.parse_reply(query, reply)) for query, reply in pairs]
             except ValueError as error:
                 raise self._misfit(first_line(error)) from error
             advance(len(batch))

@@ -9,7 +9,7 @@ from nlpaudit.model.folder import ModelFolder, read_config
 from nlpaudit.model.tokenizer import load_pretrained
 from nlpaudit.model.weights import build, read_configuration, read_state
 from nlpaudit.progress import Progress
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from nlpaudit.model.session import may_use_gpu
 from nlpaudit.model.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.storage import cache_folder, file_digest
+from nlpaudit.storage.files import cache_folder, file_digest
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TENSORRT = "TensorrtExecutionProvider"

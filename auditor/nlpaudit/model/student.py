@@ -16,7 +16,7 @@ from nlpaudit.model.source import locate
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.weights import build, network_class, read_configuration, read_state
 from nlpaudit.progress import Progress
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 from nlpaudit.tasks.base import Task
 from nlpaudit_attacks.lessons import Objective
 
@@ -109,12 +109,12 @@ class Student:
                     f"The student {self.name} has the victim's own weights, which no thief has. "
                     "Give --student a public base encoder."
                 )
-            progress.notice(
+            progress.caution(
                 f"The student {self.name} has the same encoder weights as the victim. That is a "
                 "fair test only if the victim is a head on that public encoder, left frozen."
             )
         if tuned and self.pretrained:
-            progress.notice(
+            progress.caution(
                 f"The student {self.name} is already fine-tuned. Unless a thief could get it too, "
                 "the result overstates the risk: another checkpoint of your model is no student."
             )

@@ -21,6 +21,8 @@ class Report:
     schema_version: int = SCHEMA_VERSION
     command: str
     notices: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    """Those of the notices that limit how far the result can be trusted."""
     skips: list[Skip] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

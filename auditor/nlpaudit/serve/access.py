@@ -19,7 +19,7 @@ from nlpaudit.serve.keys import (
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from nlpaudit import detector_files, watermark_files
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.databases import open_databases
@@ -22,8 +21,9 @@ from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
+from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
-from nlpaudit.workspace import Workspace
 
 
 def assemble(

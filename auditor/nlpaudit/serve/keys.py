@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from filelock import FileLock
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage import read_versioned, write_json
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.files import read_versioned, write_json
+from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
 API_KEYS = "api-keys.json"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.serve.refusals import Refusal
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 _MINUTE = 60.0
 

@@ -14,7 +14,7 @@ from nlpaudit.serve.app import Routes
 from nlpaudit.serve.assembly import assemble
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 
 DRAIN_SECONDS = 25
 """Under the 30 after which Kubernetes kills."""

@@ -83,7 +83,7 @@ class Task(ABC, Generic[A]):
     def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> A: ...
 
     @abstractmethod
-    def adopt(self, query: Query, reply: Any) -> A:
+    def parse_reply(self, query: Query, reply: Any) -> A:
         """A predict function's reply as an answer. Raises ValueError for one that does not fit."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Task(ABC, Generic[A]):
         """Endless new queries made from a few real ones."""
 
     @abstractmethod
-    def transplant(
+    def out_of_domain_queries(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],

@@ -32,7 +32,7 @@ class Classification(Task[Label]):
         scores = self.head.scores(logits[0]).tolist()
         return self._label(self.labels[int(logits[0].argmax())], scores)
 
-    def adopt(self, query: Query, reply: Any) -> Label:
+    def parse_reply(self, query: Query, reply: Any) -> Label:
         given = reply_scores(reply)
         if unknown := given.keys() - set(self.labels):
             raise ValueError(f"the label {min(unknown)!r} was not in its first replies")

@@ -37,7 +37,7 @@ class Pair(Classification):
         own = summarise(text for query in queries for text in query.texts)
         return self.synthesise(own, Recipe("wiki", rare="keep"), rng)
 
-    def transplant(
+    def out_of_domain_queries(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],

@@ -24,7 +24,7 @@ class PassageQueries(ABC):
             passage = rng.choice(queries).texts[-1]
             yield Query(self.question(passage, Recipe("wiki"), rng), passage)
 
-    def transplant(
+    def out_of_domain_queries(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],

@@ -37,7 +37,7 @@ class Sentence(Classification):
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
         return map(Query, generators.splices([query.text for query in queries], rng))
 
-    def transplant(
+    def out_of_domain_queries(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],

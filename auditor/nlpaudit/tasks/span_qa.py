@@ -54,7 +54,7 @@ class SpanQa(PassageQueries, Task[Span]):
     def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> Span:
         return best_spans(query.pair or "", windows, logits, self.refusal is not None)
 
-    def adopt(self, query: Query, reply: Any) -> Span:
+    def parse_reply(self, query: Query, reply: Any) -> Span:
         if isinstance(reply, Span):
             reply = reply.to_json()
         elif isinstance(reply, list) and reply:

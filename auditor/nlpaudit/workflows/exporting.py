@@ -8,7 +8,7 @@ from nlpaudit.model.exported import write_exported
 from nlpaudit.model.loader import load_model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import check_writable
+from nlpaudit.storage.files import check_writable
 
 
 def export(settings: ModelSettings, target: Path, progress: Progress) -> str:

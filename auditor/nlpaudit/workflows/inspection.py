@@ -1,6 +1,8 @@
 """The preflight as a report."""
 
 from nlpaudit.model import libraries
+from nlpaudit.model.health import examine, score, tokenizer_problems
+from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.inspection import Inspection, Sample
 from nlpaudit.settings import (
@@ -9,8 +11,6 @@ from nlpaudit.settings import (
     as_data,
     as_model,
 )
-from nlpaudit.workflows.health import examine, score, tokenizer_problems
-from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
 
 ROWS_CHECKED = 200
 
@@ -62,4 +62,5 @@ def inspect(
         metric=task.metric,
         problems=problems,
         notices=notices.messages,
+        cautions=notices.cautions,
     )

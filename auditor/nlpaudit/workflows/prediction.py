@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.health import examine, score
+from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
@@ -16,8 +18,6 @@ from nlpaudit.settings import (
     as_model,
 )
 from nlpaudit.types import Answer, Query
-from nlpaudit.workflows.health import examine, score
-from nlpaudit.workflows.inputs import fixed_sample, open_inputs, queries_of
 
 ROWS_COMPARED = 500
 

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.overlap import Overlap
+from nlpaudit.extraction.trainers import Bench, FineTuner
+from nlpaudit.model.inputs import open_inputs, queries_of
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage import new_folder
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import new_folder
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.drill import arena
 from nlpaudit.workflows.drill.labelling import Sources, label
-from nlpaudit.workflows.inputs import open_inputs, queries_of
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import Overlap
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.thieves import Bench, FineTuner
-from nlpaudit.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ def stage_theft(
     """An account "customer" sends the data, and "thief" nonsense. Gives each one's first alert."""
     inputs = open_inputs(model, data, progress, features=True, labelled=False)
     victim, honest = inputs.loaded.model, queries_of(inputs.examples)
-    memo, corpus = Memo.of(space), load_corpus(heist.corpus, progress).corpus
+    memo, corpus = Cache.of(space), load_corpus(heist.corpus, progress).corpus
     nonsense = Sources(victim, corpus.split()[0], (), Overlap(honest), 0).queries(
         "wiki", heist.budget
     )

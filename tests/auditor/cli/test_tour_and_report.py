@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 import nlpaudit
 import tiny
 from nlpaudit.cli import tour
-from nlpaudit.workflows.scan import thieves
+from nlpaudit.extraction import trainers as thieves
 from nlpaudit_watermark.keys import Key
 
 HOSTILE = "<script>document.title='x'</script><img src=//127.0.0.1:9/a>$\\x$|@owner\u202e"

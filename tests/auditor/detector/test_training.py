@@ -10,11 +10,11 @@ import pytest
 import nlpaudit
 import tiny
 from nlpaudit import Query
-from nlpaudit.detector_files import read_detector
 from nlpaudit.model.runner import NetworkModel
+from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.detector import training
 from nlpaudit.workflows.detector.real import split
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.calibration import calibrate
 
 

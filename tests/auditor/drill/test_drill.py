@@ -6,6 +6,7 @@ import pytest
 import simulation as sim
 import tiny
 from nlpaudit import Label, Query
+from nlpaudit.extraction import trainers as thieves
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
 from nlpaudit.report.rate import Rate
@@ -14,7 +15,6 @@ from nlpaudit.workflows.drill import advice, schedule, tricks
 from nlpaudit.workflows.drill.arena import Reply
 from nlpaudit.workflows.drill.defences import Defence
 from nlpaudit.workflows.drill.settings import THIEVES
-from nlpaudit.workflows.scan import thieves
 
 GOOD, BAD = Label("good", {"bad": 0.2, "good": 0.8}), Label("bad", {"bad": 0.9, "good": 0.1})
 

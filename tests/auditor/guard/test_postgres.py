@@ -10,7 +10,7 @@ import nlpaudit
 import simulation as sim
 from nlpaudit import Guard, Progress
 from nlpaudit.guarding.databases import open_databases
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark import postgres
 from nlpaudit_watermark.ledger import Ledger
 from simulation import altered, marks, records, send, serve, start

@@ -11,8 +11,9 @@ import pytest
 import nlpaudit
 import simulation as sim
 import tiny
-from nlpaudit import Guard, Label, Query, VerifySettings, watermark_files
-from nlpaudit.workspace import Workspace
+from nlpaudit import Guard, Label, Query, VerifySettings
+from nlpaudit.storage import watermark_files
+from nlpaudit.storage.workspace import Workspace
 from serving import in_thread
 from simulation import WordyService
 

@@ -17,9 +17,9 @@ from nlpaudit import Guard, Label, ModelSettings, Progress, Query, VerifySetting
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Notices
-from nlpaudit.workflows.watermark import endpoint, suspects
-from nlpaudit.workflows.watermark.case import open_case
-from nlpaudit.workflows.watermark.verdict import decide
+from nlpaudit.verification import endpoint, suspects
+from nlpaudit.verification.case import open_case
+from nlpaudit.verification.verdict import decide
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_watermark import ledger
@@ -128,7 +128,9 @@ def test_no_innocent_is_accused_more_often_than_alpha():
         case = open_case(workspace, (), None)
         for model in INNOCENTS.values():
             replies = {name: model(sim.number_of(q.text)) for name, q in case.probes.items()}
-            report = decide(case, suspects.Testimony({}, replies), 1e-6, key % 2, Notices(None))
+            report = decide(
+                case, suspects.SuspectReplies({}, replies), 1e-6, key % 2, Notices(None)
+            )
             assert report.verdict != "found"
             p_values.append(report.p_value)
     assert sum(p < 0.05 for p in p_values) <= 0.05 * len(p_values)

@@ -8,9 +8,9 @@ import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings
 from nlpaudit.cli.scan_view import draw
+from nlpaudit.extraction import trainers as thieves
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.squad_metrics import f1
-from nlpaudit.workflows.scan import thieves
 
 
 def praise_finder(pairs):

@@ -7,9 +7,9 @@ import torch
 import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings, Query
+from nlpaudit.extraction import trainers as thieves
 from nlpaudit.model import libraries
 from nlpaudit.model.runner import NetworkModel
-from nlpaudit.workflows.scan import thieves
 from nlpaudit.workflows.scan.measure import bill
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.verdict import standing

@@ -10,9 +10,9 @@ import pytest
 
 import nlpaudit
 from nlpaudit import AuditError, InputError, ModelSettings, Progress
+from nlpaudit.extraction.dispatch import free_slot, run_jobs
+from nlpaudit.extraction.jobs import Compute, Job
 from nlpaudit.model.student import Student
-from nlpaudit.workflows.dispatch import free_slot, run_jobs
-from nlpaudit.workflows.jobs import Compute, Job
 
 RUNS = {"methods": ["probe", "finetune"], "budgets": [60, 120], "epochs": 1}
 

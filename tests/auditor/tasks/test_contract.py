@@ -44,7 +44,9 @@ def answers(task, asked, seed=0):
 
 def test_honest_queries_from_another_domain_fit_the_task(task):
     real, rng = queries(task), random.Random(0)
-    made = list(islice(task.transplant(real, ["Far away."], ["It is far away."], rng), 20))
+    made = list(
+        islice(task.out_of_domain_queries(real, ["Far away."], ["It is far away."], rng), 20)
+    )
     assert {len(query.texts) for query in made} == {len(real[0].texts)}
     assert all("away" in " ".join(query.texts) for query in made)
 
@@ -88,7 +90,7 @@ def test_answers_survive_json_and_a_predict_function(task):
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
         assert answer_from_json(answer.to_json()).to_json() == answer.to_json()
-        assert task.adopt(query, answer.to_json()).to_json() == answer.to_json()
+        assert task.parse_reply(query, answer.to_json()).to_json() == answer.to_json()
 
 
 def test_agreement_is_full_only_for_the_same_answers(task):

@@ -6,8 +6,8 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
-from nlpaudit.storage import check_writable
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.files import check_writable
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.command()
@@ -106,8 +106,8 @@ def probes(
       audit watermark probes probes.jsonl
       audit watermark verify --answers-file replies.jsonl
     """
-    from nlpaudit.workflows.watermark.case import open_case
-    from nlpaudit.workflows.watermark.suspects import DISCLOSURE, write_probes
+    from nlpaudit.verification.case import open_case
+    from nlpaudit.verification.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
     case = open_case(Workspace.at(workspace, ledger), accounts, commitment, scheme)

@@ -11,8 +11,8 @@ from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.settings import ALPHA
-from nlpaudit.watermark_files import SIGNATURE, find_policy
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.watermark_files import SIGNATURE, find_policy
+from nlpaudit.storage.workspace import Workspace
 
 _COUNT = click.IntRange(1, 10**12)
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nlpaudit import watermark_files
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage import watermark_files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import MARK_SHARE
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import ANY, Rules
@@ -245,6 +245,6 @@ def _change(text: str) -> tuple[str, str]:
 
 def _protected(path: str) -> list[str]:
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.inputs import read_queries
+    from nlpaudit.model.inputs import read_queries
 
     return [text_id(q.texts) for q in read_queries(DataSettings(path), None, TerminalProgress())]

@@ -8,8 +8,8 @@ from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
 from nlpaudit.cli.watermark.plan import cost_facts
 from nlpaudit.report.watermark import Status
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.workspace import Workspace
 
 _ACCOUNTS_SHOWN = 15
 

@@ -68,7 +68,7 @@ def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
     Example:  audit watermark check bundle.json --digest 5d41402a...
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark.evidence import check_evidence
+    from nlpaudit.verification.evidence import check_evidence
 
     model = ModelSettings(suspect) if suspect else None
     return _show(check_evidence(bundle, digest, model, TerminalProgress()), as_json)

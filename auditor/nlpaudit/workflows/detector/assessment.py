@@ -55,12 +55,12 @@ def assess(trial: Trial, calibration: Calibration, progress: Progress) -> Detect
     results = [_result(trial, name, real.scores, calibration.false_alarms) for name in names]
     for result in results:
         if result.nonsense.value < _NONSENSE_TO_ALERT:
-            progress.notice(
+            progress.caution(
                 f"Only {result.nonsense.value:.0%} of {result.generator} queries read as nonsense, "
                 "so an account that sends them may never raise an alert."
             )
         if result.length_only_accuracy.value > _LENGTH_IS_ENOUGH:
-            progress.notice(
+            progress.caution(
                 f"Length alone tells {result.generator} queries from yours "
                 f"({result.length_only_accuracy.value:.0%}). A thief who matches your lengths may "
                 "do much better than these figures say."
@@ -68,7 +68,7 @@ def assess(trial: Trial, calibration: Calibration, progress: Progress) -> Detect
     scores = {name: trial.detector.membership(trial.vectors[f"test {name}"]) for name in names}
     false_alarms = _share(real.flagged)
     if false_alarms.low > calibration.false_alarms:
-        progress.notice(
+        progress.caution(
             f"More real queries were flagged than you asked for: {false_alarms} against "
             f"{calibration.false_alarms:.1%}. Run --recalibrate on more of your traffic before the "
             "detector acts on anyone."

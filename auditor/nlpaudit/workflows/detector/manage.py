@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from nlpaudit import detector_files as files
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding.account_states import drop_states, open_states, stored_states
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.guarding.screen import WATCHES
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
-from nlpaudit.watermark_files import find_policy
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage import detector_files as files
+from nlpaudit.storage.watermark_files import find_policy
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.monitor import Watch
 from nlpaudit_watermark.database import Execute
 

@@ -7,11 +7,11 @@ from itertools import chain, cycle, islice
 from typing import Any
 
 from nlpaudit.data.corpus import BUILTIN, everyday_sentences, load_corpus
+from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.progress import Progress
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.real import Split
-from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe, restyled, shuffled
 
@@ -54,7 +54,7 @@ def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -
             synthetic[name] = _in_style(queries, real.training, rng(name))
 
     def honest(sentences: list[str], paragraphs: list[str], count: int) -> list[Query]:
-        stream = task.transplant(real.training, sentences, paragraphs, rng("honest"))
+        stream = task.out_of_domain_queries(real.training, sentences, paragraphs, rng("honest"))
         return _in_any_style(islice(distinct(stream, banned), count), rng("style"))
 
     builtin = load_corpus(BUILTIN, Progress()).corpus

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import TooLittleDataError
-from nlpaudit.storage import digest
+from nlpaudit.model.inputs import fixed_sample
+from nlpaudit.storage.files import digest
 from nlpaudit.types import Query
-from nlpaudit.workflows.inputs import fixed_sample
 from nlpaudit_detectors.calibration import enough_queries, fewest_queries
 from nlpaudit_detectors.duplicates import group_alike
 from nlpaudit_watermark.records import text_id

@@ -4,21 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nlpaudit import detector_files as files
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS, read_accounts
 from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.guarding.screen import falls_on, sightings
+from nlpaudit.model.inputs import open_table, queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.detector import Detection, Replay
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.storage import detector_files as files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector.manage import watched
 from nlpaudit.workflows.detector.vectors import Vectors
-from nlpaudit.workflows.inputs import open_table, queries_of
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.detector import Detector
 from nlpaudit_detectors.monitor import Sighting, Watch
 from nlpaudit_watermark.keys import query_digest
@@ -67,6 +67,7 @@ def detect(
         accounts=watched(watches),
         affected={scope: affected[scope] for scope in SCOPES},
         notices=notices.messages,
+        cautions=notices.cautions,
     )
 
 

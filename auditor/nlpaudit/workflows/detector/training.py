@@ -6,13 +6,15 @@ from itertools import chain
 
 import numpy as np
 
-from nlpaudit import detector_files as files
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.model.inputs import identify, open_inputs, queries_of, remember
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.settings import DataLike, ModelLike, ModelSettings, PathLike, as_data, as_model
+from nlpaudit.storage import detector_files as files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector import real
 from nlpaudit.workflows.detector.assessment import Trial, assess
@@ -20,8 +22,6 @@ from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.detector.material import Material, gather
 from nlpaudit.workflows.detector.settings import DetectorSettings
 from nlpaudit.workflows.detector.vectors import CACHE, Vectors, check_outputs
-from nlpaudit.workflows.inputs import identify, open_inputs, queries_of, remember
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors import fitting
 from nlpaudit_detectors.calibration import (
     Calibration,
@@ -72,7 +72,9 @@ def train_detector(
     if replaced and (standing := standing_alerts(space)):
         notices.notice(standing)
     remember(space, subject, victim.task, source)
-    report = replace(report, model=identify(subject, victim), notices=notices.messages)
+    report = replace(
+        report, model=identify(subject, victim), notices=notices.messages, cautions=notices.cautions
+    )
     # The saved report names the most flagged rows, and leaves their text out.
     places = {e.query: e.place for e in reversed(inputs.examples)}
     rows = [row | {"place": places[Query(*row["query"])]} for row in report.most_flagged]
@@ -192,7 +194,7 @@ def _calibrated(
 ) -> tuple[Detector, Calibration]:
     threshold, calibration = calibrate(detector.membership(held), rate)
     if calibration.bound > 2 * rate:
-        notices.notice(
+        notices.caution(
             f"{len(held):,} calibration queries support a false-alarm rate of {100 * rate:g}% only "
             f"on average: it may be as high as {calibration.bound:.1%}. Give --data more of your "
             f"traffic: {enough_queries(rate):,} calibration queries would be enough."

@@ -10,7 +10,7 @@ from joblib import Memory
 from nlpaudit.errors import InputError
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Advance, ignore
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 from nlpaudit.types import Query
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Floats, describe
 

@@ -9,20 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nlpaudit import detector_files, watermark_files
 from nlpaudit.guard import Guard
 from nlpaudit.report.drill import HonestCost
 from nlpaudit.report.rate import Rate
+from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer
 from nlpaudit.workflows.drill.defences import Defence
 from nlpaudit.workflows.drill.labelling import Labelled
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Owner:
 
     fingerprint: str
     rules: Rules
-    design: Design | None
+    design: WordVoteSpec | None
     detector: detector_files.StoredDetector | None
     sensitivity: Sensitivity
 

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.jobs import Place
+from nlpaudit.extraction.trainers import Bench, FineTuner, Transcript
 from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ALPHA
+from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Api, Query
+from nlpaudit.verification.case import Case, open_case
+from nlpaudit.verification.suspects import SuspectReplies
+from nlpaudit.verification.verdict import decide
 from nlpaudit.workflows.drill import arena, tricks
 from nlpaudit.workflows.drill.defences import Defence
 from nlpaudit.workflows.drill.labelling import Labelled
 from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings, Thief
-from nlpaudit.workflows.jobs import Place
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.thieves import Bench, FineTuner, Transcript
-from nlpaudit.workflows.watermark.case import Case, open_case
-from nlpaudit.workflows.watermark.suspects import Testimony
-from nlpaudit.workflows.watermark.verdict import decide
 
 INNOCENTS = "innocents"
 """In place of a thief's name: the WIKI thief sends, and models that saw no reply are tested."""
@@ -56,7 +56,7 @@ def fight(bout: Bout, place: Place) -> tuple[list[Cell], HonestCost]:
             )
             replies = arena.send(guard, bout.sent, "thief", thief.per_account)
         case = open_case(space, (), None)
-        schedule, memo = ScanSettings(epochs=settings.epochs), Memo.of(space)
+        schedule, memo = ScanSettings(epochs=settings.epochs), Cache.of(space)
         bench = Bench(task, schedule, place.device, memo, place.progress)
         trainer = FineTuner(place.student, bench)
         means = tricks.Means(trainer, settings.seed, bout.own_data, bout.fresh)
@@ -90,8 +90,12 @@ def _each(answer: Callable[[Query], Answer]) -> Api:
 def _judged(bout: Bout, case: Case, name: str, api: Api, alert: int | None) -> Cell:
     probes, defence = case.probes, bout.defence[1]
     answers = zip(probes, api(list(probes.values())), strict=True)
-    testimony = Testimony({"name": name}, {probe: answer.to_json() for probe, answer in answers})
-    full, bare = (decide(case, testimony, ALPHA, only, Notices(None)) for only in (False, True))
+    suspect_replies = SuspectReplies(
+        {"name": name}, {probe: answer.to_json() for probe, answer in answers}
+    )
+    full, bare = (
+        decide(case, suspect_replies, ALPHA, only, Notices(None)) for only in (False, True)
+    )
     given = api([row.query for row in bout.honest])
     return Cell(
         thief=name,

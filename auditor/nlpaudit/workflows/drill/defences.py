@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from nlpaudit.detector_files import DetectorPolicy
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.watermark_files import Policy
+from nlpaudit.storage.detector_files import DetectorPolicy
+from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.workflows.drill.settings import DrillSettings
 from nlpaudit_watermark.keys import MARK_SHARE
 
@@ -46,7 +46,7 @@ def choose_defences(
     if gated and own_rate and not settings.rate:
         rate = own_rate
     elif not settings.rate and rate > own_rate:
-        progress.notice(
+        progress.caution(
             f"Marks run at a raised rate of {rate:.2%}, so that {budget:,} queries hold enough for "
             "a verdict. `audit watermark plan` shows what your own rate does."
         )

@@ -8,11 +8,11 @@ from itertools import chain, islice
 
 import numpy as np
 
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Advance
 from nlpaudit.types import Query, answer_from_json
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
 
@@ -48,7 +48,7 @@ class Sources:
         if source == "in-domain":
             return chain(self.own_text, task.vary(self.own_text, rng))
         if source == "fluent" and not task.fields.pair:
-            return task.transplant((), self.corpus.whole_sentences, (), rng)
+            return task.out_of_domain_queries((), self.corpus.whole_sentences, (), rng)
         if source == "fresh":
             return task.synthesise(self.corpus, _RECIPES["wiki"], rng)
         return task.synthesise(self.corpus, _RECIPES[source], rng)

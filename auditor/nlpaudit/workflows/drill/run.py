@@ -4,29 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from nlpaudit import detector_files, watermark_files
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.dispatch import choose_compute, local_part
+from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.guarding.signer import fits
-from nlpaudit.memo import Memo
-from nlpaudit.model.runner import Model
-from nlpaudit.model.student import Student
-from nlpaudit.progress import Notices, Progress
-from nlpaudit.report.base import Skip
-from nlpaudit.report.drill import DrillReport
-from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
-from nlpaudit.types import Query
-from nlpaudit.workflows.detector.real import salted
-from nlpaudit.workflows.dispatch import choose_compute, local_part
-from nlpaudit.workflows.drill.arena import Owner
-from nlpaudit.workflows.drill.bout import INNOCENTS, Bout
-from nlpaudit.workflows.drill.defences import Defence, Lineup, choose_defences
-from nlpaudit.workflows.drill.labelling import Labelled, Sources, label
-from nlpaudit.workflows.drill.schedule import run_bouts
-from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
-from nlpaudit.workflows.drill.summary import summarise
-from nlpaudit.workflows.health import ENOUGH_ROWS
-from nlpaudit.workflows.inputs import (
+from nlpaudit.model.health import ENOUGH_ROWS
+from nlpaudit.model.inputs import (
     fixed_sample,
     identify,
     open_inputs,
@@ -34,10 +19,25 @@ from nlpaudit.workflows.inputs import (
     read_queries,
     remember,
 )
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import Overlap, distinct
+from nlpaudit.model.runner import Model
+from nlpaudit.model.student import Student
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.base import Skip
+from nlpaudit.report.drill import DrillReport
+from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.types import Query
+from nlpaudit.workflows.detector.real import salted
+from nlpaudit.workflows.drill.arena import Owner
+from nlpaudit.workflows.drill.bout import INNOCENTS, Bout
+from nlpaudit.workflows.drill.defences import Defence, Lineup, choose_defences
+from nlpaudit.workflows.drill.labelling import Labelled, Sources, label
+from nlpaudit.workflows.drill.schedule import run_bouts
+from nlpaudit.workflows.drill.settings import THIEVES, DrillSettings
+from nlpaudit.workflows.drill.summary import summarise
 from nlpaudit.workflows.watermark import signing
-from nlpaudit.workspace import Workspace
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.rules import Rules
 
@@ -95,7 +95,7 @@ def drill(
             f"Defences: {len(defences)}. If you stop it, the same command resumes."
         )
 
-    memo = Memo.of(space)
+    memo = Cache.of(space)
     oracle = Oracle(victim, memo, notices)
     honest = label(oracle, exam, "Labelling real queries")
     template = Bout(
@@ -117,6 +117,7 @@ def drill(
         model=identify(subject, victim),
         settings=shown,
         notices=notices.messages,
+        cautions=notices.cautions,
         skips=skips,
     )
     space.save_report("drill", report.to_json())
@@ -197,7 +198,7 @@ def _bouts(
     def labelled(source: str) -> list[Labelled]:
         queries = sources.queries(source, budget)
         if len(queries) < budget:
-            oracle.progress.notice(
+            oracle.progress.caution(
                 f"The text at hand gives only {len(queries):,} {source} queries."
             )
         return label(oracle, queries, f"Labelling {source} queries")

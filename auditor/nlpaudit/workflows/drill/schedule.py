@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.dispatch import run_jobs
+from nlpaudit.extraction.jobs import Compute, Job, Place
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Progress
 from nlpaudit.report.drill import Cell, HonestCost
 from nlpaudit.report.rate import Rate
-from nlpaudit.storage import digest
-from nlpaudit.workflows.dispatch import run_jobs
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import digest
 from nlpaudit.workflows.drill.bout import Bout, fight
-from nlpaudit.workflows.jobs import Compute, Job, Place
 
 VERSION = 2
 """Raise it when a thief or the guard changes, so that kept results are not reused."""
@@ -22,7 +22,7 @@ Result = tuple[list[Cell], HonestCost]
 
 
 def run_bouts(
-    bouts: Sequence[Bout], student: Student, compute: Compute, memo: Memo, progress: Progress
+    bouts: Sequence[Bout], student: Student, compute: Compute, memo: Cache, progress: Progress
 ) -> list[Result]:
     keys = [_key(bout, student) for bout in bouts]
     done = memo.get(keys)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
-from nlpaudit.watermark_files import check_rate, check_strength
+from nlpaudit.storage.watermark_files import check_rate, check_strength
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nlpaudit.extraction.trainers import FineTuner, Transcript
 from nlpaudit.tasks.base import Disclosure, Task
 from nlpaudit.tasks.wrong_answers import decoy
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit.workflows.drill.arena import Reply
 from nlpaudit.workflows.drill.settings import Thief
-from nlpaudit.workflows.scan.thieves import FineTuner, Transcript
 from nlpaudit_watermark.rules import Rules
 
 SLOWEST, HARDEST = 0.15, 0.1

@@ -8,11 +8,11 @@ from nlpaudit.errors import InputError, TooLittleDataError, first_line
 from nlpaudit.report.document.markdown import render_markdown
 from nlpaudit.report.document.parts import MARKER, Document, Section
 from nlpaudit.settings import FORMATS, PathLike, require_choice
-from nlpaudit.storage import check_writable, write_file
+from nlpaudit.storage.files import check_writable, write_file
+from nlpaudit.storage.watermark_files import SIGNATURE, find_policy
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
-from nlpaudit.watermark_files import SIGNATURE, find_policy
-from nlpaudit.workflows.reporting import detection, drilling, exposure, fooling, tracing
-from nlpaudit.workspace import Workspace
+from nlpaudit.workflows.reporting import detector, drill, robustness, scan, watermark
 
 _LIMITS = (
     "Every attack here gives a lower bound. A real attacker may have a better model, more text "
@@ -57,12 +57,12 @@ def _gather(space: Workspace, with_text: bool) -> Document:
             ) from error
 
     sections = [
-        part(exposure.section, "scan"),
-        part(detection.section, "train-detector", "recalibrate-detector"),
-        tracing.power_section(find_policy(space), (space.root / SIGNATURE).exists()),
-        part(drilling.section, "drill"),
-        part(tracing.verdict_section, "verify"),
-        part(lambda saved: fooling.section(saved, with_text), "robustness"),
+        part(scan.section, "scan"),
+        part(detector.section, "train-detector", "recalibrate-detector"),
+        watermark.power_section(find_policy(space), (space.root / SIGNATURE).exists()),
+        part(drill.section, "drill"),
+        part(watermark.verdict_section, "verify"),
+        part(lambda saved: robustness.section(saved, with_text), "robustness"),
     ]
     if not any(section.command for section in sections):
         raise TooLittleDataError(

@@ -8,12 +8,12 @@ from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.model.health import examine
+from nlpaudit.model.inputs import Inputs, queries_of
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Answer, Label, Query
-from nlpaudit.workflows.health import examine
-from nlpaudit.workflows.inputs import Inputs, queries_of
-from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.robustness.session import Session
 
 _VERSION_ID = re.compile(r"(.+?)-high-conf.*")
@@ -79,7 +79,7 @@ def make_cases(
         session.progress.notice(problem)
     truths = list(health.truths)
     if all(truth is None for truth in truths):
-        session.progress.notice(
+        session.progress.caution(
             "The rows have no labels, so the model's own first answers count as the right ones."
         )
         truths = [_as_truth(answer) for answer in answers]

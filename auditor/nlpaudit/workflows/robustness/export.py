@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.report.robustness import Adversarial, AttackResult
-from nlpaudit.storage import write_file
+from nlpaudit.storage.files import write_file
 from nlpaudit.tasks.span_qa import locate_answer
 from nlpaudit.types import Query
 from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, WRITER

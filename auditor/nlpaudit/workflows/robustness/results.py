@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlpaudit.extraction.answers import Oracle
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.robustness import (
     ALREADY_WRONG,
@@ -14,7 +15,6 @@ from nlpaudit.report.robustness import (
     AttackResult,
 )
 from nlpaudit.types import Answer, Span
-from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.robustness.cases import Case
 from nlpaudit_attacks.edits import changed_parts, word_edits
 

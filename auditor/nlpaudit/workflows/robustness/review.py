@@ -9,7 +9,7 @@ from nlpaudit.data.examples import cell_text
 from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.storage import digest, write_file
+from nlpaudit.storage.files import digest, write_file
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.workflows.robustness.cases import Case
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.answers import Oracle
 from nlpaudit.model.architecture import writes_text
 from nlpaudit.model.folder import ModelFolder, read_config, survey
 from nlpaudit.model.function import is_function
+from nlpaudit.model.inputs import open_inputs, remember
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.model.source import locate
@@ -26,14 +27,15 @@ from nlpaudit.settings import (
     as_data,
     as_model,
 )
-from nlpaudit.storage import check_writable
-from nlpaudit.workflows.inputs import open_inputs, remember
-from nlpaudit.workflows.oracle import Oracle
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import check_writable
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.robustness import verdict, writers
 from nlpaudit.workflows.robustness.cases import Case, make_cases, originals
 from nlpaudit.workflows.robustness.export import export
-from nlpaudit.workflows.robustness.reading import ReadingAttacks
+from nlpaudit.workflows.robustness.qa import ReadingAttacks
 from nlpaudit.workflows.robustness.results import judge
+from nlpaudit.workflows.robustness.seq2seq import WritingAttacks
 from nlpaudit.workflows.robustness.session import Session
 from nlpaudit.workflows.robustness.settings import (
     CLASSIFIER,
@@ -43,8 +45,6 @@ from nlpaudit.workflows.robustness.settings import (
     RobustnessSettings,
 )
 from nlpaudit.workflows.robustness.swapping import SwapAttacks
-from nlpaudit.workflows.robustness.writing import WritingAttacks
-from nlpaudit.workspace import Workspace
 
 
 def robustness(
@@ -61,7 +61,7 @@ def robustness(
     for path in filter(None, (asked.export, asked.export_candidates)):
         check_writable(Path(path).expanduser())
     device = torch_device(subject.device, subject.threads)
-    session = Session(asked, device, Memo.of(space), notices)
+    session = Session(asked, device, Cache.of(space), notices)
     if folder := _writer_folder(subject, notices):
         task, fingerprint = "seq2seq", folder.fingerprint
         results = _attack_writer(folder, subject, source, session)
@@ -86,6 +86,7 @@ def robustness(
         attacks=results,
         skips=session.skips,
         notices=notices.messages,
+        cautions=notices.cautions,
     )
     space.save_report("robustness", report.to_json())
     return report

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import torch
 
 from nlpaudit.errors import AuditError
-from nlpaudit.memo import Memo
 from nlpaudit.model.language_model import LanguageModel
 from nlpaudit.progress import Progress
 from nlpaudit.report.base import Skip
-from nlpaudit.storage import digest
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import digest
 from nlpaudit.workflows.robustness.settings import LANGUAGE_MODEL, RobustnessSettings
 
 VERSION = 3
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Session:
     settings: RobustnessSettings
     device: torch.device
-    memo: Memo
+    memo: Cache
     progress: Progress
     skips: list[Skip] = field(default_factory=list)
 
@@ -42,7 +42,7 @@ class Session:
         except AuditError:
             if name:
                 raise
-        self.progress.notice(
+        self.progress.caution(
             f"{LANGUAGE_MODEL} could not be fetched, so there is no perplexity, and AddSent's "
             "grammar is worse. Give --language-model a GPT-style folder."
         )

@@ -8,9 +8,9 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.architecture import usable_length
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.generator import load_generator
+from nlpaudit.model.inputs import open_table
 from nlpaudit.settings import DataSettings
-from nlpaudit.storage import digest
-from nlpaudit.workflows.inputs import open_table
+from nlpaudit.storage.files import digest
 from nlpaudit.workflows.robustness.session import Session
 from nlpaudit_attacks.seq2sick.writer import Writer
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.jobs import Place
+from nlpaudit.extraction.trainers import Bench, Thief, Transcript, make_thief
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
-from nlpaudit.workflows.jobs import Place
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.thieves import Bench, Thief, Transcript, make_thief
-from nlpaudit.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Outcome:
 
 def carry_out(assignment: Assignment, place: Place) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="nlpaudit-scan-") as scratch:
-        memo = Memo.of(Workspace(Path(scratch)))
+        memo = Cache.of(Workspace(Path(scratch)))
         bench = Bench(assignment.task, assignment.settings, place.device, memo, place.progress)
         return sit(assignment, make_thief(assignment.method, place.student, bench))
 

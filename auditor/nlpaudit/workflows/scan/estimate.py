@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 
+from nlpaudit.extraction.trainers import Prober
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
 from nlpaudit.workflows.scan.attacks import Attack
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Plan
-from nlpaudit.workflows.scan.thieves import Prober
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit_attacks.networks import last_states
 

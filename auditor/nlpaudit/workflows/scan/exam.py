@@ -8,15 +8,15 @@ from pathlib import Path
 
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import TooLittleDataError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.overlap import distinct
+from nlpaudit.model.health import ENOUGH_ROWS, Health, examine
+from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.progress import Progress
 from nlpaudit.report.scan import Evaluation
 from nlpaudit.settings import DataSettings
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 from nlpaudit.types import Answer, Query
-from nlpaudit.workflows.health import ENOUGH_ROWS, Health, examine
-from nlpaudit.workflows.inputs import fixed_sample, queries_of
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import distinct
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import Recipe
@@ -76,7 +76,7 @@ def set_exam(
             )
         if not queries:
             raise TooLittleDataError(f"{shortage}. Give --data, or a larger --corpus.")
-        progress.notice(f"{shortage}, so the figures are very rough. Give a few hundred.")
+        progress.caution(f"{shortage}, so the figures are very rough. Give a few hundred.")
 
     answers = oracle.calibrate(queries, "Labelling the evaluation rows")
     health = examine(oracle.model, examples, answers, data[0].label_map if data else {})

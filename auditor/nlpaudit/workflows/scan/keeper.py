@@ -8,7 +8,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.report.scan import Run
-from nlpaudit.storage import new_folder, read_versioned
+from nlpaudit.storage.files import new_folder, read_versioned
 
 SCHEMA_VERSION = 1
 NOTE = "nlpaudit-copy.json"

@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from nlpaudit.extraction.trainers import Transcript
+from nlpaudit.model.health import score
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Run, Spread
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer
-from nlpaudit.workflows.health import score
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Trial
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.thieves import Transcript
 
 
 def bill(sent: Transcript, settings: ScanSettings) -> float:

@@ -6,7 +6,11 @@ from typing import Any
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import InputError
-from nlpaudit.memo import Memo
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.dispatch import choose_compute, local_part
+from nlpaudit.extraction.overlap import Overlap, distinct
+from nlpaudit.extraction.trainers import Bench, PartialTuner
+from nlpaudit.model.inputs import open_inputs, read_queries, remember
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
@@ -21,12 +25,10 @@ from nlpaudit.settings import (
     as_data,
     as_model,
 )
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
-from nlpaudit.workflows.dispatch import choose_compute, local_part
-from nlpaudit.workflows.inputs import open_inputs, read_queries, remember
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
@@ -34,11 +36,9 @@ from nlpaudit.workflows.scan.keeper import Keeper
 from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.summary import summarise
-from nlpaudit.workflows.scan.thieves import Bench, PartialTuner
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
 from nlpaudit.workflows.scan.trials import Trials
-from nlpaudit.workspace import Workspace
 
 _HELD_OUT_FOR_VICTIM_RUNS = 500
 
@@ -75,7 +75,7 @@ def scan(
             PartialTuner.check(student)
         student.check_apart_from([v.folder for v in (inputs.loaded, *others) if v.folder], notices)
 
-    memo = Memo.of(space)
+    memo = Cache.of(space)
     oracle = Oracle(victim, memo, notices)
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
@@ -120,6 +120,7 @@ def scan(
         kept_copy=str(keeper.folder) if keeper else None,
         transfer=transfer,
         notices=notices.messages,
+        cautions=notices.cautions,
     )
     space.save_report("scan", report.to_json())
     return report

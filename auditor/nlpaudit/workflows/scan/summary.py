@@ -3,11 +3,11 @@
 import os
 
 from nlpaudit.data.corpus import NamedCorpus
+from nlpaudit.model.health import score
 from nlpaudit.model.runner import Model
 from nlpaudit.report.base import Skip, as_json
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Run, ScanReport, Source, Victim, VictimRuns
-from nlpaudit.workflows.health import score
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.measure import spread

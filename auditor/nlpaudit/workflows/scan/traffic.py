@@ -7,12 +7,12 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.overlap import Overlap, distinct
+from nlpaudit.extraction.trainers import Prober, Transcript
 from nlpaudit.types import Answer, Query
-from nlpaudit.workflows.oracle import Oracle
-from nlpaudit.workflows.overlap import Overlap, distinct
 from nlpaudit.workflows.scan.attacks import Attack
 from nlpaudit.workflows.scan.plan import Plan
-from nlpaudit.workflows.scan.thieves import Prober, Transcript
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.selection import Picker, lexical_relevance
 
@@ -42,7 +42,7 @@ class Traffic:
             self._sent[key] = self._collect(attack, seed, scout)
         sent = self._sent[key]
         if len(sent) < budget:
-            self.oracle.progress.notice(
+            self.oracle.progress.caution(
                 f"The text at hand gives only {len(sent):,} different {attack.name} queries, so "
                 "larger budgets stop there. Give a larger --corpus."
             )

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import AuditError, InputError
+from nlpaudit.extraction.trainers import Bench
 from nlpaudit.report.scan import Transfer
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
 from nlpaudit.workflows.robustness.run import attack_task
 from nlpaudit.workflows.robustness.session import Session
 from nlpaudit.workflows.robustness.settings import RobustnessSettings
-from nlpaudit.workflows.scan.thieves import Bench
 
 
 def check_transfer(task: Task[Any], data: DataSettings | None) -> None:

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.extraction.dispatch import run_jobs
+from nlpaudit.extraction.jobs import Compute, Job
+from nlpaudit.extraction.trainers import Bench, Thief, Transcript, make_prober, make_thief
 from nlpaudit.model.student import Student
 from nlpaudit.report.scan import Run
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
 from nlpaudit.types import answer_from_json
-from nlpaudit.workflows.dispatch import run_jobs
-from nlpaudit.workflows.jobs import Compute, Job
 from nlpaudit.workflows.scan.assignment import Assignment, Outcome, carry_out, sit
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.keeper import Keeper
 from nlpaudit.workflows.scan.measure import measure
 from nlpaudit.workflows.scan.plan import Trial
-from nlpaudit.workflows.scan.thieves import Bench, Thief, Transcript, make_prober, make_thief
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.verdict import standing
 

@@ -9,7 +9,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.report.base import SCHEMA_VERSION
 from nlpaudit.report.scan import Evaluation, Run, Victim
-from nlpaudit.storage import read_versioned
+from nlpaudit.storage.files import read_versioned
 from nlpaudit.workflows.scan.plan import Plan
 
 Setting = tuple[str, int, str, str]

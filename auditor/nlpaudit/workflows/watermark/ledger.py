@@ -2,28 +2,21 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
-from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.databases import database_errors
+from nlpaudit.guarding.databases import known_accounts, open_ledger
 from nlpaudit.progress import Progress
-from nlpaudit.storage import check_writable
+from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.files import check_writable
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.detector.manage import forget as forget_states
-from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.database import LedgerError
-from nlpaudit_watermark.ledger import Entries, Ledger
-
-
-@contextmanager
-def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
-    files.read_policy(workspace)
-    with database_errors(workspace), closing(Ledger(workspace.database(files.LEDGER))) as ledger:
-        yield ledger
+from nlpaudit_watermark.ledger import Ledger
 
 
 def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float | None) -> int:
@@ -47,19 +40,6 @@ def backup(workspace: Workspace, path: Path) -> None:
         with closing(Ledger(draft)) as target:
             upkeep.copy(ledger, target)
         draft.rename(path)
-
-
-def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
-    """Commas separate names, unless an account has them in its own."""
-    known = {account.name for account in entries.accounts()}
-    names = [n for text in given for n in ([text] if text in known else text.split(","))]
-    names = [name if name in known else name.strip() for name in names]
-    for name in names:
-        if name not in known:
-            raise InputError(
-                f"The ledger has no account {name!r}. `audit watermark status --json` lists them."
-            )
-    return names
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
@@ -90,10 +70,10 @@ def commit(workspace: Workspace) -> Commitment:
     policy, design = files.read_policy(workspace), files.read_design(workspace)
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
-            records, allowance = entries.records(), entries.allowance()
+            records, alpha_budget = entries.records(), entries.alpha_budget()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
         commitment = Commitment.of(
-            list(key_ids), records, allowance, design.digest if design else None
+            list(key_ids), records, alpha_budget, design.digest if design else None
         )
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)

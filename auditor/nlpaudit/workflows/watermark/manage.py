@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.watermark_files import Policy
+from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.watermark_files import Policy
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, with_signature
-from nlpaudit.workspace import Workspace
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import ANY, Rules

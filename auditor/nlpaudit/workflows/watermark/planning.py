@@ -7,15 +7,15 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.report.watermark import MarkPlan
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.watermark_files import (
+from nlpaudit.storage.watermark_files import (
     check_rate,
     check_strength,
     find_policy,
     policy_keys,
     read_design,
 )
-from nlpaudit.workspace import Workspace
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.keys import KEY_BYTES, Key
 from nlpaudit_watermark.power import Effect, chance_of_verdict, rate_needed
 from nlpaudit_watermark.signature import answers_needed
@@ -36,8 +36,10 @@ def plan(
     check_rate(rate, may_be_zero=beside_signature)
     if not effect.on_marks > effect.on_controls:
         raise InputError("--on-marks must be above --on-controls, or there is nothing to find.")
-    allowance = Allowance({"thief": accounts}, beside_signature=beside_signature)
-    level = math.log(alpha) + (allowance.whole() if accounts == 1 else allowance.account("thief"))
+    alpha_budget = AlphaBudget({"thief": accounts}, beside_signature=beside_signature)
+    level = math.log(alpha) + (
+        alpha_budget.whole() if accounts == 1 else alpha_budget.account("thief")
+    )
     return MarkPlan(
         rate=rate,
         budget=budget,
@@ -64,7 +66,7 @@ def with_signature(
     if inputs is None:
         progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
         return replace(marks, signed_answers_needed=answers_needed(strength))
-    from nlpaudit.workflows.inputs import open_inputs
+    from nlpaudit.model.inputs import open_inputs
     from nlpaudit.workflows.watermark import signing
     from nlpaudit.workflows.watermark.signature_setup import keep_cost
 

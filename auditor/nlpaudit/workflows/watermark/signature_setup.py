@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from nlpaudit import watermark_files as files
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.settings import DataSettings, ModelSettings, PathLike
-from nlpaudit.watermark_files import Policy
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.watermark_files import Policy
+from nlpaudit.storage.workspace import Workspace
 
 _COST_REPORT = "signature-cost"
 
@@ -32,7 +32,7 @@ def with_signature(
     progress: Progress,
 ) -> Policy:
     """The design is made once and for good, or earlier copies could no longer be tested."""
-    from nlpaudit.workflows.inputs import open_inputs
+    from nlpaudit.model.inputs import open_inputs
     from nlpaudit.workflows.watermark import signing
 
     policy, design = replace(policy, strength=settings.strength), files.read_design(workspace)

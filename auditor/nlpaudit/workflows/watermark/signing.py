@@ -12,17 +12,17 @@ from nlpaudit.data.corpus import load_corpus
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.signer import Signer, fits
+from nlpaudit.model.health import examine
+from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.settings import DataSettings, PathLike
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.types import Answer, Label, Query
-from nlpaudit.workflows.health import examine
-from nlpaudit.workflows.inputs import fixed_sample, queries_of
 from nlpaudit_attacks.lessons import Objective
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature_design import FEWEST_WORDS, WORDS, Design
+from nlpaudit_watermark.signature_design import FEWEST_WORDS, WORDS, WordVoteSpec
 
 COST_ROWS = 1000
 _COMMONEST = 50
@@ -34,7 +34,7 @@ def can_sign(model: Model) -> bool:
     return model.task.objective is Objective.SINGLE_LABEL and model.tokenizer is not None
 
 
-def draft(model: Model, corpus: PathLike | None, progress: Progress) -> Design:
+def draft(model: Model, corpus: PathLike | None, progress: Progress) -> WordVoteSpec:
     """A design without the owner's answers to its probes."""
     if not can_sign(model):
         raise InputError(
@@ -48,7 +48,7 @@ def draft(model: Model, corpus: PathLike | None, progress: Progress) -> Design:
             f"Only {len(words)} words are single tokens, and a signature needs {FEWEST_WORDS}. "
             "Give a larger --corpus, or leave out --signature."
         )
-    return Design(
+    return WordVoteSpec(
         labels=list(model.task.labels),
         words=list(words.values()),
         token_ids=list(words),
@@ -57,7 +57,9 @@ def draft(model: Model, corpus: PathLike | None, progress: Progress) -> Design:
     )
 
 
-def completed(design: Design, ask: Callable[[Sequence[Query]], Sequence[Answer]]) -> Design:
+def completed(
+    design: WordVoteSpec, ask: Callable[[Sequence[Query]], Sequence[Answer]]
+) -> WordVoteSpec:
     answers = ask([Query(*texts) for texts in design.probes.values()])
     scores = [[a.scores[label] for label in design.labels] for a in answers if isinstance(a, Label)]
     return replace(design, reference=np.log(np.maximum(scores, 1e-9)).round(3).tolist())
@@ -66,7 +68,7 @@ def completed(design: Design, ask: Callable[[Sequence[Query]], Sequence[Answer]]
 def measure_cost(
     model: Model,
     real: tuple[DataSettings, Sequence[Example]],
-    signer: tuple[Design, Key, float],
+    signer: tuple[WordVoteSpec, Key, float],
     progress: Progress,
 ) -> SignatureCost:
     if not fits(signer[0], model):

@@ -5,15 +5,15 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
-from nlpaudit.detector_files import has_detector
 from nlpaudit.errors import InputError
+from nlpaudit.guarding.databases import open_ledger
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
+from nlpaudit.storage.detector_files import has_detector
+from nlpaudit.storage.watermark_files import policy_keys, read_policy
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.watermark_files import policy_keys, read_policy
 from nlpaudit.workflows.detector.manage import standing_alerts
-from nlpaudit.workflows.watermark.ledger import open_ledger
 from nlpaudit.workflows.watermark.signature_setup import kept_cost
-from nlpaudit.workspace import Workspace
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record

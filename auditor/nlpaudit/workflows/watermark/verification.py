@@ -15,14 +15,14 @@ from nlpaudit.settings import (
     as_model,
     require_choice,
 )
-from nlpaudit.storage import check_writable
-from nlpaudit.watermark_files import policy_keys, read_policy
-from nlpaudit.workflows.watermark.case import LATEST, SignatureCase, open_case
-from nlpaudit.workflows.watermark.endpoint import Endpoint, ask_endpoint
-from nlpaudit.workflows.watermark.evidence import write_evidence
-from nlpaudit.workflows.watermark.suspects import DISCLOSURE, ask_model, read_answers
-from nlpaudit.workflows.watermark.verdict import check_alpha, decide
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.files import check_writable
+from nlpaudit.storage.watermark_files import policy_keys, read_policy
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.verification.case import LATEST, SignatureCase, open_case
+from nlpaudit.verification.endpoint import Endpoint, ask_endpoint
+from nlpaudit.verification.evidence import write_evidence
+from nlpaudit.verification.suspects import DISCLOSURE, ask_model, read_answers
+from nlpaudit.verification.verdict import check_alpha, decide
 from nlpaudit_watermark.keys import Key
 
 
@@ -80,9 +80,9 @@ def verify(
             case = replace(case, signature=_disclosable(case.signature, keys[-1], notices))
 
     if suspect is not None:
-        testimony = ask_model(as_model(suspect), case, notices)
+        suspect_replies = ask_model(as_model(suspect), case, notices)
     elif settings.answers_file is not None:
-        testimony = read_answers(Path(settings.answers_file).expanduser(), case, notices)
+        suspect_replies = read_answers(Path(settings.answers_file).expanduser(), case, notices)
     else:
         endpoint = Endpoint(settings.url or "", settings.rate_limit, settings.timeout)
         warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.tested):,} of them"
@@ -93,15 +93,15 @@ def verify(
             )
         if case.tested:
             notices.notice(f"{warning}.")
-        testimony = ask_endpoint(endpoint, case, notices)
+        suspect_replies = ask_endpoint(endpoint, case, notices)
 
-    report = decide(case, testimony, settings.alpha, settings.labels_only, notices)
+    report = decide(case, suspect_replies, settings.alpha, settings.labels_only, notices)
     if settings.evidence:
         *retired, current = keys
         write_evidence(
             Path(settings.evidence).expanduser(),
             case,
-            testimony,
+            suspect_replies,
             report,
             retired,
             settings.labels_only,

@@ -11,8 +11,8 @@ from filelock import FileLock
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
-from nlpaudit.storage import read_versioned, write_json
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.files import read_versioned, write_json
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Head
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key

@@ -9,14 +9,14 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import read_versioned, write_json
-from nlpaudit.workflows.watermark.case import Case, SignatureCase
-from nlpaudit.workflows.watermark.suspects import Testimony, ask_model
-from nlpaudit.workflows.watermark.verdict import check_alpha, decide
+from nlpaudit.storage.files import read_versioned, write_json
+from nlpaudit.verification.case import Case, SignatureCase
+from nlpaudit.verification.suspects import SuspectReplies, ask_model
+from nlpaudit.verification.verdict import check_alpha, decide
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 SCHEMA_VERSION = 1
 
@@ -24,7 +24,7 @@ SCHEMA_VERSION = 1
 def write_evidence(
     path: Path,
     case: Case,
-    testimony: Testimony,
+    suspect_replies: SuspectReplies,
     report: Verification,
     retired_keys: list[Key],
     labels_only: bool,
@@ -46,7 +46,7 @@ def write_evidence(
         "accounts": case.accounts,
         "labels_only": labels_only,
         "records": [asdict(record) for record in records],
-        "replies": testimony.replies,
+        "replies": suspect_replies.replies,
         "report": report.to_json(),
     }
     if signature := case.signature:
@@ -64,7 +64,7 @@ def check_evidence(
     try:
         case = _case(bundle, digest.strip().lower(), notices)
         claim = bundle["report"]
-        testimony = Testimony(dict(claim["suspect"]), dict(bundle["replies"]))
+        suspect_replies = SuspectReplies(dict(claim["suspect"]), dict(bundle["replies"]))
         alpha, claimed, labels_only = (
             float(claim["alpha"]),
             float(claim["p_value"]),
@@ -81,13 +81,13 @@ def check_evidence(
     )
     if suspect:
         fresh = ask_model(suspect, case, notices)
-        if fresh.suspect["fingerprint"] != testimony.suspect.get("fingerprint"):
+        if fresh.suspect["fingerprint"] != suspect_replies.suspect.get("fingerprint"):
             notices.notice(f"{suspect.name} does not have the fingerprint that the bundle names.")
         return decide(case, fresh, alpha, labels_only, notices)
     notices.notice(
         "So are the suspect's name and replies. To ask it yourself, add --suspect FOLDER."
     )
-    report = decide(case, testimony, alpha, labels_only, notices)
+    report = decide(case, suspect_replies, alpha, labels_only, notices)
     if report.verdict != claim.get("verdict") or not math.isclose(
         report.p_value, claimed, rel_tol=0.01
     ):
@@ -103,7 +103,7 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
     if commitment.digest != digest:
         raise _rejected("its commitment does not have the published digest")
     given = [Record(**fields | {"texts": tuple(fields["texts"])}) for fields in bundle["records"]]
-    records, allowance = commitment.opened(given)
+    records, alpha_budget = commitment.opened(given)
     if len(records) < len(given):
         raise _rejected("it holds a record that was changed or added after the commitment")
 
@@ -122,14 +122,14 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
             "made them marks or controls. Ask the owner to rotate it and bundle again."
         )
     accounts = [str(account) for account in bundle["accounts"]]
-    wanted = set(allowance.places.values())
+    wanted = set(alpha_budget.places.values())
     due = sum(not accounts or place in wanted for place in commitment.places)
     if due > len(records):
         notices.notice(
             f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
             "p-value holds only if they were not picked for how the suspect answers them."
         )
-    return Case(records, allowance, accounts, commitment, _signature(bundle, commitment, keys))
+    return Case(records, alpha_budget, accounts, commitment, _signature(bundle, commitment, keys))
 
 
 def _signature(
@@ -137,7 +137,7 @@ def _signature(
 ) -> SignatureCase | None:
     if (given := bundle.get("signature")) is None:
         return None
-    design = Design(**given["design"])
+    design = WordVoteSpec(**given["design"])
     if design.digest != commitment.signature:
         raise _rejected("its signature's words and probes are not the committed ones")
     placed = {n: keys[key_id] for n, key_id in enumerate(commitment.key_ids, 1) if key_id in keys}

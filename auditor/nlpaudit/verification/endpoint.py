@@ -13,8 +13,8 @@ from typing import Any
 from nlpaudit.errors import AuditError, InputError, first_line
 from nlpaudit.progress import Progress
 from nlpaudit.types import Query
-from nlpaudit.workflows.watermark.case import Case
-from nlpaudit.workflows.watermark.suspects import Testimony
+from nlpaudit.verification.case import Case
+from nlpaudit.verification.suspects import SuspectReplies
 
 TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
 MAX_REPLY_BYTES = 2**20
@@ -61,7 +61,7 @@ class _NoReplyError(Exception):
     pass
 
 
-def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> Testimony:
+def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
     client, probes = _Client(endpoint), case.probes
     replies: dict[str, Any] = {}
     failures = 0
@@ -78,7 +78,7 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> Testimon
                     progress.notice(f"{problem}, so the rest were not sent.")
                     break
             advance(1)
-    return Testimony({"name": endpoint.name, "fingerprint": None}, replies)
+    return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
 def _body(query: Query, span: bool) -> dict[str, Any]:

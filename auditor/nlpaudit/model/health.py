@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.data.examples import Example
+from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.model.runner import Model
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Scores
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
-from nlpaudit.workflows.inputs import fixed_sample, queries_of
 
 ENOUGH_ROWS = 30
 MOST_UNKNOWN_TOKENS = 0.2

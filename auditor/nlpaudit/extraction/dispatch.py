@@ -15,13 +15,13 @@ from joblib import Parallel, delayed
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from nlpaudit.errors import AuditError, InputError
+from nlpaudit.extraction.cluster import check_cluster, run_on_ray
+from nlpaudit.extraction.jobs import Compute, J, Job, Place, R
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.workflows.cluster import check_cluster, run_on_ray
-from nlpaudit.workflows.jobs import Compute, J, Job, Place, R
 
 _MOST_BARS = 4
 """More jobs than this share one progress bar."""

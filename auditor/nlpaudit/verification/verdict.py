@@ -16,10 +16,10 @@ from nlpaudit.report.watermark import (
     SignatureResult,
     Verification,
 )
-from nlpaudit.workflows.watermark.case import Case
-from nlpaudit.workflows.watermark.reading import Reading, read_replies
-from nlpaudit.workflows.watermark.signature_verdict import weigh_signature
-from nlpaudit.workflows.watermark.suspects import Testimony
+from nlpaudit.verification.case import Case
+from nlpaudit.verification.reading import Reading, read_replies
+from nlpaudit.verification.signature_verdict import weigh_signature
+from nlpaudit.verification.suspects import SuspectReplies
 from nlpaudit_watermark.judgement import judge
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
 
@@ -30,15 +30,15 @@ def check_alpha(alpha: float) -> None:
 
 
 def decide(
-    case: Case, testimony: Testimony, alpha: float, labels_only: bool, notices: Notices
+    case: Case, suspect_replies: SuspectReplies, alpha: float, labels_only: bool, notices: Notices
 ) -> Verification:
     tested = case.tested
-    reading = read_replies(tested, testimony.replies, labels_only)
+    reading = read_replies(tested, suspect_replies.replies, labels_only)
     records, effect = reading.records, Effect()
     signature = None
     if case.signature:
-        signature = weigh_signature(case.signature, testimony.replies, labels_only)
-    if testimony.replies and not records and not (signature and signature.probes):
+        signature = weigh_signature(case.signature, suspect_replies.replies, labels_only)
+    if suspect_replies.replies and not records and not (signature and signature.probes):
         wanted = "an answer's text" if case.span else "a label or scores"
         raise InputError(
             f"None of the suspect's replies holds {wanted}. Check that its task is yours."
@@ -46,29 +46,34 @@ def decide(
     if unanswered := len(tested) - len(records):
         notices.notice(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
     if len(records) > 30 and reading.is_constant:
-        notices.notice("The suspect gave every probe the same reply. Check that it is working.")
+        notices.caution("The suspect gave every probe the same reply. Check that it is working.")
     if (
         case.signature
         and signature
         and (lost := len(case.signature.design.probes) - signature.probes)
     ):
         notices.notice(f"{lost:,} of the signature's probes have no usable reply.")
-    allowance = replace(case.allowance, second_statistic=reading.scores_set_aside)
-    if allowance.erased and not case.accounts:
+    alpha_budget = replace(case.alpha_budget, second_statistic=reading.scores_set_aside)
+    if alpha_budget.erased and not case.accounts:
         notices.notice(
-            f"{len(allowance.erased):,} account(s) were erased, which weakens the test of all "
+            f"{len(alpha_budget.erased):,} account(s) were erased, which weakens the test of all "
             "accounts together. Each account's own test is unchanged."
         )
-    if allowance.contested:
+    if alpha_budget.contested:
         notices.notice(
-            f"{allowance.contested:,} queries reached two replicas at about the same time. Each "
+            f"{alpha_budget.contested:,} queries reached two replicas at about the same time. Each "
             "weakens the test fivefold, since their order is not known."
         )
-    result, level = judge(records, reading.leanings, allowance, not case.accounts), math.log(alpha)
+    result, level = (
+        judge(records, reading.leanings, alpha_budget, not case.accounts),
+        math.log(alpha),
+    )
     accounts = [
         Account(
             **vars(own),
-            power=power(own.marks + own.controls, effect, level + allowance.account(own.account)),
+            power=power(
+                own.marks + own.controls, effect, level + alpha_budget.account(own.account)
+            ),
             named=max(own.p_value, own.exclusive_p_value) < alpha,
         )
         for own in sorted(result.accounts, key=lambda own: (own.p_value, -own.marks))
@@ -77,7 +82,7 @@ def decide(
     if case.accounts:
         chance = min(powers) if len(accounts) == len(set(case.accounts)) else 0.0
     else:
-        chance = max(power(len(records), effect, level + allowance.whole()), min(powers))
+        chance = max(power(len(records), effect, level + alpha_budget.whole()), min(powers))
     marks = _accuracies(reading, marked=True)
     p_value = min(result.p_value, signature.p_value if signature else 1.0)
     enough = chance >= ENOUGH_POWER or (signature and signature.enough_data)
@@ -95,7 +100,7 @@ def decide(
         power=chance,
         effect=asdict(effect),
         statistic=signature.statistic if signature and not records else reading.statistic,
-        suspect=testimony.suspect,
+        suspect=suspect_replies.suspect,
         key_ids=list(dict.fromkeys(record.key_id for record in records)),
         models=list(dict.fromkeys(record.model for record in records)),
         commitment=case.commitment.digest if case.commitment else None,
@@ -104,6 +109,7 @@ def decide(
         unanswered=unanswered,
         accounts=accounts,
         notices=notices.messages,
+        cautions=notices.cautions,
     )
 
 

@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.guarding.databases import known_accounts, open_ledger
+from nlpaudit.storage.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
-from nlpaudit.workflows.watermark.ledger import known_accounts, open_ledger
-from nlpaudit.workspace import Workspace
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.judgement import distinct
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signature_design import Design
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 LATEST = "latest"
 
 
 @dataclass(frozen=True)
 class SignatureCase:
-    design: Design
+    design: WordVoteSpec
     keys: Mapping[int, Key]
     """By their place in the order of rotation, from 1."""
     signed: int
@@ -33,7 +33,7 @@ class SignatureCase:
 class Case:
     records: Sequence[Record]
     """Oldest first, as the ledger has them."""
-    allowance: Allowance
+    alpha_budget: AlphaBudget
     accounts: Sequence[str]
     """The accounts that the test is limited to. Empty for all."""
     commitment: Commitment | None = None
@@ -67,17 +67,17 @@ def open_case(
     design = read_design(workspace)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
         records, totals, seen = entries.records(), entries.totals(), entries.distinct_queries()
-        allowance = replace(entries.allowance(), beside_signature=design is not None)
+        alpha_budget = replace(entries.alpha_budget(), beside_signature=design is not None)
         accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
     commitment = None if digest is None else _commitment(contents, digest)
     if commitment:
-        records, allowance = commitment.opened(records)
+        records, alpha_budget = commitment.opened(records)
         if commitment.signature and commitment.signature != (design and design.digest):
             raise InputError(f"{SIGNATURE} is not the one committed to. Restore it from a backup.")
     signature = None
     # A signature names no account.
-    if design and allowance.beside_signature and not accounts and scheme != "marks":
+    if design and alpha_budget.beside_signature and not accounts and scheme != "marks":
         keys = list(enumerate(policy_keys(workspace, read_policy(workspace)), 1))
         covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
         shift = totals["shift_millionths"] / 1e6 / max(1, totals["signed"])
@@ -88,7 +88,7 @@ def open_case(
             "commitment made since, and no --account."
         )
     return Case(
-        [] if scheme == "signature" else records, allowance, accounts, commitment, signature
+        [] if scheme == "signature" else records, alpha_budget, accounts, commitment, signature
     )
 
 

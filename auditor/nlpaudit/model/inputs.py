@@ -14,12 +14,12 @@ from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.choice import COLUMN_NAMES, type_for_columns
 from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.types import Query
-from nlpaudit.workspace import Workspace
 
 T = TypeVar("T")
 

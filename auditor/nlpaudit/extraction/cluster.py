@@ -11,11 +11,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nlpaudit.errors import AuditError, InputError, first_line
+from nlpaudit.extraction.jobs import Compute, J, Job, Place, R
 from nlpaudit.model.student import SCRATCH, Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
 from nlpaudit.version import __version__
-from nlpaudit.workflows.jobs import Compute, J, Job, Place, R
 
 _RETRIES = 2
 

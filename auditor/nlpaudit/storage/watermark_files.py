@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage import read_versioned, write_file, write_json
-from nlpaudit.workspace import Workspace
+from nlpaudit.storage.files import read_versioned, write_file, write_json
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
 
 if TYPE_CHECKING:
-    from nlpaudit_watermark.signature_design import Design
+    from nlpaudit_watermark.signature_design import WordVoteSpec
 
 SCHEMA_VERSION = 1
 KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
@@ -112,7 +112,7 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
     write_json(workspace.file(POLICY), document)
 
 
-def read_design(workspace: Workspace) -> "Design | None":
+def read_design(workspace: Workspace) -> "WordVoteSpec | None":
     """It outlives the signature's being switched off, since copies may still carry it."""
     from nlpaudit_watermark import signature_design
 
@@ -121,12 +121,12 @@ def read_design(workspace: Workspace) -> "Design | None":
         return None
     saved = read_versioned(path, "a signature", signature_design.SCHEMA_VERSION)
     try:
-        return signature_design.Design(**saved)
+        return signature_design.WordVoteSpec(**saved)
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
-def write_design(workspace: Workspace, design: "Design") -> None:
+def write_design(workspace: Workspace, design: "WordVoteSpec") -> None:
     write_file(workspace.file(SIGNATURE), json.dumps(design.to_json()).encode())
 
 

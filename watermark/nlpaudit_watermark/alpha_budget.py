@@ -13,7 +13,7 @@ _SIGNATURE = 0.5
 
 
 @dataclass(frozen=True)
-class Allowance:
+class AlphaBudget:
     """Gives each test's part of alpha, as a logarithm."""
 
     places: Mapping[str, int] = field(default_factory=dict)

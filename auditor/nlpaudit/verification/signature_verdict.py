@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from nlpaudit.report.watermark import SignatureResult
-from nlpaudit.workflows.watermark.case import SignatureCase
-from nlpaudit.workflows.watermark.reading import is_graded, parse_scores
-from nlpaudit_watermark.allowance import Allowance
+from nlpaudit.verification.case import SignatureCase
+from nlpaudit.verification.reading import is_graded, parse_scores
+from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.judgement import SMALLEST_P
 from nlpaudit_watermark.label_matching import Scores, top
 from nlpaudit_watermark.signature import answers_needed
@@ -27,11 +27,11 @@ def weigh_signature(
     graded = is_graded(parsed.values())
     if labels_only:
         parsed = {number: {top(reply): 1.0} for number, reply in parsed.items()}
-    allowance = Allowance(second_statistic=graded and labels_only)
+    alpha_budget = AlphaBudget(second_statistic=graded and labels_only)
     votes = [design.votes(key) for key in case.keys.values()]
     log_p, z = log_p_values(word_leanings(design, parsed), votes)
     corrected = [
-        own - allowance.signature(place) for own, place in zip(log_p, case.keys, strict=True)
+        own - alpha_budget.signature(place) for own, place in zip(log_p, case.keys, strict=True)
     ]
     best = corrected.index(min(corrected))
     # Replies that hardly vary show nothing, whatever the suspect has learnt.

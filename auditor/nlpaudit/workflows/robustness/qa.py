@@ -7,9 +7,9 @@ from pathlib import Path
 
 from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.answers import Oracle
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.types import Span
-from nlpaudit.workflows.oracle import Oracle
 from nlpaudit.workflows.robustness import review
 from nlpaudit.workflows.robustness.cases import Case
 from nlpaudit.workflows.robustness.results import Attempt

@@ -10,7 +10,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage import read_versioned, write_file, write_json
+from nlpaudit.storage.files import read_versioned, write_file, write_json
 
 SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"

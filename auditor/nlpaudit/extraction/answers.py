@@ -4,18 +4,18 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nlpaudit.memo import Memo
 from nlpaudit.model.function import FunctionModel
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Advance, Progress
-from nlpaudit.storage import digest
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import digest
 from nlpaudit.types import Answer, Query, answer_from_json
 
 
 @dataclass(frozen=True)
 class Oracle:
     model: Model
-    memo: Memo
+    memo: Cache
     progress: Progress
 
     def ask(self, queries: Sequence[Query], title: str) -> list[Answer]:

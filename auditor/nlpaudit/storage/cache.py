@@ -8,15 +8,15 @@ from pathlib import Path
 
 from nlpaudit.errors import AuditError, first_line
 from nlpaudit.progress import Advance, Progress
-from nlpaudit.storage import digest
+from nlpaudit.storage.files import digest
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.workspace import Workspace
 
 SCHEMA_VERSION = 1
 _CHUNK = 500
 
 
-class Memo:
+class Cache:
     """Each write is a transaction, so an interruption leaves whole entries or none."""
 
     def __init__(self, path: Path) -> None:
@@ -28,7 +28,7 @@ class Memo:
             database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     @classmethod
-    def of(cls, workspace: Workspace) -> "Memo":
+    def of(cls, workspace: Workspace) -> "Cache":
         return cls(workspace.file("cache.sqlite"))
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:

@@ -7,7 +7,7 @@ from functools import partial
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.report.watermark import FOUND
 from nlpaudit.settings import ALPHA
-from nlpaudit.watermark_files import Policy
+from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.workflows.reporting import wording
 from nlpaudit.workflows.reporting.wording import Saved, p_value, rate
 from nlpaudit.workflows.watermark.planning import plan

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from nlpaudit.errors import InputError
-from nlpaudit.memo import Memo
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
 from nlpaudit.progress import Advance, Progress
+from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Answer, Api, Query
@@ -47,7 +47,7 @@ class Bench:
     task: Task[Any]
     settings: ScanSettings
     device: torch.device
-    memo: Memo
+    memo: Cache
     progress: Progress
 
 

@@ -10,22 +10,22 @@ from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import file_digest, write_file
-from nlpaudit.workflows.watermark.case import Case
+from nlpaudit.storage.files import file_digest, write_file
+from nlpaudit.verification.case import Case
 
 DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
 _REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result")
 
 
 @dataclass(frozen=True)
-class Testimony:
+class SuspectReplies:
     suspect: dict[str, Any]
     """Its name, and its fingerprint where it has one."""
     replies: Mapping[str, Any]
     """By probe id, as they came."""
 
 
-def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Testimony:
+def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> SuspectReplies:
     from nlpaudit.model.function import is_function
     from nlpaudit.model.loader import load_folder, load_model
     from nlpaudit.model.untrusted import survey_suspect
@@ -43,7 +43,7 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Testim
     with progress.stage("Asking the suspect", len(probes)) as advance:
         answers = model(list(probes.values()), advance)
     replies = {name: answer.to_json() for name, answer in zip(probes, answers, strict=True)}
-    return Testimony({"name": settings.name, "fingerprint": model.fingerprint}, replies)
+    return SuspectReplies({"name": settings.name, "fingerprint": model.fingerprint}, replies)
 
 
 def write_probes(case: Case, path: Path) -> int:
@@ -55,7 +55,7 @@ def write_probes(case: Case, path: Path) -> int:
     return len(rows)
 
 
-def read_answers(path: Path, case: Case, progress: Progress) -> Testimony:
+def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     """Rows have a probe's `id`, or else are in the probes' order, as `audit predict` prints."""
     table = read_table(path, ("id", "label", "answer", *_REPLY_COLUMNS))
     names, ids, whole = list(case.probes), table.find(["id"]), table.find(_REPLY_COLUMNS)
@@ -91,4 +91,4 @@ def read_answers(path: Path, case: Case, progress: Progress) -> Testimony:
             "Use the ids from `audit watermark probes`."
         )
     known = {name: replies[name] for name in names if name in replies}
-    return Testimony({"name": path.name, "fingerprint": file_digest(path)}, known)
+    return SuspectReplies({"name": path.name, "fingerprint": file_digest(path)}, known)

@@ -1,0 +1,1 @@
+"""Simulated thieves: their queries, the answers that they get, and the copies that they train."""

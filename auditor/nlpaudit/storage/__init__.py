@@ -1,0 +1,1 @@
+"""The workspace and every stored format, each with its version and its reader."""
