@@ -46,9 +46,9 @@ def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
     Example:  audit detector status --json
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.workflows.detector import manage
+    from nlpaudit.detection import accounts as watched
 
-    report = manage.status(Workspace.at(workspace, ledger))
+    report = watched.status(Workspace.at(workspace, ledger))
     if as_json:
         print_json(report.to_json())
         return
@@ -91,8 +91,8 @@ def set_policy(
       audit detector set --on-flag reject --scope account
       audit detector set --on-flag log
     """
+    from nlpaudit.detection import accounts as watched
     from nlpaudit.storage import detector_files as files
-    from nlpaudit.workflows.detector import manage
     from nlpaudit_detectors.monitor import Sensitivity
 
     space = Workspace.at(workspace)
@@ -115,7 +115,7 @@ def set_policy(
     policy = files.change_detector_policy(space, edit)
     say(f"Saved: {policy.on_flag}, for {_SCOPES[policy.scope]}.")
     say("Running guards follow within a second.")
-    if tuned and (standing := manage.standing_alerts(space)):
+    if tuned and (standing := watched.standing_alerts(space)):
         say(standing)
 
 
@@ -132,11 +132,11 @@ def clear(
     \b
     Example:  audit detector clear acme
     """
-    from nlpaudit.workflows.detector import manage
+    from nlpaudit.detection import accounts as watched
 
     if bool(accounts) == everyone:
         raise InputError("Name the accounts to clear, or give --all.")
-    manage.clear(Workspace.at(workspace, ledger), accounts)
+    watched.clear(Workspace.at(workspace, ledger), accounts)
     say("Cleared. Running guards follow within a second of the account's next query.")
 
 

@@ -6,10 +6,10 @@ import click
 
 from nlpaudit.cli import config, options, recall
 from nlpaudit.cli.text import print_json
+from nlpaudit.detection.settings import TRAINING, DetectorSettings
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.detector.settings import TRAINING, DetectorSettings
 
 _FOR_FITTING = ("corpus", "features", "train_on")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS, read_accounts
 from nlpaudit.data.examples import Example, read_examples
+from nlpaudit.detection.accounts import watched
 from nlpaudit.guarding.screen import falls_on, sightings
 from nlpaudit.model.inputs import open_table, queries_of
 from nlpaudit.model.loader import load_model
@@ -17,7 +18,6 @@ from nlpaudit.settings import SCOPES, DataLike, ModelLike, PathLike, as_data, as
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.workflows.detector.manage import watched
 from nlpaudit.workflows.detector.vectors import Vectors
 from nlpaudit_detectors.detector import Detector
 from nlpaudit_detectors.monitor import Sighting, Watch

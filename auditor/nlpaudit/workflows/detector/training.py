@@ -7,6 +7,8 @@ from itertools import chain
 import numpy as np
 
 from nlpaudit.data.corpus import load_corpus
+from nlpaudit.detection.accounts import standing_alerts
+from nlpaudit.detection.settings import DetectorSettings
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.model.inputs import identify, open_inputs, queries_of, remember
 from nlpaudit.model.libraries import thread_count
@@ -18,9 +20,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit.workflows.detector import real
 from nlpaudit.workflows.detector.assessment import Trial, assess
-from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.detector.material import Material, gather
-from nlpaudit.workflows.detector.settings import DetectorSettings
 from nlpaudit.workflows.detector.vectors import CACHE, Vectors, check_outputs
 from nlpaudit_detectors import fitting
 from nlpaudit_detectors.calibration import (

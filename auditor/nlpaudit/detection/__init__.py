@@ -1,0 +1,1 @@
+"""Trains, stores and looks after the detector of a loaded model, for any workflow."""
