@@ -1,11 +1,13 @@
-"""A model's answers, each computed once and then kept in the workspace."""
+"""A model's answers, logits and features, each computed once and then kept in the workspace."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
 
 from nlpaudit.model.function import FunctionModel
-from nlpaudit.model.runner import Model
+from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Advance, Progress
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import digest
@@ -19,9 +21,16 @@ class Oracle:
     progress: Progress
 
     def ask(self, queries: Sequence[Query], title: str) -> list[Answer]:
-        scope = ["answers", self.model.fingerprint, self.model.task.identity]
-        kept = self.memo.each(scope, queries, self._answer, self.progress, title)
+        kept = self._keep_answers(queries, self.model, self.progress, title)
         return [answer_from_json(json.loads(value)) for value in kept]
+
+    def outputs(self, queries: Sequence[Query], title: str) -> list[Output]:
+        """With the first window's logits and features, for a model opened with `features=True`.
+
+        A later `ask` finds these answers too.
+        """
+        kept = self.memo.each(self._scope("outputs"), queries, self._run, self.progress, title)
+        return [_unpacked(value) for value in kept]
 
     def calibrate(self, queries: Sequence[Query], title: str) -> list[Answer]:
         """Asks before anything else is asked.
@@ -36,5 +45,38 @@ class Oracle:
         self.model.fingerprint = digest([self.model.fingerprint, [a.to_json() for a in answers]])
         return answers
 
-    def _answer(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
-        return [json.dumps(answer.to_json()).encode() for answer in self.model(queries, advance)]
+    def _scope(self, what: str) -> list[object]:
+        return [what, self.model.fingerprint, self.model.task.identity]
+
+    def _keep_answers(
+        self,
+        queries: Sequence[Query],
+        answer: Callable[[Sequence[Query], Advance], Sequence[Answer]],
+        progress: Progress,
+        title: str,
+    ) -> list[bytes]:
+        def as_json(due: Sequence[Query], advance: Advance) -> list[bytes]:
+            return [json.dumps(given.to_json()).encode() for given in answer(due, advance)]
+
+        return self.memo.each(self._scope("answers"), queries, as_json, progress, title)
+
+    def _run(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
+        found = dict(zip(queries, self.model.run(queries, advance), strict=True))
+        self._keep_answers(queries, lambda due, _: [found[q].answer for q in due], Progress(), "")
+        return [_packed(found[query]) for query in queries]
+
+
+def _packed(output: Output) -> bytes:
+    logits = output.logits[0]
+    head = json.dumps([asdict(output.answer), logits.shape]).encode()
+    arrays = [logits] if output.features is None else [logits, output.features]
+    return b"".join([head, b"\n", *(array.astype("<f4").tobytes() for array in arrays)])
+
+
+def _unpacked(value: bytes) -> Output:
+    head, _, body = value.partition(b"\n")
+    answer, shape = json.loads(head)
+    logits, features = np.split(np.frombuffer(body, "<f4"), [int(np.prod(shape))])
+    return Output(
+        answer_from_json(answer), [logits.reshape(shape)], features if features.size else None
+    )
