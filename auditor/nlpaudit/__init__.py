@@ -10,9 +10,9 @@ from nlpaudit.types import Label, Query, Span
 from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from nlpaudit.detection.settings import DetectorSettings
     from nlpaudit.guard import Guard
     from nlpaudit.workflows.detector.replay import detect
-    from nlpaudit.workflows.detector.settings import DetectorSettings
     from nlpaudit.workflows.detector.training import train_detector
     from nlpaudit.workflows.drill.run import drill
     from nlpaudit.workflows.drill.settings import DrillSettings
@@ -59,7 +59,7 @@ _LAZY = {
     "drill": "workflows.drill.run",
     "DrillSettings": "workflows.drill.settings",
     "detect": "workflows.detector.replay",
-    "DetectorSettings": "workflows.detector.settings",
+    "DetectorSettings": "detection.settings",
     "train_detector": "workflows.detector.training",
     "verify": "workflows.watermark.verification",
     "VerifySettings": "workflows.watermark.verification",

@@ -40,16 +40,17 @@ class Sources:
     ) -> Iterator[Query]:
         """Different queries, until the text has no more. `recipe` replaces the source's own.
 
-        "in-domain" gives `own_text` in order and "shuffled in-domain" at random, and then both
-        give splices of it. The other sources are those of `RECIPES`.
+        "own" gives `own_text` in its order and "in-domain" at random, and then both give splices
+        of it. The other sources are those of `RECIPES`.
         """
-        rng = seed if isinstance(seed, random.Random) else random.Random(f"{source} {seed}")
+        name = "in-domain" if source == "own" else source
+        rng = seed if isinstance(seed, random.Random) else random.Random(f"{name} {seed}")
         return distinct(self._endless(source, rng, recipe), self.banned)
 
     def _endless(self, source: str, rng: random.Random, recipe: Recipe | None) -> Iterator[Query]:
         task, own = self.task, self.own_text
-        if source.endswith("in-domain"):
-            held = own if source == "in-domain" else rng.sample(own, len(own))
+        if source in ("own", "in-domain"):
+            held = own if source == "own" else rng.sample(own, len(own))
             return chain(held, task.vary(held, rng))
         if source == "fluent" and not task.fields.pair:
             return task.out_of_domain_queries((), self.corpus.whole_sentences, (), rng)
