@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,16 @@ import numpy as np
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, Bench, main, percent
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
+from nlpaudit.detection.features import CachedVectors
 from nlpaudit.model.loader import load_model
+from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.detector_files import read_detector
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.detector.vectors import Vectors
 from nlpaudit_attacks import generators
 from nlpaudit_detectors.calibration import calibrate
 from nlpaudit_detectors.detector import describe
-from nlpaudit_detectors.duplicates import group_alike
-from nlpaudit_detectors.monitor import Sensitivity, Sighting, Watch
+from nlpaudit_detectors.monitor import Observation, Sensitivity, Watch
+from nlpaudit_detectors.splitting import group_alike
 
 
 def whole_sentences(bench: Bench) -> Path:
@@ -104,7 +106,8 @@ def accounts(bench: Bench) -> None:
     space = Workspace(bench.work / "detector-sentence")
     detector = read_detector(space).detector
     model = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress(), features=True).model
-    vectors = Vectors(model, detector.features, space.root / "features")
+    cached = CachedVectors.open(model, SENTENCE_VICTIM, detector.features, Cache.of(space))
+    vectors = partial(cached, progress=Progress())
     traffic, rng, nonsense = _traffic(bench), np.random.default_rng(0), {}
     for name, texts in traffic.items():
         found = detector.screen(vectors([Query(text) for text in texts]))
@@ -127,7 +130,7 @@ def accounts(bench: Bench) -> None:
         ends = []
         for numbers, flags in lives:
             pairs = zip(numbers.tolist(), flags.tolist(), strict=True)
-            seen = (Sighting(tokens[number], flag, flag, 0) for number, flag in pairs)
+            seen = (Observation(tokens[number], flag, flag, 0) for number, flag in pairs)
             ends.append(Watch().after(seen, Sensitivity()).alert_at)
         alerts = [end for end in ends if end]
         when = f", median {np.median(alerts):.0f}, latest {max(alerts)}" if alerts else ""
@@ -171,7 +174,7 @@ def cost(bench: Bench) -> None:
         found = detector.screen(
             describe(output.logits[0], output.features, detector.features)[None]
         )
-        seen = Sighting(number.to_bytes(4), found.flagged[0], found.nonsense[0], 0)
+        seen = Observation(number.to_bytes(4), found.flagged[0], found.nonsense[0], 0)
         watch = watch.after([seen], Sensitivity())
     scoring = time.perf_counter() - start
     print(f"  scoring one at a time: {scoring / seconds[True]:.2%} of inference")

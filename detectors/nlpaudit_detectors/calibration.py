@@ -5,14 +5,28 @@ Beta(k, n + 1 - k), whatever the scores' distribution (Vovk, 2012).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import beta
 
-from nlpaudit_detectors.detector import Scores
+from nlpaudit_detectors.detector import Detector, Floats, Scores
 
 CONFIDENCE = 0.95
+_FLUENCY_ALARMS = 0.02
+
+
+class TooFewQueriesError(ValueError):
+    def __init__(self, found: int, rate: float, besides: int = 0) -> None:
+        """`besides` are needed for training and testing."""
+        spare = found - besides
+        supported = math.ceil(1000 / (spare + 1)) / 1000 if spare >= 9 else 0
+        self.supported_rate = supported if supported > rate else None
+        super().__init__(
+            f"The data has {found:,} different real queries, not counting near-duplicates. A "
+            f"false-alarm rate of {100 * rate:g}% needs {fewest_queries(rate) + besides:,} at the "
+            "very least."
+        )
 
 
 @dataclass(frozen=True)
@@ -43,3 +57,13 @@ def calibrate(scores: Scores, rate: float) -> tuple[float, Calibration]:
     threshold = float(np.sort(scores)[-rank]) + 1e-3
     bound = float(beta.ppf(CONFIDENCE, rank, count + 1 - rank))
     return threshold, Calibration(rate, count, rank / (count + 1), bound)
+
+
+def calibrated(detector: Detector, held: Floats, rate: float) -> tuple[Detector, Calibration]:
+    """With both heads' thresholds set on real queries that it never learnt."""
+    threshold, calibration = calibrate(detector.membership(held), rate)
+    # Never under the head's own boundary: other domains score higher than the owner's does.
+    fluent = max(0.0, float(np.quantile(detector.fluency(held), 1 - _FLUENCY_ALARMS)))
+    membership = replace(detector.membership, threshold=threshold)
+    fluency = replace(detector.fluency, threshold=fluent)
+    return replace(detector, membership=membership, fluency=fluency), calibration

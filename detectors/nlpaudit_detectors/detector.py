@@ -58,6 +58,9 @@ class Head:
 @dataclass(frozen=True)
 class Screening:
     scores: Scores
+    """The membership head's."""
+    fluency: Scores
+    """The fluency head's. Like `scores`, it is higher for a query that looks synthetic."""
     flagged: Flags
     nonsense: Flags
     """Flagged, and not fluent either. Only these count against an account."""
@@ -76,8 +79,6 @@ class Detector:
         return len(self.membership.weights)
 
     def screen(self, vectors: Floats) -> Screening:
-        scores = self.membership(vectors)
+        scores, fluency = self.membership(vectors), self.fluency(vectors)
         flagged = scores > self.membership.threshold
-        return Screening(
-            scores, flagged, flagged & (self.fluency(vectors) > self.fluency.threshold)
-        )
+        return Screening(scores, fluency, flagged, flagged & (fluency > self.fluency.threshold))

@@ -1,18 +1,18 @@
 """Fits the linear heads (section 6.1), choosing their regularisation by cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from nlpaudit_detectors.detector import Flags, Floats, Head, Scores
+from nlpaudit_detectors.detector import Detector, Flags, Floats, Head
 
 STRENGTHS = (0.003, 0.02, 0.15, 1.0)
 """Values of scikit-learn's C."""
@@ -25,6 +25,43 @@ class Problem:
     synthetic: Flags
     groups: Sequence[int]
     """Rows with the same number are near-duplicates, and stay in one fold."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    detector: Detector
+    strength: float
+    generators: Sequence[str]
+    """Those that it was trained on."""
+    without: Mapping[str, Head]
+    """For each of them, a membership head that was fitted on the others."""
+
+
+def fit(
+    features: Sequence[str],
+    vectors: Mapping[str, Floats],
+    groups: Sequence[int],
+    generators: Sequence[str],
+    mix: bool,
+    jobs: int,
+) -> Fit:
+    """Reads the real `training` vectors, in `groups`, the honest `everyday` and `prose` ones, and
+    each generator's. Without `mix`, membership takes only the real ones as honest.
+    """
+
+    def problem(honest: Sequence[str], synthetic: Sequence[str]) -> Problem:
+        names = ["training", *(name for name in (*honest, *synthetic) if name in vectors)]
+        kinds = np.repeat([n in synthetic for n in names], [len(vectors[n]) for n in names])
+        others = range(-1, len(groups) - len(kinds) - 1, -1)
+        return Problem(np.vstack([vectors[name] for name in names]), kinds, [*groups, *others])
+
+    honest, left_out = (["everyday"], generators) if mix else ([], ())
+    problems = [problem(honest, generators), problem(["everyday", "prose"], generators)]
+    problems += [problem(honest, [g for g in generators if g != out]) for out in left_out]
+    strength = choose_strength(problems[0], jobs)
+    membership, fluency, *others = fit_heads(problems, strength, jobs)
+    detector = Detector(tuple(features), membership, fluency)
+    return Fit(detector, strength, generators, dict(zip(left_out, others, strict=True)))
 
 
 def choose_strength(problem: Problem, jobs: int) -> float:
@@ -52,11 +89,6 @@ def fit_heads(problems: Sequence[Problem], strength: float, jobs: int) -> list[H
             delayed(_fit)(problem.vectors, problem.synthetic, strength) for problem in problems
         )
     return heads
-
-
-def auroc(real: Scores, synthetic: Scores) -> float:
-    kinds = np.repeat([False, True], [len(real), len(synthetic)])
-    return float(roc_auc_score(kinds, np.concatenate([real, synthetic])))
 
 
 def _fit(vectors: Floats, synthetic: Flags, strength: float) -> Head:

@@ -27,7 +27,7 @@ class Sensitivity:
     """For one account, over its whole life."""
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     token: bytes
     """Names the query. Keyed, so that nobody can make two collide."""
     flagged: bool
@@ -48,20 +48,20 @@ class Watch:
     wealth: tuple[float, ...] = (0.0,) * len(_ALTERNATIVES)
     recent: bytes = b""
 
-    def after(self, sightings: Iterable[Sighting], sensitivity: Sensitivity) -> "Watch":
+    def after(self, observations: Iterable[Observation], sensitivity: Sensitivity) -> "Watch":
         queries, flagged, nonsense = self.queries, self.flagged, self.nonsense
         alert, wealth, recent = (self.alert_at, self.alert_time), self.wealth, self.recent
-        for sighting in sightings:
+        for seen in observations:
             # A match across two tokens is rare, and as blind to the flag as any collision.
-            if sighting.token in recent:
+            if seen.token in recent:
                 continue
-            recent = (recent + sighting.token)[-REMEMBERED * TOKEN_BYTES :]
+            recent = (recent + seen.token)[-REMEMBERED * TOKEN_BYTES :]
             queries += 1
-            flagged, nonsense = flagged + sighting.flagged, nonsense + sighting.nonsense
+            flagged, nonsense = flagged + seen.flagged, nonsense + seen.nonsense
             if not alert[0]:
-                wealth = _bet(wealth, queries, sighting.nonsense, sensitivity.tolerance)
+                wealth = _bet(wealth, queries, seen.nonsense, sensitivity.tolerance)
                 if sum(wealth) / len(wealth) * sensitivity.false_alerts >= 1:
-                    alert = queries, sighting.time
+                    alert = queries, seen.time
         return Watch(queries, flagged, nonsense, *alert, wealth, recent)
 
     def to_bytes(self) -> bytes:
@@ -75,6 +75,24 @@ class Watch:
         queries, flagged, nonsense, alert_at, alert_time, *wealth = _FIELDS.unpack_from(stored)
         recent = stored[_FIELDS.size :]
         return cls(queries, flagged, nonsense, alert_at, alert_time, tuple(wealth), recent)
+
+
+def falls_on(scope: str, flagged: bool, under_alert: bool, shared: bool) -> bool:
+    """Whether the action falls on a query. An alert must not fall on all who share an account."""
+    return (flagged and scope != "account") or (under_alert and not shared and scope != "query")
+
+
+def replay(
+    log: Iterable[tuple[str | None, Observation]], sensitivity: Sensitivity
+) -> tuple[list[bool], dict[str, Watch]]:
+    """Whether each query's account is under alert once it is counted, and how the accounts end."""
+    watches: dict[str, Watch] = {}
+    alerts = []
+    for account, seen in log:
+        if account is not None:
+            watches[account] = watches.get(account, Watch()).after([seen], sensitivity)
+        alerts.append(account is not None and bool(watches[account].alert_at))
+    return alerts, watches
 
 
 def _bet(

@@ -16,7 +16,7 @@ from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Floats, Screening, describe
-from nlpaudit_detectors.monitor import TOKEN_BYTES, Sensitivity, Sighting, Watch
+from nlpaudit_detectors.monitor import TOKEN_BYTES, Observation, Sensitivity, Watch, falls_on
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 
 WATCHES = "watch"
@@ -34,18 +34,12 @@ class Finding:
     policy: files.DetectorPolicy
 
 
-def falls_on(scope: str, flagged: bool, under_alert: bool, account: str | None) -> bool:
-    """An alert on the anonymous account must not fall on all who share it."""
-    blamed = under_alert and account != ANONYMOUS
-    return (flagged and scope != "account") or (blamed and scope != "query")
-
-
-def sightings(
+def observations(
     digests: Sequence[bytes], screening: Screening, policy: files.DetectorPolicy
-) -> list[Sighting]:
+) -> list[Observation]:
     now, flags = int(time.time()), zip(screening.flagged, screening.nonsense, strict=True)
     return [
-        Sighting(policy.key.tag(digest)[:TOKEN_BYTES], bool(flagged), bool(nonsense), now)
+        Observation(policy.key.tag(digest)[:TOKEN_BYTES], bool(flagged), bool(nonsense), now)
         for digest, (flagged, nonsense) in zip(digests, flags, strict=True)
     ]
 
@@ -95,19 +89,17 @@ class Screen:
             self._unscreened("Give protect() each query's logits and features.", len(call.queries))
             return None
         screening, self._sensitivity = stored.detector.screen(vectors), policy.sensitivity
-        under_alert = self._watch(call.account, sightings(call.digests, screening, policy))
+        under_alert = self._watch(call.account, observations(call.digests, screening, policy))
         self._books.count("screened", len(vectors))
         self._books.count("flagged", int(screening.flagged.sum()))
-        flags = enumerate(screening.flagged.tolist())
-        affected = [
-            i for i, flagged in flags if falls_on(policy.scope, flagged, under_alert, call.account)
-        ]
+        flags, shared = enumerate(screening.flagged.tolist()), call.account == ANONYMOUS
+        affected = [i for i, flag in flags if falls_on(policy.scope, flag, under_alert, shared)]
         return Finding(screening, under_alert, self.action() or "log", affected, policy)
 
     def close(self) -> None:
         self._watches.close()
 
-    def _watch(self, account: str, seen: Sequence[Sighting]) -> bool:
+    def _watch(self, account: str, seen: Sequence[Observation]) -> bool:
         before, after = self._watches.update(account, lambda _: seen)
         if after.alert_at and not before.alert_at:
             # The stored state is the one test. Each replica's copy would be another try at it.
@@ -123,7 +115,7 @@ class Screen:
             )
         return bool(after.alert_at)
 
-    def _advance(self, watch: Watch, seen: Iterable[Sighting]) -> Watch:
+    def _advance(self, watch: Watch, seen: Iterable[Observation]) -> Watch:
         return watch.after(seen, self._sensitivity)
 
     def _unscreened(self, reason: str, count: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ from nlpaudit import Query
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.storage.detector_files import read_detector
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.detector import training
-from nlpaudit.workflows.detector.real import split
+from nlpaudit_detectors import calibration
 from nlpaudit_detectors.calibration import calibrate
+from nlpaudit_detectors.splitting import split
 
 
 def write_lines(name, lines):
@@ -44,7 +45,7 @@ def test_more_false_alarms_than_asked_for_are_pointed_out(
     def too_low(scores, rate):
         return float(np.median(scores)), calibrate(scores, rate)[1]
 
-    monkeypatch.setattr(training, "calibrate", too_low)
+    monkeypatch.setattr(calibration, "calibrate", too_low)
     settings = nlpaudit.DetectorSettings(corpus=corpus, limit=1000)
     nlpaudit.train_detector(victim, traffic, settings)
     assert "More real queries were flagged" in nlpaudit.render_report(format="markdown")
@@ -57,6 +58,15 @@ def test_the_workspace_keeps_no_customer_text(detector, traffic):
     stored = b"".join(path.read_bytes() for path in Path(".audit").rglob("*") if path.is_file())
     assert not any(text.encode() in stored for text in traffic.read_text().splitlines()[:200])
     assert not any(text.encode() in stored for text in shown)
+
+
+def test_nor_the_answers_to_customers_questions(audit, qa_victim, corpus):
+    texts = iter(tiny.customer_sentences(400))
+    rows = [{"question": next(texts), "context": f"zq{n}x " * 9} for n in range(200)]
+    flags = "--data", tiny.write_rows(Path("log.jsonl"), rows), "--corpus", corpus
+    assert audit("train-detector", qa_victim, *flags, "--false-alarms", 0.05).code == 0
+    stored = b"".join(path.read_bytes() for path in Path(".audit").rglob("*") if path.is_file())
+    assert not re.search(rb"zq\d+x", stored)
 
 
 def test_an_ablation_reuses_the_features_and_the_inputs(detector, audit, corpus, monkeypatch):
@@ -100,12 +110,12 @@ def test_no_twin_of_a_training_query_is_held_out():
     wholes = [[f"w{rng.randrange(10**6)}" for _ in range(12)] for _ in range(400)]
     queries = [Query(" ".join(w[i : i + n])) for w in wholes for i, n in ((0, 12), (2, 6), (7, 5))]
     parts = split(queries, 3000, 0.01, seed=0)
-    training, calibration, test = (
+    training, held, test = (
         [word for query in part for word in query.text.split()]
         for part in (parts.training, parts.calibration, parts.test)
     )
-    assert len({*training} & {*calibration, *test}) < 10
-    assert len(calibration) - len(set(calibration)) < 10
+    assert len({*training} & {*held, *test}) < 10
+    assert len(held) - len(set(held)) < 10
 
 
 def test_recalibrating_moves_the_threshold_alone(detector, audit, traffic):

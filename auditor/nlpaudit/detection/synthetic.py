@@ -2,18 +2,19 @@
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, cycle, islice
 from typing import Any
 
 from nlpaudit.data.corpus import BUILTIN, everyday_sentences, load_corpus
+from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.overlap import Overlap, distinct
+from nlpaudit.extraction.sources import Sources
 from nlpaudit.progress import Progress
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
-from nlpaudit.workflows.detector.real import Split
 from nlpaudit_attacks.corpus import Corpus
-from nlpaudit_attacks.generators import Recipe, restyled, shuffled
+from nlpaudit_attacks.generators import restyled, shuffled
+from nlpaudit_detectors.splitting import FEWEST_TO_TRAIN, Split
 
 GENERATORS = {"wiki": 1.2, "random": 0.2, "shuffle": 0.5}
 """Training queries of each kind, for each real one."""
@@ -21,18 +22,15 @@ _PROSE = 0.6
 _MOST_TESTED = 400
 
 
-@dataclass(frozen=True)
-class Material:
-    synthetic: dict[str, list[Query]]
-    everyday: list[Query]
-    """Honest text that is not the owner's, so that a new topic alone raises no flag."""
-    prose: list[Query]
-    """Fluent text on the thief's own topics. Only the fluency head takes it as honest."""
-    test: dict[str, list[Query]]
+def query_sets(
+    task: Task[Any], corpus: Corpus, real: Split[Query], mix: bool, seed: int
+) -> tuple[dict[str, list[Query]], list[str]]:
+    """Every set that has queries, by the name that fitting knows, and the generators to fit on.
 
-
-def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -> Material:
-    """Tests use the paper's generators as they are, on paragraphs kept out of training."""
+    `everyday` is honest text that is not the owner's, so that a new topic alone raises no flag.
+    `prose` is fluent text on the thief's own topics, which only the fluency head takes as honest.
+    Tests use the paper's generators as they are, on paragraphs kept out of training.
+    """
     known, unseen = corpus.split()
     banned, size = Overlap(real.calibration + real.test), len(real.training)
 
@@ -42,16 +40,19 @@ def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -
     def made(name: str, text: Corpus, queries: Sequence[Query], purpose: str) -> Iterator[Query]:
         if name == "shuffle":
             return _shuffles(queries, rng(purpose), vary_ends=purpose == "training")
-        recipe = Recipe("wiki" if name == "wiki" else "random")
-        return distinct(task.synthesise(text, recipe, rng(purpose + name)), banned)
+        return Sources(task, text, banned).stream(name, rng(purpose + name))
 
     synthetic, test = {}, {}
     for name, share in GENERATORS.items():
         tested = made(name, unseen, real.test, "test")
-        test[name] = list(islice(tested, min(_MOST_TESTED, max(100, len(real.test)))))
+        test[f"test {name}"] = list(islice(tested, min(_MOST_TESTED, max(100, len(real.test)))))
         if mix or name == "wiki":
             queries = islice(made(name, known, real.training, "training"), int(share * size))
             synthetic[name] = _in_style(queries, real.training, rng(name))
+    if not synthetic["wiki"] or not test["test wiki"]:
+        raise InputError("The corpus is too small to train and test on. Give a larger --corpus.")
+    if sum(map(len, synthetic.values())) < FEWEST_TO_TRAIN:
+        raise TooLittleDataError("Too few synthetic queries could be made. Give a larger --corpus.")
 
     def honest(sentences: list[str], paragraphs: list[str], count: int) -> list[Query]:
         stream = task.out_of_domain_queries(real.training, sentences, paragraphs, rng("honest"))
@@ -63,16 +64,11 @@ def gather(task: Task[Any], corpus: Corpus, real: Split, mix: bool, seed: int) -
         for text in (known, builtin)
     ]
     everyday = everyday_sentences()
-    return Material(
-        synthetic,
-        honest(
-            everyday,
-            builtin.paragraphs,
-            min(len(everyday), size // (5 if task.long_queries else 2)),
-        ),
-        list(chain(*prose)),
-        test,
-    )
+    count = min(len(everyday), size // (5 if task.long_queries else 2))
+    sets = {"training": real.training, "calibration": real.calibration, "test": real.test}
+    sets |= {"everyday": honest(everyday, builtin.paragraphs, count), "prose": list(chain(*prose))}
+    sets = {name: own for name, own in (sets | synthetic | test).items() if own}
+    return sets, [name for name in synthetic if name in sets]
 
 
 def _shuffles(queries: Sequence[Query], rng: random.Random, vary_ends: bool) -> Iterator[Query]:
@@ -96,10 +92,8 @@ def _in_any_style(queries: Iterable[Query], rng: random.Random) -> list[Query]:
     """Honest people leave out capitals and full stops too."""
     styles = ("As is.", "As is.", "As is.", "No stop", "neither")
     return [
-        query if (style := rng.choice(styles)) == "As is." else _with_style(query, style)
+        query
+        if (style := rng.choice(styles)) == "As is."
+        else Query(*(restyled(text, style) for text in query.texts))
         for query in queries
     ]
-
-
-def _with_style(query: Query, style: str) -> Query:
-    return Query(*(restyled(text, style) for text in query.texts))
