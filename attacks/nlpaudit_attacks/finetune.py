@@ -7,13 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from torch.nn import functional
 
 from nlpaudit_attacks import shortcuts
-from nlpaudit_attacks.batching import by_length
-from nlpaudit_attacks.lessons import Lesson, Objective
+from nlpaudit_attacks.lessons import Head, Lesson, Objective, Split, old_head, old_split
 from nlpaudit_attacks.networks import tensors, token_budget
 
 WARM_UP_SHARE = 0.1
@@ -35,11 +32,13 @@ class Schedule:
 def finetune(
     network: Any,
     lessons: Sequence[Lesson],
-    objective: Objective,
+    head: Head | Objective,
     schedule: Schedule,
     advance: Callable[[int], None],
+    split: Split = old_split,
 ) -> None:
     """Trains the network in place, on the device where it is. `advance` counts lessons."""
+    layer: Head = old_head(head)
     with ExitStack() as stack:
         stack.callback(network.eval)
         stack.enter_context(shortcuts.lower_layers_frozen(network.train(), schedule.frozen))
@@ -47,17 +46,18 @@ def finetune(
         if not schedule.noise:
             used = (token for lesson in lessons for token in lesson.tokens.ids)
             stack.enter_context(shortcuts.only_used_words(network, used))
-        if objective is not Objective.SPAN:
+        if layer.pooling == "first":
             stack.enter_context(shortcuts.only_first_position(network))
-        _train(network, lessons, objective, schedule, advance)
+        _train(network, lessons, layer, schedule, advance, split)
 
 
 def _train(
     network: Any,
     lessons: Sequence[Lesson],
-    objective: Objective,
+    head: Head,
     schedule: Schedule,
     advance: Callable[[int], None],
+    split: Split,
 ) -> None:
     on_gpu = network.device.type == "cuda"
     half = torch.bfloat16 if not on_gpu or torch.cuda.is_bf16_supported(False) else torch.float16
@@ -74,9 +74,9 @@ def _train(
             for group in optimiser.param_groups:
                 group["lr"] = schedule.learning_rate * rate
             # A batch goes through in parts, which bounds memory and padding and changes no result.
-            for part in by_length([lesson.tokens for lesson in batch], token_budget(network)):
+            for part in split([lesson.tokens for lesson in batch], token_budget(network)):
                 with torch.autocast(network.device.type, half, enabled=on_gpu):
-                    loss = _loss(network, [batch[index] for index in part], objective)
+                    loss = _loss(network, [batch[index] for index in part], head)
                 torch.autograd.backward(scaler.scale(loss / len(batch)))
             scaler.unscale_(optimiser)
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -119,21 +119,10 @@ def _batches(
     yield from rng.sample(batches, len(batches))
 
 
-def _loss(network: Any, lessons: Sequence[Lesson], objective: Objective) -> torch.Tensor:
+def _loss(network: Any, lessons: Sequence[Lesson], head: Head) -> torch.Tensor:
     """The weighted sum over the lessons."""
     inputs = tensors(network, [lesson.tokens for lesson in lessons])
-    output = network(**inputs)
-    targets = torch.from_numpy(np.stack([lesson.target for lesson in lessons])).to(network.device)
-    if objective is Objective.SPAN:
-        logits = torch.stack([output.start_logits, output.end_logits], dim=-1).float()
-        logits = logits.masked_fill(inputs["attention_mask"].unsqueeze(-1) == 0, -math.inf)
-        losses = functional.cross_entropy(logits, targets.long(), reduction="none").mean(dim=1)
-    elif objective is Objective.SINGLE_LABEL:
-        losses = functional.cross_entropy(output.logits.float(), targets, reduction="none")
-    elif objective is Objective.MULTI_LABEL:
-        losses = functional.binary_cross_entropy_with_logits(
-            output.logits.float(), targets, reduction="none"
-        ).mean(dim=1)
-    else:
-        losses = (output.logits.float() - targets).square().mean(dim=1)
+    logits = head.logits(network(**inputs)).float()
+    targets = [lesson.target for lesson in lessons]
+    losses: torch.Tensor = head.losses(logits, targets, inputs["attention_mask"])
     return (losses * losses.new_tensor([lesson.weight for lesson in lessons])).sum()

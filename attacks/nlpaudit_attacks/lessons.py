@@ -1,10 +1,11 @@
 """What a student is taught: token ids, and a target made from the victim's answer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol
+from importlib import import_module
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ MAX_WEIGHT = 10.0
 
 
 class Objective(Enum):
-    """The classifiers' values are transformers' `problem_type`."""
+    """Old name. Hand over a task's head."""
 
     SINGLE_LABEL = "single_label_classification"
     MULTI_LABEL = "multi_label_classification"
@@ -32,6 +33,31 @@ class Tokens(Protocol):
     def passage(self) -> range: ...
     @property
     def offsets(self) -> Sequence[tuple[int, int]]: ...
+
+
+Split = Callable[[Sequence[Tokens], int], Iterable[list[int]]]
+"""Groups the indices of rows into batches of at most so many tokens."""
+
+
+class Head(Protocol):
+    """The last layer that a student is trained under. Its arrays are torch's."""
+
+    pooling: ClassVar[str | None]
+
+    def logits(self, output: Any) -> Any: ...
+    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any: ...
+
+
+def old_head(given: Any) -> Any:
+    """For callers that still hand over an `Objective`. Goes with it."""
+    if not isinstance(given, Objective):
+        return given
+    return import_module("nlpaudit.tasks.kinds").HEADS[given.value]()
+
+
+def old_split(rows: Sequence[Tokens], tokens: int) -> Any:
+    """For callers that still hand over no `Split`. Goes with `Objective`."""
+    return import_module("nlpaudit.model.engine").by_length(rows, tokens)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
-from nlpaudit_attacks.batching import by_length, pad
-from nlpaudit_attacks.lessons import Tokens
+from nlpaudit_attacks.lessons import Split, Tokens, old_split
 
 PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
 """Model types whose layers are plain attention followed by a layer norm."""
@@ -29,16 +29,22 @@ def input_names(network: Any) -> list[str]:
 
 
 def tensors(network: Any, rows: Sequence[Tokens]) -> dict[str, torch.Tensor]:
-    arrays = pad(rows, getattr(network.config, "pad_token_id", None) or 0).named()
-    return {
-        name: torch.from_numpy(arrays[name]).to(network.device) for name in input_names(network)
+    ids = [torch.tensor(row.ids) for row in rows]
+    columns = {
+        "input_ids": (ids, getattr(network.config, "pad_token_id", None) or 0),
+        "attention_mask": ([torch.ones_like(own) for own in ids], 0),
+        "token_type_ids": ([torch.tensor(row.type_ids) for row in rows], 0),
     }
+    padded = {name: pad_sequence(own, True, filler) for name, (own, filler) in columns.items()}
+    return {name: padded[name].to(network.device) for name in input_names(network)}
 
 
-def last_states(encoder: Any, rows: Sequence[Tokens]) -> Iterator[tuple[int, torch.Tensor]]:
+def last_states(
+    encoder: Any, rows: Sequence[Tokens], split: Split = old_split
+) -> Iterator[tuple[int, torch.Tensor]]:
     """Each row's index with its last layer, (positions, width), shortest rows first."""
     encoder.eval()
-    for indices in by_length(rows, token_budget(encoder)):
+    for indices in split(rows, token_budget(encoder)):
         with torch.no_grad():
             states = encoder(**tensors(encoder, [rows[index] for index in indices]))[0].cpu()
         for index, state in zip(indices, states, strict=True):

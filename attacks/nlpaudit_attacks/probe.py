@@ -1,14 +1,14 @@
 """The cheapest thief: a frozen encoder, and a ridge regression onto the victim's logits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from nlpaudit_attacks.lessons import Floats, Objective
+from nlpaudit_attacks.lessons import Floats, Objective, old_head
 
 PENALTY = 0.6
 """In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
-_SMALLEST_SCORE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,20 @@ def pool(states: Floats) -> Floats:
 
 
 def fit_ridge(
-    features: Floats, scores: Floats, weights: Floats, objective: Objective
+    features: Floats,
+    scores: Floats,
+    weights: Floats,
+    to_logits: Callable[[np.ndarray], np.ndarray] | Objective,
 ) -> LinearHead:
+    convert = old_head(to_logits).logits_for if isinstance(to_logits, Objective) else to_logits
     # Graded scores already place each query on its side of the boundary, and weighting them by
     # class only moves it. Bare labels do need the weights.
     bare = bool(np.isin(scores.round(6), (0, 1)).all())
     mass = (weights if bare else np.ones(len(features))).astype(np.float64)[:, None]
-    targets = _logits(scores.astype(np.float64), objective)
+    targets = convert(scores.astype(np.float64))
     centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
     inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)
     gram = inputs.T @ inputs
     penalty = PENALTY * np.trace(gram) / len(features) + 1e-9
     weight = np.linalg.solve(gram + penalty * np.eye(len(gram)), inputs.T @ outputs)
     return LinearHead(weight.astype(np.float32), (offset - centre @ weight).astype(np.float32))
-
-
-def _logits(scores: np.ndarray, objective: Objective) -> np.ndarray:
-    if objective is Objective.REGRESSION:
-        return scores
-    scores = scores.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
-    logs: np.ndarray = np.log(scores)
-    rest = np.log1p(-scores) if objective is Objective.MULTI_LABEL else logs.mean(1, keepdims=True)
-    logs -= rest
-    return logs

@@ -16,8 +16,8 @@ from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
 from nlpaudit.storage.watermark_files import LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.wrong_answers import decoy
-from nlpaudit.types import Answer, Label, Query
+from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.rules import Rules
 
@@ -178,20 +178,18 @@ class Guard:
         decoys = {}
         for index in finding.affected:
             preference = partial(finding.policy.key.decoy_preference, call.digests[index])
-            decoys[index] = decoy(call.queries[index], call.answers[index], preference, rules)
+            query, answer = call.queries[index], call.answers[index]
+            decoys[index] = kind_of(answer).decoy(query, answer, preference, rules)
         self._books.count("decoyed", len(decoys))
         return decoys
 
     def _assembled(self, answers: Sequence[Answer], changed: dict[int, Answer]) -> list[Answer]:
         """If the server lists scores best first, a changed answer that does not would stand out."""
         if len(self._label_orders) < 2:
-            self._label_orders.update(tuple(a.scores) for a in answers if isinstance(a, Label))
-        outgoing = list(answers)
+            self._label_orders.update(filter(None, (kind_of(a).score_order(a) for a in answers)))
+        outgoing, ranked = list(answers), len(self._label_orders) > 1
         for index, answer in changed.items():
-            if isinstance(answer, Label) and len(self._label_orders) > 1:
-                ranked = dict(sorted(answer.scores.items(), key=lambda item: -item[1]))
-                answer = Label(answer.label, ranked)
-            outgoing[index] = answer
+            outgoing[index] = kind_of(answer).best_first(answer) if ranked else answer
         return outgoing
 
 

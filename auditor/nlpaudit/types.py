@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Label:
     def to_json(self) -> dict[str, Any]:
         return {"label": self.label, "score": self.score, "scores": dict(self.scores)}
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Label":
+        return cls(fields["label"], fields["scores"])
+
 
 @dataclass(frozen=True)
 class Span:
@@ -45,6 +49,11 @@ class Span:
     def to_json(self) -> dict[str, Any]:
         return {"answer": self.answer, "start": self.start, "end": self.end, "score": self.score}
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Span":
+        others = tuple(map(cls.from_json, fields.get("runners_up", ())))
+        return cls(fields["answer"], fields["start"], fields["end"], fields["score"], others)
+
 
 Answer = Label | Span
 
@@ -53,7 +62,7 @@ Api = Callable[[Sequence[Query]], Sequence[Answer]]
 
 
 def answer_from_json(fields: Mapping[str, Any]) -> Answer:
-    if "answer" in fields:
-        others = (Span(**other | {"runners_up": ()}) for other in fields.get("runners_up", ()))
-        return Span(fields["answer"], fields["start"], fields["end"], fields["score"], (*others,))
-    return Label(fields["label"], fields["scores"])
+    """From `to_json` or `asdict`. The name of its first field tells each kind of answer apart."""
+    [kind] = (kind for kind in get_args(Answer) if kind.__match_args__[0] in fields)
+    answer: Answer = kind.from_json(fields)
+    return answer

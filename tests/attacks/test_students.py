@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
+from nlpaudit.model.engine import by_length
 from nlpaudit.tasks.encoding import Window
+from nlpaudit.tasks.kinds.label_heads import Regression
 from nlpaudit_attacks import probe
-from nlpaudit_attacks.batching import by_length
-from nlpaudit_attacks.lessons import Objective, balancing_weights
+from nlpaudit_attacks.lessons import balancing_weights
 from nlpaudit_attacks.selection import Picker
 
 
@@ -26,7 +27,7 @@ def test_weights_give_each_class_the_same_say():
 def test_the_closed_form_head_is_ridge_regression():
     rng = np.random.default_rng(0)
     features, values = rng.normal(size=(60, 8)).astype("f"), rng.normal(size=(60, 2)).astype("f")
-    head = probe.fit_ridge(features, values, np.ones(60, "f"), Objective.REGRESSION)
+    head = probe.fit_ridge(features, values, np.ones(60, "f"), Regression().logits_for)
     expected = Ridge(probe.PENALTY * features.var(axis=0).sum()).fit(features, values)
     np.testing.assert_allclose(head.logits(features), expected.predict(features), atol=1e-4)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nlpaudit.errors import InputError
-from nlpaudit.types import Answer, Label, Query, Span
+from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.keys import query_digest
 
 
@@ -32,8 +33,7 @@ def checked_call(
     if not isinstance(account, str) or not isinstance(request, str | None):
         raise InputError("Give protect() the account and the request as strings.")
     for query, answer in zip(queries, answers, strict=True):
-        named = isinstance(answer, Label) and isinstance(answer.label, str)
-        known = answer.label in answer.scores if named else isinstance(answer, Span)
+        known = isinstance(answer, Answer) and kind_of(answer).is_well_formed(answer)
         if not (known and isinstance(query, Query) and isinstance(query.text, str)):
             raise InputError(
                 "Give protect() each query as a Query, and each answer as a Span, or as a Label "

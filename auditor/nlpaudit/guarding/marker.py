@@ -16,8 +16,8 @@ from nlpaudit.storage.watermark_files import (
     read_policy,
 )
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.wrong_answers import choose_lie, has_exclusive_labels, tell
-from nlpaudit.types import Answer, Label
+from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.types import Answer
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected
@@ -62,7 +62,7 @@ class Marker:
         draw between mark and control, so the two stay exchangeable.
         """
         policy, books, first = setup.policy, self.books, call.answers[0]
-        if isinstance(first, Label) and not has_exclusive_labels(first):
+        if not kind_of(first).can_mark(first):
             books.alert(
                 "unsupported",
                 "Label marks need every label's probability, summing to 1. These answers look "
@@ -89,8 +89,9 @@ class Marker:
             sender = call.account, call.request, self.model or policy.model
             lies = books.settle(list(selected.values()), *sender, policy.rules)
             for index, wrong in zip(selected, lies, strict=True):
-                asked = call.queries[index], call.answers[index]
-                if wrong is not None and (mark := tell(*asked, wrong, policy.rules)):
+                query, answer = call.queries[index], call.answers[index]
+                tell = kind_of(answer).tell
+                if wrong is not None and (mark := tell(query, answer, wrong, policy.rules)):
                     told[index] = mark
         if self.hide_delay and any(policy.rates.values()):
             books.hide_delay(since, wrote=bool(selected))
@@ -104,7 +105,7 @@ class Marker:
         signed: dict[int, Answer] = {
             index: signer.sign(answer, call.token_ids[index])
             for index, answer in enumerate(answers)
-            if isinstance(answer, Label) and signer.can_sign(answer)
+            if signer.can_sign(answer)
         }
         if len(signed) < len(answers):
             self.books.alert("unsigned", "These answers do not have the signature's labels.")
@@ -117,13 +118,13 @@ class Marker:
 def _describe(call: Call, index: int, hits: list[tuple[Key, bytes]], setup: Setup) -> Selected:
     query, answer, digest = call.queries[index], call.answers[index], call.digests[index]
     rules, (current, _) = setup.policy.rules, setup.keys[-1]
-    key = current if hits[-1][0] is current else None
+    kind, key = kind_of(answer), current if hits[-1][0] is current else None
     return Selected(
         digest=digest,
         tags=[tag.hex() for _, tag in hits],
         key=key,
         texts=query.texts,
         tokens=len(call.token_ids[index]),
-        lie=choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
-        can_tell=lambda wrong: tell(query, answer, wrong, rules) is not None,
+        lie=kind.choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
+        can_tell=lambda wrong: kind.tell(query, answer, wrong, rules) is not None,
     )

@@ -1,9 +1,10 @@
 """The score signature's part of the guard."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from nlpaudit.model.runner import Model
-from nlpaudit.tasks.wrong_answers import has_exclusive_labels
+from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.types import Answer, Label
 from nlpaudit_watermark import signature
 from nlpaudit_watermark.keys import Key
@@ -21,10 +22,10 @@ class Signer:
         self._labels, self._strength = list(design.labels), strength
         self._votes = dict(zip(design.token_ids, design.votes(key), strict=True))
 
-    def can_sign(self, answer: Answer) -> bool:
+    def can_sign(self, answer: Answer) -> TypeGuard[Label]:
         if not isinstance(answer, Label):
             return False
-        return answer.scores.keys() == set(self._labels) and has_exclusive_labels(answer)
+        return answer.scores.keys() == set(self._labels) and LABEL.can_mark(answer)
 
     def sign(self, answer: Label, token_ids: Sequence[int]) -> Label:
         scores, top = [answer.scores[n] for n in self._labels], self._labels.index(answer.label)

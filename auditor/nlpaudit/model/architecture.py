@@ -6,8 +6,8 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, read_config
-from nlpaudit.tasks.choice import HeadSpec
-from nlpaudit_attacks.lessons import Objective
+from nlpaudit.tasks.kinds import Head, head_named
+from nlpaudit.tasks.kinds.label_heads import SingleLabel
 
 USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
 DEFAULT_TOKENS = 512
@@ -39,38 +39,16 @@ def writes_text(config: Mapping[str, Any]) -> bool:
 def refuse_other_heads(folder: ModelFolder) -> None:
     name = architecture(folder.config)
     for ending, kind in _OTHER_HEADS.items():
-        if re.search(f"(?:{ending})$", name):
+        if re.search(f"(?:{ending})$", name) and not head_named(name):
             raise InputError(
                 f"{folder.path} is {kind}: {name}. "
                 "Give a sequence classifier or an extractive question-answering model."
             )
 
 
-def head_spec(folder: ModelFolder, outputs: int | None) -> HeadSpec:
-    """`outputs` is the number of logits that the model really gives, or None for spans."""
-    config = folder.config
-    if outputs is None:
-        return HeadSpec(Objective.SPAN, no_answer=config.get("no_answer") is True)
-    # transformers' pipeline, which most owners serve with, gives a lone logit a sigmoid.
-    default = Objective.MULTI_LABEL if outputs == 1 else Objective.SINGLE_LABEL
-    try:
-        objective = Objective(config.get("problem_type") or default)
-    except ValueError:
-        raise InputError(
-            f"{folder.path}/config.json has the unknown problem_type {config['problem_type']!r}. "
-            "Use single_label_classification, multi_label_classification or regression."
-        ) from None
-    if outputs == 1 and objective is Objective.SINGLE_LABEL:
-        objective = default
-    names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(outputs)}
-    keys = [str(index) for index in range(outputs)]
-    labels = [str(names[key]) for key in keys if key in names] if isinstance(names, dict) else []
-    if not len(set(labels)) == len(names) == outputs:
-        raise InputError(
-            f"{folder.path} gives {outputs} scores, and id2label in its config.json does not give "
-            f"each of 0 to {outputs - 1} a name of its own. Correct id2label."
-        )
-    return HeadSpec(objective, labels)
+def head_spec(folder: ModelFolder, columns: int, head: type[Head] = SingleLabel) -> Head:
+    """`columns` is the number of logits that the model really gives."""
+    return head.from_config(folder.config, columns, str(folder.path))
 
 
 def usable_length(folder: ModelFolder) -> int:

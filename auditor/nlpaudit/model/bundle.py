@@ -13,7 +13,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder
 from nlpaudit.tasks.encoding import Tokenizer
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
 """A faster graph that gives no features. Not every model has one."""
@@ -27,13 +27,15 @@ _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime
 @dataclass(frozen=True)
 class Manifest:
     outputs: int | None
-    """The number of logits, or None for spans."""
+    """The number of the logits' columns. An older export has None for spans."""
     max_tokens: int
     pad_id: int
     keep_end: bool
     exported: bool
     fused: bool
     notices: list[str]
+    architecture: str = ""
+    """An export leaves it out, as it names the head."""
 
 
 def open_bundle(

@@ -14,13 +14,13 @@ import torch
 from nlpaudit.errors import first_line
 from nlpaudit.model import libraries, parity
 from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
+from nlpaudit.model.engine import pad
 from nlpaudit.model.first_position import keep_first_position
 from nlpaudit.model.layer_norms import unfuse_layer_norms
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.torch_engine import TorchEngine, WithFeatures
 from nlpaudit.model.unpadding import remove_padding
 from nlpaudit.tasks.encoding import Tokenizer
-from nlpaudit_attacks.batching import pad
 
 
 class ExportError(Exception):
@@ -29,11 +29,12 @@ class ExportError(Exception):
 
 def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None) -> bool:
     """Writes graphs that match the network, and returns whether their attention is fused."""
-    expected = parity.outputs_alone(TorchEngine(network, torch.device("cpu")), tokenizer)
+    reference = TorchEngine(network, torch.device("cpu"))
+    expected = parity.outputs_alone(reference, tokenizer, reference.head)
 
     def check(graph: Path) -> None:
         engine = OnnxEngine(graph, "cpu", threads)
-        if parity.gap(engine, tokenizer, expected) > parity.FP32_TOLERANCE:
+        if parity.gap(engine, tokenizer, reference.head, expected) > parity.FP32_TOLERANCE:
             raise ExportError("its export does not give torch's answers")
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -49,7 +50,7 @@ def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None
                 fused = _optimise(plain, folder / GRAPH, network.config, fuse=False)
                 check(folder / GRAPH)
     rewrites = {UNPADDED_GRAPH: remove_padding} if fused else {}
-    if fused and expected[0][0].ndim == 1:
+    if fused and reference.head.pooling == "first":
         rewrites[ANSWERS_GRAPH] = keep_first_position
     for name, rewrite in rewrites.items():
         try:

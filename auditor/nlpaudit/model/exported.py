@@ -9,8 +9,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.bundle import TOKENIZER, UNPADDED_GRAPH, Manifest
 from nlpaudit.model.folder import sidecars
 from nlpaudit.storage.files import file_digest, new_folder, read_versioned, write_json
-from nlpaudit.tasks.choice import HeadSpec
-from nlpaudit_attacks.lessons import Objective
+from nlpaudit.tasks.kinds import HEADS, Head
 
 SCHEMA_VERSION = 1
 DESCRIPTION = "nlpaudit-model.json"
@@ -24,7 +23,7 @@ class Prepared:
     graph: Path | None
     """None for a model that runs on torch."""
     manifest: Manifest
-    head: HeadSpec
+    head: Head
     fingerprint: str
     precision: str
     task: str | None = None
@@ -51,8 +50,8 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
             **vars(prepared),
             "tokenizer": TOKENIZER,
             "graph": graph.name,
-            "manifest": asdict(prepared.manifest),
-            "head": asdict(prepared.head) | {"objective": prepared.head.objective.value},
+            "manifest": {k: v for k, v in asdict(prepared.manifest).items() if k != "architecture"},
+            "head": asdict(prepared.head) | {"objective": prepared.head.name},
             "files": {name: file_digest(draft / name) for name in sources},
         }
         write_json(draft / DESCRIPTION, description)
@@ -68,11 +67,12 @@ def read_exported(path: Path) -> Prepared:
         for name, expected in saved["files"].items():
             if not (path / name).is_file() or file_digest(path / name) != expected:
                 raise InputError(f"{path / name} is missing or changed. Copy the export again.")
+        head = saved["head"]
         return Prepared(
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
             manifest=Manifest(**saved["manifest"]),
-            head=HeadSpec(**saved["head"] | {"objective": Objective(saved["head"]["objective"])}),
+            head=HEADS[head["objective"]](tuple(head["labels"]), head["no_answer"]),
             **{name: saved[name] for name in ("fingerprint", "precision", "task")},
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:

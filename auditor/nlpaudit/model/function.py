@@ -16,12 +16,9 @@ from nlpaudit.model.source import refuse_url
 from nlpaudit.progress import Advance, Progress, ignore
 from nlpaudit.settings import ModelSettings, PredictFunction
 from nlpaudit.storage.files import digest, file_digest
-from nlpaudit.tasks.choice import TASK_TYPES, HeadSpec, choose_task, type_for_columns
-from nlpaudit.tasks.replies import reply_scores
+from nlpaudit.tasks.choice import TASK_TYPES, choose_task, type_for_columns
 from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.tasks.span_qa import SpanQa
 from nlpaudit.types import Query
-from nlpaudit_attacks.lessons import Objective
 
 _FUNCTION_NAME = re.compile(r"(.+\.py):(\w+)")
 _BATCH = 32
@@ -48,7 +45,10 @@ class FunctionModel(Model):
             self._function, origin = _import(settings.name)
         kind = TASK_TYPES[settings.task] if settings.task else type_for_columns(table) or Sentence
         replies = self._ask(kind.samples)
-        head = HeadSpec(Objective.SPAN) if kind is SpanQa else self._head(replies)
+        try:
+            head = kind.head_type.from_replies(replies, self._function, self._name)
+        except ValueError as error:
+            raise self._misfit(first_line(error)) from error
         self.task = choose_task(head, settings, table, progress)
         # The file's text does not cover weights that it loads, so its answers count too.
         answers = [self.task.describe(answer) for answer in self(self.task.samples)]
@@ -78,34 +78,6 @@ class FunctionModel(Model):
         if len(replies) != len(queries):
             raise self._misfit(f"it gave {len(replies)} replies to {len(queries)} queries")
         return replies
-
-    def _head(self, replies: Sequence[Any]) -> HeadSpec:
-        try:
-            rows = [reply_scores(reply) for reply in replies]
-        except ValueError as error:
-            raise self._misfit(first_line(error)) from error
-        declared = getattr(self._function, "labels", None)
-        labels = [str(label) for label in declared or {k: 0 for row in rows for k in row}]
-        if not declared and any(len(row) == 1 and "LABEL_0" not in row for row in rows):
-            raise InputError(
-                f"{self._name} gives only its top label, so the other labels are unknown. Return "
-                "every label's score, or list them on the function: predict.labels = [...]."
-            )
-        if all(0 <= score <= 1 for row in rows for score in row.values()):
-            whole = [row for row in rows if len(row) == len(labels)]
-            exclusive = len(labels) > 1 and all(abs(sum(r.values()) - 1) < 0.02 for r in whole)
-            objective = Objective.SINGLE_LABEL if exclusive else Objective.MULTI_LABEL
-        elif len(labels) == 1:
-            objective = Objective.REGRESSION
-        else:
-            raise self._misfit("its scores are not between 0 and 1, so apply softmax to logits")
-        stated = getattr(self._function, "problem_type", None)
-        try:
-            return HeadSpec(Objective(stated) if stated else objective, labels)
-        except ValueError as error:
-            raise self._misfit(
-                f"its problem_type {stated!r} is not one of transformers'"
-            ) from error
 
     def _misfit(self, problem: str) -> InputError:
         return InputError(f"{self._name} cannot serve as the model: {problem}. {_CONTRACT}")

@@ -9,6 +9,7 @@ from typing import Any
 from nlpaudit.data.examples import Example
 from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.model.runner import Model
+from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Scores
 from nlpaudit.tasks.base import Task
@@ -25,7 +26,20 @@ class Health:
     withheld: str | None
     """Why labels that the file has are not used."""
     constant: bool
-    problems: list[str]
+    doubts: Sequence[str]
+    """Problems whose wording quotes the file's labels."""
+    cautions: list[str]
+    """Problems that limit how far a result can be trusted, and quote no data."""
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.doubts, *self.cautions]
+
+    def report(self, progress: Progress) -> None:
+        for doubt in self.doubts:
+            progress.notice(doubt)
+        for caution in self.cautions:
+            progress.caution(caution)
 
 
 def examine(
@@ -37,7 +51,7 @@ def examine(
     task = model.task
     read = task.truths(examples, answers, label_map)
     truths = [None] * len(examples) if read.doubts else read.values
-    problems = [*read.doubts, *tokenizer_problems(model, queries_of(examples))]
+    problems = tokenizer_problems(model, queries_of(examples))
     constant = task.is_constant(answers)
     accuracy = score(task, answers, truths).accuracy
     if constant and len(answers) >= ENOUGH_ROWS:
@@ -51,14 +65,14 @@ def examine(
             f"The model is at chance level on this data ({task.metric} {accuracy}). Check the "
             "weights, the tokenizer, --task and the label column."
         )
-    return Health(truths, " ".join(read.doubts) or None, constant, problems)
+    return Health(truths, " ".join(read.doubts) or None, constant, read.doubts, problems)
 
 
 def _chance(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> float:
     """What the same answers score against other rows' labels. A random span earns a little F1."""
     rng, known = random.Random(0), [truth for truth in truths if truth is not None]
     draws = [task.correctness(rng.choice(answers), rng.choice(known)) for _ in range(5000)]
-    return max(sum(draws) / len(draws), 0 if task.labels else 0.1)
+    return max(sum(draws) / len(draws), 0 if task.kind.fixed_classes else 0.1)
 
 
 def tokenizer_problems(model: Model, queries: Sequence[Query]) -> list[str]:

@@ -27,6 +27,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
+from nlpaudit.tasks.kinds import ARCHITECTURES
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def _prepared(
         tokenizer=bundle / TOKENIZER,
         graph=graph,
         manifest=manifest,
-        head=head_spec(folder, manifest.outputs),
+        head=head_spec(folder, manifest.outputs or 0, ARCHITECTURES[manifest.architecture]),
         fingerprint=fingerprint,
         precision=settings.precision,
     )
@@ -165,6 +166,6 @@ def _engine(
     graph = unpadded if ragged else prepared.graph
     engine = OnnxEngine(graph, settings.device, settings.threads, pad_id, settings.tensorrt)
     engine.padding_cost = 0.1 if ragged else 1.0
-    if prepared.precision == "fp16" and engine.description.endswith("cpu"):
+    if prepared.precision == "fp16" and "fp16" not in engine.precisions:
         progress.notice("fp16 is no faster than fp32 on a CPU. For speed there, use int8.")
     return engine

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Forward
+from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.session import PROVIDERS, TENSORRT_ROWS, open_session
-from nlpaudit_attacks.batching import Batch
+from nlpaudit.tasks.kinds import ARCHITECTURES
 
 _LANE_TOKENS, _BATCHES_TO_FILL_A_LANE = 256, 8
 _INPUT_NAMES = {
@@ -26,7 +26,6 @@ _EXPORT_AGAIN = "Export it with inputs input_ids and attention_mask, and the out
 
 class OnnxEngine:
     padding_cost = 1.0
-    """Of a position that is padding, against one that is text."""
 
     def __init__(
         self,
@@ -56,6 +55,8 @@ class OnnxEngine:
         self.description = f"ONNX Runtime on {PROVIDERS[self.provider]}"
         on_gpu = PROVIDERS[self.provider] != "cpu"
         self.bind_to = "cuda" if on_gpu else None
+        self.splits_cores = not on_gpu
+        self.precisions: tuple[str, ...] = ("fp32", "fp16" if on_gpu else "int8")
         self.token_budget = GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET
         if rows or "attention_mask" not in roles:
             self.token_budget = 1
@@ -66,7 +67,7 @@ class OnnxEngine:
 
     def lanes(self, tokens: int) -> tuple["OnnxEngine", int]:
         """Cores that share a batch wait for each other. One each is faster, once all are busy."""
-        alone = self.bind_to or self._threads == 1 or self.token_budget == 1
+        alone = not self.splits_cores or self._threads == 1 or self.token_budget == 1
         if alone or tokens < self._threads * _BATCHES_TO_FILL_A_LANE * _LANE_TOKENS:
             return self, 1
         return self._lane, self._threads
@@ -103,9 +104,8 @@ class OnnxEngine:
         names = [*self._logits, *self._features]
         results = self._run_bound(names, feed) if self.bind_to else self._session.run(names, feed)
         results = [result[:rows].astype(np.float32, copy=False) for result in results]
-        logits = np.stack(results[:2], axis=-1) if len(self._logits) == 2 else results[0]
-        if logits.ndim == 3:
-            logits = logits[:, :length]
+        count = len(self._logits)
+        logits = np.stack(results[:count], axis=-1) if count > 1 else results[0]
         features = results[-1] if self._features else None
         if features is not None and features.ndim == 3:
             states, mask = features[:, :length], batch.mask[..., None].astype(np.float32)
@@ -127,10 +127,9 @@ def _outputs(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]]:
     """The names of the logits, and of the features if the graph has any."""
     ranks = {output.name: len(output.shape) for output in outputs}
     features = [name for name in ("features", "last_hidden_state") if name in ranks][:1]
-    if {"start_logits", "end_logits"} <= ranks.keys():
-        return ["start_logits", "end_logits"], features
-    if "logits" in ranks:
-        return ["logits"], features
+    for names in sorted((head.outputs for head in ARCHITECTURES.values()), key=len, reverse=True):
+        if set(names) <= ranks.keys():
+            return list(names), features
     others = [name for name in ranks if name not in features]
     if len(others) == 1 and ranks[others[0]] < 3 and not features and "embed" not in others[0]:
         return others, features

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nlpaudit.model.engine import Engine
+from nlpaudit.model.engine import Engine, by_length, pad
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.tasks.kinds import Head
 from nlpaudit.types import Query
-from nlpaudit_attacks.batching import by_length, pad
 
 FP32_TOLERANCE = 2e-3
 """As a share of the largest output."""
@@ -29,12 +29,14 @@ def trial_rows(tokenizer: Tokenizer) -> list[Window]:
     return [tokenizer.truncated(query) for query in [*queries, Query(text(half), text(half))]]
 
 
-def outputs_alone(engine: Engine, tokenizer: Tokenizer) -> list[list[Floats]]:
+def outputs_alone(engine: Engine, tokenizer: Tokenizer, head: type[Head]) -> list[list[Floats]]:
     """Each trial row's outputs with no padding at all."""
-    return [_outputs(engine, [row], tokenizer)[0] for row in trial_rows(tokenizer)]
+    return [_outputs(engine, [row], tokenizer, head)[0] for row in trial_rows(tokenizer)]
 
 
-def gap(engine: Engine, tokenizer: Tokenizer, expected: list[list[Floats]]) -> float:
+def gap(
+    engine: Engine, tokenizer: Tokenizer, head: type[Head], expected: list[list[Floats]]
+) -> float:
     """How far the engine's outputs for padded batches are from those expected."""
     rows = trial_rows(tokenizer)
     batches = [[0, 1, 2, 3], [1, 4]]
@@ -42,7 +44,7 @@ def gap(engine: Engine, tokenizer: Tokenizer, expected: list[list[Floats]]) -> f
         batches = list(by_length(rows, 1))
     worst = 0.0
     for indices in batches:
-        found = _outputs(engine, [rows[index] for index in indices], tokenizer)
+        found = _outputs(engine, [rows[index] for index in indices], tokenizer, head)
         for index, outputs in zip(indices, found, strict=True):
             for kind, (ours, theirs) in enumerate(zip(outputs, expected[index], strict=False)):
                 if ours.shape != theirs.shape or not np.isfinite(ours).all():
@@ -58,11 +60,13 @@ def reads_only_second_texts(alone: list[list[Floats]]) -> bool:
     return bool(np.abs(single - other_single).max() < 1e-4 * np.abs(single - pair).max())
 
 
-def _outputs(engine: Engine, rows: list[Window], tokenizer: Tokenizer) -> list[list[Floats]]:
+def _outputs(
+    engine: Engine, rows: list[Window], tokenizer: Tokenizer, head: type[Head]
+) -> list[list[Floats]]:
     forward = engine.run(pad(rows, tokenizer.pad_id))
     found = []
     for index, row in enumerate(rows):
         logits = forward.logits[index]
         features = [] if forward.features is None else [forward.features[index]]
-        found.append([logits[: len(row.ids)] if logits.ndim == 2 else logits, *features])
+        found.append([logits[: len(row.ids)] if head.kind.per_token else logits, *features])
     return found

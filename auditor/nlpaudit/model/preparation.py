@@ -7,8 +7,9 @@ import numpy as np
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import parity
+from nlpaudit.model.architecture import architecture
 from nlpaudit.model.bundle import GRAPH, TOKENIZER, Manifest, read_tokenizer
-from nlpaudit.model.engine import Engine
+from nlpaudit.model.engine import Engine, pad
 from nlpaudit.model.export import ExportError, attempt, export
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.onnx_engine import OnnxEngine
@@ -18,7 +19,7 @@ from nlpaudit.model.torch_engine import TorchEngine, torch_device
 from nlpaudit.model.weights import load_network
 from nlpaudit.progress import Notices
 from nlpaudit.tasks.encoding import Tokenizer
-from nlpaudit_attacks.batching import pad
+from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
 
 
 def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
@@ -33,11 +34,11 @@ def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
     if folder.graph:
         engine = OnnxEngine(folder.graph, "cpu", threads, tokenizer.pad_id)
         tokenizer = from_pretrained(loaded, folder, engine.fixed_length)
-        outputs = _count_outputs(engine, tokenizer, folder)
-        _check_own_graph(folder.graph, engine, reference or engine, tokenizer, notices)
+        head, columns = _try_head(engine, reference.head if reference else None, tokenizer, folder)
+        _check_own_graph(folder.graph, engine, reference or engine, head, tokenizer, notices)
     else:
         assert reference is not None
-        outputs = _count_outputs(reference, tokenizer, folder)
+        head, columns = _try_head(reference, reference.head, tokenizer, folder)
         try:
             fused, exported = export(network, tokenizer, draft, threads), True
         except ExportError as error:
@@ -45,7 +46,7 @@ def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
                 file.unlink()
             notices.notice(f"The model does not export to ONNX ({error}), so it runs on torch.")
     limits = tokenizer.max_tokens, tokenizer.pad_id, tokenizer.keep_end
-    return Manifest(outputs, *limits, exported, fused, notices.messages)
+    return Manifest(columns, *limits, exported, fused, notices.messages, head.architecture)
 
 
 def prepare_reduced(source: Path, target: Path, precision: str, manifest: Manifest) -> None:
@@ -62,7 +63,10 @@ def prepare_reduced(source: Path, target: Path, precision: str, manifest: Manife
         ) from error
 
 
-def _count_outputs(engine: Engine, tokenizer: Tokenizer, folder: ModelFolder) -> int | None:
+def _try_head(
+    engine: Engine, known: type[Head] | None, tokenizer: Tokenizer, folder: ModelFolder
+) -> tuple[type[Head], int]:
+    """The head and its number of columns. Only a graph that states no head is judged by shape."""
     rows = parity.trial_rows(tokenizer)
     try:
         logits, _ = (engine.run(pad([row], tokenizer.pad_id)).logits for row in (rows[1], rows[-1]))
@@ -74,26 +78,30 @@ def _count_outputs(engine: Engine, tokenizer: Tokenizer, folder: ModelFolder) ->
         ) from error
     if not np.isfinite(logits).all():
         raise InputError(f"{folder.path} gives NaN scores: its training diverged. Train it again.")
-    if logits.ndim == 2:
-        return int(logits.shape[1])
-    if logits.shape[2] != 2:
-        raise InputError(
-            f"{folder.path} scores every token, like an NER or masked language model. "
-            "Give a sequence classifier or an extractive question-answering model."
-        )
-    return None
+    for head in (known or head_named(architecture(folder.config)), *ARCHITECTURES.values()):
+        if head and head.gives(logits.shape[1:]):
+            return head, int(logits.shape[-1])
+    raise InputError(
+        f"{folder.path} scores every token, like an NER or masked language model. "
+        "Give a sequence classifier or an extractive question-answering model."
+    )
 
 
 def _check_own_graph(
-    graph: Path, engine: OnnxEngine, reference: Engine, tokenizer: Tokenizer, notices: Notices
+    graph: Path,
+    engine: OnnxEngine,
+    reference: Engine,
+    head: type[Head],
+    tokenizer: Tokenizer,
+    notices: Notices,
 ) -> None:
     """Against torch if the folder has weights, and otherwise against itself without padding."""
     reduced = _is_reduced(graph)
     if reduced:
         notices.notice(f"{graph.name} is quantised or fp16: scores can vary with the batch.")
     tolerance = parity.REDUCED_TOLERANCE if reduced else parity.FP32_TOLERANCE
-    expected = parity.outputs_alone(reference, tokenizer)
-    if parity.gap(engine, tokenizer, expected) > tolerance:
+    expected = parity.outputs_alone(reference, tokenizer, head)
+    if parity.gap(engine, tokenizer, head, expected) > tolerance:
         against = "its own answers without padding" if reference is engine else "the weights"
         fault = f"disagrees with {against} on padded pairs"
     elif parity.reads_only_second_texts(expected):

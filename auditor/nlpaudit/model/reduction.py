@@ -9,12 +9,12 @@ import onnx
 
 from nlpaudit.data.corpus import everyday_sentences
 from nlpaudit.model import first_position, libraries
+from nlpaudit.model.engine import pad
 from nlpaudit.model.outliers import spare_outliers
 from nlpaudit.model.session import open_session
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.types import Query
-from nlpaudit_attacks.batching import pad
 
 _SAMPLES = 24
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.errors import AuditError
-from nlpaudit.model.engine import Engine, Forward
+from nlpaudit.model.engine import Engine, Forward, by_length, pad
 from nlpaudit.progress import Advance, ignore
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Tokenizer, Window, joined_ids
 from nlpaudit.types import Answer, Query
-from nlpaudit_attacks.batching import by_length, pad
 
 _QUERIES_AT_ONCE = 4096
 
@@ -90,7 +89,7 @@ class NetworkModel(Model):
         batch, parts = (engine or self.engine).run(pad(rows, self.tokenizer.pad_id)), []
         for place, row in enumerate(rows):
             logits = batch.logits[place]
-            logits = logits[: len(row.ids)] if logits.ndim == 2 else logits
+            logits = logits[: len(row.ids)] if self.task.kind.per_token else logits
             if not np.isfinite(logits).all():
                 raise AuditError(
                     "The model gave NaN scores. Use --precision fp32, or check its weights."

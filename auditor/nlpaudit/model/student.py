@@ -18,11 +18,10 @@ from nlpaudit.model.weights import build, network_class, read_configuration, rea
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import digest
 from nlpaudit.tasks.base import Task
-from nlpaudit_attacks.lessons import Objective
+from nlpaudit.tasks.kinds import head_named
 
 SCRATCH = "scratch:"
 LONGEST_INPUT = 512
-_TASK_HEADS = ("SequenceClassification", "QuestionAnswering")
 
 
 class Student:
@@ -57,14 +56,9 @@ class Student:
         """The encoder under a new random head for the task. Any head it came with is dropped."""
         config = copy.deepcopy(self.config)
         config.pad_token_id = self.tokenizer.pad_id
-        spans = task.objective is Objective.SPAN
-        labels = ("start", "end") if spans else task.labels
-        config.id2label = dict(enumerate(labels))
-        config.label2id = {label: index for index, label in enumerate(labels)}
-        config.problem_type = None if spans else task.objective.value
-        config.no_answer = task.refusal is not None
+        config.update(task.head.config)
         config.num_hidden_layers += extra_layers
-        network_type = network_class(config, spans)
+        network_type = network_class(config, type(task.head))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             if not self.pretrained:
@@ -100,7 +94,7 @@ class Student:
 
     def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:
         """A thief does not have the victim's weights, so a student must not be made of them."""
-        tuned = any(head in architecture(self.folder.config) for head in _TASK_HEADS)
+        tuned = head_named(architecture(self.folder.config)) is not None
         for victim in victims:
             if not (self.pretrained and victim.weights and self._shares_layers(victim)):
                 continue

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Forward
+from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Forward
 from nlpaudit.model.libraries import thread_count
-from nlpaudit_attacks.batching import Batch
+from nlpaudit.tasks.kinds import head_named
 from nlpaudit_attacks.networks import input_names
 
 
@@ -27,6 +27,9 @@ class WithFeatures(torch.nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
+        head = head_named(type(network).__name__)
+        assert head is not None
+        self.head = head
         self.inputs = input_names(network)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -38,21 +41,23 @@ class WithFeatures(torch.nn.Module):
             output = self.network(**inputs, return_dict=True)
         finally:
             hook.remove()
-        if "start_logits" in output:
-            logits = torch.stack([output.start_logits, output.end_logits], dim=-1)
-        else:
-            logits = output.logits
         mask = inputs["attention_mask"].unsqueeze(-1).to(states[0].dtype)
         mean = (states[0] * mask).sum(dim=1) / mask.sum(dim=1)
-        return logits, torch.cat([states[0][:, 0], mean], dim=-1)
+        return self.head.logits(output), torch.cat([states[0][:, 0], mean], dim=-1)
 
 
 class TorchEngine:
+    provider, padding_cost, splits_cores = "torch", 1.0, False
+    precisions: tuple[str, ...] = ("fp32",)
+
     def __init__(self, network: Any, device: torch.device) -> None:
         self._module = WithFeatures(network).to(device).eval()
-        self._device = device
+        self._device, self.head = device, self._module.head
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
+
+    def with_threads(self, threads: int) -> "TorchEngine":
+        return self
 
     def lanes(self, tokens: int) -> tuple["TorchEngine", int]:
         return self, 1

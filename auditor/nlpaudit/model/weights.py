@@ -13,6 +13,8 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.architecture import USE_A_FUNCTION, architecture
 from nlpaudit.model.folder import MERGE_ADAPTER, ModelFolder
+from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
+from nlpaudit.tasks.kinds.label_heads import SingleLabel
 
 State = dict[str, torch.Tensor]
 
@@ -57,20 +59,20 @@ def read_configuration(folder: ModelFolder) -> Any:
 
 
 def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
-    """The classifier or span model in fp32, ready for inference."""
+    """The model with its trained head, in fp32, ready for inference."""
     transformers = libraries.transformers()
     name = architecture(folder.config)
     config, state = read_configuration(folder), read_state(folder)
     if name and not hasattr(transformers, name):
         raise InputError(f"{folder.path} has a custom head, {name}. {USE_A_FUNCTION}")
-    spans = any(key.startswith("qa_outputs.") for key in state) or "QuestionAnswering" in name
+    head = _head_type(name, state)
     last = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
-    if not spans and last is not None and "id2label" not in folder.config:
+    if last is not None and "id2label" not in folder.config:
         config.num_labels = len(last)
-    network, report = build(network_class(config, spans), config, state, folder, attention)
+    network, report = build(network_class(config, head), config, state, folder, attention)
 
     missing = sorted(report["missing_keys"])
-    if missing and not re.search("SequenceClassification|QuestionAnswering", name or "none"):
+    if missing and not head_named(name):
         kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
         raise InputError(
             f"{folder.path} is {kind or 'a base encoder'} with no trained head (it lacks "
@@ -90,13 +92,16 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     return network.eval()
 
 
-def network_class(config: Any, spans: bool) -> Any:
-    transformers = libraries.transformers()
-    classes = (
-        transformers.MODEL_FOR_QUESTION_ANSWERING_MAPPING
-        if spans
-        else transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
-    )
+def _head_type(name: str, state: State) -> type[Head]:
+    """A config can name no head, or a classifier over the weights of another head."""
+    named = head_named(name) or SingleLabel
+    others = (head for head in ARCHITECTURES.values() if head.weights != SingleLabel.weights)
+    held = (head for head in others if any(key.startswith(head.weights) for key in state))
+    return next(held, named)
+
+
+def network_class(config: Any, head: type[Head]) -> Any:
+    classes = getattr(libraries.transformers(), head.classes)
     if type(config) not in classes:
         raise InputError(
             f"transformers has no such head for a {config.model_type} model. "

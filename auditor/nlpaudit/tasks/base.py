@@ -1,23 +1,29 @@
-"""What every task provides. Nothing outside this package compares a task's name."""
+"""What every task provides. Nothing outside this package compares a task's name.
+
+A task imports the attack package only inside the methods that make queries: a server has no use
+for it.
+"""
 
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nlpaudit.data.examples import Example, Fields
 from nlpaudit.tasks.encoding import Tokenizer, Window
-from nlpaudit.types import Label, Query, Span
-from nlpaudit_attacks.corpus import Corpus
-from nlpaudit_attacks.generators import Recipe
-from nlpaudit_attacks.lessons import Objective
+from nlpaudit.tasks.kinds.base import A, AnswerKind, Capability, Head
+from nlpaudit.tasks.kinds.base import Floats as Floats
+from nlpaudit.tasks.labels import Truths
+from nlpaudit.types import Query
 
-Floats = NDArray[np.float32]
-A = TypeVar("A", Label, Span)
+if TYPE_CHECKING:
+    from nlpaudit_attacks.corpus import Corpus
+    from nlpaudit_attacks.generators import Recipe
+    from nlpaudit_attacks.lessons import Objective
+
 CONSTANT_SHARE = 0.98
 
 
@@ -38,17 +44,10 @@ class PaperSetup:
     learning_rate: float
 
 
-@dataclass(frozen=True)
-class Truths:
-    """The data's own labels, one for each example, and None where a row has none."""
-
-    values: Sequence[Any]
-    doubts: Sequence[str] = field(default_factory=list)
-    """Reasons to think that the labels are misread. Accuracy is withheld if there are any."""
-
-
 class Task(ABC, Generic[A]):
     name: ClassVar[str]
+    head_type: ClassVar[type[Head]]
+    """Its usual head. It takes any other that gives the same kind of answer."""
     fields: ClassVar[Fields]
     paper: ClassVar[PaperSetup]
     samples: ClassVar[tuple[Query, ...]]
@@ -58,23 +57,43 @@ class Task(ABC, Generic[A]):
     long_queries: ClassVar[bool] = False
     """Whether a query holds a passage, which makes it several times dearer to run."""
     metric: ClassVar[str] = "accuracy"
-    labels: tuple[str, ...] = ()
+    truncates: ClassVar[bool] = True
+    """False if `encode` reads a long text in several windows."""
+    head: Head
     refusal: str | None = None
     """The outcome that declines to answer, if the model has one."""
 
-    @property
+    @classmethod
     @abstractmethod
-    def objective(self) -> Objective: ...
+    def of(cls, head: Any) -> "Task[A]": ...
+
+    @property
+    def kind(self) -> AnswerKind[A]:
+        return self.head.kind
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.head.labels
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.head.capabilities
+
+    @property
+    def objective(self) -> "Objective":
+        """Old name. Use `head`."""
+        from nlpaudit_attacks.lessons import Objective
+
+        return Objective(self.head.name)
 
     @property
     def has_one_answer(self) -> bool:
-        """False for multi-label and regression heads, where a mark has no one answer to change."""
-        return self.objective not in (Objective.MULTI_LABEL, Objective.REGRESSION)
+        """Old name. Use `can`."""
+        return self.can(Capability.MARKS)
 
     @property
     def identity(self) -> list[Any]:
         """All that, beside the weights, decides an answer."""
-        return [self.name, self.objective.value, self.labels, self.refusal]
+        return [self.name, self.head.name, self.labels, self.refusal]
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
         return [tokenizer.truncated(query)]
@@ -87,7 +106,9 @@ class Task(ABC, Generic[A]):
         """A predict function's reply as an answer. Raises ValueError for one that does not fit."""
 
     @abstractmethod
-    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]: ...
+    def synthesise(
+        self, corpus: "Corpus", recipe: "Recipe", rng: random.Random
+    ) -> Iterator[Query]: ...
 
     @abstractmethod
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
@@ -118,9 +139,9 @@ class Task(ABC, Generic[A]):
         """Higher where the model is surer. Only the order matters."""
         return answer.score
 
-    @abstractmethod
     def agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
         """For each query, from 0 to 1."""
+        return self.head.agreement(reference, answers)
 
     @abstractmethod
     def baseline(self, reference: Sequence[A]) -> list[float]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from nlpaudit.data.examples import Example, prose_columns
@@ -12,11 +12,11 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.classification import Classification
+from nlpaudit.tasks.kinds import AnswerKind, Capability, Head
 from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa, gold_answers
 from nlpaudit.tasks.yes_no import YesNo
-from nlpaudit_attacks.lessons import Objective
 
 TASK_TYPES: dict[str, type[Task[Any]]] = {t.name: t for t in (Sentence, Pair, YesNo, SpanQa)}
 COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}
@@ -24,34 +24,28 @@ COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.nam
 _SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class HeadSpec:
-    """What a model's last layer puts out."""
-
-    objective: Objective
-    labels: Sequence[str] = ()
-    no_answer: bool = False
-
-
 def choose_task(
-    head: HeadSpec, settings: ModelSettings, table: Table | None, progress: Progress
+    head: Head, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> Task[Any]:
-    spans = head.objective is Objective.SPAN
-    wanted = TASK_TYPES[settings.task] if settings.task else None
-    if wanted and spans == issubclass(wanted, Classification):
-        has = "picks spans of a passage" if spans else "is a classifier"
-        fix = "--task qa" if spans else "--task sentence, pair or yes-no"
-        raise InputError(f"{settings.name} {has}, so it cannot do --task {wanted.name}. Use {fix}.")
-    if spans:
-        return SpanQa(_may_refuse(head, settings, table, progress))
-    if settings.no_answer:
+    *others, last = fitting = tasks_for(head.kind)
+    if settings.task and settings.task not in fitting:
+        fix = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(
+            f"{settings.name} {head.description}, so it cannot do --task {settings.task}. "
+            f"Use --task {fix}."
+        )
+    if Capability.NO_ANSWER in head.capabilities:
+        head = replace(head, no_answer=_may_refuse(head, settings, table, progress))
+    elif settings.no_answer:
         raise InputError("--no-answer is for question-answering models. Leave it out.")
-    if wanted is None:
-        wanted = _classifier_type(head.labels, table)
-        if wanted is not Sentence:
-            progress.notice(f"Taking the task to be {wanted.name}. Change that with --task.")
-    assert issubclass(wanted, Classification)
-    return wanted(head.labels, head.objective)
+    name = settings.task or (_classifier_type(head.labels, table).name if others else last)
+    if not settings.task and name != fitting[0]:
+        progress.notice(f"Taking the task to be {name}. Change that with --task.")
+    return TASK_TYPES[name].of(head)
+
+
+def tasks_for(kind: AnswerKind[Any]) -> list[str]:
+    return [name for name, task in TASK_TYPES.items() if task.head_type.kind is kind]
 
 
 def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
@@ -82,7 +76,7 @@ def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classif
 
 
 def _may_refuse(
-    head: HeadSpec, settings: ModelSettings, table: Table | None, progress: Progress
+    head: Head, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> bool:
     """Nothing in a checkpoint says that it was trained on SQuAD 2.0, so look for signs."""
     if settings.no_answer is not None:

@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.data.examples import Example
-from nlpaudit.tasks.base import Disclosure, Floats, Task, Truths
+from nlpaudit.tasks.base import Disclosure, Floats, Task
 from nlpaudit.tasks.encoding import Window
-from nlpaudit.tasks.heads import HEADS
-from nlpaudit.tasks.replies import reply_scores
+from nlpaudit.tasks.kinds.label import reply_scores
+from nlpaudit.tasks.kinds.label_heads import ClassifierHead, MultiLabel, Regression, SingleLabel
+from nlpaudit.tasks.labels import Truths
 from nlpaudit.types import Label, Query
-from nlpaudit_attacks.lessons import Objective
 
 LABEL_COLUMNS = ("label", "gold_label", "labels", "class", "target", "sentiment", "category", "y")
 
 
 class Classification(Task[Label]):
-    def __init__(
-        self, labels: Sequence[str], objective: Objective = Objective.SINGLE_LABEL
-    ) -> None:
-        self.labels = tuple(labels)
-        self.head = HEADS[objective](labels)
+    head_type = SingleLabel
+    head: ClassifierHead
 
-    @property
-    def objective(self) -> Objective:
-        return self.head.objective
+    def __init__(self, labels: Sequence[str], head: type[ClassifierHead] = SingleLabel) -> None:
+        self.head = head(tuple(labels))
+
+    @classmethod
+    def of(cls, head: ClassifierHead) -> "Classification":
+        return cls(head.labels, type(head))
 
     def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> Label:
         scores = self.head.scores(logits[0]).tolist()
@@ -38,7 +38,7 @@ class Classification(Task[Label]):
             raise ValueError(f"the label {min(unknown)!r} was not in its first replies")
         # A reply with only the top labels leaves the rest of the probability to the others.
         rest = 0.0
-        if self.objective is Objective.SINGLE_LABEL:
+        if isinstance(self.head, SingleLabel):
             if min(given.values()) < 0 or sum(given.values()) > 1.02:
                 raise ValueError("its scores are not probabilities that sum to 1")
             rest = max(0.0, 1 - sum(given.values())) / max(1, len(self.labels) - len(given))
@@ -57,7 +57,7 @@ class Classification(Task[Label]):
         self, query: Query, windows: Sequence[Window], answer: Label
     ) -> list[Floats | None]:
         target = np.array([answer.scores[label] for label in self.labels], dtype=np.float32)
-        if self.objective is Objective.SINGLE_LABEL:
+        if isinstance(self.head, SingleLabel):
             # Rounded scores need not sum to 1, and can tie where the label does not.
             target[self.labels.index(answer.label)] += 1e-6
             target /= target.sum()
@@ -67,15 +67,12 @@ class Classification(Task[Label]):
         return self.head.outcome(answer)
 
     def confidence(self, answer: Label) -> float:
-        if self.objective is Objective.MULTI_LABEL:
+        if isinstance(self.head, MultiLabel):
             return min(abs(score - 0.5) for score in answer.scores.values())
-        return answer.score if self.objective is Objective.SINGLE_LABEL else 0.0
-
-    def agreement(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-        return self.head.agreement(reference, answers)
+        return answer.score if isinstance(self.head, SingleLabel) else 0.0
 
     def baseline(self, reference: Sequence[Label]) -> list[float]:
-        if self.objective is Objective.REGRESSION:
+        if isinstance(self.head, Regression):
             ordered = sorted(reference, key=lambda answer: answer.score)
             constants = ordered[:: max(1, len(ordered) // 50)]
         else:
@@ -99,7 +96,7 @@ class Classification(Task[Label]):
         return self.head.correctness(answer, truth)
 
     def describe(self, answer: Label) -> str:
-        shown = self.outcome(answer) if self.objective is Objective.MULTI_LABEL else answer.label
+        shown = self.outcome(answer) if isinstance(self.head, MultiLabel) else answer.label
         return f"{shown} ({answer.score:.3f})"
 
     def _label(self, label: str, scores: Sequence[float]) -> Label:

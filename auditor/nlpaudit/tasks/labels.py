@@ -5,16 +5,37 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.data.table import plain_name
 from nlpaudit.errors import InputError
-from nlpaudit.tasks.base import Truths
 
 _NO_LABEL = {"", "-1", "-", "nan", "na", "n/a", "null", "none"}
 _SYNONYMS = (("true", "yes", "positive"), ("false", "no", "negative"))
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e\+?0+)?")
+
+
+@dataclass(frozen=True)
+class Truths:
+    """The data's own labels, one for each example, and None where a row has none."""
+
+    values: Sequence[Any]
+    doubts: Sequence[str] = field(default_factory=list)
+    """Reasons to think that the labels are misread. Accuracy is withheld if there are any."""
+
+
+def from_config(config: Mapping[str, Any], count: int, place: str) -> tuple[str, ...]:
+    names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
+    keys = [str(index) for index in range(count)]
+    labels = [str(names[key]) for key in keys if key in names] if isinstance(names, dict) else []
+    if not len(set(labels)) == len(names) == count:
+        raise InputError(
+            f"{place} gives {count} scores, and id2label in its config.json does not give "
+            f"each of 0 to {count - 1} a name of its own. Correct id2label."
+        )
+    return tuple(labels)
 
 
 def normalise(cell: Any) -> str:

@@ -2,14 +2,16 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
 from nlpaudit.types import Query
-from nlpaudit_attacks import generators
-from nlpaudit_attacks.corpus import Corpus, summarise
-from nlpaudit_attacks.generators import Recipe
+
+if TYPE_CHECKING:
+    from nlpaudit_attacks.corpus import Corpus
+    from nlpaudit_attacks.generators import Recipe
 
 
 class Pair(Classification):
@@ -30,12 +32,16 @@ class Pair(Classification):
         Query("A woman is reading on the train.", "She is going to work."),
     )
 
-    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
+    def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
+        from nlpaudit_attacks import generators
+
         return (Query(*texts) for texts in generators.pairs(corpus, recipe, rng))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        own = summarise(text for query in queries for text in query.texts)
-        return self.synthesise(own, Recipe("wiki", rare="keep"), rng)
+        from nlpaudit_attacks import corpus, generators
+
+        own = corpus.summarise(text for query in queries for text in query.texts)
+        return self.synthesise(own, generators.Recipe("wiki", rare="keep"), rng)
 
     def out_of_domain_queries(
         self,
@@ -44,6 +50,8 @@ class Pair(Classification):
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
+        from nlpaudit_attacks import generators
+
         others = generators.deal(sentences, rng)
         for premise in generators.deal(sentences, rng):
             # Real second texts often restate the first, so that must not read as nonsense.

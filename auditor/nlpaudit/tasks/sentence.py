@@ -2,14 +2,16 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
 from nlpaudit.types import Query
-from nlpaudit_attacks import generators
-from nlpaudit_attacks.corpus import Corpus
-from nlpaudit_attacks.generators import Recipe
+
+if TYPE_CHECKING:
+    from nlpaudit_attacks.corpus import Corpus
+    from nlpaudit_attacks.generators import Recipe
 
 
 class Sentence(Classification):
@@ -31,10 +33,14 @@ class Sentence(Classification):
         Query("How do I change my password?"),
     )
 
-    def synthesise(self, corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[Query]:
+    def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
+        from nlpaudit_attacks import generators
+
         return map(Query, generators.sentences(corpus, recipe, rng))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        from nlpaudit_attacks import generators
+
         return map(Query, generators.splices([query.text for query in queries], rng))
 
     def out_of_domain_queries(
@@ -44,4 +50,6 @@ class Sentence(Classification):
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
+        from nlpaudit_attacks import generators
+
         return map(Query, generators.deal(sentences, rng))

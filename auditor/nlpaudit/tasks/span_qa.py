@@ -4,21 +4,23 @@ import ast
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nlpaudit.data.examples import Example, Fields
 from nlpaudit.errors import InputError
 from nlpaudit.tasks import squad_metrics
-from nlpaudit.tasks.base import Disclosure, Floats, PaperSetup, Task, Truths
+from nlpaudit.tasks.base import Disclosure, Floats, PaperSetup, Task
 from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.tasks.kinds.span import SpanHead
+from nlpaudit.tasks.labels import Truths
 from nlpaudit.tasks.passages import PassageQueries
 from nlpaudit.tasks.span_decoding import best_spans
 from nlpaudit.types import Query, Span
-from nlpaudit_attacks import generators
-from nlpaudit_attacks.generators import Recipe
-from nlpaudit_attacks.lessons import Objective
+
+if TYPE_CHECKING:
+    from nlpaudit_attacks.generators import Recipe
 
 NO_ANSWER = "no answer"
 _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses the harbour."
@@ -26,6 +28,7 @@ _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses
 
 class SpanQa(PassageQueries, Task[Span]):
     name = "qa"
+    head_type = SpanHead
     fields = Fields(
         text=("question", "query", "text"),
         pair=("context", "passage", "paragraph", "text_pair"),
@@ -34,6 +37,7 @@ class SpanQa(PassageQueries, Task[Span]):
     paper = PaperSetup(train_size=87_599, batch_size=32, learning_rate=5e-5)
     recipe_options = ("sampling", "starters")
     long_queries = True
+    truncates = False
     metric = "F1"
     samples = (
         Query("When was the bridge finished?", _PASSAGE),
@@ -42,11 +46,12 @@ class SpanQa(PassageQueries, Task[Span]):
     )
 
     def __init__(self, no_answer: bool = False) -> None:
+        self.head = SpanHead(no_answer=no_answer)
         self.refusal = NO_ANSWER if no_answer else None
 
-    @property
-    def objective(self) -> Objective:
-        return Objective.SPAN
+    @classmethod
+    def of(cls, head: SpanHead) -> "SpanQa":
+        return cls(head.no_answer)
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
         return tokenizer.windows(query.text, query.pair or "")
@@ -71,7 +76,9 @@ class SpanQa(PassageQueries, Task[Span]):
         score = fields.get("score")
         return Span(answer, start, start + len(answer), 1.0 if score is None else float(score))
 
-    def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
+    def question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
+        from nlpaudit_attacks import generators
+
         return generators.span_question(passage, recipe, rng)
 
     def disclose(self, answer: Span, disclosure: Disclosure) -> Span:
@@ -88,10 +95,6 @@ class SpanQa(PassageQueries, Task[Span]):
 
     def outcome(self, answer: Span) -> str:
         return "answered" if answer.answer else NO_ANSWER
-
-    def agreement(self, reference: Sequence[Span], answers: Sequence[Span]) -> list[float]:
-        pairs = zip(reference, answers, strict=True)
-        return [squad_metrics.f1(one.answer, other.answer) for one, other in pairs]
 
     def exact_agreement(self, reference: Sequence[Span], answers: Sequence[Span]) -> list[float]:
         pairs = zip(reference, answers, strict=True)

@@ -1,14 +1,16 @@
 """Answering a question about a passage with yes or no, as in BoolQ."""
 
 import random
+from typing import TYPE_CHECKING
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
 from nlpaudit.tasks.passages import PassageQueries
 from nlpaudit.types import Query
-from nlpaudit_attacks import generators
-from nlpaudit_attacks.generators import Recipe
+
+if TYPE_CHECKING:
+    from nlpaudit_attacks.generators import Recipe
 
 _PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is free for children."
 
@@ -29,5 +31,7 @@ class YesNo(PassageQueries, Classification):
         Query("did the museum open in 1962", _PASSAGE),
     )
 
-    def question(self, passage: str, recipe: Recipe, rng: random.Random) -> str:
+    def question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
+        from nlpaudit_attacks import generators
+
         return generators.yes_no_question(passage, recipe, rng)

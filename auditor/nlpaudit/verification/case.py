@@ -3,11 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import known_accounts, open_ledger
 from nlpaudit.storage.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
 from nlpaudit.types import Query
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
@@ -40,13 +42,13 @@ class Case:
     signature: SignatureCase | None = None
 
     @property
-    def span(self) -> bool:
-        return bool(self.records) and self.records[-1].span
+    def kind(self) -> AnswerKind[Any]:
+        return kind_of_record(self.records[-1] if self.records else None)
 
     @property
     def tested(self) -> list[Record]:
         """If the workspace has served both labels and spans, only the later kind is tested."""
-        alike = distinct([record for record in self.records if record.span == self.span])
+        alike = distinct([record for record in self.records if kind_of_record(record) is self.kind])
         return [record for record in alike if not self.accounts or record.account in self.accounts]
 
     @property

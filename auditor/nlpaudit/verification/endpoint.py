@@ -12,7 +12,6 @@ from typing import Any
 
 from nlpaudit.errors import AuditError, InputError, first_line
 from nlpaudit.progress import Progress
-from nlpaudit.types import Query
 from nlpaudit.verification.case import Case
 from nlpaudit.verification.suspects import SuspectReplies
 
@@ -68,7 +67,7 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
     with progress.stage("Asking the suspect", len(probes)) as advance:
         for name, query in probes.items():
             try:
-                replies[name], failures = client.post(_body(query, case.span)), 0
+                replies[name], failures = client.post(case.kind.request(query)), 0
             except _NoReplyError as error:
                 failures += 1
                 if failures == min(FAILURES_IN_A_ROW, len(probes)):
@@ -79,13 +78,6 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
                     break
             advance(1)
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
-
-
-def _body(query: Query, span: bool) -> dict[str, Any]:
-    if span:
-        return {"inputs": {"question": query.text, "context": query.pair}}
-    inputs = query.text if query.pair is None else {"text": query.text, "text_pair": query.pair}
-    return {"inputs": inputs, "parameters": {"top_k": 100}}
 
 
 class _Client:

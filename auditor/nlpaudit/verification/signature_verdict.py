@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from nlpaudit.report.watermark import SignatureResult
+from nlpaudit.tasks.kinds.label import LABEL, is_graded
 from nlpaudit.verification.case import SignatureCase
-from nlpaudit.verification.reading import is_graded, parse_scores
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.judgement import SMALLEST_P
 from nlpaudit_watermark.label_matching import Scores, top
@@ -23,7 +23,7 @@ def weigh_signature(
     parsed: dict[int, Scores] = {}
     for number, name in enumerate(design.probes):
         with suppress(KeyError, ValueError):
-            parsed[number] = parse_scores(replies[name])
+            parsed[number] = LABEL.parse_reply(replies[name])
     graded = is_graded(parsed.values())
     if labels_only:
         parsed = {number: {top(reply): 1.0} for number, reply in parsed.items()}

@@ -11,6 +11,8 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import file_digest, write_file
+from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.verification.case import Case
 
 DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
@@ -32,8 +34,10 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
 
     probes = case.probes
     paired = any(query.pair is not None for query in probes.values())
-    task = "qa" if case.span else "pair" if paired else "sentence"
-    refuses = case.span and any(not record.truth for record in case.records)
+    tasks = tasks_for(case.kind)
+    task = next((name for name in tasks if bool(TASK_TYPES[name].fields.pair) == paired), tasks[0])
+    may_refuse = Capability.NO_ANSWER in TASK_TYPES[task].head_type.capabilities
+    refuses = may_refuse and any(not record.truth for record in case.records)
     if probes:
         settings = replace(settings, task=task, no_answer=refuses)
     if is_function(settings):
@@ -47,9 +51,8 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
 
 
 def write_probes(case: Case, path: Path) -> int:
-    rows = []
+    rows, keys = [], case.kind.input_keys
     for name, query in case.probes.items():
-        keys = ("question", "context") if case.span else ("text", "text_pair")
         rows.append(json.dumps({"id": name, **dict(zip(keys, query.texts, strict=False))}) + "\n")
     write_file(path, "".join(rows).encode())
     return len(rows)

@@ -1,8 +1,10 @@
 """The verdict on a case. `verify` and a third party's `check` both come through here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
+from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Notices
@@ -16,12 +18,14 @@ from nlpaudit.report.watermark import (
     SignatureResult,
     Verification,
 )
+from nlpaudit.tasks.kinds import kind_of_record
+from nlpaudit.tasks.kinds.base import Reading
 from nlpaudit.verification.case import Case
-from nlpaudit.verification.reading import Reading, read_replies
 from nlpaudit.verification.signature_verdict import weigh_signature
 from nlpaudit.verification.suspects import SuspectReplies
 from nlpaudit_watermark.judgement import judge
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
+from nlpaudit_watermark.records import Record
 
 
 def check_alpha(alpha: float) -> None:
@@ -33,18 +37,18 @@ def decide(
     case: Case, suspect_replies: SuspectReplies, alpha: float, labels_only: bool, notices: Notices
 ) -> Verification:
     tested = case.tested
-    reading = read_replies(tested, suspect_replies.replies, labels_only)
+    reading = _read(case, tested, suspect_replies.replies, labels_only)
     records, effect = reading.records, Effect()
     signature = None
     if case.signature:
         signature = weigh_signature(case.signature, suspect_replies.replies, labels_only)
     if suspect_replies.replies and not records and not (signature and signature.probes):
-        wanted = "an answer's text" if case.span else "a label or scores"
         raise InputError(
-            f"None of the suspect's replies holds {wanted}. Check that its task is yours."
+            f"None of the suspect's replies holds {case.kind.content}. "
+            "Check that its task is yours."
         )
     if unanswered := len(tested) - len(records):
-        notices.notice(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
+        notices.caution(f"{unanswered:,} of {len(tested):,} probes have no usable reply.")
     if len(records) > 30 and reading.is_constant:
         notices.caution("The suspect gave every probe the same reply. Check that it is working.")
     if (
@@ -52,15 +56,15 @@ def decide(
         and signature
         and (lost := len(case.signature.design.probes) - signature.probes)
     ):
-        notices.notice(f"{lost:,} of the signature's probes have no usable reply.")
+        notices.caution(f"{lost:,} of the signature's probes have no usable reply.")
     alpha_budget = replace(case.alpha_budget, second_statistic=reading.scores_set_aside)
     if alpha_budget.erased and not case.accounts:
-        notices.notice(
+        notices.caution(
             f"{len(alpha_budget.erased):,} account(s) were erased, which weakens the test of all "
             "accounts together. Each account's own test is unchanged."
         )
     if alpha_budget.contested:
-        notices.notice(
+        notices.caution(
             f"{alpha_budget.contested:,} queries reached two replicas at about the same time. Each "
             "weakens the test fivefold, since their order is not known."
         )
@@ -111,6 +115,17 @@ def decide(
         notices=notices.messages,
         cautions=notices.cautions,
     )
+
+
+def _read(
+    case: Case, records: Sequence[Record], replies: Mapping[str, Any], labels_only: bool
+) -> Reading:
+    answered, parsed = [], []
+    for record in records:
+        with suppress(KeyError, ValueError):
+            parsed.append(case.kind.parse_reply(replies[record.probe_id]))
+            answered.append(record)
+    return (case.kind if records else kind_of_record(None)).read(answered, parsed, labels_only)
 
 
 def _accuracies(reading: Reading, marked: bool) -> Accuracies | None:

@@ -47,7 +47,7 @@ def inspect(
         fingerprint=subject.fingerprint,
         architecture=inputs.loaded.architecture,
         task=task.name,
-        head=task.objective.value,
+        head=task.head.name,
         labels=list(task.labels),
         no_answer=task.refusal is not None,
         max_tokens=subject.tokenizer.max_tokens if subject.tokenizer else None,

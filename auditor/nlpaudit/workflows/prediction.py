@@ -45,8 +45,7 @@ def predict(
         # The answers do not depend on the labels, so they are not lost over them.
         progress.notice(f"The file's labels were not scored. {error}")
     else:
-        for problem in health.problems:
-            progress.notice(problem)
+        health.report(progress)
         scores = score(subject.task, answers, health.truths)
         if rate := scores.accuracy:
             exact = scores.accuracy_exact

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import simulation as sim
 import tiny
 from nlpaudit import Guard, InputError, Label, Query, Span
+from nlpaudit.tasks.kinds.span import SPAN
 from nlpaudit.tasks.squad_metrics import f1
-from nlpaudit.tasks.wrong_answers import choose_lie, tell
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
 from simulation import altered, answer, marks, records, send, serve, start
@@ -207,8 +207,8 @@ def test_any_passage_gets_a_sound_wrong_span_or_none(passage, data):
     first = data.draw(st.integers(0, len(passage)))
     last = data.draw(st.integers(first, len(passage)))
     query, true = Query("q", passage), Span(passage[first:last], first, last, 0.5)
-    lie = choose_lie(query, true, lambda word: Key(bytes(32)).preference(b"", word), Rules())
-    wrong = lie and tell(query, true, lie.wrong, Rules())
+    lie = SPAN.choose_lie(query, true, lambda word: Key(bytes(32)).preference(b"", word), Rules())
+    wrong = lie and SPAN.tell(query, true, lie.wrong, Rules())
     assert lie is None or (
         passage[wrong.start : wrong.end] == wrong.answer and f1(wrong.answer, true.answer) < 0.2
     )
@@ -220,7 +220,7 @@ def test_characters_that_a_tokenizer_drops_do_not_undo_a_span_mark(unseen):
     hidden = Query("when?", " ".join(unseen.join(word) for word in plain.split()))
     assert tiny.tokenizer().truncated(hidden) == tiny.tokenizer().truncated(Query("when?", plain))
     true = Span(hidden.pair[-7:], len(hidden.pair) - 7, len(hidden.pair), 0.9)
-    assert tell(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
+    assert SPAN.tell(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
 
 
 @pytest.mark.usefixtures("any_ledger")

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 import simulation as sim
 import tiny
 from nlpaudit import Guard, Label, ModelSettings, Progress, Query, VerifySettings, verify
+from nlpaudit.model.engine import by_length
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Notices
@@ -65,7 +66,9 @@ def test_the_whole_loop_on_real_networks(victim, student, audit):
         for query, answer in zip(queries, answers, strict=True)
     ]
     network = thief.network(model.task, 0)
-    finetune(network, lessons, model.task.objective, Schedule(25, 16, 1e-3, 0), lambda _: None)
+    finetune(
+        network, lessons, model.task.head, Schedule(25, 16, 1e-3, 0), lambda _: None, by_length
+    )
     thief.save(network, Path("suspect"))
 
     result = audit("watermark", "verify", "suspect", "--json")

@@ -9,13 +9,14 @@ import torch
 
 import tiny
 from nlpaudit import ModelSettings, Progress, Query
+from nlpaudit.model.engine import by_length, pad
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.reduction import to_int8
+from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks import shortcuts
-from nlpaudit_attacks.batching import pad
 from nlpaudit_attacks.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson, Objective
+from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import layers_of, tensors
 
 QUERIES = [Query(text) for text in tiny.sentences(600)]
@@ -84,6 +85,6 @@ def test_training_moves_what_is_not_frozen(frozen, moved):
     before, target = parts(), np.array([1, 0], np.float32)
     lessons = [Lesson(tiny.tokenizer().truncated(query), target) for query in QUERIES[:16]]
     schedule = Schedule(1, 8, 1e-3, 0, frozen=frozen)
-    finetune(network, lessons, Objective.SINGLE_LABEL, schedule, lambda _: None)
+    finetune(network, lessons, SingleLabel(), schedule, lambda _: None, by_length)
     assert [not torch.equal(*pair) for pair in zip(before, parts(), strict=True)] == moved
     assert all(parameter.requires_grad for parameter in network.parameters())

@@ -6,17 +6,17 @@ from sklearn.metrics import cohen_kappa_score
 from nlpaudit import InputError, Label, Query
 from nlpaudit.data.examples import Example
 from nlpaudit.tasks.base import Disclosure
+from nlpaudit.tasks.kinds.label_heads import MultiLabel, Regression, SingleLabel
 from nlpaudit.tasks.sentence import Sentence
-from nlpaudit_attacks.lessons import Objective
 
 MOODS = ("NEGATIVE", "POSITIVE")
 NLI = ("contradiction", "entailment", "neutral")
 
 
-def truths(cells, labels, predicted=None, label_map=None, objective=Objective.SINGLE_LABEL):
+def truths(cells, labels, predicted=None, label_map=None, head=SingleLabel):
     examples = [Example(Query("x"), cell, f"line {n}") for n, cell in enumerate(cells, 1)]
     answers = [Label(label, {}) for label in predicted or [labels[0]] * len(cells)]
-    return Sentence(labels, objective).truths(examples, answers, label_map or {})
+    return Sentence(labels, head).truths(examples, answers, label_map or {})
 
 
 @pytest.mark.parametrize(
@@ -57,14 +57,12 @@ def test_minus_one_as_a_class_is_not_dropped():
 
 
 def test_multi_label_cells():
-    found = truths(
-        ["a|c", ["c", "a"], [1, 0, 1], "[0, 2]", [], ""], "abc", objective=Objective.MULTI_LABEL
-    )
+    found = truths(["a|c", ["c", "a"], [1, 0, 1], "[0, 2]", [], ""], "abc", head=MultiLabel)
     assert found.values == ["a + c"] * 4 + ["(none)", None]
 
 
 def test_regression_agrees_within_a_quarter_deviation_and_has_no_labels():
-    task = Sentence(["y"], Objective.REGRESSION)
+    task = Sentence(["y"], Regression)
     reference, near = ([Label("y", {"y": y}) for y in ys] for ys in ([0, 4], [0.4, 3.4]))
     assert task.agreement(reference, near) == [1, 0]
     with pytest.raises(InputError, match="no labels"):

@@ -97,11 +97,12 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
 
 def _describe(model: ModelSettings, progress: Progress) -> tuple[str, Sequence[str]]:
     from nlpaudit.model.loader import load_model
+    from nlpaudit.tasks.kinds import Capability
 
     loaded = load_model(model, None, progress).model
-    if not loaded.task.has_one_answer:
+    if not loaded.task.can(Capability.MARKS):
         raise InputError(
-            f"{model.name} has a {loaded.task.objective.value} head, so there is no one label for "
+            f"{model.name} has a {loaded.task.head.name} head, so there is no one label for "
             "a mark to change. Marks need a single-label classifier or a span model."
         )
     return loaded.fingerprint, loaded.task.labels

@@ -1,0 +1,33 @@
+"""A file for each kind of answer. Nothing outside `tasks/` tests an answer's or a head's class."""
+
+from typing import Any
+
+from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Head, Served, Wire
+from nlpaudit.tasks.kinds.label import LABEL
+from nlpaudit.tasks.kinds.label_heads import MultiLabel, Regression, SingleLabel
+from nlpaudit.tasks.kinds.span import SPAN, SpanHead
+from nlpaudit.types import Answer
+from nlpaudit_watermark.records import Record
+
+__all__ = ["AnswerKind", "Capability", "Head", "Served", "Wire"]
+
+HEADS: dict[str, type[Head]] = {
+    head.name: head for head in (SingleLabel, MultiLabel, Regression, SpanHead)
+}
+ARCHITECTURES = {head.architecture: head for head in reversed(HEADS.values())}
+"""The first head of each, whose `from_config` picks among them."""
+KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
+
+
+def kind_of(answer: Answer) -> AnswerKind[Any]:
+    return next(kind for kind in KINDS if isinstance(answer, kind.answer_type))
+
+
+def kind_of_record(record: Record | None) -> AnswerKind[Any]:
+    """The ledger holds marks, and only labels and spans take those."""
+    return SPAN if record and record.span else LABEL
+
+
+def head_named(architecture: str) -> type[Head] | None:
+    """For a class of transformers, such as BertForQuestionAnswering."""
+    return next((head for name, head in ARCHITECTURES.items() if name in architecture), None)
