@@ -3,16 +3,26 @@
 import gzip
 import json
 import shutil
+from contextlib import closing
+from dataclasses import field, make_dataclass
 from pathlib import Path
 
 import pytest
 from starlette.datastructures import Headers
 
+import nlpaudit
 import simulation as sim
 from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
+from nlpaudit.model.exported import read_exported
 from nlpaudit.serve.access import Access, Caller
 from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import file_digest
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.signature_design import WordVoteSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -126,3 +136,111 @@ def test_reviewed_sentences_are_read_back():
     added = sorted(example.text.split("It rained. ")[1] for example in report.attacks[0].examples)
     assert len(added) == 3
     assert all(sentence in (folder / "review.csv").read_text("utf-8-sig") for sentence in added)
+
+
+def with_a_new_field(kind):
+    added = [("added", str, field(default="later", kw_only=True))]
+    return make_dataclass("Later", added, bases=(kind,), frozen=True)
+
+
+def test_a_new_field_changes_no_digest_and_nothing_that_is_stored():
+    bundle = json.loads(gzip.decompress((FIXTURES / "v1/guarded/bundle.json.gz").read_bytes()))
+    commitment = with_a_new_field(Commitment)(**bundle["commitment"])
+    assert commitment.digest == bundle["report"]["commitment"]
+    assert commitment.to_json() == bundle["commitment"]
+    spec = with_a_new_field(WordVoteSpec)(**bundle["signature"]["design"])
+    assert (spec.digest, spec.to_json()) == (commitment.signature, bundle["signature"]["design"])
+
+    bundle = json.loads((FIXTURES / "v1/bundle.json").read_text())
+    records = [with_a_new_field(Record)(**fields) for fields in bundle["records"]]
+    assert [record.leaf for record in records] == bundle["commitment"]["leaves"]
+    assert [record.to_json() for record in records] == bundle["records"]
+    with closing(Ledger(Path("ledger.sqlite"))) as ledger:
+        ledger.database.create()
+        with ledger.writing() as entries:
+            entries.put(records[0])
+            assert [record.leaf for record in entries.records()] == [records[0].leaf]
+
+
+def test_a_new_bundle_of_version_1_has_the_released_fields(stored, audit):
+    """Or a third party with the release could not check it."""
+    digest = audit("watermark", "commit").out.strip()
+    settings = nlpaudit.VerifySettings(commitment=digest, evidence="new.json")
+    nlpaudit.verify(sim.as_function(sim.answer), settings)
+    new, old = (json.loads(path.read_text()) for path in (Path("new.json"), stored / "bundle.json"))
+    assert new["schema_version"] == 1
+    assert new["records"][0].keys() == old["records"][0].keys()
+    assert new["commitment"].keys() == {*old["commitment"], "signature"}
+
+
+def test_a_ledger_gives_the_verdicts_that_the_release_gave(stored):
+    suspects = {"a copy": sim.copy_of(sim.serve(range(190))), **sim.INNOCENTS}
+    for name, then in json.loads((stored / "verdicts.json").read_text()).items():
+        now = nlpaudit.verify(sim.as_function(suspects[name]))
+        assert now.verdict == then["verdict"]
+        assert now.p_value == pytest.approx(then["p_value"], rel=1e-6, abs=0)
+
+
+def test_a_postgresql_ledger_replays_its_marks_and_keeps_its_alerts(postgres_server, audit):
+    import psycopg
+
+    sim.start(rate=0.2)
+    sim.install_detector()
+    shutil.copy(FIXTURES / "v1/postgres/ledger.json", ".audit")
+    assert Workspace.at().ledger_url == "postgresql://audit@db.example/marks"
+    url = postgres_server.new_database()
+    Workspace.at(ledger=url).remember_ledger()
+    with psycopg.connect(url) as connection:
+        connection.execute((FIXTURES / "v1/postgres/ledger.sql").read_text())
+    status = audit("watermark", "status", "--json").json
+    assert (status["marks"], status["controls"], status["calls"]) == (2, 7, 12)
+    assert audit("watermark", "commit").out.strip() == status["commitments"][0]["digest"]
+    assert audit("detector", "status", "--json").json["accounts"][0]["alert_at"] == 9
+    assert sim.altered(sim.serve(range(12))) == sim.marks() == {6, 7}
+
+
+def test_an_exports_description_is_read():
+    """The sample has no weights, so stand-ins take the files' places and digests."""
+    folder = Path(shutil.copytree(FIXTURES / "v1/export", "export"))
+    saved = json.loads((folder / "nlpaudit-model.json").read_text())
+    with pytest.raises(nlpaudit.InputError, match="missing or changed"):
+        read_exported(folder)
+    for name in saved["files"]:
+        (folder / name).write_text(name)
+        saved["files"][name] = file_digest(folder / name)
+    (folder / "nlpaudit-model.json").write_text(json.dumps(saved))
+    model = read_exported(folder)
+    assert (model.fingerprint, model.precision) == (saved["fingerprint"], "fp32")
+    assert (model.graph.name, list(model.head.labels)) == (saved["graph"], ["bad", "good"])
+
+
+def test_a_kept_copys_folder_is_known_as_ours(victim, corpus, student):
+    shutil.copytree(FIXTURES / "v1/copy", "copy")
+    small = {"corpus": corpus, "students": str(student), "attacks": "wiki", "budgets": 50}
+    nlpaudit.scan(victim, None, nlpaudit.ScanSettings(keep_copy="copy", **small))
+    assert json.loads(Path("copy/nlpaudit-copy.json").read_text())["budget"] == 50
+
+
+def test_exported_examples_are_data(victim):
+    assert len(nlpaudit.predict(victim, FIXTURES / "v1/attacked.jsonl")) == 3
+
+
+def test_a_cache_keeps_its_entries():
+    path = Path(shutil.copy(FIXTURES / "v1/cache/cache.sqlite", "."))
+    assert Cache(path).get(["a key", "another"]) == {"a key": b"a value"}
+
+
+def test_a_signatures_measured_cost_is_recalled(guarded, audit):
+    shutil.copytree(FIXTURES / "v1/guarded-reports", guarded / "reports")
+    audit("watermark", "set", "--signature", 0.04)
+    [saved] = (guarded / "reports").iterdir()
+    cost = audit("watermark", "status", "--json").json["signature"]["cost"]
+    assert cost.items() >= json.loads(saved.read_text())["cost"].items()
+
+
+def test_a_written_report_is_replaced_and_its_answers_stay(audit):
+    shutil.copytree(FIXTURES / "v1/results", ".audit")
+    then = Path(shutil.copy(FIXTURES / "v1/audit-report.md", ".")).read_text().splitlines()
+    assert audit("report", "--format", "markdown").code == 0
+    now = Path("audit-report.md").read_text().splitlines()
+    assert {line for line in then if line.startswith(("| ", "> "))} <= set(now)

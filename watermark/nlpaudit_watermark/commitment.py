@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.records import Record
@@ -56,9 +57,12 @@ class Commitment:
             signature=signature,
         )
 
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
+
     @property
     def content(self) -> str:
-        fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+        fields = {name: value for name, value in self.to_json().items() if value is not None}
         return json.dumps(fields, sort_keys=True)
 
     @property

@@ -6,14 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.database import Execute, Location, Schema, open_database
-from nlpaudit_watermark.records import Record, text_id
+from nlpaudit_watermark.records import STORED_FIELDS, Record, text_id
 
 SCHEMA = Schema(
     name="ledger",
@@ -41,8 +41,8 @@ SCHEMA = Schema(
         "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
     ),
 )
-_FIELDS = [field.name for field in fields(Record)]
-_SELECT = f"SELECT {', '.join(_FIELDS)} FROM records"
+_CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
+_ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,9 @@ class Entries:
         return {len(json.loads(texts)) for (texts,) in latest}
 
     def put(self, record: Record) -> None:
-        row = vars(record) | {"texts": json.dumps(record.texts), "text_id": text_id(record.texts)}
+        row = record.to_json() | {"text_id": text_id(record.texts)}
         # JSON, since an answer can hold what SQLite's text cannot.
-        row |= {name: json.dumps(row[name]) for name in ("truth", "wrong")}
+        row |= {name: json.dumps(row[name]) for name in ("texts", "truth", "wrong")}
         self._replace("records", row)
 
     def share(self, tag: str) -> None:
@@ -153,9 +153,8 @@ class Entries:
                 self._sql(f"DELETE FROM {table} WHERE tag = ?", (tag,))
 
     def add_call(self, call: Call) -> None:
-        self._sql(
-            "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", astuple(call)
-        )
+        row = [getattr(call, name) for name in _CALL_COLUMNS]
+        self._sql("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
 
     def count_calls(self, tag: str) -> int:
         return int(self._sql("SELECT count(*) FROM calls WHERE tag = ?", (tag,)).fetchone()[0])
@@ -198,7 +197,7 @@ class Entries:
             min(filter(None, (known.first_ns, more.first_ns)), default=None),
             more.erased,
         )
-        self._replace("accounts", vars(joined))
+        self._replace("accounts", {name: getattr(joined, name) for name in _ACCOUNT_COLUMNS})
 
     def erase_account(self, name: str) -> None:
         """Its place and its counts stay, under a random name."""
@@ -249,8 +248,9 @@ class Entries:
         )
 
     def _records(self, where: str, *values: str) -> list[Record]:
-        rows = self._sql(f"{_SELECT} {where} ORDER BY time_ns, tag", values)
-        return [_record(dict(zip(_FIELDS, row, strict=True))) for row in rows]
+        columns = ", ".join(STORED_FIELDS)
+        rows = self._sql(f"SELECT {columns} FROM records {where} ORDER BY time_ns, tag", values)
+        return [_record(dict(zip(STORED_FIELDS, row, strict=True))) for row in rows]
 
 
 def _record(row: dict[str, Any]) -> Record:

@@ -5,12 +5,15 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 LEAF_FIELDS = (
     *("tag", "digest", "key_id", "model", "account", "time_ns", "texts", "span", "truth"),
     *("wrong", "margin", "marked", "salt"),
 )
 """Version 1. Published commitments hash exactly these, so the list never changes."""
+STORED_FIELDS = (*LEAF_FIELDS, "shared")
+"""What version 1 of the ledger and of a bundle holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,9 @@ class Record:
     """Keeps the record's leaf from confirming a guess at a forgotten text."""
     shared: bool = False
     """Whether another account sent it too. The only field that ever changes."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in STORED_FIELDS}
 
     @property
     def leaf(self) -> str:

@@ -18,7 +18,8 @@ class Skip:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    schema_version: int = SCHEMA_VERSION
+    schema_version: int = 1
+    """Each kind of report has its own. A subclass raises it by stating another default."""
     command: str
     notices: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)

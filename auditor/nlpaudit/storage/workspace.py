@@ -93,10 +93,10 @@ class Workspace:
             state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}
         write_json(self.file(_STATE), state)
 
-    def saved_report(self, command: str) -> dict[str, Any]:
-        """Empty if there is none."""
+    def saved_report(self, command: str, newest: int = 1) -> dict[str, Any]:
+        """Empty if there is none. `newest` is that report's version, and not the workspace's."""
         path = self.root / f"reports/{command}.json"
-        return read_versioned(path, "a report", SCHEMA_VERSION) if path.exists() else {}
+        return read_versioned(path, "a report", newest) if path.exists() else {}
 
     def save_report(self, command: str, report: Mapping[str, Any]) -> None:
         path = self.file(f"reports/{command}.json")
