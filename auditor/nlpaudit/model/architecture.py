@@ -6,10 +6,11 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, read_config
-from nlpaudit.tasks.kinds import Head, head_named
+from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 
 USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
+GIVE_A_KNOWN_HEAD = f"Give {' or '.join(head.description for head in ARCHITECTURES.values())}."
 DEFAULT_TOKENS = 512
 
 # These count positions from just after the padding id, so 514 positions hold 512 tokens.
@@ -40,10 +41,7 @@ def refuse_other_heads(folder: ModelFolder) -> None:
     name = architecture(folder.config)
     for ending, kind in _OTHER_HEADS.items():
         if re.search(f"(?:{ending})$", name) and not head_named(name):
-            raise InputError(
-                f"{folder.path} is {kind}: {name}. "
-                "Give a sequence classifier or an extractive question-answering model."
-            )
+            raise InputError(f"{folder.path} is {kind}: {name}. {GIVE_A_KNOWN_HEAD}")
 
 
 def head_spec(folder: ModelFolder, columns: int, head: type[Head] = SingleLabel) -> Head:

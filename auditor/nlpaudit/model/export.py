@@ -13,11 +13,11 @@ import torch
 
 from nlpaudit.errors import first_line
 from nlpaudit.model import libraries, parity
-from nlpaudit.model.bundle import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
 from nlpaudit.model.engine import pad
 from nlpaudit.model.first_position import keep_first_position
-from nlpaudit.model.layer_norms import unfuse_layer_norms
+from nlpaudit.model.graph_builder import unfuse_layer_norms
 from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.prepared import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
 from nlpaudit.model.torch_engine import TorchEngine, WithFeatures
 from nlpaudit.model.unpadding import remove_padding
 from nlpaudit.tasks.encoding import Tokenizer

@@ -4,22 +4,22 @@ from dataclasses import dataclass, replace
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
-from nlpaudit.model import libraries, preparers
+from nlpaudit.model import cache, libraries
 from nlpaudit.model.architecture import architecture, head_spec, refuse_other_heads
-from nlpaudit.model.bundle import (
+from nlpaudit.model.engine import Engine
+from nlpaudit.model.folder import ModelFolder, survey
+from nlpaudit.model.function import FunctionModel, is_function
+from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.prepared import (
     ANSWERS_GRAPH,
     GRAPH,
     TOKENIZER,
     UNPADDED_GRAPH,
-    open_bundle,
+    Prepared,
+    is_exported,
+    read_exported,
     read_tokenizer,
-    reduced_graph,
 )
-from nlpaudit.model.engine import Engine
-from nlpaudit.model.exported import Prepared, is_exported, read_exported
-from nlpaudit.model.folder import ModelFolder, survey
-from nlpaudit.model.function import FunctionModel, is_function
-from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.runner import Model, NetworkModel
 from nlpaudit.model.session import may_use_gpu
 from nlpaudit.model.source import locate
@@ -82,8 +82,7 @@ def load_model(
         return _opened(prepared, None, settings, table, progress)
     other = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
     folder = survey(path, other, settings.graph)
-    run = preparers.in_child if without_torch else preparers.here
-    prepared = _prepared(folder, settings, progress, features, run)
+    prepared = _prepared(folder, settings, progress, features, without_torch)
     if without_torch and prepared.graph is None:
         raise InputError(
             f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
@@ -95,7 +94,7 @@ def load_model(
 def load_folder(
     folder: ModelFolder, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> Loaded:
-    prepared = _prepared(folder, settings, progress, False, preparers.here)
+    prepared = _prepared(folder, settings, progress, features=False, in_child=False)
     return _opened(prepared, folder, settings, table, progress)
 
 
@@ -104,10 +103,10 @@ def _prepared(
     settings: ModelSettings,
     progress: Progress,
     features: bool,
-    run: preparers.Preparer,
+    in_child: bool,
 ) -> Prepared:
     refuse_other_heads(folder)
-    bundle, manifest = open_bundle(folder, settings.threads, progress, run)
+    home, manifest = cache.prepared_folder(folder, settings.threads, progress, in_child)
     for notice in manifest.notices:
         progress.notice(notice)
     if folder.graph:
@@ -117,17 +116,17 @@ def _prepared(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'
         )
-    graph = bundle / GRAPH if manifest.exported else folder.graph
-    if not features and (bundle / ANSWERS_GRAPH).exists():
-        graph = bundle / ANSWERS_GRAPH
+    graph = home / GRAPH if manifest.exported else folder.graph
+    if not features and (home / ANSWERS_GRAPH).exists():
+        graph = home / ANSWERS_GRAPH
     fingerprint = folder.fingerprint
     if settings.precision != "fp32":
         if graph is None:
             raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
-        graph = reduced_graph(bundle, manifest, graph, settings.precision, progress, run)
+        graph = cache.reduced_graph(home, manifest, graph, settings.precision, progress, in_child)
         fingerprint = digest([folder.fingerprint, settings.precision])
     return Prepared(
-        tokenizer=bundle / TOKENIZER,
+        tokenizer=home / TOKENIZER,
         graph=graph,
         manifest=manifest,
         head=head_spec(folder, manifest.outputs or 0, ARCHITECTURES[manifest.architecture]),

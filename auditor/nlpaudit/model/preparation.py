@@ -7,22 +7,24 @@ import numpy as np
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import parity
-from nlpaudit.model.architecture import architecture
-from nlpaudit.model.bundle import GRAPH, TOKENIZER, Manifest, read_tokenizer
+from nlpaudit.model.architecture import GIVE_A_KNOWN_HEAD, architecture
 from nlpaudit.model.engine import Engine, pad
 from nlpaudit.model.export import ExportError, attempt, export
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer
 from nlpaudit.model.reduction import to_fp16, to_int8
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.torch_engine import TorchEngine, torch_device
 from nlpaudit.model.weights import load_network
 from nlpaudit.progress import Notices
 from nlpaudit.tasks.encoding import Tokenizer
-from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
+from nlpaudit.tasks.kinds import Head, head_named
+from nlpaudit.tasks.kinds.label_heads import SingleLabel
+from nlpaudit.tasks.kinds.span import SpanHead
 
 
-def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
+def prepare(draft: Path, folder: ModelFolder, threads: int | None) -> Manifest:
     notices = Notices(None)
     network = load_network(folder, attention="eager") if folder.weights else None
     loaded = load_pretrained(folder, notices)
@@ -49,14 +51,14 @@ def prepare(folder: ModelFolder, draft: Path, threads: int | None) -> Manifest:
     return Manifest(columns, *limits, exported, fused, notices.messages, head.architecture)
 
 
-def prepare_reduced(source: Path, target: Path, precision: str, manifest: Manifest) -> None:
+def prepare_reduced(draft: Path, source: Path, precision: str, manifest: Manifest) -> None:
     tokenizer = read_tokenizer(source.with_name(TOKENIZER), manifest) if manifest.fused else None
     try:
         with attempt():
             if precision == "int8":
-                to_int8(source, target, tokenizer)
+                to_int8(source, draft / GRAPH, tokenizer)
             else:
-                to_fp16(source, target)
+                to_fp16(source, draft / GRAPH)
     except ExportError as error:
         raise InputError(
             f"The graph does not convert to {precision} ({error}). Use --precision fp32."
@@ -78,12 +80,12 @@ def _try_head(
         ) from error
     if not np.isfinite(logits).all():
         raise InputError(f"{folder.path} gives NaN scores: its training diverged. Train it again.")
-    for head in (known or head_named(architecture(folder.config)), *ARCHITECTURES.values()):
+    for head in (known or head_named(architecture(folder.config)), SingleLabel, SpanHead):
         if head and head.gives(logits.shape[1:]):
             return head, int(logits.shape[-1])
     raise InputError(
         f"{folder.path} scores every token, like an NER or masked language model. "
-        "Give a sequence classifier or an extractive question-answering model."
+        + GIVE_A_KNOWN_HEAD
     )
 
 

@@ -39,7 +39,7 @@ def open_session(graph: Path, device: str, threads: int | None, tensorrt: bool) 
             if tensorrt:
                 providers.insert(0, (_TENSORRT, _tensorrt_options(graph)))
         try:
-            # See layer_norms.py.
+            # See `unfuse_layer_norms`.
             slower = ["SkipLayerNormFusion"] if providers == [_CPU] else []
             session = runtime.InferenceSession(
                 str(graph), options, providers=providers, disabled_optimizers=slower

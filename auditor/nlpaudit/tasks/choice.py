@@ -31,7 +31,7 @@ def choose_task(
     if settings.task and settings.task not in fitting:
         fix = f"{', '.join(others)} or {last}" if others else last
         raise InputError(
-            f"{settings.name} {head.description}, so it cannot do --task {settings.task}. "
+            f"{settings.name} is {head.description}, so it cannot do --task {settings.task}. "
             f"Use --task {fix}."
         )
     if Capability.NO_ANSWER in head.capabilities:

@@ -3,7 +3,8 @@
 import ast
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.tasks.kinds.span import SpanHead
 from nlpaudit.tasks.labels import Truths
 from nlpaudit.tasks.passages import PassageQueries
-from nlpaudit.tasks.span_decoding import best_spans
 from nlpaudit.types import Query, Span
 
 if TYPE_CHECKING:
     from nlpaudit_attacks.generators import Recipe
 
 NO_ANSWER = "no answer"
+ANSWER_TOKENS = 30
+N_BEST = 12
 _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses the harbour."
 
 
@@ -57,7 +59,7 @@ class SpanQa(PassageQueries, Task[Span]):
         return tokenizer.windows(query.text, query.pair or "")
 
     def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> Span:
-        return best_spans(query.pair or "", windows, logits, self.refusal is not None)
+        return _best_spans(query.pair or "", windows, logits, self.refusal is not None)
 
     def parse_reply(self, query: Query, reply: Any) -> Span:
         if isinstance(reply, Span):
@@ -182,3 +184,50 @@ def _positions(window: Window, start: int, end: int) -> Floats:
     ]
     whole = covered and window.offsets[0][0] <= start and end <= window.offsets[-1][1]
     return np.array([covered[0], covered[-1]] if whole else [0, 0], np.float32)
+
+
+def _best_spans(
+    passage: str, windows: Sequence[Window], logits: Sequence[Floats], no_answer: bool
+) -> Span:
+    """The best span, carrying the next best. Each `logits` is (positions, 2).
+
+    Spans grow to whole words, and spans with the same text pool their probability. The first
+    position stands for "no answer", and the window that believes it least decides.
+    """
+    pooled: dict[str, Span] = {}
+    refusal = 1.0
+    for window, scores in zip(windows, logits, strict=True):
+        allowed = scores[[0, *window.passage]].astype(np.float64)
+        chances = np.exp(allowed - allowed.max(axis=0))
+        chances /= chances.sum(axis=0)
+        refusal = min(refusal, float(chances[0].prod()))
+        for span in _window_spans(passage, window, chances[1:]):
+            key = span.answer.lower()
+            if known := pooled.get(key):
+                # Overlapping windows can each be sure of the same text.
+                pooled[key] = replace(known, score=known.score + span.score)
+            else:
+                pooled[key] = span
+    spans = list(pooled.values())
+    if no_answer or not spans:
+        spans.append(Span("", 0, 0, refusal))
+    ranked = sorted(spans, key=lambda span: -span.score)[:N_BEST]
+    best, *others = (replace(span, score=min(1.0, span.score)) for span in ranked)
+    return replace(best, runners_up=tuple(others))
+
+
+def _window_spans(passage: str, window: Window, chances: Floats) -> Iterator[Span]:
+    count = len(chances)
+    if not count:
+        return
+    lasts = np.arange(count)[:, None] + np.arange(ANSWER_TOKENS)
+    joint = (chances[:, :1] * np.append(chances[:, 1], np.zeros(ANSWER_TOKENS))[lasts]).ravel()
+    top = np.argpartition(-joint, N_BEST)[:N_BEST]
+    for index in sorted(top.tolist(), key=lambda index: (-joint[index], index)):
+        first, extra = divmod(index, ANSWER_TOKENS)
+        if first + extra < count:
+            start = window.words[first][0]
+            text = passage[start : window.words[first + extra][1]]
+            if answer := text.strip():
+                start += len(text) - len(text.lstrip())
+                yield Span(answer, start, start + len(answer), float(joint[index]))

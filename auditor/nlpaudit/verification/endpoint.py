@@ -74,7 +74,7 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
                     problem = f"{endpoint.name} failed {failures} probes in a row ({error})"
                     if not replies:
                         raise AuditError(f"{problem}. Check the address and its format.") from error
-                    progress.notice(f"{problem}, so the rest were not sent.")
+                    progress.caution(f"{problem}, so the rest were not sent.")
                     break
             advance(1)
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)

@@ -1,7 +1,6 @@
 """The evidence bundle, and a third party's check of it."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +38,13 @@ def write_evidence(
     ]
     bundle = {
         "schema_version": SCHEMA_VERSION,
-        "commitment": asdict(case.commitment),
+        "commitment": case.commitment.to_json(),
         "keys": [
             key.secret.hex() for key in retired_keys if case.signature or key.id in report.key_ids
         ],
         "accounts": case.accounts,
         "labels_only": labels_only,
-        "records": [asdict(record) for record in records],
+        "records": [record.to_json() for record in records],
         "replies": suspect_replies.replies,
         "report": report.to_json(),
     }
@@ -82,7 +81,7 @@ def check_evidence(
     if suspect:
         fresh = ask_model(suspect, case, notices)
         if fresh.suspect["fingerprint"] != suspect_replies.suspect.get("fingerprint"):
-            notices.notice(f"{suspect.name} does not have the fingerprint that the bundle names.")
+            notices.caution(f"{suspect.name} does not have the fingerprint that the bundle names.")
         return decide(case, fresh, alpha, labels_only, notices)
     notices.notice(
         "So are the suspect's name and replies. To ask it yourself, add --suspect FOLDER."
@@ -117,7 +116,7 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
         if not drawn or record.key_id not in commitment.key_ids:
             raise _rejected("a record is not the mark or control that its key makes it")
     if unchecked := sum(record.key_id not in keys for record in records):
-        notices.notice(
+        notices.caution(
             f"The key of {unchecked:,} records is not disclosed, so it is not checked that chance "
             "made them marks or controls. Ask the owner to rotate it and bundle again."
         )
@@ -125,7 +124,7 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
     wanted = set(alpha_budget.places.values())
     due = sum(not accounts or place in wanted for place in commitment.places)
     if due > len(records):
-        notices.notice(
+        notices.caution(
             f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
             "p-value holds only if they were not picked for how the suspect answers them."
         )

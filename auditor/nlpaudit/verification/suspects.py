@@ -8,6 +8,10 @@ from typing import Any
 
 from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
+from nlpaudit.model.folder import ModelFolder, graph_file, survey
+from nlpaudit.model.function import is_function
+from nlpaudit.model.loader import load_folder, load_model
+from nlpaudit.model.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import file_digest, write_file
@@ -28,10 +32,6 @@ class SuspectReplies:
 
 
 def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> SuspectReplies:
-    from nlpaudit.model.function import is_function
-    from nlpaudit.model.loader import load_folder, load_model
-    from nlpaudit.model.untrusted import survey_suspect
-
     probes = case.probes
     paired = any(query.pair is not None for query in probes.values())
     tasks = tasks_for(case.kind)
@@ -95,3 +95,34 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
         )
     known = {name: replies[name] for name in names if name in replies}
     return SuspectReplies({"name": path.name, "fingerprint": file_digest(path)}, known)
+
+
+def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
+    """Its folder may be hostile: no pickle, no code, and no file outside it."""
+    path = locate(settings.name, progress)
+    # A download from the Hub is all links into the client's own cache.
+    if Path(settings.name).expanduser().is_dir():
+        _refuse_links_out(path)
+    tokenizer = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
+    folder = survey(path, tokenizer, settings.graph)
+    if all(file.suffix == ".safetensors" for file in folder.weights):
+        return folder
+    graph = folder.graph or graph_file(path, None)
+    if graph is None:
+        raise InputError(
+            f"{folder.weights[0]} is a pickle, and a suspect's pickle is never opened. Convert it "
+            "to safetensors on a machine that you can throw away, or use --answers-file."
+        )
+    return replace(survey(path, tokenizer, str(graph.relative_to(path))), weights=[])
+
+
+def _refuse_links_out(path: Path) -> None:
+    root = path.resolve()
+    for entry in path.rglob("*"):
+        if not entry.resolve().is_relative_to(root):
+            raise InputError(
+                f"{entry} is a link to outside the suspect's folder. If you made the link, copy "
+                "the folder with `cp -rL`."
+            )
+        if entry.exists() and not (entry.is_file() or entry.is_dir()):
+            raise InputError(f"{entry} is not a plain file. Remove it from the suspect's folder.")

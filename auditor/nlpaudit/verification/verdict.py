@@ -1,6 +1,7 @@
 """The verdict on a case. `verify` and a third party's `check` both come through here."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -20,12 +21,16 @@ from nlpaudit.report.watermark import (
 )
 from nlpaudit.tasks.kinds import kind_of_record
 from nlpaudit.tasks.kinds.base import Reading
-from nlpaudit.verification.case import Case
-from nlpaudit.verification.signature_verdict import weigh_signature
+from nlpaudit.tasks.kinds.label import LABEL, is_graded
+from nlpaudit.verification.case import Case, SignatureCase
 from nlpaudit.verification.suspects import SuspectReplies
-from nlpaudit_watermark.judgement import judge
+from nlpaudit_watermark.alpha_budget import AlphaBudget
+from nlpaudit_watermark.judgement import SMALLEST_P, judge
+from nlpaudit_watermark.label_matching import Scores, top
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
 from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.signature import answers_needed
+from nlpaudit_watermark.signature_reading import log_p_values, word_leanings
 
 
 def check_alpha(alpha: float) -> None:
@@ -41,7 +46,7 @@ def decide(
     records, effect = reading.records, Effect()
     signature = None
     if case.signature:
-        signature = weigh_signature(case.signature, suspect_replies.replies, labels_only)
+        signature = _weigh_signature(case.signature, suspect_replies.replies, labels_only)
     if suspect_replies.replies and not records and not (signature and signature.probes):
         raise InputError(
             f"None of the suspect's replies holds {case.kind.content}. "
@@ -177,3 +182,37 @@ def _signature_headline(
         return f"Too little data to tell from {tested}."
     blind = "" if chance >= ENOUGH_POWER else " A thief who kept only the labels would not show."
     return f"No watermark found from {tested}. That clears nobody.{blind}"
+
+
+def _weigh_signature(
+    case: SignatureCase, replies: Mapping[str, Any], labels_only: bool
+) -> SignatureResult:
+    design = case.design
+    parsed: dict[int, Scores] = {}
+    for number, name in enumerate(design.probes):
+        with suppress(KeyError, ValueError):
+            parsed[number] = LABEL.parse_reply(replies[name])
+    graded = is_graded(parsed.values())
+    if labels_only:
+        parsed = {number: {top(reply): 1.0} for number, reply in parsed.items()}
+    alpha_budget = AlphaBudget(second_statistic=graded and labels_only)
+    votes = [design.votes(key) for key in case.keys.values()]
+    log_p, z = log_p_values(word_leanings(design, parsed), votes)
+    corrected = [
+        own - alpha_budget.signature(place) for own, place in zip(log_p, case.keys, strict=True)
+    ]
+    best = corrected.index(min(corrected))
+    # Replies that hardly vary show nothing, whatever the suspect has learnt.
+    kinds = Counter(tuple(sorted(reply.items())) for reply in parsed.values())
+    varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(design.probes)
+    enough_probes = varied and 2 * len(parsed) >= len(design.probes)
+    needed = answers_needed(case.mean_shift) * (1 if graded and not labels_only else 2)
+    return SignatureResult(
+        p_value=max(SMALLEST_P, math.exp(min(0.0, corrected[best]))),
+        z=float(z[best]),
+        key_id=list(case.keys.values())[best].id,
+        statistic="scores" if graded and not labels_only else "labels",
+        probes=len(parsed),
+        signed=case.signed,
+        enough_data=enough_probes and case.signed >= needed,
+    )

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.exported import write_exported
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.prepared import write_exported
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import check_writable

@@ -277,7 +277,7 @@ def test_a_url_is_never_a_model(name):
 
 
 def test_the_wrong_task_is_refused(victim, qa_victim):
-    with pytest.raises(InputError, match="is a classifier"):
+    with pytest.raises(InputError, match="is a sequence classifier, so it cannot do"):
         load(victim, task="qa")
     with pytest.raises(InputError, match="Use --task qa"):
         load(qa_victim, task="pair")

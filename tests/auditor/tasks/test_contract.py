@@ -1,21 +1,30 @@
-"""What every task must do."""
+"""What every task must do. Shapes come from its head, and expectations from its capabilities."""
 
+import json
 import random
+from dataclasses import asdict
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 import tiny
 from nlpaudit.data.examples import Example
+from nlpaudit.model.engine import pad
+from nlpaudit.model.torch_engine import TorchEngine
+from nlpaudit.model.weights import network_class
 from nlpaudit.settings import TASKS
 from nlpaudit.tasks.base import Disclosure
-from nlpaudit.tasks.choice import TASK_TYPES
-from nlpaudit.tasks.classification import Classification
+from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
+from nlpaudit.tasks.kinds import HEADS, Capability, Served, Wire, kind_of, kind_of_record
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit.workflows.scan.attacks import parse_attack
 from nlpaudit_attacks.corpus import summarise
 from nlpaudit_attacks.generators import Recipe
+from nlpaudit_watermark.rules import Rules
 
 CORPUS = summarise(" ".join(tiny.sentences(4, seed)) for seed in range(60))
 TOKENIZER = tiny.tokenizer(max_tokens=128)
@@ -23,8 +32,19 @@ TOKENIZER = tiny.tokenizer(max_tokens=128)
 
 @pytest.fixture(params=TASKS)
 def task(request):
-    kind = TASK_TYPES[request.param]
-    return kind(("no", "yes")) if issubclass(kind, Classification) else kind()
+    task_type = TASK_TYPES[request.param]
+    return task_type.of(make_head(task_type.head_type))
+
+
+@pytest.fixture(params=HEADS)
+def task_of_each_head(request):
+    head = make_head(HEADS[request.param])
+    return TASK_TYPES[tasks_for(head.kind)[0]].of(head)
+
+
+def make_head(head_type):
+    config = {"id2label": {"0": "no", "1": "yes"}, "problem_type": head_type.name}
+    return head_type.from_config(config, 2, "model")
 
 
 def queries(task, recipe=None, seed=0, count=20):
@@ -33,12 +53,14 @@ def queries(task, recipe=None, seed=0, count=20):
     )
 
 
-def answers(task, asked, seed=0):
+def answers(task, asked, seed=0, centre=0):
     rng, found = np.random.default_rng(seed), []
     for query in asked:
         windows = task.encode(TOKENIZER, query)
-        shapes = [len(task.labels) or (len(window.ids), 2) for window in windows]
-        found.append(task.decode(query, windows, [rng.normal(size=s).astype("f") for s in shapes]))
+        shapes = [task.head.shape(len(window.ids)) for window in windows]
+        found.append(
+            task.decode(query, windows, [rng.normal(centre, size=s).astype("f") for s in shapes])
+        )
     return found
 
 
@@ -90,6 +112,8 @@ def test_answers_survive_json_and_a_predict_function(task):
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
         assert answer_from_json(answer.to_json()).to_json() == answer.to_json()
+        assert answer_from_json(json.loads(json.dumps(asdict(answer)))) == answer
+        assert kind_of(answer) is task.kind
         assert task.parse_reply(query, answer.to_json()).to_json() == answer.to_json()
 
 
@@ -105,22 +129,68 @@ def test_agreement_is_full_only_for_the_same_answers(task):
 
 
 @pytest.mark.parametrize("disclosure", [Disclosure(), Disclosure(False), Disclosure(True, 1)])
-def test_a_student_that_hits_its_targets_gives_the_victims_answers(task, disclosure):
+def test_logits_that_lower_the_loss_give_the_victims_answers(task, disclosure):
+    asked = queries(task)
+    given, rows = answers(task, asked), [task.encode(TOKENIZER, query)[0] for query in asked]
+    targets = [
+        task.targets(query, [row], task.disclose(answer, disclosure))[0]
+        for query, row, answer in zip(asked, rows, given, strict=True)
+    ]
+    mask = torch.from_numpy(pad(rows, 0).mask)
+    logits = torch.zeros(len(rows), *task.head.shape(mask.shape[1]), requires_grad=True)
+    for _ in range(20):
+        [slope] = torch.autograd.grad(task.head.losses(logits, targets, mask).sum(), logits)
+        logits = logits - slope
+    pairs = zip(asked, rows, logits.detach().numpy(), strict=True)
+    learnt = [task.decode(query, [row], [own]) for query, row, own in pairs]
+    assert task.agreement(given, learnt) == [1.0] * 20
+
+
+def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
+    head = task_of_each_head.head
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.BertConfig(vocab_size=TOKENIZER.size, num_hidden_layers=1, **sizes)
+    config.update(head.config)
+    engine = TorchEngine(network_class(config, type(head))(config), torch.device("cpu"))
+    batch = pad(task_of_each_head.encode(TOKENIZER, task_of_each_head.samples[0]), 0)
+    shape = engine.run(batch).logits.shape[1:]
+    assert shape == head.shape(batch.ids.shape[1])
+    assert head.gives(shape)
+    assert engine.head.from_config(json.loads(config.to_json_string()), shape[-1], "model") == head
+
+
+def test_wrong_answers_come_only_from_a_head_that_opts_in(task_of_each_head):
+    task, kind, rng = task_of_each_head, task_of_each_head.kind, random.Random(0)
+    asked, keyed = queries(task), lambda _: rng.randbytes(8)
+    # Far below zero, so that no head's scores sum to 1 by chance.
+    given = answers(task, asked, centre=-5)
+    pairs = list(zip(asked, given, strict=True))
+    decoys = [kind.decoy(query, answer, keyed, Rules()) for query, answer in pairs]
+    assert (decoys != given) == task.can(Capability.DECOYS)
+    for query, answer in pairs:
+        lie = kind.choose_lie(query, answer, keyed, Rules())
+        assert (lie is not None) == kind.can_mark(answer) == task.can(Capability.MARKS)
+        if lie:
+            mark = kind.tell(query, answer, lie.wrong, Rules())
+            assert kind.agreement(answer, mark) < 0.2
+            record = SimpleNamespace(span=lie.span)
+            assert kind_of_record(record) is kind
+
+
+def test_a_reply_of_our_server_reads_as_the_same_answer(task):
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
-        windows = task.encode(TOKENIZER, query)
-        [target] = task.targets(query, windows, task.disclose(answer, disclosure))
-        logits = np.log(target + 1e-12)
-        if not task.labels:
-            logits = np.zeros((len(windows[0].ids), 2), np.float32)
-            logits[target.astype(int), [0, 1]] = 30
-        assert task.agreement([answer], [task.decode(query, windows, [logits])]) == [1.0]
+        served = Served(answer, answer, np.zeros(task.head.shape(1), np.float32))
+        [inference_api] = task.kind.hugging_face([served], Wire(), batch=True)
+        for reply in (inference_api, task.kind.ranked(served, Wire())):
+            read = task.parse_reply(query, json.loads(json.dumps(reply)))
+            assert task.agreement([answer], [read]) == [1.0]
 
 
 def test_a_model_scored_against_its_own_answers_is_always_right(task):
     asked = queries(task)
     given = answers(task, asked)
-    cells = [a.to_json().get("label") or [a.answer] for a in given]
+    cells = [json.loads(json.dumps(task.kind.as_truth(answer))) for answer in given]
     examples = [Example(q, cell, "row") for q, cell in zip(asked, [None, *cells[1:]], strict=True)]
     truths = task.truths(examples, given, {})
     assert (truths.values[0], truths.doubts) == (None, [])

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import tiny
 from nlpaudit import Query, Span
-from nlpaudit.tasks.span_decoding import ANSWER_TOKENS
-from nlpaudit.tasks.span_qa import SpanQa
+from nlpaudit.tasks.span_qa import ANSWER_TOKENS, SpanQa
 from nlpaudit.tasks.squad_metrics import exact_match, f1
 
 TOKENIZERS = {kind: tiny.tokenizer(kind, 48) for kind in ("wordpiece", "bpe", "unigram")}

@@ -14,8 +14,8 @@ __all__ = ["AnswerKind", "Capability", "Head", "Served", "Wire"]
 HEADS: dict[str, type[Head]] = {
     head.name: head for head in (SingleLabel, MultiLabel, Regression, SpanHead)
 }
-ARCHITECTURES = {head.architecture: head for head in reversed(HEADS.values())}
-"""The first head of each, whose `from_config` picks among them."""
+ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
+"""Any one head of each: `from_config` picks among those that share it."""
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
 
 

@@ -174,7 +174,7 @@ class Head(ABC):
     """Whether adding one number to every logit leaves the scores alone."""
     capabilities: ClassVar[frozenset[Capability]] = frozenset()
     description: ClassVar[str]
-    """Completes "the model ..."."""
+    """What a model with this head is, for an error."""
 
     labels: tuple[str, ...] = ()
     no_answer: bool = False

@@ -26,7 +26,7 @@ class ClassifierHead(Head):
     kind, pooling, weights = LABEL, "first", "classifier."
     architecture, classes = "SequenceClassification", "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING"
     capabilities = frozenset({Capability.LINEAR_PROBE})
-    description = "is a classifier"
+    description = "a sequence classifier"
     function: ClassVar[str]
     """From logits to scores."""
 

@@ -114,7 +114,7 @@ class SpanHead(Head):
         {Capability.MARKS, Capability.DECOYS, Capability.NO_ANSWER}
         | {Capability.DISTRACTORS, Capability.SPAN_PROBE}
     )
-    description = "picks spans of a passage"
+    description = "an extractive question-answering model"
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:

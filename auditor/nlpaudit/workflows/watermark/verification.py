@@ -134,5 +134,5 @@ def _disclosable(case: SignatureCase, current: Key, notices: Notices) -> Signatu
             "watermark rotate` first, or add --scheme marks."
         )
     if len(retired) < len(case.keys):
-        notices.notice("The signature is not tested under the key in use, which stays secret.")
+        notices.caution("The signature is not tested under the key in use, which stays secret.")
     return replace(case, keys=retired)

@@ -1,0 +1,105 @@
+"""A model's files, checked and ready to run with no network and no torch.
+
+The cache holds them, and `audit export` writes them as a folder of their own.
+"""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.folder import sidecars
+from nlpaudit.storage.files import file_digest, new_folder, read_versioned, write_json
+from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.kinds import HEADS, Head
+
+SCHEMA_VERSION = 1
+DESCRIPTION = "nlpaudit-model.json"
+GRAPH = "model.onnx"
+ANSWERS_GRAPH = "answers.onnx"
+"""A faster graph that gives no features. Not every model has one."""
+UNPADDED_GRAPH = "unpadded.onnx"
+"""As GRAPH, for ragged batches on a CPU. Not every model has one."""
+TOKENIZER = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    outputs: int | None
+    """The number of the logits' columns. An older export has None for spans."""
+    max_tokens: int
+    pad_id: int
+    keep_end: bool
+    exported: bool
+    fused: bool
+    notices: list[str]
+    architecture: str = ""
+    """An export leaves it out, as it names the head."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    tokenizer: Path
+    graph: Path | None
+    """None for a model that runs on torch."""
+    manifest: Manifest
+    head: Head
+    fingerprint: str
+    precision: str
+    task: str | None = None
+
+
+def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
+    definition = path.read_text(encoding="utf-8")
+    return Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
+
+
+def is_exported(path: Path) -> bool:
+    return (path / DESCRIPTION).exists()
+
+
+def write_exported(prepared: Prepared, config: Mapping[str, object], target: Path) -> None:
+    graph = prepared.graph
+    assert graph is not None
+    sources = {TOKENIZER: prepared.tokenizer}
+    sources |= {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
+    if prepared.manifest.exported and graph.with_name(UNPADDED_GRAPH).exists():
+        sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
+    with new_folder(target) as draft:
+        for name, source in sources.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, draft / name)
+        write_json(draft / "config.json", config)
+        description = {
+            "schema_version": SCHEMA_VERSION,
+            **vars(prepared),
+            "tokenizer": TOKENIZER,
+            "graph": graph.name,
+            "manifest": {k: v for k, v in asdict(prepared.manifest).items() if k != "architecture"},
+            "head": asdict(prepared.head) | {"objective": prepared.head.name},
+            "files": {name: file_digest(draft / name) for name in sources},
+        }
+        write_json(draft / DESCRIPTION, description)
+        # The user who serves is often not the one who exported.
+        for file in draft.glob("*.json"):
+            shutil.copymode(draft / graph.name, file)
+
+
+def read_exported(path: Path) -> Prepared:
+    """It keeps its source's fingerprint, so that the detector goes with it."""
+    saved = read_versioned(path / DESCRIPTION, "an exported model", SCHEMA_VERSION)
+    try:
+        for name, expected in saved["files"].items():
+            if not (path / name).is_file() or file_digest(path / name) != expected:
+                raise InputError(f"{path / name} is missing or changed. Copy the export again.")
+        head = saved["head"]
+        return Prepared(
+            tokenizer=path / saved["tokenizer"],
+            graph=path / saved["graph"],
+            manifest=Manifest(**saved["manifest"]),
+            head=HEADS[head["objective"]](tuple(head["labels"]), head["no_answer"]),
+            **{name: saved[name] for name in ("fingerprint", "precision", "task")},
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error
