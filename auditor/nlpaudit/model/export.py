@@ -30,11 +30,10 @@ class ExportError(Exception):
 def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None) -> bool:
     """Writes graphs that match the network, and returns whether their attention is fused."""
     reference = TorchEngine(network, torch.device("cpu"))
-    expected = parity.outputs_alone(reference, tokenizer, reference.head)
+    expected = parity.Parity(reference, tokenizer, reference.head)
 
     def check(graph: Path) -> None:
-        engine = OnnxEngine(graph, "cpu", threads)
-        if parity.gap(engine, tokenizer, reference.head, expected) > parity.FP32_TOLERANCE:
+        if expected.gap(OnnxEngine(graph, "cpu", threads)) > parity.FP32_TOLERANCE:
             raise ExportError("its export does not give torch's answers")
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

@@ -29,44 +29,38 @@ def trial_rows(tokenizer: Tokenizer) -> list[Window]:
     return [tokenizer.truncated(query) for query in [*queries, Query(text(half), text(half))]]
 
 
-def outputs_alone(engine: Engine, tokenizer: Tokenizer, head: type[Head]) -> list[list[Floats]]:
-    """Each trial row's outputs with no padding at all."""
-    return [_outputs(engine, [row], tokenizer, head)[0] for row in trial_rows(tokenizer)]
+class Parity:
+    """A reference's outputs for each trial row, with no padding at all."""
 
+    def __init__(self, reference: Engine, tokenizer: Tokenizer, head: type[Head]) -> None:
+        self._rows, self._pad_id, self._head = trial_rows(tokenizer), tokenizer.pad_id, head
+        self._expected = [self._outputs(reference, [row])[0] for row in self._rows]
 
-def gap(
-    engine: Engine, tokenizer: Tokenizer, head: type[Head], expected: list[list[Floats]]
-) -> float:
-    """How far the engine's outputs for padded batches are from those expected."""
-    rows = trial_rows(tokenizer)
-    batches = [[0, 1, 2, 3], [1, 4]]
-    if engine.token_budget == 1:
-        batches = list(by_length(rows, 1))
-    worst = 0.0
-    for indices in batches:
-        found = _outputs(engine, [rows[index] for index in indices], tokenizer, head)
-        for index, outputs in zip(indices, found, strict=True):
-            for kind, (ours, theirs) in enumerate(zip(outputs, expected[index], strict=False)):
-                if ours.shape != theirs.shape or not np.isfinite(ours).all():
-                    return np.inf
-                scale = max(float(np.abs(row[kind]).max()) for row in expected)
-                worst = max(worst, float(np.abs(ours - theirs).max()) / max(scale, 1e-6))
-    return worst
+    def gap(self, engine: Engine) -> float:
+        """How far the engine's outputs for padded batches are from those."""
+        rows, expected, worst = self._rows, self._expected, 0.0
+        for indices in by_length(rows, 1) if engine.token_budget == 1 else ([0, 1, 2, 3], [1, 4]):
+            found = self._outputs(engine, [rows[index] for index in indices])
+            for index, outputs in zip(indices, found, strict=True):
+                for kind, (ours, theirs) in enumerate(zip(outputs, expected[index], strict=False)):
+                    if ours.shape != theirs.shape or not np.isfinite(ours).all():
+                        return np.inf
+                    scale = max(float(np.abs(row[kind]).max()) for row in expected)
+                    worst = max(worst, float(np.abs(ours - theirs).max()) / max(scale, 1e-6))
+        return worst
 
+    def reads_only_second_texts(self) -> bool:
+        """When token types are taken for the mask, every single text gets one answer."""
+        single, pair, _, other_single, _ = (outputs[0].ravel()[:2] for outputs in self._expected)
+        return bool(np.abs(single - other_single).max() < 1e-4 * np.abs(single - pair).max())
 
-def reads_only_second_texts(alone: list[list[Floats]]) -> bool:
-    """What happens when token types are taken for the mask: every single text gets one answer."""
-    single, pair, _, other_single, _ = (outputs[0].ravel()[:2] for outputs in alone)
-    return bool(np.abs(single - other_single).max() < 1e-4 * np.abs(single - pair).max())
-
-
-def _outputs(
-    engine: Engine, rows: list[Window], tokenizer: Tokenizer, head: type[Head]
-) -> list[list[Floats]]:
-    forward = engine.run(pad(rows, tokenizer.pad_id))
-    found = []
-    for index, row in enumerate(rows):
-        logits = forward.logits[index]
-        features = [] if forward.features is None else [forward.features[index]]
-        found.append([logits[: len(row.ids)] if head.kind.per_token else logits, *features])
-    return found
+    def _outputs(self, engine: Engine, rows: list[Window]) -> list[list[Floats]]:
+        forward = engine.run(pad(rows, self._pad_id))
+        found = []
+        for index, row in enumerate(rows):
+            logits = forward.logits[index]
+            features = [] if forward.features is None else [forward.features[index]]
+            found.append(
+                [logits[: len(row.ids)] if self._head.kind.per_token else logits, *features]
+            )
+        return found

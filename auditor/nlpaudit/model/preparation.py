@@ -102,11 +102,11 @@ def _check_own_graph(
     if reduced:
         notices.notice(f"{graph.name} is quantised or fp16: scores can vary with the batch.")
     tolerance = parity.REDUCED_TOLERANCE if reduced else parity.FP32_TOLERANCE
-    expected = parity.outputs_alone(reference, tokenizer, head)
-    if parity.gap(engine, tokenizer, head, expected) > tolerance:
+    expected = parity.Parity(reference, tokenizer, head)
+    if expected.gap(engine) > tolerance:
         against = "its own answers without padding" if reference is engine else "the weights"
         fault = f"disagrees with {against} on padded pairs"
-    elif parity.reads_only_second_texts(expected):
+    elif expected.reads_only_second_texts():
         fault = "ignores the first text"
     else:
         return

@@ -1,8 +1,4 @@
-"""What every task provides. Nothing outside this package compares a task's name.
-
-A task imports the attack package only inside the methods that make queries: a server has no use
-for it.
-"""
+"""What every task provides. Nothing outside this package compares a task's name."""
 
 import random
 from abc import ABC, abstractmethod

@@ -1,11 +1,10 @@
 """Answering a question with a span of a passage, as in SQuAD."""
 
 import ast
-import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,8 @@ from nlpaudit.tasks.base import Disclosure, Floats, PaperSetup, Task
 from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.tasks.kinds.span import SpanHead
 from nlpaudit.tasks.labels import Truths
-from nlpaudit.tasks.passages import PassageQueries
+from nlpaudit.tasks.queries import PassageQueries
 from nlpaudit.types import Query, Span
-
-if TYPE_CHECKING:
-    from nlpaudit_attacks.generators import Recipe
 
 NO_ANSWER = "no answer"
 ANSWER_TOKENS = 30
@@ -37,8 +33,6 @@ class SpanQa(PassageQueries, Task[Span]):
         label=("answers", "answer", "answer_text", "label"),
     )
     paper = PaperSetup(train_size=87_599, batch_size=32, learning_rate=5e-5)
-    recipe_options = ("sampling", "starters")
-    long_queries = True
     truncates = False
     metric = "F1"
     samples = (
@@ -77,11 +71,6 @@ class SpanQa(PassageQueries, Task[Span]):
             raise ValueError(f"the answer {answer[:40]!r} is not in its passage")
         score = fields.get("score")
         return Span(answer, start, start + len(answer), 1.0 if score is None else float(score))
-
-    def question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
-        from nlpaudit_attacks import generators
-
-        return generators.span_question(passage, recipe, rng)
 
     def disclose(self, answer: Span, disclosure: Disclosure) -> Span:
         """As in the paper, a thief gets the answer's text and nothing else."""

@@ -1,16 +1,10 @@
 """Answering a question about a passage with yes or no, as in BoolQ."""
 
-import random
-from typing import TYPE_CHECKING
-
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
-from nlpaudit.tasks.passages import PassageQueries
+from nlpaudit.tasks.queries import PassageQueries
 from nlpaudit.types import Query
-
-if TYPE_CHECKING:
-    from nlpaudit_attacks.generators import Recipe
 
 _PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is free for children."
 
@@ -23,15 +17,9 @@ class YesNo(PassageQueries, Classification):
         label=("answer", *LABEL_COLUMNS),
     )
     paper = PaperSetup(train_size=9_427, batch_size=24, learning_rate=1e-5)
-    recipe_options = ("sampling", "starters")
-    long_queries = True
+    asks_yes_or_no = True
     samples = (
         Query("is the museum free for children", _PASSAGE),
         Query("is the museum open on mondays", _PASSAGE),
         Query("did the museum open in 1962", _PASSAGE),
     )
-
-    def question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
-        from nlpaudit_attacks import generators
-
-        return generators.yes_no_question(passage, recipe, rng)
