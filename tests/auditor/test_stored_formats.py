@@ -18,9 +18,9 @@ from nlpaudit.serve.access import Access, Caller
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import file_digest
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.signature_design import WordVoteSpec
 

@@ -1,45 +1,39 @@
-"""The durable record of marks and controls."""
+"""The durable record of marks and controls, in SQL that SQLite and PostgreSQL both take."""
 
 import json
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.alpha_budget import AlphaBudget
-from nlpaudit_watermark.database import Execute, Location, Schema, open_database
 from nlpaudit_watermark.records import STORED_FIELDS, Record, text_id
 
-SCHEMA = Schema(
-    name="ledger",
-    version=1,
-    application_id=0x4E4C5041,
-    statements=(
-        """CREATE TABLE records (
-            tag TEXT PRIMARY KEY, digest TEXT, key_id TEXT, model TEXT, account TEXT,
-            time_ns INTEGER, texts TEXT, span INTEGER, truth TEXT, wrong TEXT, margin REAL,
-            marked INTEGER, salt TEXT, shared INTEGER, text_id TEXT
-        )""",
-        "CREATE INDEX records_by_text ON records (text_id)",
-        "CREATE INDEX records_by_time ON records (time_ns)",
-        # Selected queries that stay unmarked for good. Only their keyed tag is kept.
-        "CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER, marked INTEGER)",
-        "CREATE TABLE contested (tag TEXT PRIMARY KEY)",
-        """CREATE TABLE calls (
-            tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER, text_id TEXT,
-            PRIMARY KEY (tag, time_ns, account)
-        ) WITHOUT ROWID""",
-        """CREATE TABLE accounts (
-            name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
-        )""",
-        "CREATE TABLE counts (origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event))",
-        "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
-    ),
+SCHEMA_VERSION = 1
+TABLES = (
+    """CREATE TABLE records (
+        tag TEXT PRIMARY KEY, digest TEXT, key_id TEXT, model TEXT, account TEXT,
+        time_ns INTEGER, texts TEXT, span INTEGER, truth TEXT, wrong TEXT, margin REAL,
+        marked INTEGER, salt TEXT, shared INTEGER, text_id TEXT
+    )""",
+    "CREATE INDEX records_by_text ON records (text_id)",
+    "CREATE INDEX records_by_time ON records (time_ns)",
+    # Selected queries that stay unmarked for good. Only their keyed tag is kept.
+    "CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER, marked INTEGER)",
+    "CREATE TABLE contested (tag TEXT PRIMARY KEY)",
+    """CREATE TABLE calls (
+        tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER, text_id TEXT,
+        PRIMARY KEY (tag, time_ns, account)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE accounts (
+        name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
+    )""",
+    "CREATE TABLE counts (origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event))",
+    "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
 )
 _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
@@ -69,29 +63,11 @@ class Account:
     erased: bool = False
 
 
-class Ledger:
-    def __init__(self, location: Location, patience: float = 30.0) -> None:
-        self.database = open_database(location, SCHEMA, patience)
-
-    def close(self) -> None:
-        self.database.close()
-
-    @contextmanager
-    def writing(self) -> Iterator["Entries"]:
-        """One writer at a time, across processes. Durable once the block has ended."""
-        with self.database.transaction() as execute:
-            yield Entries(execute)
-
-    @contextmanager
-    def reading(self) -> Iterator["Entries"]:
-        with self.database.transaction(write=False) as execute:
-            yield Entries(execute)
-
-
 class Entries:
     """The ledger's content, within one transaction."""
 
-    def __init__(self, execute: Execute) -> None:
+    def __init__(self, execute: Callable[..., Any]) -> None:
+        """`execute` takes SQL with `?` for each value, and the values, and gives a cursor."""
         self._sql = execute
 
     def now(self) -> int:
@@ -135,6 +111,9 @@ class Entries:
     def closed(self) -> list[tuple[str, bool, bool]]:
         """Each closed tag, whether it once had a record, and whether that was a mark."""
         return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
+
+    def forgotten(self) -> set[str]:
+        return {tag for tag, forgotten, _ in self.closed() if forgotten}
 
     def contest(self, tag: str) -> None:
         self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
@@ -258,3 +237,10 @@ def _record(row: dict[str, Any]) -> Record:
     row |= {name: json.loads(row[name]) for name in ("truth", "wrong")}
     row["texts"] = tuple(json.loads(row["texts"]))
     return Record(**row)
+
+
+def __getattr__(name: str) -> Any:
+    """The old home of `nlpaudit.storage.ledger.Ledger`, until its last importer has moved."""
+    if name != "Ledger":
+        raise AttributeError(name)
+    return __import__("nlpaudit.storage.ledger", fromlist=[name]).Ledger

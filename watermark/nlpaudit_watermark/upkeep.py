@@ -4,61 +4,50 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from nlpaudit_watermark.ledger import Entries, Ledger
+from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
 
 CLOCK_SKEW_NS = 5 * 10**9
 """How far replicas' clocks may differ."""
 
 
-def forget(ledger: Ledger, accounts: Collection[str], before_ns: int | None) -> int:
+def forget(entries: Entries, accounts: Collection[str], before_ns: int | None) -> int:
     """Removes the records that these accounts sent first, and those older than a time.
 
     Their tags stay closed. A client that knew one to be a mark could otherwise send it again,
     and so choose a record's kind.
     """
-    with ledger.writing() as entries:
-        gone = [
-            record
-            for record in entries.records()
-            if record.account in accounts or (before_ns is not None and record.time_ns < before_ns)
-        ]
-        for record in gone:
-            entries.close(record.tag, forgotten=True, marked=record.marked)
-        for account in accounts:
-            entries.erase_account(account)
-    ledger.database.scrub()
+    gone = [
+        record
+        for record in entries.records()
+        if record.account in accounts or (before_ns is not None and record.time_ns < before_ns)
+    ]
+    for record in gone:
+        entries.close(record.tag, forgotten=True, marked=record.marked)
+    for account in accounts:
+        entries.erase_account(account)
     return len(gone)
 
 
-def merge(ledger: Ledger, other: Ledger) -> int:
+def merge(ours: Entries, theirs: Entries) -> int:
     """Adds a replica's ledger, and returns how many records were new. Safe to repeat."""
-    with other.reading() as theirs, ledger.writing() as ours:
-        for tag, forgotten, marked in theirs.closed():
-            ours.close(tag, forgotten, marked)
-        gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}
-        added = sum(_add(ours, record) for record in theirs.records() if record.tag not in gone)
-        for tag in set(theirs.contested()) - gone:
-            ours.contest(tag)
-        for call in theirs.calls():
-            if call.tag not in gone:
-                ours.add_call(call)
-        held = Counter(record.account for record in ours.records())
-        for account in theirs.accounts():
-            ours.grow_account(replace(account, selected=max(account.selected, held[account.name])))
-        for origin, event, total in theirs.counts():
-            ours.raise_counts(origin, {event: total})
-        for commitment in theirs.commitments():
-            ours.add_commitment(*commitment)
-    if gone:
-        ledger.database.scrub()
+    for tag, forgotten, marked in theirs.closed():
+        ours.close(tag, forgotten, marked)
+    gone = ours.forgotten()
+    added = sum(_add(ours, record) for record in theirs.records() if record.tag not in gone)
+    for tag in set(theirs.contested()) - gone:
+        ours.contest(tag)
+    for call in theirs.calls():
+        if call.tag not in gone:
+            ours.add_call(call)
+    held = Counter(record.account for record in ours.records())
+    for account in theirs.accounts():
+        ours.grow_account(replace(account, selected=max(account.selected, held[account.name])))
+    for origin, event, total in theirs.counts():
+        ours.raise_counts(origin, {event: total})
+    for commitment in theirs.commitments():
+        ours.add_commitment(*commitment)
     return added
-
-
-def copy(ledger: Ledger, target: Ledger) -> None:
-    """Into an empty ledger, as of one moment."""
-    target.database.create()
-    merge(target, ledger)
 
 
 def _add(entries: Entries, record: Record) -> bool:

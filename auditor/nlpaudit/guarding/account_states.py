@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from nlpaudit.storage.database import open_database
+from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark import forks
-from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema, open_database
 from nlpaudit_watermark.records import storable
 
 S = TypeVar("S")
@@ -79,7 +79,7 @@ class AccountStates(Generic[S, E]):
         self._database, self._kind, self._fault = database, kind, fault
         self._created, self._shunned_until = False, 0.0
         self._start()
-        forks.watch(self)
+        database.survive_forks(self._start)
 
     def _start(self) -> None:
         self._copies: OrderedDict[str, _Copy[S, E]] = OrderedDict()
@@ -87,14 +87,6 @@ class AccountStates(Generic[S, E]):
         self._unsaved = 0
         self._lock, self._syncing = threading.Lock(), threading.Lock()
         self._stopped, self._syncer_started = threading.Event(), threading.Lock()
-
-    def before_fork(self) -> None:
-        self._database.suspend()
-
-    def after_fork(self, in_child: bool) -> None:
-        self._database.resume()
-        if in_child:
-            self._start()
 
     def knows(self, account: str) -> bool:
         """Whether `update` will return without asking the database."""
@@ -161,7 +153,7 @@ class AccountStates(Generic[S, E]):
                             "DO UPDATE SET value = excluded.value",
                             (kind.name, name, kind.encode(merged[name])),
                         )
-        except LedgerError as error:
+        except DatabaseError as error:
             self._failed(error)
             return False
         with self._lock:
@@ -180,7 +172,7 @@ class AccountStates(Generic[S, E]):
             if time.monotonic() >= self._shunned_until:
                 with self._ready().transaction(write=False) as execute:
                     return self._read(execute, name)
-        except LedgerError as error:
+        except DatabaseError as error:
             self._failed(error)
         return self._kind.decode(b"")
 
@@ -199,7 +191,7 @@ class AccountStates(Generic[S, E]):
             self._created = True
         return self._database
 
-    def _failed(self, error: LedgerError) -> None:
+    def _failed(self, error: DatabaseError) -> None:
         # Customers need not each wait to learn the same. The next sync brings their state.
         self._created, self._shunned_until = False, time.monotonic() + 5 * SYNC_SECONDS
         self._fault(f"Account states are not being shared or saved. {error}")

@@ -3,36 +3,23 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
-from nlpaudit.errors import AuditError, InputError
+from nlpaudit.errors import InputError
 from nlpaudit.guarding.account_states import STATES, copy_states, open_states
 from nlpaudit.progress import Progress
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import LEDGER, POLICY, lock, read_policy
-from nlpaudit.storage.workspace import LEDGER_VARIABLE, Workspace
-from nlpaudit_watermark import upkeep
-from nlpaudit_watermark.database import LedgerError
-from nlpaudit_watermark.ledger import Entries, Ledger
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.ledger import Entries
 
-
-@contextmanager
-def database_errors(workspace: Workspace) -> Iterator[None]:
-    try:
-        yield
-    except LedgerError as error:
-        fix = "Check the disk and the permissions, or restore it from a backup."
-        if workspace.ledger_url:
-            fix = (
-                f"Check the server and the URL. A password goes in PGPASSWORD or "
-                f"{LEDGER_VARIABLE}, and `audit serve --ledger URL` makes the tables."
-            )
-        raise AuditError(f"Cannot use the ledger {error}. {fix}") from error
+database_errors = nullcontext
 
 
 @contextmanager
 def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
     read_policy(workspace)
-    with database_errors(workspace), closing(Ledger(workspace.database(LEDGER))) as ledger:
+    with closing(Ledger(workspace.database(LEDGER))) as ledger:
         yield ledger
 
 
@@ -51,7 +38,7 @@ def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
 
 def open_databases(workspace: Workspace, progress: Progress) -> None:
     """Fails now, while someone is watching. Later a failure only makes true answers go out."""
-    with database_errors(workspace), closing(Ledger(workspace.database(LEDGER))) as ledger:
+    with closing(Ledger(workspace.database(LEDGER))) as ledger:
         if workspace.ledger_url:
             ledger.database.create()
             open_states(workspace).create()
@@ -76,7 +63,7 @@ def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
     if not local.exists():
         return
     with closing(Ledger(local)) as earlier:
-        added = upkeep.merge(ledger, earlier)
+        added = ledger.merge(earlier)
     # The last connection to close removes the log.
     if local.with_name(f"{LEDGER}-wal").exists():
         raise InputError(f"Another process is using {local}. Stop it, and start this one again.")

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import simulation as sim
 from nlpaudit import Guard, Query
-from nlpaudit_watermark import bookkeeper, upkeep
-from nlpaudit_watermark.ledger import Ledger
+from nlpaudit.guarding import ledger_writer
+from nlpaudit.storage.ledger import Ledger
 from simulation import altered, marks, records, send, serve, start
 
 MANY = range(600)
@@ -119,7 +119,7 @@ print(json.dumps([[*before], [*during], [*altered(send(guard, range(100, 150)))]
 def test_an_unusable_ledger_gives_true_answers_and_an_alert(fault, monkeypatch, caplog):
     start()
     path, connect = Path(".audit/ledger.sqlite"), sqlite3.connect
-    monkeypatch.setattr(bookkeeper, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(ledger_writer, "PATIENCE_SECONDS", 0.01)
     with Guard() as guard, closing(connect(path)) as other:
         if fault == "read-only":
             # File modes do not bind root, so the file is opened as SQLite opens a read-only one.
@@ -228,7 +228,7 @@ def test_merged_replicas_hold_what_one_ledger_would(tmp_path_factory, calls):
         closing(Ledger(folders[0] / "ledger.sqlite")) as ours,
         closing(Ledger(folders[1] / "ledger.sqlite")) as theirs,
     ):
-        upkeep.merge(ours, theirs)
+        ours.merge(theirs)
     merged, single = (
         [(r.tag, r.account, r.marked, r.wrong, r.shared) for r in records(f)] for f in folders[::2]
     )
@@ -240,7 +240,7 @@ def test_a_ledger_from_a_later_release_is_left_alone(audit):
     with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
         connection.execute("PRAGMA user_version = 99")
     assert not altered(serve(MANY))
-    assert "upgrade nlpaudit" in audit("watermark", "status").err
+    assert "Upgrade nlpaudit" in audit("watermark", "status").err
 
 
 def test_plan_tells_an_owner_that_the_papers_rate_misses_a_small_thief(audit):

@@ -10,9 +10,9 @@ import nlpaudit
 import simulation as sim
 from nlpaudit import Guard, Progress
 from nlpaudit.guarding.databases import open_databases
+from nlpaudit.storage.database import postgres
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark import postgres
-from nlpaudit_watermark.ledger import Ledger
 from simulation import altered, marks, records, send, serve, start
 
 

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from nlpaudit.detection.accounts import forget as forget_states
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import known_accounts, open_ledger
 from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.database.base import DatabaseError
 from nlpaudit.storage.files import check_writable
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.detector.manage import forget as forget_states
-from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.database import LedgerError
-from nlpaudit_watermark.ledger import Ledger
 
 
 def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float | None) -> int:
@@ -26,7 +25,7 @@ def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
             accounts = known_accounts(entries, accounts)
-        count = upkeep.forget(ledger, accounts, before)
+        count = ledger.forget(accounts, before)
     if accounts:
         forget_states(workspace, accounts)
     return count
@@ -38,26 +37,25 @@ def backup(workspace: Workspace, path: Path) -> None:
     with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         with closing(Ledger(draft)) as target:
-            upkeep.copy(ledger, target)
+            target.database.create()
+            target.merge(ledger)
         draft.rename(path)
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
     path = path / files.LEDGER if path.is_dir() else path
-    other = Ledger(path)
-    try:
-        with other.reading() as entries:
-            key_ids = {record.key_id for record in entries.records()}
-    except LedgerError as error:
-        raise InputError(f"Cannot merge {error}. Give a replica's ledger or backup.") from error
-    with open_ledger(workspace) as ledger:
+    with closing(Ledger(path)) as other:
         try:
-            own = workspace.database(files.LEDGER)
-            if isinstance(own, Path) and own.exists() and path.samefile(own):
-                raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
-            added = upkeep.merge(ledger, other)
-        finally:
-            other.close()
+            with other.reading() as entries:
+                key_ids = {record.key_id for record in entries.records()}
+        except DatabaseError as error:
+            problem = f"Cannot merge {error.problem}. Give a replica's ledger or backup."
+            raise InputError(problem) from error
+        own = workspace.database(files.LEDGER)
+        if isinstance(own, Path) and own.exists() and path.samefile(own):
+            raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
+        with open_ledger(workspace) as ledger:
+            added = ledger.merge(other)
     if key_ids - files.read_policy(workspace).rates.keys():
         progress.notice(
             f"{path} has records under a key that this workspace lacks. They count as evidence, "

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
+from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import open_ledger
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
@@ -12,7 +13,6 @@ from nlpaudit.storage.detector_files import has_detector
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.workflows.detector.manage import standing_alerts
 from nlpaudit.workflows.watermark.signature_setup import kept_cost
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Entries

@@ -1,4 +1,4 @@
-"""A PostgreSQL database under a ledger, which any number of replicas share."""
+"""A PostgreSQL database, which any number of replicas share."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema
+from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema
 
 NAMESPACE = "nlpaudit"
 RETRY_SECONDS = 1.0
@@ -23,13 +23,18 @@ _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WIT
 
 
 class PostgresDatabase(Database):
+    _fix = (
+        "Check the server and the URL. A password goes in PGPASSWORD or AUDIT_LEDGER, and "
+        "`audit serve --ledger URL` makes the tables."
+    )
+
     def __init__(self, url: str, schema: Schema, patience: float) -> None:
         super().__init__(schema, patience)
         try:
             parts = conninfo_to_dict(url)
         except psycopg.Error:
             # The library's message can quote the password.
-            raise LedgerError("URL: write it as postgresql://USER@HOST:PORT/DATABASE") from None
+            raise DatabaseError("that URL", "Write postgresql://USER@HOST:PORT/DATABASE.") from None
         self._url, self._retry_at, self._last_failure = url, 0.0, ""
         place = ":".join(str(parts[key]) for key in ("host", "port") if parts.get(key))
         self.name = f"postgresql://{place}/{parts.get('dbname', '')}"
@@ -93,7 +98,7 @@ class PostgresDatabase(Database):
                 # Closing rolls back whatever was begun.
                 self._disconnect()
                 if isinstance(error, psycopg.Error):
-                    raise LedgerError(self._describe(error)) from None
+                    raise self._failure(self._describe(error)) from None
                 raise
 
     @contextmanager
@@ -130,7 +135,7 @@ class PostgresDatabase(Database):
 
     def _connect(self, checked: bool) -> None:
         if time.monotonic() < self._retry_at:
-            raise LedgerError(self._last_failure)
+            raise self._failure(self._last_failure)
         try:
             self._connection = psycopg.connect(
                 self._url,
@@ -151,7 +156,7 @@ class PostgresDatabase(Database):
             made = self._connection.execute(f"SELECT to_regclass('{NAMESPACE}.formats')").fetchone()
             version = self._version(self._connection) if made[0] else None
             if version is None:
-                raise LedgerError(f"{self.name}: it has no {self._schema.name} yet")
+                raise self._failure(f"it has no {self._schema.name} yet")
             self._check_version(version)
 
     def _version(self, connection: Any) -> int | None:
@@ -162,5 +167,4 @@ class PostgresDatabase(Database):
     def _describe(self, error: psycopg.Error) -> str:
         """Errors about data can quote it."""
         quotes = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
-        reason = type(error).__name__ if quotes else (str(error).splitlines() or ["lost"])[0]
-        return f"{self.name}: {reason}"
+        return type(error).__name__ if quotes else (str(error).splitlines() or ["lost"])[0]

@@ -1,4 +1,4 @@
-"""A SQLite file under a ledger: its durability and its failures."""
+"""A SQLite file: its durability and its failures."""
 
 import os
 import sqlite3
@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from nlpaudit_watermark.database import Database, Execute, LedgerError, Schema
+from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema
 
 
 class SqliteDatabase(Database):
+    _fix = "Check the disk and the permissions, or restore it from a backup."
+
     def __init__(self, path: Path, schema: Schema, patience: float) -> None:
         super().__init__(schema, patience)
         self.path, self.name = path, str(path)
@@ -35,7 +37,7 @@ class SqliteDatabase(Database):
                 with suppress(FileExistsError):
                     _place(draft, self.path)
         except (sqlite3.Error, OSError) as error:
-            raise self._failure(error) from error
+            raise self._failure(getattr(error, "strerror", error)) from error
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[Execute]:
@@ -49,7 +51,7 @@ class SqliteDatabase(Database):
             connection.execute("VACUUM")
             busy, *_ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if busy:
-            raise LedgerError(f"{self.path}: a reader still holds its log, with the deleted rows")
+            raise self._failure("a reader still holds its log, with the deleted rows")
 
     def checkpoint(self) -> None:
         """Moves the log into the file if it can, so that a plain copy of the file is less stale."""
@@ -68,7 +70,7 @@ class SqliteDatabase(Database):
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
                 self._disconnect()
-                raise self._failure(error) from error
+                raise self._failure(getattr(error, "strerror", error)) from error
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -86,13 +88,10 @@ class SqliteDatabase(Database):
             # fullfsync is for macOS, and temp_store keeps VACUUM's copy of the text off the disk.
             for pragma in ("synchronous=FULL", "fullfsync=1", "secure_delete=1", "temp_store=2"):
                 connection.execute(f"PRAGMA {pragma}")
-        except (sqlite3.Error, LedgerError):
+        except (sqlite3.Error, DatabaseError):
             connection.close()
             raise
         return connection
-
-    def _failure(self, error: Exception) -> LedgerError:
-        return LedgerError(f"{self.path}: {getattr(error, 'strerror', error)}")
 
 
 def _place(draft: Path, path: Path) -> None:

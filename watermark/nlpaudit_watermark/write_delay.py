@@ -11,7 +11,7 @@ _LONGEST_SECONDS = 0.1
 """A stalled disk must not slow every customer down with it."""
 
 
-class Pace:
+class WriteDelay:
     """Makes calls with and without a write last alike.
 
     Every call is held for the time that nine in ten recent writes stayed under. The slower tenth

@@ -1,0 +1,124 @@
+"""What SQLite and PostgreSQL have in common. Callers write SQL that both take."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from nlpaudit.errors import AuditError
+
+Execute = Callable[..., Any]
+"""Takes SQL with `?` for each value, and the values. Gives a cursor."""
+
+
+class DatabaseError(AuditError):
+    """A database cannot be read or written. The message holds no password or customer text."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)
+        self.problem, self.fix = problem, fix
+
+    def __str__(self) -> str:
+        return f"Cannot use {self.problem}. {self.fix}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    version: int
+    application_id: int
+    statements: Sequence[str]
+
+
+class Database(ABC):
+    """One connection, shared by a process's threads. Opening it never creates anything."""
+
+    name: str
+    """For messages. It holds no password."""
+    _fix: str
+
+    def __init__(self, schema: Schema, patience: float) -> None:
+        """`patience` is how many seconds to wait for another writer."""
+        self._schema, self._patience = schema, patience
+        self._lock = threading.Lock()
+        self._connection: Any = None
+        self._restart: Callable[[], None]
+
+    @abstractmethod
+    def create(self) -> None:
+        """Makes the tables, unless they are there."""
+
+    @abstractmethod
+    def transaction(self, write: bool = True) -> AbstractContextManager[Execute]:
+        """One writer at a time, across processes. Durable once the block has ended."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Leaves no deleted row in the database's free space."""
+
+    def checkpoint(self) -> None:  # noqa: B027
+        """Upkeep to do now and then."""
+
+    def survive_forks(self, restart: Callable[[], None]) -> None:
+        """Servers fork workers from a loaded parent. Each worker first calls `restart`."""
+        with _fork_lock:
+            self._restart = restart
+            _watched.add(self)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if not self._lock.acquire(timeout=self._patience):
+            raise self._failure("busy")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _check_version(self, version: int) -> None:
+        if version > self._schema.version:
+            raise DatabaseError(f"{self.name}: written by a later release", "Upgrade nlpaudit.")
+
+    def _failure(self, reason: object) -> DatabaseError:
+        return DatabaseError(f"the {self._schema.name} {self.name}: {reason}", self._fix)
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+
+_watched: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_forking: list[Database] = []
+_fork_lock = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A connection must not cross a fork."""
+    _fork_lock.acquire()
+    _forking.extend(_watched)
+    for database in _forking:
+        database._lock.acquire()
+        database._disconnect()
+
+
+def _after_fork(in_child: bool = False) -> None:
+    while _forking:
+        database = _forking.pop()
+        database._lock.release()
+        if in_child:
+            database._restart()
+    _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=lambda: _after_fork(True)
+    )
