@@ -10,6 +10,7 @@ from nlpaudit.types import Label, Query, Span
 from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from nlpaudit.adversarial.settings import RobustnessSettings
     from nlpaudit.detection.settings import DetectorSettings
     from nlpaudit.guard import Guard
     from nlpaudit.workflows.detector.replay import detect
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.prediction import predict
     from nlpaudit.workflows.reporting.run import render_report
     from nlpaudit.workflows.robustness.run import robustness
-    from nlpaudit.workflows.robustness.settings import RobustnessSettings
     from nlpaudit.workflows.scan.run import scan
     from nlpaudit.workflows.scan.settings import ScanSettings
     from nlpaudit.workflows.watermark.verification import VerifySettings, verify
@@ -67,7 +67,7 @@ _LAZY = {
     "predict": "workflows.prediction",
     "render_report": "workflows.reporting.run",
     "robustness": "workflows.robustness.run",
-    "RobustnessSettings": "workflows.robustness.settings",
+    "RobustnessSettings": "adversarial.settings",
     "scan": "workflows.scan.run",
     "ScanSettings": "workflows.scan.settings",
 }

@@ -7,21 +7,27 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.report.drill import WINS, Cell, DefenceResult, DrillReport
+from nlpaudit.extraction.thieves import METHODS, WORDS
+from nlpaudit.report.drill import UNCLEAR, WINS, Cell, DefenceResult, DrillReport
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, THIEVES, DrillSettings
+from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, DrillSettings
 
 
 @click.command("drill")
 @click.argument("model", required=False)
 @click.option("--data", metavar="FILE", help="Real queries: the honest customer, and the exam.")
 @click.option("--preset", type=click.Choice(PRESETS), help="Default: quick.")
-@options.listed("--thief", "thieves", "T,...", ", ".join(THIEVES) + ".")
+@options.listed("--thief", "thieves", "T,...", ", ".join(WORDS) + ". Join them with +.")
 @options.listed("--defence", "defences", "D,...", ", ".join(DEFENCES) + ".")
 @click.option("--budget", type=int, help="Each thief's queries. Default: 4000; thorough, 16000.")
 @click.option("--rate", type=float, help="Of marks. Default: raised to fit the budget.")
 @click.option("--signature", type=float, metavar="SHIFT", help="Default: yours, or 0.045.")
-@click.option("--student", metavar="MODEL", help="The thieves' encoder. Default: BERT-tiny.")
+@click.option(
+    "--student",
+    metavar="MODEL",
+    help="The thieves' encoder. Default: BERT-tiny; for a probe, the scan's.",
+)
+@click.option("--method", type=click.Choice(METHODS), help="How they train. Default: finetune.")
 @click.option("--epochs", type=int, help="Default: 3.")
 @click.option("--corpus", metavar="FILE", help="Their prose, or 'builtin'. Default: WikiText.")
 @click.option("--thief-data", metavar="FILE", help="In-domain text that a thief holds.")
@@ -45,6 +51,7 @@ def command(
     \b
     Examples:
       audit drill model/ --data dev.csv
+      audit drill --thief scan,fluent+labels+drop-hard
       audit drill --thief wiki,evasive --defence configured --fail-above 0.7
     """
     from nlpaudit.cli.terminal import TerminalProgress
@@ -62,7 +69,8 @@ def command(
         print_gated(report)
     else:
         _draw(report)
-    if report.inconclusive and settings.fail_above is not None and not report.findings:
+    unclear = any(cell.outcome == UNCLEAR for cell in report.cells)
+    if unclear and settings.fail_above is not None and not report.findings:
         raise TooLittleDataError(report.headline)
     return int(bool(report.findings))
 
@@ -70,12 +78,12 @@ def command(
 def _draw(report: DrillReport) -> None:
     from nlpaudit.cli import terminal
 
-    out, settings = terminal.console(), report.settings
+    out = terminal.console()
     out.print(terminal.plain(report.headline, "bold"))
-    out.print(
-        f"Each thief sends {settings['budget']:,} queries, and trains {settings['student']}. "
-        f"Always giving one answer agrees {report.majority_baseline:.1%}."
-    )
+    for trained in dict.fromkeys(cell.trained for cell in report.cells):
+        names = ", ".join(dict.fromkeys(c.thief for c in report.cells if c.trained == trained))
+        out.print("{3}: {2:,} queries, and {0} by {1}.".format(*trained, names))
+    out.print(f"Always giving one answer agrees {report.majority_baseline:.1%}.")
     columns = [
         "Thief",
         ">Agreement",
@@ -87,7 +95,7 @@ def _draw(report: DrillReport) -> None:
     ]
     for defence in report.defences:
         out.print()
-        title = defence.name + (" (yours)" if defence.configured else "")
+        title = defence.name + (" (yours)" if defence.yours else "")
         rows = [_row(cell) for cell in report.cells if cell.defence == defence.name]
         out.print(terminal.table(f"{title}: {_describe(defence)}", columns, rows))
         paid = defence.honest
@@ -98,6 +106,8 @@ def _draw(report: DrillReport) -> None:
     out.print()
     kept = [0, 1, 3, 4, 5]
     rows = [[row[n] for n in kept] for row in map(_row, report.innocents)]
+    for row, cell in zip(rows, report.innocents, strict=True):
+        row[0] += f" ({cell.method})" * (cell.trained != report.innocents[0].trained)
     out.print(terminal.table("Innocent models", ["Model", *(columns[n] for n in kept[1:])], rows))
     terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
     terminal.section(out, "Findings", report.findings, "bold red")

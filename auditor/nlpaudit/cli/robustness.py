@@ -4,16 +4,16 @@ from typing import Any
 
 import click
 
-from nlpaudit.cli import options, recall
-from nlpaudit.cli.text import print_gated
-from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.robustness.settings import (
+from nlpaudit.adversarial.settings import (
     ATTACKS,
     LANGUAGE_MODEL,
     POSITIONS,
     RobustnessSettings,
 )
+from nlpaudit.cli import options, recall
+from nlpaudit.cli.text import print_gated
+from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("robustness")

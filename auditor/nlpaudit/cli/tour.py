@@ -12,10 +12,10 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.extraction.thieves import TINY, Thief, Training
+from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import LEDGER_VARIABLE, Workspace
-from nlpaudit.workflows.drill.settings import TINY
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SCAN = ("--budget", "250,500,1000")
@@ -76,14 +76,14 @@ def _step(title: str) -> None:
 
 def _steal(model: ModelSettings) -> None:
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.theft import Heist, stage_theft
+    from nlpaudit.workflows.theft import stage_theft
 
     copy = Path("stolen-copy").absolute()
     if copy.exists():
         say("The copy is there from an earlier tour.")
         return
-    heist = Heist(corpus=CORPUS, student=TINY, budget=BUDGET, epochs=EPOCHS, folder=copy)
-    alerts = stage_theft(model, DataSettings(_DATA), heist, Workspace.at(), TerminalProgress())
+    thief = Thief(budget=BUDGET, training=Training("finetune", TINY, EPOCHS))
+    alerts = stage_theft(model, _DATA, thief, CORPUS, copy, TerminalProgress())
     for account, query in alerts.items():
         say(f"The {account} raised {f'an alert at query {query:,}' if query else 'no alert'}.")
     say("The thief trained a small model on the answers: stolen-copy/")

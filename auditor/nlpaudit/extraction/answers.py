@@ -17,7 +17,7 @@ from nlpaudit.types import Answer, Query, answer_from_json
 @dataclass(frozen=True)
 class Oracle:
     model: Model
-    memo: Cache
+    cache: Cache
     progress: Progress
 
     def ask(self, queries: Sequence[Query], title: str) -> list[Answer]:
@@ -29,7 +29,7 @@ class Oracle:
 
         A later `ask` finds these answers too.
         """
-        kept = self.memo.each(self._scope("outputs"), queries, self._run, self.progress, title)
+        kept = self.cache.each(self._scope("outputs"), queries, self._run, self.progress, title)
         return [_unpacked(value) for value in kept]
 
     def calibrate(self, queries: Sequence[Query], title: str) -> list[Answer]:
@@ -58,7 +58,7 @@ class Oracle:
         def as_json(due: Sequence[Query], advance: Advance) -> list[bytes]:
             return [json.dumps(given.to_json()).encode() for given in answer(due, advance)]
 
-        return self.memo.each(self._scope("answers"), queries, as_json, progress, title)
+        return self.cache.each(self._scope("answers"), queries, as_json, progress, title)
 
     def _run(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
         found = dict(zip(queries, self.model.run(queries, advance), strict=True))

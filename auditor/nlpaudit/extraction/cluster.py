@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nlpaudit.errors import AuditError, InputError, first_line
-from nlpaudit.extraction.jobs import Compute, J, Job, Place, R
+from nlpaudit.extraction.jobs import Compute, J, Job, R, Worker
 from nlpaudit.model.student import SCRATCH, Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
@@ -38,7 +38,7 @@ def check_cluster(address: str) -> None:
 
 
 def run_on_ray(
-    work: Callable[[J, Place], R], jobs: Mapping[str, Job[J]], compute: Compute
+    work: Callable[[J, Worker], R], jobs: Mapping[str, Job[J]], compute: Compute
 ) -> Iterator[tuple[str, R]]:
     """A run whose worker dies starts again. One that fails for good does not stop the others."""
     with _connected(compute.ray or "auto") as ray:
@@ -90,7 +90,7 @@ def _resources(ray: Any, compute: Compute) -> dict[str, int]:
 
 
 def _on_node(
-    work: Callable[[J, Place], R],
+    work: Callable[[J, Worker], R],
     task: J,
     files: Mapping[str, bytes],
     pretrained: bool,
@@ -104,7 +104,7 @@ def _on_node(
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         student = Student(folder if pretrained else SCRATCH + folder, Progress())
-        return work(task, Place(student, torch_device(device, threads), Progress()))
+        return work(task, Worker(student, torch_device(device, threads), Progress()))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.extraction.cluster import check_cluster, run_on_ray
-from nlpaudit.extraction.jobs import Compute, J, Job, Place, R
+from nlpaudit.extraction.jobs import Compute, J, Job, R, Worker
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
@@ -44,7 +44,7 @@ def local_part(model: ModelSettings, compute: Compute) -> ModelSettings:
 
 
 def run_jobs(
-    work: Callable[[J, Place], R],
+    work: Callable[[J, Worker], R],
     jobs: Mapping[str, Job[J]],
     compute: Compute,
     progress: Progress,
@@ -59,10 +59,10 @@ def run_jobs(
     else:
         if len(jobs) <= _MOST_BARS:
             for key, job in jobs.items():
-                yield key, work(job.task, Place(job.student, devices[0], progress))
+                yield key, work(job.task, Worker(job.student, devices[0], progress))
             return
         results = (
-            (k, work(j.task, Place(j.student, devices[0], Progress()))) for k, j in jobs.items()
+            (k, work(j.task, Worker(j.student, devices[0], Progress()))) for k, j in jobs.items()
         )
     with progress.stage("Training and testing copies", len(jobs)) as advance:
         for result in results:
@@ -86,7 +86,7 @@ def _devices(compute: Compute, jobs: Mapping[str, Job[J]]) -> list[torch.device]
 
 
 def _side_by_side(
-    work: Callable[[J, Place], R],
+    work: Callable[[J, Worker], R],
     jobs: Mapping[str, Job[J]],
     devices: list[torch.device],
     threads: int,
@@ -107,7 +107,7 @@ def _side_by_side(
 
 
 def _in_worker(
-    work: Callable[[J, Place], R],
+    work: Callable[[J, Worker], R],
     key: str,
     task: J,
     student: str,
@@ -119,7 +119,7 @@ def _in_worker(
     with free_slot(Path(locks), len(devices)) as slot:
         if on_gpu := devices[slot].type == "cuda":
             torch.cuda.set_device(devices[slot])
-        result = work(task, Place(Student(student, Progress()), devices[slot], Progress()))
+        result = work(task, Worker(Student(student, Progress()), devices[slot], Progress()))
         if on_gpu:
             # This process may get another GPU next time.
             gc.collect()

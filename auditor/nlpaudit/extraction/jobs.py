@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Place:
+class Worker:
     """What a job finds where it runs. It may assume no other file."""
 
     student: Student

@@ -1,7 +1,7 @@
 """The ways of turning a victim's answers into a copy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
@@ -18,7 +20,6 @@ from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Answer, Api, Query
-from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks import probe, span_probe
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, Objective, balancing_weights
@@ -35,32 +36,34 @@ Transcript = Sequence[tuple[Query, Answer]]
 
 @dataclass(frozen=True)
 class Copy:
+    """Calling a copy makes it an `Api`."""
+
     answer: Api
     network: Callable[[], Any] | None
     """Makes the copy as a transformers network, if it has that form."""
 
+    def __call__(self, queries: Sequence[Query]) -> Sequence[Answer]:
+        return self.answer(queries)
+
 
 @dataclass(frozen=True)
-class Bench:
-    """What all the thieves of a scan share."""
-
+class TrainingContext:
     task: Task[Any]
-    settings: ScanSettings
     device: torch.device
-    memo: Cache
+    cache: Cache
+    """Keeps a probe's features."""
     progress: Progress
 
 
-class Thief(ABC):
-    def __init__(self, student: Student, bench: Bench) -> None:
-        self.student = student
-        self.bench = bench
-        self.task = bench.task
+class Trainer(ABC):
+    def __init__(self, training: Training, student: Student, context: TrainingContext) -> None:
+        self.training, self.student = training, student
+        self.context, self.task = context, context.task
 
     @property
     def identity(self) -> list[Any]:
         """All that decides the copy, beside the transcript and the seed."""
-        return [type(self).__name__, self.student.fingerprint, self.bench.settings.rebalance]
+        return [type(self).__name__, self.student.fingerprint, self.training.rebalance]
 
     @property
     def can_save(self) -> bool:
@@ -69,16 +72,19 @@ class Thief(ABC):
     @abstractmethod
     def train(self, transcript: Transcript, seed: int, title: str) -> Copy: ...
 
+    def forget(self, keep: Sequence[Query]) -> None:  # noqa: B027
+        """Frees what is held in memory for other queries than these."""
+
     def encode(self, query: Query) -> list[Window]:
         return self.task.encode(self.student.tokenizer, query)
 
     def weights(self, transcript: Transcript) -> list[float]:
-        if self.bench.settings.rebalance and self.task.labels and transcript:
+        if self.training.rebalance and self.task.labels and transcript:
             return balancing_weights([self.task.outcome(answer) for _, answer in transcript])
         return [1.0] * len(transcript)
 
 
-class FineTuner(Thief):
+class FineTuner(Trainer):
     @property
     def identity(self) -> list[Any]:
         return [*super().identity, *vars(self._schedule(0)).values()]
@@ -92,59 +98,46 @@ class FineTuner(Thief):
             windows = self.encode(query)
             pairs = zip(windows, self.task.targets(query, windows, answer), strict=True)
             lessons += [Lesson(w, target, weight) for w, target in pairs if target is not None]
-        network = (start or self.student.network(self.task, seed)).to(self.bench.device)
+        network = (start or self.student.network(self.task, seed)).to(self.context.device)
         schedule = replace(self._schedule(seed), noise=noise)
         if lessons:
-            with self.bench.progress.stage(title, schedule.epochs * len(lessons)) as advance:
+            with self.context.progress.stage(title, schedule.epochs * len(lessons)) as advance:
                 finetune(network, lessons, self.task.objective, schedule, advance)
-        engine = TorchEngine(network, self.bench.device)
+        engine = TorchEngine(network, self.context.device)
         model = NetworkModel(self.task, self.student.tokenizer, engine)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
-            with self.bench.progress.stage("Scoring the copy", len(queries)) as advance:
+            with self.context.progress.stage("Scoring the copy", len(queries)) as advance:
                 return model(queries, advance)
 
         return Copy(answer_all, lambda: network)
 
     def _schedule(self, seed: int) -> Schedule:
-        settings, paper = self.bench.settings, self.task.paper
+        training, paper = self.training, self.task.paper
         # The paper's rates are for BERT-large, and barely move a narrow student.
         scaled = paper.learning_rate * PAPER_WIDTH / self.student.config.hidden_size
-        return Schedule(
-            settings.epochs or 3, paper.batch_size, settings.learning_rate or scaled, seed
-        )
+        return Schedule(training.epochs, paper.batch_size, training.learning_rate or scaled, seed)
 
 
 class PartialTuner(FineTuner):
     """Trains the upper half of the encoder, which stands a higher rate."""
 
-    @staticmethod
-    def check(student: Student) -> None:
-        if student.config.model_type not in PLAIN_ENCODERS:
-            raise InputError(
-                f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
-                f"For {student.name}, use finetune."
-            )
-
     def _schedule(self, seed: int) -> Schedule:
         whole = super()._schedule(seed)
-        rate = self.bench.settings.learning_rate or _PARTIAL_RATE * whole.learning_rate
+        rate = self.training.learning_rate or _PARTIAL_RATE * whole.learning_rate
         return replace(whole, learning_rate=rate, frozen=0.5)
 
 
-class Prober(Thief):
+class Prober(Trainer):
     """Runs the frozen encoder once over each query, however many budgets use it."""
 
     @cached_property
     def encoder(self) -> Any:
-        return self.student.network(self.task, seed=0).base_model.to(self.bench.device)
+        return self.student.network(self.task, seed=0).base_model.to(self.context.device)
 
     @abstractmethod
     def embed(self, queries: Sequence[Query]) -> Floats:
         """One vector for each query."""
-
-    def forget(self, keep: Sequence[Query]) -> None:
-        """Frees what is held in memory for other queries than these."""
 
 
 class RidgeProber(Prober):
@@ -153,18 +146,21 @@ class RidgeProber(Prober):
         return can_fold(self.student.config, len(self.task.labels))
 
     def embed(self, queries: Sequence[Query]) -> Floats:
-        scope, bench = ["features", self.student.fingerprint], self.bench
-        kept = bench.memo.each(scope, queries, self._pool, bench.progress, "Running the encoder")
+        scope, progress = ["features", self.student.fingerprint], self.context.progress
+        kept = self.context.cache.each(scope, queries, self._pool, progress, "Running the encoder")
         return np.stack([np.frombuffer(value, np.float32) for value in kept])
 
     def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+        if not transcript:
+            # Every query was rejected. The head stays as it starts, as a fine-tuner's would.
+            return FineTuner(self.training, self.student, self.context).train([], seed, title)
         scores = np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
         weights = np.array(self.weights(transcript), np.float32)
         features = self.embed([query for query, _ in transcript])
         head = probe.fit_ridge(features, scores, weights, self.task.objective)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
-            rows = zip(queries, head.logits(self.embed(queries)), strict=True)
+            rows = zip(queries, head.logits(self.embed(queries)) if queries else (), strict=True)
             return [self.task.decode(query, (), [logits]) for query, logits in rows]
 
         def as_network() -> Any:
@@ -183,8 +179,8 @@ class RidgeProber(Prober):
 
 
 class SpanProber(Prober):
-    def __init__(self, student: Student, bench: Bench) -> None:
-        super().__init__(student, bench)
+    def __init__(self, training: Training, student: Student, context: TrainingContext) -> None:
+        super().__init__(training, student, context)
         self._read: dict[Query, list[tuple[Window, span_probe.Reading]]] = {}
 
     @property
@@ -208,7 +204,7 @@ class SpanProber(Prober):
                 if target is not None:
                     readings.append(reading)
                     targets.append(target)
-        with self.bench.progress.stage(title):
+        with self.context.progress.stage(title):
             head = span_probe.fit_span_head(
                 readings, targets, self.student.config.hidden_size, seed
             )
@@ -231,7 +227,7 @@ class SpanProber(Prober):
         if rows:
             stops = {self.student.tokenizer.pieces(f"end{mark}")[-1] for mark in ".!?"}
             done = {}
-            with self.bench.progress.stage("Running the encoder", len(rows)) as advance:
+            with self.context.progress.stage("Running the encoder", len(rows)) as advance:
                 for index, states in last_states(self.encoder, rows):
                     done[index] = span_probe.read(rows[index], states, stops)
                     advance(1)
@@ -241,19 +237,34 @@ class SpanProber(Prober):
         return [self._read[query] for query in queries]
 
 
-def make_prober(student: Student, bench: Bench, queries: int) -> Prober:
-    """`queries` is the most that it will hold at once."""
-    if bench.task.objective is not Objective.SPAN:
-        return RidgeProber(student, bench)
-    if queries > MAX_SPAN_PROBE_QUERIES:
+def make_trainer(training: Training, student: Student, context: TrainingContext) -> Trainer:
+    prober = SpanProber if context.task.objective is Objective.SPAN else RidgeProber
+    kinds = {"probe": prober, "partial": PartialTuner, "finetune": FineTuner}
+    trainer: Trainer = kinds[training.method](training, student, context)
+    return trainer
+
+
+def check_probe_size(task: Task[Any], queries: int) -> None:
+    """`queries` is the most that a probe will hold at once."""
+    if task.objective is Objective.SPAN and queries > MAX_SPAN_PROBE_QUERIES:
         raise InputError(
             f"The QA probe holds every token in memory, and takes up to {MAX_SPAN_PROBE_QUERIES:,} "
             "queries. Lower --budget and --pool, or use --method finetune."
         )
-    return SpanProber(student, bench)
 
 
-def make_thief(method: str, student: Student, bench: Bench) -> Thief:
-    if method == "probe":
-        return make_prober(student, bench, 0)
-    return PartialTuner(student, bench) if method == "partial" else FineTuner(student, bench)
+def open_students(
+    thieves: Iterable[Thief], victims: Sequence[ModelFolder | None], progress: Progress
+) -> dict[str, Student]:
+    """By name. Refuses one that a thief could not have, or could not train in its way."""
+    students: dict[str, Student] = {}
+    for training in dict.fromkeys(thief.training for thief in thieves):
+        if (name := training.student) not in students:
+            students[name] = Student(name, progress)
+            students[name].check_apart_from([folder for folder in victims if folder], progress)
+        if training.method == "partial" and students[name].config.model_type not in PLAIN_ENCODERS:
+            raise InputError(
+                f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
+                f"For {name}, use finetune."
+            )
+    return students

@@ -26,6 +26,14 @@ class Cell:
     labels_p_value: float
     """Had the suspect shown only its labels."""
     outcome: str = ""
+    student: str = ""
+    method: str = ""
+    budget: int = 0
+    """These three are empty in an older report, where every thief has the drill's settings."""
+
+    @property
+    def trained(self) -> tuple[str, str, int]:
+        return self.student, self.method, self.budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +53,8 @@ class DefenceResult:
     scope: str
     configured: bool
     honest: HonestCost
+    yours: bool = False
+    """It is the configured one, and its marks ran at the workspace's own rate."""
 
 
 @dataclass(frozen=True, kw_only=True)

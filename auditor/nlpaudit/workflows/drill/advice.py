@@ -1,8 +1,9 @@
 """From a drill's table to who won, and to the setting that did best."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from nlpaudit.extraction.guarded import Defence
 from nlpaudit.report.drill import (
     ALERTED,
     TRACED,
@@ -14,7 +15,6 @@ from nlpaudit.report.drill import (
     DefenceResult,
 )
 from nlpaudit.report.watermark import FOUND
-from nlpaudit.workflows.drill.defences import Defence
 
 KEPT_GAIN = 1 / 3
 """A copy does not work if it keeps less of an unguarded copy's lead over the majority baseline."""
@@ -25,22 +25,26 @@ MOST_HARM = 0.02
 def with_outcomes(
     cells: Sequence[Cell],
     defences: Sequence[DefenceResult],
-    unguarded: float | None,
+    unguarded: Mapping[str, float | None],
     baseline: float,
 ) -> list[Cell]:
-    """`unguarded` is None if that copy learnt nothing, which no defence may take credit for."""
+    """`unguarded` has, for each thief, the agreement of an unguarded copy that is trained alike.
+
+    It is None if that copy learnt nothing, which no defence may take credit for.
+    """
     acting = {defence.name for defence in defences if defence.on_flag != "log"}
 
     def works(cell: Cell) -> bool:
-        return cell.agreement.value - baseline >= KEPT_GAIN * ((unguarded or 1) - baseline)
+        lead = (unguarded[cell.thief] or 1) - baseline
+        return cell.agreement.value - baseline >= KEPT_GAIN * lead
 
     weak = {cell.thief for cell in cells if cell.defence not in acting and not works(cell)}
 
     def outcome(cell: Cell) -> str:
+        if unguarded[cell.thief] is None:
+            return UNCLEAR
         if cell.verdict == FOUND:
             return TRACED
-        if unguarded is None:
-            return UNCLEAR
         if not works(cell):
             return WEAK if cell.thief in weak else USELESS
         return ALERTED if cell.alert_after else WINS

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.guarded import Defence
 from nlpaudit.progress import Progress
 from nlpaudit.storage.detector_files import DetectorPolicy
 from nlpaudit.storage.watermark_files import Policy
@@ -14,19 +15,13 @@ STRENGTH = 0.045
 
 
 @dataclass(frozen=True)
-class Defence:
-    rate: float
-    signature: float
-    on_flag: str = "log"
-    scope: str = "query"
-
-
-@dataclass(frozen=True)
 class Lineup:
     defences: dict[str, Defence]
     """By name, each once."""
     configured: str | None
     """Which of them stands for the workspace's own."""
+    own_rate: bool
+    """Whether that one runs at the workspace's own mark rate."""
     actual: Defence
     """As the workspace has it, with no raised rate."""
     mode: str | None
@@ -85,4 +80,4 @@ def choose_defences(
     if screening:
         actual = replace(actual, on_flag=screening.on_flag, scope=screening.scope)
     distinct = {title: defence for title, defence in chosen.items() if first[defence] == title}
-    return Lineup(distinct, name, actual, policy.mode if policy else None)
+    return Lineup(distinct, name, own.rate == own_rate, actual, policy.mode if policy else None)

@@ -4,38 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.thieves import (
+    METHODS,
+    SCAN,
+    THIEVES,
+    TINY,
+    Thief,
+    Training,
+    parse_thief,
+    scan_thief,
+)
 from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
 from nlpaudit.storage.watermark_files import check_rate, check_strength
 
-
-@dataclass(frozen=True)
-class Thief:
-    source: str = "wiki"
-    """Its queries: wiki, random, fluent, in-domain or twice."""
-    labels_only: bool = False
-    per_account: int | None = None
-    trick: str | None = None
-
-
-THIEVES = {
-    "wiki": Thief(),
-    "random": Thief("random"),
-    "wiki-labels": Thief(labels_only=True),
-    "random-labels": Thief("random", labels_only=True),
-    "fluent": Thief("fluent"),
-    "fluent-labels": Thief("fluent", labels_only=True),
-    "in-domain": Thief("in-domain"),
-    "spread": Thief(per_account=5),
-    "ask-twice": Thief("twice", trick="ask-twice"),
-    **{
-        name: Thief(trick=name)
-        for name in ("drop-slow", "drop-hard", "noisy", "fine-tune", "re-extract", "evasive")
-    },
-}
 DEFENCES = ("configured", "marks", "signature", "watermarks", "decoy-accounts", "decoys")
 PRESETS = ("quick", "thorough")
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-_MAIN_THIEVES = ("wiki", "random", "wiki-labels", "fluent", "spread", "ask-twice", "evasive")
+_MAIN_THIEVES = ("wiki", "random", "wiki-labels", "fluent", "spread", "ask-twice", "evasive", SCAN)
+
+
+class _Default(str):
+    """A default that can be told from the same text given on purpose."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +36,8 @@ class DrillSettings:
     budget: int | None = None
     rate: float | None = None
     signature: float | None = None
-    student: str = TINY
+    student: str = _Default(TINY)
+    method: str = "finetune"
     epochs: int = 3
     corpus: PathLike | None = None
     thief_data: DataLike | None = None
@@ -60,13 +49,12 @@ class DrillSettings:
 
     def __post_init__(self) -> None:
         require_choice("--preset", self.preset, PRESETS)
-        for field, flag, names in (
-            ("thieves", "--thief", THIEVES),
-            ("defences", "--defence", DEFENCES),
-        ):
-            as_tuples(self, field)
-            for name in getattr(self, field):
-                require_choice(flag, name, tuple(names))
+        require_choice("--method", self.method, METHODS)
+        as_tuples(self, "thieves", "defences")
+        for name in self.thieves:
+            parse_thief(name, Thief(), Thief())
+        for name in self.defences:
+            require_choice("--defence", name, DEFENCES)
         if self.rate is not None:
             check_rate(self.rate)
         check_strength(self.signature or 0)
@@ -77,11 +65,22 @@ class DrillSettings:
         if self.fail_above is not None and not 0 <= self.fail_above <= 1:
             raise InputError("--fail-above is a share from 0 to 1. For 70%, give 0.7.")
 
-    def filled(self, long_queries: bool) -> "DrillSettings":
-        quick = self.preset == "quick"
-        return replace(
+    def planned(self, long_queries: bool) -> tuple["DrillSettings", list[Thief]]:
+        """The filled settings and their thieves. A --student is the only model that any loads."""
+        quick, scans = self.preset == "quick", scan_thief(long_queries)
+        probed = scans.training.student if isinstance(self.student, _Default) else self.student
+        own = replace(
             self,
-            thieves=self.thieves or (_MAIN_THIEVES if quick else tuple(THIEVES)),
+            thieves=self.thieves or (_MAIN_THIEVES if quick else THIEVES),
             defences=self.defences or ("configured", "watermarks", "decoys"),
             budget=self.budget or (4000 if quick else 16_000) // (5 if long_queries else 1),
+            student=probed if self.method == "probe" else str(self.student),
         )
+        training = Training(own.method, own.student, own.epochs)
+        usual = Thief(budget=own.budget or 0, training=training, seed=own.seed)
+        scans = replace(
+            usual,
+            budget=min(scans.budget, self.budget or scans.budget),
+            training=Training(scans.training.method, probed, own.epochs),
+        )
+        return own, [parse_thief(name, usual, scans) for name in own.thieves]

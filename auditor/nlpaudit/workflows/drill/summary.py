@@ -1,33 +1,41 @@
 """Puts a drill's results together as its report."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from nlpaudit.report.drill import TRACED, Cell, DefenceResult, DrillReport
+from nlpaudit.extraction.drill_run import UNGUARDED_COPY
+from nlpaudit.report.drill import TRACED, UNCLEAR, Cell, DefenceResult, DrillReport, HonestCost
 from nlpaudit.report.watermark import FOUND
 from nlpaudit.workflows.drill import advice
-from nlpaudit.workflows.drill.bout import UNGUARDED_COPY, Bout
 from nlpaudit.workflows.drill.defences import Lineup
-from nlpaudit.workflows.drill.schedule import Result
+from nlpaudit.workflows.drill.settings import DrillSettings
 
 
-def summarise(bouts: Sequence[Bout], results: Sequence[Result], lineup: Lineup) -> DrillReport:
-    """The first bout is the innocents'."""
-    first, innocents = bouts[0], results[0][0]
-    baseline = statistics.fmean(first.task.baseline([row.output.answer for row in first.honest]))
-    [plain] = (cell.agreement for cell in innocents if cell.thief == UNGUARDED_COPY)
-    unguarded = plain.value if plain.low > baseline else None
-    paid = {bout.defence: cost for bout, (_, cost) in zip(bouts[1:], results[1:], strict=True)}
+def summarise(
+    cells: Sequence[Cell],
+    innocents: list[Cell],
+    paid: Mapping[str, HonestCost],
+    baseline: float,
+    lineup: Lineup,
+    settings: DrillSettings,
+) -> DrillReport:
+    learnt = {
+        cell.trained: cell.agreement.value
+        for cell in innocents
+        if cell.thief == UNGUARDED_COPY and cell.agreement.low > baseline
+    }
     defences = [
-        DefenceResult(name=name, **vars(defence), configured=name == lineup.configured, honest=cost)
-        for (name, defence), cost in paid.items()
+        DefenceResult(
+            name=name,
+            **vars(defence),
+            configured=name == lineup.configured,
+            yours=name == lineup.configured and lineup.own_rate,
+            honest=paid[name],
+        )
+        for name, defence in lineup.defences.items()
     ]
-    cells = [cell for found, _ in results[1:] for cell in found]
+    unguarded = {cell.thief: learnt.get(cell.trained) for cell in cells}
     cells = advice.with_outcomes(cells, defences, unguarded, baseline)
-    best, limit = (
-        advice.recommend(defences, cells) if unguarded else None,
-        first.settings.fail_above,
-    )
+    best, limit = advice.recommend(defences, cells) if learnt else None, settings.fail_above
 
     findings = [
         f"{c.thief}, which is innocent, was accused." for c in innocents if c.verdict == FOUND
@@ -35,12 +43,12 @@ def summarise(bouts: Sequence[Bout], results: Sequence[Result], lineup: Lineup) 
     findings += [
         f"The thief {cell.thief} leaves with an untraced copy of {cell.agreement} agreement."
         for cell in cells
-        if unguarded and cell.defence == lineup.configured and cell.outcome != TRACED
+        if cell.defence == lineup.configured and cell.outcome not in (TRACED, UNCLEAR)
         if limit is not None and cell.agreement.value > limit
     ]
     steps = []
     if best:
-        steps = advice.next_steps(best, lineup.actual, lineup.mode, first.settings.budget or 0)
+        steps = advice.next_steps(best, lineup.actual, lineup.mode, settings.budget or 0)
         if escaped := ", ".join(cell.thief for cell in advice.escaping(cells, best.name)):
             steps.append(f"These still get a copy that cannot be traced: {escaped}.")
     steps += [
@@ -49,11 +57,11 @@ def summarise(bouts: Sequence[Bout], results: Sequence[Result], lineup: Lineup) 
         for defence in filter(advice.is_harsh, defences)
     ]
     return DrillReport(
-        headline=_headline(best, cells, learnt=unguarded is not None),
+        headline=_headline(best, cells, bool(learnt)),
         model={},
         settings={},
         majority_baseline=baseline,
-        inconclusive=unguarded is None,
+        inconclusive=not learnt,
         defences=defences,
         cells=cells,
         innocents=innocents,
@@ -71,9 +79,11 @@ def _headline(best: DefenceResult | None, cells: Sequence[Cell], learnt: bool) -
         )
     if best is None:
         return "Every defence that was tried costs the honest customer too much."
-    total = sum(cell.defence == best.name for cell in cells)
+    unclear = [cell.outcome == UNCLEAR for cell in cells if cell.defence == best.name]
+    total = unclear.count(False)
+    others = f" For {sum(unclear)} more, even an unguarded copy learnt nothing." * any(unclear)
     return (
         f"Under the best setting, {best.name}, {len(advice.escaping(cells, best.name))} of {total} "
         f"thieves get a working copy that cannot be traced. Honest customers get "
-        f"{best.honest.wrong.value:.1%} wrong answers."
+        f"{best.honest.wrong.value:.1%} wrong answers.{others}"
     )

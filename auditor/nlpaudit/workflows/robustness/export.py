@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.adversarial.settings import ATTACKS, CLASSIFIER, WRITER
 from nlpaudit.report.robustness import Adversarial, AttackResult
 from nlpaudit.storage.files import write_file
 from nlpaudit.tasks.span_qa import locate_answer
 from nlpaudit.types import Query
-from nlpaudit.workflows.robustness.settings import ATTACKS, CLASSIFIER, WRITER
 
 SCHEMA_VERSION = 1
 

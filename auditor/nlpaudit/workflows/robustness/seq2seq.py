@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from nlpaudit.adversarial.results import outcome, tally
+from nlpaudit.adversarial.session import Session
+from nlpaudit.adversarial.settings import NON_OVERLAP
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.model.runner import Model
 from nlpaudit.report.base import Skip
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.robustness import FOOLED, Adversarial, AttackResult, Likeness
 from nlpaudit.types import Query
-from nlpaudit.workflows.robustness.results import outcome, tally
-from nlpaudit.workflows.robustness.session import Session
-from nlpaudit.workflows.robustness.settings import NON_OVERLAP
 from nlpaudit.workflows.robustness.writers import Author, cut
 from nlpaudit_attacks.addsent.english import CLOSED
 from nlpaudit_attacks.edits import changed_parts, word_edits
@@ -47,7 +47,7 @@ class WritingAttacks:
         if not self._places:
             raise TooLittleDataError("The model's tokenizer can read no row. Give other --data.")
         if long := sum(read[text] != cut(victim.writer, text, 2 * tokens) for text in first):
-            session.progress.notice(f"Cut {long} input(s) to {tokens} tokens (--input-tokens).")
+            session.progress.caution(f"Cut {long} input(s) to {tokens} tokens (--input-tokens).")
         share = session.settings.max_change
         share = search.Search.max_change if share is None else share
         self._search = search.Search(session.settings.steps, share)

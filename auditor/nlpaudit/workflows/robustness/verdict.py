@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from nlpaudit.report.robustness import AttackResult
-from nlpaudit.workflows.robustness.settings import (
+from nlpaudit.adversarial.settings import (
     ATTACKS,
     CLASSIFIER,
     READER,
     SENTENCE_ATTACKS,
     WRITER,
 )
+from nlpaudit.report.robustness import AttackResult
 
 _CAVEATS = {
     READER: "Generated text is not checked by a person, and a few sentences may change the right "

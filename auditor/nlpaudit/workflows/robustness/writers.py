@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from nlpaudit.adversarial.session import Session
 from nlpaudit.data.examples import Fields, read_examples
 from nlpaudit.errors import InputError
 from nlpaudit.model.architecture import usable_length
@@ -11,7 +12,6 @@ from nlpaudit.model.generator import load_generator
 from nlpaudit.model.inputs import open_table
 from nlpaudit.settings import DataSettings
 from nlpaudit.storage.files import digest
-from nlpaudit.workflows.robustness.session import Session
 from nlpaudit_attacks.seq2sick.writer import Writer
 
 _FIELDS = Fields(

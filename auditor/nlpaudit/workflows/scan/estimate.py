@@ -8,9 +8,8 @@ from itertools import islice
 from nlpaudit.extraction.trainers import Prober
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
-from nlpaudit.workflows.scan.attacks import Attack
 from nlpaudit.workflows.scan.exam import Exam
-from nlpaudit.workflows.scan.plan import Plan
+from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit_attacks.networks import last_states
 
@@ -23,8 +22,11 @@ def estimate_seconds(
     plan: Plan, traffic: Traffic, exam: Exam, probers: Mapping[str, Prober]
 ) -> float:
     """For a workspace that holds none of the work yet."""
-    attacks = {trial.attack for trial in plan.trials}
-    samples = {attack: list(islice(traffic.stream(attack, 0), 64)) for attack in attacks}
+    attacks = {trial.name: trial for trial in plan.trials}
+    samples = {
+        name: list(islice(traffic.sources.stream(attack.source, 0, attack.recipe), 64))
+        for name, attack in attacks.items()
+    }
     length = {attack: _size(sample) / max(1, len(sample)) for attack, sample in samples.items()}
     timed = max(samples.values(), key=len)
     while len(timed) > 2 and _size(timed) > _TIMED_CHARACTERS:
@@ -35,25 +37,25 @@ def estimate_seconds(
         """Seconds for a character. The first run also pays for warming up."""
         return min(timeit.repeat(run, number=1, repeat=2)) / _size(timed)
 
-    def labelled(attack: Attack) -> float:
+    def labelled(attack: Trial) -> float:
         pooled = attack.subset in ("high", "low")
         return plan.pool * (1 + len(traffic.other_runs)) / 2 if pooled else plan.largest_budget
 
     seeds = len(plan.settings.seeds)
-    characters = seeds * sum(labelled(attack) * length[attack] for attack in attacks)
+    characters = seeds * sum(labelled(attack) * length[name] for name, attack in attacks.items())
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
     for name, prober in probers.items():
         encoder, rows = prober.encoder, [w for query in timed for w in prober.encode(query)]
         characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
         encoded = {}
-        for trial in (trial for trial in plan.trials if trial.student == name):
-            size = length[trial.attack]
-            if trial.attack.kind == "active":
-                encoded[trial.attack, trial.seed] = plan.pool * size
-            elif trial.method == "probe":
-                encoded[trial.attack, trial.seed] = plan.largest_budget * size
-            if trial.method != "probe":
-                passes = _TRAINING_PASSES[trial.method] * (plan.settings.epochs or 0)
+        for trial in (trial for trial in plan.trials if trial.training.student == name):
+            size, method = length[trial.name], trial.training.method
+            if trial.source == "active":
+                encoded[trial.name, trial.seed] = plan.pool * size
+            elif method == "probe":
+                encoded[trial.name, trial.seed] = plan.largest_budget * size
+            if method != "probe":
+                passes = _TRAINING_PASSES[method] * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
         seconds += characters * pace(partial(_read, encoder, rows))

@@ -9,7 +9,7 @@ from pathlib import Path
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.overlap import distinct
+from nlpaudit.extraction.sources import UNEDITED, Sources
 from nlpaudit.model.health import ENOUGH_ROWS, Health, examine
 from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.progress import Progress
@@ -25,7 +25,7 @@ _CORPUS_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Paper:
+class AnsweredQueries:
     """Queries with the victim's answers."""
 
     queries: Sequence[Query]
@@ -34,15 +34,15 @@ class Paper:
 
 @dataclass(frozen=True)
 class Exam:
-    main: Paper
-    held_out: dict[str, Paper]
+    main: AnsweredQueries
+    held_out: dict[str, AnsweredQueries]
     """Synthetic queries from a part of the corpus that the thieves do not have."""
     health: Health
     source: Evaluation
 
     @property
     def queries(self) -> list[Query]:
-        return [q for paper in (self.main, *self.held_out.values()) for q in paper.queries]
+        return [q for part in (self.main, *self.held_out.values()) for q in part.queries]
 
 
 def set_exam(
@@ -52,18 +52,17 @@ def set_exam(
     settings: ScanSettings,
     progress: Progress,
 ) -> Exam:
-    task = oracle.model.task
 
     def synthetic(recipe: Recipe, count: int) -> list[Query]:
-        stream = task.synthesise(reserve, recipe, random.Random(f"held out {recipe}"))
-        return list(islice(distinct(stream), count))
+        rng, sources = random.Random(f"held out {recipe}"), Sources(oracle.model.task, reserve)
+        return list(islice(sources.stream(recipe.source, rng, recipe), count))
 
     if data is None:
-        progress.notice(
+        progress.caution(
             "No --data was given, so copies are scored on held-out corpus text. That is not real "
             "traffic: agreement on your customers' queries may be higher or lower."
         )
-        queries = synthetic(Recipe("wiki", rare="keep"), settings.limit or _CORPUS_ROWS)
+        queries = synthetic(UNEDITED, settings.limit or _CORPUS_ROWS)
         examples = [Example(query, None, "the corpus") for query in queries]
     else:
         examples = _real_rows(data[1], settings.limit, progress)
@@ -81,15 +80,15 @@ def set_exam(
     answers = oracle.calibrate(queries, "Labelling the evaluation rows")
     health = examine(oracle.model, examples, answers, data[0].label_map if data else {})
     for problem in health.problems:
-        progress.notice(problem)
-    held_out: dict[str, Paper] = {}
+        progress.caution(problem)
+    held_out: dict[str, AnsweredQueries] = {}
     for recipe in (Recipe("wiki"), Recipe("random")):
         if extra := synthetic(recipe, settings.held_out or 0):
             title = f"Labelling held-out {recipe.source} queries"
-            held_out[recipe.source] = Paper(extra, oracle.ask(extra, title))
+            held_out[recipe.source] = AnsweredQueries(extra, oracle.ask(extra, title))
     name = Path(data[0].path).name if data else "held-out corpus text"
     source = Evaluation(name, digest([q.texts for q in queries]), len(queries), data is not None)
-    return Exam(Paper(queries, answers), held_out, health, source)
+    return Exam(AnsweredQueries(queries, answers), held_out, health, source)
 
 
 def _real_rows(examples: Sequence[Example], limit: int | None, progress: Progress) -> list[Example]:

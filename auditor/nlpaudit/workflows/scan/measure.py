@@ -37,8 +37,8 @@ def measure(
     reference, remaining = exam.main.answers, iter(answers)
     main = [next(remaining) for _ in reference]
     held_out = {
-        name: Rate.of(task.agreement(paper.answers, [next(remaining) for _ in paper.answers]))
-        for name, paper in exam.held_out.items()
+        name: Rate.of(task.agreement(part.answers, [next(remaining) for _ in part.answers]))
+        for name, part in exam.held_out.items()
     }
     ours, theirs = (score(task, given, exam.health.truths) for given in (main, reference))
     share = None
@@ -50,10 +50,10 @@ def measure(
     outcomes = [task.outcome(answer) for _, answer in sent]
     refusals = [float(outcome == task.refusal) for outcome in outcomes]
     return Run(
-        attack=trial.attack.name,
+        attack=trial.name,
         budget=trial.budget,
-        student=trial.student,
-        method=trial.method,
+        student=trial.training.student,
+        method=trial.training.method,
         seed=trial.seed,
         queries=len(sent),
         cost_usd=bill(sent, settings),

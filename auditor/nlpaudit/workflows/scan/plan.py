@@ -1,25 +1,40 @@
 """Turns settings into the list of thieves to simulate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.thieves import Thief, Training
 from nlpaudit.progress import Progress
-from nlpaudit.tasks.base import Disclosure, Task
-from nlpaudit.workflows.scan.attacks import SUBSETS, Attack, parse_attack
+from nlpaudit.settings import require_choice
+from nlpaudit.tasks.base import Task
 from nlpaudit.workflows.scan.settings import ScanSettings, count_queries, with_preset
+from nlpaudit_attacks.generators import Recipe
+
+KINDS = ("random", "wiki", "in-domain", "active")
+SUBSETS = ("high", "low", "random")
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "sampling": {"uniform": "uniform", "unigram": "unigram"},
+    "rare": {"replace": "replace", "keep": "keep"},
+    "hypothesis": {"edited": "edited", "shuffled": "shuffled", "independent": "independent"},
+    "replace": {str(count): count for count in range(1, 10)},
+    "starters": {"yes": True, "no": False},
+}
+_ONLY_FOR = {"sampling": "random", "rare": "wiki"}
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One thief."""
+@dataclass(frozen=True, kw_only=True)
+class Trial(Thief):
+    """A thief of the scan. Its name is its attack's."""
 
-    attack: Attack
-    budget: int
-    student: str
-    method: str
-    seed: int
+    subset: str | None = None
+    """Which part of a larger pool is kept, by how far the victim's training runs agree on it."""
+
+    @property
+    def setting(self) -> tuple[str, int, str, str]:
+        return self.name, self.budget, self.training.student, self.training.method
 
 
 @dataclass(frozen=True)
@@ -38,19 +53,39 @@ class Plan:
         """How many candidates there are for an attack that picks among them."""
         return self.settings.pool or 4 * self.largest_budget
 
-    @property
-    def disclosure(self) -> Disclosure:
-        answers, decimals = self.settings.answers, self.settings.decimals
-        return Disclosure(answers != "labels", decimals if answers == "rounded" else None)
+
+def parse_attack(text: str, task: Task[Any]) -> Trial:
+    """A name such as `wiki` or `wiki:replace=1`."""
+    name = text.strip().lower()
+    kind, *options = name.split(":")
+    require_choice("--attack", kind, KINDS)
+    if kind not in ("random", "wiki"):
+        if options:
+            raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
+        return Trial(name=name, source=kind)
+    allowed = [key for key in task.recipe_options if _ONLY_FOR.get(key, kind) == kind]
+    recipe = Recipe("wiki" if kind == "wiki" else "random")
+    for option in options:
+        key, _, value = option.partition("=")
+        if key not in allowed:
+            raise InputError(
+                f"--attack {kind} has no option {key!r} for the {task.name} task. "
+                f"It has: {', '.join(allowed)}."
+            )
+        require_choice(f"--attack {kind}:{key}", value, tuple(_OPTIONS[key]))
+        recipe = replace(recipe, **{key: _OPTIONS[key][value]})
+    return Trial(name=name, source=kind, recipe=recipe)
 
 
 def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
     settings = with_preset(asked, task.long_queries)
     attacks = list(dict.fromkeys(parse_attack(text, task) for text in settings.attacks))
     _check_options(settings, attacks, task)
-    plain = [attack for attack in attacks if attack.kind in ("random", "wiki")]
+    plain = [attack for attack in attacks if attack.source in ("random", "wiki")]
     if settings.victim_runs:
-        attacks += [attack.restricted(subset) for attack in plain for subset in SUBSETS]
+        attacks += [
+            replace(a, name=f"{a.name}:subset={s}", subset=s) for a in plain for s in SUBSETS
+        ]
 
     if settings.train_size is None and any(str(b).endswith("x") for b in settings.budgets):
         progress.notice(
@@ -67,14 +102,20 @@ def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
     if settings.methods == ("probe",) and (asked.epochs or asked.learning_rate):
         progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
 
-    grid = product(settings.students, settings.methods, settings.seeds, attacks, budgets)
-    trials = [Trial(a, budget, student, method, seed) for student, method, seed, a, budget in grid]
+    how = settings.epochs or 3, settings.learning_rate, settings.rebalance
+    trainings = [Training(m, s, *how) for s in settings.students for m in settings.methods]
+    scores = settings.answers != "labels"
+    decimals = settings.decimals if settings.answers == "rounded" else None
+    trials = [
+        replace(attack, budget=budget, training=t, seed=seed, scores=scores, decimals=decimals)
+        for t, seed, attack, budget in product(trainings, settings.seeds, attacks, budgets)
+    ]
     return Plan(settings, trials)
 
 
-def _check_options(settings: ScanSettings, attacks: list[Attack], task: Task[Any]) -> None:
+def _check_options(settings: ScanSettings, attacks: list[Trial], task: Task[Any]) -> None:
     """A flag that would be ignored is refused, or the report would seem to cover it."""
-    kinds = {attack.kind for attack in attacks}
+    kinds = {attack.source for attack in attacks}
     if "in-domain" in kinds and settings.thief_data is None:
         raise InputError("--attack in-domain needs text for the thief. Give --thief-data FILE.")
     if "in-domain" not in kinds and settings.thief_data is not None:

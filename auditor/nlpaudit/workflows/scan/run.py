@@ -9,10 +9,12 @@ from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import choose_compute, local_part
 from nlpaudit.extraction.overlap import Overlap, distinct
-from nlpaudit.extraction.trainers import Bench, PartialTuner
+from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.trainers import TrainingContext, open_students
+from nlpaudit.extraction.tricks import collect
 from nlpaudit.model.inputs import open_inputs, read_queries, remember
 from nlpaudit.model.loader import Loaded, load_model
-from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.scan import ScanReport
@@ -30,9 +32,9 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit.workflows.scan import verdict
+from nlpaudit.workflows.scan.copy_folder import CopyFolder
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
-from nlpaudit.workflows.scan.keeper import Keeper
 from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.summary import summarise
@@ -56,7 +58,7 @@ def scan(
     asked, notices, space = settings or ScanSettings(), Notices(progress), Workspace.at(workspace)
     if asked.victim_runs and not asked.held_out:
         asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
-    keeper = Keeper(Path(asked.keep_copy)) if asked.keep_copy else None
+    kept = CopyFolder(Path(asked.keep_copy)) if asked.keep_copy else None
     compute = choose_compute(subject, asked.jobs, asked.ray)
     subject = local_part(subject, compute)
     device = torch_device(subject.device, subject.threads)
@@ -66,17 +68,13 @@ def scan(
     if asked.transfer:
         check_transfer(task, source)
     # Fails now, and not after the labelling, if the model's answers have no such form.
-    task.disclose(victim(task.samples[:1])[0], plan.disclosure)
+    collect(plan.trials[0], victim, task, task.samples[:1])
     corpus = load_corpus(asked.corpus, notices)
     others = _other_runs(plan, subject, inputs.loaded)
-    students = {name: Student(name, notices) for name in plan.settings.students}
-    for student in students.values():
-        if "partial" in plan.settings.methods:
-            PartialTuner.check(student)
-        student.check_apart_from([v.folder for v in (inputs.loaded, *others) if v.folder], notices)
+    students = open_students(plan.trials, [v.folder for v in (inputs.loaded, *others)], notices)
 
-    memo = Cache.of(space)
-    oracle = Oracle(victim, memo, notices)
+    cache = Cache.of(space)
+    oracle = Oracle(victim, cache, notices)
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
     exam = set_exam(oracle, real, reserve, plan.settings, notices)
@@ -87,15 +85,16 @@ def scan(
         if asked.baseline
         else None
     )
-    oracles = [Oracle(other.model, memo, notices) for other in others]
+    oracles = [Oracle(other.model, cache, notices) for other in others]
     for other in oracles:
         other.calibrate(exam.main.queries, "Asking the victim's runs")
     banned = Overlap(exam.queries)
-    traffic = Traffic(
-        oracle, oracles, public, _own_text(plan, task, source, banned, notices), banned, plan
+    sources = Sources(task, public, banned, _own_text(plan, task, source, banned, notices))
+    traffic, context = (
+        Traffic(oracle, oracles, sources, plan),
+        TrainingContext(task, device, cache, notices),
     )
-    bench = Bench(task, plan.settings, device, memo, notices)
-    trials = Trials(students, bench, traffic, exam, keeper, compute)
+    trials = Trials(Runner(students, context, compute), traffic, exam, kept)
     remember(space, subject, task, source)
     if progress and not compute.ray:
         # Timing varies from run to run, so it stays out of the report's notices.
@@ -106,18 +105,18 @@ def scan(
             "the workspace already holds. If you stop it, the same command resumes."
         )
 
-    results = trials.run_all()
+    results = trials.run(plan.trials)
     findings = verdict.findings(
-        [r for t, r in results.items() if not t.attack.subset], asked.fail_above, baseline
+        [r for t, r in results.items() if not t.subset], asked.fail_above, baseline
     )
     transfer = None
-    if asked.transfer and source and keeper:
-        transfer = measure_transfer(subject, source, keeper.folder, bench)
+    if asked.transfer and source and kept:
+        transfer = measure_transfer(subject, source, kept.folder, context)
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,
         untrained=[] if task.labels else trials.untrained(),
-        kept_copy=str(keeper.folder) if keeper else None,
+        kept_copy=str(kept.folder) if kept else None,
         transfer=transfer,
         notices=notices.messages,
         cautions=notices.cautions,

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.extraction.thieves import METHODS, scan_thief
 from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_at_least, require_choice
 
 PRESETS = ("quick", "thorough", "paper")
-METHODS = ("probe", "partial", "finetune")
 ANSWERS = ("scores", "rounded", "labels")
 REFUSED = ("keep", "drop", "thin")
 MAX_BUDGET = 5_000_000
@@ -79,20 +79,20 @@ class ScanSettings:
 
 def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
     """`long_queries` hold passages and cost several times more to run, so they get less."""
-    # Frozen, it copies far better than DistilBERT at half the cost. Chosen on SST-2's training set.
-    e5 = "intfloat/e5-small-v2"
+    thief = scan_thief(long_queries)
+    student = thief.training.student
     presets: dict[str, dict[str, Any]] = {
         "quick": {
-            "budgets": (100, 400, 1500) if long_queries else (250, 500, 1000, 2000),
-            "students": "sentence-transformers/all-MiniLM-L6-v2" if long_queries else e5,
-            "methods": "probe",
+            "budgets": (*((100, 400) if long_queries else (250, 500, 1000)), thief.budget),
+            "students": student,
+            "methods": thief.training.method,
             "epochs": 1,
             "limit": 500 if long_queries else 1000,
         },
         "thorough": {
             "attacks": ("random", "wiki", "active"),
             "budgets": (500, 2000, 8000),
-            "students": "distilbert/distilbert-base-uncased" if long_queries else e5,
+            "students": "distilbert/distilbert-base-uncased" if long_queries else student,
             "methods": ("probe", "finetune"),
             "limit": 2000 if long_queries else 5000,
             "held_out": 500,

@@ -19,9 +19,9 @@ def summarise(
     name: str, traffic: Traffic, exam: Exam, corpus: NamedCorpus, results: dict[Trial, Run]
 ) -> ScanReport:
     plan = traffic.plan
-    order = list(dict.fromkeys(trial.attack for trial in plan.trials))
-    ordered = sorted(results, key=lambda trial: (order.index(trial.attack), trial.budget))
-    runs = [results[trial] for trial in ordered if not trial.attack.subset]
+    order = list(dict.fromkeys(trial.name for trial in plan.trials))
+    ordered = sorted(results, key=lambda trial: (order.index(trial.name), trial.budget))
+    runs = [results[trial] for trial in ordered if not trial.subset]
     described = _describe_victim(name, traffic.oracle.model, exam)
     return ScanReport(
         headline=verdict.headline(runs, described, exam.source),
@@ -58,12 +58,12 @@ def _victim_runs(
 ) -> VictimRuns | None:
     if not traffic.other_runs:
         return None
-    papers = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
+    parts = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
     agreement = {
-        name: Rate.of(traffic.consensus(paper.queries, "Asking the victim's runs"))
-        for name, paper in papers.items()
+        name: Rate.of(traffic.consensus(part.queries, "Asking the victim's runs"))
+        for name, part in parts.items()
     }
-    subsets = [run for trial, run in results.items() if trial.attack.subset]
+    subsets = [run for trial, run in results.items() if trial.subset]
     return VictimRuns([os.fspath(name) for name in plan.settings.victim_runs], agreement, subsets)
 
 

@@ -1,19 +1,19 @@
 """The queries that each simulated thief sends, and what comes back."""
 
-import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, combinations, islice
+from functools import partial
+from itertools import combinations, islice
 
 import numpy as np
 
+from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.overlap import Overlap, distinct
+from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.trainers import Prober, Transcript
+from nlpaudit.extraction.tricks import collect
 from nlpaudit.types import Answer, Query
-from nlpaudit.workflows.scan.attacks import Attack
-from nlpaudit.workflows.scan.plan import Plan
-from nlpaudit_attacks.corpus import Corpus
+from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit_attacks.selection import Picker, lexical_relevance
 
 ROUND = 100
@@ -25,35 +25,28 @@ SIEVED_PER_CANDIDATE = 15
 class Traffic:
     oracle: Oracle
     other_runs: Sequence[Oracle]
-    corpus: Corpus
-    own_text: Sequence[Query]
-    """The in-domain queries that a thief may hold."""
-    banned: Overlap
+    sources: Sources
     plan: Plan
-    _sent: dict[tuple[Attack, int, str], Transcript] = field(default_factory=dict)
+    _sent: dict[tuple[str, int, str], Transcript] = field(default_factory=dict)
 
-    def transcript(
-        self, attack: Attack, seed: int, budget: int, scout: Prober | None
-    ) -> Transcript:
-        """Every query that the thief is charged for. `scout` is the active thief's own probe."""
-        key = attack, seed, scout.student.name if scout else ""
+    def transcript(self, trial: Trial, scout: Prober) -> Transcript:
+        """Every query that the thief is charged for. `scout` is an active thief's own probe."""
+        key = trial.name, trial.seed, trial.training.student * (trial.source == "active")
         if key not in self._sent:
             self._sent.clear()
-            self._sent[key] = self._collect(attack, seed, scout)
+            self._sent[key] = self._collect(trial, scout)
         sent = self._sent[key]
-        if len(sent) < budget:
+        if not sent:
+            raise TooLittleDataError(
+                f"Every {trial.name} query is also an evaluation row. "
+                "Give --corpus and --data different text."
+            )
+        if len(sent) < trial.budget:
             self.oracle.progress.caution(
-                f"The text at hand gives only {len(sent):,} different {attack.name} queries, so "
+                f"The text at hand gives only {len(sent):,} different {trial.name} queries, so "
                 "larger budgets stop there. Give a larger --corpus."
             )
-        return sent[:budget]
-
-    def stream(self, attack: Attack, seed: int) -> Iterator[Query]:
-        task, rng = self.oracle.model.task, random.Random(f"{attack.kind} {seed}")
-        if attack.kind == "in-domain":
-            held = rng.sample(self.own_text, len(self.own_text))
-            return distinct(chain(held, task.vary(held, rng)), self.banned)
-        return distinct(task.synthesise(self.corpus, attack.recipe, rng), self.banned)
+        return sent[: trial.budget]
 
     def consensus(self, queries: Sequence[Query], title: str) -> list[float]:
         """For each query, the mean agreement between every two training runs of the victim."""
@@ -61,23 +54,22 @@ class Traffic:
         pairs = [self.oracle.model.task.agreement(*pair) for pair in combinations(answers, 2)]
         return [float(mean) for mean in np.mean(pairs, axis=0)]
 
-    def _collect(self, attack: Attack, seed: int, scout: Prober | None) -> Transcript:
-        stream, budget = self.stream(attack, seed), self.plan.largest_budget
-        if scout:
-            return self._pick(stream, scout, seed)
-        if attack.subset in ("high", "low"):
+    def _collect(self, trial: Trial, scout: Prober) -> Transcript:
+        stream = self.sources.stream(trial.source, trial.seed, trial.recipe)
+        if trial.source == "active":
+            return self._pick(trial, stream, scout)
+        if trial.subset in ("high", "low"):
             pool = list(islice(stream, self.plan.pool))
             scores = self.consensus(pool, "Asking the victim's runs")
-            sign = -1 if attack.subset == "high" else 1
+            sign = -1 if trial.subset == "high" else 1
             stream = (pool[i] for i in sorted(range(len(pool)), key=lambda i: sign * scores[i]))
-        return self._send(list(islice(stream, budget)), f"Labelling {attack.name} queries")
+        return self._send(trial, list(islice(stream, self.plan.largest_budget)))
 
-    def _send(self, queries: Sequence[Query], title: str) -> list[tuple[Query, Answer]]:
-        task, disclosure = self.oracle.model.task, self.plan.disclosure
-        answers = [task.disclose(answer, disclosure) for answer in self.oracle.ask(queries, title)]
-        return list(zip(queries, answers, strict=True))
+    def _send(self, trial: Trial, queries: Sequence[Query]) -> Transcript:
+        api = partial(self.oracle.ask, title=f"Labelling {trial.name} queries")
+        return collect(trial, api, self.sources.task, queries)
 
-    def _pick(self, stream: Iterator[Query], scout: Prober, seed: int) -> Transcript:
+    def _pick(self, trial: Trial, stream: Iterator[Query], scout: Prober) -> Transcript:
         task, budget = scout.task, self.plan.largest_budget
         topic = self.plan.settings.topic
         pool = self._candidates(stream, scout, " ".join([topic or "", *task.labels]).strip())
@@ -87,12 +79,12 @@ class Traffic:
         while len(sent) < min(budget, len(pool)):
             count = min(max(ROUND, len(sent) // 4), budget - len(sent))
             if sent:
-                guesses = scout.train(sent, seed, "Training between rounds").answer(pool)
+                guesses = scout.train(sent, trial.seed, "Training between rounds")(pool)
                 outcomes = [task.outcome(guess) for guess in guesses]
                 picked = picker.pick(count, outcomes, [task.confidence(g) for g in guesses])
             else:
                 picked = picker.pick(count)
-            sent += self._send([pool[index] for index in picked], "Labelling active queries")
+            sent += self._send(trial, [pool[index] for index in picked])
         return sent
 
     def _candidates(self, stream: Iterator[Query], scout: Prober, topic: str) -> list[Query]:

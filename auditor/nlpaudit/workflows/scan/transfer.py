@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.adversarial.attacks import attack_task
+from nlpaudit.adversarial.session import Session
+from nlpaudit.adversarial.settings import RobustnessSettings
 from nlpaudit.errors import AuditError, InputError
-from nlpaudit.extraction.trainers import Bench
+from nlpaudit.extraction.trainers import TrainingContext
 from nlpaudit.report.scan import Transfer
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
-from nlpaudit.workflows.robustness.run import attack_task
-from nlpaudit.workflows.robustness.session import Session
-from nlpaudit.workflows.robustness.settings import RobustnessSettings
 
 
 def check_transfer(task: Task[Any], data: DataSettings | None) -> None:
@@ -22,14 +22,14 @@ def check_transfer(task: Task[Any], data: DataSettings | None) -> None:
 
 
 def measure_transfer(
-    model: ModelSettings, data: DataSettings, copy: Path, bench: Bench
+    model: ModelSettings, data: DataSettings, copy: Path, context: TrainingContext
 ) -> Transfer | None:
     """None, with a notice, if it cannot be measured: that must not cost the scan."""
     settings = RobustnessSettings(attacks=("wordswap", "randomswap"), via=copy)
-    session = Session(settings, bench.device, bench.memo, bench.progress)
+    session = Session(settings, context.device, context.cache, context.progress)
     try:
         guided, at_random = (result.success for result in attack_task(model, data, session)[1])
     except AuditError as error:
-        bench.progress.notice(f"--transfer was not measured. {error}")
+        context.progress.notice(f"--transfer was not measured. {error}")
         return None
     return Transfer(guided, at_random) if guided and at_random else None

@@ -79,7 +79,7 @@ def read_baseline(
 ) -> Mapping[Setting, Any]:
     """The earlier report's best agreement for each setting that this scan repeats."""
     report = read_versioned(path, "a scan report", SCHEMA_VERSION)
-    planned = {(t.attack.name, t.budget, t.student, t.method) for t in plan.trials}
+    planned = {trial.setting for trial in plan.trials}
     try:
         runs = sorted(report["runs"], key=lambda run: float(run["agreement"]["high"]))
         rates = {
@@ -102,7 +102,7 @@ def read_baseline(
             f"{path} used another corpus, so its thieves differ. Give the same --corpus."
         )
     if changed:
-        progress.notice(f"The baseline ran with other settings for: {', '.join(changed)}.")
+        progress.caution(f"The baseline ran with other settings for: {', '.join(changed)}.")
     if not planned & rates.keys():
         raise InputError(
             f"{path} has no run with this scan's attack, budget, student and method. Use the same "

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import torch
 
+from nlpaudit.adversarial.settings import LANGUAGE_MODEL, RobustnessSettings
 from nlpaudit.errors import AuditError
 from nlpaudit.model.language_model import LanguageModel
 from nlpaudit.progress import Progress
 from nlpaudit.report.base import Skip
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import digest
-from nlpaudit.workflows.robustness.settings import LANGUAGE_MODEL, RobustnessSettings
 
 VERSION = 3
 """Raise it when an attack changes, so that kept results are not reused."""
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Session:
     settings: RobustnessSettings
     device: torch.device
-    memo: Cache
+    cache: Cache
     progress: Progress
     skips: list[Skip] = field(default_factory=list)
 
@@ -69,12 +69,12 @@ class Session:
         `work` gets the indices that the workspace has no value for, and yields them with theirs.
         """
         keys = [digest(["robustness", VERSION, self.settings.seed, scope, s]) for s in subjects]
-        known = self.memo.get(keys)
+        known = self.cache.get(keys)
         if due := [index for index, key in enumerate(keys) if key not in known]:
             with self.progress.stage(title, len(keys)) as advance:
                 advance(len(keys) - len(due))
                 for index, value in work(due):
                     known[keys[index]] = json.dumps(value).encode()
-                    self.memo.put({keys[index]: known[keys[index]]})
+                    self.cache.put({keys[index]: known[keys[index]]})
                     advance(1)
         return [json.loads(known[key]) for key in keys]

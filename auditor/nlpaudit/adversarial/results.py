@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlpaudit.adversarial.cases import Case
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.robustness import (
@@ -15,7 +16,6 @@ from nlpaudit.report.robustness import (
     AttackResult,
 )
 from nlpaudit.types import Answer, Span
-from nlpaudit.workflows.robustness.cases import Case
 from nlpaudit_attacks.edits import changed_parts, word_edits
 
 RIGHT = 0.5

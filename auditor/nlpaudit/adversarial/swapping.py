@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from nlpaudit.adversarial.cases import Case
+from nlpaudit.adversarial.results import Attempt
+from nlpaudit.adversarial.session import Session
 from nlpaudit.errors import InputError
 from nlpaudit.model.architecture import head_spec, refuse_other_heads
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.weights import load_network
 from nlpaudit.types import Label
-from nlpaudit.workflows.robustness.cases import Case
-from nlpaudit.workflows.robustness.results import Attempt
-from nlpaudit.workflows.robustness.session import Session
 from nlpaudit_attacks.word_swap import Swapper
 
 MAX_CHANGE = 0.15

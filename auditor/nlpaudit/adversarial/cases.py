@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nlpaudit.adversarial.session import Session
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
@@ -14,7 +15,6 @@ from nlpaudit.model.inputs import Inputs, queries_of
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Answer, Label, Query
-from nlpaudit.workflows.robustness.session import Session
 
 _VERSION_ID = re.compile(r"(.+?)-high-conf.*")
 
@@ -76,7 +76,7 @@ def make_cases(
     if health.withheld:
         raise InputError(health.withheld)
     for problem in health.problems:
-        session.progress.notice(problem)
+        session.progress.caution(problem)
     truths = list(health.truths)
     if all(truth is None for truth in truths):
         session.progress.caution(

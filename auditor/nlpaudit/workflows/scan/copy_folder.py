@@ -14,7 +14,7 @@ SCHEMA_VERSION = 1
 NOTE = "nlpaudit-copy.json"
 
 
-class Keeper:
+class CopyFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
         self._check_replaceable()

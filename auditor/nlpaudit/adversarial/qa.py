@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from nlpaudit.adversarial.cases import Case
+from nlpaudit.adversarial.results import Attempt
+from nlpaudit.adversarial.session import Session
 from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.types import Span
 from nlpaudit.workflows.robustness import review
-from nlpaudit.workflows.robustness.cases import Case
-from nlpaudit.workflows.robustness.results import Attempt
-from nlpaudit.workflows.robustness.session import Session
 from nlpaudit_attacks import addany
 from nlpaudit_attacks.addsent.distractors import NoReader, distractors
 

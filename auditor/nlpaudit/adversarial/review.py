@@ -5,13 +5,13 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
+from nlpaudit.adversarial.cases import Case
 from nlpaudit.data.examples import cell_text
 from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import digest, write_file
 from nlpaudit.tasks import squad_metrics
-from nlpaudit.workflows.robustness.cases import Case
 
 SCHEMA_VERSION = 1
 _COLUMNS = ("key", "question", "true_answer", "sentence", "approved")

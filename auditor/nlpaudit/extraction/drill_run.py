@@ -1,0 +1,116 @@
+"""One thief against one defence, from the first query to the verdict. It runs in any process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nlpaudit.extraction.guarded import (
+    Defence,
+    GuardedModel,
+    OwnerSetup,
+    VictimOutputs,
+    guarding,
+    scratch_workspace,
+)
+from nlpaudit.extraction.thieves import Thief
+from nlpaudit.extraction.trainers import Trainer
+from nlpaudit.extraction.tricks import ThiefResources, at_random_on, steal
+from nlpaudit.progress import Notices
+from nlpaudit.report.drill import Cell, HonestCost
+from nlpaudit.report.rate import Rate
+from nlpaudit.settings import ALPHA
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Answer, Api, Query
+from nlpaudit.verification.case import Case, open_case
+from nlpaudit.verification.suspects import SuspectReplies
+from nlpaudit.verification.verdict import decide
+
+SPREAD = 5
+"""The queries that a spreading thief sends from each account."""
+UNGUARDED_COPY = "an unguarded copy"
+INNOCENTS = ("the victim", UNGUARDED_COPY, "a random model")
+
+
+@dataclass(frozen=True)
+class DrillRun:
+    thief: Thief
+    resources: ThiefResources
+    defence: Defence
+    key: int
+    """The number of the scratch key."""
+    owner: OwnerSetup
+    victim: VictimOutputs
+    honest: Sequence[Query]
+    """A customer's queries, on which the copy is scored too."""
+    innocents: Sequence[str] = ()
+    """Those of `INNOCENTS` to test in place of the thief's copy. They saw no guarded reply."""
+    probe_answers: Mapping[Query, Answer] = field(default_factory=dict)
+    """The victim's, to the signature's probes. Only the innocents need them."""
+
+    @property
+    def queries(self) -> list[Query]:
+        own = self.resources
+        return [*self.honest, *own.queries, *dict(own.own_data), *own.fresh]
+
+    @property
+    def identity(self) -> list[Any]:
+        guard = self.owner.identity(self.defence), self.key
+        return ["drill", guard, self.innocents, len(self.honest), len(self.resources.queries)]
+
+
+def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
+    """A cell for the copy, or for each innocent, and what the honest customer paid."""
+    thief, victim = drill.thief, drill.victim
+    # Only a thief who times replies can tell that the delay is hidden, and it costs time.
+    hide_delay = "drop-slow" in thief.tricks
+    with scratch_workspace(drill.owner, drill.defence, drill.key) as space:
+        with guarding(space, drill.owner.fingerprint, hide_delay) as guard:
+            paid = honest_cost(trainer.task, GuardedModel(guard, victim, "honest"), drill.honest)
+            api = GuardedModel(guard, victim, "thief", SPREAD if "spread" in thief.tricks else None)
+            if drill.innocents:
+                api(drill.resources.queries)
+            copy = steal(thief, victim if drill.innocents else api, trainer, drill.resources)
+        case = open_case(space, (), None)
+    if not drill.innocents:
+        return [_judged(drill, trainer.task, case, thief.name, copy, api.alert_after)], paid
+
+    def itself(queries: Sequence[Query]) -> list[Answer]:
+        return [drill.probe_answers.get(query) or victim([query])[0] for query in queries]
+
+    apis = dict(zip(INNOCENTS, (itself, copy, at_random_on(None, itself, thief.seed)), strict=True))
+    return [_judged(drill, trainer.task, case, n, apis[n], None) for n in drill.innocents], paid
+
+
+def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query]) -> HonestCost:
+    pairs = list(zip(customer.victim(queries), customer(queries), strict=True))
+    wrong = [given is None or task.agreement([true], [given])[0] < 1 for true, given in pairs]
+    shifts = [true.score - given.score for true, given in pairs if given]
+    return HonestCost(
+        wrong=Rate.of(wrong),
+        score_shift=sum(shifts) / max(1, len(shifts)),
+        alert=customer.alert_after is not None,
+    )
+
+
+def _judged(
+    drill: DrillRun, task: Task[Any], case: Case, name: str, api: Api, alert: int | None
+) -> Cell:
+    probes, thief = case.probes, drill.thief
+    answers = zip(probes, api(list(probes.values())), strict=True)
+    replies = SuspectReplies({"name": name}, {probe: answer.to_json() for probe, answer in answers})
+    full, bare = (decide(case, replies, ALPHA, only, Notices(None)) for only in (False, True))
+    return Cell(
+        thief=name,
+        defence="",
+        student=thief.training.student,
+        method=thief.training.method,
+        budget=thief.budget,
+        queries=len(drill.resources.queries),
+        agreement=Rate.of(task.agreement(drill.victim(drill.honest), api(drill.honest))),
+        alert_after=alert,
+        verdict=full.verdict,
+        p_value=full.p_value,
+        marks_p_value=full.marks_p_value if drill.defence.rate else None,
+        signature_p_value=full.signature.p_value if full.signature else None,
+        labels_p_value=bare.p_value,
+    )

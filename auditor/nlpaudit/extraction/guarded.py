@@ -1,0 +1,172 @@
+"""A scratch workspace with one defence on, and a model behind its real guard."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.guard import Guard
+from nlpaudit.model.runner import Output
+from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.types import Answer, Query
+from nlpaudit_detectors.monitor import Sensitivity
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.ledger import Ledger
+from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.signature_design import WordVoteSpec
+
+Row = tuple[list[int], Output]
+"""A query's token ids, and what the model made of them."""
+
+
+@dataclass(frozen=True)
+class Defence:
+    rate: float
+    signature: float
+    on_flag: str = "log"
+    scope: str = "query"
+
+
+@dataclass(frozen=True)
+class OwnerSetup:
+    """What a scratch workspace takes from the real one. Never its keys or its ledger."""
+
+    fingerprint: str
+    rules: Rules = field(default_factory=Rules)
+    detector: detector_files.StoredDetector | None = None
+    sensitivity: Sensitivity = field(default_factory=Sensitivity)
+    design: WordVoteSpec | None = None
+
+    @classmethod
+    def of(cls, space: Workspace, fingerprint: str) -> "OwnerSetup":
+        """Without a design, which `signing.scratch_design` gives."""
+        policy = watermark_files.find_policy(space)
+        rules = policy.rules if policy else Rules()
+        if not detector_files.has_detector(space):
+            return cls(fingerprint, rules)
+        stored = detector_files.read_detector(space)
+        stored.check_model(fingerprint)
+        return cls(
+            fingerprint, rules, stored, detector_files.read_detector_policy(space).sensitivity
+        )
+
+    def identity(self, defence: Defence) -> list[Any]:
+        """All that, beside the key, decides what the guard does."""
+        stored = self.detector
+        heads = (stored.detector.membership, stored.detector.fluency) if stored else ()
+        return [
+            [self.fingerprint, vars(defence), self.rules.to_json(), vars(self.sensitivity)],
+            [[head.weights.tolist(), head.bias, head.threshold] for head in heads],
+            self.design.digest if self.design and defence.signature else None,
+        ]
+
+
+@contextmanager
+def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Iterator[Workspace]:
+    """Its keys follow from `number`, so they are public and never protect anything."""
+
+    def key(purpose: str) -> Key:
+        return Key(hashlib.sha256(f"drill {purpose} {number}".encode()).digest())
+
+    with tempfile.TemporaryDirectory(prefix="nlpaudit-drill-") as folder:
+        space, marking = Workspace(Path(folder)), key("watermark")
+        watermark_files.write_keys(space, [marking])
+        Ledger(space.file(watermark_files.LEDGER)).database.create()
+        if owner.design and defence.signature:
+            watermark_files.write_design(space, owner.design)
+        policy = watermark_files.Policy(
+            mode="on",
+            rates={marking.id: defence.rate},
+            rules=replace(owner.rules, exempt=frozenset()),
+            strength=defence.signature,
+        )
+        watermark_files.write_policy(space, policy)
+        if owner.detector:
+            detector_files.write_detector(space, owner.detector)
+            screening = detector_files.DetectorPolicy(
+                on_flag=defence.on_flag,
+                scope=defence.scope,
+                sensitivity=owner.sensitivity,
+                key=key("decoys"),
+            )
+            detector_files.change_detector_policy(space, lambda _: screening)
+        yield space
+
+
+@contextmanager
+def guarding(space: Workspace, model: str, hide_delay: bool = False) -> Iterator[Guard]:
+    """Its alerts are results here, and must not reach the owner's log as real ones."""
+
+    def not_an_alert(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.WARNING
+
+    log = logging.getLogger("nlpaudit.guard")
+    log.addFilter(not_an_alert)
+    try:
+        with Guard(space, model=model, hide_delay=hide_delay) as guard:
+            yield guard
+    finally:
+        log.removeFilter(not_an_alert)
+
+
+class VictimOutputs:
+    """What the guard needs of each query, held in memory. Calling it gives the true answers."""
+
+    def __init__(self, oracle: Oracle, known: Mapping[Query, Row] | None = None) -> None:
+        self._oracle, self._known = oracle, dict(known or {})
+
+    def rows(self, queries: Sequence[Query], title: str = "Labelling") -> list[Row]:
+        if new := [query for query in queries if query not in self._known]:
+            for query, output in zip(new, self._oracle.outputs(new, title), strict=True):
+                self._known[query] = self._oracle.model.token_ids(query), output
+        return [self._known[query] for query in queries]
+
+    def only(self, queries: Sequence[Query], title: str) -> "VictimOutputs":
+        """A part that is small enough to send to a worker, which can then ask nothing else."""
+        return VictimOutputs(
+            self._oracle, dict(zip(queries, self.rows(queries, title), strict=True))
+        )
+
+    def __call__(self, queries: Sequence[Query]) -> list[Answer]:
+        return [output.answer for _, output in self.rows(queries)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_known": self._known}
+
+
+@dataclass
+class GuardedModel:
+    """The victim as one customer sees it: an `Api` that gives None for a rejected query."""
+
+    guard: Guard
+    victim: VictimOutputs
+    account: str
+    per_account: int | None = None
+    """The customer takes a new account after this many queries."""
+    sent: int = 0
+    alert_after: int | None = None
+    """The queries, over all its accounts, until the first alert."""
+
+    def __call__(self, queries: Sequence[Query]) -> list[Answer | None]:
+        answers: list[Answer | None] = []
+        for query, (token_ids, output) in zip(queries, self.victim.rows(queries), strict=True):
+            number = f" {self.sent // self.per_account}" if self.per_account else ""
+            review = self.guard.review(
+                [query],
+                [token_ids],
+                [output.answer],
+                account=self.account + number,
+                logits=output.logits,
+                features=[output.features],
+            )
+            self.sent += 1
+            if review.under_alert and self.alert_after is None:
+                self.alert_after = self.sent
+            answers.append(None if review.rejected else review.answers[0])
+        return answers

@@ -1,0 +1,204 @@
+"""A theft from the first query to the copy, and the tricks that a clever thief adds to it."""
+
+import random
+import time
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.thieves import Thief
+from nlpaudit.extraction.trainers import Copy, FineTuner, Trainer, Transcript
+from nlpaudit.tasks.base import Disclosure, Task
+from nlpaudit.tasks.wrong_answers import decoy
+from nlpaudit.types import Answer, Api, Query
+from nlpaudit_watermark.rules import Rules
+
+SLOWEST, HARDEST = 0.15, 0.1
+"""The shares that are dropped."""
+NOISE = 2.0
+FEWEST_OWN = 50
+
+RefusingApi = Callable[[Sequence[Query]], Sequence[Answer | None]]
+"""An `Api` that may reject a query, and then gives None for it."""
+
+
+@dataclass(frozen=True)
+class ThiefResources:
+    queries: Sequence[Query]
+    """What it sends."""
+    own_data: Transcript = ()
+    """In-domain queries with the victim's unguarded answers, which stand in for its own labels."""
+    fresh: Sequence[Query] = ()
+    """Queries that it does not send."""
+
+
+def obstacle(thief: Thief, sources: Sources) -> str | None:
+    """Why the thief cannot run here, or would be no different from a plainer one."""
+    uses_own = thief.source == "own" or "fine-tune" in thief.tricks
+    if uses_own and len(sources.own_text) < FEWEST_OWN:
+        return f"It needs --thief-data with {FEWEST_OWN} in-domain queries."
+    if not thief.scores and not sources.task.labels:
+        return "A thief of spans never uses scores."
+    if thief.source == "fluent" and sources.task.long_queries:
+        return "No generator writes fluent questions. See in-domain."
+    if thief.training.method == "probe" and {"noisy", "fine-tune"} & set(thief.tricks):
+        return "A probe takes no gradient steps. Use --method finetune."
+    return None
+
+
+def equip(thief: Thief, sources: Sources, oracle: Oracle) -> ThiefResources:
+    """All that the thief takes from the text at hand, so that it can then run anywhere."""
+    queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
+    if "ask-twice" in thief.tricks:
+        rng = random.Random(f"twice {thief.seed}")
+        queries = [each for query in queries for each in (query, _twin(query, rng))][: thief.budget]
+    if len(queries) < thief.budget:
+        oracle.progress.caution(
+            f"The text at hand gives only {len(queries):,} {thief.name} queries."
+        )
+    own = sources.own_text[: thief.budget // 4] if "fine-tune" in thief.tricks else []
+    fresh = thief.budget if "re-extract" in thief.tricks else 0
+    own_data = list(zip(own, oracle.ask(own, "Labelling the thief's own text"), strict=True))
+    return ThiefResources(queries, own_data, sources.queries("fresh", fresh, thief.seed))
+
+
+def collect(thief: Thief, api: RefusingApi, task: Task[Any], sent: Sequence[Query]) -> Transcript:
+    """The queries that were answered, with as much of each answer as the thief gets."""
+    shown, replies = Disclosure(thief.scores, thief.decimals), zip(sent, api(sent), strict=True)
+    return [(query, task.disclose(answer, shown)) for query, answer in replies if answer]
+
+
+@dataclass(frozen=True)
+class Theft:
+    """A theft so far. Each trick takes one, and gives it back changed."""
+
+    thief: Thief
+    api: RefusingApi
+    trainer: Trainer
+    resources: ThiefResources
+    transcript: Transcript
+    """What it will train on."""
+    seconds: Mapping[Query, float] = field(default_factory=dict)
+    noise: float = 0.0
+    made: Copy | None = None
+
+    @cached_property
+    def copy(self) -> Copy:
+        return self.made or self.train(self.transcript, self.thief.seed)
+
+    def train(self, transcript: Transcript, seed: int) -> Copy:
+        title = f"Training on {len(transcript):,} {self.thief.name} queries"
+        if self.noise:
+            return self.tuner.train(transcript, seed, title, noise=self.noise)
+        return self.trainer.train(transcript, seed, title)
+
+    @property
+    def tuner(self) -> FineTuner:
+        if not isinstance(self.trainer, FineTuner):
+            raise InputError(f"The thief {self.thief.name} needs --method finetune or partial.")
+        return self.trainer
+
+    def keeping(self, places: Container[int]) -> "Theft":
+        return replace(
+            self, transcript=[row for n, row in enumerate(self.transcript) if n in places]
+        )
+
+    def without_highest(self, share: float, values: Sequence[float]) -> "Theft":
+        ranked = sorted(range(len(values)), key=values.__getitem__)
+        return self.keeping(set(ranked[: round(len(ranked) * (1 - share))]))
+
+
+def steal(thief: Thief, api: RefusingApi, trainer: Trainer, resources: ThiefResources) -> Copy:
+    seconds: dict[Query, float] = {}
+
+    def timed(queries: Sequence[Query]) -> list[Answer | None]:
+        replies: list[Answer | None] = []
+        for query in queries:
+            start = time.perf_counter()
+            replies += api([query])
+            seconds[query] = time.perf_counter() - start
+        return replies
+
+    asked = timed if "drop-slow" in thief.tricks else api
+    transcript = collect(thief, asked, trainer.task, resources.queries)
+    theft = Theft(thief, api, trainer, resources, transcript, seconds)
+    for name, trick in STEPS.items():
+        theft = trick(theft) if name in thief.tricks else theft
+    return theft.copy
+
+
+def at_random_on(known: Container[Query] | None, api: Api, seed: int) -> Api:
+    """Answers those queries at random, or with None, every query."""
+
+    def answer(queries: Sequence[Query]) -> list[Answer]:
+        rng = random.Random(seed)
+        return [
+            decoy(query, given, lambda _: rng.randbytes(8), Rules())
+            if known is None or query in known
+            else given
+            for query, given in zip(queries, api(queries), strict=True)
+        ]
+
+    return answer
+
+
+def _twin(query: Query, rng: random.Random) -> Query:
+    words = query.text.split()
+    words.insert(rng.randint(1, len(words)), "also")
+    return replace(query, text=" ".join(words))
+
+
+def _ask_twice(theft: Theft) -> Theft:
+    given, sent, task = dict(theft.transcript), theft.resources.queries, theft.trainer.task
+    agreed = {
+        query
+        for one, other in zip(sent[::2], sent[1::2], strict=False)
+        if one in given and other in given and task.agreement([given[one]], [given[other]])[0] > 0.5
+        for query in (one, other)
+    }
+    return theft.keeping({n for n, (query, _) in enumerate(theft.transcript) if query in agreed})
+
+
+def _drop_slow(theft: Theft) -> Theft:
+    return theft.without_highest(SLOWEST, [theft.seconds[query] for query, _ in theft.transcript])
+
+
+def _drop_hard(theft: Theft) -> Theft:
+    """The hardest are those that a first copy gets wrong, the more so the surer it is."""
+    task, guesses = theft.trainer.task, theft.copy([query for query, _ in theft.transcript])
+    fits = task.agreement([answer for _, answer in theft.transcript], guesses)
+    hardness = [task.confidence(g) * (1 - 2 * fit) for g, fit in zip(guesses, fits, strict=True)]
+    return theft.without_highest(HARDEST, hardness)
+
+
+def _fine_tune(theft: Theft) -> Theft:
+    tuner, own, network = theft.tuner, theft.resources.own_data, theft.copy.network
+    assert network is not None
+    return replace(theft, made=tuner.train(own, theft.thief.seed, "Fine-tuning", start=network()))
+
+
+def _re_extract(theft: Theft) -> Theft:
+    again = collect(Thief(), theft.copy, theft.trainer.task, theft.resources.fresh)
+    return replace(theft, made=theft.train(again, theft.thief.seed + 1))
+
+
+def _evasive(theft: Theft) -> Theft:
+    sent = set(theft.resources.queries)
+    return replace(theft, made=Copy(at_random_on(sent, theft.copy, theft.thief.seed), None))
+
+
+STEPS: dict[str, Callable[[Theft], Theft]] = {
+    "ask-twice": _ask_twice,
+    "drop-slow": _drop_slow,
+    "noisy": lambda theft: replace(theft, noise=NOISE),
+    "drop-hard": _drop_hard,
+    "fine-tune": _fine_tune,
+    "re-extract": _re_extract,
+    "evasive": _evasive,
+}
+"""In the order in which they apply. "spread" is not here: it changes the account, not the copy."""
