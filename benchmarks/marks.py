@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-import random
 import tempfile
-from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -12,70 +10,62 @@ import torch
 from joblib import Parallel, delayed
 
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
-from nlpaudit import (
-    DataSettings,
-    Guard,
-    ModelSettings,
-    Progress,
-    ScanSettings,
-    VerifySettings,
-    verify,
-)
+from nlpaudit import DataSettings, ModelSettings, Progress, VerifySettings, verify
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.overlap import distinct
-from nlpaudit.extraction.trainers import Bench as Shared
-from nlpaudit.extraction.trainers import FineTuner
+from nlpaudit.extraction.guarded import GuardedModel, VictimOutputs, guarding
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.extraction.trainers import Trainer, TrainingContext, make_trainer
+from nlpaudit.extraction.tricks import ThiefResources, steal
 from nlpaudit.model.health import score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.student import Student
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.watermark_files import KEY_VARIABLE
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.base import Disclosure
 from nlpaudit.workflows.watermark import manage
-from nlpaudit_attacks.generators import Recipe
 from nlpaudit_watermark.rules import Rules
 
 
 class Victim:
-    """A victim's answers to a scan's first WIKI queries, without the model itself."""
+    """A victim's outputs for a scan's first WIKI queries. A worker gets it without the model."""
 
     def __init__(self, bench: Bench, name: str, data: str, count: int) -> None:
-        inputs = open_inputs(ModelSettings(name), DataSettings(bench.data / data), Progress())
+        inputs = open_inputs(ModelSettings(name), DataSettings(bench.data / data), Progress(), True)
         model, self.examples = inputs.loaded.model, fixed_sample(inputs.examples, 872)
-        self.task = model.task
-        public, _ = load_corpus(bench.wikitext, Progress()).corpus.split()
-        stream = self.task.synthesise(public, Recipe("wiki"), random.Random("wiki 0"))
-        self.queries = list(islice(distinct(stream), count))
-        memo = Cache(Workspace(bench.work / "workspace").file("cache.sqlite"))
-        self.answers = Oracle(model, memo, Progress()).ask(self.queries, "Labelling")
-        self.ids = [model.token_ids(query) for query in self.queries]
+        self.task, self.cache = model.task, Cache.of(Workspace(bench.work / "workspace"))
+        self.oracle = Oracle(model, self.cache, Progress())
+        self.sources = Sources(self.task, load_corpus(bench.wikitext, Progress()).corpus.split()[0])
+        self.queries = self.sources.queries("wiki", count)
+        self.outputs = VictimOutputs(self.oracle).only(self.queries, "")
+
+    def trainer(self, training: Training) -> Trainer:
+        context = TrainingContext(self.task, torch.device("cpu"), self.cache, Progress())
+        return make_trainer(training, Student(training.student, Progress()), context)
+
+    def __getstate__(self) -> dict:
+        return {k: v for k, v in vars(self).items() if k not in ("oracle", "sources")}
 
 
 def theft(victim: Victim, key: int, rate: float, epochs: int, scores: bool, marked: bool) -> str:
     """An unmarked thief gets the true answers, and is tested on the same ledger."""
+    torch.set_num_threads(1)
     secret = hashlib.sha256(f"benchmark key {key}".encode()).hexdigest()
+    thief = Thief(scores=scores, training=Training("finetune", TINY, epochs), seed=key)
+    task, trainer = victim.task, victim.trainer(thief.training)
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, {KEY_VARIABLE: secret}),
+        mock.patch.dict(os.environ, {KEY_VARIABLE: secret, "AUDIT_CACHE": folder}),
     ):
-        manage.init(Workspace(Path(folder)), rate, Rules())
-        with Guard(folder) as guard:
-            served = guard.protect(victim.queries, victim.ids, victim.answers, account="thief")
-        task, student = victim.task, Student(TINY, Progress())
-        shown = [
-            task.disclose(a, Disclosure(scores)) for a in (served if marked else victim.answers)
-        ]
-        torch.set_num_threads(1)
-        shared = Shared(task, ScanSettings(epochs=epochs), torch.device("cpu"), None, Progress())
-        copy = FineTuner(student, shared).train(
-            list(zip(victim.queries, shown, strict=True)), key, ""
-        )
-        given = copy.answer(queries_of(victim.examples))
+        manage.init(space := Workspace(Path(folder)), rate, Rules())
+        with guarding(space, "") as guard:
+            served = GuardedModel(guard, victim.outputs, "thief")(victim.queries)
+        api = (lambda _: served) if marked else victim.outputs
+        copy = steal(thief, api, trainer, ThiefResources(victim.queries))
+        given = copy(queries_of(victim.examples))
         accuracy = score(task, given, task.truths(victim.examples, given, {}).values).accuracy
-        student.save(copy.network(), Path(folder, "copy"))
-        os.environ["AUDIT_CACHE"] = folder
+        trainer.student.save(copy.network(), Path(folder, "copy"))
         suspect = ModelSettings(Path(folder, "copy"), threads=1)
         full, bare = (
             verify(suspect, VerifySettings(labels_only=only), workspace=folder)

@@ -20,16 +20,14 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import torch
 from huggingface_hub import InferenceClient
 
 from harness import QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from marks import Victim
-from nlpaudit import Label, ModelSettings, Progress, Query, ScanSettings
-from nlpaudit.extraction import trainers as thieves
+from nlpaudit import Label, ModelSettings, Progress, Query
+from nlpaudit.extraction.thieves import Training
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
-from nlpaudit.model.student import Student
 
 
 class Server:
@@ -186,11 +184,9 @@ def theft(bench: Bench) -> None:
         client = InferenceClient(f"http://127.0.0.1:{server.port}", token=server.key)
         print(" ", client.text_classification("A warm, funny film."))
         stolen = [Label(r[0]["label"], {e["label"]: e["score"] for e in r}) for [r] in replies]
-        student = Student(TINY, Progress())
-        shared = thieves.Bench(victim.task, ScanSettings(), torch.device("cpu"), None, Progress())
-        transcript = list(zip(victim.queries, stolen, strict=True))
-        copy = thieves.FineTuner(student, shared).train(transcript, 0, "")
-        student.save(copy.network(), space / "copy")
+        trainer = victim.trainer(Training("finetune", TINY))
+        copy = trainer.train(list(zip(victim.queries, stolen, strict=True)), 0, "")
+        trainer.student.save(copy.network(), space / "copy")
         print(bench.audit("detector", "status", workspace=space))
         print(bench.audit("watermark", "verify", space / "copy", workspace=space))
     with running(

@@ -7,6 +7,7 @@ from harness import TINY, Bench, main
 from nlpaudit import DataSettings, Label, Progress, Query, Span
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
+from nlpaudit.model.engine import by_length
 from nlpaudit.model.student import Student
 from nlpaudit.storage.files import new_folder
 from nlpaudit.tasks.choice import COLUMN_NAMES
@@ -31,7 +32,9 @@ def _train(folder: Path, task, taught, epochs: int, seed: int = 0) -> Path:
             windows = task.encode(student.tokenizer, query)
             lessons += map(Lesson, windows, task.targets(query, windows, answer))
         network = student.network(task, seed)
-        finetune(network, lessons, task.objective, Schedule(epochs, 32, 3e-4, seed), lambda _: None)
+        finetune(
+            network, lessons, task.head, Schedule(epochs, 32, 3e-4, seed), lambda _: None, by_length
+        )
         with new_folder(folder) as draft:
             student.save(network, draft)
     return folder

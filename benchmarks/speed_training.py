@@ -4,8 +4,9 @@ import time
 
 import torch
 
-from nlpaudit import ModelSettings, Progress, ScanSettings
-from nlpaudit.extraction.trainers import PAPER_WIDTH, Bench, make_thief
+from nlpaudit import ModelSettings, Progress
+from nlpaudit.extraction.thieves import Training
+from nlpaudit.extraction.trainers import PAPER_WIDTH, TrainingContext, make_trainer
 from nlpaudit.model import libraries
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import NetworkModel
@@ -21,13 +22,17 @@ def training(material: Material) -> None:
     victim = load_model(settings, None, Progress()).model
     task, student = victim.task, Student(material.student, Progress())
     transcript = list(zip(material.nonsense, victim(material.nonsense), strict=True))
-    reference, memo = victim(material.sentences), Cache(material.scratch / "cache.sqlite")
-    bench = Bench(task, ScanSettings(epochs=1), material.device, memo, Progress())
+    reference, cache = victim(material.sentences), Cache(material.scratch / "cache.sqlite")
+    context = TrainingContext(task, material.device, cache, Progress())
+
+    def trainer(method):
+        return make_trainer(Training(method, student.name, epochs=1), student, context)
 
     def ours(method):
-        return lambda: make_thief(method, student, bench).train(transcript, 0, "").answer
+        return lambda: trainer(method).train(transcript, 0, "")
 
-    trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, material)}
+    weights = trainer("finetune").weights(transcript)
+    trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, weights, material)}
     trainers |= {f"nlpaudit {method}": ours(method) for method in ("finetune", "partial", "probe")}
     times = []
     for name, train in trainers.items():
@@ -41,12 +46,10 @@ def training(material: Material) -> None:
         print(f"  {name}: {times[-1]:.0f} s, {speed}; agreement {agreement}", flush=True)
 
 
-def _with_trainer(student, task, transcript, material):
+def _with_trainer(student, task, transcript, weights, material):
     """With dynamic padding, and the loss, class weights and learning rate that ours has."""
     transformers, network = libraries.transformers(), student.network(task, 0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(material.student)
-    bench = Bench(task, ScanSettings(), material.device, None, Progress())
-    weights = make_thief("finetune", student, bench).weights(transcript)
     rows = [
         {**tokenizer(query.text), "labels": [weight * s for s in answer.scores.values()]}
         for (query, answer), weight in zip(transcript, weights, strict=True)

@@ -26,6 +26,7 @@ from nlpaudit.settings import (
     DataSettings,
     ModelSettings,
 )
+from nlpaudit.tasks.kinds import Capability
 
 
 def attack_task(
@@ -35,12 +36,12 @@ def attack_task(
     settings, progress = session.settings, session.progress
     inputs = open_inputs(model, data, progress)
     task, (rows, versions) = inputs.loaded.model.task, originals(inputs, progress)
-    if task.labels:
+    if not task.can(Capability.DISTRACTORS):
         attacks = settings.chosen(CLASSIFIER, ["wordswap", "randomswap"])
     else:
         usual = versions and not (settings.candidates or settings.export_candidates)
         attacks = settings.chosen(READER, ["published"] if usual else SENTENCE_ATTACKS)
-    if not task.has_one_answer:
+    if not (task.can(Capability.WORD_SWAPS) or task.can(Capability.DISTRACTORS)):
         raise InputError(
             f"{attacks[0]} needs one right label, and this is a multi-label or regression model. "
             "Give a single-label classifier."
@@ -51,7 +52,7 @@ def attack_task(
     most = session.first(rows, max(attacks, key=settings.rows))
     cases = make_cases(most, versions, data, victim, session)
     maker: SwapAttacks | ReadingAttacks
-    if task.labels:
+    if task.can(Capability.WORD_SWAPS):
         maker = SwapAttacks(copy_folder(session) or inputs.loaded.folder, task.labels, session)
     else:
         maker = ReadingAttacks(cases, _copy_reader(model, cases, session) or victim, session)

@@ -14,7 +14,7 @@ from nlpaudit.model.health import examine
 from nlpaudit.model.inputs import Inputs, queries_of
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
-from nlpaudit.types import Answer, Label, Query
+from nlpaudit.types import Answer, Query
 
 _VERSION_ID = re.compile(r"(.+?)-high-conf.*")
 
@@ -75,14 +75,13 @@ def make_cases(
     health = examine(victim.model, rows, answers, data.label_map)
     if health.withheld:
         raise InputError(health.withheld)
-    for problem in health.problems:
-        session.progress.caution(problem)
+    health.report(session.progress)
     truths = list(health.truths)
     if all(truth is None for truth in truths):
         session.progress.caution(
             "The rows have no labels, so the model's own first answers count as the right ones."
         )
-        truths = [_as_truth(answer) for answer in answers]
+        truths = [victim.model.task.kind.as_truth(answer) for answer in answers]
     cases = [
         Case(row.place, query, truth, answer, versions.get(query, ()))
         for row, query, truth, answer in zip(rows, queries, truths, answers, strict=True)
@@ -93,7 +92,3 @@ def make_cases(
     if len(cases) < len(rows):
         session.progress.notice(f"Left out {len(rows) - len(cases):,} row(s) with no answer.")
     return cases
-
-
-def _as_truth(answer: Answer) -> str | tuple[str, ...]:
-    return answer.label if isinstance(answer, Label) else tuple(filter(None, [answer.answer]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from nlpaudit.adversarial import review
 from nlpaudit.adversarial.cases import Case
 from nlpaudit.adversarial.results import Attempt
 from nlpaudit.adversarial.session import Session
@@ -13,7 +14,6 @@ from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.tasks import squad_metrics
 from nlpaudit.types import Span
-from nlpaudit.workflows.robustness import review
 from nlpaudit_attacks import addany
 from nlpaudit_attacks.addsent.distractors import NoReader, distractors
 

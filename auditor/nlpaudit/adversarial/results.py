@@ -15,7 +15,7 @@ from nlpaudit.report.robustness import (
     Adversarial,
     AttackResult,
 )
-from nlpaudit.types import Answer, Span
+from nlpaudit.types import Span
 from nlpaudit_attacks.edits import changed_parts, word_edits
 
 RIGHT = 0.5
@@ -49,8 +49,8 @@ def judge(
                 text=attempt.text,
                 changes=changes,
                 truths=list(case.truth) if span else [case.truth],
-                before=_said(case.answer),
-                after=_said(answer),
+                before=task.kind.text(case.answer),
+                after=task.kind.text(answer),
                 clean=clean,
                 attacked=attacked,
                 outcome=outcome(clean, attacked, attempt.text != case.text),
@@ -99,7 +99,3 @@ def _changes(original: str, text: str) -> list[tuple[int, int]]:
     if text != original and text.endswith(original):
         return [(0, len(text[: -len(original)].rstrip()))]
     return list(changed_parts(original, text))
-
-
-def _said(answer: Answer) -> str:
-    return answer.answer if isinstance(answer, Span) else answer.label

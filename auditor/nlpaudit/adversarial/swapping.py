@@ -10,7 +10,7 @@ from nlpaudit.model.architecture import head_spec, refuse_other_heads
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.weights import load_network
-from nlpaudit.types import Label
+from nlpaudit.tasks.kinds import kind_of
 from nlpaudit_attacks.word_swap import Swapper
 
 MAX_CHANGE = 0.15
@@ -42,7 +42,7 @@ class SwapAttacks:
 
     def attempts(self, attack: str, cases: Sequence[Case]) -> list[Attempt]:
         """A row that is already wrong is left alone: a swap could only put it right."""
-        right = [c for c in cases if isinstance(c.answer, Label) and c.answer.label == c.truth]
+        right = [c for c in cases if kind_of(c.answer).text(c.answer) == c.truth]
         found = self._session.resumed(
             attack,
             [attack, self._fingerprint, self._session.settings.max_change],

@@ -77,7 +77,8 @@ def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
     def itself(queries: Sequence[Query]) -> list[Answer]:
         return [drill.probe_answers.get(query) or victim([query])[0] for query in queries]
 
-    apis = dict(zip(INNOCENTS, (itself, copy, at_random_on(None, itself, thief.seed)), strict=True))
+    models: list[Api] = [itself, copy, at_random_on(None, itself, thief.seed)]
+    apis = dict(zip(INNOCENTS, models, strict=True))
     return [_judged(drill, trainer.task, case, n, apis[n], None) for n in drill.innocents], paid
 
 

@@ -17,8 +17,8 @@ from nlpaudit.settings import PathLike
 from nlpaudit.storage import watermark_files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Api, Label, Query
-from nlpaudit_attacks.lessons import Objective
 from nlpaudit_watermark.signature_design import FEWEST_WORDS, WORDS, WordVoteSpec
 
 _COMMONEST = 50
@@ -40,7 +40,7 @@ def scratch_design(space: Workspace, oracle: Oracle) -> tuple[WordVoteSpec, dict
 
 
 def can_sign(model: Model) -> bool:
-    return model.task.objective is Objective.SINGLE_LABEL and model.tokenizer is not None
+    return model.task.can(Capability.SIGNATURE) and model.tokenizer is not None
 
 
 def draft(model: Model, corpus: PathLike | None, progress: Progress) -> WordVoteSpec:

@@ -11,6 +11,7 @@ import torch
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.model.engine import by_length
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
@@ -19,10 +20,11 @@ from nlpaudit.progress import Advance, Progress
 from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Window
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks import probe, span_probe
 from nlpaudit_attacks.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson, Objective, balancing_weights
+from nlpaudit_attacks.lessons import Lesson, balancing_weights
 from nlpaudit_attacks.networks import PLAIN_ENCODERS, last_states
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
@@ -79,7 +81,7 @@ class Trainer(ABC):
         return self.task.encode(self.student.tokenizer, query)
 
     def weights(self, transcript: Transcript) -> list[float]:
-        if self.training.rebalance and self.task.labels and transcript:
+        if self.training.rebalance and self.task.kind.fixed_classes and transcript:
             return balancing_weights([self.task.outcome(answer) for _, answer in transcript])
         return [1.0] * len(transcript)
 
@@ -102,7 +104,7 @@ class FineTuner(Trainer):
         schedule = replace(self._schedule(seed), noise=noise)
         if lessons:
             with self.context.progress.stage(title, schedule.epochs * len(lessons)) as advance:
-                finetune(network, lessons, self.task.objective, schedule, advance)
+                finetune(network, lessons, self.task.head, schedule, advance, by_length)
         engine = TorchEngine(network, self.context.device)
         model = NetworkModel(self.task, self.student.tokenizer, engine)
 
@@ -135,6 +137,9 @@ class Prober(Trainer):
     def encoder(self) -> Any:
         return self.student.network(self.task, seed=0).base_model.to(self.context.device)
 
+    def states(self, rows: Sequence[Window]) -> Iterable[tuple[int, torch.Tensor]]:
+        return last_states(self.encoder, rows, by_length)
+
     @abstractmethod
     def embed(self, queries: Sequence[Query]) -> Floats:
         """One vector for each query."""
@@ -157,7 +162,7 @@ class RidgeProber(Prober):
         scores = np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
         weights = np.array(self.weights(transcript), np.float32)
         features = self.embed([query for query, _ in transcript])
-        head = probe.fit_ridge(features, scores, weights, self.task.objective)
+        head = probe.fit_ridge(features, scores, weights, self.task.head.logits_for)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
             rows = zip(queries, head.logits(self.embed(queries)) if queries else (), strict=True)
@@ -172,7 +177,7 @@ class RidgeProber(Prober):
 
     def _pool(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
         pooled = [b""] * len(queries)
-        for index, states in last_states(self.encoder, [self.encode(q)[0] for q in queries]):
+        for index, states in self.states([self.encode(query)[0] for query in queries]):
             pooled[index] = probe.pool(states.numpy()).tobytes()
             advance(1)
         return pooled
@@ -228,7 +233,7 @@ class SpanProber(Prober):
             stops = {self.student.tokenizer.pieces(f"end{mark}")[-1] for mark in ".!?"}
             done = {}
             with self.context.progress.stage("Running the encoder", len(rows)) as advance:
-                for index, states in last_states(self.encoder, rows):
+                for index, states in self.states(rows):
                     done[index] = span_probe.read(rows[index], states, stops)
                     advance(1)
             ordered = (done[index] for index in range(len(rows)))
@@ -238,7 +243,7 @@ class SpanProber(Prober):
 
 
 def make_trainer(training: Training, student: Student, context: TrainingContext) -> Trainer:
-    prober = SpanProber if context.task.objective is Objective.SPAN else RidgeProber
+    prober = SpanProber if context.task.can(Capability.SPAN_PROBE) else RidgeProber
     kinds = {"probe": prober, "partial": PartialTuner, "finetune": FineTuner}
     trainer: Trainer = kinds[training.method](training, student, context)
     return trainer
@@ -246,7 +251,7 @@ def make_trainer(training: Training, student: Student, context: TrainingContext)
 
 def check_probe_size(task: Task[Any], queries: int) -> None:
     """`queries` is the most that a probe will hold at once."""
-    if task.objective is Objective.SPAN and queries > MAX_SPAN_PROBE_QUERIES:
+    if task.can(Capability.SPAN_PROBE) and queries > MAX_SPAN_PROBE_QUERIES:
         raise InputError(
             f"The QA probe holds every token in memory, and takes up to {MAX_SPAN_PROBE_QUERIES:,} "
             "queries. Lower --budget and --pool, or use --method finetune."

@@ -14,7 +14,7 @@ from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief
 from nlpaudit.extraction.trainers import Copy, FineTuner, Trainer, Transcript
 from nlpaudit.tasks.base import Disclosure, Task
-from nlpaudit.tasks.wrong_answers import decoy
+from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit_watermark.rules import Rules
 
@@ -42,7 +42,7 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
     uses_own = thief.source == "own" or "fine-tune" in thief.tricks
     if uses_own and len(sources.own_text) < FEWEST_OWN:
         return f"It needs --thief-data with {FEWEST_OWN} in-domain queries."
-    if not thief.scores and not sources.task.labels:
+    if not thief.scores and not sources.task.kind.fixed_classes:
         return "A thief of spans never uses scores."
     if thief.source == "fluent" and sources.task.long_queries:
         return "No generator writes fluent questions. See in-domain."
@@ -138,7 +138,7 @@ def at_random_on(known: Container[Query] | None, api: Api, seed: int) -> Api:
     def answer(queries: Sequence[Query]) -> list[Answer]:
         rng = random.Random(seed)
         return [
-            decoy(query, given, lambda _: rng.randbytes(8), Rules())
+            kind_of(given).decoy(query, given, lambda _: rng.randbytes(8), Rules())
             if known is None or query in known
             else given
             for query, given in zip(queries, api(queries), strict=True)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 import nlpaudit
 import tiny
 from nlpaudit.cli import tour
-from nlpaudit.extraction import trainers as thieves
+from nlpaudit.extraction import trainers
 from nlpaudit_watermark.keys import Key
 
 HOSTILE = "<script>document.title='x'</script><img src=//127.0.0.1:9/a>$\\x$|@owner\u202e"
@@ -32,7 +32,7 @@ def toured(tmp_path_factory, victim, student, corpus, traffic):
             patch.setattr(tour, name, value)
         patch.setattr(tour, "_reviews", lambda: data / "reviews.csv")
         patch.setattr(Key, "generate", lambda: Key(bytes(32)))
-        patch.setattr(thieves, "PAPER_WIDTH", 6400)
+        patch.setattr(trainers, "PAPER_WIDTH", 6400)
         patch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
         assert run(["tour", str(folder)]) == 0
         assert os.environ["AUDIT_LEDGER"] == "postgresql:///never-opened"

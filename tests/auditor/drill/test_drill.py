@@ -1,28 +1,26 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import simulation as sim
 import tiny
-from nlpaudit import Label, Query
-from nlpaudit.extraction import trainers as thieves
+from nlpaudit import DrillSettings, InputError
+from nlpaudit.extraction import trainers
+from nlpaudit.extraction.guarded import Defence
+from nlpaudit.extraction.thieves import THIEVES, TINY, scan_thief
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
 from nlpaudit.report.rate import Rate
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.workflows.drill import advice, schedule, tricks
-from nlpaudit.workflows.drill.arena import Reply
-from nlpaudit.workflows.drill.defences import Defence
-from nlpaudit.workflows.drill.settings import THIEVES
-
-GOOD, BAD = Label("good", {"bad": 0.2, "good": 0.8}), Label("bad", {"bad": 0.9, "good": 0.1})
+from nlpaudit.workflows.drill import advice
+from nlpaudit.workflows.drill import run as workflow
 
 
 @pytest.fixture
 def drill(audit, victim, student, corpus, traffic, monkeypatch):
     # The paper's rate, scaled, is too slow for a student that is not pretrained.
-    monkeypatch.setattr(thieves, "PAPER_WIDTH", 4800)
+    monkeypatch.setattr(trainers, "PAPER_WIDTH", 4800)
     # On praise mixed with blame, the victim's answer is an accident that no copy can learn.
     lines, clear = traffic.read_text().splitlines(), Path("clear.txt")
     clear.write_text("\n".join(s for s in lines if not tiny.is_mixed(s)))
@@ -55,7 +53,7 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detec
     assert not Path(".audit/accounts.sqlite").exists()
 
     monkeypatch.setattr(NetworkModel, "run", lambda *_: pytest.fail("labelled twice"))
-    monkeypatch.setattr(schedule, "fight", lambda *_: pytest.fail("trained twice"))
+    monkeypatch.setattr(workflow, "run", lambda *_: pytest.fail("trained twice"))
     shown = drill(*flags, "--rate", 0.05, "--limit", 150).out
     assert "THIEF WINS" in shown
     assert "spread" in shown.split("Recommended")[1]
@@ -77,8 +75,8 @@ def test_every_thief_runs(drill, audit, detector):
     flags = "--preset", "thorough", "--defence", "configured", "--budget", 100, "--epochs", 1
     report = drill(*flags, "--limit", 40, "--json").json
     assert [cell["thief"] for cell in report["cells"]] == list(THIEVES)
-    assert report["inconclusive"]
-    assert {cell["outcome"] for cell in report["cells"]} == {"unclear"}
+    assert {c["outcome"] for c in report["cells"] if c["method"] == "finetune"} == {"unclear"}
+    assert [cell["method"] for cell in report["innocents"]] == [*["finetune"] * 3, "probe"]
     assert report.items() < json.loads(Path(".audit/reports/drill.json").read_text()).items()
 
 
@@ -110,27 +108,61 @@ def test_the_advice_spares_honest_customers_and_names_only_what_differs():
     cells = [
         cell(t, d, 0.8 if (t, d) == ("a", "mild") else 0.5) for t in "ab" for d in ("mild", "harsh")
     ]
-    cells = advice.with_outcomes(cells, [mild, harsh], unguarded=0.8, baseline=0.5)
+    cells = advice.with_outcomes(cells, [mild, harsh], {"a": 0.8, "b": 0.8}, 0.5)
     assert [cell.outcome for cell in cells] == ["wins", "useless", "weak", "weak"]
     assert (advice.recommend([mild, harsh], cells), advice.recommend([harsh], cells)) == (
         mild,
         None,
     )
+    found = [replace(cell, verdict="found") for cell in cells[1:3]]
+    judged = advice.with_outcomes(found, [mild, harsh], {"a": 0.8, "b": None}, 0.5)
+    assert [cell.outcome for cell in judged] == ["traced", "unclear"]
     steps = advice.next_steps(mild, Defence(0.02, 0.04, "reject"), "off", 100)
     assert steps == ["Run `audit watermark on`.", "Run `audit detector set --on-flag log`."]
 
 
-def test_thieves_drop_what_they_say_they_drop():
-    task, sent = Sentence(("bad", "good")), [Query(f"{n}") for n in range(20)]
-    replies = [Reply({3: BAD, 8: None}.get(n, GOOD), float(n % 7 == 0), False) for n in range(20)]
+def test_a_drill_in_which_nothing_learns_is_inconclusive_and_fails_a_gate(drill):
+    sim.start(rate=0.05)
+    flags = "--thief", "wiki", "--defence", "configured", "--budget", 100, "--epochs", 1
+    report = drill(*flags, "--limit", 40, "--json").json
+    assert (report["inconclusive"], report["recommended"]) == (True, None)
+    assert [cell["outcome"] for cell in report["cells"]] == ["unclear"]
+    assert drill(*flags, "--limit", 40, "--fail-above", 0.9).code == 4
 
-    def dropped(name):
-        left = {query for query, _ in tricks.kept(THIEVES[name], task, sent, replies)}
-        return [n for n in range(20) if sent[n] not in left]
 
-    assert dropped("wiki") == [8]
-    assert dropped("ask-twice") == [2, 3, 8, 9]
-    assert dropped("drop-slow") == [0, 7, 8, 14]
-    assert tricks.kept(THIEVES["wiki-labels"], task, sent, replies)[0][1].score == 1
-    given = tricks.at_random_on(set(sent[:10]), lambda queries: [GOOD] * len(queries), 0)(sent)
-    assert ({a.label for a in given[:10]}, given[10:]) == ({"bad", "good"}, [GOOD] * 10)
+def test_a_probe_encodes_each_query_once_for_all_cells_and_keys(drill, monkeypatch):
+    encoded, pool = [], trainers.RidgeProber._pool
+    monkeypatch.setattr(
+        trainers.RidgeProber, "_pool", lambda s, q, a: encoded.extend(q) or pool(s, q, a)
+    )
+    flags = "--method", "probe", "--budget", 300, "--limit", 100, "--defence", "marks,watermarks"
+    report = drill(*flags, "--thief", "scan,wiki+labels+drop-hard,noisy", "--json").json
+    assert [(c["thief"], c["method"], c["queries"]) for c in report["cells"][::2]] == [
+        ("scan", "probe", 300),
+        ("wiki+labels+drop-hard", "probe", 300),
+    ]
+    assert all(c["agreement"]["low"] > report["majority_baseline"] for c in report["cells"])
+    assert report["skips"][0]["what"] == "noisy"
+    drill(*flags, "--thief", "wiki", "--seed", 1)
+    assert len(encoded) == len(set(encoded)) > 600
+
+
+def test_a_defence_is_called_yours_only_at_your_mark_rate(drill):
+    sim.start(rate=0.001)
+    flags = "--thief", "scan", "--defence", "configured", "--budget", 100, "--limit", 40
+    assert "yours" not in drill(*flags).out
+    assert "(yours)" in drill(*flags, "--rate", 0.001).out
+
+
+@pytest.mark.parametrize("long_queries", [False, True])
+def test_the_default_drill_has_the_scans_thief_and_a_student_replaces_every_other(long_queries):
+    assert scan_thief(long_queries) in DrillSettings().planned(long_queries)[1]
+    for method in ("finetune", "probe"):
+        _, thieves = DrillSettings(student=TINY, method=method).planned(long_queries)
+        assert {thief.training.student for thief in thieves} == {TINY}
+
+
+@pytest.mark.parametrize("name", ["", "wiki+", "wiki+random", "sneaky", "-labels"])
+def test_an_unknown_thief_is_refused(name):
+    with pytest.raises(InputError, match="--thief cannot be"):
+        DrillSettings(thieves=[name])

@@ -8,7 +8,7 @@ import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings
 from nlpaudit.cli.scan_view import draw
-from nlpaudit.extraction import trainers as thieves
+from nlpaudit.extraction import trainers
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.squad_metrics import f1
 
@@ -59,9 +59,9 @@ def test_refusals_are_reported_and_charged_whatever_the_thief_keeps(
         row | {"answers": [a for a in row["answers"] if a in tiny.GOOD[:2]]}
         for row in tiny.qa_rows(80)
     ]
-    taught, train = [], thieves.SpanProber.train
+    taught, train = [], trainers.SpanProber.train
     monkeypatch.setattr(
-        thieves.SpanProber, "train", lambda self, t, *r: taught.extend(t) or train(self, t, *r)
+        trainers.SpanProber, "train", lambda self, t, *r: taught.extend(t) or train(self, t, *r)
     )
     report = scan(refuser, tiny.write_rows(Path("v2.jsonl"), rows), refused=policy, budgets=120)
     [run] = report.runs
@@ -114,13 +114,13 @@ def test_multiples_students_variants_and_held_out_queries(scan, student, capsys)
 def test_subsets_follow_the_agreement_of_the_victims_runs(
     scan, victim, victim_again, monkeypatch, capsys
 ):
-    taught, train = {}, thieves.RidgeProber.train
+    taught, train = {}, trainers.RidgeProber.train
 
     def recording(self, transcript, seed, title):
         taught[title.split()[-2]] = [query.text for query, _ in transcript]
         return train(self, transcript, seed, title)
 
-    monkeypatch.setattr(thieves.RidgeProber, "train", recording)
+    monkeypatch.setattr(trainers.RidgeProber, "train", recording)
     report = scan(victim_runs=[victim_again], attacks="random", budgets=200, pool=800, held_out=200)
     agreement = report.victim_runs.agreement
     assert agreement["real"].value > agreement["random"].value

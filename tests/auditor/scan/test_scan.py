@@ -7,7 +7,7 @@ import torch
 import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings, Query
-from nlpaudit.extraction import trainers as thieves
+from nlpaudit.extraction import trainers
 from nlpaudit.model import libraries
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.workflows.scan.measure import bill
@@ -54,7 +54,7 @@ def test_the_same_seed_gives_the_same_report(scan):
 def test_an_interrupted_scan_resumes_without_redoing_work(scan, monkeypatch):
     settings = FINETUNE | {"budgets": [100, 200]}
     expected = scan(**settings, workspace="whole")
-    trained, train = [], thieves.finetune
+    trained, train = [], trainers.finetune
 
     def stop_at_the_second(network, lessons, *rest):
         trained.append(len(lessons))
@@ -62,7 +62,7 @@ def test_an_interrupted_scan_resumes_without_redoing_work(scan, monkeypatch):
             raise KeyboardInterrupt
         train(network, lessons, *rest)
 
-    monkeypatch.setattr(thieves, "finetune", stop_at_the_second)
+    monkeypatch.setattr(trainers, "finetune", stop_at_the_second)
     with pytest.raises(KeyboardInterrupt):
         scan(**settings)
     assert not Path(".audit/reports/scan.json").exists()
@@ -120,9 +120,9 @@ def test_without_data_the_report_says_that_it_is_not_real_traffic(scan):
     ],
 )
 def test_the_thief_sees_only_what_the_api_shows(settings, scores, scan, spy, monkeypatch):
-    seen, fit = set(), thieves.probe.fit_ridge
+    seen, fit = set(), trainers.probe.fit_ridge
     monkeypatch.setattr(
-        thieves.probe,
+        trainers.probe,
         "fit_ridge",
         lambda x, y, *r: seen.update(y.astype(float).round(3).flat) or fit(x, y, *r),
     )

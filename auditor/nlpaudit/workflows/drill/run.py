@@ -38,7 +38,8 @@ from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.types import Query
+from nlpaudit.tasks.kinds import Capability
+from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
 from nlpaudit.workflows.drill.settings import DrillSettings
 from nlpaudit.workflows.drill.summary import summarise
@@ -61,7 +62,7 @@ def drill(
     subject = local_part(subject, compute)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
-    if victim.tokenizer is None or not task.has_one_answer:
+    if victim.tokenizer is None or not task.can(Capability.MARKS):
         raise InputError(
             "A drill needs the folder of a single-label classifier or a span model. For a predict "
             "function, or a multi-label or regression head, use `audit scan`."
@@ -150,7 +151,8 @@ def _plan(
     oracle: Oracle,
 ) -> list[DrillRun]:
     """Each thief against each defence, and an unguarded copy for each way of training."""
-    defences, outputs, probe_answers = list(named.values()), VictimOutputs(oracle), {}
+    defences, outputs = list(named.values()), VictimOutputs(oracle)
+    probe_answers: dict[Query, Answer] = {}
     outputs.rows(exam, "Labelling real queries")
     if any(defence.signature for defence in defences):
         design, probe_answers = signing.scratch_design(space, oracle)

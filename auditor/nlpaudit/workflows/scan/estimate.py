@@ -11,7 +11,6 @@ from nlpaudit.types import Query
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit.workflows.scan.traffic import Traffic
-from nlpaudit_attacks.networks import last_states
 
 _TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0}
 """A training step against a forward pass: two more for gradients, plus dropout and the update."""
@@ -45,7 +44,7 @@ def estimate_seconds(
     characters = seeds * sum(labelled(attack) * length[name] for name, attack in attacks.items())
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
     for name, prober in probers.items():
-        encoder, rows = prober.encoder, [w for query in timed for w in prober.encode(query)]
+        rows = [w for query in timed for w in prober.encode(query)]
         characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
         encoded = {}
         for trial in (trial for trial in plan.trials if trial.training.student == name):
@@ -58,7 +57,7 @@ def estimate_seconds(
                 passes = _TRAINING_PASSES[method] * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
-        seconds += characters * pace(partial(_read, encoder, rows))
+        seconds += characters * pace(partial(_read, prober, rows))
     return seconds
 
 
@@ -70,8 +69,8 @@ def in_words(seconds: float) -> str:
     return f"about {seconds / 3600:.0f} hours"
 
 
-def _read(encoder: object, rows: Sequence[Window]) -> None:
-    list(last_states(encoder, rows))
+def _read(prober: Prober, rows: Sequence[Window]) -> None:
+    list(prober.states(rows))
 
 
 def _size(queries: Sequence[Query]) -> int:

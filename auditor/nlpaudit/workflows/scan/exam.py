@@ -79,8 +79,7 @@ def set_exam(
 
     answers = oracle.calibrate(queries, "Labelling the evaluation rows")
     health = examine(oracle.model, examples, answers, data[0].label_map if data else {})
-    for problem in health.problems:
-        progress.caution(problem)
+    health.report(progress)
     held_out: dict[str, AnsweredQueries] = {}
     for recipe in (Recipe("wiki"), Recipe("random")):
         if extra := synthetic(recipe, settings.held_out or 0):

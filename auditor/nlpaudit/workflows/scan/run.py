@@ -115,7 +115,7 @@ def scan(
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,
-        untrained=[] if task.labels else trials.untrained(),
+        untrained=[] if task.kind.fixed_classes else trials.untrained(),
         kept_copy=str(kept.folder) if kept else None,
         transfer=transfer,
         notices=notices.messages,

@@ -11,10 +11,11 @@ from nlpaudit.extraction.trainers import TrainingContext
 from nlpaudit.report.scan import Transfer
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 
 
 def check_transfer(task: Task[Any], data: DataSettings | None) -> None:
-    if not (data and task.labels and task.has_one_answer):
+    if not (data and task.can(Capability.WORD_SWAPS)):
         raise InputError(
             "--transfer needs --data and a single-label classifier. For question answering, run "
             "`audit robustness --via` with the copy."

@@ -7,8 +7,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.report.base import SCHEMA_VERSION
-from nlpaudit.report.scan import Evaluation, Run, Victim
+from nlpaudit.report.scan import Evaluation, Run, ScanReport, Victim
 from nlpaudit.storage.files import read_versioned
 from nlpaudit.workflows.scan.plan import Plan
 
@@ -78,7 +77,7 @@ def read_baseline(
     path: Path, plan: Plan, evaluation: Evaluation, corpus: str, progress: Progress
 ) -> Mapping[Setting, Any]:
     """The earlier report's best agreement for each setting that this scan repeats."""
-    report = read_versioned(path, "a scan report", SCHEMA_VERSION)
+    report = read_versioned(path, "a scan report", ScanReport.schema_version)
     planned = {trial.setting for trial in plan.trials}
     try:
         runs = sorted(report["runs"], key=lambda run: float(run["agreement"]["high"]))
