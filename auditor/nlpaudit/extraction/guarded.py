@@ -13,11 +13,11 @@ from nlpaudit.extraction.answers import Oracle
 from nlpaudit.guard import Guard
 from nlpaudit.model.runner import Output
 from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.signature_design import WordVoteSpec
 
