@@ -14,8 +14,9 @@ import numpy as np
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, Bench, main, percent
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detection.features import CachedVectors
+from nlpaudit.detection.features import cached_vectors
 from nlpaudit.model.loader import load_model
+from nlpaudit.progress import ignore
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.detector_files import read_detector
 from nlpaudit.storage.workspace import Workspace
@@ -106,8 +107,8 @@ def accounts(bench: Bench) -> None:
     space = Workspace(bench.work / "detector-sentence")
     detector = read_detector(space).detector
     model = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress(), features=True).model
-    cached = CachedVectors.open(model, SENTENCE_VICTIM, detector.features, Cache.of(space))
-    vectors = partial(cached, progress=Progress())
+    cached = cached_vectors(model, SENTENCE_VICTIM, detector.features, Cache.of(space))
+    vectors = partial(cached, advance=ignore)
     traffic, rng, nonsense = _traffic(bench), np.random.default_rng(0), {}
     for name, texts in traffic.items():
         found = detector.screen(vectors([Query(text) for text in texts]))
@@ -172,7 +173,7 @@ def cost(bench: Bench) -> None:
     start, watch = time.perf_counter(), Watch()
     for number, output in enumerate(outputs):
         found = detector.screen(
-            describe(output.logits[0], output.features, detector.features)[None]
+            describe(output.logits[0], output.features, detector.features, per_token=False)[None]
         )
         seen = Observation(number.to_bytes(4), found.flagged[0], found.nonsense[0], 0)
         watch = watch.after([seen], Sensitivity())

@@ -14,22 +14,24 @@ LOGITS, LAST_LAYER = "logits", "last-layer"
 _RANKED = 5
 
 
-def describe(logits: Floats | None, pooled: Floats | None, features: Sequence[str]) -> Floats:
-    """One query's vector. `logits` is (labels,), or (positions, 2) for spans."""
+def describe(
+    logits: Floats | None, pooled: Floats | None, features: Sequence[str], per_token: bool
+) -> Floats:
+    """One query's vector. `logits` is (columns,), or (positions, columns) if `per_token`."""
     parts = []
     if LOGITS in features and logits is not None:
-        parts += _of_spans(logits) if logits.ndim == 2 else [logits, *_confidence(logits)]
+        parts += _of_tokens(logits) if per_token else [logits, *_confidence(logits)]
     if LAST_LAYER in features and pooled is not None:
         parts.append(pooled)
     return np.hstack(parts, dtype=np.float32)
 
 
-def _of_spans(logits: Floats) -> list[Floats]:
+def _of_tokens(logits: Floats) -> list[Floats]:
     """The paper flattens every position, which ties a detector to one padded length."""
     return [
         part
-        for side in logits.T
-        for part in (np.array([side[0], side.mean(), side.std()]), *_confidence(side))
+        for column in logits.T
+        for part in (np.array([column[0], column.mean(), column.std()]), *_confidence(column))
     ]
 
 

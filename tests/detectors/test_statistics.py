@@ -105,9 +105,8 @@ def test_numpy_scores_are_scikit_learns():
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(200, 5)) * [1, 10, 100, 0, 1] + 3).astype(np.float32)
     synthetic = vectors[:, 1] + rng.normal(size=200) > 5
-    problem = fitting.Problem(vectors, synthetic, range(200))
-    strength = fitting.choose_strength(problem, jobs=2)
-    [head] = fitting.fit_heads([problem], strength, jobs=1)
+    strength = fitting.choose_strength(vectors, synthetic, range(200))
+    head = fitting.fit_head(vectors, synthetic, strength)
     classifier = fitting.LogisticRegression(C=strength, class_weight="balanced")
     theirs = make_pipeline(fitting.StandardScaler(), classifier).fit(vectors, synthetic)
     assert strength == max(fitting.STRENGTHS)
@@ -117,6 +116,6 @@ def test_numpy_scores_are_scikit_learns():
 @given(st.integers(1, 400))
 def test_span_logits_of_any_length_give_one_finite_vector(length):
     logits = np.random.default_rng(length).normal(0, 50, (length, 2)).astype(np.float32)
-    vector = describe(logits, None, ["logits"])
+    vector = describe(logits, None, ["logits"], per_token=True)
     assert vector.shape == (20,)
     assert np.isfinite(vector).all()

@@ -1,12 +1,10 @@
 """`audit keys` and its subcommands."""
 
-from dataclasses import asdict
-
 import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
-from nlpaudit.serve import keys
+from nlpaudit.serve.settings import CUSTOMER, ROLES, Role
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -25,19 +23,21 @@ def command() -> None:
 @click.argument("account")
 @click.option(
     "--role",
-    type=click.Choice(keys.ROLES),
-    default=keys.CUSTOMER,
+    type=click.Choice(ROLES),
+    default=CUSTOMER,
     help="A gateway may name accounts in a header. An operator may read /metrics.",
 )
 @click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for the account.")
 @options.workspace_option
-def add(account: str, role: str, rate_limit: int | None, workspace: str | None) -> None:
+def add(account: str, role: Role, rate_limit: int | None, workspace: str | None) -> None:
     """Print a new key for an account. It cannot be shown again.
 
     \b
     Example:  KEY=$(audit keys add acme)
     """
-    secret = keys.add_key(Workspace.at(workspace), account, role, rate_limit)
+    from nlpaudit.serve.keys import add_key
+
+    secret = add_key(Workspace.at(workspace), account, role, rate_limit)
     say(secret)
     say(f"That is {account}'s {role} key. Only its hash is kept.", err=True)
 
@@ -52,10 +52,11 @@ def list_keys(workspace: str | None, as_json: bool) -> None:
     Example:  audit keys list
     """
     from nlpaudit.cli import terminal
+    from nlpaudit.serve.keys import read_keys
 
-    known = keys.read_keys(Workspace.at(workspace))
+    known = read_keys(Workspace.at(workspace))
     if as_json:
-        print_json({"schema_version": 1, "keys": [{"id": k.id, **asdict(k)} for k in known]})
+        print_json({"schema_version": 1, "keys": [{"id": k.id, **vars(k)} for k in known]})
     elif not known:
         say("There are no keys, so a server answers anyone on its own machine.")
     else:
@@ -76,5 +77,7 @@ def revoke(name: str, workspace: str | None) -> None:
     \b
     Example:  audit keys revoke acme
     """
-    count = keys.revoke_keys(Workspace.at(workspace), name)
+    from nlpaudit.serve.keys import revoke_keys
+
+    count = revoke_keys(Workspace.at(workspace), name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")

@@ -1,7 +1,7 @@
 """Puts what was measured of a new detector in its report, and says how far to trust it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from nlpaudit.detection.synthetic import GENERATORS
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.base import Skip
-from nlpaudit.report.detector import DetectorReport, GeneratorResult
+from nlpaudit.report.detector import GeneratorResult
 from nlpaudit.report.rate import Rate
 from nlpaudit.types import Query
 from nlpaudit_detectors.assessment import Assessment, assess
@@ -21,20 +21,20 @@ _LENGTH_IS_ENOUGH = 0.85
 _NONSENSE_TO_ALERT = 0.4
 
 
-def with_results(
-    report: DetectorReport,
+def results(
     model: Model,
     fit: Fit,
     sets: Mapping[str, Sequence[Query]],
     vectors: Mapping[str, Floats],
+    rate: float,
     progress: Progress,
-) -> DetectorReport:
+) -> dict[str, Any]:
     assert model.tokenizer is not None
-    pieces, rate = model.tokenizer.pieces, report.calibration["false_alarms"]
+    pieces = model.tokenizer.pieces
     lengths = {n: [[len(pieces(t)) for t in q.texts] for q in own] for n, own in sets.items()}
     real, found = fit.detector.screen(vectors["test"]), assess(fit, vectors, lengths, rate)
-    results = [_result(n, own, n in fit.generators, len(real.scores)) for n, own in found.items()]
-    for result in results:
+    rows = [_result(n, own, n in fit.generators, len(real.scores)) for n, own in found.items()]
+    for result in rows:
         if result.nonsense.value < _NONSENSE_TO_ALERT:
             progress.caution(
                 f"Only {result.nonsense.value:.0%} of {result.generator} queries read as nonsense, "
@@ -53,19 +53,18 @@ def with_results(
             f"{rate:.1%}. Run --recalibrate on more of your traffic before the detector acts on "
             "anyone."
         )
-    caught = ", ".join(f"{r.detection.value:.1%} of {r.generator.upper()}" for r in results)
+    caught = ", ".join(f"{r.detection.value:.1%} of {r.generator.upper()}" for r in rows)
     screenings = {"real": real} | {name: own.screening for name, own in found.items()}
     no_order = "The real queries have no word order to shuffle."
-    return replace(
-        report,
-        headline=f"It flags {caught} queries, and {false_alarms} of real ones.",
-        false_alarms=false_alarms,
-        generators=results,
-        score_quantiles={
+    return {
+        "headline": f"It flags {caught} queries, and {false_alarms} of real ones.",
+        "false_alarms": false_alarms,
+        "generators": rows,
+        "score_quantiles": {
             name: np.percentile(own.scores, range(101)).round(3).tolist()
             for name, own in screenings.items()
         },
-        most_flagged=[
+        "most_flagged": [
             {
                 "query": sets["test"][index].texts,
                 "score": float(real.scores[index]),
@@ -73,8 +72,8 @@ def with_results(
             }
             for index in np.argsort(-real.scores)[:MOST_FLAGGED]
         ],
-        skips=[Skip(name, no_order) for name in GENERATORS if name not in found],
-    )
+        "skips": [Skip(name, no_order) for name in GENERATORS if name not in found],
+    }
 
 
 def _result(name: str, found: Assessment, trained_on: bool, real: int) -> GeneratorResult:

@@ -1,21 +1,20 @@
 """Fits or recalibrates a detector for a loaded model, and stores it with its report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from itertools import chain
-
-import numpy as np
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.detection.accounts import standing_alerts
-from nlpaudit.detection.assessment import with_results
-from nlpaudit.detection.features import CachedVectors
+from nlpaudit.detection.assessment import results
+from nlpaudit.detection.features import Vectors, cached_vectors
 from nlpaudit.detection.learnt import learnt_by, salted
 from nlpaudit.detection.settings import DetectorSettings
 from nlpaudit.detection.synthetic import query_sets
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.model.inputs import Inputs, identify, queries_of
 from nlpaudit.model.libraries import thread_count
+from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.settings import ModelSettings
@@ -47,12 +46,10 @@ def train_and_store(
         false_alarms=settings.false_alarms
         or (stored.calibration["false_alarms"] if stored else FALSE_ALARMS),
     )
-    vectors_of = CachedVectors.open(model, subject.name, settings.features, Cache.of(workspace))
+    vectors = cached_vectors(model, subject.name, settings.features, Cache.of(workspace))
+    training = _Training(model, vectors, queries, settings, notices)
     try:
-        if stored:
-            stored, report = _recalibrate(stored, vectors_of, queries, settings, notices)
-        else:
-            stored, report = _train(subject, vectors_of, queries, settings, notices)
+        stored, found = training.recalibrate(stored) if stored else training.fit(subject)
     except calibration.TooFewQueriesError as error:
         other = f", or --false-alarms {error.supported_rate:g}" if error.supported_rate else ""
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error
@@ -60,8 +57,12 @@ def train_and_store(
     files.write_detector(workspace, stored)
     if replaced and (standing := standing_alerts(workspace)):
         notices.notice(standing)
-    report = replace(
-        report, model=identify(subject, model), notices=notices.messages, cautions=notices.cautions
+    report = DetectorReport(
+        model=identify(subject, model),
+        calibration=stored.calibration | {"threshold": stored.detector.membership.threshold},
+        notices=notices.messages,
+        cautions=notices.cautions,
+        **found,
     )
     # The saved report names the most flagged rows, and leaves their text out.
     places = {e.query: e.place for e in reversed(inputs.examples)}
@@ -72,94 +73,77 @@ def train_and_store(
     return replace(report, most_flagged=rows)
 
 
-def _train(
-    subject: ModelSettings,
-    vectors_of: CachedVectors,
-    queries: Sequence[Query],
-    settings: DetectorSettings,
-    notices: Notices,
-) -> tuple[files.StoredDetector, DetectorReport]:
-    model, rate, mix = vectors_of.model, settings.false_alarms or 0, settings.train_on == "mix"
-    real = splitting.split(queries, settings.limit or 0, rate, settings.seed)
-    corpus = load_corpus(settings.corpus, notices)
-    sets, generators = query_sets(model.task, corpus.corpus, real, mix, settings.seed)
-    rows = vectors_of(list(chain(*sets.values())), notices)
-    ends = np.cumsum([len(own) for own in sets.values()])
-    vectors = dict(zip(sets, np.split(rows, ends[:-1]), strict=True))
-    with notices.stage("Fitting"):
-        jobs = thread_count(subject.threads)
-        fit = fitting.fit(settings.features, vectors, real.training_groups, generators, mix, jobs)
-    detector, calibrated = _calibrate(fit.detector, vectors["calibration"], rate, notices)
-    salt = files.new_salt()
-    stored = files.StoredDetector(
-        detector=detector,
-        model=model.fingerprint,
-        task=model.task.name,
-        precision=subject.precision,
-        calibration=calibrated,
-        learnt=sorted(salted(query, salt) for query in real.training),
-        salt=salt,
-    )
-    sizes = {name: len(sets[name]) for name in ("training", "calibration", "test")}
-    chosen = vars(settings) | {"corpus": corpus.name, "strength": fit.strength}
-    report = _report(stored, chosen, {"given": len(queries), **sizes})
-    fit = replace(fit, detector=detector)
-    return stored, with_results(report, model, fit, sets, vectors, notices)
+@dataclass(frozen=True)
+class _Training:
+    """`fit` and `recalibrate` each give a detector, and the fields of its report."""
 
+    model: Model
+    vectors: Vectors
+    queries: Sequence[Query]
+    settings: DetectorSettings
+    notices: Notices
 
-def _recalibrate(
-    stored: files.StoredDetector,
-    vectors_of: CachedVectors,
-    queries: Sequence[Query],
-    settings: DetectorSettings,
-    notices: Notices,
-) -> tuple[files.StoredDetector, DetectorReport]:
-    stored.check_model(vectors_of.model.fingerprint)
-    rate = settings.false_alarms or 0
-    limit = max(settings.limit or 0, calibration.enough_queries(rate))
-    held, known = splitting.unlearnt(queries, learnt_by(stored), limit, settings.seed)
-    if known:
-        notices.notice(f"Left out {known:,} queries that it was trained on, and their twins.")
-    if len(held) < calibration.fewest_queries(rate):
-        raise calibration.TooFewQueriesError(len(held), rate)
-    vectors = vectors_of(held, notices)
-    before = stored.detector.screen(vectors)
-    detector, calibrated = _calibrate(stored.detector, vectors, rate, notices)
-    if before.nonsense.mean() > max(0.05, 2 * rate):
-        notices.caution(
-            f"{before.nonsense.mean():.0%} of these queries read as nonsense. If a thief sent "
-            "them, the new threshold lets thieves through: remove those accounts and recalibrate."
+    def fit(self, subject: ModelSettings) -> tuple[files.StoredDetector, dict[str, Any]]:
+        model, settings, notices = self.model, self.settings, self.notices
+        rate, mix = settings.false_alarms or 0, settings.train_on == "mix"
+        real = splitting.split(self.queries, settings.limit or 0, rate, settings.seed)
+        corpus, jobs = load_corpus(settings.corpus, notices), thread_count(subject.threads)
+        sets, generators = query_sets(model.task, corpus.corpus, real, mix, settings.seed)
+        with notices.stage("Running the model", sum(map(len, sets.values()))) as advance:
+            found = {name: self.vectors(queries, advance) for name, queries in sets.items()}
+        with notices.stage("Fitting"):
+            fit = fitting.fit(settings.features, found, real.training_groups, generators, mix, jobs)
+        detector, calibrated = self._calibrate(fit.detector, found["calibration"], rate)
+        salt = files.new_salt()
+        stored = files.StoredDetector(
+            detector=detector,
+            model=model.fingerprint,
+            task=model.task.name,
+            precision=subject.precision,
+            calibration=calibrated,
+            learnt=sorted(salted(query, salt) for query in real.training),
+            salt=salt,
         )
-    stored = replace(stored, detector=detector, calibration=calibrated)
-    headline = (
-        f"Recalibrated on {len(held):,} queries, of which the old threshold flagged "
-        f"{before.flagged.mean():.1%}. Detection was not measured again."
-    )
-    sizes = {"given": len(queries), "calibration": len(held)}
-    return stored, _report(stored, vars(settings) | {"corpus": None}, sizes, headline)
+        sizes = {name: len(sets[name]) for name in ("training", "calibration", "test")}
+        return stored, {
+            "settings": vars(settings) | {"corpus": corpus.name, "strength": fit.strength},
+            "real_queries": {"given": len(self.queries), **sizes},
+            **results(model, replace(fit, detector=detector), sets, found, rate, notices),
+        }
 
+    def recalibrate(self, old: files.StoredDetector) -> tuple[files.StoredDetector, dict[str, Any]]:
+        old.check_model(self.model.fingerprint)
+        settings, notices, rate = self.settings, self.notices, self.settings.false_alarms or 0
+        limit = max(settings.limit or 0, calibration.enough_queries(rate))
+        held, known = splitting.unlearnt(self.queries, learnt_by(old), limit, settings.seed)
+        if known:
+            notices.notice(f"Left out {known:,} queries that it was trained on, and their twins.")
+        if len(held) < calibration.fewest_queries(rate):
+            raise calibration.TooFewQueriesError(len(held), rate)
+        with notices.stage("Running the model", len(held)) as advance:
+            found = self.vectors(held, advance)
+        before = old.detector.screen(found)
+        detector, calibrated = self._calibrate(old.detector, found, rate)
+        if (nonsense := before.nonsense.mean()) > max(0.05, 2 * rate):
+            notices.caution(
+                f"{nonsense:.0%} of these queries read as nonsense. If a thief sent them, the new "
+                "threshold lets thieves through: remove those accounts and recalibrate."
+            )
+        return replace(old, detector=detector, calibration=calibrated), {
+            "headline": f"Recalibrated on {len(held):,} queries, of which the old threshold "
+            f"flagged {before.flagged.mean():.1%}. Detection was not measured again.",
+            "settings": vars(settings) | {"corpus": None},
+            "real_queries": {"given": len(self.queries), "calibration": len(held)},
+            "false_alarms": None,
+        }
 
-def _calibrate(
-    detector: Detector, held: Floats, rate: float, notices: Notices
-) -> tuple[Detector, dict[str, float]]:
-    detector, result = calibration.calibrated(detector, held, rate)
-    if result.bound > 2 * rate:
-        notices.caution(
-            f"{len(held):,} calibration queries support a false-alarm rate of {100 * rate:g}% only "
-            f"on average: it may be as high as {result.bound:.1%}. Give --data more of your "
-            f"traffic: {calibration.enough_queries(rate):,} calibration queries would be enough."
-        )
-    return detector, asdict(result)
-
-
-def _report(
-    stored: files.StoredDetector, used: dict[str, object], sizes: dict[str, int], headline: str = ""
-) -> DetectorReport:
-    return DetectorReport(
-        headline=headline,
-        model={},
-        settings=used,
-        real_queries=sizes,
-        calibration=stored.calibration | {"threshold": stored.detector.membership.threshold},
-        false_alarms=None,
-    )
+    def _calibrate(self, fitted: Detector, held: Floats, rate: float) -> tuple[Detector, Any]:
+        detector, result = calibration.calibrated(fitted, held, rate)
+        if result.bound > 2 * rate:
+            self.notices.caution(
+                f"{len(held):,} calibration queries support a false-alarm rate of {100 * rate:g}% "
+                f"only on average: it may be as high as {result.bound:.1%}. Give --data more of "
+                f"your traffic: {calibration.enough_queries(rate):,} calibration queries would be "
+                "enough."
+            )
+        return detector, asdict(result)

@@ -15,6 +15,8 @@ from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.types import Answer
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Floats, Screening, describe
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Observation, Sensitivity, Watch, falls_on
 from nlpaudit_watermark.bookkeeper import Bookkeeper
@@ -83,7 +85,7 @@ class Screen:
             )
             return None
         try:
-            vectors = _vectors(stored.detector, len(call.queries), logits, features)
+            vectors = _vectors(stored.detector, call.answers, logits, features)
         except (TypeError, ValueError, IndexError, RuntimeError):
             # Not raised: a server that ran before there was a detector must go on running.
             self._unscreened("Give protect() each query's logits and features.", len(call.queries))
@@ -122,7 +124,9 @@ class Screen:
         self._books.alert("unscreened", f"Queries are passing unscreened. {reason}", count)
 
 
-def _vectors(detector: Detector, count: int, logits: Any, features: Any) -> Floats:
+def _vectors(detector: Detector, answers: Sequence[Answer], logits: Any, features: Any) -> Floats:
+    count, per_token = len(answers), kind_of(answers[0]).per_token
+
     def row(given: Any, name: str, index: int) -> Floats | None:
         if name not in detector.features:
             return None
@@ -131,7 +135,7 @@ def _vectors(detector: Detector, count: int, logits: Any, features: Any) -> Floa
         return np.asarray(given[index], np.float32)
 
     rows = [
-        describe(row(logits, LOGITS, i), row(features, LAST_LAYER, i), detector.features)
+        describe(row(logits, LOGITS, i), row(features, LAST_LAYER, i), detector.features, per_token)
         for i in range(count)
     ]
     vectors = np.stack(rows)

@@ -1,29 +1,19 @@
 """Who is calling, and whether they may."""
 
-import logging
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.live_file import LiveFile
-from nlpaudit.serve.keys import (
-    API_KEYS,
-    GATEWAY,
-    OPERATOR,
-    ApiKey,
-    hashed,
-    is_account_name,
-    read_keys,
-)
+from nlpaudit.serve.keys import API_KEYS, ApiKey, hashed, is_account_name, read_keys
+from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal
-from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.serve.settings import GATEWAY, OPERATOR, ServeSettings
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.workspace import Workspace
 
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
-
-log = logging.getLogger("nlpaudit.serve")
 
 
 @dataclass(frozen=True)

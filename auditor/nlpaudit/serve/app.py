@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,15 +17,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from nlpaudit.model.runner import NetworkModel
-from nlpaudit.serve import hugging_face, logs, openapi, payload, tei
+from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
+from nlpaudit.serve.dialects import DIALECTS, Dialect, Inference, parse
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.serve.service import Service
 from nlpaudit.settings import ANONYMOUS
-
-Dialect = Callable[[Mapping[str, Any], NetworkModel], payload.Ask]
 
 BODY_SECONDS = 10.0
 _QUICK_BYTES = 20_000
@@ -44,8 +42,7 @@ class Routes:
         specification = openapi.specification()
         page = openapi.page(specification)
         routes = [
-            Route("/", partial(self._infer, hugging_face.read), methods=["POST"]),
-            Route("/predict", partial(self._infer, tei.read), methods=["POST"]),
+            *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in DIALECTS.items()),
             Route("/health", self._health),
             Route("/info", self._info),
             Route("/metrics", self._metrics),
@@ -56,7 +53,7 @@ class Routes:
             routes=routes, exception_handlers={Refusal: _refused, HTTPException: _lost}
         )
 
-    async def _infer(self, dialect: Dialect, request: Request) -> Response:
+    async def _infer(self, dialect: type[Dialect], request: Request) -> Response:
         start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
         self._in_progress += 1
         try:
@@ -75,7 +72,9 @@ class Routes:
         response.headers["x-request-id"] = facts["request"]
         return response
 
-    async def _respond(self, dialect: Dialect, request: Request, facts: dict[str, Any]) -> Any:
+    async def _respond(
+        self, dialect: type[Dialect], request: Request, facts: dict[str, Any]
+    ) -> Any:
         """Fills `facts` for the log as it learns them."""
         service, caller = self.service, self.access.caller(request.headers)
         facts["account"] = caller.account
@@ -87,12 +86,14 @@ class Routes:
             raise overloaded()
         body = await _body(request, service.limits.max_body_bytes)
 
-        def read() -> payload.Ask:
-            return dialect(payload.parse(body, service.limits.max_batch), service.model)
+        def read() -> Inference:
+            return dialect.model_validate(parse(body, service.limits.max_batch)).inference(
+                service.model
+            )
 
-        ask = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
-        facts["queries"] = len(ask.queries)
-        work = service.answer(ask, caller, facts["request"])
+        asked = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
+        facts["queries"] = len(asked.queries)
+        work = service.answer(asked, caller, facts["request"])
         document, review = await _unless_abandoned(request, work)
         if review.scores:
             for score in review.scores:

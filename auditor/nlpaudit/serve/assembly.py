@@ -1,5 +1,6 @@
 """Puts a server together from a model and a workspace, refusing what would not protect it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +8,16 @@ from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.databases import open_databases
 from nlpaudit.guarding.signer import fits
+from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.progress import Progress
-from nlpaudit.serve import logs, payload
+from nlpaudit.serve import logs
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.app import Routes
-from nlpaudit.serve.lanes import start_batcher
+from nlpaudit.serve.batcher import Batcher, Pacing
+from nlpaudit.serve.dialects import MAX_DEPTH
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.service import Service
@@ -23,7 +25,12 @@ from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.encoding import Window
+from nlpaudit.tasks.kinds import Capability
+from nlpaudit.types import Query
 from nlpaudit.version import __version__
+
+QUEUED_BATCHES = 16
 
 
 def assemble(
@@ -48,19 +55,63 @@ def assemble(
         stored.check_model(model.fingerprint)
     _check_signature(workspace, model)
     guard = Guard(workspace, model=model.fingerprint, on_flag=settings.on_flag)
-    no_label = not model.task.has_one_answer
-    if no_label and (guard.defences["detector"] == "decoy" or guard.defences["watermark"] == "on"):
+    task, defences = model.task, guard.defences
+    if (defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
+        defences["watermark"] == "on" and not task.can(Capability.MARKS)
+    ):
         raise InputError(
-            f"{subject.name} has a {model.task.objective.value} head, so marks and decoys have no "
+            f"{subject.name} has a {task.head.name} head, so marks and decoys have no "
             "label to change. Run `audit watermark off`, and use --on-flag log or reject."
         )
     metrics, threads = Metrics(), thread_count(subject.threads)
     with progress.stage("Warming up"):
-        batcher = start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
+        batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
     metrics.watch(guard, batcher)
     service = Service(model, batcher, guard, Quota(workspace, logs.log.error), settings.limits)
     info = _info(subject, model, settings) | {"model_dtype": loaded.prepared.precision}
     return Routes(service, access, metrics, info)
+
+
+def _start_batcher(
+    model: NetworkModel, threads: int, max_queue_tokens: int | None, metrics: Metrics
+) -> Batcher:
+    """It runs a batch on all cores when it is quiet, and two at a time when it is busy.
+
+    Threads that share a batch all stall whenever the HTTP side takes one core. Two batches on half
+    the cores each do not, which is worth a tenth of the throughput on a small host.
+    """
+    engine = model.engine
+    lanes = 2 if engine.splits_cores and threads % 2 == 0 else 1
+    _warm_up(model, engine)
+    if lanes == 2:
+        half = engine.with_threads(threads // 2)
+        _warm_up(model, half)
+
+    def run(rows: Sequence[Window], alone: bool) -> list[Forward]:
+        metrics.batch(rows)
+        try:
+            return model.forward(rows, engine if alone or lanes == 1 else half)
+        except Exception:
+            logs.log.exception("The model failed on a batch of %d row(s).", len(rows))
+            raise
+
+    pacing = Pacing(
+        token_budget=max(1, engine.token_budget // lanes),
+        max_tokens=max_queue_tokens or QUEUED_BATCHES * max(engine.token_budget, 512),
+        padding_cost=engine.padding_cost,
+        lanes=lanes,
+    )
+    return Batcher(run, pacing, model.task.encode(model.tokenizer, model.task.samples[0])[0])
+
+
+def _warm_up(model: NetworkModel, engine: Engine) -> None:
+    """The extreme shapes, so that no customer waits for memory, a kernel or a TensorRT engine."""
+    sample = model.task.samples[0]
+    longest = Query(*(" ".join([text] * model.tokenizer.max_tokens) for text in sample.texts))
+    model.forward([model.tokenizer.truncated(Query(""))], engine)
+    for query in (sample, longest):
+        row = model.task.encode(model.tokenizer, query)[0]
+        model.forward([row] * max(1, engine.token_budget // len(row.ids)), engine)
 
 
 def _check_signature(workspace: Workspace, model: NetworkModel) -> None:
@@ -75,14 +126,11 @@ def _check_signature(workspace: Workspace, model: NetworkModel) -> None:
 
 def _info(subject: ModelSettings, model: NetworkModel, settings: ServeSettings) -> dict[str, Any]:
     """Customers read this, so it has no path and says nothing of the defences."""
-    assert isinstance(model.engine, OnnxEngine)
-    labels, limits = model.task.labels, settings.limits
-    names = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
-    local = Path(subject.name).expanduser()
+    limits, local = settings.limits, Path(subject.name).expanduser()
     return {
         "model_id": local.absolute().name if local.exists() else subject.name,
         "model_sha": model.fingerprint,
-        "model_type": {"classifier": names} if labels else {"question_answering": {}},
+        "model_type": model.task.head.model_type,
         "task": model.task.name,
         "provider": model.engine.provider,
         "version": __version__,
@@ -94,5 +142,5 @@ def _info(subject: ModelSettings, model: NetworkModel, settings: ServeSettings) 
         "max_body_bytes": limits.max_body_bytes,
         "max_text_chars": limits.max_text_chars,
         "max_windows": limits.max_windows,
-        "max_json_depth": payload.MAX_DEPTH,
+        "max_json_depth": MAX_DEPTH,
     }

@@ -3,29 +3,28 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 
 from filelock import FileLock
+from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
 from nlpaudit.errors import InputError
+from nlpaudit.serve.settings import Role
 from nlpaudit.storage.files import read_versioned, write_json
 from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
 API_KEYS = "api-keys.json"
-CUSTOMER, GATEWAY, OPERATOR = ROLES = ("customer", "gateway", "operator")
 MAX_NAME = 200
 
 
-@dataclass(frozen=True, kw_only=True)
-class ApiKey:
+class ApiKey(BaseModel, frozen=True, extra="forbid"):
     account: str
-    role: str
+    role: Role
     sha256: str
     """A key is 256 random bits, so a slow hash would add nothing."""
     added: str
-    rate_limit: int | None = None
+    rate_limit: NonNegativeInt | None = None
     revoked: str | None = None
 
     @property
@@ -47,15 +46,12 @@ def read_keys(workspace: Workspace) -> list[ApiKey]:
         return []
     saved = read_versioned(path, "a file of API keys", SCHEMA_VERSION)
     try:
-        keys = [ApiKey(**fields) for fields in saved["keys"]]
-        if not all(key.role in ROLES and (key.rate_limit or 1) > 0 for key in keys):
-            raise TypeError
-        return keys
-    except (KeyError, TypeError) as error:
+        return TypeAdapter(list[ApiKey]).validate_python(saved.get("keys"))
+    except ValidationError as error:
         raise InputError(f"{path} is damaged. Restore it from a backup.") from error
 
 
-def add_key(workspace: Workspace, account: str, role: str, rate_limit: int | None) -> str:
+def add_key(workspace: Workspace, account: str, role: Role, rate_limit: int | None) -> str:
     """The secret, which is shown this once."""
     if not is_account_name(account):
         raise InputError(f"An account's name has 1 to {MAX_NAME} printable characters, unpadded.")
@@ -72,15 +68,14 @@ def revoke_keys(workspace: Workspace, name: str) -> int:
     chosen = {k.id for k in read_keys(workspace) if name in (k.account, k.id) and not k.revoked}
     if not chosen:
         raise InputError(f"No live key has the account or id {name!r}. See `audit keys list`.")
-    _change(
-        workspace, lambda old: [replace(k, revoked=_now()) if k.id in chosen else k for k in old]
-    )
+    now = {"revoked": _now()}
+    _change(workspace, lambda old: [k.model_copy(update=now) if k.id in chosen else k for k in old])
     return len(chosen)
 
 
 def _change(workspace: Workspace, edit: Callable[[list[ApiKey]], Sequence[ApiKey]]) -> None:
     with FileLock(workspace.file("api-keys.lock")):
-        keys = [asdict(key) for key in edit(read_keys(workspace))]
+        keys = [key.model_dump() for key in edit(read_keys(workspace))]
         write_json(workspace.file(API_KEYS), {"schema_version": SCHEMA_VERSION, "keys": keys})
 
 

@@ -17,7 +17,7 @@ _EVENTS = (
 """Listed from the start, so that an alerting rule sees the first one happen."""
 
 
-class Metrics:
+class Metrics(Collector):
     def __init__(self) -> None:
         own = self.registry = CollectorRegistry()
         ProcessCollector(registry=own)
@@ -38,12 +38,8 @@ class Metrics:
         self._tokens.labels("padding").inc(len(rows) * max(lengths) - sum(lengths))
 
     def watch(self, guard: Guard, batcher: Batcher) -> None:
-        self.registry.register(_Live(guard, batcher))
-
-
-class _Live(Collector):
-    def __init__(self, guard: Guard, batcher: Batcher) -> None:
         self._guard, self._batcher = guard, batcher
+        self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
         events = CounterMetricFamily("nlpaudit_guard_events", "Guard.counts.", labels=["event"])

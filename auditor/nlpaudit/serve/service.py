@@ -12,15 +12,13 @@ from nlpaudit.model.engine import Forward
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.batcher import Batcher
-from nlpaudit.serve.payload import Ask
+from nlpaudit.serve.dialects import Inference
 from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
-from nlpaudit.serve.views import Reply
 from nlpaudit.tasks.encoding import Window, joined_ids
-from nlpaudit.tasks.wrong_answers import tell
-from nlpaudit.types import Answer, Label, Query
-from nlpaudit_attacks.lessons import Objective
+from nlpaudit.tasks.kinds import Served
+from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.rules import Rules
 
 T = TypeVar("T")
@@ -30,7 +28,7 @@ _QUICK_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class _Item:
+class _EncodedQuery:
     query: Query
     windows: Sequence[Window]
     instead_of_last: bool = False
@@ -48,17 +46,19 @@ class Service:
         # Only one, which bounds the cores and the memory that long texts can take.
         self._reader = ThreadPoolExecutor(1, "nlpaudit-reader")
 
-    async def answer(self, ask: Ask, caller: Caller, request: str) -> tuple[Any, Review[Answer]]:
+    async def answer(
+        self, asked: Inference, caller: Caller, request: str
+    ) -> tuple[Any, Review[Answer]]:
         """The response, which is None if the guard rejects the request."""
-        self._check(ask.queries)
-        await self._charge(caller, len(ask.queries))
-        if sum(len(text) for query in ask.queries for text in query.texts) < _QUICK_CHARS:
-            items = self._encode(ask)
+        self._check(asked.queries)
+        await self._charge(caller, len(asked.queries))
+        if sum(len(text) for query in asked.queries for text in query.texts) < _QUICK_CHARS:
+            items = self._encode(asked)
         else:
-            items = await asyncio.wrap_future(self._reader.submit(self._encode, ask))
+            items = await asyncio.wrap_future(self._reader.submit(self._encode, asked))
         rows = [window for item in items for window in item.windows]
         passes = await asyncio.wrap_future(self.batcher.submit(rows))
-        return await self._in_thread(self._finish, ask, items, passes, caller.account, request)
+        return await self._in_thread(self._finish, asked, items, passes, caller.account, request)
 
     def close(self) -> None:
         self.batcher.close()
@@ -84,36 +84,34 @@ class Service:
         elif caller.rate_limit:
             await self._in_thread(self._quota.charge, caller.account, queries, caller.rate_limit)
 
-    def _encode(self, ask: Ask) -> list[_Item]:
+    def _encode(self, asked: Inference) -> list[_EncodedQuery]:
         task, tokenizer, items = self.model.task, self.model.tokenizer, []
         if self.batcher.is_full:
             raise overloaded()
-        other_end = ask.keep_end not in (None, tokenizer.keep_end)
-        for query in ask.queries:
+        other_end = asked.keep_end not in (None, tokenizer.keep_end)
+        for query in asked.queries:
             windows = task.encode(tokenizer, query)
             if len(windows) > self.limits.max_windows:
                 most = self.limits.max_windows
                 raise Refusal("over_limit", f"A context may fill {most} of the model's windows.")
-            items.append(_Item(query, windows))
-            full = (
-                task.objective is not Objective.SPAN and len(windows[0].ids) >= tokenizer.max_tokens
-            )
-            if full and (other_end or not ask.truncate):
+            items.append(_EncodedQuery(query, windows))
+            full = task.truncates and len(windows[0].ids) >= tokenizer.max_tokens
+            if full and (other_end or not asked.truncate):
                 if tokenizer.length(query) <= tokenizer.max_tokens:
                     continue
-                if not ask.truncate:
+                if not asked.truncate:
                     most = tokenizer.max_tokens
                     raise Refusal("over_limit", f"Without truncation, {most} tokens is the limit.")
                 # Both ends go through the guard. Were it only the default one, a fixed opening
                 # would hide every query. Were it only the other, it would undo a mark.
                 rest, window = tokenizer.other_end(query)
-                items.append(_Item(rest, [window], instead_of_last=True))
+                items.append(_EncodedQuery(rest, [window], instead_of_last=True))
         return items
 
     def _finish(
         self,
-        ask: Ask,
-        items: Sequence[_Item],
+        asked: Inference,
+        items: Sequence[_EncodedQuery],
         passes: Sequence[Forward],
         account: str,
         request: str,
@@ -134,19 +132,19 @@ class Service:
         )
         if review.rejected:
             return None, review
-        replies: list[Reply] = []
-        defences = self.guard.defences
+        served: list[Served[Any]] = []
+        kind, defences = self.model.task.kind, self.guard.defences
         altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
-        centred = altering and self.model.task.objective is Objective.SINGLE_LABEL
+        centred = altering and self.model.task.head.shift_invariant
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
             answer = review.answers[index]
             if item.instead_of_last:
-                default = replies.pop().answer
-                if index - 1 in review.replaced and isinstance(default, Label):
+                default = served.pop().answer
+                if index - 1 in review.replaced:
                     # With this end's own scores, or two equal replies would reveal the mark.
-                    answer = tell(item.query, answer, default.label, Rules()) or answer
-            replies.append(Reply(answer, output, centred))
-        return ask.render(replies), review
+                    answer = kind.tell(item.query, answer, kind.text(default), Rules()) or answer
+            served.append(Served(answer, output.answer, output.logits[0], centred))
+        return asked.render(served), review
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

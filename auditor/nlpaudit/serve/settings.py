@@ -1,10 +1,14 @@
-"""What `audit serve` can be told."""
+"""What `audit serve` and `audit keys` can be told."""
 
 import re
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import require_at_least
+
+Role = Literal["customer", "gateway", "operator"]
+CUSTOMER, GATEWAY, OPERATOR = ROLES = get_args(Role)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,10 +13,11 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Query
+from nlpaudit.model.engine import by_length
 from nlpaudit.model.student import Student
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit_attacks.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson, Objective
+from nlpaudit_attacks.lessons import Lesson
 from serving import in_thread, until
 
 TEXT = "the film was good."
@@ -87,11 +88,11 @@ def test_overload_is_refused_and_an_abandoned_request_never_runs(victim, monkeyp
         service, busy, free, ran = server.routes.service, threading.Event(), threading.Event(), []
         forward = service.model.forward
 
-        def held(rows):
+        def held(rows, engine):
             busy.set()
             assert free.wait(30)
             ran.extend(rows)
-            return forward(rows)
+            return forward(rows, engine)
 
         monkeypatch.setattr(service.model, "forward", held)
         first = pool.submit(server.ask, TEXT)
@@ -154,7 +155,7 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
         for text, label in zip(texts, stolen, strict=True)
     ]
     copy = start.network(task, 0)
-    finetune(copy, lessons, Objective.SINGLE_LABEL, Schedule(35, 32, 2e-3, 0), lambda _: None)
+    finetune(copy, lessons, task.head, Schedule(35, 32, 2e-3, 0), lambda _: None, by_length)
     start.save(copy, Path("copy"))
     report = audit("watermark", "verify", "copy", "--json").json
     assert report["verdict"] == "found"
