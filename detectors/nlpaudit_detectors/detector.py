@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,6 +80,21 @@ class Detector:
     @property
     def width(self) -> int:
         return len(self.membership.weights)
+
+    def vectors(self, count: int, logits: Any, pooled: Any, per_token: bool) -> Floats:
+        """From rows that someone else's server gave. Raises if they do not fit this detector."""
+        given = (
+            [np.asarray(row, np.float32) for row in rows]
+            if name in self.features
+            else [None] * count
+            for name, rows in ((LOGITS, logits), (LAST_LAYER, pooled))
+        )
+        vectors = np.stack(
+            [describe(a, b, self.features, per_token) for a, b in zip(*given, strict=True)]
+        )
+        if vectors.shape != (count, self.width) or not np.isfinite(vectors).all():
+            raise ValueError("not this detector's model")
+        return vectors
 
     def screen(self, vectors: Floats) -> Screening:
         scores, fluency = self.membership(vectors), self.fluency(vectors)

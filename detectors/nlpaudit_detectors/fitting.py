@@ -1,17 +1,20 @@
-"""Fits the linear heads (section 6.1), choosing their regularisation by cross-validation."""
+"""Fits the linear heads (section 6.1), and measures them on queries that they never saw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from nlpaudit_detectors.detector import Detector, Flags, Floats, Head
+from nlpaudit_detectors.calibration import calibrate
+from nlpaudit_detectors.detector import Detector, Flags, Floats, Head, Screening
 
 STRENGTHS = (0.003, 0.02, 0.15, 1.0)
 """Values of scikit-learn's C."""
@@ -26,6 +29,17 @@ class Fit:
     """Those that it was trained on."""
     without: Mapping[str, Head]
     """For each of them, a membership head that was fitted on the others."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """On one generator's test queries. The accuracies are balanced."""
+
+    screening: Screening
+    flagged_if_left_out: Flags | None
+    auroc: float
+    accuracy: float
+    length_only_accuracy: float
 
 
 def fit(
@@ -55,6 +69,31 @@ def fit(
     return Fit(detector, strength, generators, dict(zip(left_out, others, strict=True)))
 
 
+def assess(
+    fit: Fit, vectors: Mapping[str, Floats], lengths: Mapping[str, list[list[int]]], rate: float
+) -> dict[str, Assessment]:
+    """For each `test GENERATOR` among the vectors. `lengths` has each text's number of tokens."""
+    sizes = [lengths[name] for name in ("training", *fit.generators)]
+    by_length = HistGradientBoostingClassifier(
+        max_iter=30, max_depth=3, class_weight="balanced", early_stopping=False
+    ).fit(np.vstack(sizes), np.arange(sum(map(len, sizes))) >= len(sizes[0]))
+    real, results = fit.detector.membership(vectors["test"]), {}
+    for part in (part for part in vectors if part.startswith("test ")):
+        name, made = part.removeprefix("test "), fit.detector.screen(vectors[part])
+        unseen = None if name in fit.generators else made.flagged
+        if head := fit.without.get(name):
+            unseen = head(vectors[part]) > calibrate(head(vectors["calibration"]), rate)[0]
+        scores = np.concatenate([real, made.scores])
+        results[name] = Assessment(
+            made,
+            unseen,
+            float(roc_auc_score(np.arange(len(scores)) >= len(real), scores)),
+            _balanced(real > 0, made.scores > 0),
+            _balanced(by_length.predict(lengths["test"]), by_length.predict(lengths[part])),
+        )
+    return results
+
+
 def choose_strength(vectors: Floats, synthetic: Flags, groups: Sequence[int]) -> float:
     """The first rows have `groups`. Those in one group are near-duplicates, and share a fold."""
     alone = range(-1, len(groups) - len(vectors) - 1, -1)
@@ -73,3 +112,7 @@ def fit_head(vectors: Floats, synthetic: Flags, strength: float) -> Head:
 def _classifier(strength: float = 1) -> Pipeline:
     model = LogisticRegression(C=strength, class_weight="balanced", max_iter=500, tol=1e-4)
     return make_pipeline(StandardScaler(), model)
+
+
+def _balanced(on_real: Flags, on_synthetic: Flags) -> float:
+    return float(1 - on_real.mean() + on_synthetic.mean()) / 2

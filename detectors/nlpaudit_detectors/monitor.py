@@ -82,19 +82,6 @@ def falls_on(scope: str, flagged: bool, under_alert: bool, shared: bool) -> bool
     return (flagged and scope != "account") or (under_alert and not shared and scope != "query")
 
 
-def replay(
-    log: Iterable[tuple[str | None, Observation]], sensitivity: Sensitivity
-) -> tuple[list[bool], dict[str, Watch]]:
-    """Whether each query's account is under alert once it is counted, and how the accounts end."""
-    watches: dict[str, Watch] = {}
-    alerts = []
-    for account, seen in log:
-        if account is not None:
-            watches[account] = watches.get(account, Watch()).after([seen], sensitivity)
-        alerts.append(account is not None and bool(watches[account].alert_at))
-    return alerts, watches
-
-
 def _bet(
     wealth: tuple[float, ...], number: int, nonsense: bool, tolerance: float
 ) -> tuple[float, ...]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nlpaudit_detectors import fitting
 from nlpaudit_detectors.calibration import calibrate, fewest_queries
-from nlpaudit_detectors.detector import describe
+from nlpaudit_detectors.detector import Detector, Head, describe
 from nlpaudit_detectors.monitor import REMEMBERED, Observation, Sensitivity, Watch
 from nlpaudit_detectors.splitting import group_alike
 
@@ -111,6 +111,14 @@ def test_numpy_scores_are_scikit_learns():
     theirs = make_pipeline(fitting.StandardScaler(), classifier).fit(vectors, synthetic)
     assert strength == max(fitting.STRENGTHS)
     assert head(vectors) == pytest.approx(theirs.decision_function(vectors), abs=1e-3)
+
+
+def test_only_a_flagged_query_that_is_not_fluent_is_nonsense():
+    detector = Detector(("last-layer",), *(Head(weights, 0.0) for weights in np.eye(2)))
+    found = detector.screen(detector.vectors(3, None, [[1, 2], [1, -2], [-1, 3]], per_token=False))
+    assert (found.scores.tolist(), found.fluency.tolist()) == ([1, 1, -1], [2, -2, 3])
+    assert found.flagged.tolist() == [True, True, False]
+    assert found.nonsense.tolist() == [True, False, False]
 
 
 @given(st.integers(1, 400))

@@ -35,7 +35,7 @@ def add(account: str, role: Role, rate_limit: int | None, workspace: str | None)
     \b
     Example:  KEY=$(audit keys add acme)
     """
-    from nlpaudit.serve.keys import add_key
+    from nlpaudit.serve.access import add_key
 
     secret = add_key(Workspace.at(workspace), account, role, rate_limit)
     say(secret)
@@ -52,7 +52,7 @@ def list_keys(workspace: str | None, as_json: bool) -> None:
     Example:  audit keys list
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.serve.keys import read_keys
+    from nlpaudit.serve.access import read_keys
 
     known = read_keys(Workspace.at(workspace))
     if as_json:
@@ -77,7 +77,7 @@ def revoke(name: str, workspace: str | None) -> None:
     \b
     Example:  audit keys revoke acme
     """
-    from nlpaudit.serve.keys import revoke_keys
+    from nlpaudit.serve.access import revoke_keys
 
     count = revoke_keys(Workspace.at(workspace), name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")

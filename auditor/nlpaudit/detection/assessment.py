@@ -12,9 +12,8 @@ from nlpaudit.report.base import Skip
 from nlpaudit.report.detector import GeneratorResult
 from nlpaudit.report.rate import Rate
 from nlpaudit.types import Query
-from nlpaudit_detectors.assessment import Assessment, assess
 from nlpaudit_detectors.detector import Floats
-from nlpaudit_detectors.fitting import Fit
+from nlpaudit_detectors.fitting import Assessment, Fit, assess
 
 MOST_FLAGGED = 5
 _LENGTH_IS_ENOUGH = 0.85

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.live_file import LiveFile
@@ -16,8 +14,7 @@ from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
-from nlpaudit.types import Answer
-from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Floats, Screening, describe
+from nlpaudit_detectors.detector import Screening
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Observation, Sensitivity, Watch, falls_on
 from nlpaudit_watermark.bookkeeper import Bookkeeper
 
@@ -37,9 +34,9 @@ class Finding:
 
 
 def observations(
-    digests: Sequence[bytes], screening: Screening, policy: files.DetectorPolicy
+    digests: Sequence[bytes], screening: Screening, policy: files.DetectorPolicy, now: int
 ) -> list[Observation]:
-    now, flags = int(time.time()), zip(screening.flagged, screening.nonsense, strict=True)
+    flags = zip(screening.flagged, screening.nonsense, strict=True)
     return [
         Observation(policy.key.tag(digest)[:TOKEN_BYTES], bool(flagged), bool(nonsense), now)
         for digest, (flagged, nonsense) in zip(digests, flags, strict=True)
@@ -84,14 +81,16 @@ class Screen:
                 f"Give Guard() the detector's own model={stored.model!r}.", len(call.queries)
             )
             return None
+        per_token = kind_of(call.answers[0]).per_token
         try:
-            vectors = _vectors(stored.detector, call.answers, logits, features)
+            vectors = stored.detector.vectors(len(call.answers), logits, features, per_token)
         except (TypeError, ValueError, IndexError, RuntimeError):
             # Not raised: a server that ran before there was a detector must go on running.
             self._unscreened("Give protect() each query's logits and features.", len(call.queries))
             return None
         screening, self._sensitivity = stored.detector.screen(vectors), policy.sensitivity
-        under_alert = self._watch(call.account, observations(call.digests, screening, policy))
+        seen = observations(call.digests, screening, policy, int(time.time()))
+        under_alert = self._watch(call.account, seen)
         self._books.count("screened", len(vectors))
         self._books.count("flagged", int(screening.flagged.sum()))
         flags, shared = enumerate(screening.flagged.tolist()), call.account == ANONYMOUS
@@ -122,23 +121,3 @@ class Screen:
 
     def _unscreened(self, reason: str, count: int) -> None:
         self._books.alert("unscreened", f"Queries are passing unscreened. {reason}", count)
-
-
-def _vectors(detector: Detector, answers: Sequence[Answer], logits: Any, features: Any) -> Floats:
-    count, per_token = len(answers), kind_of(answers[0]).per_token
-
-    def row(given: Any, name: str, index: int) -> Floats | None:
-        if name not in detector.features:
-            return None
-        if len(given) != count:
-            raise ValueError("one row for each query")
-        return np.asarray(given[index], np.float32)
-
-    rows = [
-        describe(row(logits, LOGITS, i), row(features, LAST_LAYER, i), detector.features, per_token)
-        for i in range(count)
-    ]
-    vectors = np.stack(rows)
-    if vectors.shape != (count, detector.width) or not np.isfinite(vectors).all():
-        raise ValueError("not this detector's model")
-    return vectors

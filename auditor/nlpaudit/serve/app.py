@@ -49,9 +49,8 @@ class Routes:
             Route("/openapi.json", lambda _: _json(specification)),
             Route("/docs", lambda _: HTMLResponse(page)),
         ]
-        return Starlette(
-            routes=routes, exception_handlers={Refusal: _refused, HTTPException: _lost}
-        )
+        handlers = {Refusal: _refused, HTTPException: _no_route}
+        return Starlette(routes=routes, exception_handlers=handlers)
 
     async def _infer(self, dialect: type[Dialect], request: Request) -> Response:
         start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
@@ -169,7 +168,7 @@ async def _refused(request: Request, refusal: Exception) -> Response:
     return response
 
 
-async def _lost(request: Request, error: Exception) -> Response:
+async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     kind = "wrong_method" if error.status_code == 405 else "not_found"
     response = await _refused(request, Refusal(kind, "POST to / or /predict. See /docs."))

@@ -19,7 +19,6 @@ from nlpaudit.serve.app import Routes
 from nlpaudit.serve.batcher import Batcher, Pacing
 from nlpaudit.serve.dialects import MAX_DEPTH
 from nlpaudit.serve.metrics import Metrics
-from nlpaudit.serve.quota import Quota
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
@@ -67,7 +66,7 @@ def assemble(
     with progress.stage("Warming up"):
         batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
     metrics.watch(guard, batcher)
-    service = Service(model, batcher, guard, Quota(workspace, logs.log.error), settings.limits)
+    service = Service(model, batcher, guard, workspace, settings.limits)
     info = _info(subject, model, settings) | {"model_dtype": loaded.prepared.precision}
     return Routes(service, access, metrics, info)
 

@@ -40,7 +40,7 @@ class Inference:
     """Which end of a long text to keep. None is the model's own."""
 
 
-class Body(pydantic.BaseModel, strict=True, frozen=True):
+class Body(pydantic.BaseModel, strict=True):
     @pydantic.field_validator("*", mode="wrap")
     @classmethod
     def _check(cls, value: Any, check: Callable[[Any], Any], info: pydantic.ValidationInfo) -> Any:

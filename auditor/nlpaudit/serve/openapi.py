@@ -59,7 +59,8 @@ def _schema(annotation: Any) -> Any:
     """With definitions in place: in an OpenAPI document, references start from its own root."""
     schema = TypeAdapter(annotation).json_schema()
     known = {f"#/$defs/{name}": part for name, part in schema.pop("$defs", {}).items()}
-    return json.loads(json.dumps(schema), object_hook=lambda own: known.get(own.get("$ref"), own))
+    text = json.dumps(schema)
+    return json.loads(text, object_hook=lambda part: known.get(part.get("$ref", ""), part))
 
 
 def page(described: dict[str, Any]) -> str:

@@ -1,21 +1,27 @@
 """From an account's queries to guarded answers. It knows no HTTP."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import math
+import struct
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from nlpaudit.guard import Guard, Review
+from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.model.engine import Forward
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.batcher import Batcher
 from nlpaudit.serve.dialects import Inference
-from nlpaudit.serve.quota import Quota
+from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window, joined_ids
 from nlpaudit.tasks.kinds import Served
 from nlpaudit.types import Answer, Query
@@ -25,6 +31,23 @@ T = TypeVar("T")
 
 _QUICK_CHARS = 2000
 """Less text than this is tokenised sooner than a thread would wake."""
+_MINUTE = 60.0
+Charge = tuple[float, float]
+"""When, and how many seconds of the allowance."""
+
+
+def _charged(paid_until: float, charges: Iterable[Charge]) -> float:
+    for now, seconds in charges:
+        paid_until = max(paid_until, now) + seconds
+    return paid_until
+
+
+_QUOTAS: Kind[float, Charge] = Kind(
+    "quota",
+    lambda stored: struct.unpack("<d", stored)[0] if stored else 0.0,
+    lambda paid_until: struct.pack("<d", paid_until),
+    _charged,
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +60,10 @@ class _EncodedQuery:
 
 class Service:
     def __init__(
-        self, model: NetworkModel, batcher: Batcher, guard: Guard, quota: Quota, limits: Limits
+        self, model: NetworkModel, batcher: Batcher, guard: Guard, space: Workspace, limits: Limits
     ) -> None:
         self.model, self.batcher, self.guard, self.limits = model, batcher, guard, limits
-        self._quota = quota
+        self._quotas = AccountStates(open_states(space, PATIENCE_SECONDS), _QUOTAS, log.error)
         # A thread for each request, so that a stalled ledger holds up only those who wait on it.
         self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
         # Only one, which bounds the cores and the memory that long texts can take.
@@ -51,7 +74,12 @@ class Service:
     ) -> tuple[Any, Review[Answer]]:
         """The response, which is None if the guard rejects the request."""
         self._check(asked.queries)
-        await self._charge(caller, len(asked.queries))
+        if caller.rate_limit:
+            charge = partial(self._charge, caller.account, len(asked.queries), caller.rate_limit)
+            if self._quotas.knows(caller.account):
+                charge()
+            else:
+                await self._in_thread(charge)
         if sum(len(text) for query in asked.queries for text in query.texts) < _QUICK_CHARS:
             items = self._encode(asked)
         else:
@@ -64,7 +92,7 @@ class Service:
         self.batcher.close()
         self._reader.shutdown()
         self._threads.shutdown()
-        self._quota.close()
+        self._quotas.close()
         self.guard.close()
 
     def _check(self, queries: Sequence[Query]) -> None:
@@ -75,14 +103,25 @@ class Service:
             raise Refusal("over_limit", f"A text may have {limits.max_text_chars:,} characters.")
         if self.model.task.long_queries and any(query.pair is None for query in queries):
             raise Refusal("malformed", "This model needs a question and a context.")
-
-    async def _charge(self, caller: Caller, queries: int) -> None:
         if self.batcher.is_full:
             raise overloaded()
-        if caller.rate_limit and self._quota.knows(caller.account):
-            self._quota.charge(caller.account, queries, caller.rate_limit)
-        elif caller.rate_limit:
-            await self._in_thread(self._quota.charge, caller.account, queries, caller.rate_limit)
+
+    def _charge(self, account: str, queries: int, limit: int) -> None:
+        """The generic cell rate algorithm: an account may use a minute's allowance at once.
+
+        Replicas share it, and what they overspend within a second is owed after.
+        """
+        if queries > limit:
+            raise Refusal("over_limit", f"Your limit is {limit:,} queries a minute. Send fewer.")
+        charge = now, _ = time.time(), _MINUTE * queries / limit
+
+        def wait(paid_until: float) -> float:
+            return _charged(paid_until, [charge]) - now - _MINUTE - 1e-3
+
+        before, _ = self._quotas.update(account, lambda paid: [] if wait(paid) > 0 else [charge])
+        if wait(before) > 0:
+            message = f"Your limit is {limit:,} queries a minute."
+            raise Refusal("rate_limited", message, math.ceil(wait(before)))
 
     def _encode(self, asked: Inference) -> list[_EncodedQuery]:
         task, tokenizer, items = self.model.task, self.model.tokenizer, []

@@ -8,7 +8,8 @@ from nlpaudit.errors import InputError
 from nlpaudit.settings import require_at_least
 
 Role = Literal["customer", "gateway", "operator"]
-CUSTOMER, GATEWAY, OPERATOR = ROLES = get_args(Role)
+ROLES: tuple[Role, ...] = get_args(Role)
+CUSTOMER, GATEWAY, OPERATOR = ROLES
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Keys, rate limits, gateways, and what a customer may and may not learn."""
 
+import json
 import logging
 import socket
 import threading
@@ -43,6 +44,15 @@ def test_keys_are_hashed_and_take_effect_on_a_running_server(victim, audit, key)
             damage(Path(".audit/api-keys.json"))
             assert server.ask(TEXT).status == server.call("/health").status == 503
     assert audit("keys", "revoke", "nobody").code == 2
+
+
+@pytest.mark.parametrize("change", [{"role": "root"}, {"rate_limit": -1}, {"sha256": 5}, {"x": 1}])
+def test_a_damaged_key_is_refused(change, audit, key):
+    key("acme")
+    path = Path(".audit/api-keys.json")
+    tiny.edit_json(path, keys=[json.loads(path.read_text())["keys"][0] | change])
+    result = audit("keys", "list")
+    assert (result.code, "is damaged" in result.err) == (2, True)
 
 
 def test_another_address_is_refused_without_keys(victim, audit, key):

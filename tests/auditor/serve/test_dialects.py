@@ -95,6 +95,10 @@ def test_the_openapi_examples_and_replies_fit_their_schemas(server, qa_server):
             for reply in replies:
                 content = operation["responses"][str(reply.status)]["content"]
                 jsonschema.validate(reply.json, content["application/json"]["schema"])
+    assert "$ref" not in json.dumps(described)
+    schema = described["paths"]["/"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"inputs": TEXT, "parameters": {"top_k": 0}}, schema)
     page = server.call("/docs").text
     assert ("POST /predict" in page, "//" in page) == (True, False)
     assert server.call("/info").json["provider"] in (
@@ -126,6 +130,33 @@ def test_the_openapi_examples_and_replies_fit_their_schemas(server, qa_server):
 )
 def test_bad_requests_get_their_status(server, body, kind):
     assert server.call("/", body).kind == server.call("/predict", body).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/", {"inputs": {"secret": "secret"}}),
+        ("/", {"inputs": {"text": "secret", "context": "secret"}}),
+        ("/", {"inputs": ["secret", {"text": ["secret"]}]}),
+        ("/", {"inputs": "a", "parameters": "secret"}),
+        ("/", {"inputs": "a", "parameters": {"function_to_apply": "secret"}}),
+        ("/", {"inputs": "a", "parameters": {"candidate_labels": ["secret"]}}),
+        *(("/", {"inputs": "a", "parameters": {"top_k": k}}) for k in ("1", 1.0, True, 0)),
+        ("/predict", {"inputs": ["secret"] * 3}),
+        ("/predict", {"inputs": "a", "truncate": 1}),
+        ("/predict", {"inputs": "a", "truncation_direction": "secret"}),
+    ],
+)
+def test_a_wrong_type_is_never_converted_or_quoted(server, path, body):
+    response = server.call(path, body)
+    assert (response.kind, "secret" in response.text) == ((400, "malformed"), False)
+
+
+def test_nulls_odd_text_and_another_tasks_parameters_are_accepted(server, qa_server):
+    assert server.ask({"text": TEXT, "text_pair": None, "x": None}).json == server.ask(TEXT).json
+    assert server.ask("a \ud800", function_to_apply="SoftMax", max_answer_len="x").status == 200
+    assert qa_server.ask(QUESTION, function_to_apply=5).status == 200
+    assert qa_server.ask(QUESTION, max_answer_len="x").kind == (400, "malformed")
 
 
 def test_long_texts_are_cut_or_refused_as_asked(server, qa_server):
