@@ -8,14 +8,13 @@ from datetime import UTC, datetime
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding.account_states import drop_states, open_states, stored_states
-from nlpaudit.guarding.databases import database_errors
 from nlpaudit.guarding.screen import WATCHES
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
 from nlpaudit.storage import detector_files as files
+from nlpaudit.storage.database.base import Execute
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.monitor import Watch
-from nlpaudit_watermark.database import Execute
 
 
 def status(workspace: Workspace) -> DetectorStatus:
@@ -81,7 +80,7 @@ def watched(watches: Mapping[str, Watch]) -> list[WatchedAccount]:
 
 @contextmanager
 def _states(workspace: Workspace, write: bool = True) -> Iterator[Execute]:
-    with database_errors(workspace), closing(open_states(workspace)) as database:
+    with closing(open_states(workspace)) as database:
         database.create()
         with database.transaction(write) as execute:
             yield execute

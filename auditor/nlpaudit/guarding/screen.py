@@ -9,6 +9,7 @@ from typing import Any
 
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
+from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage import detector_files as files
@@ -16,7 +17,6 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit_detectors.detector import Screening
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Observation, Sensitivity, Watch, falls_on
-from nlpaudit_watermark.bookkeeper import Bookkeeper
 
 WATCHES = "watch"
 
@@ -45,7 +45,7 @@ def observations(
 
 class Screen:
     def __init__(
-        self, workspace: Workspace, books: Bookkeeper, model: str | None, on_flag: str | None
+        self, workspace: Workspace, books: LedgerWriter, model: str | None, on_flag: str | None
     ) -> None:
         self._books, self._model = books, model
         self._files = LiveFile(

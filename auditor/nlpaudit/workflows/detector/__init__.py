@@ -1,1 +1,1 @@
-"""Training the detector, replaying a log through it, and running it day to day."""
+"""Training the detector on a log, and replaying a log through it."""

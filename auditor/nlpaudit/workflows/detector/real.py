@@ -1,3 +1,0 @@
-"""Moved to `nlpaudit.detection.learnt`."""
-
-from nlpaudit.detection.learnt import salted as salted
