@@ -153,5 +153,5 @@ class LedgerWriter:
         self._saved = counts
         with self._lock:
             for account, saved in sketches.items():
-                if self._sketches.get(account) == saved:
+                if bytes(self._sketches.get(account, b"")) == saved:
                     del self._sketches[account]

@@ -1,9 +1,13 @@
-"""What every report has."""
+"""What every report has, and how one is read back, whichever release saved it."""
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from nlpaudit.storage.files import damage, read_versioned, typed
+from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
 
@@ -33,3 +37,34 @@ class Report:
 def as_json(value: Any) -> dict[str, Any]:
     """A report or its settings, in plain values."""
     return dict(json.loads(json.dumps(asdict(value), allow_nan=False, default=os.fspath)))
+
+
+R = TypeVar("R", bound=Report, covariant=True)
+RERUN = "Delete it, and run that command again."
+
+# The wording of release 0.1.0, which saved no `cautions`. It never changes.
+_FIRST_CAUTIONS = re.compile(
+    r"^The (student|suspect|tokenizer does not know|model (is at chance|gives nearly every row))"
+    r"|^There are only|^Length alone|^Only \d+% of|^The rows have no labels|^The text at hand"
+    r"|^More real queries|calibration queries support|could not be fetched"
+    r"|^Marks run at a raised rate"
+)
+
+
+@dataclass(frozen=True)
+class Saved(Generic[R]):
+    report: R
+    time: str
+    """In ISO 8601, or empty."""
+
+
+def read_report(workspace: Workspace, name: str, kind: type[R]) -> Saved[R] | None:
+    """None if there is none. A field that is added to a report needs a default, for older ones."""
+    path = workspace.root / f"reports/{name}.json"
+    if not path.exists():
+        return None
+    saved = read_versioned(path, "a report", kind.schema_version)
+    with damage(path, RERUN):
+        if "cautions" not in saved:
+            saved["cautions"] = [*filter(_FIRST_CAUTIONS.search, saved["notices"])]
+        return Saved(typed(kind, saved), str(saved.get("saved_at", "")))

@@ -1,6 +1,6 @@
 """The results of the `audit watermark` commands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.report.base import Report
@@ -83,7 +83,15 @@ class Verification(Report):
     unanswered: int
     accounts: list[Account]
     marks_p_value: float
-    signature: SignatureResult | None
+    signature: SignatureResult | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedVerification(Verification):
+    """With what the workspace keeps beside it, to repeat the test."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    suspect_flag: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

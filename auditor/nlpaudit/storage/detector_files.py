@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
-from nlpaudit.storage.files import read_versioned, write_json
+from nlpaudit.storage.files import damage, read_versioned, typed, write_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Head
 from nlpaudit_detectors.monitor import Sensitivity
@@ -45,6 +45,8 @@ class StoredDetector:
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorPolicy:
+    __pydantic_config__ = {"arbitrary_types_allowed": True}  # noqa: RUF012
+
     on_flag: str = "log"
     scope: str = "query"
     allowed: frozenset[str] = frozenset()
@@ -77,7 +79,7 @@ def read_detector(workspace: Workspace) -> StoredDetector:
     if not path.exists():
         raise InputError(f"{workspace.root} has no detector. Run `audit train-detector`.")
     saved = read_versioned(path, "a detector", SCHEMA_VERSION)
-    try:
+    with damage(path, "Run `audit train-detector`."):
         features = tuple(saved["features"])
         membership, fluency = _head(saved["membership"]), _head(saved["fluency"])
         if membership.weights.shape != fluency.weights.shape:
@@ -90,8 +92,6 @@ def read_detector(workspace: Workspace) -> StoredDetector:
             learnt=saved["learnt"].split(),
             **{name: str(saved[name]) for name in ("model", "task", "precision", "salt")},
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error}). Run `audit train-detector`.") from error
 
 
 def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
@@ -109,17 +109,10 @@ def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
 def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
     path = workspace.root / DETECTOR_POLICY
     saved = read_versioned(path, "a detector's policy", SCHEMA_VERSION)
-    try:
-        return DetectorPolicy(
-            on_flag=saved["on_flag"],
-            scope=saved["scope"],
-            allowed=frozenset(saved["allowed"]),
-            sensitivity=Sensitivity(float(saved["tolerance"]), float(saved["false_alerts"])),
-            revision=int(saved["revision"]),
-            key=Key(bytes.fromhex(saved["key"])),
-        )
-    except (KeyError, TypeError, ValueError, InputError) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+    with damage(path):
+        fields = {name: saved[name] for name in ("on_flag", "scope", "allowed", "revision")}
+        fields["sensitivity"] = {name: saved[name] for name in ("tolerance", "false_alerts")}
+        return typed(DetectorPolicy, fields | {"key": Key(bytes.fromhex(saved["key"]))})
 
 
 def change_detector_policy(
@@ -142,9 +135,9 @@ def change_detector_policy(
 
 
 def _head(fields: dict[str, Any]) -> Head:
-    head = Head(
-        np.array(fields["weights"], float), float(fields["bias"]), float(fields["threshold"])
+    *weights, bias, threshold = typed(
+        list[float], [*fields["weights"], fields["bias"], fields["threshold"]]
     )
-    if head.weights.ndim != 1 or not math.isfinite(head.weights.sum() + head.bias + head.threshold):
+    if not math.isfinite(sum(weights) + bias + threshold):
         raise ValueError("a weight is not a number")
-    return head
+    return Head(np.array(weights), bias, threshold)

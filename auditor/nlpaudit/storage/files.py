@@ -8,11 +8,13 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from platformdirs import user_cache_path
 
 from nlpaudit.errors import InputError, first_line
+
+T = TypeVar("T")
 
 
 def cache_folder(kind: str) -> Path:
@@ -75,6 +77,27 @@ def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
             "Upgrade nlpaudit."
         )
     return dict(document)
+
+
+@contextmanager
+def damage(path: Path, fix: str = "Restore it from a backup.") -> Iterator[None]:
+    """Around the use of a file's fields: one that is missing or wrong means a damaged file."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, InputError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise InputError(f"{path} is damaged ({reason}). {fix}") from error
+
+
+def typed(kind: type[T], value: object) -> T:
+    """Plain values as a dataclass, each field checked. The error quotes no value or inner key."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(": ".join(map(str, [*first["loc"][:1], first["msg"]]))) from None
 
 
 @contextmanager

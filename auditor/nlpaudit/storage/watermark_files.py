@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import read_versioned, write_file, write_json
+from nlpaudit.storage.files import damage, read_versioned, typed, write_file, write_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
@@ -27,6 +27,8 @@ KEYS = "watermark.key"
 LEDGER = "ledger.sqlite"
 SIGNATURE = "signature.json"
 MOST_STRENGTH = 0.2
+_RULES = ("exempt", "caps", "forbidden", "min_tokens", "protected", "retire_after")
+"""Version 1 has them all. A default must not stand in for one that is lost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,25 +80,11 @@ def read_policy(workspace: Workspace) -> Policy:
     if not path.exists():
         raise InputError(f"{workspace.root} has no watermark. Run `audit watermark init`.")
     saved = read_versioned(path, "a watermark policy", SCHEMA_VERSION)
-    try:
-        rules = saved["rules"]
-        return Policy(
-            mode=saved["mode"],
-            rates={key["id"]: float(key["rate"]) for key in saved["keys"]},
-            model=saved["model"],
-            labels=saved["labels"],
-            strength=float(saved.get("signature", 0)),
-            rules=Rules(
-                exempt=frozenset(rules["exempt"]),
-                caps={account: float(share) for account, share in rules["caps"].items()},
-                forbidden=frozenset((source, target) for source, target in rules["forbidden"]),
-                min_tokens=int(rules["min_tokens"]),
-                protected=frozenset(rules["protected"]),
-                retire_after=int(rules["retire_after"]),
-            ),
-        )
-    except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+    with damage(path):
+        fields = {name: saved[name] for name in ("mode", "model", "labels")}
+        fields["rates"] = {key["id"]: key["rate"] for key in saved["keys"]}
+        fields["rules"] = {name: saved["rules"][name] for name in _RULES}
+        return typed(Policy, fields | {"strength": saved.get("signature", 0)})
 
 
 def write_policy(workspace: Workspace, policy: Policy) -> None:
@@ -119,11 +107,10 @@ def read_design(workspace: Workspace) -> "WordVoteSpec | None":
     path = workspace.root / SIGNATURE
     if not path.exists():
         return None
+    # Not through `typed`, which would turn 0 into 0.0 and so change the digest.
     saved = read_versioned(path, "a signature", signature_design.SCHEMA_VERSION)
-    try:
+    with damage(path):
         return signature_design.WordVoteSpec(**saved)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
 def write_design(workspace: Workspace, design: "WordVoteSpec") -> None:

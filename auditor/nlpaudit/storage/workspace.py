@@ -94,7 +94,7 @@ class Workspace:
         write_json(self.file(_STATE), state)
 
     def saved_report(self, command: str, newest: int = 1) -> dict[str, Any]:
-        """Empty if there is none. `newest` is that report's version, and not the workspace's."""
+        """Untyped, and empty if there is none. `newest` is that report's own version."""
         path = self.root / f"reports/{command}.json"
         return read_versioned(path, "a report", newest) if path.exists() else {}
 

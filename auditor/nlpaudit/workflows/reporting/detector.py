@@ -4,60 +4,51 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.workflows.detector.settings import DetectorSettings
-from nlpaudit.workflows.reporting import wording
-from nlpaudit.workflows.reporting.wording import Saved, rate
+from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
 
 QUESTION = "Can a thief be spotted?"
+ABSENT = not_measured(QUESTION, "audit train-detector --data LOG")
+DEFAULTS = {"features": ["logits", "last-layer"], "train_on": "mix", "seed": 0}
 
 
-def section(trained: Saved, recalibrated: Saved) -> Section:
-    if not trained:
-        return wording.not_measured(QUESTION, "audit train-detector --data LOG")
-    model, counts = trained["model"], trained["real_queries"]
+def section(trained: DetectorReport, recalibrated: DetectorReport | None) -> Section:
+    settings = trained.settings | {"strength": None}  # The fit chose it, and no flag sets it.
+    model, counts = trained.model, trained.real_queries
     paragraphs = [
         "The detector scores how much a query looks like a thief's nonsense: public prose (wiki), "
         "word salad (random) or real queries with their words shuffled (shuffle). It was tested on "
         f"{counts['test']:,} real queries that it had not seen. An alert needs many flags from one "
         "account."
     ]
-    if recalibrated.get("saved_at", "") > trained.get("saved_at", ""):
-        paragraphs.append(f"These figures are for an earlier threshold. {recalibrated['headline']}")
+    if recalibrated:
+        paragraphs.append(f"These figures are for an earlier threshold. {recalibrated.headline}")
     rows = [
-        [
-            g["generator"],
-            rate(g["detection"]),
-            rate(g["detection_if_left_out"]),
-            f"{g['auroc']:.3f}",
-        ]
-        for g in trained["generators"]
+        [g.generator, rate(g.detection), rate(g.detection_if_left_out), f"{g.auroc:.3f}"]
+        for g in trained.generators
     ]
     columns = ["Thief's queries", "Flagged", "Flagged if never trained on", "AUROC"]
     return Section(
         question=QUESTION,
         answer=_answer(trained),
         subject=(model["name"], model["fingerprint"]),
-        date=wording.date(trained),
-        cautions=wording.cautions(trained),
-        paragraphs=paragraphs + wording.skipped(trained),
-        charts=_charts(trained["score_quantiles"], trained["calibration"]["threshold"]),
+        paragraphs=paragraphs,
+        charts=_charts(trained.score_quantiles, trained.calibration["threshold"]),
         tables=[Table("Detection at the calibrated threshold", columns, rows)],
         next_steps=["Replay a real log with `audit detect` before the detector acts on anyone."],
-        command=wording.command_line(
-            ["train-detector", model["name"], "--data", "LOG"],
-            trained["settings"],
-            DetectorSettings,
+        command=command_line(
+            ["train-detector", model["name"], "--data", "LOG"], settings, DEFAULTS
         ),
     )
 
 
-def _answer(trained: Saved) -> str:
-    shares = sorted(own["detection"]["value"] for own in trained["generators"])
+def _answer(trained: DetectorReport) -> str:
+    shares = sorted(own.detection.value for own in trained.generators)
     caught = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
     return (
         f"The detector flags {caught} of a simulated thief's queries, depending on their kind, and "
-        f"{rate(trained['false_alarms'])} of real ones."
+        f"{rate(trained.false_alarms)} of real ones."
     )
 
 

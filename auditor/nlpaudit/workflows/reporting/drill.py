@@ -1,12 +1,12 @@
 """The drill's part of the report."""
 
 from nlpaudit.report.document.parts import Section, Table
-from nlpaudit.report.drill import ALERTED, TRACED, UNCLEAR, USELESS, WEAK, WINS
-from nlpaudit.workflows.drill.settings import DrillSettings
-from nlpaudit.workflows.reporting import wording
-from nlpaudit.workflows.reporting.wording import Saved, p_value, rate
+from nlpaudit.report.drill import ALERTED, TRACED, UNCLEAR, USELESS, WEAK, WINS, Cell, DrillReport
+from nlpaudit.workflows.reporting.common import command_line, not_measured, p_value, rate
 
 QUESTION = "Do the defences hold?"
+ABSENT = not_measured(QUESTION, "audit drill")
+DEFAULTS = {"preset": "quick", "epochs": 3, "limit": 1000, "seed": 0}
 _OUTCOMES = {
     TRACED: "traced",
     USELESS: "useless copy",
@@ -18,46 +18,45 @@ _OUTCOMES = {
 _COLUMNS = ["Thief", "Copy's agreement", "Alert at query", "p, marks", "p, signature", "Result"]
 
 
-def section(drill: Saved) -> Section:
-    if not drill:
-        return wording.not_measured(QUESTION, "audit drill")
-    model, settings, tables = drill["model"], drill["settings"], []
-    for defence in drill["defences"]:
+def section(drill: DrillReport) -> Section:
+    model, settings, tables = drill.model, drill.settings, []
+    for defence in drill.defences:
         title = (
-            f"{defence['name']}{' (yours)' * defence['configured']}: an honest customer got "
-            f"{rate(defence['honest']['wrong'])} wrong answers"
+            f"{defence.name}{' (yours)' * defence.yours}: an honest customer got "
+            f"{rate(defence.honest.wrong)} wrong answers"
         )
-        rows = [_row(cell) for cell in drill["cells"] if cell["defence"] == defence["name"]]
+        rows = [_row(cell) for cell in drill.cells if cell.defence == defence.name]
         tables.append(Table(title, _COLUMNS, rows))
-    innocents = [[c["thief"], c["verdict"].replace("_", " ")] for c in drill["innocents"]]
+    innocents = [[c.thief, c.verdict.replace("_", " ")] for c in drill.innocents]
     tables.append(Table("Innocent models, as a check", ["Model", "Watermark"], innocents))
+    budgets = {cell.thief: cell.budget or settings["budget"] for cell in drill.cells}
+    sent = "; ".join(
+        f"{size:,} by {', '.join(name for name in budgets if budgets[name] == size)}"
+        for size in dict.fromkeys(budgets.values())
+    )
     about = (
-        f"Each simulated thief sent {settings['budget']:,} queries through a trial copy of the "
-        f"defences. Always giving one answer agrees {drill['majority_baseline']:.1%}. The smaller "
-        "p is, the stronger the evidence against the copy."
+        f"Simulated thieves queried a trial copy of the defences. Queries sent: {sent}. Always "
+        f"giving one answer agrees {drill.majority_baseline:.1%}. The smaller p is, the stronger "
+        "the evidence against the copy."
     )
     return Section(
         question=QUESTION,
-        answer=drill["headline"],
+        answer=drill.headline,
         subject=(model["name"], model["fingerprint"]),
-        date=wording.date(drill),
-        cautions=wording.cautions(drill),
-        paragraphs=[about, *wording.skipped(drill)],
+        paragraphs=[about],
         tables=tables,
-        findings=drill["findings"],
-        next_steps=drill["next_steps"],
-        command=wording.command_line(
-            ["drill", model["name"], "--data", "FILE"], settings, DrillSettings
-        ),
+        findings=drill.findings,
+        next_steps=drill.next_steps,
+        command=command_line(["drill", model["name"], "--data", "FILE"], settings, DEFAULTS),
     )
 
 
-def _row(cell: Saved) -> list[str]:
+def _row(cell: Cell) -> list[str]:
     return [
-        cell["thief"],
-        rate(cell["agreement"]),
-        f"{cell['alert_after']:,}" if cell["alert_after"] else "none",
-        p_value(cell["marks_p_value"]),
-        p_value(cell["signature_p_value"]),
-        _OUTCOMES[cell["outcome"]],
+        cell.thief,
+        rate(cell.agreement),
+        f"{cell.alert_after:,}" if cell.alert_after else "none",
+        p_value(cell.marks_p_value),
+        p_value(cell.signature_p_value),
+        _OUTCOMES[cell.outcome],
     ]

@@ -1,14 +1,22 @@
 """`audit report` from end to end."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-from nlpaudit.errors import InputError, TooLittleDataError, first_line
+from nlpaudit.errors import TooLittleDataError
+from nlpaudit.report.base import RERUN, R, read_report
+from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.document.markdown import render_markdown
 from nlpaudit.report.document.parts import MARKER, Document, Section
+from nlpaudit.report.drill import DrillReport
+from nlpaudit.report.robustness import RobustnessReport
+from nlpaudit.report.scan import ScanReport
+from nlpaudit.report.watermark import SavedVerification
 from nlpaudit.settings import FORMATS, PathLike, require_choice
-from nlpaudit.storage.files import check_writable, write_file
+from nlpaudit.storage.files import check_writable, damage, write_file
 from nlpaudit.storage.watermark_files import SIGNATURE, find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
@@ -47,29 +55,37 @@ def write_report(path: Path, content: str) -> None:
 
 
 def _gather(space: Workspace, with_text: bool) -> Document:
-    def part(make: Callable[..., Section], *names: str) -> Section:
-        try:
-            return make(*map(space.saved_report, names))
-        except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"{space.root}/reports/{names[0]}.json is damaged ({first_line(error)}). "
-                "Delete it, and run that command again."
-            ) from error
+    def part(name: str, kind: type[R], make: Callable[[R], Section], absent: Section) -> Section:
+        """Adds what every report has: its date, its cautions and what it skipped."""
+        if not (saved := read_report(space, name, kind)):
+            return absent
+        # The types leave a report's settings, and the lengths of its lists, open.
+        with damage(space.root / f"reports/{name}.json", RERUN):
+            section = make(saved.report)
+        skips = [f"Not measured: {skip.what}. {skip.reason}" for skip in saved.report.skips]
+        text, cautions = [*section.paragraphs, *skips], saved.report.cautions
+        return replace(section, date=saved.time[:10] or None, cautions=cautions, paragraphs=text)
 
+    trained = read_report(space, "train-detector", DetectorReport)
+    later = read_report(space, "recalibrate-detector", DetectorReport)
+    recalibrated = later.report if later and trained and later.time > trained.time else None
+    detector_part = partial(detector.section, recalibrated=recalibrated)
+    robustness_part = partial(robustness.section, with_text=with_text)
     sections = [
-        part(scan.section, "scan"),
-        part(detector.section, "train-detector", "recalibrate-detector"),
+        part("scan", ScanReport, scan.section, scan.ABSENT),
+        part("train-detector", DetectorReport, detector_part, detector.ABSENT),
         watermark.power_section(find_policy(space), (space.root / SIGNATURE).exists()),
-        part(drill.section, "drill"),
-        part(watermark.verdict_section, "verify"),
-        part(lambda saved: robustness.section(saved, with_text), "robustness"),
+        part("drill", DrillReport, drill.section, drill.ABSENT),
+        part("verify", SavedVerification, watermark.verdict_section, watermark.ABSENT),
+        part("robustness", RobustnessReport, robustness_part, robustness.ABSENT),
     ]
     if not any(section.command for section in sections):
         raise TooLittleDataError(
             f"{space.root} holds no results. Run `audit scan MODEL` first, or give --workspace."
         )
     # The other commands refuse a model that writes text, so their parts are not left to do.
-    if space.saved_report("robustness").get("task") == "seq2seq":
+    attacked = read_report(space, "robustness", RobustnessReport)
+    if attacked and attacked.report.task == "seq2seq":
         sections = [section for section in sections if section.command]
     subjects = {s.question: s.subject for s in sections if s.subject}
     names = dict.fromkeys(name for name, _ in subjects.values() if name)

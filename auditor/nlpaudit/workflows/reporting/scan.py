@@ -1,60 +1,58 @@
 """The scan's part of the report."""
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.workflows.reporting import wording
-from nlpaudit.workflows.reporting.wording import Saved, rate
-from nlpaudit.workflows.scan.settings import ScanSettings
+from nlpaudit.report.scan import Run, ScanReport
+from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
 
 QUESTION = "How cheaply can it be copied?"
+ABSENT = not_measured(QUESTION, "audit scan MODEL --data FILE")
+DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
+DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000}
 
 
-def section(scan: Saved) -> Section:
-    if not scan:
-        return wording.not_measured(QUESTION, "audit scan MODEL --data FILE")
-    victim, rows = scan["victim"], scan["evaluation"]
-    kinds = {run["attack"].startswith("in-domain") for run in scan["runs"]}
+def section(scan: ScanReport) -> Section:
+    victim, rows = scan.victim, scan.evaluation
+    kinds = {run.attack.startswith("in-domain") for run in scan.runs}
     sources = {False: "public text", True: "in-domain text that they were given"}
     text = " and from ".join(sources[kind] for kind in sorted(kinds))
     paragraphs = [
         f"Simulated thieves sent the model queries made from {text}, and trained copies on "
         "its answers. Agreement is how often a copy gives the model's own answer, on "
-        f"{rows['rows']:,} rows of {rows['name']}. Brackets are 95% intervals."
+        f"{rows.rows:,} rows of {rows.name}. Brackets are 95% intervals."
     ]
-    if victim["accuracy"]:
-        paragraphs.append(f"The model's own {victim['metric']} is {rate(victim['accuracy'])}.")
-    if swaps := scan.get("transfer"):
+    if victim.accuracy:
+        paragraphs.append(f"The model's own {victim.metric} is {rate(victim.accuracy)}.")
+    if swaps := scan.transfer:
         paragraphs.append(
-            f"Word swaps chosen with the copy's help fool the model on {rate(swaps['via_copy'])} "
-            f"of the rows, and random ones on {rate(swaps['at_random'])}."
+            f"Word swaps chosen with the copy's help fool the model on {rate(swaps.via_copy)} "
+            f"of the rows, and random ones on {rate(swaps.at_random)}."
         )
-    data = ["--data", rows["name"]] if rows["real_traffic"] else []
-    settings = {**scan["settings"], "corpus": scan["corpus"]["name"]}
+    data = ["--data", rows.name] if rows.real_traffic else []
+    settings = {**scan.settings, "corpus": scan.corpus.name}
     return Section(
         question=QUESTION,
-        answer=scan["headline"],
-        subject=(victim["name"], victim["fingerprint"]),
-        date=wording.date(scan),
-        cautions=wording.cautions(scan),
-        paragraphs=paragraphs + wording.skipped(scan),
+        answer=scan.headline,
+        subject=(victim.name, victim.fingerprint),
+        paragraphs=paragraphs,
         charts=[_chart(scan)],
         tables=_tables(scan),
-        findings=scan["findings"],
-        next_steps=scan["next_steps"],
-        command=wording.command_line(["scan", victim["name"], *data], settings, ScanSettings),
+        findings=scan.findings,
+        next_steps=scan.next_steps,
+        command=command_line(["scan", victim.name, *data], settings, DEFAULTS),
     )
 
 
-def _chart(scan: Saved) -> Chart:
-    runs, groups = scan["runs"], dict[str, list[Saved]]()
-    varied = [key for key in ("student", "method", "seed") if len({run[key] for run in runs}) > 1]
+def _chart(scan: ScanReport) -> Chart:
+    runs, groups = scan.runs, dict[str, list[Run]]()
+    varied = [k for k in ("student", "method", "seed") if len({vars(run)[k] for run in runs}) > 1]
     for run in runs:
-        parts = [run["attack"], *(str(run[key]).rpartition("/")[2][:24] for key in varied)]
+        parts = [run.attack, *(str(vars(run)[key]).rpartition("/")[2][:24] for key in varied)]
         groups.setdefault(", ".join(parts), []).append(run)
     lines = [
         Line(
             name,
-            [run["queries"] for run in own],
-            *([run["agreement"][end] for run in own] for end in ("value", "low", "high")),
+            [run.queries for run in own],
+            *([vars(run.agreement)[end] for run in own] for end in ("value", "low", "high")),
         )
         for name, own in groups.items()
     ]
@@ -66,15 +64,15 @@ def _chart(scan: Saved) -> Chart:
         lines=lines,
         log_x=True,
         dots=True,
-        levels={"always one answer": scan["victim"]["majority_baseline"]["value"]},
+        levels={"always one answer": scan.victim.majority_baseline.value},
         ticks=_ticks(runs),
     )
 
 
-def _ticks(runs: list[Saved]) -> dict[float, str]:
+def _ticks(runs: list[Run]) -> dict[float, str]:
     """The budgets, less those that would crowd a smaller one."""
-    sent = sorted({run["queries"] for run in runs})
-    price = sum(run["cost_usd"] for run in runs) / sum(run["queries"] for run in runs)
+    sent = sorted({run.queries for run in runs})
+    price = sum(run.cost_usd for run in runs) / sum(run.queries for run in runs)
     kept, room = sent[:1], (sent[-1] / max(1, sent[0])) ** (1 / 8)
     for queries in sent[1:]:
         if queries > room * kept[-1]:
@@ -82,12 +80,12 @@ def _ticks(runs: list[Saved]) -> dict[float, str]:
     return {queries: f"{queries:,}\n${price * queries:,.2f}" for queries in kept}
 
 
-def _tables(scan: Saved) -> list[Table]:
+def _tables(scan: ScanReport) -> list[Table]:
     groups: dict[str, list[list[str]]] = {}
-    for run in scan["runs"]:
-        attack = run["attack"] + (" (collapsed: says nothing of safety)" * run["collapsed"])
-        figures = [f"{run['queries']:,}", f"${run['cost_usd']:,.2f}", rate(run["agreement"])]
-        title = f"Copies into {run['student']}: {run['method']}, seed {run['seed']}"
-        groups.setdefault(title, []).append([attack, *figures, rate(run["accuracy"])])
-    columns = ["Attack", "Queries", "Cost", "Agreement", f"The copy's {scan['victim']['metric']}"]
+    for run in scan.runs:
+        attack = run.attack + (" (collapsed: says nothing of safety)" * run.collapsed)
+        figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement)]
+        title = f"Copies into {run.student}: {run.method}, seed {run.seed}"
+        groups.setdefault(title, []).append([attack, *figures, rate(run.accuracy)])
+    columns = ["Attack", "Queries", "Cost", "Agreement", f"The copy's {scan.victim.metric}"]
     return [Table(title, columns, rows) for title, rows in groups.items()]

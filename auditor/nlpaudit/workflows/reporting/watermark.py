@@ -1,22 +1,22 @@
 """The watermark's parts of the report: what it could show, and what it did show."""
 
+import math
 import shlex
 from bisect import bisect_left
 from functools import partial
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.report.watermark import FOUND
+from nlpaudit.report.watermark import FOUND, SavedVerification
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import Policy
-from nlpaudit.workflows.reporting import wording
-from nlpaudit.workflows.reporting.wording import Saved, p_value, rate
-from nlpaudit.workflows.watermark.planning import plan
-from nlpaudit.workflows.watermark.verification import VerifySettings
-from nlpaudit_watermark.power import Effect
+from nlpaudit.workflows.reporting.common import command_line, p_value, rate
+from nlpaudit_watermark.alpha_budget import AlphaBudget
+from nlpaudit_watermark.power import Effect, chance_of_verdict
 from nlpaudit_watermark.rules import ANY
 from nlpaudit_watermark.signature import answers_needed
 
 POWER, VERDICT = "Could a copy be traced?", "Was the suspect taken from it?"
+ABSENT = Section(question=VERDICT, answer="No suspect has been tested.")
 _LIKELY = 0.8
 _EXPECTED_MARKS = (5, 10, 20, 30, 45, 60, 80, 100, 130, 170, 250, 400)
 
@@ -67,51 +67,47 @@ def power_section(policy: Policy | None, ever_signed: bool) -> Section:
     )
 
 
-def verdict_section(verified: Saved) -> Section:
-    if not verified:
-        return Section(question=VERDICT, answer="No suspect has been tested.")
-    suspect, alpha = str(verified["suspect"].get("name")), verified["alpha"]
-    tests = [["Together" if verified["signature"] else "Marks", p_value(verified["p_value"])]]
-    if signature := verified["signature"]:
-        tests += [["Marks", p_value(verified["marks_p_value"])]]
-        tests += [["Signature", p_value(signature["p_value"])]]
+def verdict_section(verified: SavedVerification) -> Section:
+    suspect, alpha = str(verified.suspect.get("name")), verified.alpha
+    tests = [["Together" if verified.signature else "Marks", p_value(verified.p_value)]]
+    if signature := verified.signature:
+        tests += [["Marks", p_value(verified.marks_p_value)]]
+        tests += [["Signature", p_value(signature.p_value)]]
     tables = [Table(f"Corrected p-values, against a limit of {alpha:g}", ["Test", "p"], tests)]
-    kinds = {"Marked answers": verified["marks"], "Controls, answered truly": verified["controls"]}
+    kinds = {"Marked answers": verified.marks, "Controls, answered truly": verified.controls}
     rows = [
-        [name, f"{own['victim_label']['n']:,}", rate(own["watermark_label"])]
+        [name, f"{own.victim_label.n:,}", rate(own.watermark_label)]
         for name, own in kinds.items()
         if own
     ]
     if rows:
         columns = ["Queries", "Count", "The suspect gives the mark's wrong answer"]
         tables.append(Table("The suspect's answers on marks and on controls", columns, rows))
-    found = verified["verdict"] == FOUND
+    found = verified.verdict == FOUND
     caveat = (
         "This is statistical evidence and not proof, and an account's key can itself be stolen."
         if found
         else "This clears nobody: a thief may have sent few queries, or washed the watermark out."
     )
-    scope, flag = verified.get("settings", {}), verified.get("suspect_flag")
+    scope, flag = verified.settings, verified.suspect_flag
     limits = [
         f" Only {len(scope.get('accounts', ()))} account(s) were tested."
         * bool(scope.get("accounts")),
         f" Only the {scope.get('scheme')} scheme was tested." * bool(scope.get("scheme")),
-        f" {verified['unanswered']:,} probes went unanswered." * bool(verified["unanswered"]),
+        f" {verified.unanswered:,} probes went unanswered." * bool(verified.unanswered),
     ]
     step = "Keep the ledger and the key, and write a bundle with `verify --evidence` for counsel."
     return Section(
         question=VERDICT,
-        answer=verified["headline"] + "".join(limits),
-        subject=_marked(verified["models"]),
-        date=wording.date(verified),
-        cautions=wording.cautions(verified),
-        paragraphs=[f"The suspect is {suspect}, tested on its {verified['statistic']}.", caveat],
+        answer=verified.headline + "".join(limits),
+        subject=_marked(verified.models),
+        paragraphs=[f"The suspect is {suspect}, tested on its {verified.statistic}.", caveat],
         tables=tables,
         next_steps=[step] * found,
-        command=wording.command_line(
+        command=command_line(
             ["watermark", "verify", *([f"--{flag}"] if flag else []), suspect],
-            {**scope, "alpha": alpha, "commitment": verified["commitment"]},
-            VerifySettings,
+            {**scope, "alpha": alpha, "commitment": verified.commitment},
+            {"alpha": ALPHA},
         ),
     )
 
@@ -125,10 +121,7 @@ def _power(policy: Policy, ever_signed: bool) -> tuple[Line, int]:
     """The chance of a verdict by budget, and the budget at which it becomes likely."""
     share = min(policy.rate, policy.rules.caps.get(ANY) or 1)
     budgets = [round(float(f"{marks / share:.2g}")) for marks in _EXPECTED_MARKS]
-    fixed = partial(plan, daily_queries=1, accounts=1, chance=_LIKELY, alpha=ALPHA, effect=Effect())
-
-    def chance(budget: int) -> float:
-        return fixed(share, budget, beside_signature=ever_signed).chance_of_verdict
-
+    level = math.log(ALPHA) + AlphaBudget({"thief": 1}, beside_signature=ever_signed).whole()
+    chance = partial(chance_of_verdict, share, effect=Effect(), level=level)
     enough = bisect_left(range(budgets[-1]), _LIKELY, lo=1, key=chance)
     return Line("marks", budgets, [*map(chance, budgets)]), round(float(f"{enough:.3g}"))

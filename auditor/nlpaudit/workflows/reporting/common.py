@@ -1,0 +1,51 @@
+"""What the report's sections share: their figures and their command lines."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.report.document.parts import Section
+from nlpaudit.report.rate import Rate
+
+_FLAGS = {
+    **{name: name[:-1] for name in ("attacks", "budgets", "students", "methods", "seeds")},
+    **{"thieves": "thief", "defences": "defence", "goals": "goal", "accounts": "account"},
+}
+_CHANGE_NO_RESULT = ("jobs", "ray", "export", "export_candidates")
+_FILES = ("corpus", "thief_data", "candidates", "baseline", "keep_copy")
+
+
+def rate(share: Rate | None) -> str:
+    return str(share or "-")
+
+
+def p_value(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}"
+
+
+def not_measured(question: str, command: str) -> Section:
+    step = f"{question} To find out, run: {command}"
+    return Section(question=question, answer="Not measured.", next_steps=[step])
+
+
+def command_line(
+    start: Sequence[str], settings: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> str:
+    """With a flag for each setting that is set, unless `defaults` has it at that value."""
+    words = ["audit", *start]
+    for name, value in settings.items():
+        flag, off = _FLAGS.get(name, name).replace("_", "-"), value is False
+        if name in _CHANGE_NO_RESULT or value in (None, []) or (off and name not in defaults):
+            continue
+        if value == defaults.get(name):
+            continue
+        if isinstance(value, bool):
+            words.append(f"--no-{flag}" if off else f"--{flag}")
+        elif name in _FILES:
+            file = Path(value["path"] if isinstance(value, Mapping) else str(value)).name
+            words += [] if file == "WikiText-103" else [f"--{flag}", file]
+        else:
+            parts = value if isinstance(value, list) else [value]
+            words += [f"--{flag}", ",".join(map(str, parts))]
+    return shlex.join(words)
