@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from nlpaudit_attacks.lessons import Split, Tokens, old_split
+from nlpaudit_attacks.lessons import Split, Tokens
 
 PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
 """Model types whose layers are plain attention followed by a layer norm."""
@@ -40,7 +40,7 @@ def tensors(network: Any, rows: Sequence[Tokens]) -> dict[str, torch.Tensor]:
 
 
 def last_states(
-    encoder: Any, rows: Sequence[Tokens], split: Split = old_split
+    encoder: Any, rows: Sequence[Tokens], split: Split
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """Each row's index with its last layer, (positions, width), shortest rows first."""
     encoder.eval()

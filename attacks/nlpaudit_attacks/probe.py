@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlpaudit_attacks.lessons import Floats, Objective, old_head
+from nlpaudit_attacks.lessons import Floats
 
 PENALTY = 0.6
 """In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
@@ -32,14 +32,13 @@ def fit_ridge(
     features: Floats,
     scores: Floats,
     weights: Floats,
-    to_logits: Callable[[np.ndarray], np.ndarray] | Objective,
+    to_logits: Callable[[np.ndarray], np.ndarray],
 ) -> LinearHead:
-    convert = old_head(to_logits).logits_for if isinstance(to_logits, Objective) else to_logits
     # Graded scores already place each query on its side of the boundary, and weighting them by
     # class only moves it. Bare labels do need the weights.
     bare = bool(np.isin(scores.round(6), (0, 1)).all())
     mass = (weights if bare else np.ones(len(features))).astype(np.float64)[:, None]
-    targets = convert(scores.astype(np.float64))
+    targets = to_logits(scores.astype(np.float64))
     centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
     inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)
     gram = inputs.T @ inputs

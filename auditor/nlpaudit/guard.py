@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from nlpaudit.errors import RejectedError
 from nlpaudit.guarding.call import Call, checked_call
-from nlpaudit.guarding.databases import database_errors
+from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.guarding.marker import Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
@@ -18,7 +18,6 @@ from nlpaudit.storage.watermark_files import LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer, Query
-from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.rules import Rules
 
 A = TypeVar("A", bound=Answer)
@@ -70,9 +69,8 @@ class Guard:
         space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
         self._shadow, self._pad_id = shadow, pad_id
         self._label_orders: set[tuple[str, ...]] = set()
-        with database_errors(space):
-            books = self._books = Bookkeeper(space.database(LEDGER), log)
-            self._screen = Screen(space, books, model, on_flag)
+        books = self._books = LedgerWriter(space.database(LEDGER), log)
+        self._screen = Screen(space, books, model, on_flag)
         self._marker = Marker(books, model, shadow, hide_delay)
         self._setup = LiveFile(
             [space.root / POLICY],
@@ -193,6 +191,6 @@ class Guard:
         return outgoing
 
 
-def _close(screen: Screen, books: Bookkeeper) -> None:
+def _close(screen: Screen, books: LedgerWriter) -> None:
     screen.close()
     books.close()

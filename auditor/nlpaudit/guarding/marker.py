@@ -7,6 +7,7 @@ from functools import partial
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
+from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.signer import Signer
 from nlpaudit.storage.watermark_files import (
     SIGNATURE,
@@ -18,7 +19,6 @@ from nlpaudit.storage.watermark_files import (
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
-from nlpaudit_watermark.bookkeeper import Bookkeeper
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected
 
@@ -43,7 +43,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Marker:
-    books: Bookkeeper
+    books: LedgerWriter
     model: str | None
     shadow: bool
     hide_delay: bool

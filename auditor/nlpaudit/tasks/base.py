@@ -18,7 +18,6 @@ from nlpaudit.types import Query
 if TYPE_CHECKING:
     from nlpaudit_attacks.corpus import Corpus
     from nlpaudit_attacks.generators import Recipe
-    from nlpaudit_attacks.lessons import Objective
 
 CONSTANT_SHARE = 0.98
 
@@ -73,18 +72,6 @@ class Task(ABC, Generic[A]):
 
     def can(self, capability: Capability) -> bool:
         return capability in self.head.capabilities
-
-    @property
-    def objective(self) -> "Objective":
-        """Old name. Use `head`."""
-        from nlpaudit_attacks.lessons import Objective
-
-        return Objective(self.head.name)
-
-    @property
-    def has_one_answer(self) -> bool:
-        """Old name. Use `can`."""
-        return self.can(Capability.MARKS)
 
     @property
     def identity(self) -> list[Any]:

@@ -274,16 +274,20 @@ def test_a_damaged_policy_stops_marking_and_not_the_service(caplog):
     assert "Marking has stopped" in caplog.text
 
 
-def test_the_guard_loads_no_heavy_library():
+def test_the_guard_and_the_server_load_no_heavy_library_and_no_attack():
     start(rate=0.2)
     script = (
         "import sys; from nlpaudit import Guard, Label, Query\n"
         "Guard().protect([Query('q')], [range(9)], [Label('a', {'a': .9, 'b': .1})], account='a')\n"
+        "print(*sys.modules)\n"
+        "import nlpaudit.serve.server, nlpaudit.serve.assembly\n"
         "print(*sys.modules)"
     )
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert len(records()) == 1
-    assert not set(loaded.split()) & {"torch", "transformers", "sklearn", "scipy"}
+    guard, server = (set(line.split()) for line in run.stdout.splitlines())
+    assert "nlpaudit.tasks.sentence" in server
+    assert not (guard | server) & {"torch", "transformers", "sklearn", "scipy", "nlpaudit_attacks"}
 
 
 def test_scores_listed_best_first_stay_so_in_a_mark():

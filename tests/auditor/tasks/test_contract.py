@@ -21,7 +21,7 @@ from nlpaudit.tasks.base import Disclosure
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
 from nlpaudit.tasks.kinds import HEADS, Capability, Served, Wire, kind_of, kind_of_record
 from nlpaudit.types import Query, answer_from_json
-from nlpaudit.workflows.scan.attacks import parse_attack
+from nlpaudit.workflows.scan.plan import parse_attack
 from nlpaudit_attacks.corpus import summarise
 from nlpaudit_attacks.generators import Recipe
 from nlpaudit_watermark.rules import Rules

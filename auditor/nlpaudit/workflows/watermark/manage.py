@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.databases import database_errors
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, with_signature
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import ANY, Rules
 
 
@@ -44,8 +43,7 @@ def init(
         if not keys:
             keys = [Key.generate()]
             files.write_keys(workspace, keys)
-        with database_errors(workspace):
-            Ledger(workspace.database(files.LEDGER)).database.create()
+        Ledger(workspace.database(files.LEDGER)).database.create()
         if workspace.ledger_url:
             workspace.remember_ledger()
         rates = {key.id: rate for key in keys}

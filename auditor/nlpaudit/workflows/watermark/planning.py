@@ -66,16 +66,17 @@ def with_signature(
     if inputs is None:
         progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
         return replace(marks, signed_answers_needed=answers_needed(strength))
+    from nlpaudit.extraction.signing import draft
     from nlpaudit.model.inputs import open_inputs
-    from nlpaudit.workflows.watermark import signing
     from nlpaudit.workflows.watermark.signature_setup import keep_cost
+    from nlpaudit.workflows.watermark.signing import measure_cost
 
     opened, policy = open_inputs(*inputs, progress), find_policy(workspace)
     model = opened.loaded.model
-    design = read_design(workspace) or signing.draft(model, None, progress)
+    design = read_design(workspace) or draft(model, None, progress)
     key = policy_keys(workspace, policy)[-1] if policy else Key(bytes(KEY_BYTES))
     real = inputs[1], opened.examples
-    cost = signing.measure_cost(model, real, (design, key, strength), progress)
+    cost = measure_cost(model, real, (design, key, strength), progress)
     if policy and policy.strength == strength:
         keep_cost(workspace, cost)
     return replace(marks, signature=cost, signed_answers_needed=answers_needed(cost.mean_shift))

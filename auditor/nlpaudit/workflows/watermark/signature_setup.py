@@ -32,8 +32,9 @@ def with_signature(
     progress: Progress,
 ) -> Policy:
     """The design is made once and for good, or earlier copies could no longer be tested."""
+    from nlpaudit.extraction.signing import completed, draft
     from nlpaudit.model.inputs import open_inputs
-    from nlpaudit.workflows.watermark import signing
+    from nlpaudit.workflows.watermark.signing import measure_cost
 
     policy, design = replace(policy, strength=settings.strength), files.read_design(workspace)
     if design and settings.corpus:
@@ -45,12 +46,12 @@ def with_signature(
     inputs = open_inputs(model, settings.data, progress)
     owner = inputs.loaded.model
     if design is None:
-        design = signing.draft(owner, settings.corpus, progress)
+        design = draft(owner, settings.corpus, progress)
         with progress.stage("Answering the signature's probes", len(design.probes)) as advance:
-            design = signing.completed(design, lambda probes: owner(probes, advance))
+            design = completed(design, lambda probes: owner(probes, advance))
     if settings.data:
         signer = design, files.policy_keys(workspace, policy)[-1], policy.strength
-        cost = signing.measure_cost(owner, (settings.data, inputs.examples), signer, progress)
+        cost = measure_cost(owner, (settings.data, inputs.examples), signer, progress)
         keep_cost(workspace, cost)
     files.write_design(workspace, design)
     return policy

@@ -1,1 +1,0 @@
-from nlpaudit.workflows.scan.plan import parse_attack as parse_attack
