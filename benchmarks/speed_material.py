@@ -1,8 +1,6 @@
 """The models and the text that the speed benchmark runs on."""
 
-import random
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import tokenizers
@@ -11,12 +9,11 @@ import torch
 from harness import DISTILBERT, QA_VICTIM, SENTENCE_VICTIM
 from nlpaudit import DataSettings, Progress, Query
 from nlpaudit.data.corpus import builtin_folder, load_corpus
-from nlpaudit.extraction.overlap import distinct
+from nlpaudit.extraction.sources import Sources
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa
-from nlpaudit_attacks.generators import Recipe
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,7 @@ def gather(
     corpus = load_corpus(source, Progress()).corpus.split()[0]
 
     def made(task, count):
-        stream = task.synthesise(corpus, Recipe("wiki"), random.Random("wiki 0"))
-        return list(islice(distinct(stream), count * scale))
+        return Sources(task, corpus).queries("wiki", count * scale)
 
     real = data / "sst2/dev.tsv" if data else builtin_folder() / "reviews.csv"
     sentences, questions = read_queries(DataSettings(real), None, Progress()), made(SpanQa(), 96)

@@ -8,11 +8,7 @@ from nlpaudit.adversarial.cases import Case, make_cases, originals
 from nlpaudit.adversarial.qa import ReadingAttacks
 from nlpaudit.adversarial.results import judge
 from nlpaudit.adversarial.session import Session
-from nlpaudit.adversarial.settings import (
-    CLASSIFIER,
-    READER,
-    SENTENCE_ATTACKS,
-)
+from nlpaudit.adversarial.settings import CLASSIFIER, READER, SENTENCE_ATTACKS
 from nlpaudit.adversarial.swapping import SwapAttacks
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
@@ -22,10 +18,7 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.model.source import locate
 from nlpaudit.report.robustness import AttackResult
-from nlpaudit.settings import (
-    DataSettings,
-    ModelSettings,
-)
+from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.tasks.kinds import Capability
 
 

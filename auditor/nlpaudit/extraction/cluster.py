@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nlpaudit.errors import AuditError, InputError, first_line
-from nlpaudit.extraction.jobs import Compute, J, Job, R, Worker
+from nlpaudit.extraction.jobs import Compute, Job, R, Worker
 from nlpaudit.model.student import SCRATCH, Student
 from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
@@ -37,9 +37,7 @@ def check_cluster(address: str) -> None:
         ) from error
 
 
-def run_on_ray(
-    work: Callable[[J, Worker], R], jobs: Mapping[str, Job[J]], compute: Compute
-) -> Iterator[tuple[str, R]]:
+def run_on_ray(jobs: Mapping[str, Job[R]], compute: Compute) -> Iterator[tuple[str, R]]:
     """A run whose worker dies starts again. One that fails for good does not stop the others."""
     with _connected(compute.ray or "auto") as ray:
         resources = _resources(ray, compute)
@@ -56,7 +54,7 @@ def run_on_ray(
                     job = jobs[waiting[-1]]
                     student = parcels[job.student.name], job.student.pretrained
                     where = device, resources["num_cpus"], __version__
-                    running[remote.remote(work, job.task, *student, *where)] = waiting.pop()
+                    running[remote.remote(job.call, *student, *where)] = waiting.pop()
                 (done,), _ = ray.wait(list(running))
                 key = running.pop(done)
                 try:
@@ -90,8 +88,7 @@ def _resources(ray: Any, compute: Compute) -> dict[str, int]:
 
 
 def _on_node(
-    work: Callable[[J, Worker], R],
-    task: J,
+    call: Callable[[Worker], R],
     files: Mapping[str, bytes],
     pretrained: bool,
     device: str,
@@ -104,7 +101,7 @@ def _on_node(
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         student = Student(folder if pretrained else SCRATCH + folder, Progress())
-        return work(task, Worker(student, torch_device(device, threads), Progress()))
+        return call(Worker(student, torch_device(device, threads), Progress()))
 
 
 @contextmanager

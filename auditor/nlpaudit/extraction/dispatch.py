@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,7 +15,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.extraction.cluster import check_cluster, run_on_ray
-from nlpaudit.extraction.jobs import Compute, J, Job, R, Worker
+from nlpaudit.extraction.jobs import Compute, Job, R, Worker
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
@@ -38,39 +37,28 @@ def choose_compute(model: ModelSettings, jobs: int | None, ray: str | None) -> C
     return Compute(model.device, model.threads, jobs, ray)
 
 
-def local_part(model: ModelSettings, compute: Compute) -> ModelSettings:
-    """With a cluster, `--device cuda` is about its nodes. This machine uses what it has."""
-    return replace(model, device="auto") if compute.ray and model.device == "cuda" else model
-
-
 def run_jobs(
-    work: Callable[[J, Worker], R],
-    jobs: Mapping[str, Job[J]],
-    compute: Compute,
-    progress: Progress,
+    jobs: Mapping[str, Job[R]], compute: Compute, progress: Progress
 ) -> Iterator[tuple[str, R]]:
-    """`work` is a function of a module, so that another process can find it."""
     if not jobs:
         return
     if compute.ray:
-        results = run_on_ray(work, jobs, compute)
+        results = run_on_ray(jobs, compute)
     elif len(devices := _devices(compute, jobs)) > 1:
-        results = _side_by_side(work, jobs, devices, thread_count(compute.threads))
+        results = _side_by_side(jobs, devices, thread_count(compute.threads))
     else:
         if len(jobs) <= _MOST_BARS:
             for key, job in jobs.items():
-                yield key, work(job.task, Worker(job.student, devices[0], progress))
+                yield key, job.call(Worker(job.student, devices[0], progress))
             return
-        results = (
-            (k, work(j.task, Worker(j.student, devices[0], Progress()))) for k, j in jobs.items()
-        )
+        results = ((k, j.call(Worker(j.student, devices[0], Progress()))) for k, j in jobs.items())
     with progress.stage("Training and testing copies", len(jobs)) as advance:
         for result in results:
             yield result
             advance(1)
 
 
-def _devices(compute: Compute, jobs: Mapping[str, Job[J]]) -> list[torch.device]:
+def _devices(compute: Compute, jobs: Mapping[str, Job[R]]) -> list[torch.device]:
     """One for each worker."""
     device = torch_device(compute.device, compute.threads)
     if device.type == "cuda":
@@ -86,15 +74,12 @@ def _devices(compute: Compute, jobs: Mapping[str, Job[J]]) -> list[torch.device]
 
 
 def _side_by_side(
-    work: Callable[[J, Worker], R],
-    jobs: Mapping[str, Job[J]],
-    devices: list[torch.device],
-    threads: int,
+    jobs: Mapping[str, Job[R]], devices: list[torch.device], threads: int
 ) -> Iterator[tuple[str, R]]:
     each = max(1, threads // len(devices))
     with tempfile.TemporaryDirectory(prefix="nlpaudit-jobs-") as locks:
         calls = (
-            delayed(_in_worker)(work, key, job.task, job.student.local_name, devices, each, locks)
+            delayed(_in_worker)(job.call, key, job.student.local_name, devices, each, locks)
             for key, job in sorted(jobs.items(), key=lambda item: -item[1].size)
         )
         try:
@@ -107,9 +92,8 @@ def _side_by_side(
 
 
 def _in_worker(
-    work: Callable[[J, Worker], R],
+    call: Callable[[Worker], R],
     key: str,
-    task: J,
     student: str,
     devices: list[torch.device],
     threads: int,
@@ -119,7 +103,7 @@ def _in_worker(
     with free_slot(Path(locks), len(devices)) as slot:
         if on_gpu := devices[slot].type == "cuda":
             torch.cuda.set_device(devices[slot])
-        result = work(task, Worker(Student(student, Progress()), devices[slot], Progress()))
+        result = call(Worker(Student(student, Progress()), devices[slot], Progress()))
         if on_gpu:
             # This process may get another GPU next time.
             gc.collect()

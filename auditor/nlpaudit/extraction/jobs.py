@@ -1,5 +1,6 @@
 """A piece of work that can run in any process, on any machine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -8,7 +9,6 @@ import torch
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Progress
 
-J = TypeVar("J")
 R = TypeVar("R")
 
 
@@ -22,8 +22,9 @@ class Worker:
 
 
 @dataclass(frozen=True)
-class Job(Generic[J]):
-    task: J
+class Job(Generic[R]):
+    call: Callable[[Worker], R]
+    """Made of a module's functions, so that another process can find them."""
     student: Student
     size: float = 1.0
     """In proportion to the time that it will take."""
@@ -35,3 +36,8 @@ class Compute:
     threads: int | None = None
     jobs: int | None = None
     ray: str | None = None
+
+    @property
+    def local_device(self) -> str:
+        """With a cluster, `--device cuda` is about its nodes. This machine uses what it has."""
+        return "auto" if self.ray and self.device == "cuda" else self.device

@@ -5,20 +5,28 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
+from nlpaudit.errors import InputError
+from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import run_jobs
-from nlpaudit.extraction.jobs import Compute, J, Job, Worker
+from nlpaudit.extraction.jobs import Compute, Job, Worker
 from nlpaudit.extraction.thieves import Thief, Training
 from nlpaudit.extraction.trainers import Trainer, TrainingContext, make_trainer
+from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.student import Student
+from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import digest
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 
+J = TypeVar("J")
+MAX_SPAN_PROBE_QUERIES = 30_000
 VERSION = 3
 """Raise it when a trainer, a trick or the guard changes, so that kept results are not reused."""
 
@@ -47,16 +55,33 @@ class Assignment(Generic[J]):
 
 class Runner:
     def __init__(
-        self, students: Mapping[str, Student], context: TrainingContext, compute: Compute
+        self, oracle: Oracle, compute: Compute, victims: Sequence[ModelFolder | None] = ()
     ) -> None:
-        self.context, self._students, self._compute = context, students, compute
+        """No student may be made of the weights in `victims`."""
+        device = torch_device(compute.local_device, compute.threads)
+        self.context = TrainingContext(oracle.model.task, device, oracle.cache, oracle.progress)
+        self._compute, self._victims = compute, [folder for folder in victims if folder]
+        self._students: dict[str, Student] = {}
         self._trainers: dict[Training, Trainer] = {}
 
-    def trainer(self, training: Training) -> Trainer:
-        """The same one each time, so that a probe loads its encoder once."""
+    def trainer(self, training: Training, queries: int = 0) -> Trainer:
+        """The same one each time, so that a probe loads its encoder once.
+
+        Refuses one that no thief could have, or that cannot hold so many `queries`.
+        """
+        name, context = training.student, self.context
+        holds_tokens = training.method == "probe" and context.task.can(Capability.SPAN_PROBE)
+        if holds_tokens and queries > MAX_SPAN_PROBE_QUERIES:
+            raise InputError(
+                "The QA probe holds every token in memory, and takes up to "
+                f"{MAX_SPAN_PROBE_QUERIES:,} queries. Lower --budget and --pool, or use --method "
+                "finetune."
+            )
+        if name not in self._students:
+            self._students[name] = Student(name, context.progress)
+            self._students[name].check_apart_from(self._victims, context.progress)
         if training not in self._trainers:
-            student = self._students[training.student]
-            self._trainers[training] = make_trainer(training, student, self.context)
+            self._trainers[training] = make_trainer(training, self._students[name], context)
         return self._trainers[training]
 
     def key(self, assignment: Assignment[Any]) -> str:
@@ -85,15 +110,14 @@ class Runner:
             else:
                 config = trainer.student.config
                 size = each.thief.budget * config.num_hidden_layers * config.hidden_size**2
-                jobs[key] = Job((each, trainer.task), trainer.student, size)
+                jobs[key] = Job(partial(_on_worker, each, trainer.task), trainer.student, size)
                 later[key].append(each)
-        for key, result in run_jobs(_on_worker, jobs, self._compute, self.context.progress):
+        for key, result in run_jobs(jobs, self._compute, self.context.progress):
             kept(key, result)
             yield from ((each, result) for each in later[key])
 
 
-def _on_worker(job: tuple[Assignment[Any], Task[Any]], worker: Worker) -> Result:
-    assignment, task = job
+def _on_worker(assignment: Assignment[Any], task: Task[Any], worker: Worker) -> Result:
     with tempfile.TemporaryDirectory(prefix="nlpaudit-worker-") as scratch:
         cache = Cache.of(Workspace(Path(scratch)))
         context = TrainingContext(task, worker.device, cache, worker.progress)

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.extraction.thieves import Training
 from nlpaudit.model.engine import by_length
-from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
@@ -29,7 +28,6 @@ from nlpaudit_attacks.networks import PLAIN_ENCODERS, last_states
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
-MAX_SPAN_PROBE_QUERIES = 30_000
 _PARTIAL_RATE = 3
 
 Transcript = Sequence[tuple[Query, Answer]]
@@ -243,33 +241,12 @@ class SpanProber(Prober):
 
 
 def make_trainer(training: Training, student: Student, context: TrainingContext) -> Trainer:
+    if training.method == "partial" and student.config.model_type not in PLAIN_ENCODERS:
+        raise InputError(
+            f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
+            f"For {student.name}, use finetune."
+        )
     prober = SpanProber if context.task.can(Capability.SPAN_PROBE) else RidgeProber
     kinds = {"probe": prober, "partial": PartialTuner, "finetune": FineTuner}
     trainer: Trainer = kinds[training.method](training, student, context)
     return trainer
-
-
-def check_probe_size(task: Task[Any], queries: int) -> None:
-    """`queries` is the most that a probe will hold at once."""
-    if task.can(Capability.SPAN_PROBE) and queries > MAX_SPAN_PROBE_QUERIES:
-        raise InputError(
-            f"The QA probe holds every token in memory, and takes up to {MAX_SPAN_PROBE_QUERIES:,} "
-            "queries. Lower --budget and --pool, or use --method finetune."
-        )
-
-
-def open_students(
-    thieves: Iterable[Thief], victims: Sequence[ModelFolder | None], progress: Progress
-) -> dict[str, Student]:
-    """By name. Refuses one that a thief could not have, or could not train in its way."""
-    students: dict[str, Student] = {}
-    for training in dict.fromkeys(thief.training for thief in thieves):
-        if (name := training.student) not in students:
-            students[name] = Student(name, progress)
-            students[name].check_apart_from([folder for folder in victims if folder], progress)
-        if training.method == "partial" and students[name].config.model_type not in PLAIN_ENCODERS:
-            raise InputError(
-                f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
-                f"For {name}, use finetune."
-            )
-    return students

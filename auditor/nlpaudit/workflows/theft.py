@@ -5,14 +5,13 @@ from pathlib import Path
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.guarded import GuardedModel, VictimOutputs, guarding
+from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.overlap import Overlap
+from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief
-from nlpaudit.extraction.trainers import TrainingContext, make_trainer
 from nlpaudit.extraction.tricks import equip, steal
 from nlpaudit.model.inputs import open_inputs, queries_of
-from nlpaudit.model.student import Student
-from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.cache import Cache
@@ -28,13 +27,10 @@ def stage_theft(
     victim, honest, space = inputs.loaded.model, queries_of(inputs.examples), Workspace.at()
     oracle, text = Oracle(victim, Cache.of(space), progress), load_corpus(corpus, progress).corpus
     resources = equip(thief, Sources(victim.task, text.split()[0], Overlap(honest)), oracle)
-    device = torch_device(model.device, model.threads)
-    context = TrainingContext(victim.task, device, oracle.cache, progress)
-    trainer = make_trainer(thief.training, Student(thief.training.student, progress), context)
+    trainer = Runner(oracle, Compute(model.device, model.threads)).trainer(thief.training)
     with guarding(space, victim.fingerprint) as guard:
-        customer, robbed = (
-            GuardedModel(guard, VictimOutputs(oracle), n) for n in ("customer", "thief")
-        )
+        outputs = VictimOutputs(oracle)
+        customer, robbed = (GuardedModel(guard, outputs, name) for name in ("customer", "thief"))
         customer(honest)
         copy = steal(thief, robbed, trainer, resources)
     assert copy.network is not None

@@ -147,6 +147,7 @@ def test_results_for_two_models_are_not_passed_off_as_one(audit, results, victim
 
 def test_a_warning_that_voids_a_figure_reaches_the_reader(results):
     results["scan"]["notices"] = ["The model is at chance level here.", "Row 3 says: secret"]
+    results["scan"]["cautions"] = results["scan"]["notices"][:1]
     Path(".audit/reports/scan.json").write_text(json.dumps(results["scan"]))
     for page in (nlpaudit.render_report(format=format) for format in ("html", "markdown")):
         assert "at chance level" in page

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -77,16 +78,16 @@ def test_a_cluster_gives_the_same_scan_and_drill(
 
 
 def test_a_killed_worker_costs_only_its_own_run(cluster, student, tmp_path):
-    def work(name, place):
+    def work(name, worker):
         """Notes each start. "killed" waits to be killed the first time, and "broken" fails."""
         log = tmp_path / name
         with log.open("a") as file:
-            print(os.getpid(), place.student.folder.path, file=file)
+            print(os.getpid(), worker.student.folder.path, file=file)
         if name == "broken":
             raise ValueError("out of luck")
         if name == "killed" and len(log.read_text().splitlines()) == 1:
             time.sleep(120)
-        return place.student.fingerprint
+        return worker.student.fingerprint
 
     def kill():
         while not (log := tmp_path / "killed").exists() or not log.read_text():
@@ -95,9 +96,9 @@ def test_a_killed_worker_costs_only_its_own_run(cluster, student, tmp_path):
 
     threading.Thread(target=kill, daemon=True).start()
     own, results = Student(str(student), Progress()), {}
-    jobs = {name: Job(name, own) for name in ("first", "killed", "broken", "last")}
+    jobs = {name: Job(partial(work, name), own) for name in ("first", "killed", "broken", "last")}
     with pytest.raises(AuditError, match=r"1 of 4 runs failed on the cluster \(out of luck"):
-        results.update(run_jobs(work, jobs, Compute(ray=cluster.address), Progress()))
+        results.update(run_jobs(jobs, Compute(ray=cluster.address), Progress()))
     assert results == dict.fromkeys(["first", "killed", "last"], own.fingerprint)
     starts = {name: (tmp_path / name).read_text().splitlines() for name in jobs}
     assert [len(lines) for lines in starts.values()] == [1, 2, 1, 1]

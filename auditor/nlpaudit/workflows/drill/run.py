@@ -10,14 +10,14 @@ from nlpaudit.detection.learnt import learnt_by
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction import signing
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.dispatch import choose_compute, local_part
+from nlpaudit.extraction.dispatch import choose_compute
 from nlpaudit.extraction.drill_run import INNOCENTS, UNGUARDED_COPY, DrillRun, run
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Assignment, Result, Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief
-from nlpaudit.extraction.trainers import Trainer, TrainingContext, check_probe_size, open_students
+from nlpaudit.extraction.trainers import Trainer
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
@@ -29,7 +29,6 @@ from nlpaudit.model.inputs import (
     remember,
 )
 from nlpaudit.model.runner import Model
-from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import Skip
 from nlpaudit.report.drill import Cell, DrillReport, HonestCost
@@ -40,9 +39,9 @@ from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Query
+from nlpaudit.workflows.drill.advice import summarise
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
 from nlpaudit.workflows.drill.settings import DrillSettings
-from nlpaudit.workflows.drill.summary import summarise
 
 _NOT_SHOWN = ("thief_data", "jobs", "ray")
 
@@ -59,7 +58,7 @@ def drill(
     subject, source, asked = as_model(model), as_data(data), settings or DrillSettings()
     space, notices = Workspace.at(workspace), Notices(progress)
     compute = choose_compute(subject, asked.jobs, asked.ray)
-    subject = local_part(subject, compute)
+    subject = replace(subject, device=compute.local_device)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     if victim.tokenizer is None or not task.can(Capability.MARKS):
@@ -85,8 +84,10 @@ def drill(
         raise InputError(f"No thief can run. {skips[0].reason}")
     if owner.detector is None:
         skips.append(Skip("alerts and decoys", "There is no detector. Run `audit train-detector`."))
-    check_probe_size(task, max(t.budget * (t.training.method == "probe") for t in thieves))
-    students = open_students(thieves, [inputs.loaded.folder], notices)
+    oracle = Oracle(victim, Cache.of(space), notices)
+    runner = Runner(oracle, compute, [inputs.loaded.folder])
+    for thief in thieves:
+        runner.trainer(thief.training, thief.budget)
     remember(space, subject, task, source)
     if progress:
         progress.notice(
@@ -94,10 +95,7 @@ def drill(
             f"Defences: {len(lineup.defences)}. If you stop it, the same command resumes."
         )
 
-    oracle = Oracle(victim, Cache.of(space), notices)
     runs = _plan(space, owner, thieves, lineup.defences, exam, sources, oracle)
-    device = torch_device(subject.device, subject.threads)
-    runner = Runner(students, TrainingContext(task, device, oracle.cache, notices), compute)
     baseline = statistics.fmean(task.baseline(runs[0].victim(exam)))
     shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN}
     report = replace(

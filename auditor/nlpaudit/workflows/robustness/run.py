@@ -6,10 +6,7 @@ from pathlib import Path
 
 from nlpaudit.adversarial.attacks import attack_task, copy_folder
 from nlpaudit.adversarial.session import Session
-from nlpaudit.adversarial.settings import (
-    WRITER,
-    RobustnessSettings,
-)
+from nlpaudit.adversarial.settings import WRITER, RobustnessSettings
 from nlpaudit.errors import InputError
 from nlpaudit.model.architecture import writes_text
 from nlpaudit.model.folder import ModelFolder, read_config, survey

@@ -2,13 +2,7 @@
 
 from collections.abc import Sequence
 
-from nlpaudit.adversarial.settings import (
-    ATTACKS,
-    CLASSIFIER,
-    READER,
-    SENTENCE_ATTACKS,
-    WRITER,
-)
+from nlpaudit.adversarial.settings import ATTACKS, CLASSIFIER, READER, SENTENCE_ATTACKS, WRITER
 from nlpaudit.report.robustness import AttackResult
 
 _CAVEATS = {

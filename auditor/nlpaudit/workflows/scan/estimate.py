@@ -1,15 +1,13 @@
 """How long a scan will take, from timing the victim and each student on a few queries."""
 
 import timeit
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
-from nlpaudit.extraction.trainers import Prober
-from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
 from nlpaudit.workflows.scan.exam import Exam
-from nlpaudit.workflows.scan.plan import Plan, Trial
+from nlpaudit.workflows.scan.plan import Trial
 from nlpaudit.workflows.scan.traffic import Traffic
 
 _TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0}
@@ -17,10 +15,9 @@ _TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0}
 _TIMED_CHARACTERS = 4000
 
 
-def estimate_seconds(
-    plan: Plan, traffic: Traffic, exam: Exam, probers: Mapping[str, Prober]
-) -> float:
+def estimate_seconds(traffic: Traffic, exam: Exam) -> float:
     """For a workspace that holds none of the work yet."""
+    plan = traffic.plan
     attacks = {trial.name: trial for trial in plan.trials}
     samples = {
         name: list(islice(traffic.sources.stream(attack.source, 0, attack.recipe), 64))
@@ -43,7 +40,7 @@ def estimate_seconds(
     seeds = len(plan.settings.seeds)
     characters = seeds * sum(labelled(attack) * length[name] for name, attack in attacks.items())
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
-    for name, prober in probers.items():
+    for name, prober in traffic.probers.items():
         rows = [w for query in timed for w in prober.encode(query)]
         characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
         encoded = {}
@@ -57,7 +54,7 @@ def estimate_seconds(
                 passes = _TRAINING_PASSES[method] * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
-        seconds += characters * pace(partial(_read, prober, rows))
+        seconds += characters * pace(partial(lambda p, r: list(p.states(r)), prober, rows))
     return seconds
 
 
@@ -67,10 +64,6 @@ def in_words(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"about {seconds / 60:.0f} minutes"
     return f"about {seconds / 3600:.0f} hours"
-
-
-def _read(prober: Prober, rows: Sequence[Window]) -> None:
-    list(prober.states(rows))
 
 
 def _size(queries: Sequence[Query]) -> int:

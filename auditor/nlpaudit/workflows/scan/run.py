@@ -7,15 +7,13 @@ from typing import Any
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.dispatch import choose_compute, local_part
+from nlpaudit.extraction.dispatch import choose_compute
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.trainers import TrainingContext, open_students
 from nlpaudit.extraction.tricks import collect
 from nlpaudit.model.inputs import open_inputs, read_queries, remember
 from nlpaudit.model.loader import Loaded, load_model
-from nlpaudit.model.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.scan import ScanReport
 from nlpaudit.settings import (
@@ -35,12 +33,12 @@ from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.copy_folder import CopyFolder
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
+from nlpaudit.workflows.scan.measure import summarise
 from nlpaudit.workflows.scan.plan import Plan, make_plan
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.summary import summarise
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
-from nlpaudit.workflows.scan.trials import Trials
+from nlpaudit.workflows.scan.trials import Trials, open_trainers
 
 _HELD_OUT_FOR_VICTIM_RUNS = 500
 
@@ -60,8 +58,7 @@ def scan(
         asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
     kept = CopyFolder(Path(asked.keep_copy)) if asked.keep_copy else None
     compute = choose_compute(subject, asked.jobs, asked.ray)
-    subject = local_part(subject, compute)
-    device = torch_device(subject.device, subject.threads)
+    subject = replace(subject, device=compute.local_device)
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
     plan = make_plan(asked, task, notices)
@@ -71,10 +68,10 @@ def scan(
     collect(plan.trials[0], victim, task, task.samples[:1])
     corpus = load_corpus(asked.corpus, notices)
     others = _other_runs(plan, subject, inputs.loaded)
-    students = open_students(plan.trials, [v.folder for v in (inputs.loaded, *others)], notices)
 
-    cache = Cache.of(space)
-    oracle = Oracle(victim, cache, notices)
+    oracle = Oracle(victim, Cache.of(space), notices)
+    runner = Runner(oracle, compute, [loaded.folder for loaded in (inputs.loaded, *others)])
+    probers = open_trainers(plan, runner)
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
     exam = set_exam(oracle, real, reserve, plan.settings, notices)
@@ -85,23 +82,20 @@ def scan(
         if asked.baseline
         else None
     )
-    oracles = [Oracle(other.model, cache, notices) for other in others]
+    oracles = [Oracle(other.model, oracle.cache, notices) for other in others]
     for other in oracles:
         other.calibrate(exam.main.queries, "Asking the victim's runs")
     banned = Overlap(exam.queries)
     sources = Sources(task, public, banned, _own_text(plan, task, source, banned, notices))
-    traffic, context = (
-        Traffic(oracle, oracles, sources, plan),
-        TrainingContext(task, device, cache, notices),
-    )
-    trials = Trials(Runner(students, context, compute), traffic, exam, kept)
+    traffic = Traffic(oracle, oracles, sources, plan, probers)
+    trials = Trials(runner, traffic, exam, kept)
     remember(space, subject, task, source)
     if progress and not compute.ray:
         # Timing varies from run to run, so it stays out of the report's notices.
-        duration = in_words(estimate_seconds(plan, traffic, exam, trials.probers))
+        duration = in_words(estimate_seconds(traffic, exam))
         thieves = f"{len(plan.trials)} thieves" if len(plan.trials) > 1 else "1 thief"
         progress.notice(
-            f"Simulating {thieves} on {device.type}: {duration}, less whatever "
+            f"Simulating {thieves} on {runner.context.device.type}: {duration}, less whatever "
             "the workspace already holds. If you stop it, the same command resumes."
         )
 
@@ -111,7 +105,7 @@ def scan(
     )
     transfer = None
     if asked.transfer and source and kept:
-        transfer = measure_transfer(subject, source, kept.folder, context)
+        transfer = measure_transfer(subject, source, kept.folder, runner.context)
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,

@@ -1,6 +1,6 @@
 """The queries that each simulated thief sends, and what comes back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, islice
@@ -27,14 +27,16 @@ class Traffic:
     other_runs: Sequence[Oracle]
     sources: Sources
     plan: Plan
+    probers: Mapping[str, Prober]
+    """By student. An active thief picks its queries with one."""
     _sent: dict[tuple[str, int, str], Transcript] = field(default_factory=dict)
 
-    def transcript(self, trial: Trial, scout: Prober) -> Transcript:
-        """Every query that the thief is charged for. `scout` is an active thief's own probe."""
+    def transcript(self, trial: Trial) -> Transcript:
+        """Every query that the thief is charged for."""
         key = trial.name, trial.seed, trial.training.student * (trial.source == "active")
         if key not in self._sent:
             self._sent.clear()
-            self._sent[key] = self._collect(trial, scout)
+            self._sent[key] = self._collect(trial)
         sent = self._sent[key]
         if not sent:
             raise TooLittleDataError(
@@ -54,10 +56,10 @@ class Traffic:
         pairs = [self.oracle.model.task.agreement(*pair) for pair in combinations(answers, 2)]
         return [float(mean) for mean in np.mean(pairs, axis=0)]
 
-    def _collect(self, trial: Trial, scout: Prober) -> Transcript:
+    def _collect(self, trial: Trial) -> Transcript:
         stream = self.sources.stream(trial.source, trial.seed, trial.recipe)
         if trial.source == "active":
-            return self._pick(trial, stream, scout)
+            return self._pick(trial, stream, self.probers[trial.training.student])
         if trial.subset in ("high", "low"):
             pool = list(islice(stream, self.plan.pool))
             scores = self.consensus(pool, "Asking the victim's runs")

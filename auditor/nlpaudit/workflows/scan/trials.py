@@ -7,13 +7,13 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.runner import Assignment, Result, Runner
-from nlpaudit.extraction.trainers import Prober, Trainer, Transcript, check_probe_size
+from nlpaudit.extraction.trainers import Prober, Trainer, Transcript
 from nlpaudit.report.scan import Run
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit.workflows.scan.copy_folder import CopyFolder
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.measure import measure
-from nlpaudit.workflows.scan.plan import Trial
+from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.verdict import standing
 
@@ -37,16 +37,24 @@ def train_and_score(attempt: _Attempt, trainer: Trainer) -> Result:
     return Result(answers, trainer.student.saved(network()) if network else {})
 
 
+def open_trainers(plan: Plan, runner: Runner) -> dict[str, Prober]:
+    """Refuses a bad one before any work. Gives each student's probe, which runs its encoder."""
+    probers = {}
+    for trial in plan.trials:
+        runner.trainer(trial.training, trial.budget)
+        pool = plan.pool if trial.source == "active" else 0
+        prober = runner.trainer(replace(trial.training, method="probe"), pool)
+        assert isinstance(prober, Prober)
+        probers[trial.training.student] = prober
+    return probers
+
+
 class Trials:
     def __init__(
         self, runner: Runner, traffic: Traffic, exam: Exam, folder: CopyFolder | None
     ) -> None:
         self._runner, self._traffic, self._exam, self._folder = runner, traffic, exam, folder
         plan = self._plan = traffic.plan
-        held = [t.budget for t in plan.trials if t.training.method == "probe"]
-        held += [plan.pool for trial in plan.trials if trial.source == "active"]
-        check_probe_size(runner.context.task, max(held, default=0))
-        self.probers = {trial.training.student: self._prober(trial) for trial in plan.trials}
         if folder and not any(self._can_keep(trial) for trial in plan.trials):
             raise InputError(
                 "This probe has no form as a Hugging Face model, so it cannot be kept. "
@@ -82,17 +90,11 @@ class Trials:
     def _assignments(self, trials: list[Trial]) -> Iterable[Assignment[_Attempt]]:
         exam = self._exam.queries
         for trial in trials:
-            scout = self.probers[trial.training.student]
-            sent = self._traffic.transcript(trial, scout) if trial.budget else []
+            sent = self._traffic.transcript(trial) if trial.budget else []
             lessons, save = self._usable(sent, trial.seed), self._can_keep(trial)
             attempt = _Attempt(trial, sent, lessons, exam, save and self._folder is not None)
             queries, taught = [*dict(lessons), *exam], [answer.to_json() for _, answer in lessons]
             yield Assignment(train_and_score, attempt, trial, queries, ["scan", taught])
-
-    def _prober(self, trial: Trial) -> Prober:
-        prober = self._runner.trainer(replace(trial.training, method="probe"))
-        assert isinstance(prober, Prober)
-        return prober
 
     def _can_keep(self, trial: Trial) -> bool:
         can_save = self._runner.trainer(trial.training).can_save
