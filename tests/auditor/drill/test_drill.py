@@ -9,11 +9,11 @@ import tiny
 from nlpaudit import DrillSettings, InputError
 from nlpaudit.extraction import trainers
 from nlpaudit.extraction.guarded import Defence
-from nlpaudit.extraction.thieves import THIEVES, TINY, scan_thief
+from nlpaudit.extraction.thieves import THIEVES, TINY, Thief, Training, scan_thief
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
 from nlpaudit.report.rate import Rate
-from nlpaudit.workflows.drill import advice
+from nlpaudit.workflows.drill import advice, settings
 from nlpaudit.workflows.drill import run as workflow
 
 
@@ -145,6 +145,21 @@ def test_a_probe_encodes_each_query_once_for_all_cells_and_keys(drill, monkeypat
     assert report["skips"][0]["what"] == "noisy"
     drill(*flags, "--thief", "wiki", "--seed", 1)
     assert len(encoded) == len(set(encoded)) > 600
+
+
+def test_a_default_drill_says_so_if_it_cannot_get_the_scans_student(
+    victim, student, corpus, traffic, monkeypatch
+):
+    monkeypatch.setattr(settings, "_MAIN_THIEVES", ("wiki", "scan"))
+    missing = Thief(budget=100, training=Training("probe", "./no-such-student"))
+    monkeypatch.setattr(settings, "scan_thief", lambda _: missing)
+    small = {"budget": 100, "epochs": 1, "limit": 40, "defences": "marks", "corpus": corpus}
+    usual = DrillSettings(student=settings._Default(student), **small)
+    report = workflow.drill(victim, traffic, usual)
+    assert ([cell.thief for cell in report.cells], report.skips[-1].what) == (["wiki"], "scan")
+    assert any("could not run" in caution for caution in report.cautions)
+    with pytest.raises(InputError, match="no-such-student"):
+        workflow.drill(victim, traffic, replace(usual, thieves=["wiki", "scan"]))
 
 
 def test_a_defence_is_called_yours_only_at_your_mark_rate(drill):

@@ -7,7 +7,7 @@ from itertools import filterfalse
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.detection.learnt import learnt_by
-from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.errors import AuditError, InputError, TooLittleDataError
 from nlpaudit.extraction import signing
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import choose_compute
@@ -16,7 +16,7 @@ from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Assignment, Result, Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import Thief
+from nlpaudit.extraction.thieves import SCAN, Thief
 from nlpaudit.extraction.trainers import Trainer
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.model.health import ENOUGH_ROWS
@@ -86,8 +86,16 @@ def drill(
         skips.append(Skip("alerts and decoys", "There is no detector. Run `audit train-detector`."))
     oracle = Oracle(victim, Cache.of(space), notices)
     runner = Runner(oracle, compute, [inputs.loaded.folder])
-    for thief in thieves:
-        runner.trainer(thief.training, thief.budget)
+    for thief in list(thieves):
+        try:
+            runner.trainer(thief.training, thief.budget)
+        except AuditError as error:
+            # A machine that is offline may hold the other thieves' student, and not this one's.
+            if asked.thieves or thief.name != SCAN:
+                raise
+            thieves.remove(thief)
+            skips.append(Skip(SCAN, str(error)))
+            notices.caution("The scan's thief could not run, and it may beat all the others.")
     remember(space, subject, task, source)
     if progress:
         progress.notice(
