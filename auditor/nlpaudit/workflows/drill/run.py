@@ -32,10 +32,10 @@ from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import Skip
 from nlpaudit.report.drill import Cell, DrillReport, HonestCost
-from nlpaudit.report.rate import Rate
 from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.files import typed
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Query
@@ -189,15 +189,14 @@ def _results(
     cells: list[Cell] = []
     innocents: list[Cell] = []
     for each in runs:
-        (found, cost), name = values[id(each)], names[each.defence]
-        paid[name] = HonestCost(**cost | {"wrong": Rate(**cost["wrong"])})
-        for fields in found:
-            cell = Cell(**fields | {"agreement": Rate(**fields["agreement"]), "defence": name})
-            cell = replace(cell, student=each.thief.training.student)
-            if each.innocents:
-                innocents.append(cell)
-            else:
-                cells.append(replace(cell, thief=each.thief.name))
+        (found, cost), name, thief = values[id(each)], names[each.defence], each.thief
+        paid[name] = typed(HonestCost, cost)
+        # A kept result may be from a run that called the same things by other names.
+        now = {"defence": name, "student": thief.training.student, "budget": thief.budget}
+        if each.innocents:
+            innocents += [typed(Cell, cell | now) for cell in found]
+        else:
+            cells += [typed(Cell, cell | now | {"thief": thief.name}) for cell in found]
     return cells, innocents, paid
 
 

@@ -65,17 +65,20 @@ class DrillSettings:
         if self.fail_above is not None and not 0 <= self.fail_above <= 1:
             raise InputError("--fail-above is a share from 0 to 1. For 70%, give 0.7.")
 
-    def planned(self, long_queries: bool) -> tuple["DrillSettings", list[Thief]]:
-        """The filled settings and their thieves. A --student is the only model that any loads."""
-        quick, scans = self.preset == "quick", scan_thief(long_queries)
-        probed = scans.training.student if isinstance(self.student, _Default) else self.student
-        own = replace(
+    def filled(self, long_queries: bool) -> "DrillSettings":
+        quick = self.preset == "quick"
+        return replace(
             self,
             thieves=self.thieves or (_MAIN_THIEVES if quick else THIEVES),
             defences=self.defences or ("configured", "watermarks", "decoys"),
             budget=self.budget or (4000 if quick else 16_000) // (5 if long_queries else 1),
-            student=probed if self.method == "probe" else str(self.student),
         )
+
+    def planned(self, long_queries: bool) -> tuple["DrillSettings", list[Thief]]:
+        """The filled settings and their thieves. A --student is the only model that any loads."""
+        own, scans = self.filled(long_queries), scan_thief(long_queries)
+        probed = scans.training.student if isinstance(self.student, _Default) else self.student
+        own = replace(own, student=probed if self.method == "probe" else str(self.student))
         training = Training(own.method, own.student, own.epochs)
         usual = Thief(budget=own.budget or 0, training=training, seed=own.seed)
         scans = replace(
