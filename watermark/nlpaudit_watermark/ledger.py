@@ -112,9 +112,6 @@ class Entries:
         """Each closed tag, whether it once had a record, and whether that was a mark."""
         return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
 
-    def forgotten(self) -> set[str]:
-        return {tag for tag, forgotten, _ in self.closed() if forgotten}
-
     def contest(self, tag: str) -> None:
         self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
 

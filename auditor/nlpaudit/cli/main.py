@@ -7,32 +7,21 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 import click
 
-from nlpaudit.cli import (
-    completion,
-    detect,
-    detector,
-    drill,
-    export,
-    inspect,
-    keys,
-    predict,
-    report,
-    robustness,
-    scan,
-    serve,
-    tour,
-    train_detector,
-    watermark,
-)
+from nlpaudit.cli.completion import complete_paths
 from nlpaudit.cli.config import config_option
 from nlpaudit.cli.text import say
 from nlpaudit.errors import AuditError, first_line
 from nlpaudit.version import __version__
 
 INTERRUPTED = 130
+_COMMAND_MODULES = (
+    *("inspect", "predict", "scan", "train_detector", "detect", "detector", "watermark", "serve"),
+    *("export", "keys", "drill", "robustness", "report", "tour", "completion"),
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -50,15 +39,13 @@ def audit() -> None:
     """
 
 
-for module in (
-    *(inspect, predict, scan, train_detector, detect, detector, watermark, serve, export, keys),
-    *(drill, robustness, report, tour, completion),
-):
-    audit.add_command(module.command)
-    for leaf in getattr(module.command, "commands", {"": module.command}).values():
-        if module not in (tour, completion):
+for name in _COMMAND_MODULES:
+    command = import_module(f"nlpaudit.cli.{name}").command
+    audit.add_command(command)
+    for leaf in getattr(command, "commands", {"": command}).values():
+        if name not in ("tour", "completion"):
             leaf.params.append(config_option())
-        completion.complete_paths(leaf)
+        complete_paths(leaf)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

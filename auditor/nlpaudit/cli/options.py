@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import fields
+from functools import wraps
 from typing import Any, TypeVar
 
 import click
@@ -10,6 +11,7 @@ import click
 from nlpaudit.cli.config import from_file
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DEVICES, PRECISIONS, SCHEMES, TASKS, DataSettings
+from nlpaudit.storage.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -112,6 +114,16 @@ commitment_option = click.option(
     "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
 )
 json_option = click.option("--json/--no-json", "as_json", help="Print the report as JSON.")
+
+
+def in_workspace(command: Callable[..., Any]) -> Any:
+    """Adds --workspace and --ledger, and gives the command the `space` that they name."""
+
+    @wraps(command)
+    def opened(workspace: str | None, ledger: str | None, **flags: Any) -> Any:
+        return command(space=Workspace.at(workspace, ledger), **flags)
+
+    return workspace_option(ledger_option(opened))
 
 
 def take(flags: Flags, settings_type: Any) -> Flags:

@@ -1,10 +1,11 @@
 """One process's writes to the ledger: durable marks, counts, and carrying on without it."""
 
 import logging
+import random
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,6 @@ from nlpaudit_watermark.ledger import Account
 from nlpaudit_watermark.marking import Selected, Sender, settle
 from nlpaudit_watermark.records import storable
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.write_delay import WriteDelay
 
 SAVE_SECONDS = 5.0
 PATIENCE_SECONDS = 2.0
@@ -25,6 +25,38 @@ MAX_ACCOUNTS = 20_000
 """Between two saves. Past it, new accounts' distinct queries go uncounted until the next."""
 _ALERT_SECONDS = 60.0
 _TIMED_WRITES = 10
+_REMEMBERED = 40
+_BLUR = 0.3
+_LONGEST_SECONDS = 0.1
+"""A stalled disk must not slow every customer down with it."""
+
+
+class WriteDelay:
+    """Makes calls with and without a write last alike, or a thief could tell which to drop.
+
+    Every call is held for the time that nine in ten recent writes stayed under. The slower tenth
+    would still stand out, so a call without a write acts out a recent write, drawn at random.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._recent: deque[float] = deque(maxlen=_REMEMBERED)
+        self._floor = 0.0
+        self._random = random.SystemRandom()
+
+    def observe(self, seconds: float) -> None:
+        with self._lock:
+            self._recent.append(min(seconds, _LONGEST_SECONDS))
+            self._floor = sorted(self._recent)[len(self._recent) * 9 // 10]
+
+    def hold(self, since: float, wrote: bool) -> None:
+        """`since` is the `time.perf_counter()` at which a write began, or would have."""
+        with self._lock:
+            acted = 0.0 if wrote or not self._recent else self._random.choice(self._recent)
+            deadline = since + max(self._floor, acted)
+            # A short sleep overshoots less than a long one, which shows unless it is blurred.
+            blur = self._random.uniform(0, _BLUR * self._floor)
+        time.sleep(max(0.0, deadline - time.perf_counter()) + blur)
 
 
 class LedgerWriter:

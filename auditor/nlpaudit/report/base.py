@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 from nlpaudit.storage.files import damage, read_versioned, typed
 from nlpaudit.storage.workspace import Workspace
 
-SCHEMA_VERSION = 1
-
 
 @dataclass(frozen=True)
 class Skip:

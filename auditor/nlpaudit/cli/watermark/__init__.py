@@ -2,7 +2,7 @@
 
 import click
 
-from nlpaudit.cli.watermark import ledger, plan, policy, status, verify
+from nlpaudit.cli.watermark import ledger, policy, status, verify
 
 
 @click.group("watermark")
@@ -20,6 +20,6 @@ def command() -> None:
 for subcommand in (
     *(policy.init, policy.set_rules, policy.on, policy.off, policy.rotate),
     *(ledger.forget, ledger.backup, ledger.merge, ledger.commit, ledger.probes),
-    *(plan.plan, status.status, status.lookup, verify.verify, verify.check),
+    *(status.plan, status.status, status.lookup, verify.verify, verify.check),
 ):
     command.add_command(subcommand)

@@ -13,11 +13,8 @@ from nlpaudit.storage.workspace import Workspace
 @click.command()
 @options.account_option
 @click.option("--older-than", type=options.Number(0, 1e5), metavar="DAYS", help="Records' age.")
-@options.workspace_option
-@options.ledger_option
-def forget(
-    accounts: tuple[str, ...], older_than: float | None, workspace: str | None, ledger: str | None
-) -> None:
+@options.in_workspace
+def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace) -> None:
     """Erase stored customer text, for good.
 
     \b
@@ -25,15 +22,14 @@ def forget(
     """
     from nlpaudit.workflows.watermark import ledger as workflow
 
-    count = workflow.forget(Workspace.at(workspace, ledger), accounts, older_than)
+    count = workflow.forget(space, accounts, older_than)
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
 
 
 @click.command()
 @click.argument("ledgers", nargs=-1, required=True, type=click.Path(path_type=Path))
-@options.workspace_option
-@options.ledger_option
-def merge(ledgers: tuple[Path, ...], workspace: str | None, ledger: str | None) -> None:
+@options.in_workspace
+def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
     """Add replicas' ledgers to this one.
 
     \b
@@ -44,15 +40,14 @@ def merge(ledgers: tuple[Path, ...], workspace: str | None, ledger: str | None) 
     from nlpaudit.workflows.watermark import ledger as workflow
 
     for path in ledgers:
-        added = workflow.merge(Workspace.at(workspace, ledger), path, TerminalProgress())
+        added = workflow.merge(space, path, TerminalProgress())
         say(f"{path}: {added:,} new record(s).")
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@options.workspace_option
-@options.ledger_option
-def backup(file: Path, workspace: str | None, ledger: str | None) -> None:
+@options.in_workspace
+def backup(file: Path, space: Workspace) -> None:
     """Copy the ledger, safely also while it is in use.
 
     \b
@@ -60,14 +55,13 @@ def backup(file: Path, workspace: str | None, ledger: str | None) -> None:
     """
     from nlpaudit.workflows.watermark import ledger as workflow
 
-    workflow.backup(Workspace.at(workspace, ledger), file)
+    workflow.backup(space, file)
     say(f"Wrote {file}. It holds customers' text, and not the keys.")
 
 
 @click.command()
-@options.workspace_option
-@options.ledger_option
-def commit(workspace: str | None, ledger: str | None) -> None:
+@options.in_workspace
+def commit(space: Workspace) -> None:
     """Print a digest of the keys and records, for you to publish.
 
     Publish it where it gets a date that you cannot change, before you query any suspect.
@@ -77,7 +71,7 @@ def commit(workspace: str | None, ledger: str | None) -> None:
     """
     from nlpaudit.workflows.watermark import ledger as workflow
 
-    commitment = workflow.commit(Workspace.at(workspace, ledger))
+    commitment = workflow.commit(space)
     say(commitment.digest)
     say(
         f"This covers {len(commitment.leaves):,} record(s), and reveals none. Publish it.", err=True
@@ -89,15 +83,13 @@ def commit(workspace: str | None, ledger: str | None) -> None:
 @options.account_option
 @options.commitment_option
 @options.scheme_option
-@options.workspace_option
-@options.ledger_option
+@options.in_workspace
 def probes(
     file: Path,
     accounts: tuple[str, ...],
     commitment: str | None,
     scheme: str | None,
-    workspace: str | None,
-    ledger: str | None,
+    space: Workspace,
 ) -> None:
     """Write the queries to put to a suspect, as JSON Lines.
 
@@ -110,7 +102,7 @@ def probes(
     from nlpaudit.verification.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
-    case = open_case(Workspace.at(workspace, ledger), accounts, commitment, scheme)
+    case = open_case(space, accounts, commitment, scheme)
     say(f"Wrote {write_probes(case, file):,} probes to {file}.")
     if case.tested:
         say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

@@ -54,16 +54,8 @@ _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "
 @click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
 @rule_options
 @signature_options
-@options.workspace_option
-@options.ledger_option
-def init(
-    model: str | None,
-    rate: float,
-    shadow: bool,
-    workspace: str | None,
-    ledger: str | None,
-    **flags: Any,
-) -> None:
+@options.in_workspace
+def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags: Any) -> None:
     """Make the key and the ledger, and switch marking on.
 
     MODEL, or the one last scanned, is checked and its fingerprint is recorded. The key comes
@@ -77,7 +69,7 @@ def init(
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import manage
 
-    space, progress = Workspace.at(workspace, ledger), TerminalProgress()
+    progress = TerminalProgress()
     subject, signature = _subject(model, flags, space, progress)
     mode = "shadow" if shadow else "on"
     policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress, signature)

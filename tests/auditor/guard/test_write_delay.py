@@ -1,14 +1,14 @@
 import pytest
 
-from nlpaudit_watermark import write_delay
+from nlpaudit.guarding import ledger_writer
 
 
 def test_calls_without_a_write_last_as_those_with_one_do(monkeypatch):
     slept = []
-    monkeypatch.setattr(write_delay.time, "perf_counter", lambda: 0.0)
-    monkeypatch.setattr(write_delay.time, "sleep", slept.append)
-    clock = write_delay.WriteDelay()
-    clock._random = write_delay.random.Random(0)
+    monkeypatch.setattr(ledger_writer.time, "perf_counter", lambda: 0.0)
+    monkeypatch.setattr(ledger_writer.time, "sleep", slept.append)
+    clock = ledger_writer.WriteDelay()
+    clock._random = ledger_writer.random.Random(0)
     # The slow ones at the start are from a load that has passed.
     for seconds in [0.05] * 60 + [0.001] * 30 + [0.002] * 7 + [0.03] * 2 + [9.0]:
         clock.observe(seconds)
