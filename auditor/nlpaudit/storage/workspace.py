@@ -10,7 +10,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage.files import read_versioned, write_file, write_json
+from nlpaudit.storage.files import damage, read_versioned, write_file, write_json
 
 SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
@@ -71,10 +71,8 @@ class Workspace:
         path = self.root / _STATE
         state = read_versioned(path, "a workspace file", SCHEMA_VERSION) if path.exists() else {}
         model, data = state.get("model"), state.get("data")
-        try:
+        with damage(path, "Delete it, and name the model again."):
             return model and ModelSettings(**model), data and DataSettings(**data)
-        except TypeError as error:
-            raise InputError(f"{path} is damaged. Delete it, and name the model again.") from error
 
     def remember_inputs(self, model: ModelSettings, data: DataSettings | None) -> None:
         """Where and how to run are not remembered: they belong to the machine and the moment."""
