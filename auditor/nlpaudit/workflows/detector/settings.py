@@ -1,3 +1,0 @@
-"""Moved to `nlpaudit.detection.settings`."""
-
-from nlpaudit.detection.settings import DetectorSettings as DetectorSettings
