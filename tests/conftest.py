@@ -16,8 +16,10 @@ import tiny
 from nlpaudit import Progress, Query
 from nlpaudit.cli.main import run
 from nlpaudit.guarding import live_file
+from nlpaudit.model.engine import by_length
+from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson, Objective
+from nlpaudit_attacks.lessons import Lesson
 
 settings.register_profile(
     "seeded",
@@ -110,7 +112,7 @@ def _train_victim(folder, seed, more=(), rule=tiny.mood):
         for text, label in rows
     ]
     finetune(
-        network, lessons, Objective.SINGLE_LABEL, Schedule(4, 16, 1.5e-3, seed), lambda _: None
+        network, lessons, SingleLabel(), Schedule(4, 16, 1.5e-3, seed), lambda _: None, by_length
     )
     network.save_pretrained(folder)
     return folder

@@ -13,12 +13,12 @@ import numpy as np
 
 from nlpaudit import Guard, Label, Query
 from nlpaudit.storage import detector_files
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_design, write_keys
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark import manage, signing
 from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import Ledger
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.signature_design import WordVoteSpec
 
