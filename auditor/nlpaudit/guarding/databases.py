@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.account_states import STATES, copy_states, open_states
@@ -12,8 +12,6 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import LEDGER, POLICY, lock, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.ledger import Entries
-
-database_errors = nullcontext
 
 
 @contextmanager
