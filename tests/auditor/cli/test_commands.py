@@ -39,6 +39,7 @@ def test_help_loads_no_numeric_library():
         "from nlpaudit.cli.main import run; run(['--help']); run(['scan', '-h'])"
     )
     assert not loaded & {"numpy", "torch", "transformers", "onnxruntime", "sklearn", "scipy"}
+    assert "pydantic" not in loaded
 
 
 def test_a_prepared_model_answers_without_torch(victim, reviews):
