@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from nlpaudit_attacks import shortcuts
-from nlpaudit_attacks.lessons import Head, Lesson, Objective, Split, old_head, old_split
+from nlpaudit_attacks.lessons import Head, Lesson, Split
 from nlpaudit_attacks.networks import tensors, token_budget
 
 WARM_UP_SHARE = 0.1
@@ -32,13 +32,12 @@ class Schedule:
 def finetune(
     network: Any,
     lessons: Sequence[Lesson],
-    head: Head | Objective,
+    head: Head,
     schedule: Schedule,
     advance: Callable[[int], None],
-    split: Split = old_split,
+    split: Split,
 ) -> None:
     """Trains the network in place, on the device where it is. `advance` counts lessons."""
-    layer: Head = old_head(head)
     with ExitStack() as stack:
         stack.callback(network.eval)
         stack.enter_context(shortcuts.lower_layers_frozen(network.train(), schedule.frozen))
@@ -46,9 +45,9 @@ def finetune(
         if not schedule.noise:
             used = (token for lesson in lessons for token in lesson.tokens.ids)
             stack.enter_context(shortcuts.only_used_words(network, used))
-        if layer.pooling == "first":
+        if head.pooling == "first":
             stack.enter_context(shortcuts.only_first_position(network))
-        _train(network, lessons, layer, schedule, advance, split)
+        _train(network, lessons, head, schedule, advance, split)
 
 
 def _train(

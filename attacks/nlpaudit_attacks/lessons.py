@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum
-from importlib import import_module
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -13,15 +11,6 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 MAX_WEIGHT = 10.0
-
-
-class Objective(Enum):
-    """Old name. Hand over a task's head."""
-
-    SINGLE_LABEL = "single_label_classification"
-    MULTI_LABEL = "multi_label_classification"
-    REGRESSION = "regression"
-    SPAN = "span"
 
 
 class Tokens(Protocol):
@@ -46,18 +35,6 @@ class Head(Protocol):
 
     def logits(self, output: Any) -> Any: ...
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any: ...
-
-
-def old_head(given: Any) -> Any:
-    """For callers that still hand over an `Objective`. Goes with it."""
-    if not isinstance(given, Objective):
-        return given
-    return import_module("nlpaudit.tasks.kinds").HEADS[given.value]()
-
-
-def old_split(rows: Sequence[Tokens], tokens: int) -> Any:
-    """For callers that still hand over no `Split`. Goes with `Objective`."""
-    return import_module("nlpaudit.model.engine").by_length(rows, tokens)
 
 
 @dataclass(frozen=True)
