@@ -234,10 +234,3 @@ def _record(row: dict[str, Any]) -> Record:
     row |= {name: json.loads(row[name]) for name in ("truth", "wrong")}
     row["texts"] = tuple(json.loads(row["texts"]))
     return Record(**row)
-
-
-def __getattr__(name: str) -> Any:
-    """The old home of `nlpaudit.storage.ledger.Ledger`, until its last importer has moved."""
-    if name != "Ledger":
-        raise AttributeError(name)
-    return __import__("nlpaudit.storage.ledger", fromlist=[name]).Ledger
