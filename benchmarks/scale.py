@@ -13,9 +13,10 @@ from unittest import mock
 from harness import TINY, Bench, main
 from nlpaudit import Progress
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.storage.ledger import Account, Ledger
+from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import LEDGER, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.ledger import Account
 from nlpaudit_watermark.records import Record
 from small_victims import sst2_runs
 
