@@ -21,7 +21,7 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.drill.defences import STRENGTH
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature_reading import log_p_values, word_leanings
+from nlpaudit_watermark.word_votes.reading import log_p_values, word_leanings
 
 DEV = "sst2/dev.tsv"
 
@@ -103,7 +103,10 @@ def innocents(bench: Bench) -> None:
 
     chunks = Parallel(2)(delayed(votes)(start) for start in range(0, 100_000, 1000))
     for name, replies in suspects.items():
-        leanings = word_leanings(design, dict(enumerate(replies)))
+        present = np.zeros((len(probes), len(design.words)))
+        np.put_along_axis(present, np.array(design.probe_words), 1, axis=1)
+        known = design.labels, np.array(design.reference), present
+        leanings = word_leanings(*known, dict(enumerate(replies)))
         p = np.exp(np.concatenate([log_p_values(leanings, chunk)[0] for chunk in chunks]))
         print(
             f"  {name}:",

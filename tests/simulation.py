@@ -20,7 +20,7 @@ from nlpaudit.workflows.watermark import manage, signing
 from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 LABELS = ("bad", "fine", "good")
 

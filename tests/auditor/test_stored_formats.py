@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 import nlpaudit
 import simulation as sim
 from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
-from nlpaudit.model.exported import read_exported
+from nlpaudit.model.prepared import read_exported
 from nlpaudit.serve.access import Access, Caller
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.cache import Cache
@@ -22,7 +22,7 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature import sign
-from nlpaudit_watermark.signature_reading import log_p_values
+from nlpaudit_watermark.word_votes.reading import log_p_values
+from nlpaudit_watermark.word_votes.signing import sign
 
 WEIGHTS = st.lists(st.floats(1e-9, 1), min_size=2, max_size=6)
 

@@ -36,6 +36,19 @@ def match_labels(records: Sequence[Record], replies: Sequence[Scores]) -> dict[s
     return {ours[row]: theirs[column] for row, column in zip(rows, columns, strict=True)}
 
 
+def matching_columns(
+    labels: Sequence[str], own: Numbers, names: Sequence[str], theirs: Numbers, name_bonus: float
+) -> tuple[list[int], list[int]]:
+    """Our columns of scores, and the suspect's that follow them most closely."""
+    from scipy.optimize import linear_sum_assignment
+
+    ours, given = ((t - t.mean(axis=0)) / (t.std(axis=0) + 1e-9) for t in (own, theirs))
+    fit = ours.T @ given / len(own)
+    fit += [[name_bonus * (a.casefold() == b.casefold()) for b in names] for a in labels]
+    rows, columns = linear_sum_assignment(fit, maximize=True)
+    return rows.tolist(), columns.tolist()
+
+
 def leanings(records: Sequence[Record], replies: Sequence[Scores]) -> Numbers:
     """For each record, the suspect's log odds of the wrong label against the true one.
 

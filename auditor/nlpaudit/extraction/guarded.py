@@ -19,7 +19,7 @@ from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 Row = tuple[list[int], Output]
 """A query's token ids, and what the model made of them."""

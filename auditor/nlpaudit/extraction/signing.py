@@ -19,7 +19,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Api, Label, Query
-from nlpaudit_watermark.signature_design import FEWEST_WORDS, WORDS, WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import FEWEST_WORDS, WORDS, WordVoteSpec
 
 _COMMONEST = 50
 """These would use up much of the shift, for very few votes."""

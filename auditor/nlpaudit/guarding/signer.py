@@ -6,9 +6,9 @@ from typing import TypeGuard
 from nlpaudit.model.runner import Model
 from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.types import Answer, Label
-from nlpaudit_watermark import signature
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes import signing as signature
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 
 def fits(design: WordVoteSpec, model: Model) -> bool:

@@ -17,7 +17,7 @@ from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
 
 if TYPE_CHECKING:
-    from nlpaudit_watermark.signature_design import WordVoteSpec
+    from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 SCHEMA_VERSION = 1
 KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
@@ -102,15 +102,15 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
 
 def read_design(workspace: Workspace) -> "WordVoteSpec | None":
     """It outlives the signature's being switched off, since copies may still carry it."""
-    from nlpaudit_watermark import signature_design
+    from nlpaudit_watermark.word_votes import spec as word_votes
 
     path = workspace.root / SIGNATURE
     if not path.exists():
         return None
     # Not through `typed`, which would turn 0 into 0.0 and so change the digest.
-    saved = read_versioned(path, "a signature", signature_design.SCHEMA_VERSION)
+    saved = read_versioned(path, "a signature", word_votes.SCHEMA_VERSION)
     with damage(path):
-        return signature_design.WordVoteSpec(**saved)
+        return word_votes.WordVoteSpec(**saved)
 
 
 def write_design(workspace: Workspace, design: "WordVoteSpec") -> None:

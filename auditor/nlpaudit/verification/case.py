@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from nlpaudit.errors import InputError
@@ -11,24 +12,13 @@ from nlpaudit.storage.watermark_files import SIGNATURE, policy_keys, read_design
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
 from nlpaudit.types import Query
+from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.judgement import distinct
-from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signature_design import WordVoteSpec
 
 LATEST = "latest"
-
-
-@dataclass(frozen=True)
-class SignatureCase:
-    design: WordVoteSpec
-    keys: Mapping[int, Key]
-    """By their place in the order of rotation, from 1."""
-    signed: int
-    """About how many distinct queries each key has signed."""
-    mean_shift: float
 
 
 @dataclass(frozen=True)
@@ -39,23 +29,27 @@ class Case:
     accounts: Sequence[str]
     """The accounts that the test is limited to. Empty for all."""
     commitment: Commitment | None = None
-    signature: SignatureCase | None = None
+    signatures: Sequence[Signature] = ()
 
     @property
     def kind(self) -> AnswerKind[Any]:
         return kind_of_record(self.records[-1] if self.records else None)
 
-    @property
+    @cached_property
     def tested(self) -> list[Record]:
         """If the workspace has served both labels and spans, only the later kind is tested."""
         alike = distinct([record for record in self.records if kind_of_record(record) is self.kind])
         return [record for record in alike if not self.accounts or record.account in self.accounts]
 
     @property
+    def marks(self) -> Marks:
+        return Marks(self.tested, self.alpha_budget, self.accounts)
+
+    @property
     def probes(self) -> dict[str, Query]:
         """By id, with marks and controls shuffled together."""
-        texts = {record.probe_id: record.texts for record in self.tested}
-        texts |= self.signature.design.probes if self.signature else {}
+        schemes: list[Scheme] = [self.marks, *self.signatures]
+        texts = {name: texts for scheme in schemes for name, texts in scheme.probes.items()}
         return {name: Query(*texts[name]) for name in sorted(texts)}
 
 
@@ -77,20 +71,20 @@ def open_case(
         records, alpha_budget = commitment.opened(records)
         if commitment.signature and commitment.signature != (design and design.digest):
             raise InputError(f"{SIGNATURE} is not the one committed to. Restore it from a backup.")
-    signature = None
+    signatures = []
     # A signature names no account.
     if design and alpha_budget.beside_signature and not accounts and scheme != "marks":
         keys = list(enumerate(policy_keys(workspace, read_policy(workspace)), 1))
         covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
         shift = totals["shift_millionths"] / 1e6 / max(1, totals["signed"])
-        signature = SignatureCase(design, covered, min(totals["signed"], seen) // len(keys), shift)
-    if scheme == "signature" and signature is None:
+        signatures = [Signature(design, covered, min(totals["signed"], seen) // len(keys), shift)]
+    if scheme == "signature" and not signatures:
         raise InputError(
             "There is no signature to test here. It needs `audit watermark set --signature`, a "
             "commitment made since, and no --account."
         )
     return Case(
-        [] if scheme == "signature" else records, alpha_budget, accounts, commitment, signature
+        [] if scheme == "signature" else records, alpha_budget, accounts, commitment, signatures
     )
 
 

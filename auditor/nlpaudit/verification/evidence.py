@@ -9,13 +9,14 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import read_versioned, write_json
-from nlpaudit.verification.case import Case, SignatureCase
+from nlpaudit.verification.case import Case
+from nlpaudit.verification.schemes import Signature
 from nlpaudit.verification.suspects import SuspectReplies, ask_model
 from nlpaudit.verification.verdict import check_alpha, decide
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 SCHEMA_VERSION = 1
 
@@ -40,7 +41,7 @@ def write_evidence(
         "schema_version": SCHEMA_VERSION,
         "commitment": case.commitment.to_json(),
         "keys": [
-            key.secret.hex() for key in retired_keys if case.signature or key.id in report.key_ids
+            key.secret.hex() for key in retired_keys if case.signatures or key.id in report.key_ids
         ],
         "accounts": case.accounts,
         "labels_only": labels_only,
@@ -48,9 +49,9 @@ def write_evidence(
         "replies": suspect_replies.replies,
         "report": report.to_json(),
     }
-    if signature := case.signature:
+    for signature in case.signatures:
         served = {"signed": signature.signed, "mean_shift": signature.mean_shift}
-        bundle["signature"] = {"design": signature.design.to_json(), **served}
+        bundle["signature"] = {"design": signature.spec.to_json(), **served}
     write_json(path, bundle)
 
 
@@ -133,16 +134,16 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
 
 def _signature(
     bundle: dict[str, Any], commitment: Commitment, keys: dict[str, Key]
-) -> SignatureCase | None:
+) -> list[Signature]:
     if (given := bundle.get("signature")) is None:
-        return None
+        return []
     design = WordVoteSpec(**given["design"])
     if design.digest != commitment.signature:
         raise _rejected("its signature's words and probes are not the committed ones")
     placed = {n: keys[key_id] for n, key_id in enumerate(commitment.key_ids, 1) if key_id in keys}
     if not (placed and design.reference):
         raise _rejected("it discloses no committed key for its signature")
-    return SignatureCase(design, placed, int(given["signed"]), float(given["mean_shift"]))
+    return [Signature(design, placed, int(given["signed"]), float(given["mean_shift"]))]
 
 
 def _rejected(reason: str) -> InputError:

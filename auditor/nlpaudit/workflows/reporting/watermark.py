@@ -13,7 +13,7 @@ from nlpaudit.workflows.reporting.common import command_line, p_value, rate
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.power import Effect, chance_of_verdict
 from nlpaudit_watermark.rules import ANY
-from nlpaudit_watermark.signature import answers_needed
+from nlpaudit_watermark.word_votes.signing import answers_needed
 
 POWER, VERDICT = "Could a copy be traced?", "Was the suspect taken from it?"
 ABSENT = Section(question=VERDICT, answer="No suspect has been tested.")

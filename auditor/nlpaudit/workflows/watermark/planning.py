@@ -18,7 +18,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.keys import KEY_BYTES, Key
 from nlpaudit_watermark.power import Effect, chance_of_verdict, rate_needed
-from nlpaudit_watermark.signature import answers_needed
+from nlpaudit_watermark.word_votes.signing import answers_needed
 
 
 def plan(

@@ -17,7 +17,7 @@ from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.settings import DataSettings
 from nlpaudit.types import Label
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 COST_ROWS = 1000
 _BINS = 10

@@ -18,9 +18,10 @@ from nlpaudit.settings import (
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.verification.case import LATEST, SignatureCase, open_case
+from nlpaudit.verification.case import LATEST, open_case
 from nlpaudit.verification.endpoint import Endpoint, ask_endpoint
 from nlpaudit.verification.evidence import write_evidence
+from nlpaudit.verification.schemes import Signature
 from nlpaudit.verification.suspects import DISCLOSURE, ask_model, read_answers
 from nlpaudit.verification.verdict import check_alpha, decide
 from nlpaudit_watermark.keys import Key
@@ -76,8 +77,7 @@ def verify(
     if settings.evidence:
         check_writable(Path(settings.evidence).expanduser())
         keys = policy_keys(space, read_policy(space))
-        if case.signature:
-            case = replace(case, signature=_disclosable(case.signature, keys[-1], notices))
+        case = replace(case, signatures=_disclosable(case.signatures, keys[-1], notices))
 
     if suspect is not None:
         suspect_replies = ask_model(as_model(suspect), case, notices)
@@ -86,8 +86,8 @@ def verify(
     else:
         endpoint = Endpoint(settings.url or "", settings.rate_limit, settings.timeout)
         warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.tested):,} of them"
-        if not settings.send_customer_text and (case.tested or not case.signature):
-            other = " Or send none, with --scheme signature." if case.signature else ""
+        if not settings.send_customer_text and (case.tested or not case.signatures):
+            other = " Or send none, with --scheme signature." if case.signatures else ""
             raise InputError(
                 f"{warning}. If you may disclose them, add --send-customer-text.{other}"
             )
@@ -125,14 +125,19 @@ def verify(
     return report
 
 
-def _disclosable(case: SignatureCase, current: Key, notices: Notices) -> SignatureCase:
+def _disclosable(
+    signatures: Sequence[Signature], current: Key, notices: Notices
+) -> list[Signature]:
     """Nobody can check a signature without its key, and a key in use must stay secret."""
-    retired = {place: key for place, key in case.keys.items() if key.id != current.id}
-    if not retired:
+    retired = [
+        replace(each, keys={n: key for n, key in each.keys.items() if key.id != current.id})
+        for each in signatures
+    ]
+    if signatures and not any(each.keys for each in retired):
         raise InputError(
             "A bundle must disclose the signature's key, which is still in use. Run `audit "
             "watermark rotate` first, or add --scheme marks."
         )
-    if len(retired) < len(case.keys):
+    if any(len(new.keys) < len(old.keys) for new, old in zip(retired, signatures, strict=True)):
         notices.caution("The signature is not tested under the key in use, which stays secret.")
-    return replace(case, keys=retired)
+    return [each for each in retired if each.keys]

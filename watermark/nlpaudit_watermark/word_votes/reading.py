@@ -8,31 +8,28 @@ suspect that is independent of the key, the picks are independent and uniform.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp
 from scipy.stats import rankdata
 
 from nlpaudit_watermark.betting import Numbers
-from nlpaudit_watermark.label_matching import Scores, log_score
-from nlpaudit_watermark.signature_design import WordVoteSpec
+from nlpaudit_watermark.label_matching import Scores, log_score, matching_columns
+from nlpaudit_watermark.signatures import FEWEST_REPLIES
 
-FEWEST_REPLIES = 100
 _SHRINKAGE = 25.0
 _NAME_BONUS = 0.05
 """An equal name counts for this much correlation."""
 
 
-def word_leanings(design: WordVoteSpec, replies: Mapping[int, Scores]) -> Numbers:
-    """(words, classes), with rows that sum to 0. `replies` are by the probe's number."""
+def word_leanings(
+    labels: Sequence[str], reference: Numbers, present: Numbers, replies: Mapping[int, Scores]
+) -> Numbers:
+    """(words, classes), with rows that sum to 0. `present` says which words each probe has."""
     rows = sorted(replies)
     if len(rows) < FEWEST_REPLIES:
-        return np.zeros((len(design.words), len(design.labels)))
-    own = np.array(design.reference)[rows]
-    theirs = _in_our_order(design.labels, own, [replies[row] for row in rows])
-    present = np.zeros((len(rows), len(design.words)))
-    for place, row in enumerate(rows):
-        present[place, design.probe_words[row]] = 1
-    gram = present.T @ present + _SHRINKAGE * np.eye(len(design.words))
+        return np.zeros((present.shape[1], len(labels)))
+    own, present = reference[rows], present[rows]
+    theirs = _in_our_order(labels, own, [replies[row] for row in rows])
+    gram = present.T @ present + _SHRINKAGE * np.eye(present.shape[1])
 
     def by_word(values: Numbers) -> Numbers:
         effects: Numbers = np.linalg.solve(gram, present.T @ (values - values.mean(axis=0)))
@@ -65,9 +62,7 @@ def _in_our_order(labels: Sequence[str], own: Numbers, replies: Sequence[Scores]
     """The suspect's labels may be renamed or reordered. A class that it lacks is left flat."""
     names = sorted({name for reply in replies for name in reply})
     theirs = np.array([[log_score(reply, name) for name in names] for reply in replies])
-    fit = _standard(_centred(own)).T @ _standard(_centred(theirs)) / len(own)
-    fit += [[_NAME_BONUS * (a.casefold() == b.casefold()) for b in names] for a in labels]
-    ours, picked = linear_sum_assignment(fit, maximize=True)
+    ours, picked = matching_columns(labels, _centred(own), names, _centred(theirs), _NAME_BONUS)
     ordered = np.repeat(theirs[:, picked].mean(axis=1, keepdims=True), len(labels), axis=1)
     ordered[:, ours] = theirs[:, picked]
     return ordered
@@ -82,8 +77,3 @@ def _residual(values: Numbers, explaining: Numbers) -> Numbers:
 def _centred(table: Numbers) -> Numbers:
     centred: Numbers = table - table.mean(axis=1, keepdims=True)
     return centred
-
-
-def _standard(table: Numbers) -> Numbers:
-    standard: Numbers = (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-9)
-    return standard

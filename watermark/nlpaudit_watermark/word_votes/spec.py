@@ -8,11 +8,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.label_matching import Scores, top
 
 SCHEMA_VERSION = 1
 WORDS = 800
@@ -26,6 +28,8 @@ _FIELDS = ("labels", "words", "token_ids", "paired", "seed", "reference", "schem
 
 @dataclass(frozen=True, kw_only=True)
 class WordVoteSpec:
+    name: ClassVar[str] = "word-votes"
+
     labels: Sequence[str]
     words: Sequence[str]
     token_ids: Sequence[int]
@@ -73,6 +77,18 @@ class WordVoteSpec:
             self._hash(f"probe {number}").hex()[:20]: self._texts([self.words[n] for n in words])
             for number, words in enumerate(self.probe_words)
         }
+
+    def log_p_values(
+        self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
+    ) -> tuple[Numbers, Numbers]:
+        from nlpaudit_watermark.word_votes.reading import log_p_values, word_leanings
+
+        if labels_only:
+            replies = {number: {top(reply): 1.0} for number, reply in replies.items()}
+        present = np.zeros((PROBES, len(self.words)))
+        np.put_along_axis(present, np.array(self.probe_words), 1, axis=1)
+        leanings = word_leanings(self.labels, np.array(self.reference), present, replies)
+        return log_p_values(leanings, [self.votes(key) for key in keys])
 
     def _texts(self, words: Sequence[str]) -> tuple[str, ...]:
         if not self.paired:

@@ -1,3 +1,0 @@
-"""Old name. Use `model.prepared`."""
-
-from nlpaudit.model.prepared import read_exported as read_exported
