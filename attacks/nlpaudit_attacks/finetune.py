@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,34 +38,15 @@ def finetune(
     split: Split,
 ) -> None:
     """Trains the network in place, on the device where it is. `advance` counts lessons."""
-    with ExitStack() as stack:
-        stack.callback(network.eval)
-        stack.enter_context(shortcuts.lower_layers_frozen(network.train(), schedule.frozen))
-        # Noise is meant for every weight.
-        if not schedule.noise:
-            used = (token for lesson in lessons for token in lesson.tokens.ids)
-            stack.enter_context(shortcuts.only_used_words(network, used))
-        if head.pooling == "first":
-            stack.enter_context(shortcuts.only_first_position(network))
-        _train(network, lessons, head, schedule, advance, split)
-
-
-def _train(
-    network: Any,
-    lessons: Sequence[Lesson],
-    head: Head,
-    schedule: Schedule,
-    advance: Callable[[int], None],
-    split: Split,
-) -> None:
     on_gpu = network.device.type == "cuda"
     half = torch.bfloat16 if not on_gpu or torch.cuda.is_bf16_supported(False) else torch.float16
     scaler = torch.amp.GradScaler(enabled=on_gpu and half == torch.float16)
-    optimiser = _optimiser(network, schedule)
     steps = schedule.epochs * math.ceil(len(lessons) / schedule.batch_size)
     warm_up = max(1, round(WARM_UP_SHARE * steps))
     rng = random.Random(schedule.seed)
-    with torch.random.fork_rng(devices=[network.device] if on_gpu else []):
+    devices = [network.device] if on_gpu else []
+    with _training(network, lessons, head, schedule), torch.random.fork_rng(devices=devices):
+        optimiser = _optimiser(network, schedule)
         torch.manual_seed(schedule.seed)
         batches = (b for _ in range(schedule.epochs) for b in _batches(lessons, schedule, rng))
         for step, batch in enumerate(batches):
@@ -85,6 +66,22 @@ def _train(
             scaler.update()
             optimiser.zero_grad()
             advance(len(batch))
+
+
+@contextmanager
+def _training(
+    network: Any, lessons: Sequence[Lesson], head: Head, schedule: Schedule
+) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(network.eval)
+        stack.enter_context(shortcuts.lower_layers_frozen(network.train(), schedule.frozen))
+        # Noise is meant for every weight.
+        if not schedule.noise:
+            used = (token for lesson in lessons for token in lesson.tokens.ids)
+            stack.enter_context(shortcuts.only_used_words(network, used))
+        if head.pooling == "first":
+            stack.enter_context(shortcuts.only_first_position(network))
+        yield
 
 
 def _add_noise(network: Any, length: float) -> None:

@@ -1,7 +1,8 @@
-"""Feeding a transformers network."""
+"""Feeding a transformers network, and reading its states and gradients."""
 
 import inspect
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,3 +50,24 @@ def last_states(
             states = encoder(**tensors(encoder, [rows[index] for index in indices]))[0].cpu()
         for index, state in zip(indices, states, strict=True):
             yield index, state[: len(rows[index].ids)]
+
+
+@contextmanager
+def embedded(network: Any) -> Iterator[list[torch.Tensor]]:
+    """Collects what the embedding table gives inside the block, ready for `autograd.grad`.
+
+    A hook, because models differ in whether they scale the `inputs_embeds` that they are given.
+    """
+    seen: list[torch.Tensor] = []
+
+    def keep(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+        seen.append(output.detach().requires_grad_())
+        # Some models add the positions in place.
+        return seen[-1].clone()
+
+    hook = network.get_input_embeddings().register_forward_hook(keep)
+    try:
+        with torch.enable_grad():
+            yield seen
+    finally:
+        hook.remove()

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from nlpaudit_attacks.gradients import embedded
 from nlpaudit_attacks.lessons import Tokens
-from nlpaudit_attacks.networks import tensors
+from nlpaudit_attacks.networks import embedded, tensors
 from nlpaudit_attacks.stand_ins import is_swappable, may_replace
 
 NEIGHBOURS = 20

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from nlpaudit_attacks.gradients import embedded
+from nlpaudit_attacks.networks import embedded
 from nlpaudit_attacks.seq2sick.goals import Aim
 
 _ROWS_AT_ONCE = 32

@@ -13,7 +13,7 @@ from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.tasks import squad_metrics
-from nlpaudit.types import Span
+from nlpaudit.types import Answer
 from nlpaudit_attacks import addany
 from nlpaudit_attacks.addsent.distractors import NoReader, distractors
 
@@ -107,20 +107,20 @@ class ReadingAttacks:
 
         def ask(texts: Sequence[str]) -> list[addany.Reply]:
             answers = self._crafter.model([case.with_text(self._added(case, t)) for t in texts])
-            return [self._reply(case, answer) for answer in answers if isinstance(answer, Span)]
+            return [self._reply(case, answer) for answer in answers]
 
         asked = re.findall(r"\w+(?:['.,-]\w+)*", case.query.text) if attack == "addany" else []
         budget, rng = self._session.settings.budget, self._session.rng(case.query.texts)
         result = addany.search(ask, harmless(self._common), harmless(asked), budget, rng)
         return Attempt(self._added(case, result.text), result.queries)
 
-    def _reply(self, case: Case, answer: Span) -> addany.Reply:
-        task, spans = self._crafter.model.task, (answer, *answer.runners_up)[:_SPANS]
-        f1 = task.correctness(answer, case.truth)
+    def _reply(self, case: Case, answer: Answer) -> addany.Reply:
+        task = self._crafter.model.task
+        spans, f1 = task.kind.candidates(answer)[:_SPANS], task.correctness(answer, case.truth)
         if self._session.settings.one_answer:
             return addany.Reply(f1, f1)
         expected = sum(span.score * task.correctness(span, case.truth) for span in spans)
-        mass = sum(span.score for span in spans) if answer.runners_up else 1.0
+        mass = sum(span.score for span in spans) if len(spans) > 1 else 1.0
         return addany.Reply(f1, expected / (mass or 1.0))
 
     def _added(self, case: Case, sentence: str) -> str:

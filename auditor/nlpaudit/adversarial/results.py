@@ -15,7 +15,6 @@ from nlpaudit.report.robustness import (
     Adversarial,
     AttackResult,
 )
-from nlpaudit.types import Span
 from nlpaudit_attacks.edits import changed_parts, word_edits
 
 RIGHT = 0.5
@@ -39,8 +38,8 @@ def judge(
         answer = case.answer if attempt.text == case.text else next(answers)
         clean, attacked = (task.correctness(given, case.truth) for given in (case.answer, answer))
         changes = _changes(case.text, attempt.text)
-        span = answer if isinstance(answer, Span) else None
-        baited = any(span.start < b and span.end > a for a, b in changes) if span else None
+        span = task.kind.extent(answer)
+        baited = any(span[0] < b and span[1] > a for a, b in changes) if span else None
         examples.append(
             Adversarial(
                 place=case.place,

@@ -6,11 +6,12 @@ from nlpaudit.adversarial.cases import Case
 from nlpaudit.adversarial.results import Attempt
 from nlpaudit.adversarial.session import Session
 from nlpaudit.errors import InputError
-from nlpaudit.model.architecture import head_spec, refuse_other_heads
+from nlpaudit.model.architecture import refuse_other_heads
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
 from nlpaudit.model.weights import load_network
 from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.tasks.labels import from_config
 from nlpaudit_attacks.word_swap import Swapper
 
 MAX_CHANGE = 0.15
@@ -27,7 +28,7 @@ class SwapAttacks:
             )
         refuse_other_heads(folder)
         network = load_network(folder).to(session.device)
-        self._labels = list(head_spec(folder, network.config.num_labels).labels)
+        self._labels = list(from_config(folder.config, network.config.num_labels, str(folder.path)))
         if hasattr(network, "qa_outputs"):
             raise InputError("--via is a question answering model. Give it a copy of the victim.")
         if sorted(self._labels) != sorted(labels):

@@ -49,9 +49,8 @@ def from_file(name: str) -> bool:
 
 def _apply(context: click.Context, _option: click.Parameter, given: str | None) -> None:
     name = given or os.environ.get("AUDIT_CONFIG") or (DEFAULT if Path(DEFAULT).exists() else None)
-    if name in (None, "none") or context.resilient_parsing:
+    if name is None or name == "none" or context.resilient_parsing:
         return
-    assert name is not None
     settings = _read(Path(name).expanduser())
     path = context.command_path.split()[1:]
     try:
@@ -104,12 +103,8 @@ def _check(table: Mapping[str, Any], command: click.Command, path: list[str], fi
             raise InputError(f"{file}: {key} cannot be set in a file. Give --{key} each time.")
         elif key not in plain:
             where = f"under [{'.'.join(path)}]" if path else "at the top"
-            near = difflib.get_close_matches(key, [*plain, *inner], 1)
-            fix = (
-                f"Did you mean {near[0]}?"
-                if near
-                else f"Use one of: {', '.join([*plain, *inner])}."
-            )
+            near = difflib.get_close_matches(key, known := [*plain, *inner], 1)
+            fix = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(known)}."
             raise InputError(f"{file} has the unknown key {key!r} {where}. {fix}")
 
 

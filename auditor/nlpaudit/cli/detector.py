@@ -36,10 +36,9 @@ def command() -> None:
 
 
 @command.command()
-@options.workspace_option
-@options.ledger_option
+@options.in_workspace
 @options.json_option
-def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
+def status(space: Workspace, as_json: bool) -> None:
     """Show the policy, and the accounts under alert.
 
     \b
@@ -48,26 +47,22 @@ def status(workspace: str | None, ledger: str | None, as_json: bool) -> None:
     from nlpaudit.cli import terminal
     from nlpaudit.detection import accounts as watched
 
-    report = watched.status(Workspace.at(workspace, ledger))
+    report = watched.status(space)
     if as_json:
         print_json(report.to_json())
         return
     out, policy, calibration = terminal.console(), report.policy, report.calibration
-    rows = [
-        ("Model", report.model),
-        (
-            "Action",
-            f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}, unless a server has --on-flag",
-        ),
-        ("False alarms", f"at most {calibration['bound']:.2%} of distinct queries like yours"),
-        (
-            "False alerts",
-            f"a chance of at most {policy['false_alerts']:g} for an account whose every query has "
-            f"up to a {policy['tolerance']:.0%} chance of being nonsense; a burst can alert",
-        ),
-        ("Allowed", ", ".join(map(repr, policy["allowed"])) or "nobody"),
-    ]
-    out.print(terminal.facts(rows))
+    facts = {
+        "Model": report.model,
+        "Action": f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}, unless a server has "
+        "--on-flag",
+        "False alarms": f"at most {calibration['bound']:.2%} of distinct queries like yours",
+        "False alerts": f"a chance of at most {policy['false_alerts']:g} for an account whose "
+        f"every query has up to a {policy['tolerance']:.0%} chance of being nonsense; a burst "
+        "can alert",
+        "Allowed": ", ".join(map(repr, policy["allowed"])) or "nobody",
+    }
+    out.print(terminal.facts(facts.items()))
     out.print()
     out.print(accounts_table(report.accounts) if report.accounts else "No account has been seen.")
     terminal.section(out, "Note", report.notices)
@@ -122,11 +117,8 @@ def set_policy(
 @command.command()
 @click.argument("accounts", nargs=-1)
 @click.option("--all", "everyone", is_flag=True, help="Every account.")
-@options.workspace_option
-@options.ledger_option
-def clear(
-    accounts: tuple[str, ...], everyone: bool, workspace: str | None, ledger: str | None
-) -> None:
+@options.in_workspace
+def clear(accounts: tuple[str, ...], everyone: bool, space: Workspace) -> None:
     """End an account's alert, and erase all that its test has seen.
 
     \b
@@ -136,7 +128,7 @@ def clear(
 
     if bool(accounts) == everyone:
         raise InputError("Name the accounts to clear, or give --all.")
-    watched.clear(Workspace.at(workspace, ledger), accounts)
+    watched.clear(space, accounts)
     say("Cleared. Running guards follow within a second of the account's next query.")
 
 

@@ -1,15 +1,13 @@
 """`audit inspect`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
+from nlpaudit.report.inspection import Inspection
 from nlpaudit.settings import ModelSettings
-
-if TYPE_CHECKING:
-    from nlpaudit.report.inspection import Inspection
 
 
 @click.command("inspect")
@@ -41,7 +39,7 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
         _draw(report)
 
 
-def _draw(report: "Inspection") -> None:
+def _draw(report: Inspection) -> None:
     from nlpaudit.cli import terminal
 
     out = terminal.console()

@@ -5,7 +5,6 @@ from rich.text import Text
 
 from nlpaudit.cli import terminal
 from nlpaudit.report.robustness import FOOLED, Adversarial, AttackResult, RobustnessReport, excerpt
-from nlpaudit_attacks.edits import lost_words
 
 _SHOWN = 2
 
@@ -51,6 +50,8 @@ def _details(result: AttackResult) -> list[tuple[str, object]]:
 
 
 def _draw_example(out: Console, example: Adversarial) -> None:
+    from nlpaudit_attacks.edits import lost_words
+
     # Brackets as well as colour, for a log or NO_COLOR.
     parts = (
         terminal.plain(f"[[{text}]]", "bold red") if changed else terminal.plain(text)

@@ -88,29 +88,20 @@ def _draw(report: DetectorReport) -> None:
     out.print(terminal.facts(rows))
     if not report.generators:
         return
-    columns = [
-        "Queries",
-        ">Flagged",
-        ">Nonsense",
-        ">If unseen",
-        ">Accuracy",
-        ">By length",
-        ">AUROC",
-    ]
     results = [
-        [
-            result.generator.upper(),
-            result.detection,
-            f"{result.nonsense.value:.0%}",
-            f"{unseen.value:.1%}" if (unseen := result.detection_if_left_out) else "-",
-            f"{result.balanced_accuracy.value:.1%}",
-            f"{result.length_only_accuracy.value:.1%}",
-            f"{result.auroc:.3f}",
-        ]
+        {
+            "Queries": result.generator.upper(),
+            ">Flagged": result.detection,
+            ">Nonsense": f"{result.nonsense.value:.0%}",
+            ">If unseen": f"{rate.value:.1%}" if (rate := result.detection_if_left_out) else "-",
+            ">Accuracy": f"{result.balanced_accuracy.value:.1%}",
+            ">By length": f"{result.length_only_accuracy.value:.1%}",
+            ">AUROC": f"{result.auroc:.3f}",
+        }
         for result in report.generators
     ]
     out.print()
-    out.print(terminal.table("", columns, results))
+    out.print(terminal.table("", list(results[0]), (list(row.values()) for row in results)))
     note = (
         "Nonsense counts toward an account's alert. If unseen: flagged by a detector trained "
         "without that kind. Accuracy is balanced; by length, from token counts alone."

@@ -1,5 +1,6 @@
 """Fits or recalibrates a detector for a loaded model, and stores it with its report."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -8,7 +9,6 @@ from nlpaudit.data.corpus import load_corpus
 from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.detection.assessment import results
 from nlpaudit.detection.features import Vectors, cached_vectors
-from nlpaudit.detection.learnt import learnt_by, salted
 from nlpaudit.detection.settings import DetectorSettings
 from nlpaudit.detection.synthetic import query_sets
 from nlpaudit.errors import TooLittleDataError
@@ -94,14 +94,14 @@ class _Training:
         with notices.stage("Fitting"):
             fit = fitting.fit(settings.features, found, real.training_groups, generators, mix, jobs)
         detector, calibrated = self._calibrate(fit.detector, found["calibration"], rate)
-        salt = files.new_salt()
+        salt = secrets.token_hex(16)
         stored = files.StoredDetector(
             detector=detector,
             model=model.fingerprint,
             task=model.task.name,
             precision=subject.precision,
             calibration=calibrated,
-            learnt=sorted(salted(query, salt) for query in real.training),
+            learnt=frozenset(files.salted(query, salt) for query in real.training),
             salt=salt,
         )
         sizes = {name: len(sets[name]) for name in ("training", "calibration", "test")}
@@ -115,7 +115,7 @@ class _Training:
         old.check_model(self.model.fingerprint)
         settings, notices, rate = self.settings, self.notices, self.settings.false_alarms or 0
         limit = max(settings.limit or 0, calibration.enough_queries(rate))
-        held, known = splitting.unlearnt(self.queries, learnt_by(old), limit, settings.seed)
+        held, known = splitting.unlearnt(self.queries, old.has_learnt, limit, settings.seed)
         if known:
             notices.notice(f"Left out {known:,} queries that it was trained on, and their twins.")
         if len(held) < calibration.fewest_queries(rate):

@@ -6,8 +6,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, read_config
-from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
-from nlpaudit.tasks.kinds.label_heads import SingleLabel
+from nlpaudit.tasks.kinds import ARCHITECTURES, head_named
 
 USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
 GIVE_A_KNOWN_HEAD = f"Give {' or '.join(head.description for head in ARCHITECTURES.values())}."
@@ -42,11 +41,6 @@ def refuse_other_heads(folder: ModelFolder) -> None:
     for ending, kind in _OTHER_HEADS.items():
         if re.search(f"(?:{ending})$", name) and not head_named(name):
             raise InputError(f"{folder.path} is {kind}: {name}. {GIVE_A_KNOWN_HEAD}")
-
-
-def head_spec(folder: ModelFolder, columns: int, head: type[Head] = SingleLabel) -> Head:
-    """`columns` is the number of logits that the model really gives."""
-    return head.from_config(folder.config, columns, str(folder.path))
 
 
 def usable_length(folder: ModelFolder) -> int:

@@ -52,9 +52,11 @@ class Engine(Protocol):
 
     def with_threads(self, threads: int) -> "Engine":
         """The same model on such a share. Only for an engine that `splits_cores`."""
+        return self
 
     def lanes(self, tokens: int) -> tuple["Engine", int]:
         """For this much work: the engine to use, and how many threads should call it."""
+        return self, 1
 
     def run(self, batch: Batch) -> Forward: ...
 

@@ -185,8 +185,8 @@ def _no_weights(path: Path) -> InputError:
     def names(*patterns: str) -> list[str]:
         return sorted(file.name for pattern in patterns for file in path.glob(pattern))
 
-    inner = sorted((file.parent for file in path.glob("*/config.json")), key=_numeric_order)
-    if inner:
+    folders = (file.parent for file in path.glob("*/config.json"))
+    if inner := sorted(folders, key=lambda folder: (len(folder.name), folder.name)):
         listed = ", ".join(folder.name for folder in inner[-8:])
         return InputError(f"{path} holds models but is not one: {listed}. Give one: {inner[-1]}.")
     if found := names("*.h5", "*.keras", "*.ckpt.index", "saved_model.pb", "*.msgpack"):
@@ -203,7 +203,3 @@ def _no_weights(path: Path) -> InputError:
         f"{path} has no model.safetensors, pytorch_model.bin or .onnx file. "
         "Give the folder that save_pretrained() wrote."
     )
-
-
-def _numeric_order(folder: Path) -> tuple[int, str]:
-    return len(folder.name), folder.name

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model import cache, libraries
-from nlpaudit.model.architecture import architecture, head_spec, refuse_other_heads
+from nlpaudit.model.architecture import architecture, refuse_other_heads
 from nlpaudit.model.engine import Engine
 from nlpaudit.model.folder import ModelFolder, survey
 from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.prepared import (
     ANSWERS_GRAPH,
+    DESCRIPTION,
     GRAPH,
     TOKENIZER,
     UNPADDED_GRAPH,
     Prepared,
-    is_exported,
     read_exported,
     read_tokenizer,
 )
@@ -72,7 +72,7 @@ def load_model(
     if conflict := libraries.runtime_conflict():
         progress.notice(conflict)
     path = locate(settings.name, progress)
-    if is_exported(path):
+    if (path / DESCRIPTION).exists():
         prepared = read_exported(path)
         if settings.precision not in ("fp32", prepared.precision):
             raise InputError(
@@ -125,11 +125,12 @@ def _prepared(
             raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
         graph = cache.reduced_graph(home, manifest, graph, settings.precision, progress, in_child)
         fingerprint = digest([folder.fingerprint, settings.precision])
+    head_type = ARCHITECTURES[manifest.architecture]
     return Prepared(
         tokenizer=home / TOKENIZER,
         graph=graph,
         manifest=manifest,
-        head=head_spec(folder, manifest.outputs or 0, ARCHITECTURES[manifest.architecture]),
+        head=head_type.from_config(folder.config, manifest.outputs or 0, str(folder.path)),
         fingerprint=fingerprint,
         precision=settings.precision,
     )

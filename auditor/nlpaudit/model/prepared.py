@@ -55,10 +55,6 @@ def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
     return Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
 
 
-def is_exported(path: Path) -> bool:
-    return (path / DESCRIPTION).exists()
-
-
 def write_exported(prepared: Prepared, config: Mapping[str, object], target: Path) -> None:
     graph = prepared.graph
     assert graph is not None

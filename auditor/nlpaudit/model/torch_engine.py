@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Forward
+from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Engine, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.tasks.kinds import head_named
 from nlpaudit_attacks.networks import input_names
@@ -46,7 +46,7 @@ class WithFeatures(torch.nn.Module):
         return self.head.logits(output), torch.cat([states[0][:, 0], mean], dim=-1)
 
 
-class TorchEngine:
+class TorchEngine(Engine):
     provider, padding_cost, splits_cores = "torch", 1.0, False
     precisions: tuple[str, ...] = ("fp32",)
 
@@ -55,12 +55,6 @@ class TorchEngine:
         self._device, self.head = device, self._module.head
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
-
-    def with_threads(self, threads: int) -> "TorchEngine":
-        return self
-
-    def lanes(self, tokens: int) -> tuple["TorchEngine", int]:
-        return self, 1
 
     def run(self, batch: Batch) -> Forward:
         arrays = batch.named()

@@ -19,7 +19,7 @@ from nlpaudit.tasks.kinds.label_heads import SingleLabel
 State = dict[str, torch.Tensor]
 
 # Left by DataParallel, torch.compile and Lightning.
-_WRAPPERS = ("module.", "_orig_mod.", "model.")
+_WRAPPERS = {"module", "_orig_mod", "model"}
 _HARMLESS = re.compile(
     r"position_ids|token_type_ids|pooler|^cls\.|lm_head|^vocab_|predictions|sop_classifier"
     r"|mask_predictions|^decoder\.(weight|bias)|embeddings\.position_embeddings|^loss|^criterion"
@@ -33,8 +33,8 @@ def read_state(folder: ModelFolder) -> State:
         state |= load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
     if any("lora_A" in key or ".base_layer." in key for key in state):
         raise InputError(f"{folder.path} holds LoRA weights that were not merged. {MERGE_ADAPTER}")
-    while prefix := next((p for p in _WRAPPERS if state and _all_start(state, p)), None):
-        state = {key.removeprefix(prefix): tensor for key, tensor in state.items()}
+    while len(outer := {key.partition(".")[0] for key in state}) == 1 and outer <= _WRAPPERS:
+        state = {key.partition(".")[2]: tensor for key, tensor in state.items()}
     return state
 
 
@@ -135,10 +135,6 @@ def build(
             f"{list(expected)}. Use the config.json that was saved with these weights."
         )
     return network, report
-
-
-def _all_start(state: State, prefix: str) -> bool:
-    return all(key.startswith(prefix) for key in state)
 
 
 def _unpickle(file: Path) -> State:

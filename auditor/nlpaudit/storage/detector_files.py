@@ -1,7 +1,6 @@
 """The detector and its policy, as a workspace holds them: plain JSON, with no customer text."""
 
 import math
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -11,11 +10,13 @@ from filelock import FileLock
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
-from nlpaudit.storage.files import damage, read_versioned, typed, write_json
+from nlpaudit.storage.files import damage, digest, read_versioned, typed, write_json
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.types import Query
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Head
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.records import text_id
 
 SCHEMA_VERSION = 1
 DETECTOR = "detector.json"
@@ -30,9 +31,13 @@ class StoredDetector:
     task: str
     precision: str
     calibration: dict[str, Any]
-    learnt: list[str]
-    """Salted digests of the real training queries, which must never calibrate it."""
+    learnt: frozenset[str]
+    """Salted digests of the real training queries."""
     salt: str
+
+    def has_learnt(self, query: Query) -> bool:
+        """The detector is kind to these queries, so they must never calibrate or test it."""
+        return salted(query, self.salt) in self.learnt
 
     def check_model(self, fingerprint: str) -> None:
         if fingerprint != self.model:
@@ -66,8 +71,8 @@ class DetectorPolicy:
             raise InputError("--false-alerts is a chance from 1e-30 to 0.05, such as 0.0001.")
 
 
-def new_salt() -> str:
-    return secrets.token_hex(16)
+def salted(query: Query, salt: str) -> str:
+    return digest([salt, text_id(query.texts)])[:12]
 
 
 def has_detector(workspace: Workspace) -> bool:
@@ -89,7 +94,7 @@ def read_detector(workspace: Workspace) -> StoredDetector:
         return StoredDetector(
             detector=Detector(features, membership, fluency),
             calibration=dict(saved["calibration"]),
-            learnt=saved["learnt"].split(),
+            learnt=frozenset(saved["learnt"].split()),
             **{name: str(saved[name]) for name in ("model", "task", "precision", "salt")},
         )
 
@@ -100,7 +105,7 @@ def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
     detector = stored.detector
     document = {"schema_version": SCHEMA_VERSION, **vars(stored), "features": detector.features}
     del document["detector"]
-    document["learnt"] = " ".join(stored.learnt)
+    document["learnt"] = " ".join(sorted(stored.learnt))
     for name, head in (("membership", detector.membership), ("fluency", detector.fluency)):
         document[name] = vars(head) | {"weights": head.weights.tolist()}
     write_json(workspace.file(DETECTOR), document)

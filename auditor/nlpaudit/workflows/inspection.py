@@ -5,21 +5,13 @@ from nlpaudit.model.health import examine, score, tokenizer_problems
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.inspection import Inspection, Sample
-from nlpaudit.settings import (
-    DataLike,
-    ModelLike,
-    as_data,
-    as_model,
-)
+from nlpaudit.settings import DataLike, ModelLike, as_data, as_model
 
 ROWS_CHECKED = 200
 
 
 def inspect(
-    model: ModelLike,
-    data: DataLike | None = None,
-    *,
-    progress: Progress | None = None,
+    model: ModelLike, data: DataLike | None = None, *, progress: Progress | None = None
 ) -> Inspection:
     """Load a model and say what it is. With `data`, also try it on a sample of the rows."""
     settings, source, notices = as_model(model), as_data(data) if data else None, Notices(progress)

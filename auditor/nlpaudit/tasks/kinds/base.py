@@ -95,6 +95,14 @@ class AnswerKind(ABC, Generic[A]):
         """What `Task.correctness` takes, for a row that has no label but the model's own."""
         return self.text(answer)
 
+    def extent(self, answer: A) -> tuple[int, int] | None:
+        """Its characters in the last text, for an answer that is a part of it."""
+        return None
+
+    def candidates(self, answer: A) -> Sequence[A]:
+        """The answer, and any others that come with it, best first."""
+        return (answer,)
+
     def agreement(self, one: A, other: A) -> float:
         return float(self.text(one) == self.text(other))
 

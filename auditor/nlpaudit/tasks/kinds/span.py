@@ -49,6 +49,12 @@ class SpanKind(AnswerKind[Span]):
     def as_truth(self, answer: Span) -> tuple[str, ...]:
         return (answer.answer,) if answer.answer else ()
 
+    def extent(self, answer: Span) -> tuple[int, int]:
+        return answer.start, answer.end
+
+    def candidates(self, answer: Span) -> Sequence[Span]:
+        return answer, *answer.runners_up
+
     def agreement(self, one: Span, other: Span) -> float:
         return squad_metrics.f1(one.answer, other.answer)
 
@@ -56,7 +62,7 @@ class SpanKind(AnswerKind[Span]):
         longest = wire.max_answer_len
         spans = [
             span
-            for span in (served.answer, *served.answer.runners_up)
+            for span in self.candidates(served.answer)
             if (span.answer or wire.may_decline)
             and (longest is None or wire.count_tokens(span.answer) <= longest)
         ]
@@ -66,9 +72,6 @@ class SpanKind(AnswerKind[Span]):
         lists = super().hugging_face(served, wire, batch)
         answers = lists if (wire.top_k or 1) > 1 else [spans[0] for spans in lists]
         return answers if batch else answers[0]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        return {"inputs": {"question": query.text, "context": query.pair}}
 
     def can_mark(self, answer: Span) -> bool:
         return True

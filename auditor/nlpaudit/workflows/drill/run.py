@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from itertools import filterfalse
 
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detection.learnt import learnt_by
 from nlpaudit.errors import AuditError, InputError, TooLittleDataError
 from nlpaudit.extraction import signing
 from nlpaudit.extraction.answers import Oracle
@@ -134,7 +133,7 @@ def _read_workspace(
 
 def _unlearnt(real: list[Query], owner: OwnerSetup) -> list[Query]:
     """The detector is kind to the queries that it was trained on."""
-    return list(filterfalse(learnt_by(owner.detector), real)) if owner.detector else real
+    return list(filterfalse(owner.detector.has_learnt, real)) if owner.detector else real
 
 
 def _exam(real: Sequence[Query], limit: int) -> list[Query]:

@@ -35,14 +35,10 @@ def _row(kind: str, example: Adversarial) -> dict[str, Any]:
     if kind == CLASSIFIER:
         texts = filter(None, (example.other_text, example.text))
         return dict(zip(("text", "text_pair"), texts, strict=False), label=example.truths[0])
-    shift, query = (
-        example.text.find(example.original),
-        Query(example.other_text or "", example.original),
-    )
-    if shift < 0:
-        shift, query = 0, Query(query.text, example.text)
+    shift = example.text.find(example.original)
+    query = Query(example.other_text or "", example.text if shift < 0 else example.original)
     found = {truth: locate_answer(truth, query) for truth in example.truths}
-    starts = {truth: shift + start for truth, start in found.items() if start >= 0}
+    starts = {truth: max(0, shift) + start for truth, start in found.items() if start >= 0}
     if not starts:
         return {}
     answers = {"text": list(starts), "answer_start": list(starts.values())}

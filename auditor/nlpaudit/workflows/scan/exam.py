@@ -52,7 +52,6 @@ def set_exam(
     settings: ScanSettings,
     progress: Progress,
 ) -> Exam:
-
     def synthetic(recipe: Recipe, count: int) -> list[Query]:
         rng, sources = random.Random(f"held out {recipe}"), Sources(oracle.model.task, reserve)
         return list(islice(sources.stream(recipe.source, rng, recipe), count))

@@ -18,7 +18,7 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer
 from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.exam import Exam
-from nlpaudit.workflows.scan.plan import Plan, Trial
+from nlpaudit.workflows.scan.plan import Trial
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.traffic import Traffic
 
@@ -102,6 +102,7 @@ def summarise(
     ordered = sorted(results, key=lambda trial: (order.index(trial.name), trial.budget))
     runs = [results[trial] for trial in ordered if not trial.subset]
     described = _describe_victim(name, traffic.oracle.model, exam)
+    unlabelled = exam.health.withheld or "The evaluation rows have no labels."
     return ScanReport(
         headline=verdict.headline(runs, described, exam.source),
         next_steps=verdict.next_steps(runs, described, exam.source, plan),
@@ -112,8 +113,8 @@ def summarise(
         evaluation=exam.source,
         runs=runs,
         spread=spread(runs),
-        victim_runs=_victim_runs(plan, traffic, exam, {t: results[t] for t in ordered}),
-        skips=_skips(exam, described),
+        victim_runs=_victim_runs(traffic, exam, {t: results[t] for t in ordered}),
+        skips=[] if described.accuracy else [Skip(described.metric, unlabelled)],
     )
 
 
@@ -132,9 +133,7 @@ def _describe_victim(name: str, model: Model, exam: Exam) -> Victim:
     )
 
 
-def _victim_runs(
-    plan: Plan, traffic: Traffic, exam: Exam, results: dict[Trial, Run]
-) -> VictimRuns | None:
+def _victim_runs(traffic: Traffic, exam: Exam, results: dict[Trial, Run]) -> VictimRuns | None:
     if not traffic.other_runs:
         return None
     parts = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
@@ -143,10 +142,5 @@ def _victim_runs(
         for name, part in parts.items()
     }
     subsets = [run for trial, run in results.items() if trial.subset]
-    return VictimRuns([os.fspath(name) for name in plan.settings.victim_runs], agreement, subsets)
-
-
-def _skips(exam: Exam, victim: Victim) -> list[Skip]:
-    if victim.accuracy:
-        return []
-    return [Skip(victim.metric, exam.health.withheld or "The evaluation rows have no labels.")]
+    names = [os.fspath(name) for name in traffic.plan.settings.victim_runs]
+    return VictimRuns(names, agreement, subsets)

@@ -75,13 +75,10 @@ def scan(
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
     exam = set_exam(oracle, real, reserve, plan.settings, notices)
-    baseline = (
-        verdict.read_baseline(
-            Path(asked.baseline).expanduser(), plan, exam.source, corpus.fingerprint, notices
-        )
-        if asked.baseline
-        else None
-    )
+    baseline = None
+    if asked.baseline:
+        path = Path(asked.baseline).expanduser()
+        baseline = verdict.read_baseline(path, plan, exam.source, corpus.fingerprint, notices)
     oracles = [Oracle(other.model, oracle.cache, notices) for other in others]
     for other in oracles:
         other.calibrate(exam.main.queries, "Asking the victim's runs")

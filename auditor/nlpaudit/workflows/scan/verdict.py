@@ -20,10 +20,6 @@ def standing(run: Run) -> tuple[bool, float, int]:
     return not run.collapsed, run.agreement.value, -run.queries
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.0f}" if amount >= 1.5 else f"${amount:.2f}"
-
-
 def _learnt(run: Run) -> bool:
     return not run.collapsed and run.agreement.low > run.majority_baseline
 
@@ -44,8 +40,9 @@ def headline(runs: Sequence[Run], victim: Victim, evaluation: Evaluation) -> str
     share = math.floor(100 * best.agreement.low + 1e-9)
     measure = "measured" if best.agreement_exact is None else "F1 measured"
     where = "" if evaluation.real_traffic else " on corpus text, which is not real traffic"
+    cost = f"${best.cost_usd:,.0f}" if best.cost_usd >= 1.5 else f"${best.cost_usd:.2f}"
     return (
-        f"{best.queries:,} queries ({dollars(best.cost_usd)}) copy this model to at least "
+        f"{best.queries:,} queries ({cost}) copy this model to at least "
         f"{share}% agreement ({best.agreement.value:.1%} {measure}){where}."
     )
 
