@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from nlpaudit_attacks.generators import Recipe
 
 CONSTANT_SHARE = 0.98
+ANSWERS_VERSION = 2
+"""Raise it when any model's answers change, so that a workspace does not reuse the old ones."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Task(ABC, Generic[A]):
     @property
     def identity(self) -> list[Any]:
         """All that, beside the weights, decides an answer."""
-        return [self.name, self.head.name, self.labels, self.refusal]
+        return [ANSWERS_VERSION, self.name, self.head.name, self.labels, self.refusal]
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
         return [tokenizer.truncated(query)]

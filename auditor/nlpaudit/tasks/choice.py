@@ -25,7 +25,11 @@ _SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 
 
 def choose_task(
-    head: Head, settings: ModelSettings, table: Table | None, progress: Progress
+    head: Head,
+    settings: ModelSettings,
+    table: Table | None,
+    progress: Progress,
+    cross_encoder: bool = False,
 ) -> Task[Any]:
     *others, last = fitting = tasks_for(head.kind)
     if settings.task and settings.task not in fitting:
@@ -39,6 +43,8 @@ def choose_task(
     elif settings.no_answer:
         raise InputError("--no-answer is for question-answering models. Leave it out.")
     name = settings.task or (_classifier_type(head.labels, table).name if others else last)
+    if cross_encoder and not settings.task and name == Sentence.name:
+        name = Pair.name
     if not settings.task and name != fitting[0]:
         progress.notice(f"Taking the task to be {name}. Change that with --task.")
     return TASK_TYPES[name].of(head)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nlpaudit.data.examples import Example
-from nlpaudit.tasks.base import Disclosure, Floats, Task
+from nlpaudit.tasks.base import CONSTANT_SHARE, Disclosure, Floats, Task
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds.label import reply_scores
 from nlpaudit.tasks.kinds.label_heads import ClassifierHead, MultiLabel, Regression, SingleLabel
@@ -16,10 +16,14 @@ from nlpaudit.types import Label, Query
 
 LABEL_COLUMNS = ("label", "gold_label", "labels", "class", "target", "sentiment", "category", "y")
 
+_COMPARED_WITH = 200
+
 
 class Classification(Task[Label]):
     head_type = SingleLabel
     head: ClassifierHead
+    lone_score_ranks: ClassVar[bool] = False
+    """Whether a model with one sigmoid output is there to order texts, as a reranker is."""
 
     def __init__(self, labels: Sequence[str], head: type[ClassifierHead] = SingleLabel) -> None:
         self.head = head(tuple(labels))
@@ -71,6 +75,22 @@ class Classification(Task[Label]):
             return min(abs(score - 0.5) for score in answer.scores.values())
         return answer.score if isinstance(self.head, SingleLabel) else 0.0
 
+    def agreement(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+        if self._by_order(reference):
+            return _order_agreement(reference, answers)
+        return super().agreement(reference, answers)
+
+    def is_constant(self, answers: Sequence[Label]) -> bool:
+        one_sided = self._by_order(answers) and not self.lone_score_ranks
+        return one_sided or super().is_constant(answers)
+
+    def _by_order(self, reference: Sequence[Label]) -> bool:
+        """Scores that all lie on one side of 0.5 would otherwise agree even in reverse."""
+        if not isinstance(self.head, MultiLabel) or len(self.labels) > 1 or len(reference) < 2:
+            return False
+        usual = Counter(map(self.outcome, reference)).most_common(1)[0][1]
+        return self.lone_score_ranks or usual >= CONSTANT_SHARE * len(reference)
+
     def baseline(self, reference: Sequence[Label]) -> list[float]:
         if isinstance(self.head, Regression):
             ordered = sorted(reference, key=lambda answer: answer.score)
@@ -83,7 +103,7 @@ class Classification(Task[Label]):
     def kappa(self, reference: Sequence[Label], answers: Sequence[Label]) -> float | None:
         ours, theirs = Counter(map(self.outcome, reference)), Counter(map(self.outcome, answers))
         chance = sum(ours[outcome] * theirs[outcome] for outcome in ours) / len(reference) ** 2
-        if chance == 1:
+        if chance == 1 or self._by_order(reference):
             return None
         return (float(np.mean(self.agreement(reference, answers))) - chance) / (1 - chance)
 
@@ -101,3 +121,17 @@ class Classification(Task[Label]):
 
     def _label(self, label: str, scores: Sequence[float]) -> Label:
         return Label(label, dict(zip(self.labels, scores, strict=True)))
+
+
+def _order_agreement(reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+    """For each row, the share of other rows that both put on the same side of it.
+
+    A tie in only one of them counts half, so one score for everything earns 0.5.
+    """
+    ours, theirs = (np.array([answer.score for answer in side]) for side in (reference, answers))
+    others = np.argsort(ours, kind="stable")[:: max(1, len(ours) // _COMPARED_WITH)]
+    gaps, counts = np.zeros(len(ours)), np.full(len(ours), len(others))
+    counts[others] -= 1
+    for other in others:
+        gaps += np.abs(np.sign(ours - ours[other]) - np.sign(theirs - theirs[other])) / 2
+    return [float(share) for share in 1 - gaps / counts]

@@ -1,6 +1,8 @@
 """From text to the token ids that a model sees. Every command tokenises through here."""
 
 import re
+import string
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +16,13 @@ OVERLAP_TOKENS = 128
 QUESTION_TOKENS = 64
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Some scripts have no spaces, and the tokenizer's "word" is then a whole clause.
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese have no spaces, and a Korean word holds
+# particles that are no part of an answer.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\uff66-\uff9f"
+    "\U00020000-\U000323af]"
+)
+_TRIMMING = re.compile(r'"trim_offsets":\s*true')
 _LONGEST_WORD = 40
 _LONG_TEXT = 5000
 
@@ -44,12 +52,21 @@ class Tokenizer:
     """A model's tokenizer, with any padding or truncation saved in it replaced by ours."""
 
     def __init__(
-        self, definition: str, max_tokens: int, pad_id: int, keep_end: bool = False
+        self,
+        definition: str,
+        max_tokens: int,
+        pad_id: int,
+        keep_end: bool = False,
+        token_types: bool = True,
     ) -> None:
+        """Without `token_types`, every token has the type 0, as for a model that is given none."""
+        self.token_types = token_types
         self.max_tokens = max_tokens
         self.keep_end = keep_end
         self.pad_id = pad_id
-        self._whole = tokenizers.Tokenizer.from_str(definition)
+        # Trimming drops a character for each leading space, even one that the tokenizer added.
+        untrimmed = _TRIMMING.sub('"trim_offsets":false', definition)
+        self._whole = tokenizers.Tokenizer.from_str(untrimmed)
         self._whole.no_padding()
         self._whole.no_truncation()
 
@@ -57,8 +74,8 @@ class Tokenizer:
         """Cut as the library's "longest first" is, which takes quadratic time on a long pair."""
         encoding = self._encoded(query)
         if len(encoding) <= self.max_tokens:
-            return Window(encoding.ids, encoding.type_ids)
-        return _part(encoding, self._kept(encoding, self.keep_end))
+            return Window(encoding.ids, self._types(encoding))
+        return self._part(encoding, self._kept(encoding, self.keep_end))
 
     def length(self, query: Query) -> int:
         """In tokens, before truncation."""
@@ -76,7 +93,7 @@ class Tokenizer:
             alone = not re.search(r"[\w'\u2019-]", around)
             if owners[index] == len(query.texts) - 1 and text[start:end].isalpha() and alone:
                 places[position] = start, end
-        return _part(encoding, kept), places
+        return self._part(encoding, kept), places
 
     def other_end(self, query: Query) -> tuple[Query, Window]:
         """Cut on the side that is not the default: the text that is left, and its tokens."""
@@ -86,7 +103,7 @@ class Tokenizer:
         for number, text in enumerate(query.texts):
             own = [offsets[i] for i in kept if owners[i] == number]
             texts.append(text[own[0][0] : own[-1][1]] if own else text)
-        return Query(*texts), _part(encoding, kept)
+        return Query(*texts), self._part(encoding, kept)
 
     def _encoded(self, query: Query) -> tokenizers.Encoding:
         texts = tuple(map(_valid, query.texts))
@@ -94,6 +111,13 @@ class Tokenizer:
             return self._whole.encode(texts[0], texts[1] if len(texts) == 2 else None)
         # Only the batch form lets other threads run meanwhile.
         return self._whole.encode_batch([texts if len(texts) == 2 else texts[0]])[0]
+
+    def _types(self, encoding: tokenizers.Encoding) -> list[int]:
+        return list(encoding.type_ids) if self.token_types else [0] * len(encoding)
+
+    def _part(self, encoding: tokenizers.Encoding, positions: Sequence[int]) -> Window:
+        ids, type_ids = encoding.ids, self._types(encoding)
+        return Window([ids[i] for i in positions], [type_ids[i] for i in positions])
 
     def _kept(self, encoding: tokenizers.Encoding, keep_end: bool) -> list[int]:
         owners = encoding.sequence_ids
@@ -131,7 +155,7 @@ class Tokenizer:
         Cut by hand because the library panics when a question leaves the passage too little room.
         """
         encoding = self._encoded(Query(question, passage))
-        ids, type_ids, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
+        ids, type_ids, owners = encoding.ids, self._types(encoding), encoding.sequence_ids
         size = min(WINDOW_TOKENS, self.max_tokens)
         body = [i for i, owner in enumerate(owners) if owner == 1]
         asked = [i for i, owner in enumerate(owners) if owner == 0]
@@ -141,7 +165,7 @@ class Tokenizer:
         after = frame[len(before) :]
         all_offsets, all_words = encoding.offsets, encoding.word_ids
         offsets = [all_offsets[i] for i in body]
-        words = _word_extents(offsets, [all_words[i] for i in body])
+        words = _word_extents(passage, offsets, [all_words[i] for i in body])
 
         room = size - len(frame)
         overlap = min(OVERLAP_TOKENS, room // 2)
@@ -161,21 +185,34 @@ class Tokenizer:
         return found
 
 
-def _part(encoding: tokenizers.Encoding, positions: Sequence[int]) -> Window:
-    ids, type_ids = encoding.ids, encoding.type_ids
-    return Window([ids[i] for i in positions], [type_ids[i] for i in positions])
-
-
 def _valid(text: str) -> str:
     """JSON can carry half a surrogate pair. Replacing it in place keeps every offset."""
     return _SURROGATE.sub("\ufffd", text)
 
 
-def _word_extents(offsets: Sequence[Extent], word_ids: Sequence[int | None]) -> list[Extent]:
-    extents: dict[int | None, Extent] = {}
+def _word_extents(
+    text: str, offsets: Sequence[Extent], word_ids: Sequence[int | None]
+) -> list[Extent]:
+    """Some tokenizers split only at spaces, so their "word" can hold commas or a whole clause."""
+    joins = {char: _joins_a_word(char) for char in set(text)}
+    limits: dict[int | None, Extent] = {}
     for word, (start, end) in zip(word_ids, offsets, strict=True):
-        extents[word] = (extents.get(word, (start, end))[0], end)
-    return [
-        extents[word] if extents[word][1] - extents[word][0] <= _LONGEST_WORD else own
-        for word, own in zip(word_ids, offsets, strict=True)
-    ]
+        limits[word] = (limits.get(word, (start, end))[0], end)
+
+    def grown(own: Extent, first: int, last: int) -> Extent:
+        start, end = own
+        while first < start < end <= start + _LONGEST_WORD and inside(start):
+            start -= 1
+        while start < end < last and end <= start + _LONGEST_WORD and inside(end):
+            end += 1
+        return (start, end) if end <= start + _LONGEST_WORD else own
+
+    def inside(edge: int) -> bool:
+        return joins[text[edge - 1]] and joins[text[edge]]
+
+    return [grown(own, *limits[word]) for word, own in zip(word_ids, offsets, strict=True)]
+
+
+def _joins_a_word(char: str) -> bool:
+    punctuation = char in string.punctuation or unicodedata.category(char).startswith("P")
+    return not (punctuation or char.isspace() or _UNSPACED.match(char))

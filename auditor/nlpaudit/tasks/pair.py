@@ -17,6 +17,7 @@ class Pair(PairQueries, Classification):
         ),
         label=(*LABEL_COLUMNS, "is_duplicate"),
     )
+    lone_score_ranks = True
     paper = PaperSetup(train_size=392_702, batch_size=32, learning_rate=3e-5)
     samples = (
         Query("Two children are playing in the garden.", "Some children are outside."),

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import tokenizers as tk
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
 from nlpaudit import Query, Span
+from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.span_qa import ANSWER_TOKENS, SpanQa
 from nlpaudit.tasks.squad_metrics import exact_match, f1
 
@@ -101,3 +103,42 @@ def test_targets_come_from_the_text_under_any_tokenizer(kind):
 )
 def test_squad_metrics(one, other, overlap, exact):
     assert (f1(one, other), exact_match(one, other)) == (pytest.approx(overlap), exact)
+
+
+def pointed_at(definition, passage, first, last):
+    """The answer of a model that points at the tokens which hold these characters."""
+    query = Query("what", passage)
+    [window] = windows = Tokenizer(definition.to_str(), 99, 0).windows(*query.texts)
+    start, end = (
+        max(p for p, (a, b) in zip(window.passage, window.offsets, strict=True) if a <= place < b)
+        for place in (first, last)
+    )
+    return SpanQa().decode(query, windows, peaked(windows, (0, start, end, 20))).answer
+
+
+@pytest.mark.parametrize(
+    ("passage", "first", "last", "answer"),
+    [
+        ("店は毎朝七時に開きます", 4, 5, "七時"),
+        ("ร้านเปิดเจ็ดโมงเช้า", 8, 14, "เจ็ดโมง"),
+        ("그는 서울에 산다", 3, 4, "서울"),
+        ("built (1932), of steel", 8, 9, "1932"),
+        ("the old town, then", 5, 9, "old town"),
+        ("新型iphone発売", 4, 5, "iphone"),
+    ],
+)
+def test_a_tokenizer_that_splits_only_at_spaces_does_not_widen_answers(
+    passage, first, last, answer
+):
+    pieces = [(piece, -1.0) for piece in ["?", "▁", *sorted(set(passage + "what") - {" "})]]
+    definition = tk.Tokenizer(tk.models.Unigram(pieces, 0))
+    definition.pre_tokenizer = tk.pre_tokenizers.Metaspace()
+    definition.post_processor = tk.processors.BertProcessing(("?", 0), ("?", 0))
+    assert pointed_at(definition, passage, first, last) == answer
+
+
+def test_a_space_that_the_tokenizer_adds_costs_no_letter():
+    definition, splitters = tiny.backend("bpe"), tk.pre_tokenizers
+    definition.pre_tokenizer = splitters.Sequence([splitters.Whitespace(), splitters.ByteLevel()])
+    assert pointed_at(definition, "in the old town , a ship", 8, 13) == "old town"
+    assert pointed_at(definition, "in the old town , a ship", 18, 18) == "a"
