@@ -29,6 +29,12 @@ ARCHITECTURES = {
     "deberta": "bpe",
     "deberta-v2": "unigram",
 }
+SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+}
 CHARACTERS = string.ascii_lowercase + string.digits + ".,?!'"
 
 
@@ -165,6 +171,26 @@ def torch_logits(network, folder, *texts):
     inputs = {"input_ids": torch.tensor([encoding.ids])}
     if getattr(network.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = torch.tensor([encoding.type_ids])
+    with torch.no_grad():
+        return network(**inputs).logits[0].numpy()
+
+
+def build_any(folder, kind, head="SequenceClassification", words=None, **settings):
+    """Any architecture, under a BERT tokenizer that is saved as transformers saves one."""
+    libraries.transformers()
+    vocab = {token: index for index, token in enumerate(vocabulary())}
+    transformers.BertTokenizer(vocab=vocab, **words or {}).save_pretrained(folder)
+    sizes = {"vocab_size": len(vocab), "initializer_range": 0.3, "pad_token_id": 0}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **sizes | settings)
+    getattr(transformers, f"AutoModelFor{head}").from_config(config).save_pretrained(folder)
+    return folder
+
+
+def transformers_logits(folder, *texts):
+    """From a freshly loaded model and its own tokenizer."""
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(*texts, return_tensors="pt")
     with torch.no_grad():
         return network(**inputs).logits[0].numpy()
 

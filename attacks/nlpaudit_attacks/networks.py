@@ -23,9 +23,10 @@ def token_budget(network: Any) -> int:
     return 16_384 if network.device.type == "cuda" else 1024
 
 
-def input_names(network: Any) -> list[str]:
+def input_names(network: Any, token_types: bool = False) -> list[str]:
+    """`token_types` decides for a model, such as XLNet, whose config does not count its types."""
     accepted = "token_type_ids" in inspect.signature(network.forward).parameters
-    typed = accepted and getattr(network.config, "type_vocab_size", 0) > 1
+    typed = accepted and getattr(network.config, "type_vocab_size", 2 * token_types) > 1
     return ["input_ids", "attention_mask", *(["token_type_ids"] if typed else [])]
 
 

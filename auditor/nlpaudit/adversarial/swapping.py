@@ -8,7 +8,7 @@ from nlpaudit.adversarial.session import Session
 from nlpaudit.errors import InputError
 from nlpaudit.model.architecture import refuse_other_heads
 from nlpaudit.model.folder import ModelFolder
-from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
+from nlpaudit.model.tokenizer import from_pretrained, load_pretrained, load_reference
 from nlpaudit.model.weights import load_network
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.tasks.labels import from_config
@@ -36,7 +36,8 @@ class SwapAttacks:
                 f"{folder.path} has other labels than {', '.join(labels)}. Give --via a copy of "
                 "the victim, or correct id2label in its config.json."
             )
-        self._tokenizer = from_pretrained(load_pretrained(folder, session.progress), folder)
+        loaded = load_pretrained(folder, session.progress)
+        self._tokenizer = from_pretrained(loaded, folder, reference=load_reference(folder))
         self._fingerprint, self._session = folder.fingerprint, session
         words = [self._tokenizer.word(token) for token in range(self._tokenizer.size)]
         self._swapper = Swapper(network, words)

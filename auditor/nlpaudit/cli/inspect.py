@@ -45,6 +45,7 @@ def _draw(report: Inspection) -> None:
     out = terminal.console()
     rows = [
         ("Model", report.model),
+        ("Revision", report.revision),
         ("Architecture", report.architecture),
         ("Task", report.task + (', may say "no answer"' if report.no_answer else "")),
         ("Head", report.head.replace("_", " ")),

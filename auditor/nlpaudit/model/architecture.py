@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, read_config
 from nlpaudit.tasks.kinds import ARCHITECTURES, head_named
 
-USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
 GIVE_A_KNOWN_HEAD = f"Give {' or '.join(head.description for head in ARCHITECTURES.values())}."
 DEFAULT_TOKENS = 512
 
@@ -17,6 +17,8 @@ _OFFSET_POSITIONS = {
     *("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm", "camembert"),
     *("data2vec-text", "longformer", "mpnet", "ibert", "luke", "xmod"),
 }
+_POSITION_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_CROSS_ENCODER = re.compile(r"cross[-_ ]?encoder|rerank", re.IGNORECASE)
 _WRITERS = "ConditionalGeneration|MTModel|T5WithLMHeadModel"
 _OTHER_HEADS = {
     "TokenClassification": "a token classifier (NER)",
@@ -36,6 +38,13 @@ def writes_text(config: Mapping[str, Any]) -> bool:
     return bool(re.search(f"(?:{_WRITERS})$", name) if name else config.get("is_encoder_decoder"))
 
 
+def is_cross_encoder(config: Mapping[str, Any], name: str, columns: int | None) -> bool:
+    """sentence-transformers marks its own. A reranker from elsewhere has only its name to tell."""
+    marked = config.keys() & {"sbert_ce_default_activation_function", "sentence_transformers"}
+    names = f"{'/'.join(PurePath(name).parts[-2:])} {config.get('_name_or_path')}"
+    return columns == 1 and bool(marked or _CROSS_ENCODER.search(names))
+
+
 def refuse_other_heads(folder: ModelFolder) -> None:
     name = architecture(folder.config)
     for ending, kind in _OTHER_HEADS.items():
@@ -46,11 +55,11 @@ def refuse_other_heads(folder: ModelFolder) -> None:
 def usable_length(folder: ModelFolder) -> int:
     config = folder.config
     limits = []
-    positions = config.get("max_position_embeddings")
+    positions = next((config[key] for key in _POSITION_LIMITS if key in config), None)
     if isinstance(positions, int) and positions > 0:
         offset = config.get("model_type") in _OFFSET_POSITIONS
         padding = config.get("pad_token_id")
-        limits.append(positions - offset * (1 + (1 if padding is None else padding)))
+        limits.append(positions - offset * (1 + (padding if isinstance(padding, int) else 1)))
     # A tokenizer that knows no limit says 1e30.
     declared = read_config(folder.tokenizer / "tokenizer_config.json").get("model_max_length")
     if isinstance(declared, int | float) and 0 < declared < 1e6:

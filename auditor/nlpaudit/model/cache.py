@@ -19,7 +19,7 @@ from nlpaudit.model.prepared import GRAPH, Manifest
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 _MANIFEST = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")
 

@@ -45,6 +45,7 @@ class Engine(Protocol):
     precisions: tuple[str, ...]
     """Those that it gains from, or at least runs at full speed."""
     token_budget: int
+    """1 for a model that must get each row alone, and so without padding."""
     padding_cost: float
     """Of a position that is padding, against one that is text."""
     splits_cores: bool

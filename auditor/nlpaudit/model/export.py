@@ -27,19 +27,26 @@ class ExportError(Exception):
     """The network has no faithful ONNX form here. It can still run on torch."""
 
 
-def export(network: Any, tokenizer: Tokenizer, folder: Path, threads: int | None) -> bool:
-    """Writes graphs that match the network, and returns whether their attention is fused."""
-    reference = TorchEngine(network, torch.device("cpu"))
-    expected = parity.Parity(reference, tokenizer, reference.head)
+def export(
+    reference: TorchEngine,
+    expected: parity.Parity,
+    tokenizer: Tokenizer,
+    folder: Path,
+    threads: int | None,
+) -> bool:
+    """Writes graphs that match the reference, and returns whether their attention is fused."""
+    if reference.sparse:
+        raise ExportError("its sparse attention changes with a row's length")
+    network, one_row = reference.network(), reference.token_budget == 1
 
     def check(graph: Path) -> None:
-        if expected.gap(OnnxEngine(graph, "cpu", threads)) > parity.FP32_TOLERANCE:
+        if expected.gap(OnnxEngine(graph, "cpu", threads, one_row=one_row)) > parity.FP32_TOLERANCE:
             raise ExportError("its export does not give torch's answers")
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         plain = Path(scratch, GRAPH)
         with attempt():
-            _trace(network, tokenizer, plain)
+            _trace(network, tokenizer, one_row, plain)
         try:
             with attempt():
                 fused = _optimise(plain, folder / GRAPH, network.config, fuse=True)
@@ -80,10 +87,13 @@ def attempt() -> Iterator[None]:
         logging.disable(previous)
 
 
-def _trace(network: Any, tokenizer: Tokenizer, target: Path) -> None:
-    module = WithFeatures(network).eval()
+def _trace(network: Any, tokenizer: Tokenizer, one_row: bool, target: Path) -> None:
+    module = WithFeatures(network, tokenizer.token_types).eval()
+    # The exporter turns on a log that prints the whole graph to standard output if it fails.
+    module.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
+    rows = parity.trial_rows(tokenizer, module.head.kind.per_token)
     # The sample is padded, or the tracer would drop the mask as unused.
-    arrays = pad(parity.trial_rows(tokenizer)[:3], tokenizer.pad_id).named()
+    arrays = pad(rows[1:2] if one_row else rows[:3], tokenizer.pad_id).named()
     # The runtime's optimiser finds attention only in a TorchScript trace of eager attention.
     torch.onnx.export(
         module,

@@ -1,6 +1,7 @@
 """Surveys a model folder without loading it, and names what is wrong with it."""
 
 import json
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,24 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError, first_line
+from nlpaudit.model import layouts
+from nlpaudit.model.layouts import VOCABULARY_FILES
+from nlpaudit.model.limits import check_counts
 from nlpaudit.storage.files import digest, file_digest
 
-VOCABULARY_FILES = (
-    *("tokenizer.json", "vocab.txt", "vocab.json"),
-    *("sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"),
-)
 TOKENIZER_FILES = (
     *VOCABULARY_FILES,
     *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("source.spm", "target.spm", "target_vocab.json"),
 )
-MERGE_ADAPTER = (
-    "Merge it first: `peft.PeftModel.from_pretrained(base, folder).merge_and_unload()"
-    ".save_pretrained('merged')`, and save the tokenizer there too."
-)
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 # Saving a model again rewrites these without changing an answer.
 _INCIDENTAL = ("_name_or_path", "transformers_version")
+# Parsed, JSON can take twenty times its size.
+_CONFIG_MEGABYTES, _VOCABULARY_MEGABYTES = 10, 50
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,12 @@ class ModelFolder:
     def tokenizer_files(self) -> list[Path]:
         return [self.tokenizer / n for n in TOKENIZER_FILES if (self.tokenizer / n).is_file()]
 
+    @property
+    def revision(self) -> str | None:
+        """The commit, for a folder in the Hub client's cache."""
+        snapshot = self.path.parent.name == "snapshots"
+        return self.path.name if snapshot and re.fullmatch("[0-9a-f]{40}", self.path.name) else None
+
     @cached_property
     def weight_digests(self) -> list[str]:
         return [file_digest(file) for file in self.weights]
@@ -59,34 +63,36 @@ class ModelFolder:
 
 def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) -> ModelFolder:
     if (path / "adapter_config.json").exists():
-        raise InputError(
-            f"{path} holds a LoRA adapter, and the base model would be audited in its place. "
-            + MERGE_ADAPTER
-        )
+        adapter = path / "adapter_model.safetensors"
+        shapes = _shapes(adapter) if adapter.exists() else {}
+        raise layouts.unmerged_adapter(path, read_config(path / "adapter_config.json"), shapes)
     weights = _weight_files(path)
     chosen = graph_file(path, graph) if graph or not weights else None
     if not weights and chosen is None:
-        raise _no_weights(path)
+        raise layouts.no_weights(path)
     if weights and not (path / "config.json").exists():
         raise InputError(f"{path} has weights and no config.json. Save it with save_pretrained().")
-    config = read_config(path / "config.json")
+    config = layouts.standard_config(path, read_config(path / "config.json"))
+    if stated := [shape for file in weights for shape in _shapes(file).values()]:
+        check_counts(config, stated, path)
+    tokenizer = tokenizer or layouts.own_tokenizer(path)
     folder = ModelFolder(
-        path, config, tokenizer or path, weights, chosen, sidecars(chosen) if chosen else ()
+        path, config, tokenizer, weights, chosen, sidecars(chosen) if chosen else ()
     )
     if not any(file.name in VOCABULARY_FILES for file in folder.tokenizer_files):
-        raise InputError(
-            f"{folder.tokenizer} has no tokenizer files (tokenizer.json or vocab.txt). "
-            "Give --tokenizer the folder or Hugging Face id that the model was trained with."
-        )
+        kind = read_config(tokenizer / "tokenizer_config.json").get("tokenizer_class")
+        raise layouts.no_tokenizer(tokenizer, path, kind)
     for file in folder.tokenizer_files:
-        _check_present(file)
+        _check_present(file, _VOCABULARY_MEGABYTES)
     return folder
 
 
 def read_config(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
-    _check_present(path)
+    _check_present(
+        path, _VOCABULARY_MEGABYTES if path.name in VOCABULARY_FILES else _CONFIG_MEGABYTES
+    )
     try:
         config = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -107,8 +113,6 @@ def _weight_files(path: Path) -> list[Path]:
             files = [_inside(path, shard) for shard in sorted(set(map(str, shards.values())))]
         else:
             continue
-        for file in files:
-            _check_weights(file)
         return files
     return []
 
@@ -119,7 +123,7 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _check_present(file: Path) -> None:
+def _check_present(file: Path, megabytes: int | None = None) -> None:
     if not file.is_file():
         raise InputError(f"{file} is missing. Copy or download the whole model again.")
     try:
@@ -129,23 +133,28 @@ def _check_present(file: Path) -> None:
         raise InputError(f"You may not read {file}. Check its permissions.") from None
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} is a Git LFS pointer, not the file. Run `git lfs pull` there.")
+    if megabytes and file.stat().st_size > megabytes * 2**20:
+        raise InputError(f"{file} is over {megabytes} MB, the limit for such a file. Restore it.")
 
 
-def _check_weights(file: Path) -> None:
+def _shapes(file: Path) -> dict[str, list[int]]:
+    """Checks a weights file. A pickle has no header, and so gives nothing."""
     from safetensors import SafetensorError, safe_open
 
     _check_present(file)
     damaged = InputError(f"{file} is cut off or damaged. Copy or download it again.")
     if file.suffix == ".safetensors":
         try:
-            with safe_open(file, framework="np"):
-                return
+            with safe_open(file, framework="np") as opened:
+                names = opened.keys()
+                return {name: opened.get_slice(name).get_shape() for name in names}
         except SafetensorError as error:
             raise damaged from error
     with file.open("rb") as handle:
         plain_pickle = handle.read(1) == b"\x80"
     if not plain_pickle and not zipfile.is_zipfile(file):
         raise damaged
+    return {}
 
 
 def graph_file(path: Path, wanted: str | None) -> Path | None:
@@ -179,27 +188,3 @@ def sidecars(graph: Path) -> list[Path]:
     for file in files:
         _check_present(file)
     return files
-
-
-def _no_weights(path: Path) -> InputError:
-    def names(*patterns: str) -> list[str]:
-        return sorted(file.name for pattern in patterns for file in path.glob(pattern))
-
-    folders = (file.parent for file in path.glob("*/config.json"))
-    if inner := sorted(folders, key=lambda folder: (len(folder.name), folder.name)):
-        listed = ", ".join(folder.name for folder in inner[-8:])
-        return InputError(f"{path} holds models but is not one: {listed}. Give one: {inner[-1]}.")
-    if found := names("*.h5", "*.keras", "*.ckpt.index", "saved_model.pb", "*.msgpack"):
-        return InputError(
-            f"{path} has only TensorFlow or Flax weights ({found[0]}). Convert them to PyTorch "
-            "with transformers 4 (`from_tf=True` or `from_flax=True`), or export to ONNX."
-        )
-    if found := names("*.pt", "*.pth", "*.pkl", "*.pickle", "*.joblib", "*.ckpt"):
-        return InputError(
-            f"{path} has a pickle ({found[0]}) and no standard weights file. Load it in your own "
-            "code, and save the model with save_pretrained()."
-        )
-    return InputError(
-        f"{path} has no model.safetensors, pytorch_model.bin or .onnx file. "
-        "Give the folder that save_pretrained() wrote."
-    )

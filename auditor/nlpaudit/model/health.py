@@ -78,13 +78,17 @@ def _chance(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -
 def tokenizer_problems(model: Model, queries: Sequence[Query]) -> list[str]:
     if model.tokenizer is None:
         return []
-    share = model.tokenizer.unknown_share([q.text for q in fixed_sample(queries, 200)])
-    if share <= MOST_UNKNOWN_TOKENS:
-        return []
-    return [
-        f"The tokenizer does not know {share:.0%} of the tokens in this text. If the text is in "
-        "the model's language, give the right --tokenizer."
-    ]
+    tokenizer, sample, problems = model.tokenizer, fixed_sample(queries, 200), []
+    if (share := tokenizer.unknown_share([query.text for query in sample])) > MOST_UNKNOWN_TOKENS:
+        problems.append(
+            f"The tokenizer does not know {share:.0%} of the tokens in this text. If the text is "
+            "in the model's language, give the right --tokenizer."
+        )
+    tried = sample if model.short_graph and model.task.truncates else []
+    if cut := sum(tokenizer.length(query) > tokenizer.max_tokens for query in tried):
+        most = tokenizer.max_tokens
+        problems.append(f"{cut} of {len(tried)} rows tried were cut to the graph's {most} tokens.")
+    return problems
 
 
 def score(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> Scores:

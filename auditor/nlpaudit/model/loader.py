@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model import cache, libraries
-from nlpaudit.model.architecture import architecture, refuse_other_heads
+from nlpaudit.model.architecture import architecture, is_cross_encoder, refuse_other_heads
 from nlpaudit.model.engine import Engine
 from nlpaudit.model.folder import ModelFolder, survey
 from nlpaudit.model.function import FunctionModel, is_function
@@ -109,9 +109,15 @@ def _prepared(
     home, manifest = cache.prepared_folder(folder, settings.threads, progress, in_child)
     for notice in manifest.notices:
         progress.notice(notice)
+    for caution in manifest.cautions:
+        progress.caution(caution)
+    config = {
+        **folder.config,
+        "problem_type": manifest.problem_type or folder.config.get("problem_type"),
+    }
     if folder.graph:
         progress.notice(f"Running the graph {folder.graph.relative_to(folder.path)}.")
-    if manifest.outputs == 1 and not folder.config.get("problem_type"):
+    if manifest.outputs == 1 and not config["problem_type"]:
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'
@@ -130,7 +136,7 @@ def _prepared(
         tokenizer=home / TOKENIZER,
         graph=graph,
         manifest=manifest,
-        head=head_type.from_config(folder.config, manifest.outputs or 0, str(folder.path)),
+        head=head_type.from_config(config, manifest.outputs or 0, str(folder.path)),
         fingerprint=fingerprint,
         precision=settings.precision,
     )
@@ -144,27 +150,38 @@ def _opened(
     progress: Progress,
 ) -> Loaded:
     manifest, settings = prepared.manifest, replace(settings, task=settings.task or prepared.task)
-    task = choose_task(prepared.head, settings, table, progress)
+    paired = is_cross_encoder(folder.config if folder else {}, settings.name, manifest.outputs)
+    task = choose_task(prepared.head, settings, table, progress, paired)
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
     engine = _engine(prepared, folder, settings, progress)
-    return Loaded(NetworkModel(task, tokenizer, engine, prepared.fingerprint), folder, prepared)
+    model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
+    model.revision, model.short_graph = folder.revision if folder else None, manifest.short_graph
+    return Loaded(model, folder, prepared)
 
 
 def _engine(
     prepared: Prepared, folder: ModelFolder | None, settings: ModelSettings, progress: Progress
 ) -> Engine:
+    manifest = prepared.manifest
     if prepared.graph is None:
         from nlpaudit.model.torch_engine import TorchEngine, torch_device
         from nlpaudit.model.weights import load_network
 
         assert folder is not None
-        return TorchEngine(load_network(folder), torch_device(settings.device, settings.threads))
-    pad_id = prepared.manifest.pad_id
+        device = torch_device(settings.device, settings.threads)
+        return TorchEngine(load_network(folder), device, manifest.token_types, manifest.one_row)
     unpadded = prepared.graph.with_name(UNPADDED_GRAPH)
-    whole = prepared.manifest.exported and prepared.graph.name == GRAPH
+    whole = manifest.exported and prepared.graph.name == GRAPH
     ragged = whole and unpadded.exists() and not may_use_gpu(settings.device)
     graph = unpadded if ragged else prepared.graph
-    engine = OnnxEngine(graph, settings.device, settings.threads, pad_id, settings.tensorrt)
+    engine = OnnxEngine(
+        graph,
+        settings.device,
+        settings.threads,
+        manifest.pad_id,
+        settings.tensorrt,
+        manifest.one_row,
+    )
     engine.padding_cost = 0.1 if ragged else 1.0
     if prepared.precision == "fp16" and "fp16" not in engine.precisions:
         progress.notice("fp16 is no faster than fp32 on a CPU. For speed there, use int8.")

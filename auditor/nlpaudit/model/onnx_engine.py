@@ -13,6 +13,8 @@ from nlpaudit.model.session import PROVIDERS, TENSORRT_ROWS, open_session
 from nlpaudit.tasks.kinds import ARCHITECTURES
 
 _LANE_TOKENS, _BATCHES_TO_FILL_A_LANE = 256, 8
+_MOST_FIXED_TOKENS = 2**17
+DYNAMIC_AXES = "Export it again with dynamic axes for rows and tokens."
 _INPUT_NAMES = {
     "input_ids": "input_ids",
     "attention_mask": "attention_mask",
@@ -34,6 +36,7 @@ class OnnxEngine:
         threads: int | None,
         pad_id: int = 0,
         tensorrt: bool = False,
+        one_row: bool = False,
     ) -> None:
         self._session = open_session(graph, device, threads, tensorrt)
         self._graph, self._pad_id, self._threads = graph, pad_id, thread_count(threads)
@@ -45,9 +48,12 @@ class OnnxEngine:
         roles = {_INPUT_NAMES[item.name] for item in self._inputs}
         if "input_ids" not in roles:
             raise InputError(f"{graph} takes no input_ids. {_EXPORT_AGAIN}")
-        self._logits, self._features = _outputs(self._session.get_outputs(), graph)
+        self.logits, self._features = _outputs(self._session.get_outputs(), graph)
 
         rows, length = (n if isinstance(n, int) else None for n in self._inputs[0].shape)
+        if (rows or 1) * (length or 1) > _MOST_FIXED_TOKENS:
+            raise InputError(f"{graph} takes only {rows} rows of {length} tokens. {DYNAMIC_AXES}")
+        self.masked = "attention_mask" in roles
         self._fixed_rows: int | None = rows
         self.fixed_length: int | None = length
         # The runtime lists CUDA as available even when it cannot load it. The session knows.
@@ -58,12 +64,12 @@ class OnnxEngine:
         self.splits_cores = not on_gpu
         self.precisions: tuple[str, ...] = ("fp32", "fp16" if on_gpu else "int8")
         self.token_budget = GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET
-        if rows or "attention_mask" not in roles:
+        if one_row or rows or not self.masked:
             self.token_budget = 1
 
     def with_threads(self, threads: int) -> "OnnxEngine":
         """The same graph in a second session, on the CPU."""
-        return OnnxEngine(self._graph, "cpu", threads, self._pad_id)
+        return OnnxEngine(self._graph, "cpu", threads, self._pad_id, one_row=self.token_budget == 1)
 
     def lanes(self, tokens: int) -> tuple["OnnxEngine", int]:
         """Cores that share a batch wait for each other. One each is faster, once all are busy."""
@@ -101,10 +107,10 @@ class OnnxEngine:
             if self._fixed_rows:
                 array = np.resize(array, (self._fixed_rows, array.shape[1]))
             feed[item.name] = array
-        names = [*self._logits, *self._features]
+        names = [*self.logits, *self._features]
         results = self._run_bound(names, feed) if self.bind_to else self._session.run(names, feed)
         results = [result[:rows].astype(np.float32, copy=False) for result in results]
-        count = len(self._logits)
+        count = len(self.logits)
         logits = np.stack(results[:count], axis=-1) if count > 1 else results[0]
         features = results[-1] if self._features else None
         if features is not None and features.ndim == 3:
@@ -125,7 +131,7 @@ class OnnxEngine:
 
 def _outputs(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]]:
     """The names of the logits, and of the features if the graph has any."""
-    ranks = {output.name: len(output.shape) for output in outputs}
+    ranks = {output.name: len(output.shape) for output in outputs if _is_real(output)}
     features = [name for name in ("features", "last_hidden_state") if name in ranks][:1]
     for names in sorted((head.outputs for head in ARCHITECTURES.values()), key=len, reverse=True):
         if set(names) <= ranks.keys():
@@ -133,4 +139,10 @@ def _outputs(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]]:
     others = [name for name in ranks if name not in features]
     if len(others) == 1 and ranks[others[0]] < 3 and not features and "embed" not in others[0]:
         return others, features
-    raise InputError(f"{graph} gives {', '.join(ranks)} and no logits. {_EXPORT_AGAIN}")
+    given = ", ".join(output.name for output in outputs)
+    raise InputError(f"{graph} gives {given} and no logits. {_EXPORT_AGAIN}")
+
+
+def _is_real(output: Any) -> bool:
+    """A label's index is no score."""
+    return "float" in output.type or "double" in output.type

@@ -17,7 +17,8 @@ LONGEST_CHECK = 1024
 _WORDS = "the old town was not a good place for 12 people , but they had a great time ."
 
 
-def trial_rows(tokenizer: Tokenizer) -> list[Window]:
+def trial_rows(tokenizer: Tokenizer, paired: bool = False) -> list[Window]:
+    """`paired` is for a span model: Longformer's refuses a single text."""
     words = _WORDS.split()
     rng = np.random.default_rng(0)
 
@@ -25,6 +26,8 @@ def trial_rows(tokenizer: Tokenizer) -> list[Window]:
         return " ".join(rng.choice(words, count))
 
     queries = [Query(text(2)), Query(text(3), text(9)), Query(text(14), text(2)), Query(text(30))]
+    if paired:
+        queries = [Query(query.text, query.pair or text(1)) for query in queries]
     half = min(tokenizer.max_tokens, LONGEST_CHECK) // 2
     return [tokenizer.truncated(query) for query in [*queries, Query(text(half), text(half))]]
 
@@ -32,8 +35,10 @@ def trial_rows(tokenizer: Tokenizer) -> list[Window]:
 class Parity:
     """A reference's outputs for each trial row, with no padding at all."""
 
-    def __init__(self, reference: Engine, tokenizer: Tokenizer, head: type[Head]) -> None:
-        self._rows, self._pad_id, self._head = trial_rows(tokenizer), tokenizer.pad_id, head
+    def __init__(
+        self, reference: Engine, tokenizer: Tokenizer, head: type[Head], paired: bool = False
+    ) -> None:
+        self._rows, self._pad_id, self._head = trial_rows(tokenizer, paired), tokenizer.pad_id, head
         self._expected = [self._outputs(reference, [row])[0] for row in self._rows]
 
     def gap(self, engine: Engine) -> float:
@@ -48,6 +53,13 @@ class Parity:
                     scale = max(float(np.abs(row[kind]).max()) for row in expected)
                     worst = max(worst, float(np.abs(ours - theirs).max()) / max(scale, 1e-6))
         return worst
+
+    def holds_in_batches(self, engine: Engine) -> bool:
+        """Some models read the last position or mix padding in, and some refuse a batch."""
+        try:
+            return engine.token_budget > 1 and self.gap(engine) <= FP32_TOLERANCE
+        except Exception:  # torch and the ONNX runtime share no other base class.
+            return False
 
     def reads_only_second_texts(self) -> bool:
         """When token types are taken for the mask, every single text gets one answer."""

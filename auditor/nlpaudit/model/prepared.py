@@ -5,7 +5,7 @@ The cache holds them, and `audit export` writes them as a folder of their own.
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from nlpaudit.errors import InputError
@@ -14,7 +14,10 @@ from nlpaudit.storage.files import file_digest, new_folder, read_versioned, writ
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.kinds import HEADS, Head
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+_SINCE_1 = ("outputs", "max_tokens", "pad_id", "keep_end", "exported", "fused", "notices")
+_SINCE_2 = {"token_types": True, "one_row": False}
+"""An export that leaves these at their defaults is written as version 1."""
 DESCRIPTION = "nlpaudit-model.json"
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
@@ -34,8 +37,14 @@ class Manifest:
     exported: bool
     fused: bool
     notices: list[str]
+    token_types: bool = True
+    one_row: bool = False
+    # An export leaves the rest out: it names the head, and its maker has seen the cautions.
     architecture: str = ""
-    """An export leaves it out, as it names the head."""
+    problem_type: str | None = None
+    """What the end of the owner's graph showed, whatever config.json says."""
+    short_graph: bool = False
+    cautions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +61,8 @@ class Prepared:
 
 def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
     definition = path.read_text(encoding="utf-8")
-    return Tokenizer(definition, manifest.max_tokens, manifest.pad_id, manifest.keep_end)
+    limits = manifest.max_tokens, manifest.pad_id, manifest.keep_end
+    return Tokenizer(definition, *limits, manifest.token_types)
 
 
 def write_exported(prepared: Prepared, config: Mapping[str, object], target: Path) -> None:
@@ -62,17 +72,19 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
     sources |= {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
     if prepared.manifest.exported and graph.with_name(UNPADDED_GRAPH).exists():
         sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
+    manifest = asdict(prepared.manifest)
+    newer = {key: manifest[key] for key, usual in _SINCE_2.items() if manifest[key] != usual}
     with new_folder(target) as draft:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, draft / name)
         write_json(draft / "config.json", config)
         description = {
-            "schema_version": SCHEMA_VERSION,
+            "schema_version": SCHEMA_VERSION if newer else 1,
             **vars(prepared),
             "tokenizer": TOKENIZER,
             "graph": graph.name,
-            "manifest": {k: v for k, v in asdict(prepared.manifest).items() if k != "architecture"},
+            "manifest": {key: manifest[key] for key in _SINCE_1} | newer,
             "head": asdict(prepared.head) | {"objective": prepared.head.name},
             "files": {name: file_digest(draft / name) for name in sources},
         }

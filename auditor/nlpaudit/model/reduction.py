@@ -11,6 +11,7 @@ from nlpaudit.data.corpus import everyday_sentences
 from nlpaudit.model import first_position, libraries
 from nlpaudit.model.engine import pad
 from nlpaudit.model.outliers import spare_outliers
+from nlpaudit.model.own_graph import load_whole
 from nlpaudit.model.session import open_session
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Tokenizer
@@ -23,7 +24,7 @@ def to_fp16(source: Path, target: Path) -> None:
     libraries.onnxruntime()
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = OnnxModel(onnx.load(source))
+    model = OnnxModel(load_whole(source, target.parent))
     model.convert_float_to_float16(keep_io_types=True)
     model.save_model_to_file(str(target), use_external_data_format=True)
 
@@ -33,7 +34,7 @@ def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
     libraries.onnxruntime()
     from onnxruntime.quantization import quantize_dynamic
 
-    model = onnx.load(source)
+    model = load_whole(source, target.parent)
     names = [node.name for node in model.graph.node]
     # What runs on one position costs next to nothing in fp32.
     trimmed = [n for n, name in enumerate(names) if name.startswith(f"{first_position.PREFIX}/")]

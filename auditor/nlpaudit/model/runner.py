@@ -34,6 +34,10 @@ class Model(ABC):
     fingerprint: str
     runtime: str
     tokenizer: Tokenizer | None = None
+    revision: str | None = None
+    """The commit, for a model from the Hub."""
+    short_graph = False
+    """Whether its graph takes fewer tokens than the model does."""
 
     @abstractmethod
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]: ...
@@ -86,7 +90,10 @@ class NetworkModel(Model):
 
     def forward(self, rows: Sequence[Window], engine: Engine | None = None) -> list[Forward]:
         """Runs one batch, and gives each row its own part, without the padding."""
-        batch, parts = (engine or self.engine).run(pad(rows, self.tokenizer.pad_id)), []
+        engine = engine or self.engine
+        if engine.token_budget == 1 and len(rows) > 1:
+            return [part for row in rows for part in self.forward([row], engine)]
+        batch, parts = engine.run(pad(rows, self.tokenizer.pad_id)), []
         for place, row in enumerate(rows):
             logits = batch.logits[place]
             logits = logits[: len(row.ids)] if self.task.kind.per_token else logits

@@ -13,7 +13,7 @@ from nlpaudit.model import libraries
 from nlpaudit.model.architecture import architecture
 from nlpaudit.model.folder import ModelFolder, survey
 from nlpaudit.model.source import locate
-from nlpaudit.model.tokenizer import from_pretrained, load_pretrained
+from nlpaudit.model.tokenizer import from_pretrained, load_pretrained, needs_python
 from nlpaudit.model.weights import build, network_class, read_configuration, read_state
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import digest
@@ -32,10 +32,15 @@ class Student:
         self.pretrained = not name.startswith(SCRATCH)
         self.folder = survey(locate(name.removeprefix(SCRATCH), progress))
         self.config = read_configuration(self.folder)
-        if not self.folder.weights or getattr(self.config, "is_encoder_decoder", False):
+        portable = (self.folder.tokenizer / "tokenizer.json").exists() or not needs_python(
+            self.folder
+        )
+        if not (self.folder.weights and portable) or getattr(
+            self.config, "is_encoder_decoder", False
+        ):
             raise InputError(
                 f"{name} cannot be a student. Give --student a BERT-style encoder with PyTorch "
-                "weights, such as distilbert/distilbert-base-uncased."
+                "weights and a fast tokenizer, such as distilbert/distilbert-base-uncased."
             )
         self._pretrained_tokenizer = load_pretrained(self.folder, progress)
         self.tokenizer = from_pretrained(self._pretrained_tokenizer, self.folder, LONGEST_INPUT)

@@ -24,13 +24,14 @@ def torch_device(device: str, threads: int | None) -> torch.device:
 class WithFeatures(torch.nn.Module):
     """Logits and pooled last-layer features from one pass. This is what gets exported."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, token_types: bool = False) -> None:
+        """`token_types` says that the model's own tokenizer gives them."""
         super().__init__()
         self.network = network
         head = head_named(type(network).__name__)
         assert head is not None
         self.head = head
-        self.inputs = input_names(network)
+        self.inputs = input_names(network, token_types)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = dict(zip(self.inputs, tensors, strict=True))
@@ -42,6 +43,9 @@ class WithFeatures(torch.nn.Module):
         finally:
             hook.remove()
         mask = inputs["attention_mask"].unsqueeze(-1).to(states[0].dtype)
+        if states[0].shape[1] != mask.shape[1]:
+            # Funnel pools its positions. It takes no padding, so all of them count.
+            mask = torch.ones_like(states[0][..., :1])
         mean = (states[0] * mask).sum(dim=1) / mask.sum(dim=1)
         return self.head.logits(output), torch.cat([states[0][:, 0], mean], dim=-1)
 
@@ -50,13 +54,29 @@ class TorchEngine(Engine):
     provider, padding_cost, splits_cores = "torch", 1.0, False
     precisions: tuple[str, ...] = ("fp32",)
 
-    def __init__(self, network: Any, device: torch.device) -> None:
-        self._module = WithFeatures(network).to(device).eval()
+    def __init__(
+        self, network: Any, device: torch.device, token_types: bool = False, one_row: bool = False
+    ) -> None:
+        self._module = WithFeatures(network, token_types).to(device).eval()
+        self.sparse = getattr(network.config, "attention_type", None) == "block_sparse"
+        """BigBird attends in another way to a short row, so no one graph stands for it."""
         self._device, self.head = device, self._module.head
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
+        if one_row or self.sparse:
+            self.token_budget = 1
+
+    def network(self) -> Any:
+        """As it was loaded. One short row would switch BigBird to full attention for good."""
+        network = self._module.network
+        if self.sparse:
+            encoder = network.base_model
+            encoder = encoder if hasattr(encoder, "set_attention_type") else encoder.encoder
+            encoder.set_attention_type("block_sparse")
+        return network
 
     def run(self, batch: Batch) -> Forward:
+        self.network()
         arrays = batch.named()
         tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]
         with torch.inference_mode():

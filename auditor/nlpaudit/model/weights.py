@@ -1,5 +1,6 @@
 """Builds the torch network from a folder, and insists that every weight was really loaded."""
 
+import copy
 import pickle
 import re
 from collections.abc import Mapping
@@ -11,8 +12,10 @@ from safetensors.torch import load_file
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.architecture import USE_A_FUNCTION, architecture
-from nlpaudit.model.folder import MERGE_ADAPTER, ModelFolder
+from nlpaudit.model.architecture import architecture
+from nlpaudit.model.folder import ModelFolder
+from nlpaudit.model.layouts import USE_A_FUNCTION, no_head
+from nlpaudit.model.limits import MOST_LABELS, too_large
 from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 
@@ -24,6 +27,7 @@ _HARMLESS = re.compile(
     r"position_ids|token_type_ids|pooler|^cls\.|lm_head|^vocab_|predictions|sop_classifier"
     r"|mask_predictions|^decoder\.(weight|bias)|embeddings\.position_embeddings|^loss|^criterion"
 )
+_SPARE_TENSORS, _SPARE_NUMBERS = 500, 50_000_000
 _LOADS_CODE = ("auto_map", "custom_pipelines", "_implementation")
 
 
@@ -32,7 +36,10 @@ def read_state(folder: ModelFolder) -> State:
     for file in folder.weights:
         state |= load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
     if any("lora_A" in key or ".base_layer." in key for key in state):
-        raise InputError(f"{folder.path} holds LoRA weights that were not merged. {MERGE_ADAPTER}")
+        raise InputError(
+            f"{folder.path} holds LoRA weights that were not merged. Where you trained it, call "
+            "`model.merge_and_unload().save_pretrained('merged')`."
+        )
     while len(outer := {key.partition(".")[0] for key in state}) == 1 and outer <= _WRAPPERS:
         state = {key.partition(".")[2]: tensor for key, tensor in state.items()}
     return state
@@ -41,6 +48,11 @@ def read_state(folder: ModelFolder) -> State:
 def read_configuration(folder: ModelFolder) -> Any:
     transformers = libraries.transformers()
     kind = folder.config.get("model_type")
+    if kind is None:
+        named = getattr(transformers, architecture(folder.config), None)
+        usual = getattr(getattr(named, "config_class", None), "model_type", None)
+        fix = f'"model_type": "{usual}" to it' if usual else 'it, such as "model_type": "bert"'
+        raise InputError(f"{folder.path}/config.json has no model_type. Add {fix}.")
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"{folder.path} has the model_type {kind!r}, which transformers does not know, and "
@@ -63,21 +75,25 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     transformers = libraries.transformers()
     name = architecture(folder.config)
     config, state = read_configuration(folder), read_state(folder)
-    if name and not hasattr(transformers, name):
-        raise InputError(f"{folder.path} has a custom head, {name}. {USE_A_FUNCTION}")
     head = _head_type(name, state)
+    network_type = network_class(config, head)
+    if name and not hasattr(transformers, name):
+        raise InputError(
+            f"{folder.path} has a custom head, {name}. If it differs from the standard class only "
+            f'in training, set "architectures": ["{network_type.__name__}"] in config.json, with '
+            f'"problem_type": "multi_label_classification" if its labels are independent. If not: '
+            + USE_A_FUNCTION
+        )
     last = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
-    if last is not None and "id2label" not in folder.config:
-        config.num_labels = len(last)
-    network, report = build(network_class(config, head), config, state, folder, attention)
+    if last is not None and last.ndim and "id2label" not in folder.config:
+        config.num_labels = min(len(last), MOST_LABELS)
+    _check_size(network_type, config, state, folder)
+    network, report = build(network_type, config, state, folder, attention)
 
     missing = sorted(report["missing_keys"])
     if missing and not head_named(name):
         kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
-        raise InputError(
-            f"{folder.path} is {kind or 'a base encoder'} with no trained head (it lacks "
-            f"{missing[0]}), so its answers would be random. Give the fine-tuned model."
-        )
+        raise no_head(folder.path, kind or "a base encoder", missing[0])
     if missing:
         raise InputError(
             f"{folder.path} lacks {len(missing)} weights, such as {missing[0]}, so its answers "
@@ -92,6 +108,33 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     return network.eval()
 
 
+def _check_size(network_type: Any, config: Any, state: State, folder: ModelFolder) -> None:
+    """Builds the network without memory, and stops once it is far larger than its weights."""
+    tensors = 2 * len(state) + _SPARE_TENSORS
+    numbers = 2 * sum(tensor.numel() for tensor in state.values()) + _SPARE_NUMBERS
+
+    def count(_module: object, _name: str, tensor: torch.Tensor | None) -> None:
+        nonlocal tensors, numbers
+        tensors, numbers = tensors - 1, numbers - (0 if tensor is None else tensor.numel())
+        if min(tensors, numbers) < 0:
+            raise too_large(folder.path, "describes a far larger model than its weights hold")
+
+    hooks = torch.nn.modules.module
+    try:
+        with (
+            hooks.register_module_parameter_registration_hook(count),
+            hooks.register_module_buffer_registration_hook(count),
+            torch.device("meta"),
+        ):
+            network_type(copy.deepcopy(config))
+    except InputError:
+        raise
+    except Exception as error:  # Each architecture fails in its own way on a senseless size.
+        raise InputError(
+            f"{folder.path} does not load ({first_line(error)}). Check its config.json."
+        ) from error
+
+
 def _head_type(name: str, state: State) -> type[Head]:
     """A config can name no head, or a classifier over the weights of another head."""
     named = head_named(name) or SingleLabel
@@ -104,8 +147,7 @@ def network_class(config: Any, head: type[Head]) -> Any:
     classes = getattr(libraries.transformers(), head.classes)
     if type(config) not in classes:
         raise InputError(
-            f"transformers has no such head for a {config.model_type} model. "
-            "Give a BERT-style model."
+            f"transformers has no such head for a {config.model_type} model. " + USE_A_FUNCTION
         )
     return classes[type(config)]
 

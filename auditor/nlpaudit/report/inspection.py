@@ -19,6 +19,7 @@ class Inspection(Report):
     command: str = "inspect"
     model: str
     fingerprint: str
+    revision: str | None = None
     architecture: str | None
     task: str
     head: str

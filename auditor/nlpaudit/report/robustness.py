@@ -82,6 +82,7 @@ class RobustnessReport(Report):
     settings: dict[str, Any]
     model: str
     fingerprint: str
+    revision: str | None = None
     task: str
     data: str
     via: str | None

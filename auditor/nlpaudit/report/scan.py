@@ -20,6 +20,7 @@ class Scores:
 class Victim(Scores):
     name: str
     fingerprint: str
+    revision: str | None = None
     task: str
     metric: str
     labels: list[str]
@@ -105,6 +106,7 @@ class ScanReport(Report):
     """Every copy collapsed, so a gate that passes would mean nothing."""
     settings: dict[str, Any]
     victim: Victim
+    student_revisions: dict[str, str] = field(default_factory=dict)
     corpus: Source
     evaluation: Evaluation
     runs: list[Run]

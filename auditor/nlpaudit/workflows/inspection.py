@@ -19,6 +19,7 @@ def inspect(
     subject, task = inputs.loaded.model, inputs.loaded.model.task
     outputs = subject.run(task.samples)
     problems = [conflict] if (conflict := libraries.runtime_conflict()) else []
+    problems += inputs.loaded.prepared.manifest.cautions if inputs.loaded.prepared else []
     accuracy = None
     if source:
         examples = fixed_sample([e for e in inputs.examples if e.query], ROWS_CHECKED)
@@ -37,6 +38,7 @@ def inspect(
     return Inspection(
         model=settings.name,
         fingerprint=subject.fingerprint,
+        revision=subject.revision,
         architecture=inputs.loaded.architecture,
         task=task.name,
         head=task.head.name,

@@ -4,7 +4,7 @@ import torch
 
 import tiny
 from nlpaudit import InputError, ModelSettings, Progress, Query
-from nlpaudit.model import export
+from nlpaudit.model import export, libraries
 from nlpaudit.model.loader import load_model
 
 QUERIES = [
@@ -110,3 +110,15 @@ def test_cuda_gives_the_cpus_answers(victim):
     assert on_gpu.runtime.endswith("cuda")
     for ours, theirs in zip(on_gpu.run(QUERIES), on_cpu.run(QUERIES), strict=True):
         np.testing.assert_allclose(ours.logits[0], theirs.logits[0], atol=1e-3)
+
+
+def test_a_runtime_that_fuses_no_attention_says_so(tmp_path, monkeypatch, heard):
+    runtime = libraries.onnxruntime()
+    from onnxruntime.transformers.optimizer import BertOnnxModel
+
+    monkeypatch.setattr(BertOnnxModel, "fuse_attention", lambda _: None)
+    monkeypatch.setattr(runtime, "__version__", "1.30.0")
+    tiny.build(tmp_path, seed=13)
+    assert not load(tmp_path, heard).fused
+    assert "1.30.0 did not fuse" in heard.text
+    assert "Upgrade" in heard.text

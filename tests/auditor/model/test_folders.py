@@ -77,9 +77,6 @@ SAME_MODEL = {
     "pytorch_model.bin": as_pickle,
     "sharded": sharded,
     "no length limit": lambda f: tiny.edit_json(f / "tokenizer_config.json", model_max_length=1e30),
-    "tokenizer omits token types": lambda f: tiny.edit_json(
-        f / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"]
-    ),
 }
 
 

@@ -17,7 +17,13 @@ QUERIES = [Query("a good film"), Query("the old town was dull " * 4, "it was not
 
 
 def export(
-    folder, name="model.onnx", names=NAMES, dtype=torch.long, dynamic=True, keep_weights=False
+    folder,
+    name="model.onnx",
+    names=NAMES,
+    dtype=torch.long,
+    dynamic=True,
+    keep_weights=False,
+    end=lambda x: x,
 ):
     network = tiny.build(folder)
 
@@ -27,7 +33,8 @@ def export(
             self.network = network
 
         def forward(self, *inputs):
-            return self.network(**dict(zip(NAMES, (x.long() for x in inputs), strict=False))).logits
+            given = dict(zip(NAMES, (x.long() for x in inputs), strict=False))
+            return end(self.network(**given).logits)
 
     ids = torch.full((2, 32), 9, dtype=dtype)
     mask = (torch.arange(32) < torch.tensor([[32], [5]])).to(dtype)
@@ -95,3 +102,58 @@ def test_swapped_inputs_are_caught(keep_weights, tmp_path):
     export(tmp_path, names=[NAMES[0], NAMES[2], NAMES[1]], keep_weights=keep_weights)
     with pytest.raises(InputError, match="inputs may be swapped"):
         load(tmp_path, graph="model.onnx")
+
+
+ENDS = {
+    "softmax": lambda x: x.softmax(-1),
+    "log softmax": lambda x: x.log_softmax(-1),
+    "sigmoid": lambda x: x.sigmoid().double(),
+}
+
+
+@pytest.mark.parametrize(("name", "keep_weights"), [*((n, False) for n in ENDS), ("softmax", True)])
+def test_a_graphs_own_probabilities_are_not_squashed_again(name, keep_weights, tmp_path, audit):
+    folder = tmp_path / "model"
+    network = export(folder, end=ENDS[name], keep_weights=keep_weights)
+    logits = torch.from_numpy(tiny.torch_logits(network, folder, "a good film"))
+    expected = logits.sigmoid() if name == "sigmoid" else logits.softmax(-1)
+    own = load(folder, graph="model.onnx")
+    assert audit("export", folder, "--graph", "model.onnx", "--out", "out").code == 0
+    for model in own, load("out"):
+        np.testing.assert_allclose([*model(QUERIES)[0].scores.values()], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda x: x.exp() / x.exp().sum(-1, keepdim=True),
+        lambda x: x.softmax(-1)[:, 1],
+        lambda x: x.argmax(-1),
+    ],
+    ids=["softmax by hand", "one probability", "label"],
+)
+def test_a_graph_whose_logits_cannot_be_had_is_refused(end, tmp_path):
+    export(tmp_path, end=end)
+    with pytest.raises(InputError, match="no logits"):
+        load(tmp_path)
+
+
+def test_a_graph_that_is_shorter_than_its_model_is_a_problem(tmp_path):
+    export(tmp_path, dynamic=False)
+    data = tiny.write_rows(tmp_path / "rows.jsonl", [{"text": "good " * n} for n in (3, 40)])
+    short, cut = nlpaudit.inspect(tmp_path, data).problems
+    assert "only 32 tokens where the model takes 64" in short
+    assert "1 of 2 rows tried were cut" in cut
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_sidecar_weights_behind_links_convert(precision, tmp_path):
+    folder, blobs = tmp_path / "snapshot", tmp_path / "blobs"
+    export(blobs)
+    graph = blobs / "model.onnx"
+    onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="model.onnx_data")
+    folder.mkdir()
+    for file in blobs.iterdir():
+        (folder / file.name).symlink_to(file)
+    full, reduced = (load(folder, precision=p)(QUERIES)[0].score for p in ("fp32", precision))
+    assert 0 < abs(full - reduced) < 0.1

@@ -51,11 +51,11 @@ def robustness(
     device = torch_device(subject.device, subject.threads)
     session = Session(asked, device, Cache.of(space), notices)
     if folder := _writer_folder(subject, notices):
-        task, fingerprint = "seq2seq", folder.fingerprint
+        task, fingerprint, revision = "seq2seq", folder.fingerprint, folder.revision
         results = _attack_writer(folder, subject, source, session)
     else:
         victim, results = attack_task(subject, source, session)
-        task, fingerprint = victim.task.name, victim.fingerprint
+        task, fingerprint, revision = victim.task.name, victim.fingerprint, victim.revision
         remember(space, subject, victim.task, source)
     if asked.export:
         count = export(Path(asked.export), results)
@@ -68,6 +68,7 @@ def robustness(
         settings=as_json(asked),
         model=subject.name,
         fingerprint=fingerprint,
+        revision=revision,
         task=task,
         data=Path(source.path).name,
         via=via,

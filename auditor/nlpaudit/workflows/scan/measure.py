@@ -102,6 +102,7 @@ def summarise(
     ordered = sorted(results, key=lambda trial: (order.index(trial.name), trial.budget))
     runs = [results[trial] for trial in ordered if not trial.subset]
     described = _describe_victim(name, traffic.oracle.model, exam)
+    revisions = {name: own.student.folder.revision for name, own in traffic.probers.items()}
     unlabelled = exam.health.withheld or "The evaluation rows have no labels."
     return ScanReport(
         headline=verdict.headline(runs, described, exam.source),
@@ -109,6 +110,7 @@ def summarise(
         inconclusive=all(run.collapsed for run in runs),
         settings=as_json(plan.settings),
         victim=described,
+        student_revisions={name: found for name, found in revisions.items() if found},
         corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
         evaluation=exam.source,
         runs=runs,
@@ -123,6 +125,7 @@ def _describe_victim(name: str, model: Model, exam: Exam) -> Victim:
     return Victim(
         name=name,
         fingerprint=model.fingerprint,
+        revision=model.revision,
         task=task.name,
         metric=task.metric,
         labels=list(task.labels),
