@@ -15,14 +15,14 @@ from nlpaudit.storage.workspace import Workspace
 @click.command("detect")
 @click.argument("file")
 @click.option("--model", metavar="MODEL", help="Default: the one that the workspace remembers.")
-@click.option("--account-column", metavar="NAME", help="Its name or number, or none.")
+@click.option("--account-column", metavar="NAME", help="Name, number, dotted path or none.")
 @options.text_column_options
 @options.runtime_options
 @options.workspace_option
 def command(
     file: str, model: str | None, account_column: str | None, workspace: str | None, **flags: Any
 ) -> None:
-    """Replay a log through the detector, one JSON line for each row.
+    """Replay a log through the detector, one JSON line for each query.
 
     It changes nothing. A summary goes to standard error, by account if FILE has a column such as
     account, user or customer.

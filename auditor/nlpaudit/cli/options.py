@@ -76,12 +76,12 @@ model_options = combine(
     runtime_options,
 )
 text_column_options = combine(
-    click.option("--text-column", metavar="NAME", help="Name or number of the text column."),
+    click.option("--text-column", metavar="NAME", help="Name, number or dotted path."),
     click.option("--pair-column", metavar="NAME", help="The second text, or the passage."),
 )
 column_options = combine(
     text_column_options,
-    click.option("--label-column", metavar="NAME", help="Name or number of the label column."),
+    click.option("--label-column", metavar="NAME", help="Name, number or dotted path."),
     click.option(
         "--label-map", metavar="A=B,...", callback=_label_map, help="File's labels to model's."
     ),

@@ -19,8 +19,8 @@ from nlpaudit.settings import DataSettings, ModelSettings
 def command(model: str, file: str, **flags: Any) -> None:
     """Print the model's answers, one JSON line for each row.
 
-    FILE is CSV, TSV, JSON, JSON Lines, Parquet, SQuAD JSON or plain lines. If it has labels, the
-    accuracy goes to standard error.
+    FILE is CSV, TSV, JSON, JSON Lines, Parquet, Arrow, SQuAD JSON or plain lines. A batch in a log
+    gives a line for each query. If FILE has labels, the accuracy goes to standard error.
 
     \b
     Example:  audit predict model/ dev.tsv > answers.jsonl

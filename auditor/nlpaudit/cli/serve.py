@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options, recall
-from nlpaudit.serve.settings import Limits, ServeSettings
+from nlpaudit.serve.settings import ROOT_DIALECTS, Limits, ServeSettings
 from nlpaudit.settings import ACTIONS
 from nlpaudit.storage.workspace import Workspace
 
@@ -16,6 +16,11 @@ from nlpaudit.storage.workspace import Workspace
 @click.option("--host", help="Default: 127.0.0.1. Any other needs `audit keys add` first.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8080. 0 takes a free one.")
 @click.option("--on-flag", type=click.Choice(ACTIONS), help="Default: the detector's policy.")
+@click.option(
+    "--root-dialect",
+    type=click.Choice(ROOT_DIALECTS),
+    help="What POST / speaks. Default: hugging-face. tei makes it the same as /predict.",
+)
 @options.ledger_option
 @click.option("--account-header", metavar="NAME", help="Trust a gateway to name accounts in it.")
 @click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for each account.")

@@ -9,11 +9,8 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 
-ACCOUNT_COLUMNS = tuple(
-    f"{who}{suffix}"
-    for who in ("account", "customer", "tenant", "user", "client")
-    for suffix in ("_id", "", "_name")
-)
+_WHO = ("account", "customer", "tenant", "user", "client")
+ACCOUNT_COLUMNS = (*(who + end for who in _WHO for end in ("_id", "", "_name")), "api_key_id")
 _FLAG = "--account-column"
 
 

@@ -3,17 +3,25 @@
 import gzip
 import json
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 from nlpaudit.data.examples import prose_columns
-from nlpaudit.data.files import PARQUET_MAGIC, open_bytes, stream_lines
-from nlpaudit.data.formats import JSON_SUFFIXES, damaged_parquet, read_table, suffix_of
+from nlpaudit.data.files import open_bytes, stream_lines
+from nlpaudit.data.formats import (
+    ARROW_MAGIC,
+    JSON_SUFFIXES,
+    PARQUET_MAGIC,
+    files_of,
+    read_table,
+    suffix_of,
+)
+from nlpaudit.data.logs import Names, flatten
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.settings import PathLike
+from nlpaudit.settings import DataSettings, PathLike
 from nlpaudit.storage.files import cache_folder, digest, file_digest, write_file
 from nlpaudit_attacks.corpus import Corpus, summarise
 
@@ -44,7 +52,7 @@ def everyday_sentences() -> list[str]:
 def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
     if source is not None and source != BUILTIN:
         path = Path(source).expanduser()
-        return _summary(path.name, [path], progress)
+        return _summary(path.name, files_of(path), progress)
     if source is None:
         with progress.stage("Fetching WikiText-103"):
             shards = _download_wikitext()
@@ -76,16 +84,14 @@ def _download_wikitext() -> list[Path]:
 
 
 def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpus:
-    readers = [_reader(path) for path in paths]
+    readers = [_lines(path, progress) for path in paths]
     key = digest([_SUMMARY_VERSION, [(file_digest(p), suffix_of(p)) for p in paths]])
     cached = cache_folder("corpora") / f"{key}.json.gz"
     try:
         corpus = Corpus(**json.loads(gzip.decompress(cached.read_bytes())))
     except (OSError, EOFError, ValueError, zlib.error):
         with progress.stage(f"Reading {name}"):
-            corpus = summarise(
-                line for path, read in zip(paths, readers, strict=True) for line in read(path)
-            )
+            corpus = summarise(line for lines in readers for line in lines)
         fields = {"blocks": corpus.blocks, "counts": corpus.counts}
         write_file(cached, gzip.compress(json.dumps(fields).encode(), compresslevel=1))
     # Counting sentences splits the whole sample, so do it only for one that may be too small.
@@ -97,17 +103,29 @@ def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpu
     return NamedCorpus(name, key, corpus)
 
 
-def _reader(path: Path) -> Callable[[Path], Iterator[str]]:
+def _lines(path: Path, progress: Progress) -> Iterator[str]:
+    """A missing file is refused at once. The rest is read only when the lines are asked for."""
     with open_bytes(path) as file:
-        if file.read(4) == PARQUET_MAGIC and path.suffix != ".gz":
-            return _parquet_lines
-    tabular = suffix_of(path) in (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
-    return _table_lines if tabular else stream_lines
+        start = file.read(6)
+    if start.startswith(PARQUET_MAGIC) and path.suffix != ".gz":
+        return _parquet_lines(path, progress)
+    tabular = suffix_of(path) in (*JSON_SUFFIXES, ".csv", ".tsv")
+    if tabular or start.startswith((PARQUET_MAGIC, *ARROW_MAGIC)):
+        return _table_lines(path, progress)
+    return stream_lines(path, progress.notice)
 
 
-def _table_lines(path: Path) -> Iterator[str]:
+def _table_lines(path: Path, progress: Progress) -> Iterator[str]:
     table = read_table(path, _TEXT_COLUMNS)
-    named = table.find(_TEXT_COLUMNS)
+    if table.find(_TEXT_COLUMNS) is None:
+        try:
+            table = flatten(table, DataSettings(path), Names((*_TEXT_COLUMNS, "inputs")))
+        except InputError as error:
+            cause = str(error).partition(" Give --text-column")[0]
+            raise InputError(f"{cause} Give --corpus a file of plain text.") from None
+    for remark in table.remarks:
+        progress.notice(remark)
+    named = table.find([*_TEXT_COLUMNS, "inputs"])
     columns = prose_columns(table) if named is None else [named]
     # SQuAD repeats a passage for each of its questions.
     cells = (row.cells[column] for row in table.rows for column in columns)
@@ -116,17 +134,11 @@ def _table_lines(path: Path) -> Iterator[str]:
         yield from text.split("\n")
 
 
-def _parquet_lines(path: Path) -> Iterator[str]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _parquet_lines(path: Path, progress: Progress) -> Iterator[str]:
+    from nlpaudit.data.columnar import has_column, stream_column
 
-    try:
-        file = pq.ParquetFile(path)
-        if "text" not in file.schema_arrow.names:
-            yield from _table_lines(path)
-            return
-        for batch in file.iter_batches(batch_size=4096, columns=["text"]):
-            for text in batch.column(0).to_pylist():
-                yield from str(text or "").split("\n")
-    except (pa.ArrowException, OSError) as error:
-        raise damaged_parquet(path, error) from error
+    if not has_column(path, "text"):
+        yield from _table_lines(path, progress)
+        return
+    for text in stream_column(path, "text"):
+        yield from str(text or "").split("\n")

@@ -1,14 +1,13 @@
 """CSV, TSV and plain lines: the delimiter, the quoting, and where the header is."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.data.files import MAX_ROW_CHARS
+from nlpaudit.data.files import MAX_ROW_CHARS, check_size
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 
@@ -16,7 +15,9 @@ _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\uffff"
 _TITLE_ROWS, _TITLE_ROWS_OVER_ONE_COLUMN = 20, 5
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_LABEL_FIRST = re.compile(r"(\d|__label__\S+)(?: (.*))?")
+_DIGIT_FIRST = re.compile(r"(\d)(?: (.*))?")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?:\s+,(?=\s))?\s*")
+_MAX_COLUMNS = 20_000
 _EXCEL_HINT = re.compile(r"sep=.\n")
 
 
@@ -32,9 +33,12 @@ def read_delimited(text: str, path: Path, suffix: str, names: Collection[str]) -
                 "Put each text on a line of its own."
             )
     delimiter = _delimiter([line for _, line in lines[:200]], suffix, names)
+    if (delimiter is None or suffix != ".csv") and _is_fasttext([line for _, line in lines[:1000]]):
+        return Table(path, ["text", "label"], [_fasttext_row(*line) for line in lines])
     if delimiter is None:
         rows = _one_column(text, lines, suffix)
     else:
+        check_size(path, len(text), len(lines), len(lines) + text.count(delimiter))
         rows = _split(text, lines, delimiter, path)
     # In a file of one column, a lone pair of quotes is an empty cell and not a blank row.
     empty = [""] if delimiter is None else None
@@ -96,15 +100,29 @@ def _one_column(text: str, lines: Sequence[tuple[int, str]], suffix: str) -> lis
             pass
         else:
             return rows
-    matches = [_LABEL_FIRST.fullmatch(line) for _, line in lines]
+    digits = [match[1] for _, line in lines if (match := _DIGIT_FIRST.fullmatch(line))]
     # Three lines that start with 1, 2 and 3 are a numbered list, not labels.
-    if all(matches) and len({match[1] for match in matches if match}) * 2 <= len(lines):
+    if len(digits) >= 0.8 * len(lines) and len(set(digits)) * 2 <= len(digits):
+        matches = ((number, line, _DIGIT_FIRST.fullmatch(line)) for number, line in lines)
         return [
-            Row(f"line {number}", [match[2] or "", match[1].removeprefix("__label__")])
-            for (number, _), match in zip(lines, matches, strict=True)
-            if match
+            Row(f"line {number}", [match[2] or "", match[1]] if match else [line, ""])
+            for number, line, match in matches
         ]
     return [Row(f"line {number}", [line]) for number, line in lines]
+
+
+def _is_fasttext(lines: Sequence[str]) -> bool:
+    """Some lines may have no label. A table with such labels has a header, or more fields."""
+    marked = [line for line in lines if _FASTTEXT_LABEL.search(line)]
+    if len(marked) * 10 < len(lines) or ("\t" in lines[0] and lines[0] != marked[0]):
+        return False
+    return sum("\t" in _FASTTEXT_LABEL.sub("", line).strip() for line in marked) * 2 < len(marked)
+
+
+def _fasttext_row(number: int, line: str) -> Row:
+    labels = _FASTTEXT_LABEL.findall(line)
+    text = _FASTTEXT_LABEL.sub("", line).strip()
+    return Row(f"line {number}", [text, labels if len(labels) > 1 else "".join(labels)])
 
 
 class _QuoteError(Exception):
@@ -113,8 +131,10 @@ class _QuoteError(Exception):
 
 def _parse(text: str, delimiter: str) -> list[Row]:
     csv.field_size_limit(2**31 - 1)
+    # Not StringIO, which copies the text at four bytes a character.
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
     reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",;|"
+        lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",;|"
     )
     rows, start = [], 1
     try:
@@ -149,6 +169,8 @@ def _split(text: str, lines: Sequence[tuple[int, str]], delimiter: str, path: Pa
 
 def _with_header(rows: list[Row], path: Path, names: Collection[str], titled: bool) -> Table:
     """`titled` says that the file has one column, whose header may stand under a title."""
+    if max(len(row.cells) for row in rows[:_TITLE_ROWS]) > _MAX_COLUMNS:
+        raise InputError(f"{path} has over {_MAX_COLUMNS:,} columns, the limit. Keep fewer.")
     filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:200]]
     usual = max(Counter(filled).most_common(), key=lambda item: (item[1], item[0]))[0]
     candidates = range(min(len(rows), _TITLE_ROWS if usual > 1 else 1))
@@ -164,6 +186,7 @@ def _with_header(rows: list[Row], path: Path, names: Collection[str], titled: bo
     remarks = [f"Passed over {start} title row(s) at the top of {path}."] if start else []
     header = [cell.strip() for cell in rows[start].cells] if named else None
     width = len(rows[start].cells)
+    check_size(path, rows=len(rows), values=len(rows) * width)
     # Files joined end to end repeat their header.
     body = [row for row in rows[start:] if not named or row.cells != rows[start].cells]
     return Table(path, header, [_fit(row, width, path) for row in body], remarks)
@@ -192,4 +215,6 @@ def _fit(row: Row, width: int, path: Path) -> Row:
             f"{path}, {row.place}: {len(row.cells)} fields where the first row has {width}. "
             "Put quotes around a text that holds the delimiter, or name a file of plain lines .txt."
         )
+    if len(row.cells) == width:
+        return row
     return Row(row.place, [*row.cells[:width], *[""] * (width - len(row.cells))])

@@ -1,6 +1,7 @@
 """Finds the text and label columns of a table, and turns its rows into examples."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from nlpaudit.settings import DataSettings
 from nlpaudit.types import Query
 
 _NEVER_TEXT = {"", "id", "idx", "index", "uid", "account", "date", "time", "timestamp"}
+_NUMBER = re.compile(r"[\d\s.,:;/+()%$-]*")
+_ID = re.compile(r"(?=.*\d)[\w.:+-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Fields:
         return self.text + (self.pair or ()) + self.label
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     query: Query | None
     """None for a row that has no text."""
@@ -53,12 +56,14 @@ def read_examples(
     columns = _complete(table, texts, label)
     if label is None and table.header is None and fields.labelled:
         label = _guess_label(table, [c for c in range(table.width) if c not in columns])
-    if table.width > 1 and (None in texts or table.header is None):
+    nested = not settings.text_column and "." in table.title(columns[0])
+    if table.width > 1 and (None in texts or table.header is None or nested):
         labels = "" if label is None else f", and labels from column {table.title(label)}"
         titles = " and ".join(map(table.title, columns))
         progress.notice(f"Reading text from column {titles} of {table.path}{labels}.")
 
     unread = [column for column in range(table.width) if column not in (*columns, label)]
+    unread = [column for column in unread if not _holds_another(table, column)]
     if not settings.text_column and len(columns) == 1:
         for column in set(unread).intersection(prose_columns(table)):
             progress.notice(
@@ -97,6 +102,8 @@ def find_column(table: Table, given: str | None, flag: str, usual: Sequence[str]
     if given is None:
         return table.find(usual)
     column = table.find([given])
+    if column is None and given == table.split:
+        return table.find(usual)
     if column is None and given.isdecimal() and 1 <= int(given) <= table.width:
         return int(given) - 1
     if column is None:
@@ -111,6 +118,11 @@ def _complete(table: Table, known: list[int | None], label: int | None) -> list[
             raise InputError(f"Both texts are one column. Give --pair-column {_choices(table)}.")
         return [column for column in known if column is not None]
     others = [column for column in range(table.width) if column not in (*known, label)]
+    if set(known) == {None} and not any(_holds_text(table, column) for column in others):
+        raise InputError(
+            f"No column of {table.path} holds text: it has only labels, numbers or ids. "
+            f"Give another file, or --text-column {_choices(table)}."
+        )
     free = others if len(others) == known.count(None) == len(known) == 1 else None
     free = free or [column for column in prose_columns(table) if column in others]
     if len(free) != known.count(None):
@@ -127,6 +139,24 @@ def _complete(table: Table, known: list[int | None], label: int | None) -> list[
             + (" If the model takes two texts, add --pair-column." if len(known) == 1 else "")
         )
     return [free.pop(0) if column is None else column for column in known]
+
+
+def _holds_another(table: Table, column: int) -> bool:
+    header = table.header or ()
+    return len(header) < 100 and any(name.startswith(f"{header[column]}.") for name in header)
+
+
+def _holds_text(table: Table, column: int) -> bool:
+    """Whether a column of an unusual name could be text, however short. A nested one could."""
+    cells = [cell_text(row.cells[column]) for row in table.sample]
+    texts = [cell.strip() for cell in cells if cell and not _NUMBER.fullmatch(cell)]
+    if None in cells or any(" " in text or not text.isascii() for text in texts):
+        return True
+    if table.header is None and table.width == 1:
+        return any(len(text) < 16 or not _ID.fullmatch(text) for text in texts)
+    words = {text for text in texts if not _ID.fullmatch(text)}
+    named = table.header and plain_name(table.header[column]) in _NEVER_TEXT
+    return not named and len(words) * 2 > len(texts)
 
 
 def _label_like(table: Table, columns: Sequence[int]) -> list[int]:
@@ -158,7 +188,7 @@ def _example(table: Table, row: Row, columns: Sequence[int], label: int | None) 
     if len(parts) < len(texts):
         raise InputError(
             f"{table.path}, {row.place}: the text is a nested value. "
-            "Give --text-column a column of strings."
+            "Give --text-column a column of strings, or a dotted path such as data.text."
         )
     if sum(map(len, parts)) > MAX_ROW_CHARS:
         raise InputError(

@@ -3,8 +3,9 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,8 +13,16 @@ from nlpaudit.errors import InputError, first_line
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
+MAX_VALUES = 50_000_000
 MAX_ROW_CHARS = 1_000_000
-PARQUET_MAGIC = b"PAR1"
+MAX_EXPANSION = 100
+"""Real text packs 3 to 30 times. Past this a file is nearly all repeats, and has lower limits."""
+REPETITIVE_LIMITS = (128 * 2**20, 1_250_000, 12_500_000)
+"""Bytes, rows and values, as many as fit in about 1 GB."""
+_BYTES_PER_VALUE = 20
+_SAMPLE_BYTES = 2**20
+
+Notice = Callable[[str], None]
 
 
 @contextmanager
@@ -36,66 +45,92 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def read_bytes(path: Path) -> bytes:
+    content = io.BytesIO()
     with open_bytes(path) as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    check_size(path, size=len(content))
-    return content
+        while content.write(file.read(2**22)):
+            check_size(path, size=content.tell())
+    return content.getvalue()
 
 
-def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
-    """`size` is in bytes, unpacked."""
-    if size > MAX_FILE_BYTES or rows > MAX_ROWS:
-        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_FILE_BYTES // 2**20} MB"
-        raise InputError(
-            f"{path} holds more than {limit}, the limit for a data file. "
-            "Split it, or give a sample."
-        )
+def check_size(path: Path, size: int = 0, rows: int = 0, values: int = 0) -> None:
+    """Call it before making what it counts. `size` is in bytes, unpacked."""
+    limits, kind, fix = [MAX_FILE_BYTES, MAX_ROWS, MAX_VALUES], "a data file", "Split it"
+    if expands_too_far(path, size + _BYTES_PER_VALUE * max(rows, values)):
+        limits = [min(pair) for pair in zip(limits, REPETITIVE_LIMITS, strict=True)]
+        kind = f"a file that unpacks to over {MAX_EXPANSION} times its size"
+        fix = "If it is sound, save it as uncompressed JSON Lines"
+    names = [f"{limits[0] // 2**20} MB unpacked", f"{limits[1]:,} rows", f"{limits[2]:,} values"]
+    for name, count, limit in zip(names, (size, rows, values), limits, strict=True):
+        if count > limit:
+            raise InputError(
+                f"{path} holds more than {name}. The limits for {kind} are {names[0]}, "
+                f"{names[1]} and {names[2]}. {fix}, or give a sample."
+            )
 
 
-def decode(content: bytes, path: Path) -> str:
+def expands_too_far(path: Path, unpacked: int) -> bool:
+    """A pipe and a folder have no size of their own to go by."""
+    return path.is_file() and unpacked > MAX_EXPANSION * path.stat().st_size
+
+
+def decode(content: bytes, path: Path, notice: Notice = lambda _: None) -> str:
     """Text with every line end as `\\n`."""
-    try:
-        text = content.decode(_encoding(content, path))
-    except UnicodeDecodeError:
-        raise _not_text(path) from None
+    text, _ = _decoded(content, path, notice)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def stream_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file of any size. A very long line comes in pieces."""
+def stream_lines(path: Path, notice: Notice) -> Iterator[str]:
+    """The lines of a text file of any size, unless it is nearly all repeats.
+
+    A very long line comes in pieces.
+    """
     with open_bytes(path) as file:
-        start = file.read(2**20)
+        start = file.read(_SAMPLE_BYTES)
+        size, lines = len(start), 0
+        while isinstance(file.raw, gzip.GzipFile) and (more := file.read(2**22)):
+            size, lines = size + len(more), lines + more.count(b"\n")
+            if expands_too_far(path, size):
+                check_size(path, size, lines)
+    if len(start) == _SAMPLE_BYTES:
+        # The sample must not end inside a character.
+        start = whole[0] if (whole := re.match(rb"(?s)(?:..)*[\0-\x7f]{2}", start)) else b""
+    _, encoding = _decoded(start, path, notice)
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, _encoding(start, path, whole=False), errors="replace")
-        yield from iter(lambda: text.readline(MAX_ROW_CHARS), "")
+        text = io.TextIOWrapper(file, encoding, errors="replace")
+        for line in iter(lambda: text.readline(MAX_ROW_CHARS), ""):
+            yield line.removeprefix("\ufeff")
 
 
-def _encoding(content: bytes, path: Path, whole: bool = True) -> str:
+def _decoded(content: bytes, path: Path, notice: Notice) -> tuple[str, str]:
+    """The text, and its encoding."""
+    from bs4.dammit import UnicodeDammit
+
+    if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "", "utf-8"
+    _refuse_other_formats(content, path)
+    # It tries a byte-order mark and then these, in order. Latin-1 fits any bytes, so the library
+    # never goes on to statistical guesses, which misread short files.
+    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    text, encoding = found.unicode_markup or "", found.original_encoding or "latin-1"
+    damaged = encoding == "latin-1" or found.detector.sniffed_encoding not in (None, encoding)
+    # A stray NUL is left by fixed-width exports. Binary files are full of them.
+    if damaged or text.count("\0", 0, 4096) > max(2, min(4096, len(text)) // 50):
+        raise InputError(
+            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
+            "Save it as UTF-8."
+        )
+    if encoding == "cp1252" and (word := re.search(r"[^\0-\x7f]\S{0,20}", text)):
+        line = text.count("\n", 0, word.start()) + 1
+        shown = text[max(0, word.start() - 20) : word.end()].split("\n")[-1]
+        notice(
+            f"{path} is not all UTF-8, so it is read as Windows-1252. Line {line} has {shown!r}. "
+            "If that looks wrong, save the whole file as UTF-8."
+        )
+    return text, encoding
+
+
+def _refuse_other_formats(content: bytes, path: Path) -> None:
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a spreadsheet or a zip archive. Save the rows as CSV.")
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # A stray NUL is left by fixed-width exports. Binary files and UTF-16 are full of them.
-    if content.count(b"\0", 0, 4096) > max(2, min(4096, len(content)) // 50):
-        raise _not_text(path)
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(content, final=whole)
-    except UnicodeDecodeError as error:
-        # UTF-8 with one damaged byte must not be read as Windows-1252 throughout.
-        if not content[: error.start].isascii():
-            line = content.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{path}, line {line}: a byte that is not UTF-8, in a file that is UTF-8 "
-                "until then. Save the whole file as UTF-8."
-            ) from None
-        return "cp1252"
-    return "utf-8-sig"
-
-
-def _not_text(path: Path) -> InputError:
-    return InputError(
-        f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
-        "Save it as UTF-8."
-    )

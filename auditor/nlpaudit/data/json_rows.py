@@ -1,7 +1,9 @@
 """JSON, JSON Lines and SQuAD's nested layout."""
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,24 @@ from nlpaudit.errors import InputError, first_line
 
 MAX_DEPTH = 64
 _MAX_COLUMNS = 1000
+_SPLIT = re.compile(
+    r"(?i)([a-z]+[_-])?(train(ing)?|dev|val(id|idation)?|eval|test)([_-]?(set|data|(mis)?matched))?"
+)
 _Records = list[tuple[str, Any]]
 
 
-def read_json(text: str, path: Path, lines: bool) -> Table:
-    """`lines` says that the name promises one row a line."""
+def read_json(text: str, path: Path, lines: bool, wanted: str | None) -> Table:
+    """`lines` says that the name promises one row a line. `wanted` may start with a split."""
     try:
-        records = _records(text, path, lines)
+        records, split = _records(text, path, lines, wanted)
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError as error:
         raise InputError(f"{path} is not usable JSON ({first_line(error)}). Mend it.") from None
+    return replace(_table(records, path), split=split)
+
+
+def _table(records: _Records, path: Path) -> Table:
     _check_depth([record for _, record in records], path)
     if any(isinstance(record, dict) for _, record in records):
         records = [(place, {} if record is None else record) for place, record in records]
@@ -39,12 +48,16 @@ def read_json(text: str, path: Path, lines: bool) -> Table:
     return Table(path, None, rows)
 
 
-def _records(text: str, path: Path, lines: bool) -> _Records:
+def _records(text: str, path: Path, lines: bool, wanted: str | None) -> tuple[_Records, str]:
+    """And the split that they are from, if any."""
     try:
-        return _document(json.loads(text), path, lines)
+        document = json.loads(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise _invalid(path, error.lineno, error.msg) from None
+    else:
+        split = "" if lines else _split(document, path, wanted)
+        return _document(document[split] if split else document, path, lines), split
     check_size(path, rows=text.count("\n"))
     records = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -53,7 +66,27 @@ def _records(text: str, path: Path, lines: bool) -> _Records:
                 records.append((f"line {number}", json.loads(line)))
             except json.JSONDecodeError as error:
                 raise _invalid(path, number, error.msg) from None
-    return records
+    return records, ""
+
+
+def _split(document: Any, path: Path, wanted: str | None) -> str:
+    """The key of the rows to read, in a file such as {"train": [...], "test": [...]}."""
+    if not isinstance(document, dict) or isinstance(document.get("text"), str | list):
+        return ""
+    parts = {key: part for key, part in document.items() if part and isinstance(part, list | dict)}
+    splits = [key for key in parts if _SPLIT.fullmatch(key)]
+    lists = {key: part for key, part in parts.items() if isinstance(part, list)}
+    tables = [key for key, part in lists.items() if isinstance(part[0], dict)]
+    if len(tables) == len(document) > 1:
+        splits = tables
+    if (named := (wanted or "").partition(".")[0]) in splits:
+        return named
+    if len(splits) > 1:
+        raise InputError(
+            f"{path} holds several splits: {', '.join(name[:30] for name in splits[:20])}. Choose "
+            f"one as in --text-column {splits[-1][:30]}, or save it in a file of its own."
+        )
+    return splits[0] if splits and len(parts) == 1 else ""
 
 
 def _check_depth(values: list[Any], path: Path) -> None:
@@ -77,7 +110,7 @@ def _invalid(path: Path, line: int, problem: str) -> InputError:
 
 
 def _document(document: Any, path: Path, lines: bool) -> _Records:
-    items = _unwrap(document) if isinstance(document, dict) and not lines else document
+    items = _unwrap(document, path) if isinstance(document, dict) and not lines else document
     if not isinstance(items, list):
         items = [items]
     if items and isinstance(items[0], dict) and "paragraphs" in items[0]:
@@ -92,15 +125,19 @@ def _document(document: Any, path: Path, lines: bool) -> _Records:
     return [(f"row {number}", item) for number, item in enumerate(items, 1)]
 
 
-def _unwrap(document: dict[str, Any]) -> Any:
+def _unwrap(document: dict[str, Any], path: Path) -> Any:
     """The rows inside an object: columns side by side, one list under a key, or a single row."""
     values = list(document.values())
+    if isinstance(body := document.get("inputs"), dict) and not all(map(str.isdecimal, body)):
+        return document
     if values and all(isinstance(value, dict) for value in values):
         if all(map(str.isdecimal, document)):
             return values
+        check_size(path, rows=len(values[0]), values=len(values[0]) * len(document))
         return [{name: document[name].get(index) for name in document} for index in values[0]]
     columns, rows = document.get("columns"), document.get("data")
     if isinstance(rows, list) and all(isinstance(row, list) for row in (columns, *rows)):
+        check_size(path, rows=len(rows))
         return [dict(zip(map(str, columns or ()), row, strict=False)) for row in rows]
     if isinstance(document.get("text"), str):
         return document
@@ -109,6 +146,7 @@ def _unwrap(document: dict[str, Any]) -> Any:
     if len(nested) == 1:
         return nested[0]
     if len(lists) == len(document) and len({len(value) for value in values}) == 1:
+        check_size(path, rows=len(values[0]))
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     return document
 

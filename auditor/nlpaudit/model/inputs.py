@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS
 from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.data.formats import read_table
+from nlpaudit.data.logs import Names, flatten
 from nlpaudit.data.table import Table
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.runner import Model
@@ -16,7 +17,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.choice import COLUMN_NAMES, type_for_columns
+from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES, type_for_columns
 from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.types import Query
@@ -40,13 +41,17 @@ def open_inputs(
     labelled: bool = True,
 ) -> Inputs:
     """Reads the file first: it fails faster, and its columns help to tell the task."""
-    table = open_table(data, () if labelled else ACCOUNT_COLUMNS) if data else None
+    accounts = () if labelled else ACCOUNT_COLUMNS
+    whole = _read(data, accounts) if data else None
+    table = _flatten(whole, data, accounts, paired=False) if whole and data else None
     loaded = load_model(model, table, progress, features)
     if data and data.pair_column and not model.task and loaded.model.task.fields.pair is None:
         loaded = load_model(replace(model, task=Pair.name), table, progress, features)
-    if table is None or data is None:
+    if whole is None or table is None or data is None:
         return Inputs(loaded, [])
     fields = replace(loaded.model.task.fields, labelled=labelled)
+    if fields.pair and table.find(fields.pair) is None:
+        table = _flatten(whole, data, accounts, paired=True)
     return Inputs(loaded, read_examples(table, fields, data, progress), table)
 
 
@@ -64,7 +69,7 @@ def identify(settings: ModelSettings, model: Model) -> dict[str, Any]:
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:
     """With no task, the file's columns decide whether a query has one text or two."""
-    table = open_table(data)
+    table = open_table(data, paired=bool(task and task.fields.pair))
     fields = (task or type_for_columns(table) or Sentence).fields
     return queries_of(read_examples(table, fields, data, progress))
 
@@ -80,7 +85,20 @@ def fixed_sample(items: Sequence[T], size: int | None) -> list[T]:
     return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), size))]
 
 
-def open_table(data: DataSettings, other_columns: Sequence[str] = ()) -> Table:
+def open_table(
+    data: DataSettings, other_columns: Sequence[str] = (), paired: bool = False
+) -> Table:
+    """One query a row. `paired` says that the model takes two texts."""
+    return _flatten(_read(data, other_columns), data, other_columns, paired)
+
+
+def _read(data: DataSettings, other_columns: Sequence[str]) -> Table:
     given = filter(None, (data.text_column, data.pair_column, data.label_column, *other_columns))
-    names = [*COLUMN_NAMES, *(name for name in given if not name.isdecimal())]
-    return read_table(Path(data.path).expanduser(), names)
+    names = [part for name in given for part in (name, name.partition(".")[0])]
+    names = [*COLUMN_NAMES, *(name for name in names if not name.isdecimal())]
+    return read_table(Path(data.path).expanduser(), names, data.text_column)
+
+
+def _flatten(table: Table, data: DataSettings, accounts: Sequence[str], paired: bool) -> Table:
+    texts = [name for task in TASK_TYPES.values() for name in task.fields.text]
+    return flatten(table, data, Names(texts, COLUMN_NAMES, accounts), paired)

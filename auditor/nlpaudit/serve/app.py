@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
-from nlpaudit.serve.dialects import DIALECTS, Dialect, Inference, parse
+from nlpaudit.serve.dialects import Dialect, Inference, dialects, parse
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.serve.service import Service
@@ -35,14 +35,16 @@ class Routes:
     access: Access
     metrics: Metrics
     info: Mapping[str, Any]
+    root_dialect: str
     _in_progress: int = 0
     _by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
-        specification = openapi.specification()
+        served = dialects(self.root_dialect)
+        specification = openapi.specification(served)
         page = openapi.page(specification)
         routes = [
-            *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in DIALECTS.items()),
+            *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in served.items()),
             Route("/health", self._health),
             Route("/info", self._info),
             Route("/metrics", self._metrics),

@@ -1,8 +1,6 @@
 """Puts a server together from a model and a workspace, refusing what would not protect it."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
@@ -17,7 +15,7 @@ from nlpaudit.serve import logs
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.app import Routes
 from nlpaudit.serve.batcher import Batcher, Pacing
-from nlpaudit.serve.dialects import MAX_DEPTH
+from nlpaudit.serve.info import describe
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
@@ -27,7 +25,6 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
-from nlpaudit.version import __version__
 
 QUEUED_BATCHES = 16
 
@@ -67,8 +64,8 @@ def assemble(
         batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
     metrics.watch(guard, batcher)
     service = Service(model, batcher, guard, workspace, settings.limits)
-    info = _info(subject, model, settings) | {"model_dtype": loaded.prepared.precision}
-    return Routes(service, access, metrics, info)
+    info = describe(subject, model, settings, loaded.prepared.precision)
+    return Routes(service, access, metrics, info, settings.root_dialect)
 
 
 def _start_batcher(
@@ -121,25 +118,3 @@ def _check_signature(workspace: Workspace, model: NetworkModel) -> None:
             "The score signature was made for another vocabulary or other labels. Run `audit "
             "watermark set --signature 0`, or use a new workspace for this model."
         )
-
-
-def _info(subject: ModelSettings, model: NetworkModel, settings: ServeSettings) -> dict[str, Any]:
-    """Customers read this, so it has no path and says nothing of the defences."""
-    limits, local = settings.limits, Path(subject.name).expanduser()
-    return {
-        "model_id": local.absolute().name if local.exists() else subject.name,
-        "model_sha": model.fingerprint,
-        "model_type": model.task.head.model_type,
-        "task": model.task.name,
-        "provider": model.engine.provider,
-        "version": __version__,
-        "auto_truncate": True,
-        "max_input_length": model.tokenizer.max_tokens,
-        "max_batch_tokens": model.engine.token_budget,
-        "max_client_batch_size": limits.max_batch,
-        "max_concurrent_requests": limits.max_requests,
-        "max_body_bytes": limits.max_body_bytes,
-        "max_text_chars": limits.max_text_chars,
-        "max_windows": limits.max_windows,
-        "max_json_depth": MAX_DEPTH,
-    }

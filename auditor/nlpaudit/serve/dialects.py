@@ -57,9 +57,19 @@ class Dialect(Body):
 
     examples: ClassVar[dict[str, Any]]
     reply: ClassVar[Any]
+    # text-embeddings-inference reads these at `/` too, so they hold in either dialect.
+    raw_scores: Flag = None
+    truncation_direction: Annotated[Literal["left", "right", "Left", "Right"] | None, AnyCase] = (
+        Field(None, description="one of: left, right")
+    )
+    truncate: Flag = None
 
     @abstractmethod
     def inference(self, model: NetworkModel) -> Inference: ...
+
+    def _asking(self, queries: list[Query], render: Callable[[Any], Any]) -> Inference:
+        keep_end = self.truncation_direction == "left" if self.truncation_direction else None
+        return Inference(queries, render, self.truncate is not False, keep_end)
 
 
 class ScoredLabel(Body):
@@ -149,12 +159,12 @@ class HuggingFace(Dialect, title="The Hugging Face Inference API"):
         asked = Parameters.model_validate({name: sent.get(name) for name in kind.parameters})
         wire = Wire(
             top_k=asked.top_k,
-            function=asked.function_to_apply,
+            function=asked.function_to_apply or ("none" if self.raw_scores else None),
             max_answer_len=asked.max_answer_len,
             may_decline=asked.handle_impossible_answer is not False,
             count_tokens=lambda text: len(model.tokenizer.pieces(text)),
         )
-        return Inference(queries, lambda served: kind.hugging_face(served, wire, batch))
+        return self._asking(queries, lambda served: kind.hugging_face(served, wire, batch))
 
 
 class Tei(Dialect, title="text-embeddings-inference"):
@@ -165,29 +175,23 @@ class Tei(Dialect, title="text-embeddings-inference"):
         "batch": {"inputs": [["A warm film."], ["It is raining.", "It is dry."]]},
     }
     reply = list[ScoredLabel] | list[list[ScoredLabel]] | list[ScoredSpan] | list[list[ScoredSpan]]
-    raw_scores: Flag = None
-    truncation_direction: Annotated[Literal["left", "right", "Left", "Right"] | None, AnyCase] = (
-        Field(None, description="one of: left, right")
-    )
     inputs: (
         Annotated[Text | Texts, AsQuery]
         | Annotated[list[Annotated[Texts, AsQuery]], Field(fail_fast=True)]
     ) = Field(description='a string, one pair as ["a", "b"], or a batch as [["a"], ["b"], ["c"]]')
-    truncate: Flag = None
 
     def inference(self, model: NetworkModel) -> Inference:
         queries, batch = _queries(self.inputs)
         wire = Wire(function="none" if self.raw_scores else None)
         ranked = partial(model.task.kind.ranked, wire=wire)
-        return Inference(
-            queries,
-            lambda served: list(map(ranked, served)) if batch else ranked(served[0]),
-            truncate=self.truncate is not False,
-            keep_end=self.truncation_direction == "left" if self.truncation_direction else None,
+        return self._asking(
+            queries, lambda served: list(map(ranked, served)) if batch else ranked(served[0])
         )
 
 
-DIALECTS: dict[str, type[Dialect]] = {"/": HuggingFace, "/predict": Tei}
+def dialects(root: str) -> dict[str, type[Dialect]]:
+    """By route. `root` is one of `ROOT_DIALECTS`."""
+    return {"/": Tei if root == "tei" else HuggingFace, "/predict": Tei}
 
 
 def parse(body: bytes, max_batch: int) -> dict[str, Any]:

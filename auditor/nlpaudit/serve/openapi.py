@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nlpaudit.serve.dialects import DIALECTS, Dialect
+from nlpaudit.serve.dialects import Dialect
 from nlpaudit.serve.refusals import STATUSES
 from nlpaudit.version import __version__
 
@@ -17,8 +17,8 @@ _ERROR = {
 }
 
 
-def specification() -> dict[str, Any]:
-    paths = {path: _post(dialect) for path, dialect in DIALECTS.items()} | {
+def specification(dialects: dict[str, type[Dialect]]) -> dict[str, Any]:
+    paths = {path: _post(dialect) for path, dialect in dialects.items()} | {
         "/health": _get("200 when ready", security=[]),
         "/info": _get("The model, the limits, and the provider in use"),
         "/metrics": _get("Prometheus metrics, for the operator"),

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import require_at_least
+from nlpaudit.settings import require_at_least, require_choice
 
 Role = Literal["customer", "gateway", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 CUSTOMER, GATEWAY, OPERATOR = ROLES
+ROOT_DIALECTS = ("hugging-face", "tei")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,10 @@ class ServeSettings:
     rate_limit: int | None = None
     """Queries a minute, for each account that has no limit of its own."""
     limits: Limits = Limits()
+    root_dialect: str = ROOT_DIALECTS[0]
+    """What `POST /` speaks. The two read `["a", "b"]` differently."""
 
     def __post_init__(self) -> None:
+        require_choice("--root-dialect", self.root_dialect, ROOT_DIALECTS)
         if self.account_header is not None and not re.fullmatch(r"[\w-]+", self.account_header):
             raise InputError("--account-header is a header's name, such as X-Account.")

@@ -15,6 +15,7 @@ from nlpaudit.errors import InputError
 _NO_LABEL = {"", "-1", "-", "nan", "na", "n/a", "null", "none"}
 _SYNONYMS = (("true", "yes", "positive"), ("false", "no", "negative"))
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e\+?0+)?")
+_LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def normalise(cell: Any) -> str:
     """`1`, `1.0` and ` 1 ` are one label, and so are `Positive` and `POSITIVE`."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
-    text = unicodedata.normalize("NFKC", str(cell)).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(cell)).strip().casefold().removeprefix("__label__")
     number = _WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else text
 
@@ -93,7 +94,7 @@ def match(
     labels: Sequence[str],
     label_map: Mapping[str, str],
 ) -> Truths:
-    names = [normalise(example.label) for example in examples]
+    names = _single_labels(examples, labels)
     given = explicit(label_map, labels)
     guessed = {name: given.get(name) or guess(name, labels) for name in dict.fromkeys(names)}
     mapping = {name: label for name, label in guessed.items() if label is not None}
@@ -121,6 +122,29 @@ def match(
                 f"{_flag(mapping)} to keep them."
             )
     return Truths([mapping.get(name) for name in names], doubts)
+
+
+def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[str]:
+    """Labelling tools put even one label in a list, and some training code writes it one-hot."""
+    rows = [_items(example.label, labels) for example in examples]
+    one_hot = ["0"] * (len(labels) - 1) + ["1"]
+    if all(sorted(row) == one_hot for row in rows if row):
+        return [normalise(labels[row.index("1")]) if row else "" for row in rows]
+    for example, row in zip(examples, rows, strict=True):
+        if len(set(row)) > 1:
+            raise InputError(
+                f"There are {len(row)} labels on {example.place}, and the model gives one. "
+                "Keep one a row, or give --label-column for another column."
+            )
+    return [row[0] if row else "" for row in rows]
+
+
+def _items(cell: Any, labels: Sequence[str]) -> list[str]:
+    """A list may have been saved into a CSV cell. `[NEG]` can also be a label's own name."""
+    listed = isinstance(cell, str) and cell.startswith("[") and cell.endswith("]")
+    if listed and not guess(normalise(cell), labels):
+        cell = ["".join(parts) for parts in _LIST_ITEM.findall(cell[1:-1])]
+    return list(filter(None, map(normalise, cell if isinstance(cell, list) else [cell])))
 
 
 def _best_mapping(

@@ -205,7 +205,12 @@ def test_squad_layouts_give_the_same_answers():
         ("book.xlsx", b"PK\x03\x04rest", "Save the rows as CSV"),
         ("cut.csv.gz", gzip.compress(b"text\n" * 100)[:-9], "damaged gzip"),
         ("cut.parquet", parquet()[:-9], "damaged Parquet"),
-        ("mixed.txt", "café\n".encode() + b"caf\xe9\n", "line 2: a byte that is not UTF-8"),
+        ("japanese.txt", "今日は、良い天気".encode("shift_jis"), "Save it as UTF-8"),
+        ("marked.txt", "café\n".encode("utf-8-sig") + b"caf\xe9\n", "Save it as UTF-8"),
+        ("no-mark.txt", "a fine lamp".encode("utf-16-le"), "Save it as UTF-8"),
+        ("ids.csv", "id,label\n1,good\n2,bad\n", "No column of ids.csv holds text"),
+        ("keys.csv", "request,label\nab-12,good\ncd-34,bad\n", "No column"),
+        ("numbers.txt", "1.5\n2026-01-05\n", "No column"),
         ("long.txt", "x" * 1_000_001, "limit for a row"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -288,3 +293,36 @@ def test_a_parquet_file_that_repeats_one_long_text_meets_the_size_limit(monkeypa
     pq.write_table(pa.table({"text": ["word " * 1000] * 1000}), packed)
     with pytest.raises(InputError, match="more than 1 MB"):
         read("bomb.parquet", packed.getvalue())
+
+
+def test_utf8_with_a_damaged_byte_is_not_misread_in_silence(heard):
+    read("mixed.txt", "café\n".encode() + b"caf\xe9\n", progress=heard)
+    assert "read as Windows-1252. Line 1 has 'cafÃ©'" in heard.text
+
+
+@pytest.mark.parametrize(
+    "text", ["é", "£5", "½ price ± 3°", "a\x1b[0m", '<meta charset="koi8-r">é']
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_texts_are_not_guessed_at(text, encoding):
+    assert files.decode(text.encode(encoding), Path("short.txt")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("size", range(60, 66))
+def test_a_streamed_sample_may_end_inside_a_character(monkeypatch, encoding, size):
+    monkeypatch.setattr(files, "_SAMPLE_BYTES", size)
+    Path("c.txt").write_bytes(("so 😊😊 é\n" * 30).encode(encoding))
+    assert list(files.stream_lines(Path("c.txt"), pytest.fail)) == ["so 😊😊 é\n"] * 30
+
+
+@pytest.mark.parametrize(
+    "form", ["__label__{1} {0}", "__label__{1}\t{0}", "{0} __label__{1}", "{1} {0}"]
+)
+def test_a_line_without_a_label_leaves_the_others_theirs(form):
+    content = "".join(form.format(*row) + "\n" for row in ROWS) + "the box was blue\n"
+    assert read("train.txt", content) == [*ROWS, ("the box was blue", "")]
+
+
+def test_fasttext_lines_may_have_several_labels():
+    assert examples("t.txt", "__label__a __label__b it broke\n")[0].label == ["a", "b"]

@@ -258,3 +258,26 @@ def test_every_view_of_a_span_agrees_with_its_mark(qa_server, marking):
             assert asked[n]["context"][span["start"] : span["end"]] == span["answer"]
             assert span["answer"] != true[n]["answer"]
     assert any(" " in span["answer"] for n in marked for span in lists[n][1:])
+
+
+def test_the_root_can_speak_text_embeddings_inference(server, victim, tmp_path):
+    body = {"inputs": [TEXT, OTHER]}
+    assert [type(ranked) for ranked in server.call("/", body).json] == [list, list]
+    with in_thread(victim, tmp_path, root_dialect="tei") as tei:
+        assert tei.call("/", body).json == tei.call("/predict", body).json
+        assert set(tei.call("/", body).json[0]) == {"label", "score"}
+
+
+def test_the_root_honours_raw_scores_and_truncate(server):
+    raw = {"inputs": TEXT, "raw_scores": True}
+    assert server.call("/", raw).json == [server.call("/predict", raw).json]
+    assert server.call("/", raw).json != server.ask(TEXT).json
+    assert server.call("/", {"inputs": TEXT * 500, "truncate": False}).kind == (422, "over_limit")
+
+
+def test_info_has_the_fields_that_text_embeddings_inference_requires(server):
+    assert set(server.call("/info").json) >= {
+        *("model_id", "model_dtype", "model_type", "version", "auto_truncate"),
+        *("max_concurrent_requests", "max_input_length", "max_batch_tokens"),
+        *("max_client_batch_size", "tokenization_workers"),
+    }

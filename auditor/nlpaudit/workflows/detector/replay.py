@@ -16,6 +16,7 @@ from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ANONYMOUS, SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.choice import TASK_TYPES
 from nlpaudit.types import Query
 from nlpaudit_detectors.monitor import Observation, Watch, falls_on
 from nlpaudit_watermark.keys import query_digest
@@ -34,7 +35,8 @@ def detect(
     """Replays a log in its order, by account if it has an account column."""
     space, notices, source = Workspace.at(workspace), Notices(progress), as_data(data)
     stored, policy = files.read_detector(space), files.read_detector_policy(space)
-    table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS])
+    paired = TASK_TYPES[stored.task].fields.pair is not None
+    table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS], paired)
     settings = replace(as_model(model), task=stored.task, precision=stored.precision)
     victim = load_model(settings, None, notices, features=True).model
     stored.check_model(victim.fingerprint)

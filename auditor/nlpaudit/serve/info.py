@@ -1,0 +1,42 @@
+"""What `GET /info` says: text-embeddings-inference's fields, and this server's own limits."""
+
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.serve.dialects import MAX_DEPTH
+from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.settings import ModelSettings
+from nlpaudit.version import __version__
+
+
+def describe(
+    subject: ModelSettings, model: NetworkModel, settings: ServeSettings, precision: str
+) -> dict[str, Any]:
+    """Customers read this, so it has no path and says nothing of the defences."""
+    limits, local = settings.limits, Path(subject.name).expanduser()
+    name = local.absolute().name if local.exists() else subject.name
+    return {
+        "model_id": name,
+        "served_model_name": name,
+        "model_dtype": precision,
+        "model_sha": model.fingerprint,
+        "model_type": model.task.head.model_type,
+        "task": model.task.name,
+        "provider": model.engine.provider,
+        "version": __version__,
+        "auto_truncate": True,
+        "max_input_length": model.tokenizer.max_tokens,
+        "max_batch_tokens": model.engine.token_budget,
+        "max_client_batch_size": limits.max_batch,
+        "max_concurrent_requests": limits.max_requests,
+        "max_batch_requests": None,
+        "tokenization_workers": 1,
+        "sha": None,
+        "docker_label": None,
+        "root_dialect": settings.root_dialect,
+        "max_body_bytes": limits.max_body_bytes,
+        "max_text_chars": limits.max_text_chars,
+        "max_windows": limits.max_windows,
+        "max_json_depth": MAX_DEPTH,
+    }
