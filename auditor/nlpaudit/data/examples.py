@@ -161,7 +161,7 @@ def _holds_text(table: Table, column: int) -> bool:
 
 def _label_like(table: Table, columns: Sequence[int]) -> list[int]:
     """Those of the columns whose values repeat, as an id's do not."""
-    sizes = (len({str(row.cells[c]).strip() for row in table.rows} - {""}) for c in columns)
+    sizes = (len({str(row.cells[c]).strip() for row in table.rows} - {"", "None"}) for c in columns)
     most = max(3, len(table.rows) // 2)
     return [column for column, size in zip(columns, sizes, strict=True) if 0 < size <= most]
 

@@ -114,7 +114,8 @@ def _decoded(content: bytes, path: Path, notice: Notice) -> tuple[str, str]:
     text, encoding = found.unicode_markup or "", found.original_encoding or "latin-1"
     damaged = encoding == "latin-1" or found.detector.sniffed_encoding not in (None, encoding)
     # A stray NUL is left by fixed-width exports. Binary files are full of them.
-    if damaged or text.count("\0", 0, 4096) > max(2, min(4096, len(text)) // 50):
+    binary = text.count("\0", 0, 4096) > max(2, min(4096, len(text)) // 50)
+    if damaged or (binary and not encoding.startswith("utf-16")):
         raise InputError(
             f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
             "Save it as UTF-8."
