@@ -194,7 +194,7 @@ def _find_text(
     """The one place where the text is. `given` may be an object that holds it."""
     if given and (given.name == "inputs" or not _mostly_objects(table, given)):
         return None
-    texts = str | bytes | list | dict
+    texts = (str, bytes, list, dict)
     paths = [p for p in leaves if p not in taken and any(isinstance(v, texts) for v in leaves[p])]
     # What is left beside nested values is a request that had no JSON body.
     holders = {p.column for p in paths if p.keys}
