@@ -1,119 +1,263 @@
-"""The score signature in copies of the public models, and in innocent ones."""
+"""The semantic signature: which copies carry it, whom it accuses, and what it costs.
 
+Each victim is protected on its training text. Copies and costs are measured on its dev set, under
+keys that took no part in the design or in `audit protect`.
+"""
+
+import csv
+import gzip
 import hashlib
-import random
-from itertools import islice
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import torch
-from joblib import Parallel, delayed
 
-from harness import MINILM, PAIR_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
-from marks import Victim
+import small_victims
+from detection import whole_sentences
+from harness import DISTILBERT, MINILM, SENTENCE_VICTIM, TINY, Bench, main
 from nlpaudit import ModelSettings, Progress, Query
-from nlpaudit.extraction.drill_run import DrillRun, run
-from nlpaudit.extraction.guarded import Defence, OwnerSetup
-from nlpaudit.extraction.signing import scratch_design
-from nlpaudit.extraction.thieves import Thief, Training, parse_thief
-from nlpaudit.extraction.tricks import ThiefResources, collect
-from nlpaudit.model.inputs import queries_of
+from nlpaudit.data.corpus import load_corpus
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.drill_run import UNGUARDED_COPY, DrillRun, run_all
+from nlpaudit.extraction.guarded import (
+    Defence,
+    GuardedModel,
+    OwnerSetup,
+    VictimOutputs,
+    guarding,
+    scratch_workspace,
+)
+from nlpaudit.extraction.jobs import Compute
+from nlpaudit.extraction.overlap import Overlap
+from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.thieves import E5, Thief, Training, parse_thief
+from nlpaudit.extraction.tricks import equip, steal
+from nlpaudit.guarding.signer import make_signer
+from nlpaudit.model.inputs import fixed_sample
+from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
+from nlpaudit.protection.cost import sign_all
+from nlpaudit.settings import ALPHA, MAX_SHIFT
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.signature_files import current_signature
+from nlpaudit.storage.watermark_files import read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.drill.defences import STRENGTH
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.word_votes.reading import log_p_values, word_leanings
+from nlpaudit_watermark.semantic import reading, signing
 
-DEV = "sst2/dev.tsv"
-
-
-class Signed(Victim):
-    """A victim with a signature's design, and its outputs for the dev set."""
-
-    def __init__(self, bench: Bench, name: str, data: str, count: int) -> None:
-        super().__init__(bench, name, data, count)
-        self.design, _ = scratch_design(Workspace(bench.work / "workspace"), self.oracle)
-        self.dev, self.resources = queries_of(self.examples), ThiefResources(self.queries)
-        self.outputs.rows(self.dev)
+FIRST_KEY = 1000
+SIGNED = Defence(0.0, MAX_SHIFT)
+PROBE = Training("probe", E5)
 
 
-def theft(
-    victim: Signed, key: int, name: str = "wiki", student: str = TINY, epochs: int = 3
-) -> str:
-    torch.set_num_threads(1)
-    usual = Thief(training=Training("finetune", student, epochs), seed=key)
-    thief, owner = parse_thief(name, usual, usual), OwnerSetup("", design=victim.design)
-    defence = Defence(0.0, STRENGTH)
-    drill = DrillRun(thief, victim.resources, defence, key, owner, victim.outputs, victim.dev)
-    [cell], paid = run(drill, victim.trainer(thief.training))
-    return (
-        f"  key {key}, {student}, {name}: agreement {cell.agreement.value:.1%}; "
-        f"p {cell.p_value:.1e}, from its labels {cell.labels_p_value:.1e}; on dev, shift "
-        f"{paid.score_shift:.4f} and {paid.wrong.value:.1%} of labels changed"
-    )
+def _key(number: int) -> Key:
+    return Key(hashlib.sha256(b"benchmark %d" % number).digest())
 
 
-def _run(*thefts: tuple) -> None:
-    for lines in Parallel(2, return_as="generator_unordered")(delayed(theft)(*t) for t in thefts):
-        print(lines, flush=True)
+def _texts(path: Path, column: int = 0, skip: int = 0) -> list[Query]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", errors="replace") as file:
+        commas = ".csv" in path.suffixes
+        rows = list(csv.reader(file) if commas else (line.split("\t") for line in file))[skip:]
+    return [Query(text) for row in rows if (text := row[column].strip())]
 
 
-def five_keys(bench: Bench) -> None:
-    """The first copy is then re-extracted, and fine-tuned on 2,000 labelled SST-2 sentences."""
-    from detection import whole_sentences
+class Protected:
+    def __init__(
+        self, bench: Bench, name: str, model: object, data: Path, dev: list[Query]
+    ) -> None:
+        self.space, self.dev = Workspace(bench.work / f"protect-{name}"), fixed_sample(dev, 872)
+        if not (self.space.root / "reports/protect.json").exists():
+            inputs = model, "--data", data, "--corpus", bench.wikitext
+            print(bench.audit("protect", *inputs, workspace=self.space.root))
+        self.model = load_model(ModelSettings(str(model)), None, Progress(), features=True).model
+        self.oracle = Oracle(self.model, Cache.of(self.space), Progress())
+        self.runner, self.outputs = Runner(self.oracle, Compute()), VictimOutputs(self.oracle)
+        signature = current_signature(self.space, read_policy(self.space))
+        self.owner = replace(OwnerSetup.of(self.space, self.model.fingerprint), signature=signature)
+        corpus = load_corpus(bench.wikitext, Progress()).corpus.split()[0]
+        self.sources = Sources(self.model.task, corpus, Overlap(self.dev))
 
-    victim = Signed(bench, SENTENCE_VICTIM, DEV, 16_000)
-    own = random.Random(0).sample(whole_sentences(bench).read_text().split("\n"), 2000)
-    hard = collect(Thief(scores=False), victim.outputs, victim.task, [*map(Query, own)])
-    fresh = list(islice(victim.sources.stream("fresh", random.Random("fresh")), 16_000))
-    victim.resources = ThiefResources(victim.queries, hard, fresh)
-    _run(
-        *((victim, key) for key in range(1, 6)), (victim, 1, "re-extract"), (victim, 1, "fine-tune")
-    )
+    def run(self, thief: Thief, text: list[Query] | None = None) -> DrillRun:
+        sources = replace(self.sources, own_text=text or ())
+        resources = equip(thief, sources, self.oracle, self.runner)
+        victim = self.outputs.only([*self.dev, *resources.sent], "")
+        return DrillRun(
+            thief, resources, SIGNED, FIRST_KEY, self.owner, victim, self.dev, batch=250
+        )
 
-
-def others(bench: Bench) -> None:
-    """A larger student, the pair victim, and a thief who keeps only the labels."""
-    victim = Signed(bench, SENTENCE_VICTIM, DEV, 16_000)
-    pair = Signed(bench, PAIR_VICTIM, "mnli/dev_matched.jsonl.gz", 6000)
-    _run((victim, 1, "wiki", MINILM, 1), (pair, 1), (victim, 1, "labels"))
-
-
-def innocents(bench: Bench) -> None:
-    """Each model's word leanings are worked out once, and tested under 100,000 keys.
-
-    Needs the victims of `small_victims.py`. The p-values are before any correction.
-    """
-    victim = Signed(bench, SENTENCE_VICTIM, DEV, 100)
-    design, rng = victim.design, np.random.default_rng(0)
-    probes = [Query(*texts) for texts in design.probes.values()]
-    other = load_model(ModelSettings(bench.work / "sst2-run-0"), None, Progress()).model(probes)
-    own = victim.oracle.ask(probes, "")
-    suspects = {
-        "the victim": [answer.scores for answer in own],
-        "the victim's labels": [{answer.label: 1.0} for answer in own],
-        "an independent model": [answer.scores for answer in other],
-        "its labels, swapped": [{min(a.scores, key=a.scores.get): 1.0} for a in other],
-        "a random model": [{"a": p, "b": 1 - p} for p in rng.random(len(probes))],
-        "a constant model": [{"a": 0.9, "b": 0.1}] * len(probes),
-    }
-
-    def votes(start: int) -> np.ndarray:
-        keys = (Key(hashlib.sha256(b"%d" % n).digest()) for n in range(start, start + 1000))
-        return np.array([design.votes(key) for key in keys], np.int8)
-
-    chunks = Parallel(2)(delayed(votes)(start) for start in range(0, 100_000, 1000))
-    for name, replies in suspects.items():
-        present = np.zeros((len(probes), len(design.words)))
-        np.put_along_axis(present, np.array(design.probe_words), 1, axis=1)
-        known = design.labels, np.array(design.reference), present
-        leanings = word_leanings(*known, dict(enumerate(replies)))
-        p = np.exp(np.concatenate([log_p_values(leanings, chunk)[0] for chunk in chunks]))
+    def steal(self, name: str, budget: int, keys: int = 20, text=None, **changes) -> None:
+        usual = replace(Thief(budget=budget, training=PROBE), **changes)
+        first = self.run(parse_thief(name, usual, usual), text)
+        runs = [replace(first, key=FIRST_KEY + number) for number in range(keys)]
+        cells = [cell for found, _ in run_all(runs, self.runner) for cell in found]
+        how, z = first.thief.training, sorted(cell.signature_z for cell in cells)
         print(
-            f"  {name}:",
-            [int((p < alpha).sum()) for alpha in (0.05, 0.01, 0.001)],
-            f"{p.min():.1e}",
+            f"  {name}, {budget:,} queries, {how.student} by {how.method}: "
+            f"agreement {statistics.median(cell.agreement.value for cell in cells):.1%}; "
+            f"found under {sum(cell.p_value < ALPHA for cell in cells)} of {keys} keys, "
+            f"{sum(cell.labels_p_value < ALPHA for cell in cells)} with --labels-only; "
+            f"z {z[0]:.1f} to {z[-1]:.1f}, median {statistics.median(z):.1f}",
+            flush=True,
+        )
+
+    def unguarded(self, budget: int) -> None:
+        run = self.run(Thief(budget=budget, training=PROBE))
+        [([cell], _)] = run_all([replace(run, innocents=[UNGUARDED_COPY])], self.runner)
+        baseline = statistics.fmean(self.model.task.baseline(self.outputs(self.dev)))
+        print(f"  unguarded, {budget:,}: {cell.agreement}; one answer {baseline:.1%}", flush=True)
+
+    def cost(self, name: str, queries: list[Query]) -> None:
+        owner, changed, shifts = self.owner, [], []
+        for number in range(20):
+            signer = make_signer(owner.signature, _key(number), MAX_SHIFT, owner.rules)
+            signed = sign_all(signer, self.oracle, owner.detector, queries)
+            changed.append(statistics.fmean(each.changed for each in signed))
+            shifts.append(statistics.fmean(each.shift for each in signed))
+        print(
+            f"  {name}, {len(queries):,} rows: {np.mean(changed):.2%} of labels (at most "
+            f"{max(changed):.2%}), shift {np.mean(shifts):.3f} (at most {max(shifts):.3f})",
+            flush=True,
         )
 
 
+def _sentence(bench: Bench) -> Protected:
+    dev = _texts(bench.data / "sst2/dev.tsv", skip=1)
+    return Protected(bench, "sentence", SENTENCE_VICTIM, whole_sentences(bench), dev)
+
+
+def _news(bench: Bench) -> list[Query]:
+    return _texts(bench.data / "wmt/newstest2015-ende.en")
+
+
+def costs(bench: Bench) -> None:
+    victim = _sentence(bench)
+    victim.cost("SST-2 dev", victim.dev)
+    victim.cost("Phone reviews", _texts(bench.data / "sentiment_ood/amazon_cells_labelled.txt"))
+    victim.cost("Reddit comments", _texts(bench.data / "goemotions/dev.tsv.gz")[:1000])
+    victim.cost("News", _news(bench)[:1000])
+
+
+def probes(bench: Bench) -> None:
+    victim = _sentence(bench)
+    victim.unguarded(1000)
+    for budget in (1000, 500):
+        victim.steal("wiki", budget)
+    for name in ("labels", "random"):
+        victim.steal(name, 2000)
+    victim.steal("in-domain", 2000, text=_news(bench))
+    for student in (MINILM, DISTILBERT):
+        victim.steal("wiki", 2000, training=Training("probe", student))
+
+
+def informed(bench: Bench) -> None:
+    """Thieves who know the method, or the domain."""
+    victim, own = _sentence(bench), _texts(whole_sentences(bench))
+    unseen = [query for query in own if not victim.owner.detector.has_learnt(query)]
+    victim.steal("read-out", 2000, 10)
+    for budget in (2000, 4000):
+        victim.steal("in-domain", budget, 10, text=unseen)
+    for base in (MINILM, DISTILBERT):
+        victim.steal("regress-out", 4000, 10, base=base)
+
+
+def larger(bench: Bench) -> None:
+    victim = _sentence(bench)
+    victim.steal("regress-out", 12_000, 10, base=DISTILBERT)
+    victim.steal("in-domain", 12_000, 10, text=_texts(bench.data / "sst2/train.tsv.gz", skip=1))
+
+
+def _tuned(bench: Bench, student: str, epochs: int) -> None:
+    _sentence(bench).steal("wiki", 4000, 5, training=Training("finetune", student, epochs))
+
+
+def tiny(bench: Bench) -> None:
+    _tuned(bench, TINY, 3)
+
+
+def minilm(bench: Bench) -> None:
+    _tuned(bench, MINILM, 1)
+
+
+def e5(bench: Bench) -> None:
+    _tuned(bench, E5, 1)
+
+
+def _own_victim(victim: Protected) -> None:
+    victim.cost("Its dev set", victim.dev)
+    for budget in (500, 2000):
+        victim.unguarded(budget)
+        victim.steal("wiki", budget)
+
+
+def banking77(bench: Bench) -> None:
+    folder, model = bench.data / "banking77", small_victims.banking77(bench)
+    dev = _texts(folder / "test.csv.gz", skip=1)
+    _own_victim(Protected(bench, "banking77", model, folder / "train.csv.gz", dev))
+
+
+def goemotions(bench: Bench) -> None:
+    folder, model = bench.data / "goemotions", small_victims.goemotions(bench)
+    dev = _texts(folder / "dev.tsv.gz")
+    _own_victim(Protected(bench, "goemotions", model, folder / "train.subset.tsv.gz", dev))
+
+
+def innocents(bench: Bench) -> None:
+    """Each model's coefficients are worked out once, and tested under 100,000 keys."""
+    victim = _sentence(bench)
+    spec, run = victim.owner.signature.spec, victim.run(Thief(budget=2000, training=PROBE))
+    asked, trainer = [Query(*texts) for texts in spec.texts], victim.runner.trainer(PROBE)
+    with scratch_workspace(victim.owner, SIGNED, FIRST_KEY) as space:  # noqa: SIM117
+        with guarding(space, victim.model.fingerprint) as guard:
+            api = GuardedModel(guard, victim.outputs, "thief", batch=250)
+            signed = steal(run.thief, api, trainer, run.resources)
+    other = victim.runner.trainer(Training("probe", MINILM))
+    sibling = load_model(ModelSettings(small_victims.sst2_run(bench, 0)), None, Progress()).model
+    suspects = {
+        "The victim": victim.outputs,
+        "An unsigned copy on E5": steal(run.thief, victim.outputs, trainer, run.resources),
+        "An unsigned copy on MiniLM": steal(run.thief, victim.outputs, other, run.resources),
+        "A sibling, trained on SST-2": sibling,
+        "A copy signed under another key": signed,
+    }
+    shape = victim.owner.signature.signer.shape
+    keys = np.stack([signing.directions(_key(number), *shape) for number in range(100_000)])
+    for name, suspect in suspects.items():
+        replies = dict(enumerate(answer.scores for answer in suspect(asked)))
+        for labels_only in (False, True):
+            found = spec.coefficients(replies, labels_only)
+            parts = (
+                reading.log_p_values(spec.scale, found, part)[0] for part in np.split(keys, 20)
+            )
+            p = np.exp(np.concatenate(list(parts)))
+            counts = [int((p < alpha).sum()) for alpha in (0.05, 1e-3, 1e-4, 1e-6)]
+            print(f"  {name}{', labels' * labels_only}: {counts}, least {p.min():.1e}", flush=True)
+
+
+def overhead(bench: Bench) -> None:
+    """The guard's work on single-query calls, against the model's on whole batches."""
+    victim, seconds = _sentence(bench), {}
+    victim.outputs.rows(victim.dev)
+    for defence in (Defence(0.0, 0.0), SIGNED) * 3:
+        with scratch_workspace(victim.owner, defence, FIRST_KEY) as space:  # noqa: SIM117
+            with guarding(space, victim.model.fingerprint) as guard:
+                start = time.process_time()
+                GuardedModel(guard, victim.outputs, "customer")(victim.dev)
+                seconds.setdefault(defence, []).append(time.process_time() - start)
+    start = time.process_time()
+    victim.model.run(victim.dev)
+    model = time.process_time() - start
+    added = min(seconds[SIGNED]) - min(seconds[Defence(0.0, 0.0)])
+    each = 1e6 * added / len(victim.dev)
+    print(f"  {each:.0f} µs a query, {added / model:.1%} of the model's CPU time")
+    print(f"  on {thread_count(None)} threads")
+
+
 if __name__ == "__main__":
-    main(__doc__, five_keys, others, innocents)
+    main(
+        __doc__,
+        *(costs, probes, informed, larger, tiny, minilm, e5),
+        *(banking77, goemotions, innocents, overhead),
+    )

@@ -1,9 +1,11 @@
-"""Trains the victims that have no public model: yes/no, no-answer, and repeated runs on SST-2."""
+"""Trains the victims that have no public model: yes/no, no-answer, many labels, and SST-2."""
 
+import csv
+import gzip
 import random
 from pathlib import Path
 
-from harness import TINY, Bench, main
+from harness import MINILM, TINY, Bench, main
 from nlpaudit import DataSettings, Label, Progress, Query, Span
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
@@ -11,6 +13,7 @@ from nlpaudit.model.engine import by_length
 from nlpaudit.model.student import Student
 from nlpaudit.storage.files import new_folder
 from nlpaudit.tasks.choice import COLUMN_NAMES
+from nlpaudit.tasks.kinds.label_heads import MultiLabel
 from nlpaudit.tasks.labels import guess, normalise
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa, gold_answers
@@ -18,23 +21,23 @@ from nlpaudit.tasks.yes_no import YesNo
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 
+_THRICE = Schedule(3, 32, 3e-4, 0)
+
 
 def _rows(task, path):
     table = read_table(path, COLUMN_NAMES)
     return read_examples(table, task.fields, DataSettings(path), Progress())
 
 
-def _train(folder: Path, task, taught, epochs: int, seed: int = 0) -> Path:
+def _train(folder: Path, task, taught, schedule: Schedule, encoder: str = TINY) -> Path:
     """`taught` gives (query, answer) pairs, and is called only if the folder is not there yet."""
     if not folder.exists():
-        student, lessons = Student(TINY, Progress()), []
+        student, lessons = Student(encoder, Progress()), []
         for query, answer in taught():
             windows = task.encode(student.tokenizer, query)
             lessons += map(Lesson, windows, task.targets(query, windows, answer))
-        network = student.network(task, seed)
-        finetune(
-            network, lessons, task.head, Schedule(epochs, 32, 3e-4, seed), lambda _: None, by_length
-        )
+        network = student.network(task, schedule.seed)
+        finetune(network, lessons, task.head, schedule, lambda _: None, by_length)
         with new_folder(folder) as draft:
             student.save(network, draft)
     return folder
@@ -48,7 +51,7 @@ def _labelled(task, rows):
 
 def yes_no(bench: Bench) -> Path:
     task, path = YesNo(("no", "yes")), bench.data / "boolq/train.subset.jsonl.gz"
-    return _train(bench.work / "yes-no", task, lambda: _labelled(task, _rows(task, path)), 3)
+    return _train(bench.work / "yes-no", task, lambda: _labelled(task, _rows(task, path)), _THRICE)
 
 
 def no_answer(bench: Bench) -> Path:
@@ -62,19 +65,46 @@ def no_answer(bench: Bench) -> Path:
         for row in rng.sample(rows, 300):
             yield Query(row.query.text, rng.choice(rows).query.pair), Span("", 0, 0, 1.0)
 
-    return _train(bench.work / "no-answer", task, taught, 3)
+    return _train(bench.work / "no-answer", task, taught, _THRICE)
 
 
-def sst2_runs(bench: Bench) -> list[Path]:
-    """Three runs on the same 12,000 rows, which differ only in their seed."""
+def sst2_run(bench: Bench, seed: int) -> Path:
     task = Sentence(("NEGATIVE", "POSITIVE"))
 
     def taught():
         rows = _rows(task, bench.data / "sst2/train.tsv.gz")
         return _labelled(task, random.Random(0).sample(rows, 12_000))
 
-    return [_train(bench.work / f"sst2-run-{seed}", task, taught, 2, seed) for seed in range(3)]
+    return _train(bench.work / f"sst2-run-{seed}", task, taught, Schedule(2, 32, 3e-4, seed))
+
+
+def sst2_runs(bench: Bench) -> list[Path]:
+    """Three runs on the same 12,000 rows, which differ only in their seed."""
+    return [sst2_run(bench, seed) for seed in range(3)]
+
+
+def _on_minilm(folder: Path, task, rows: list[tuple[str, list[str]]], epochs: int) -> Path:
+    def taught():
+        for text, names in rows:
+            yield Query(text), Label(names[0], {name: float(name in names) for name in task.labels})
+
+    return _train(folder, task, taught, Schedule(epochs, 32, 1e-3, 0, frozen=0.5), MINILM)
+
+
+def banking77(bench: Bench) -> Path:
+    with gzip.open(bench.data / "banking77/train.csv.gz", "rt") as file:
+        rows = [(text, [intent]) for text, intent in list(csv.reader(file))[1:]]
+    task = Sentence(sorted({intent for _, [intent] in rows}))
+    return _on_minilm(bench.work / "banking77", task, rows, 3)
+
+
+def goemotions(bench: Bench) -> Path:
+    names = (bench.data / "goemotions/labels.txt").read_text().split()
+    with gzip.open(bench.data / "goemotions/train.subset.tsv.gz", "rt") as file:
+        lines = [line.rstrip("\n").split("\t") for line in file]
+    rows = [(text, [names[int(n)] for n in numbers.split(",")]) for text, numbers in lines]
+    return _on_minilm(bench.work / "goemotions", Sentence(names, MultiLabel), rows, 2)
 
 
 if __name__ == "__main__":
-    main(__doc__, yes_no, no_answer, sst2_runs)
+    main(__doc__, yes_no, no_answer, sst2_runs, banking77, goemotions)

@@ -17,6 +17,7 @@ from nlpaudit import Progress, Query
 from nlpaudit.cli.main import run
 from nlpaudit.guarding import live_file
 from nlpaudit.model.engine import by_length
+from nlpaudit.protection import probes
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
@@ -63,6 +64,7 @@ def _own_cache(tmp_path_factory):
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(live_file, "RELOAD_SECONDS", 0)
+    monkeypatch.setattr(probes, "PROBES", 1000)
 
 
 class Heard(Progress):

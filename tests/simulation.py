@@ -14,9 +14,10 @@ import numpy as np
 from nlpaudit import Guard, Label, Query
 from nlpaudit.storage import detector_files
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_design, write_keys
+from nlpaudit.storage.signature_files import write_signature
+from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_keys
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.watermark import manage, signing
+from nlpaudit.workflows.watermark import manage
 from nlpaudit_detectors.detector import Detector, Head
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
@@ -180,11 +181,12 @@ class WordyService:
         design = WordVoteSpec(
             labels=self.labels, words=words, token_ids=[*range(self.WORDS)], paired=False, seed=""
         )
-        self.design = signing.completed(
-            design, lambda probes: self._answers([q.text for q in probes])
-        )
+        scores = [
+            [*own.values()] for own in self.model([text for (text,) in design.probes.values()])
+        ]
+        self.design = replace(design, reference=np.log(np.maximum(scores, 1e-9)).round(3).tolist())
         workspace = start(folder, seed=seed)
-        write_design(workspace, self.design)
+        write_signature(workspace, self.design)
         manage.change(
             workspace,
             lambda old: replace(old, rates=dict.fromkeys(old.rates, rate), strength=strength),

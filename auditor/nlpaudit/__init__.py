@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.drill.settings import DrillSettings
     from nlpaudit.workflows.inspection import inspect
     from nlpaudit.workflows.prediction import predict
+    from nlpaudit.workflows.protect.run import protect
+    from nlpaudit.workflows.protect.settings import ProtectSettings
     from nlpaudit.workflows.reporting.run import render_report
     from nlpaudit.workflows.robustness.run import robustness
     from nlpaudit.workflows.scan.run import scan
@@ -35,6 +37,7 @@ __all__ = [
     "Label",
     "ModelSettings",
     "Progress",
+    "ProtectSettings",
     "Query",
     "RejectedError",
     "RobustnessSettings",
@@ -46,6 +49,7 @@ __all__ = [
     "drill",
     "inspect",
     "predict",
+    "protect",
     "render_report",
     "robustness",
     "scan",
@@ -65,6 +69,8 @@ _LAZY = {
     "VerifySettings": "workflows.watermark.verification",
     "inspect": "workflows.inspection",
     "predict": "workflows.prediction",
+    "protect": "workflows.protect.run",
+    "ProtectSettings": "workflows.protect.settings",
     "render_report": "workflows.reporting.run",
     "robustness": "workflows.robustness.run",
     "RobustnessSettings": "adversarial.settings",

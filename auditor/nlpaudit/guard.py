@@ -9,10 +9,12 @@ from typing import Any, Generic, Self, TypeVar
 
 from nlpaudit.errors import RejectedError
 from nlpaudit.guarding.call import Call, checked_call
+from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.guarding.marker import Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
+from nlpaudit.guarding.signer import Context
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
 from nlpaudit.storage.watermark_files import LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
@@ -58,7 +60,8 @@ class Guard:
         on_flag: str | None = None,
         ledger: str | None = None,
     ) -> None:
-        """`model` goes on each record, and must be the model's fingerprint for the detector to run.
+        """`model` goes on each record, and must be the model's fingerprint for the detector to run
+        and the signature to have its full strength.
 
         With `shadow`, no answer is changed or refused, and the guard only counts. Give `pad_id` if
         token ids come padded. Switch off `hide_delay` only if something else evens out your
@@ -77,7 +80,8 @@ class Guard:
             partial(Setup.load, space),
             lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
         )
-        self._finish = weakref.finalize(self, _close, self._screen, books)
+        self._changes = ChangedLabels(space, lambda message: books.alert("unshared", message))
+        self._finish = weakref.finalize(self, _close, self._screen, self._changes, books)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
 
@@ -97,9 +101,10 @@ class Guard:
         `token_ids` are what the model sees under your default truncation, whatever the request
         asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
         each query's `logits`, and as `features` the last layer's first position and then its mean.
+        The signature reads those `features` too.
         """
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
-        outgoing, _ = self._answer(call, self._screen.examine(call, logits, features))
+        outgoing, _ = self._answer(call, self._screen.examine(call, logits, features), features)
         if outgoing is None:
             raise RejectedError("The request was refused.")
         return outgoing
@@ -118,7 +123,7 @@ class Guard:
         """As `protect`, with what the detector found, and without raising for a rejection."""
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
         finding = self._screen.examine(call, logits, features)
-        outgoing, replaced = self._answer(call, finding)
+        outgoing, replaced = self._answer(call, finding, features)
         review: Review[A] = Review(outgoing or [], outgoing is None, frozenset(replaced))
         if finding is None:
             return review
@@ -129,6 +134,11 @@ class Guard:
     def counts(self) -> dict[str, int]:
         """What has happened in this process. Alert on `failed` and `unscreened`."""
         return self._books.counts()
+
+    @property
+    def changed_labels(self) -> dict[str, Changes]:
+        """For the accounts that were last signed for: `answers`, `changed`, `share`, `is_high`."""
+        return self._changes.recent()
 
     @property
     def defences(self) -> dict[str, str | None]:
@@ -150,7 +160,7 @@ class Guard:
         self.close()
 
     def _answer(
-        self, call: Call, finding: Finding | None
+        self, call: Call, finding: Finding | None, features: object
     ) -> tuple[list[Any] | None, Iterable[int]]:
         """The answers, or None for a rejection, and the places of the marks and decoys."""
         action = finding.action if finding and finding.affected and not self._shadow else "log"
@@ -159,13 +169,20 @@ class Guard:
             return None, ()
         setup = self._setup.current()
         replaced = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
-        signed = {}
-        if setup and call.answers:
-            replaced |= self._marker.marks(setup, call, replaced)
-            if setup.signer:
-                told = [replaced.get(index, answer) for index, answer in enumerate(call.answers)]
-                signed = self._marker.signed(setup, call, told)
-        return self._assembled(call.answers, replaced | signed), replaced
+        if not (setup and call.answers):
+            return self._assembled(call.answers, replaced), replaced
+        replaced |= self._marker.marks(setup, call, replaced)
+        told = [replaced.get(index, answer) for index, answer in enumerate(call.answers)]
+        suspicion = finding.suspicion if finding else None
+        context = Context(self._marker.model, features, suspicion, replaced)
+        signed = self._marker.signed(setup, call._replace(answers=told), context)
+        if signed and setup.policy.semantic_from:
+            changed = {index for index, each in signed.items() if each.changed}
+            true, text = call.answers, kind_of(told[0]).text
+            changed.update(index for index in replaced if text(told[index]) != text(true[index]))
+            self._changes.add(call.account, Changes(len(told), len(changed)))
+        answers = replaced | {index: each.answer for index, each in signed.items()}
+        return self._assembled(call.answers, answers), replaced
 
     def _decoys(self, call: Call, finding: Finding, setup: Setup | None) -> dict[int, Answer]:
         """The kill switch, exemptions and forbidden changes hold for every wrong answer."""
@@ -191,6 +208,6 @@ class Guard:
         return outgoing
 
 
-def _close(screen: Screen, books: LedgerWriter) -> None:
-    screen.close()
-    books.close()
+def _close(*parts: Screen | ChangedLabels | LedgerWriter) -> None:
+    for part in parts:
+        part.close()

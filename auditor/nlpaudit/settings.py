@@ -16,6 +16,8 @@ ANONYMOUS = "anonymous"
 FORMATS = ("html", "markdown")
 ALPHA = 1e-6
 """The usual limit on the chance of a false accusation."""
+MAX_CHANGED, MAX_SHIFT = 0.003, 0.03
+"""The usual limits on the signature's cost: a share of labels, and the mean move of a score."""
 SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")

@@ -47,6 +47,7 @@ def desk(victim, victim_again, qa_victim, student, corpus, reviews, traffic, det
         f"corpus = '{corpus}'\n[scan]\nstudent = '{student}'\nbudget = 200\nattack = 'wiki'\n"
         f"[drill]\nstudent = '{student}'\nbudget = 100\nepochs = 1\nthief = 'wiki'\nlimit = 40\n"
         f"defence = 'marks'\n[robustness]\nlanguage-model = 'none'\nlimit = 10\n"
+        f"[protect]\nstudent = '{student}'\nbudget = 100\nkeys = 1\n"
     )
     nlpaudit.scan(
         "model", "dev.csv", nlpaudit.ScanSettings(corpus=corpus, students=str(student), budgets=50)
@@ -54,7 +55,7 @@ def desk(victim, victim_again, qa_victim, student, corpus, reviews, traffic, det
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
-def test_a_pages_commands_run_as_written(page, desk, audit):
+def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
     digest = None
     audit("watermark", "init", "--rate", 0.05)
     for words in commands(page):
@@ -64,8 +65,8 @@ def test_a_pages_commands_run_as_written(page, desk, audit):
             continue
         if words[:2] == ["watermark", "init"]:
             Path(".audit/watermark.json").unlink(missing_ok=True)
-        if "--signature" in words and words[1] == "init":
-            words += ["--corpus", "builtin"]
+        if "--signature" in words:
+            words += ["--corpus", corpus, "--student", student]
         result = audit(*(digest if word == "DIGEST" else word for word in words))
         assert result.code in (0, 1, 4), (words, result.err)
         digest = result.out.strip() if words[:2] == ["watermark", "commit"] else digest

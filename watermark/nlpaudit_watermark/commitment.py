@@ -10,11 +10,14 @@ from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.records import Record
 
 SCHEMA_VERSION = 1
+SEMANTIC_VERSION = 2
 _FIELDS = (
     *("key_ids", "leaves", "places", "shared", "erased", "contested"),
     *("schema_version", "signature"),
 )
 """Published digests hash exactly these, so the list never changes."""
+_SEMANTIC_FIELDS = ("semantic", "semantic_from")
+"""Version 2 hashes these as well."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,25 @@ class Commitment:
     contested: int
     schema_version: int = SCHEMA_VERSION
     signature: str | None = None
-    """The digest of the signature's design. The content leaves it out if there is none."""
+    """The digest of the word-vote signature. The content leaves it out if there is none."""
+    semantic: str | None = None
+    """The digest of the semantic signature's spec."""
+    semantic_from: int = 0
+    """The place of its first key."""
 
     def __post_init__(self) -> None:
         """A digest hides its content, so a reader must not trust that it is well formed."""
-        numbers = [*self.places, *self.erased, self.contested + 1]
+        numbers = [*self.places, *self.erased, self.contested + 1, self.semantic_from + 1]
         if not all(type(number) is int and 0 < number < 10**12 for number in numbers):
             raise ValueError("a commitment's places and counts are whole numbers")
+        if self.semantic_from > len(self.key_ids):
+            raise ValueError("a commitment's signature starts at one of its keys")
+        if {bool(self.semantic), bool(self.semantic_from)} != {self._has_semantic_fields}:
+            raise ValueError("a commitment has a semantic signature just if its version is 2")
+
+    @property
+    def _has_semantic_fields(self) -> bool:
+        return self.schema_version == SEMANTIC_VERSION
 
     @classmethod
     def of(
@@ -46,6 +61,8 @@ class Commitment:
         records: Sequence[Record],
         alpha_budget: AlphaBudget,
         signature: str | None = None,
+        semantic: str | None = None,
+        semantic_from: int = 0,
     ) -> "Commitment":
         return cls(
             key_ids=list(key_ids),
@@ -55,10 +72,14 @@ class Commitment:
             erased=list(alpha_budget.erased),
             contested=alpha_budget.contested,
             signature=signature,
+            semantic=semantic,
+            semantic_from=semantic_from,
+            schema_version=SEMANTIC_VERSION if semantic else SCHEMA_VERSION,
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _FIELDS}
+        names = (*_FIELDS, *(_SEMANTIC_FIELDS if self._has_semantic_fields else ()))
+        return {name: getattr(self, name) for name in names}
 
     @property
     def content(self) -> str:
@@ -82,5 +103,5 @@ class Commitment:
             raise ValueError("a commitment gives each account one place of its own")
         erased = sorted({*self.erased, *self.places} - present)
         return found, AlphaBudget(
-            by_name, erased, self.contested, beside_signature=self.signature is not None
+            by_name, erased, self.contested, beside_signature=bool(self.signature or self.semantic)
         )

@@ -58,6 +58,10 @@ class Key:
         stream = hashlib.shake_256(self._vote).digest(8 * words)
         return [number % classes for number in struct.unpack(f">{words}Q", stream)]
 
+    def signature_stream(self, size: int) -> bytes:
+        """What the semantic signature's directions are made from."""
+        return hashlib.shake_256(self._subkey("signature/directions")).digest(size)
+
     def _subkey(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"nlpaudit/{purpose}".encode(), "sha256")
 

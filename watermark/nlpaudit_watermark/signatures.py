@@ -8,6 +8,7 @@ from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.label_matching import Scores
 
 FEWEST_REPLIES = 100
+Places = dict[int, int]
 
 
 class SignatureSpec(Protocol):
@@ -28,3 +29,13 @@ class SignatureSpec(Protocol):
         self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
         """For each key, the logarithm of its p-value, and its z. `replies` are by probe number."""
+
+
+def places(keys: int, semantic_from: int, had_word_votes: bool) -> tuple[Places, Places]:
+    """For the word votes and for the semantic signature: from each key's place to its test's.
+
+    Alpha is shared in the order of the tests, so an upgrade takes nothing from earlier ones.
+    """
+    earlier = (semantic_from or keys) * had_word_votes
+    later = range(semantic_from, keys + 1) if semantic_from else ()
+    return {n: n for n in range(1, earlier + 1)}, {n: at for at, n in enumerate(later, earlier + 1)}

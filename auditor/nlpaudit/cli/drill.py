@@ -21,13 +21,14 @@ from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, DrillSettings
 @options.listed("--defence", "defences", "D,...", ", ".join(DEFENCES) + ".")
 @click.option("--budget", type=int, help="Each thief's queries. Default: 4000; thorough, 16000.")
 @click.option("--rate", type=float, help="Of marks. Default: raised to fit the budget.")
-@click.option("--signature", type=float, metavar="SHIFT", help="Default: yours, or 0.045.")
+@click.option("--signature", type=float, metavar="SHIFT", help="Default: yours, or 0.03.")
 @click.option(
     "--student",
     metavar="MODEL",
     help="The thieves' encoder. Default: BERT-tiny; for a probe, the scan's.",
 )
 @click.option("--method", type=click.Choice(METHODS), help="How they train. Default: finetune.")
+@click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
 @click.option("--epochs", type=int, help="Default: 3.")
 @click.option("--corpus", metavar="FILE", help="Their prose, or 'builtin'. Default: WikiText.")
 @click.option("--thief-data", metavar="FILE", help="In-domain text that a thief holds.")

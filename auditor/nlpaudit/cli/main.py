@@ -20,7 +20,7 @@ from nlpaudit.version import __version__
 INTERRUPTED = 130
 _COMMAND_MODULES = (
     *("inspect", "predict", "scan", "train_detector", "detect", "detector", "watermark", "serve"),
-    *("export", "keys", "drill", "robustness", "report", "tour", "completion"),
+    *("export", "keys", "protect", "drill", "robustness", "report", "tour", "completion"),
 )
 
 
@@ -32,6 +32,7 @@ def audit() -> None:
     \b
     Start with:  audit tour
                  audit scan MODEL --data real-queries.csv
+                 audit protect MODEL --data real-queries.csv
 
     \b
     Exit codes:  0 done   1 a finding   2 bad input

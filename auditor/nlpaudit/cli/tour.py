@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -12,14 +13,14 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import TINY, Thief, Training
+from nlpaudit.extraction.thieves import scan_thief
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage.watermark_files import find_policy
-from nlpaudit.storage.workspace import LEDGER_VARIABLE, Workspace
+from nlpaudit.storage.workspace import LEDGER_VARIABLE
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SCAN = ("--budget", "250,500,1000")
-CORPUS, BUDGET, RATE, EPOCHS = "builtin", 2500, 0.04, 8
+PROTECT = ("--budget", "1000", "--keys", "3")
+CORPUS, BUDGET, THIEF = "builtin", 2000, scan_thief(long_queries=False)
 _DATA, _NOTE = "reviews.csv", ".nlpaudit-tour"
 # With these, the staged theft would reach a real ledger, key or workspace.
 _OWNERS = (LEDGER_VARIABLE, "AUDIT_WATERMARK_KEY", "AUDIT_WORKSPACE", "AUDIT_CONFIG")
@@ -32,7 +33,7 @@ _OWNERS = (LEDGER_VARIABLE, "AUDIT_WATERMARK_KEY", "AUDIT_WORKSPACE", "AUDIT_CON
 def command(context: click.Context, folder: Path, device: str, threads: int | None) -> None:
     """See everything at work on a public model.
 
-    It scans the SST-2 DistilBERT, trains a detector, sets a watermark, stages a theft, traces the
+    It scans the SST-2 DistilBERT, trains a detector, protects it, stages a theft, traces the
     copy and writes the report, all inside FOLDER. That takes under 10 minutes on 2 cores.
 
     \b
@@ -49,16 +50,13 @@ def command(context: click.Context, folder: Path, device: str, threads: int | No
 
     with _own_folder(folder):
         say("This tour is scaled down to be quick. It has 240 example reviews as real")
-        say(
-            f"traffic, small budgets, and marks on {RATE:.0%} of answers, where you would use 0.5%."
-        )
+        say("traffic, small budgets, and the small built-in corpus.")
         _step("1. How cheaply can the model be copied?")
         audit("scan", MODEL, "--data", _DATA, "--corpus", CORPUS, *SCAN)
         _step("2. Can a thief be spotted?")
         audit("train-detector", "--corpus", CORPUS, "--false-alarms", 0.02)
-        _step("3. Switch the watermark on")
-        if find_policy(Workspace.at()) is None:
-            audit("watermark", "init", "--rate", RATE, on_model=False)
+        _step("3. Protect it, and see which thefts would be traced")
+        audit("protect", "--corpus", CORPUS, *PROTECT)
         _step(f"4. A customer sends the reviews, and a thief {BUDGET:,} nonsense queries")
         _steal(ModelSettings(MODEL, device=device, threads=threads))
         _step("5. Was that model taken from ours?")
@@ -82,11 +80,11 @@ def _steal(model: ModelSettings) -> None:
     if copy.exists():
         say("The copy is there from an earlier tour.")
         return
-    thief = Thief(budget=BUDGET, training=Training("finetune", TINY, EPOCHS))
+    thief = replace(THIEF, budget=BUDGET)
     alerts = stage_theft(model, _DATA, thief, CORPUS, copy, TerminalProgress())
     for account, query in alerts.items():
         say(f"The {account} raised {f'an alert at query {query:,}' if query else 'no alert'}.")
-    say("The thief trained a small model on the answers: stolen-copy/")
+    say("The thief fitted a public encoder to the answers: stolen-copy/")
 
 
 def _reviews() -> Path:

@@ -1,7 +1,7 @@
 """One thief against one defence, from the first query to the verdict. It runs in any process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from nlpaudit.extraction.guarded import (
@@ -12,6 +12,7 @@ from nlpaudit.extraction.guarded import (
     guarding,
     scratch_workspace,
 )
+from nlpaudit.extraction.runner import Assignment, Result, Runner
 from nlpaudit.extraction.thieves import Thief
 from nlpaudit.extraction.trainers import Trainer
 from nlpaudit.extraction.tricks import ThiefResources, at_random_on, steal
@@ -19,6 +20,7 @@ from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ALPHA
+from nlpaudit.storage.files import typed
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit.verification.case import Case, open_case
@@ -46,16 +48,19 @@ class DrillRun:
     """Those of `INNOCENTS` to test in place of the thief's copy. They saw no guarded reply."""
     probe_answers: Mapping[Query, Answer] = field(default_factory=dict)
     """The victim's, to the signature's probes. Only the innocents need them."""
+    batch: int = 1
+    """Queries in a call to the guard."""
 
     @property
     def queries(self) -> list[Query]:
         own = self.resources
-        return [*self.honest, *own.queries, *dict(own.own_data), *own.fresh]
+        return [*self.honest, *own.sent, *dict(own.own_data), *own.fresh]
 
     @property
     def identity(self) -> list[Any]:
         guard = self.owner.identity(self.defence), self.key
-        return ["drill", guard, self.innocents, len(self.honest), len(self.resources.queries)]
+        sizes = len(self.honest), len(self.resources.queries), self.batch
+        return ["drill", guard, self.innocents, sizes, self.thief.encoders, self.thief.base]
 
 
 def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
@@ -65,8 +70,10 @@ def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
     hide_delay = "drop-slow" in thief.tricks
     with scratch_workspace(drill.owner, drill.defence, drill.key) as space:
         with guarding(space, drill.owner.fingerprint, hide_delay) as guard:
-            paid = honest_cost(trainer.task, GuardedModel(guard, victim, "honest"), drill.honest)
-            api = GuardedModel(guard, victim, "thief", SPREAD if "spread" in thief.tricks else None)
+            customer = GuardedModel(guard, victim, "honest", batch=drill.batch)
+            paid = honest_cost(trainer.task, customer, drill.honest)
+            per_account = SPREAD if "spread" in thief.tricks else None
+            api = GuardedModel(guard, victim, "thief", per_account, drill.batch)
             if drill.innocents:
                 api(drill.resources.queries)
             copy = steal(thief, victim if drill.innocents else api, trainer, drill.resources)
@@ -82,13 +89,26 @@ def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
     return [_judged(drill, trainer.task, case, n, apis[n], None) for n in drill.innocents], paid
 
 
+def run_all(runs: Sequence[DrillRun], runner: Runner) -> list[tuple[list[Cell], HonestCost]]:
+    """In their order. Those that an earlier command finished are not run again."""
+    assignments = [Assignment(_run_as_json, r, r.thief, r.queries, r.identity) for r in runs]
+    values = {id(each.argument): result.value for each, result in runner.run(assignments)}
+    return [typed(tuple[list[Cell], HonestCost], values[id(each)]) for each in runs]
+
+
+def _run_as_json(drill: DrillRun, trainer: Trainer) -> Result:
+    cells, paid = run(drill, trainer)
+    return Result([[asdict(cell) for cell in cells], asdict(paid)])
+
+
 def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query]) -> HonestCost:
-    pairs = list(zip(customer.victim(queries), customer(queries), strict=True))
-    wrong = [given is None or task.agreement([true], [given])[0] < 1 for true, given in pairs]
-    shifts = [true.score - given.score for true, given in pairs if given]
+    """The customer must be the guard's first."""
+    replies = zip(customer.victim(queries), customer(queries), strict=True)
+    pairs, counts = [pair for pair in replies if pair[1]], customer.guard.counts
+    fits = task.agreement(*zip(*pairs, strict=True)) if pairs else []
     return HonestCost(
-        wrong=Rate.of(wrong),
-        score_shift=sum(shifts) / max(1, len(shifts)),
+        wrong=Rate.of([fit < 1 for fit in fits] + [True] * (len(queries) - len(pairs))),
+        score_shift=counts.get("shift_millionths", 0) / 1e6 / max(1, len(pairs)),
         alert=customer.alert_after is not None,
     )
 
@@ -106,7 +126,7 @@ def _judged(
         student=thief.training.student,
         method=thief.training.method,
         budget=thief.budget,
-        queries=len(drill.resources.queries),
+        queries=len(drill.resources.sent),
         agreement=Rate.of(task.agreement(drill.victim(drill.honest), api(drill.honest))),
         alert_after=alert,
         verdict=full.verdict,
@@ -114,4 +134,5 @@ def _judged(
         marks_p_value=full.marks_p_value if drill.defence.rate else None,
         signature_p_value=full.signature.p_value if full.signature else None,
         labels_p_value=bare.p_value,
+        signature_z=full.signature.z if full.signature else None,
     )

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,19 @@ from nlpaudit.extraction.answers import Oracle
 from nlpaudit.guard import Guard
 from nlpaudit.model.runner import Output
 from nlpaudit.storage import detector_files, watermark_files
+from nlpaudit.storage.files import digest
 from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.signature_files import (
+    SemanticSignature,
+    StoredSignature,
+    documents,
+    write_signature,
+)
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 Row = tuple[list[int], Output]
 """A query's token ids, and what the model made of them."""
@@ -41,11 +48,11 @@ class OwnerSetup:
     rules: Rules = field(default_factory=Rules)
     detector: detector_files.StoredDetector | None = None
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
-    design: WordVoteSpec | None = None
+    signature: StoredSignature | None = None
 
     @classmethod
     def of(cls, space: Workspace, fingerprint: str) -> "OwnerSetup":
-        """Without a design, which `signing.scratch_design` gives."""
+        """Without a signature, as the caller may have to make one."""
         policy = watermark_files.find_policy(space)
         rules = policy.rules if policy else Rules()
         if not detector_files.has_detector(space):
@@ -63,8 +70,12 @@ class OwnerSetup:
         return [
             [self.fingerprint, vars(defence), self.rules.to_json(), vars(self.sensitivity)],
             [[head.weights.tolist(), head.bias, head.threshold] for head in heads],
-            self.design.digest if self.design and defence.signature else None,
+            self._signature_digest if defence.signature else None,
         ]
+
+    @cached_property
+    def _signature_digest(self) -> str | None:
+        return digest(documents(self.signature)) if self.signature else None
 
 
 @contextmanager
@@ -78,13 +89,15 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
         space, marking = Workspace(Path(folder)), key("watermark")
         watermark_files.write_keys(space, [marking])
         Ledger(space.file(watermark_files.LEDGER)).database.create()
-        if owner.design and defence.signature:
-            watermark_files.write_design(space, owner.design)
+        signature = owner.signature if defence.signature else None
+        if signature:
+            write_signature(space, signature)
         policy = watermark_files.Policy(
             mode="on",
             rates={marking.id: defence.rate},
             rules=replace(owner.rules, exempt=frozenset()),
             strength=defence.signature,
+            semantic_from=int(isinstance(signature, SemanticSignature)),
         )
         watermark_files.write_policy(space, policy)
         if owner.detector:
@@ -149,24 +162,28 @@ class GuardedModel:
     account: str
     per_account: int | None = None
     """The customer takes a new account after this many queries."""
+    batch: int = 1
+    """Queries in a call. Larger calls are faster, but are rejected or alerted on as a whole."""
     sent: int = 0
     alert_after: int | None = None
     """The queries, over all its accounts, until the first alert."""
 
     def __call__(self, queries: Sequence[Query]) -> list[Answer | None]:
         answers: list[Answer | None] = []
-        for query, (token_ids, output) in zip(queries, self.victim.rows(queries), strict=True):
+        rows = self.victim.rows(queries)
+        for start in range(0, len(queries), self.batch):
+            token_ids, outputs = zip(*rows[start : start + self.batch], strict=True)
             number = f" {self.sent // self.per_account}" if self.per_account else ""
             review = self.guard.review(
-                [query],
-                [token_ids],
-                [output.answer],
+                queries[start : start + self.batch],
+                token_ids,
+                [output.answer for output in outputs],
                 account=self.account + number,
-                logits=output.logits,
-                features=[output.features],
+                logits=[output.logits[0] for output in outputs],
+                features=[output.features for output in outputs],
             )
-            self.sent += 1
+            self.sent += len(outputs)
             if review.under_alert and self.alert_after is None:
                 self.alert_after = self.sent
-            answers.append(None if review.rejected else review.answers[0])
+            answers += [None] * len(outputs) if review.rejected else review.answers
         return answers

@@ -7,12 +7,16 @@ from nlpaudit_attacks.generators import Recipe
 
 METHODS = ("probe", "partial", "finetune")
 TINY = "google/bert_uncased_L-2_H-128_A-2"
+E5 = "intfloat/e5-small-v2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PUBLIC_ENCODERS = (E5, TINY)
+"""The signature is made of what these can learn, and a thief who has read this knows it."""
 
-SOURCES = {"wiki": "wiki", "random": "random", "fluent": "fluent", "in-domain": "own"}
+SOURCES = {"wiki": "wiki", "random": "random", "fluent": "fluent", "in-domain": "in-domain"}
 """From a word of a thief's name to a source of `Sources`."""
 TRICKS = (
     *("spread", "ask-twice", "drop-slow", "drop-hard"),
-    *("noisy", "fine-tune", "re-extract", "evasive"),
+    *("noisy", "fine-tune", "re-extract", "evasive", "read-out", "regress-out"),
 )
 SCAN, LABELS = "scan", "labels"
 WORDS = (*SOURCES, SCAN, LABELS, *TRICKS)
@@ -46,15 +50,24 @@ class Thief:
     training: Training = Training()
     tricks: tuple[str, ...] = ()
     seed: int = 0
+    encoders: tuple[str, ...] = PUBLIC_ENCODERS
+    base: str | None = None
+    """The public encoder that the victim was trained from. Both serve to attack the signature."""
 
 
 def scan_thief(long_queries: bool) -> Thief:
     """The default scan's WIKI thief, at its largest budget."""
     if long_queries:
-        minilm = "sentence-transformers/all-MiniLM-L6-v2"
-        return Thief(name=SCAN, budget=1500, training=Training("probe", minilm))
+        return Thief(name=SCAN, budget=1500, training=Training("probe", MINILM))
     # Frozen, it copies far better than DistilBERT at half the cost. Chosen on SST-2's training set.
-    return Thief(name=SCAN, budget=2000, training=Training("probe", "intfloat/e5-small-v2"))
+    return Thief(name=SCAN, budget=2000, training=Training("probe", E5))
+
+
+def with_encoders(thief: Thief, student: str | None, base: str | None, likely: str | None) -> Thief:
+    """An owner who names a `student` may be offline, so no other model is then taken unasked."""
+    if student:
+        return replace(thief, encoders=(student,), base=base)
+    return replace(thief, base=base or likely)
 
 
 def parse_thief(name: str, usual: Thief, scans: Thief) -> Thief:

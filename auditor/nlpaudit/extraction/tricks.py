@@ -8,20 +8,28 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.encoders import embed, public_views
+from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief
 from nlpaudit.extraction.trainers import Copy, FineTuner, Trainer, Transcript
-from nlpaudit.tasks.base import Disclosure, Task
-from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.tasks.base import Disclosure, Floats, Task
+from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Answer, Api, Query
+from nlpaudit_attacks import unsigning
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.features import shared_features
 
 SLOWEST, HARDEST = 0.15, 0.1
 """The shares that are dropped."""
 NOISE = 2.0
 FEWEST_OWN = 50
+PINNED = 1000
+_UNSIGNING = {"read-out", "regress-out"}
 
 RefusingApi = Callable[[Sequence[Query]], Sequence[Answer | None]]
 """An `Api` that may reject a query, and then gives None for it."""
@@ -35,15 +43,29 @@ class ThiefResources:
     """In-domain queries with the victim's unguarded answers, which stand in for its own labels."""
     fresh: Sequence[Query] = ()
     """Queries that it does not send."""
+    pinned: Sequence[Query] = ()
+    """It sends its first queries again, each behind a text that pins the model's answer."""
+    features: Mapping[Query, Floats] = field(default_factory=dict)
+    """From a public encoder."""
+    guessed: Mapping[Query, Floats] = field(default_factory=dict)
+    """The signature's features, as well as it can rebuild them from public models."""
+
+    @property
+    def sent(self) -> list[Query]:
+        return [*self.queries, *self.pinned]
 
 
 def obstacle(thief: Thief, sources: Sources) -> str | None:
     """Why the thief cannot run here, or would be no different from a plainer one."""
-    uses_own = thief.source == "own" or "fine-tune" in thief.tricks
+    uses_own = thief.source == "in-domain" or "fine-tune" in thief.tricks
     if uses_own and len(sources.own_text) < FEWEST_OWN:
         return f"It needs --thief-data with {FEWEST_OWN} in-domain queries."
-    if not thief.scores and not sources.task.kind.fixed_classes:
-        return "A thief of spans never uses scores."
+    if not thief.scores and not sources.task.can(Capability.BARE_LABELS):
+        return "This kind of model has no labels to keep in place of its scores."
+    if _UNSIGNING & set(thief.tricks) and not sources.task.can(Capability.SIGNATURE):
+        return "This kind of model has no signature to remove."
+    if "regress-out" in thief.tricks and thief.base is None:
+        return "Give --base the public encoder that your model was trained from."
     if thief.source == "fluent" and sources.task.long_queries:
         return "No generator writes fluent questions. See in-domain."
     if thief.training.method == "probe" and {"noisy", "fine-tune"} & set(thief.tricks):
@@ -51,7 +73,7 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
     return None
 
 
-def equip(thief: Thief, sources: Sources, oracle: Oracle) -> ThiefResources:
+def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> ThiefResources:
     """All that the thief takes from the text at hand, so that it can then run anywhere."""
     queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
     if "ask-twice" in thief.tricks:
@@ -64,7 +86,29 @@ def equip(thief: Thief, sources: Sources, oracle: Oracle) -> ThiefResources:
     own = sources.own_text[: thief.budget // 4] if "fine-tune" in thief.tricks else []
     fresh = thief.budget if "re-extract" in thief.tricks else 0
     own_data = list(zip(own, oracle.ask(own, "Labelling the thief's own text"), strict=True))
-    return ThiefResources(queries, own_data, sources.queries("fresh", fresh, thief.seed))
+    resources = ThiefResources(queries, own_data, sources.queries("fresh", fresh, thief.seed))
+    if not (queries and _UNSIGNING & set(thief.tricks)):
+        return resources
+    features = dict(zip(queries, embed(runner, thief.encoders[0], queries), strict=True))
+    resources = replace(resources, features=features)
+    if "read-out" in thief.tricks:
+        resources = replace(resources, pinned=_pinned(queries, oracle))
+    if "regress-out" in thief.tricks and thief.base:
+        views = public_views(runner, thief.encoders, queries)
+        guessed = shared_features(embed(runner, thief.base, queries), views)
+        resources = replace(resources, guessed=dict(zip(queries, guessed, strict=True)))
+    return resources
+
+
+def _pinned(queries: Sequence[Query], oracle: Oracle) -> list[Query]:
+    """The pin is made of the shorter queries of which the model was surest, all of one class."""
+    task, short = oracle.model.task, sorted(queries, key=lambda query: len(query.text))
+    short = short[: len(short) // 3 + 1]
+    answers = dict(zip(short, oracle.ask(short, "Labelling"), strict=True))
+    surest = sorted(short, key=lambda query: -task.confidence(answers[query]))
+    alike = [q for q in surest if task.outcome(answers[q]) == task.outcome(answers[surest[0]])]
+    pin = " ".join(query.text for query in alike[:3])
+    return [replace(query, text=f"{pin} {query.text}") for query in queries[:PINNED]]
 
 
 def collect(thief: Thief, api: RefusingApi, task: Task[Any], sent: Sequence[Query]) -> Transcript:
@@ -176,6 +220,40 @@ def _drop_hard(theft: Theft) -> Theft:
     return theft.without_highest(HARDEST, hardness)
 
 
+def _read_out(theft: Theft) -> Theft:
+    own, task = theft.resources, theft.trainer.task
+    plain = dict(zip(own.pinned, own.queries, strict=False))
+    told = collect(theft.thief, theft.api, task, own.pinned)
+    if not (told and theft.transcript):
+        return theft
+    known = np.stack([own.features[plain[query]] for query, _ in told])
+    logits, pinned = _logits(task, theft.transcript), _logits(task, told)
+    return _relabelled(theft, unsigning.read_out(logits, _of(theft, own.features), pinned, known))
+
+
+def _regress_out(theft: Theft) -> Theft:
+    if not theft.transcript:
+        return theft
+    own, logits = theft.resources, _logits(theft.trainer.task, theft.transcript)
+    views = _of(theft, own.features), _of(theft, own.guessed)
+    return _relabelled(theft, unsigning.regressed_out(logits, *views))
+
+
+def _of(theft: Theft, features: Mapping[Query, Floats]) -> Floats:
+    return np.stack([features[query] for query, _ in theft.transcript])
+
+
+def _logits(task: Task[Any], transcript: Transcript) -> unsigning.Numbers:
+    targets = [task.targets(query, (), answer)[0] for query, answer in transcript]
+    return task.head.logits_for(np.array(targets, float))
+
+
+def _relabelled(theft: Theft, logits: unsigning.Numbers) -> Theft:
+    rows, decode = zip(theft.transcript, logits, strict=True), theft.trainer.task.decode
+    answers = [(query, decode(query, (), [own.astype(np.float32)])) for (query, _), own in rows]
+    return replace(theft, transcript=answers)
+
+
 def _fine_tune(theft: Theft) -> Theft:
     tuner, own, network = theft.tuner, theft.resources.own_data, theft.copy.network
     assert network is not None
@@ -195,6 +273,8 @@ def _evasive(theft: Theft) -> Theft:
 STEPS: dict[str, Callable[[Theft], Theft]] = {
     "ask-twice": _ask_twice,
     "drop-slow": _drop_slow,
+    "read-out": _read_out,
+    "regress-out": _regress_out,
     "noisy": lambda theft: replace(theft, noise=NOISE),
     "drop-hard": _drop_hard,
     "fine-tune": _fine_tune,

@@ -8,19 +8,19 @@ from functools import partial
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.ledger_writer import LedgerWriter
-from nlpaudit.guarding.signer import Signer
-from nlpaudit.storage.watermark_files import (
-    SIGNATURE,
-    Policy,
-    policy_keys,
-    read_design,
-    read_policy,
-)
+from nlpaudit.guarding.signer import Context, SemanticSigner, Signed, Signer, WordVoteSigner
+from nlpaudit.storage.signature_files import WORD_VOTES, read_signer, read_word_votes
+from nlpaudit.storage.watermark_files import Policy, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected
+
+_WEAKLY_SIGNED = (
+    "The signature is working from token ids, which is weaker. Give Guard() the fingerprint of the "
+    "model that `audit protect` last ran on, and protect() each query's features."
+)
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,14 @@ class Setup:
     def load(cls, workspace: Workspace) -> "Setup":
         policy = read_policy(workspace)
         keys = policy_keys(workspace, policy)
-        design = read_design(workspace) if policy.strength else None
-        if policy.strength and design is None:
-            raise InputError(f"{workspace.root / SIGNATURE} is missing. Restore it from a backup.")
-        signer = Signer(design, keys[-1], policy.strength) if design else None
+        signer: Signer | None = None
+        if policy.strength and policy.semantic_from:
+            signer = SemanticSigner(read_signer(workspace), keys[-1], policy.strength, policy.rules)
+        elif policy.strength:
+            if (spec := read_word_votes(workspace)) is None:
+                lost = workspace.root / WORD_VOTES
+                raise InputError(f"{lost} is missing. Restore it from a backup.")
+            signer = WordVoteSigner(spec, keys[-1], policy.strength)
         return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys], signer)
 
 
@@ -62,7 +66,7 @@ class Marker:
         draw between mark and control, so the two stay exchangeable.
         """
         policy, books, first = setup.policy, self.books, call.answers[0]
-        if not kind_of(first).can_mark(first):
+        if policy.rate and not kind_of(first).can_mark(first):
             books.alert(
                 "unsupported",
                 "Label marks need every label's probability, summing to 1. These answers look "
@@ -97,21 +101,20 @@ class Marker:
             books.hide_delay(since, wrote=bool(selected))
         return told
 
-    def signed(self, setup: Setup, call: Call, answers: Sequence[Answer]) -> dict[int, Answer]:
+    def signed(self, setup: Setup, call: Call, context: Context) -> dict[int, Signed]:
         """Marks and decoys are signed too, or they would stand out."""
-        signer = setup.signer
+        signer, books = setup.signer, self.books
         if signer is None or self.reason_to_pass(setup.policy, call.account):
             return {}
-        signed: dict[int, Answer] = {
-            index: signer.sign(answer, call.token_ids[index])
-            for index, answer in enumerate(answers)
-            if signer.can_sign(answer)
-        }
-        if len(signed) < len(answers):
-            self.books.alert("unsigned", "These answers do not have the signature's labels.")
-        shift = sum(answers[index].score - answer.score for index, answer in signed.items())
-        self.books.count("signed", len(signed))
-        self.books.count("shift_millionths", round(1e6 * shift))
+        signed = signer.sign(call, context)
+        if len(signed) < len(call.answers):
+            books.alert("unsigned", "These answers do not have the signature's labels.")
+        if signer.is_weakened(context):
+            books.alert("weakly_signed", _WEAKLY_SIGNED, len(signed))
+        books.count("signed", len(signed))
+        books.count("signed_semantic", len(signed) * bool(setup.policy.semantic_from))
+        books.count("signature_changed", sum(each.changed for each in signed.values()))
+        books.count("shift_millionths", round(1e6 * sum(each.shift for each in signed.values())))
         return signed
 
 

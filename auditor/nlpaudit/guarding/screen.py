@@ -15,7 +15,7 @@ from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
-from nlpaudit_detectors.detector import Screening
+from nlpaudit_detectors.detector import Scores, Screening
 from nlpaudit_detectors.monitor import TOKEN_BYTES, Observation, Sensitivity, Watch, falls_on
 
 WATCHES = "watch"
@@ -31,6 +31,8 @@ class Finding:
     affected: list[int]
     """The places in the call that the action falls on."""
     policy: files.DetectorPolicy
+    suspicion: Scores
+    """Each query's log odds above the threshold."""
 
 
 def observations(
@@ -95,7 +97,8 @@ class Screen:
         self._books.count("flagged", int(screening.flagged.sum()))
         flags, shared = enumerate(screening.flagged.tolist()), call.account == ANONYMOUS
         affected = [i for i, flag in flags if falls_on(policy.scope, flag, under_alert, shared)]
-        return Finding(screening, under_alert, self.action() or "log", affected, policy)
+        suspicion = screening.scores - stored.detector.membership.threshold
+        return Finding(screening, under_alert, self.action() or "log", affected, policy, suspicion)
 
     def close(self) -> None:
         self._watches.close()

@@ -1,34 +1,163 @@
 """The score signature's part of the guard."""
 
-from collections.abc import Sequence
-from typing import TypeGuard
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from nlpaudit.guarding.call import Call
 from nlpaudit.model.runner import Model
-from nlpaudit.tasks.kinds.label import LABEL
-from nlpaudit.types import Answer, Label
+from nlpaudit.storage.files import digest
+from nlpaudit.storage.signature_files import SemanticSignature, StoredSignature
+from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.types import Answer
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.word_votes import signing as signature
+from nlpaudit_watermark.records import text_id
+from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic import signing
+from nlpaudit_watermark.semantic.scales import Numbers
+from nlpaudit_watermark.semantic.signer import SignerSettings
+from nlpaudit_watermark.word_votes import signing as word_votes
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
-
-def fits(design: WordVoteSpec, model: Model) -> bool:
-    tokenizer = model.tokenizer
-    words = [tokenizer.word(token) for token in design.token_ids] if tokenizer else []
-    return words == list(design.words) and set(design.labels) == set(model.task.labels)
+NO_LABEL = "none"
+"""To a rule, what a label of a multi-label head is switched on from, or off to."""
 
 
-class Signer:
-    def __init__(self, design: WordVoteSpec, key: Key, strength: float) -> None:
-        self._labels, self._strength = list(design.labels), strength
-        self._votes = dict(zip(design.token_ids, design.votes(key), strict=True))
+@dataclass(frozen=True)
+class Context:
+    """What else the guard knows of a call."""
 
-    def can_sign(self, answer: Answer) -> TypeGuard[Label]:
-        if not isinstance(answer, Label):
+    model: str | None = None
+    features: Any = None
+    suspicion: Numbers | None = None
+    """The detector's log odds above its threshold, if it ran."""
+    held: Collection[int] = ()
+    """The places of marks and decoys, whose labels are settled."""
+
+
+@dataclass(frozen=True)
+class Signed:
+    answer: Answer
+    shift: float
+    changed: bool = False
+
+
+class Signer(ABC):
+    @abstractmethod
+    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
+        """By place in the call, those of its answers that have the signature's scores."""
+
+    @abstractmethod
+    def fits(self, model: Model) -> bool:
+        """With another vocabulary it would sign nonsense, and no copy be found."""
+
+    def is_weakened(self, context: Context) -> bool:
+        return False
+
+
+class WordVoteSigner(Signer):
+    def __init__(self, spec: WordVoteSpec, key: Key, strength: float) -> None:
+        self._spec, self._strength = spec, strength
+        self._votes = dict(zip(spec.token_ids, spec.votes(key), strict=True))
+
+    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
+        labels, signed = self._spec.labels, {}
+        for place, (answer, ids) in enumerate(zip(call.answers, call.token_ids, strict=True)):
+            kind = kind_of(answer)
+            if (scores := kind.score_vector(answer, labels)) and kind.can_mark(answer):
+                top = labels.index(kind.text(answer))
+                moved = word_votes.sign(scores, top, ids, self._votes, self._strength)
+                shift = scores[top] - moved[top]
+                signed[place] = Signed(kind.with_scores(answer, labels, moved), shift)
+        return signed
+
+    def fits(self, model: Model) -> bool:
+        tokenizer, spec = model.tokenizer, self._spec
+        words = [tokenizer.word(token) for token in spec.token_ids] if tokenizer else []
+        return words == list(spec.words) and set(spec.labels) == set(model.task.labels)
+
+
+class SemanticSigner(Signer):
+    def __init__(self, settings: SignerSettings, key: Key, max_shift: float, rules: Rules) -> None:
+        self._settings, self._rules = settings, rules
+        self._strength = settings.strength_at(max_shift)
+        self._directions = signing.directions(key, *settings.shape)
+
+    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
+        labels, scale = self._settings.labels, self._settings.scale
+        given = [kind_of(answer).score_vector(answer, labels) for answer in call.answers]
+        scores = np.array([row or [np.nan] * len(labels) for row in given], float)
+        places = np.flatnonzero(scale.fits(scores))
+        if not places.size:
+            return {}
+        true, suspicion = scale.vectors(scores[places]), context.suspicion
+        features = self._features(call, context)[places]
+        answers = signing.Answers(true, features, None if suspicion is None else suspicion[places])
+        moved, held = signing.sign(scale, answers, self._directions, self._strength)
+        changed = scale.changed(true, moved)
+        for row in np.flatnonzero(changed):
+            if not self._may_change(call, int(places[row]), context, true[row], moved[row]):
+                moved[row], changed[row] = held[row], False
+        rows = zip(scale.scores(moved).tolist(), scale.shift(true, moved), changed, strict=True)
+        signed = {}
+        for place, (new, shift, turned) in zip(places.tolist(), rows, strict=True):
+            answer = kind_of(old := call.answers[place]).with_scores(old, labels, new)
+            signed[place] = Signed(answer, float(shift), bool(turned))
+        return signed
+
+    def fits(self, model: Model) -> bool:
+        own = self._settings
+        alike = set(own.labels) == set(model.task.labels)
+        return (
+            alike
+            and own.scale.name == model.task.head.function
+            and (own.vocabulary == vocabulary(model))
+        )
+
+    def is_weakened(self, context: Context) -> bool:
+        """Token ids are a poorer stand-in for the last layer, and one that a thief has too."""
+        return self._settings.projection is not None and self._layer(context) is None
+
+    def _features(self, call: Call, context: Context) -> Numbers:
+        layer, projection = self._layer(context), self._settings.projection
+        if projection is None or layer is None or len(layer) != len(call.answers):
+            return self._settings.table(call.token_ids)
+        return projection(layer)
+
+    def _layer(self, context: Context) -> Any:
+        projection = self._settings.projection
+        if projection is None or context.model != self._settings.model:
+            return None
+        try:
+            layer = np.array([np.asarray(row, np.float32) for row in context.features])
+        except (TypeError, ValueError, RuntimeError):
+            return None
+        usable = layer.shape[1:] == projection.mean.shape and np.isfinite(layer).all()
+        return layer if usable else None
+
+    def _may_change(
+        self, call: Call, place: int, context: Context, true: Numbers, moved: Numbers
+    ) -> bool:
+        rules, labels = self._rules, self._settings.labels
+        spared = len(call.token_ids[place]) < rules.min_tokens or place in context.held
+        if spared or text_id(call.queries[place].texts) in rules.protected:
             return False
-        return answer.scores.keys() == set(self._labels) and LABEL.can_mark(answer)
+        changes = self._settings.scale.changes(true, moved)
+        named = ([NO_LABEL if n is None else labels[n] for n in change] for change in changes)
+        return all(rules.allows(*change) for change in named)
 
-    def sign(self, answer: Label, token_ids: Sequence[int]) -> Label:
-        scores, top = [answer.scores[n] for n in self._labels], self._labels.index(answer.label)
-        shifted = signature.sign(scores, top, token_ids, self._votes, self._strength)
-        by_label = dict(zip(self._labels, shifted, strict=True))
-        return Label(answer.label, {label: by_label[label] for label in answer.scores})
+
+def vocabulary(model: Model) -> str:
+    """Equal for models that give a text the same token ids."""
+    tokenizer = model.tokenizer
+    tokens: Sequence[int] = range(0, tokenizer.size, 97) if tokenizer else ()
+    return digest([tokenizer and tokenizer.word(token) for token in tokens])
+
+
+def make_signer(signature: StoredSignature, key: Key, strength: float, rules: Rules) -> Signer:
+    if isinstance(signature, SemanticSignature):
+        return SemanticSigner(signature.signer, key, strength, rules)
+    return WordVoteSigner(signature, key, strength)

@@ -26,6 +26,7 @@ class Cell:
     labels_p_value: float
     """Had the suspect shown only its labels."""
     outcome: str = ""
+    signature_z: float | None = None
     student: str = ""
     method: str = ""
     budget: int = 0

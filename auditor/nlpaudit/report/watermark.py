@@ -40,6 +40,9 @@ class SignatureResult:
     signed: int
     """About how many distinct queries each key has signed."""
     enough_data: bool
+    scheme: str = "word-votes"
+    queries_needed: int | None = None
+    """From which `audit protect` traced its copies. None if that is not known for this set-up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,7 @@ class SignatureStatus:
     mean_shift: float | None
     cost: SignatureCost | None
     """As last measured at this strength."""
+    labels_changed: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +104,9 @@ class AccountStatus:
     distinct_queries: int
     marks: int
     controls: int
+    changed_labels: int = 0
+    changed_share: float | None = None
+    """Of its answers since the semantic signature began: by that, by marks and by decoys."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.databases import open_databases
-from nlpaudit.guarding.signer import fits
+from nlpaudit.guarding.marker import Setup
+from nlpaudit.guarding.signer import Context
 from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
@@ -49,15 +50,18 @@ def assemble(
     assert loaded.prepared is not None
     if stored:
         stored.check_model(model.fingerprint)
-    _check_signature(workspace, model)
+    policy = watermark_files.find_policy(workspace)
+    if policy and policy.strength:
+        _check_signature(workspace, model, progress)
     guard = Guard(workspace, model=model.fingerprint, on_flag=settings.on_flag)
     task, defences = model.task, guard.defences
     if (defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
-        defences["watermark"] == "on" and not task.can(Capability.MARKS)
+        policy and policy.mode == "on" and policy.rate and not task.can(Capability.MARKS)
     ):
         raise InputError(
             f"{subject.name} has a {task.head.name} head, so marks and decoys have no "
-            "label to change. Run `audit watermark off`, and use --on-flag log or reject."
+            "label to change. Run `audit watermark off`, or `audit watermark rotate --rate 0`, and "
+            "use --on-flag log or reject."
         )
     metrics, threads = Metrics(), thread_count(subject.threads)
     with progress.stage("Warming up"):
@@ -110,11 +114,15 @@ def _warm_up(model: NetworkModel, engine: Engine) -> None:
         model.forward([row] * max(1, engine.token_budget // len(row.ids)), engine)
 
 
-def _check_signature(workspace: Workspace, model: NetworkModel) -> None:
-    """Under another vocabulary the votes would fall on other words, and no copy be found."""
-    design = watermark_files.read_design(workspace)
-    if design and watermark_files.read_policy(workspace).strength and not fits(design, model):
+def _check_signature(workspace: Workspace, model: NetworkModel, progress: Progress) -> None:
+    signer, features = Setup.load(workspace).signer, model.run(model.task.samples[:1])[0].features
+    if signer and not signer.fits(model):
         raise InputError(
             "The score signature was made for another vocabulary or other labels. Run `audit "
-            "watermark set --signature 0`, or use a new workspace for this model."
+            "protect` on this model, or `audit watermark set --signature 0`."
+        )
+    if signer and signer.is_weakened(Context(model.fingerprint, [features])):
+        progress.caution(
+            "The signature was set up for another version or precision of this model, so it is "
+            "weaker here. Run `audit protect` on this one."
         )

@@ -1,4 +1,4 @@
-"""Prometheus metrics, for the operator. No label holds an account or any customer's text."""
+"""Prometheus metrics, for the operator. No label holds any customer's text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,8 @@ from nlpaudit.tasks.encoding import Window
 
 _EVENTS = (
     *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
-    *("rejected", "decoyed", "unshared", "signed", "unsigned"),
+    *("rejected", "decoyed", "unshared", "signed", "unsigned", "weakly_signed"),
+    "signature_changed",
 )
 """Listed from the start, so that an alerting rule sees the first one happen."""
 
@@ -50,4 +51,11 @@ class Metrics(Collector):
         for defence, mode in self._guard.defences.items():
             modes.add_metric([defence, mode or "none"], 1)
         yield modes
+        shares = GaugeMetricFamily("nlpaudit_changed_label_share", "Lifetime.", labels=["account"])
+        accounts = self._guard.changed_labels
+        for account, changes in accounts.items():
+            shares.add_metric([account], changes.share)
+        yield shares
+        high = sum(changes.is_high for changes in accounts.values())
+        yield GaugeMetricFamily("nlpaudit_accounts_changed_often", "Above 2% of labels.", high)
         yield GaugeMetricFamily("nlpaudit_queued_tokens", "Waiting.", self._batcher.queued_tokens)

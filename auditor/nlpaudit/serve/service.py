@@ -174,6 +174,7 @@ class Service:
         served: list[Served[Any]] = []
         kind, defences = self.model.task.kind, self.guard.defences
         altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
+        function = self.model.task.head.function
         centred = altering and self.model.task.head.shift_invariant
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
             answer = review.answers[index]
@@ -182,7 +183,7 @@ class Service:
                 if index - 1 in review.replaced:
                     # With this end's own scores, or two equal replies would reveal the mark.
                     answer = kind.tell(item.query, answer, kind.text(default), Rules()) or answer
-            served.append(Served(answer, output.answer, output.logits[0], centred))
+            served.append(Served(answer, output.answer, output.logits[0], centred, function))
         return asked.render(served), review
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:

@@ -1,31 +1,27 @@
 """The watermark's policy and keys, as a workspace and the environment hold them."""
 
-import json
 import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import damage, read_versioned, typed, write_file, write_json
+from nlpaudit.storage.files import damage, read_versioned, typed, write_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
 
-if TYPE_CHECKING:
-    from nlpaudit_watermark.word_votes.spec import WordVoteSpec
-
 SCHEMA_VERSION = 1
+SEMANTIC_VERSION = 2
+"""Of a policy with a semantic signature, which an older release would sign in the old way."""
 KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
 MODES = ("on", "shadow", "off")
 POLICY = "watermark.json"
 KEYS = "watermark.key"
 LEDGER = "ledger.sqlite"
-SIGNATURE = "signature.json"
 MOST_STRENGTH = 0.2
 _RULES = ("exempt", "caps", "forbidden", "min_tokens", "protected", "retire_after")
 """Version 1 has them all. A default must not stand in for one that is lost."""
@@ -41,10 +37,16 @@ class Policy:
     """The fingerprint to record for a guard that gives none."""
     labels: Sequence[str] = ()
     strength: float = 0.0
-    """The score signature's mean shift. 0 is none."""
+    """The score signature's mean shift, at most. 0 is none."""
+    semantic_from: int = 0
+    """The place of the first key with the semantic signature, from 1. 0 if there is none."""
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES or not self.rates:
+        if (
+            self.mode not in MODES
+            or not self.rates
+            or not 0 <= self.semantic_from <= len(self.rates)
+        ):
             raise ValueError("no such mode, or no key")
         for rate in self.rates.values():
             check_rate(rate, may_be_zero=True)
@@ -79,11 +81,13 @@ def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
     if not path.exists():
         raise InputError(f"{workspace.root} has no watermark. Run `audit watermark init`.")
-    saved = read_versioned(path, "a watermark policy", SCHEMA_VERSION)
+    saved = read_versioned(path, "a watermark policy", SEMANTIC_VERSION)
     with damage(path):
         fields = {name: saved[name] for name in ("mode", "model", "labels")}
         fields["rates"] = {key["id"]: key["rate"] for key in saved["keys"]}
         fields["rules"] = {name: saved["rules"][name] for name in _RULES}
+        if saved["schema_version"] >= SEMANTIC_VERSION:
+            fields["semantic_from"] = saved["semantic_from"]
         return typed(Policy, fields | {"strength": saved.get("signature", 0)})
 
 
@@ -97,24 +101,9 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
         "signature": policy.strength,
         "rules": policy.rules.to_json(),
     }
+    if policy.semantic_from:
+        document |= {"schema_version": SEMANTIC_VERSION, "semantic_from": policy.semantic_from}
     write_json(workspace.file(POLICY), document)
-
-
-def read_design(workspace: Workspace) -> "WordVoteSpec | None":
-    """It outlives the signature's being switched off, since copies may still carry it."""
-    from nlpaudit_watermark.word_votes import spec as word_votes
-
-    path = workspace.root / SIGNATURE
-    if not path.exists():
-        return None
-    # Not through `typed`, which would turn 0 into 0.0 and so change the digest.
-    saved = read_versioned(path, "a signature", word_votes.SCHEMA_VERSION)
-    with damage(path):
-        return word_votes.WordVoteSpec(**saved)
-
-
-def write_design(workspace: Workspace, design: "WordVoteSpec") -> None:
-    write_file(workspace.file(SIGNATURE), json.dumps(design.to_json()).encode())
 
 
 def environment_keys() -> list[Key]:

@@ -8,7 +8,9 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import known_accounts, open_ledger
-from nlpaudit.storage.watermark_files import SIGNATURE, policy_keys, read_design, read_policy
+from nlpaudit.report.protect import current_measurement
+from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES, read_semantic, read_word_votes
+from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
 from nlpaudit.types import Query
@@ -16,9 +18,13 @@ from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.judgement import distinct
+from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.signatures import SignatureSpec, places
 
 LATEST = "latest"
+Specs = tuple[SignatureSpec | None, SignatureSpec | None]
+"""The word votes and the semantic signature."""
 
 
 @dataclass(frozen=True)
@@ -60,32 +66,53 @@ def open_case(
 
     A `scheme` that is tested alone keeps its own part of alpha, so trying each gains nothing.
     """
-    design = read_design(workspace)
+    policy = read_policy(workspace)
+    specs: Specs = read_word_votes(workspace), read_semantic(workspace, policy)
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
         records, totals, seen = entries.records(), entries.totals(), entries.distinct_queries()
-        alpha_budget = replace(entries.alpha_budget(), beside_signature=design is not None)
+        alpha_budget = replace(entries.alpha_budget(), beside_signature=any(specs))
         accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
     commitment = None if digest is None else _commitment(contents, digest)
     if commitment:
         records, alpha_budget = commitment.opened(records)
-        if commitment.signature and commitment.signature != (design and design.digest):
-            raise InputError(f"{SIGNATURE} is not the one committed to. Restore it from a backup.")
+        specs = _committed(specs, commitment)
     signatures = []
     # A signature names no account.
-    if design and alpha_budget.beside_signature and not accounts and scheme != "marks":
-        keys = list(enumerate(policy_keys(workspace, read_policy(workspace)), 1))
+    if any(specs) and not accounts and scheme != "marks":
+        keys = enumerate(policy_keys(workspace, policy), 1)
         covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
-        shift = totals["shift_millionths"] / 1e6 / max(1, totals["signed"])
-        signatures = [Signature(design, covered, min(totals["signed"], seen) // len(keys), shift)]
+        signed = [totals["signed"] - totals["signed_semantic"], totals["signed_semantic"]]
+        measured = current_measurement(workspace, policy)
+        needed = {} if measured is None else measured.queries_to_trace
+        tested = keys_by_test(covered, policy.semantic_from, specs[0] is not None)
+        for spec, own, count, enough in zip(specs, tested, signed, ({}, needed), strict=True):
+            if spec and own:
+                signatures.append(Signature(spec, own, min(count, seen) // len(own), enough))
     if scheme == "signature" and not signatures:
         raise InputError(
-            "There is no signature to test here. It needs `audit watermark set --signature`, a "
-            "commitment made since, and no --account."
+            "There is no signature to test here. It needs `audit protect`, a commitment made "
+            "since, and no --account."
         )
     return Case(
         [] if scheme == "signature" else records, alpha_budget, accounts, commitment, signatures
     )
+
+
+def keys_by_test(
+    keys: Mapping[int, Key], semantic_from: int, had_votes: bool
+) -> list[dict[int, Key]]:
+    """For each spec, those of the keys that signed with it. `keys` are by their own place."""
+    tests = places(max(keys, default=0), semantic_from, had_votes)
+    return [{test: keys[n] for n, test in own.items() if n in keys} for own in tests]
+
+
+def _committed(specs: Specs, commitment: Commitment) -> Specs:
+    digests = commitment.signature, commitment.semantic
+    for name, spec, digest in zip((WORD_VOTES, SEMANTIC), specs, digests, strict=True):
+        if digest and digest != (spec and spec.digest):
+            raise InputError(f"{name} is not the one committed to. Restore it from a backup.")
+    return specs[0] if digests[0] else None, specs[1] if digests[1] else None
 
 
 def _commitment(contents: Mapping[str, str], digest: str) -> Commitment:

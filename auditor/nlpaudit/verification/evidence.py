@@ -9,16 +9,19 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import read_versioned, write_json
-from nlpaudit.verification.case import Case
+from nlpaudit.verification.case import Case, Specs, keys_by_test
 from nlpaudit.verification.schemes import Signature
 from nlpaudit.verification.suspects import SuspectReplies, ask_model
 from nlpaudit.verification.verdict import check_alpha, decide
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.semantic.spec import SemanticSpec
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+"""A bundle has its commitment's version, so that older releases check all that they can."""
+_SIGNATURES = {WordVoteSpec.name: "signature", SemanticSpec.name: "semantic_signature"}
 
 
 def write_evidence(
@@ -38,7 +41,7 @@ def write_evidence(
         if not case.accounts or record.tag in flagged
     ]
     bundle = {
-        "schema_version": SCHEMA_VERSION,
+        "schema_version": case.commitment.schema_version,
         "commitment": case.commitment.to_json(),
         "keys": [
             key.secret.hex() for key in retired_keys if case.signatures or key.id in report.key_ids
@@ -50,8 +53,13 @@ def write_evidence(
         "report": report.to_json(),
     }
     for signature in case.signatures:
-        served = {"signed": signature.signed, "mean_shift": signature.mean_shift}
-        bundle["signature"] = {"design": signature.spec.to_json(), **served}
+        bundle[_SIGNATURES[signature.spec.name]] = {
+            "design": signature.spec.to_json(),
+            "signed": signature.signed,
+            "needed": signature.needed,
+            # The first release's check reads this.
+            "mean_shift": 0.0,
+        }
     write_json(path, bundle)
 
 
@@ -129,21 +137,30 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
             f"{due - len(records):,} of {due:,} committed records are forgotten or withheld. The "
             "p-value holds only if they were not picked for how the suspect answers them."
         )
-    return Case(records, alpha_budget, accounts, commitment, _signature(bundle, commitment, keys))
+    return Case(records, alpha_budget, accounts, commitment, _signatures(bundle, commitment, keys))
 
 
-def _signature(
+def _signatures(
     bundle: dict[str, Any], commitment: Commitment, keys: dict[str, Key]
 ) -> list[Signature]:
-    if (given := bundle.get("signature")) is None:
-        return []
-    design = WordVoteSpec(**given["design"])
-    if design.digest != commitment.signature:
-        raise _rejected("its signature's words and probes are not the committed ones")
+    parts = [bundle.get(name) for name in _SIGNATURES.values()]
+    votes = parts[0] and WordVoteSpec(**parts[0]["design"])
+    specs: Specs = votes, parts[1] and SemanticSpec.from_json(parts[1]["design"])
     placed = {n: keys[key_id] for n, key_id in enumerate(commitment.key_ids, 1) if key_id in keys}
-    if not (placed and design.reference):
-        raise _rejected("it discloses no committed key for its signature")
-    return [Signature(design, placed, int(given["signed"]), float(given["mean_shift"]))]
+    tested = keys_by_test(placed, commitment.semantic_from, bool(commitment.signature))
+    digests, found = (commitment.signature, commitment.semantic), []
+    for given, spec, digest, own in zip(parts, specs, digests, tested, strict=True):
+        if not (given and spec):
+            continue
+        if spec.digest != digest:
+            raise _rejected("its signature and probes are not the committed ones")
+        if not own or (votes and not votes.reference):
+            raise _rejected("it discloses no committed key for its signature")
+        # How many queries were signed, and how many are enough, is the owner's word.
+        claim, signed = bundle["report"]["signature"], int(given["signed"])
+        needed = given.get("needed", {claim["statistic"]: signed} if claim["enough_data"] else {})
+        found.append(Signature(spec, own, signed, {k: int(n) for k, n in dict(needed).items()}))
+    return found
 
 
 def _rejected(reason: str) -> InputError:

@@ -21,7 +21,6 @@ from nlpaudit_watermark.label_matching import top
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect, power
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.signatures import SignatureSpec
-from nlpaudit_watermark.word_votes.signing import answers_needed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +129,8 @@ class Signature(Scheme):
     """By their place among all the keys that have signed, from 1."""
     signed: int
     """About how many distinct queries each key has signed."""
-    mean_shift: float
+    needed: Mapping[str, int]
+    """By statistic, the queries from which simulated copies were traced. Empty if not measured."""
 
     @property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
@@ -148,7 +148,8 @@ class Signature(Scheme):
         # Replies that hardly vary show nothing, whatever the suspect has learnt.
         kinds = Counter(top(r) if labels_only else frozenset(r.items()) for r in parsed.values())
         varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(self.probes)
-        needed = answers_needed(self.mean_shift) * (1 if statistic == "scores" else 2)
+        needed = self.needed.get(statistic)
+        usable = varied and 2 * len(parsed) >= len(self.probes)
         return SignatureResult(
             p_value=max(SMALLEST_P, math.exp(min(0.0, log_p[best]))),
             z=float(z[best]),
@@ -156,7 +157,9 @@ class Signature(Scheme):
             statistic=statistic,
             probes=len(parsed),
             signed=self.signed,
-            enough_data=varied and 2 * len(parsed) >= len(self.probes) and self.signed >= needed,
+            enough_data=usable and needed is not None and self.signed >= needed,
+            scheme=self.spec.name,
+            queries_needed=needed,
         )
 
 

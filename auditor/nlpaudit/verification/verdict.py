@@ -16,6 +16,11 @@ from nlpaudit.verification.schemes import MarksResult
 from nlpaudit.verification.suspects import SuspectReplies
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect
 
+_MARKS_ONLY = (
+    "That clears nobody: marks show only in a copy that memorised them, and a linear head on a "
+    "frozen encoder, which is the scan's thief, escapes them."
+)
+
 
 def check_alpha(alpha: float) -> None:
     if not 1e-100 <= alpha <= 0.05:
@@ -72,12 +77,12 @@ def _headline(verdict: str, p_value: float, marks: MarksResult) -> str:
         return "Too little data to tell: there is no marked answer to test."
     if verdict == TOO_LITTLE_DATA:
         return (
-            f"Too little data to tell: {count:,} marks would expose a typical copy "
-            f"{marks.power:.0%} of the time (p = {p_value:.2g})."
+            f"Too little data to tell: {count:,} marks would expose a copy that memorised half of "
+            f"them {marks.power:.0%} of the time (p = {p_value:.2g})."
         )
     unseen = sum(account.power < ENOUGH_POWER for account in accounts)
     blind = f" {unseen} of {len(accounts)} accounts have too few to test alone." if unseen else ""
-    return f"No watermark found in {count:,} marks (p = {p_value:.2g}). That clears nobody.{blind}"
+    return f"No watermark found in {count:,} marks (p = {p_value:.2g}). {_MARKS_ONLY}{blind}"
 
 
 def _signature_headline(
@@ -89,6 +94,14 @@ def _signature_headline(
     count = sum(record.marked for record in marks.records)
     tested = f"{count:,} marks and {signature.signed:,} signed queries (p = {p_value:.2g})"
     if verdict == TOO_LITTLE_DATA:
-        return f"Too little data to tell from {tested}."
-    blind = "" if marks.enough_data else " A thief who kept only the labels would not show."
-    return f"No watermark found from {tested}. That clears nobody.{blind}"
+        known = signature.queries_needed is not None
+        why = (
+            "" if known else " What this signature can trace is not measured: run `audit protect`."
+        )
+        return f"Too little data to tell from {tested}.{why}"
+    if not signature.enough_data:
+        return f"No watermark found from {tested}. {_MARKS_ONLY}"
+    return (
+        f"No watermark found from {tested}. That clears nobody: simulated copies were traced from "
+        f"{signature.queries_needed:,} queries, and `audit protect` lists the thefts that escape."
+    )

@@ -26,8 +26,9 @@ def stage_theft(
     inputs = open_inputs(model, DataSettings(data), progress, features=True, labelled=False)
     victim, honest, space = inputs.loaded.model, queries_of(inputs.examples), Workspace.at()
     oracle, text = Oracle(victim, Cache.of(space), progress), load_corpus(corpus, progress).corpus
-    resources = equip(thief, Sources(victim.task, text.split()[0], Overlap(honest)), oracle)
-    trainer = Runner(oracle, Compute(model.device, model.threads)).trainer(thief.training)
+    runner = Runner(oracle, Compute(model.device, model.threads))
+    sources = Sources(victim.task, text.split()[0], Overlap(honest))
+    resources, trainer = equip(thief, sources, oracle, runner), runner.trainer(thief.training)
     with guarding(space, victim.fingerprint) as guard:
         outputs = VictimOutputs(oracle)
         customer, robbed = (GuardedModel(guard, outputs, name) for name in ("customer", "thief"))

@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 import nlpaudit
 import tiny
 from nlpaudit.cli import tour
-from nlpaudit.extraction import trainers
+from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.protection import probes
 from nlpaudit_watermark.keys import Key
 
 HOSTILE = "<script>document.title='x'</script><img src=//127.0.0.1:9/a>$\\x$|@owner\u202e"
@@ -25,14 +26,16 @@ def toured(tmp_path_factory, victim, student, corpus, traffic):
     folder, data = tmp_path_factory.mktemp("tour") / "tour", tmp_path_factory.mktemp("builtin")
     texts = traffic.read_text().splitlines()[:400]
     (data / "reviews.csv").write_text("text\n" + "\n".join(texts))
-    small = {"MODEL": str(victim), "CORPUS": str(corpus), "TINY": str(student), "BUDGET": 400}
-    small |= {"SCAN": ("--student", student, "--budget", "100,200"), "RATE": 0.1, "EPOCHS": 3}
+    small = {"MODEL": str(victim), "CORPUS": str(corpus), "BUDGET": 1000}
+    small |= {"SCAN": ("--student", student, "--budget", "100,200")}
+    small |= {"PROTECT": ("--student", student, "--budget", 200, "--keys", 1, "--rate", 0.04)}
+    small |= {"THIEF": Thief(training=Training("probe", str(student)))}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in small.items():
             patch.setattr(tour, name, value)
         patch.setattr(tour, "_reviews", lambda: data / "reviews.csv")
         patch.setattr(Key, "generate", lambda: Key(bytes(32)))
-        patch.setattr(trainers, "PAPER_WIDTH", 6400)
+        patch.setattr(probes, "PROBES", 1000)
         patch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
         assert run(["tour", str(folder)]) == 0
         assert os.environ["AUDIT_LEDGER"] == "postgresql:///never-opened"
@@ -61,6 +64,7 @@ def make_hostile(results):
 def test_the_tour_tests_its_thiefs_copy_against_the_ledger(results):
     verified = results["verify"]
     assert verified["suspect"]["name"] == results["robustness"]["via"] == "stolen-copy"
+    assert verified["verdict"] == "found"
     assert {a["account"]: a["marks"] > 20 for a in verified["accounts"]}["thief"]
     assert verified["headline"][:20] in Path("audit-report.html").read_text()
 

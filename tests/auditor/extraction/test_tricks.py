@@ -149,8 +149,8 @@ def test_thieves_get_what_their_tricks_need_and_a_spreading_one_changes_accounts
     model = load_model(ModelSettings(victim), None, Progress(), features=True).model
     oracle = Oracle(model, Cache(tmp_path / "c"), Progress())
     sources = Sources(model.task, load_corpus(corpus, Progress()).corpus, None, OTHERS)
-    plain = equip(named("wiki"), sources, oracle)
-    full = equip(named("ask-twice+fine-tune+re-extract"), sources, oracle)
+    plain = equip(named("wiki"), sources, oracle, None)
+    full = equip(named("ask-twice+fine-tune+re-extract"), sources, oracle, None)
     assert full.queries[::2] == plain.queries[:10]
     assert all("also" in query.text for query in full.queries[1::2])
     assert (list(dict(full.own_data)), len(full.fresh)) == (OTHERS[:5], 20)

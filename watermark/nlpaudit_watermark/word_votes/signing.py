@@ -42,14 +42,6 @@ def sign(
     return [score + step * lead for score, lead in zip(scores, leads, strict=True)]
 
 
-def answers_needed(mean_shift: float) -> int:
-    """Roughly how many signed answers a thief must learn from, for the copy to be found.
-
-    A rule of thumb from one task, one student and 3 epochs: see docs/benchmarks.md.
-    """
-    return round(12_000 * (0.04 / max(mean_shift, 1e-4)) ** 2)
-
-
 @lru_cache(4096)
 def _mean_leads(votes: int, classes: int) -> float:
     """The sum of the leads, averaged over keys. Each vote moves a given lead by -1, 0 or 1."""

@@ -42,8 +42,9 @@ signature_options = options.combine(
     click.option(
         "--signature", type=float, metavar="SHIFT", help="Mean score shift, such as 0.04."
     ),
-    click.option("--corpus", metavar="FILE", help="Prose in your language, for its words."),
-    click.option("--data", metavar="FILE", help="Real queries, to measure its cost on."),
+    click.option("--corpus", metavar="FILE", help="Prose in your language, for its probes."),
+    click.option("--student", metavar="MODEL", help="A public encoder, in place of the usual two."),
+    click.option("--data", metavar="FILE", help="Real queries, to set its cost on."),
 )
 _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
 
@@ -151,6 +152,8 @@ def rotate(rate: float | None, workspace: str | None) -> None:
 
     policy = manage.rotate(Workspace.at(workspace), rate)
     say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
+    if policy.semantic_from:
+        say("The signature has changed with it. `audit protect` sets its cost for this key.")
     say("Back up the keys again, and give other replicas the same keys and watermark.json.")
 
 
@@ -169,16 +172,21 @@ def _subject(
     if (strength or not only_for_signature) and (model or space.recall_inputs()[0]):
         given = flags["data"] if strength else "none"
         subject, data = recall.remembered_inputs(model, given, {}, space, progress)
-    return subject, None if strength is None else SignatureSettings(strength, flags["corpus"], data)
+    if strength is None:
+        return subject, None
+    return subject, SignatureSettings(strength, flags["corpus"], data, flags["student"])
 
 
 def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
+    from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES
+
     if policy.strength:
         say(
-            f"The signature lowers top scores by up to {policy.strength:g} on average, and a few "
-            "by far more. `audit watermark status` shows the cost."
+            f"The signature moves scores by up to {policy.strength:g} on average, and a few by far "
+            "more. `audit watermark status` shows the cost, and `audit protect` what it traces."
         )
-        say(f"Back up {space.root / watermark_files.SIGNATURE} now.")
+        spec = SEMANTIC if policy.semantic_from else WORD_VOTES
+        say(f"Back up {space.root / spec} now.")
 
 
 def _switch(workspace: str | None, mode: str) -> None:

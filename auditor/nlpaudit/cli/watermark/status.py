@@ -11,7 +11,7 @@ from nlpaudit.cli.text import print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost, Status
 from nlpaudit.settings import ALPHA
-from nlpaudit.storage.watermark_files import SIGNATURE, find_policy
+from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 
@@ -23,6 +23,7 @@ _COUNT = click.IntRange(1, 10**12)
 @click.argument("model", required=False)
 @click.option("--signature", type=float, metavar="SHIFT", help="Default: the workspace's, or none.")
 @click.option("--data", metavar="FILE", help="Real queries, to measure the signature's cost on.")
+@click.option("--student", metavar="MODEL", help="A public encoder, if a signature must be made.")
 @click.option("--rate", type=float, help="Default: the workspace's, or 0.001.")
 @click.option("--budget", type=_COUNT, default=6735, metavar="N", help="The thief's queries.")
 @click.option("--daily-queries", type=_COUNT, default=100_000, metavar="N", help="Your traffic.")
@@ -37,6 +38,7 @@ def plan(
     model: str | None,
     signature: float | None,
     data: str | None,
+    student: str | None,
     rate: float | None,
     budget: int,
     on_marks: float,
@@ -55,7 +57,9 @@ def plan(
       audit watermark plan model/ --signature 0.04 --data dev.csv
     """
     from nlpaudit.cli import terminal
+    from nlpaudit.storage.signature_files import ever_signed
     from nlpaudit.workflows.watermark import planning
+    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
     from nlpaudit_watermark.power import Effect
 
     space = Workspace.at(workspace)
@@ -64,15 +68,15 @@ def plan(
         rate = policy.rate if policy else 0.001
     if signature is None:
         signature = policy.strength if policy else 0.0
-    shared = bool(signature) or (space.root / SIGNATURE).exists()
+    shared = bool(signature) or ever_signed(space, policy)
     flags |= {"effect": Effect(on_marks, on_controls), "beside_signature": shared}
     report = planning.plan(rate, budget, **flags)
     if signature:
-        progress, inputs = terminal.TerminalProgress(), None
+        progress, subject, source = terminal.TerminalProgress(), None, None
         if model or data or space.recall_inputs()[0]:
             subject, source = recall.remembered_inputs(model, data, {}, space, progress)
-            inputs = (subject, source) if source else None
-        report = planning.with_signature(report, signature, inputs, space, progress)
+        asked = SignatureSettings(signature, data=source, student=student)
+        report = planning.with_signature(report, asked, subject, space, progress)
     elif data:
         raise InputError("--data is for the signature's cost. Add --signature 0.04.")
     if as_json:
@@ -81,8 +85,9 @@ def plan(
     out, daily, needed = terminal.console(), report.daily_queries, report.rate_needed
     headline = (
         f"At a rate of {rate:.2%}, a thief who sends {budget:,} queries takes about "
-        f"{report.expected_marks:,.0f} marks, and is caught by them "
-        f"{report.chance_of_verdict:.0%} of the time."
+        f"{report.expected_marks:,.0f} marks. A copy that memorises them is caught "
+        f"{report.chance_of_verdict:.0%} of the time. A linear head on a frozen encoder, which is "
+        "the scan's thief, does not memorise, and escapes marks."
     )
     enough = "No rate is enough for so few queries."
     if needed is not None:
@@ -102,8 +107,12 @@ def plan(
         ),
     ]
     if answers := report.signed_answers_needed:
-        need = f"finds a thief who trains on the scores of very roughly {answers:,} queries"
-        rows += [("Signature", need), *(_cost_facts(report.signature) if report.signature else ())]
+        rows.append(("Signature", f"traced the scan's thief from {answers:,} queries, as measured"))
+    else:
+        rows.append(
+            ("Signature", "not known to trace that thief: run `audit protect` to measure it")
+        )
+    rows += _cost_facts(report.signature) if report.signature else ()
     out.print(terminal.facts(rows))
 
 
@@ -111,12 +120,12 @@ def _cost_facts(cost: SignatureCost) -> Iterator[tuple[str, str]]:
     yield (
         "Its cost",
         f"on {cost.rows:,} rows, {cost.labels_changed} labels change; {cost.share_shifted:.0%} of "
-        f"top scores fall, by up to {cost.largest_shift:.2f}; "
+        f"scores move, by up to {cost.largest_shift:.2f}; "
         f"the mean shift is {cost.mean_shift:.3f}",
     )
     before, after = cost.calibration_error, cost.calibration_error_signed
     measured = f"{before:.3f} unsigned, {after:.3f} signed" if before is not None else None
-    yield "Calibration error", measured or "not measured: the data has no labels"
+    yield "Calibration error", measured or "not measured: `plan` gives it for labelled data"
 
 
 @click.command()
@@ -139,17 +148,23 @@ def status(space: Workspace, as_json: bool) -> None:
     out.print(terminal.facts(_facts(report)))
     if report.accounts:
         shown = report.accounts[:_ACCOUNTS_SHOWN]
-        rows = [[a.account, f"{a.distinct_queries:,}", a.marks, a.controls] for a in shown]
+        columns = ["Account", ">Distinct queries", ">Marks", ">Controls", ">Labels changed"]
+        rows = [
+            [a.account, f"{a.distinct_queries:,}", a.marks, a.controls, _share(a.changed_share)]
+            for a in shown
+        ]
         title = f"The {len(shown)} busiest of {len(report.accounts):,} account(s)"
         out.print()
-        out.print(
-            terminal.table(title, ["Account", ">Distinct queries", ">Marks", ">Controls"], rows)
-        )
+        out.print(terminal.table(title, columns, rows))
     exceptions = [
         f"{n:,} {workflow.EXCEPTIONS[event]}" for event, n in report.exceptions.items() if n
     ]
     terminal.section(out, "True answers in place of marks", exceptions)
     terminal.section(out, "Alerts", report.alerts, "bold red")
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"
 
 
 def _facts(report: Status) -> Iterator[tuple[str, str]]:
@@ -167,7 +182,8 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
     yield "Ledger", f"{report.marks:,} marks and {report.controls:,} controls"
     if signature := report.signature:
         shift = f", shifted by {signature.mean_shift:.3f} on average" if signature.signed else ""
-        yield "Signature", f"strength {signature.strength:g}: {signature.signed:,} answers{shift}"
+        served = f"{signature.signed:,} answers{shift}; {signature.labels_changed:,} labels changed"
+        yield "Signature", f"strength {signature.strength:g}: {served}"
         unknown = [("Its cost", "not measured: run `audit watermark plan MODEL --data FILE`")]
         yield from _cost_facts(signature.cost) if signature.cost else unknown
     if report.most_altered:
@@ -212,7 +228,10 @@ def lookup(
     if as_json:
         print_json(report.to_json())
     elif not report.altered:
-        say("Not altered: the ledger has no mark for it. A forgotten mark leaves no trace here.")
+        opening = "No mark" if report.cautions else "Not altered"
+        say(f"{opening}: the ledger has no mark for it. A forgotten mark leaves no trace here.")
+        for caution in report.cautions:
+            say(caution)
     for match in [] if as_json else report.matches:
         last = match["calls"][-1]
         say(f"Altered: {' | '.join(match['query'])[:200]}")

@@ -95,7 +95,7 @@ def _draw(report: Verification) -> None:
     if report.controls or not report.signature:
         power = (
             f"power {report.power:.0%} against a copy that repeats {effect['on_marks']:.0%} of "
-            f"marks and {effect['on_controls']:.0%} of controls"
+            f"marks and {effect['on_controls']:.0%} of controls, which a linear one does not"
         )
         rows.append(("Marks", f"p = {report.marks_p_value:.2g}; {power}"))
     if signature := report.signature:

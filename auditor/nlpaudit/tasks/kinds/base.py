@@ -28,6 +28,7 @@ class Capability(Enum):
     MARKS = auto()
     DECOYS = auto()
     SIGNATURE = auto()
+    BARE_LABELS = auto()
     NO_ANSWER = auto()
     WORD_SWAPS = auto()
     DISTRACTORS = auto()
@@ -45,6 +46,8 @@ class Served(Generic[A]):
     logits: Floats
     centred: bool = False
     """Whether to hide the logits' mean. It would give away the true answer, and so each mark."""
+    function: str = "softmax"
+    """The head's own."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,13 @@ class AnswerKind(ABC, Generic[A]):
         lie = self.choose_lie(query, answer, preference, rules)
         return (lie and self.tell(query, answer, lie.wrong, rules)) or answer
 
+    def score_vector(self, answer: A, columns: Sequence[str]) -> list[float] | None:
+        """Its scores in that order, for a signature to move. None if it has other ones."""
+        return None
+
+    def with_scores(self, answer: A, columns: Sequence[str], scores: Sequence[float]) -> A:
+        return answer
+
     def score_order(self, answer: A) -> tuple[str, ...]:
         """The order in which it lists its scores, where the owner's server chooses that."""
         return ()
@@ -178,6 +188,8 @@ class Head(ABC):
     """The network's outputs. Several are stacked as the logits' columns."""
     pooling: ClassVar[str | None] = None
     """"first" if only the first position is read, so that work on the others can be left out."""
+    function: ClassVar[str] = "none"
+    """From logits to scores."""
     shift_invariant: ClassVar[bool] = False
     """Whether adding one number to every logit leaves the scores alone."""
     capabilities: ClassVar[frozenset[Capability]] = frozenset()

@@ -23,6 +23,7 @@ from nlpaudit_watermark import label_matching
 from nlpaudit_watermark.marking import Lie
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.scales import SCALES, Softmax
 
 
 def softmax(logits: Floats) -> Floats:
@@ -91,6 +92,16 @@ class LabelKind(AnswerKind[Label]):
             return answer
         dealt = dict(zip(labels, sorted(answer.scores.values(), reverse=True), strict=True))
         return Label(labels[0], {label: dealt[label] for label in answer.scores})
+
+    def score_vector(self, answer: Label, columns: Sequence[str]) -> list[float] | None:
+        scores = answer.scores
+        fits = len(scores) == len(columns) and all(name in scores for name in columns)
+        return [scores[name] for name in columns] if fits else None
+
+    def with_scores(self, answer: Label, columns: Sequence[str], scores: Sequence[float]) -> Label:
+        by_label = dict(zip(columns, scores, strict=True))
+        best = max(by_label, key=lambda name: (by_label[name], name == answer.label))
+        return Label(best, {name: by_label[name] for name in answer.scores})
 
     def score_order(self, answer: Label) -> tuple[str, ...]:
         return tuple(answer.scores)
@@ -177,6 +188,9 @@ def _guarded_logits(served: Served[Label]) -> Floats:
     logits = logits - logits.mean() if served.centred else logits
     if answer == true:
         return logits
+    if served.function != Softmax.name:
+        scale = SCALES[served.function](centre=[0.0], unit=[1.0])
+        return scale.vectors(np.array([*answer.scores.values()])).astype(np.float32)
     given, real = (np.log(np.maximum([*a.scores.values()], 1e-45)) for a in (answer, true))
     shift = np.sort(given) - np.sort(real)
     moved = np.empty_like(logits)

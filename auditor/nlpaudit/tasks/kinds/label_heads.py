@@ -4,7 +4,7 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +25,8 @@ REGRESSION_TOLERANCE = 0.25
 class ClassifierHead(Head):
     kind, pooling, weights = LABEL, "first", "classifier."
     architecture, classes = "SequenceClassification", "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING"
-    capabilities = frozenset({Capability.LINEAR_PROBE})
+    capabilities = frozenset({Capability.LINEAR_PROBE, Capability.SIGNATURE})
     description = "a sequence classifier"
-    function: ClassVar[str]
-    """From logits to scores."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
@@ -55,7 +53,7 @@ class ClassifierHead(Head):
             whole = [row for row in rows if len(row) == len(labels)]
             exclusive = len(labels) > 1 and all(abs(sum(r.values()) - 1) < 0.02 for r in whole)
             seen = SingleLabel.name if exclusive else MultiLabel.name
-        elif len(labels) == 1:
+        elif len(labels) == 1 or getattr(function, "problem_type", None) == Regression.name:
             seen = Regression.name
         else:
             raise ValueError("its scores are not between 0 and 1, so apply softmax to logits")
@@ -94,7 +92,7 @@ class ClassifierHead(Head):
 class SingleLabel(ClassifierHead):
     name, function, shift_invariant = "single_label_classification", "softmax", True
     capabilities = ClassifierHead.capabilities.union(
-        {Capability.MARKS, Capability.DECOYS, Capability.SIGNATURE, Capability.WORD_SWAPS}
+        {Capability.MARKS, Capability.DECOYS, Capability.WORD_SWAPS, Capability.BARE_LABELS}
     )
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
@@ -123,6 +121,7 @@ class MultiLabel(ClassifierHead):
     """Each label is on or off by itself. Two answers agree when the same labels are on."""
 
     name, function = "multi_label_classification", "sigmoid"
+    capabilities = ClassifierHead.capabilities | {Capability.BARE_LABELS}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         from torch.nn.functional import binary_cross_entropy_with_logits as loss

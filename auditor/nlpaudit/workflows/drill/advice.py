@@ -164,13 +164,17 @@ def next_steps(best: DefenceResult, actual: Defence, mode: str | None, budget: i
             f"The drill's mark rate of {best.rate:.2%} suits thieves of only {budget:,} queries. "
             "Choose your own with `audit watermark plan --budget N`."
         )
-    if mode is None and (best.rate or best.signature):
-        signature = f" --signature {best.signature:g}" if best.signature else ""
-        steps.append(f"Run `audit watermark init --rate {'RATE' if best.rate else 0}{signature}`.")
+    if best.signature and not actual.signature:
+        steps.append(f"Run `audit protect --max-shift {best.signature:g}`, to add the signature.")
+    if mode is None and best.rate:
+        with_signature = "Give that command --rate RATE, to add marks."
+        steps.append(
+            with_signature if best.signature else "Run `audit watermark init --rate RATE`."
+        )
     if mode is not None:
         if best.rate > actual.rate:
             steps.append("To change the rate, run `audit watermark rotate --rate RATE`.")
-        if best.signature != actual.signature:
+        if actual.signature and best.signature != actual.signature:
             steps.append(f"Run `audit watermark set --signature {best.signature:g}`.")
         if mode != "on" and (best.rate or best.signature):
             steps.append("Run `audit watermark on`.")

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.guarded import Defence
 from nlpaudit.progress import Progress
+from nlpaudit.settings import MAX_SHIFT
 from nlpaudit.storage.detector_files import DetectorPolicy
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.workflows.drill.settings import DrillSettings
 from nlpaudit_watermark.keys import MARK_SHARE
 
 MARKS_FOR_A_VERDICT = 80
-STRENGTH = 0.045
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,16 @@ def choose_defences(
     policy: Policy | None,
     screening: DetectorPolicy | None,
     can_sign: bool,
+    can_mark: bool,
     progress: Progress,
 ) -> Lineup:
     live = policy if policy and policy.mode == "on" else None
     own_rate, budget = live.rate if live else 0.0, settings.budget or 0
     rate = settings.rate or max(own_rate, min(MARK_SHARE, MARKS_FOR_A_VERDICT / budget))
     gated = settings.fail_above is not None
-    if gated and own_rate and not settings.rate:
+    if not can_mark:
+        rate = own_rate = 0.0
+    elif gated and own_rate and not settings.rate:
         rate = own_rate
     elif not settings.rate and rate > own_rate:
         progress.caution(
@@ -46,12 +49,12 @@ def choose_defences(
             "a verdict. `audit watermark plan` shows what your own rate does."
         )
     own_strength = live.strength if live else 0.0
-    strength = own_strength or STRENGTH if settings.signature is None else settings.signature
+    strength = own_strength or MAX_SHIFT if settings.signature is None else settings.signature
     both = Defence(rate, strength * can_sign)
-    offered = {"marks": replace(both, signature=0.0), "watermarks": both}
+    offered = {"watermarks": both} | ({"marks": replace(both, signature=0.0)} if rate else {})
     if both.signature:
         offered["signature"] = replace(both, rate=0.0)
-    if screening:
+    if screening and can_mark:
         offered["decoy-accounts"] = replace(both, on_flag="decoy", scope="account")
         offered["decoys"] = replace(both, on_flag="decoy", scope="both")
 
@@ -67,8 +70,8 @@ def choose_defences(
         chosen = {name: own} | chosen
     if gated and name is None:
         raise InputError(
-            "--fail-above tests the workspace's defences, and none is on. Run `audit watermark "
-            "init`, or `audit detector set --on-flag decoy`."
+            "--fail-above tests the workspace's defences, and none is on. Run `audit protect`, "
+            "or `audit detector set --on-flag decoy`."
         )
     if not chosen:
         raise InputError(

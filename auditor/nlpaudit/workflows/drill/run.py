@@ -2,22 +2,22 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import filterfalse
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import AuditError, InputError, TooLittleDataError
-from nlpaudit.extraction import signing
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import choose_compute
-from nlpaudit.extraction.drill_run import INNOCENTS, UNGUARDED_COPY, DrillRun, run
+from nlpaudit.extraction.drill_run import INNOCENTS, UNGUARDED_COPY, DrillRun, run_all
+from nlpaudit.extraction.encoders import likely_base
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
-from nlpaudit.extraction.runner import Assignment, Result, Runner
+from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import SCAN, Thief
-from nlpaudit.extraction.trainers import Trainer
 from nlpaudit.extraction.tricks import equip, obstacle
+from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
     fixed_sample,
@@ -29,18 +29,21 @@ from nlpaudit.model.inputs import (
 )
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
+from nlpaudit.protection.signature import SignatureMaker, can_sign
 from nlpaudit.report.base import Skip
 from nlpaudit.report.drill import Cell, DrillReport, HonestCost
-from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.settings import MAX_CHANGED, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.files import typed
+from nlpaudit.storage.signature_files import SemanticSignature, StoredSignature, current_signature
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
-from nlpaudit.types import Answer, Query
+from nlpaudit.types import Query
 from nlpaudit.workflows.drill.advice import summarise
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
 from nlpaudit.workflows.drill.settings import DrillSettings
+from nlpaudit_watermark.keys import KEY_BYTES, Key
+from nlpaudit_watermark.rules import Rules
 
 _NOT_SHOWN = ("thief_data", "jobs", "ray")
 
@@ -60,12 +63,15 @@ def drill(
     subject = replace(subject, device=compute.local_device)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
-    if victim.tokenizer is None or not task.can(Capability.MARKS):
+    if victim.tokenizer is None or not (task.can(Capability.MARKS) or can_sign(victim)):
         raise InputError(
-            "A drill needs the folder of a single-label classifier or a span model. For a predict "
-            "function, or a multi-label or regression head, use `audit scan`."
+            "A drill needs the folder of a model that takes a watermark. For a predict function, "
+            "use `audit scan`."
         )
-    settings, thieves = asked.planned(task.long_queries)
+    folder = inputs.loaded.folder
+    settings, thieves = asked.planned(
+        task.long_queries, likely_base(folder.config if folder else {})
+    )
     owner, lineup = _read_workspace(space, victim, settings, notices)
     real = _unlearnt(list(distinct(queries_of(inputs.examples))), owner)
     exam = _exam(real, settings.limit)
@@ -102,7 +108,10 @@ def drill(
             f"Defences: {len(lineup.defences)}. If you stop it, the same command resumes."
         )
 
-    runs = _plan(space, owner, thieves, lineup.defences, exam, sources, oracle)
+    if strength := max(defence.signature for defence in lineup.defences.values()):
+        maker = SignatureMaker(oracle, runner, owner.detector, settings.corpus, thieves[0].encoders)
+        owner = replace(owner, signature=_signature(space, maker, exam, strength))
+    runs = _plan(owner, thieves, lineup.defences, exam, sources, oracle, runner)
     baseline = statistics.fmean(task.baseline(runs[0].victim(exam)))
     shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN}
     report = replace(
@@ -122,7 +131,9 @@ def _read_workspace(
 ) -> tuple[OwnerSetup, Lineup]:
     owner, policy = OwnerSetup.of(space, victim.fingerprint), watermark_files.find_policy(space)
     screening = detector_files.read_detector_policy(space) if owner.detector else None
-    lineup = choose_defences(settings, policy, screening, signing.can_sign(victim), progress)
+    lineup = choose_defences(
+        settings, policy, screening, can_sign(victim), victim.task.can(Capability.MARKS), progress
+    )
     if lineup.actual.rate:
         # Caps rise with a raised rate, or they would take it back.
         scale = max(defence.rate for defence in lineup.defences.values()) / lineup.actual.rate
@@ -146,26 +157,43 @@ def _exam(real: Sequence[Query], limit: int) -> list[Query]:
     return exam
 
 
+def _signature(
+    space: Workspace, maker: SignatureMaker, real: Sequence[Query], strength: float
+) -> StoredSignature:
+    """The workspace's, or else one as `audit protect` would make it."""
+    stand_in = Key(bytes(KEY_BYTES))
+    stored = current_signature(space, watermark_files.find_policy(space))
+    if stored is None:
+        return maker.draft(real, None).tuned(stand_in, MAX_CHANGED, strength)
+    if not make_signer(stored, stand_in, strength, Rules()).fits(maker.oracle.model):
+        raise InputError(
+            "The workspace's signature was made for another vocabulary or other labels. Give "
+            "that model, or another --workspace."
+        )
+    return stored
+
+
 def _plan(
-    space: Workspace,
     owner: OwnerSetup,
     thieves: Sequence[Thief],
     named: Mapping[str, Defence],
     exam: Sequence[Query],
     sources: Sources,
     oracle: Oracle,
+    runner: Runner,
 ) -> list[DrillRun]:
     """Each thief against each defence, and an unguarded copy for each way of training."""
     defences, outputs = list(named.values()), VictimOutputs(oracle)
-    probe_answers: dict[Query, Answer] = {}
     outputs.rows(exam, "Labelling real queries")
-    if any(defence.signature for defence in defences):
-        design, probe_answers = signing.scratch_design(space, oracle)
-        owner = replace(owner, design=design)
+    spec = (
+        owner.signature.spec if isinstance(owner.signature, SemanticSignature) else owner.signature
+    )
+    probes = [Query(*texts) for texts in spec.probes.values()] if spec else []
+    probe_answers = dict(zip(probes, oracle.ask(probes, "Answering the probes"), strict=True))
 
     def against(thief: Thief, *chosen: Defence) -> list[DrillRun]:
-        resources = equip(thief, sources, oracle)
-        victim = outputs.only([*exam, *resources.queries], f"Labelling {thief.name} queries")
+        resources = equip(thief, sources, oracle, runner)
+        victim = outputs.only([*exam, *resources.sent], f"Labelling {thief.name} queries")
         return [
             DrillRun(thief, resources, defence, thief.seed, owner, victim, exam)
             for defence in chosen
@@ -182,23 +210,19 @@ def _results(
     runs: Sequence[DrillRun], named: Mapping[str, Defence], runner: Runner
 ) -> tuple[list[Cell], list[Cell], dict[str, HonestCost]]:
     """The thieves' cells, the innocents', and what each defence costs the honest customer."""
-    assignments = [Assignment(_run_as_json, r, r.thief, r.queries, r.identity) for r in runs]
-    values = {id(each.argument): result.value for each, result in runner.run(assignments)}
     names, paid = {defence: name for name, defence in named.items()}, {}
     cells: list[Cell] = []
     innocents: list[Cell] = []
-    for each in runs:
-        (found, cost), name, thief = values[id(each)], names[each.defence], each.thief
-        paid[name] = typed(HonestCost, cost)
+    for each, (found, cost) in zip(runs, run_all(runs, runner), strict=True):
+        name, thief = names[each.defence], each.thief
+        paid[name] = cost
         # A kept result may be from a run that called the same things by other names.
-        now = {"defence": name, "student": thief.training.student, "budget": thief.budget}
+        found = [
+            replace(cell, defence=name, student=thief.training.student, budget=thief.budget)
+            for cell in found
+        ]
         if each.innocents:
-            innocents += [typed(Cell, cell | now) for cell in found]
+            innocents += found
         else:
-            cells += [typed(Cell, cell | now | {"thief": thief.name}) for cell in found]
+            cells += [replace(cell, thief=thief.name) for cell in found]
     return cells, innocents, paid
-
-
-def _run_as_json(drill_run: DrillRun, trainer: Trainer) -> Result:
-    cells, paid = run(drill_run, trainer)
-    return Result([[asdict(cell) for cell in cells], asdict(paid)])

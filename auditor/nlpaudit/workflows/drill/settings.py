@@ -13,6 +13,7 @@ from nlpaudit.extraction.thieves import (
     Training,
     parse_thief,
     scan_thief,
+    with_encoders,
 )
 from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
 from nlpaudit.storage.watermark_files import check_rate, check_strength
@@ -39,6 +40,7 @@ class DrillSettings:
     student: str = _Default(TINY)
     method: str = "finetune"
     epochs: int = 3
+    base: str | None = None
     corpus: PathLike | None = None
     thief_data: DataLike | None = None
     limit: int = 1000
@@ -74,13 +76,17 @@ class DrillSettings:
             budget=self.budget or (4000 if quick else 16_000) // (5 if long_queries else 1),
         )
 
-    def planned(self, long_queries: bool) -> tuple["DrillSettings", list[Thief]]:
+    def planned(
+        self, long_queries: bool, likely_base: str | None = None
+    ) -> tuple["DrillSettings", list[Thief]]:
         """The filled settings and their thieves. A --student is the only model that any loads."""
         own, scans = self.filled(long_queries), scan_thief(long_queries)
-        probed = scans.training.student if isinstance(self.student, _Default) else self.student
+        chosen = not isinstance(self.student, _Default)
+        probed = self.student if chosen else scans.training.student
         own = replace(own, student=probed if self.method == "probe" else str(self.student))
         training = Training(own.method, own.student, own.epochs)
         usual = Thief(budget=own.budget or 0, training=training, seed=own.seed)
+        usual = with_encoders(usual, self.student if chosen else None, self.base, likely_base)
         scans = replace(
             usual,
             budget=min(scans.budget, self.budget or scans.budget),

@@ -12,12 +12,14 @@ from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.document.markdown import render_markdown
 from nlpaudit.report.document.parts import MARKER, Document, Section
 from nlpaudit.report.drill import DrillReport
+from nlpaudit.report.protect import current_measurement
 from nlpaudit.report.robustness import RobustnessReport
 from nlpaudit.report.scan import ScanReport
 from nlpaudit.report.watermark import SavedVerification
 from nlpaudit.settings import FORMATS, PathLike, require_choice
 from nlpaudit.storage.files import check_writable, damage, write_file
-from nlpaudit.storage.watermark_files import SIGNATURE, find_policy
+from nlpaudit.storage.signature_files import ever_signed
+from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
 from nlpaudit.workflows.reporting import detector, drill, robustness, scan, watermark
@@ -71,10 +73,13 @@ def _gather(space: Workspace, with_text: bool) -> Document:
     recalibrated = later.report if later and trained and later.time > trained.time else None
     detector_part = partial(detector.section, recalibrated=recalibrated)
     robustness_part = partial(robustness.section, with_text=with_text)
+    policy = find_policy(space)
     sections = [
         part("scan", ScanReport, scan.section, scan.ABSENT),
         part("train-detector", DetectorReport, detector_part, detector.ABSENT),
-        watermark.power_section(find_policy(space), (space.root / SIGNATURE).exists()),
+        watermark.power_section(
+            policy, ever_signed(space, policy), current_measurement(space, policy)
+        ),
         part("drill", DrillReport, drill.section, drill.ABSENT),
         part("verify", SavedVerification, watermark.verdict_section, watermark.ABSENT),
         part("robustness", RobustnessReport, robustness_part, robustness.ABSENT),

@@ -3,9 +3,11 @@
 import math
 import shlex
 from bisect import bisect_left
+from dataclasses import replace
 from functools import partial
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
+from nlpaudit.report.protect import CUSTOMER_COLUMNS, THEFT_COLUMNS, ProtectReport
 from nlpaudit.report.watermark import FOUND, SavedVerification
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import Policy
@@ -13,7 +15,6 @@ from nlpaudit.workflows.reporting.common import command_line, p_value, rate
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.power import Effect, chance_of_verdict
 from nlpaudit_watermark.rules import ANY
-from nlpaudit_watermark.word_votes.signing import answers_needed
 
 POWER, VERDICT = "Could a copy be traced?", "Was the suspect taken from it?"
 ABSENT = Section(question=VERDICT, answer="No suspect has been tested.")
@@ -21,28 +22,34 @@ _LIKELY = 0.8
 _EXPECTED_MARKS = (5, 10, 20, 30, 45, 60, 80, 100, 130, 170, 250, 400)
 
 
-def power_section(policy: Policy | None, ever_signed: bool) -> Section:
+def power_section(
+    policy: Policy | None, ever_signed: bool, measured: ProtectReport | None
+) -> Section:
     """Once there has been a signature, it keeps half of alpha."""
     if policy is None:
-        step = "To trace a copy, choose a rate with `audit watermark plan`, and run `init`."
+        step = "To trace a copy, run: audit protect"
         return Section(question=POWER, answer="No. There is no watermark.", next_steps=[step])
     answers, charts, paragraphs, command = [], [], [], ["audit", "watermark", "plan"]
     if policy.mode != "on":
         answers.append(f"Not now: the watermark's mode is {policy.mode}. Once it is on:")
+    if measured:
+        answers.append(measured.headline)
+    elif policy.strength:
+        answers.append("There is a score signature, but what it now traces is not measured.")
+    else:
+        answers.append("Not the scan's copy: a linear head on a frozen encoder escapes marks.")
     if policy.rate:
         (curve, enough), effect = _power(policy, ever_signed), Effect()
-        answers.append(
-            f"Marks make up to {100 * policy.rate:g}% of answers wrong. By calculation, a thief "
-            f"who sends about {enough:,} queries is traced {_LIKELY:.0%} of the time."
-        )
         paragraphs.append(
-            "This is calculated, not measured. It assumes a copy that repeats "
-            f"{effect.on_marks:.0%} of the marked answers, against {effect.on_controls:.0%} by "
-            "chance, and a one in a million risk of a false accusation. Many accounts, rules that "
-            "spare queries, and a thief who cleans the answers all lower it."
+            f"Marks make up to {100 * policy.rate:g}% of answers wrong. A copy that memorises them "
+            f"is traced {_LIKELY:.0%} of the time from about {enough:,} queries. This is "
+            f"calculated, not measured. It assumes a copy that repeats {effect.on_marks:.0%} of "
+            f"the marked answers, against {effect.on_controls:.0%} by chance, which a linear one "
+            "does not. Many accounts, rules that spare queries, and a thief who cleans the answers "
+            "all lower it."
         )
         chart = Chart(
-            caption="The marks' power at the rate that is set.",
+            caption="The marks' power against a copy that memorises them, at the rate that is set.",
             x_title="Distinct queries that the thief sent",
             y_title="Chance of tracing the copy",
             lines=[curve],
@@ -51,19 +58,38 @@ def power_section(policy: Policy | None, ever_signed: bool) -> Section:
         )
         charts.append(chart)
         command += ["--rate", f"{policy.rate:g}"]
-    if policy.strength:
-        answers.append(
-            f"The score signature changes no label, and needs a thief who trains on about "
-            f"{answers_needed(policy.strength):,} scored answers."
-        )
-        command += ["--signature", f"{policy.strength:g}"]
-    return Section(
+    section = Section(
         question=POWER,
         answer=" ".join(answers),
         subject=_marked([policy.model]),
         paragraphs=paragraphs,
         charts=charts,
+        next_steps=["To measure which thefts are traced, run: audit protect"],
         command=shlex.join(command),
+    )
+    return _with_thefts(section, measured) if measured else section
+
+
+def _with_thefts(section: Section, measured: ProtectReport) -> Section:
+    parts = {
+        "Simulated thefts": (THEFT_COLUMNS, [theft.row for theft in measured.thefts]),
+        "What the signature costs": (CUSTOMER_COLUMNS, [own.row for own in measured.customers]),
+    }
+    tables = [
+        Table(title, [name.lstrip(">") for name in columns], rows)
+        for title, (columns, rows) in parts.items()
+        if rows
+    ]
+    skips = [f"Not measured: {skip.what}. {skip.reason}" for skip in measured.skips]
+    limits = {name: measured.settings[name] for name in ("max_changed", "max_shift")}
+    return replace(
+        section,
+        subject=(measured.model["name"], measured.model["fingerprint"]),
+        cautions=measured.cautions,
+        paragraphs=[measured.how_to_read, *section.paragraphs, *skips],
+        tables=tables,
+        next_steps=[],
+        command=command_line(["protect", measured.model["name"], "--data", "FILE"], limits, {}),
     )
 
 

@@ -14,6 +14,7 @@ from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DatabaseError
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.signature_files import read_semantic, read_word_votes
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
 
@@ -65,13 +66,15 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
 
 
 def commit(workspace: Workspace) -> Commitment:
-    policy, design = files.read_policy(workspace), files.read_design(workspace)
+    policy = files.read_policy(workspace)
+    specs = read_word_votes(workspace), read_semantic(workspace, policy)
+    votes, semantic = (spec.digest if spec else None for spec in specs)
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
             records, alpha_budget = entries.records(), entries.alpha_budget()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
         commitment = Commitment.of(
-            list(key_ids), records, alpha_budget, design.digest if design else None
+            list(key_ids), records, alpha_budget, votes, semantic, policy.semantic_from
         )
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)

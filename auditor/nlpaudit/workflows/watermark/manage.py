@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
+from nlpaudit.protection.setup import first_keys
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import watermark_files as files
-from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, with_signature
+from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, prepare_signature
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import ANY, Rules
 
@@ -32,24 +32,12 @@ def init(
                 f"{workspace.root} has a watermark already. Change its rules with `audit watermark "
                 "set`, and its key or rate with `audit watermark rotate`."
             )
-        fingerprint, labels = _describe(model, progress or Progress()) if model else ("unknown", ())
+        fingerprint, labels = _describe(model, rate, progress) if model else ("unknown", ())
         _check_labels(rules, labels)
-        keys = files.environment_keys() or files.file_keys(workspace)
-        if (local := workspace.file(files.LEDGER)).exists() and not keys:
-            raise InputError(
-                f"{local} exists and its key does not. Restore {files.KEYS} or set "
-                f"{files.KEY_VARIABLE}, or move the ledger away to start afresh."
-            )
-        if not keys:
-            keys = [Key.generate()]
-            files.write_keys(workspace, keys)
-        Ledger(workspace.database(files.LEDGER)).database.create()
-        if workspace.ledger_url:
-            workspace.remember_ledger()
-        rates = {key.id: rate for key in keys}
+        rates = {key.id: rate for key in first_keys(workspace)}
         policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
         if signature:
-            policy = with_signature(workspace, policy, signature, model, progress or Progress())
+            policy = prepare_signature(workspace, signature, model, progress or Progress())(policy)
         files.write_policy(workspace, policy)
     return policy
 
@@ -60,7 +48,9 @@ def set_signature(
     model: ModelSettings | None,
     progress: Progress,
 ) -> Policy:
-    return change(workspace, lambda old: with_signature(workspace, old, signature, model, progress))
+    """Outside the lock until its last step, as the kill switch must not wait for a model."""
+    edit = prepare_signature(workspace, signature, model, progress)
+    return change(workspace, edit)
 
 
 def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
@@ -93,15 +83,17 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
     return change(workspace, add_key)
 
 
-def _describe(model: ModelSettings, progress: Progress) -> tuple[str, Sequence[str]]:
+def _describe(
+    model: ModelSettings, rate: float, progress: Progress | None
+) -> tuple[str, Sequence[str]]:
     from nlpaudit.model.loader import load_model
     from nlpaudit.tasks.kinds import Capability
 
-    loaded = load_model(model, None, progress).model
-    if not loaded.task.can(Capability.MARKS):
+    loaded = load_model(model, None, progress or Progress()).model
+    if rate and not loaded.task.can(Capability.MARKS):
         raise InputError(
             f"{model.name} has a {loaded.task.head.name} head, so there is no one label for "
-            "a mark to change. Marks need a single-label classifier or a span model."
+            "a mark to change. Run `audit protect`, which signs its scores in place of marks."
         )
     return loaded.fingerprint, loaded.task.labels
 

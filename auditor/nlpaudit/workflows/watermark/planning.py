@@ -5,20 +5,18 @@ from dataclasses import asdict, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
+from nlpaudit.protection.setup import keep_cost
+from nlpaudit.report.protect import current_measurement
 from nlpaudit.report.watermark import MarkPlan
-from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.watermark_files import (
     check_rate,
-    check_strength,
     find_policy,
-    policy_keys,
-    read_design,
 )
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, open_trial
 from nlpaudit_watermark.alpha_budget import AlphaBudget
-from nlpaudit_watermark.keys import KEY_BYTES, Key
 from nlpaudit_watermark.power import Effect, chance_of_verdict, rate_needed
-from nlpaudit_watermark.word_votes.signing import answers_needed
 
 
 def plan(
@@ -56,27 +54,21 @@ def plan(
 
 def with_signature(
     marks: MarkPlan,
-    strength: float,
-    inputs: tuple[ModelSettings, DataSettings] | None,
+    settings: SignatureSettings,
+    model: ModelSettings | None,
     workspace: Workspace,
     progress: Progress,
 ) -> MarkPlan:
-    """Adds the signature's cost on real queries, under the workspace's key or else a stand-in."""
-    check_strength(strength)
-    if inputs is None:
+    """Adds the signature's cost on real queries, and what `audit protect` found that it traces."""
+    policy = find_policy(workspace)
+    in_force = policy is not None and policy.strength == settings.strength
+    measured = current_measurement(workspace, policy) if in_force else None
+    if measured:
+        marks = replace(marks, signed_answers_needed=measured.queries_to_trace.get("scores"))
+    if not (model and settings.data):
         progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
-        return replace(marks, signed_answers_needed=answers_needed(strength))
-    from nlpaudit.extraction.signing import draft
-    from nlpaudit.model.inputs import open_inputs
-    from nlpaudit.workflows.watermark.signature_setup import keep_cost
-    from nlpaudit.workflows.watermark.signing import measure_cost
-
-    opened, policy = open_inputs(*inputs, progress), find_policy(workspace)
-    model = opened.loaded.model
-    design = read_design(workspace) or draft(model, None, progress)
-    key = policy_keys(workspace, policy)[-1] if policy else Key(bytes(KEY_BYTES))
-    real = inputs[1], opened.examples
-    cost = measure_cost(model, real, (design, key, strength), progress)
-    if policy and policy.strength == strength:
+        return marks
+    cost = open_trial(workspace, settings, model, progress).cost(policy, settings.strength)
+    if in_force:
         keep_cost(workspace, cost)
-    return replace(marks, signature=cost, signed_answers_needed=answers_needed(cost.mean_shift))
+    return replace(marks, signature=cost)

@@ -7,13 +7,14 @@ from typing import Any
 
 from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.errors import InputError
+from nlpaudit.guarding.changed_labels import WARNING_SHARE, Changes, stored_changes
 from nlpaudit.guarding.databases import open_ledger
+from nlpaudit.protection.setup import kept_cost
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
 from nlpaudit.storage.detector_files import has_detector
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit.workflows.watermark.signature_setup import kept_cost
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
@@ -27,10 +28,16 @@ EXCEPTIONS = {
     "under_decoy": "marks that a decoy took the place of",
     "retired": "calls to queries retired as popular",
 }
+_WARNINGS = 20
+_UNRECORDED = (
+    "The signature has changed some labels too, and keeps no record of which. `audit predict` "
+    "gives the model's own answer to compare with."
+)
 _ALERTS = {
     "failed": "The ledger could not be written for {} selected queries. Check its disk.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
     "unsigned": "{} calls did not have the signature's labels, and went out unsigned.",
+    "weakly_signed": "{} answers were signed from token ids, as a guard was given no features.",
     "unscreened": "{} queries passed a guard whose detector could not read them.",
     "bad_policy": "A guard could not read the policy or a key {} times, and stopped marking.",
 }
@@ -54,6 +61,14 @@ def status(workspace: Workspace) -> Status:
         alerts.append(str(error))
     if has_detector(workspace) and (standing := standing_alerts(workspace)):
         alerts.append(f"{standing} `audit detector status` lists them.")
+    changes = stored_changes(workspace) if policy.semantic_from else {}
+    high = [name for name in changes if changes[name].is_high and name not in policy.rules.exempt]
+    alerts += [
+        f"The account {name!r} has had {changes[name].share:.1%} of its labels changed, which is "
+        f"above {WARNING_SHARE:.0%}. If it is honest, run `audit watermark set --exempt` for it."
+        for name in sorted(high, key=lambda name: -changes[name].changed)[:_WARNINGS]
+    ]
+    altered += totals["signature_changed"]
     marks = sum(count for (_, marked), count in kinds.items() if marked)
     distinct, calls = max(kinds.total(), seen), max(totals["calls"], altered)
     rows = [
@@ -62,6 +77,8 @@ def status(workspace: Workspace) -> Status:
             distinct_queries=round(sketch.count(account.seen)),
             marks=kinds[account.name, True],
             controls=kinds[account.name, False],
+            changed_labels=changes.get(account.name, Changes()).changed,
+            changed_share=changes[account.name].share if account.name in changes else None,
         )
         for account in accounts
         if not account.erased
@@ -101,6 +118,7 @@ def _signature(
         strength=strength,
         signed=signed,
         mean_shift=totals["shift_millionths"] / 1e6 / signed if signed else None,
+        labels_changed=totals["signature_changed"],
         cost=kept_cost(workspace, strength),
     )
 
@@ -117,10 +135,13 @@ def lookup(workspace: Workspace, query: Query | None, request: str | None) -> Lo
         else:
             tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
             records = [record for record in map(entries.record, tags) if record]
+        changed = entries.totals()["signature_changed"]
         # Controls are left out: support needs no more than what was altered.
         matches = [_match(entries, record, request) for record in records if record.marked]
     matches = [match for match in matches if match["calls"]]
-    return Lookup(altered=bool(matches), matches=matches)
+    # Whether it changed this label cannot be told, as it stores nothing about a query.
+    unsure = [_UNRECORDED] if changed and not matches else []
+    return Lookup(altered=bool(matches), matches=matches, notices=unsure, cautions=unsure)
 
 
 def _match(entries: Entries, record: Record, request: str | None) -> dict[str, Any]:

@@ -1,0 +1,79 @@
+"""`audit protect`."""
+
+from typing import Any
+
+import click
+
+from nlpaudit.cli import options, recall
+from nlpaudit.cli.text import print_json
+from nlpaudit.errors import InputError
+from nlpaudit.report.protect import CUSTOMER_COLUMNS, THEFT_COLUMNS, ProtectReport
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.workflows.protect.settings import ProtectSettings
+
+
+@click.command("protect")
+@click.argument("model", required=False)
+@click.option("--data", metavar="FILE", help="Real queries, best from a log. No labels needed.")
+@click.option("--max-changed", type=float, metavar="SHARE", help="Of their labels. Default: 0.003.")
+@click.option(
+    "--max-shift", type=float, metavar="SHIFT", help="Mean move of a score. Default: 0.03."
+)
+@click.option("--rate", type=float, help="Of marks, which name the account. Default: 0; QA 0.003.")
+@click.option("--detector/--no-detector", default=True, help="Train one if there is none.")
+@click.option("--corpus", metavar="FILE", help="Public prose, or 'builtin'. Default: WikiText.")
+@click.option("--public-data", metavar="FILE", help="Public text of your domain, for the probes.")
+@click.option("--other-data", metavar="FILE", help="An honest customer from another domain.")
+@click.option("--student", metavar="MODEL", help="The thieves' encoder. Default: the scan's.")
+@click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
+@click.option("--budget", type=int, help="Each thief's queries. Default: the scan's largest.")
+@click.option("--keys", type=int, help="Scratch keys to play each theft under. Default: 5.")
+@options.model_options
+@options.precision_option
+@options.text_column_options
+@options.workspace_option
+@options.json_option
+def command(
+    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Set up the detector and the watermark, and measure which thefts they would trace.
+
+    It keeps the keys, records and rules that the workspace has, and leaves it ready for `audit
+    serve`. It takes some minutes, and resumes if stopped.
+
+    \b
+    Examples:
+      audit protect model/ --data last-week.jsonl
+      audit protect --max-changed 0        (never change a label)
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+
+    progress, settings = TerminalProgress(), ProtectSettings(**options.take(flags, ProtectSettings))
+    subject, source = recall.remembered_inputs(
+        model, data, flags, Workspace.at(workspace), progress
+    )
+    if source is None:
+        raise InputError("The cost to customers is set on your real queries. Add --data FILE.")
+    with progress.stage("Starting"):
+        from nlpaudit.workflows.protect.run import protect
+    report = protect(subject, source, settings, workspace=workspace, progress=progress)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        _draw(report)
+
+
+def _draw(report: ProtectReport) -> None:
+    from nlpaudit.cli import terminal
+
+    out = terminal.console()
+    out.print(terminal.plain(report.headline, "bold"))
+    out.print()
+    out.print(terminal.table("Thefts", THEFT_COLUMNS, [theft.row for theft in report.thefts]))
+    out.print(report.how_to_read)
+    if report.customers:
+        out.print()
+        rows = [customer.row for customer in report.customers]
+        out.print(terminal.table("What the signature costs", CUSTOMER_COLUMNS, rows))
+    terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
+    terminal.section(out, "Next", report.next_steps)

@@ -1,0 +1,56 @@
+"""What a signature costs customers, measured with the guard's own signer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nlpaudit.errors import InputError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.guarding.call import Call
+from nlpaudit.guarding.signer import Context, Signed, Signer
+from nlpaudit.protection.signature import suspicion
+from nlpaudit.report.watermark import SignatureCost
+from nlpaudit.storage.detector_files import StoredDetector
+from nlpaudit.types import Answer, Query
+
+_BINS = 10
+_NOTICEABLE = 0.005
+
+
+def sign_all(
+    signer: Signer, oracle: Oracle, detector: StoredDetector | None, queries: Sequence[Query]
+) -> list[Signed]:
+    model = oracle.model
+    if not signer.fits(model):
+        raise InputError("The signature was made for other words or labels. Give that MODEL.")
+    outputs = oracle.outputs(queries, "Measuring the signature's cost")
+    answers, features = [o.answer for o in outputs], [o.features for o in outputs]
+    call = Call(queries, [*map(model.token_ids, queries)], (), answers, "", None)
+    signed = signer.sign(call, Context(model.fingerprint, features, suspicion(detector, outputs)))
+    return [signed.get(place, Signed(answer, 0.0)) for place, answer in enumerate(answers)]
+
+
+def summarise(
+    strength: float,
+    signed: Sequence[Signed],
+    errors: tuple[float | None, float | None] = (None, None),
+) -> SignatureCost:
+    """`errors` are the calibration errors before and after."""
+    shifts = np.array([each.shift for each in signed])
+    return SignatureCost(
+        strength=strength,
+        rows=len(signed),
+        mean_shift=float(shifts.mean()),
+        largest_shift=float(shifts.max()),
+        share_shifted=float(np.mean(shifts > _NOTICEABLE)),
+        labels_changed=sum(each.changed for each in signed),
+        calibration_error=errors[0],
+        calibration_error_signed=errors[1],
+    )
+
+
+def calibration_error(answers: Sequence[Answer], right: Sequence[float]) -> float:
+    """The expected gap between the top score and the share right, over ten bins of score."""
+    scores = np.array([answer.score for answer in answers])
+    bins = np.minimum((scores * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, scores - right)).sum() / len(scores))

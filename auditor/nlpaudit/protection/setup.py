@@ -1,0 +1,57 @@
+"""Writes a watermark into a workspace. The caller holds its lock, and then writes the policy."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from nlpaudit.errors import InputError
+from nlpaudit.report.watermark import SignatureCost
+from nlpaudit.storage import signature_files
+from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.watermark_files import Policy
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.keys import Key
+
+if TYPE_CHECKING:
+    from nlpaudit.protection.signature import Draft
+
+_COST_REPORT = "signature-cost"
+
+
+def first_keys(workspace: Workspace) -> list[Key]:
+    """Those that the environment or an interrupted set-up has, or a new one. Makes the ledger."""
+    keys = files.environment_keys() or files.file_keys(workspace)
+    if (local := workspace.file(files.LEDGER)).exists() and not keys:
+        raise InputError(
+            f"{local} exists and its key does not. Restore {files.KEYS} or set "
+            f"{files.KEY_VARIABLE}, or move the ledger away to start afresh."
+        )
+    if not keys:
+        keys = [Key.generate()]
+        files.write_keys(workspace, keys)
+    Ledger(workspace.database(files.LEDGER)).database.create()
+    if workspace.ledger_url:
+        workspace.remember_ledger()
+    return keys
+
+
+def install(
+    workspace: Workspace, policy: Policy, draft: "Draft", max_changed: float, max_shift: float
+) -> Policy:
+    """The key in use starts to sign with it. An earlier signature's file and keys stay."""
+    stored = signature_files.read_semantic(workspace, policy)
+    if stored and stored.digest != draft.signature.spec.digest:
+        raise InputError("Another command has set a signature up meanwhile. Run this one again.")
+    key = files.policy_keys(workspace, policy)[-1]
+    signature_files.write_signature(workspace, draft.tuned(key, max_changed, max_shift))
+    first = policy.semantic_from or len(policy.rates)
+    return replace(policy, strength=max_shift, semantic_from=first)
+
+
+def keep_cost(workspace: Workspace, cost: SignatureCost) -> None:
+    workspace.save_report(_COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
+
+
+def kept_cost(workspace: Workspace, strength: float) -> SignatureCost | None:
+    kept = workspace.saved_report(_COST_REPORT).get("cost")
+    return SignatureCost(**kept) if kept and kept["strength"] == strength else None

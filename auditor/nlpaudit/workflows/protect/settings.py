@@ -1,0 +1,35 @@
+"""What `audit protect` can be told."""
+
+from dataclasses import dataclass
+
+from nlpaudit.errors import InputError
+from nlpaudit.settings import DataLike, PathLike
+from nlpaudit.storage.watermark_files import MOST_STRENGTH, check_rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtectSettings:
+    """Each field is a flag of `audit protect`. None is the workspace's value, or the default."""
+
+    max_changed: float | None = None
+    max_shift: float | None = None
+    rate: float | None = None
+    detector: bool = True
+    corpus: PathLike | None = None
+    public_data: DataLike | None = None
+    other_data: DataLike | None = None
+    student: str | None = None
+    base: str | None = None
+    budget: int | None = None
+    keys: int = 5
+
+    def __post_init__(self) -> None:
+        if self.max_changed is not None and not 0 <= self.max_changed <= 0.05:
+            raise InputError("--max-changed is a share from 0 to 0.05. For 0.3%, give 0.003.")
+        if self.max_shift is not None and not 0 < self.max_shift <= MOST_STRENGTH:
+            raise InputError(f"--max-shift is above 0 and up to {MOST_STRENGTH}, such as 0.03.")
+        check_rate(self.rate or 0, may_be_zero=True)
+        if self.budget is not None and not 100 <= self.budget <= 200_000:
+            raise InputError("--budget is each thief's queries, from 100 to 200,000.")
+        if not 1 <= self.keys <= 100:
+            raise InputError("--keys is how often each theft is played, from 1 to 100.")

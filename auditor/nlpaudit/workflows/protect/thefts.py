@@ -1,0 +1,83 @@
+"""Plays the scan's thief, and its cleverer kin, through the real guard on scratch keys."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nlpaudit.errors import AuditError
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.drill_run import DrillRun, run_all
+from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
+from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.thieves import SCAN, Thief, parse_thief
+from nlpaudit.extraction.tricks import equip, obstacle
+from nlpaudit.report.base import Skip
+from nlpaudit.report.protect import ESCAPES, SOMETIMES, TRACED, USELESS, Theft
+from nlpaudit.settings import ALPHA
+from nlpaudit.types import Query
+
+THIEVES = {
+    SCAN: "the scan's own",
+    "labels": "keeps only the labels",
+    "fluent": "sends fluent prose",
+    "fluent+labels": "fluent prose, only the labels",
+    "in-domain": "sends text like your traffic",
+    "read-out": "reads the signature out",
+    "regress-out": "regresses it out, with your base",
+}
+_SMALLER = (8, 4, 2)
+"""The scan's thief also tries these fractions of its budget."""
+_BATCH = 250
+
+
+def is_reliable(traced: int, keys: int) -> bool:
+    return traced >= math.ceil(0.8 * keys)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    owner: OwnerSetup
+    defence: Defence
+    oracle: Oracle
+    runner: Runner
+    sources: Sources
+    honest: Sequence[Query]
+    baseline: float
+
+    def play(self, scans: Thief, keys: int) -> tuple[list[Theft], list[Skip]]:
+        """Without a signature only the scan's thief plays, as marks do not depend on the text."""
+        names = list(THIEVES) if self.defence.signature else [SCAN]
+        smaller = [replace(scans, budget=scans.budget // part) for part in _SMALLER]
+        thieves = [thief for thief in smaller if self.defence.signature and thief.budget >= 100]
+        thieves += [parse_thief(name, scans, scans) for name in names]
+        thefts, skips, victim = [], [], VictimOutputs(self.oracle)
+        for thief in thieves:
+            try:
+                if reason := obstacle(thief, self.sources):
+                    raise AuditError(reason)
+                thefts.append(self._theft(thief, keys, victim))
+            except AuditError as error:
+                # The defences are in place by now, so one thief must not cost the others' results.
+                skips.append(Skip(thief.name, str(error)))
+        return thefts, skips
+
+    def _theft(self, thief: Thief, keys: int, victim: VictimOutputs) -> Theft:
+        resources = equip(thief, self.sources, self.oracle, self.runner)
+        victim.rows([*self.honest, *resources.sent], f"Labelling {thief.name} queries")
+        first = DrillRun(thief, resources, self.defence, 0, self.owner, victim, self.honest)
+        runs = [replace(first, key=number, batch=_BATCH) for number in range(keys)]
+        cells = [cell for found, _ in run_all(runs, self.runner) for cell in found]
+        agreement = sorted((cell.agreement for cell in cells), key=lambda r: r.value)[keys // 2]
+        traced = sum(cell.p_value < ALPHA for cell in cells)
+        untraced = USELESS if agreement.low <= self.baseline else SOMETIMES if traced else ESCAPES
+        return Theft(
+            thief=thief.name,
+            description=THIEVES[thief.name],
+            queries=len(resources.sent),
+            agreement=agreement,
+            keys=keys,
+            traced=traced,
+            traced_from_labels=sum(cell.labels_p_value < ALPHA for cell in cells),
+            outcome=TRACED if is_reliable(traced, keys) else untraced,
+        )

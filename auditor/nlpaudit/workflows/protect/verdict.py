@@ -1,0 +1,72 @@
+"""What the simulated thefts mean, in words."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from nlpaudit.extraction.thieves import SCAN
+from nlpaudit.guarding.changed_labels import WARNING_SHARE
+from nlpaudit.report.protect import ESCAPES, SOMETIMES, ProtectReport, Theft
+from nlpaudit.storage.signature_files import SEMANTIC
+from nlpaudit.storage.watermark_files import KEYS, Policy
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.workflows.protect.thefts import is_reliable
+
+REAL, PROSE = "like --data", "from another domain: the corpus's prose"
+
+
+def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
+    """The smallest budget of the scan's thief from which every one that was tried is traced."""
+    own = sorted((theft for theft in thefts if theft.thief == SCAN), key=lambda t: -t.queries)
+    scores = takewhile(lambda theft: is_reliable(theft.traced, theft.keys), own)
+    labels = takewhile(lambda theft: is_reliable(theft.traced_from_labels, theft.keys), own)
+    traced = {"scores": list(scores), "labels": list(labels)}
+    return {shown: found[-1].queries for shown, found in traced.items() if found}
+
+
+def headline(report: ProtectReport) -> str:
+    own = [theft for theft in report.thefts if theft.thief == SCAN]
+    if not own:
+        return "The defences are set up, but the scan's thief could not be played against them."
+    if needed := report.queries_to_trace.get("scores"):
+        text = f"A copy by the scan's thief is traced once it has sent {needed:,} queries."
+        if smaller := [t for t in _escaping(report) if t.thief == SCAN and t.queries < needed]:
+            copy = smaller[-1]
+            text += f" With {copy.queries:,} it can still take one of {copy.agreement.value:.0%}."
+    elif own[-1] in _escaping(report):
+        text = (
+            f"You are not protected against the scan's thief: {own[-1].queries:,} queries buy a "
+            f"copy of {own[-1].agreement.value:.0%} agreement that is not reliably traced."
+        )
+    else:
+        text = (
+            f"With {own[-1].queries:,} queries the scan's thief gets no useful copy, and none that "
+            "is traced. Raise --budget to measure a larger theft."
+        )
+    if others := [theft for theft in report.thefts if theft.thief != SCAN]:
+        escaped = sum(theft in others for theft in _escaping(report))
+        text += f" {escaped} of {len(others)} cleverer thieves can leave with an untraced copy."
+    return text
+
+
+def next_steps(report: ProtectReport, policy: Policy, space: Workspace) -> list[str]:
+    kept = f"{KEYS} and {SEMANTIC}" if report.signature else f"{KEYS} and the ledger"
+    steps = [f"Back up {kept} in {space.root.name}/. Without them no copy can be tested."]
+    steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")
+    steps.append("Run `audit watermark commit`, and publish its digest before any dispute.")
+    if any(each.changed.value > WARNING_SHARE for each in report.customers):
+        steps.append(
+            "An honest customer from a new domain gets some wrong labels. `audit watermark "
+            "status` warns of each, and `audit watermark set --exempt ACCOUNT` spares it."
+        )
+    if report.signature and not policy.rate:
+        steps.append(
+            "The signature names no account. Marks can, for a copy that was fine-tuned: see `audit "
+            "watermark plan`."
+        )
+    if not report.signature:
+        steps.append("Marks show only in a copy that memorised them. See `audit watermark plan`.")
+    return steps
+
+
+def _escaping(report: ProtectReport) -> list[Theft]:
+    return [theft for theft in report.thefts if theft.outcome in (SOMETIMES, ESCAPES)]
