@@ -1,26 +1,32 @@
-"""`audit drill` on the sentence victim. It uses the detector of `detection.py DATA sentence`."""
+"""`audit drill` on the sentence victim, in the workspace that `audit protect` made for it."""
 
 from detection import whole_sentences
 from harness import SENTENCE_VICTIM, Bench, main
+from signatures import sentence_workspace
+
+_COMBINED = (
+    *("wiki", "random", "wiki-labels", "random-labels", "fluent", "fluent-labels", "in-domain"),
+    *("spread", "ask-twice", "drop-hard", "re-extract", "evasive", "read-out", "regress-out"),
+    *("labels+spread+drop-hard+evasive", "fluent+labels+drop-hard", "fluent+spread+re-extract"),
+    *("labels+re-extract", "fluent+regress-out", "in-domain+labels"),
+)
 
 
 def _drill(bench: Bench, *flags: object) -> None:
     inputs = SENTENCE_VICTIM, "--data", bench.data / "sst2/dev.tsv", "--corpus", bench.wikitext
-    print(bench.audit("drill", *inputs, *flags, workspace=bench.work / "detector-sentence"))
+    own = "--budget", 4000, "--thief-data", whole_sentences(bench)
+    print(bench.audit("drill", *inputs, *own, *flags, workspace=sentence_workspace(bench).root))
 
 
-def default(bench: Bench) -> None:
-    _drill(bench)
+def probing(bench: Bench) -> None:
+    thieves = "--method", "probe", "--thief", ",".join(_COMBINED)
+    _drill(bench, *thieves, "--defence", "configured,decoys")
 
 
-def whole_table(bench: Bench) -> None:
-    """At the default's budget, a quarter of the preset's own."""
-    _drill(bench, "--preset", "thorough", "--budget", 4000, "--thief-data", whole_sentences(bench))
-
-
-def decoys(bench: Bench) -> None:
-    _drill(bench, "--budget", 16_000, "--thief", "wiki", "--defence", "decoy-accounts")
+def fine_tuning(bench: Bench) -> None:
+    """At a quarter of the preset's own budget."""
+    _drill(bench, "--preset", "thorough", "--defence", "configured")
 
 
 if __name__ == "__main__":
-    main(__doc__, default, whole_table, decoys)
+    main(__doc__, probing, fine_tuning)

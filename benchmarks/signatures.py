@@ -64,14 +64,21 @@ def _texts(path: Path, column: int = 0, skip: int = 0) -> list[Query]:
     return [Query(text) for row in rows if (text := row[column].strip())]
 
 
+def _workspace(bench: Bench, name: str, model: object, data: Path) -> Workspace:
+    space = Workspace(bench.work / f"protect-{name}")
+    if not (space.root / "reports/protect.json").exists():
+        inputs = model, "--data", data, "--corpus", bench.wikitext
+        print(bench.audit("protect", *inputs, workspace=space.root))
+    return space
+
+
+def sentence_workspace(bench: Bench) -> Workspace:
+    return _workspace(bench, "sentence", SENTENCE_VICTIM, whole_sentences(bench))
+
+
 class Protected:
-    def __init__(
-        self, bench: Bench, name: str, model: object, data: Path, dev: list[Query]
-    ) -> None:
-        self.space, self.dev = Workspace(bench.work / f"protect-{name}"), fixed_sample(dev, 872)
-        if not (self.space.root / "reports/protect.json").exists():
-            inputs = model, "--data", data, "--corpus", bench.wikitext
-            print(bench.audit("protect", *inputs, workspace=self.space.root))
+    def __init__(self, bench: Bench, space: Workspace, model: object, dev: list[Query]) -> None:
+        self.space, self.dev = space, fixed_sample(dev, 872)
         self.model = load_model(ModelSettings(str(model)), None, Progress(), features=True).model
         self.oracle = Oracle(self.model, Cache.of(self.space), Progress())
         self.runner, self.outputs = Runner(self.oracle, Compute()), VictimOutputs(self.oracle)
@@ -125,7 +132,7 @@ class Protected:
 
 def _sentence(bench: Bench) -> Protected:
     dev = _texts(bench.data / "sst2/dev.tsv", skip=1)
-    return Protected(bench, "sentence", SENTENCE_VICTIM, whole_sentences(bench), dev)
+    return Protected(bench, sentence_workspace(bench), SENTENCE_VICTIM, dev)
 
 
 def _news(bench: Bench) -> list[Query]:
@@ -195,13 +202,15 @@ def _own_victim(victim: Protected) -> None:
 def banking77(bench: Bench) -> None:
     folder, model = bench.data / "banking77", small_victims.banking77(bench)
     dev = _texts(folder / "test.csv.gz", skip=1)
-    _own_victim(Protected(bench, "banking77", model, folder / "train.csv.gz", dev))
+    space = _workspace(bench, "banking77", model, folder / "train.csv.gz")
+    _own_victim(Protected(bench, space, model, dev))
 
 
 def goemotions(bench: Bench) -> None:
     folder, model = bench.data / "goemotions", small_victims.goemotions(bench)
     dev = _texts(folder / "dev.tsv.gz")
-    _own_victim(Protected(bench, "goemotions", model, folder / "train.subset.tsv.gz", dev))
+    space = _workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz")
+    _own_victim(Protected(bench, space, model, dev))
 
 
 def innocents(bench: Bench) -> None:

@@ -64,7 +64,8 @@ def remember(
 
 def identify(settings: ModelSettings, model: Model) -> dict[str, Any]:
     """For a report."""
-    return {"name": settings.name, "fingerprint": model.fingerprint, "task": model.task.name}
+    known = {"name": settings.name, "fingerprint": model.fingerprint, "revision": model.revision}
+    return known | {"task": model.task.name}
 
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:

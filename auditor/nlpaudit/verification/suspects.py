@@ -47,7 +47,8 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
     with progress.stage("Asking the suspect", len(probes)) as advance:
         answers = model(list(probes.values()), advance)
     replies = {name: answer.to_json() for name, answer in zip(probes, answers, strict=True)}
-    return SuspectReplies({"name": settings.name, "fingerprint": model.fingerprint}, replies)
+    known = {"name": settings.name, "fingerprint": model.fingerprint, "revision": model.revision}
+    return SuspectReplies(known, replies)
 
 
 def write_probes(case: Case, path: Path) -> int:
