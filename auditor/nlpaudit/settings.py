@@ -8,7 +8,12 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 
-TASKS = ("sentence", "pair", "yes-no", "qa")
+TASKS = (
+    "sentence",
+    "pair",
+    "yes-no",
+    "qa",
+)
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")
 ANONYMOUS = "anonymous"

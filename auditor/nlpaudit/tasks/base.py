@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 import numpy as np
 
 from nlpaudit.data.examples import Example, Fields
+from nlpaudit.data.table import Table
 from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.tasks.kinds.base import A, AnswerKind, Capability, Head
 from nlpaudit.tasks.kinds.base import Floats as Floats
@@ -41,6 +42,16 @@ class PaperSetup:
     learning_rate: float
 
 
+@dataclass(frozen=True)
+class Signs:
+    """What can tell a model's task when --task is not given."""
+
+    head: Head
+    model_name: str
+    table: Table | None
+    cross_encoder: bool
+
+
 class Task(ABC, Generic[A]):
     name: ClassVar[str]
     head_type: ClassVar[type[Head]]
@@ -63,6 +74,15 @@ class Task(ABC, Generic[A]):
     @classmethod
     @abstractmethod
     def of(cls, head: Any) -> "Task[A]": ...
+
+    @classmethod
+    def takes(cls, head: Head) -> bool:
+        return head.kind is cls.head_type.kind
+
+    @classmethod
+    def claims(cls, signs: Signs) -> bool:
+        """Whether a model that it `takes` is for this task, rather than for another that does."""
+        return False
 
     @property
     def kind(self) -> AnswerKind[A]:

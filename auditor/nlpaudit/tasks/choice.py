@@ -10,7 +10,7 @@ from nlpaudit.data.table import Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.base import Signs, Task
 from nlpaudit.tasks.classification import Classification
 from nlpaudit.tasks.kinds import AnswerKind, Capability, Head
 from nlpaudit.tasks.pair import Pair
@@ -18,7 +18,13 @@ from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa, gold_answers
 from nlpaudit.tasks.yes_no import YesNo
 
-TASK_TYPES: dict[str, type[Task[Any]]] = {t.name: t for t in (Sentence, Pair, YesNo, SpanQa)}
+_TASKS: tuple[type[Task[Any]], ...] = (
+    Sentence,
+    Pair,
+    YesNo,
+    SpanQa,
+)
+TASK_TYPES = {task.name: task for task in _TASKS}
 COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}
 
 _SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
@@ -31,7 +37,7 @@ def choose_task(
     progress: Progress,
     cross_encoder: bool = False,
 ) -> Task[Any]:
-    *others, last = fitting = tasks_for(head.kind)
+    *others, last = fitting = [task.name for task in _TASKS if task.takes(head)]
     if settings.task and settings.task not in fitting:
         fix = f"{', '.join(others)} or {last}" if others else last
         raise InputError(
@@ -42,9 +48,7 @@ def choose_task(
         head = replace(head, no_answer=_may_refuse(head, settings, table, progress))
     elif settings.no_answer:
         raise InputError("--no-answer is for question-answering models. Leave it out.")
-    name = settings.task or (_classifier_type(head.labels, table).name if others else last)
-    if cross_encoder and not settings.task and name == Sentence.name:
-        name = Pair.name
+    name = settings.task or _likeliest(fitting, Signs(head, settings.name, table, cross_encoder))
     if not settings.task and name != fitting[0]:
         progress.notice(f"Taking the task to be {name}. Change that with --task.")
     return TASK_TYPES[name].of(head)
@@ -67,6 +71,15 @@ def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
         return YesNo if boolean or table.find(["passage"]) is not None else SpanQa
     first, second = table.find(Pair.fields.text), table.find(Pair.fields.pair or ())
     return Pair if None not in (first, second) else Sentence
+
+
+def _likeliest(fitting: Sequence[str], signs: Signs) -> str:
+    if claimed := [name for name in fitting if TASK_TYPES[name].claims(signs)]:
+        return claimed[0]
+    if Sentence.name not in fitting:
+        return fitting[0]
+    task = _classifier_type(signs.head.labels, signs.table)
+    return Pair.name if signs.cross_encoder and task is Sentence else task.name
 
 
 def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classification]:

@@ -11,9 +11,13 @@ from nlpaudit_watermark.records import Record
 
 __all__ = ["AnswerKind", "Capability", "Head", "Served", "Wire"]
 
-HEADS: dict[str, type[Head]] = {
-    head.name: head for head in (SingleLabel, MultiLabel, Regression, SpanHead)
-}
+_HEADS: tuple[type[Head], ...] = (
+    SingleLabel,
+    MultiLabel,
+    Regression,
+    SpanHead,
+)
+HEADS = {head.name: head for head in _HEADS}
 ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
 """Any one head of each: `from_config` picks among those that share it."""
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
