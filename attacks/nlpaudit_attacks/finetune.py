@@ -11,7 +11,7 @@ import torch
 
 from nlpaudit_attacks import shortcuts
 from nlpaudit_attacks.lessons import Head, Lesson, Split
-from nlpaudit_attacks.networks import tensors, token_budget
+from nlpaudit_attacks.networks import half_type, mixed_precision, tensors, token_budget
 
 WARM_UP_SHARE = 0.1
 _BATCHES_SORTED_TOGETHER = 16
@@ -39,8 +39,7 @@ def finetune(
 ) -> None:
     """Trains the network in place, on the device where it is. `advance` counts lessons."""
     on_gpu = network.device.type == "cuda"
-    half = torch.bfloat16 if not on_gpu or torch.cuda.is_bf16_supported(False) else torch.float16
-    scaler = torch.amp.GradScaler(enabled=on_gpu and half == torch.float16)
+    scaler = torch.amp.GradScaler(enabled=half_type(network) == torch.float16)
     steps = schedule.epochs * math.ceil(len(lessons) / schedule.batch_size)
     warm_up = max(1, round(WARM_UP_SHARE * steps))
     rng = random.Random(schedule.seed)
@@ -55,7 +54,7 @@ def finetune(
                 group["lr"] = schedule.learning_rate * rate
             # A batch goes through in parts, which bounds memory and padding and changes no result.
             for part in split([lesson.tokens for lesson in batch], token_budget(network)):
-                with torch.autocast(network.device.type, half, enabled=on_gpu):
+                with mixed_precision(network):
                     loss = _loss(network, [batch[index] for index in part], head)
                 torch.autograd.backward(scaler.scale(loss / len(batch)))
             scaler.unscale_(optimiser)

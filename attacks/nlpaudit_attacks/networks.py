@@ -12,6 +12,29 @@ from nlpaudit_attacks.lessons import Split, Tokens
 
 PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
 """Model types whose layers are plain attention followed by a layer norm."""
+_NARROWEST_IN_BF16 = 256
+"""A narrower network spends its time outside the multiplications, and gains nothing."""
+
+
+def half_type(network: Any) -> torch.dtype | None:
+    """What the network should multiply in, where that is faster than 32 bits."""
+    if network.device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    native = any(torch.cpu.get_capabilities().get(unit) for unit in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native and network.config.hidden_size >= _NARROWEST_IN_BF16 else None
+
+
+def mixed_precision(network: Any) -> torch.autocast:
+    half = half_type(network)
+    return torch.autocast(network.device.type, half or torch.bfloat16, enabled=half is not None)
+
+
+def frozen(network: Any) -> Any:
+    """For `mixed_precision` alone from here on, which then casts no weight for each batch."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.to(half_type(network))
+    return network.eval()
 
 
 def layers_of(network: Any) -> list[Any]:
@@ -47,9 +70,9 @@ def last_states(
     """Each row's index with its last layer, (positions, width), shortest rows first."""
     encoder.eval()
     for indices in split(rows, token_budget(encoder)):
-        with torch.no_grad():
-            states = encoder(**tensors(encoder, [rows[index] for index in indices]))[0].cpu()
-        for index, state in zip(indices, states, strict=True):
+        with torch.no_grad(), mixed_precision(encoder):
+            states = encoder(**tensors(encoder, [rows[index] for index in indices]))[0]
+        for index, state in zip(indices, states.float().cpu(), strict=True):
             yield index, state[: len(rows[index].ids)]
 
 

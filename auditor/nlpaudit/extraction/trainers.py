@@ -24,7 +24,7 @@ from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks import probe, span_probe
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, balancing_weights
-from nlpaudit_attacks.networks import PLAIN_ENCODERS, last_states
+from nlpaudit_attacks.networks import PLAIN_ENCODERS, frozen, last_states, mixed_precision
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
@@ -107,7 +107,8 @@ class FineTuner(Trainer):
         model = NetworkModel(self.task, self.student.tokenizer, engine)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
-            with self.context.progress.stage("Scoring the copy", len(queries)) as advance:
+            stage = self.context.progress.stage("Scoring the copy", len(queries))
+            with stage as advance, mixed_precision(network):
                 return model(queries, advance)
 
         return Copy(answer_all, lambda: network)
@@ -133,7 +134,7 @@ class Prober(Trainer):
 
     @cached_property
     def encoder(self) -> Any:
-        return self.student.network(self.task, seed=0).base_model.to(self.context.device)
+        return frozen(self.student.network(self.task, seed=0).base_model.to(self.context.device))
 
     def states(self, rows: Sequence[Window]) -> Iterable[tuple[int, torch.Tensor]]:
         return last_states(self.encoder, rows, by_length)
