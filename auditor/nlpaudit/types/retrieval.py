@@ -1,0 +1,52 @@
+"""The answers of an embedding model and of a reranker."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """One vector for a text."""
+
+    embedding: tuple[float, ...]
+
+    @property
+    def score(self) -> float:
+        """A vector states no doubt."""
+        return 1.0
+
+    def to_json(self) -> dict[str, Any]:
+        return {"embedding": list(self.embedding)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Embedding":
+        return cls(tuple(fields["embedding"]))
+
+
+@dataclass(frozen=True)
+class Relevance:
+    """A reranker's score for one query and one document. It also reads as a lone label."""
+
+    raw_score: float
+    group: str = ""
+    """The same for all the documents of one query."""
+    label: str = "LABEL_0"
+
+    @property
+    def score(self) -> float:
+        """The sigmoid of the raw score."""
+        low = math.exp(-abs(self.raw_score))
+        return (1 if self.raw_score > 0 else low) / (1 + low)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {self.label: self.score}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"label": self.label, "score": self.score, "scores": self.scores} | vars(self)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Relevance":
+        return cls(fields["raw_score"], fields["group"], fields["label"])
