@@ -1,7 +1,8 @@
 """Reads a classifier's replies when its labels may be renamed or in another order."""
 
+import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -27,11 +28,20 @@ def match_labels(records: Sequence[Record], replies: Sequence[Scores]) -> dict[s
     pairs = list(zip(records, replies, strict=True))
     votes = Counter((record.truth, top(reply)) for record, reply in pairs if not record.marked)
     ours = sorted({label for record in records for label in (record.truth, record.wrong)})
-    theirs = sorted({label for reply in replies for label in reply})
-    table = [
-        [votes[one, other] + _NAME_VOTES * (one.casefold() == other.casefold()) for other in theirs]
-        for one in ours
-    ]
+    alike = defaultdict(list)
+    for row, label in enumerate(ours):
+        alike[label.casefold()].append(row)
+    # A name with no vote only fills a gap, and the solver fills gaps from the first names.
+    names = set().union(*replies)
+    fillers = heapq.nsmallest(2 * len(ours) + 1, names)
+    named = [name for name in names if name.casefold() in alike]
+    theirs = sorted({*fillers, *named, *(name for _, name in votes)})
+    row_of, column_of = ({label: n for n, label in enumerate(each)} for each in (ours, theirs))
+    table = np.zeros((len(ours), len(theirs)))
+    for (one, other), count in votes.items():
+        table[row_of[one], column_of[other]] = count
+    for name in named:
+        table[alike[name.casefold()], column_of[name]] += _NAME_VOTES
     rows, columns = linear_sum_assignment(table, maximize=True)
     return {ours[row]: theirs[column] for row, column in zip(rows, columns, strict=True)}
 

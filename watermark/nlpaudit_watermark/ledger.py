@@ -1,7 +1,7 @@
 """The durable record of marks and controls, in SQL that SQLite and PostgreSQL both take."""
 
+import hashlib
 import json
-import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -37,6 +37,12 @@ TABLES = (
 )
 _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
+HOLE, DOUBT, ERASURE, BACKUP, SHARES = _NOTES = "hole", "doubt", "erasure", "backup", "shares"
+"""Origins in `counts` that are no process. So version 1 holds them, and merges them."""
+
+
+class DamagedRowError(Exception):
+    """The database gave a row that no release has written."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,19 @@ class Account:
     erased: bool = False
 
 
+@dataclass(frozen=True)
+class Erasure:
+    """Lets a merge erase an account again, without keeping its name."""
+
+    name_digest: str
+    alias: str
+    time_ns: int
+
+    @staticmethod
+    def digest(name: str) -> str:
+        return hashlib.sha256(f"erased {name}".encode(errors="replace")).hexdigest()
+
+
 class Entries:
     """The ledger's content, within one transaction."""
 
@@ -74,6 +93,25 @@ class Entries:
         """Later than every record, even if the clock steps back. The test relies on the order."""
         latest = self._sql("SELECT max(time_ns) FROM records").fetchone()[0]
         return max(time.time_ns(), int(latest or 0) + 1)
+
+    def latest(self) -> tuple[str, str, int] | None:
+        """The newest record's key id, tag and time."""
+        query = "SELECT key_id, tag, time_ns FROM records ORDER BY time_ns DESC LIMIT 1"
+        row = self._sql(query).fetchone()
+        return (row[0], row[1], row[2]) if row else None
+
+    def last_time(self, up_to_ns: int) -> int:
+        """Of the records up to a time, or 0."""
+        query = "SELECT max(time_ns) FROM records WHERE time_ns <= ?"
+        return int(self._sql(query, (up_to_ns,)).fetchone()[0] or 0)
+
+    def has_key(self, key_id: str) -> bool:
+        query = "SELECT 1 FROM records WHERE key_id = ? LIMIT 1"
+        return self._sql(query, (key_id,)).fetchone() is not None
+
+    def time_of(self, tag: str) -> int | None:
+        row = self._sql("SELECT time_ns FROM records WHERE tag = ?", (tag,)).fetchone()
+        return int(row[0]) if row else None
 
     def record(self, tag: str) -> Record | None:
         return next(iter(self._records("WHERE tag = ?", tag)), None)
@@ -104,6 +142,18 @@ class Entries:
 
     def share(self, tag: str) -> None:
         self._sql("UPDATE records SET shared = 1 WHERE tag = ?", (tag,))
+        self.raise_shares(self.shares() + 1)
+
+    def share_all(self) -> int:
+        return int(self._sql("UPDATE records SET shared = 1 WHERE shared = 0").rowcount)
+
+    def shares(self) -> int:
+        """A number that rises whenever a record gains a second sender."""
+        row = self._sql("SELECT total FROM counts WHERE origin = ?", (SHARES,)).fetchone()
+        return int(row[0]) if row else 0
+
+    def raise_shares(self, total: int) -> None:
+        self.raise_counts(SHARES, {SHARES: total})
 
     def is_closed(self, tag: str) -> bool:
         return self._sql("SELECT 1 FROM closed WHERE tag = ?", (tag,)).fetchone() is not None
@@ -132,8 +182,18 @@ class Entries:
         row = [getattr(call, name) for name in _CALL_COLUMNS]
         self._sql("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
 
-    def count_calls(self, tag: str) -> int:
-        return int(self._sql("SELECT count(*) FROM calls WHERE tag = ?", (tag,)).fetchone()[0])
+    def next_call(self, tag: str) -> tuple[int, int]:
+        """How many calls came before it, and its time: the clock's, or just after those."""
+        query = "SELECT count(*), max(time_ns) FROM calls WHERE tag = ?"
+        count, last = self._sql(query, (tag,)).fetchone()
+        return int(count), max(time.time_ns(), int(last or 0) + 1)
+
+    def last_call(self) -> int:
+        return int(self._sql("SELECT max(time_ns) FROM calls").fetchone()[0] or 0)
+
+    def first_calls(self) -> dict[str, int]:
+        """By tag. Unlike a record's time, which keeps the order, it is what the clock said."""
+        return dict(self._sql("SELECT tag, min(time_ns) FROM calls GROUP BY tag").fetchall())
 
     def calls(self, tag: str | None = None, request: str | None = None) -> list[Call]:
         given = {k: v for k, v in {"tag": tag, "request": request}.items() if v is not None}
@@ -151,12 +211,10 @@ class Entries:
 
     def account(self, name: str) -> Account:
         row = self._sql("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
-        return Account(*row) if row else Account(name)
+        return _account(row) if row else Account(name)
 
     def accounts(self) -> list[Account]:
-        return [
-            Account(*row) for row in self._sql("SELECT * FROM accounts ORDER BY first_ns, name")
-        ]
+        return [*map(_account, self._sql("SELECT * FROM accounts ORDER BY first_ns, name"))]
 
     def distinct_queries(self) -> int:
         """Over all accounts, within about 3%."""
@@ -175,11 +233,32 @@ class Entries:
         )
         self._replace("accounts", {name: getattr(joined, name) for name in _ACCOUNT_COLUMNS})
 
-    def erase_account(self, name: str) -> None:
-        """Its place and its counts stay, under a random name."""
-        alias = f"erased-{secrets.token_hex(8)}"
-        self._sql("UPDATE accounts SET name = ?, erased = 1 WHERE name = ?", (alias, name))
-        self._sql("DELETE FROM calls WHERE account = ?", (name,))
+    def erasures(self) -> dict[str, Erasure]:
+        """The latest for each name's digest."""
+        every = sorted((Erasure(*note) for note in self.notes(ERASURE)), key=lambda e: e.time_ns)
+        return {erasure.name_digest: erasure for erasure in every}
+
+    def erase_account(self, name: str, erasure: Erasure) -> bool:
+        """Its place and its counts stay, under the alias. Says whether anything was deleted.
+
+        What the account has sent since the erasure stays, under its name and in a new place.
+        """
+        self.note(ERASURE, erasure.name_digest, erasure.alias, erasure.time_ns)
+        known, until = self.account(name), (name, erasure.time_ns)
+        old = self._sql("SELECT tag, marked FROM records WHERE account = ? AND time_ns <= ?", until)
+        gone = old.fetchall()
+        for tag, marked in gone:
+            self.close(tag, forgotten=True, marked=bool(marked))
+        calls = self._sql("DELETE FROM calls WHERE account = ? AND time_ns <= ?", until).rowcount
+        self._sql("DELETE FROM accounts WHERE name = ?", (name,))
+        query = "SELECT count(*), min(time_ns) FROM records WHERE account = ?"
+        later, first_ns = self._sql(query, (name,)).fetchone()
+        place = None if known.first_ns == first_ns else known.first_ns
+        self.grow_account(Account(erasure.alias, known.seen, known.selected, place, erased=True))
+        active = later or self._sql("SELECT 1 FROM calls WHERE account = ?", (name,)).fetchone()
+        if active:
+            self.grow_account(Account(name, known.seen, later, first_ns))
+        return bool(gone or calls or not active)
 
     def alpha_budget(self) -> AlphaBudget:
         ranked = list(enumerate((a for a in self.accounts() if a.first_ns is not None), 1))
@@ -193,8 +272,23 @@ class Entries:
 
     def totals(self) -> Counter[str]:
         """By event, over all processes."""
-        sums = self._sql("SELECT event, sum(total) FROM counts GROUP BY event")
+        sums = self._sql(
+            f"SELECT event, sum(total) FROM counts WHERE origin NOT IN {_NOTES} GROUP BY event"
+        )
         return Counter({event: int(total) for event, total in sums})
+
+    def notes(self, origin: str) -> list[list[Any]]:
+        rows = self._sql("SELECT event FROM counts WHERE origin = ?", (origin,)).fetchall()
+        try:
+            return [json.loads(event) for (event,) in rows]
+        except (TypeError, ValueError):
+            raise DamagedRowError from None
+
+    def note(self, origin: str, *values: str | int) -> None:
+        self.raise_counts(origin, {json.dumps(values): 1})
+
+    def drop_notes(self, origin: str) -> None:
+        self._sql("DELETE FROM counts WHERE origin = ?", (origin,))
 
     def raise_counts(self, origin: str, totals: Mapping[str, int]) -> None:
         for event, total in totals.items():
@@ -231,6 +325,15 @@ class Entries:
 
 def _record(row: dict[str, Any]) -> Record:
     row |= {name: bool(row[name]) for name in ("span", "marked", "shared")}
-    row |= {name: json.loads(row[name]) for name in ("truth", "wrong")}
-    row["texts"] = tuple(json.loads(row["texts"]))
+    try:
+        row |= {name: json.loads(row[name]) for name in ("truth", "wrong")}
+        row["texts"] = tuple(json.loads(row["texts"]))
+    except (TypeError, ValueError):
+        raise DamagedRowError from None
     return Record(**row)
+
+
+def _account(row: Sequence[Any]) -> Account:
+    if not isinstance(row[1], bytes) or len(row[1]) != sketch.REGISTERS:
+        raise DamagedRowError
+    return Account(*row)

@@ -1,7 +1,7 @@
 """Decides what becomes of a selected query, inside the transaction that makes it durable."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from nlpaudit_watermark import sketch
@@ -50,13 +50,18 @@ class Sender:
 
 
 def settle(
-    entries: Entries, query: Selected, sender: Sender, rules: Rules
+    entries: Entries, query: Selected, sender: Sender, rules: Rules, stopped: Container[str] = ()
 ) -> tuple[str, str | None]:
-    """What happened, as an event to count, and the wrong answer to give if there is one."""
+    """What happened, as an event to count, and the wrong answer to give if there is one.
+
+    The `stopped` keys have a hole in their history, and only replay.
+    """
     record = next(filter(None, map(entries.record, query.tags)), None)
     if record is None:
         if any(map(entries.is_closed, query.tags)) or query.key is None:
             return "passed_over", None
+        if query.key.id in stopped:
+            return "failed", None
         record = _admit(entries, query, sender, rules)
         if record is None:
             # For good, or a retry under a cap with more room would get another answer.
@@ -66,11 +71,14 @@ def settle(
         entries.share(record.tag)
 
     # A retired record stays in the test: how often it was asked may depend on its kind.
-    if rules.retire_after and entries.count_calls(record.tag) >= rules.retire_after:
+    calls, now = entries.next_call(record.tag)
+    if rules.retire_after and calls >= rules.retire_after:
         return "retired", None
     altered = record.marked and query.can_tell(record.wrong)
     asked = sender.account, sender.request, altered, text_id(query.texts)
-    entries.add_call(Call(record.tag, entries.now(), *asked))
+    entries.add_call(Call(record.tag, now, *asked))
+    if not record.marked:
+        return "control", None
     return ("altered", record.wrong) if altered else ("unaltered", None)
 
 

@@ -35,6 +35,11 @@ MAX_ACCOUNTS = 10_000
 """In memory. The others wait in the database."""
 MAX_UNSAVED = 200_000
 """Events, while the database is away. Past it they count in this process alone."""
+IDLE_SECONDS = 90 * 86400.0
+EXPIRY_SECONDS = 3600.0
+"""Between two looks for idle states."""
+_USED = "used: "
+"""Beside each state, a row of this kind holds the time of its last change."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Kind(Generic[S, E]):
     """No bytes stand for an account that has not been seen."""
     encode: Callable[[S], bytes]
     apply: Callable[[S, Iterable[E]], S]
+    idle_seconds: float = IDLE_SECONDS
+    """A state that has not changed for this long is deleted, with its account's name."""
+    stays: Callable[[S], bool] = lambda _: False
+    """Whether a state never expires."""
 
 
 @dataclass
@@ -61,7 +70,7 @@ def stored_states(execute: Execute, kind: str) -> dict[str, bytes]:
 
 
 def drop_states(execute: Execute, account: str, kind: str | None = None) -> int:
-    where, values = ("AND kind = ?", (kind,)) if kind else ("", ())
+    where, values = ("AND kind IN (?, ?)", (kind, _USED + kind)) if kind else ("", ())
     return int(
         execute(f"DELETE FROM states WHERE account = ? {where}", (account, *values)).rowcount
     )
@@ -72,6 +81,25 @@ def copy_states(source: Database, target: Database) -> None:
     with source.transaction(write=False) as read, target.transaction() as write:
         for row in read("SELECT kind, account, value FROM states"):
             write("INSERT INTO states VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
+
+
+def _value(execute: Execute, kind: str, account: str) -> bytes:
+    query = "SELECT value FROM states WHERE kind = ? AND account = ?"
+    row = execute(query, (kind, account)).fetchone()
+    return row[0] if row else b""
+
+
+def _put(execute: Execute, kind: str, account: str, value: bytes) -> None:
+    execute(
+        "INSERT INTO states VALUES (?, ?, ?) ON CONFLICT (kind, account) "
+        "DO UPDATE SET value = excluded.value",
+        (kind, account, value),
+    )
+
+
+def _stamp(seconds: float) -> bytes:
+    """Big-endian, so that a database orders these as times."""
+    return max(0, int(seconds)).to_bytes(8)
 
 
 class AccountStates(Generic[S, E]):
@@ -128,14 +156,42 @@ class AccountStates(Generic[S, E]):
         finally:
             self._syncing.release()
 
+    def expire(self) -> None:
+        """A state with no time, or one in the future, starts to age now."""
+        kind, now = self._kind, time.time()
+        used, cutoff = _USED + kind.name, _stamp(now - kind.idle_seconds)
+        due = """
+            SELECT s.account FROM states s
+            LEFT JOIN states u ON u.kind = ? AND u.account = s.account
+            WHERE s.kind = ? AND (u.value IS NULL OR u.value < ? OR u.value > ?)"""
+        try:
+            with self._ready().transaction(write=False) as execute:
+                names = execute(due, (used, kind.name, cutoff, _stamp(now))).fetchall()
+            for start in range(0, len(names), 100):
+                with self._ready().transaction() as execute:
+                    for (name,) in names[start : start + 100]:
+                        idle = (_value(execute, used, name) or cutoff) < cutoff
+                        if idle and not kind.stays(self._read(execute, name)):
+                            drop_states(execute, name, kind.name)
+                            with self._lock:
+                                self._copies.pop(name, None)
+                        elif _value(execute, kind.name, name):
+                            _put(execute, used, name, _stamp(now))
+        except DatabaseError as error:
+            self._failed(error)
+
     def close(self) -> None:
         self._stopped.set()
         self.sync()
         self._database.close()
 
     def _keep_syncing(self) -> None:
+        next_expiry = 0.0
         while not self._stopped.wait(SYNC_SECONDS):
             self.sync()
+            if time.monotonic() >= next_expiry:
+                next_expiry = time.monotonic() + EXPIRY_SECONDS
+                self.expire()
 
     def _save(self, names: Sequence[str]) -> bool:
         with self._lock:
@@ -148,11 +204,8 @@ class AccountStates(Generic[S, E]):
                 for name, events in batch.items():
                     merged[name] = kind.apply(self._read(execute, name), events)
                     if events:
-                        execute(
-                            "INSERT INTO states VALUES (?, ?, ?) ON CONFLICT (kind, account) "
-                            "DO UPDATE SET value = excluded.value",
-                            (kind.name, name, kind.encode(merged[name])),
-                        )
+                        _put(execute, kind.name, name, kind.encode(merged[name]))
+                        _put(execute, _USED + kind.name, name, _stamp(time.time()))
         except DatabaseError as error:
             self._failed(error)
             return False
@@ -177,10 +230,8 @@ class AccountStates(Generic[S, E]):
         return self._kind.decode(b"")
 
     def _read(self, execute: Execute, name: str) -> S:
-        query = "SELECT value FROM states WHERE kind = ? AND account = ?"
-        row = execute(query, (self._kind.name, name)).fetchone()
         try:
-            return self._kind.decode(row[0] if row else b"")
+            return self._kind.decode(_value(execute, self._kind.name, name))
         except (struct.error, TypeError):
             self._fault(f"The stored state of {name!r} is damaged, and starts anew.")
             return self._kind.decode(b"")

@@ -11,19 +11,41 @@ from nlpaudit.progress import Progress
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import LEDGER, POLICY, lock, read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.ledger import Entries
+from nlpaudit_watermark.ledger import Entries, Erasure
 
 
 @contextmanager
 def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
     read_policy(workspace)
-    with closing(Ledger(workspace.database(LEDGER))) as ledger:
+    with closing(Ledger(workspace.database(LEDGER), workspace=workspace.root)) as ledger:
         yield ledger
 
 
-def known_accounts(entries: Entries, given: Sequence[str]) -> list[str]:
+@contextmanager
+def open_evidence(workspace: Workspace) -> Iterator[Ledger]:
+    """For whatever tests, copies or adds to the records: undamaged, with every loss on record."""
+    with open_ledger(workspace) as ledger:
+        ledger.database.inspect()
+        with ledger.history() as history:
+            lost = history.has_new_loss()
+        if lost and is_own(workspace, ledger):
+            ledger.record_losses()
+        yield ledger
+
+
+def is_own(workspace: Workspace, ledger: Ledger) -> bool:
+    """An empty ledger, or another workspace's, is not held to this one's high-water mark."""
+    with ledger.reading() as entries:
+        return any(map(entries.has_key, read_policy(workspace).rates))
+
+
+def known_accounts(entries: Entries, given: Sequence[str], or_erased: bool = False) -> list[str]:
     """Commas separate names, unless an account has them in its own."""
     known = {account.name for account in entries.accounts()}
+    if or_erased:
+        erased, parts = entries.erasures(), [n for text in given for n in text.split(",")]
+        tried = [*given, *parts, *map(str.strip, parts)]
+        known |= {name for name in tried if Erasure.digest(name) in erased}
     names = [n for text in given for n in ([text] if text in known else text.split(","))]
     names = [name if name in known else name.strip() for name in names]
     for name in names:
@@ -60,7 +82,8 @@ def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
     local = workspace.root / LEDGER
     if not local.exists():
         return
-    with closing(Ledger(local)) as earlier:
+    with closing(Ledger(local, workspace=workspace.root)) as earlier:
+        earlier.record_losses()
         added = ledger.merge(earlier)
     # The last connection to close removes the log.
     if local.with_name(f"{LEDGER}-wal").exists():

@@ -6,14 +6,15 @@ import threading
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nlpaudit.storage.database.base import DatabaseError
+from nlpaudit.storage.database.base import DamagedError, DatabaseError
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit_watermark import sketch
-from nlpaudit_watermark.ledger import Account
+from nlpaudit_watermark.history import stopped_keys
+from nlpaudit_watermark.ledger import Account, Entries, Erasure
 from nlpaudit_watermark.marking import Selected, Sender, settle
 from nlpaudit_watermark.records import storable
 from nlpaudit_watermark.rules import Rules
@@ -23,6 +24,13 @@ PATIENCE_SECONDS = 2.0
 """How long a customer may wait on a busy ledger before getting the true answer."""
 MAX_ACCOUNTS = 20_000
 """Between two saves. Past it, new accounts' distinct queries go uncounted until the next."""
+WATCH_SECONDS = 0.5
+HOLE_ADVICE = (
+    "The ledger has lost records, as in a restore or a failover, so its key draws no new marks. "
+    "Run `audit watermark restore`."
+)
+_INSPECTING_SHARE = 0.02
+"""The most of its time that a process spends reading a large ledger through."""
 _ALERT_SECONDS = 60.0
 _TIMED_WRITES = 10
 _REMEMBERED = 40
@@ -62,10 +70,15 @@ class WriteDelay:
 class LedgerWriter:
     """Records are written at once. Counts wait in memory, and are saved every few seconds."""
 
-    def __init__(self, location: Path | str, log: logging.Logger) -> None:
-        self._ledger, self._log = Ledger(location, PATIENCE_SECONDS), log
+    def __init__(
+        self, location: Path | str, log: logging.Logger, workspace: Path | None = None
+    ) -> None:
+        self._ledger, self._log = Ledger(location, PATIENCE_SECONDS, workspace), log
+        # A connection of its own, so that no mark waits while the ledger is read through.
+        self._inspected = Ledger(location, PATIENCE_SECONDS).database
         self._start()
         self._ledger.database.survive_forks(self._start)
+        self._inspected.survive_forks(lambda: None)
 
     def _start(self) -> None:
         # Each process keeps totals of its own, so that saving or merging twice adds nothing.
@@ -74,6 +87,8 @@ class LedgerWriter:
         self._sketches: dict[str, bytearray] = {}
         self._saved: dict[str, int] = {}
         self._alerted: dict[str, float] = {}
+        self._damage: DamagedError | None = None
+        self._next_inspection, self._saved_at_ns = 0.0, time.time_ns()
         self._delay, self._lock, self._stopped = WriteDelay(), threading.Lock(), threading.Event()
         self._saver_started, self._timed = threading.Lock(), threading.Lock()
 
@@ -96,7 +111,8 @@ class LedgerWriter:
                 self._counts["calls"] += 1
                 sketch.add(registers, tag)
         if self._saver_started.acquire(blocking=False):
-            threading.Thread(target=self._keep_saving, name="nlpaudit-counts", daemon=True).start()
+            for work in (self._keep_saving, self._keep_watching):
+                threading.Thread(target=work, name="nlpaudit-ledger", daemon=True).start()
 
     def settle(
         self,
@@ -112,14 +128,20 @@ class LedgerWriter:
             seen = bytes(self._sketches.get(name) or sketch.empty())
         sender = Sender(name, request and storable(request), model, seen)
         try:
-            with self._ledger.writing() as entries:
-                outcomes = [settle(entries, query, sender, rules) for query in queries]
+            with self._writing() as entries:
+                stopped = stopped_keys(entries)
+                outcomes = [settle(entries, query, sender, rules, stopped) for query in queries]
+                # With the marks, or a kill would leave them as a share of too few calls.
+                entries.raise_counts(self._origin, {"calls": self.counts().get("calls", 0)})
         except DatabaseError as error:
             message = f"The ledger cannot be written, so true answers are going out. {error}"
             self.alert("failed", message, len(queries))
             return [None] * len(queries)
         for event, _ in outcomes:
-            self.count(event)
+            if event == "failed":
+                self.alert(event, HOLE_ADVICE)
+            else:
+                self.count(event)
         return [wrong for _, wrong in outcomes]
 
     def pass_over(self, reason: str, queries: Sequence[Selected], rules: Rules) -> None:
@@ -145,6 +167,36 @@ class LedgerWriter:
         self._stopped.set()
         self._save()
         self._ledger.close()
+        self._inspected.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Entries]:
+        if damage := self._damage:
+            raise DamagedError(damage.problem, damage.fix)
+        with self._ledger.continuing() as (history, lost):
+            yield history.entries
+        if lost:
+            self.alert("rolled_back", "The ledger has lost records. See `audit watermark status`.")
+
+    def inspect(self) -> None:
+        """Damage stops the marks until a whole reading finds none."""
+        start = time.monotonic()
+        thorough = start >= self._next_inspection
+        try:
+            self._inspected.inspect(thorough)
+            if thorough:
+                self._damage = None
+        except DatabaseError as error:
+            if isinstance(error, DamagedError):
+                self._damage = error
+            self.alert("unreadable", f"The ledger cannot be read, so marks have stopped. {error}")
+        if thorough:
+            self._next_inspection = start + (time.monotonic() - start) / _INSPECTING_SHARE
+
+    def _keep_watching(self) -> None:
+        while not self._stopped.wait(WATCH_SECONDS):
+            self.inspect()
+        self._inspected.close()
 
     def _time_writes(self) -> None:
         """Real writes are too rare to show how fast the ledger is just now."""
@@ -152,7 +204,7 @@ class LedgerWriter:
             for _ in range(_TIMED_WRITES):
                 self.count("rehearsals")
                 start = time.perf_counter()
-                with self._ledger.writing() as entries:
+                with self._writing() as entries:
                     entries.raise_counts(self._origin, self.counts())
                 self._delay.observe(time.perf_counter() - start)
 
@@ -171,18 +223,22 @@ class LedgerWriter:
             sketches = {account: bytes(own) for account, own in self._sketches.items()}
         if counts == self._saved or "calls" not in counts:
             return
-        accounts = list(sketches)
+        accounts, now_ns = list(sketches), time.time_ns()
         try:
             # In small transactions, so that no mark waits long behind them.
             for start in range(0, max(1, len(accounts)), 50):
-                with self._ledger.writing() as entries:
+                with self._writing() as entries:
                     entries.raise_counts(self._origin, counts)
+                    erasures = entries.erasures()
                     for account in accounts[start : start + 50]:
-                        entries.grow_account(Account(account, sketches[account]))
+                        # Queries from just before `forget` must not bring the name back.
+                        erasure = erasures.get(Erasure.digest(account))
+                        if erasure is None or erasure.time_ns < self._saved_at_ns:
+                            entries.grow_account(Account(account, sketches[account]))
         except DatabaseError as error:
             self.alert("unsaved", f"The ledger cannot be written. {error}")
             return
-        self._saved = counts
+        self._saved, self._saved_at_ns = counts, now_ns
         with self._lock:
             for account, saved in sketches.items():
                 if bytes(self._sketches.get(account, b"")) == saved:

@@ -25,15 +25,14 @@ class LiveFile(Generic[T]):
         """
         self._paths, self._load, self._fault = paths, load, fault
         self._next_look = 0.0
-        self._known = self._refreshed(None)
         self.faulty = False
+        self._known = self._refreshed(None)
 
     def current(self) -> T | None:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + RELOAD_SECONDS
             try:
-                self._known = self._refreshed(self._known)
-                self.faulty = self.faulty and self._known is None
+                self._known, self.faulty = self._refreshed(self._known), False
             except (AuditError, OSError) as error:
                 self._known, self.faulty = None, True
                 self._fault(str(error))
@@ -41,7 +40,7 @@ class LiveFile(Generic[T]):
         return known[1] if known else None
 
     def _refreshed(self, known: tuple[object, T] | None) -> tuple[object, T] | None:
-        if known is None and not self._paths[0].exists():
+        if known is None and not self.faulty and not self._paths[0].exists():
             return None
         stamp = [(s.st_ino, s.st_mtime_ns, s.st_size) for s in (p.stat() for p in self._paths)]
         return known if known and known[0] == stamp else (stamp, self._load())

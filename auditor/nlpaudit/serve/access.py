@@ -16,7 +16,7 @@ from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.storage.files import read_versioned, write_json
+from nlpaudit.storage.files import read_versioned, write_urgent_json
 from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
@@ -132,7 +132,10 @@ def read_keys(workspace: Workspace) -> list[ApiKey]:
     try:
         return TypeAdapter(list[ApiKey]).validate_python(saved.get("keys"))
     except ValidationError as error:
-        raise InputError(f"{path} is damaged. Restore it from a backup.") from error
+        raise InputError(
+            f"{path} is damaged. Restore that file alone from a backup, and revoke again any key "
+            "that you have revoked since."
+        ) from error
 
 
 def add_key(workspace: Workspace, account: str, role: Role, rate_limit: int | None) -> str:
@@ -160,7 +163,8 @@ def revoke_keys(workspace: Workspace, name: str) -> int:
 def _change(workspace: Workspace, edit: Callable[[list[ApiKey]], Sequence[ApiKey]]) -> None:
     with FileLock(workspace.file("api-keys.lock")):
         keys = [key.model_dump() for key in edit(read_keys(workspace))]
-        write_json(workspace.file(API_KEYS), {"schema_version": SCHEMA_VERSION, "keys": keys})
+        document = {"schema_version": SCHEMA_VERSION, "keys": keys}
+        write_urgent_json(workspace.file(API_KEYS), document)
 
 
 def _now() -> str:

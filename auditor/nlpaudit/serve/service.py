@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nlpaudit.guard import Guard, Review
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
@@ -32,21 +32,33 @@ T = TypeVar("T")
 _QUICK_CHARS = 2000
 """Less text than this is tokenised sooner than a thread would wake."""
 _MINUTE = 60.0
+_CLOCK_SKEW = 5.0
 Charge = tuple[float, float]
 """When, and how many seconds of the allowance."""
 
 
-def _charged(paid_until: float, charges: Iterable[Charge]) -> float:
+class _Quota(NamedTuple):
+    paid_until: float
+    last_charge: float
+
+
+def _charged(quota: _Quota, charges: Iterable[Charge]) -> _Quota:
+    paid_until, last = quota
     for now, seconds in charges:
-        paid_until = max(paid_until, now) + seconds
-    return paid_until
+        if now < last - _CLOCK_SKEW:
+            # The clock has stepped back. What was owed then is owed now, and no more.
+            paid_until, last = paid_until - (last - now), now
+        paid_until, last = max(paid_until, now) + seconds, max(last, now)
+    return _Quota(paid_until, last)
 
 
-_QUOTAS: Kind[float, Charge] = Kind(
-    "quota",
-    lambda stored: struct.unpack("<d", stored)[0] if stored else 0.0,
-    lambda paid_until: struct.pack("<d", paid_until),
-    _charged,
+def _stored_quota(stored: bytes) -> _Quota:
+    """The first release stored only `paid_until`, which then stands for both."""
+    return _Quota(*struct.unpack("<2d", (2 * stored or bytes(16))[:16]))
+
+
+_QUOTAS: Kind[_Quota, Charge] = Kind(
+    "quota", _stored_quota, lambda quota: struct.pack("<2d", *quota), _charged, idle_seconds=86400.0
 )
 
 
@@ -115,10 +127,16 @@ class Service:
             raise Refusal("over_limit", f"Your limit is {limit:,} queries a minute. Send fewer.")
         charge = now, _ = time.time(), _MINUTE * queries / limit
 
-        def wait(paid_until: float) -> float:
-            return _charged(paid_until, [charge]) - now - _MINUTE - 1e-3
+        def wait(quota: _Quota) -> float:
+            return _charged(quota, [charge]).paid_until - now - _MINUTE - 1e-3
 
-        before, _ = self._quotas.update(account, lambda paid: [] if wait(paid) > 0 else [charge])
+        def charges(quota: _Quota) -> list[Charge]:
+            """A refusal is free, but must record a step of the clock, or the wait never ends."""
+            if wait(quota) <= 0:
+                return [charge]
+            return [(now, 0.0)] if now < quota.last_charge - _CLOCK_SKEW else []
+
+        before, _ = self._quotas.update(account, charges)
         if wait(before) > 0:
             message = f"Your limit is {limit:,} queries a minute."
             raise Refusal("rate_limited", message, math.ceil(wait(before)))

@@ -1,5 +1,6 @@
 """Files that are either whole or absent, and the digests that name them."""
 
+import errno
 import hashlib
 import json
 import os
@@ -60,13 +61,33 @@ def write_json(path: Path, value: object) -> None:
     write_file(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
+def write_urgent_json(path: Path, value: object) -> None:
+    """For a switch that must work on a full disk. Without its indents, it fits in the old bytes."""
+    try:
+        write_json(path, value)
+    except OSError as error:
+        content = json.dumps(value, separators=(",", ":")).encode()
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (full and path.exists() and len(content) <= path.stat().st_size):
+            raise
+        overwrite_json(path, content)
+        _sync(path)
+
+
+def overwrite_json(path: Path, content: bytes) -> None:
+    """In one write, padded to the old length. It is quick, and needs no new space if it fits."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(content.ljust(os.fstat(file.fileno()).st_size))
+
+
 def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
     """A JSON document that this program wrote, refused if a later release wrote it."""
     try:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(
-            f"Cannot read {path} as {what} ({first_line(error)}). Check the path, or restore it."
+            f"Cannot read {path} as {what} ({first_line(error)}). Check the path, or restore "
+            "that file alone."
         ) from error
     version = document.get("schema_version") if isinstance(document, Mapping) else None
     if not isinstance(version, int):
@@ -80,7 +101,7 @@ def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
 
 
 @contextmanager
-def damage(path: Path, fix: str = "Restore it from a backup.") -> Iterator[None]:
+def damage(path: Path, fix: str = "Restore that file alone from a backup.") -> Iterator[None]:
     """Around the use of a file's fields: one that is missing or wrong means a damaged file."""
     try:
         yield

@@ -1,90 +1,103 @@
-"""The watermark's ledger. Forgetting and merging never look at whether a record is a mark."""
+"""The watermark's ledger, checked against its high-water mark whenever it is written."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.storage.database import open_database
 from nlpaudit.storage.database.base import Schema
-from nlpaudit_watermark.ledger import SCHEMA_VERSION, TABLES, Entries
-from nlpaudit_watermark.records import Record
+from nlpaudit.storage.high_water import HighWaterStore
+from nlpaudit_watermark import upkeep
+from nlpaudit_watermark.history import History
+from nlpaudit_watermark.ledger import SCHEMA_VERSION, TABLES, DamagedRowError, Entries
 
-SCHEMA = Schema("ledger", SCHEMA_VERSION, application_id=0x4E4C5041, statements=TABLES)
-CLOCK_SKEW_NS = 5 * 10**9
-"""How far replicas' clocks may differ."""
+SCHEMA = Schema(
+    "ledger",
+    SCHEMA_VERSION,
+    application_id=0x4E4C5041,
+    statements=TABLES,
+    recovery="If it is damaged or lost, run `audit watermark restore`, with a backup if you can.",
+)
 
 
 class Ledger:
-    def __init__(self, location: Path | str, patience: float = 30.0) -> None:
+    def __init__(
+        self, location: Path | str, patience: float = 30.0, workspace: Path | None = None
+    ) -> None:
+        """With the `workspace` that it belongs to, its high-water mark outlives the process."""
         self.database = open_database(location, SCHEMA, patience)
         self.close = self.database.close
+        self._marks, self._is_file = HighWaterStore(workspace), isinstance(location, Path)
 
     @contextmanager
     def writing(self) -> Iterator[Entries]:
         """One writer at a time, across processes. Durable once the block has ended."""
-        with self.database.transaction() as execute:
-            yield Entries(execute)
+        with self._entries(write=True) as entries:
+            yield entries
 
     @contextmanager
     def reading(self) -> Iterator[Entries]:
-        with self.database.transaction(write=False) as execute:
-            yield Entries(execute)
+        with self._entries(write=False) as entries:
+            yield entries
+
+    @contextmanager
+    def continuing(self) -> Iterator[tuple[History, bool]]:
+        """`writing`, with any new loss put on record first, and whether there was one."""
+        with self.writing() as entries:
+            history = History(entries, self._marks.read(), self._is_file)
+            yield history, history.record_losses()
+            mark = history.raised()
+        self._marks.write(mark)
+
+    @contextmanager
+    def history(self) -> Iterator[History]:
+        """To read. The marks come first, or a writer could raise them past this view."""
+        marks = self._marks.read()
+        with self.reading() as entries:
+            yield History(entries, marks, self._is_file)
+
+    def record_losses(self) -> None:
+        with self.continuing():
+            pass
 
     def forget(self, accounts: Collection[str], before_ns: int | None) -> int:
-        """Removes the records that these accounts sent first, and those older than a time.
-
-        Their tags stay closed. A client that knew one to be a mark could otherwise send it again,
-        and so choose a record's kind.
-        """
         with self.writing() as entries:
-            gone = [
-                record
-                for record in entries.records()
-                if record.account in accounts
-                or (before_ns is not None and record.time_ns < before_ns)
-            ]
-            for record in gone:
-                entries.close(record.tag, forgotten=True, marked=record.marked)
-            for account in accounts:
-                entries.erase_account(account)
+            count = upkeep.forget(entries, accounts, before_ns, time.time_ns())
         self.database.scrub()
-        return len(gone)
+        return count
 
     def merge(self, other: "Ledger") -> int:
         """Adds a replica's ledger, and returns how many records were new. Safe to repeat."""
         with other.reading() as theirs, self.writing() as ours:
-            for tag, forgotten, marked in theirs.closed():
-                ours.close(tag, forgotten, marked)
-            gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}
-            added = sum(_add(ours, record) for record in theirs.records() if record.tag not in gone)
-            for tag in set(theirs.contested()) - gone:
-                ours.contest(tag)
-            for call in theirs.calls():
-                if call.tag not in gone:
-                    ours.add_call(call)
-            held = Counter(record.account for record in ours.records())
-            for account in theirs.accounts():
-                ours.grow_account(
-                    replace(account, selected=max(account.selected, held[account.name]))
-                )
-            for origin, event, total in theirs.counts():
-                ours.raise_counts(origin, {event: total})
-            for commitment in theirs.commitments():
-                ours.add_commitment(*commitment)
-        if gone:
+            added, deleted = upkeep.merge(ours, theirs)
+        if deleted:
             self.database.scrub()
         return added
 
+    def restore(self, key_ids: Sequence[str], backup: "Ledger | None", at_ns: int | None) -> bool:
+        """Stops the keys where the history ends. Says whether the backup had anything new."""
+        if backup is None:
+            with self.continuing() as (history, _):
+                history.declare_rollback(key_ids, at_ns)
+            return False
+        with backup.reading() as theirs, self.continuing() as (history, _):
+            extends = history.extends(theirs)
+            _, deleted = upkeep.merge(history.entries, theirs)
+            if not extends:
+                history.declare_restore(key_ids, theirs)
+            elif not history.has_hole(key_ids[-1]):
+                history.stop(key_ids)
+            if at_ns is not None:
+                history.declare_rollback(key_ids, at_ns)
+        if deleted:
+            self.database.scrub()
+        return not extends
 
-def _add(entries: Entries, record: Record) -> bool:
-    known = entries.record(record.tag)
-    if known is None:
-        entries.put(record)
-        return True
-    if known.leaf != record.leaf and abs(known.time_ns - record.time_ns) < CLOCK_SKEW_NS:
-        entries.contest(record.tag)
-    shared = record.shared or known.shared or record.account != known.account
-    entries.put(replace(min(known, record, key=lambda each: each.time_ns), shared=shared))
-    return False
+    @contextmanager
+    def _entries(self, write: bool) -> Iterator[Entries]:
+        try:
+            with self.database.transaction(write) as execute:
+                yield Entries(execute)
+        except DamagedRowError:
+            raise self.database.damaged("a row is damaged") from None

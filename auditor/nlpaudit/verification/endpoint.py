@@ -7,19 +7,30 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.errors import AuditError, InputError, first_line
 from nlpaudit.progress import Progress
+from nlpaudit.report.printable import printable
+from nlpaudit.tasks.kinds import AnswerKind
+from nlpaudit.types import Query
 from nlpaudit.verification.case import Case
+from nlpaudit.verification.replies import MAX_REPLY_BYTES, plain_reply
 from nlpaudit.verification.suspects import SuspectReplies
 
 TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
-MAX_REPLY_BYTES = 2**20
 ATTEMPTS = 4
 FAILURES_IN_A_ROW = 5
+ROUNDS = 3
+"""Of asking the probes that have no reply yet."""
+COLD_START_SECONDS = 300.0
+"""How long 503s are waited out, in all."""
+_PAUSE = 5.0
 _LONGEST_WAIT = 60.0
+_BAD_BODY = (400, 413, 415, 422)
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
@@ -57,81 +68,183 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class _NoReplyError(Exception):
-    pass
+    def __init__(self, problem: str, status: int | None = None, wait: float = 0.0) -> None:
+        """`status` is None for a fault of the connection or of the reply's content."""
+        super().__init__(problem)
+        self.status, self.wait = status, wait
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status in _PASSING
 
 
 def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
-    client, probes = _Client(endpoint), case.probes
+    client, probes = _Client(endpoint, case.kind, progress), case.probes
     replies: dict[str, Any] = {}
-    failures = 0
+    errors: dict[str, _NoReplyError] = {}
+    due = list(probes)
     with progress.stage("Asking the suspect", len(probes)) as advance:
-        for name, query in probes.items():
-            try:
-                replies[name], failures = client.post(case.kind.request(query)), 0
-            except _NoReplyError as error:
-                failures += 1
+        for _ in range(ROUNDS):
+            failures = 0
+            for name in due:
+                first_try = name not in errors
+                try:
+                    replies[name], failures = client.ask(probes[name]), 0
+                except _NoReplyError as error:
+                    errors[name], last, failures = error, error, failures + 1
+                advance(first_try)
                 if failures == min(FAILURES_IN_A_ROW, len(probes)):
-                    problem = f"{endpoint.name} failed {failures} probes in a row ({error})"
-                    if not replies:
-                        raise AuditError(f"{problem}. Check the address and its format.") from error
-                    progress.caution(f"{problem}, so the rest were not sent.")
                     break
-            advance(1)
+            if probes and not replies:
+                raise AuditError(
+                    f"{endpoint.name} failed {failures} probes in a row ({last}). Check the "
+                    "address and its format."
+                )
+            # Those not yet sent come first, so that a few bad probes cannot hold them up.
+            due = [name for name in due if name not in replies and name not in errors] + [
+                name for name, error in errors.items() if name not in replies and error.may_pass
+            ]
+            client.pause(_PAUSE)
+    if failed := len(errors.keys() - replies.keys()):
+        unsent = len(probes) - len(replies) - failed
+        rest = f", so {unsent:,} more were not sent" if unsent else ""
+        progress.caution(f"{endpoint.name} failed {failed:,} probe(s) ({last}){rest}.")
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
 class _Client:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, kind: AnswerKind[Any], progress: Progress) -> None:
+        self._endpoint, self._kind, self._progress = endpoint, kind, progress
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._headers = {"Content-Type": "application/json"}
-        if token := os.environ.get(TOKEN_VARIABLE, "").strip():
-            if not (token.isascii() and token.isprintable()):
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if self._token:
+            if not (self._token.isascii() and self._token.isprintable()):
                 raise InputError(
                     f"{TOKEN_VARIABLE} holds characters that no token has. Set it again."
                 )
-            self._headers["Authorization"] = f"Bearer {token}"
-        self._next = 0.0
+            self._headers["Authorization"] = f"Bearer {self._token}"
+        self._next, self._waited = 0.0, 0.0
         self._admitted = False
+        self._pair_form: int | None = None
 
-    def post(self, body: dict[str, Any]) -> Any:
-        endpoint, gap = self._endpoint, 1 / self._endpoint.rate_limit
-        request = urllib.request.Request(endpoint.url, json.dumps(body).encode(), self._headers)
-        for attempt in range(1, ATTEMPTS + 1):
-            time.sleep(max(0.0, self._next - time.monotonic()))
-            self._next = time.monotonic() + gap
-            wait = gap * 2**attempt
+    def ask(self, query: Query) -> Any:
+        """A pair keeps to the first form that works: to other servers, an array is two texts."""
+        bodies = list(enumerate(self._bodies(query)))
+        if query.pair is not None and self._pair_form is not None:
+            bodies = [bodies[self._pair_form]]
+        refusals = []
+        for form, body in bodies:
             try:
-                with self._opener.open(request, timeout=endpoint.timeout) as response:
-                    self._admitted = True
-                    return self._read(response)
-            except urllib.error.HTTPError as error:
-                error.close()
-                problem = f"HTTP {error.code}"
-                if error.code in (401, 403) and not self._admitted:
-                    raise InputError(
-                        f"{endpoint.name} refused access ({problem}). Put a token that it issued "
-                        f"to you in {TOKEN_VARIABLE}."
-                    ) from None
-                if error.code not in _PASSING:
-                    break
-                asked = error.headers.get("Retry-After", "")
-                wait = max(wait, float(asked) if asked.isdecimal() else 0)
-            except (OSError, http.client.HTTPException) as error:
-                problem = first_line(error)
-            self._next = time.monotonic() + max(gap, min(wait, _LONGEST_WAIT))
-        raise _NoReplyError(problem)
+                reply = self._post(body, query)
+            except _NoReplyError as error:
+                if error.status not in _BAD_BODY:
+                    raise
+                refusals.append(error)
+                continue
+            if refusals and not self._is_usable(reply):
+                continue
+            if query.pair is not None:
+                self._pair_form = form
+            return reply
+        raise _NoReplyError("; ".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
 
-    def _read(self, response: http.client.HTTPResponse) -> Any:
+    def pause(self, seconds: float) -> None:
+        self._next = time.monotonic() + max(seconds, 1 / self._endpoint.rate_limit)
+
+    def _bodies(self, query: Query) -> list[dict[str, Any]]:
+        """The Inference API's, then text-embeddings-inference's, which cuts only when asked."""
+        inputs = [query.text] if query.pair is None else [[query.texts], query.texts]
+        others = [{"inputs": each, "truncate": True} for each in inputs]
+        return [self._kind.request(query), *(others if self._kind.fixed_classes else ())]
+
+    def _is_usable(self, reply: Any) -> bool:
+        try:
+            self._kind.parse_reply(reply)
+        except (KeyError, ValueError, OverflowError, RecursionError):
+            return False
+        return True
+
+    def _post(self, body: dict[str, Any], query: Query) -> Any:
+        attempt = 0
+        while True:
+            time.sleep(max(0.0, self._next - time.monotonic()))
+            self.pause(0)
+            try:
+                return self._send(body, query)
+            except _NoReplyError as error:
+                if error.status == 503 and self._waited < COLD_START_SECONDS:
+                    self._await_start(error)
+                    continue
+                attempt += 1
+                if not error.may_pass:
+                    raise
+                wait = max(error.wait, 2**attempt / self._endpoint.rate_limit)
+                self.pause(min(wait, _LONGEST_WAIT))
+                if attempt == ATTEMPTS:
+                    raise
+
+    def _await_start(self, error: _NoReplyError) -> None:
+        if not self._waited:
+            self._progress.notice(
+                f"{self._endpoint.name} is not ready ({error}). Waiting for up to "
+                f"{COLD_START_SECONDS / 60:g} minutes."
+            )
+        wait = min(max(error.wait, 1 + self._waited / 10), _LONGEST_WAIT)
+        self._waited += wait
+        self.pause(wait)
+
+    def _send(self, body: dict[str, Any], query: Query) -> Any:
+        endpoint = self._endpoint
+        request = urllib.request.Request(endpoint.url, json.dumps(body).encode(), self._headers)
+        try:
+            with self._opener.open(request, timeout=endpoint.timeout) as response:
+                self._admitted = True
+                content = self._read(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                raise self._refusal(error, query) from None
+        except (OSError, http.client.HTTPException) as error:
+            raise _NoReplyError(self._shown(first_line(error), query)) from None
+        try:
+            reply = plain_reply(json.loads(content))
+        except (ValueError, RecursionError):
+            raise _NoReplyError("a reply that is not usable JSON", 200) from None
+        if isinstance(reply, Mapping) and isinstance(reply.get("error"), str) and reply["error"]:
+            raise _NoReplyError(self._shown(reply["error"], query))
+        return reply
+
+    def _refusal(self, error: urllib.error.HTTPError, query: Query) -> Exception:
+        said = ""
+        with suppress(OSError, http.client.HTTPException, _NoReplyError):
+            said = self._read(error).decode(errors="replace")
+        with suppress(ValueError, RecursionError, TypeError, StopIteration):
+            fields = json.loads(said)
+            said = next(str(fields[key]) for key in ("error", "detail", "message") if key in fields)
+        problem = ": ".join(filter(None, [f"HTTP {error.code}", self._shown(said, query)]))
+        if error.code in (401, 403) and not self._admitted:
+            return InputError(
+                f"{self._endpoint.name} refused access ({problem}). Put a token that it issued "
+                f"to you in {TOKEN_VARIABLE}."
+            )
+        asked = error.headers.get("Retry-After", "")
+        return _NoReplyError(problem, error.code, float(asked) if asked.isdecimal() else 0)
+
+    def _shown(self, said: str, query: Query) -> str:
+        """It goes into the saved report, so it must not repeat the probe or a secret."""
+        secrets = [self._token, self._endpoint.url.partition("?")[2], *query.texts]
+        for secret in filter(None, secrets):
+            for written in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]):
+                said = said.replace(written, "...")
+        return printable(" ".join(said.split())[:200]).rstrip(".")
+
+    def _read(self, response: Any) -> bytes:
         """The socket's timeout is for each read, so a dripping reply needs a deadline too."""
         content, deadline = b"", time.monotonic() + self._endpoint.timeout
         while chunk := response.read1(2**16):
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
-                raise _NoReplyError("a reply of over 1 MB")
+                raise _NoReplyError("a reply of over 1 MB", 200)
             if time.monotonic() > deadline:
                 raise TimeoutError("timed out")
-        try:
-            return json.loads(content, parse_constant=str)
-        except (ValueError, RecursionError):
-            raise _NoReplyError("a reply that is not JSON") from None
+        return content

@@ -1,11 +1,13 @@
 """Durability, concurrency, and the commands that work on the ledger."""
 
+import errno
 import json
 import os
 import random
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -25,7 +27,7 @@ MANY = range(600)
 
 
 def python(code, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(Path(sim.__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     script = f"import os, sys\nfrom simulation import *\n{code}"
     return subprocess.Popen(
         [sys.executable, "-c", script, *map(str, arguments)],
@@ -285,3 +287,110 @@ def test_lookup_finds_a_replay_whose_unread_text_differs(audit):
         )
     assert audit("watermark", "lookup", "another tail").out.startswith("Altered")
     assert "one text each" in audit("watermark", "lookup", "another", "tail").err
+
+
+YEAR_NS = 365 * 86400 * 10**9
+
+
+def everything_stored():
+    with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection:
+        return "".join(connection.iterdump())
+
+
+@pytest.mark.parametrize("forgotten_on", [".audit", "replica", "the first release"])
+def test_a_merge_never_brings_back_an_erased_name(forgotten_on, audit):
+    start()
+    start("replica")
+    serve(range(100), "leaver-4711")
+    audit("watermark", "merge", ".audit", "--workspace", "replica")
+    serve(range(100, 200), "leaver-4711", "replica")
+    serve(range(300, 400), "stayer", "replica")
+    serve(range(300, 400), "leaver-4711", "replica")
+    place = "replica" if forgotten_on == "replica" else ".audit"
+    audit("watermark", "forget", "--account", "leaver-4711", "--workspace", place)
+    if forgotten_on == "the first release":
+        with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection, connection:
+            connection.execute("DELETE FROM counts WHERE origin = 'erasure'")
+    for _ in range(2):
+        assert audit("watermark", "merge", "replica").code == 0
+        assert "leaver-4711" not in everything_stored()
+        assert b"leaver-4711" not in Path(".audit/ledger.sqlite").read_bytes()
+        assert {record.account for record in records()} == {"stayer"}
+
+
+def test_an_account_that_returns_keeps_its_new_records_through_a_merge(audit):
+    start()
+    serve(range(100), "acme")
+    audit("watermark", "backup", "old.sqlite")
+    audit("watermark", "forget", "--account", "acme")
+    serve(range(100, 200), "acme")
+    since = records()
+    audit("watermark", "merge", "old.sqlite")
+    assert records() == since != []
+    assert audit("watermark", "commit").code == 0
+
+
+def test_a_running_guard_does_not_bring_back_an_erased_name(audit):
+    start()
+    with Guard() as guard:
+        send(guard, range(100), "leaver-4711")
+        audit("watermark", "forget", "--account", "leaver-4711")
+    assert "leaver-4711" not in everything_stored()
+
+
+@pytest.mark.usefixtures("any_ledger")
+def test_records_dated_in_the_future_are_forgotten_in_their_time(audit, monkeypatch):
+    start(rate=0.2, min_tokens=0)
+    now, day = time.time_ns(), YEAR_NS // 365
+    for first, clock in enumerate([now - 40 * day, now + YEAR_NS, now - 35 * day, now - day]):
+        with monkeypatch.context() as stepped:
+            stepped.setattr(time, "time_ns", lambda clock=clock: clock)
+            serve(range(10 * first, 10 * first + 10))
+    assert "in the future" in audit("watermark", "forget", "--older-than", 50).err
+    assert len(records()) == 40
+    audit("watermark", "forget", "--older-than", 30)
+    assert [sim.number_of(record.texts[0]) for record in records()] == [*range(30, 40)]
+    audit("watermark", "forget", "--older-than", 0)
+    assert records() == []
+    assert altered(serve(range(100, 200)))
+
+
+def test_a_kill_leaves_the_shares_right(audit):
+    start(rate=0.05, min_tokens=0)
+    code = """
+guard = Guard(hide_delay=False)
+for first in range(0, 2000, 20):
+    send(guard, range(first, first + 20))
+os._exit(0)
+"""
+    with python(code) as process:
+        process.wait()
+    status = audit("watermark", "status", "--json").json
+    assert status["share_of_calls"] == len(marks()) / 2000
+    assert status["share_of_distinct"] == pytest.approx(len(marks()) / 2000, rel=0.1)
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_a_ledger_is_made_without_hard_links(code, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "link", refuse)
+    start()
+    assert altered(serve(MANY)) == marks() != set()
+
+
+def test_the_kill_switch_and_revoking_work_on_a_full_disk(audit, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    start()
+    audit("keys", "add", "acme")
+    sizes = {path: path.stat().st_size for path in Path(".audit").glob("[aw]*.json")}
+    with Guard() as guard:
+        assert altered(send(guard, MANY))
+        monkeypatch.setattr(tempfile, "mkstemp", full)
+        assert audit("watermark", "off").code == audit("keys", "revoke", "acme").code == 0
+        assert not altered(send(guard, MANY))
+    assert audit("keys", "list", "--json").json["keys"][0]["revoked"]
+    assert {path: path.stat().st_size for path in sizes} == sizes

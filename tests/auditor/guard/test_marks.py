@@ -316,3 +316,13 @@ def test_wrong_types_fail_on_the_first_call(call):
     start(rate=0.0001)
     with pytest.raises(InputError, match="Give protect"):
         Guard().protect(*call, account="a")
+
+
+def test_unaltered_counts_only_marks_that_could_not_be_given(audit):
+    start()
+    with Guard() as guard:
+        marked = altered(send(guard, MANY))
+        assert "unaltered" not in guard.counts
+        audit("watermark", "set", "--forbid", "*:*")
+        send(guard, MANY)
+        assert guard.counts["unaltered"] == len(marked)

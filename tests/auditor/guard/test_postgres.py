@@ -15,6 +15,8 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
 from simulation import altered, marks, records, send, serve, start
 
+psycopg = pytest.importorskip("psycopg")
+
 
 @pytest.fixture
 def url(postgres_server):
@@ -111,3 +113,69 @@ def test_a_bad_url_is_named_without_its_password(url, audit):
         assert result.code in (2, 3)
         assert "URL" in result.err
         assert "hunter2" not in result.err
+
+
+def files_holding(server, url, text):
+    """Of the database's tables, indexes and catalogs."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CHECKPOINT")
+        query = "SELECT oid FROM pg_database WHERE datname = current_database()"
+        folder = server.folder / f"data/base/{connection.execute(query).fetchone()[0]}"
+    return [path.name for path in folder.iterdir() if text in path.read_bytes()]
+
+
+@pytest.fixture
+def released(url, monkeypatch):
+    """A ledger whose text the planner has sampled, as in the first release's tables."""
+    monkeypatch.setenv("AUDIT_LEDGER", url)
+    monkeypatch.setattr(postgres, "SCRUB_SECONDS", 0.3)
+    start(rate=0.2)
+    serve(range(60), "leaver-4711")
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("ANALYZE")
+        assert "query number" not in samples(url)
+        for column in ("texts", "account"):
+            connection.execute(f"ALTER TABLE nlpaudit.records ALTER {column} SET STATISTICS -1")
+        connection.execute("ANALYZE nlpaudit.records")
+    assert "query number" in samples(url)
+    return url
+
+
+def samples(url):
+    with psycopg.connect(url) as connection:
+        return str(connection.execute("SELECT s::text FROM pg_stats s").fetchall())
+
+
+FORGET = "watermark", "forget", "--account", "leaver-4711"
+
+
+def test_forget_reaches_the_planners_statistics(released, postgres_server, audit):
+    assert files_holding(postgres_server, released, b"leaver-4711")
+    assert audit(*FORGET).code == 0
+    assert "query number" not in samples(released)
+    for text in (b"query number", b"leaver-4711"):
+        assert not files_holding(postgres_server, released, text)
+
+
+@pytest.mark.parametrize("obstacle", ["role", "snapshot", "a writer in another database"])
+def test_forget_says_why_text_remains_and_can_be_repeated(
+    obstacle, released, postgres_server, audit
+):
+    other = released.rsplit("/", 1)[0] + "/postgres" if "another" in obstacle else released
+    with psycopg.connect(other, autocommit=True) as connection:
+        if obstacle == "role":
+            connection.execute(
+                "CREATE ROLE clerk LOGIN; GRANT ALL ON SCHEMA nlpaudit TO clerk; GRANT ALL ON ALL "
+                "TABLES IN SCHEMA nlpaudit TO clerk"
+            )
+            open_databases(Workspace.at(), Progress())
+            connection.execute("GRANT ALL ON ALL TABLES IN SCHEMA nlpaudit TO clerk")
+            result = audit(*FORGET, "--ledger", released.replace("tests:", "clerk:"))
+        else:
+            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            connection.execute("SELECT 1" if obstacle == "snapshot" else "SELECT txid_current()")
+            result = audit(*FORGET)
+    assert result.code == 3
+    assert ("the role tests" if obstacle == "role" else "snapshot is open") in result.err
+    assert audit(*FORGET).code == 0
+    assert not files_holding(postgres_server, released, b"query number")

@@ -1,7 +1,9 @@
 """The detector in the guard: actions, accounts, and how decoys and marks combine."""
 
 import random
+import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -165,3 +167,56 @@ def test_marks_on_the_queries_that_pass_still_find_a_copy():
         given = screened(running, range(800), lambda number: UNUSUAL if number % 2 else REAL)
     assert all(sim.number_of(record.texts[0]) % 2 == 0 for record in records())
     assert nlpaudit.verify(sim.as_function(sim.copy_of(given))).verdict == "found"
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("{"), Path.unlink])
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [
+        ("detector.json", "unscreened"),
+        ("detector-policy.json", "unscreened"),
+        ("watermark.json", "bad_policy"),
+        ("accounts.sqlite", "unshared"),
+    ],
+)
+def test_a_damaged_file_keeps_raising_its_counter(name, event, damage):
+    start()
+    install_detector()
+    with guard() as running:
+        screened(running, range(5), REAL)
+        running._screen._watches.sync()
+        assert event not in running.counts
+        damage(Path(".audit", name))
+        screened(running, range(5, 12), REAL, "another")
+        first = running.counts[event]
+        screened(running, range(12, 19), REAL, "another")
+        running._screen._watches.sync()
+        if event == "unscreened":
+            assert (first, running.counts[event]) == (7, 14)
+        elif (name, damage) != ("accounts.sqlite", Path.unlink):
+            assert running.counts[event] > first
+
+
+@pytest.mark.usefixtures("any_ledger")
+def test_idle_accounts_expire_unless_under_alert(audit, monkeypatch):
+    install_detector()
+    now = time.time()
+    with guard() as running:
+        states = running._screen._watches
+
+        def on_day(day, *visitors):
+            monkeypatch.setattr(time, "time", lambda: now + 86400 * day)
+            for name in visitors:
+                screened(running, range(40), NONSENSE if name == "thief" else REAL, name)
+            states.sync()
+            states.expire()
+            return set(accounts(audit))
+
+        assert on_day(0, "thief", "gone") == {"thief", "gone"}
+        assert on_day(80, "recent") == {"thief", "gone", "recent"}
+        assert on_day(91) == {"thief", "recent"}
+        on_day(9999, "misdated")
+        assert "misdated" in on_day(92)
+        assert on_day(183) == {"thief"}
+        with states._database.transaction(write=False) as execute:
+            assert {name for (name,) in execute("SELECT account FROM states")} == {"thief"}

@@ -5,11 +5,16 @@ import json
 import random
 import shutil
 import threading
+from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
+from scipy.optimize import linear_sum_assignment
 
 import simulation as sim
 import tiny
@@ -24,6 +29,7 @@ from nlpaudit.verification.verdict import decide
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_watermark import ledger
+from nlpaudit_watermark.label_matching import match_labels, top
 from simulation import INNOCENTS, as_function, copy_of, serve, start
 
 
@@ -202,21 +208,19 @@ def test_offline_replies_in_any_form(stolen, audit):
 
 
 @pytest.fixture
-def service(stolen, monkeypatch):
-    """A suspect on loopback. Statuses put in `faults` are answered first."""
+def mock(monkeypatch):
+    """A server on loopback, whose `reply` gives a status and a body for each request's body."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.seen.append((self.path, self.headers["Authorization"], body["inputs"]))
-            scores = copy_of(stolen)(sim.number_of(body["inputs"])).scores
-            self.send_response(server.faults.pop(0) if server.faults else 200)
+            status, reply = server.reply(body)
+            self.send_response(status)
             self.send_header("Retry-After", "7")
             self.send_header("Location", "/elsewhere")
             self.end_headers()
-            self.wfile.write(
-                json.dumps([[{"label": k, "score": v} for k, v in scores.items()]]).encode()
-            )
+            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
         def log_message(self, *_):
             pass
@@ -226,10 +230,28 @@ def service(stolen, monkeypatch):
     server.url = f"http://127.0.0.1:{server.server_port}/model"
     monkeypatch.setattr(endpoint.time, "sleep", server.waits.append)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
     server.shutdown()
     server.server_close()
+
+
+def ranked(answer):
+    return [{"label": label, "score": score} for label, score in answer.scores.items()]
+
+
+@pytest.fixture
+def service(stolen, mock):
+    """A copy. Statuses put in `faults` are answered first."""
+    mock.reply = lambda body: (
+        mock.faults.pop(0) if mock.faults else 200,
+        [ranked(copy_of(stolen)(sim.number_of(body["inputs"])))],
+    )
+    return mock
+
+
+def ask(audit, server, *flags):
+    return audit("watermark", "verify", "--url", server.url, "--send-customer-text", *flags)
 
 
 def test_an_endpoint_gets_the_probes_alone_slowly_and_only_with_consent(
@@ -256,6 +278,111 @@ def test_a_failing_endpoint_is_soon_left_alone(status, code, requests, service, 
     service.faults += [status] * 100
     result = audit("watermark", "verify", "--url", service.url, "--send-customer-text")
     assert (result.code, len(service.seen)) == (code, requests)
+
+
+def test_a_cold_start_is_waited_out_and_failed_probes_are_asked_again(service, audit):
+    service.faults += [503] * 12 + [200] * 10 + [502] * 20
+    result = ask(audit, service, "--json")
+    assert (result.code, result.json["unanswered"]) == (1, 0)
+    assert "is not ready" in result.err
+    service.faults += [503] * 1000
+    service.seen.clear()
+    assert (ask(audit, service).code, len(service.seen) < 70) == (3, True)
+
+
+def test_a_servers_error_is_shown_without_the_probe_or_the_token(stolen, mock, audit, monkeypatch):
+    monkeypatch.setenv("AUDIT_SUSPECT_TOKEN", "s3cret")
+    mock.reply = lambda body: (424, {"error": f"\x1b[2Jno GPU\nfor s3cret: {body['inputs']}"})
+    assert "HTTP 424: \\x1b[2Jno GPU for ...: )" in ask(audit, mock).err
+
+
+@pytest.mark.parametrize("batches", [True, False])
+def test_a_pair_goes_to_text_embeddings_inference_as_an_array(batches, mock, audit):
+    start(rate=0.2)
+    numbers = range(300)
+    with Guard() as guard:
+        pairs = [Query("a question", f"passage {n}") for n in numbers]
+        told = guard.protect(
+            pairs, [*map(sim.token_ids, numbers)], [*map(sim.answer, numbers)], account="thief"
+        )
+
+    def predict(body):
+        match body["inputs"]:
+            case [[str(), str(second)]] if batches:
+                return 200, [ranked(told[sim.number_of(second)])]
+            case [str(), str(second)]:
+                return 200, ranked(told[sim.number_of(second)])
+        return 422, b"Failed to deserialize the JSON body"
+
+    mock.reply = predict
+    result = ask(audit, mock, "--json")
+    assert (result.json["verdict"], result.json["unanswered"]) == ("found", 0)
+    assert len(mock.seen) <= len(sim.records()) + 2
+
+
+ABSURD = [
+    '{"good": 1e999, "bad": 0}',
+    '{"good": NaN, "bad": 0}',
+    f'{{"good": 1{"0" * 400}, "bad": 0}}',
+    f'{{"good": 1{"0" * 5000}, "bad": 0}}',
+    *("[" * depth + "]" * depth for depth in (100, 900, 100_000)),
+    json.dumps("[" * 100_000),
+]
+
+
+@pytest.mark.parametrize("source", ["file", "url"])
+def test_absurd_replies_are_skipped_and_counted(source, service, stolen, audit):
+    digest = audit("watermark", "commit").out.strip()
+    if source == "file":
+        _, rows = write_replies(audit, copy_of(stolen))
+        replies = [json.dumps(row["scores"]) for row in rows]
+        replies[: 2 * len(ABSURD) : 2] = ABSURD
+        lines = [
+            f'{{"id": "{row["id"]}", "reply": {r}}}\n' for row, r in zip(rows, replies, strict=True)
+        ]
+        Path("replies.jsonl").write_text("".join(lines))
+        given = "--answers-file", "replies.jsonl"
+    else:
+        honest, left = service.reply, [reply.encode() for reply in ABSURD]
+        service.reply = lambda body: (
+            (200, left.pop()) if left and len(service.seen) % 2 else honest(body)
+        )
+        given = "--url", service.url, "--send-customer-text"
+    result = audit("watermark", "verify", *given, "--evidence", "bundle.json", "--json")
+    assert (result.code, result.json["unanswered"]) == (1, len(ABSURD))
+    assert audit("watermark", "check", "bundle.json", "--digest", digest).code == 1
+
+
+def test_fifty_new_label_names_a_row_are_read(audit):
+    service = sim.WordyService(2, rate=0.1)
+    service.serve(600)
+    audit("watermark", "probes", "probes.jsonl")
+    ids = [json.loads(line)["id"] for line in Path("probes.jsonl").read_text().splitlines()]
+    rows = [{"id": id, "scores": {f"{id} {n}": n / 1225 for n in range(50)}} for id in ids]
+    path = tiny.write_rows(Path("replies.jsonl"), rows)
+    result = audit("watermark", "verify", "--answers-file", path, "--json")
+    assert (result.json["verdict"] != "found", result.json["unanswered"]) == (True, 0)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", "B", "c", "m1"]),
+            st.booleans(),
+            st.dictionaries(st.text("Abm12", max_size=3), st.floats(0, 1), min_size=1),
+        ),
+        min_size=1,
+    )
+)
+def test_labels_are_matched_as_on_the_whole_table(rows):
+    """Ties included, since published bundles depend on it."""
+    records = [SimpleNamespace(truth=t, wrong="z", marked=marked) for t, marked, _ in rows]
+    replies = [reply for *_, reply in rows]
+    votes = Counter((truth, top(reply)) for truth, marked, reply in rows if not marked)
+    ours, theirs = sorted({"z", *(row[0] for row in rows)}), sorted(set().union(*replies))
+    table = [[votes[a, b] + 2.5 * (a.casefold() == b.casefold()) for b in theirs] for a in ours]
+    best = zip(*linear_sum_assignment(table, maximize=True), strict=True)
+    assert match_labels(records, replies) == {ours[row]: theirs[column] for row, column in best}
 
 
 def test_a_suspects_pickle_and_links_are_never_opened(stolen, victim, audit, tmp_path):

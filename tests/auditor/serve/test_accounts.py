@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,3 +172,23 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
     assert report["verdict"] == "found"
     assert [row["account"] for row in report["accounts"] if row["named"]] == ["thief"]
     assert audit("watermark", "verify", victim).code == 0
+
+
+def test_a_clock_step_locks_nobody_out(victim, key, monkeypatch):
+    slow, clock = key("slow", "--rate-limit", 3), SimpleNamespace(time=lambda: 2e9 + 365 * 86400)
+    monkeypatch.setattr("nlpaudit.serve.service.time", clock)
+    with in_thread(victim) as server:
+        assert server.ask([TEXT] * 3, slow).status == 200
+        clock.time = lambda: 2e9
+        assert server.ask(TEXT, slow).headers["retry-after"] == "20"
+    clock.time = lambda: 2e9 + 20
+    with in_thread(victim) as restarted:
+        assert [restarted.ask(TEXT, slow).status for _ in range(2)] == [200, 429]
+
+
+def test_rate_limits_that_cannot_be_shared_are_counted(victim, key):
+    slow, operator = key("slow", "--rate-limit", 3), key("ops", "--role", "operator")
+    Path(".audit/accounts.sqlite").write_text("damaged")
+    with in_thread(victim) as server:
+        assert server.ask(TEXT, slow).status == 200
+        assert 'event="unshared"} 0.0' not in server.call("/metrics", key=operator).text

@@ -1,5 +1,6 @@
 """The subcommands that work on the ledger."""
 
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -20,9 +21,10 @@ def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace
     \b
     Example:  audit watermark forget --account acme --older-than 365
     """
+    from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import ledger as workflow
 
-    count = workflow.forget(space, accounts, older_than)
+    count = workflow.forget(space, accounts, older_than, TerminalProgress())
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
 
 
@@ -57,6 +59,36 @@ def backup(file: Path, space: Workspace) -> None:
 
     workflow.backup(space, file)
     say(f"Wrote {file}. It holds customers' text, and not the keys.")
+    say("Put it back only with `audit watermark restore`.")
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--at",
+    type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]),
+    metavar="TIME",
+    help="When the ledger was put back, if servers have run since. Later records are not tested.",
+)
+@options.in_workspace
+def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
+    """Carry on safely after the ledger has lost records.
+
+    FILE is a backup to bring in. Leave it out after a failover, or after you have put back a
+    snapshot or a dump. The keys draw no more marks, and a new key takes over.
+
+    \b
+    Examples:
+      audit watermark restore ledger-copy.sqlite
+      audit watermark restore --at "2026-03-01 14:30"
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.workflows.watermark import restoring
+
+    count, key_id = restoring.restore(space, file, at, TerminalProgress())
+    say(f"{count:,} record(s) stay in the test. New marks use the key {key_id[:12]}.")
+    say("Back up the keys again, and give other replicas the same keys and watermark.json.")
+    say("Repeat any `forget` that you ran since the backup was made.")
 
 
 @click.command()

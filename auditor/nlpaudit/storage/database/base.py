@@ -26,12 +26,17 @@ class DatabaseError(AuditError):
         return f"Cannot use {self.problem}. {self.fix}"
 
 
+class DamagedError(DatabaseError):
+    """Its content is broken, so trying again will not help."""
+
+
 @dataclass(frozen=True)
 class Schema:
     name: str
     version: int
     application_id: int
     statements: Sequence[str]
+    recovery: str = "If it is damaged, delete it."
 
 
 class Database(ABC):
@@ -58,7 +63,10 @@ class Database(ABC):
 
     @abstractmethod
     def scrub(self) -> None:
-        """Leaves no deleted row in the database's free space."""
+        """Leaves no deleted row in the database's files, or raises and says why not."""
+
+    def inspect(self, thorough: bool = True) -> None:  # noqa: B027
+        """Raises if it is damaged. To be `thorough` takes time in proportion to its size."""
 
     def checkpoint(self) -> None:  # noqa: B027
         """Upkeep to do now and then."""
@@ -72,6 +80,16 @@ class Database(ABC):
     def close(self) -> None:
         with self._lock:
             self._disconnect()
+
+    def damaged(self, reason: object) -> DamagedError:
+        problem = f"the {self._schema.name} {self.name}: {reason}"
+        return DamagedError(problem, self._schema.recovery)
+
+    def _not_scrubbed(self, reason: str, fix: str) -> AuditError:
+        return AuditError(
+            f"The rows are deleted, but their text is still in {self.name}: {reason}. "
+            f"{fix}, and run this command again."
+        )
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

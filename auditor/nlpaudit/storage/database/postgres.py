@@ -20,6 +20,26 @@ RETRY_SECONDS = 1.0
 _UNHURRIED = 30.0
 """Whoever has this much patience is a command, and may be merging a large ledger."""
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
+SCRUB_SECONDS = 5.0
+"""How long erasing waits for older transactions, and for each table's lock."""
+_TABLES = f"""
+    SELECT oid::regclass::text, pg_has_role(relowner, 'USAGE'), relowner::regrole::text
+    FROM pg_class WHERE relnamespace = '{NAMESPACE}'::regnamespace AND relkind = 'r'
+    AND relname IN ('records', 'calls', 'accounts', 'states')"""
+_SAMPLED_COLUMNS = """
+    SELECT quote_ident(attname), format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = %s::regclass AND atttypid IN ('text'::regtype, 'bytea'::regtype)
+    AND attstattarget IS DISTINCT FROM 0"""
+_HAS_SAMPLES = f"""
+    SELECT 1 FROM pg_stats WHERE schemaname = '{NAMESPACE}' AND attname IN ('texts', 'name')"""
+_OWNS_DATABASE = """
+    SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database()"""
+_OLDER_TRANSACTIONS = """
+    SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND (
+        age(backend_xid) >= age(%(xid)s::xid)
+        OR datname = current_database() AND age(backend_xmin) >= age(%(xid)s::xid))"""
+# A rewrite records the oldest transaction for which it had to keep deleted rows.
+_KEPT_NOTHING = "SELECT age(relfrozenxid) < age(%s::xid) FROM pg_class WHERE oid = %s::regclass"
 
 
 class PostgresDatabase(Database):
@@ -51,6 +71,9 @@ class PostgresDatabase(Database):
             if self._version(connection) is None:
                 for statement in self._schema.statements:
                     execute(re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], statement))
+                for table, owned, _ in execute(_TABLES).fetchall():
+                    if owned and not execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
+                        _stop_sampling(connection, table)
                 row = self._schema.name, self._schema.version
                 execute("INSERT INTO formats VALUES (%s, %s)", row)
             execute("COMMIT")
@@ -81,10 +104,54 @@ class PostgresDatabase(Database):
             connection.execute("COMMIT")
 
     def scrub(self) -> None:
+        """VACUUM reports success also where it skips a table, or keeps rows for a snapshot."""
         with self._connected() as connection:
-            found = "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables"
-            for (table,) in connection.execute(f"{found} WHERE schemaname = %s", [NAMESPACE]):
-                connection.execute(f"VACUUM FULL {table}")
+            execute = connection.execute
+            owners = execute(_TABLES).fetchall()
+            for table, owned, owner in owners:
+                if not owned:
+                    reason = f"only the owner of {table} may rewrite it"
+                    raise self._not_scrubbed(reason, f"Give --ledger the role {owner}")
+            tables = [table for table, _, _ in owners]
+            sampled = execute(_HAS_SAMPLES).fetchone()
+            (owns_database,) = execute(_OWNS_DATABASE).fetchone()
+            # On any error the connection is closed, and this goes with it.
+            execute(f"SET lock_timeout = {math.ceil(1000 * SCRUB_SECONDS)}")
+            try:
+                self._await_older(connection)
+                for table in tables:
+                    _stop_sampling(connection, table)
+                self._rewrite(connection, tables + ["pg_catalog.pg_statistic"] * owns_database)
+            except psycopg.errors.LockNotAvailable:
+                raise self._not_scrubbed("another session locks a table", "End it") from None
+            execute("RESET lock_timeout")
+        if sampled and not owns_database:
+            raise self._not_scrubbed(
+                "the planner's old samples are in a file that this role may not rewrite",
+                "Have the database's owner run `VACUUM FULL pg_statistic`",
+            )
+
+    def _rewrite(self, connection: Any, tables: Sequence[str]) -> None:
+        xid = self._await_older(connection)
+        for table in tables:
+            connection.execute(f"VACUUM FULL {table}")
+            if not connection.execute(_KEPT_NOTHING, [xid, table]).fetchone()[0]:
+                raise self._not_scrubbed(
+                    "it keeps them for a standby, a replication slot or a prepared transaction",
+                    "Let that catch up or end",
+                )
+
+    def _await_older(self, connection: Any) -> str:
+        """Until nobody can see what has been deleted so far. Gives a transaction id from now."""
+        xid = str(connection.execute("SELECT txid_current()").fetchone()[0] % 2**32)
+        deadline = time.monotonic() + SCRUB_SECONDS
+        while older := connection.execute(_OLDER_TRANSACTIONS, {"xid": xid}).fetchall():
+            if time.monotonic() > deadline:
+                pids = ", ".join(str(pid) for (pid,) in older)
+                reason = f"an older transaction or snapshot is open (process {pids})"
+                raise self._not_scrubbed(reason, "Let it end")
+            time.sleep(0.05)
+        return xid
 
     @contextmanager
     def _connected(self, opening: str = "SELECT 1", checked: bool = True) -> Iterator[Any]:
@@ -168,3 +235,16 @@ class PostgresDatabase(Database):
         """Errors about data can quote it."""
         quotes = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
         return type(error).__name__ if quotes else (str(error).splitlines() or ["lost"])[0]
+
+
+def _stop_sampling(connection: Any, table: str) -> None:
+    """The planner's statistics hold whole values, and ANALYZE leaves an emptied table's alone.
+
+    Restating a column's type drops them.
+    """
+    changes = [
+        f"ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0"
+        for column, kind in connection.execute(_SAMPLED_COLUMNS, [table]).fetchall()
+    ]
+    if changes:
+        connection.execute(f"ALTER TABLE {table} {', '.join(changes)}")
