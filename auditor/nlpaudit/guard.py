@@ -16,7 +16,8 @@ from nlpaudit.guarding.marker import Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.guarding.signer import Context
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
-from nlpaudit.storage.watermark_files import LEDGER, POLICY
+from nlpaudit.storage.signature_files import SEMANTIC, SIGNER, WORD_VOTES
+from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer, Query
@@ -72,15 +73,16 @@ class Guard:
         space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
         self._shadow, self._pad_id = shadow, pad_id
         self._label_orders: set[tuple[str, ...]] = set()
-        books = self._books = LedgerWriter(space.database(LEDGER), log)
+        books = self._books = LedgerWriter(space.database(LEDGER), log, space.root)
         self._screen = Screen(space, books, model, on_flag)
         self._marker = Marker(books, model, shadow, hide_delay)
         self._setup = LiveFile(
             [space.root / POLICY],
             partial(Setup.load, space),
             lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
+            [space.root / name for name in (KEYS, WORD_VOTES, SEMANTIC, SIGNER)],
         )
-        self._changes = ChangedLabels(space, lambda message: books.alert("unshared", message))
+        self._changes = ChangedLabels(space, self.count_unshared)
         self._finish = weakref.finalize(self, _close, self._screen, self._changes, books)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
@@ -132,7 +134,7 @@ class Guard:
 
     @property
     def counts(self) -> dict[str, int]:
-        """What has happened in this process. Alert on `failed` and `unscreened`."""
+        """What has happened in this process. docs/watermark.md lists those to alert on."""
         return self._books.counts()
 
     @property
@@ -148,6 +150,10 @@ class Guard:
             "watermark": setup.policy.mode if setup else None,
             "detector": self._screen.action(),
         }
+
+    def count_unshared(self, reason: str) -> None:
+        """Logs and counts a failure to share an account's state, such as its rate limit."""
+        self._books.alert("unshared", reason)
 
     def close(self) -> None:
         """Saves the counts and the accounts' states. Marks never wait for this."""

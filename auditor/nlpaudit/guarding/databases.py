@@ -26,11 +26,17 @@ def open_evidence(workspace: Workspace) -> Iterator[Ledger]:
     """For whatever tests, copies or adds to the records: undamaged, with every loss on record."""
     with open_ledger(workspace) as ledger:
         ledger.database.inspect()
-        with ledger.history() as history:
-            lost = history.has_new_loss()
-        if lost and is_own(workspace, ledger):
-            ledger.record_losses()
+        if is_own(workspace, ledger):
+            record_new_losses(ledger)
         yield ledger
+
+
+def record_new_losses(ledger: Ledger) -> None:
+    """It writes only if there is one, so that a whole ledger can be read where it is read-only."""
+    with ledger.history() as history:
+        lost = history.has_new_loss()
+    if lost:
+        ledger.record_losses()
 
 
 def is_own(workspace: Workspace, ledger: Ledger) -> bool:

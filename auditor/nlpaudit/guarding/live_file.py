@@ -16,14 +16,18 @@ class LiveFile(Generic[T]):
     """Needs no lock: threads that reload together each swap in a whole value."""
 
     def __init__(
-        self, paths: Sequence[Path], load: Callable[[], T], fault: Callable[[str], None]
+        self,
+        paths: Sequence[Path],
+        load: Callable[[], T],
+        fault: Callable[[str], None],
+        optional: Sequence[Path] = (),
     ) -> None:
-        """There is no value until the first path exists.
+        """There is no value until the first path exists. `load` may need some `optional` ones.
 
         A fault raises now, while someone is watching. Later it goes to `fault`, and there is no
         value until the files read again: the change that cannot be read may be a kill switch.
         """
-        self._paths, self._load, self._fault = paths, load, fault
+        self._paths, self._optional, self._load, self._fault = paths, optional, load, fault
         self._next_look = 0.0
         self.faulty = False
         self._known = self._refreshed(None)
@@ -42,5 +46,6 @@ class LiveFile(Generic[T]):
     def _refreshed(self, known: tuple[object, T] | None) -> tuple[object, T] | None:
         if known is None and not self.faulty and not self._paths[0].exists():
             return None
-        stamp = [(s.st_ino, s.st_mtime_ns, s.st_size) for s in (p.stat() for p in self._paths)]
+        present = [*self._paths, *filter(Path.exists, self._optional)]
+        stamp = [(s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, present)]
         return known if known and known[0] == stamp else (stamp, self._load())

@@ -9,7 +9,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.signer import Context, SemanticSigner, Signed, Signer, WordVoteSigner
-from nlpaudit.storage.signature_files import WORD_VOTES, read_signer, read_word_votes
+from nlpaudit.storage.signature_files import WORD_VOTES, read_semantic, read_signer, read_word_votes
 from nlpaudit.storage.watermark_files import Policy, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
@@ -36,11 +36,13 @@ class Setup:
         keys = policy_keys(workspace, policy)
         signer: Signer | None = None
         if policy.strength and policy.semantic_from:
+            # Without its spec, no copy could be traced by what is signed now.
+            read_semantic(workspace, policy)
             signer = SemanticSigner(read_signer(workspace), keys[-1], policy.strength, policy.rules)
         elif policy.strength:
             if (spec := read_word_votes(workspace)) is None:
                 lost = workspace.root / WORD_VOTES
-                raise InputError(f"{lost} is missing. Restore it from a backup.")
+                raise InputError(f"{lost} is missing. Restore that file alone from a backup.")
             signer = WordVoteSigner(spec, keys[-1], policy.strength)
         return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys], signer)
 

@@ -45,6 +45,10 @@ def observations(
     ]
 
 
+def _is_under_alert(watch: Watch) -> bool:
+    return bool(watch.alert_at)
+
+
 class Screen:
     def __init__(
         self, workspace: Workspace, books: LedgerWriter, model: str | None, on_flag: str | None
@@ -61,7 +65,7 @@ class Screen:
         self._announced: deque[tuple[str, int]] = deque(maxlen=1000)
         self._watches = AccountStates(
             open_states(workspace, PATIENCE_SECONDS),
-            Kind(WATCHES, Watch.from_bytes, Watch.to_bytes, self._advance),
+            Kind(WATCHES, Watch.from_bytes, Watch.to_bytes, self._advance, stays=_is_under_alert),
             lambda message: books.alert("unshared", message),
         )
 
@@ -75,6 +79,8 @@ class Screen:
 
     def examine(self, call: Call, logits: Any, features: Any) -> Finding | None:
         known = self._files.current()
+        if known is None and self._files.faulty:
+            self._books.count("unscreened", len(call.queries))
         if known is None or not call.answers or call.account in known[1].allowed:
             return None
         stored, policy = known

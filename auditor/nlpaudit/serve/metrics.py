@@ -13,7 +13,7 @@ from nlpaudit.tasks.encoding import Window
 _EVENTS = (
     *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
     *("rejected", "decoyed", "unshared", "signed", "unsigned", "weakly_signed"),
-    "signature_changed",
+    *("signature_changed", "unreadable", "rolled_back", "unsaved", "unsupported"),
 )
 """Listed from the start, so that an alerting rule sees the first one happen."""
 

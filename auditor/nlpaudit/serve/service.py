@@ -18,7 +18,6 @@ from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.batcher import Batcher
 from nlpaudit.serve.dialects import Inference
-from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
 from nlpaudit.storage.workspace import Workspace
@@ -75,7 +74,9 @@ class Service:
         self, model: NetworkModel, batcher: Batcher, guard: Guard, space: Workspace, limits: Limits
     ) -> None:
         self.model, self.batcher, self.guard, self.limits = model, batcher, guard, limits
-        self._quotas = AccountStates(open_states(space, PATIENCE_SECONDS), _QUOTAS, log.error)
+        self._quotas = AccountStates(
+            open_states(space, PATIENCE_SECONDS), _QUOTAS, guard.count_unshared
+        )
         # A thread for each request, so that a stalled ledger holds up only those who wait on it.
         self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
         # Only one, which bounds the cores and the memory that long texts can take.

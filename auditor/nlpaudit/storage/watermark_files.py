@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import damage, read_versioned, typed, write_json
+from nlpaudit.storage.files import damage, read_versioned, typed, write_json, write_urgent_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
@@ -103,7 +103,7 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
     }
     if policy.semantic_from:
         document |= {"schema_version": SEMANTIC_VERSION, "semantic_from": policy.semantic_from}
-    write_json(workspace.file(POLICY), document)
+    write_urgent_json(workspace.file(POLICY), document)
 
 
 def environment_keys() -> list[Key]:
@@ -133,7 +133,7 @@ def policy_keys(workspace: Workspace, policy: Policy) -> list[Key]:
         if key_id not in known:
             raise InputError(
                 f"The watermark key {key_id[:12]} is neither in {workspace.root / KEYS} nor in "
-                f"{KEY_VARIABLE}. Restore it from a backup: a new key would change the answers."
+                f"{KEY_VARIABLE}. Restore that file alone: a new key would change the answers."
             )
     return [known[key_id] for key_id in policy.rates]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.databases import known_accounts, open_ledger
+from nlpaudit.guarding.databases import known_accounts, open_evidence
 from nlpaudit.report.protect import current_measurement
 from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES, read_semantic, read_word_votes
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
@@ -17,14 +17,24 @@ from nlpaudit.types import Query
 from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.history import split_at_holes
 from nlpaudit_watermark.judgement import distinct
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.ledger import DOUBT
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.signatures import SignatureSpec, places
 
 LATEST = "latest"
 Specs = tuple[SignatureSpec | None, SignatureSpec | None]
 """The word votes and the semantic signature."""
+_SET_ASIDE = (
+    "{:,} records are not tested: their key drew them after the ledger had lost others, so they "
+    "could accuse the innocent."
+)
+_DOUBTED = (
+    "The ledger was once put back, and may have lost who else sent its queries. So no account is "
+    "named on the records from before then."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Case:
     """The accounts that the test is limited to. Empty for all."""
     commitment: Commitment | None = None
     signatures: Sequence[Signature] = ()
+    cautions: Sequence[str] = ()
+    """What a loss of records has cost the test."""
 
     @property
     def kind(self) -> AnswerKind[Any]:
@@ -68,8 +80,9 @@ def open_case(
     """
     policy = read_policy(workspace)
     specs: Specs = read_word_votes(workspace), read_semantic(workspace, policy)
-    with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        records, totals, seen = entries.records(), entries.totals(), entries.distinct_queries()
+    with open_evidence(workspace) as ledger, ledger.reading() as entries:
+        (records, later), doubted = split_at_holes(entries), bool(entries.notes(DOUBT))
+        totals, seen = entries.totals(), entries.distinct_queries()
         alpha_budget = replace(entries.alpha_budget(), beside_signature=any(specs))
         accounts = known_accounts(entries, accounts)
         contents = {digest: content for digest, _, content in entries.commitments()}
@@ -94,9 +107,10 @@ def open_case(
             "There is no signature to test here. It needs `audit protect`, a commitment made "
             "since, and no --account."
         )
-    return Case(
-        [] if scheme == "signature" else records, alpha_budget, accounts, commitment, signatures
-    )
+    if scheme == "signature":
+        return Case([], alpha_budget, accounts, commitment, signatures)
+    cautions = [_SET_ASIDE.format(len(later))] * bool(later) + [_DOUBTED] * doubted
+    return Case(records, alpha_budget, accounts, commitment, signatures, cautions)
 
 
 def keys_by_test(
@@ -111,7 +125,7 @@ def _committed(specs: Specs, commitment: Commitment) -> Specs:
     digests = commitment.signature, commitment.semantic
     for name, spec, digest in zip((WORD_VOTES, SEMANTIC), specs, digests, strict=True):
         if digest and digest != (spec and spec.digest):
-            raise InputError(f"{name} is not the one committed to. Restore it from a backup.")
+            raise InputError(f"{name} is not the one committed to. Restore that file alone.")
     return specs[0] if digests[0] else None, specs[1] if digests[1] else None
 
 

@@ -14,6 +14,7 @@ from nlpaudit.report.watermark import Account, Accuracies, SignatureResult
 from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
 from nlpaudit.tasks.kinds.base import Reading
 from nlpaudit.tasks.kinds.label import LABEL, is_graded
+from nlpaudit.verification.replies import with_few_labels
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.judgement import SMALLEST_P, judge
 from nlpaudit_watermark.keys import Key
@@ -55,7 +56,7 @@ class Scheme(ABC):
         """The usable replies, by their probe's number."""
         parsed = {}
         for number, name in enumerate(self.probes):
-            with suppress(KeyError, ValueError):
+            with suppress(KeyError, ValueError, OverflowError, RecursionError):
                 parsed[number] = kind.parse_reply(replies[name])
         if lost := len(self.probes) - len(parsed):
             progress.caution(f"{lost:,} of {whose} probes have no usable reply.")
@@ -142,7 +143,7 @@ class Signature(Scheme):
         parsed = self._parsed(LABEL, replies, "the signature's", progress)
         graded, keys = is_graded(parsed.values()), list(self.keys.values())
         budget = AlphaBudget(second_statistic=graded and labels_only)
-        log_p, z = self.spec.log_p_values(parsed, keys, labels_only)
+        log_p, z = self.spec.log_p_values(with_few_labels(parsed), keys, labels_only)
         log_p = log_p - [budget.signature(place) for place in self.keys]
         best, statistic = int(log_p.argmin()), "scores" if graded and not labels_only else "labels"
         # Replies that hardly vary show nothing, whatever the suspect has learnt.

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, graph_file, survey
 from nlpaudit.model.function import is_function
@@ -18,6 +17,7 @@ from nlpaudit.storage.files import file_digest, write_file
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.verification.case import Case
+from nlpaudit.verification.replies import plain_reply, read_reply_table
 
 DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
 _REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result")
@@ -61,7 +61,7 @@ def write_probes(case: Case, path: Path) -> int:
 
 def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     """Rows have a probe's `id`, or else are in the probes' order, as `audit predict` prints."""
-    table = read_table(path, ("id", "label", "answer", *_REPLY_COLUMNS))
+    table = read_reply_table(path, ("id", "label", "answer", *_REPLY_COLUMNS))
     names, ids, whole = list(case.probes), table.find(["id"]), table.find(_REPLY_COLUMNS)
     if ids is None:
         if len(table.rows) != len(names):
@@ -87,6 +87,7 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
                 for key, cell in reply.items()
                 if key == "answer" or cell not in (None, "")
             }
+        reply = plain_reply(reply)
         if replies.setdefault(name, reply) != reply:
             raise InputError(f"{path}, {row.place}: a second, different reply to {name}. Keep one.")
     if names and not replies.keys() & set(names):

@@ -19,7 +19,8 @@ def command() -> None:
 
 for subcommand in (
     *(policy.init, policy.set_rules, policy.on, policy.off, policy.rotate),
-    *(ledger.forget, ledger.backup, ledger.merge, ledger.commit, ledger.probes),
+    *(ledger.forget, ledger.backup, ledger.restore, ledger.merge),
+    *(ledger.commit, ledger.probes),
     *(status.plan, status.status, status.lookup, verify.verify, verify.check),
 ):
     command.add_command(subcommand)

@@ -1,14 +1,20 @@
 """Keeping the ledger: erasing, copying, merging and committing to it."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nlpaudit.detection.accounts import forget as forget_states
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.databases import known_accounts, open_ledger
+from nlpaudit.guarding.databases import (
+    is_own,
+    known_accounts,
+    open_evidence,
+    open_ledger,
+    record_new_losses,
+)
 from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DatabaseError
@@ -17,36 +23,54 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.signature_files import read_semantic, read_word_votes
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.history import split_at_holes
+from nlpaudit_watermark.ledger import BACKUP
+from nlpaudit_watermark.upkeep import CLOCK_SKEW_NS
 
 
-def forget(workspace: Workspace, accounts: Sequence[str], older_than_days: float | None) -> int:
+def forget(
+    workspace: Workspace, accounts: Sequence[str], older_than_days: float | None, progress: Progress
+) -> int:
     if not accounts and older_than_days is None:
         raise InputError("Say what to forget: --account NAME, or --older-than DAYS.")
     before = None if older_than_days is None else time.time_ns() - int(older_than_days * 864e11)
     with open_ledger(workspace) as ledger:
         with ledger.reading() as entries:
-            accounts = known_accounts(entries, accounts)
-        count = ledger.forget(accounts, before)
-    if accounts:
-        forget_states(workspace, accounts)
-    return count
+            # An erased one too, so that a run whose last step failed can be repeated.
+            accounts = known_accounts(entries, accounts, or_erased=True)
+            misdated = entries.now() > time.time_ns() + CLOCK_SKEW_NS
+        if misdated and before is not None:
+            progress.notice(
+                "A wrong clock has dated some records in the future. Each is taken to be as old "
+                "as the last well-dated one before it."
+            )
+        try:
+            return ledger.forget(accounts, before)
+        finally:
+            if accounts:
+                forget_states(workspace, accounts)
 
 
 def backup(workspace: Workspace, path: Path) -> None:
     """A plain copy of a ledger in use lacks its newest records."""
     check_writable(path)
-    with open_ledger(workspace) as ledger, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with open_evidence(workspace) as ledger, TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         with closing(Ledger(draft)) as target:
             target.database.create()
             target.merge(ledger)
+            with target.writing() as entries:
+                # So that it is known as a backup, if it is ever copied over a ledger.
+                for key_id in files.read_policy(workspace).rates:
+                    entries.note(BACKUP, key_id, entries.now())
         draft.rename(path)
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
-    path = path / files.LEDGER if path.is_dir() else path
-    with closing(Ledger(path)) as other:
+    replica, path = (path, path / files.LEDGER) if path.is_dir() else (None, path)
+    with closing(Ledger(path, workspace=replica)) as other:
         try:
+            other.database.inspect()
             with other.reading() as entries:
                 key_ids = {record.key_id for record in entries.records()}
         except DatabaseError as error:
@@ -55,8 +79,16 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
         own = workspace.database(files.LEDGER)
         if isinstance(own, Path) and own.exists() and path.samefile(own):
             raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
-        with open_ledger(workspace) as ledger:
+        if replica:
+            record_new_losses(other)
+        with open_evidence(workspace) as ledger:
+            was_empty = not is_own(workspace, ledger)
             added = ledger.merge(other)
+    if was_empty:
+        progress.notice(
+            "The ledger was empty. If it takes the place of one that was lost, run `audit "
+            "watermark restore` before any server uses it."
+        )
     if key_ids - files.read_policy(workspace).rates.keys():
         progress.notice(
             f"{path} has records under a key that this workspace lacks. They count as evidence, "
@@ -69,9 +101,9 @@ def commit(workspace: Workspace) -> Commitment:
     policy = files.read_policy(workspace)
     specs = read_word_votes(workspace), read_semantic(workspace, policy)
     votes, semantic = (spec.digest if spec else None for spec in specs)
-    with open_ledger(workspace) as ledger:
+    with open_evidence(workspace) as ledger:
         with ledger.reading() as entries:
-            records, alpha_budget = entries.records(), entries.alpha_budget()
+            (records, _), alpha_budget = split_at_holes(entries), entries.alpha_budget()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
         commitment = Commitment.of(
             list(key_ids), records, alpha_budget, votes, semantic, policy.semantic_from

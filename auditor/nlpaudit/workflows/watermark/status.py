@@ -9,10 +9,13 @@ from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.changed_labels import WARNING_SHARE, Changes, stored_changes
 from nlpaudit.guarding.databases import open_ledger
+from nlpaudit.guarding.ledger_writer import HOLE_ADVICE
+from nlpaudit.guarding.marker import Setup
 from nlpaudit.protection.setup import kept_cost
 from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
 from nlpaudit.storage.detector_files import has_detector
-from nlpaudit.storage.watermark_files import policy_keys, read_policy
+from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.watermark_files import read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit_watermark import sketch
@@ -34,18 +37,19 @@ _UNRECORDED = (
     "gives the model's own answer to compare with."
 )
 _ALERTS = {
-    "failed": "The ledger could not be written for {} selected queries. Check its disk.",
+    "failed": "{} selected queries were answered truly, as the ledger could not take them.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
     "unsigned": "{} calls did not have the signature's labels, and went out unsigned.",
     "weakly_signed": "{} answers were signed from token ids, as a guard was given no features.",
     "unscreened": "{} queries passed a guard whose detector could not read them.",
-    "bad_policy": "A guard could not read the policy or a key {} times, and stopped marking.",
+    "bad_policy": "A guard stopped marking {} times, as it could not read its policy, key or signer.",
 }
 
 
 def status(workspace: Workspace) -> Status:
     policy = read_policy(workspace)
-    with open_ledger(workspace) as ledger, ledger.reading() as entries:
+    with open_ledger(workspace) as ledger, _inspected(ledger).history() as history:
+        entries, stopped = history.entries, history.has_hole(list(policy.rates)[-1])
         kinds, accounts = entries.kinds(), entries.accounts()
         totals, seen = entries.totals(), entries.distinct_queries()
         # A process that was killed loses its last counts, and never its recorded calls.
@@ -54,9 +58,11 @@ def status(workspace: Workspace) -> Status:
         commitments = entries.commitments()
         forgotten_marks = sum(marked for _, _, marked in entries.closed())
 
-    alerts = [text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]]
+    alerts = [HOLE_ADVICE] * stopped + [
+        text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]
+    ]
     try:
-        policy_keys(workspace, policy)
+        Setup.load(workspace)
     except InputError as error:
         alerts.append(str(error))
     if has_detector(workspace) and (standing := standing_alerts(workspace)):
@@ -106,6 +112,11 @@ def status(workspace: Workspace) -> Status:
         alerts=alerts,
         signature=_signature(workspace, policy.strength, totals),
     )
+
+
+def _inspected(ledger: Ledger) -> Ledger:
+    ledger.database.inspect()
+    return ledger
 
 
 def _signature(

@@ -69,6 +69,8 @@ def verify(
         settings.commitment or (LATEST if settings.evidence else None),
         settings.scheme,
     )
+    for caution in case.cautions:
+        notices.caution(caution)
     if case.commitment:
         notices.notice(
             f"Testing the {len(case.records):,} records of the commitment {case.commitment.digest}."
