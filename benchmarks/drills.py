@@ -12,20 +12,21 @@ _COMBINED = (
 )
 
 
-def _drill(bench: Bench, *flags: object) -> None:
+def _drill(bench: Bench, budget: int, *flags: object) -> None:
     inputs = SENTENCE_VICTIM, "--data", bench.data / "sst2/dev.tsv", "--corpus", bench.wikitext
-    own = "--budget", 4000, "--thief-data", whole_sentences(bench)
+    own = "--budget", budget, "--thief-data", whole_sentences(bench)
     print(bench.audit("drill", *inputs, *own, *flags, workspace=sentence_workspace(bench).root))
 
 
 def probing(bench: Bench) -> None:
     thieves = "--method", "probe", "--thief", ",".join(_COMBINED)
-    _drill(bench, *thieves, "--defence", "configured,decoys")
+    _drill(bench, 2000, *thieves, "--defence", "configured,decoys")
 
 
 def fine_tuning(bench: Bench) -> None:
-    """At a quarter of the preset's own budget."""
-    _drill(bench, "--preset", "thorough", "--defence", "configured")
+    """The tricks that need gradient steps, on BERT-tiny."""
+    thieves = "wiki,noisy,fine-tune,drop-hard+re-extract"
+    _drill(bench, 4000, "--method", "finetune", "--thief", thieves, "--defence", "configured")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,8 @@ from nlpaudit_watermark.semantic import reading, signing
 FIRST_KEY = 1000
 SIGNED = Defence(0.0, MAX_SHIFT)
 PROBE = Training("probe", E5)
+_BRIEF = "--keys", 1, "--budget", 200
+"""For a workspace whose own thefts are not reported."""
 
 
 def _key(number: int) -> Key:
@@ -64,11 +66,11 @@ def _texts(path: Path, column: int = 0, skip: int = 0) -> list[Query]:
     return [Query(text) for row in rows if (text := row[column].strip())]
 
 
-def _workspace(bench: Bench, name: str, model: object, data: Path) -> Workspace:
+def _workspace(bench: Bench, name: str, model: object, data: Path, *flags: object) -> Workspace:
     space = Workspace(bench.work / f"protect-{name}")
     if not (space.root / "reports/protect.json").exists():
         inputs = model, "--data", data, "--corpus", bench.wikitext
-        print(bench.audit("protect", *inputs, workspace=space.root))
+        print(bench.audit("protect", *inputs, *flags, workspace=space.root))
     return space
 
 
@@ -202,14 +204,14 @@ def _own_victim(victim: Protected) -> None:
 def banking77(bench: Bench) -> None:
     folder, model = bench.data / "banking77", small_victims.banking77(bench)
     dev = _texts(folder / "test.csv.gz", skip=1)
-    space = _workspace(bench, "banking77", model, folder / "train.csv.gz")
+    space = _workspace(bench, "banking77", model, folder / "train.csv.gz", *_BRIEF)
     _own_victim(Protected(bench, space, model, dev))
 
 
 def goemotions(bench: Bench) -> None:
     folder, model = bench.data / "goemotions", small_victims.goemotions(bench)
     dev = _texts(folder / "dev.tsv.gz")
-    space = _workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz")
+    space = _workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz", *_BRIEF)
     _own_victim(Protected(bench, space, model, dev))
 
 

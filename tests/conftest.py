@@ -21,6 +21,7 @@ from nlpaudit.protection import probes
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.networks import last_states
 
 settings.register_profile(
     "seeded",
@@ -145,6 +146,24 @@ def brittle_victim(tmp_path_factory):
         return int(any(noun in text for noun in ("river", "water", "ship", "harbour", "island")))
 
     return _train_victim(tmp_path_factory.mktemp("brittle"), 3, rule=by_nouns)
+
+
+@pytest.fixture(scope="session")
+def graded(tmp_path_factory):
+    """As in a real model, its scores are graded and its last layer still holds the words."""
+    folder, words = tmp_path_factory.mktemp("graded"), tiny.tokenizer()
+    network = tiny.build(folder, initializer_range=0.02, hidden_size=96)
+    moods = [(text, 2 * tiny.mood(text) - 1) for text in tiny.sentences(200, seed=100)]
+    rows = [words.truncated(Query(text)) for text, _ in moods]
+    states = dict(last_states(network.base_model, rows, by_length))
+    with torch.no_grad():
+        pooled = torch.cat([network.base_model.pooler(states[n][None]) for n in range(len(rows))])
+        weight = torch.tensor([float(mood) for _, mood in moods]) @ (pooled - pooled.mean(0))
+        weight *= 2 / (pooled @ weight).std()
+        network.classifier.weight.copy_(torch.stack([-weight, weight]))
+        network.classifier.bias.copy_(-network.classifier.weight @ pooled.mean(0))
+    network.save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -65,8 +65,8 @@ def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
             continue
         if words[:2] == ["watermark", "init"]:
             Path(".audit/watermark.json").unlink(missing_ok=True)
-        if "--signature" in words:
-            words += ["--corpus", corpus, "--student", student]
+        if "--signature" in words and "model/" in words:
+            words += ["--student", student, *["--corpus", corpus] * ("init" in words)]
         result = audit(*(digest if word == "DIGEST" else word for word in words))
         assert result.code in (0, 1, 4), (words, result.err)
         digest = result.out.strip() if words[:2] == ["watermark", "commit"] else digest

@@ -48,6 +48,7 @@ class World:
             features=self.points[:, :WIDTH].astype(np.float32),
             reference=self.answers(self.points).vectors.astype(np.float32),
             copies=np.zeros((0, 1500, self.columns), np.float32),
+            gains=np.eye(WIDTH, dtype=np.float32),
         )
 
     def draw(self, count):
@@ -83,7 +84,7 @@ def test_a_label_changes_only_on_a_flagged_query_and_never_if_held(name, seed, s
     (scale, columns), rng = SCALES[name], np.random.default_rng(seed)
     true = scale.vectors(scale.scores(rng.normal(0, 3, (50, columns))))
     answers = signing.Answers(true, rng.normal(size=(50, WIDTH)), np.full(50, suspicion))
-    strength = signing.Strength(size / 3, size, 1.0, (4.0, 6.0))
+    strength = signing.Strength(size / 3, size / 10, size, 1.0, (4.0, 6.0))
     signed, held = signing.sign(scale, answers, rng.normal(size=(2, WIDTH, columns)), strength)
     assert not scale.changed(true, held).any()
     assert scale.unit or (held.argmax(axis=1) == true.argmax(axis=1)).all()
@@ -106,6 +107,16 @@ def test_the_strength_keeps_to_both_limits_and_uses_them(name):
     )
     _, harmless = world.strength(max_changed=0)
     assert not signing.cost(world.scale, flagged, world.directions(0), harmless).changed.any()
+
+
+@each_scale
+def test_familiar_traffic_of_which_the_model_is_less_sure_pays_near_the_limit(name):
+    world = World(name)
+    sure = world.answers(5 * world.draw(1000), -9)
+    probes, keys = world.answers(world.points, 9), [world.directions(0)]
+    strength = signing.choose_strength(world.scale, sure, probes, keys, 0.003, 0.03)
+    unsure = world.answers(world.draw(1000) / 3, -9)
+    assert 0.01 < signing.cost(world.scale, unsure, keys[0], strength).shift.mean() < 0.05
 
 
 def test_an_answer_does_not_jump_at_the_detectors_threshold():

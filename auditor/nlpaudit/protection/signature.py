@@ -111,7 +111,7 @@ class SignatureMaker:
             vocabulary=vocabulary(model),
             projection=None if layer is None else features.Projection.fit(layer, spec.features),
             table=features.TokenTable.fit([*map(model.token_ids, probes)], spec.features),
-            strength=signing.Strength(0.0, 0.0, 0.0, (0.0, 1.0)),
+            strength=signing.Strength(0.0, 0.0, 0.0, 0.0, (0.0, 1.0)),
             max_changed=0.0,
             max_shift=1.0,
         )
@@ -163,6 +163,7 @@ class SignatureMaker:
             features=shared,
             reference=reference.astype(np.float32),
             copies=np.array(copies, np.float32).reshape(len(copies), *reference.shape),
+            gains=features.gains(shared, _copy(views[0], shared, views[0]) if views else shared),
         )
         return SemanticSpec.from_json(spec.to_json())
 
@@ -200,7 +201,7 @@ def _last_layer(outputs: Sequence[Output]) -> Floats | None:
     return np.stack(rows) if rows else None
 
 
-def _copy(seen: Floats, vectors: Numbers, probes: Floats) -> Floats:
+def _copy(seen: Floats, vectors: Numbers | Floats, probes: Floats) -> Floats:
     """What a linear copy that was never given a signed answer makes of the probes."""
     weights = np.ones(len(seen), np.float32)
     return fit_ridge(seen, vectors.astype(np.float32), weights, np.asarray).logits(probes)

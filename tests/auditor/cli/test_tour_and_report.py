@@ -19,14 +19,14 @@ HOSTILE = "<script>document.title='x'</script><img src=//127.0.0.1:9/a>$\\x$|@ow
 
 
 @pytest.fixture(scope="module")
-def toured(tmp_path_factory, victim, student, corpus, traffic):
+def toured(tmp_path_factory, graded, student, corpus, traffic):
     """The tour's own steps, on tiny models, and then a drill."""
     from nlpaudit.cli.main import run
 
     folder, data = tmp_path_factory.mktemp("tour") / "tour", tmp_path_factory.mktemp("builtin")
     texts = traffic.read_text().splitlines()[:400]
     (data / "reviews.csv").write_text("text\n" + "\n".join(texts))
-    small = {"MODEL": str(victim), "CORPUS": str(corpus), "BUDGET": 1000}
+    small = {"MODEL": str(graded), "CORPUS": str(corpus), "BUDGET": 1500}
     small |= {"SCAN": ("--student", student, "--budget", "100,200")}
     small |= {"PROTECT": ("--student", student, "--budget", 200, "--keys", 1, "--rate", 0.04)}
     small |= {"THIEF": Thief(training=Training("probe", str(student)))}
@@ -36,6 +36,7 @@ def toured(tmp_path_factory, victim, student, corpus, traffic):
         patch.setattr(tour, "_reviews", lambda: data / "reviews.csv")
         patch.setattr(Key, "generate", lambda: Key(bytes(32)))
         patch.setattr(probes, "PROBES", 1000)
+        patch.setattr(probes.secrets, "token_bytes", bytes)
         patch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
         assert run(["tour", str(folder)]) == 0
         assert os.environ["AUDIT_LEDGER"] == "postgresql:///never-opened"
@@ -43,7 +44,7 @@ def toured(tmp_path_factory, victim, student, corpus, traffic):
         settings = nlpaudit.DrillSettings(
             thieves="wiki", budget=200, epochs=1, limit=60, student=str(student), corpus=corpus
         )
-        nlpaudit.drill(victim, traffic, settings, workspace=folder / ".audit")
+        nlpaudit.drill(graded, traffic, settings, workspace=folder / ".audit")
     return folder
 
 
@@ -117,8 +118,8 @@ def test_the_markdown_keeps_text_as_text(audit, results):
 
 
 def test_the_budget_for_tracing_is_the_plans(audit, results):
-    budget = int(re.search(r"sends about ([\d,]+)", nlpaudit.render_report())[1].replace(",", ""))
-    plan = audit("watermark", "plan", "--rate", 0.1, "--budget", budget, "--json").json
+    budget = int(re.search(r"from about ([\d,]+)", nlpaudit.render_report())[1].replace(",", ""))
+    plan = audit("watermark", "plan", "--rate", 0.04, "--budget", budget, "--json").json
     assert plan["chance_of_verdict"] == pytest.approx(0.8, abs=0.01)
 
 

@@ -160,7 +160,7 @@ def test_a_replay_alerts_on_the_thief_alone_and_changes_nothing(detector, audit)
 @pytest.mark.parametrize(
     ("extra", "flags", "account"),
     [
-        ({"user": {"id": 1}}, [], None),
+        ({"user": {"id": 1}}, [], "1"),
         ({"client": "ios", "user_id": 7}, [], "7"),
         ({"account": None, "user_id": "u1"}, [], "u1"),
         ({"account": "a"}, ["--account-column", "none"], None),

@@ -7,7 +7,7 @@ import pytest
 import simulation as sim
 import tiny
 from nlpaudit import DrillSettings, InputError
-from nlpaudit.extraction import trainers
+from nlpaudit.extraction import drill_run, trainers
 from nlpaudit.extraction.guarded import Defence
 from nlpaudit.extraction.thieves import THIEVES, TINY, Thief, Training, scan_thief
 from nlpaudit.model.runner import NetworkModel
@@ -53,7 +53,7 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detec
     assert not Path(".audit/accounts.sqlite").exists()
 
     monkeypatch.setattr(NetworkModel, "run", lambda *_: pytest.fail("labelled twice"))
-    monkeypatch.setattr(workflow, "run", lambda *_: pytest.fail("trained twice"))
+    monkeypatch.setattr(drill_run, "run", lambda *_: pytest.fail("trained twice"))
     shown = drill(*flags, "--rate", 0.05, "--limit", 150).out
     assert "THIEF WINS" in shown
     assert "spread" in shown.split("Recommended")[1]
@@ -70,10 +70,10 @@ def test_the_gate_tests_the_configured_rate(drill):
     assert drill(*flags, "--fail-above", 1).code == 0
 
 
-def test_every_thief_runs(drill, audit, detector):
+def test_every_thief_runs(drill, audit, detector, student):
     audit("detector", "set", "--on-flag", "reject")
     flags = "--preset", "thorough", "--defence", "configured", "--budget", 100, "--epochs", 1
-    report = drill(*flags, "--limit", 40, "--json").json
+    report = drill(*flags, "--limit", 40, "--base", student, "--json").json
     assert [cell["thief"] for cell in report["cells"]] == list(THIEVES)
     assert {c["outcome"] for c in report["cells"] if c["method"] == "finetune"} == {"unclear"}
     assert [cell["method"] for cell in report["innocents"]] == [*["finetune"] * 3, "probe"]

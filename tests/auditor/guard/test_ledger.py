@@ -114,7 +114,7 @@ print(json.dumps([[*before], [*during], [*altered(send(guard, range(100, 150)))]
         before, during, after = json.loads(process.stdout.read())
     assert (bool(before), during, bool(after)) == (True, [], True)
     assert marks() == {*before, *after}
-    assert "could not be written for 50" in audit("watermark", "status").out
+    assert "50 selected queries were answered truly" in audit("watermark", "status").out
 
 
 @pytest.mark.parametrize("fault", ["read-only", "deleted", "locked"])

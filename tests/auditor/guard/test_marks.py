@@ -244,7 +244,7 @@ def test_keys_are_private_and_never_remade(audit, monkeypatch):
     with pytest.raises(InputError, match="chmod 600"):
         Guard()
     key.unlink()
-    with pytest.raises(InputError, match="Restore it"):
+    with pytest.raises(InputError, match="Restore that file alone"):
         Guard()
     assert audit("watermark", "rotate").code == 2
     Path(".audit/watermark.json").unlink()

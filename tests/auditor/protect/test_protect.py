@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import nlpaudit
 import simulation as sim
@@ -18,13 +17,11 @@ from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Training
-from nlpaudit.model.engine import by_length
 from nlpaudit.model.loader import load_model
 from nlpaudit.protection import probes
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.watermark_files import write_keys
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_attacks.networks import last_states
 from nlpaudit_watermark.keys import Key
 from serving import in_thread
 
@@ -71,24 +68,6 @@ class Service:
 
         predict.problem_type = self.model.task.head.name
         return predict
-
-
-@pytest.fixture(scope="module")
-def graded(tmp_path_factory):
-    """As in a real model, its scores are graded and its last layer still holds the words."""
-    folder, words = tmp_path_factory.mktemp("graded"), tiny.tokenizer()
-    network = tiny.build(folder, initializer_range=0.02, hidden_size=96)
-    moods = [(text, 2 * tiny.mood(text) - 1) for text in tiny.sentences(200, seed=100)]
-    rows = [words.truncated(Query(text)) for text, _ in moods]
-    states = dict(last_states(network.base_model, rows, by_length))
-    with torch.no_grad():
-        pooled = torch.cat([network.base_model.pooler(states[n][None]) for n in range(len(rows))])
-        weight = torch.tensor([float(mood) for _, mood in moods]) @ (pooled - pooled.mean(0))
-        weight *= 2 / (pooled @ weight).std()
-        network.classifier.weight.copy_(torch.stack([-weight, weight]))
-        network.classifier.bias.copy_(-network.classifier.weight @ pooled.mean(0))
-    network.save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -359,4 +338,4 @@ def test_a_lost_spec_is_never_made_anew_and_a_lost_signer_is(service, protect):
     assert protect("--max-changed", 0.003, "--max-shift", 0.03).code == 0
     assert service.serve(service.nonsense[:20]) == before
     Path(".audit/semantic-signature.json").unlink()
-    assert "restore it" in protect().err
+    assert "restore that file alone" in protect().err

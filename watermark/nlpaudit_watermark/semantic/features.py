@@ -15,7 +15,7 @@ WIDTH = 64
 """More would each be learnt less well, and fewer leave the test too little room."""
 _OWN_RIDGE, _PUBLIC_RIDGE, _REFIT_RIDGE = 0.05, 1.0, 0.01
 """In units of a table's mean variance."""
-_TOKEN_RIDGE = 0.3
+_TOKEN_RIDGE, _GAIN_RIDGE = 0.3, 0.05
 _FAITHFUL = 0.8
 """The least mean cosine between projected features and the true ones."""
 
@@ -39,6 +39,12 @@ def shared_features(own: Floats | None, public: Sequence[Floats]) -> Floats:
     sizes = np.abs(np.diag(triangle))
     # A layer norm leaves a direction empty, and it would hold only rounding errors.
     return np.asarray(basis[:, sizes > 1e-3 * sizes.max()] * np.sqrt(len(basis)), np.float32)
+
+
+def gains(features: Floats, learnt: Floats) -> Floats:
+    """`learnt` is what a linear copy makes of each feature, when it is trained on that feature."""
+    kept = features.T @ learnt / len(features)
+    return np.asarray(np.linalg.inv(kept + _GAIN_RIDGE * np.eye(len(kept))), np.float32)
 
 
 @dataclass(frozen=True)

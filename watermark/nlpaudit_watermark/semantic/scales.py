@@ -62,6 +62,11 @@ class Scale(ABC):
         """The largest move of any one score."""
         return np.asarray(np.abs(self.scores(moved) - self.scores(true)).max(axis=1))
 
+    def within(self, true: Numbers, moved: Numbers, reach: Numbers) -> Numbers:
+        """As near to `moved` as keeps each score within its `reach` of the true one."""
+        scores, room = self.scores(true), reach * np.array(self.unit or 1.0)
+        return self.vectors(self.scores(moved).clip(scores - room, scores + room))
+
     def visible(self, moves: Numbers) -> Numbers:
         """The part of a move that shows in the scores, at the same size for each column."""
         return moves

@@ -37,7 +37,7 @@ class SignerSettings:
     def strength_at(self, max_shift: float) -> Strength:
         """For a limit that was changed with no model at hand. The strong move never grows."""
         ratio, own = max_shift / self.max_shift, self.strength
-        return replace(own, gentle=own.gentle * ratio, strong=own.strong * min(1.0, ratio))
+        return replace(own, reach=own.reach * ratio, strong=own.strong * min(1.0, ratio))
 
     def to_json(self) -> dict[str, Any]:
         projection, table = self.projection, self.table
@@ -64,7 +64,7 @@ class SignerSettings:
         tokens = [*map(int, words["tokens"])]
         table = TokenTable(tokens, unpacked(words["vectors"]), unpacked(words["mean"]))
         width, (low, high) = len(table.mean), map(float, strength["saturation"])
-        sizes = [float(strength[name]) for name in ("gentle", "strong", "released")]
+        sizes = [float(strength[name]) for name in ("gentle", "reach", "strong", "released")]
         limits = {name: float(fields[name]) for name in ("max_changed", "max_shift")}
         shaped = table.vectors.shape == (len(tokens), width) and (
             not projection or projection.weights.shape == (width, len(projection.mean))
@@ -79,6 +79,6 @@ class SignerSettings:
             vocabulary=str(fields["vocabulary"]),
             projection=projection,
             table=table,
-            strength=Strength(sizes[0], sizes[1], sizes[2], (low, high)),
+            strength=Strength(sizes[0], sizes[1], sizes[2], sizes[3], (low, high)),
             **limits,
         )

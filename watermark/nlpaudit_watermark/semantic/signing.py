@@ -8,12 +8,14 @@ import numpy as np
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.semantic.scales import Flags, Numbers, Scale
 
-MOST_GENTLE, MOST_STRONG = 0.5, 1.0
+LARGEST_MOVE = 1.0
 """In units of the score vectors' spread on the probes. More would mostly spoil the answers."""
 MOST_CHANGED_IF_FLAGGED = 0.18
 """Of the labels of text that is quite unlike real traffic. An honest newcomer pays up to this."""
 _UNFAMILIAR, _RELEASED = (-2.0, 2.0), (0.0, 4.0)
 """Ramps in the detector's log odds above its threshold. No label changes at or below that."""
+_ALIKE = (-7.0, -3.0)
+"""Below this ramp, a query is as familiar as most of real traffic."""
 _SATURATED = (90, 98)
 """A ramp in percentiles of the model's certainty on the probes."""
 _NARROWEST = 0.3
@@ -27,8 +29,13 @@ _MARGIN = 0.9
 class Strength:
     gentle: float
     """The standard deviation of the move, on a query like real traffic."""
+    reach: float
+    """How far a move of that size may take one of its scores.
+
+    A certain answer's log odds can go far for little. So most of the signal rides on those.
+    """
     strong: float
-    """The same, on a query quite unlike it."""
+    """The standard deviation of the move, on a query quite unlike real traffic."""
     released: float
     """The share of the strong move that may change a label."""
     saturation: tuple[float, float]
@@ -79,7 +86,8 @@ def choose_strength(
     """The limits hold on `real` under the first key, and on average under all of them."""
     spread = float(np.sqrt(probes.vectors.var(axis=0).mean()))
     low, high = np.percentile(scale.certainty(probes.vectors), _SATURATED)
-    best = Strength(0.0, 0.0, 0.0, (float(low), float(max(high, low + _NARROWEST * spread + 1e-6))))
+    saturation = float(low), float(max(high, low + _NARROWEST * spread + 1e-6))
+    best = Strength(LARGEST_MOVE * spread, 0.0, 0.0, 0.0, saturation)
     flagged = replace(probes, suspicion=np.full(len(probes.vectors), np.inf))
     on_real, on_flagged = ([_moves(scale, a, key, best) for key in keys] for a in (real, flagged))
 
@@ -103,14 +111,15 @@ def choose_strength(
     if real.suspicion is not None:
         # Up to half of the shift goes on the few real queries that look unfamiliar.
         strong = _largest(
-            MOST_STRONG * spread,
+            LARGEST_MOVE * spread,
             lambda value: paid(scale.shift, replace(best, strong=value)) <= max_shift / 2,
         )
         best = replace(best, strong=strong)
         released = _largest(float(max_changed > 0), lambda v: allowed(replace(best, released=v)))
         best = replace(best, released=released)
-    gentle = _largest(MOST_GENTLE * spread, lambda value: allowed(replace(best, gentle=value)))
-    return replace(best, gentle=gentle)
+    # Bounded, so that familiar traffic on which the model is less sure than on `real` pays alike.
+    reach = _largest(max_shift, lambda value: allowed(replace(best, reach=value)))
+    return replace(best, reach=reach)
 
 
 _Measure = Callable[[Numbers, Numbers], Numbers | Flags]
@@ -127,7 +136,7 @@ def _moves(scale: Scale, answers: Answers, directions: Numbers, strength: Streng
     first, second = (np.einsum("ij,jk->ik", features, own) for own in directions)
     share = 1 - _ramp(scale.certainty(answers.vectors), strength.saturation)
     if answers.suspicion is not None:
-        share = share * _ramp(answers.suspicion, _UNFAMILIAR)
+        share = share * _ramp(answers.suspicion, _ALIKE)
     angle = share * np.pi / 2
     moves = scale.visible(np.sin(angle) * first + np.cos(angle) * second)
     return moves.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
@@ -137,11 +146,12 @@ def _moved(
     scale: Scale, answers: Answers, moves: Numbers, strength: Strength
 ) -> tuple[Numbers, Numbers]:
     true, suspicion = answers.vectors, answers.suspicion
+    gentle = scale.within(true, true + strength.gentle * moves, strength.reach * np.abs(moves))
     if suspicion is None:
-        held = scale.held(true, true + strength.gentle * moves)
+        held = scale.held(true, gentle)
         return held, held
-    extra = max(0.0, strength.strong - strength.gentle)
-    moves = moves * (strength.gentle + extra * _ramp(suspicion, _UNFAMILIAR))
+    unfamiliar = _ramp(suspicion, _UNFAMILIAR)
+    moves = (1 - unfamiliar) * (gentle - true) + unfamiliar * strength.strong * moves
     free = strength.released * _ramp(suspicion, _RELEASED)
     signed = scale.held(true, true + (1 - free) * moves) + free * moves
     return signed, scale.held(true, true + moves)

@@ -21,13 +21,14 @@ from nlpaudit_watermark.semantic.signing import directions
 from nlpaudit_watermark.signatures import FEWEST_REPLIES
 
 SCHEMA_VERSION = 1
+_ARRAYS = ("features", "reference", "copies", "gains")
 _LARGEST = 60_000
 """Of a 16-bit float."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SemanticSpec:
-    """Each array has a row for each probe."""
+    """The first three arrays have a row for each probe."""
 
     name: ClassVar[str] = "semantic"
 
@@ -39,10 +40,13 @@ class SemanticSpec:
     """The owner's unsigned score vectors."""
     copies: Floats
     """The same from some unsigned copies. Where they all err, an innocent copy would too."""
+    gains: Floats
+    """(features, features). It undoes the shrinking of each feature by a copy that learns it."""
 
     def __post_init__(self) -> None:
         rows, table = len(self.texts), (len(self.texts), len(self.labels))
         shaped = self.features.ndim == 2 and len(self.features) == rows and self.features.size
+        shaped = shaped and self.gains.shape == 2 * self.features.shape[1:]
         if not (shaped and self.reference.shape == self.copies.shape[1:] == table):
             raise ValueError("a signature has features and scores for each probe")
         named = all(isinstance(t, str) for texts in (self.labels, *self.texts) for t in texts)
@@ -57,12 +61,12 @@ class SemanticSpec:
             labels=list(fields["labels"]),
             scale=scale_from_json(fields["scale"], len(fields["labels"])),
             texts=[tuple(texts) for texts in fields["probes"]],
-            **{name: unpacked(fields[name]) for name in ("features", "reference", "copies")},
+            **{name: unpacked(fields[name]) for name in _ARRAYS},
         )
 
     def to_json(self) -> dict[str, Any]:
         """Published commitments hash exactly this, so it never changes."""
-        arrays = {"features": self.features, "reference": self.reference, "copies": self.copies}
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
         return {
             "schema_version": SCHEMA_VERSION,
             "labels": list(self.labels),
@@ -90,7 +94,7 @@ class SemanticSpec:
         own, given = self.reference[rows].astype(float), [replies[row] for row in rows]
         theirs = reading.suspect_vectors(self.scale, self.labels, own, given, labels_only)
         known = self.features[rows].astype(float), own, self.copies[:, rows].astype(float)
-        return reading.coefficients(self.scale, *known, theirs)
+        return self.gains @ reading.coefficients(self.scale, *known, theirs)
 
     def log_p_values(
         self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
