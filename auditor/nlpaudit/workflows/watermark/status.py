@@ -42,7 +42,7 @@ _ALERTS = {
     "unsigned": "{} calls did not have the signature's labels, and went out unsigned.",
     "weakly_signed": "{} answers were signed from token ids, as a guard was given no features.",
     "unscreened": "{} queries passed a guard whose detector could not read them.",
-    "bad_policy": "A guard stopped marking {} times, as it could not read its policy, key or signer.",
+    "bad_policy": "A guard stopped marking {} times, as its policy, key or signer did not read.",
 }
 
 
