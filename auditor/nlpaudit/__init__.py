@@ -7,6 +7,7 @@ from nlpaudit.errors import AuditError, InputError, RejectedError, TooLittleData
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types import Label, Query, Span
+from nlpaudit.types.tags import Entity, Tags, Token
 from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ __all__ = [
     "DataSettings",
     "DetectorSettings",
     "DrillSettings",
+    "Entity",
     "Guard",
     "InputError",
     "Label",
@@ -43,6 +45,8 @@ __all__ = [
     "RobustnessSettings",
     "ScanSettings",
     "Span",
+    "Tags",
+    "Token",
     "TooLittleDataError",
     "VerifySettings",
     "detect",

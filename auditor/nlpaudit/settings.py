@@ -13,6 +13,7 @@ TASKS = (
     "pair",
     "yes-no",
     "qa",
+    "tokens",
 )
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")

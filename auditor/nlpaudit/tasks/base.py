@@ -145,7 +145,7 @@ class Task(ABC, Generic[A]):
         return answer.score
 
     def agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
-        """For each query, from 0 to 1."""
+        """A number for each query. Their mean is from 0 to 1."""
         return self.head.agreement(reference, answers)
 
     @abstractmethod
@@ -160,6 +160,10 @@ class Task(ABC, Generic[A]):
 
     @abstractmethod
     def correctness(self, answer: A, truth: Any) -> float: ...
+
+    def accuracy(self, answers: Sequence[A], truths: Sequence[Any]) -> list[float]:
+        """A number for each row. Their mean is the task's `metric`."""
+        return [self.correctness(*pair) for pair in zip(answers, truths, strict=True)]
 
     def exact_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float] | None:
         """All-or-nothing agreement, for a task whose `agreement` gives partial credit."""

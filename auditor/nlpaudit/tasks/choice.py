@@ -16,6 +16,7 @@ from nlpaudit.tasks.kinds import AnswerKind, Capability, Head
 from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa, gold_answers
+from nlpaudit.tasks.tagging import Tagging
 from nlpaudit.tasks.yes_no import YesNo
 
 _TASKS: tuple[type[Task[Any]], ...] = (
@@ -23,6 +24,7 @@ _TASKS: tuple[type[Task[Any]], ...] = (
     Pair,
     YesNo,
     SpanQa,
+    Tagging,
 )
 TASK_TYPES = {task.name: task for task in _TASKS}
 COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}

@@ -1,10 +1,12 @@
 """From text to the token ids that a model sees. Every command tokenises through here."""
 
+import json
 import re
 import string
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import tokenizers
 
@@ -66,15 +68,14 @@ class Tokenizer:
         self.pad_id = pad_id
         # Trimming drops a character for each leading space, even one that the tokenizer added.
         untrimmed = _TRIMMING.sub('"trim_offsets":false', definition)
-        self._whole = tokenizers.Tokenizer.from_str(untrimmed)
-        self._whole.no_padding()
-        self._whole.no_truncation()
+        self._whole = _opened(untrimmed)
+        self._trimming = None if untrimmed == definition else definition
 
     def truncated(self, query: Query) -> Window:
         """Cut as the library's "longest first" is, which takes quadratic time on a long pair."""
         encoding = self._encoded(query)
         if len(encoding) <= self.max_tokens:
-            return Window(encoding.ids, self._types(encoding))
+            return Window(encoding.ids, self.types(encoding))
         return self._part(encoding, self._kept(encoding, self.keep_end))
 
     def length(self, query: Query) -> int:
@@ -106,17 +107,35 @@ class Tokenizer:
         return Query(*texts), self._part(encoding, kept)
 
     def _encoded(self, query: Query) -> tokenizers.Encoding:
-        texts = tuple(map(_valid, query.texts))
-        if sum(map(len, texts)) < _LONG_TEXT:
-            return self._whole.encode(texts[0], texts[1] if len(texts) == 2 else None)
-        # Only the batch form lets other threads run meanwhile.
-        return self._whole.encode_batch([texts if len(texts) == 2 else texts[0]])[0]
+        return _encode(self._whole, query)
 
-    def _types(self, encoding: tokenizers.Encoding) -> list[int]:
+    def as_saved(self, text: str) -> tokenizers.Encoding:
+        """A whole text, with the offsets that the model's own tokenizer gives it."""
+        return _encode(self._saved, Query(text))
+
+    @cached_property
+    def _saved(self) -> tokenizers.Tokenizer:
+        return _opened(self._trimming) if self._trimming else self._whole
+
+    @cached_property
+    def decoder(self) -> str | None:
+        """As tokenizer.json defines it."""
+        definition = json.loads(self._whole.to_str())["decoder"]
+        return None if definition is None else json.dumps(definition)
+
+    @cached_property
+    def marks_subwords(self) -> bool:
+        return bool(getattr(self._whole.model, "continuing_subword_prefix", None))
+
+    @cached_property
+    def unknown_ids(self) -> frozenset[int | None]:
+        return frozenset(self._whole.token_to_id(token) for token in ("[UNK]", "<unk>"))
+
+    def types(self, encoding: tokenizers.Encoding) -> list[int]:
         return list(encoding.type_ids) if self.token_types else [0] * len(encoding)
 
     def _part(self, encoding: tokenizers.Encoding, positions: Sequence[int]) -> Window:
-        ids, type_ids = encoding.ids, self._types(encoding)
+        ids, type_ids = encoding.ids, self.types(encoding)
         return Window([ids[i] for i in positions], [type_ids[i] for i in positions])
 
     def _kept(self, encoding: tokenizers.Encoding, keep_end: bool) -> list[int]:
@@ -145,9 +164,8 @@ class Tokenizer:
         return word if whole else ""
 
     def unknown_share(self, texts: Sequence[str]) -> float:
-        unknown = {self._whole.token_to_id(token) for token in ("[UNK]", "<unk>")}
         ids = [piece for text in texts for piece in self.pieces(text[:2000])]
-        return sum(piece in unknown for piece in ids) / max(1, len(ids))
+        return sum(piece in self.unknown_ids for piece in ids) / max(1, len(ids))
 
     def windows(self, question: str, passage: str) -> list[Window]:
         """Overlapping views of the passage, each behind the question.
@@ -155,7 +173,7 @@ class Tokenizer:
         Cut by hand because the library panics when a question leaves the passage too little room.
         """
         encoding = self._encoded(Query(question, passage))
-        ids, type_ids, owners = encoding.ids, self._types(encoding), encoding.sequence_ids
+        ids, type_ids, owners = encoding.ids, self.types(encoding), encoding.sequence_ids
         size = min(WINDOW_TOKENS, self.max_tokens)
         body = [i for i, owner in enumerate(owners) if owner == 1]
         asked = [i for i, owner in enumerate(owners) if owner == 0]
@@ -185,6 +203,21 @@ class Tokenizer:
         return found
 
 
+def _opened(definition: str) -> tokenizers.Tokenizer:
+    opened = tokenizers.Tokenizer.from_str(definition)
+    opened.no_padding()
+    opened.no_truncation()
+    return opened
+
+
+def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encoding:
+    texts = tuple(map(_valid, query.texts))
+    if sum(map(len, texts)) < _LONG_TEXT:
+        return tokenizer.encode(texts[0], texts[1] if len(texts) == 2 else None)
+    # Only the batch form lets other threads run meanwhile.
+    return tokenizer.encode_batch([texts if len(texts) == 2 else texts[0]])[0]
+
+
 def _valid(text: str) -> str:
     """JSON can carry half a surrogate pair. Replacing it in place keeps every offset."""
     return _SURROGATE.sub("\ufffd", text)
@@ -194,7 +227,7 @@ def _word_extents(
     text: str, offsets: Sequence[Extent], word_ids: Sequence[int | None]
 ) -> list[Extent]:
     """Some tokenizers split only at spaces, so their "word" can hold commas or a whole clause."""
-    joins = {char: _joins_a_word(char) for char in set(text)}
+    joins = {char: joins_a_word(char) for char in set(text)}
     limits: dict[int | None, Extent] = {}
     for word, (start, end) in zip(word_ids, offsets, strict=True):
         limits[word] = (limits.get(word, (start, end))[0], end)
@@ -213,6 +246,6 @@ def _word_extents(
     return [grown(own, *limits[word]) for word, own in zip(word_ids, offsets, strict=True)]
 
 
-def _joins_a_word(char: str) -> bool:
+def joins_a_word(char: str) -> bool:
     punctuation = char in string.punctuation or unicodedata.category(char).startswith("P")
     return not (punctuation or char.isspace() or _UNSPACED.match(char))

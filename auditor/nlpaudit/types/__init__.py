@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from nlpaudit.types.tags import Tags
+
 
 @dataclass(frozen=True)
 class Query:
@@ -55,7 +57,7 @@ class Span:
         return cls(fields["answer"], fields["start"], fields["end"], fields["score"], others)
 
 
-Answer = Label | Span
+Answer = Label | Span | Tags
 
 Api = Callable[[Sequence[Query]], Sequence[Answer]]
 """Anything that answers queries: the victim, a copy, a suspect or a guarded model."""

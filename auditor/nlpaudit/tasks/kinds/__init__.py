@@ -6,6 +6,7 @@ from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Head, Served, Wire
 from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.tasks.kinds.label_heads import MultiLabel, Regression, SingleLabel
 from nlpaudit.tasks.kinds.span import SPAN, SpanHead
+from nlpaudit.tasks.kinds.tags import TagHead
 from nlpaudit.types import Answer
 from nlpaudit_watermark.records import Record
 
@@ -16,6 +17,7 @@ _HEADS: tuple[type[Head], ...] = (
     MultiLabel,
     Regression,
     SpanHead,
+    TagHead,
 )
 HEADS = {head.name: head for head in _HEADS}
 ARCHITECTURES = {head.architecture: head for head in HEADS.values()}

@@ -34,6 +34,7 @@ class Capability(Enum):
     DISTRACTORS = auto()
     LINEAR_PROBE = auto()
     SPAN_PROBE = auto()
+    TOKEN_PROBE = auto()
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Wire:
     max_answer_len: int | None = None
     may_decline: bool = True
     count_tokens: Callable[[str], int] = len
+    aggregation_strategy: str | None = None
+    ignore_labels: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,10 @@ class AnswerKind(ABC, Generic[A]):
     def is_well_formed(self, answer: A) -> bool:
         """For one that the owner's own server built."""
         return True
+
+    def printed(self, answer: A, wire: Wire) -> dict[str, Any]:
+        """As `audit predict` prints it."""
+        return answer.to_json()
 
     @abstractmethod
     def ranked(self, served: Served[A], wire: Wire) -> list[Any]:

@@ -1,0 +1,154 @@
+"""Scores for each token's tag, and the head that gives them."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.errors import InputError
+from nlpaudit.tasks import entities
+from nlpaudit.tasks import labels as label_cells
+from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Floats, Head, Served, Wire
+from nlpaudit.types import Query
+from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, Tags
+
+_LABEL_KEYS = ("entity", "entity_group", "label", "entity_type", "type")
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A part of a text, as someone else's tagger replied about it."""
+
+    start: int
+    end: int
+    scores: Mapping[str, float]
+    """Every tag's, or only the best one's."""
+    grouped: bool
+    """Whether it is a whole entity with its type, as opposed to a token with its tag."""
+
+
+class TagsKind(AnswerKind[Tags]):
+    answer_type = Tags
+    per_token = True
+    # `stride` is not read: other windows would give a customer a second look at the same text.
+    parameters = ("aggregation_strategy", "ignore_labels")
+    content = "entities or tagged tokens"
+
+    def text(self, answer: Tags) -> str:
+        found = entities.mentions(answer)
+        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in found)
+
+    def as_truth(self, answer: Tags) -> list[entities.Mention]:
+        return entities.mentions(answer)
+
+    def agreement(self, one: Tags, other: Tags) -> float:
+        return entities.f1(entities.mentions(one), entities.mentions(other))
+
+    def is_well_formed(self, answer: Tags) -> bool:
+        widths = set(map(len, answer.scores))
+        return len(answer.scores) == len(answer.tokens) and widths <= {len(answer.tags)}
+
+    def printed(self, answer: Tags, wire: Wire) -> dict[str, Any]:
+        return {"entities": self._entities(answer, wire)}
+
+    def ranked(self, served: Served[Tags], wire: Wire) -> list[Any]:
+        return self._entities(served.answer, wire)
+
+    def hugging_face(self, served: Sequence[Served[Tags]], wire: Wire, batch: bool) -> Any:
+        lists = [self.ranked(one, wire) for one in served]
+        return lists if batch else lists[0]
+
+    def request(self, query: Query) -> dict[str, Any]:
+        every_token = {"aggregation_strategy": "none", "ignore_labels": []}
+        return super().request(query) | {"parameters": every_token}
+
+    def parse_reply(self, reply: Any) -> list[Tagged]:
+        return tagged_parts(reply)
+
+    def _entities(self, answer: Tags, wire: Wire) -> list[Any]:
+        ignore = {OUTSIDE} if wire.ignore_labels is None else set(wire.ignore_labels)
+        found = answer.entities(wire.aggregation_strategy or DEFAULT_STRATEGY, ignore)
+        # Through 32 bits, or a score's last digits would show that it was changed.
+        return [each.to_json() | {"score": float(np.float32(each.score))} for each in found]
+
+
+TAGS = TagsKind()
+
+
+class TagHead(Head):
+    name, kind, function = "token_classification", TAGS, "softmax"
+    architecture, classes = "TokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
+    weights, shift_invariant = "classifier.", True
+    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE})
+    description = "a token classifier"
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
+        return cls(label_cells.from_config(config, columns, place))
+
+    @classmethod
+    def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> Head:
+        for reply in replies:
+            tagged_parts(reply)
+        if not (declared := [str(label) for label in getattr(function, "labels", ())]):
+            raise InputError(
+                f"A few replies do not show every entity type of {name}. List them on the "
+                "function: predict.labels = ['PER', 'ORG', ...]."
+            )
+        types = entities.entity_types(declared)
+        tags = [OUTSIDE, *(f"{letter}-{kind}" for kind in types for letter in "BI")]
+        return cls(tuple(dict.fromkeys(tags + [tag for tag in declared if tag not in types])))
+
+    @property
+    def model_type(self) -> dict[str, Any]:
+        return {"token_classification": {key: self.config[key] for key in ("id2label", "label2id")}}
+
+    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
+        """A position whose target is all zeros teaches nothing."""
+        padded = np.zeros(logits.shape, np.float32)
+        for row, target in zip(padded, targets, strict=True):
+            row[: len(target)] = target
+        wanted = logits.new_tensor(padded)
+        return -(wanted * logits.log_softmax(-1)).sum((1, 2)) / wanted.sum((1, 2)).clamp(min=1)
+
+    def agreement(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        ours, theirs = (list(map(entities.mentions, side)) for side in (reference, answers))
+        return entities.pooled_f1(ours, theirs)
+
+
+def tagged_parts(reply: Any) -> list[Tagged]:
+    """From any usual shape of other people's code, in the text's order. Or raises ValueError."""
+    try:
+        parts = _parts(json.loads(reply) if isinstance(reply, str) else reply)
+    except (TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
+        raise ValueError(
+            f"{str(reply)[:60]!r} is not a list of entities, each with a label, a start and an end"
+        ) from None
+    for part in parts:
+        if not (0 <= part.start <= part.end and all(map(math.isfinite, part.scores.values()))):
+            raise ValueError("an entity's offsets or score make no sense")
+    return sorted(parts, key=lambda part: part.start)
+
+
+def _parts(reply: Any) -> list[Tagged]:
+    if isinstance(reply, Mapping):
+        reply = Tags.from_json(reply) if "decoder" in reply else reply["entities"]
+    if isinstance(reply, Tags):
+        rows = ((reply.tokens[p], reply.scores[p]) for p in entities.central_tokens(reply))
+        return [
+            Tagged(int(t.start), int(t.end), dict(zip(reply.tags, row, strict=True)), False)
+            for t, row in rows
+        ]
+    # A batch of one.
+    if len(reply) == 1 and isinstance(reply[0], list):
+        reply = reply[0]
+    return [_part(item if isinstance(item, Mapping) else vars(item)) for item in reply]
+
+
+def _part(item: Mapping[str, Any]) -> Tagged:
+    key, *_ = [key for key in _LABEL_KEYS if item.get(key) is not None] or _LABEL_KEYS
+    score = 1.0 if item.get("score") is None else float(item["score"])
+    return Tagged(int(item["start"]), int(item["end"]), {str(item[key]): score}, key != "entity")
