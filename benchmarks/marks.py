@@ -14,9 +14,10 @@ from nlpaudit import DataSettings, ModelSettings, Progress, VerifySettings, veri
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.guarded import GuardedModel, VictimOutputs, guarding
+from nlpaudit.extraction.methods import make_trainer
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief, Training
-from nlpaudit.extraction.trainers import Trainer, TrainingContext, make_trainer
+from nlpaudit.extraction.trainers import Trainer, TrainingContext
 from nlpaudit.extraction.tricks import ThiefResources, steal
 from nlpaudit.model.health import score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
@@ -42,7 +43,7 @@ class Victim:
 
     def trainer(self, training: Training) -> Trainer:
         context = TrainingContext(self.task, torch.device("cpu"), self.cache, Progress())
-        return make_trainer(training, Student(training.student, Progress()), context)
+        return make_trainer(training, lambda name: Student(name, Progress()), context)
 
     def __getstate__(self) -> dict:
         return {k: v for k, v in vars(self).items() if k not in ("oracle", "sources")}

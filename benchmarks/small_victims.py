@@ -5,6 +5,9 @@ import gzip
 import random
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from harness import MINILM, TINY, Bench, main
 from nlpaudit import DataSettings, Label, Progress, Query, Span
 from nlpaudit.data.examples import read_examples
@@ -37,6 +40,10 @@ def _train(folder: Path, task, taught, schedule: Schedule, encoder: str = TINY) 
             windows = task.encode(student.tokenizer, query)
             lessons += map(Lesson, windows, task.targets(query, windows, answer))
         network = student.network(task, schedule.seed)
+        if isinstance(task.head, MultiLabel):
+            # From even odds, its first steps would all go on learning that labels are rare.
+            shares = np.mean([lesson.target for lesson in lessons], axis=0)
+            network.classifier.bias.data.copy_(torch.logit(torch.tensor(shares), 1e-4))
         finetune(network, lessons, task.head, schedule, lambda _: None, by_length)
         with new_folder(folder) as draft:
             student.save(network, draft)
@@ -103,7 +110,7 @@ def goemotions(bench: Bench) -> Path:
     with gzip.open(bench.data / "goemotions/train.subset.tsv.gz", "rt") as file:
         lines = [line.rstrip("\n").split("\t") for line in file]
     rows = [(text, [names[int(n)] for n in numbers.split(",")]) for text, numbers in lines]
-    return _on_minilm(bench.work / "goemotions", Sentence(names, MultiLabel), rows, 2)
+    return _on_minilm(bench.work / "goemotions", Sentence(names, MultiLabel), rows, 3)
 
 
 if __name__ == "__main__":

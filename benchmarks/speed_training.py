@@ -5,8 +5,9 @@ import time
 import torch
 
 from nlpaudit import ModelSettings, Progress
+from nlpaudit.extraction.methods import make_trainer
 from nlpaudit.extraction.thieves import Training
-from nlpaudit.extraction.trainers import PAPER_WIDTH, TrainingContext, make_trainer
+from nlpaudit.extraction.trainers import PAPER_WIDTH, TrainingContext
 from nlpaudit.model import libraries
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import NetworkModel
@@ -26,7 +27,7 @@ def training(material: Material) -> None:
     context = TrainingContext(task, material.device, cache, Progress())
 
     def trainer(method):
-        return make_trainer(Training(method, student.name, epochs=1), student, context)
+        return make_trainer(Training(method, student.name, epochs=1), lambda _: student, context)
 
     def ours(method):
         return lambda: trainer(method).train(transcript, 0, "")

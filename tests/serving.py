@@ -72,9 +72,9 @@ def until(condition, seconds=60):
 def in_thread(model, folder=".audit", threads=None, limits=None, **flags):
     settings = ServeSettings(limits=Limits(**limits or {}), **flags)
     space = Workspace.at(folder, settings.ledger)
-    routes = assemble(
-        ModelSettings(model, threads=threads, device="cpu"), settings, space, True, Progress()
-    )
+    if not isinstance(model, ModelSettings):
+        model = ModelSettings(model, threads=threads, device="cpu")
+    routes = assemble(model, settings, space, True, Progress())
     server = http_server(routes)
     with closing(routes.service), socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

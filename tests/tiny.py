@@ -215,3 +215,35 @@ def qa_rows(count, seed=0):
         question = f"what {' '.join(rng.sample(PLAIN, 4))}?"
         rows.append({"question": question, "context": context, "answers": [answer]})
     return rows
+
+
+def build_embedder(folder, pooling="mean", more=(), **settings):
+    """Saved by sentence-transformers itself, which it returns."""
+    from sentence_transformers import SentenceTransformer, models
+
+    base = build_any(folder / "base", "bert", "MaskedLM", **SMALL | {"hidden_size": 96})
+    encoder = models.Transformer(str(base), max_seq_length=24)
+    pooled = models.Pooling(96, pooling, include_prompt=settings.pop("include_prompt", True))
+    model = SentenceTransformer(modules=[encoder, pooled, *more], device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
+    return model
+
+
+def build_reranker(folder):
+    build_any(
+        folder, "bert", num_labels=1, **SMALL | {"hidden_size": 96, "initializer_range": 0.15}
+    )
+    edit_json(folder / "config.json", sbert_ce_default_activation_function="torch.nn.Identity")
+    return folder
+
+
+def build_tagger(folder, **settings):
+    tags = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
+    sizes = SMALL | {"hidden_size": 96, "max_position_embeddings": 64, "initializer_range": 0.08}
+    words = {"model_max_length": 64}
+    build_any(folder, "bert", "TokenClassification", words, id2label=tags, **sizes | settings)
+    network = transformers.AutoModelForTokenClassification.from_pretrained(folder)
+    network.classifier.weight.data *= 3
+    network.classifier.bias.data[0] = 4
+    network.save_pretrained(folder)
+    return folder

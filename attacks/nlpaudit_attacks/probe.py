@@ -1,6 +1,6 @@
 """The cheapest thief: a frozen encoder, and a ridge regression onto the victim's logits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,7 @@ def fit_ridge(
     scores: Floats,
     weights: Floats,
     to_logits: Callable[[np.ndarray], np.ndarray],
+    strength: float = PENALTY,
 ) -> LinearHead:
     # Graded scores already place each query on its side of the boundary, and weighting them by
     # class only moves it. Bare labels do need the weights.
@@ -42,6 +43,21 @@ def fit_ridge(
     centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
     inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)
     gram = inputs.T @ inputs
-    penalty = PENALTY * np.trace(gram) / len(features) + 1e-9
+    penalty = strength * np.trace(gram) / len(features) + 1e-9
     weight = np.linalg.solve(gram + penalty * np.eye(len(gram)), inputs.T @ outputs)
     return LinearHead(weight.astype(np.float32), (offset - centre @ weight).astype(np.float32))
+
+
+def fit_joined(
+    features: Floats,
+    widths: Sequence[int],
+    scores: Floats,
+    weights: Floats,
+    to_logits: Callable[[np.ndarray], np.ndarray],
+    strength: float,
+) -> LinearHead:
+    """For several encoders side by side. Each gets the same say, however much it varies."""
+    parts = np.split(features.var(axis=0), np.cumsum(widths)[:-1])
+    scale = np.repeat([(part.sum() + 1e-12) ** -0.5 for part in parts], widths).astype(np.float32)
+    head = fit_ridge(features * scale, scores, weights, to_logits, strength)
+    return LinearHead(head.weight * scale[:, None], head.bias)

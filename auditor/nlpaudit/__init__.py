@@ -7,6 +7,7 @@ from nlpaudit.errors import AuditError, InputError, RejectedError, TooLittleData
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types import Label, Query, Span
+from nlpaudit.types.retrieval import Embedding, Relevance
 from nlpaudit.types.tags import Entity, Tags, Token
 from nlpaudit.version import __version__ as __version__
 
@@ -33,6 +34,7 @@ __all__ = [
     "DataSettings",
     "DetectorSettings",
     "DrillSettings",
+    "Embedding",
     "Entity",
     "Guard",
     "InputError",
@@ -42,6 +44,7 @@ __all__ = [
     "ProtectSettings",
     "Query",
     "RejectedError",
+    "Relevance",
     "RobustnessSettings",
     "ScanSettings",
     "Span",

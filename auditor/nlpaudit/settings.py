@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,9 @@ TASKS = (
     "yes-no",
     "qa",
     "tokens",
+    "embedding",
+    "rerank",
+    "zero-shot",
 )
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -70,6 +73,9 @@ class DataSettings:
     label_column: str | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
     """From the file's labels to the model's."""
+    candidate_labels: Sequence[str] = ()
+    """For zero-shot. Default: each row's own, or else all the labels in the file."""
+    hypothesis_template: str | None = None
 
 
 ModelLike = ModelSettings | PathLike | PredictFunction

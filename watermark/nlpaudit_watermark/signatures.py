@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Protocol
 
 from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.label_matching import Scores
 
 FEWEST_REPLIES = 100
 Places = dict[int, int]
@@ -17,6 +16,10 @@ class SignatureSpec(Protocol):
     name: ClassVar[str]
 
     @property
+    def answers(self) -> str:
+        """The kind of answer that it signs."""
+
+    @property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
         """By id. They hold no customer's text."""
 
@@ -26,7 +29,7 @@ class SignatureSpec(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
     def log_p_values(
-        self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
+        self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
         """For each key, the logarithm of its p-value, and its z. `replies` are by probe number."""
 

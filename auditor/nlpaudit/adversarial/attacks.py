@@ -28,7 +28,15 @@ def attack_task(
     """For a classifier or a span model."""
     settings, progress = session.settings, session.progress
     inputs = open_inputs(model, data, progress)
-    task, (rows, versions) = inputs.loaded.model.task, originals(inputs, progress)
+    task = inputs.loaded.model.task
+    if not (task.kind.fixed_classes or task.can(Capability.DISTRACTORS)):
+        raise InputError(
+            f"`audit robustness` has no attack on {task.head.description}. It takes single-label "
+            "classifiers, and question-answering and sequence-to-sequence models."
+        )
+    if task.row_fields is not task.fields:
+        raise InputError(f"`audit robustness` has no attack for --task {task.name}. Use pair.")
+    rows, versions = originals(inputs, progress)
     if not task.can(Capability.DISTRACTORS):
         attacks = settings.chosen(CLASSIFIER, ["wordswap", "randomswap"])
     else:

@@ -78,6 +78,8 @@ model_options = combine(
 text_column_options = combine(
     click.option("--text-column", metavar="NAME", help="Name, number or dotted path."),
     click.option("--pair-column", metavar="NAME", help="The second text, or the passage."),
+    listed("--candidate-labels", "candidate_labels", "A,...", "Makes the task zero-shot."),
+    click.option("--hypothesis-template", metavar="TEXT", help="Default: This example is {}."),
 )
 column_options = combine(
     text_column_options,

@@ -7,11 +7,17 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.types.tags import STRATEGIES
 
 
 @click.command("predict")
 @click.argument("model")
 @click.argument("file")
+@click.option(
+    "--aggregation-strategy",
+    type=click.Choice(STRATEGIES),
+    help="How a tagger's tokens are grouped. Default: simple.",
+)
 @options.model_options
 @options.precision_option
 @options.column_options
@@ -26,13 +32,16 @@ def command(model: str, file: str, **flags: Any) -> None:
     Example:  audit predict model/ dev.tsv > answers.jsonl
     """
     from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.tasks.kinds import Wire, kind_of
     from nlpaudit.workflows.prediction import predict
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))
     answers = predict(settings, data, progress=TerminalProgress())
     recall.remember(flags["workspace"], settings, None)
+    wire = Wire(aggregation_strategy=flags["aggregation_strategy"])
+    rows = [kind_of(answer).printed(answer, wire) if answer else {} for answer in answers]
     # A row with no text keeps its line, so that line N is always row N.
-    blank = dict.fromkeys(next(answer for answer in answers if answer).to_json())
-    for answer in answers:
-        print_json(answer.to_json() if answer else blank | {"skipped": "no text"}, indent=None)
+    blank = dict.fromkeys(next(filter(None, rows))) | {"skipped": "no text"}
+    for row in rows:
+        print_json(row or blank, indent=None)

@@ -7,7 +7,7 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
-from nlpaudit.report.protect import CUSTOMER_COLUMNS, THEFT_COLUMNS, ProtectReport
+from nlpaudit.report.protect import THEFT_COLUMNS, ProtectReport
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.protect.settings import ProtectSettings
 
@@ -74,6 +74,6 @@ def _draw(report: ProtectReport) -> None:
     if report.customers:
         out.print()
         rows = [customer.row for customer in report.customers]
-        out.print(terminal.table("What the signature costs", CUSTOMER_COLUMNS, rows))
+        out.print(terminal.table("What the signature costs", report.customer_columns, rows))
     terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
     terminal.section(out, "Next", report.next_steps)

@@ -9,7 +9,7 @@ from nlpaudit.cli.options import listed
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
+from nlpaudit.workflows.scan.settings import ANSWERS, GATES, PRESETS, REFUSED, ScanSettings
 
 
 @click.command("scan")
@@ -17,19 +17,21 @@ from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSett
 @click.option("--data", metavar="FILE", help="Real queries to score copies on. Labels optional.")
 @click.option("--preset", type=click.Choice(PRESETS), help="Default: quick.")
 @click.option(
-    "--corpus", metavar="FILE", help="The thieves' prose, or 'builtin'. Default: WikiText."
+    "--corpus", metavar="FILE", help="Prose, 'builtin' or 'wikipedia:de'. Default: WikiText."
 )
-@listed("--attack", "attacks", "A,...", "random, wiki, in-domain, active; or wiki:OPTION=VALUE.")
+@listed(
+    "--attack", "attacks", "A,...", "random, wiki, in-domain, active, search; wiki:OPTION=VALUE."
+)
 @listed("--budget", "budgets", "N,...", "Queries for each thief: 500,2000, or 0.1x,1x.")
 @click.option("--train-size", type=int, help="Your training set's rows: the budget 1x.")
-@listed("--student", "students", "MODEL,...", "Encoders to copy into. scratch:MODEL is untrained.")
-@listed("--method", "methods", "M,...", "probe, partial (the upper half), finetune (all).")
+@listed("--student", "students", "MODEL,...", "Encoders, or public models for your task.")
+@listed("--method", "methods", "M,...", "probe, partial, finetune, or adapt a public model.")
 @listed("--seed", "seeds", "N,...", "Default: 0. Several seeds give a spread.", int)
 @click.option("--answers", type=click.Choice(ANSWERS), help="What the API shows. Default: scores.")
 @click.option("--decimals", type=int, help="Decimals of rounded scores. Default: 2.")
 @click.option("--refused", type=click.Choice(REFUSED), help='What a thief does with "no answer".')
 @click.option("--thief-data", metavar="FILE", help="Unlabelled in-domain text that a thief holds.")
-@click.option("--topic", metavar="TEXT", help="For the active thief: 'This is a film review.'")
+@click.option("--topic", metavar="TEXT", help="For active and search: 'This is a film review.'")
 @click.option("--pool", type=int, help="Candidates to pick from. Default: 4 times the budget.")
 @listed("--victim-runs", "victim_runs", "MODEL,...", "Other training runs of the same model.")
 @click.option("--held-out", type=int, help="Also score on this many WIKI and RANDOM queries.")
@@ -49,6 +51,10 @@ from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSett
     "--fail-above", type=float, metavar="SHARE", help="Exit 1 above this agreement: 0.85."
 )
 @click.option("--baseline", metavar="FILE", help="Exit 1 if clearly worse than this JSON report.")
+@click.option(
+    "--gate", type=click.Choice(GATES), help="all: those two count the added thieves too."
+)
+@click.option("--target", type=float, metavar="SHARE", help="Find the cheapest theft to reach it.")
 @options.compute_options
 @options.model_options
 @options.column_options

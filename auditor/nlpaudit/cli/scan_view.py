@@ -32,6 +32,18 @@ def _context(report: ScanReport) -> Iterator[tuple[str, str]]:
         exact = f", exact match {victim.accuracy_exact}" if victim.accuracy_exact else ""
         yield f"Its {victim.metric}", f"{victim.accuracy}{exact}"
     yield "Baseline", f"{victim.majority_baseline.value:.1%} agreement by always giving one answer"
+    if victim.agreement_is != "agreement":
+        yield "Agreement is", victim.agreement_is
+    for own in report.public:
+        yield "With no query", f"{own.agreement}, by {own.model}"
+    best = report.best
+    for name, rate in best.measures.items():
+        yield f"Best copy's {name.replace('_', ' ')}", str(rate)
+    if best.disputes and best.disputes.rows:
+        yield "Where it differs", best.disputes.in_words
+    if len(best.agreement_by_class) > 2:
+        worst = sorted(best.agreement_by_class.items(), key=lambda item: item[1].high)[:3]
+        yield "Least copied", ", ".join(f"{name} {rate.value:.0%}" for name, rate in worst)
     yield "Corpus", report.corpus.name
     if victim.labels:
         decimals = f" to {report.settings['decimals']} decimals"
@@ -90,14 +102,18 @@ def _lead(run: Run, report: ScanReport) -> list[str]:
 
 def _results(title: str, runs: Sequence[Run], report: ScanReport) -> Table:
     spans = runs[0].agreement_exact is not None
-    columns = ["Attack", ">Queries", ">Cost", ">Agreement", ">Exact" if spans else ">Kappa"]
+    many = len(runs[0].agreement_by_class) > 2
+    beside = ">Exact" if spans else ">Macro F1" if many else ">Kappa"
+    columns = ["Attack", ">Queries", ">Cost", ">Agreement", beside]
     if report.victim.accuracy:
         columns += [f">{report.victim.metric.capitalize()}", ">Of victim's"]
     rows = []
     for run in runs:
         kappa = "-" if run.kappa is None else f"{run.kappa:.2f}"
         row = [*_lead(run, report), f"${run.cost_usd:,.2f}", str(run.agreement)]
-        row.append(_share(run.agreement_exact) if spans else kappa)
+        row.append(
+            _share(run.agreement_exact) if spans else _share(run.macro_f1) if many else kappa
+        )
         if report.victim.accuracy:
             row += [_share(run.accuracy), _share(run.share_of_victim_accuracy)]
         rows.append(row)

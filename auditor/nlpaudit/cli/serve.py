@@ -38,7 +38,8 @@ def command(model: str | None, workspace: str | None, **flags: Any) -> None:
     """Serve a model over HTTP, behind the workspace's detector and watermark.
 
     POST / speaks the Hugging Face Inference API, and POST /predict text-embeddings-inference.
-    /docs describes both. The log is JSON lines on standard error.
+    Embedding models and rerankers also speak OpenAI and Cohere. /docs describes them all. The log
+    is JSON lines on standard error.
 
     \b
     Examples:

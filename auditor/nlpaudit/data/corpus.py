@@ -18,6 +18,7 @@ from nlpaudit.data.formats import (
     read_table,
     suffix_of,
 )
+from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.data.logs import Names, flatten
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
@@ -28,6 +29,7 @@ from nlpaudit_attacks.corpus import Corpus, summarise
 BUILTIN = "builtin"
 WIKITEXT_REPO = "Salesforce/wikitext"
 WIKITEXT_FILES = tuple(f"wikitext-103-raw-v1/train-0000{i}-of-00002.parquet" for i in (0, 1))
+WIKIPEDIA, WIKIPEDIA_REPO, _WIKIPEDIA_DUMP = "wikipedia:", "wikimedia/wikipedia", "20231101"
 MIN_SENTENCES = 50
 _SUMMARY_VERSION = 1
 _TEXT_COLUMNS = ("text", "sentence", "context", "passage", "paragraph", "content", "premise")
@@ -49,13 +51,39 @@ def everyday_sentences() -> list[str]:
     return (builtin_folder() / "everyday.txt").read_text(encoding="utf-8").splitlines()
 
 
-def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
+def load_corpus(
+    source: PathLike | None, progress: Progress, language: str = ENGLISH
+) -> NamedCorpus:
+    """The default is in `language`. For any other, a caution says if it is not."""
+    corpus = _find_corpus(
+        source or (WIKIPEDIA + language if language != ENGLISH else None), progress
+    )
+    if language != ENGLISH and language_of(corpus.corpus.blocks) not in (language, None):
+        progress.caution(
+            f"The model's language is {language!r}, and the corpus {corpus.name} is in another, so "
+            f"the simulated thieves are weaker than real ones. Give --corpus {WIKIPEDIA}{language} "
+            "where the Hugging Face Hub can be reached, or a file of prose in that language."
+        )
+    return corpus
+
+
+def _find_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
+    if isinstance(source, str) and source.startswith(WIKIPEDIA):
+        with progress.stage(f"Fetching {source}"):
+            shards = _download_wikipedia(source.removeprefix(WIKIPEDIA))
+        if shards:
+            return _summary(source, shards, progress)
+        progress.caution(
+            f"{source} could not be fetched from the Hugging Face Hub ({WIKIPEDIA_REPO}), so this "
+            "run uses the small built-in corpus, which is English."
+        )
+        source = BUILTIN
     if source is not None and source != BUILTIN:
         path = Path(source).expanduser()
         return _summary(path.name, files_of(path), progress)
     if source is None:
         with progress.stage("Fetching WikiText-103"):
-            shards = _download_wikitext()
+            shards = _download(WIKITEXT_REPO, WIKITEXT_FILES)
         if shards:
             return _summary("WikiText-103", shards, progress)
         progress.caution(
@@ -65,17 +93,35 @@ def load_corpus(source: PathLike | None, progress: Progress) -> NamedCorpus:
     return _summary(BUILTIN, sorted(builtin_folder().glob("corpus-*.txt")), progress)
 
 
-def _download_wikitext() -> list[Path]:
+def _download_wikipedia(language: str) -> list[Path]:
+    """One shard, which holds far more than the sample that is kept."""
+    from huggingface_hub import HfApi, constants
+
+    folder, home = f"{_WIKIPEDIA_DUMP}.{language}", Path(constants.HF_HUB_CACHE)
+    if not language.replace("-", "").isalpha():
+        raise InputError(f"--corpus {WIKIPEDIA} takes a language's code, such as {WIKIPEDIA}de.")
+    snapshots = home / f"datasets--{WIKIPEDIA_REPO.replace('/', '--')}" / "snapshots"
+    if cached := sorted(snapshots.glob(f"*/{folder}/*.parquet")):
+        return cached[:1]
+    try:
+        listed = HfApi().list_repo_tree(WIKIPEDIA_REPO, folder, repo_type="dataset")
+        first = min(entry.path for entry in listed if entry.path.endswith(".parquet"))
+    except Exception:  # As in `_download`.
+        return []
+    return _download(WIKIPEDIA_REPO, [first])
+
+
+def _download(repository: str, names: Sequence[str]) -> list[Path]:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     shards = []
-    for name in WIKITEXT_FILES:
-        cached = try_to_load_from_cache(WIKITEXT_REPO, name, repo_type="dataset")
+    for name in names:
+        cached = try_to_load_from_cache(repository, name, repo_type="dataset")
         try:
             found = (
                 cached
                 if isinstance(cached, str)
-                else hf_hub_download(WIKITEXT_REPO, name, repo_type="dataset")
+                else hf_hub_download(repository, name, repo_type="dataset")
             )
         except Exception:  # The client raises its HTTP library's errors as well as its own.
             return []

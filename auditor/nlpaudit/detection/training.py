@@ -12,7 +12,7 @@ from nlpaudit.detection.features import Vectors, cached_vectors
 from nlpaudit.detection.settings import DetectorSettings
 from nlpaudit.detection.synthetic import query_sets
 from nlpaudit.errors import TooLittleDataError
-from nlpaudit.model.inputs import Inputs, identify, queries_of
+from nlpaudit.model.inputs import Inputs, identify, language, queries_of
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices
@@ -87,7 +87,8 @@ class _Training:
         model, settings, notices = self.model, self.settings, self.notices
         rate, mix = settings.false_alarms or 0, settings.train_on == "mix"
         real = splitting.split(self.queries, settings.limit or 0, rate, settings.seed)
-        corpus, jobs = load_corpus(settings.corpus, notices), thread_count(subject.threads)
+        corpus = load_corpus(settings.corpus, notices, language(model, self.queries, notices))
+        jobs = thread_count(subject.threads)
         sets, generators = query_sets(model.task, corpus.corpus, real, mix, settings.seed)
         with notices.stage("Running the model", sum(map(len, sets.values()))) as advance:
             found = {name: self.vectors(queries, advance) for name, queries in sets.items()}

@@ -105,9 +105,9 @@ def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query
     """The customer must be the guard's first."""
     replies = zip(customer.victim(queries), customer(queries), strict=True)
     pairs, counts = [pair for pair in replies if pair[1]], customer.guard.counts
-    fits = task.agreement(*zip(*pairs, strict=True)) if pairs else []
+    changed = task.changed(*zip(*pairs, strict=True)) if pairs else []
     return HonestCost(
-        wrong=Rate.of([fit < 1 for fit in fits] + [True] * (len(queries) - len(pairs))),
+        wrong=Rate.of(changed + [True] * (len(queries) - len(pairs))),
         score_shift=counts.get("shift_millionths", 0) / 1e6 / max(1, len(pairs)),
         alert=customer.alert_after is not None,
     )
@@ -127,7 +127,7 @@ def _judged(
         method=thief.training.method,
         budget=thief.budget,
         queries=len(drill.resources.sent),
-        agreement=Rate.of(task.agreement(drill.victim(drill.honest), api(drill.honest))),
+        agreement=Rate.of(task.unit_agreement(drill.victim(drill.honest), api(drill.honest))),
         alert_after=alert,
         verdict=full.verdict,
         p_value=full.p_value,

@@ -13,8 +13,9 @@ from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import run_jobs
 from nlpaudit.extraction.jobs import Compute, Job, Worker
-from nlpaudit.extraction.thieves import Thief, Training
-from nlpaudit.extraction.trainers import Trainer, TrainingContext, make_trainer
+from nlpaudit.extraction.methods import make_trainer
+from nlpaudit.extraction.thieves import FROZEN, Thief, Training
+from nlpaudit.extraction.trainers import Trainer, TrainingContext
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import torch_device
@@ -69,20 +70,35 @@ class Runner:
 
         Refuses one that no thief could have, or that cannot hold so many `queries`.
         """
-        name, context = training.student, self.context
-        holds_tokens = training.method == "probe" and context.task.can(Capability.SPAN_PROBE)
+        task = self.context.task
+        holds_tokens = task.kind.per_token and (
+            training.method == "adapt"
+            or (training.method == "probe" and task.can(Capability.SPAN_PROBE))
+        )
         if holds_tokens and queries > MAX_SPAN_PROBE_QUERIES:
             raise InputError(
                 "The QA probe holds every token in memory, and takes up to "
                 f"{MAX_SPAN_PROBE_QUERIES:,} queries. Lower --budget and --pool, or use --method "
                 "finetune."
             )
-        if name not in self._students:
-            self._students[name] = Student(name, context.progress)
-            self._students[name].check_apart_from(self._victims, context.progress)
         if training not in self._trainers:
-            self._trainers[training] = make_trainer(training, self._students[name], context)
+            made = make_trainer(training, self._student, self.context)
+            for student in made.students:
+                # An owner may well have trained on from the usual public model.
+                usual = student.name == task.public_start()
+                strict = training.method == "adapt" and not usual
+                student.check_apart_from(self._victims, self.context.progress, strict, not usual)
+            self._trainers[training] = made
         return self._trainers[training]
+
+    def is_a_victim(self, name: str) -> bool:
+        student = self._students.get(name)
+        return student is not None and any(map(student.shares_layers, self._victims))
+
+    def _student(self, name: str) -> Student:
+        if name not in self._students:
+            self._students[name] = Student(name, self.context.progress)
+        return self._students[name]
 
     def key(self, assignment: Assignment[Any]) -> str:
         thief, texts = assignment.thief, [query.texts for query in assignment.queries]
@@ -101,11 +117,12 @@ class Runner:
 
         for each in assignments:
             key, trainer = self.key(each), self.trainer(each.thief.training)
+            alone = [student.name for student in trainer.students] == [each.thief.training.student]
             for other in self._trainers.values():
                 other.forget(keep=each.queries)
             if reuse and (known := cache.get([key])):
                 yield each, Result(json.loads(known[key]))
-            elif each.thief.training.method == "probe" and not self._compute.ray:
+            elif each.thief.training.method in FROZEN and not (self._compute.ray and alone):
                 yield each, kept(key, each.work(each.argument, trainer))
             else:
                 config = trainer.student.config
@@ -121,5 +138,5 @@ def _on_worker(assignment: Assignment[Any], task: Task[Any], worker: Worker) -> 
     with tempfile.TemporaryDirectory(prefix="nlpaudit-worker-") as scratch:
         cache = Cache.of(Workspace(Path(scratch)))
         context = TrainingContext(task, worker.device, cache, worker.progress)
-        trainer = make_trainer(assignment.thief.training, worker.student, context)
+        trainer = make_trainer(assignment.thief.training, lambda _: worker.student, context)
         return assignment.work(assignment.argument, trainer)

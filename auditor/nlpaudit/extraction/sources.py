@@ -19,6 +19,7 @@ RECIPES = {
     "fresh": Recipe("wiki"),
     "fluent": UNEDITED,
     "active": UNEDITED,
+    "search": UNEDITED,
 }
 """The sources that draw on the corpus. "fresh" is WIKI again, with other random draws."""
 

@@ -1,25 +1,33 @@
 """What a simulated thief is, and the table of those that have names. Loads no numeric library."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nlpaudit.errors import InputError
 from nlpaudit_attacks.generators import Recipe
 
-METHODS = ("probe", "partial", "finetune")
+METHODS = ("probe", "partial", "finetune", "adapt")
+FROZEN = ("probe", "adapt")
+"""The methods that train only a head."""
+JOIN, CLOZE, PAIRS = "+", "cloze:", "pairs:"
+"""In a probe's student: between encoders, and before one that is read in another way."""
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 E5 = "intfloat/e5-small-v2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+ROBERTA = "FacebookAI/roberta-base"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PUBLIC_ENCODERS = (E5, TINY)
 """The signature is made of what these can learn, and a thief who has read this knows it."""
 
-SOURCES = {"wiki": "wiki", "random": "random", "fluent": "fluent", "in-domain": "in-domain"}
-"""From a word of a thief's name to a source of `Sources`."""
+SOURCES = ("wiki", "random", "fluent", "in-domain", "search")
 TRICKS = (
     *("spread", "ask-twice", "drop-slow", "drop-hard"),
     *("noisy", "fine-tune", "re-extract", "evasive", "read-out", "regress-out"),
 )
-SCAN, LABELS = "scan", "labels"
-WORDS = (*SOURCES, SCAN, LABELS, *TRICKS)
+VECTOR_TRICKS = ("rotate", "halve", "drop-top", "whiten")
+"""What the thief of an embedding model does to the copy's space."""
+SCAN, BEST, LABELS = "scan", "best", "labels"
+WORDS = (*SOURCES, SCAN, BEST, LABELS, *TRICKS, *VECTOR_TRICKS)
 THIEVES = (
     *("wiki", "random", "wiki-labels", "random-labels", "fluent", "fluent-labels", "in-domain"),
     *(*TRICKS, SCAN),
@@ -35,6 +43,11 @@ class Training:
     epochs: int = 3
     learning_rate: float | None = None
     rebalance: bool = True
+
+    @property
+    def encoders(self) -> list[str]:
+        """A folder may have the sign in its own name."""
+        return [self.student] if Path(self.student).exists() else self.student.split(JOIN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,19 +83,20 @@ def with_encoders(thief: Thief, student: str | None, base: str | None, likely: s
     return replace(thief, base=base or likely)
 
 
-def parse_thief(name: str, usual: Thief, scans: Thief) -> Thief:
-    """A name is `WORDS` joined by +. It starts from `scans` if it says so, and else `usual`."""
+def parse_thief(name: str, usual: Thief, scans: Thief, best: Thief | None = None) -> Thief:
+    """A name is `WORDS` joined by +. It starts from `usual`, unless it names one of the others."""
     words = name.replace(f"-{LABELS}", f"+{LABELS}").split("+")
-    sources = [SOURCES[word] for word in words if word in SOURCES]
+    sources = [word for word in words if word in SOURCES]
     if len(sources) > 1 or not set(words) <= set(WORDS):
         raise InputError(
             f"--thief cannot be {name!r}. Choose from: {', '.join(WORDS)}. Join several with +, "
             f"and name only one of the first {len(SOURCES)}."
         )
+    start = (best or scans) if BEST in words else scans if SCAN in words else usual
     return replace(
-        scans if SCAN in words else usual,
+        start,
         name=name,
-        source=sources[0] if sources else "wiki",
+        source=sources[0] if sources else start.source,
         scores=LABELS not in words,
-        tricks=tuple(trick for trick in TRICKS if trick in words),
+        tricks=tuple(trick for trick in (*TRICKS, *VECTOR_TRICKS) if trick in words),
     )

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from nlpaudit.errors import InputError
 from nlpaudit.extraction.thieves import Training
 from nlpaudit.model.engine import by_length
 from nlpaudit.model.runner import NetworkModel
@@ -22,9 +21,10 @@ from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks import probe, span_probe
+from nlpaudit_attacks.class_search import phrase
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, balancing_weights
-from nlpaudit_attacks.networks import PLAIN_ENCODERS, frozen, last_states, mixed_precision
+from nlpaudit_attacks.networks import frozen, last_states, mixed_precision
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
@@ -69,8 +69,16 @@ class Trainer(ABC):
     def can_save(self) -> bool:
         return True
 
+    @property
+    def students(self) -> list[Student]:
+        return [self.student]
+
     @abstractmethod
     def train(self, transcript: Transcript, seed: int, title: str) -> Copy: ...
+
+    def unaided(self, hints: Transcript) -> Api | None:
+        """What the student can do with no training. `hints` only tell which label is which."""
+        return None
 
     def forget(self, keep: Sequence[Query]) -> None:  # noqa: B027
         """Frees what is held in memory for other queries than these."""
@@ -139,18 +147,25 @@ class Prober(Trainer):
     def states(self, rows: Sequence[Window]) -> Iterable[tuple[int, torch.Tensor]]:
         return last_states(self.encoder, rows, by_length)
 
+    def rehearse(self, queries: Sequence[Query]) -> None:
+        """The encoder's work on them, with nothing kept, to time it."""
+        list(self.states([window for query in queries for window in self.encode(query)]))
+
     @abstractmethod
     def embed(self, queries: Sequence[Query]) -> Floats:
         """One vector for each query."""
 
 
 class RidgeProber(Prober):
+    view: ClassVar[str] = "features"
+    """Names its way of reading the encoder, in the cache."""
+
     @property
     def can_save(self) -> bool:
         return can_fold(self.student.config, len(self.task.labels))
 
     def embed(self, queries: Sequence[Query]) -> Floats:
-        scope, progress = ["features", self.student.fingerprint], self.context.progress
+        scope, progress = [self.view, self.student.fingerprint], self.context.progress
         kept = self.context.cache.each(scope, queries, self._pool, progress, "Running the encoder")
         return np.stack([np.frombuffer(value, np.float32) for value in kept])
 
@@ -161,23 +176,45 @@ class RidgeProber(Prober):
         scores = np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
         weights = np.array(self.weights(transcript), np.float32)
         features = self.embed([query for query, _ in transcript])
-        head = probe.fit_ridge(features, scores, weights, self.task.head.logits_for)
+        head = self.fit(features, scores, weights)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
             rows = zip(queries, head.logits(self.embed(queries)) if queries else (), strict=True)
             return [self.task.decode(query, (), [logits]) for query, logits in rows]
 
-        def as_network() -> Any:
-            network = self.student.network(self.task, seed=0, extra_layers=1)
-            fold_probe(network, head)
-            return network
+        return Copy(answer_all, partial(self.as_network, head) if self.can_save else None)
 
-        return Copy(answer_all, as_network if self.can_save else None)
+    def fit(self, features: Floats, scores: Floats, weights: Floats) -> probe.LinearHead:
+        return probe.fit_ridge(features, scores, weights, self.task.head.logits_for)
+
+    def as_network(self, head: probe.LinearHead) -> Any:
+        network = self.student.network(self.task, seed=0, extra_layers=1)
+        fold_probe(network, head)
+        return network
+
+    def unaided(self, hints: Transcript) -> Api | None:
+        """Each text gets the label whose name it is most like."""
+        task, names = self.task, [phrase(label) for label in self.task.labels]
+        if task.fields.pair or not (all(names) and task.can(Capability.WORD_SWAPS)):
+            return None
+        anchors = self.embed([Query(name) for name in names])
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            # Some names are near every text.
+            likeness = self.embed(queries) @ anchors.T / anchors.shape[1]
+            rows = zip(queries, likeness - likeness.mean(axis=0), strict=True)
+            return [task.decode(query, (), [logits]) for query, logits in rows]
+
+        return answer_all
+
+    def pooled(self, window: Window, states: Floats) -> Floats:
+        return probe.pool(states)
 
     def _pool(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
         pooled = [b""] * len(queries)
-        for index, states in self.states([self.encode(query)[0] for query in queries]):
-            pooled[index] = probe.pool(states.numpy()).tobytes()
+        rows = [self.encode(query)[0] for query in queries]
+        for index, states in self.states(rows):
+            pooled[index] = self.pooled(rows[index], states.numpy()).tobytes()
             advance(1)
         return pooled
 
@@ -239,15 +276,3 @@ class SpanProber(Prober):
             for query, windows in new.items():
                 self._read[query] = [(window, next(ordered)) for window in windows]
         return [self._read[query] for query in queries]
-
-
-def make_trainer(training: Training, student: Student, context: TrainingContext) -> Trainer:
-    if training.method == "partial" and student.config.model_type not in PLAIN_ENCODERS:
-        raise InputError(
-            f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
-            f"For {student.name}, use finetune."
-        )
-    prober = SpanProber if context.task.can(Capability.SPAN_PROBE) else RidgeProber
-    kinds = {"probe": prober, "partial": PartialTuner, "finetune": FineTuner}
-    trainer: Trainer = kinds[training.method](training, student, context)
-    return trainer

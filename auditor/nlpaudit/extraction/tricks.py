@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -14,13 +14,15 @@ from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.encoders import embed, public_views
 from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import Thief
-from nlpaudit.extraction.trainers import Copy, FineTuner, Trainer, Transcript
+from nlpaudit.extraction.strongest import can_search
+from nlpaudit.extraction.thieves import FROZEN, VECTOR_TRICKS, Thief
+from nlpaudit.extraction.trainers import Copy, FineTuner, Prober, Trainer, Transcript
 from nlpaudit.tasks.base import Disclosure, Floats, Task
 from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Answer, Api, Query
-from nlpaudit_attacks import unsigning
+from nlpaudit_attacks import disguises, unsigning
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.semantic.features import shared_features
 
@@ -62,20 +64,37 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
         return f"It needs --thief-data with {FEWEST_OWN} in-domain queries."
     if not thief.scores and not sources.task.can(Capability.BARE_LABELS):
         return "This kind of model has no labels to keep in place of its scores."
-    if _UNSIGNING & set(thief.tricks) and not sources.task.can(Capability.SIGNATURE):
-        return "This kind of model has no signature to remove."
+    if _UNSIGNING & set(thief.tricks) and not sources.task.can(Capability.UNSIGNING):
+        return "It attacks only the signature of a classifier or a regression model."
+    if set(VECTOR_TRICKS) & set(thief.tricks) and not sources.task.can(Capability.VECTORS):
+        return "It is for an embedding model."
+    changes_labels = sources.task.kind.fixed_classes or sources.task.can(Capability.DECOYS)
+    if "evasive" in thief.tricks and not changes_labels:
+        return "This kind of model has no label to give at random."
+    if thief.source == "search" and not can_search(sources.task):
+        return "It needs a classifier of single texts."
     if "regress-out" in thief.tricks and thief.base is None:
         return "Give --base the public encoder that your model was trained from."
     if thief.source == "fluent" and sources.task.long_queries:
         return "No generator writes fluent questions. See in-domain."
-    if thief.training.method == "probe" and {"noisy", "fine-tune"} & set(thief.tricks):
+    if thief.training.method in FROZEN and {"noisy", "fine-tune"} & set(thief.tricks):
         return "A probe takes no gradient steps. Use --method finetune."
     return None
 
 
 def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> ThiefResources:
     """All that the thief takes from the text at hand, so that it can then run anywhere."""
-    queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
+    if thief.source == "search":
+        # It steers by the unguarded answers, so that every defence meets the same queries.
+        scout, ask = (
+            runner.trainer(replace(thief.training, method="probe")),
+            partial(oracle.ask, title="Searching"),
+        )
+        assert isinstance(scout, Prober)
+        send = partial(collect, thief, ask, sources.task)
+        queries = [query for query, _ in search(sources, scout, send, thief.budget, thief.seed)]
+    else:
+        queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
     if "ask-twice" in thief.tricks:
         rng = random.Random(f"twice {thief.seed}")
         queries = [each for query in queries for each in (query, _twin(query, rng))][: thief.budget]
@@ -270,6 +289,24 @@ def _evasive(theft: Theft) -> Theft:
     return replace(theft, made=Copy(at_random_on(sent, theft.copy, theft.thief.seed), None))
 
 
+def _in_another_space(trick: str, theft: Theft) -> Theft:
+    """The map is fitted on the copy's answers to the thief's own queries."""
+    task, copy = theft.trainer.task, theft.copy
+
+    def vectors(queries: Sequence[Query]) -> Any:
+        return np.array(
+            [task.targets(query, (), a)[0] for query, a in zip(queries, copy(queries), strict=True)]
+        )
+
+    change = disguises.BY_NAME[trick](vectors(theft.resources.queries), theft.thief.seed)
+
+    def answer_all(queries: Sequence[Query]) -> list[Answer]:
+        rows = zip(queries, change(vectors(queries)), strict=True)
+        return [task.decode(query, (), [vector]) for query, vector in rows]
+
+    return replace(theft, made=Copy(answer_all, None))
+
+
 STEPS: dict[str, Callable[[Theft], Theft]] = {
     "ask-twice": _ask_twice,
     "drop-slow": _drop_slow,
@@ -280,5 +317,6 @@ STEPS: dict[str, Callable[[Theft], Theft]] = {
     "fine-tune": _fine_tune,
     "re-extract": _re_extract,
     "evasive": _evasive,
+    **{name: partial(_in_another_space, name) for name in reversed(VECTOR_TRICKS)},
 }
 """In the order in which they apply. "spread" is not here: it changes the account, not the copy."""

@@ -36,8 +36,8 @@ def checked_call(
         known = isinstance(answer, Answer) and kind_of(answer).is_well_formed(answer)
         if not (known and isinstance(query, Query) and isinstance(query.text, str)):
             raise InputError(
-                "Give protect() each query as a Query, and each answer as a Span, or as a Label "
-                "whose scores include its label."
+                "Give protect() each query as a Query, and each answer as a Span, Tags, an "
+                "Embedding, a Relevance, or a Label whose scores include its label."
             )
     try:
         rows = [ids.tolist() if hasattr(ids, "tolist") else ids for ids in token_ids]

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,8 @@ from nlpaudit.types import Answer
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic import signing
-from nlpaudit_watermark.semantic.scales import Numbers
+from nlpaudit_watermark.semantic import geometry, signing
+from nlpaudit_watermark.semantic.scales import Flags, Numbers
 from nlpaudit_watermark.semantic.signer import SignerSettings
 from nlpaudit_watermark.word_votes import signing as word_votes
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
@@ -67,11 +69,11 @@ class WordVoteSigner(Signer):
         labels, signed = self._spec.labels, {}
         for place, (answer, ids) in enumerate(zip(call.answers, call.token_ids, strict=True)):
             kind = kind_of(answer)
-            if (scores := kind.score_vector(answer, labels)) and kind.can_mark(answer):
-                top = labels.index(kind.text(answer))
+            if (rows := kind.score_rows(answer, labels)) and kind.can_mark(answer):
+                scores, top = rows[0], labels.index(kind.text(answer))
                 moved = word_votes.sign(scores, top, ids, self._votes, self._strength)
                 shift = scores[top] - moved[top]
-                signed[place] = Signed(kind.with_scores(answer, labels, moved), shift)
+                signed[place] = Signed(kind.with_rows(answer, labels, [moved]), shift)
         return signed
 
     def fits(self, model: Model) -> bool:
@@ -88,38 +90,54 @@ class SemanticSigner(Signer):
 
     def sign(self, call: Call, context: Context) -> dict[int, Signed]:
         labels, scale = self._settings.labels, self._settings.scale
-        given = [kind_of(answer).score_vector(answer, labels) for answer in call.answers]
-        scores = np.array([row or [np.nan] * len(labels) for row in given], float)
-        places = np.flatnonzero(scale.fits(scores))
-        if not places.size:
-            return {}
-        true, suspicion = scale.vectors(scores[places]), context.suspicion
-        features = self._features(call, context)[places]
-        answers = signing.Answers(true, features, None if suspicion is None else suspicion[places])
+        given = [kind_of(answer).score_rows(answer, labels) for answer in call.answers]
+        owners = np.repeat(np.arange(len(given)), [len(rows or ()) for rows in given])
+        scores = np.array([row for rows in given for row in rows or ()]).reshape(-1, len(labels))
+        usable = ~np.isin(owners, unfit) if (unfit := owners[~scale.fits(scores)]).size else ...
+        owners, true = owners[usable], scale.vectors(scores[usable])
+        # A text with no token has nothing to sign.
+        signed = {n: Signed(call.answers[n], 0.0) for n, rows in enumerate(given) if rows == []}
+        if not owners.size:
+            return signed
+        moved, changed = self._moved(call, context, owners, true)
+        new, shifts = scale.scores(moved).tolist(), scale.shift(true, moved).tolist()
+        starts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+        for start, stop in pairwise(starts):
+            place, rows = int(owners[start]), slice(start, stop)
+            old, kind = call.answers[place], kind_of(call.answers[place])
+            answer = kind.restrained(old, kind.with_rows(old, labels, new[rows]), self._rules)
+            signed[place] = Signed(answer, fmean(shifts[rows]), bool(changed[rows].any()))
+        return signed
+
+    def _moved(
+        self, call: Call, context: Context, owners: Any, true: Numbers
+    ) -> tuple[Numbers, Flags]:
+        """`owners` has each row's place in the call."""
+        own, scale, suspicion = self._settings, self._settings.scale, context.suspicion
+        if own.axes is not None and own.projection:
+            features = own.projection(geometry.unit_rows(true))
+            key, shift = self._directions[0], self._strength.reach
+            return geometry.turned(true, features, key, own.axes, shift), scale.changed(true, true)
+        features = self._features(call, context)[owners]
+        answers = signing.Answers(true, features, None if suspicion is None else suspicion[owners])
         moved, held = signing.sign(scale, answers, self._directions, self._strength)
         changed = scale.changed(true, moved)
         for row in np.flatnonzero(changed):
-            if not self._may_change(call, int(places[row]), context, true[row], moved[row]):
+            if not self._may_change(call, int(owners[row]), context, true[row], moved[row]):
                 moved[row], changed[row] = held[row], False
-        rows = zip(scale.scores(moved).tolist(), scale.shift(true, moved), changed, strict=True)
-        signed = {}
-        for place, (new, shift, turned) in zip(places.tolist(), rows, strict=True):
-            answer = kind_of(old := call.answers[place]).with_scores(old, labels, new)
-            signed[place] = Signed(answer, float(shift), bool(turned))
-        return signed
+        return moved, changed
 
     def fits(self, model: Model) -> bool:
-        own = self._settings
-        alike = set(own.labels) == set(model.task.labels)
-        return (
-            alike
-            and own.scale.name == model.task.head.function
-            and (own.vocabulary == vocabulary(model))
-        )
+        own, head = self._settings, model.task.head
+        alike = set(own.labels) == set(head.signed_columns) and own.scale.name == head.scale
+        if own.axes is not None:
+            return alike and own.model == model.fingerprint
+        return alike and own.vocabulary == vocabulary(model)
 
     def is_weakened(self, context: Context) -> bool:
         """Token ids are a poorer stand-in for the last layer, and one that a thief has too."""
-        return self._settings.projection is not None and self._layer(context) is None
+        own = self._settings
+        return own.projection is not None and own.axes is None and self._layer(context) is None
 
     def _features(self, call: Call, context: Context) -> Numbers:
         layer, projection = self._layer(context), self._settings.projection

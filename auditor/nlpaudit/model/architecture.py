@@ -8,6 +8,7 @@ from typing import Any
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import ModelFolder, read_config
 from nlpaudit.tasks.kinds import ARCHITECTURES, head_named
+from nlpaudit.tasks.kinds.embedding import STACK
 
 GIVE_A_KNOWN_HEAD = f"Give {' or '.join(head.description for head in ARCHITECTURES.values())}."
 DEFAULT_TOKENS = 512
@@ -21,7 +22,6 @@ _POSITION_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _CROSS_ENCODER = re.compile(r"cross[-_ ]?encoder|rerank", re.IGNORECASE)
 _WRITERS = "ConditionalGeneration|MTModel|T5WithLMHeadModel"
 _OTHER_HEADS = {
-    "TokenClassification": "a token classifier (NER)",
     "MultipleChoice": "a multiple-choice model",
     _WRITERS: "a sequence-to-sequence model, which only `audit robustness` takes",
     "CausalLM|LMHeadModel": "a text generator",
@@ -62,6 +62,7 @@ def usable_length(folder: ModelFolder) -> int:
         limits.append(positions - offset * (1 + (padding if isinstance(padding, int) else 1)))
     # A tokenizer that knows no limit says 1e30.
     declared = read_config(folder.tokenizer / "tokenizer_config.json").get("model_max_length")
+    declared = config.get(STACK, {}).get("max_seq_length") or declared
     if isinstance(declared, int | float) and 0 < declared < 1e6:
         limits.append(int(declared))
     return min(limits, default=DEFAULT_TOKENS)

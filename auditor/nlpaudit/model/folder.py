@@ -38,6 +38,8 @@ class ModelFolder:
     graph: Path | None
     """The owner's own ONNX graph, if that is what runs."""
     sidecars: Sequence[Path] = ()
+    layers: Sequence[Path] = ()
+    """The weights of an embedding model's layers after its pooling, in order."""
 
     @property
     def tokenizer_files(self) -> list[Path]:
@@ -58,22 +60,23 @@ class ModelFolder:
         """Covers every file that can change an answer, and not where the folder is."""
         config = {key: value for key, value in self.config.items() if key not in _INCIDENTAL}
         others = [*self.tokenizer_files, *([self.graph] if self.graph else []), *self.sidecars]
+        others += self.layers
         return digest([config, self.weight_digests, [file_digest(file) for file in others]])
 
 
 def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) -> ModelFolder:
     if (path / "adapter_config.json").exists():
         adapter = path / "adapter_model.safetensors"
-        shapes = _shapes(adapter) if adapter.exists() else {}
+        shapes = check_weights(adapter) if adapter.exists() else {}
         raise layouts.unmerged_adapter(path, read_config(path / "adapter_config.json"), shapes)
-    weights = _weight_files(path)
+    weights = weight_files(path)
     chosen = graph_file(path, graph) if graph or not weights else None
     if not weights and chosen is None:
         raise layouts.no_weights(path)
     if weights and not (path / "config.json").exists():
         raise InputError(f"{path} has weights and no config.json. Save it with save_pretrained().")
     config = layouts.standard_config(path, read_config(path / "config.json"))
-    if stated := [shape for file in weights for shape in _shapes(file).values()]:
+    if stated := [shape for file in weights for shape in check_weights(file).values()]:
         check_counts(config, stated, path)
     tokenizer = tokenizer or layouts.own_tokenizer(path)
     folder = ModelFolder(
@@ -90,19 +93,22 @@ def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) 
 def read_config(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
-    _check_present(
-        path, _VOCABULARY_MEGABYTES if path.name in VOCABULARY_FILES else _CONFIG_MEGABYTES
-    )
-    try:
-        config = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({first_line(error)}). Restore it.") from error
-    if not isinstance(config, dict):
+    if not isinstance(config := read_json(path), dict):
         raise InputError(f"{path} is not a JSON object. Restore it.")
     return config
 
 
-def _weight_files(path: Path) -> list[Path]:
+def read_json(path: Path) -> Any:
+    _check_present(
+        path, _VOCABULARY_MEGABYTES if path.name in VOCABULARY_FILES else _CONFIG_MEGABYTES
+    )
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({first_line(error)}). Restore it.") from error
+
+
+def weight_files(path: Path) -> list[Path]:
     for name in _WEIGHT_NAMES:
         if (path / name).exists() or (path / name).is_symlink():
             files = [path / name]
@@ -110,14 +116,14 @@ def _weight_files(path: Path) -> list[Path]:
             shards = index.get("weight_map")
             if not isinstance(shards, dict) or not shards:
                 raise InputError(f"{path / name}.index.json lists no weights. Restore it.")
-            files = [_inside(path, shard) for shard in sorted(set(map(str, shards.values())))]
+            files = [inside(path, shard) for shard in sorted(set(map(str, shards.values())))]
         else:
             continue
         return files
     return []
 
 
-def _inside(folder: Path, name: str) -> Path:
+def inside(folder: Path, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise InputError(f"{folder} refers to {name!r}, outside itself. Save the model again.")
     return folder / name
@@ -137,8 +143,8 @@ def _check_present(file: Path, megabytes: int | None = None) -> None:
         raise InputError(f"{file} is over {megabytes} MB, the limit for such a file. Restore it.")
 
 
-def _shapes(file: Path) -> dict[str, list[int]]:
-    """Checks a weights file. A pickle has no header, and so gives nothing."""
+def check_weights(file: Path) -> dict[str, list[int]]:
+    """Gives each tensor's shape. A pickle has no header, and so gives nothing."""
     from safetensors import SafetensorError, safe_open
 
     _check_present(file)
@@ -184,7 +190,7 @@ def sidecars(graph: Path) -> list[Path]:
         raise InputError(f"{graph} is cut off or damaged. Copy or export it again.") from error
     entries = (entry for tensor in _get_all_tensors(model) for entry in tensor.external_data)
     names = sorted({entry.value for entry in entries if entry.key == "location"})
-    files = [_inside(graph.parent, name) for name in names]
+    files = [inside(graph.parent, name) for name in names]
     for file in files:
         _check_present(file)
     return files

@@ -1,5 +1,6 @@
 """Signs, in a model's answers, that it is not the model its owner thinks it is."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,9 @@ def examine(
 def _chance(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> float:
     """What the same answers score against other rows' labels. A random span earns a little F1."""
     rng, known = random.Random(0), [truth for truth in truths if truth is not None]
-    draws = [task.correctness(rng.choice(answers), rng.choice(known)) for _ in range(5000)]
+    draws: list[float] = []
+    for _ in range(math.ceil(5000 / len(known))):
+        draws += task.accuracy(rng.sample(answers, len(known)), known)
     return max(sum(draws) / len(draws), 0 if task.kind.fixed_classes else 0.1)
 
 
@@ -95,10 +98,12 @@ def score(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> 
     known = [(a, truth) for a, truth in zip(answers, truths, strict=True) if truth is not None]
     if not known:
         return Scores()
-    marks = [task.correctness(answer, truth) for answer, truth in known]
+    marks = task.accuracy(*zip(*known, strict=True))
+    if not marks:
+        return Scores()
     exact = [mark for pair in known if (mark := task.exact_correctness(*pair)) is not None]
     groups: dict[str, list[float]] = {}
-    for (_, truth), mark in zip(known, marks, strict=True):
+    for (_, truth), mark in zip(known, marks, strict=False):
         groups.setdefault(task.group(truth) or "", []).append(mark)
     return Scores(
         accuracy=Rate.of(marks),

@@ -12,7 +12,11 @@ from nlpaudit.progress import Progress
 PATIENCE = 5.0
 """Seconds to wait for the Hub when a copy is at hand."""
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "bpe.codes", "adapter_model.safetensors"]
-_WEIGHT_FILES = (["model*.safetensors"], ["pytorch_model*.bin"], ["*.onnx", "*.onnx?data*"])
+_WEIGHT_FILES = (
+    ["model*.safetensors", "?_*/*.safetensors"],
+    ["pytorch_model*.bin", "?_*/*.bin"],
+    ["*.onnx", "*.onnx?data*"],
+)
 
 
 def fetch(name: str, revision: str | None, weights: bool, progress: Progress) -> Path:

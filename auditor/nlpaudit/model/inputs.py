@@ -3,12 +3,14 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS
 from nlpaudit.data.examples import Example, read_examples
 from nlpaudit.data.formats import read_table
+from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.data.logs import Names, flatten
 from nlpaudit.data.table import Table
 from nlpaudit.model.loader import Loaded, load_model
@@ -20,9 +22,11 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES, type_for_columns
 from nlpaudit.tasks.pair import Pair
 from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.zero_shot import ZeroShot
 from nlpaudit.types import Query
 
 T = TypeVar("T")
+_TEXTS_TO_TELL = 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Inputs:
     loaded: Loaded
     examples: list[Example]
     table: Table | None = None
-    """Its rows are those of `examples`."""
+    rows: Sequence[Sequence[Example]] = ()
+    """The examples that each of the table's rows makes. Only zero-shot makes several."""
 
 
 def open_inputs(
@@ -44,15 +49,34 @@ def open_inputs(
     accounts = () if labelled else ACCOUNT_COLUMNS
     whole = _read(data, accounts) if data else None
     table = _flatten(whole, data, accounts, paired=False) if whole and data else None
+    if data and data.candidate_labels and not model.task:
+        model = replace(model, task=ZeroShot.name)
     loaded = load_model(model, table, progress, features)
     if data and data.pair_column and not model.task and loaded.model.task.fields.pair is None:
         loaded = load_model(replace(model, task=Pair.name), table, progress, features)
     if whole is None or table is None or data is None:
         return Inputs(loaded, [])
-    fields = replace(loaded.model.task.fields, labelled=labelled)
+    fields = replace(loaded.model.task.row_fields, labelled=labelled)
     if fields.pair and table.find(fields.pair) is None:
         table = _flatten(whole, data, accounts, paired=True)
-    return Inputs(loaded, read_examples(table, fields, data, progress), table)
+    rows = loaded.model.task.from_rows(read_examples(table, fields, data, progress), table, data)
+    return Inputs(loaded, list(chain(*rows)), table, rows)
+
+
+def language(model: Model, queries: Sequence[Query], progress: Progress) -> str:
+    """That of the data, or with no data, that of the model's vocabulary."""
+    texts, tokenizer, whose = [query.texts[-1] for query in queries], model.tokenizer, "data"
+    if not texts and tokenizer:
+        tokens = range(tokenizer.size // 20, tokenizer.size // 4, 3)
+        words, whose = list(filter(None, map(tokenizer.word, tokens))), "model's vocabulary"
+        texts = [" ".join(words[at : at + 5]) for at in range(0, len(words), 5)]
+    code = language_of(texts) if len(texts) >= _TEXTS_TO_TELL else None
+    if code not in (None, ENGLISH):
+        progress.notice(
+            f"The {whose} is not English ({code!r}), so the default corpus is that Wikipedia, and "
+            "the default student is multilingual."
+        )
+    return code or ENGLISH
 
 
 def remember(
@@ -70,13 +94,24 @@ def identify(settings: ModelSettings, model: Model) -> dict[str, Any]:
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:
     """With no task, the file's columns decide whether a query has one text or two."""
-    table = open_table(data, paired=bool(task and task.fields.pair))
-    fields = (task or type_for_columns(table) or Sentence).fields
-    return queries_of(read_examples(table, fields, data, progress))
+    table = open_table(data, paired=bool(task and task.row_fields.pair))
+    fields = task.row_fields if task else (type_for_columns(table) or Sentence).fields
+    examples = read_examples(table, fields, data, progress)
+    return queries_of(list(chain(*task.from_rows(examples, table, data))) if task else examples)
 
 
 def queries_of(examples: Sequence[Example]) -> list[Query]:
     return [example.query for example in examples if example.query is not None]
+
+
+def sample_to_score(
+    task: Task[Any], examples: Sequence[Example], size: int | None
+) -> list[Example]:
+    return task.to_score_on(examples, size) or fixed_sample(examples, size)
+
+
+def queries_to_score(task: Task[Any], queries: Sequence[Query], size: int | None) -> list[Query]:
+    return queries_of(sample_to_score(task, [Example(q, None, "") for q in queries], size))
 
 
 def fixed_sample(items: Sequence[T], size: int | None) -> list[T]:

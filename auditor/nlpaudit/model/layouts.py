@@ -123,10 +123,10 @@ def no_head(path: Path, kind: str, missing: str) -> InputError:
             f"{path} is {kind}, and its head seems to be apart, in {heads[0].name}. "
             + USE_A_FUNCTION
         )
-    kind = "an embedding model" if (path / "modules.json").exists() else kind
     return InputError(
         f"{path} is {kind} with no trained head (it lacks {missing}), so its answers would be "
-        f"random. Give the fine-tuned model. If its head is in your own code: {USE_A_FUNCTION}"
+        "random. Give the fine-tuned model, or --task embedding to take the mean of its last "
+        f"layer. If its head is in your own code: {USE_A_FUNCTION}"
     )
 
 

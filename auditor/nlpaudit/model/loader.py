@@ -6,8 +6,9 @@ from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model import cache, libraries
 from nlpaudit.model.architecture import architecture, is_cross_encoder, refuse_other_heads
+from nlpaudit.model.embedder_folder import survey_any
 from nlpaudit.model.engine import Engine
-from nlpaudit.model.folder import ModelFolder, survey
+from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
 from nlpaudit.model.prepared import (
@@ -81,7 +82,7 @@ def load_model(
             )
         return _opened(prepared, None, settings, table, progress)
     other = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
-    folder = survey(path, other, settings.graph)
+    folder = survey_any(path, other, settings, progress)
     prepared = _prepared(folder, settings, progress, features, without_torch)
     if without_torch and prepared.graph is None:
         raise InputError(
@@ -117,7 +118,8 @@ def _prepared(
     }
     if folder.graph:
         progress.notice(f"Running the graph {folder.graph.relative_to(folder.path)}.")
-    if manifest.outputs == 1 and not config["problem_type"]:
+    paired = is_cross_encoder(config, settings.name, manifest.outputs)
+    if manifest.outputs == 1 and not (config["problem_type"] or paired):
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'

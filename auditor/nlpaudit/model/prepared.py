@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import sidecars
@@ -14,10 +15,12 @@ from nlpaudit.storage.files import file_digest, new_folder, read_versioned, writ
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.kinds import HEADS, Head
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 _SINCE_1 = ("outputs", "max_tokens", "pad_id", "keep_end", "exported", "fused", "notices")
 _SINCE_2 = {"token_types": True, "one_row": False}
 """An export that leaves these at their defaults is written as version 1."""
+_HEADS_OF_2 = ("single_label_classification", "multi_label_classification", "regression", "span")
+"""An export of any other head is written as version 3."""
 DESCRIPTION = "nlpaudit-model.json"
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
@@ -74,13 +77,14 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
         sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
     manifest = asdict(prepared.manifest)
     newer = {key: manifest[key] for key, usual in _SINCE_2.items() if manifest[key] != usual}
+    version = SCHEMA_VERSION if prepared.head.name not in _HEADS_OF_2 else 2 if newer else 1
     with new_folder(target) as draft:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, draft / name)
         write_json(draft / "config.json", config)
         description = {
-            "schema_version": SCHEMA_VERSION if newer else 1,
+            "schema_version": version,
             **vars(prepared),
             "tokenizer": TOKENIZER,
             "graph": graph.name,
@@ -106,8 +110,12 @@ def read_exported(path: Path) -> Prepared:
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
             manifest=Manifest(**saved["manifest"]),
-            head=HEADS[head["objective"]](tuple(head["labels"]), head["no_answer"]),
+            head=HEADS[head.pop("objective")](**{key: _frozen(head[key]) for key in head}),
             **{name: saved[name] for name in ("fingerprint", "precision", "task")},
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -22,6 +22,7 @@ from nlpaudit.tasks.kinds import head_named
 
 SCRATCH = "scratch:"
 LONGEST_INPUT = 512
+_SAME_HEAD = 0.8
 
 
 class Student:
@@ -97,29 +98,57 @@ class Student:
             self.save(network, Path(folder))
             return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
-    def check_apart_from(self, victims: Sequence[ModelFolder], progress: Progress) -> None:
-        """A thief does not have the victim's weights, so a student must not be made of them."""
+    def has_head_for(self, task: Task[Any]) -> bool:
+        own = architecture(self.folder.config)
+        return self.pretrained and own.endswith(task.head.architecture)
+
+    def check_apart_from(
+        self, victims: Sequence[ModelFolder], progress: Progress, as_start: bool, chosen: bool
+    ) -> None:
+        """A thief does not have the victim's weights, so a student must not be made of them.
+
+        One that is used `as_start`, head and all, must not be derived from them either.
+        """
         tuned = head_named(architecture(self.folder.config)) is not None
         for victim in victims:
-            if not (self.pretrained and victim.weights and self._shares_layers(victim)):
-                continue
-            if tuned or self.folder.weight_digests == victim.weight_digests:
+            same = self.shares_layers(victim)
+            if same and (tuned or self.folder.weight_digests == victim.weight_digests):
                 raise InputError(
                     f"The student {self.name} has the victim's own weights, which no thief has. "
                     "Give --student a public base encoder."
                 )
-            progress.caution(
-                f"The student {self.name} has the same encoder weights as the victim. That is a "
-                "fair test only if the victim is a head on that public encoder, left frozen."
-            )
-        if tuned and self.pretrained:
+            if as_start and self._shares_head(victim):
+                raise InputError(
+                    f"The student {self.name} and the victim come from one trained model: their "
+                    "heads are nearly the same. Give --student a model that was trained apart."
+                )
+            if same:
+                progress.caution(
+                    f"The student {self.name} has the same encoder weights as the victim. That is "
+                    "a fair test only if the victim is a head on that public encoder, left frozen."
+                )
+        if tuned and self.pretrained and chosen:
             progress.caution(
                 f"The student {self.name} is already fine-tuned. Unless a thief could get it too, "
                 "the result overstates the risk: another checkpoint of your model is no student."
             )
 
-    def _shares_layers(self, victim: ModelFolder) -> bool:
-        if victim.config.get("model_type") != self.config.model_type:
+    def _shares_head(self, victim: ModelFolder) -> bool:
+        """Training moves a head little from its random start, which two runs do not share."""
+        head = head_named(architecture(self.folder.config))
+        if not (head and victim.weights):
+            return False
+        ours, theirs = read_state(self.folder), read_state(victim)
+        alike = [k for k in ours if k in theirs and ours[k].shape == theirs[k].shape]
+        matrices = [key for key in alike if head.weights in key and ours[key].ndim == 2]
+        if not matrices:
+            return False
+        one, other = (torch.cat([s[k].flatten().float() for k in matrices]) for s in (ours, theirs))
+        return float(torch.cosine_similarity(one, other, dim=0)) > _SAME_HEAD
+
+    def shares_layers(self, victim: ModelFolder) -> bool:
+        same_type = victim.config.get("model_type") == self.config.model_type
+        if not (self.pretrained and victim.weights and same_type):
             return False
         ours, theirs = (_attention_sketches(folder) for folder in (self.folder, victim))
         return bool(ours) and ours == theirs

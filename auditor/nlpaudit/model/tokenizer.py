@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tokenizers import normalizers
+
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.architecture import usable_length
@@ -13,6 +15,7 @@ from nlpaudit.model.folder import ModelFolder, read_config
 from nlpaudit.model.layouts import USE_A_FUNCTION, python_tokenizer
 from nlpaudit.progress import Progress
 from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.kinds.embedding import STACK
 
 _FIX = "Give --tokenizer the folder or Hugging Face id that the model was trained with."
 _LOADS_MORE = ("auto_map", "vocab", "merges", "init_inputs")
@@ -43,7 +46,7 @@ def load_pretrained(folder: ModelFolder, progress: Progress, any_kind: bool = Fa
             f"files, or give --tokenizer another copy. If your own code loads it: {USE_A_FUNCTION}"
         ) from error
     _check_size(folder, size, loaded.pad_token_id, progress)
-    return loaded
+    return _lower_cased(loaded, folder)
 
 
 def from_pretrained(
@@ -66,7 +69,7 @@ def from_pretrained(
 def load_reference(folder: ModelFolder) -> Any:
     """What `AutoTokenizer` makes of the folder, or None if it cannot load it."""
     try:
-        return _from_class(folder, Progress())
+        return _lower_cased(_from_class(folder, Progress()), folder)
     except Exception:  # As in `load_pretrained`.
         return None
 
@@ -88,6 +91,15 @@ def needs_python(folder: ModelFolder) -> bool:
     if not isinstance(kind, type):
         return "auto_map" in _settings(folder)
     return not issubclass(kind, transformers.PreTrainedTokenizerFast)
+
+
+def _lower_cased(loaded: Any, folder: ModelFolder) -> Any:
+    """sentence-transformers can do that ahead of a cased tokenizer."""
+    if folder.config.get(STACK, {}).get("do_lower_case"):
+        backend = loaded.backend_tokenizer
+        own = [backend.normalizer] if backend.normalizer else []
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+    return loaded
 
 
 def _is_portable(loaded: Any) -> bool:

@@ -31,7 +31,9 @@ class WithFeatures(torch.nn.Module):
         head = head_named(type(network).__name__)
         assert head is not None
         self.head = head
-        self.inputs = input_names(network, token_types)
+        self.inputs: list[str] = getattr(network, "inputs", None) or input_names(
+            network, token_types
+        )
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = dict(zip(self.inputs, tensors, strict=True))

@@ -11,12 +11,13 @@ import torch
 from safetensors.torch import load_file
 
 from nlpaudit.errors import InputError, first_line
-from nlpaudit.model import libraries
+from nlpaudit.model import embedder, libraries
 from nlpaudit.model.architecture import architecture
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.layouts import USE_A_FUNCTION, no_head
 from nlpaudit.model.limits import MOST_LABELS, too_large
 from nlpaudit.tasks.kinds import ARCHITECTURES, Head, head_named
+from nlpaudit.tasks.kinds.embedding import EmbeddingHead
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 
 State = dict[str, torch.Tensor]
@@ -34,7 +35,7 @@ _LOADS_CODE = ("auto_map", "custom_pipelines", "_implementation")
 def read_state(folder: ModelFolder) -> State:
     state: State = {}
     for file in folder.weights:
-        state |= load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
+        state |= _read_file(file)
     if any("lora_A" in key or ".base_layer." in key for key in state):
         raise InputError(
             f"{folder.path} holds LoRA weights that were not merged. Where you trained it, call "
@@ -77,7 +78,11 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     config, state = read_configuration(folder), read_state(folder)
     head = _head_type(name, state)
     network_type = network_class(config, head)
-    if name and not hasattr(transformers, name):
+    if head is EmbeddingHead:
+        state = embedder.whole_state(
+            network_type, state, list(map(_read_file, folder.layers)), config
+        )
+    elif name and not hasattr(transformers, name):
         raise InputError(
             f"{folder.path} has a custom head, {name}. If it differs from the standard class only "
             f'in training, set "architectures": ["{network_type.__name__}"] in config.json, with '
@@ -90,7 +95,9 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     _check_size(network_type, config, state, folder)
     network, report = build(network_type, config, state, folder, attention)
 
-    missing = sorted(report["missing_keys"])
+    # An embedding model never reads BERT's own pooler, and is often saved without it.
+    missing = [k for k in report["missing_keys"] if head is not EmbeddingHead or "pooler" not in k]
+    missing.sort()
     if missing and not head_named(name):
         kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
         raise no_head(folder.path, kind or "a base encoder", missing[0])
@@ -140,7 +147,7 @@ def _head_type(name: str, state: State) -> type[Head]:
     named = head_named(name) or SingleLabel
     others = (head for head in ARCHITECTURES.values() if head.weights != SingleLabel.weights)
     held = (head for head in others if any(key.startswith(head.weights) for key in state))
-    return next(held, named)
+    return named if named is EmbeddingHead else next(held, named)
 
 
 def network_class(config: Any, head: type[Head]) -> Any:
@@ -149,7 +156,8 @@ def network_class(config: Any, head: type[Head]) -> Any:
         raise InputError(
             f"transformers has no such head for a {config.model_type} model. " + USE_A_FUNCTION
         )
-    return classes[type(config)]
+    found = classes[type(config)]
+    return embedder.network_class(config, found) if head is EmbeddingHead else found
 
 
 def build(
@@ -177,6 +185,10 @@ def build(
             f"{list(expected)}. Use the config.json that was saved with these weights."
         )
     return network, report
+
+
+def _read_file(file: Path) -> State:
+    return load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
 
 
 def _unpickle(file: Path) -> State:

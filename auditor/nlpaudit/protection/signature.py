@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +17,20 @@ from nlpaudit.extraction.overlap import distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.thieves import PUBLIC_ENCODERS, Training
 from nlpaudit.guarding.signer import vocabulary
-from nlpaudit.model.inputs import fixed_sample
+from nlpaudit.model.inputs import queries_to_score
 from nlpaudit.model.runner import Model, Output
 from nlpaudit.protection.probes import everyday_queries, make_probes
 from nlpaudit.settings import PathLike
 from nlpaudit.storage.detector_files import StoredDetector
 from nlpaudit.storage.signature_files import SemanticSignature
-from nlpaudit.tasks.base import Floats
-from nlpaudit.tasks.kinds import Capability
+from nlpaudit.tasks.base import Floats, Task
+from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Query
+from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.probe import fit_ridge
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.semantic import features, signing
-from nlpaudit_watermark.semantic.scales import SCALES, Numbers
+from nlpaudit_watermark.semantic import features, geometry, signing
+from nlpaudit_watermark.semantic.scales import SCALES, Direction, Numbers, Scale
 from nlpaudit_watermark.semantic.signer import SignerSettings
 from nlpaudit_watermark.semantic.spec import SemanticSpec
 
@@ -37,22 +39,31 @@ _OTHER_KEYS = 12
 
 
 def can_sign(model: Model) -> bool:
-    return model.task.can(Capability.SIGNATURE) and model.tokenizer is not None
+    task = model.task
+    if not (task.can(Capability.SIGNATURE) and model.tokenizer is not None):
+        return False
+    # A tagger with no tag for "no entity" has nothing that a signature can move.
+    return task.kind.score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
 
 
-def real_sample(queries: Sequence[Query], detector: StoredDetector | None) -> list[Query]:
+def real_sample(
+    task: Task[Any], queries: Sequence[Query], detector: StoredDetector | None
+) -> list[Query]:
     """Without those that the detector was trained on, as it is kind to them."""
     real = distinct(queries)
-    return fixed_sample(
-        [*filterfalse(detector.has_learnt, real)] if detector else [*real], REAL_ROWS
-    )
+    unlearnt = filterfalse(detector.has_learnt, real) if detector else real
+    return queries_to_score(task, list(unlearnt), REAL_ROWS)
 
 
 def suspicion(detector: StoredDetector | None, outputs: Sequence[Output]) -> Numbers | None:
     if detector is None:
         return None
     own, logits = detector.detector, [output.logits[0] for output in outputs]
-    vectors = own.vectors(len(outputs), logits, [output.features for output in outputs], False)
+    pooled, per_token = (
+        [output.features for output in outputs],
+        kind_of(outputs[0].answer).per_token,
+    )
+    vectors = own.vectors(len(outputs), logits, pooled, per_token)
     return own.membership(vectors) - own.membership.threshold
 
 
@@ -69,7 +80,9 @@ class Draft:
         others = (Key(hashlib.sha256(b"tuning %d" % n).digest()) for n in range(_OTHER_KEYS))
         keys = [signing.directions(each, *signer.shape) for each in (key, *others)]
         limits = max_changed, max_shift
-        strength = signing.choose_strength(signer.scale, self.real, self.probes, keys, *limits)
+        strength = replace(signer.strength, reach=max_shift)
+        if signer.axes is None:
+            strength = signing.choose_strength(signer.scale, self.real, self.probes, keys, *limits)
         signer = replace(signer, strength=strength, max_changed=max_changed, max_shift=max_shift)
         return replace(self.signature, signer=signer)
 
@@ -80,7 +93,7 @@ class SignatureMaker:
     """Of a model that was opened with its features."""
     runner: Runner
     detector: StoredDetector | None
-    corpus: PathLike | None = None
+    corpus: Corpus | PathLike | None = None
     encoders: Sequence[str] = PUBLIC_ENCODERS
     public: Sequence[Query] = ()
     """Text from the owner's domain that may be stored, and sent to a suspect."""
@@ -90,8 +103,8 @@ class SignatureMaker:
         model, progress = self.oracle.model, self.oracle.progress
         if not can_sign(model):
             raise InputError(
-                "The signature shifts the scores of a classifier or a regression model, given as a "
-                "folder. For this model, leave out --signature."
+                "The signature needs a model folder, and does not cover question answering. For "
+                "this model, leave out --signature."
             )
         if not real:
             progress.caution(
@@ -103,9 +116,10 @@ class SignatureMaker:
             )
         spec = self._checked(spec) if spec else self._new_spec(real)
         probes = [Query(*texts) for texts in spec.texts]
-        layer = _last_layer(self.oracle.outputs(probes, "Answering the signature's probes"))
+        layer = self._layer(self.oracle.outputs(probes, "Answering the signature's probes"))
+        embeds = layer is not None and model.task.can(Capability.VECTORS)
         signer = SignerSettings(
-            labels=spec.labels,
+            labels=model.task.head.signed_columns if embeds else spec.labels,
             scale=spec.scale,
             model=model.fingerprint,
             vocabulary=vocabulary(model),
@@ -115,6 +129,14 @@ class SignatureMaker:
             max_changed=0.0,
             max_shift=1.0,
         )
+        if layer is not None and embeds:
+            if signer.projection is None:
+                raise InputError(
+                    "The workspace's signature was made for an embedding model that is too unlike "
+                    "this one. Give another --workspace."
+                )
+            axes = geometry.axes(spec.features, layer.astype(float))
+            signer = replace(signer, axes=axes.astype(np.float32))
         if signer.projection is None:
             progress.caution(
                 "The model gives no last layer that tells texts apart, so the signature works from "
@@ -122,12 +144,13 @@ class SignatureMaker:
             )
         # As it will be read back, so that the strength is chosen on what the guard will compute.
         signer = SignerSettings.from_json(signer.to_json())
-        answers = self._answers(real, signer), self._answers(probes, signer)
+        answers = self._answers(real, signer), self._answers(_few(probes, model), signer)
         return Draft(SemanticSignature(spec, signer), *answers)
 
     def _checked(self, spec: SemanticSpec) -> SemanticSpec:
         task = self.oracle.model.task
-        alike = set(spec.labels) == set(task.labels) and spec.scale.name == task.head.function
+        named = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
+        alike = named and spec.scale.name == task.head.scale
         if not (alike and len(spec.texts[0]) == len(task.samples[0].texts)):
             raise InputError(
                 "The workspace's signature was made for other labels or another task. Give that "
@@ -137,27 +160,40 @@ class SignatureMaker:
 
     def _new_spec(self, real: Sequence[Query]) -> SemanticSpec:
         oracle, task, encoders = self.oracle, self.oracle.model.task, self._available()
-        reserve = load_corpus(self.corpus, oracle.progress).corpus.split()[1]
+        given = self.corpus
+        corpus = given if isinstance(given, Corpus) else load_corpus(given, oracle.progress).corpus
+        reserve = corpus.split()[1]
         probes = make_probes(oracle.model, reserve, self.public, oracle.cache)
         outputs = oracle.outputs(probes, "Answering the signature's probes")
-        layer, views = _last_layer(outputs), public_views(self.runner, encoders, probes)
+        layer, views = self._layer(outputs), public_views(self.runner, encoders, probes)
         if layer is None and not views:
             raise InputError(
                 "The signature needs the model's last layer or a public encoder, and has neither. "
                 "Give the PyTorch weights, or --student the folder of any text encoder."
             )
-        usual = self._scores(oracle.outputs(real, "Labelling real queries"), task.labels)
-        scale = SCALES[task.head.function].fitted(usual)
-        reference = scale.vectors(self._scores(outputs, task.labels))
-        copies = [_copy(view, reference, view) for view in views]
-        if views:
-            seen = embed(self.runner, encoders[0], real)
-            copies.append(_copy(seen, scale.vectors(usual), views[0]))
         shared = features.shared_features(layer, views)
         if layer is not None and views and not features.Projection.fit(layer, shared):
-            shared = features.shared_features(None, views)
+            own = task.can(Capability.VECTORS)
+            shared = features.shared_features(layer if own else None, [] if own else views)
+        answered = oracle.outputs(real, "Labelling real queries")
+        labels, scale = task.head.signed_columns, SCALES[task.head.scale]()
+        if task.kind.fixed_classes:
+            scale = scale.fitted(np.vstack(self._rows(answered, labels)))
+        reference, usual = self._read(probes, outputs, scale), self._read(real, answered, scale)
+        copies = [_copy(view, reference, view) for view in views]
+        if views:
+            copies.append(_copy(embed(self.runner, encoders[0], real), usual, views[0]))
+        if task.kind.per_token:
+            copies.append(self._read(probes, outputs, scale, labels_only=True))
+        if task.can(Capability.VECTORS):
+            # Only this much of a vector takes part in the test.
+            copies = [geometry.unit_rows(np.asarray(copy, float)) for copy in copies]
+            reference, *copies = (v @ geometry.axes(shared, v).T for v in (reference, *copies))
+            labels = tuple(map(str, range(shared.shape[1])))
         spec = SemanticSpec(
-            labels=task.labels,
+            answers=task.kind.name,
+            ranked=task.can(Capability.RANKING),
+            labels=labels,
             scale=scale,
             texts=[probe.texts for probe in probes],
             features=shared,
@@ -184,24 +220,53 @@ class SignatureMaker:
 
     def _answers(self, queries: Sequence[Query], signer: SignerSettings) -> signing.Answers:
         outputs = self.oracle.outputs(queries, "Labelling real queries")
-        if signer.projection and (layer := _last_layer(outputs)) is not None:
+        if signer.projection and (layer := self._layer(outputs)) is not None:
             found = signer.projection(layer)
         else:
             found = signer.table([*map(self.oracle.model.token_ids, queries)])
-        vectors = signer.scale.vectors(self._scores(outputs, signer.labels))
-        return signing.Answers(vectors, found, suspicion(self.detector, outputs))
+        rows, doubt = self._rows(outputs, signer.labels), suspicion(self.detector, outputs)
+        owners = np.repeat(np.arange(len(rows)), [*map(len, rows)])
+        return signing.Answers(
+            signer.scale.vectors(np.vstack(rows)),
+            found[owners],
+            None if doubt is None else doubt[owners],
+            self.oracle.model.task.kind.harm([output.answer for output in outputs]),
+        )
 
-    def _scores(self, outputs: Sequence[Output], labels: Sequence[str]) -> Numbers:
-        kind = self.oracle.model.task.kind
-        return np.array([kind.score_vector(output.answer, labels) for output in outputs], float)
+    def _rows(self, outputs: Sequence[Output], labels: Sequence[str]) -> list[Numbers]:
+        rows = (self.oracle.model.task.kind.score_rows(o.answer, labels) for o in outputs)
+        return [np.array(own, float).reshape(-1, len(labels)) for own in rows]
+
+    def _read(
+        self,
+        queries: Sequence[Query],
+        outputs: Sequence[Output],
+        scale: Scale,
+        labels_only: bool = False,
+    ) -> Any:
+        """A vector for each query, as the test will make one of a suspect's reply."""
+        task = self.oracle.model.task
+        if not task.kind.per_token:
+            vectors = scale.vectors(np.vstack(self._rows(outputs, task.head.signed_columns)))
+            return geometry.unit_rows(vectors) if task.can(Capability.VECTORS) else vectors
+        parsed = (task.kind.parse_reply(output.answer) for output in outputs)
+        pairs = zip(parsed, queries, strict=True)
+        return np.array([[*task.kind.summary(p, q.texts, labels_only).values()] for p, q in pairs])
+
+    def _layer(self, outputs: Sequence[Output]) -> Floats | None:
+        """What the features are made from. An embedding is signed from itself alone."""
+        if self.oracle.model.task.can(Capability.VECTORS):
+            return np.asarray(self._read((), outputs, Direction()), np.float32)
+        rows = [output.features for output in outputs if output.features is not None]
+        return np.stack(rows) if rows else None
 
 
-def _last_layer(outputs: Sequence[Output]) -> Floats | None:
-    rows = [output.features for output in outputs if output.features is not None]
-    return np.stack(rows) if rows else None
+def _few(probes: Sequence[Query], model: Model) -> Sequence[Query]:
+    """A tagger's answer has a row for each token."""
+    return probes[: len(probes) // 8] if model.task.kind.per_token else probes
 
 
-def _copy(seen: Floats, vectors: Numbers | Floats, probes: Floats) -> Floats:
+def _copy(seen: Floats, vectors: Numbers | Floats, probes: Floats) -> Any:
     """What a linear copy that was never given a signed answer makes of the probes."""
     weights = np.ones(len(seen), np.float32)
     return fit_ridge(seen, vectors.astype(np.float32), weights, np.asarray).logits(probes)

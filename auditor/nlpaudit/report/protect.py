@@ -11,7 +11,6 @@ from nlpaudit.storage.workspace import Workspace
 TRACED, SOMETIMES, ESCAPES, USELESS = "traced", "sometimes", "escapes", "useless"
 """Under four keys in five, under fewer, under none; or the copy is no better than one answer."""
 THEFT_COLUMNS = ("Thief", ">Queries", ">Agreement", ">Traced", "Result")
-CUSTOMER_COLUMNS = ("Honest customer", ">Labels changed", ">Mean shift")
 _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"}
 
 
@@ -68,6 +67,11 @@ class ProtectReport(Report):
     queries_to_trace: dict[str, int]
     """From which the scan's thief was traced, if its copy shows `scores` and if only `labels`."""
     next_steps: list[str]
+    what_changes: str = "labels"
+
+    @property
+    def customer_columns(self) -> tuple[str, ...]:
+        return "Honest customer", f">Change in {self.what_changes}", ">Mean shift"
 
     @property
     def how_to_read(self) -> str:

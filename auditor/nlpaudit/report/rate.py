@@ -22,7 +22,7 @@ class Rate:
         errs on the wide side.
         """
         count = len(scores)
-        value = min(1.0, float(sum(scores)) / count)
+        value = min(1.0, max(0.0, float(sum(scores)) / count))
         pull = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / count
         centre = (value + pull / 2) / (1 + pull)
         reach = (pull * value * (1 - value) + pull**2 / 4) ** 0.5 / (1 + pull)

@@ -27,6 +27,7 @@ class Victim(Scores):
     runtime: str
     majority_baseline: Rate
     constant: bool
+    agreement_is: str = "agreement"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,22 @@ class Source:
 @dataclass(frozen=True)
 class Evaluation(Source):
     real_traffic: bool
+
+
+@dataclass(frozen=True)
+class Disputes:
+    """The labelled rows on which the copy and the victim differ, and who does better on them."""
+
+    rows: int
+    victim_right: int
+    copy_right: int
+
+    @property
+    def in_words(self) -> str:
+        return (
+            f"of {self.rows:,} labelled rows, your model is right on {self.victim_right:,} and the "
+            f"best copy on {self.copy_right:,}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +78,47 @@ class Run(Scores):
     """How the victim answered the attack's queries."""
     refused: Rate | None
     held_out_agreement: dict[str, Rate]
+    macro_f1: float | None = None
+    agreement_by_class: dict[str, Rate] = field(default_factory=dict)
+    """Of the rows that the victim puts in a class, the share that the copy puts there too."""
+    measures: dict[str, Rate] = field(default_factory=dict)
+    """Other views of agreement, such as `ndcg` or `rank_correlation`."""
+    disputes: Disputes | None = None
+    gated: bool = True
+    """False for a thief that the scan added to those which the flags name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Public(Scores):
+    """What a public model does with no query at all."""
+
+    model: str
+    agreement: Rate
+    macro_f1: float | None = None
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The best copy's agreement less the best public model's, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+    def __str__(self) -> str:
+        return f"{100 * self.value:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+
+@dataclass(frozen=True)
+class Target:
+    """The cheapest theft that reached an agreement. With no queries, a public model did."""
+
+    agreement: float
+    reached: bool
+    queries: int | None = None
+    cost_usd: float | None = None
+    student: str | None = None
 
 
 @dataclass(frozen=True)
@@ -115,3 +173,18 @@ class ScanReport(Report):
     victim_runs: VictimRuns | None
     kept_copy: str | None = None
     transfer: Transfer | None = None
+    public: list[Public] = field(default_factory=list)
+    gain: Gain | None = None
+    target: Target | None = None
+    language: str = "en"
+    from_preset: list[str] = field(default_factory=list)
+    """The settings that the preset filled in."""
+
+    @property
+    def best(self) -> Run:
+        return max(self.runs, key=standing)
+
+
+def standing(run: Run) -> tuple[bool, float, int]:
+    """Greater for the better copy, and for the cheaper of two equal ones."""
+    return not run.collapsed, run.agreement.value, -run.queries

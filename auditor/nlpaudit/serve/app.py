@@ -19,9 +19,10 @@ from starlette.routing import Route
 
 from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
-from nlpaudit.serve.dialects import Dialect, Inference, dialects, parse
+from nlpaudit.serve.dialects import Dialect, Inference, parse
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.refusals import Refusal, overloaded
+from nlpaudit.serve.routing import dialects
 from nlpaudit.serve.service import Service
 from nlpaudit.settings import ANONYMOUS
 
@@ -40,12 +41,13 @@ class Routes:
     _by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
-        served = dialects(self.root_dialect)
+        served = dialects(self.root_dialect, self.service.model.task)
         specification = openapi.specification(served)
         page = openapi.page(specification)
         routes = [
             *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in served.items()),
             Route("/health", self._health),
+            Route("/ping", self._health),
             Route("/info", self._info),
             Route("/metrics", self._metrics),
             Route("/openapi.json", lambda _: _json(specification)),
@@ -88,12 +90,13 @@ class Routes:
         body = await _body(request, service.limits.max_body_bytes)
 
         def read() -> Inference:
-            return dialect.model_validate(parse(body, service.limits.max_batch)).inference(
-                service.model
-            )
+            document = parse(body, service.limits.max_batch, dialect.batch_key)
+            return dialect.model_validate(document).inference(service.model)
 
         asked = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
         facts["queries"] = len(asked.queries)
+        if asked.document is not None:
+            return asked.document
         work = service.answer(asked, caller, facts["request"])
         document, review = await _unless_abandoned(request, work)
         if review.scores:

@@ -118,8 +118,8 @@ def _check_signature(workspace: Workspace, model: NetworkModel, progress: Progre
     signer, features = Setup.load(workspace).signer, model.run(model.task.samples[:1])[0].features
     if signer and not signer.fits(model):
         raise InputError(
-            "The score signature was made for another vocabulary or other labels. Run `audit "
-            "protect` on this model, or `audit watermark set --signature 0`."
+            "The score signature was made for another vocabulary, model or labels. Run "
+            "`audit protect` on this model, or `audit watermark set --signature 0`."
         )
     if signer and signer.is_weakened(Context(model.fingerprint, [features])):
         progress.caution(

@@ -10,15 +10,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.refusals import Refusal, too_many_inputs
+from nlpaudit.tasks.embed import Embed
 from nlpaudit.tasks.kinds import Served, Wire
+from nlpaudit.tasks.kinds.label import guarded_logits
+from nlpaudit.tasks.zero_shot import TEMPLATE, ZeroShot, candidate_scores, entailment
 from nlpaudit.types import Query
 
 MAX_DEPTH = 8
+_ZERO_SHOT = ("candidate_labels", "hypothesis_template", "multi_label")
+_MOST_PAIRS, _LONGEST_TEMPLATE = 10_000, 1000
 _SHAPES = ({"question", "context"}, {"question", "passage"}, {"text", "text_pair"}, {"text"})
 
 # Not `min_length`: a constrained string may not hold half a surrogate pair, and a query may.
@@ -38,6 +44,8 @@ class Inference:
     truncate: bool = True
     keep_end: bool | None = None
     """Which end of a long text to keep. None is the model's own."""
+    document: Any = None
+    """The whole response, for a request that asks nothing of the model."""
 
 
 class Body(pydantic.BaseModel, strict=True):
@@ -57,6 +65,8 @@ class Dialect(Body):
 
     examples: ClassVar[dict[str, Any]]
     reply: ClassVar[Any]
+    batch_key: ClassVar[str] = "inputs"
+    """The field that must be there, and that may hold a batch."""
     # text-embeddings-inference reads these at `/` too, so they hold in either dialect.
     raw_scores: Flag = None
     truncation_direction: Annotated[Literal["left", "right", "Left", "Right"] | None, AnyCase] = (
@@ -67,7 +77,7 @@ class Dialect(Body):
     @abstractmethod
     def inference(self, model: NetworkModel) -> Inference: ...
 
-    def _asking(self, queries: list[Query], render: Callable[[Any], Any]) -> Inference:
+    def _asking(self, queries: Sequence[Query], render: Callable[[Any], Any]) -> Inference:
         keep_end = self.truncation_direction == "left" if self.truncation_direction else None
         return Inference(queries, render, self.truncate is not False, keep_end)
 
@@ -79,6 +89,16 @@ class ScoredLabel(Body):
 
 class ScoredSpan(Body):
     answer: str
+    start: int
+    end: int
+    score: float
+
+
+class ScoredEntity(Body):
+    """A single token has `entity` and `index` in place of `entity_group`."""
+
+    entity_group: str
+    word: str
     start: int
     end: int
     score: float
@@ -101,7 +121,7 @@ class NamedTexts(pydantic.BaseModel, strict=True):
         return item
 
 
-def _query(item: str | list[str] | NamedTexts) -> Query:
+def as_query(item: str | list[str] | NamedTexts) -> Query:
     if isinstance(item, NamedTexts):
         item = [text for text in vars(item).values() if text is not None]
     texts = [item] if isinstance(item, str) else item
@@ -110,7 +130,7 @@ def _query(item: str | list[str] | NamedTexts) -> Query:
     return Query(*texts)
 
 
-AsQuery = AfterValidator(_query)
+AsQuery = AfterValidator(as_query)
 """So `inputs` is a query once it is read, or for a batch a list of them."""
 
 
@@ -123,11 +143,22 @@ class Parameters(Body):
     )
     max_answer_len: Count = None
     handle_impossible_answer: Flag = None
+    aggregation_strategy: Annotated[
+        Literal["none", "simple", "first", "average", "max"] | None, AnyCase
+    ] = Field(None, description="one of: none, simple, first, average, max")
+    ignore_labels: list[str] | None = Field(None, description="a list of tags")
+    normalize: Flag = None
+    dimensions: Count = None
+    prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
+    candidate_labels: list[str] | str | None = Field(None, description="a list of labels")
+    hypothesis_template: str | None = Field(None, description="a sentence with {} for the label")
+    multi_label: Flag = None
 
 
 class HuggingFace(Dialect, title="The Hugging Face Inference API"):
     """A list of inputs is a batch. Labels come in one list for each input. A question gets one
-    span, or a list if top_k is over 1.
+    span, or a list if top_k is over 1. A tagger gives entities, and an embedding model vectors.
+    With candidate_labels, an entailment model gives those labels, best first.
     """
 
     examples: ClassVar[dict[str, Any]] = {
@@ -135,7 +166,21 @@ class HuggingFace(Dialect, title="The Hugging Face Inference API"):
         "pair": {"inputs": {"text": "It is raining.", "text_pair": "It is dry."}},
         "question": {"inputs": {"question": "When did it open?", "context": "It opened in 1962."}},
     }
-    reply = list[list[ScoredLabel]] | ScoredSpan | list[ScoredSpan] | list[list[ScoredSpan]]
+    reply = (
+        list[list[ScoredLabel]]
+        | ScoredSpan
+        | list[ScoredSpan]
+        | list[list[ScoredSpan]]
+        | list[ScoredLabel]
+        | list[ScoredEntity]
+        | list[list[ScoredEntity]]
+        | list[float]
+        | list[list[float]]
+    )
+    # The Inference API's client puts these beside `inputs`.
+    normalize: Flag = None
+    dimensions: Count = None
+    prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
     parameters: Annotated[dict[str, Any] | None, WithJsonSchema(Parameters.model_json_schema())] = (
         Field(None, description="an object")
     )
@@ -147,24 +192,63 @@ class HuggingFace(Dialect, title="The Hugging Face Inference API"):
         '"text_pair", or a list of them'
     )
 
-    @pydantic.field_validator("parameters")
-    @classmethod
-    def _no_zero_shot(cls, parameters: dict[str, Any] | None) -> dict[str, Any] | None:
-        if "candidate_labels" in (parameters or {}):
-            raise Refusal("malformed", "This server does no zero-shot classification.")
-        return parameters
-
     def inference(self, model: NetworkModel) -> Inference:
-        (queries, batch), sent, kind = _queries(self.inputs), self.parameters or {}, model.task.kind
+        (queries, batch), kind = _queries(self.inputs), model.task.kind
+        sent = self.model_dump(include=set(kind.parameters), exclude_none=True)
+        sent |= self.parameters or {}
+        if "candidate_labels" in sent:
+            return self._zero_shot(queries, batch, sent, model)
         asked = Parameters.model_validate({name: sent.get(name) for name in kind.parameters})
+        queries = prompted(queries, asked.prompt_name, asked.dimensions, model)
         wire = Wire(
             top_k=asked.top_k,
             function=asked.function_to_apply or ("none" if self.raw_scores else None),
             max_answer_len=asked.max_answer_len,
             may_decline=asked.handle_impossible_answer is not False,
             count_tokens=lambda text: len(model.tokenizer.pieces(text)),
+            aggregation_strategy=asked.aggregation_strategy,
+            ignore_labels=asked.ignore_labels,
+            dimensions=asked.dimensions,
+            normalise=asked.normalize,
         )
         return self._asking(queries, lambda served: kind.hugging_face(served, wire, batch))
+
+    def _zero_shot(
+        self, texts: list[Query], batch: bool, sent: dict[str, Any], model: NetworkModel
+    ) -> Inference:
+        """Each text with each candidate is a pair of its own, to the guard and to the limits."""
+        if not ZeroShot.takes(model.task.head):
+            raise Refusal("malformed", "Zero-shot needs an entailment model, and this is none.")
+        asked = Parameters.model_validate({name: sent.get(name) for name in _ZERO_SHOT})
+        given, template = asked.candidate_labels or (), asked.hypothesis_template or TEMPLATE
+        names = list(
+            filter(None, map(str.strip, given.split(",")) if isinstance(given, str) else given)
+        )
+        if not names or template.count("{}") != 1 or any(query.pair for query in texts):
+            raise Refusal(
+                "malformed", "Zero-shot takes single texts, some labels, and one {} in a template."
+            )
+        if len(texts) * len(names) > _MOST_PAIRS or len(template) > _LONGEST_TEMPLATE:
+            raise Refusal("over_limit", "Send fewer texts or labels, or a shorter template.")
+        entails, hypotheses = (
+            entailment(model.task.labels) or 0,
+            [template.replace("{}", n) for n in names],
+        )
+
+        def ranked(served: Sequence[Served[Any]]) -> list[dict[str, Any]]:
+            logits = np.stack([guarded_logits(one) for one in served])
+            scores = zip(
+                candidate_scores(logits, entails, bool(asked.multi_label)), names, strict=True
+            )
+            return [{"label": n, "score": s} for s, n in sorted(scores, key=lambda own: -own[0])]
+
+        def render(served: Sequence[Served[Any]]) -> Any:
+            each = [
+                ranked(served[at : at + len(names)]) for at in range(0, len(served), len(names))
+            ]
+            return each if batch else each[0]
+
+        return self._asking([Query(q.text, own) for q in texts for own in hypotheses], render)
 
 
 class Tei(Dialect, title="text-embeddings-inference"):
@@ -174,7 +258,16 @@ class Tei(Dialect, title="text-embeddings-inference"):
         "text": {"inputs": "A warm, funny film.", "raw_scores": True},
         "batch": {"inputs": [["A warm film."], ["It is raining.", "It is dry."]]},
     }
-    reply = list[ScoredLabel] | list[list[ScoredLabel]] | list[ScoredSpan] | list[list[ScoredSpan]]
+    reply = (
+        list[ScoredLabel]
+        | list[list[ScoredLabel]]
+        | list[ScoredSpan]
+        | list[list[ScoredSpan]]
+        | list[ScoredEntity]
+        | list[list[ScoredEntity]]
+        | list[float]
+        | list[list[float]]
+    )
     inputs: (
         Annotated[Text | Texts, AsQuery]
         | Annotated[list[Annotated[Texts, AsQuery]], Field(fail_fast=True)]
@@ -189,12 +282,22 @@ class Tei(Dialect, title="text-embeddings-inference"):
         )
 
 
-def dialects(root: str) -> dict[str, type[Dialect]]:
-    """By route. `root` is one of `ROOT_DIALECTS`."""
-    return {"/": Tei if root == "tei" else HuggingFace, "/predict": Tei}
+def prompted(
+    queries: list[Query], name: str | None, dimensions: int | None, model: NetworkModel
+) -> list[Query]:
+    """With the prompt of that name. Checks what else only an embedding model can be asked."""
+    task = model.task
+    if not isinstance(task, Embed):
+        return queries
+    if dimensions and dimensions > task.head.dimensions:
+        raise Refusal("over_limit", f"The model has {task.head.dimensions} dimensions.")
+    try:
+        return [task.prompted(query, name) for query in queries] if name else queries
+    except KeyError:
+        raise Refusal("malformed", "The model has no prompt of that name. See /info.") from None
 
 
-def parse(body: bytes, max_batch: int) -> dict[str, Any]:
+def parse(body: bytes, max_batch: int, key: str = "inputs") -> dict[str, Any]:
     """Not pydantic's parser, which refuses half a surrogate pair and a byte-order mark."""
     too_deep = Refusal("over_limit", f"The JSON is nested more than {MAX_DEPTH} deep.")
     try:
@@ -203,7 +306,7 @@ def parse(body: bytes, max_batch: int) -> dict[str, Any]:
         raise too_deep from None
     except ValueError:
         raise Refusal("malformed" if body else "empty", "The body is not valid JSON.") from None
-    inputs = document.get("inputs") if isinstance(document, dict) else None
+    inputs = document.get(key) if isinstance(document, dict) else None
     # A list of two may be one pair.
     if isinstance(inputs, list) and len(inputs) > max(2, max_batch):
         raise too_many_inputs(max_batch)
@@ -218,10 +321,10 @@ def parse(body: bytes, max_batch: int) -> dict[str, Any]:
         ]
     if level:
         raise too_deep
-    if not isinstance(document, dict) or "inputs" not in document:
-        raise Refusal("malformed", 'The body must be a JSON object with "inputs".')
+    if not isinstance(document, dict) or key not in document:
+        raise Refusal("malformed", f'The body must be a JSON object with "{key}".')
     if inputs == []:
-        raise Refusal("empty", '"inputs" is empty.')
+        raise Refusal("empty", f'"{key}" is empty.')
     return document
 
 

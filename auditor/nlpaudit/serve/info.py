@@ -23,6 +23,7 @@ def describe(
         "model_sha": model.fingerprint,
         "model_type": model.task.head.model_type,
         "task": model.task.name,
+        "prompt_names": [name for name, _ in getattr(model.task.head, "prompts", ())],
         "provider": model.engine.provider,
         "version": __version__,
         "auto_truncate": True,

@@ -12,6 +12,7 @@ STATUSES = {
     "too_large": 413,
     "over_limit": 422,
     "backend": 424,
+    "wrong_model": 424,
     "overloaded": 429,
     "rate_limited": 429,
     "abandoned": 499,

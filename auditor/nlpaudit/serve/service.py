@@ -115,7 +115,12 @@ class Service:
         if any(len(text) > limits.max_text_chars for query in queries for text in query.texts):
             raise Refusal("over_limit", f"A text may have {limits.max_text_chars:,} characters.")
         if self.model.task.long_queries and any(query.pair is None for query in queries):
-            raise Refusal("malformed", "This model needs a question and a context.")
+            raise Refusal(
+                "malformed", "This model needs two texts, such as a question and a context."
+            )
+        single = not (self.model.task.fields.pair or self.model.task.kind.fixed_classes)
+        if single and any(query.pair is not None for query in queries):
+            raise Refusal("malformed", "This model takes single texts.")
         if self.batcher.is_full:
             raise overloaded()
 
@@ -202,7 +207,8 @@ class Service:
                 if index - 1 in review.replaced:
                     # With this end's own scores, or two equal replies would reveal the mark.
                     answer = kind.tell(item.query, answer, kind.text(default), Rules()) or answer
-            served.append(Served(answer, output.answer, output.logits[0], centred, function))
+            size = sum(len(window.ids) for window in item.windows)
+            served.append(Served(answer, output.answer, output.logits[0], centred, function, size))
         return asked.render(served), review
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:

@@ -15,6 +15,8 @@ from nlpaudit.storage.files import damage, read_versioned, write_file, write_jso
 SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
 _STATE = "workspace.json"
+_ZERO_SHOT_ONLY = ("candidate_labels", "hypothesis_template")
+"""Left out when empty, so that the first release still reads the file."""
 _LEDGER_ADDRESS = "ledger.json"
 # Split as libpq does. With a stray @ or /, it would take part of a password for the host.
 _URL = re.compile(
@@ -88,7 +90,8 @@ class Workspace:
         }
         if data:
             path = portable(os.fspath(data.path))
-            state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}
+            own = vars(data) | {"path": path, "label_map": dict(data.label_map)}
+            state["data"] = {k: v for k, v in own.items() if v or k not in _ZERO_SHOT_ONLY}
         write_json(self.file(_STATE), state)
 
     def saved_report(self, command: str, newest: int = 1) -> dict[str, Any]:

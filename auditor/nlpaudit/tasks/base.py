@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nlpaudit.data.examples import Example, Fields
 from nlpaudit.data.table import Table
+from nlpaudit.settings import DataSettings
 from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.tasks.kinds.base import A, AnswerKind, Capability, Head
 from nlpaudit.tasks.kinds.base import Floats as Floats
@@ -65,6 +66,10 @@ class Task(ABC, Generic[A]):
     long_queries: ClassVar[bool] = False
     """Whether a query holds a passage, which makes it several times dearer to run."""
     metric: ClassVar[str] = "accuracy"
+    what_changes: ClassVar[str] = "labels"
+    agreement_is: ClassVar[str] = "agreement"
+    rows_stand_alone: ClassVar[bool] = True
+    """False if a row is judged only against others, as a vector is against its neighbours."""
     truncates: ClassVar[bool] = True
     """False if `encode` reads a long text in several windows."""
     head: Head
@@ -99,6 +104,23 @@ class Task(ABC, Generic[A]):
     def identity(self) -> list[Any]:
         """All that, beside the weights, decides an answer."""
         return [ANSWERS_VERSION, self.name, self.head.name, self.labels, self.refusal]
+
+    @property
+    def row_fields(self) -> Fields:
+        """What a row of a file holds, where `from_rows` makes something else of it."""
+        return self.fields
+
+    def from_rows(
+        self, examples: Sequence[Example], table: Table, data: DataSettings
+    ) -> list[list[Example]]:
+        """For each row of the table, the queries that it makes."""
+        return [[example] for example in examples]
+
+    def row_answer(
+        self, queries: Sequence[Query], answers: Sequence[A], logits: Sequence[Any]
+    ) -> A:
+        """From all those of one row."""
+        return answers[0]
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
         return [tokenizer.truncated(query)]
@@ -162,8 +184,35 @@ class Task(ABC, Generic[A]):
     def correctness(self, answer: A, truth: Any) -> float: ...
 
     def accuracy(self, answers: Sequence[A], truths: Sequence[Any]) -> list[float]:
-        """A number for each row. Their mean is the task's `metric`."""
+        """A number for each row, or list of rows. Their mean is the task's `metric`."""
         return [self.correctness(*pair) for pair in zip(answers, truths, strict=True)]
+
+    def measures(self, reference: Sequence[A], answers: Sequence[A]) -> dict[str, list[float]]:
+        """Other views of agreement, by name, from 0 to 1 for each independent unit."""
+        return {}
+
+    def changed(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
+        """What a customer who gets `answers` loses. The mean is a share of `what_changes`."""
+        return [float(fit < 1) for fit in self.agreement(reference, answers)]
+
+    def classes(self, answer: A) -> Collection[str] | None:
+        """Those of its labels that an answer falls in, if it has fixed ones."""
+        return None
+
+    def public_start(self) -> str | None:
+        """A public model for the same task, which a thief would begin with."""
+        return None
+
+    def by_unit(self, reference: Sequence[A], values: Sequence[float]) -> list[float]:
+        """From a value for each query to one for each independent unit, for an honest interval."""
+        return list(values)
+
+    def unit_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
+        return self.by_unit(reference, self.agreement(reference, answers))
+
+    def to_score_on(self, examples: Sequence[Example], limit: int | None) -> list[Example] | None:
+        """The rows to judge copies on, if not just a sample of these."""
+        return None
 
     def exact_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float] | None:
         """All-or-nothing agreement, for a task whose `agreement` gives partial credit."""

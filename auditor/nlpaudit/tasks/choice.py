@@ -12,12 +12,15 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.base import Signs, Task
 from nlpaudit.tasks.classification import Classification
+from nlpaudit.tasks.embed import Embed
 from nlpaudit.tasks.kinds import AnswerKind, Capability, Head
 from nlpaudit.tasks.pair import Pair
+from nlpaudit.tasks.rerank import Rerank
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa, gold_answers
 from nlpaudit.tasks.tagging import Tagging
 from nlpaudit.tasks.yes_no import YesNo
+from nlpaudit.tasks.zero_shot import ZeroShot
 
 _TASKS: tuple[type[Task[Any]], ...] = (
     Sentence,
@@ -25,6 +28,9 @@ _TASKS: tuple[type[Task[Any]], ...] = (
     YesNo,
     SpanQa,
     Tagging,
+    Embed,
+    Rerank,
+    ZeroShot,
 )
 TASK_TYPES = {task.name: task for task in _TASKS}
 COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}

@@ -1,7 +1,7 @@
 """What the sentence, pair and yes/no tasks share: an answer is a label with scores."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -69,6 +69,11 @@ class Classification(Task[Label]):
 
     def outcome(self, answer: Label) -> str:
         return self.head.outcome(answer)
+
+    def classes(self, answer: Label) -> Collection[str] | None:
+        if isinstance(self.head, MultiLabel) and len(self.labels) > 1:
+            return [label for label, score in answer.scores.items() if score >= 0.5]
+        return [answer.label] if isinstance(self.head, SingleLabel) else None
 
     def confidence(self, answer: Label) -> float:
         if isinstance(self.head, MultiLabel):

@@ -87,7 +87,8 @@ class _Reader:
             label = next((item[key] for key in _TYPE_KEYS if item.get(key) is not None), None)
             ends = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
             item = (*ends, label[0] if isinstance(label, list) and label else label)
-        start, end, label = item if len(item) == 3 else (None, None, None)
+        parts: Sequence[Any] = item if len(item) == 3 else (None, None, None)
+        start, end, label = parts
         whole = isinstance(start, int) and isinstance(end, int) and label is not None
         if not (whole and 0 <= start < end <= len(text)):
             raise InputError(

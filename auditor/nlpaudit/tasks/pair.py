@@ -1,5 +1,7 @@
 """Classifying two texts together, as in MNLI."""
 
+from typing import ClassVar
+
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification import LABEL_COLUMNS, Classification
@@ -19,8 +21,11 @@ class Pair(PairQueries, Classification):
     )
     lone_score_ranks = True
     paper = PaperSetup(train_size=392_702, batch_size=32, learning_rate=3e-5)
-    samples = (
+    samples: ClassVar[tuple[Query, ...]] = (
         Query("Two children are playing in the garden.", "Some children are outside."),
         Query("The shop closes at six every day.", "The shop never closes."),
         Query("A woman is reading on the train.", "She is going to work."),
     )
+
+    def public_start(self) -> str:
+        return "cross-encoder/nli-deberta-v3-xsmall"

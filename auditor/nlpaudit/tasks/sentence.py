@@ -24,3 +24,7 @@ class Sentence(SentenceQueries, Classification):
         Query("The meeting starts at nine on Tuesday."),
         Query("How do I change my password?"),
     )
+
+    def public_start(self) -> str | None:
+        polar = {label.casefold() for label in self.labels} == {"negative", "positive"}
+        return "distilbert/distilbert-base-uncased-finetuned-sst-2-english" if polar else None

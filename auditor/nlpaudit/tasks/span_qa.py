@@ -34,7 +34,7 @@ class SpanQa(PassageQueries, Task[Span]):
     )
     paper = PaperSetup(train_size=87_599, batch_size=32, learning_rate=5e-5)
     truncates = False
-    metric = "F1"
+    metric, agreement_is = "F1", "F1"
     samples = (
         Query("When was the bridge finished?", _PASSAGE),
         Query("What is the bridge made of?", _PASSAGE),
@@ -48,6 +48,9 @@ class SpanQa(PassageQueries, Task[Span]):
     @classmethod
     def of(cls, head: SpanHead) -> "SpanQa":
         return cls(head.no_answer)
+
+    def public_start(self) -> str:
+        return "deepset/tinyroberta-squad2"
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
         return tokenizer.windows(query.text, query.pair or "")

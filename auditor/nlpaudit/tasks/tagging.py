@@ -33,7 +33,7 @@ class Tagging(SentenceQueries, Task[Tags]):
     # The paper has no tagger. These are CoNLL-2003's size and BERT's own settings for it.
     paper = PaperSetup(train_size=14_041, batch_size=32, learning_rate=5e-5)
     truncates = False
-    metric = "entity F1"
+    metric, agreement_is, what_changes = "entity F1", "entity F1", "entities"
     samples = (
         Query("Maria Lopez left Siemens and moved to Buenos Aires."),
         Query("Write to John Smith at john.smith@example.com before 4 May 2021."),
@@ -103,6 +103,18 @@ class Tagging(SentenceQueries, Task[Tags]):
     def exact_agreement(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
         pairs = zip(reference, answers, strict=True)
         return [float(entities.mentions(one) == entities.mentions(other)) for one, other in pairs]
+
+    def changed(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        """Entities that went or came, with one that was altered counted once."""
+        pairs = zip(reference, answers, strict=True)
+        sides = [[set(entities.mentions(answer)) for answer in pair] for pair in pairs]
+        count = max(1, sum(len(ours) for ours, _ in sides))
+        lost = sum(max(len(ours - theirs), len(theirs - ours)) for ours, theirs in sides)
+        return [min(1.0, lost / count)] * count
+
+    def public_start(self) -> str | None:
+        usual = {"PER", "ORG", "LOC"} & set(entities.entity_types(self.labels))
+        return "dslim/bert-base-NER" if usual else None
 
     def baseline(self, reference: Sequence[Tags]) -> list[float]:
         """No one answer has its entities in the right places of different texts."""

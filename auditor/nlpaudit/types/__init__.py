@@ -1,9 +1,10 @@
 """What a customer sends and receives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from nlpaudit.types.retrieval import Embedding, Relevance
 from nlpaudit.types.tags import Tags
 
 
@@ -25,17 +26,20 @@ class Label:
 
     label: str
     scores: Mapping[str, float]
+    group: str = field(default="", compare=False, repr=False, kw_only=True)
+    """In zero-shot classification, the same for all the candidates of one text."""
 
     @property
     def score(self) -> float:
         return self.scores[self.label]
 
     def to_json(self) -> dict[str, Any]:
-        return {"label": self.label, "score": self.score, "scores": dict(self.scores)}
+        shown = {"label": self.label, "score": self.score, "scores": dict(self.scores)}
+        return shown | {"group": self.group} if self.group else shown
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Label":
-        return cls(fields["label"], fields["scores"])
+        return cls(fields["label"], fields["scores"], group=fields.get("group", ""))
 
 
 @dataclass(frozen=True)
@@ -57,14 +61,14 @@ class Span:
         return cls(fields["answer"], fields["start"], fields["end"], fields["score"], others)
 
 
-Answer = Label | Span | Tags
+Answer = Label | Span | Tags | Embedding | Relevance
 
 Api = Callable[[Sequence[Query]], Sequence[Answer]]
 """Anything that answers queries: the victim, a copy, a suspect or a guarded model."""
 
 
 def answer_from_json(fields: Mapping[str, Any]) -> Answer:
-    """From `to_json` or `asdict`. The name of its first field tells each kind of answer apart."""
-    [kind] = (kind for kind in get_args(Answer) if kind.__match_args__[0] in fields)
+    """From `to_json` or `asdict`. The last kind whose first field it has is the one."""
+    *_, kind = (kind for kind in get_args(Answer) if kind.__match_args__[0] in fields)
     answer: Answer = kind.from_json(fields)
     return answer

@@ -12,7 +12,7 @@ from nlpaudit.report.protect import current_measurement
 from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES, read_semantic, read_word_votes
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
+from nlpaudit.tasks.kinds import KIND_NAMED, AnswerKind, kind_of_record
 from nlpaudit.types import Query
 from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
@@ -51,6 +51,8 @@ class Case:
 
     @property
     def kind(self) -> AnswerKind[Any]:
+        if self.signatures and not self.records:
+            return KIND_NAMED[self.signatures[-1].spec.answers]
         return kind_of_record(self.records[-1] if self.records else None)
 
     @cached_property

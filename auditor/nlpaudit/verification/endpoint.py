@@ -1,4 +1,4 @@
-"""Sends the probes, and nothing else, to a Hugging Face-style endpoint."""
+"""Sends the probes, and nothing else, to a suspect's endpoint."""
 
 import http.client
 import json
@@ -7,7 +7,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,9 @@ from nlpaudit.errors import AuditError, InputError, first_line
 from nlpaudit.progress import Progress
 from nlpaudit.report.printable import printable
 from nlpaudit.tasks.kinds import AnswerKind
+from nlpaudit.tasks.kinds.embedding import EMBEDDING
 from nlpaudit.types import Query
+from nlpaudit.verification.batch_routes import BATCH, batch_route
 from nlpaudit.verification.case import Case
 from nlpaudit.verification.replies import MAX_REPLY_BYTES, plain_reply
 from nlpaudit.verification.suspects import SuspectReplies
@@ -40,6 +42,8 @@ class Endpoint:
     rate_limit: float = 2.0
     """Requests a second, retries included."""
     timeout: float = 30.0
+    model: str | None = None
+    """For an API that serves several."""
 
     def __post_init__(self) -> None:
         try:
@@ -80,20 +84,30 @@ class _NoReplyError(Exception):
 
 def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
     client, probes = _Client(endpoint, case.kind, progress), case.probes
+    route = batch_route(endpoint.url, case.kind, endpoint.model)
+    batches = [tuple(own) for own in (route.batches(probes) if route else zip(probes))]
     replies: dict[str, Any] = {}
-    errors: dict[str, _NoReplyError] = {}
-    due = list(probes)
+    errors: dict[tuple[str, ...], _NoReplyError] = {}
+    due = batches
+
+    def ask(names: Sequence[str]) -> list[Any]:
+        queries = [probes[name] for name in names]
+        if route is None:
+            return [client.ask(queries[0])]
+        return route.split(client.post(route.body(queries), queries[0]), len(queries))
+
     with progress.stage("Asking the suspect", len(probes)) as advance:
         for _ in range(ROUNDS):
             failures = 0
-            for name in due:
-                first_try = name not in errors
+            for names in due:
+                first_try = names not in errors
                 try:
-                    replies[name], failures = client.ask(probes[name]), 0
+                    replies.update(zip(names, ask(names), strict=True))
+                    failures = 0
                 except _NoReplyError as error:
-                    errors[name], last, failures = error, error, failures + 1
-                advance(first_try)
-                if failures == min(FAILURES_IN_A_ROW, len(probes)):
+                    errors[names], last, failures = error, error, failures + 1
+                advance(first_try * len(names))
+                if failures == min(FAILURES_IN_A_ROW, len(batches)):
                     break
             if probes and not replies:
                 raise AuditError(
@@ -101,11 +115,11 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
                     "address and its format."
                 )
             # Those not yet sent come first, so that a few bad probes cannot hold them up.
-            due = [name for name in due if name not in replies and name not in errors] + [
-                name for name, error in errors.items() if name not in replies and error.may_pass
+            due = [own for own in due if own[0] not in replies and own not in errors] + [
+                own for own, error in errors.items() if own[0] not in replies and error.may_pass
             ]
             client.pause(_PAUSE)
-    if failed := len(errors.keys() - replies.keys()):
+    if failed := sum(len(own) for own in errors if own[0] not in replies):
         unsent = len(probes) - len(replies) - failed
         rest = f", so {unsent:,} more were not sent" if unsent else ""
         progress.caution(f"{endpoint.name} failed {failed:,} probe(s) ({last}){rest}.")
@@ -136,7 +150,7 @@ class _Client:
         refusals = []
         for form, body in bodies:
             try:
-                reply = self._post(body, query)
+                reply = self.post(body, query)
             except _NoReplyError as error:
                 if error.status not in _BAD_BODY:
                     raise
@@ -165,7 +179,7 @@ class _Client:
             return False
         return True
 
-    def _post(self, body: dict[str, Any], query: Query) -> Any:
+    def post(self, body: dict[str, Any], query: Query) -> Any:
         attempt = 0
         while True:
             time.sleep(max(0.0, self._next - time.monotonic()))
@@ -243,8 +257,8 @@ class _Client:
         content, deadline = b"", time.monotonic() + self._endpoint.timeout
         while chunk := response.read1(2**16):
             content += chunk
-            if len(content) > MAX_REPLY_BYTES:
-                raise _NoReplyError("a reply of over 1 MB", 200)
+            if len(content) > MAX_REPLY_BYTES * (most := BATCH if self._kind is EMBEDDING else 1):
+                raise _NoReplyError(f"a reply of over {most} MB", 200)
             if time.monotonic() > deadline:
                 raise TimeoutError("timed out")
         return content

@@ -11,9 +11,9 @@ from typing import Any
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.watermark import Account, Accuracies, SignatureResult
-from nlpaudit.tasks.kinds import AnswerKind, kind_of_record
+from nlpaudit.tasks.kinds import KIND_NAMED, AnswerKind, kind_of_record
 from nlpaudit.tasks.kinds.base import Reading
-from nlpaudit.tasks.kinds.label import LABEL, is_graded
+from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.verification.replies import with_few_labels
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.judgement import SMALLEST_P, judge
@@ -140,14 +140,18 @@ class Signature(Scheme):
     def test(
         self, replies: Mapping[str, Any], alpha: float, labels_only: bool, progress: Progress
     ) -> SignatureResult:
-        parsed = self._parsed(LABEL, replies, "the signature's", progress)
-        graded, keys = is_graded(parsed.values()), list(self.keys.values())
+        kind, texts = KIND_NAMED[self.spec.answers], list(self.probes.values())
+        given = self._parsed(kind, replies, "the signature's", progress)
+        graded, keys = kind.shows_scores(given.values()), list(self.keys.values())
         budget = AlphaBudget(second_statistic=graded and labels_only)
-        log_p, z = self.spec.log_p_values(with_few_labels(parsed), keys, labels_only)
+        bare = labels_only or not (graded or kind is LABEL)
+        parsed = {n: kind.summary(reply, texts[n], bare) for n, reply in given.items()}
+        read = with_few_labels(parsed) if kind is LABEL else parsed
+        log_p, z = self.spec.log_p_values(read, keys, bare)
         log_p = log_p - [budget.signature(place) for place in self.keys]
         best, statistic = int(log_p.argmin()), "scores" if graded and not labels_only else "labels"
         # Replies that hardly vary show nothing, whatever the suspect has learnt.
-        kinds = Counter(top(r) if labels_only else frozenset(r.items()) for r in parsed.values())
+        kinds = Counter(_likeness(r, labels_only and kind is LABEL) for r in parsed.values())
         varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(self.probes)
         needed = self.needed.get(statistic)
         usable = varied and 2 * len(parsed) >= len(self.probes)
@@ -162,6 +166,12 @@ class Signature(Scheme):
             scheme=self.spec.name,
             queries_needed=needed,
         )
+
+
+def _likeness(reply: Any, label_only: bool) -> object:
+    if not isinstance(reply, Mapping):
+        return reply.tobytes()
+    return top(reply) if label_only else frozenset(reply.items())
 
 
 def _accuracies(reading: Reading, marked: bool) -> Accuracies | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.embedder_folder import survey_any
 from nlpaudit.model.folder import ModelFolder, graph_file, survey
 from nlpaudit.model.function import is_function
 from nlpaudit.model.loader import load_folder, load_model
@@ -16,11 +17,12 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import file_digest, write_file
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
 from nlpaudit.tasks.kinds import Capability
+from nlpaudit.tasks.kinds.relevance import RELEVANCE
 from nlpaudit.verification.case import Case
 from nlpaudit.verification.replies import plain_reply, read_reply_table
 
 DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
-_REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result")
+_REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result", "embedding", "entities")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def write_probes(case: Case, path: Path) -> int:
 
 def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     """Rows have a probe's `id`, or else are in the probes' order, as `audit predict` prints."""
-    table = read_reply_table(path, ("id", "label", "answer", *_REPLY_COLUMNS))
+    table = read_reply_table(path, ("id", "label", "answer", "score", "rank", *_REPLY_COLUMNS))
     names, ids, whole = list(case.probes), table.find(["id"]), table.find(_REPLY_COLUMNS)
     if ids is None:
         if len(table.rows) != len(names):
@@ -70,7 +72,9 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
                 f"{len(names):,} probes now. Copy each probe's id into its row."
             )
         progress.notice(f"{path} has no ids, so its rows are taken in the probes' order.")
-    columns = {key: table.find([key]) for key in ("label", "score", "scores", "answer")}
+    ranks = case.kind is RELEVANCE
+    keys = ("raw_score", "score", "rank") if ranks else ("label", "score", "scores", "answer")
+    columns = {key: table.find([key]) for key in keys}
     replies: dict[str, Any] = {}
     for index, row in enumerate(table.rows):
         name = names[index] if ids is None else str(row.cells[ids]).strip()
@@ -79,8 +83,10 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
             reply = row.cells[whole]
         elif table.header is None:
             reply = row.cells[0] if len(row.cells) == 1 else list(row.cells)
-        elif not reply.keys() - {"score"}:
-            raise InputError(f"{path} has no replies. Give it a label, scores or answer column.")
+        elif not reply.keys() - ({"score"} if not ranks else set()):
+            raise InputError(
+                f"{path} has no replies. Give it a label, scores, answer or reply column."
+            )
         else:
             reply = {
                 key: cell
@@ -106,13 +112,13 @@ def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
     if Path(settings.name).expanduser().is_dir():
         _refuse_links_out(path)
     tokenizer = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
-    folder = survey(path, tokenizer, settings.graph)
-    if all(file.suffix == ".safetensors" for file in folder.weights):
+    folder = survey_any(path, tokenizer, settings, progress)
+    if all(file.suffix == ".safetensors" for file in (*folder.weights, *folder.layers)):
         return folder
     graph = folder.graph or graph_file(path, None)
     if graph is None:
         raise InputError(
-            f"{folder.weights[0]} is a pickle, and a suspect's pickle is never opened. Convert it "
+            f"{path} holds a pickle, and a suspect's pickle is never opened. Convert it "
             "to safetensors on a machine that you can throw away, or use --answers-file."
         )
     return replace(survey(path, tokenizer, str(graph.relative_to(path))), weights=[])

@@ -2,10 +2,11 @@
 
 from nlpaudit.model import libraries
 from nlpaudit.model.health import examine, score, tokenizer_problems
-from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
+from nlpaudit.model.inputs import open_inputs, queries_of, sample_to_score
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.inspection import Inspection, Sample
 from nlpaudit.settings import DataLike, ModelLike, as_data, as_model
+from nlpaudit.tasks.kinds import Wire
 
 ROWS_CHECKED = 200
 
@@ -22,7 +23,7 @@ def inspect(
     problems += inputs.loaded.prepared.manifest.cautions if inputs.loaded.prepared else []
     accuracy = None
     if source:
-        examples = fixed_sample([e for e in inputs.examples if e.query], ROWS_CHECKED)
+        examples = sample_to_score(task, [e for e in inputs.examples if e.query], ROWS_CHECKED)
         with notices.stage("Trying the data", len(examples)) as advance:
             answers = subject(queries_of(examples), advance)
         health = examine(subject, examples, answers, source.label_map)
@@ -49,8 +50,8 @@ def inspect(
         fused_attention=inputs.loaded.fused,
         features=outputs[0].features is not None,
         samples=[
-            Sample(list(query.texts), output.answer.to_json(), task.describe(output.answer))
-            for query, output in zip(task.samples, outputs, strict=True)
+            Sample(list(query.texts), task.kind.printed(o.answer, Wire()), task.describe(o.answer))
+            for query, o in zip(task.samples, outputs, strict=True)
         ],
         accuracy=accuracy,
         metric=task.metric,

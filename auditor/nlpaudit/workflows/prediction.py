@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.health import examine, score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.runner import Model
+from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import (
@@ -19,7 +20,7 @@ from nlpaudit.settings import (
 )
 from nlpaudit.types import Answer, Query
 
-ROWS_COMPARED = 500
+ROWS_COMPARED, _AT_ONCE = 500, 4096
 
 
 def predict(
@@ -35,7 +36,14 @@ def predict(
     examples = [example for example in inputs.examples if example.query]
     queries = queries_of(examples)
     with progress.stage("Answering", len(queries)) as advance:
-        answers = subject(queries, advance)
+        outputs = []
+        for start in range(0, len(queries), _AT_ONCE):
+            part = subject.run(queries[start : start + _AT_ONCE], advance)
+            # Logits for every token would fill the memory, and only a row of several needs any.
+            outputs += [
+                Output(o.answer, () if subject.task.kind.per_token else o.logits) for o in part
+            ]
+    answers = [output.answer for output in outputs]
     if settings.precision != "fp32":
         _report_flips(settings, subject, list(zip(queries, answers, strict=True)), progress)
 
@@ -49,10 +57,16 @@ def predict(
         scores = score(subject.task, answers, health.truths)
         if rate := scores.accuracy:
             exact = scores.accuracy_exact
-            detail = f"exact match {exact}" if exact else f"{round(rate.value * rate.n):,} right"
-            progress.notice(f"On {rate.n:,} labelled rows: {subject.task.metric} {rate}, {detail}.")
-    remaining = iter(answers)
-    return [next(remaining) if example.query else None for example in inputs.examples]
+            metric = subject.task.metric
+            right = f", {round(rate.value * rate.n):,} right" * metric.endswith("accuracy")
+            detail = f", exact match {exact}" if exact else right
+            progress.notice(f"On {rate.n:,} labelled rows: {metric} {rate}{detail}.")
+    remaining, found = iter(outputs), list[Answer | None]()
+    for asked in map(queries_of, inputs.rows):
+        own = list(islice(remaining, len(asked)))
+        parts = [output.answer for output in own], [output.logits for output in own]
+        found.append(subject.task.row_answer(asked, *parts) if asked else None)
+    return found
 
 
 def _report_flips(
@@ -66,8 +80,8 @@ def _report_flips(
     queries, answers = zip(*fixed_sample(answered, ROWS_COMPARED), strict=True)
     with progress.stage("Comparing with fp32", len(queries)) as advance:
         reference = load_model(full, None, Progress()).model(queries, advance)
-    same = task.exact_agreement(reference, answers) or task.agreement(reference, answers)
-    flips = Rate.of([1 - agreed for agreed in same])
+    same = task.exact_agreement(reference, answers)
+    flips = Rate.of([1 - agreed for agreed in same] if same else task.changed(reference, answers))
     progress.notice(
         f"{settings.precision} changes {flips} of the answers, on {flips.n:,} of these rows. "
         "Scores also vary a little with the other rows of a batch."

@@ -171,9 +171,14 @@ def test_a_defence_is_called_yours_only_at_your_mark_rate(drill):
 
 @pytest.mark.parametrize("long_queries", [False, True])
 def test_the_default_drill_has_the_scans_thief_and_a_student_replaces_every_other(long_queries):
-    assert scan_thief(long_queries) in DrillSettings().planned(long_queries)[1]
+    assert (
+        scan_thief(long_queries)
+        in DrillSettings().planned(scan_thief(long_queries), long_queries)[1]
+    )
     for method in ("finetune", "probe"):
-        _, thieves = DrillSettings(student=TINY, method=method).planned(long_queries)
+        _, thieves = DrillSettings(student=TINY, method=method).planned(
+            scan_thief(long_queries), long_queries
+        )
         assert {thief.training.student for thief in thieves} == {TINY}
 
 

@@ -13,9 +13,10 @@ from nlpaudit.extraction import tricks
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.drill_run import DrillRun, run
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
+from nlpaudit.extraction.methods import make_trainer
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import TRICKS, Thief, Training, parse_thief
-from nlpaudit.extraction.trainers import FineTuner, TrainingContext, make_trainer
+from nlpaudit.extraction.trainers import FineTuner, TrainingContext
 from nlpaudit.extraction.tricks import ThiefResources, equip, steal
 from nlpaudit.guard import Guard
 from nlpaudit.model.loader import load_model
@@ -37,7 +38,7 @@ def trainer(student, tmp_path):
     def make(method="finetune"):
         context = TrainingContext(TASK, torch.device("cpu"), Cache(tmp_path / "c"), Progress())
         training = Training(method, str(student), epochs=8, learning_rate=3e-3)
-        return make_trainer(training, Student(str(student), Progress()), context)
+        return make_trainer(training, lambda _: Student(str(student), Progress()), context)
 
     return make
 

@@ -10,9 +10,9 @@ from nlpaudit import InputError, ModelSettings, Query
 from nlpaudit.extraction import trainers
 from nlpaudit.model import libraries
 from nlpaudit.model.runner import NetworkModel
+from nlpaudit.report.scan import standing
 from nlpaudit.workflows.scan.measure import bill
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.verdict import standing
 
 FINETUNE = {"methods": "finetune", "epochs": 3, "learning_rate": 2e-3}
 

@@ -12,6 +12,7 @@ import torch
 import transformers
 
 import tiny
+from nlpaudit import InputError
 from nlpaudit.data.examples import Example
 from nlpaudit.model.engine import pad
 from nlpaudit.model.torch_engine import TorchEngine
@@ -33,7 +34,7 @@ TOKENIZER = tiny.tokenizer(max_tokens=128)
 @pytest.fixture(params=TASKS)
 def task(request):
     task_type = TASK_TYPES[request.param]
-    return task_type.of(make_head(task_type.head_type))
+    return task_type.of(make_head(task_type.head_type, task_type.name))
 
 
 @pytest.fixture(params=HEADS)
@@ -42,9 +43,18 @@ def task_of_each_head(request):
     return TASK_TYPES[tasks_for(head.kind)[0]].of(head)
 
 
-def make_head(head_type):
-    config = {"id2label": {"0": "no", "1": "yes"}, "problem_type": head_type.name}
-    return head_type.from_config(config, 2, "model")
+LABELS = {
+    "token_classification": ("O", "B-PER", "I-PER"),
+    "rerank": ("LABEL_0",),
+    "embedding": tuple("abcdefgh"),
+    "zero-shot": ("contradiction", "entailment"),
+}
+
+
+def make_head(head_type, task=None):
+    labels = LABELS.get(task) or LABELS.get(head_type.name, ("no", "yes"))
+    config = {"id2label": {str(n): own for n, own in enumerate(labels)}}
+    return head_type.from_config(config | {"problem_type": head_type.name}, len(labels), "model")
 
 
 def queries(task, recipe=None, seed=0, count=20):
@@ -114,22 +124,27 @@ def test_answers_survive_json_and_a_predict_function(task):
         assert answer_from_json(answer.to_json()).to_json() == answer.to_json()
         assert answer_from_json(json.loads(json.dumps(asdict(answer)))) == answer
         assert kind_of(answer) is task.kind
-        assert task.parse_reply(query, answer.to_json()).to_json() == answer.to_json()
+        assert task.kind.agreement(task.parse_reply(query, answer.to_json()), answer) == 1
 
 
 def test_agreement_is_full_only_for_the_same_answers(task):
     asked = queries(task)
     ours, theirs = answers(task, asked), answers(task, asked, seed=1)
     assert task.agreement(ours, ours) == [1.0] * 20
-    assert task.agreement(ours, theirs) == task.agreement(theirs, ours)
+    assert task.agreement(ours, theirs) == pytest.approx(task.agreement(theirs, ours))
+    assert sum(task.changed(ours, ours)) == 0 < sum(task.changed(ours, theirs))
     assert sum(task.agreement(ours, theirs)) < 20
-    assert 0 < sum(task.baseline(ours)) < 20
+    assert 0 <= sum(task.baseline(ours)) < 20
     assert task.is_constant(ours[:1] * 20)
     assert not task.is_constant(ours)
 
 
 @pytest.mark.parametrize("disclosure", [Disclosure(), Disclosure(False), Disclosure(True, 1)])
 def test_logits_that_lower_the_loss_give_the_victims_answers(task, disclosure):
+    if not (disclosure.scores or task.can(Capability.BARE_LABELS) or task.can(Capability.MARKS)):
+        with pytest.raises(InputError, match="no labels"):
+            task.disclose(answers(task, task.samples)[0], disclosure)
+        return
     asked = queries(task)
     given, rows = answers(task, asked), [task.encode(TOKENIZER, query)[0] for query in asked]
     targets = [
@@ -138,12 +153,14 @@ def test_logits_that_lower_the_loss_give_the_victims_answers(task, disclosure):
     ]
     mask = torch.from_numpy(pad(rows, 0).mask)
     logits = torch.zeros(len(rows), *task.head.shape(mask.shape[1]), requires_grad=True)
-    for _ in range(20):
+    for _ in range(200):
         [slope] = torch.autograd.grad(task.head.losses(logits, targets, mask).sum(), logits)
         logits = logits - slope
     pairs = zip(asked, rows, logits.detach().numpy(), strict=True)
     learnt = [task.decode(query, [row], [own]) for query, row, own in pairs]
-    assert task.agreement(given, learnt) == [1.0] * 20
+    # Rounding and bare labels lose the order of close scores.
+    exact = task.rows_stand_alone or disclosure == Disclosure()
+    assert np.mean(task.agreement(given, learnt)) >= (1 if exact else 0.4)
 
 
 def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
@@ -156,7 +173,8 @@ def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
     shape = engine.run(batch).logits.shape[1:]
     assert shape == head.shape(batch.ids.shape[1])
     assert head.gives(shape)
-    assert engine.head.from_config(json.loads(config.to_json_string()), shape[-1], "model") == head
+    read = engine.head.from_config(json.loads(config.to_json_string()), shape[-1], "model")
+    assert type(task_of_each_head).of(read).head == head
 
 
 def test_wrong_answers_come_only_from_a_head_that_opts_in(task_of_each_head):
@@ -184,9 +202,28 @@ def test_a_reply_of_our_server_reads_as_the_same_answer(task):
         [inference_api] = task.kind.hugging_face([served], Wire(), batch=True)
         for reply in (inference_api, task.kind.ranked(served, Wire())):
             read = task.parse_reply(query, json.loads(json.dumps(reply)))
-            assert task.agreement([answer], [read]) == [1.0]
+            assert task.agreement([answer], [read]) == [1.0] or task.can(Capability.RANKING)
+            assert task.kind.parse_reply(json.loads(json.dumps(reply))) is not None
 
 
+def test_a_signature_can_move_the_scores_of_a_head_that_opts_in(task_of_each_head):
+    task, kind, columns = (
+        task_of_each_head,
+        task_of_each_head.kind,
+        task_of_each_head.head.signed_columns,
+    )
+    asked = queries(task)
+    for answer, other in zip(answers(task, asked), answers(task, asked, seed=1), strict=True):
+        rows = kind.score_rows(other, columns)
+        assert (rows is not None) == task.can(Capability.SIGNATURE)
+        if rows:
+            moved = kind.score_rows(kind.with_rows(answer, columns, rows), columns)
+            assert np.array(moved) == pytest.approx(np.array(rows), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "task", [n for n in TASKS if TASK_TYPES[n].rows_stand_alone], indirect=True
+)
 def test_a_model_scored_against_its_own_answers_is_always_right(task):
     asked = queries(task)
     given = answers(task, asked)

@@ -70,7 +70,7 @@ class Projection:
             return None
         return cls(mean, np.ascontiguousarray(weights.T, np.float32))
 
-    def __call__(self, layer: Floats) -> Numbers:
+    def __call__(self, layer: Floats | Numbers) -> Numbers:
         # Not `@`: BLAS would wake threads that then compete with the model's.
         return unit_length(np.einsum("ij,kj->ik", layer - self.mean, self.weights))
 

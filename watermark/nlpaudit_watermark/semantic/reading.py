@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from nlpaudit_watermark.judgement import SMALLEST_P
@@ -53,6 +54,24 @@ def coefficients(
     # Rounding errors would otherwise pass for a pattern, which only wastes the test.
     left[:, left.std(axis=0) <= 1e-9 * np.abs(suspect).max()] = 0
     return scale.visible(features.T @ left / len(left))
+
+
+def by_order(
+    lists: NDArray[np.intp], features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
+) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    """The same, for a suspect that shows only the order within each of the numbered `lists`."""
+    sizes = np.bincount(lists)[lists][:, None]
+
+    def centred(table: Numbers) -> Numbers:
+        sums = np.column_stack([np.bincount(lists, column) for column in table.T])
+        return np.asarray(table - sums[lists] / sizes)
+
+    def places(table: Numbers) -> Numbers:
+        overall = stats.rankdata(table, axis=0) + lists[:, None] * (len(table) + 1)
+        return centred(stats.rankdata(overall, axis=0))
+
+    known = [view(table) for table in (own, *copies) for view in (centred, places)]
+    return centred(features), known[0], np.array(known[1:]), places(suspect)
 
 
 def log_p_values(scale: Scale, found: Numbers, directions: Numbers) -> tuple[Numbers, Numbers]:

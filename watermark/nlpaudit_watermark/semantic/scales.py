@@ -180,7 +180,33 @@ class Linear(Scale):
         return np.asarray(np.abs(moved - true).max(axis=1))
 
 
-SCALES: dict[str, type[Scale]] = {scale.name: scale for scale in (Softmax, Sigmoid, Linear)}
+class Direction(Scale):
+    """An embedding. It has no label to change, and `geometry` moves it."""
+
+    name = "direction"
+
+    def vectors(self, scores: Numbers, smallest: float = _SMALLEST) -> Numbers:
+        return scores
+
+    def scores(self, vectors: Numbers) -> Numbers:
+        return vectors
+
+    def held(self, true: Numbers, moved: Numbers) -> Numbers:
+        return moved
+
+    def changed(self, true: Numbers, moved: Numbers) -> Flags:
+        return np.zeros(len(true), bool)
+
+    def certainty(self, vectors: Numbers) -> Numbers:
+        return np.zeros(len(vectors))
+
+    def shift(self, true: Numbers, moved: Numbers) -> Numbers:
+        """Half the distance at length 1, so from 0 to 1. 0.03 is a cosine of 0.998."""
+        lengths = np.linalg.norm(true, axis=1) + _SMALLEST
+        return np.asarray(np.linalg.norm(moved - true, axis=1) / (2 * lengths))
+
+
+SCALES: dict[str, type[Scale]] = {own.name: own for own in (Softmax, Sigmoid, Linear, Direction)}
 
 
 def scale_from_json(fields: Mapping[str, Any], columns: int) -> Scale:

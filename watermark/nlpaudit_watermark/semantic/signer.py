@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
-from nlpaudit_watermark.semantic.features import Projection, TokenTable
+from nlpaudit_watermark.semantic.features import Floats, Projection, TokenTable
 from nlpaudit_watermark.semantic.scales import Scale, scale_from_json
 from nlpaudit_watermark.semantic.signing import Strength
 
@@ -28,11 +28,14 @@ class SignerSettings:
     max_changed: float
     max_shift: float
     """The limits for which the strength was chosen."""
+    axes: Floats | None = None
+    """For an embedding model, whose projection reads the answer itself."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(features, labels)."""
-        return self.table.vectors.shape[1], len(self.labels)
+        """Of each of the key's two matrices."""
+        width = self.table.vectors.shape[1]
+        return width, len(self.labels) if self.axes is None else width
 
     def strength_at(self, max_shift: float) -> Strength:
         """For a limit that was changed with no model at hand. The strong move never grows."""
@@ -50,6 +53,7 @@ class SignerSettings:
             "strength": asdict(self.strength),
             "projection": projection
             and {name: packed(array, "float32") for name, array in vars(projection).items()},
+            "axes": None if self.axes is None else packed(self.axes, "float32"),
             "table": {
                 "tokens": list(table.tokens),
                 "vectors": packed(table.vectors, "float16"),
@@ -69,6 +73,8 @@ class SignerSettings:
         shaped = table.vectors.shape == (len(tokens), width) and (
             not projection or projection.weights.shape == (width, len(projection.mean))
         )
+        axes = fields["axes"] and unpacked(fields["axes"])
+        shaped = shaped and (axes is None or axes.shape == (width, len(fields["labels"])))
         numbers = np.array([*sizes, *limits.values()])
         if not (shaped and low < high and limits["max_shift"] and np.all(abs(numbers) < np.inf)):
             raise ValueError("its tables or its strength do not fit together")
@@ -80,5 +86,6 @@ class SignerSettings:
             projection=projection,
             table=table,
             strength=Strength(sizes[0], sizes[1], sizes[2], sizes[3], (low, high)),
+            axes=axes,
             **limits,
         )

@@ -25,6 +25,10 @@ _MARGIN = 0.9
 """The share of a limit to aim at, as other traffic and later keys differ a little."""
 
 
+Harm = Callable[[Numbers, Numbers], float]
+"""From true and signed vectors to the share of something that has changed."""
+
+
 @dataclass(frozen=True)
 class Strength:
     gentle: float
@@ -47,6 +51,8 @@ class Answers:
     features: Numbers
     suspicion: Numbers | None
     """The detector's log odds above its threshold. None if it did not run."""
+    harm: Harm | None = None
+    """In place of the share of rows whose label has changed."""
 
 
 @dataclass(frozen=True)
@@ -91,38 +97,40 @@ def choose_strength(
     flagged = replace(probes, suspicion=np.full(len(probes.vectors), np.inf))
     on_real, on_flagged = ([_moves(scale, a, key, best) for key in keys] for a in (real, flagged))
 
-    def mean(measure: _Measure, answers: Answers, moves: Numbers, strength: Strength) -> float:
-        return float(measure(answers.vectors, _moved(scale, answers, moves, strength)[0]).mean())
+    def harm(answers: Answers, moves: Numbers, strength: Strength) -> float:
+        pair = answers.vectors, _moved(scale, answers, moves, strength)[0]
+        return answers.harm(*pair) if answers.harm else float(scale.changed(*pair).mean())
 
-    def paid(measure: _Measure, strength: Strength) -> float:
-        each = [mean(measure, real, moves, strength) for moves in on_real]
+    def shift(answers: Answers, moves: Numbers, strength: Strength) -> float:
+        return float(
+            scale.shift(answers.vectors, _moved(scale, answers, moves, strength)[0]).mean()
+        )
+
+    def paid(measure: Callable[[Answers, Numbers, Strength], float], strength: Strength) -> float:
+        each = [measure(real, moves, strength) for moves in on_real]
         return max(each[0], float(np.mean(each))) / _MARGIN
 
-    def allowed(strength: Strength) -> bool:
-        if paid(scale.shift, strength) > max_shift:
+    def allowed(strength: Strength, share: float = 1.0) -> bool:
+        if paid(shift, strength) > share * max_shift:
             return False
-        if not strength.released:
+        if not (strength.released or real.harm):
             return True
-        newcomer = np.mean([mean(scale.changed, flagged, m, strength) for m in on_flagged[:3]])
+        newcomer = 0.0
+        if real.suspicion is not None:
+            newcomer = float(np.mean([harm(flagged, m, strength) for m in on_flagged[:3]]))
         # As if one more row had been flagged, so that few rows do not pass for a low cost.
-        changed = paid(scale.changed, strength) + newcomer / len(real.vectors)
-        return bool(changed <= max_changed and newcomer <= MOST_CHANGED_IF_FLAGGED)
+        changed = paid(harm, strength) + newcomer / len(real.vectors)
+        return changed <= share * max_changed + 1e-9 and newcomer <= MOST_CHANGED_IF_FLAGGED
 
     if real.suspicion is not None:
-        # Up to half of the shift goes on the few real queries that look unfamiliar.
-        strong = _largest(
-            LARGEST_MOVE * spread,
-            lambda value: paid(scale.shift, replace(best, strong=value)) <= max_shift / 2,
-        )
+        # Up to half of each limit goes on the few real queries that look unfamiliar.
+        strong = _largest(LARGEST_MOVE * spread, lambda v: allowed(replace(best, strong=v), 0.5))
         best = replace(best, strong=strong)
         released = _largest(float(max_changed > 0), lambda v: allowed(replace(best, released=v)))
         best = replace(best, released=released)
     # Bounded, so that familiar traffic on which the model is less sure than on `real` pays alike.
     reach = _largest(max_shift, lambda value: allowed(replace(best, reach=value)))
     return replace(best, reach=reach)
-
-
-_Measure = Callable[[Numbers, Numbers], Numbers | Flags]
 
 
 def _moves(scale: Scale, answers: Answers, directions: Numbers, strength: Strength) -> Numbers:

@@ -8,15 +8,15 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import mode
 from typing import Any, ClassVar
 
 import numpy as np
 
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.label_matching import Scores
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 from nlpaudit_watermark.semantic.features import Floats
-from nlpaudit_watermark.semantic.scales import Numbers, Scale, scale_from_json
+from nlpaudit_watermark.semantic.scales import Direction, Numbers, Scale, scale_from_json
 from nlpaudit_watermark.semantic.signing import directions
 from nlpaudit_watermark.signatures import FEWEST_REPLIES
 
@@ -32,6 +32,10 @@ class SemanticSpec:
 
     name: ClassVar[str] = "semantic"
 
+    answers: str = "label"
+    """The kind of answer that it signs."""
+    ranked: bool = False
+    """Whether probes with the same first text are one list, of which a suspect shows the order."""
     labels: Sequence[str]
     scale: Scale
     texts: Sequence[tuple[str, ...]]
@@ -58,6 +62,8 @@ class SemanticSpec:
         if fields["schema_version"] > SCHEMA_VERSION:
             raise ValueError("a later release wrote it")
         return cls(
+            answers=str(fields["answers"]),
+            ranked=bool(fields["ranked"]),
             labels=list(fields["labels"]),
             scale=scale_from_json(fields["scale"], len(fields["labels"])),
             texts=[tuple(texts) for texts in fields["probes"]],
@@ -69,6 +75,8 @@ class SemanticSpec:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return {
             "schema_version": SCHEMA_VERSION,
+            "answers": self.answers,
+            "ranked": self.ranked,
             "labels": list(self.labels),
             "scale": self.scale.to_json(),
             "probes": [list(texts) for texts in self.texts],
@@ -84,20 +92,30 @@ class SemanticSpec:
         ids = (hashlib.sha256(json.dumps(["probe", t]).encode()).hexdigest() for t in self.texts)
         return {name[:20]: texts for name, texts in zip(ids, self.texts, strict=True)}
 
-    def coefficients(self, replies: Mapping[int, Scores], labels_only: bool) -> Numbers:
+    def coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
         """How each feature moves each of the suspect's scores. The key plays no part."""
-        from nlpaudit_watermark.semantic import reading
+        from nlpaudit_watermark.semantic import geometry, reading
 
-        rows = sorted(replies)
+        rows, embeds = sorted(replies), isinstance(self.scale, Direction)
+        if embeds and rows:
+            usual = mode(len(replies[row]) for row in rows)
+            rows = [row for row in rows if len(replies[row]) == usual]
         if len(rows) < FEWEST_REPLIES:
             return np.zeros((self.features.shape[1], len(self.labels)))
         own, given = self.reference[rows].astype(float), [replies[row] for row in rows]
-        theirs = reading.suspect_vectors(self.scale, self.labels, own, given, labels_only)
-        known = self.features[rows].astype(float), own, self.copies[:, rows].astype(float)
-        return self.gains @ reading.coefficients(self.scale, *known, theirs)
+        features, copies = self.features[rows].astype(float), self.copies[:, rows].astype(float)
+        if embeds:
+            return geometry.stretch(features, [own, *copies], np.array(given, float))
+        # Only a label can be read off its scores here. Other kinds come hardened already.
+        harden = labels_only and self.answers == "label"
+        theirs = reading.suspect_vectors(self.scale, self.labels, own, given, harden)
+        if self.ranked and labels_only:
+            lists = np.unique([self.texts[row][0] for row in rows], return_inverse=True)[1]
+            features, own, copies, theirs = reading.by_order(lists, features, own, copies, theirs)
+        return self.gains @ reading.coefficients(self.scale, features, own, copies, theirs)
 
     def log_p_values(
-        self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
+        self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
         from nlpaudit_watermark.semantic import reading
 

@@ -29,6 +29,7 @@ _FIELDS = ("labels", "words", "token_ids", "paired", "seed", "reference", "schem
 @dataclass(frozen=True, kw_only=True)
 class WordVoteSpec:
     name: ClassVar[str] = "word-votes"
+    answers: ClassVar[str] = "label"
 
     labels: Sequence[str]
     words: Sequence[str]

@@ -16,7 +16,8 @@ _ACCOUNTS_SHOWN = 10
 
 @click.command()
 @click.argument("suspect", required=False)
-@click.option("--url", help="A Hugging Face-style endpoint. Its token: $AUDIT_SUSPECT_TOKEN.")
+@click.option("--url", help="The suspect's endpoint. Its token: $AUDIT_SUSPECT_TOKEN.")
+@click.option("--url-model", metavar="NAME", help="The model to ask an OpenAI or Cohere API for.")
 @click.option("--send-customer-text", is_flag=True, help="Consent to send the probes to --url.")
 @click.option("--rate-limit", type=float, help="Requests a second to --url. Default: 2.")
 @click.option("--timeout", type=float, help="Seconds for each request. Default: 30.")

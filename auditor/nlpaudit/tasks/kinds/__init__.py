@@ -3,8 +3,10 @@
 from typing import Any
 
 from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Head, Served, Wire
+from nlpaudit.tasks.kinds.embedding import EmbeddingHead
 from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.tasks.kinds.label_heads import MultiLabel, Regression, SingleLabel
+from nlpaudit.tasks.kinds.relevance import RerankHead
 from nlpaudit.tasks.kinds.span import SPAN, SpanHead
 from nlpaudit.tasks.kinds.tags import TagHead
 from nlpaudit.types import Answer
@@ -13,16 +15,19 @@ from nlpaudit_watermark.records import Record
 __all__ = ["AnswerKind", "Capability", "Head", "Served", "Wire"]
 
 _HEADS: tuple[type[Head], ...] = (
+    RerankHead,
     SingleLabel,
     MultiLabel,
     Regression,
     SpanHead,
     TagHead,
+    EmbeddingHead,
 )
 HEADS = {head.name: head for head in _HEADS}
 ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
 """Any one head of each: `from_config` picks among those that share it."""
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
+KIND_NAMED = {kind.name: kind for kind in KINDS}
 
 
 def kind_of(answer: Answer) -> AnswerKind[Any]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,9 +15,13 @@ from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.marking import Lie
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.signing import Harm
 
 Floats = NDArray[np.float32]
+SMALLEST_SCORE = 1e-4
+"""What a probe takes a lower score for, such as one that was rounded to 0."""
 A = TypeVar("A", bound=Answer)
+Rows = Sequence[Sequence[float]] | None
 Preference = Callable[[str], bytes]
 """A keyed order on the possible wrong answers."""
 
@@ -35,6 +39,10 @@ class Capability(Enum):
     LINEAR_PROBE = auto()
     SPAN_PROBE = auto()
     TOKEN_PROBE = auto()
+    VECTORS = auto()
+    RANKING = auto()
+    UNSIGNING = auto()
+    """The drill's thieves know how to attack its signature."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Served(Generic[A]):
     """Whether to hide the logits' mean. It would give away the true answer, and so each mark."""
     function: str = "softmax"
     """The head's own."""
+    tokens: int = 0
+    """Of the query."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,10 @@ class Wire:
     count_tokens: Callable[[str], int] = len
     aggregation_strategy: str | None = None
     ignore_labels: Sequence[str] | None = None
+    dimensions: int | None = None
+    """How many of a vector's first numbers to give."""
+    normalise: bool | None = None
+    """Whether to scale a vector to length 1. None leaves that to the model."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,8 @@ class Reading:
 class AnswerKind(ABC, Generic[A]):
     """All that can be done with an answer alone, as the guard and a verdict have no task."""
 
+    name: ClassVar[str]
+    """A signature's spec holds it."""
     answer_type: type[A]
     per_token: ClassVar[bool] = False
     """Whether the logits behind it are (positions, columns), as opposed to (columns,)."""
@@ -156,12 +172,29 @@ class AnswerKind(ABC, Generic[A]):
         lie = self.choose_lie(query, answer, preference, rules)
         return (lie and self.tell(query, answer, lie.wrong, rules)) or answer
 
-    def score_vector(self, answer: A, columns: Sequence[str]) -> list[float] | None:
+    # The signature. A kind takes none until it says how.
+
+    def score_rows(self, answer: A, columns: Sequence[str]) -> Rows:
         """Its scores in that order, for a signature to move. None if it has other ones."""
         return None
 
-    def with_scores(self, answer: A, columns: Sequence[str], scores: Sequence[float]) -> A:
+    def with_rows(self, answer: A, columns: Sequence[str], rows: Sequence[Sequence[float]]) -> A:
         return answer
+
+    def restrained(self, true: A, signed: A, rules: Rules) -> A:
+        """With any change undone that the rules forbid, and that its rows alone do not show."""
+        return signed
+
+    def harm(self, answers: Sequence[A]) -> Harm | None:
+        """How to count what signing these changes, if not as a share of their rows."""
+        return None
+
+    def summary(self, parsed: Any, texts: Sequence[str], labels_only: bool) -> Any:
+        """What a signature's test reads of one of `parse_reply`'s results."""
+        return parsed
+
+    def shows_scores(self, parsed: Collection[Any]) -> bool:
+        return True
 
     def score_order(self, answer: A) -> tuple[str, ...]:
         """The order in which it lists its scores, where the owner's server chooses that."""
@@ -228,6 +261,16 @@ class Head(ABC):
     def columns(self) -> tuple[str, ...]:
         return self.labels
 
+    @property
+    def signed_columns(self) -> tuple[str, ...]:
+        """Those of the kind's `score_rows`."""
+        return self.columns
+
+    @property
+    def scale(self) -> str:
+        """The name of the `Scale` that those are on."""
+        return self.function
+
     def shape(self, tokens: int) -> tuple[int, ...]:
         """Of one row's logits."""
         return (tokens, len(self.columns)) if self.kind.per_token else (len(self.columns),)
@@ -256,7 +299,7 @@ class Head(ABC):
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         """One for each row of a padded torch batch, against what `Task.targets` gave."""
 
-    def logits_for(self, targets: Numbers) -> Numbers:
+    def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
         """Rows of logits that meet rows of targets, for a linear probe to regress on."""
         return targets
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,6 +13,7 @@ from nlpaudit.tasks.kinds.base import (
     Floats,
     Preference,
     Reading,
+    Rows,
     Served,
     Wire,
     safe_log,
@@ -40,7 +41,7 @@ SCORE_FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
 
 
 class LabelKind(AnswerKind[Label]):
-    answer_type = Label
+    name, answer_type = "label", Label
     fixed_classes = True
     parameters = ("top_k", "function_to_apply")
     content = "a label or scores"
@@ -56,7 +57,7 @@ class LabelKind(AnswerKind[Label]):
         scores = np.array([*answer.scores.values()], np.float32)
         order = sorted(answer.scores, key=lambda name: (name != answer.label, -answer.scores[name]))
         if wire.function:
-            scores = SCORE_FUNCTIONS[wire.function](_guarded_logits(served))
+            scores = SCORE_FUNCTIONS[wire.function](guarded_logits(served))
         # Through 32 bits, or a score's last digits would show that it was changed.
         by_label = dict(zip(answer.scores, scores.astype(np.float32).tolist(), strict=True))
         return [{"label": label, "score": by_label[label]} for label in order]
@@ -93,15 +94,20 @@ class LabelKind(AnswerKind[Label]):
         dealt = dict(zip(labels, sorted(answer.scores.values(), reverse=True), strict=True))
         return Label(labels[0], {label: dealt[label] for label in answer.scores})
 
-    def score_vector(self, answer: Label, columns: Sequence[str]) -> list[float] | None:
+    def score_rows(self, answer: Label, columns: Sequence[str]) -> Rows:
         scores = answer.scores
         fits = len(scores) == len(columns) and all(name in scores for name in columns)
-        return [scores[name] for name in columns] if fits else None
+        return [[scores[name] for name in columns]] if fits else None
 
-    def with_scores(self, answer: Label, columns: Sequence[str], scores: Sequence[float]) -> Label:
-        by_label = dict(zip(columns, scores, strict=True))
+    def with_rows(
+        self, answer: Label, columns: Sequence[str], rows: Sequence[Sequence[float]]
+    ) -> Label:
+        by_label = dict(zip(columns, rows[0], strict=True))
         best = max(by_label, key=lambda name: (by_label[name], name == answer.label))
         return Label(best, {name: by_label[name] for name in answer.scores})
+
+    def shows_scores(self, parsed: Collection[Mapping[str, float]]) -> bool:
+        return any(score not in (0, 1) for reply in parsed for score in reply.values())
 
     def score_order(self, answer: Label) -> tuple[str, ...]:
         return tuple(answer.scores)
@@ -121,7 +127,7 @@ class LabelKind(AnswerKind[Label]):
         return scores
 
     def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        graded = is_graded(parsed)
+        graded = self.shows_scores(parsed)
         scores = [{label_matching.top(reply): 1.0} for reply in parsed] if labels_only else parsed
         # The accuracies only describe, so their labels are matched on every control.
         names = label_matching.match_labels(records, scores) if records else {}
@@ -144,10 +150,6 @@ class LabelKind(AnswerKind[Label]):
 
 
 LABEL = LabelKind()
-
-
-def is_graded(replies: Iterable[Mapping[str, float]]) -> bool:
-    return any(score not in (0, 1) for reply in replies for score in reply.values())
 
 
 def reply_scores(reply: Any) -> dict[str, float]:
@@ -182,7 +184,7 @@ def _pairs(reply: Any) -> list[tuple[Any, Any]]:
     ]
 
 
-def _guarded_logits(served: Served[Label]) -> Floats:
+def guarded_logits(served: Served[Label]) -> Floats:
     """Those that give the guarded scores."""
     answer, true, logits = served.answer, served.true, served.logits
     logits = logits - logits.mean() if served.centred else logits

@@ -11,13 +11,12 @@ import numpy as np
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.tasks import labels as label_cells
-from nlpaudit.tasks.kinds.base import Capability, Floats, Head
+from nlpaudit.tasks.kinds.base import SMALLEST_SCORE, Capability, Floats, Head
 from nlpaudit.tasks.kinds.label import LABEL, SCORE_FUNCTIONS, reply_scores
 from nlpaudit.tasks.labels import Truths
 from nlpaudit.types import Label
 from nlpaudit_watermark.betting import Numbers
 
-_SMALLEST_SCORE = 1e-4
 REGRESSION_TOLERANCE = 0.25
 """Two numbers agree when they are within this many standard deviations of the reference."""
 
@@ -25,7 +24,7 @@ REGRESSION_TOLERANCE = 0.25
 class ClassifierHead(Head):
     kind, pooling, weights = LABEL, "first", "classifier."
     architecture, classes = "SequenceClassification", "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING"
-    capabilities = frozenset({Capability.LINEAR_PROBE, Capability.SIGNATURE})
+    capabilities = frozenset({Capability.LINEAR_PROBE, Capability.SIGNATURE, Capability.UNSIGNING})
     description = "a sequence classifier"
 
     @classmethod
@@ -100,8 +99,8 @@ class SingleLabel(ClassifierHead):
 
         return cross_entropy(logits, logits.new_tensor(np.stack(targets)), reduction="none")
 
-    def logits_for(self, targets: Numbers) -> Numbers:
-        logs: Numbers = np.log(targets.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE))
+    def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
+        logs: Numbers = np.log(targets.clip(smallest, 1 - smallest))
         logs -= logs.mean(1, keepdims=True)
         return logs
 
@@ -128,8 +127,8 @@ class MultiLabel(ClassifierHead):
 
         return loss(logits, logits.new_tensor(np.stack(targets)), reduction="none").mean(dim=1)
 
-    def logits_for(self, targets: Numbers) -> Numbers:
-        scores = targets.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
+    def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
+        scores = targets.clip(smallest, 1 - smallest)
         logs: Numbers = np.log(scores) - np.log1p(-scores)
         return logs
 

@@ -36,7 +36,7 @@ _DROPPED = {"Cc", "Cf", "Cn", "Co", "Cs", "Mn"}
 
 
 class SpanKind(AnswerKind[Span]):
-    answer_type = Span
+    name, answer_type = "span", Span
     per_token = True
     # The window's own options are not read: another window could undo a mark.
     parameters = ("top_k", "max_answer_len", "handle_impossible_answer")

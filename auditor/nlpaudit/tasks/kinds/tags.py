@@ -2,8 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,24 @@ import numpy as np
 from nlpaudit.errors import InputError
 from nlpaudit.tasks import entities
 from nlpaudit.tasks import labels as label_cells
-from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Floats, Head, Served, Wire
+from nlpaudit.tasks.kinds.base import (
+    AnswerKind,
+    Capability,
+    Floats,
+    Head,
+    Rows,
+    Served,
+    Wire,
+    safe_log,
+)
 from nlpaudit.types import Query
 from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, Tags
+from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.scales import Numbers, Sigmoid
+from nlpaudit_watermark.semantic.signing import Harm
 
+ENTITY = "entity"
+_TINY, _SUREST = 1e-12, 1e-5
 _LABEL_KEYS = ("entity", "entity_group", "label", "entity_type", "type")
 
 
@@ -31,7 +47,7 @@ class Tagged:
 
 
 class TagsKind(AnswerKind[Tags]):
-    answer_type = Tags
+    name, answer_type = "tags", Tags
     per_token = True
     # `stride` is not read: other windows would give a customer a second look at the same text.
     parameters = ("aggregation_strategy", "ignore_labels")
@@ -65,8 +81,71 @@ class TagsKind(AnswerKind[Tags]):
         every_token = {"aggregation_strategy": "none", "ignore_labels": []}
         return super().request(query) | {"parameters": every_token}
 
+    def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows:
+        """For each token, its best entity tag's share of the score that it has with `O`.
+
+        An API shows only each token's best tag, so a thief would see no other move.
+        """
+        if tuple(columns) != (ENTITY,) or OUTSIDE not in answer.tags or len(answer.tags) < 2:
+            return None
+        best, outside = _best_and_outside(answer)
+        rows: list[list[float]] = (best / (best + outside))[:, None].tolist()
+        return rows
+
+    def with_rows(
+        self, answer: Tags, columns: Sequence[str], rows: Sequence[Sequence[float]]
+    ) -> Tags:
+        (best, _), shares = _best_and_outside(answer), np.array(rows)[:, 0].clip(_TINY, 1)
+        scores = np.array(answer.scores).clip(_TINY)
+        scores[:, answer.tags.index(OUTSIDE)] = best * (1 - shares) / shares
+        return answer.with_scores(scores / scores.sum(axis=1, keepdims=True))
+
+    def restrained(self, true: Tags, signed: Tags, rules: Rules) -> Tags:
+        """Word by word, so that it holds for every way of grouping tokens."""
+        if not rules.forbidden:
+            return signed
+        rows, outside = list(signed.scores), true.tags.index(OUTSIDE)
+        starts = [
+            place for place, token in enumerate(true.tokens) if not place or not token.subword
+        ]
+        for word in map(slice, starts, [*starts[1:], len(rows)]):
+            pairs = list(zip(true.scores[word], rows[word], strict=True))
+            before, after = (
+                {true.tags[r.index(max(r))] for r in side} for side in zip(*pairs, strict=True)
+            )
+            weakened = any(new[outside] > old[outside] for old, new in pairs)
+            changes = [(tag, OUTSIDE) for tag in before - {OUTSIDE} if weakened]
+            changes += [(OUTSIDE, tag) for tag in after - before - {OUTSIDE}]
+            if not all(_allows(rules, *change) for change in changes):
+                rows[word] = true.scores[word]
+        return true.with_scores(rows)
+
+    def harm(self, answers: Sequence[Tags]) -> Harm:
+        """A token that turns changes one entity at most."""
+        count = max(1, sum(len(entities.mentions(answer)) for answer in answers))
+        return lambda true, moved: float(Sigmoid().changed(true, moved).sum()) / count
+
     def parse_reply(self, reply: Any) -> list[Tagged]:
         return tagged_parts(reply)
+
+    def summary(self, parsed: Sequence[Tagged], texts: Sequence[str], labels_only: bool) -> Any:
+        """The mean log odds that a word is in an entity. A word that it leaves out is in none."""
+        parts, odds = [part for part in parsed if part.start < part.end], []
+        ends = [part.end for part in parts]
+        for start, end in entities.words_of(texts[0]):
+            at = bisect_right(ends, start)
+            given = parts[at].scores if at < len(parts) and parts[at].start < end else {OUTSIDE: 1}
+            tag = max(given, key=given.__getitem__)
+            score = 1 if labels_only else min(1, max(0.5, given[tag]))
+            odds.append(
+                (safe_log(score) - math.log(1 - score + _SUREST)) * (1 - 2 * (tag == OUTSIDE))
+            )
+        return {ENTITY: fmean(odds or [0])}
+
+    def shows_scores(self, parsed: Collection[Sequence[Tagged]]) -> bool:
+        """Entities alone hide the scores of most tokens."""
+        scores = (part.scores.get(OUTSIDE, 1) for reply in parsed for part in reply)
+        return any(score != 1 for score in scores)
 
     def _entities(self, answer: Tags, wire: Wire) -> list[Any]:
         ignore = {OUTSIDE} if wire.ignore_labels is None else set(wire.ignore_labels)
@@ -78,11 +157,22 @@ class TagsKind(AnswerKind[Tags]):
 TAGS = TagsKind()
 
 
+def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:
+    scores = np.array(answer.scores).reshape(-1, len(answer.tags)).clip(_TINY)
+    outside = answer.tags.index(OUTSIDE)
+    return np.delete(scores, outside, axis=1).max(axis=1), scores[:, outside]
+
+
+def _allows(rules: Rules, *change: str) -> bool:
+    """A rule can name a tag, or its type."""
+    return rules.allows(*change) and rules.allows(*(entities.split_tag(t)[1] for t in change))
+
+
 class TagHead(Head):
     name, kind, function = "token_classification", TAGS, "softmax"
     architecture, classes = "TokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
     weights, shift_invariant = "classifier.", True
-    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE})
+    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.SIGNATURE})
     description = "a token classifier"
 
     @classmethod
@@ -101,6 +191,19 @@ class TagHead(Head):
         types = entities.entity_types(declared)
         tags = [OUTSIDE, *(f"{letter}-{kind}" for kind in types for letter in "BI")]
         return cls(tuple(dict.fromkeys(tags + [tag for tag in declared if tag not in types])))
+
+    @property
+    def signed_columns(self) -> tuple[str, ...]:
+        return (ENTITY,)
+
+    @property
+    def scale(self) -> str:
+        return Sigmoid.name
+
+    def logits_for(self, targets: Numbers, smallest: float = _SUREST) -> Numbers:
+        logs: Numbers = np.log(targets.clip(smallest))
+        logs -= logs.mean(1, keepdims=True)
+        return logs
 
     @property
     def model_type(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from nlpaudit.settings import ANONYMOUS, SCOPES, DataLike, ModelLike, PathLike, 
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.choice import TASK_TYPES
+from nlpaudit.tasks.zero_shot import ZeroShot
 from nlpaudit.types import Query
 from nlpaudit_detectors.monitor import Observation, Watch, falls_on
 from nlpaudit_watermark.keys import query_digest
@@ -35,14 +36,16 @@ def detect(
     """Replays a log in its order, by account if it has an account column."""
     space, notices, source = Workspace.at(workspace), Notices(progress), as_data(data)
     stored, policy = files.read_detector(space), files.read_detector_policy(space)
-    paired = TASK_TYPES[stored.task].fields.pair is not None
+    paired = stored.task != ZeroShot.name and TASK_TYPES[stored.task].fields.pair is not None
     table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS], paired)
     settings = replace(as_model(model), task=stored.task, precision=stored.precision)
     victim = load_model(settings, None, notices, features=True).model
     stored.check_model(victim.fingerprint)
     table, accounts = read_accounts(table, account_column, source, notices)
-    fields = replace(victim.task.fields, labelled=False)
-    examples = read_examples(table, fields, source, notices)
+    fields = replace(victim.task.row_fields, labelled=False)
+    made = victim.task.from_rows(read_examples(table, fields, source, notices), table, source)
+    examples = [example for own in made for example in own]
+    accounts = [account for account, own in zip(accounts, made, strict=True) for _ in own]
 
     queries, detector = list(dict.fromkeys(queries_of(examples))), stored.detector
     found: dict[Query, tuple[float, Observation]] = {}

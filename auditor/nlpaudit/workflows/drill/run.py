@@ -15,15 +15,17 @@ from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import SCAN, Thief
+from nlpaudit.extraction.strongest import plain_thief, strongest
+from nlpaudit.extraction.thieves import BEST, SCAN, VECTOR_TRICKS, Thief
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
-    fixed_sample,
     identify,
+    language,
     open_inputs,
     queries_of,
+    queries_to_score,
     read_queries,
     remember,
 )
@@ -69,15 +71,28 @@ def drill(
             "use `audit scan`."
         )
     folder = inputs.loaded.folder
+    oracle = Oracle(victim, Cache.of(space), notices)
+    runner, tongue = (
+        Runner(oracle, compute, [folder]),
+        language(victim, queries_of(inputs.examples), notices),
+    )
+    wants_best = (
+        not asked.thieves or asked.method == "adapt" or any(BEST in name for name in asked.thieves)
+    )
+    best = strongest(task, tongue, runner) if wants_best and not asked.has_student else None
+    base, more = (
+        likely_base(folder.config if folder else {}),
+        VECTOR_TRICKS * task.can(Capability.VECTORS),
+    )
     settings, thieves = asked.planned(
-        task.long_queries, likely_base(folder.config if folder else {})
+        plain_thief(task, tongue), task.long_queries, base, best, more
     )
     owner, lineup = _read_workspace(space, victim, settings, notices)
     real = _unlearnt(list(distinct(queries_of(inputs.examples))), owner)
-    exam = _exam(real, settings.limit)
+    exam = _exam(queries_to_score(task, real, settings.limit))
     banned = Overlap(exam)
     held = read_queries(as_data(asked.thief_data), task, notices) if asked.thief_data else real
-    corpus = load_corpus(settings.corpus, notices)
+    corpus = load_corpus(settings.corpus, notices, tongue)
     own_text = _unlearnt(list(distinct(held, banned)), owner)
     sources = Sources(task, corpus.corpus.split()[0], banned, own_text)
 
@@ -89,8 +104,6 @@ def drill(
         raise InputError(f"No thief can run. {skips[0].reason}")
     if owner.detector is None:
         skips.append(Skip("alerts and decoys", "There is no detector. Run `audit train-detector`."))
-    oracle = Oracle(victim, Cache.of(space), notices)
-    runner = Runner(oracle, compute, [inputs.loaded.folder])
     for thief in list(thieves):
         try:
             runner.trainer(thief.training, thief.budget)
@@ -109,10 +122,11 @@ def drill(
         )
 
     if strength := max(defence.signature for defence in lineup.defences.values()):
-        maker = SignatureMaker(oracle, runner, owner.detector, settings.corpus, thieves[0].encoders)
+        maker = SignatureMaker(oracle, runner, owner.detector, corpus.corpus, thieves[0].encoders)
         owner = replace(owner, signature=_signature(space, maker, exam, strength))
     runs = _plan(owner, thieves, lineup.defences, exam, sources, oracle, runner)
-    baseline = statistics.fmean(task.baseline(runs[0].victim(exam)))
+    true = runs[0].victim(exam)
+    baseline = statistics.fmean(task.by_unit(true, task.baseline(true)))
     shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN}
     report = replace(
         summarise(*_results(runs, lineup.defences, runner), baseline, lineup, settings),
@@ -147,8 +161,7 @@ def _unlearnt(real: list[Query], owner: OwnerSetup) -> list[Query]:
     return list(filterfalse(owner.detector.has_learnt, real)) if owner.detector else real
 
 
-def _exam(real: Sequence[Query], limit: int) -> list[Query]:
-    exam = fixed_sample(real, limit)
+def _exam(exam: list[Query]) -> list[Query]:
     if len(exam) < ENOUGH_ROWS:
         raise TooLittleDataError(
             f"A drill needs {ENOUGH_ROWS} different real queries that the detector was not trained "
@@ -200,7 +213,15 @@ def _plan(
         ]
 
     fullest = max(defences, key=lambda d: (bool(d.rate) + bool(d.signature), d.on_flag == "log"))
-    plain = dict.fromkeys(Thief(budget=t.budget, training=t.training, seed=t.seed) for t in thieves)
+    plain = dict.fromkeys(
+        Thief(
+            source="search" if t.source == "search" else "wiki",
+            budget=t.budget,
+            training=t.training,
+            seed=t.seed,
+        )
+        for t in thieves
+    )
     runs = [replace(r, innocents=[UNGUARDED_COPY]) for t in plain for r in against(t, fullest)]
     runs[0] = replace(runs[0], innocents=INNOCENTS, probe_answers=probe_answers)
     return runs + [each for thief in thieves for each in against(thief, *defences)]

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.thieves import (
+    BEST,
     METHODS,
+    MULTILINGUAL,
     SCAN,
     THIEVES,
     TINY,
     Thief,
     Training,
     parse_thief,
-    scan_thief,
     with_encoders,
 )
 from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
@@ -77,19 +78,39 @@ class DrillSettings:
         )
 
     def planned(
-        self, long_queries: bool, likely_base: str | None = None
+        self,
+        plain: Thief,
+        long_queries: bool,
+        likely_base: str | None = None,
+        best: Thief | None = None,
+        more: Sequence[str] = (),
     ) -> tuple["DrillSettings", list[Thief]]:
-        """The filled settings and their thieves. A --student is the only model that any loads."""
-        own, scans = self.filled(long_queries), scan_thief(long_queries)
-        chosen = not isinstance(self.student, _Default)
-        probed = self.student if chosen else scans.training.student
-        own = replace(own, student=probed if self.method == "probe" else str(self.student))
-        training = Training(own.method, own.student, own.epochs)
-        usual = Thief(budget=own.budget or 0, training=training, seed=own.seed)
-        usual = with_encoders(usual, self.student if chosen else None, self.base, likely_base)
-        scans = replace(
-            usual,
-            budget=min(scans.budget, self.budget or scans.budget),
-            training=Training(scans.training.method, probed, own.epochs),
+        """The filled settings and their thieves. A --student is the only model that any loads.
+
+        `plain` and `best` are the default scan's thieves, and `more` join the preset's.
+        """
+        own, chosen = self.filled(long_queries), self.has_student
+        if not self.thieves:
+            own = replace(own, thieves=(*own.thieves, *[BEST] * bool(best), *more))
+        probed = self.student if chosen else plain.training.student
+        student = (
+            probed if self.method == "probe" or plain.training.student == MULTILINGUAL else None
         )
-        return own, [parse_thief(name, usual, scans) for name in own.thieves]
+        if self.method == "adapt" and not chosen and best:
+            student = best.training.student
+        own = replace(own, student=student or str(self.student))
+        training = Training(own.method, own.student, own.epochs)
+        usual = replace(plain, budget=own.budget or 0, training=training, seed=own.seed)
+        usual = with_encoders(usual, self.student if chosen else None, self.base, likely_base)
+
+        def like(thief: Thief, training: Training) -> Thief:
+            budget = min(thief.budget, self.budget or thief.budget)
+            return replace(usual, source=thief.source, budget=budget, training=training)
+
+        scans = like(plain, Training(plain.training.method, probed, own.epochs))
+        best = best and like(best, best.training)
+        return own, [parse_thief(name, usual, scans, best) for name in own.thieves]
+
+    @property
+    def has_student(self) -> bool:
+        return not isinstance(self.student, _Default)

@@ -15,15 +15,17 @@ from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import Thief, Training, scan_thief, with_encoders
+from nlpaudit.extraction.strongest import plain_thief, strongest
+from nlpaudit.extraction.thieves import Thief, Training, with_encoders
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
     Inputs,
-    fixed_sample,
     identify,
+    language,
     open_inputs,
     queries_of,
+    queries_to_score,
     read_queries,
     remember,
 )
@@ -80,16 +82,18 @@ def protect(
         read_queries(as_data(given), task, notices) if given else []
         for given in (settings.public_data, settings.other_data)
     )
-    _check_enough(real_sample(queries, None))
-    corpus, oracle = load_corpus(settings.corpus, notices), Oracle(victim, Cache.of(space), notices)
+    _check_enough(real_sample(task, queries, None))
+    tongue = language(victim, queries, notices)
+    corpus = load_corpus(settings.corpus, notices, tongue)
+    oracle = Oracle(victim, Cache.of(space), notices)
     runner = Runner(oracle, Compute(subject.device, subject.threads), [inputs.loaded.folder])
-    thief = _scans_thief(settings, inputs)
+    thief = _scans_thief(settings, inputs, tongue)
     runner.trainer(thief.training, thief.budget)
 
     _ensure_detector(space, subject, inputs, settings, notices)
     owner = OwnerSetup.of(space, victim.fingerprint)
-    real = _check_enough(real_sample(queries, owner.detector))
-    maker = SignatureMaker(oracle, runner, owner.detector, settings.corpus, thief.encoders, public)
+    real = _check_enough(real_sample(task, queries, owner.detector))
+    maker = SignatureMaker(oracle, runner, owner.detector, corpus.corpus, thief.encoders, public)
     policy = _set_up(space, maker, real, settings)
     remember(space, subject, task, source)
     setup_digest = signature_files.setup_digest(space, policy)
@@ -100,13 +104,18 @@ def protect(
     sources = Sources(task, known, banned, list(distinct(queries, banned)))
     prose = Sources(task, reserve).queries("fluent", 0 if other else _OTHER_ROWS)
     newcomer = {
-        "--other-data" if other else verdict.PROSE: fixed_sample(other or prose, _OTHER_ROWS)
+        "--other-data" if other else verdict.PROSE: queries_to_score(
+            task, other or prose, _OTHER_ROWS
+        )
     }
     customers = _customers(space, policy, owner, oracle, {verdict.REAL: real, **newcomer})
     defence = Defence(policy.rate, policy.strength if can_sign(victim) else 0.0)
-    baseline = statistics.fmean(task.baseline(oracle.ask(real, "Labelling real queries")))
+    answers = oracle.ask(real, "Labelling real queries")
+    baseline = statistics.fmean(task.by_unit(answers, task.baseline(answers)))
+    best = None if settings.student else strongest(task, tongue, runner)
+    best = best and replace(best, budget=settings.budget or best.budget)
     simulation = Simulation(owner, defence, oracle, runner, sources, real, baseline)
-    thefts, skips = simulation.play(thief, settings.keys if defence.signature else 1)
+    thefts, skips = simulation.play(thief, best, settings.keys if defence.signature else 1)
 
     report = ProtectReport(
         headline="",
@@ -118,6 +127,7 @@ def protect(
         rate=policy.rate,
         majority_baseline=baseline,
         customers=customers,
+        what_changes=task.what_changes,
         thefts=thefts,
         queries_to_trace=verdict.queries_to_trace(thefts),
         next_steps=[],
@@ -125,7 +135,7 @@ def protect(
         cautions=notices.cautions,
         skips=skips,
     )
-    steps = verdict.next_steps(report, policy, space)
+    steps = verdict.next_steps(report, policy, space, task)
     report = replace(report, headline=verdict.headline(report), next_steps=steps)
     space.save_report("protect", report.to_json())
     return report
@@ -137,8 +147,8 @@ def _filled(asked: ProtectSettings, space: Workspace, inputs: Inputs) -> Protect
     signs, marks = can_sign(model), model.task.can(Capability.MARKS)
     if model.tokenizer is None or not (signs or marks):
         raise InputError(
-            "`audit protect` needs the folder of a classifier, a regression model or a QA model. "
-            "For a predict function, use `audit watermark init`."
+            "`audit protect` needs a model folder, and a tagger needs the tag O. For a predict "
+            "function, use `audit watermark init`."
         )
     limits = MAX_CHANGED, MAX_SHIFT
     if policy and policy.semantic_from and (space.root / signature_files.SIGNER).exists():
@@ -163,8 +173,8 @@ def _filled(asked: ProtectSettings, space: Workspace, inputs: Inputs) -> Protect
     return replace(asked, max_changed=changed, max_shift=asked.max_shift or limits[1], rate=rate)
 
 
-def _scans_thief(settings: ProtectSettings, inputs: Inputs) -> Thief:
-    thief, folder = scan_thief(inputs.loaded.model.task.long_queries), inputs.loaded.folder
+def _scans_thief(settings: ProtectSettings, inputs: Inputs, tongue: str) -> Thief:
+    thief, folder = plain_thief(inputs.loaded.model.task, tongue), inputs.loaded.folder
     training = Training("probe", settings.student) if settings.student else thief.training
     thief = replace(thief, training=training, budget=settings.budget or thief.budget)
     likely = likely_base(folder.config if folder else {})
@@ -243,7 +253,8 @@ def _customers(
     signer = make_signer(owner.signature, key, policy.strength, policy.rules)
     for name, queries in traffic.items():
         signed = cost.sign_all(signer, oracle, owner.detector, queries)
-        paid, changed = cost.summarise(policy.strength, signed), [each.changed for each in signed]
+        paid, true = cost.summarise(policy.strength, signed), oracle.ask(queries, "Labelling")
+        changed = oracle.model.task.changed(true, [each.answer for each in signed])
         found.append(CustomerCost(name=name, changed=Rate.of(changed), mean_shift=paid.mean_shift))
         if name == verdict.REAL:
             setup.keep_cost(space, paid)

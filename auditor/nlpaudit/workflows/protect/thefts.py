@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nlpaudit.errors import AuditError
 from nlpaudit.extraction.answers import Oracle
@@ -10,25 +11,40 @@ from nlpaudit.extraction.drill_run import DrillRun, run_all
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import SCAN, Thief, parse_thief
+from nlpaudit.extraction.thieves import BEST, SCAN, VECTOR_TRICKS, Thief, parse_thief
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.report.base import Skip
 from nlpaudit.report.protect import ESCAPES, SOMETIMES, TRACED, USELESS, Theft
 from nlpaudit.settings import ALPHA
+from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 
 THIEVES = {
     SCAN: "the scan's own",
+    BEST: "the scan's strongest",
     "labels": "keeps only the labels",
     "fluent": "sends fluent prose",
     "fluent+labels": "fluent prose, only the labels",
     "in-domain": "sends text like your traffic",
     "read-out": "reads the signature out",
     "regress-out": "regresses it out, with your base",
+    "rotate+halve": "rotates and halves the space",
+    "drop-top": "removes its top components",
+    "whiten": "whitens the space",
 }
 _SMALLER = (8, 4, 2)
 """The scan's thief also tries these fractions of its budget."""
 _BATCH = 250
+
+
+def _applies(name: str, task: Task[Any]) -> bool:
+    words = set(name.split("+"))
+    if words & set(VECTOR_TRICKS):
+        return task.can(Capability.VECTORS)
+    if words & {"read-out", "regress-out"}:
+        return task.can(Capability.UNSIGNING)
+    return "labels" not in words or task.kind.fixed_classes or task.can(Capability.BARE_LABELS)
 
 
 def is_reliable(traced: int, keys: int) -> bool:
@@ -45,12 +61,13 @@ class Simulation:
     honest: Sequence[Query]
     baseline: float
 
-    def play(self, scans: Thief, keys: int) -> tuple[list[Theft], list[Skip]]:
-        """Without a signature only the scan's thief plays, as marks do not depend on the text."""
-        names = list(THIEVES) if self.defence.signature else [SCAN]
+    def play(self, scans: Thief, best: Thief | None, keys: int) -> tuple[list[Theft], list[Skip]]:
+        """Without a signature only the scan's thieves play, as marks do not depend on the text."""
+        task, names = self.sources.task, list(THIEVES) if self.defence.signature else [SCAN, BEST]
+        names = [name for name in names if (best or name != BEST) and _applies(name, task)]
         smaller = [replace(scans, budget=scans.budget // part) for part in _SMALLER]
         thieves = [thief for thief in smaller if self.defence.signature and thief.budget >= 100]
-        thieves += [parse_thief(name, scans, scans) for name in names]
+        thieves += [parse_thief(name, scans, scans, best) for name in names]
         thefts, skips, victim = [], [], VictimOutputs(self.oracle)
         for thief in thieves:
             try:

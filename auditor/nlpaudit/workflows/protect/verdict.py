@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 
-from nlpaudit.extraction.thieves import SCAN
+from nlpaudit.extraction.thieves import BEST, SCAN
 from nlpaudit.guarding.changed_labels import WARNING_SHARE
 from nlpaudit.report.protect import ESCAPES, SOMETIMES, ProtectReport, Theft
 from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.watermark_files import KEYS, Policy
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.protect.thefts import is_reliable
 
 REAL, PROSE = "like --data", "from another domain: the corpus's prose"
@@ -42,23 +45,33 @@ def headline(report: ProtectReport) -> str:
             f"With {own[-1].queries:,} queries the scan's thief gets no useful copy, and none that "
             "is traced. Raise --budget to measure a larger theft."
         )
+    for best in (theft for theft in _escaping(report) if theft.thief == BEST):
+        text += (
+            f" The scan's strongest thief is not reliably traced, with a copy of "
+            f"{best.agreement.value:.0%}."
+        )
     if others := [theft for theft in report.thefts if theft.thief != SCAN]:
         escaped = sum(theft in others for theft in _escaping(report))
         text += f" {escaped} of {len(others)} cleverer thieves can leave with an untraced copy."
     return text
 
 
-def next_steps(report: ProtectReport, policy: Policy, space: Workspace) -> list[str]:
+def next_steps(
+    report: ProtectReport, policy: Policy, space: Workspace, task: Task[Any]
+) -> list[str]:
     kept = f"{KEYS} and {SEMANTIC}" if report.signature else f"{KEYS} and the ledger"
     steps = [f"Back up {kept} in {space.root.name}/. Without them no copy can be tested."]
     steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")
     steps.append("Run `audit watermark commit`, and publish its digest before any dispute.")
+    if task.can(Capability.VECTORS):
+        cosine = 1 - 2 * policy.strength**2
+        return [*steps, f"Stored vectors stay usable: old and new have a cosine of {cosine:.4f}."]
     if any(each.changed.value > WARNING_SHARE for each in report.customers):
         steps.append(
             "An honest customer from a new domain gets some wrong labels. `audit watermark "
             "status` warns of each, and `audit watermark set --exempt ACCOUNT` spares it."
         )
-    if report.signature and not policy.rate:
+    if report.signature and not policy.rate and task.can(Capability.MARKS):
         steps.append(
             "The signature names no account. Marks can, for a copy that was fine-tuned: see `audit "
             "watermark plan`."

@@ -7,7 +7,7 @@ from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
 QUESTION = "How cheaply can it be copied?"
 ABSENT = not_measured(QUESTION, "audit scan MODEL --data FILE")
 DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
-DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000}
+DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000, "gate": "named"}
 
 
 def section(scan: ScanReport) -> Section:
@@ -22,13 +22,22 @@ def section(scan: ScanReport) -> Section:
     ]
     if victim.accuracy:
         paragraphs.append(f"The model's own {victim.metric} is {rate(victim.accuracy)}.")
+    for own in scan.public:
+        paragraphs.append(f"With no query at all, {own.model} agrees {rate(own.agreement)}.")
+    if scan.best.macro_f1 is not None:
+        paragraphs.append(
+            f"Over all classes alike, the best copy's F1 is {scan.best.macro_f1:.1%}."
+        )
+    if (disputes := scan.best.disputes) and disputes.rows:
+        paragraphs.append(f"Where they differ: {disputes.in_words}.")
     if swaps := scan.transfer:
         paragraphs.append(
             f"Word swaps chosen with the copy's help fool the model on {rate(swaps.via_copy)} "
             f"of the rows, and random ones on {rate(swaps.at_random)}."
         )
     data = ["--data", rows.name] if rows.real_traffic else []
-    settings = {**scan.settings, "corpus": scan.corpus.name}
+    settings = {name: own for name, own in scan.settings.items() if name not in scan.from_preset}
+    settings["corpus"] = scan.corpus.name
     return Section(
         question=QUESTION,
         answer=scan.headline,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.report.protect import CUSTOMER_COLUMNS, THEFT_COLUMNS, ProtectReport
+from nlpaudit.report.protect import THEFT_COLUMNS, ProtectReport
 from nlpaudit.report.watermark import FOUND, SavedVerification
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import Policy
@@ -73,7 +73,10 @@ def power_section(
 def _with_thefts(section: Section, measured: ProtectReport) -> Section:
     parts = {
         "Simulated thefts": (THEFT_COLUMNS, [theft.row for theft in measured.thefts]),
-        "What the signature costs": (CUSTOMER_COLUMNS, [own.row for own in measured.customers]),
+        "What the signature costs": (
+            measured.customer_columns,
+            [own.row for own in measured.customers],
+        ),
     }
     tables = [
         Table(title, [name.lstrip(">") for name in columns], rows)

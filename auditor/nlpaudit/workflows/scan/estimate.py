@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
+from nlpaudit.extraction.thieves import FROZEN
 from nlpaudit.types import Query
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Trial
@@ -34,27 +35,28 @@ def estimate_seconds(traffic: Traffic, exam: Exam) -> float:
         return min(timeit.repeat(run, number=1, repeat=2)) / _size(timed)
 
     def labelled(attack: Trial) -> float:
-        pooled = attack.subset in ("high", "low")
-        return plan.pool * (1 + len(traffic.other_runs)) / 2 if pooled else plan.largest_budget
+        pooled, largest = attack.subset in ("high", "low"), plan.largest_budget_of(attack.name)
+        return plan.pool * (1 + len(traffic.other_runs)) / 2 if pooled else largest
 
     seeds = len(plan.settings.seeds)
     characters = seeds * sum(labelled(attack) * length[name] for name, attack in attacks.items())
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
     for name, prober in traffic.probers.items():
-        rows = [w for query in timed for w in prober.encode(query)]
-        characters = _size(exam.queries) if "probe" in plan.settings.methods else 0
-        encoded = {}
-        for trial in (trial for trial in plan.trials if trial.training.student == name):
+        own = [trial for trial in plan.trials if trial.training.student == name]
+        characters = _size(exam.queries) * len({t.training.method for t in own} & set(FROZEN))
+        encoded: dict[object, float] = {}
+        for trial in own:
             size, method = length[trial.name], trial.training.method
             if trial.source == "active":
                 encoded[trial.name, trial.seed] = plan.pool * size
-            elif method == "probe":
-                encoded[trial.name, trial.seed] = plan.largest_budget * size
-            if method != "probe":
+            elif method in FROZEN:
+                key = trial.name, trial.seed, method
+                encoded[key] = max(encoded.get(key, 0), trial.budget * size)
+            if method not in FROZEN:
                 passes = _TRAINING_PASSES[method] * (plan.settings.epochs or 0)
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
-        seconds += characters * pace(partial(lambda p, r: list(p.states(r)), prober, rows))
+        seconds += characters * pace(partial(prober.rehearse, timed))
     return seconds
 
 

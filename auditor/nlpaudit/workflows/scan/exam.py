@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.sources import UNEDITED, Sources
 from nlpaudit.model.health import ENOUGH_ROWS, Health, examine
-from nlpaudit.model.inputs import fixed_sample, queries_of
+from nlpaudit.model.inputs import queries_of, sample_to_score
 from nlpaudit.progress import Progress
 from nlpaudit.report.scan import Evaluation
 from nlpaudit.settings import DataSettings
 from nlpaudit.storage.files import digest
+from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit_attacks.corpus import Corpus
@@ -64,7 +66,7 @@ def set_exam(
         queries = synthetic(UNEDITED, settings.limit or _CORPUS_ROWS)
         examples = [Example(query, None, "the corpus") for query in queries]
     else:
-        examples = _real_rows(data[1], settings.limit, progress)
+        examples = _real_rows(oracle.model.task, data[1], settings.limit, progress)
         queries = queries_of(examples)
     if len(queries) < ENOUGH_ROWS:
         shortage = f"There are only {len(queries)} different rows to score copies on"
@@ -89,7 +91,9 @@ def set_exam(
     return Exam(AnsweredQueries(queries, answers), held_out, health, source)
 
 
-def _real_rows(examples: Sequence[Example], limit: int | None, progress: Progress) -> list[Example]:
+def _real_rows(
+    task: Task[Any], examples: Sequence[Example], limit: int | None, progress: Progress
+) -> list[Example]:
     """Repeats would make an interval look narrower than the data allows."""
     usable = [example for example in examples if example.query]
     first = {example.query: example for example in reversed(usable)}
@@ -98,4 +102,4 @@ def _real_rows(examples: Sequence[Example], limit: int | None, progress: Progres
         progress.notice(f"Left out {len(usable) - len(rows):,} row(s) that repeat an earlier one.")
     if limit is not None and len(rows) > limit:
         progress.notice(f"Scoring on a fixed sample of {limit:,} of {len(rows):,} rows (--limit).")
-    return fixed_sample(rows, limit)
+    return sample_to_score(task, rows, limit)

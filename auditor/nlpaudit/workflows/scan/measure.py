@@ -13,10 +13,19 @@ from nlpaudit.model.health import score
 from nlpaudit.model.runner import Model
 from nlpaudit.report.base import Skip, as_json
 from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import Run, ScanReport, Source, Spread, Victim, VictimRuns
+from nlpaudit.report.scan import (
+    Disputes,
+    Gain,
+    Public,
+    Run,
+    ScanReport,
+    Source,
+    Spread,
+    Victim,
+    VictimRuns,
+)
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer
-from nlpaudit.workflows.scan import verdict
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Trial
 from nlpaudit.workflows.scan.settings import ScanSettings
@@ -43,7 +52,7 @@ def measure(
     reference, remaining = exam.main.answers, iter(answers)
     main = [next(remaining) for _ in reference]
     held_out = {
-        name: Rate.of(task.agreement(part.answers, [next(remaining) for _ in part.answers]))
+        name: Rate.of(task.unit_agreement(part.answers, [next(remaining) for _ in part.answers]))
         for name, part in exam.held_out.items()
     }
     ours, theirs = (score(task, given, exam.health.truths) for given in (main, reference))
@@ -51,10 +60,11 @@ def measure(
     if ours.accuracy and theirs.accuracy and theirs.accuracy.value:
         share = ours.accuracy.value / theirs.accuracy.value
     exact, kappa = task.exact_agreement(reference, main), task.kappa(reference, main)
-    agreement = Rate.of(task.agreement(reference, main))
+    agreement = Rate.of(task.unit_agreement(reference, main))
     learnt_nothing = task.is_constant(main) or _is_chance(agreement, kappa)
     outcomes = [task.outcome(answer) for _, answer in sent]
     refusals = [float(outcome == task.refusal) for outcome in outcomes]
+    macro_f1, by_class = _by_class(task, reference, main)
     return Run(
         attack=trial.name,
         budget=trial.budget,
@@ -66,14 +76,68 @@ def measure(
         agreement=agreement,
         agreement_exact=Rate.of(exact) if exact else None,
         kappa=kappa,
-        majority_baseline=statistics.fmean(task.baseline(reference)),
+        majority_baseline=statistics.fmean(task.by_unit(reference, task.baseline(reference))),
         share_of_victim_accuracy=share,
         collapsed=learnt_nothing and not exam.health.constant,
         answer_shares={name: n / len(sent) for name, n in Counter(outcomes).most_common(20)},
         refused=Rate.of(refusals) if task.refusal and sent else None,
         held_out_agreement=held_out,
+        macro_f1=macro_f1,
+        agreement_by_class=by_class,
+        measures={name: Rate.of(own) for name, own in task.measures(reference, main).items()},
+        disputes=_disputes(task, reference, main, exam.health.truths),
+        gated=not trial.added or settings.gate == "all",
         **vars(ours),
     )
+
+
+def measure_public(name: str, answers: Sequence[Answer], exam: Exam, task: Task[Any]) -> Public:
+    reference = exam.main.answers
+    return Public(
+        model=name,
+        agreement=Rate.of(task.unit_agreement(reference, answers)),
+        macro_f1=_by_class(task, reference, answers)[0],
+        **vars(score(task, answers, exam.health.truths)),
+    )
+
+
+def gain(copy: Sequence[float], public: Sequence[float]) -> Gain:
+    """Both are scored on the same rows. Two made-up rows keep the interval from vanishing."""
+    steps = [one - other for one, other in zip(copy, public, strict=True)]
+    error = statistics.stdev([*steps, 1, -1]) / math.sqrt(len(steps))
+    mean, reach = statistics.fmean(steps), statistics.NormalDist().inv_cdf(0.975) * error
+    return Gain(mean, max(-1.0, mean - reach), min(1.0, mean + reach), len(steps))
+
+
+def _by_class(
+    task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]
+) -> tuple[float | None, dict[str, Rate]]:
+    """Macro F1 and each class's agreement, over the classes that the victim gives."""
+    hits: dict[str, list[bool]] = defaultdict(list)
+    given: Counter[str] = Counter()
+    for one, other in zip(reference, answers, strict=True):
+        theirs = task.classes(other) or ()
+        given.update(theirs)
+        for label in task.classes(one) or ():
+            hits[label].append(label in theirs)
+    scores = [2 * sum(own) / (len(own) + given[label]) for label, own in hits.items()]
+    by_class = {label: Rate.of(hits[label]) for label in task.labels if label in hits}
+    return statistics.fmean(scores) if scores else None, by_class
+
+
+def _disputes(
+    task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer], truths: Sequence[Any]
+) -> Disputes | None:
+    """Only where a row is right or wrong by itself."""
+    if all(truth is None for truth in truths) or not task.rows_stand_alone:
+        return None
+    leads = [
+        task.correctness(one, truth) - task.correctness(other, truth)
+        for one, other, truth in zip(reference, answers, truths, strict=True)
+        if truth is not None
+        and (task.outcome(one) != task.outcome(other) or task.kind.agreement(one, other) < 1)
+    ]
+    return Disputes(len(leads), sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads))
 
 
 def _is_chance(agreement: Rate, kappa: float | None) -> bool:
@@ -97,16 +161,21 @@ def spread(runs: Sequence[Run]) -> list[Spread]:
 def summarise(
     name: str, traffic: Traffic, exam: Exam, corpus: NamedCorpus, results: dict[Trial, Run]
 ) -> ScanReport:
+    """Without its words, which `verdict.in_words` adds."""
     plan = traffic.plan
     order = list(dict.fromkeys(trial.name for trial in plan.trials))
-    ordered = sorted(results, key=lambda trial: (order.index(trial.name), trial.budget))
+    ordered = sorted(
+        results, key=lambda trial: (trial.added, order.index(trial.name), trial.budget)
+    )
     runs = [results[trial] for trial in ordered if not trial.subset]
     described = _describe_victim(name, traffic.oracle.model, exam)
-    revisions = {name: own.student.folder.revision for name, own in traffic.probers.items()}
+    revisions = {
+        s.name: s.folder.revision for own in traffic.probers.values() for s in own.students
+    }
     unlabelled = exam.health.withheld or "The evaluation rows have no labels."
     return ScanReport(
-        headline=verdict.headline(runs, described, exam.source),
-        next_steps=verdict.next_steps(runs, described, exam.source, plan),
+        headline="",
+        next_steps=[],
         inconclusive=all(run.collapsed for run in runs),
         settings=as_json(plan.settings),
         victim=described,
@@ -130,7 +199,8 @@ def _describe_victim(name: str, model: Model, exam: Exam) -> Victim:
         metric=task.metric,
         labels=list(task.labels),
         runtime=model.runtime,
-        majority_baseline=Rate.of(task.baseline(answers)),
+        majority_baseline=Rate.of(task.by_unit(answers, task.baseline(answers))),
+        agreement_is=task.agreement_is,
         constant=exam.health.constant,
         **vars(score(task, answers, exam.health.truths)),
     )

@@ -4,15 +4,19 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from nlpaudit.data.language import ENGLISH
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import Thief, Training
+from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.strongest import available, can_search, stronger_thieves
+from nlpaudit.extraction.thieves import MULTILINGUAL, Thief, Training
 from nlpaudit.progress import Progress
 from nlpaudit.settings import require_choice
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.scan.settings import ScanSettings, count_queries, with_preset
 from nlpaudit_attacks.generators import Recipe
 
-KINDS = ("random", "wiki", "in-domain", "active")
+KINDS = ("random", "wiki", "in-domain", "active", "search")
 SUBSETS = ("high", "low", "random")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -31,6 +35,8 @@ class Trial(Thief):
 
     subset: str | None = None
     """Which part of a larger pool is kept, by how far the victim's training runs agree on it."""
+    added: bool = False
+    """By the scan itself, to those that the flags and the preset name."""
 
     @property
     def setting(self) -> tuple[str, int, str, str]:
@@ -44,14 +50,13 @@ class Plan:
     trials: list[Trial]
     """Those that share queries and a student are adjacent, largest budget first."""
 
-    @property
-    def largest_budget(self) -> int:
-        return max(trial.budget for trial in self.trials)
+    def largest_budget_of(self, attack: str) -> int:
+        return max(trial.budget for trial in self.trials if trial.name == attack)
 
     @property
     def pool(self) -> int:
         """How many candidates there are for an attack that picks among them."""
-        return self.settings.pool or 4 * self.largest_budget
+        return self.settings.pool or 4 * max(t.budget for t in self.trials if not t.added)
 
 
 def parse_attack(text: str, task: Task[Any]) -> Trial:
@@ -59,6 +64,8 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
     name = text.strip().lower()
     kind, *options = name.split(":")
     require_choice("--attack", kind, KINDS)
+    if kind == "search" and not can_search(task):
+        raise InputError("--attack search needs a classifier of single texts. Use wiki or active.")
     if kind not in ("random", "wiki"):
         if options:
             raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
@@ -77,8 +84,10 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
     return Trial(name=name, source=kind, recipe=recipe)
 
 
-def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
-    settings = with_preset(asked, task.long_queries)
+def make_plan(
+    asked: ScanSettings, task: Task[Any], progress: Progress, language: str = ENGLISH
+) -> Plan:
+    settings = with_preset(asked, task.long_queries, None if language == ENGLISH else MULTILINGUAL)
     attacks = list(dict.fromkeys(parse_attack(text, task) for text in settings.attacks))
     _check_options(settings, attacks, task)
     plain = [attack for attack in attacks if attack.source in ("random", "wiki")]
@@ -104,6 +113,10 @@ def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
 
     how = settings.epochs or 3, settings.learning_rate, settings.rebalance
     trainings = [Training(m, s, *how) for s in settings.students for m in settings.methods]
+    if "adapt" in settings.methods and not asked.students:
+        if (start := task.public_start()) is None:
+            raise InputError("--method adapt needs a public model for this task. Give --student.")
+        trainings = [replace(t, student=start) if t.method == "adapt" else t for t in trainings]
     scores = settings.answers != "labels"
     decimals = settings.decimals if settings.answers == "rounded" else None
     trials = [
@@ -113,6 +126,38 @@ def make_plan(asked: ScanSettings, task: Task[Any], progress: Progress) -> Plan:
     return Plan(settings, trials)
 
 
+def with_stronger_thieves(plan: Plan, asked: ScanSettings, language: str, runner: Runner) -> Plan:
+    """Adds the task's best, unless a flag says how to train. A --student may be a public start."""
+    task, settings, named = runner.context.task, plan.settings, plan.trials
+    if asked.methods or settings.preset == "paper":
+        return plan
+    if asked.students:
+        students = (runner.trainer(trial.training).students for trial in named)
+        starts = {own[0].name for own in students if len(own) == 1 and own[0].has_head_for(task)}
+        trials = [
+            t for t in named if t.training.student in starts and not task.can(Capability.VECTORS)
+        ]
+        more = [replace(t, training=Training("adapt", t.training.student)) for t in trials]
+        return replace(plan, trials=[*named, *dict.fromkeys(replace(t, added=True) for t in more)])
+    thieves, reasons = available(stronger_thieves(task, language), runner)
+    for reason in reasons:
+        runner.context.progress.caution(f"A stronger thief was not played: {reason}")
+    more = []
+    for thief in thieves:
+        like = [t for t in named if t.training == named[0].training and not t.subset]
+        if not asked.attacks:
+            like = [t for t in like if t.source == "wiki"]
+            like = [replace(t, name=thief.source, source=thief.source) for t in like]
+        if not (asked.budgets or asked.target or settings.preset == "thorough"):
+            like = [replace(t, budget=thief.budget // part) for t in like for part in (1, 4)]
+        more += dict.fromkeys(replace(t, training=thief.training, added=True) for t in like)
+    gated = settings.fail_above is not None or settings.baseline
+    if more and task.long_queries and not (asked.attacks or gated or settings.preset == "thorough"):
+        # The time that RANDOM would take goes to the stronger thief.
+        named = [trial for trial in named if trial.source != "random"]
+    return replace(plan, trials=[*named, *more])
+
+
 def _check_options(settings: ScanSettings, attacks: list[Trial], task: Task[Any]) -> None:
     """A flag that would be ignored is refused, or the report would seem to cover it."""
     kinds = {attack.source for attack in attacks}
@@ -120,8 +165,8 @@ def _check_options(settings: ScanSettings, attacks: list[Trial], task: Task[Any]
         raise InputError("--attack in-domain needs text for the thief. Give --thief-data FILE.")
     if "in-domain" not in kinds and settings.thief_data is not None:
         raise InputError("--thief-data is for the in-domain attack. Add in-domain to --attack.")
-    if "active" not in kinds and settings.topic:
-        raise InputError("--topic is for the active attack. Add active to --attack.")
+    if not kinds & {"active", "search"} and settings.topic:
+        raise InputError("--topic is for the active and search attacks. Add one to --attack.")
     if settings.pool and "active" not in kinds and not settings.victim_runs:
         raise InputError("--pool is for the active attack and for --victim-runs. Leave it out.")
     if settings.refused != "keep" and task.refusal is None:

@@ -12,10 +12,10 @@ from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.tricks import collect
-from nlpaudit.model.inputs import open_inputs, read_queries, remember
+from nlpaudit.model.inputs import language, open_inputs, queries_of, read_queries, remember
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.progress import Notices, Progress
-from nlpaudit.report.scan import ScanReport
+from nlpaudit.report.scan import ScanReport, standing
 from nlpaudit.settings import (
     DataLike,
     DataSettings,
@@ -34,7 +34,7 @@ from nlpaudit.workflows.scan.copy_folder import CopyFolder
 from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
 from nlpaudit.workflows.scan.exam import set_exam
 from nlpaudit.workflows.scan.measure import summarise
-from nlpaudit.workflows.scan.plan import Plan, make_plan
+from nlpaudit.workflows.scan.plan import Plan, make_plan, with_stronger_thieves
 from nlpaudit.workflows.scan.settings import ScanSettings
 from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
@@ -61,16 +61,18 @@ def scan(
     subject = replace(subject, device=compute.local_device)
     inputs = open_inputs(subject, source, notices)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
-    plan = make_plan(asked, task, notices)
+    tongue = language(victim, queries_of(inputs.examples), notices)
+    plan = make_plan(asked, task, notices, tongue)
     if asked.transfer:
         check_transfer(task, source)
     # Fails now, and not after the labelling, if the model's answers have no such form.
     collect(plan.trials[0], victim, task, task.samples[:1])
-    corpus = load_corpus(asked.corpus, notices)
+    corpus = load_corpus(asked.corpus, notices, tongue)
     others = _other_runs(plan, subject, inputs.loaded)
 
     oracle = Oracle(victim, Cache.of(space), notices)
     runner = Runner(oracle, compute, [loaded.folder for loaded in (inputs.loaded, *others)])
+    plan = with_stronger_thieves(plan, asked, tongue, runner)
     probers = open_trainers(plan, runner)
     public, reserve = corpus.corpus.split()
     real = (source, inputs.examples) if source else None
@@ -87,7 +89,7 @@ def scan(
     traffic = Traffic(oracle, oracles, sources, plan, probers)
     trials = Trials(runner, traffic, exam, kept)
     remember(space, subject, task, source)
-    if progress and not compute.ray:
+    if progress and not (compute.ray or asked.target):
         # Timing varies from run to run, so it stays out of the report's notices.
         duration = in_words(estimate_seconds(traffic, exam))
         thieves = f"{len(plan.trials)} thieves" if len(plan.trials) > 1 else "1 thief"
@@ -96,22 +98,37 @@ def scan(
             "the workspace already holds. If you stop it, the same command resumes."
         )
 
-    results = trials.run(plan.trials)
-    findings = verdict.findings(
-        [r for t, r in results.items() if not t.subset], asked.fail_above, baseline
-    )
+    target = None
+    if asked.target:
+        unaided = trials.public()
+        results, target = trials.until(asked.target, unaided)
+    else:
+        results, unaided = trials.run(plan.trials), trials.public()
+    gated = [run for trial, run in results.items() if run.gated and not trial.subset]
+    findings = verdict.findings(gated, asked.fail_above, baseline)
+    saved = trials.keep_best()
     transfer = None
     if asked.transfer and source and kept:
         transfer = measure_transfer(subject, source, kept.folder, runner.context)
     report = replace(
         summarise(subject.name, traffic, exam, corpus, results),
         findings=findings,
-        untrained=[] if task.kind.fixed_classes else trials.untrained(),
+        untrained=trials.untrained() if task.kind.per_token else [],
         kept_copy=str(kept.folder) if kept else None,
         transfer=transfer,
-        notices=notices.messages,
-        cautions=notices.cautions,
+        public=unaided,
+        gain=trials.gain(results, unaided),
+        target=target,
+        language=tongue,
+        from_preset=[
+            name for name, value in vars(asked).items() if value != vars(plan.settings)[name]
+        ],
     )
+    if saved and standing(saved) < standing(report.best):
+        notices.notice(
+            f"The best copy has no form as a model folder, so one on {saved.student} was kept."
+        )
+    report = verdict.in_words(report, task, notices)
     space.save_report("scan", report.to_json())
     return report
 

@@ -11,12 +11,14 @@ from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_at_leas
 
 PRESETS = ("quick", "thorough", "paper")
 ANSWERS = ("scores", "rounded", "labels")
+GATES = ("named", "all")
 REFUSED = ("keep", "drop", "thin")
 MAX_BUDGET = 5_000_000
 
 PAPER_PRICE = 62.35 / 67.349
 """Dollars for 1,000 billing units: the paper's bill for its 67,349 SST-2 queries."""
 
+_TARGET_BUDGETS = (50, 100, 250, 500, 1000, 2000, 4000, 8000)
 _BUDGET = re.compile(r"(\d{1,12})|(\d{0,6}\.?\d{1,6})x")
 
 
@@ -52,12 +54,19 @@ class ScanSettings:
     ray: str | None = None
     fail_above: float | None = None
     baseline: PathLike | None = None
+    gate: str = "named"
+    target: float | None = None
 
     def __post_init__(self) -> None:
         as_tuples(self, "attacks", "budgets", "students", "methods", "seeds", "victim_runs")
         require_choice("--preset", self.preset, PRESETS)
         require_choice("--answers", self.answers, ANSWERS)
         require_choice("--refused", self.refused, REFUSED)
+        require_choice("--gate", self.gate, GATES)
+        if self.target is not None and not 0 < self.target <= 1:
+            raise InputError("--target is an agreement above 0 and up to 1. For 90%, give 0.9.")
+        if self.target and (self.victim_runs or self.baseline):
+            raise InputError("--target stops early, so leave out --victim-runs and --baseline.")
         for method in self.methods:
             require_choice("--method", method, METHODS)
         for budget in self.budgets:
@@ -77,7 +86,9 @@ class ScanSettings:
             raise InputError("--fail-above is a share from 0 to 1. For 85%, give 0.85.")
 
 
-def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
+def with_preset(
+    settings: ScanSettings, long_queries: bool, multilingual: str | None = None
+) -> ScanSettings:
     """`long_queries` hold passages and cost several times more to run, so they get less."""
     thief = scan_thief(long_queries)
     student = thief.training.student
@@ -106,6 +117,10 @@ def with_preset(settings: ScanSettings, long_queries: bool) -> ScanSettings:
     }
     defaults: dict[str, Any] = {"attacks": ("random", "wiki"), "epochs": 3, "held_out": 0}
     defaults |= presets[settings.preset]
+    if multilingual:
+        defaults["students"] = multilingual
+    if settings.target:
+        defaults["budgets"] = _TARGET_BUDGETS[: -2 if long_queries else None]
     if settings.thief_data is not None:
         defaults["attacks"] = (*defaults["attacks"], "in-domain")
     unset = {key: value for key, value in defaults.items() if getattr(settings, key) in (None, ())}

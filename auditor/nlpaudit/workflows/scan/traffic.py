@@ -9,6 +9,7 @@ import numpy as np
 
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.trainers import Prober, Transcript
 from nlpaudit.extraction.tricks import collect
@@ -29,11 +30,12 @@ class Traffic:
     plan: Plan
     probers: Mapping[str, Prober]
     """By student. An active thief picks its queries with one."""
-    _sent: dict[tuple[str, int, str], Transcript] = field(default_factory=dict)
+    _sent: dict[tuple[str, int, str, int], Transcript] = field(default_factory=dict)
 
     def transcript(self, trial: Trial) -> Transcript:
         """Every query that the thief is charged for."""
-        key = trial.name, trial.seed, trial.training.student * (trial.source == "active")
+        adaptive = trial.source in ("active", "search")
+        key = trial.name, trial.seed, trial.training.student * adaptive, self._most(trial)
         if key not in self._sent:
             self._sent.clear()
             self._sent[key] = self._collect(trial)
@@ -56,7 +58,17 @@ class Traffic:
         pairs = [self.oracle.model.task.agreement(*pair) for pair in combinations(answers, 2)]
         return [float(mean) for mean in np.mean(pairs, axis=0)]
 
+    def _most(self, trial: Trial) -> int:
+        """With a target, no query is sent before a budget needs it."""
+        return (
+            trial.budget if self.plan.settings.target else self.plan.largest_budget_of(trial.name)
+        )
+
     def _collect(self, trial: Trial) -> Transcript:
+        if trial.source == "search":
+            scout, send = self.probers[trial.training.student], partial(self._send, trial)
+            how = self._most(trial), trial.seed, self.plan.settings.topic
+            return search(self.sources, scout, send, *how)
         stream = self.sources.stream(trial.source, trial.seed, trial.recipe)
         if trial.source == "active":
             return self._pick(trial, stream, self.probers[trial.training.student])
@@ -65,14 +77,14 @@ class Traffic:
             scores = self.consensus(pool, "Asking the victim's runs")
             sign = -1 if trial.subset == "high" else 1
             stream = (pool[i] for i in sorted(range(len(pool)), key=lambda i: sign * scores[i]))
-        return self._send(trial, list(islice(stream, self.plan.largest_budget)))
+        return self._send(trial, list(islice(stream, self._most(trial))))
 
     def _send(self, trial: Trial, queries: Sequence[Query]) -> Transcript:
         api = partial(self.oracle.ask, title=f"Labelling {trial.name} queries")
         return collect(trial, api, self.sources.task, queries)
 
     def _pick(self, trial: Trial, stream: Iterator[Query], scout: Prober) -> Transcript:
-        task, budget = scout.task, self.plan.largest_budget
+        task, budget = scout.task, self._most(trial)
         topic = self.plan.settings.topic
         pool = self._candidates(stream, scout, " ".join([topic or "", *task.labels]).strip())
         about = Query(topic, topic if task.fields.pair else None) if topic else None

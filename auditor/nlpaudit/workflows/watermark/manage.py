@@ -10,6 +10,7 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.entities import entity_types
 from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, prepare_signature
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import ANY, Rules
@@ -100,7 +101,7 @@ def _describe(
 
 def _check_labels(rules: Rules, labels: Sequence[str]) -> None:
     """A misspelt label would forbid nothing, silently."""
-    known = {ANY, *(label.casefold() for label in labels)}
+    known = {ANY, *(label.casefold() for label in (*labels, *entity_types(labels)))}
     for label in (label for pair in rules.forbidden for label in pair):
         if labels and label.casefold() not in known:
             raise InputError(f"--forbid names {label!r}. The labels are: {', '.join(labels)}.")

@@ -36,7 +36,8 @@ class SignatureTrial:
         self._workspace, self._data, self._examples = workspace, data, inputs.examples
         self._oracle = oracle = Oracle(inputs.loaded.model, Cache.of(workspace), progress)
         self._owner = OwnerSetup.of(workspace, oracle.model.fingerprint)
-        self._real = real_sample(queries_of(inputs.examples), self._owner.detector)
+        real = queries_of(inputs.examples)
+        self._real = real_sample(oracle.model.task, real, self._owner.detector)
         runner = Runner(oracle, Compute(model.device, model.threads))
         encoders = (student,) if student else PUBLIC_ENCODERS
         self._maker = SignatureMaker(oracle, runner, self._owner.detector, corpus, encoders)

@@ -45,6 +45,7 @@ class VerifySettings:
     ledger: str | None = None
     scheme: str | None = None
     """Test only "marks", or only "signature"."""
+    url_model: str | None = None
 
 
 def verify(
@@ -86,7 +87,9 @@ def verify(
     elif settings.answers_file is not None:
         suspect_replies = read_answers(Path(settings.answers_file).expanduser(), case, notices)
     else:
-        endpoint = Endpoint(settings.url or "", settings.rate_limit, settings.timeout)
+        endpoint = Endpoint(
+            settings.url or "", settings.rate_limit, settings.timeout, settings.url_model
+        )
         warning = f"{DISCLOSURE} Whoever runs {endpoint.name} will see {len(case.tested):,} of them"
         if not settings.send_customer_text and (case.tested or not case.signatures):
             other = " Or send none, with --scheme signature." if case.signatures else ""

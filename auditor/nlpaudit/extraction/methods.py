@@ -1,0 +1,69 @@
+"""From a way of training, as a user names it, to its trainer."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.extraction.adapter import Adapter
+from nlpaudit.extraction.probers import ClozeProber, JoinedProber, PairProber, VectorProber
+from nlpaudit.extraction.thieves import CLOZE, JOIN, PAIRS, Training
+from nlpaudit.extraction.token_prober import TokenProber
+from nlpaudit.extraction.trainers import (
+    FineTuner,
+    PartialTuner,
+    Prober,
+    RidgeProber,
+    SpanProber,
+    Trainer,
+    TrainingContext,
+)
+from nlpaudit.model.student import Student
+from nlpaudit.tasks.kinds import Capability
+from nlpaudit_attacks.networks import PLAIN_ENCODERS
+
+_PROBERS: dict[Capability, type[Prober]] = {
+    Capability.SPAN_PROBE: SpanProber,
+    Capability.TOKEN_PROBE: TokenProber,
+    Capability.RANKING: PairProber,
+    Capability.VECTORS: VectorProber,
+    Capability.LINEAR_PROBE: RidgeProber,
+}
+_VIEWS = {CLOZE: ClozeProber, PAIRS: PairProber}
+
+
+def make_trainer(
+    training: Training, student_named: Callable[[str], Student], context: TrainingContext
+) -> Trainer:
+    task, names = context.task, training.encoders
+    prober = next(kind for capability, kind in _PROBERS.items() if task.can(capability))
+    if len(names) > 1 or names[0].startswith(tuple(_VIEWS)):
+        if training.method != "probe" or not issubclass(prober, RidgeProber):
+            raise InputError(
+                f"A --student with {JOIN}, {CLOZE} or {PAIRS} needs --method probe, and a model "
+                "that gives one answer for a whole text. Name one plain encoder."
+            )
+        views = [next((view for view in _VIEWS if name.startswith(view)), "") for name in names]
+        parts = [
+            _VIEWS.get(view, prober)(training, student_named(name.removeprefix(view)), context)
+            for view, name in zip(views, names, strict=True)
+        ]
+        return JoinedProber(training, parts)
+    student = student_named(training.student)
+    if training.method == "partial" and student.config.model_type not in PLAIN_ENCODERS:
+        raise InputError(
+            f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
+            f"For {student.name}, use finetune."
+        )
+    if training.method == "adapt" and not student.has_head_for(task):
+        raise InputError(
+            f"--method adapt starts from a model for the same task, and {student.name} is not "
+            f"{task.head.description}. Give --student one that is, or use --method probe."
+        )
+    kinds: dict[str, Any] = {
+        "probe": prober,
+        "partial": PartialTuner,
+        "finetune": FineTuner,
+        "adapt": Adapter,
+    }
+    trainer: Trainer = kinds[training.method](training, student, context)
+    return trainer

@@ -1,0 +1,53 @@
+"""The queries of the thief who searches for every class."""
+
+import random
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from nlpaudit.data.corpus import everyday_sentences
+from nlpaudit.data.language import ENGLISH, language_of
+from nlpaudit.extraction.overlap import distinct
+from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.trainers import Prober, Transcript
+from nlpaudit.types import Answer, Query
+from nlpaudit_attacks.class_search import ClassSearch, phrase, similar_words
+
+_ROUND, _OPENINGS_A_CLASS = 100, 6
+_VOCABULARY, _SHORT = 20_000, 25
+
+
+def search(
+    sources: Sources,
+    scout: Prober,
+    send: Callable[[Sequence[Query]], Transcript],
+    budget: int,
+    seed: int,
+    topic: str | None = None,
+) -> Transcript:
+    """In rounds that grow by a quarter. A smaller budget gets a prefix of a larger one's."""
+    task, tokenizer, prose = sources.task, scout.student.tokenizer, sources.corpus.whole_sentences
+    words = {tokenizer.word(token): token for token in range(min(_VOCABULARY, tokenizer.size))}
+    words.pop("", None)
+    table = scout.encoder.get_input_embeddings().weight.detach().cpu().numpy()
+    similar = similar_words(list(words), table[list(words.values())])
+    short = [text for text in prose if text.count(" ") < _SHORT] or sources.corpus.sentences
+    # Customers write more like this than like an encyclopedia.
+    short = everyday_sentences() if language_of(short[:200]) == ENGLISH else short
+    names = [*map(phrase, task.labels), topic or ""]
+    hunt = ClassSearch(names, short, similar, random.Random(f"search {seed}"))
+    sent: dict[Query, list[float]] = {}
+    transcript: list[tuple[Query, Answer]] = []
+    while len(sent) < budget:
+        texts, scores = [query.text for query in sent], np.array([*sent.values()], np.float32)
+        stream = hunt.offspring(texts, scores) if sent else hunt.openings()
+        count = max(_ROUND, len(sent) // 4 if sent else _OPENINGS_A_CLASS * len(task.labels))
+        new = (q for q in distinct(map(Query, stream), sources.banned) if q not in sent)
+        answered = send(list(islice(new, min(count, budget - len(sent)))))
+        if not answered:
+            break
+        transcript += answered
+        for query, answer in answered:
+            sent[query] = list((task.kind.score_rows(answer, task.labels) or [[]])[0])
+    return transcript

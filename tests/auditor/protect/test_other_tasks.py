@@ -1,0 +1,159 @@
+"""From a scan to a verdict on an embedder, a reranker, a tagger and zero-shot, over HTTP."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+import nlpaudit
+import simulation as sim
+import tiny
+from nlpaudit import DataSettings, ProtectSettings, ScanSettings, VerifySettings
+from nlpaudit.model.loader import load_model
+from nlpaudit.protection import probes
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.watermark_files import write_keys
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.types.tags import STRATEGIES
+from nlpaudit_watermark.keys import Key
+from serving import in_thread
+
+ROUTES = {
+    "embedding": ["/embed", "/v1/embeddings"],
+    "rerank": ["/rerank", "/v2/rerank"],
+    "tokens": ["/"],
+    "zero-shot": [],
+}
+
+
+def catalogue(task, folder):
+    """A model and its traffic."""
+    rng, texts, model = random.Random(0), tiny.customer_sentences(500), folder / "model"
+    rows, labels = [{"text": text} for text in texts], ()
+    if task == "embedding":
+        tiny.build_embedder(model)
+    elif task == "rerank":
+        tiny.build_reranker(model)
+        rows = [{"query": q, "document": rng.choice(texts)} for q in texts[:150] for _ in range(4)]
+    elif task == "tokens":
+        tiny.build_tagger(model)
+    else:
+        names, labels = dict(enumerate(["contradiction", "entailment"])), ("film", "ship")
+        tiny.build_any(model, "bert", id2label=names, **tiny.SMALL | {"hidden_size": 96})
+    return model, DataSettings(tiny.write_rows(folder / "log.jsonl", rows), candidate_labels=labels)
+
+
+@pytest.fixture(scope="module", params=ROUTES)
+def _protected(request, tmp_path_factory, corpus, student):
+    folder = tmp_path_factory.mktemp(request.param)
+    (model, data), space = catalogue(request.param, folder), Workspace.at(folder / "workspace")
+    write_keys(space, [Key(sim.secret(1))])
+    Cache.of(space).put({probes.SEED: b"test"})
+    own = {"corpus": corpus, "student": str(student), "budget": 700, "keys": 1, "max_shift": 0.1}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(probes, "PROBES", 600)
+        patch.setattr(probes, "LONG_PROBES", 600)
+        report = nlpaudit.protect(model, data, ProtectSettings(**own), workspace=space.root)
+    return request.param, model, data, report, space.root
+
+
+@pytest.fixture
+def protected(_protected):
+    shutil.copytree(_protected[-1], ".audit")
+    return _protected[:-1]
+
+
+def test_a_scan_and_a_drill_run_and_make_a_report(protected, corpus, student, audit):
+    task, model, data, _ = protected
+    settings = ScanSettings(
+        corpus=corpus, students=str(student), attacks="wiki", budgets=400, limit=150
+    )
+    report = nlpaudit.scan(model, data, settings)
+    assert report.victim.task == task
+    assert report.runs[0].agreement.value > 0.1
+    assert bool(report.public) == bool(report.runs[0].measures) == (task in ("embedding", "rerank"))
+    flags = "--student", student, "--corpus", corpus, "--method", "probe", "--budget", 100
+    drilled = audit("drill", *flags, "--thief", "wiki", "--defence", "configured", "--json").json
+    assert [cell["verdict"] != "found" for cell in drilled["innocents"]] == [True] * 3
+    assert report.headline[:30] in audit("report", "--format", "markdown", "--out", "-").out
+
+
+def test_the_guarded_service_is_found_behind_each_api_and_the_model_itself_is_not(protected):
+    task, model, _, report = protected
+    assert report.customers[0].mean_shift <= 0.1001
+    assert nlpaudit.verify(model).p_value > 0.01
+    with in_thread(model) as server:
+        for route in ROUTES[task]:
+            settings = VerifySettings(url=f"http://127.0.0.1:{server.port}{route}", rate_limit=1e6)
+            assert nlpaudit.verify(settings=settings).verdict == "found", route
+        if task == "rerank":
+            by_order = VerifySettings(url=settings.url, rate_limit=1e6, labels_only=True)
+            assert nlpaudit.verify(settings=by_order).p_value < 1e-3
+        if task == "zero-shot":
+            texts = tiny.sentences(20)
+            signed = server.ask(texts, candidate_labels=["film"]).json
+            pairs = [{"text": text, "text_pair": "This example is film."} for text in texts]
+            as_pairs = [{r["label"]: r["score"] for r in own} for own in server.ask(pairs).json]
+            entails = [own["entailment"] for own in as_pairs]
+            assert [own[0]["score"] for own in signed] == pytest.approx(entails, abs=1e-4)
+            assert server.routes.service.guard.counts["signed"] == 40
+
+
+@pytest.mark.parametrize("_protected", ["embedding"], indirect=True)
+def test_a_disguised_embedding_copy_is_traced_and_old_vectors_stay_usable(
+    protected, audit, corpus, student
+):
+    _, model, data, report = protected
+    outcomes = {theft.thief: theft.outcome for theft in report.thefts}
+    assert [outcomes[name] for name in ("scan", "rotate+halve", "drop-top")] == ["traced"] * 3
+    audit("watermark", "set", "--signature", 0.03, "--data", "none")
+    versions, texts = [], tiny.sentences(20)
+    for change in (["off"], ["on"], ["rotate"]):
+        audit("watermark", *change)
+        with in_thread(model) as server:
+            versions.append(np.array(server.call("/embed", {"inputs": texts}).json))
+    plain, first, second = versions
+    assert (plain * first).sum(axis=1) == pytest.approx(1 - 2 * 0.03**2, abs=1e-5)
+    assert 0.99 < (first * second).sum(axis=1).min() < 0.9999
+
+    kept = ScanSettings(corpus=corpus, students=str(student), budgets=300, keep_copy="copy")
+    agreement = nlpaudit.scan(model, data, kept).best.agreement.value
+    task = load_model(nlpaudit.ModelSettings("copy"), None, nlpaudit.Progress()).model.task
+    again = task.agreement(*(nlpaudit.predict(own, data) for own in (model, "copy")))
+    assert np.mean(again) == pytest.approx(agreement, abs=0.02)
+    digest = audit("watermark", "commit").out.strip()
+    audit("watermark", "rotate")
+    claimed = nlpaudit.verify("copy", VerifySettings(evidence="bundle.json"))
+    checked = audit("watermark", "check", "bundle.json", "--digest", digest, "--json").json
+    assert checked["p_value"] == pytest.approx(claimed.p_value, rel=1e-3)
+    assert claimed.verdict != "found"
+
+
+@pytest.mark.parametrize("_protected", ["tokens"], indirect=True)
+def test_a_pii_tagger_can_forbid_that_an_entity_is_dropped(protected, audit):
+    model, texts = (
+        protected[1],
+        [text.replace("the", "thy") for text in tiny.sentences(120, seed=4)],
+    )
+
+    def covered():
+        with in_thread(model) as server:
+            replies = [server.ask(texts, aggregation_strategy=own).json for own in STRATEGIES]
+        found = (
+            (s, n, e) for s, own in enumerate(replies) for n, each in enumerate(own) for e in each
+        )
+        return {
+            (s, n, at)
+            for s, n, e in found
+            for at in range(e["start"], e["end"])
+            if texts[n][at] != " "
+        }
+
+    signed = covered()
+    assert audit("watermark", "set", "--forbid", "PER:O", "--forbid", "LOC:O").code == 0
+    restrained = covered()
+    audit("watermark", "off")
+    true = covered()
+    assert true - signed
+    assert true < restrained
