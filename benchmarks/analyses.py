@@ -38,10 +38,10 @@ def yes_no(bench: Bench) -> None:
 
 def no_answer(bench: Bench) -> None:
     """Table 7."""
-    victim, data = small_victims.no_answer(bench), bench.data / "squad/dev-v2.0.half.json.gz"
-    for policy in ("keep", "drop"):
-        flags = {"student": TINY, "budget": 1000, "refused": policy}
-        bench.scan(f"no-answer-{policy}", victim, data=data, **flags)
+    data, flags = bench.data / "squad/dev-v2.0.half.json.gz", {"budget": 500, "limit": 300}
+    for policy, attacks in (("keep", "random,wiki"), ("drop", "wiki")):
+        own = flags | {"refused": policy, "attack": attacks, "method": "probe"}
+        bench.scan(f"no-answer-{policy}", "deepset/tinyroberta-squad2", data=data, **own)
 
 
 def students(bench: Bench) -> None:

@@ -5,7 +5,9 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import small_victims
 from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
+from signatures import texts
 
 
 def _sst2(bench: Bench, name: str, **flags: object) -> None:
@@ -18,8 +20,23 @@ def default(bench: Bench) -> None:
         _sst2(bench, "default", workspace=Path(empty, "workspace"))
 
 
+def default_pair(bench: Bench) -> None:
+    bench.scan("default-pair", PAIR_VICTIM, data=bench.data / "mnli/dev_matched.jsonl.gz")
+
+
+def banking77(bench: Bench) -> None:
+    model, data = small_victims.banking77(bench), bench.data / "banking77/test.csv.gz"
+    bench.scan("banking77", model, bench.work / "protect-banking77", data=data)
+
+
+def goemotions(bench: Bench) -> None:
+    model, data = small_victims.goemotions(bench), bench.work / "goemotions-dev.txt"
+    data.write_text("\n".join(query.text for query in texts(bench.data / "goemotions/dev.tsv.gz")))
+    bench.scan("goemotions", model, bench.work / "protect-goemotions", data=data)
+
+
 def builtin(bench: Bench) -> None:
-    _sst2(bench, "builtin", corpus="builtin")
+    _sst2(bench, "builtin", corpus="builtin", method="probe")
 
 
 def tenth(bench: Bench) -> None:
@@ -60,4 +77,16 @@ def active(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, default, builtin, tenth, answers, finetuned, pair, active)
+    main(
+        __doc__,
+        default,
+        default_pair,
+        banking77,
+        goemotions,
+        builtin,
+        tenth,
+        answers,
+        finetuned,
+        pair,
+        active,
+    )

@@ -68,14 +68,18 @@ def _summarise(report: Any) -> None:
     print(
         f"  {report['headline']}\n  victim {percent(victim['accuracy'])} {groups or ''}", baseline
     )
+    for own in report["public"]:
+        print(f"  no query, {own['model']}: {percent(own['agreement'])}; gain {report['gain']}")
     for run in report["untrained"] + report["runs"] + others["subsets"]:
         parts = {key: run[key] for key in ("agreement", "accuracy", "accuracy_exact", "refused")}
-        parts |= run["held_out_agreement"] | run["accuracy_by_group"]
+        parts |= run["held_out_agreement"] | run["accuracy_by_group"] | run["measures"]
         figures = [f"{name} {percent(rate)}" for name, rate in parts.items() if rate]
         if share := run["share_of_victim_accuracy"]:
             figures.append(f"{share:.1%} of victim's")
+        figures += [f"{key} {run[key]}" for key in ("macro_f1", "disputes") if run[key] is not None]
         setting = [run[key] for key in ("student", "method", "attack", "queries", "seed")]
-        figures.append(f"answers { ({k: round(v, 2) for k, v in run['answer_shares'].items()}) }")
+        commonest = list(run["answer_shares"].items())[:3]
+        figures.append(f"answers { ({k: round(v, 2) for k, v in commonest}) }")
         flag = " COLLAPSED" if run["collapsed"] else ""
         print(" ", *setting, f"${run['cost_usd']:.2f}:", ", ".join(figures) + flag)
     for row in report["spread"]:

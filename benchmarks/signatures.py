@@ -33,10 +33,11 @@ from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.overlap import Overlap
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.strongest import stronger_thieves
 from nlpaudit.extraction.thieves import E5, Thief, Training, parse_thief
 from nlpaudit.extraction.tricks import equip, steal
 from nlpaudit.guarding.signer import make_signer
-from nlpaudit.model.inputs import fixed_sample
+from nlpaudit.model.inputs import queries_to_score
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
 from nlpaudit.protection.cost import sign_all
@@ -45,28 +46,29 @@ from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.signature_files import current_signature
 from nlpaudit.storage.watermark_files import read_policy
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.semantic import reading, signing
 
 FIRST_KEY = 1000
 SIGNED = Defence(0.0, MAX_SHIFT)
 PROBE = Training("probe", E5)
-_BRIEF = "--keys", 1, "--budget", 200
+BRIEF = "--keys", 1, "--budget", 200
 """For a workspace whose own thefts are not reported."""
 
 
-def _key(number: int) -> Key:
+def key(number: int) -> Key:
     return Key(hashlib.sha256(b"benchmark %d" % number).digest())
 
 
-def _texts(path: Path, column: int = 0, skip: int = 0) -> list[Query]:
+def texts(path: Path, column: int = 0, skip: int = 0) -> list[Query]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", errors="replace") as file:
         commas = ".csv" in path.suffixes
         rows = list(csv.reader(file) if commas else (line.split("\t") for line in file))[skip:]
     return [Query(text) for row in rows if (text := row[column].strip())]
 
 
-def _workspace(bench: Bench, name: str, model: object, data: Path, *flags: object) -> Workspace:
+def workspace(bench: Bench, name: str, model: object, data: Path, *flags: object) -> Workspace:
     space = Workspace(bench.work / f"protect-{name}")
     if not (space.root / "reports/protect.json").exists():
         inputs = model, "--data", data, "--corpus", bench.wikitext
@@ -75,13 +77,16 @@ def _workspace(bench: Bench, name: str, model: object, data: Path, *flags: objec
 
 
 def sentence_workspace(bench: Bench) -> Workspace:
-    return _workspace(bench, "sentence", SENTENCE_VICTIM, whole_sentences(bench))
+    return workspace(bench, "sentence", SENTENCE_VICTIM, whole_sentences(bench))
 
 
 class Protected:
-    def __init__(self, bench: Bench, space: Workspace, model: object, dev: list[Query]) -> None:
-        self.space, self.dev = space, fixed_sample(dev, 872)
-        self.model = load_model(ModelSettings(str(model)), None, Progress(), features=True).model
+    def __init__(
+        self, bench: Bench, space: Workspace, model: object, dev: list[Query], precision="fp32"
+    ) -> None:
+        settings = ModelSettings(str(model), precision=precision)
+        self.model = load_model(settings, None, Progress(), features=True).model
+        self.space, self.dev = space, queries_to_score(self.model.task, dev, 872)
         self.oracle = Oracle(self.model, Cache.of(self.space), Progress())
         self.runner, self.outputs = Runner(self.oracle, Compute()), VictimOutputs(self.oracle)
         signature = current_signature(self.space, read_policy(self.space))
@@ -112,6 +117,10 @@ class Protected:
             flush=True,
         )
 
+    def strongest(self, budget: int, keys: int) -> None:
+        *_, best = stronger_thieves(self.model.task)
+        self.steal(best.source, budget, keys, training=best.training)
+
     def unguarded(self, budget: int) -> None:
         run = self.run(Thief(budget=budget, training=PROBE))
         [([cell], _)] = run_all([replace(run, innocents=[UNGUARDED_COPY])], self.runner)
@@ -121,31 +130,32 @@ class Protected:
     def cost(self, name: str, queries: list[Query]) -> None:
         owner, changed, shifts = self.owner, [], []
         for number in range(20):
-            signer = make_signer(owner.signature, _key(number), MAX_SHIFT, owner.rules)
+            signer = make_signer(owner.signature, key(number), MAX_SHIFT, owner.rules)
             signed = sign_all(signer, self.oracle, owner.detector, queries)
-            changed.append(statistics.fmean(each.changed for each in signed))
+            true, given = self.oracle.ask(queries, ""), [each.answer for each in signed]
+            changed.append(statistics.fmean(self.model.task.changed(true, given)))
             shifts.append(statistics.fmean(each.shift for each in signed))
         print(
-            f"  {name}, {len(queries):,} rows: {np.mean(changed):.2%} of labels (at most "
+            f"  {name}, {len(queries):,} rows: {np.mean(changed):.2%} changed (at most "
             f"{max(changed):.2%}), shift {np.mean(shifts):.3f} (at most {max(shifts):.3f})",
             flush=True,
         )
 
 
 def _sentence(bench: Bench) -> Protected:
-    dev = _texts(bench.data / "sst2/dev.tsv", skip=1)
+    dev = texts(bench.data / "sst2/dev.tsv", skip=1)
     return Protected(bench, sentence_workspace(bench), SENTENCE_VICTIM, dev)
 
 
 def _news(bench: Bench) -> list[Query]:
-    return _texts(bench.data / "wmt/newstest2015-ende.en")
+    return texts(bench.data / "wmt/newstest2015-ende.en")
 
 
 def costs(bench: Bench) -> None:
     victim = _sentence(bench)
     victim.cost("SST-2 dev", victim.dev)
-    victim.cost("Phone reviews", _texts(bench.data / "sentiment_ood/amazon_cells_labelled.txt"))
-    victim.cost("Reddit comments", _texts(bench.data / "goemotions/dev.tsv.gz")[:1000])
+    victim.cost("Phone reviews", texts(bench.data / "sentiment_ood/amazon_cells_labelled.txt"))
+    victim.cost("Reddit comments", texts(bench.data / "goemotions/dev.tsv.gz")[:1000])
     victim.cost("News", _news(bench)[:1000])
 
 
@@ -163,7 +173,7 @@ def probes(bench: Bench) -> None:
 
 def informed(bench: Bench) -> None:
     """Thieves who know the method, or the domain."""
-    victim, own = _sentence(bench), _texts(whole_sentences(bench))
+    victim, own = _sentence(bench), texts(whole_sentences(bench))
     unseen = [query for query in own if not victim.owner.detector.has_learnt(query)]
     victim.steal("read-out", 2000, 10)
     for budget in (2000, 4000):
@@ -172,10 +182,10 @@ def informed(bench: Bench) -> None:
         victim.steal("regress-out", 4000, 10, base=base)
 
 
-def larger(bench: Bench) -> None:
+def strongest(bench: Bench) -> None:
     victim = _sentence(bench)
-    victim.steal("regress-out", 12_000, 10, base=DISTILBERT)
-    victim.steal("in-domain", 12_000, 10, text=_texts(bench.data / "sst2/train.tsv.gz", skip=1))
+    for budget in (500, 2000):
+        victim.strongest(budget, 20)
 
 
 def _tuned(bench: Bench, student: str, epochs: int) -> None:
@@ -196,30 +206,30 @@ def e5(bench: Bench) -> None:
 
 def _own_victim(victim: Protected) -> None:
     victim.cost("Its dev set", victim.dev)
+    victim.unguarded(500)
+    victim.steal("wiki", 500)
     for budget in (500, 2000):
-        victim.unguarded(budget)
-        victim.steal("wiki", budget)
+        victim.strongest(budget, 20)
 
 
 def banking77(bench: Bench) -> None:
     folder, model = bench.data / "banking77", small_victims.banking77(bench)
-    dev = _texts(folder / "test.csv.gz", skip=1)
-    space = _workspace(bench, "banking77", model, folder / "train.csv.gz", *_BRIEF)
+    dev = texts(folder / "test.csv.gz", skip=1)
+    space = workspace(bench, "banking77", model, folder / "train.csv.gz", *BRIEF)
     _own_victim(Protected(bench, space, model, dev))
 
 
 def goemotions(bench: Bench) -> None:
     folder, model = bench.data / "goemotions", small_victims.goemotions(bench)
-    dev = _texts(folder / "dev.tsv.gz")
-    space = _workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz", *_BRIEF)
+    dev = texts(folder / "dev.tsv.gz")
+    space = workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz", *BRIEF)
     _own_victim(Protected(bench, space, model, dev))
 
 
 def innocents(bench: Bench) -> None:
     """Each model's coefficients are worked out once, and tested under 100,000 keys."""
     victim = _sentence(bench)
-    spec, run = victim.owner.signature.spec, victim.run(Thief(budget=2000, training=PROBE))
-    asked, trainer = [Query(*texts) for texts in spec.texts], victim.runner.trainer(PROBE)
+    run, trainer = victim.run(Thief(budget=2000, training=PROBE)), victim.runner.trainer(PROBE)
     with scratch_workspace(victim.owner, SIGNED, FIRST_KEY) as space:  # noqa: SIM117
         with guarding(space, victim.model.fingerprint) as guard:
             api = GuardedModel(guard, victim.outputs, "thief", batch=250)
@@ -233,18 +243,26 @@ def innocents(bench: Bench) -> None:
         "A sibling, trained on SST-2": sibling,
         "A copy signed under another key": signed,
     }
-    shape = victim.owner.signature.signer.shape
-    keys = np.stack([signing.directions(_key(number), *shape) for number in range(100_000)])
+    count_false_alarms(victim, suspects)
+
+
+def count_false_alarms(victim: Protected, suspects: dict, keys: int = 100_000) -> None:
+    spec, kind = victim.owner.signature.spec, victim.model.task.kind
+    asked, found = [Query(*own) for own in spec.texts], {}
     for name, suspect in suspects.items():
-        replies = dict(enumerate(answer.scores for answer in suspect(asked)))
-        for labels_only in (False, True):
-            found = spec.coefficients(replies, labels_only)
-            parts = (
-                reading.log_p_values(spec.scale, found, part)[0] for part in np.split(keys, 20)
-            )
-            p = np.exp(np.concatenate(list(parts)))
-            counts = [int((p < alpha).sum()) for alpha in (0.05, 1e-3, 1e-4, 1e-6)]
-            print(f"  {name}{', labels' * labels_only}: {counts}, least {p.min():.1e}", flush=True)
+        parsed = [kind.parse_reply(answer.to_json()) for answer in suspect(asked)]
+        for bare in (False, True)[: 2 - victim.model.task.can(Capability.VECTORS)]:
+            read = (kind.summary(p, q.texts, bare) for p, q in zip(parsed, asked, strict=True))
+            found[name + ", labels" * bare] = spec.coefficients(dict(enumerate(read)), bare)
+    shape, log_p = victim.owner.signature.signer.shape, {name: [] for name in found}
+    for first in range(0, keys, 1000):
+        some = np.stack([signing.directions(key(n), *shape) for n in range(first, first + 1000)])
+        for name, own in found.items():
+            log_p[name] += reading.log_p_values(spec.scale, own, some)[0].tolist()
+    for name, values in log_p.items():
+        p = np.exp(values)
+        counts = [int((p < alpha).sum()) for alpha in (0.05, 1e-3, 1e-4, 1e-6)]
+        print(f"  {name}, of {keys:,} keys: {counts}, least {p.min():.1e}", flush=True)
 
 
 def overhead(bench: Bench) -> None:
@@ -269,6 +287,6 @@ def overhead(bench: Bench) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        *(costs, probes, informed, larger, tiny, minilm, e5),
+        *(costs, probes, informed, strongest, tiny, minilm, e5),
         *(banking77, goemotions, innocents, overhead),
     )

@@ -1,4 +1,4 @@
-"""Trains the victims that have no public model: yes/no, no-answer, many labels, and SST-2."""
+"""Trains the victims that have no public model: yes/no, many labels, and SST-2."""
 
 import csv
 import gzip
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from harness import MINILM, TINY, Bench, main
-from nlpaudit import DataSettings, Label, Progress, Query, Span
+from nlpaudit import DataSettings, Label, Progress, Query
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
 from nlpaudit.model.engine import by_length
@@ -19,7 +19,6 @@ from nlpaudit.tasks.choice import COLUMN_NAMES
 from nlpaudit.tasks.kinds.label_heads import MultiLabel
 from nlpaudit.tasks.labels import guess, normalise
 from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.tasks.span_qa import SpanQa, gold_answers
 from nlpaudit.tasks.yes_no import YesNo
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
@@ -61,20 +60,6 @@ def yes_no(bench: Bench) -> Path:
     return _train(bench.work / "yes-no", task, lambda: _labelled(task, _rows(task, path)), _THRICE)
 
 
-def no_answer(bench: Bench) -> Path:
-    """The subset has few unanswerable questions, so some are asked of another passage as well."""
-    task = SpanQa(no_answer=True)
-
-    def taught():
-        rng, rows = random.Random(0), _rows(task, bench.data / "squad/train-v2.0.subset.json")
-        for row in rows:
-            yield row.query, Span(next(iter(gold_answers(row)), ""), 0, 0, 1.0)
-        for row in rng.sample(rows, 300):
-            yield Query(row.query.text, rng.choice(rows).query.pair), Span("", 0, 0, 1.0)
-
-    return _train(bench.work / "no-answer", task, taught, _THRICE)
-
-
 def sst2_run(bench: Bench, seed: int) -> Path:
     task = Sentence(("NEGATIVE", "POSITIVE"))
 
@@ -114,4 +99,4 @@ def goemotions(bench: Bench) -> Path:
 
 
 if __name__ == "__main__":
-    main(__doc__, yes_no, no_answer, sst2_runs, banking77, goemotions)
+    main(__doc__, yes_no, sst2_runs, banking77, goemotions)

@@ -219,7 +219,8 @@ def qa_rows(count, seed=0):
 
 def build_embedder(folder, pooling="mean", more=(), **settings):
     """Saved by sentence-transformers itself, which it returns."""
-    from sentence_transformers import SentenceTransformer, models
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules as models
 
     base = build_any(folder / "base", "bert", "MaskedLM", **SMALL | {"hidden_size": 96})
     encoder = models.Transformer(str(base), max_seq_length=24)

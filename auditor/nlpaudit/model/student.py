@@ -96,7 +96,8 @@ class Student:
         """As `save`, for a folder on another machine."""
         with tempfile.TemporaryDirectory(prefix="nlpaudit-copy-") as folder:
             self.save(network, Path(folder))
-            return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+            files = filter(Path.is_file, Path(folder).rglob("*"))
+            return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
     def has_head_for(self, task: Task[Any]) -> bool:
         own = architecture(self.folder.config)

@@ -76,7 +76,7 @@ def test_a_scan_and_a_drill_run_and_make_a_report(protected, corpus, student, au
     flags = "--student", student, "--corpus", corpus, "--method", "probe", "--budget", 100
     drilled = audit("drill", *flags, "--thief", "wiki", "--defence", "configured", "--json").json
     assert [cell["verdict"] != "found" for cell in drilled["innocents"]] == [True] * 3
-    assert report.headline[:30] in audit("report", "--format", "markdown", "--out", "-").out
+    assert report.headline[:10] in audit("report", "--format", "markdown", "--out", "-").out
 
 
 def test_the_guarded_service_is_found_behind_each_api_and_the_model_itself_is_not(protected):

@@ -82,9 +82,9 @@ def test_a_default_scan_adds_its_tasks_thieves_outside_the_gate(
 
 def test_joined_encoders_differ_from_each_alone_and_name_a_bad_one(scan, student):
     names = [str(student), f"cloze:{student}", f"{student}+cloze:{student}"]
-    runs = scan(students=names, budgets=60).runs
+    runs = scan(students=names, budgets=300).runs
     assert len({(run.agreement.value, run.kappa, run.macro_f1) for run in runs}) > 1
-    assert runs[2].agreement.value > 0.6
+    assert runs[2].agreement.value > 0.7
     with pytest.raises(InputError, match="needs --method probe"):
         scan(students=names[2], methods="finetune")
 

@@ -8,7 +8,8 @@ import openai
 import pytest
 import transformers
 from huggingface_hub import InferenceClient
-from sentence_transformers import CrossEncoder, models
+from sentence_transformers import CrossEncoder
+from sentence_transformers.sentence_transformer import modules as models
 
 import nlpaudit
 import tiny
@@ -132,7 +133,8 @@ def test_zero_shot_is_the_pipelines(multi_label, texts):
         dict(enumerate(["contradiction", "entailment", "neutral"])),
         ["film", "ship", "town"],
     )
-    folder = tiny.build_any(Path("model"), "bert", id2label=names, **tiny.SMALL)
+    ids = {name: number for number, name in names.items()}
+    folder = tiny.build_any(Path("model"), "bert", id2label=names, label2id=ids, **tiny.SMALL)
     pipe = transformers.pipeline("zero-shot-classification", "model")
     with in_thread(folder) as server:
         client = InferenceClient(f"http://127.0.0.1:{server.port}", token="unused")

@@ -31,6 +31,7 @@ class CopyFolder:
         self._check_replaceable()
         with new_folder(self.folder) as draft:
             for name, content in files.items():
+                (draft / name).parent.mkdir(exist_ok=True)
                 (draft / name).write_bytes(content)
             note = {
                 "schema_version": SCHEMA_VERSION,
