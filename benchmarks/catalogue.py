@@ -81,7 +81,7 @@ def _timed(ours, theirs, count: int) -> tuple:
 
 
 def answers(bench: Bench) -> None:
-    """Against sentence-transformers and transformers' pipelines, with the speed of the first two."""
+    """Against sentence-transformers, whose speed is compared too, and the pipelines."""
     torch.set_num_threads(thread_count(None))
     rows, ours, theirs = _mixed(bench), _model(MINILM), SentenceTransformer(MINILM)
     given, true = _timed(lambda: ours([*map(Query, rows)]), lambda: theirs.encode(rows), len(rows))
