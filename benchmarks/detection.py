@@ -1,30 +1,47 @@
 """The detector on the three public victims: the paper's tables 6 and 9, and whole accounts."""
 
+import csv
 import gzip
 import json
+import os
 import random
 import time
-from functools import partial
+from collections import Counter
+from dataclasses import replace
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, Bench, main, percent
-from nlpaudit import ModelSettings, Progress, Query
+from harness import (
+    PAIR_VICTIM,
+    QA_VICTIM,
+    SENTENCE_VICTIM,
+    Bench,
+    main,
+    percent,
+    resident_megabytes,
+)
+from nlpaudit import Guard, ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detection.features import cached_vectors
+from nlpaudit.detection.styles import posted
+from nlpaudit.extraction.answers import Oracle
+from nlpaudit.guarding.account_states import LocalStates
+from nlpaudit.guarding.screen import unseen
+from nlpaudit.guarding.watcher import POOLS, PROFILES, Watcher
 from nlpaudit.model.loader import load_model
-from nlpaudit.progress import ignore
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.storage.detector_files import DetectorPolicy, read_detector, write_detector
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_attacks import generators
-from nlpaudit_detectors.calibration import calibrate
-from nlpaudit_detectors.detector import describe
-from nlpaudit_detectors.monitor import Observation, Sensitivity, Watch
+from nlpaudit_detectors import words
+from nlpaudit_detectors.monitor import AlertTest, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike
+from nlpaudit_detectors.watching import Profile, sightings
+from nlpaudit_watermark.keys import Key
 
 
 def whole_sentences(bench: Bench) -> Path:
@@ -56,7 +73,7 @@ def ablation(bench: Bench, name: str, model: str, data: Path, *flags: object) ->
 
 
 def sentence(bench: Bench) -> None:
-    train(bench, "detector-sentence", SENTENCE_VICTIM, whole_sentences(bench))
+    train(bench, "protect-sentence", SENTENCE_VICTIM, whole_sentences(bench))
 
 
 def pair(bench: Bench) -> None:
@@ -76,110 +93,158 @@ def _traffic(bench: Bench) -> dict[str, list[str]]:
     """None of it has been near the detector: the thieves use WikiText's test articles."""
 
     def lines(name: str) -> list[str]:
-        return (bench.data / name).read_text(errors="replace").splitlines()
+        data = (bench.data / name).read_bytes()
+        return (
+            (gzip.decompress(data) if name.endswith(".gz") else data)
+            .decode(errors="replace")
+            .splitlines()
+        )
 
     corpus, rng = (
         load_corpus(bench.data / "wiki/wiki.test.raw", Progress()).corpus,
         random.Random(1),
     )
-    known = load_corpus(bench.wikitext, Progress()).corpus
-    corpus = type(corpus)(corpus.blocks, known.counts)
+    corpus = type(corpus)(corpus.blocks, load_corpus(bench.wikitext, Progress()).corpus.counts)
     recipes = {
         "WIKI": generators.Recipe("wiki"),
         "RANDOM": generators.Recipe("random"),
-        "unedited Wikipedia": generators.Recipe("wiki", rare="keep"),
+        "Wikipedia": generators.Recipe("wiki", rare="keep"),
     }
-    electronics = [line[2:] for line in lines("sentiment_ood/custrev.all") if line[2:].strip()]
+    reddit = [line.split("\t")[0] for line in lines("goemotions/dev.tsv.gz")][:1000]
     return {
-        "SST-2 dev": [line.split("\t")[0] for line in lines("sst2/dev.tsv")[1:]],
-        "phone reviews": [line[:-2] for line in lines("sentiment_ood/amazon_cells_labelled.txt")],
-        "electronics reviews": rng.sample(electronics, 1000),
-        "news": rng.sample(lines("wmt/newstest2015-ende.en"), 400),
+        "SST-2 dev": [line.split("\t")[0].strip() for line in lines("sst2/dev.tsv")[1:]],
+        "phone reviews": [
+            line[:-2].strip() for line in lines("sentiment_ood/amazon_cells_labelled.txt")
+        ],
+        "BANKING77": rng.sample(
+            [row[0] for row in csv.reader(lines("banking77/test.csv.gz")[1:]) if row], 600
+        ),
+        "GoEmotions": reddit,
+        "GoEmotions, as posts": [posted(Query(text), rng).text for text in reddit[:400]],
+        "news": [line.strip() for line in lines("wmt/newstest2015-ende.en")[:1000]],
         **{
             name: list(islice(generators.sentences(corpus, recipe, rng), size))
-            for (name, recipe), size in zip(recipes.items(), (800, 400, 400), strict=True)
+            for (name, recipe), size in zip(recipes.items(), (800, 200, 500), strict=True)
         },
     }
 
 
 def accounts(bench: Bench) -> None:
-    """After `sentence`. Accounts are drawn from the cached flags of held-out queries."""
-    space = Workspace(bench.work / "detector-sentence")
-    detector = read_detector(space).detector
+    """After `sentence`. Accounts are drawn from the held-out queries, each screened once."""
+    space = Workspace(bench.work / "protect-sentence")
+    stored, policy = read_detector(space), DetectorPolicy(key=Key(bytes(32)))
     model = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress(), features=True).model
-    cached = cached_vectors(model, SENTENCE_VICTIM, detector.features, Cache.of(space))
-    vectors = partial(cached, advance=ignore)
-    traffic, rng, nonsense = _traffic(bench), np.random.default_rng(0), {}
-    for name, texts in traffic.items():
-        found = detector.screen(vectors([Query(text) for text in texts]))
-        nonsense[name] = found.nonsense
+    oracle, rng, pools = Oracle(model, Cache.of(space), Progress()), random.Random(0), {}
+    for name, texts in _traffic(bench).items():
+        outputs, read = oracle.outputs([*map(Query, texts)], ""), [words.read([t]) for t in texts]
+        given = [o.first_logits for o in outputs], [o.features for o in outputs]
+        rows = stored.detector.rows(read, *given, False)
+        found, bare = stored.detector.screen(rows), stored.by_text.screen(rows.only_words())
+        tops = [output.answer.score for output in outputs]
+        seen = sightings(stored.norms, rows, found.flagged, tops, 0, 0)
+        pools[name] = list(zip(found.flagged.tolist(), found.nonsense.tolist(), seen, strict=True))
         print(
-            f"  {name}: {found.flagged.mean():.1%} of {len(texts)} flagged,",
-            f"{found.nonsense.mean():.1%} nonsense",
+            f"  {name}, {len(texts)}: {found.flagged.mean():.1%} flagged,",
+            f"{found.nonsense.mean():.1%} nonsense,",
+            f"{np.mean([s.unlike for s in seen]):.1%} unlike; by words alone",
+            f"{bare.flagged.mean():.1%} and {bare.nonsense.mean():.1%}",
         )
 
-    # The victim was trained on the rows that calibrated this detector, and an owner's log is not.
-    real = vectors([Query(text) for text in traffic["SST-2 dev"]])
-    threshold, _ = calibrate(detector.membership(real[::2]), 0.01)
-    print("  recalibrated on half of SST-2 dev:")
-    for name, texts in traffic.items():
-        rows = real[1::2] if name == "SST-2 dev" else vectors([Query(text) for text in texts])
-        print(f"    {name}: {(detector.membership(rows) > threshold).mean():.1%} flagged")
+    def report(title: str, lives: list[list[Any]]) -> None:
+        """A life is the account's queries, each with a number that names it."""
+        alerts, watches, reasons = [], [], Counter()
+        for life in lives:
+            test, profile = AlertTest(), Profile()
+            for number, (flag, nonsense, sighting) in life:
+                seen = [Observation(sha256(b"%d" % number).digest()[:4], flag, nonsense, 0)]
+                profile = profile.after(
+                    [sighting] * len(unseen(seen, test)), stored.norms.tolerances
+                )
+                test = test.after(seen, Sensitivity())
+            reasons.update(profile.reasons(stored.norms, None, False))
+            alerts += filter(None, [test.alert_at])
+            watches += sorted(filter(None, (own.fired_at for own in profile.tests)))[:1]
+        when = [
+            f"{len(n)} (median {np.median(n):.0f}, latest {max(n)})" if n else 0
+            for n in (alerts, watches)
+        ]
+        print(f"  {title}, of {len(lives)}: alerts {when[0]}; watches {when[1]} {dict(reasons)}")
 
-    def report(title: str, lives: list[Any]) -> None:
-        """A life is its queries' numbers, which name them, and their flags."""
-        ends = []
-        for numbers, flags in lives:
-            pairs = zip(numbers.tolist(), flags.tolist(), strict=True)
-            seen = (Observation(tokens[number], flag, flag, 0) for number, flag in pairs)
-            ends.append(Watch().after(seen, Sensitivity()).alert_at)
-        alerts = [end for end in ends if end]
-        when = f", median {np.median(alerts):.0f}, latest {max(alerts)}" if alerts else ""
-        print(f"  {title}: {len(alerts)} of {len(ends)} alert{when}", flush=True)
+    def life(pool: list[Any], length: int) -> list[Any]:
+        """Past the pool's size its queries stand for new ones, which are then no edits."""
+        rows = rng.sample(pool, length) if length <= len(pool) else rng.choices(pool, k=length)
+        new = (
+            rows
+            if length <= len(pool)
+            else [(*row[:2], row[2]._replace(sketch=b"")) for row in rows]
+        )
+        return list(enumerate(new))
 
-    tokens = [rng.bytes(4) for _ in range(20_000)]
-
-    def fresh(pool: Any, length: int, count: int) -> list[Any]:
-        return [(np.arange(length), rng.choice(pool, length)) for _ in range(count)]
-
-    real = nonsense["SST-2 dev"]
-    for name in ("WIKI", "RANDOM", "unedited Wikipedia"):
-        report(f"{name}, 1,000 queries", fresh(nonsense[name], 1000, 200))
-        half = np.concatenate([rng.choice(nonsense[name], 5000), rng.choice(real, 5000)])
-        report(f"{name}, half real", fresh(half, 1000, 200))
-    for name in ("SST-2 dev", "phone reviews", "electronics reviews", "news"):
-        flags = nonsense[name]
-        report(f"{name}, 20,000 queries", fresh(flags, 20_000, 30))
-        favourites = [rng.permutation(len(flags))[rng.zipf(1.5, 1000) % 50] for _ in range(100)]
-        report(f"{name}, repetitive", [(rows, flags[rows]) for rows in favourites])
-        words = [set(text.lower().split()) for text in traffic[name]]
-        topics = [np.flatnonzero([w in own for own in words]) for w in sorted(set().union(*words))]
-        report(f"{name}, one word's queries", [(t, flags[t]) for t in topics if len(t) >= 10])
+    real = pools["SST-2 dev"]
+    for name, pool in pools.items():
+        report(
+            f"{name}, {min(800, len(pool))} queries",
+            [life(pool, min(800, len(pool))) for _ in range(100)],
+        )
+    for name in ("WIKI", "Wikipedia", "news"):
+        mixed = rng.choices(pools[name], k=len(real) // 3) + real
+        report(f"{name}, a quarter of 1,500", [life(mixed, 1500) for _ in range(100)])
+    report("SST-2 dev, 10,000 queries", [life(real, 10_000) for _ in range(50)])
+    favourites = (rng.sample(list(enumerate(real)), 50) for _ in range(200))
+    report("SST-2 dev, 50 favourites", [rng.choices(own, k=500) for own in favourites])
+    for name in ("Wikipedia", "news", "SST-2 dev"):
+        watcher, fired = Watcher(LocalStates(PROFILES), LocalStates(POOLS)), []
+        for number in range(200):
+            flags, _, seen = zip(*rng.sample(pools[name], 10), strict=True)
+            watched = watcher.see(str(number), seen, flags, stored, policy, None)
+            fired += [number + 1] * len(watched.new_pools)
+        group = [
+            p
+            for p in watcher.profiles.states.values()
+            if p.reasons(stored.norms, None, bool(fired))
+        ]
+        print(f"  200 accounts of 10 {name} queries: a group at account {fired}, with {len(group)}")
 
 
 def cost(bench: Bench) -> None:
-    """After `sentence`: what scoring and the last layer add to inference."""
-    detector = read_detector(Workspace(bench.work / "detector-sentence")).detector
-    queries = [Query(text) for text in _traffic(bench)["SST-2 dev"][:400]]
-    models = {
-        features: load_model(ModelSettings(SENTENCE_VICTIM), None, Progress(), features).model
-        for features in (False, True)
-    }
-    seconds = dict.fromkeys(models, 0.0)
-    for features in (False, True, False, True):
-        start = time.perf_counter()
-        outputs = models[features].run(queries)
-        seconds[features] += (time.perf_counter() - start) / 2
-    start, watch = time.perf_counter(), Watch()
-    for number, output in enumerate(outputs):
-        found = detector.screen(
-            describe(output.logits[0], output.features, detector.features, per_token=False)[None]
+    """After `sentence`: what watching adds to the guard, and the memory of 100,000 accounts."""
+    source = Workspace(bench.work / "protect-sentence")
+    stored, queries = read_detector(source), [*map(Query, _traffic(bench)["SST-2 dev"][:400])]
+    model = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress(), features=True).model
+    start, outputs = time.process_time(), model.run(queries)
+    inference, seconds = time.process_time() - start, {}
+    calls = [
+        (
+            [q],
+            [model.token_ids(q)],
+            [o.answer],
+            {"logits": [o.first_logits], "features": [o.features]},
         )
-        seen = Observation(number.to_bytes(4), found.flagged[0], found.nonsense[0], 0)
-        watch = watch.after([seen], Sensitivity())
-    scoring = time.perf_counter() - start
-    print(f"  scoring one at a time: {scoring / seconds[True]:.2%} of inference")
-    print(f"  the whole last layer: {seconds[True] / seconds[False] - 1:.1%} over answers alone")
+        for q, o in zip(queries, outputs, strict=True)
+    ]
+    with TemporaryDirectory() as scratch:
+        for turn, norms in enumerate([None, stored.norms] * 3):
+            space = Workspace(Path(scratch, str(turn)))
+            write_detector(space, replace(stored, norms=norms))
+            with Guard(space, model=model.fingerprint) as guard:
+                start = time.process_time()
+                for *call, given in calls:
+                    guard.review(*call, account="customer", **given)
+            seconds.setdefault(norms is not None, []).append(time.process_time() - start)
+        alone, watching = min(seconds[False]), min(seconds[True]) - min(seconds[False])
+        print(
+            f"  screening {alone / inference:.1%} of the model's CPU time,",
+            f"watching {watching / inference:.1%}",
+        )
+        with Guard(space, model=model.fingerprint) as guard:
+            for number in range(100_000):
+                *call, given = calls[number % len(calls)]
+                guard.review(*call, account=str(number), **given)
+                if (number + 1) % 20_000 == 0:
+                    print(
+                        f"  {number + 1:,} accounts: {resident_megabytes(os.getpid()):.0f} MB",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -54,6 +54,11 @@ class Bench:
         return report
 
 
+def resident_megabytes(pid: int) -> float:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 def percent(rate: Mapping[str, float] | None) -> str:
     return "-" if rate is None else "{:.1f} ({:.1f}-{:.1f})".format(*(100 * rate[k] for k in _ENDS))
 

@@ -13,7 +13,7 @@ from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, VerifySettings, verify
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.guarded import GuardedModel, VictimOutputs, guarding
+from nlpaudit.extraction.guarded import GuardedModel, OwnerSetup, VictimOutputs, guarding
 from nlpaudit.extraction.methods import make_trainer
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import Thief, Training
@@ -60,7 +60,7 @@ def theft(victim: Victim, key: int, rate: float, epochs: int, scores: bool, mark
         mock.patch.dict(os.environ, {KEY_VARIABLE: secret, "AUDIT_CACHE": folder}),
     ):
         manage.init(space := Workspace(Path(folder)), rate, Rules())
-        with guarding(space, "") as guard:
+        with guarding(space, OwnerSetup("")) as guard:
             served = GuardedModel(guard, victim.outputs, "thief")(victim.queries)
         api = (lambda _: served) if marked else victim.outputs
         copy = steal(thief, api, trainer, ThiefResources(victim.queries))

@@ -97,7 +97,7 @@ def guarded(bench: Bench, rate: float) -> Iterator[tuple[Server, Path]]:
     with tempfile.TemporaryDirectory() as folder:
         space = Path(folder)
         for name in ("detector.json", "detector-policy.json"):
-            shutil.copy(bench.work / "detector-sentence" / name, space)
+            shutil.copy(bench.work / "protect-sentence" / name, space)
         bench.audit("watermark", "init", "--rate", rate, workspace=space)
         key = bench.audit("keys", "add", "honest", workspace=space).strip()
         command = ["-m", "nlpaudit", "serve", SENTENCE_VICTIM, "--port"]

@@ -131,7 +131,7 @@ class Protected:
         owner, changed, shifts = self.owner, [], []
         for number in range(20):
             signer = make_signer(owner.signature, key(number), MAX_SHIFT, owner.rules)
-            signed = sign_all(signer, self.oracle, owner.detector, queries)
+            signed = sign_all(signer, self.oracle, owner.detector, queries, owner.text_only)
             true, given = self.oracle.ask(queries, ""), [each.answer for each in signed]
             changed.append(statistics.fmean(self.model.task.changed(true, given)))
             shifts.append(statistics.fmean(each.shift for each in signed))
@@ -169,6 +169,15 @@ def probes(bench: Bench) -> None:
     victim.steal("in-domain", 2000, text=_news(bench))
     for student in (MINILM, DISTILBERT):
         victim.steal("wiki", 2000, training=Training("probe", student))
+
+
+def text_only(bench: Bench) -> None:
+    """As behind a proxy, where the guard has no features."""
+    victim = _sentence(bench)
+    victim.owner = replace(victim.owner, text_only=True)
+    victim.cost("SST-2 dev", victim.dev)
+    for name, budget in (("wiki", 1000), ("wiki", 2000), ("labels", 2000)):
+        victim.steal(name, budget)
 
 
 def informed(bench: Bench) -> None:
@@ -231,7 +240,7 @@ def innocents(bench: Bench) -> None:
     victim = _sentence(bench)
     run, trainer = victim.run(Thief(budget=2000, training=PROBE)), victim.runner.trainer(PROBE)
     with scratch_workspace(victim.owner, SIGNED, FIRST_KEY) as space:  # noqa: SIM117
-        with guarding(space, victim.model.fingerprint) as guard:
+        with guarding(space, victim.owner) as guard:
             api = GuardedModel(guard, victim.outputs, "thief", batch=250)
             signed = steal(run.thief, api, trainer, run.resources)
     other = victim.runner.trainer(Training("probe", MINILM))
@@ -271,7 +280,7 @@ def overhead(bench: Bench) -> None:
     victim.outputs.rows(victim.dev)
     for defence in (Defence(0.0, 0.0), SIGNED) * 3:
         with scratch_workspace(victim.owner, defence, FIRST_KEY) as space:  # noqa: SIM117
-            with guarding(space, victim.model.fingerprint) as guard:
+            with guarding(space, victim.owner) as guard:
                 start = time.process_time()
                 GuardedModel(guard, victim.outputs, "customer")(victim.dev)
                 seconds.setdefault(defence, []).append(time.process_time() - start)
@@ -287,6 +296,6 @@ def overhead(bench: Bench) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        *(costs, probes, informed, strongest, tiny, minilm, e5),
+        *(costs, probes, text_only, informed, strongest, tiny, minilm, e5),
         *(banking77, goemotions, innocents, overhead),
     )

@@ -48,6 +48,15 @@ def fit_ridge(
     return LinearHead(weight.astype(np.float32), (offset - centre @ weight).astype(np.float32))
 
 
+def with_true_shares(head: LinearHead, features: Floats, scores: Floats) -> LinearHead:
+    """For labels that are each on or off. A ridge shrinks a rare one until it is never on."""
+    shares, logits = (scores >= 0.5).mean(axis=0), head.logits(features)
+    cuts = [
+        np.quantile(own, 1 - s) if 0 < s < 1 else 0 for own, s in zip(logits.T, shares, strict=True)
+    ]
+    return LinearHead(head.weight, (head.bias - cuts).astype(np.float32))
+
+
 def fit_joined(
     features: Floats,
     widths: Sequence[int],

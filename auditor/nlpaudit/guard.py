@@ -10,12 +10,15 @@ from typing import Any, Generic, Self, TypeVar
 from nlpaudit.errors import RejectedError
 from nlpaudit.guarding.call import Call, checked_call
 from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
+from nlpaudit.guarding.following import Follower
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.guarding.marker import Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.guarding.signer import Context
+from nlpaudit.guarding.webhook import Webhook
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
+from nlpaudit.storage.restrictions import RESTRICTIONS, Restriction, read_restrictions
 from nlpaudit.storage.signature_files import SEMANTIC, SIGNER, WORD_VOTES
 from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
@@ -41,6 +44,8 @@ class Review(Generic[A]):
     """The detector's, if it ran."""
     flagged: Sequence[bool] = ()
     under_alert: bool = False
+    watch: Sequence[str] = ()
+    """Why the account is on watch, if it is."""
 
 
 class Guard:
@@ -60,37 +65,54 @@ class Guard:
         hide_delay: bool = True,
         on_flag: str | None = None,
         ledger: str | None = None,
+        text_only: bool = False,
+        webhook: bool = True,
     ) -> None:
-        """`model` goes on each record, and must be the model's fingerprint for the detector to run
-        and the signature to have its full strength.
+        """`model` goes on each record, and must be the model's fingerprint for the detector and
+        the signature to have their full strength.
 
         With `shadow`, no answer is changed or refused, and the guard only counts. Give `pad_id` if
         token ids come padded. Switch off `hide_delay` only if something else evens out your
-        response times. `on_flag` holds until `audit detector set --on-flag` is next run.
+        response times. `on_flag` holds until `audit detector set --on-flag` is next run. With
+        `text_only`, the defences go by each query's text, and need no fingerprint or features.
+        Without `webhook`, nothing is sent to `AUDIT_WEBHOOK_URL`.
         """
         if on_flag is not None:
             require_choice("on_flag", on_flag, ACTIONS)
-        space = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
-        self._shadow, self._pad_id = shadow, pad_id
+        given = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
+        self._follower = Follower(given)
+        space = self.workspace = self._follower.workspace
+        self._shadow, self._pad_id, self._text_only = shadow, pad_id, text_only
         self._label_orders: set[tuple[str, ...]] = set()
-        books = self._books = LedgerWriter(space.database(LEDGER), log, space.root)
-        self._screen = Screen(space, books, model, on_flag)
+        books = self._books = LedgerWriter(space.database(LEDGER), log, given.root)
+        hook = Webhook(partial(books.alert, "unsent")) if webhook else None
+        try:
+            self._screen = Screen(space, books, model, on_flag, hook)
+            self._setup = LiveFile(
+                [space.root / POLICY],
+                partial(Setup.load, space, model),
+                lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
+                [space.root / name for name in (KEYS, WORD_VOTES, SEMANTIC, SIGNER)],
+            )
+            self._restrictions = LiveFile(
+                [space.root / RESTRICTIONS],
+                partial(read_restrictions, space),
+                lambda reason: books.alert("bad_policy", f"No account is blocked now. {reason}"),
+            )
+        except BaseException:
+            self._follower.close()
+            raise
         self._marker = Marker(books, model, shadow, hide_delay)
-        self._setup = LiveFile(
-            [space.root / POLICY],
-            partial(Setup.load, space),
-            lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
-            [space.root / name for name in (KEYS, WORD_VOTES, SEMANTIC, SIGNER)],
-        )
         self._changes = ChangedLabels(space, self.count_unshared)
-        self._finish = weakref.finalize(self, _close, self._screen, self._changes, books)
+        parts = self._screen, self._changes, hook, books, self._follower
+        self._finish = weakref.finalize(self, _close, *parts)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
 
     def protect(
         self,
         queries: Sequence[Query],
-        token_ids: Sequence[Sequence[int]],
+        token_ids: Sequence[Sequence[int]] | None,
         answers: Sequence[A],
         *,
         account: str,
@@ -103,18 +125,25 @@ class Guard:
         `token_ids` are what the model sees under your default truncation, whatever the request
         asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
         each query's `logits`, and as `features` the last layer's first position and then its mean.
-        The signature reads those `features` too.
+        The signature reads those `features` too. With None for `token_ids`, both go by the text.
         """
-        call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
-        outgoing, _ = self._answer(call, self._screen.examine(call, logits, features), features)
-        if outgoing is None:
+        review = self.review(
+            queries,
+            token_ids,
+            answers,
+            account=account,
+            request=request,
+            features=features,
+            logits=logits,
+        )
+        if review.rejected:
             raise RejectedError("The request was refused.")
-        return outgoing
+        return review.answers
 
     def review(
         self,
         queries: Sequence[Query],
-        token_ids: Sequence[Sequence[int]],
+        token_ids: Sequence[Sequence[int]] | None,
         answers: Sequence[A],
         *,
         account: str,
@@ -124,18 +153,39 @@ class Guard:
     ) -> Review[A]:
         """As `protect`, with what the detector found, and without raising for a rejection."""
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
-        finding = self._screen.examine(call, logits, features)
-        outgoing, replaced = self._answer(call, finding, features)
+        if self.restriction(account).blocked:
+            self._books.count("rejected", len(call.answers))
+            return Review([], rejected=True)
+        text_only = self._text_only or (call.by_words and features is None)
+        finding = self._screen.examine(call, logits, features, text_only)
+        outgoing, replaced = self._answer(call, finding, features, text_only)
         review: Review[A] = Review(outgoing or [], outgoing is None, frozenset(replaced))
         if finding is None:
             return review
         scores, flagged = finding.screening.scores.tolist(), finding.screening.flagged.tolist()
-        return replace(review, scores=scores, flagged=flagged, under_alert=finding.under_alert)
+        alert, watch = finding.under_alert, finding.watch
+        return replace(review, scores=scores, flagged=flagged, under_alert=alert, watch=watch)
+
+    def restriction(self, account: str) -> Restriction:
+        """The guard refuses a `blocked` account itself. A `rate_limit` is the server's to apply."""
+        known = None if self._shadow else self._restrictions.current()
+        return (known and known.get(account)) or Restriction()
+
+    def stopped(self) -> str | None:
+        """Which defence is missing or failing, if any. The kill switch is no failure."""
+        setup = self._setup.current()
+        if setup is None or not (setup.policy.rate or setup.policy.strength):
+            return "there is no watermark"
+        if self._screen.action() is None:
+            return "there is no detector"
+        marking = setup.policy.mode == "on" and setup.policy.rate
+        return "the ledger cannot be written" if marking and self._books.is_failing() else None
 
     @property
     def counts(self) -> dict[str, int]:
         """What has happened in this process. docs/watermark.md lists those to alert on."""
-        return self._books.counts()
+        behind = self._follower.failures
+        return self._books.counts() | ({"unsynced": behind} if behind else {})
 
     @property
     def changed_labels(self) -> dict[str, Changes]:
@@ -166,7 +216,7 @@ class Guard:
         self.close()
 
     def _answer(
-        self, call: Call, finding: Finding | None, features: object
+        self, call: Call, finding: Finding | None, features: object, text_only: bool
     ) -> tuple[list[Any] | None, Iterable[int]]:
         """The answers, or None for a rejection, and the places of the marks and decoys."""
         action = finding.action if finding and finding.affected and not self._shadow else "log"
@@ -180,8 +230,12 @@ class Guard:
         replaced |= self._marker.marks(setup, call, replaced)
         told = [replaced.get(index, answer) for index, answer in enumerate(call.answers)]
         suspicion = finding.suspicion if finding else None
-        context = Context(self._marker.model, features, suspicion, replaced)
-        signed = self._marker.signed(setup, call._replace(answers=told), context)
+        model, by_text = (
+            None if text_only else self._marker.model,
+            bool(finding and finding.by_text),
+        )
+        context = Context(model, features, suspicion, replaced, by_text)
+        signed = self._marker.signed(setup, call._replace(answers=told), context, text_only)
         if signed and setup.policy.semantic_from:
             changed = {index for index, each in signed.items() if each.changed}
             true, text = call.answers, kind_of(told[0]).text
@@ -214,6 +268,6 @@ class Guard:
         return outgoing
 
 
-def _close(*parts: Screen | ChangedLabels | LedgerWriter) -> None:
-    for part in parts:
+def _close(*parts: Screen | ChangedLabels | Webhook | LedgerWriter | Follower | None) -> None:
+    for part in filter(None, parts):
         part.close()

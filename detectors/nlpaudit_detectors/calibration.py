@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import beta
 
-from nlpaudit_detectors.detector import Detector, Floats, Scores
+from nlpaudit_detectors.detector import Detector, Rows, Scores
 
 CONFIDENCE = 0.95
 _FLUENCY_ALARMS = 0.02
+_EVERYDAY_RATE = 3
+"""Honest text from another domain may be flagged this many times as often as the owner's."""
 
 
 class TooFewQueriesError(ValueError):
@@ -59,9 +61,13 @@ def calibrate(scores: Scores, rate: float) -> tuple[float, Calibration]:
     return threshold, Calibration(rate, count, rank / (count + 1), bound)
 
 
-def calibrated(detector: Detector, held: Floats, rate: float) -> tuple[Detector, Calibration]:
+def calibrated(detector: Detector, held: Rows, rate: float) -> tuple[Detector, Calibration]:
     """With both heads' thresholds set on real queries that it never learnt."""
     threshold, calibration = calibrate(detector.membership(held), rate)
+    if len(detector.everyday) >= fewest_queries(_EVERYDAY_RATE * rate):
+        # This only raises the threshold, so the bound for real queries still holds.
+        everyday = calibrate(np.array(detector.everyday), min(0.9, _EVERYDAY_RATE * rate))
+        threshold = max(threshold, everyday[0])
     # Never under the head's own boundary: other domains score higher than the owner's does.
     fluent = max(0.0, float(np.quantile(detector.fluency(held), 1 - _FLUENCY_ALARMS)))
     membership = replace(detector.membership, threshold=threshold)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nlpaudit_detectors.words import Words
+
 Floats = NDArray[np.float32]
 Scores = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-LOGITS, LAST_LAYER = "logits", "last-layer"
+LOGITS, LAST_LAYER, WORDS = "logits", "last-layer", "words"
 _RANKED = 5
 
 
@@ -19,7 +21,7 @@ def describe(
     logits: Floats | None, pooled: Floats | None, features: Sequence[str], per_token: bool
 ) -> Floats:
     """One query's vector. `logits` is (columns,), or (positions, columns) if `per_token`."""
-    parts = []
+    parts = [np.zeros(0, np.float32)]
     if LOGITS in features and logits is not None:
         parts += _of_tokens(logits) if per_token else [logits, *_confidence(logits)]
     if LAST_LAYER in features and pooled is not None:
@@ -45,16 +47,35 @@ def _confidence(logits: Floats) -> list[Floats]:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """What a detector reads of some queries."""
+
+    vectors: Floats
+    """From the model. They have no columns for a detector that reads only words."""
+    words: Sequence[Words]
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def only_words(self) -> "Rows":
+        return Rows(self.vectors[:, :0], self.words)
+
+
+@dataclass(frozen=True)
 class Head:
     """A linear score: the log odds that a query is synthetic, were half of all queries so."""
 
     weights: Scores
     bias: float
     threshold: float = 0.0
+    words: Floats | None = None
+    """A weight for each bucket."""
 
-    def __call__(self, vectors: Floats) -> Scores:
+    def __call__(self, rows: Rows) -> Scores:
         # Not `@`: BLAS would wake threads that then compete with the model's.
-        scores: Scores = np.einsum("ij,j->i", vectors, self.weights) + self.bias
+        scores: Scores = np.einsum("ij,j->i", rows.vectors, self.weights) + self.bias
+        if self.words is not None:
+            scores += [self.words[w.buckets].sum() / len(w.buckets) ** 0.5 for w in rows.words]
         return scores
 
 
@@ -73,16 +94,21 @@ class Screening:
 class Detector:
     features: tuple[str, ...]
     membership: Head
-    """Real traffic against synthetic queries. Unfamiliar topics raise it too."""
+    """Real traffic and everyday messages, against synthetic queries and the corpus's prose."""
     fluency: Head
     """Fluent text on any topic against synthetic queries."""
+    everyday: Sequence[float] = ()
+    """Membership scores of honest text from other domains, which it was not trained on."""
 
     @property
     def width(self) -> int:
         return len(self.membership.weights)
 
-    def vectors(self, count: int, logits: Any, pooled: Any, per_token: bool) -> Floats:
-        """From rows that someone else's server gave. Raises if they do not fit this detector."""
+    def rows(self, words: Sequence[Words], logits: Any, pooled: Any, per_token: bool) -> Rows:
+        """From what someone else's server gave. Raises if that does not fit this detector."""
+        count = len(words)
+        if not self.width:
+            return Rows(np.zeros((count, 0), np.float32), words)
         given = (
             [np.asarray(row, np.float32) for row in rows]
             if name in self.features
@@ -94,9 +120,9 @@ class Detector:
         )
         if vectors.shape != (count, self.width) or not np.isfinite(vectors).all():
             raise ValueError("not this detector's model")
-        return vectors
+        return Rows(vectors, words)
 
-    def screen(self, vectors: Floats) -> Screening:
-        scores, fluency = self.membership(vectors), self.fluency(vectors)
+    def screen(self, rows: Rows) -> Screening:
+        scores, fluency = self.membership(rows), self.fluency(rows)
         flagged = scores > self.membership.threshold
         return Screening(scores, fluency, flagged, flagged & (fluency > self.fluency.threshold))

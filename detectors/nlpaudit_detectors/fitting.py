@@ -6,19 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from nlpaudit_detectors.calibration import calibrate
-from nlpaudit_detectors.detector import Detector, Flags, Floats, Head, Screening
-
-STRENGTHS = (0.003, 0.02, 0.15, 1.0)
-"""Values of scikit-learn's C."""
-_FOLDS = 3
+from nlpaudit_detectors.detector import WORDS, Detector, Flags, Head, Rows, Screening
+from nlpaudit_detectors.linear import choose_strength, fit_head
 
 
 @dataclass(frozen=True)
@@ -44,33 +37,36 @@ class Assessment:
 
 def fit(
     features: Sequence[str],
-    vectors: Mapping[str, Floats],
+    vectors: Mapping[str, Rows],
     groups: Sequence[int],
     generators: Sequence[str],
     mix: bool,
     jobs: int,
+    assessed: bool = True,
 ) -> Fit:
-    """Reads the real `training` vectors, in `groups`, the honest `everyday` and `prose` ones, and
-    each generator's. Without `mix`, membership takes only the real ones as honest.
+    """Reads the real `training` vectors, in `groups`, the `everyday` and `prose` ones, and
+    each generator's. Without `mix`, membership is the paper's: the real ones against WIKI.
     """
 
-    def rows(honest: Sequence[str], synthetic: Sequence[str]) -> tuple[Floats, Flags]:
-        names = ["training", *(name for name in (*honest, *synthetic) if name in vectors)]
-        kinds = np.repeat([n in synthetic for n in names], [len(vectors[n]) for n in names])
-        return np.vstack([vectors[name] for name in names]), kinds
+    def rows(honest: Sequence[str], synthetic: Sequence[str]) -> tuple[Rows, Flags, Sequence[int]]:
+        return *labelled(vectors, ["training", *honest], synthetic), groups
 
-    honest, left_out = (["everyday"], generators) if mix else ([], ())
-    heads = [rows(honest, generators), rows(["everyday", "prose"], generators)]
-    heads += [rows(honest, [g for g in generators if g != out]) for out in left_out]
+    honest, prose, left_out = (["everyday"], ["prose"], generators) if mix else ([], [], ())
+    heads = [rows(honest, [*generators, *prose]), rows(["everyday", "prose"], generators)]
+    left_out = left_out if assessed else ()
+    heads += [rows(honest, [*(g for g in generators if g != out), *prose]) for out in left_out]
     with threadpool_limits(1), parallel_config("threading", n_jobs=jobs):
-        strength = choose_strength(*heads[0], groups)
-        membership, fluency, *others = Parallel()(delayed(fit_head)(*h, strength) for h in heads)
-    detector = Detector(tuple(features), membership, fluency)
+        strength = choose_strength(*heads[0])
+        fitted = (delayed(fit_head)(*head, strength, WORDS in features) for head in heads)
+        membership, fluency, *others = Parallel()(fitted)
+    held = vectors.get("everyday calibration") if mix else None
+    everyday = membership(held).round(3).tolist() if held else ()
+    detector = Detector(tuple(features), membership, fluency, everyday)
     return Fit(detector, strength, generators, dict(zip(left_out, others, strict=True)))
 
 
 def assess(
-    fit: Fit, vectors: Mapping[str, Floats], lengths: Mapping[str, list[list[int]]], rate: float
+    fit: Fit, vectors: Mapping[str, Rows], lengths: Mapping[str, list[list[int]]], rate: float
 ) -> dict[str, Assessment]:
     """For each `test GENERATOR` among the vectors. `lengths` has each text's number of tokens."""
     sizes = [lengths[name] for name in ("training", *fit.generators)]
@@ -94,24 +90,13 @@ def assess(
     return results
 
 
-def choose_strength(vectors: Floats, synthetic: Flags, groups: Sequence[int]) -> float:
-    """The first rows have `groups`. Those in one group are near-duplicates, and share a fold."""
-    alone = range(-1, len(groups) - len(vectors) - 1, -1)
-    folds = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0)
-    grid = {"logisticregression__C": STRENGTHS}
-    search = GridSearchCV(_classifier(), grid, scoring="neg_log_loss", cv=folds, refit=False)
-    return STRENGTHS[int(search.fit(vectors, synthetic, groups=[*groups, *alone]).best_index_)]
-
-
-def fit_head(vectors: Floats, synthetic: Flags, strength: float) -> Head:
-    scaler, model = _classifier(strength).fit(vectors, synthetic)
-    weights = model.coef_[0].astype(np.float64) / scaler.scale_
-    return Head(weights, float(model.intercept_[0] - weights @ scaler.mean_))
-
-
-def _classifier(strength: float = 1) -> Pipeline:
-    model = LogisticRegression(C=strength, class_weight="balanced", max_iter=500, tol=1e-4)
-    return make_pipeline(StandardScaler(), model)
+def labelled(
+    sets: Mapping[str, Rows], honest: Sequence[str], synthetic: Sequence[str]
+) -> tuple[Rows, Flags]:
+    names = [name for name in (*honest, *synthetic) if name in sets]
+    kinds = np.repeat([n in synthetic for n in names], [len(sets[n]) for n in names])
+    words = [own for name in names for own in sets[name].words]
+    return Rows(np.vstack([sets[name].vectors for name in names]), words), kinds
 
 
 def _balanced(on_real: Flags, on_synthetic: Flags) -> float:

@@ -36,8 +36,8 @@ class Observation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Watch:
-    """All that is known of an account."""
+class AlertTest:
+    """An account's counts, and how near it is to an alert."""
 
     queries: int = 0
     flagged: int = 0
@@ -48,7 +48,7 @@ class Watch:
     wealth: tuple[float, ...] = (0.0,) * len(_ALTERNATIVES)
     recent: bytes = b""
 
-    def after(self, observations: Iterable[Observation], sensitivity: Sensitivity) -> "Watch":
+    def after(self, observations: Iterable[Observation], sensitivity: Sensitivity) -> "AlertTest":
         queries, flagged, nonsense = self.queries, self.flagged, self.nonsense
         alert, wealth, recent = (self.alert_at, self.alert_time), self.wealth, self.recent
         for seen in observations:
@@ -62,14 +62,14 @@ class Watch:
                 wealth = _bet(wealth, queries, seen.nonsense, sensitivity.tolerance)
                 if sum(wealth) / len(wealth) * sensitivity.false_alerts >= 1:
                     alert = queries, seen.time
-        return Watch(queries, flagged, nonsense, *alert, wealth, recent)
+        return AlertTest(queries, flagged, nonsense, *alert, wealth, recent)
 
     def to_bytes(self) -> bytes:
         counts = self.queries, self.flagged, self.nonsense, self.alert_at, self.alert_time
         return _FIELDS.pack(*counts, *self.wealth) + self.recent
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "Watch":
+    def from_bytes(cls, stored: bytes) -> "AlertTest":
         if not stored:
             return cls()
         queries, flagged, nonsense, alert_at, alert_time, *wealth = _FIELDS.unpack_from(stored)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nlpaudit_detectors import fitting
 from nlpaudit_detectors.calibration import calibrate, fewest_queries
 from nlpaudit_detectors.detector import Detector, Head, describe
-from nlpaudit_detectors.monitor import REMEMBERED, Observation, Sensitivity, Watch
+from nlpaudit_detectors.monitor import REMEMBERED, AlertTest, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike
 
 TOKENS = [random.Random(number).randbytes(4) for number in range(30_000)]
@@ -18,7 +18,7 @@ TOKENS = [random.Random(number).randbytes(4) for number in range(30_000)]
 def watch(flags, numbers=None, **sensitivity):
     seen = zip(numbers or range(len(flags)), flags, strict=True)
     observations = [Observation(TOKENS[number], flag, flag, 7) for number, flag in seen]
-    return Watch().after(observations, Sensitivity(**sensitivity))
+    return AlertTest().after(observations, Sensitivity(**sensitivity))
 
 
 def coins(chance, count, seed=0):
@@ -76,7 +76,7 @@ def test_repeats_neither_accuse_nor_dilute():
 @given(st.lists(st.booleans(), max_size=60), st.integers(0, 60))
 def test_a_stored_watch_goes_on_as_if_never_stored(flags, cut):
     rest = [Observation(TOKENS[n], flag, flag, 7) for n, flag in enumerate(flags)][cut:]
-    restored = Watch.from_bytes(watch(flags[:cut]).to_bytes())
+    restored = AlertTest.from_bytes(watch(flags[:cut]).to_bytes())
     assert restored.after(rest, Sensitivity()) == watch(flags)
 
 

@@ -15,7 +15,7 @@ from nlpaudit.storage.workspace import Workspace
 @click.command("detect")
 @click.argument("file")
 @click.option("--model", metavar="MODEL", help="Default: the one that the workspace remembers.")
-@click.option("--account-column", metavar="NAME", help="Name, number, dotted path or none.")
+@options.account_column_option
 @options.text_column_options
 @options.runtime_options
 @options.workspace_option

@@ -1,5 +1,6 @@
 """`audit detector` and its subcommands."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from nlpaudit.cli.text import print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.report.detector import WatchedAccount
 from nlpaudit.settings import ACTIONS, SCOPES
+from nlpaudit.storage.restrictions import Restriction, restrict
 from nlpaudit.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -31,7 +33,8 @@ def command() -> None:
     \b
     Example:
       audit detector status
-      audit detector set --on-flag decoy --scope account --allow qa-team
+      audit detector show acme
+      audit detector throttle acme --rate 10
     """
 
 
@@ -39,7 +42,7 @@ def command() -> None:
 @options.in_workspace
 @options.json_option
 def status(space: Workspace, as_json: bool) -> None:
-    """Show the policy, and the accounts under alert.
+    """Show the policy, and the accounts under alert or on watch.
 
     \b
     Example:  audit detector status --json
@@ -57,10 +60,11 @@ def status(space: Workspace, as_json: bool) -> None:
         "Action": f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}, unless a server has "
         "--on-flag",
         "False alarms": f"at most {calibration['bound']:.2%} of distinct queries like yours",
-        "False alerts": f"a chance of at most {policy['false_alerts']:g} for an account whose "
-        f"every query has up to a {policy['tolerance']:.0%} chance of being nonsense; a burst "
-        "can alert",
-        "Allowed": ", ".join(map(repr, policy["allowed"])) or "nobody",
+        "Alerts": f"above {policy['tolerance']:.0%} nonsense; for an account that stays below, "
+        f"the chance of ever raising one is at most {policy['false_alerts']:g}",
+        "On watch": "counts as under alert" if policy["act_on_watch"] else "changes no answer",
+        "Samples": f"{policy['samples']} queries for each account",
+        **{n.title(): ", ".join(map(repr, policy[n])) or "nobody" for n in ("allowed", "accepted")},
     }
     out.print(terminal.facts(facts.items()))
     out.print()
@@ -68,16 +72,56 @@ def status(space: Workspace, as_json: bool) -> None:
     terminal.section(out, "Note", report.notices)
 
 
+@command.command()
+@click.argument("account")
+@options.in_workspace
+@options.json_option
+def show(account: str, space: Workspace, as_json: bool) -> None:
+    """Show why an account stands out, when it asked, and what to do next.
+
+    \b
+    Example:  audit detector show acme
+    """
+    from nlpaudit.cli import terminal
+    from nlpaudit.workflows.detector.account import show as gather
+
+    report = gather(space, account)
+    if as_json:
+        print_json(report.to_json())
+        return
+    out = terminal.console()
+    out.print(terminal.plain(report.headline, "bold"))
+    out.print(terminal.plain(report.copy))
+    signs = [
+        [
+            s.meaning,
+            *(f"{n:.0%}" for n in (s.share, s.typical, min(1, s.tolerated))),
+            s.fired_at or "",
+        ]
+        for s in report.signs
+    ]
+    columns = ["Queries that are", ">This account", ">Typical", ">Tolerated", ">Raised at query"]
+    hours = [[h["hour"][:16].replace("T", " "), h["queries"], h["unlike"]] for h in report.timeline]
+    out.print()
+    out.print(terminal.table("", columns, signs))
+    out.print()
+    out.print(terminal.table("", ["Hour (UTC)", ">New queries", ">Unlike yours"], hours[-12:]))
+    terminal.section(out, "Its latest unfamiliar queries", [s["text"] for s in report.samples])
+    terminal.section(out, "Next", report.next_steps)
+
+
 @command.command("set")
 @click.option("--on-flag", type=click.Choice(ACTIONS), help="What to do. At first: log.")
 @click.option("--scope", type=click.Choice(SCOPES), help="To flagged queries, or alerted accounts.")
 @click.option("--allow", multiple=True, metavar="ACCOUNT", help="Never watch or act on it.")
-@click.option("--disallow", multiple=True, metavar="ACCOUNT", help="Take it off that list.")
+@click.option("--disallow", multiple=True, metavar="ACCOUNT", help="Undo --allow or accept.")
 @click.option("--tolerance", type=float, metavar="SHARE", help="Nonsense that is no alert: 0.25.")
 @click.option("--false-alerts", type=float, metavar="CHANCE", help="For each account: 0.0001.")
-@options.workspace_option
+@click.option("--act-on-watch/--no-act-on-watch", default=None, help="Treat a watch as an alert.")
+@click.option("--samples", type=int, metavar="N", help="Keep each account's last N odd queries.")
+@options.in_workspace
 def set_policy(
-    allow: tuple[str, ...], disallow: tuple[str, ...], workspace: str | None, **flags: Any
+    allow: tuple[str, ...], disallow: tuple[str, ...], space: Workspace, **flags: Any
 ) -> None:
     """Change what guards and servers do about flags.
 
@@ -90,46 +134,111 @@ def set_policy(
     from nlpaudit.storage import detector_files as files
     from nlpaudit_detectors.monitor import Sensitivity
 
-    space = Workspace.at(workspace)
     files.read_detector(space)
     tuned, changes = options.take(flags, Sensitivity), options.take(flags, files.DetectorPolicy)
     if not (tuned or changes or allow or disallow):
         raise InputError("Nothing to change. See `audit detector set --help`.")
 
     def edit(policy: files.DetectorPolicy) -> files.DetectorPolicy:
-        if unknown := set(disallow) - policy.allowed:
+        if unknown := set(disallow) - policy.allowed - policy.accepted:
             raise InputError(f"{min(unknown)!r} is not allowed now. See `audit detector status`.")
         return replace(
             policy,
             allowed=policy.allowed.union(allow).difference(disallow),
+            accepted=policy.accepted.difference(disallow),
             sensitivity=replace(policy.sensitivity, **tuned),
             revision=policy.revision + ("on_flag" in changes),
             **changes,
         )
 
     policy = files.change_detector_policy(space, edit)
+    if changes.get("samples") == 0:
+        watched.forget(space, (), math.inf)
     say(f"Saved: {policy.on_flag}, for {_SCOPES[policy.scope]}.")
     say("Running guards follow within a second.")
     if tuned and (standing := watched.standing_alerts(space)):
         say(standing)
 
 
+_whom = options.combine(
+    click.argument("accounts", nargs=-1),
+    click.option("--group", is_flag=True, help="The small accounts that are on watch together."),
+)
+
+
 @command.command()
-@click.argument("accounts", nargs=-1)
-@click.option("--all", "everyone", is_flag=True, help="Every account.")
+@_whom
+@click.option("--rate", type=click.IntRange(1), default=10, help="Queries a minute. Default: 10.")
 @options.in_workspace
-def clear(accounts: tuple[str, ...], everyone: bool, space: Workspace) -> None:
-    """End an account's alert, and erase all that its test has seen.
+def throttle(accounts: tuple[str, ...], group: bool, rate: int, space: Workspace) -> None:
+    """Slow accounts down. A server answers their other requests with 429.
+
+    \b
+    Example:  audit detector throttle acme --rate 10
+    """
+    _restrict(space, accounts, group, Restriction(rate_limit=rate))
+
+
+@command.command()
+@_whom
+@options.in_workspace
+def block(accounts: tuple[str, ...], group: bool, space: Workspace) -> None:
+    """Refuse every request from accounts, and keep all that is known of them.
+
+    \b
+    Example:  audit detector block acme
+    """
+    _restrict(space, accounts, group, Restriction(blocked=True))
+
+
+@command.command()
+@_whom
+@click.option("--all", "everyone", is_flag=True, help="Every account. Blocks and throttles stay.")
+@options.in_workspace
+def clear(accounts: tuple[str, ...], group: bool, everyone: bool, space: Workspace) -> None:
+    """End an account's alert, watch, throttle and block, and erase what its tests have seen.
 
     \b
     Example:  audit detector clear acme
     """
     from nlpaudit.detection import accounts as watched
 
-    if bool(accounts) == everyone:
-        raise InputError("Name the accounts to clear, or give --all.")
-    watched.clear(space, accounts)
+    if bool(accounts or group) == everyone:
+        raise InputError("Name the accounts to clear, or give --group or --all.")
+    watched.clear(space, accounts, group)
     say("Cleared. Running guards follow within a second of the account's next query.")
+
+
+@command.command()
+@click.argument("accounts", nargs=-1, required=True)
+@options.in_workspace
+def accept(accounts: tuple[str, ...], space: Workspace) -> None:
+    """Take an account's traffic as normal. It goes on watch no more, and can still raise an alert.
+
+    \b
+    Example:  audit detector accept acme
+    """
+    from nlpaudit.detection import accounts as watched
+
+    watched.accept(space, accounts)
+    say(
+        "Accepted. So that its queries are no longer flagged, run `audit train-detector` on a "
+        "log that has them, and then `audit protect`."
+    )
+
+
+def _restrict(space: Workspace, names: Sequence[str], group: bool, how: Restriction) -> None:
+    from nlpaudit.detection import accounts as watched
+    from nlpaudit.storage.detector_files import has_detector
+
+    if not space.root.is_dir():
+        raise InputError(f"There is no workspace {space.root}. Give the server's --workspace.")
+    if not (names := [*names, *(watched.status(space).group if group else ())]):
+        raise InputError("No group is on watch." if group else "Name an account, or give --group.")
+    restrict(space, dict.fromkeys(names, how))
+    say(f"{len(names):,} account(s) {how}. Running servers follow within a second.")
+    if has_detector(space) and (unknown := set(names) - watched.read_seen(space).alerts.keys()):
+        say(f"The detector has never seen {min(unknown)!r}. Check the name.", err=True)
 
 
 def accounts_table(accounts: Sequence[WatchedAccount]) -> "Table":
@@ -141,10 +250,12 @@ def accounts_table(accounts: Sequence[WatchedAccount]) -> "Table":
             f"{account.queries:,}",
             f"{account.flagged / max(1, account.queries):.0%}",
             f"{account.nonsense / max(1, account.queries):.0%}",
-            f"at query {account.alert_at:,}" if account.alert_at else "",
+            account.state,
         ]
         for account in accounts[:_ACCOUNTS_SHOWN]
     ]
     alerts = sum(bool(account.alert_at) for account in accounts)
-    columns = ["Account", ">Distinct queries", ">Flagged", ">Nonsense", "Alert"]
-    return terminal.table(f"{alerts:,} of {len(accounts):,} account(s) under alert", columns, rows)
+    columns = ["Account", ">Distinct queries", ">Flagged", ">Nonsense", "State"]
+    watches = sum(bool(account.watch) for account in accounts)
+    title = f"{alerts:,} of {len(accounts):,} account(s) under alert, and {watches:,} on watch"
+    return terminal.table(title, columns, rows)

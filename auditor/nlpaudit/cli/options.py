@@ -107,6 +107,9 @@ account_option = click.option(
     metavar="NAME,...",
     help="Only the queries that these sent first.",
 )
+account_column_option = click.option(
+    "--account-column", metavar="NAME", help="Name, number, dotted path or none."
+)
 scheme_option = click.option(
     "--scheme",
     type=click.Choice(SCHEMES),

@@ -20,7 +20,7 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
     "--max-shift", type=float, metavar="SHIFT", help="Mean move of a score. Default: 0.03."
 )
 @click.option("--rate", type=float, help="Of marks, which name the account. Default: 0; QA 0.003.")
-@click.option("--detector/--no-detector", default=True, help="Train one if there is none.")
+@click.option("--detector/--no-detector", default=True, help="Train one if the model has none.")
 @click.option("--corpus", metavar="FILE", help="Public prose, or 'builtin'. Default: WikiText.")
 @click.option("--public-data", metavar="FILE", help="Public text of your domain, for the probes.")
 @click.option("--other-data", metavar="FILE", help="An honest customer from another domain.")
@@ -28,6 +28,9 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
 @click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
 @click.option("--budget", type=int, help="Each thief's queries. Default: the scan's largest.")
 @click.option("--keys", type=int, help="Scratch keys to play each theft under. Default: 5.")
+@click.option(
+    "--text-only/--no-text-only", help="Measure as a proxy would guard: with no features."
+)
 @options.model_options
 @options.precision_option
 @options.text_column_options

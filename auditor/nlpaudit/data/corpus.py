@@ -51,6 +51,11 @@ def everyday_sentences() -> list[str]:
     return (builtin_folder() / "everyday.txt").read_text(encoding="utf-8").splitlines()
 
 
+def informal_sentences() -> list[str]:
+    """Posts, comments, questions to a help desk and product reviews."""
+    return (builtin_folder() / "informal.txt").read_text(encoding="utf-8").splitlines()
+
+
 def load_corpus(
     source: PathLike | None, progress: Progress, language: str = ENGLISH
 ) -> NamedCorpus:

@@ -12,7 +12,7 @@ from nlpaudit.report.base import Skip
 from nlpaudit.report.detector import GeneratorResult
 from nlpaudit.report.rate import Rate
 from nlpaudit.types import Query
-from nlpaudit_detectors.detector import Floats
+from nlpaudit_detectors.detector import Rows
 from nlpaudit_detectors.fitting import Assessment, Fit, assess
 
 MOST_FLAGGED = 5
@@ -24,12 +24,11 @@ def results(
     model: Model,
     fit: Fit,
     sets: Mapping[str, Sequence[Query]],
-    vectors: Mapping[str, Floats],
+    vectors: Mapping[str, Rows],
     rate: float,
     progress: Progress,
 ) -> dict[str, Any]:
-    assert model.tokenizer is not None
-    pieces = model.tokenizer.pieces
+    pieces = model.tokenizer.pieces if model.tokenizer else str.split
     lengths = {n: [[len(pieces(t)) for t in q.texts] for q in own] for n, own in sets.items()}
     real, found = fit.detector.screen(vectors["test"]), assess(fit, vectors, lengths, rate)
     rows = [_result(n, own, n in fit.generators, len(real.scores)) for n, own in found.items()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nlpaudit.errors import InputError
 from nlpaudit.settings import PathLike, require_at_least, require_choice
 
-FEATURES = ("logits", "last-layer")
+FEATURES = LOGITS, LAST_LAYER, WORDS = "logits", "last-layer", "words"
 TRAINING = ("mix", "wiki")
 
 
@@ -18,16 +18,19 @@ class DetectorSettings:
     false_alarms: float | None = None
     """Default: 1%, or when recalibrating, as before."""
     features: Sequence[str] = FEATURES
+    """With all three, any that the model does not give is left out."""
     train_on: str = "mix"
     limit: int | None = None
     seed: int = 0
     recalibrate: bool = False
+    account_column: str | None = None
 
     def __post_init__(self) -> None:
         given = [self.features] if isinstance(self.features, str) else self.features
         for name in given or [""]:
             require_choice("--features", name, (*FEATURES, "both"))
-        chosen = tuple(name for name in FEATURES if name in given or "both" in given)
+        given = [*given, *[LOGITS, LAST_LAYER] * ("both" in given)]
+        chosen = tuple(name for name in FEATURES if name in given)
         object.__setattr__(self, "features", chosen)
         require_choice("--train-on", self.train_on, TRAINING)
         if self.false_alarms is not None and not 1e-6 <= self.false_alarms <= 0.5:

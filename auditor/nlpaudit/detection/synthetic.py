@@ -1,11 +1,12 @@
 """The made queries that a detector learns from and is tested on."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, islice
 from typing import Any
 
-from nlpaudit.data.corpus import BUILTIN, everyday_sentences, load_corpus
+from nlpaudit.data.corpus import BUILTIN, everyday_sentences, informal_sentences, load_corpus
+from nlpaudit.detection.styles import in_any_style, like_real, posted
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.sources import Sources
@@ -13,7 +14,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
-from nlpaudit_attacks.generators import restyled, shuffled
+from nlpaudit_attacks.generators import shuffled
 from nlpaudit_detectors.splitting import FEWEST_TO_TRAIN, Split
 
 GENERATORS = {"wiki": 1.2, "random": 0.2, "shuffle": 0.5}
@@ -28,7 +29,7 @@ def query_sets(
     """Every set that has queries, by the name that fitting knows, and the generators to fit on.
 
     `everyday` is honest text that is not the owner's, so that a new topic alone raises no flag.
-    `prose` is fluent text on the thief's own topics, which only the fluency head takes as honest.
+    `prose` is fluent text on the thief's own topics, which is flagged but is no nonsense.
     Tests use the paper's generators as they are, on paragraphs kept out of training.
     """
     known, unseen = corpus.split()
@@ -48,7 +49,7 @@ def query_sets(
         test[f"test {name}"] = list(islice(tested, min(_MOST_TESTED, max(100, len(real.test)))))
         if mix or name == "wiki":
             queries = islice(made(name, known, real.training, "training"), int(share * size))
-            synthetic[name] = _in_style(queries, real.training, rng(name))
+            synthetic[name] = like_real(queries, real.training, rng(name))
     if not synthetic["wiki"] or not test["test wiki"]:
         raise InputError("The corpus is too small to train and test on. Give a larger --corpus.")
     if sum(map(len, synthetic.values())) < FEWEST_TO_TRAIN:
@@ -56,17 +57,23 @@ def query_sets(
 
     def honest(sentences: list[str], paragraphs: list[str], count: int) -> list[Query]:
         stream = task.out_of_domain_queries(real.training, sentences, paragraphs, rng("honest"))
-        return _in_any_style(islice(distinct(stream, banned), count), rng("style"))
+        return in_any_style(islice(distinct(stream, banned), count), rng("style"))
 
     builtin = load_corpus(BUILTIN, Progress()).corpus
     prose = [
         honest(text.whole_sentences, text.paragraphs, int(_PROSE * size / 2))
         for text in (known, builtin)
     ]
-    everyday = everyday_sentences()
-    count = min(len(everyday), size // (5 if task.long_queries else 2))
+    sentences, posts = everyday_sentences() + informal_sentences(), rng("posts")
+    posts.shuffle(sentences)
     sets = {"training": real.training, "calibration": real.calibration, "test": real.test}
-    sets |= {"everyday": honest(everyday, builtin.paragraphs, count), "prose": list(chain(*prose))}
+    cut, share = len(sentences) // 5, 1 / (5 if task.long_queries else 1.5)
+    for name, own in (("everyday", sentences[cut:]), ("everyday calibration", sentences[:cut])):
+        count = min(len(own), int(share * size * len(own) / len(sentences)))
+        longer = [" ".join(posts.sample(own, 2)) for _ in range(count // 4)]
+        plain = honest(own + longer, builtin.paragraphs, count + len(longer))
+        sets[name] = plain + [posted(query, posts) for query in plain[: count // 2]]
+    sets["prose"] = [posted(q, posts) if posts.random() < 0.15 else q for q in chain(*prose)]
     sets = {name: own for name, own in (sets | synthetic | test).items() if own}
     return sets, [name for name in synthetic if name in sets]
 
@@ -78,22 +85,3 @@ def _shuffles(queries: Sequence[Query], rng: random.Random, vary_ends: bool) -> 
         mixed = Query(*(shuffled(text, rng, keep_last) for text in query.texts))
         if mixed.texts[0].split() != query.texts[0].split() or mixed.pair != query.pair:
             yield mixed
-
-
-def _in_style(queries: Iterable[Query], real: Sequence[Query], rng: random.Random) -> list[Query]:
-    """Half take a real query's casing and ending, so that neither gives the class away."""
-    return [
-        Query(*map(restyled, query.texts, rng.choice(real).texts)) if rng.random() < 0.5 else query
-        for query in queries
-    ]
-
-
-def _in_any_style(queries: Iterable[Query], rng: random.Random) -> list[Query]:
-    """Honest people leave out capitals and full stops too."""
-    styles = ("As is.", "As is.", "As is.", "No stop", "neither")
-    return [
-        query
-        if (style := rng.choice(styles)) == "As is."
-        else Query(*(restyled(text, style) for text in query.texts))
-        for query in queries
-    ]

@@ -3,28 +3,34 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
+from nlpaudit.data.accounts import read_accounts
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detection.accounts import standing_alerts
+from nlpaudit.detection.accounts import restart_pools, standing_alerts, status
 from nlpaudit.detection.assessment import results
-from nlpaudit.detection.features import Vectors, cached_vectors
-from nlpaudit.detection.settings import DetectorSettings
+from nlpaudit.detection.features import Describe, Described, describer, only_words, usable_features
+from nlpaudit.detection.settings import WORDS, DetectorSettings
 from nlpaudit.detection.synthetic import query_sets
 from nlpaudit.errors import TooLittleDataError
-from nlpaudit.model.inputs import Inputs, identify, language, queries_of
+from nlpaudit.model.inputs import Inputs, fixed_sample, identify, language, queries_of
 from nlpaudit.model.libraries import thread_count
+from nlpaudit.model.likeness import keep_reference
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices
 from nlpaudit.report.detector import DetectorReport
-from nlpaudit.settings import ModelSettings
+from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.detector_files import StoredDetector
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit_detectors import calibration, fitting, splitting
-from nlpaudit_detectors.detector import Detector, Floats
+from nlpaudit_detectors import calibration, fitting, norms, splitting, words
 
+_PARAGRAPHS = 5000
 FALSE_ALARMS = 0.01
 LIMIT, LONG_LIMIT = 3000, 1500
 
@@ -32,21 +38,24 @@ LIMIT, LONG_LIMIT = 3000, 1500
 def train_and_store(
     subject: ModelSettings,
     inputs: Inputs,
+    data: DataSettings,
     settings: DetectorSettings,
     workspace: Workspace,
     notices: Notices,
 ) -> DetectorReport:
     """Open `inputs` with `features=True`. The report holds all of `notices`, earlier ones too."""
-    model, queries = inputs.loaded.model, queries_of(inputs.examples)
+    model, queries = inputs.loaded.model, _honest(inputs, data, settings, workspace, notices)
     stored = files.read_detector(workspace) if settings.recalibrate else None
     settings = replace(
         settings,
-        features=stored.detector.features if stored else settings.features,
+        features=stored.detector.features
+        if stored
+        else usable_features(model, subject.name, settings.features, notices),
         limit=settings.limit or (LONG_LIMIT if model.task.long_queries else LIMIT),
         false_alarms=settings.false_alarms
         or (stored.calibration["false_alarms"] if stored else FALSE_ALARMS),
     )
-    vectors = cached_vectors(model, subject.name, settings.features, Cache.of(workspace))
+    vectors = describer(model, settings.features, Cache.of(workspace))
     training = _Training(model, vectors, queries, settings, notices)
     try:
         stored, found = training.recalibrate(stored) if stored else training.fit(subject)
@@ -55,6 +64,8 @@ def train_and_store(
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error
     replaced = files.has_detector(workspace)
     files.write_detector(workspace, stored)
+    keep_reference(workspace, model)
+    restart_pools(workspace)
     if replaced and (standing := standing_alerts(workspace)):
         notices.notice(standing)
     report = DetectorReport(
@@ -73,38 +84,71 @@ def train_and_store(
     return replace(report, most_flagged=rows)
 
 
+def _honest(
+    inputs: Inputs, data: DataSettings, settings: DetectorSettings, space: Workspace, say: Notices
+) -> list[Query]:
+    """A thief in the log would teach the detector to let that thief through."""
+    known = (
+        {own.account for own in status(space).accounts if own.is_suspect}
+        if files.has_detector(space)
+        else set()
+    )
+    if not (known and inputs.table):
+        return queries_of(inputs.examples)
+    _, names = read_accounts(inputs.table, settings.account_column, data, say)
+    if present := sorted(known.intersection(names)):
+        say.notice(
+            f"Left out {len(present):,} account(s) on watch or under alert, such as "
+            f"{present[0]!r}. To learn from one, run `audit detector accept ACCOUNT` first."
+        )
+    rows = (own for name, own in zip(names, inputs.rows, strict=True) if name not in known)
+    return queries_of(list(chain(*rows)))
+
+
 @dataclass(frozen=True)
 class _Training:
     """`fit` and `recalibrate` each give a detector, and the fields of its report."""
 
     model: Model
-    vectors: Vectors
+    describe: Describe
     queries: Sequence[Query]
     settings: DetectorSettings
     notices: Notices
 
-    def fit(self, subject: ModelSettings) -> tuple[files.StoredDetector, dict[str, Any]]:
+    def fit(self, subject: ModelSettings) -> tuple[StoredDetector, dict[str, Any]]:
         model, settings, notices = self.model, self.settings, self.notices
         rate, mix = settings.false_alarms or 0, settings.train_on == "mix"
         real = splitting.split(self.queries, settings.limit or 0, rate, settings.seed)
         corpus = load_corpus(settings.corpus, notices, language(model, self.queries, notices))
         jobs = thread_count(subject.threads)
         sets, generators = query_sets(model.task, corpus.corpus, real, mix, settings.seed)
-        with notices.stage("Running the model", sum(map(len, sets.values()))) as advance:
-            found = {name: self.vectors(queries, advance) for name, queries in sets.items()}
-        with notices.stage("Fitting"):
-            fit = fitting.fit(settings.features, found, real.training_groups, generators, mix, jobs)
-        detector, calibrated = self._calibrate(fit.detector, found["calibration"], rate)
+        # Words need no model. Only the calibration's top scores do.
+        run = {"calibration": real.calibration} if settings.features == (WORDS,) else sets
+        with notices.stage("Running the model", sum(map(len, run.values()))) as advance:
+            described = {name: self.describe(queries, advance) for name, queries in run.items()}
+        found = {n: described[n].rows if n in run else only_words(own) for n, own in sets.items()}
+        groups, bare = real.training_groups, {n: own.only_words() for n, own in found.items()}
+        with notices.stage("Fitting"), threadpool_limits(1):
+            fit = fitting.fit(settings.features, found, groups, generators, mix, jobs)
+            by_text = fit.detector
+            if by_text.width:
+                by_text = fitting.fit([WORDS], bare, groups, generators, mix, jobs, False).detector
+            prose = fixed_sample(corpus.corpus.paragraphs, _PARAGRAPHS)
+            usual = norms.fit(bare, groups, [words.read([paragraph]) for paragraph in prose])
         salt = secrets.token_hex(16)
-        stored = files.StoredDetector(
-            detector=detector,
+        stored = StoredDetector(
+            detector=fit.detector,
+            by_text=by_text if fit.detector.width else None,
+            norms=usual,
             model=model.fingerprint,
             task=model.task.name,
             precision=subject.precision,
-            calibration=calibrated,
+            calibration={},
             learnt=frozenset(files.salted(query, salt) for query in real.training),
             salt=salt,
         )
+        stored = self._calibrated(stored, described["calibration"], rate)
+        detector = stored.detector
         sizes = {name: len(sets[name]) for name in ("training", "calibration", "test")}
         return stored, {
             "settings": vars(settings) | {"corpus": corpus.name, "strength": fit.strength},
@@ -112,7 +156,7 @@ class _Training:
             **results(model, replace(fit, detector=detector), sets, found, rate, notices),
         }
 
-    def recalibrate(self, old: files.StoredDetector) -> tuple[files.StoredDetector, dict[str, Any]]:
+    def recalibrate(self, old: StoredDetector) -> tuple[StoredDetector, dict[str, Any]]:
         old.check_model(self.model.fingerprint)
         settings, notices, rate = self.settings, self.notices, self.settings.false_alarms or 0
         limit = max(settings.limit or 0, calibration.enough_queries(rate))
@@ -122,15 +166,14 @@ class _Training:
         if len(held) < calibration.fewest_queries(rate):
             raise calibration.TooFewQueriesError(len(held), rate)
         with notices.stage("Running the model", len(held)) as advance:
-            found = self.vectors(held, advance)
-        before = old.detector.screen(found)
-        detector, calibrated = self._calibrate(old.detector, found, rate)
+            found = self.describe(held, advance)
+        before, stored = old.detector.screen(found.rows), self._calibrated(old, found, rate)
         if (nonsense := before.nonsense.mean()) > max(0.05, 2 * rate):
             notices.caution(
                 f"{nonsense:.0%} of these queries read as nonsense. If a thief sent them, the new "
                 "threshold lets thieves through: remove those accounts and recalibrate."
             )
-        return replace(old, detector=detector, calibration=calibrated), {
+        return stored, {
             "headline": f"Recalibrated on {len(held):,} queries, of which the old threshold "
             f"flagged {before.flagged.mean():.1%}. Detection was not measured again.",
             "settings": vars(settings) | {"corpus": None},
@@ -138,8 +181,13 @@ class _Training:
             "false_alarms": None,
         }
 
-    def _calibrate(self, fitted: Detector, held: Floats, rate: float) -> tuple[Detector, Any]:
-        detector, result = calibration.calibrated(fitted, held, rate)
+    def _calibrated(self, stored: StoredDetector, found: Described, rate: float) -> StoredDetector:
+        held, by_text, usual = found.rows, stored.by_text, stored.norms
+        detector, result = calibration.calibrated(stored.detector, held, rate)
+        by_text = by_text and calibration.calibrated(by_text, held.only_words(), rate)[0]
+        if usual:
+            log = only_words(list(dict.fromkeys(self.queries))[:_PARAGRAPHS]).words
+            usual = norms.calibrated(usual, held, found.top_scores, log, rate)
         if result.bound > 2 * rate:
             self.notices.caution(
                 f"{len(held):,} calibration queries support a false-alarm rate of {100 * rate:g}% "
@@ -147,4 +195,6 @@ class _Training:
                 f"your traffic: {calibration.enough_queries(rate):,} calibration queries would be "
                 "enough."
             )
-        return detector, asdict(result)
+        return replace(
+            stored, detector=detector, by_text=by_text, norms=usual, calibration=asdict(result)
+        )

@@ -67,7 +67,7 @@ class Oracle:
 
 
 def _packed(output: Output) -> bytes:
-    logits = output.logits[0]
+    logits = output.logits[0] if output.logits else np.zeros(0)
     head = json.dumps([asdict(output.answer), logits.shape]).encode()
     arrays = [logits] if output.features is None else [logits, output.features]
     return b"".join([head, b"\n", *(array.astype("<f4").tobytes() for array in arrays)])
@@ -77,6 +77,5 @@ def _unpacked(value: bytes) -> Output:
     head, _, body = value.partition(b"\n")
     answer, shape = json.loads(head)
     logits, features = np.split(np.frombuffer(body, "<f4"), [int(np.prod(shape))])
-    return Output(
-        answer_from_json(answer), [logits.reshape(shape)], features if features.size else None
-    )
+    given = [logits.reshape(shape)] if logits.size else []
+    return Output(answer_from_json(answer), given, features if features.size else None)

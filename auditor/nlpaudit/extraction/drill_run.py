@@ -69,7 +69,7 @@ def run(drill: DrillRun, trainer: Trainer) -> tuple[list[Cell], HonestCost]:
     # Only a thief who times replies can tell that the delay is hidden, and it costs time.
     hide_delay = "drop-slow" in thief.tricks
     with scratch_workspace(drill.owner, drill.defence, drill.key) as space:
-        with guarding(space, drill.owner.fingerprint, hide_delay) as guard:
+        with guarding(space, drill.owner, hide_delay) as guard:
             customer = GuardedModel(guard, victim, "honest", batch=drill.batch)
             paid = honest_cost(trainer.task, customer, drill.honest)
             per_account = SPREAD if "spread" in thief.tricks else None

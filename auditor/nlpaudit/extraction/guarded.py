@@ -49,6 +49,8 @@ class OwnerSetup:
     detector: detector_files.StoredDetector | None = None
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     signature: StoredSignature | None = None
+    text_only: bool = False
+    """Whether the guard is given no features, as in a proxy."""
 
     @classmethod
     def of(cls, space: Workspace, fingerprint: str) -> "OwnerSetup":
@@ -66,9 +68,11 @@ class OwnerSetup:
     def identity(self, defence: Defence) -> list[Any]:
         """All that, beside the key, decides what the guard does."""
         stored = self.detector
-        heads = (stored.detector.membership, stored.detector.fluency) if stored else ()
+        detector = stored and (stored.without_model if self.text_only else stored.detector)
+        heads = (detector.membership, detector.fluency) if detector else ()
         return [
             [self.fingerprint, vars(defence), self.rules.to_json(), vars(self.sensitivity)],
+            self.text_only,
             [[head.weights.tolist(), head.bias, head.threshold] for head in heads],
             self._signature_digest if defence.signature else None,
         ]
@@ -101,7 +105,7 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
         )
         watermark_files.write_policy(space, policy)
         if owner.detector:
-            detector_files.write_detector(space, owner.detector)
+            detector_files.write_detector(space, replace(owner.detector, norms=None))
             screening = detector_files.DetectorPolicy(
                 on_flag=defence.on_flag,
                 scope=defence.scope,
@@ -113,8 +117,8 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
 
 
 @contextmanager
-def guarding(space: Workspace, model: str, hide_delay: bool = False) -> Iterator[Guard]:
-    """Its alerts are results here, and must not reach the owner's log as real ones."""
+def guarding(space: Workspace, owner: OwnerSetup, hide_delay: bool = False) -> Iterator[Guard]:
+    """Its alerts are results here, and must not reach the owner's log or pager."""
 
     def not_an_alert(record: logging.LogRecord) -> bool:
         return record.levelno > logging.WARNING
@@ -122,7 +126,13 @@ def guarding(space: Workspace, model: str, hide_delay: bool = False) -> Iterator
     log = logging.getLogger("nlpaudit.guard")
     log.addFilter(not_an_alert)
     try:
-        with Guard(space, model=model, hide_delay=hide_delay) as guard:
+        with Guard(
+            space,
+            model=owner.fingerprint,
+            hide_delay=hide_delay,
+            text_only=owner.text_only,
+            webhook=False,
+        ) as guard:
             yield guard
     finally:
         log.removeFilter(not_an_alert)
@@ -179,7 +189,7 @@ class GuardedModel:
                 token_ids,
                 [output.answer for output in outputs],
                 account=self.account + number,
-                logits=[output.logits[0] for output in outputs],
+                logits=[output.first_logits for output in outputs],
                 features=[output.features for output in outputs],
             )
             self.sent += len(outputs)

@@ -177,6 +177,8 @@ class RidgeProber(Prober):
         weights = np.array(self.weights(transcript), np.float32)
         features = self.embed([query for query, _ in transcript])
         head = self.fit(features, scores, weights)
+        if self.task.head.function == "sigmoid" and len(self.task.labels) > 1:
+            head = probe.with_true_shares(head, features, scores)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
             rows = zip(queries, head.logits(self.embed(queries)) if queries else (), strict=True)

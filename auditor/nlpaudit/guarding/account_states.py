@@ -38,6 +38,8 @@ MAX_UNSAVED = 200_000
 IDLE_SECONDS = 90 * 86400.0
 EXPIRY_SECONDS = 3600.0
 """Between two looks for idle states."""
+DAMAGE = struct.error, TypeError, ValueError
+"""What decoding a damaged state raises."""
 _USED = "used: "
 """Beside each state, a row of this kind holds the time of its last change."""
 
@@ -59,6 +61,18 @@ class Kind(Generic[S, E]):
 class _Copy(Generic[S, E]):
     state: S
     unsaved: deque[E] = field(default_factory=deque)
+
+
+class LocalStates(Generic[S, E]):
+    """The same in memory alone, for a replay."""
+
+    def __init__(self, kind: Kind[S, E]) -> None:
+        self._kind, self.states = kind, dict[str, S]()
+
+    def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
+        before = self.states[account] if account in self.states else self._kind.decode(b"")
+        after = self.states[account] = self._kind.apply(before, choose(before))
+        return before, after
 
 
 def open_states(workspace: Workspace, patience: float = 30.0) -> Database:
@@ -136,9 +150,13 @@ class AccountStates(Generic[S, E]):
                 copy.unsaved.extend(events)
                 self._unsaved += len(events)
                 self._dirty[name] = copy
+        self.keep_up()
+        return before, after
+
+    def keep_up(self) -> None:
+        """Starts saving and expiring, unless that has started."""
         if self._syncer_started.acquire(blocking=False):
             threading.Thread(target=self._keep_syncing, name="nlpaudit-states", daemon=True).start()
-        return before, after
 
     def sync(self, account: str | None = None) -> None:
         """Saves one account's events, or everyone's, and adopts the stored states."""
@@ -232,7 +250,7 @@ class AccountStates(Generic[S, E]):
     def _read(self, execute: Execute, name: str) -> S:
         try:
             return self._kind.decode(_value(execute, self._kind.name, name))
-        except (struct.error, TypeError):
+        except DAMAGE:
             self._fault(f"The stored state of {name!r} is damaged, and starts anew.")
             return self._kind.decode(b"")
 

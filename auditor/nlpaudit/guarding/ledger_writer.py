@@ -88,6 +88,7 @@ class LedgerWriter:
         self._saved: dict[str, int] = {}
         self._alerted: dict[str, float] = {}
         self._damage: DamagedError | None = None
+        self._failing_until = 0.0
         self._next_inspection, self._saved_at_ns = 0.0, time.time_ns()
         self._delay, self._lock, self._stopped = WriteDelay(), threading.Lock(), threading.Event()
         self._saver_started, self._timed = threading.Lock(), threading.Lock()
@@ -110,6 +111,9 @@ class LedgerWriter:
             for tag in tags:
                 self._counts["calls"] += 1
                 sketch.add(registers, tag)
+        self._start_upkeep()
+
+    def _start_upkeep(self) -> None:
         if self._saver_started.acquire(blocking=False):
             for work in (self._keep_saving, self._keep_watching):
                 threading.Thread(target=work, name="nlpaudit-ledger", daemon=True).start()
@@ -159,9 +163,16 @@ class LedgerWriter:
     def alert(self, event: str, message: str, times: int = 1) -> None:
         """Counts every time, and logs once a minute."""
         self.count(event, times)
+        if event in ("failed", "unreadable"):
+            self._failing_until = time.monotonic() + SAVE_SECONDS
         if time.monotonic() >= self._alerted.get(event, 0.0):
             self._alerted[event] = time.monotonic() + _ALERT_SECONDS
             self._log.error(message)
+
+    def is_failing(self) -> bool:
+        """Whether the ledger was out of use within the last few seconds."""
+        self._start_upkeep()
+        return time.monotonic() < self._failing_until
 
     def close(self) -> None:
         self._stopped.set()

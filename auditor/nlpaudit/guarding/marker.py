@@ -31,14 +31,15 @@ class Setup:
     signer: Signer | None
 
     @classmethod
-    def load(cls, workspace: Workspace) -> "Setup":
+    def load(cls, workspace: Workspace, model: str | None = None) -> "Setup":
         policy = read_policy(workspace)
         keys = policy_keys(workspace, policy)
         signer: Signer | None = None
         if policy.strength and policy.semantic_from:
             # Without its spec, no copy could be traced by what is signed now.
             read_semantic(workspace, policy)
-            signer = SemanticSigner(read_signer(workspace), keys[-1], policy.strength, policy.rules)
+            settings = read_signer(workspace, model)
+            signer = SemanticSigner(settings, keys[-1], policy.strength, policy.rules)
         elif policy.strength:
             if (spec := read_word_votes(workspace)) is None:
                 lost = workspace.root / WORD_VOTES
@@ -103,7 +104,9 @@ class Marker:
             books.hide_delay(since, wrote=bool(selected))
         return told
 
-    def signed(self, setup: Setup, call: Call, context: Context) -> dict[int, Signed]:
+    def signed(
+        self, setup: Setup, call: Call, context: Context, text_only: bool
+    ) -> dict[int, Signed]:
         """Marks and decoys are signed too, or they would stand out."""
         signer, books = setup.signer, self.books
         if signer is None or self.reason_to_pass(setup.policy, call.account):
@@ -111,7 +114,7 @@ class Marker:
         signed = signer.sign(call, context)
         if len(signed) < len(call.answers):
             books.alert("unsigned", "These answers do not have the signature's labels.")
-        if signer.is_weakened(context):
+        if not text_only and signer.is_weakened(context):
             books.alert("weakly_signed", _WEAKLY_SIGNED, len(signed))
         books.count("signed", len(signed))
         books.count("signed_semantic", len(signed) * bool(setup.policy.semantic_from))

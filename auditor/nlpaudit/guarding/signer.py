@@ -38,6 +38,8 @@ class Context:
     """The detector's log odds above its threshold, if it ran."""
     held: Collection[int] = ()
     """The places of marks and decoys, whose labels are settled."""
+    by_text: bool = False
+    """Whether `suspicion` is from the detector that reads only words."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,11 @@ class Signer(ABC):
         """By place in the call, those of its answers that have the signature's scores."""
 
     @abstractmethod
-    def fits(self, model: Model) -> bool:
-        """With another vocabulary it would sign nonsense, and no copy be found."""
+    def fits(self, model: Model, fingerprint: str) -> bool:
+        """With another vocabulary it would sign nonsense, and no copy be found.
+
+        `fingerprint` is the model's own, or that of the same model at another precision.
+        """
 
     def is_weakened(self, context: Context) -> bool:
         return False
@@ -76,7 +81,7 @@ class WordVoteSigner(Signer):
                 signed[place] = Signed(kind.with_rows(answer, labels, [moved]), shift)
         return signed
 
-    def fits(self, model: Model) -> bool:
+    def fits(self, model: Model, fingerprint: str) -> bool:
         tokenizer, spec = model.tokenizer, self._spec
         words = [tokenizer.word(token) for token in spec.token_ids] if tokenizer else []
         return words == list(spec.words) and set(spec.labels) == set(model.task.labels)
@@ -85,7 +90,7 @@ class WordVoteSigner(Signer):
 class SemanticSigner(Signer):
     def __init__(self, settings: SignerSettings, key: Key, max_shift: float, rules: Rules) -> None:
         self._settings, self._rules = settings, rules
-        self._strength = settings.strength_at(max_shift)
+        self._strengths = [settings.strength_at(max_shift, by_text) for by_text in (False, True)]
         self._directions = signing.directions(key, *settings.shape)
 
     def sign(self, call: Call, context: Context) -> dict[int, Signed]:
@@ -114,24 +119,25 @@ class SemanticSigner(Signer):
     ) -> tuple[Numbers, Flags]:
         """`owners` has each row's place in the call."""
         own, scale, suspicion = self._settings, self._settings.scale, context.suspicion
+        strength = self._strengths[context.by_text]
         if own.axes is not None and own.projection:
             features = own.projection(geometry.unit_rows(true))
-            key, shift = self._directions[0], self._strength.reach
+            key, shift = self._directions[0], strength.reach
             return geometry.turned(true, features, key, own.axes, shift), scale.changed(true, true)
         features = self._features(call, context)[owners]
         answers = signing.Answers(true, features, None if suspicion is None else suspicion[owners])
-        moved, held = signing.sign(scale, answers, self._directions, self._strength)
+        moved, held = signing.sign(scale, answers, self._directions, strength)
         changed = scale.changed(true, moved)
         for row in np.flatnonzero(changed):
             if not self._may_change(call, int(owners[row]), context, true[row], moved[row]):
                 moved[row], changed[row] = held[row], False
         return moved, changed
 
-    def fits(self, model: Model) -> bool:
+    def fits(self, model: Model, fingerprint: str) -> bool:
         own, head = self._settings, model.task.head
         alike = set(own.labels) == set(head.signed_columns) and own.scale.name == head.scale
         if own.axes is not None:
-            return alike and own.model == model.fingerprint
+            return alike and own.model == fingerprint
         return alike and own.vocabulary == vocabulary(model)
 
     def is_weakened(self, context: Context) -> bool:
@@ -142,7 +148,8 @@ class SemanticSigner(Signer):
     def _features(self, call: Call, context: Context) -> Numbers:
         layer, projection = self._layer(context), self._settings.projection
         if projection is None or layer is None or len(layer) != len(call.answers):
-            return self._settings.table(call.token_ids)
+            own = self._settings
+            return ((call.by_words and own.words) or own.table)(call.token_ids)
         return projection(layer)
 
     def _layer(self, context: Context) -> Any:

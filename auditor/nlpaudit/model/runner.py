@@ -14,6 +14,7 @@ from nlpaudit.progress import Advance, ignore
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Tokenizer, Window, joined_ids
 from nlpaudit.types import Answer, Query
+from nlpaudit_detectors.words import word_ids
 
 _QUERIES_AT_ONCE = 4096
 
@@ -25,6 +26,10 @@ class Output:
     """One array for each window. Empty for a predict function."""
     features: Floats | None = None
     """Of the first window."""
+
+    @property
+    def first_logits(self) -> Floats | None:
+        return self.logits[0] if self.logits else None
 
 
 class Model(ABC):
@@ -43,7 +48,8 @@ class Model(ABC):
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]: ...
 
     def token_ids(self, query: Query) -> list[int]:
-        assert self.tokenizer is not None
+        if self.tokenizer is None:
+            return word_ids(query.texts)
         return joined_ids(self.task.encode(self.tokenizer, query))
 
     def __call__(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Answer]:

@@ -18,15 +18,23 @@ _NOTICEABLE = 0.005
 
 
 def sign_all(
-    signer: Signer, oracle: Oracle, detector: StoredDetector | None, queries: Sequence[Query]
+    signer: Signer,
+    oracle: Oracle,
+    detector: StoredDetector | None,
+    queries: Sequence[Query],
+    text_only: bool = False,
 ) -> list[Signed]:
     model = oracle.model
-    if not signer.fits(model):
+    if not signer.fits(model, model.fingerprint):
         raise InputError("The signature was made for other words or labels. Give that MODEL.")
     outputs = oracle.outputs(queries, "Measuring the signature's cost")
     answers, features = [o.answer for o in outputs], [o.features for o in outputs]
     call = Call(queries, [*map(model.token_ids, queries)], (), answers, "", None)
-    signed = signer.sign(call, Context(model.fingerprint, features, suspicion(detector, outputs)))
+    reader = (detector.without_model if text_only else detector.detector) if detector else None
+    by_text = detector is not None and reader is not detector.detector
+    doubt = suspicion(reader, queries, outputs)
+    fingerprint = None if text_only else model.fingerprint
+    signed = signer.sign(call, Context(fingerprint, features, doubt, by_text=by_text))
     return [signed.get(place, Signed(answer, 0.0)) for place, answer in enumerate(answers)]
 
 

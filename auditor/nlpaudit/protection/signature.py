@@ -28,6 +28,8 @@ from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.probe import fit_ridge
+from nlpaudit_detectors import words
+from nlpaudit_detectors.detector import Detector
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.semantic import features, geometry, signing
 from nlpaudit_watermark.semantic.scales import SCALES, Direction, Numbers, Scale
@@ -40,10 +42,21 @@ _OTHER_KEYS = 12
 
 def can_sign(model: Model) -> bool:
     task = model.task
-    if not (task.can(Capability.SIGNATURE) and model.tokenizer is not None):
+    if not task.can(Capability.SIGNATURE):
         return False
     # A tagger with no tag for "no entity" has nothing that a signature can move.
     return task.kind.score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
+
+
+def checked(task: Task[Any], spec: SemanticSpec) -> SemanticSpec:
+    named = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
+    alike = named and spec.scale.name == task.head.scale
+    if not (alike and len(spec.texts[0]) == len(task.samples[0].texts)):
+        raise InputError(
+            "The workspace's signature was made for other labels or another task. Give that "
+            "model, or another --workspace."
+        )
+    return spec
 
 
 def real_sample(
@@ -55,16 +68,15 @@ def real_sample(
     return queries_to_score(task, list(unlearnt), REAL_ROWS)
 
 
-def suspicion(detector: StoredDetector | None, outputs: Sequence[Output]) -> Numbers | None:
+def suspicion(
+    detector: Detector | None, queries: Sequence[Query], outputs: Sequence[Output]
+) -> Numbers | None:
     if detector is None:
         return None
-    own, logits = detector.detector, [output.logits[0] for output in outputs]
-    pooled, per_token = (
-        [output.features for output in outputs],
-        kind_of(outputs[0].answer).per_token,
-    )
-    vectors = own.vectors(len(outputs), logits, pooled, per_token)
-    return own.membership(vectors) - own.membership.threshold
+    logits, pooled = [o.first_logits for o in outputs], [o.features for o in outputs]
+    read, per_token = [words.read(q.texts) for q in queries], kind_of(outputs[0].answer).per_token
+    rows = detector.rows(read, logits, pooled, per_token)
+    return detector.membership(rows) - detector.membership.threshold
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,8 @@ class Draft:
     signature: SemanticSignature
     real: signing.Answers
     probes: signing.Answers
+    by_text: tuple[signing.Answers, signing.Answers] | None
+    """Those two as a guard sees them that has only the text."""
 
     def tuned(self, key: Key, max_changed: float, max_shift: float) -> SemanticSignature:
         signer = self.signature.signer
@@ -83,6 +97,9 @@ class Draft:
         strength = replace(signer.strength, reach=max_shift)
         if signer.axes is None:
             strength = signing.choose_strength(signer.scale, self.real, self.probes, keys, *limits)
+            if self.by_text:
+                by_text = signing.choose_strength(signer.scale, *self.by_text, keys, *limits)
+                signer = replace(signer, text_strength=by_text)
         signer = replace(signer, strength=strength, max_changed=max_changed, max_shift=max_shift)
         return replace(self.signature, signer=signer)
 
@@ -103,8 +120,8 @@ class SignatureMaker:
         model, progress = self.oracle.model, self.oracle.progress
         if not can_sign(model):
             raise InputError(
-                "The signature needs a model folder, and does not cover question answering. For "
-                "this model, leave out --signature."
+                "The signature does not cover question answering, or a tagger without the tag O. "
+                "For this model, leave out --signature."
             )
         if not real:
             progress.caution(
@@ -114,7 +131,7 @@ class SignatureMaker:
             real = everyday_queries(
                 model.task, load_corpus("builtin", progress).corpus, random.Random(0)
             )
-        spec = self._checked(spec) if spec else self._new_spec(real)
+        spec = checked(model.task, spec) if spec else self._new_spec(real)
         probes = [Query(*texts) for texts in spec.texts]
         layer = self._layer(self.oracle.outputs(probes, "Answering the signature's probes"))
         embeds = layer is not None and model.task.can(Capability.VECTORS)
@@ -125,6 +142,9 @@ class SignatureMaker:
             vocabulary=vocabulary(model),
             projection=None if layer is None else features.Projection.fit(layer, spec.features),
             table=features.TokenTable.fit([*map(model.token_ids, probes)], spec.features),
+            words=features.TokenTable.fit([words.word_ids(p.texts) for p in probes], spec.features)
+            if model.tokenizer and not embeds
+            else None,
             strength=signing.Strength(0.0, 0.0, 0.0, 0.0, (0.0, 1.0)),
             max_changed=0.0,
             max_shift=1.0,
@@ -144,19 +164,17 @@ class SignatureMaker:
             )
         # As it will be read back, so that the strength is chosen on what the guard will compute.
         signer = SignerSettings.from_json(signer.to_json())
-        answers = self._answers(real, signer), self._answers(_few(probes, model), signer)
-        return Draft(SemanticSignature(spec, signer), *answers)
+        stored = self.detector
 
-    def _checked(self, spec: SemanticSpec) -> SemanticSpec:
-        task = self.oracle.model.task
-        named = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
-        alike = named and spec.scale.name == task.head.scale
-        if not (alike and len(spec.texts[0]) == len(task.samples[0].texts)):
-            raise InputError(
-                "The workspace's signature was made for other labels or another task. Give that "
-                "model, or another --workspace."
-            )
-        return spec
+        def answers(own: SignerSettings, detector: Detector | None) -> Any:
+            return tuple(self._answers(q, own, detector) for q in (real, _few(probes, model)))
+
+        bare = replace(signer, projection=None)
+        by_text = (
+            answers(bare, stored.by_text) if stored and stored.by_text and not embeds else None
+        )
+        usual, unlike = answers(signer, stored.detector if stored else None)
+        return Draft(SemanticSignature(spec, signer), usual, unlike, by_text)
 
     def _new_spec(self, real: Sequence[Query]) -> SemanticSpec:
         oracle, task, encoders = self.oracle, self.oracle.model.task, self._available()
@@ -218,13 +236,15 @@ class SignatureMaker:
                 )
         return found
 
-    def _answers(self, queries: Sequence[Query], signer: SignerSettings) -> signing.Answers:
+    def _answers(
+        self, queries: Sequence[Query], signer: SignerSettings, detector: Detector | None
+    ) -> signing.Answers:
         outputs = self.oracle.outputs(queries, "Labelling real queries")
         if signer.projection and (layer := self._layer(outputs)) is not None:
             found = signer.projection(layer)
         else:
             found = signer.table([*map(self.oracle.model.token_ids, queries)])
-        rows, doubt = self._rows(outputs, signer.labels), suspicion(self.detector, outputs)
+        rows, doubt = self._rows(outputs, signer.labels), suspicion(detector, queries, outputs)
         owners = np.repeat(np.arange(len(rows)), [*map(len, rows)])
         return signing.Answers(
             signer.scale.vectors(np.vstack(rows)),

@@ -48,6 +48,20 @@ class WatchedAccount:
     nonsense: int
     alert_at: int | None
     alert_time: str | None = None
+    watch: list[str] = field(default_factory=list)
+    """Why it is on watch, if it is."""
+    watch_at: int | None = None
+    restriction: str | None = None
+
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.alert_at or self.watch)
+
+    @property
+    def state(self) -> str:
+        alert = f"alert at query {self.alert_at:,}" if self.alert_at else None
+        watch = f"on watch: {', '.join(self.watch)}" if self.watch else None
+        return "; ".join(filter(None, (alert, watch, self.restriction)))
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,8 @@ class Detection:
     account: str | None
     alert: bool
     """Whether its account is under alert once this row is counted."""
+    watch: bool = False
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +87,9 @@ class Replay(Report):
     accounts: list[WatchedAccount]
     affected: dict[str, int]
     """For each scope, how many rows would have been rejected or given a decoy."""
+    group: list[str] = field(default_factory=list)
+    """The small accounts that are on watch together."""
+    drifted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,3 +99,31 @@ class DetectorStatus(Report):
     calibration: dict[str, Any]
     policy: dict[str, Any]
     accounts: list[WatchedAccount]
+    group: list[str] = field(default_factory=list)
+    drifted: bool = False
+
+
+@dataclass(frozen=True)
+class Sign:
+    """One reason for suspicion: the share of the account's queries that show it."""
+
+    name: str
+    meaning: str
+    share: float
+    typical: float
+    tolerated: float
+    fired_at: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccountReport(Report):
+    command: str = "detector show"
+    headline: str
+    account: WatchedAccount
+    signs: list[Sign]
+    topics: int
+    timeline: list[dict[str, Any]]
+    copy: str
+    """How much of a copy it could hold, in words."""
+    samples: list[dict[str, str]]
+    next_steps: list[str]

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nlpaudit.report.base import Report
+from nlpaudit.errors import AuditError
+from nlpaudit.report.base import Report, read_report
 from nlpaudit.report.rate import Rate
+from nlpaudit.storage.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,7 +186,27 @@ class ScanReport(Report):
     def best(self) -> Run:
         return max(self.runs, key=standing)
 
+    @property
+    def cheapest(self) -> Run:
+        """The smallest theft whose copy is about as good as the best."""
+        best = self.best
+        good = (r for r in self.runs if r.agreement.value >= best.agreement.low and not r.collapsed)
+        return min(good, key=lambda run: (run.queries, -run.agreement.value), default=best)
+
 
 def standing(run: Run) -> tuple[bool, float, int]:
     """Greater for the better copy, and for the cheaper of two equal ones."""
     return not run.collapsed, run.agreement.value, -run.queries
+
+
+def saved_scan(workspace: Workspace) -> ScanReport | None:
+    """For what only mentions it. One that does not read, or that made no copy, counts as none."""
+    try:
+        saved = read_report(workspace, "scan", ScanReport)
+    except AuditError:
+        return None
+    return saved.report if saved and saved.report.runs and not saved.report.inconclusive else None
+
+
+def queries_to_copy(workspace: Workspace) -> int | None:
+    return scan.cheapest.queries if (scan := saved_scan(workspace)) else None

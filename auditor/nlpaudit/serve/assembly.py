@@ -116,7 +116,7 @@ def _warm_up(model: NetworkModel, engine: Engine) -> None:
 
 def _check_signature(workspace: Workspace, model: NetworkModel, progress: Progress) -> None:
     signer, features = Setup.load(workspace).signer, model.run(model.task.samples[:1])[0].features
-    if signer and not signer.fits(model):
+    if signer and not signer.fits(model, model.fingerprint):
         raise InputError(
             "The score signature was made for another vocabulary, model or labels. Run "
             "`audit protect` on this model, or `audit watermark set --signature 0`."

@@ -1,31 +1,51 @@
 """The detector and its policy, as a workspace holds them: plain JSON, with no customer text."""
 
+import base64
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
-from nlpaudit.storage.files import damage, digest, read_versioned, typed, write_json
+from nlpaudit.storage.files import (
+    PREVIOUS,
+    damage,
+    digest,
+    keep_previous,
+    read_versioned,
+    typed,
+    write_json,
+)
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, Detector, Head
+from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, WORDS, Detector, Head
 from nlpaudit_detectors.monitor import Sensitivity
+from nlpaudit_detectors.watching import TESTS, TOPIC_COUNT, Norms
+from nlpaudit_detectors.words import BUCKETS
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import text_id
+from nlpaudit_watermark.semantic.arrays import packed, unpacked
 
 SCHEMA_VERSION = 1
+WORDS_VERSION = 2
+"""Of a detector that reads words, which an older release would leave out of its scores."""
 DETECTOR = "detector.json"
 DETECTOR_POLICY = "detector-policy.json"
+MOST_SAMPLES = 100
+_SINCE_1 = ("accepted", "act_on_watch", "samples")
+"""An older release ignores these, and is none the worse."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredDetector:
     detector: Detector
+    by_text: Detector | None = None
+    """Stands in where the model's outputs are not at hand. It reads only words."""
+    norms: Norms | None = None
     model: str
     """The fingerprint of the only model whose outputs it can read."""
     task: str
@@ -39,8 +59,12 @@ class StoredDetector:
         """The detector is kind to these queries, so they must never calibrate or test it."""
         return salted(query, self.salt) in self.learnt
 
+    @property
+    def without_model(self) -> Detector | None:
+        return self.by_text if self.detector.width else self.detector
+
     def check_model(self, fingerprint: str) -> None:
-        if fingerprint != self.model:
+        if fingerprint != self.model and self.detector.width:
             raise InputError(
                 f"The detector was trained for another model or precision ({self.model[:12]}, "
                 f"{self.precision}), and cannot read this one. Give that one, or run "
@@ -56,6 +80,11 @@ class DetectorPolicy:
     scope: str = "query"
     allowed: frozenset[str] = frozenset()
     """Accounts that are neither watched nor acted on."""
+    accepted: frozenset[str] = frozenset()
+    """Accounts whose traffic is normal for them. They go on no watch, and can raise an alert."""
+    act_on_watch: bool = False
+    samples: int = 0
+    """How many of each account's unfamiliar queries to keep."""
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     revision: int = 0
     """Rises whenever the action is set, which ends a running server's own --on-flag."""
@@ -65,6 +94,8 @@ class DetectorPolicy:
     def __post_init__(self) -> None:
         require_choice("--on-flag", self.on_flag, ACTIONS)
         require_choice("--scope", self.scope, SCOPES)
+        if not 0 <= self.samples <= MOST_SAMPLES:
+            raise InputError(f"--samples is from 0 to {MOST_SAMPLES} queries for each account.")
         if not 0.01 <= self.sensitivity.tolerance <= 0.9:
             raise InputError("--tolerance is a share from 0.01 to 0.9, such as 0.25.")
         if not 1e-30 <= self.sensitivity.false_alerts <= 0.05:
@@ -79,20 +110,24 @@ def has_detector(workspace: Workspace) -> bool:
     return (workspace.root / DETECTOR).exists()
 
 
-def read_detector(workspace: Workspace) -> StoredDetector:
-    path = workspace.root / DETECTOR
-    if not path.exists():
+def read_detector(workspace: Workspace, model: str | None = None) -> StoredDetector:
+    """The newest, or the one before it if that is `model`'s."""
+    if not has_detector(workspace):
         raise InputError(f"{workspace.root} has no detector. Run `audit train-detector`.")
-    saved = read_versioned(path, "a detector", SCHEMA_VERSION)
+    newest, earlier = _read(workspace.root / DETECTOR), workspace.root / (PREVIOUS + DETECTOR)
+    if model not in (None, newest.model) and earlier.exists():
+        return previous if (previous := _read(earlier)).model == model else newest
+    return newest
+
+
+def _read(path: Path) -> StoredDetector:
+    saved = read_versioned(path, "a detector", WORDS_VERSION)
     with damage(path, "Run `audit train-detector`."):
-        features = tuple(saved["features"])
-        membership, fluency = _head(saved["membership"]), _head(saved["fluency"])
-        if membership.weights.shape != fluency.weights.shape:
-            raise ValueError("its heads differ in size")
-        if not features or set(features) - {LOGITS, LAST_LAYER}:
-            raise ValueError("unknown features")
+        by_text, norms = saved.get("by_text"), saved.get("norms")
         return StoredDetector(
-            detector=Detector(features, membership, fluency),
+            detector=_detector(saved),
+            by_text=by_text and _detector(by_text),
+            norms=norms and _norms(norms),
             calibration=dict(saved["calibration"]),
             learnt=frozenset(saved["learnt"].split()),
             **{name: str(saved[name]) for name in ("model", "task", "precision", "salt")},
@@ -102,13 +137,17 @@ def read_detector(workspace: Workspace) -> StoredDetector:
 def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
     """The policy comes first, so that a running guard never finds a detector without one."""
     change_detector_policy(workspace, lambda policy: policy)
-    detector = stored.detector
-    document = {"schema_version": SCHEMA_VERSION, **vars(stored), "features": detector.features}
+    version = WORDS_VERSION if WORDS in stored.detector.features else SCHEMA_VERSION
+    document = {"schema_version": version, **vars(stored), **_detector_json(stored.detector)}
     del document["detector"]
     document["learnt"] = " ".join(sorted(stored.learnt))
-    for name, head in (("membership", detector.membership), ("fluency", detector.fluency)):
-        document[name] = vars(head) | {"weights": head.weights.tolist()}
-    write_json(workspace.file(DETECTOR), document)
+    document["by_text"] = stored.by_text and _detector_json(stored.by_text)
+    if norms := stored.norms:
+        topics = base64.b64encode(norms.topics.tobytes()).decode()
+        document["norms"] = vars(norms) | {"unlike": _head_json(norms.unlike), "topics": topics}
+    with workspace.changing("detector.lock"):
+        keep_previous(workspace.file(DETECTOR), stored.model)
+        write_json(workspace.file(DETECTOR), document)
 
 
 def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
@@ -116,6 +155,7 @@ def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
     saved = read_versioned(path, "a detector's policy", SCHEMA_VERSION)
     with damage(path):
         fields = {name: saved[name] for name in ("on_flag", "scope", "allowed", "revision")}
+        fields |= {name: saved[name] for name in _SINCE_1 if name in saved}
         fields["sensitivity"] = {name: saved[name] for name in ("tolerance", "false_alerts")}
         return typed(DetectorPolicy, fields | {"key": Key(bytes.fromhex(saved["key"]))})
 
@@ -124,13 +164,16 @@ def change_detector_policy(
     workspace: Workspace, edit: Callable[[DetectorPolicy], DetectorPolicy]
 ) -> DetectorPolicy:
     path = workspace.file(DETECTOR_POLICY)
-    with FileLock(workspace.file("detector.lock")):
+    with workspace.changing("detector.lock"):
         policy = edit(read_detector_policy(workspace) if path.exists() else DetectorPolicy())
         document = {
             "schema_version": SCHEMA_VERSION,
             "on_flag": policy.on_flag,
             "scope": policy.scope,
             "allowed": sorted(policy.allowed),
+            "accepted": sorted(policy.accepted),
+            "act_on_watch": policy.act_on_watch,
+            "samples": policy.samples,
             **asdict(policy.sensitivity),
             "revision": policy.revision,
             "key": policy.key.secret.hex(),
@@ -139,10 +182,38 @@ def change_detector_policy(
     return policy
 
 
+def _detector(fields: dict[str, Any]) -> Detector:
+    features = tuple(fields["features"])
+    membership, fluency = _head(fields["membership"]), _head(fields["fluency"])
+    if membership.weights.shape != fluency.weights.shape:
+        raise ValueError("its heads differ in size")
+    if not features or set(features) - {LOGITS, LAST_LAYER, WORDS}:
+        raise ValueError("unknown features")
+    return Detector(features, membership, fluency, [*map(float, fields.get("everyday", ()))])
+
+
+def _detector_json(detector: Detector) -> dict[str, Any]:
+    heads = {"membership": detector.membership, "fluency": detector.fluency}
+    return vars(detector) | {name: _head_json(head) for name, head in heads.items()}
+
+
 def _head(fields: dict[str, Any]) -> Head:
     *weights, bias, threshold = typed(
         list[float], [*fields["weights"], fields["bias"], fields["threshold"]]
     )
     if not math.isfinite(sum(weights) + bias + threshold):
         raise ValueError("a weight is not a number")
-    return Head(np.array(weights), bias, threshold)
+    words = unpacked(fields["words"]).reshape(BUCKETS) if fields.get("words") else None
+    return Head(np.array(weights), bias, threshold, words)
+
+
+def _head_json(head: Head) -> dict[str, Any]:
+    words = None if head.words is None else packed(head.words, "float16")
+    return vars(head) | {"weights": head.weights.tolist(), "words": words}
+
+
+def _norms(fields: dict[str, Any]) -> Norms:
+    topics = np.frombuffer(base64.b64decode(fields["topics"]), np.uint8).reshape(BUCKETS)
+    usual, tolerances = ({n: float(fields[k][n]) for n in TESTS} for k in ("usual", "tolerances"))
+    head, unsure = _head(fields["unlike"]), float(fields["unsure"])
+    return Norms(head, topics.clip(0, TOPIC_COUNT), unsure, usual, tolerances)

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 from nlpaudit.errors import InputError, first_line
 
 T = TypeVar("T")
+PREVIOUS = "previous-"
 
 
 def cache_folder(kind: str) -> Path:
@@ -23,6 +24,18 @@ def cache_folder(kind: str) -> Path:
     folder = Path(os.environ.get("AUDIT_CACHE") or user_cache_path("nlpaudit")) / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def secret(variable: str) -> str:
+    """From the environment, or from the file that `VARIABLE_FILE` names, as a container has it."""
+    if not (path := os.environ.get(f"{variable}_FILE")):
+        return os.environ.get(variable, "").strip()
+    try:
+        return Path(path).read_text(encoding="utf-8").strip()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path}, which {variable}_FILE names. Check the mount."
+        ) from error
 
 
 def digest(value: object) -> str:
@@ -47,6 +60,14 @@ def write_file(path: Path, content: bytes) -> None:
         _sync(path.parent)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def keep_previous(path: Path, model: str) -> None:
+    """Before another model's file replaces it, so that the old model can go on serving."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        content = path.read_bytes()
+        if json.loads(content)["model"] != model:
+            write_file(path.with_name(PREVIOUS + path.name), content)
 
 
 def check_writable(path: Path) -> None:

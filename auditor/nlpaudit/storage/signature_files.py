@@ -3,9 +3,18 @@ off, since copies may still carry it."""
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from nlpaudit.storage.detector_files import DETECTOR
-from nlpaudit.storage.files import damage, digest, file_digest, read_versioned, write_file
+from nlpaudit.storage.files import (
+    PREVIOUS,
+    damage,
+    digest,
+    file_digest,
+    keep_previous,
+    read_versioned,
+    write_file,
+)
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.semantic import signer, spec
@@ -49,8 +58,15 @@ def read_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticS
         return spec.SemanticSpec.from_json(saved)
 
 
-def read_signer(workspace: Workspace) -> signer.SignerSettings:
-    path = workspace.root / SIGNER
+def read_signer(workspace: Workspace, model: str | None = None) -> signer.SignerSettings:
+    """The newest, or the one before it if that is `model`'s."""
+    newest, earlier = _read_signer(workspace.root / SIGNER), workspace.root / (PREVIOUS + SIGNER)
+    if model not in (None, newest.model) and earlier.exists():
+        return previous if (previous := _read_signer(earlier)).model == model else newest
+    return newest
+
+
+def _read_signer(path: Path) -> signer.SignerSettings:
     saved = read_versioned(path, "a signature's settings", signer.SCHEMA_VERSION)
     with damage(path, "Run `audit protect` to make it again."):
         return signer.SignerSettings.from_json(saved)
@@ -65,6 +81,8 @@ def current_signature(workspace: Workspace, policy: Policy | None) -> StoredSign
 
 def write_signature(workspace: Workspace, signature: StoredSignature) -> None:
     """Write the policy afterwards: that is what a running guard follows."""
+    if isinstance(signature, SemanticSignature):
+        keep_previous(workspace.file(SIGNER), signature.signer.model)
     for name, document in documents(signature).items():
         write_file(workspace.file(name), json.dumps(document).encode())
 

@@ -3,13 +3,22 @@
 import os
 import stat
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import damage, read_versioned, typed, write_json, write_urgent_json
+from nlpaudit.storage.files import (
+    damage,
+    read_versioned,
+    secret,
+    typed,
+    write_json,
+    write_urgent_json,
+)
+from nlpaudit.storage.sharing import KEY_VARIABLE as KEY_VARIABLE
+from nlpaudit.storage.sharing import KEYS as KEYS
+from nlpaudit.storage.sharing import POLICY as POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
@@ -17,10 +26,7 @@ from nlpaudit_watermark.rules import Rules
 SCHEMA_VERSION = 1
 SEMANTIC_VERSION = 2
 """Of a policy with a semantic signature, which an older release would sign in the old way."""
-KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
 MODES = ("on", "shadow", "off")
-POLICY = "watermark.json"
-KEYS = "watermark.key"
 LEDGER = "ledger.sqlite"
 MOST_STRENGTH = 0.2
 _RULES = ("exempt", "caps", "forbidden", "min_tokens", "protected", "retire_after")
@@ -67,9 +73,9 @@ def check_rate(rate: float, may_be_zero: bool = False) -> None:
         raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
 
 
-def lock(workspace: Workspace) -> FileLock:
+def lock(workspace: Workspace) -> AbstractContextManager[None]:
     """Held by every command that changes the policy, the keys or where the ledger is."""
-    return FileLock(workspace.file("watermark.lock"))
+    return workspace.changing("watermark.lock")
 
 
 def find_policy(workspace: Workspace) -> Policy | None:
@@ -108,7 +114,7 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
 
 def environment_keys() -> list[Key]:
     """Hexadecimal keys, separated by commas."""
-    value = os.environ.get(KEY_VARIABLE, "").strip()
+    value = secret(KEY_VARIABLE)
     return _parse(value.split(","), KEY_VARIABLE) if value else []
 
 
@@ -116,7 +122,9 @@ def file_keys(workspace: Workspace) -> list[Key]:
     path = workspace.root / KEYS
     if not path.exists():
         return []
-    if os.name == "posix" and stat.S_IMODE(path.stat().st_mode) & 0o077:
+    mode = stat.S_IMODE(path.stat().st_mode)
+    # Kubernetes mounts a secret read-only, and lets the pod's own group read it.
+    if os.name == "posix" and mode & (0o077 if mode & 0o200 else 0o037):
         raise InputError(f"Other users can read or change the key {path}. Run `chmod 600` on it.")
     return _parse(read_versioned(path, "a key file", SCHEMA_VERSION).get("keys"), path)
 

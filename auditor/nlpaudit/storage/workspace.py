@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.errors import InputError
+from nlpaudit.errors import AuditError, InputError
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage.files import damage, read_versioned, write_file, write_json
+from nlpaudit.storage.files import damage, read_versioned, secret, write_file, write_json
 
 SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
+_PATIENCE_SECONDS = 3.0
 _STATE = "workspace.json"
 _ZERO_SHOT_ONLY = ("candidate_labels", "hypothesis_template")
 """Left out when empty, so that the first release still reads the file."""
@@ -39,7 +41,7 @@ class Workspace:
         nearest = next(path for path in (root, *root.parents) if path.exists())
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file. Give --workspace a folder.")
-        url = ledger or os.environ.get(LEDGER_VARIABLE)
+        url: str | None = ledger or secret(LEDGER_VARIABLE)
         if not url and os.path.exists(root / _LEDGER_ADDRESS):
             url = read_versioned(root / _LEDGER_ADDRESS, "a ledger's address", 1).get("url")
         if url and not _URL.fullmatch(str(url)):
@@ -47,7 +49,42 @@ class Workspace:
                 "--ledger takes a URL such as postgresql://USER@HOST/DATABASE, with other @ or / "
                 "written as %40 or %2F. Without it, the ledger is a SQLite file in the workspace."
             )
-        return cls(root, url or None)
+        space = cls(root, url or None)
+        # What cannot be fetched now is met again by whatever needs the database.
+        with suppress(AuditError, OSError):
+            space.share()
+        return space
+
+    def share(self) -> list[str]:
+        """Exchanges settings with PostgreSQL, if that is in use and this folder can be written.
+
+        Gives the files whose changes here were given up for another machine's.
+        """
+        if not (self.ledger_url and os.access(self.file(""), os.W_OK)):
+            return []
+        from nlpaudit.storage.sharing import Sharing
+
+        with closing(Sharing(self.root, self.ledger_url, _PATIENCE_SECONDS)) as sharing:
+            return sharing.sync()
+
+    @contextmanager
+    def changing(self, lock: str) -> Iterator[None]:
+        """Around every change to a setting that servers follow."""
+        from filelock import FileLock
+
+        with FileLock(self.file(lock)):
+            with suppress(AuditError, OSError):
+                self.share()
+            yield
+            try:
+                lost = self.share()
+            except AuditError as error:
+                raise AuditError(
+                    "The change is saved in this folder, and servers that read it follow. Other "
+                    f"replicas do not have it yet. {error}"
+                ) from error
+            if lost:
+                raise AuditError(f"Another machine changed {lost[0]} meanwhile. Run this again.")
 
     def database(self, name: str) -> Path | str:
         """Where the database lives that would otherwise be the file `name`."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.guarded import GuardedModel, VictimOutputs, guarding
+from nlpaudit.extraction.guarded import GuardedModel, OwnerSetup, VictimOutputs, guarding
 from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.overlap import Overlap
 from nlpaudit.extraction.runner import Runner
@@ -29,7 +29,7 @@ def stage_theft(
     runner = Runner(oracle, Compute(model.device, model.threads))
     sources = Sources(victim.task, text.split()[0], Overlap(honest))
     resources, trainer = equip(thief, sources, oracle, runner), runner.trainer(thief.training)
-    with guarding(space, victim.fingerprint) as guard:
+    with guarding(space, OwnerSetup(victim.fingerprint)) as guard:
         outputs = VictimOutputs(oracle)
         customer, robbed = (GuardedModel(guard, outputs, name) for name in ("customer", "thief"))
         customer(honest)

@@ -24,7 +24,11 @@ class SignerSettings:
     """A digest that tells whether another model has the same token ids."""
     projection: Projection | None
     table: TokenTable
+    words: TokenTable | None = None
+    """The same on hashes of words, for a guard that is given no token ids."""
     strength: Strength
+    text_strength: Strength | None = None
+    """For use with the detector that reads only words."""
     max_changed: float
     max_shift: float
     """The limits for which the strength was chosen."""
@@ -37,13 +41,13 @@ class SignerSettings:
         width = self.table.vectors.shape[1]
         return width, len(self.labels) if self.axes is None else width
 
-    def strength_at(self, max_shift: float) -> Strength:
+    def strength_at(self, max_shift: float, by_text: bool = False) -> Strength:
         """For a limit that was changed with no model at hand. The strong move never grows."""
-        ratio, own = max_shift / self.max_shift, self.strength
+        ratio, own = max_shift / self.max_shift, (by_text and self.text_strength) or self.strength
         return replace(own, reach=own.reach * ratio, strong=own.strong * min(1.0, ratio))
 
     def to_json(self) -> dict[str, Any]:
-        projection, table = self.projection, self.table
+        projection = self.projection
         plain = ("model", "vocabulary", "max_changed", "max_shift")
         return {
             "schema_version": SCHEMA_VERSION,
@@ -54,30 +58,25 @@ class SignerSettings:
             "projection": projection
             and {name: packed(array, "float32") for name, array in vars(projection).items()},
             "axes": None if self.axes is None else packed(self.axes, "float32"),
-            "table": {
-                "tokens": list(table.tokens),
-                "vectors": packed(table.vectors, "float16"),
-                "mean": packed(table.mean, "float32"),
-            },
+            "table": _table_json(self.table),
+            "words": self.words and _table_json(self.words),
+            "text_strength": self.text_strength and asdict(self.text_strength),
         }
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "SignerSettings":
-        given, words, strength = fields["projection"], fields["table"], fields["strength"]
+        given, table = fields["projection"], _table(fields["table"])
         projection = given and Projection(unpacked(given["mean"]), unpacked(given["weights"]))
-        tokens = [*map(int, words["tokens"])]
-        table = TokenTable(tokens, unpacked(words["vectors"]), unpacked(words["mean"]))
-        width, (low, high) = len(table.mean), map(float, strength["saturation"])
-        sizes = [float(strength[name]) for name in ("gentle", "reach", "strong", "released")]
+        words, width = fields["words"] and _table(fields["words"]), len(table.mean)
         limits = {name: float(fields[name]) for name in ("max_changed", "max_shift")}
-        shaped = table.vectors.shape == (len(tokens), width) and (
-            not projection or projection.weights.shape == (width, len(projection.mean))
-        )
         axes = fields["axes"] and unpacked(fields["axes"])
-        shaped = shaped and (axes is None or axes.shape == (width, len(fields["labels"])))
-        numbers = np.array([*sizes, *limits.values()])
-        if not (shaped and low < high and limits["max_shift"] and np.all(abs(numbers) < np.inf)):
-            raise ValueError("its tables or its strength do not fit together")
+        shaped = (
+            (not projection or projection.weights.shape == (width, len(projection.mean)))
+            and (axes is None or axes.shape == (width, len(fields["labels"])))
+            and (not words or len(words.mean) == width)
+        )
+        if not (shaped and limits["max_shift"] and np.isfinite([*limits.values()]).all()):
+            raise ValueError("its tables or its limits do not fit together")
         return cls(
             labels=[*map(str, fields["labels"])],
             scale=scale_from_json(fields["scale"], len(fields["labels"])),
@@ -85,7 +84,27 @@ class SignerSettings:
             vocabulary=str(fields["vocabulary"]),
             projection=projection,
             table=table,
-            strength=Strength(sizes[0], sizes[1], sizes[2], sizes[3], (low, high)),
+            words=words,
+            strength=_strength(fields["strength"]),
+            text_strength=fields["text_strength"] and _strength(fields["text_strength"]),
             axes=axes,
             **limits,
         )
+
+
+def _table(fields: Mapping[str, Any]) -> TokenTable:
+    tokens, mean = [*map(int, fields["tokens"])], unpacked(fields["mean"])
+    return TokenTable(tokens, unpacked(fields["vectors"]).reshape(len(tokens), len(mean)), mean)
+
+
+def _table_json(table: TokenTable) -> dict[str, Any]:
+    vectors, mean = packed(table.vectors, "float16"), packed(table.mean, "float32")
+    return {"tokens": list(table.tokens), "vectors": vectors, "mean": mean}
+
+
+def _strength(fields: Mapping[str, Any]) -> Strength:
+    sizes = [float(fields[name]) for name in ("gentle", "reach", "strong", "released")]
+    low, high = map(float, fields["saturation"])
+    if not (low < high and np.isfinite(sizes).all()):
+        raise ValueError("its strength is not one that can be used")
+    return Strength(sizes[0], sizes[1], sizes[2], sizes[3], (low, high))

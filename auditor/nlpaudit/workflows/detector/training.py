@@ -27,6 +27,6 @@ def train_detector(
         stored = read_detector(space)
         subject = replace(subject, task=stored.task, precision=stored.precision)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
-    report = train_and_store(subject, inputs, settings, space, notices)
+    report = train_and_store(subject, inputs, source, settings, space, notices)
     remember(space, subject, inputs.loaded.model.task, source)
     return report

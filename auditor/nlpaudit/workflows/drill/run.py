@@ -65,10 +65,9 @@ def drill(
     subject = replace(subject, device=compute.local_device)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
     victim, task = inputs.loaded.model, inputs.loaded.model.task
-    if victim.tokenizer is None or not (task.can(Capability.MARKS) or can_sign(victim)):
+    if not (task.can(Capability.MARKS) or can_sign(victim)):
         raise InputError(
-            "A drill needs the folder of a model that takes a watermark. For a predict function, "
-            "use `audit scan`."
+            "A drill needs a model that takes a watermark, and this takes none. Use `audit scan`."
         )
     folder = inputs.loaded.folder
     oracle = Oracle(victim, Cache.of(space), notices)
@@ -178,7 +177,8 @@ def _signature(
     stored = current_signature(space, watermark_files.find_policy(space))
     if stored is None:
         return maker.draft(real, None).tuned(stand_in, MAX_CHANGED, strength)
-    if not make_signer(stored, stand_in, strength, Rules()).fits(maker.oracle.model):
+    model = maker.oracle.model
+    if not make_signer(stored, stand_in, strength, Rules()).fits(model, model.fingerprint):
         raise InputError(
             "The workspace's signature was made for another vocabulary or other labels. Give "
             "that model, or another --workspace."

@@ -29,9 +29,10 @@ from nlpaudit.model.inputs import (
     read_queries,
     remember,
 )
+from nlpaudit.model.likeness import keep_reference
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection import cost, setup
-from nlpaudit.protection.signature import SignatureMaker, can_sign, real_sample
+from nlpaudit.protection.signature import SignatureMaker, can_sign, checked, real_sample
 from nlpaudit.report.base import as_json
 from nlpaudit.report.protect import CustomerCost, ProtectReport
 from nlpaudit.report.rate import Rate
@@ -39,6 +40,7 @@ from nlpaudit.settings import (
     MAX_CHANGED,
     MAX_SHIFT,
     DataLike,
+    DataSettings,
     ModelLike,
     ModelSettings,
     PathLike,
@@ -90,11 +92,16 @@ def protect(
     thief = _scans_thief(settings, inputs, tongue)
     runner.trainer(thief.training, thief.budget)
 
-    _ensure_detector(space, subject, inputs, settings, notices)
-    owner = OwnerSetup.of(space, victim.fingerprint)
+    if can_sign(victim) and (
+        spec := signature_files.read_semantic(space, files.find_policy(space))
+    ):
+        checked(task, spec)
+    _ensure_detector(space, subject, inputs, source, settings, notices)
+    owner = replace(OwnerSetup.of(space, victim.fingerprint), text_only=settings.text_only)
     real = _check_enough(real_sample(task, queries, owner.detector))
     maker = SignatureMaker(oracle, runner, owner.detector, corpus.corpus, thief.encoders, public)
     policy = _set_up(space, maker, real, settings)
+    keep_reference(space, victim)
     remember(space, subject, task, source)
     setup_digest = signature_files.setup_digest(space, policy)
     owner = replace(owner, signature=signature_files.current_signature(space, policy))
@@ -145,10 +152,10 @@ def _filled(asked: ProtectSettings, space: Workspace, inputs: Inputs) -> Protect
     """A second run keeps the first one's limits. Marks store text, so they are not the default."""
     model, policy = inputs.loaded.model, files.find_policy(space)
     signs, marks = can_sign(model), model.task.can(Capability.MARKS)
-    if model.tokenizer is None or not (signs or marks):
+    if not (signs or marks):
         raise InputError(
-            "`audit protect` needs a model folder, and a tagger needs the tag O. For a predict "
-            "function, use `audit watermark init`."
+            "A tagger's signature moves scores between each entity and the tag O, and this model "
+            "has no such tag. Name it O in config.json."
         )
     limits = MAX_CHANGED, MAX_SHIFT
     if policy and policy.semantic_from and (space.root / signature_files.SIGNER).exists():
@@ -194,16 +201,20 @@ def _ensure_detector(
     space: Workspace,
     subject: ModelSettings,
     inputs: Inputs,
+    source: DataSettings,
     settings: ProtectSettings,
     notices: Notices,
 ) -> None:
     if detector_files.has_detector(space):
-        return
+        stored = detector_files.read_detector(space)
+        fits = stored.model == inputs.loaded.model.fingerprint
+        if not settings.detector or (fits and (stored.without_model or not settings.text_only)):
+            return
     reason = "--no-detector was given."
     if settings.detector:
         try:
             asked = DetectorSettings(corpus=settings.corpus)
-            report = train_and_store(subject, inputs, asked, space, Notices(notices))
+            report = train_and_store(subject, inputs, source, asked, space, Notices(notices))
             return notices.notice(f"Trained a detector. {report.headline}")
         except (TooLittleDataError, InputError) as error:
             reason = str(error)
@@ -252,7 +263,7 @@ def _customers(
     key, found = files.policy_keys(space, policy)[-1], []
     signer = make_signer(owner.signature, key, policy.strength, policy.rules)
     for name, queries in traffic.items():
-        signed = cost.sign_all(signer, oracle, owner.detector, queries)
+        signed = cost.sign_all(signer, oracle, owner.detector, queries, owner.text_only)
         paid, true = cost.summarise(policy.strength, signed), oracle.ask(queries, "Labelling")
         changed = oracle.model.task.changed(true, [each.answer for each in signed])
         found.append(CustomerCost(name=name, changed=Rate.of(changed), mean_shift=paid.mean_shift))

@@ -22,6 +22,7 @@ class ProtectSettings:
     base: str | None = None
     budget: int | None = None
     keys: int = 5
+    text_only: bool = False
 
     def __post_init__(self) -> None:
         if self.max_changed is not None and not 0 <= self.max_changed <= 0.05:

@@ -47,8 +47,7 @@ def forget(
         try:
             return ledger.forget(accounts, before)
         finally:
-            if accounts:
-                forget_states(workspace, accounts)
+            forget_states(workspace, accounts, before and before / 1e9)
 
 
 def backup(workspace: Workspace, path: Path) -> None:
