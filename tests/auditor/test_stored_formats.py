@@ -15,6 +15,7 @@ import simulation as sim
 from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
 from nlpaudit.model.prepared import read_exported
 from nlpaudit.serve.access import Access, Caller
+from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import file_digest
@@ -89,7 +90,9 @@ def test_a_detector_and_its_accounts_give_the_same_alerts_and_decoys(guarded, au
 
 def test_a_stored_api_key_still_opens(guarded):
     access = Access(Workspace(guarded), ServeSettings(), loopback=False)
-    assert access.caller(Headers({"authorization": "Bearer nla_test"})) == Caller("acme", 60)
+    assert access.caller(Headers({"authorization": "Bearer nla_test"})) == Caller(
+        "acme", Allowance(60)
+    )
 
 
 def test_a_signature_gives_the_same_scores_and_its_bundle_the_same_verdict(guarded, audit):

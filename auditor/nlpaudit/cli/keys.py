@@ -28,24 +28,26 @@ def command() -> None:
     help="A gateway may name accounts in a header. An operator may read /metrics.",
 )
 @click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for the account.")
-@options.workspace_option
-def add(account: str, role: Role, rate_limit: int | None, workspace: str | None) -> None:
+@options.quota_options
+@options.in_workspace
+def add(account: str, role: Role, space: Workspace, **limits: int | None) -> None:
     """Print a new key for an account. It cannot be shown again.
 
     \b
     Example:  KEY=$(audit keys add acme)
     """
     from nlpaudit.serve.access import add_key
+    from nlpaudit.serve.allowances import Allowance
 
-    secret = add_key(Workspace.at(workspace), account, role, rate_limit)
+    secret = add_key(space, account, role, Allowance(**limits))
     say(secret)
     say(f"That is {account}'s {role} key. Only its hash is kept.", err=True)
 
 
 @command.command("list")
-@options.workspace_option
+@options.in_workspace
 @options.json_option
-def list_keys(workspace: str | None, as_json: bool) -> None:
+def list_keys(space: Workspace, as_json: bool) -> None:
     """Show every key's id, account and state.
 
     \b
@@ -54,24 +56,31 @@ def list_keys(workspace: str | None, as_json: bool) -> None:
     from nlpaudit.cli import terminal
     from nlpaudit.serve.access import read_keys
 
-    known = read_keys(Workspace.at(workspace))
+    known = read_keys(space)
     if as_json:
         print_json({"schema_version": 1, "keys": [{"id": k.id, **vars(k)} for k in known]})
     elif not known:
         say("There are no keys, so a server answers anyone on its own machine.")
     else:
         rows = [
-            [k.id, k.account, k.role, k.rate_limit or "", k.added[:10], (k.revoked or "")[:10]]
+            [
+                k.id,
+                k.account,
+                k.role,
+                *(n or "" for n in (k.rate_limit, k.daily_quota, k.monthly_quota)),
+                k.added[:10],
+                (k.revoked or "")[:10],
+            ]
             for k in known
         ]
-        columns = ["Id", "Account", "Role", ">A minute", "Added", "Revoked"]
+        columns = ["Id", "Account", "Role", ">A minute", ">A day", ">A month", "Added", "Revoked"]
         terminal.console().print(terminal.table("", columns, rows))
 
 
 @command.command()
 @click.argument("name")
-@options.workspace_option
-def revoke(name: str, workspace: str | None) -> None:
+@options.in_workspace
+def revoke(name: str, space: Workspace) -> None:
     """Revoke one key by its id, or all of an account's.
 
     \b
@@ -79,5 +88,5 @@ def revoke(name: str, workspace: str | None) -> None:
     """
     from nlpaudit.serve.access import revoke_keys
 
-    count = revoke_keys(Workspace.at(workspace), name)
+    count = revoke_keys(space, name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")

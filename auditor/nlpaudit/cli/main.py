@@ -66,6 +66,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as error:
         # click exits 1 when standard output is closed early, and 1 means a finding here.
         return 0 if not error.code else AuditError.exit_code
+    except ModuleNotFoundError as error:
+        return _fail(f"This needs {error.name}. Use the full install: `pip install .`.", 3)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Free some space" if full else "Check its permissions and the free space"

@@ -107,6 +107,12 @@ account_option = click.option(
     metavar="NAME,...",
     help="Only the queries that these sent first.",
 )
+quota_options = combine(
+    click.option(
+        "--daily-quota", type=click.IntRange(1), help="An account's queries in a UTC day."
+    ),
+    click.option("--monthly-quota", type=click.IntRange(1), help="The same in a calendar month."),
+)
 account_column_option = click.option(
     "--account-column", metavar="NAME", help="Name, number, dotted path or none."
 )

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options, recall
-from nlpaudit.serve.settings import ROOT_DIALECTS, Limits, ServeSettings
+from nlpaudit.serve.settings import ROOT_DIALECTS, UPSTREAM_DIALECTS, Limits, ServeSettings
 from nlpaudit.settings import ACTIONS
 from nlpaudit.storage.workspace import Workspace
 
@@ -24,6 +24,18 @@ from nlpaudit.storage.workspace import Workspace
 @options.ledger_option
 @click.option("--account-header", metavar="NAME", help="Trust a gateway to name accounts in it.")
 @click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for each account.")
+@options.quota_options
+@click.option(
+    "--require-defences/--no-require-defences", help="Never answer without both defences."
+)
+@click.option("--upstream", metavar="URL", help="Guard your own server, and do not run the model.")
+@click.option(
+    "--upstream-dialect", type=click.Choice(UPSTREAM_DIALECTS), help="Default: found out."
+)
+@click.option("--upstream-model", metavar="NAME", help="Its name there. Default: the first listed.")
+@click.option(
+    "--upstream-timeout", type=float, metavar="SECONDS", help="For a request. Default: 30."
+)
 @click.option("--max-body-bytes", type=int, help="Default: 1000000.")
 @click.option("--max-batch", type=int, help="Inputs in a request. Default: 128.")
 @click.option("--max-text-chars", type=int, help="Default: 100000.")
@@ -44,6 +56,7 @@ def command(model: str | None, workspace: str | None, **flags: Any) -> None:
     \b
     Examples:
       audit serve model/
+      audit serve model/ --upstream http://127.0.0.1:8000
       curl localhost:8080 -d '{"inputs": "A warm, funny film."}'
     """
     from nlpaudit.cli.terminal import TerminalProgress

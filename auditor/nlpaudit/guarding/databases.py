@@ -1,6 +1,5 @@
 """The workspace's databases, as commands and a starting server meet them."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -68,7 +67,7 @@ def open_databases(workspace: Workspace, progress: Progress) -> None:
         if workspace.ledger_url:
             ledger.database.create()
             open_states(workspace).create()
-            if os.access(workspace.file(""), os.W_OK):
+            if workspace.is_writable():
                 with lock(workspace):
                     _move_in(workspace, ledger, progress)
                     _move_states(workspace)

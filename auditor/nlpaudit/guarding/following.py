@@ -31,7 +31,7 @@ class Follower:
         self._thread: threading.Thread | None = None
         if not given.ledger_url:
             return
-        if not (given.root.is_dir() and os.access(given.root, os.W_OK)):
+        if not given.is_writable():
             self.workspace = replace(given, root=Path(tempfile.mkdtemp(prefix="nlpaudit-")))
         self._copied: dict[str, object] = {}
         self._sharing = Sharing(self.workspace.root, given.ledger_url, _PATIENCE_SECONDS)

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from nlpaudit.errors import AuditError
+from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model import libraries
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.prepared import GRAPH, Manifest
@@ -46,6 +46,11 @@ def _make(path: Path, title: str, progress: Progress, in_child: bool, *step: Any
     """`step` is the name of a function of `preparation` that fills a folder, and its arguments."""
     if _is_whole(path):
         return
+    if not libraries.version("torch"):
+        raise InputError(
+            "Preparing a model needs torch, which the serving install leaves out. Run `audit "
+            "export MODEL --out DIR` with the full install, and serve that folder."
+        )
     with FileLock(f"{path}.lock"):
         if not _is_whole(path):
             with progress.stage(f"{title} (first use only)"), new_folder(path) as draft:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from nlpaudit.errors import AuditError
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Window
 
@@ -83,3 +84,14 @@ def by_length(rows: Sequence[Any], token_budget: int) -> Iterator[list[int]]:
         batch.append(index)
     if batch:
         yield batch
+
+
+class NoEngine(Engine):
+    """For a proxy, which needs the model's task and tokenizer, and never runs it."""
+
+    description = provider = "upstream"
+    precisions: tuple[str, ...] = ()
+    token_budget, padding_cost, splits_cores = CPU_TOKEN_BUDGET, 1.0, False
+
+    def run(self, batch: Batch) -> Forward:
+        raise AuditError("A proxy does not run the model.")

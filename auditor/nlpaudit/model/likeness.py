@@ -20,6 +20,9 @@ from nlpaudit.tasks.kinds.embedding import unit
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 
+References = dict[str, list[Output]]
+"""By fingerprint, oldest first."""
+
 SCHEMA_VERSION = 1
 REFERENCES = "models.json"
 MOST_ERROR = 0.3
@@ -62,8 +65,7 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
         write_file(workspace.file(REFERENCES), json.dumps(document).encode())
 
 
-def references(workspace: Workspace) -> dict[str, list[Output]]:
-    """By fingerprint, oldest first."""
+def references(workspace: Workspace) -> References:
     with damage(workspace.root / REFERENCES, "Delete it, and run `audit protect`."):
         return {name: [*map(_output, own)] for name, own in _stored(workspace).items()}
 

@@ -7,7 +7,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.model import cache, libraries
 from nlpaudit.model.architecture import architecture, is_cross_encoder, refuse_other_heads
 from nlpaudit.model.embedder_folder import survey_any
-from nlpaudit.model.engine import Engine
+from nlpaudit.model.engine import Engine, NoEngine
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.function import FunctionModel, is_function
 from nlpaudit.model.onnx_engine import OnnxEngine
@@ -54,10 +54,12 @@ def load_model(
     progress: Progress,
     features: bool = False,
     without_torch: bool = False,
+    runs: bool = True,
 ) -> Loaded:
     """`table` is the data that the model will get. Its columns help to tell the task.
 
-    Without `features`, the model may skip the work that only they need.
+    Without `features`, the model may skip the work that only they need. Unless it `runs`,
+    it gets no engine.
     """
     if is_function(settings):
         if without_torch:
@@ -80,16 +82,16 @@ def load_model(
                 f"{path} was exported in {prepared.precision}. Leave out --precision, or export "
                 "it again."
             )
-        return _opened(prepared, None, settings, table, progress)
+        return _opened(prepared, None, settings, table, progress, runs)
     other = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
     folder = survey_any(path, other, settings, progress)
     prepared = _prepared(folder, settings, progress, features, without_torch)
-    if without_torch and prepared.graph is None:
+    if without_torch and runs and prepared.graph is None:
         raise InputError(
             f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
             "server."
         )
-    return _opened(prepared, folder, settings, table, progress)
+    return _opened(prepared, folder, settings, table, progress, runs)
 
 
 def load_folder(
@@ -150,12 +152,13 @@ def _opened(
     settings: ModelSettings,
     table: Table | None,
     progress: Progress,
+    runs: bool = True,
 ) -> Loaded:
     manifest, settings = prepared.manifest, replace(settings, task=settings.task or prepared.task)
     paired = is_cross_encoder(folder.config if folder else {}, settings.name, manifest.outputs)
     task = choose_task(prepared.head, settings, table, progress, paired)
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
-    engine = _engine(prepared, folder, settings, progress)
+    engine = _engine(prepared, folder, settings, progress) if runs else NoEngine()
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
     model.revision, model.short_graph = folder.revision if folder else None, manifest.short_graph
     return Loaded(model, folder, prepared)

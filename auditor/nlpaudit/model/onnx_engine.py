@@ -15,7 +15,7 @@ from nlpaudit.tasks.kinds import ARCHITECTURES
 _LANE_TOKENS, _BATCHES_TO_FILL_A_LANE = 256, 8
 _MOST_FIXED_TOKENS = 2**17
 DYNAMIC_AXES = "Export it again with dynamic axes for rows and tokens."
-_INPUT_NAMES = {
+INPUT_NAMES = {
     "input_ids": "input_ids",
     "attention_mask": "attention_mask",
     "input_mask": "attention_mask",
@@ -43,9 +43,9 @@ class OnnxEngine:
         self._most_rows = TENSORRT_ROWS if tensorrt else None
         self._inputs = self._session.get_inputs()
         for item in self._inputs:
-            if item.name not in _INPUT_NAMES or item.type not in _DTYPES or len(item.shape) != 2:
+            if item.name not in INPUT_NAMES or item.type not in _DTYPES or len(item.shape) != 2:
                 raise InputError(f"{graph} wants the unknown input {item.name!r}. {_EXPORT_AGAIN}")
-        roles = {_INPUT_NAMES[item.name] for item in self._inputs}
+        roles = {INPUT_NAMES[item.name] for item in self._inputs}
         if "input_ids" not in roles:
             raise InputError(f"{graph} takes no input_ids. {_EXPORT_AGAIN}")
         self.logits, self._features = _outputs(self._session.get_outputs(), graph)
@@ -98,7 +98,7 @@ class OnnxEngine:
         rows, length = batch.ids.shape
         arrays, feed = batch.named(), {}
         for item in self._inputs:
-            array = arrays[_INPUT_NAMES[item.name]].astype(_DTYPES[item.type], copy=False)
+            array = arrays[INPUT_NAMES[item.name]].astype(_DTYPES[item.type], copy=False)
             if self.fixed_length:
                 filler = self._pad_id if item.name == "input_ids" else 0
                 array = np.pad(

@@ -62,6 +62,8 @@ class Model(ABC):
 
 class NetworkModel(Model):
     tokenizer: Tokenizer
+    output_name = "logits"
+    """As a client of KServe's protocol knows it."""
 
     def __init__(
         self, task: Task[Any], tokenizer: Tokenizer, engine: Engine, fingerprint: str = ""

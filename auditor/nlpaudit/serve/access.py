@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from filelock import FileLock
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 from starlette.datastructures import Headers
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.live_file import LiveFile
+from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
@@ -20,8 +20,12 @@ from nlpaudit.storage.files import read_versioned, write_urgent_json
 from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
+QUOTAS_VERSION = 2
+"""Of a file in which some key has a quota."""
+_QUOTAS = {"daily_quota", "monthly_quota"}
 API_KEYS = "api-keys.json"
 MAX_NAME = 200
+_LIMITS = tuple(vars(Allowance()))
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 
 
@@ -33,6 +37,8 @@ class ApiKey(BaseModel, frozen=True, extra="forbid"):
     added: str
     rate_limit: NonNegativeInt | None = None
     revoked: str | None = None
+    daily_quota: NonNegativeInt | None = None
+    monthly_quota: NonNegativeInt | None = None
 
     @property
     def id(self) -> str:
@@ -42,7 +48,7 @@ class ApiKey(BaseModel, frozen=True, extra="forbid"):
 @dataclass(frozen=True)
 class Caller:
     account: str
-    rate_limit: int | None
+    allowance: Allowance
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Access:
 
     def caller(self, headers: Headers) -> Caller:
         key, header = self.admit(headers), self._settings.account_header
-        limit = (key.rate_limit if key else None) or self._settings.rate_limit
+        limit = Allowance(*(getattr(key, n, None) or getattr(self._settings, n) for n in _LIMITS))
         if header is None or (key and key.role != GATEWAY):
             return Caller(key.account if key else ANONYMOUS, limit)
         # A second value would be the customer's own, which the gateway failed to remove.
@@ -128,7 +134,7 @@ def read_keys(workspace: Workspace) -> list[ApiKey]:
     path = workspace.root / API_KEYS
     if not path.exists():
         return []
-    saved = read_versioned(path, "a file of API keys", SCHEMA_VERSION)
+    saved = read_versioned(path, "a file of API keys", QUOTAS_VERSION)
     try:
         return TypeAdapter(list[ApiKey]).validate_python(saved.get("keys"))
     except ValidationError as error:
@@ -138,13 +144,18 @@ def read_keys(workspace: Workspace) -> list[ApiKey]:
         ) from error
 
 
-def add_key(workspace: Workspace, account: str, role: Role, rate_limit: int | None) -> str:
+def add_key(workspace: Workspace, account: str, role: Role, allowance: Allowance) -> str:
     """The secret, which is shown this once."""
     if not is_account_name(account):
         raise InputError(f"An account's name has 1 to {MAX_NAME} printable characters, unpadded.")
     secret = f"nla_{secrets.token_urlsafe(32)}"
     key = ApiKey(
-        account=account, role=role, sha256=hashed(secret), added=_now(), rate_limit=rate_limit
+        account=account,
+        role=role,
+        sha256=hashed(secret),
+        added=_now(),
+        rate_limit=rate_limit,
+        **quotas,
     )
     _change(workspace, lambda keys: [*keys, key])
     return secret
@@ -161,9 +172,13 @@ def revoke_keys(workspace: Workspace, name: str) -> int:
 
 
 def _change(workspace: Workspace, edit: Callable[[list[ApiKey]], Sequence[ApiKey]]) -> None:
-    with FileLock(workspace.file("api-keys.lock")):
-        keys = [key.model_dump() for key in edit(read_keys(workspace))]
-        document = {"schema_version": SCHEMA_VERSION, "keys": keys}
+    with workspace.changing("api-keys.lock"):
+        keys = edit(read_keys(workspace))
+        quotas = any(key.daily_quota or key.monthly_quota for key in keys)
+        document = {
+            "schema_version": QUOTAS_VERSION if quotas else SCHEMA_VERSION,
+            "keys": [key.model_dump(exclude=None if quotas else _QUOTAS) for key in keys],
+        }
         write_urgent_json(workspace.file(API_KEYS), document)
 
 

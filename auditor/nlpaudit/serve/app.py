@@ -20,6 +20,7 @@ from starlette.routing import Route
 from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.dialects import Dialect, Inference, parse
+from nlpaudit.serve.kserve import KServe, metadata
 from nlpaudit.serve.metrics import Metrics
 from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.serve.routing import dialects
@@ -28,6 +29,8 @@ from nlpaudit.settings import ANONYMOUS
 
 BODY_SECONDS = 10.0
 _QUICK_BYTES = 20_000
+_READINESS = "/health", "/ping", "/v2/health/ready", "/v2/models/{name}/ready"
+_LIVENESS = "/live", "/v2/health/live"
 
 
 @dataclass
@@ -36,25 +39,35 @@ class Routes:
     access: Access
     metrics: Metrics
     info: Mapping[str, Any]
-    root_dialect: str
+    require_defences: bool = False
     _in_progress: int = 0
     _by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
-        served = dialects(self.root_dialect, self.service.model.task)
+        served = dialects(self.info["root_dialect"], self.service.model.task)
         specification = openapi.specification(served)
         page = openapi.page(specification)
         routes = [
             *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in served.items()),
-            Route("/health", self._health),
-            Route("/ping", self._health),
+            Route(
+                "/v2/models/{name}/versions/{version}/infer",
+                partial(self._infer, KServe),
+                methods=["POST"],
+            ),
+            *(Route(path, self._health) for path in _READINESS),
+            *(Route(path, lambda _: _json({"live": True})) for path in _LIVENESS),
+            Route("/v2/models/{name}", self._metadata),
             Route("/info", self._info),
             Route("/metrics", self._metrics),
             Route("/openapi.json", lambda _: _json(specification)),
             Route("/docs", lambda _: HTMLResponse(page)),
         ]
         handlers = {Refusal: _refused, HTTPException: _no_route}
-        return Starlette(routes=routes, exception_handlers=handlers)
+        return Starlette(
+            routes=routes,
+            exception_handlers=handlers,
+            lifespan=lambda _: self.service.backend.running(),
+        )
 
     async def _infer(self, dialect: type[Dialect], request: Request) -> Response:
         start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
@@ -85,8 +98,9 @@ class Routes:
         most = service.limits.max_requests
         # No named account may take every place.
         greedy = caller.account != ANONYMOUS and self._by_account[caller.account] > (most + 1) // 2
-        if self._in_progress > most or greedy or service.batcher.is_full:
+        if self._in_progress > most or greedy or service.backend.is_full:
             raise overloaded()
+        self._check_defences()
         body = await _body(request, service.limits.max_body_bytes)
 
         def read() -> Inference:
@@ -103,16 +117,26 @@ class Routes:
             for score in review.scores:
                 self.metrics.scores.observe(score)
             facts |= {"flagged": sum(review.flagged), "score": round(max(review.scores), 2)}
-            facts["under_alert"] = review.under_alert
+            facts |= {"under_alert": review.under_alert, "on_watch": bool(review.watch)}
         if review.rejected:
             raise Refusal("rejected", "The request was refused.")
         return document
 
     async def _health(self, request: Request) -> Response:
         _ = self.access.needs_keys
-        if not self.service.batcher.is_healthy:
-            raise Refusal("not_ready", "The model has stopped.")
+        if fault := self.service.backend.fault:
+            raise Refusal("not_ready", fault)
+        self._check_defences()
         return _json({"status": "ok"})
+
+    def _check_defences(self) -> None:
+        """A customer must not learn which has stopped. The guard's own log says."""
+        if self.require_defences and self.service.guard.stopped():
+            raise Refusal("not_ready", "The server is not ready.", 5)
+
+    async def _metadata(self, request: Request) -> Response:
+        self.access.admit(request.headers)
+        return _json(metadata(self.service.model, self.info["model_id"]))
 
     async def _info(self, request: Request) -> Response:
         self.access.admit(request.headers)

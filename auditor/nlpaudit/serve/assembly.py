@@ -1,30 +1,32 @@
-"""Puts a server together from a model and a workspace, refusing what would not protect it."""
+"""Puts a server together from a model and a workspace."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.databases import open_databases
-from nlpaudit.guarding.marker import Setup
-from nlpaudit.guarding.signer import Context
+from nlpaudit.guarding.following import Follower
 from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.model.libraries import thread_count
+from nlpaudit.model.likeness import References, references, same_answers
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.serve import logs
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.app import Routes
+from nlpaudit.serve.backend import Backend, LocalModel
 from nlpaudit.serve.batcher import Batcher, Pacing
 from nlpaudit.serve.info import describe
 from nlpaudit.serve.metrics import Metrics
+from nlpaudit.serve.preflight import check_fit, check_present, known_as
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window
-from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 
 QUEUED_BATCHES = 16
@@ -37,39 +39,63 @@ def assemble(
     loopback: bool,
     progress: Progress,
 ) -> Routes:
-    access = Access(workspace, settings, loopback)
-    has_detector = detector_files.has_detector(workspace)
-    stored = detector_files.read_detector(workspace) if has_detector else None
-    if settings.on_flag in ("reject", "decoy") and not stored:
-        raise InputError(f"--on-flag {settings.on_flag} needs a detector: `audit train-detector`.")
     open_databases(workspace, progress)
-    # Always with the last layer, so that a detector trained later works without a restart.
-    loaded = load_model(subject, None, progress, features=True, without_torch=True)
-    model = loaded.model
-    assert isinstance(model, NetworkModel)
-    assert loaded.prepared is not None
-    if stored:
-        stored.check_model(model.fingerprint)
-    policy = watermark_files.find_policy(workspace)
-    if policy and policy.strength:
-        _check_signature(workspace, model, progress)
-    guard = Guard(workspace, model=model.fingerprint, on_flag=settings.on_flag)
-    task, defences = model.task, guard.defences
-    if (defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
-        policy and policy.mode == "on" and policy.rate and not task.can(Capability.MARKS)
-    ):
-        raise InputError(
-            f"{subject.name} has a {task.head.name} head, so marks and decoys have no "
-            "label to change. Run `audit watermark off`, or `audit watermark rotate --rate 0`, and "
-            "use --on-flag log or reject."
-        )
-    metrics, threads = Metrics(), thread_count(subject.threads)
-    with progress.stage("Warming up"):
-        batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
-    metrics.watch(guard, batcher)
-    service = Service(model, batcher, guard, workspace, settings.limits)
+    with ExitStack() as on_failure:
+        # A replica may have nothing but the database's settings.
+        with closing(Follower(workspace)) as follower:
+            Access(follower.workspace, settings, loopback)
+            check_present(follower.workspace, settings)
+            known = references(follower.workspace)
+        # Always with the last layer, so that a detector trained later works without a restart.
+        proxy = settings.upstream is not None
+        loaded = load_model(subject, None, progress, True, without_torch=True, runs=not proxy)
+        model, metrics = loaded.model, Metrics()
+        assert isinstance(model, NetworkModel)
+        assert loaded.prepared is not None
+        backend: Backend
+        if proxy:
+            backend, settings = _connect(model, settings, known, progress)
+            fingerprint = model.fingerprint
+        else:
+            fingerprint, threads = known_as(model, known, progress), thread_count(subject.threads)
+            with progress.stage("Warming up"):
+                batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
+            backend = LocalModel(model, batcher)
+        on_failure.callback(backend.close)
+        guard = Guard(workspace, model=fingerprint, on_flag=settings.on_flag, text_only=proxy)
+        on_failure.callback(guard.close)
+        check_fit(guard, model, fingerprint, subject.name, proxy, progress)
+        if settings.require_defences and (stopped := guard.stopped()):
+            raise InputError(f"--require-defences was given, and {stopped}. Run `audit protect`.")
+        access = Access(guard.workspace, settings, loopback)
+        on_failure.pop_all()
+    metrics.watch(guard, backend)
+    service = Service(model, backend, guard, settings.limits)
     info = describe(subject, model, settings, loaded.prepared.precision)
-    return Routes(service, access, metrics, info, settings.root_dialect)
+    return Routes(service, access, metrics, info, settings.require_defences)
+
+
+def _connect(
+    model: NetworkModel, settings: ServeSettings, known: References, progress: Progress
+) -> tuple[Backend, ServeSettings]:
+    from nlpaudit.serve.upstream import Upstream
+
+    upstream = Upstream(model, settings)
+    with progress.stage("Asking the upstream"):
+        outputs = upstream.connect()
+    if (reference := known.get(model.fingerprint)) is None:
+        progress.caution(
+            "The workspace has no answers of this model to compare, so the upstream is taken on "
+            "trust to be running it. `audit protect` stores some."
+        )
+    elif not same_answers(model.task, reference, outputs):
+        raise InputError(
+            "The upstream answers otherwise than this model does. Give the MODEL that it runs, or "
+            "choose among its models with --upstream-model."
+        )
+    model.output_name = next(iter(getattr(upstream.dialect, "outputs", ())), model.output_name)
+    root = settings.root_dialect or ("tei" if upstream.dialect.name == "tei" else None)
+    return upstream, replace(settings, root_dialect=root)
 
 
 def _start_batcher(
@@ -112,17 +138,3 @@ def _warm_up(model: NetworkModel, engine: Engine) -> None:
     for query in (sample, longest):
         row = model.task.encode(model.tokenizer, query)[0]
         model.forward([row] * max(1, engine.token_budget // len(row.ids)), engine)
-
-
-def _check_signature(workspace: Workspace, model: NetworkModel, progress: Progress) -> None:
-    signer, features = Setup.load(workspace).signer, model.run(model.task.samples[:1])[0].features
-    if signer and not signer.fits(model, model.fingerprint):
-        raise InputError(
-            "The score signature was made for another vocabulary, model or labels. Run "
-            "`audit protect` on this model, or `audit watermark set --signature 0`."
-        )
-    if signer and signer.is_weakened(Context(model.fingerprint, [features])):
-        progress.caution(
-            "The signature was set up for another version or precision of this model, so it is "
-            "weaker here. Run `audit protect` on this one."
-        )

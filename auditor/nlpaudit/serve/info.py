@@ -5,7 +5,7 @@ from typing import Any
 
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.dialects import MAX_DEPTH
-from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.serve.settings import ROOT_DIALECTS, ServeSettings
 from nlpaudit.settings import ModelSettings
 from nlpaudit.version import __version__
 
@@ -35,7 +35,7 @@ def describe(
         "tokenization_workers": 1,
         "sha": None,
         "docker_label": None,
-        "root_dialect": settings.root_dialect,
+        "root_dialect": settings.root_dialect or ROOT_DIALECTS[0],
         "max_body_bytes": limits.max_body_bytes,
         "max_text_chars": limits.max_text_chars,
         "max_windows": limits.max_windows,

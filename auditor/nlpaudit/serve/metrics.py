@@ -7,13 +7,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nlpaudit.guard import Guard
-from nlpaudit.serve.batcher import Batcher
+from nlpaudit.serve.backend import Backend
 from nlpaudit.tasks.encoding import Window
 
 _EVENTS = (
     *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
     *("rejected", "decoyed", "unshared", "signed", "unsigned", "weakly_signed"),
     *("signature_changed", "unreadable", "rolled_back", "unsaved", "unsupported"),
+    *("watches", "group", "drift", "weakly_screened", "unsent", "unsynced"),
 )
 """Listed from the start, so that an alerting rule sees the first one happen."""
 
@@ -38,8 +39,8 @@ class Metrics(Collector):
         self._tokens.labels("text").inc(sum(lengths))
         self._tokens.labels("padding").inc(len(rows) * max(lengths) - sum(lengths))
 
-    def watch(self, guard: Guard, batcher: Batcher) -> None:
-        self._guard, self._batcher = guard, batcher
+    def watch(self, guard: Guard, backend: Backend) -> None:
+        self._guard, self._backend = guard, backend
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -58,4 +59,8 @@ class Metrics(Collector):
         yield shares
         high = sum(changes.is_high for changes in accounts.values())
         yield GaugeMetricFamily("nlpaudit_accounts_changed_often", "Above 2% of labels.", high)
-        yield GaugeMetricFamily("nlpaudit_queued_tokens", "Waiting.", self._batcher.queued_tokens)
+        yield GaugeMetricFamily("nlpaudit_queued_tokens", "Waiting.", self._backend.queued_tokens)
+        failures = CounterMetricFamily("nlpaudit_upstream_failures", "By cause.", labels=["cause"])
+        for cause, count in dict(getattr(self._backend, "failures", {})).items():
+            failures.add_metric([cause], count)
+        yield failures

@@ -18,9 +18,10 @@ _ERROR = {
 
 
 def specification(dialects: dict[str, type[Dialect]]) -> dict[str, Any]:
-    paths = {path: _post(dialect) for path, dialect in dialects.items()} | {
+    paths = {path.format(name="model"): _post(dialect) for path, dialect in dialects.items()} | {
         "/health": _get("200 when ready", security=[]),
         "/ping": _get("The same, for SageMaker", security=[]),
+        "/live": _get("200 while the process runs", security=[]),
         "/info": _get("The model, the limits, and the provider in use"),
         "/metrics": _get("Prometheus metrics, for the operator"),
     }

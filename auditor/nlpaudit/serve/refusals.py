@@ -15,9 +15,12 @@ STATUSES = {
     "wrong_model": 424,
     "overloaded": 429,
     "rate_limited": 429,
+    "quota_exceeded": 429,
     "abandoned": 499,
     "internal": 500,
+    "upstream": 502,
     "not_ready": 503,
+    "upstream_timeout": 504,
 }
 
 

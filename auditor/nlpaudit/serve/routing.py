@@ -3,6 +3,7 @@
 from typing import Any
 
 from nlpaudit.serve.dialects import Dialect, HuggingFace, Tei
+from nlpaudit.serve.kserve import KServe
 from nlpaudit.serve.retrieval import Cohere, Embed, OpenAi, Rerank, Tokenize
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
@@ -22,4 +23,5 @@ def dialects(root: str, task: Task[Any]) -> dict[str, type[Dialect]]:
         "/embeddings": OpenAi,
         "/v1/rerank": Cohere,
         "/v2/rerank": Cohere,
+        "/v2/models/{name}/infer": KServe,
     }

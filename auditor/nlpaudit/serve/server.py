@@ -38,6 +38,7 @@ def serve(
                 url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
                 **{key: routes.info[key] for key in ("model_id", "model_sha", "task", "provider")},
                 **routes.service.guard.defences,
+                upstream=settings.upstream,
                 ledger="postgresql" if workspace.ledger_url else "sqlite",
                 keys=routes.access.needs_keys,
             )
@@ -50,7 +51,7 @@ def serve(
 def http_server(routes: Routes) -> uvicorn.Server:
     config = uvicorn.Config(
         routes.app(),
-        lifespan="off",
+        lifespan="on",
         ws="none",
         log_config=None,
         access_log=False,

@@ -55,12 +55,18 @@ class Workspace:
             space.share()
         return space
 
+    def is_writable(self) -> bool:
+        try:
+            return os.access(self.file(""), os.W_OK)
+        except OSError:
+            return False
+
     def share(self) -> list[str]:
         """Exchanges settings with PostgreSQL, if that is in use and this folder can be written.
 
         Gives the files whose changes here were given up for another machine's.
         """
-        if not (self.ledger_url and os.access(self.file(""), os.W_OK)):
+        if not (self.ledger_url and self.is_writable()):
             return []
         from nlpaudit.storage.sharing import Sharing
 

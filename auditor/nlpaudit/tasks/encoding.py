@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import tokenizers
 
@@ -152,6 +153,15 @@ class Tokenizer:
     def pieces(self, text: str) -> list[int]:
         """Token ids without special tokens or truncation."""
         return list(self._whole.encode(_valid(text), add_special_tokens=False).ids)
+
+    def texts(self, ids: Sequence[int]) -> list[str]:
+        """Those between a row's special tokens. Raises ValueError unless there are one or two."""
+        added = self._whole.get_added_tokens_decoder()
+        special = {n for n, token in added.items() if token.special} - self.unknown_ids
+        parts = [list(own) for apart, own in groupby(ids, special.__contains__) if not apart]
+        if not (0 < len(parts) <= 2 and 0 <= min(ids) <= max(ids) < self.size):
+            raise ValueError("these are not this tokenizer's ids")
+        return [self._whole.decode(part, skip_special_tokens=False) for part in parts]
 
     @property
     def size(self) -> int:

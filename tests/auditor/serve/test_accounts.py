@@ -113,10 +113,10 @@ def test_overload_is_refused_and_an_abandoned_request_never_runs(victim, monkeyp
             leaving.sendall(
                 b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body) + body
             )
-            until(lambda: service.batcher.is_full)
+            until(lambda: service.backend.is_full)
             refused = server.ask(TEXT)
         assert (refused.kind, refused.headers["retry-after"]) == ((429, "overloaded"), "1")
-        until(lambda: not service.batcher.queued_tokens)
+        until(lambda: not service.backend.queued_tokens)
         free.set()
         assert first.result().status == 200
         assert len(ran) == 1

@@ -1,0 +1,79 @@
+"""Refuses to start a server whose defences would not fit its model."""
+
+from nlpaudit.errors import InputError
+from nlpaudit.guard import Guard
+from nlpaudit.guarding.marker import Setup
+from nlpaudit.guarding.signer import Context
+from nlpaudit.model.likeness import References, reference_queries, same_answers, same_layer
+from nlpaudit.model.runner import NetworkModel
+from nlpaudit.progress import Progress
+from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.storage.detector_files import has_detector, read_detector
+from nlpaudit.storage.watermark_files import find_policy
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.kinds import Capability
+
+
+def check_present(space: Workspace, settings: ServeSettings) -> None:
+    """Before the model loads, which can take a minute."""
+    if settings.on_flag in ("reject", "decoy") and not has_detector(space):
+        raise InputError(f"--on-flag {settings.on_flag} needs a detector: `audit train-detector`.")
+    if settings.require_defences and not (has_detector(space) and find_policy(space)):
+        lacks = "watermark" if has_detector(space) else "detector"
+        raise InputError(
+            f"--require-defences was given, and the workspace has no {lacks}. Check --workspace, "
+            "its mount and --ledger, or run `audit protect`."
+        )
+
+
+def known_as(model: NetworkModel, known: References, progress: Progress) -> str:
+    """Its fingerprint, or that of the same model at the precision that was set up."""
+    if model.fingerprint in known or not known:
+        return model.fingerprint
+    outputs = model.run(reference_queries(model.task))
+    for fingerprint, reference in reversed(known.items()):
+        if same_layer(reference, outputs) and same_answers(model.task, reference, outputs):
+            progress.notice(
+                f"The defences were set up on {fingerprint[:12]}, such as at another precision. "
+                "This model's last layer matches that one's, so they hold."
+            )
+            return fingerprint
+    return model.fingerprint
+
+
+def check_fit(
+    guard: Guard, model: NetworkModel, fingerprint: str, name: str, proxy: bool, progress: Progress
+) -> None:
+    space, task, policy = guard.workspace, model.task, find_policy(guard.workspace)
+    weaker = []
+    if has_detector(space):
+        stored = read_detector(space, fingerprint)
+        if proxy and not stored.without_model:
+            raise InputError(
+                "The detector needs the model's last layer, which an upstream does not give. Run "
+                "`audit protect --text-only`."
+            )
+        if not (stored.without_model and stored.task == task.name):
+            stored.check_model(fingerprint)
+        weaker += ["detector"] * (bool(stored.detector.width) and stored.model != fingerprint)
+    if policy and policy.strength and (signer := Setup.load(space, fingerprint).signer):
+        if not signer.fits(model, fingerprint):
+            raise InputError(
+                "The score signature was made for another vocabulary, model or labels. Run "
+                "`audit protect` on this model, or `audit watermark set --signature 0`."
+            )
+        features = None if proxy else model.run(task.samples[:1])[0].features
+        weaker += ["signature"] * signer.is_weakened(Context(fingerprint, [features]))
+    if weaker and not proxy:
+        progress.caution(
+            f"The {' and the '.join(weaker)} came from another version or precision of this model, "
+            "and can go only by the text here, which is weaker. Run `audit protect` on this one."
+        )
+    if (guard.defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
+        policy and policy.mode == "on" and policy.rate and not task.can(Capability.MARKS)
+    ):
+        raise InputError(
+            f"{name} has a {task.head.name} head, so marks and decoys have no label to change. Run "
+            "`audit watermark off`, or `audit watermark rotate --rate 0`, and use --on-flag log or "
+            "reject."
+        )
