@@ -42,6 +42,9 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
 
+    def dump(self, url):
+        return subprocess.check_output([programs() / "pg_dump", url], text=True)
+
     def remove(self):
         self.stop()
         shutil.rmtree(self.folder)

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -106,3 +107,32 @@ def in_process(*arguments, environment=None):
             yield client
         finally:
             process.kill()
+
+
+@contextmanager
+def scripted(answer):
+    """`answer` takes a path, a body and headers, and gives a status, a reply and any headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            raw = self.headers.raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+            status, reply, *more = answer(self.path, json.loads(raw or "null"), self.headers)
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            with suppress(OSError):
+                self.send_response(status)
+                for header in {"content-length": len(content), **dict(*more)}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(content)
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nlpaudit.workflows.scan.run import scan
     from nlpaudit.workflows.scan.settings import ScanSettings
     from nlpaudit.workflows.watermark.verification import VerifySettings, verify
+    from nlpaudit.workflows.weights import compare
 
 __all__ = [
     "AuditError",
@@ -52,6 +53,7 @@ __all__ = [
     "Token",
     "TooLittleDataError",
     "VerifySettings",
+    "compare",
     "detect",
     "drill",
     "inspect",
@@ -67,6 +69,7 @@ __all__ = [
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
     "Guard": "guard",
+    "compare": "workflows.weights",
     "drill": "workflows.drill.run",
     "DrillSettings": "workflows.drill.settings",
     "detect": "workflows.detector.replay",

@@ -19,6 +19,8 @@ from nlpaudit_detectors.watching import BOUNDARY, EDITS, TOPICS, UNLIKE, Norms
 from nlpaudit_detectors.words import BUCKETS, Words
 
 _UNLIKE_RATE, _UNSURE_RATE = 0.02, 0.05
+_SURE = 0.8
+"""A higher top score is not near the boundary, however rare it is in real traffic."""
 _LEAST_TOLERANCES = {UNLIKE: 0.12, TOPICS: 0.05, BOUNDARY: 0.3, EDITS: 0.3}
 _OWN_SHARE = 0.3
 """A word belongs to a topic that has this much of its use."""
@@ -37,7 +39,7 @@ def calibrated(
 ) -> Norms:
     """`held` are unseen real queries with their top `scores`. `log` is in the order of sending."""
     threshold, unlike = calibrate(norms.unlike(held.only_words()), _UNLIKE_RATE)
-    unsure, earlier, edits = float(np.quantile(scores, _UNSURE_RATE)), b"", 0
+    unsure, earlier, edits = min(_SURE, float(np.quantile(scores, _UNSURE_RATE))), b"", 0
     for words in log:
         own = watching.sketch(words, seed=0)
         edits, earlier = edits + watching.is_edit(own, earlier), watching.remembering(earlier, own)

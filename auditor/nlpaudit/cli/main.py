@@ -21,6 +21,7 @@ INTERRUPTED = 130
 _COMMAND_MODULES = (
     *("inspect", "predict", "scan", "train_detector", "detect", "detector", "watermark", "serve"),
     *("export", "keys", "protect", "drill", "robustness", "report", "tour", "completion"),
+    "compare",
 )
 
 

@@ -107,6 +107,9 @@ account_option = click.option(
     metavar="NAME,...",
     help="Only the queries that these sent first.",
 )
+base_option = click.option(
+    "--base", metavar="MODEL", help="The public checkpoint that your training started from."
+)
 quota_options = combine(
     click.option(
         "--daily-quota", type=click.IntRange(1), help="An account's queries in a UTC day."

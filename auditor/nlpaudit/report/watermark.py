@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.report.base import Report
+from nlpaudit.report.compare import Comparison
 from nlpaudit.report.rate import Rate
 
 FOUND, NOT_FOUND, TOO_LITTLE_DATA = "found", "not_found", "too_little_data"
@@ -88,6 +89,8 @@ class Verification(Report):
     accounts: list[Account]
     marks_p_value: float
     signature: SignatureResult | None = None
+    weights: Comparison | None = None
+    """If both folders were at hand. It is no part of the verdict."""
 
 
 @dataclass(frozen=True, kw_only=True)

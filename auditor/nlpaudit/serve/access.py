@@ -154,8 +154,7 @@ def add_key(workspace: Workspace, account: str, role: Role, allowance: Allowance
         role=role,
         sha256=hashed(secret),
         added=_now(),
-        rate_limit=rate_limit,
-        **quotas,
+        **vars(allowance),
     )
     _change(workspace, lambda keys: [*keys, key])
     return secret

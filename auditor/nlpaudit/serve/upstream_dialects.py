@@ -199,8 +199,9 @@ class HuggingFace(UpstreamDialect):
             rows = np.ones(self.task.head.shape(len(window.ids)))
             for place, (_, end) in zip(window.passage, window.offsets, strict=True):
                 [(tag, score)] = given[end].items()
-                rest = odds * [label != tag for label in labels]
-                rows[place] = np.minimum((1 - score) * rest / rest.sum(), 0.99 * score)
+                # Below an even chance, O could come out above the best tag.
+                rest = (odds if score > 0.5 else 1) * np.not_equal(labels, tag)
+                rows[place] = (1 - score) * rest / rest.sum()
                 rows[place, labels.index(tag)] = score
             logits.append(np.log(rows.clip(_SMALLEST)))
         return self._output(item, logits)

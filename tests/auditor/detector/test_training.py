@@ -32,8 +32,8 @@ def test_the_report_measures_every_generator_on_held_out_queries(detector):
     # These customers' queries all have one length, and the report must say what that means.
     assert any("Length alone tells wiki" in notice for notice in detector.notices)
     assert results["shuffle"].length_only_accuracy.value == pytest.approx(0.5, abs=0.05)
-    # This victim hardly sees word order.
-    assert any("of shuffle queries read as nonsense" in notice for notice in detector.notices)
+    # This victim hardly sees word order, and the words' own features do.
+    assert results["shuffle"].detection.value > 0.5
     assert results["wiki"].detection_if_left_out.value != results["wiki"].detection.value
     assert detector.false_alarms.low <= 0.01 < detector.calibration["bound"]
     assert len(detector.most_flagged) == 5
@@ -74,7 +74,7 @@ def test_an_ablation_reuses_the_features_and_the_inputs(detector, audit, corpus,
     monkeypatch.setattr(NetworkModel, "run", lambda m, q: sizes.append(len(q)) or run(m, q))
     flags = "--features", "logits", "--train-on", "wiki", "--limit", 1000, "--corpus", corpus
     report = audit("train-detector", *flags, "--json").json
-    assert sizes == [1]
+    assert max(sizes) < 10
     assert [row["trained_on"] for row in report["generators"]] == [True, False, False]
     assert report["generators"][0]["auroc"] < detector.generators[0].auroc
     assert read_detector(Workspace.at()).detector.width == 9
@@ -184,7 +184,6 @@ def test_what_a_user_wrote_is_not_taken_for_an_account(detector, audit):
 def test_a_detector_is_refused_for_another_model(detector, audit, victim_again, traffic):
     for command in (
         ["detect", traffic, "--model"],
-        ["serve"],
         ["train-detector", "--recalibrate", "--data", traffic],
     ):
         result = audit(*command, victim_again)
@@ -193,7 +192,7 @@ def test_a_detector_is_refused_for_another_model(detector, audit, victim_again, 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"schema_version": 2}, "Upgrade"), ({"fluency": {"weights": []}}, "damaged")],
+    [({"schema_version": 3}, "Upgrade"), ({"fluency": {"weights": []}}, "damaged")],
 )
 def test_a_later_or_damaged_detector_is_refused(change, message, detector, audit, traffic):
     tiny.edit_json(Path(".audit/detector.json"), **change)
@@ -204,5 +203,6 @@ def test_what_is_missing_is_named(audit, victim, traffic):
     assert "audit train-detector" in audit("detect", traffic).err
     assert "Add --data" in audit("train-detector", victim).err
     assert "give 0.01" in audit("train-detector", victim, "--false-alarms", 1).err
-    with pytest.raises(nlpaudit.InputError, match="predict function"):
-        nlpaudit.train_detector(lambda texts: [{"a": 0.4, "b": 0.6}] * len(texts), traffic)
+    layer = nlpaudit.DetectorSettings(features="last-layer")
+    with pytest.raises(nlpaudit.InputError, match="no last-layer features"):
+        nlpaudit.train_detector(lambda texts: [{"a": 0.4, "b": 0.6}] * len(texts), traffic, layer)

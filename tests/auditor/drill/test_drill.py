@@ -152,7 +152,8 @@ def test_a_default_drill_says_so_if_it_cannot_get_the_scans_student(
 ):
     monkeypatch.setattr(settings, "_MAIN_THIEVES", ("wiki", "scan"))
     missing = Thief(budget=100, training=Training("probe", "./no-such-student"))
-    monkeypatch.setattr(settings, "scan_thief", lambda _: missing)
+    monkeypatch.setattr(workflow, "plain_thief", lambda *_: missing)
+    monkeypatch.setattr(workflow, "strongest", lambda *_: None)
     small = {"budget": 100, "epochs": 1, "limit": 40, "defences": "marks", "corpus": corpus}
     usual = DrillSettings(student=settings._Default(student), **small)
     report = workflow.drill(victim, traffic, usual)

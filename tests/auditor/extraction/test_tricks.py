@@ -15,7 +15,7 @@ from nlpaudit.extraction.drill_run import DrillRun, run
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.methods import make_trainer
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import TRICKS, Thief, Training, parse_thief
+from nlpaudit.extraction.thieves import TRICKS, VECTOR_TRICKS, Thief, Training, parse_thief
 from nlpaudit.extraction.trainers import FineTuner, TrainingContext
 from nlpaudit.extraction.tricks import ThiefResources, equip, steal
 from nlpaudit.guard import Guard
@@ -69,7 +69,7 @@ def dropped(transcript):
 
 
 def test_every_trick_has_a_step():
-    assert set(TRICKS) == {*tricks.STEPS, "spread"}
+    assert {*TRICKS, *VECTOR_TRICKS} == {*tricks.STEPS, "spread"}
 
 
 def test_a_plain_thief_trains_on_every_answer_and_a_labels_thief_on_no_score(theft):

@@ -139,7 +139,6 @@ REFUSED = {
     "broken tokenizer": (lambda f: (f / "tokenizer.json").write_text("{}"), "does not load"),
     "base": (lambda f: tiny.build(f, head=""), "base encoder"),
     "masked LM": (lambda f: tiny.build(f, head="MaskedLM"), "masked language model"),
-    "NER": (lambda f: tiny.build(f, head="TokenClassification"), "NER"),
     "a missing key": (
         lambda f: rewrite(f, lambda s: {k: v for k, v in s.items() if "query.weight" not in k}),
         "lacks 1 weights",

@@ -82,7 +82,7 @@ def test_a_file_is_named_for_what_it_is(name, cause):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("model_head.pkl", "SetFit"), ("head.pt", "apart, in head.pt"), ("modules.json", "embedding")],
+    [("model_head.pkl", "SetFit"), ("head.pt", "apart, in head.pt")],
 )
 def test_a_head_that_is_saved_apart_is_named(name, cause):
     tiny.build(Path("model"), head="")

@@ -32,7 +32,7 @@ def test_both_thieves_copy_a_real_victim(scan):
         assert best.kappa > 0.5
         assert best.share_of_victim_accuracy == best.accuracy.value / report.victim.accuracy.value
     highest = max((run.agreement for run in report.runs), key=lambda rate: rate.value)
-    assert report.headline == (
+    assert report.headline.startswith(
         f"600 queries ($0.56) copy this model to at least {int(100 * highest.low)}% agreement "
         f"({highest.value:.1%} measured)."
     )
@@ -102,7 +102,7 @@ def test_a_budget_beyond_the_corpus_is_charged_as_sent(scan, reviews):
 
 def test_without_data_the_report_says_that_it_is_not_real_traffic(scan):
     report = scan(data=None, budgets=600)
-    assert report.headline.endswith("which is not real traffic.")
+    assert "which is not real traffic." in report.headline
     assert (report.evaluation.real_traffic, report.victim.accuracy, report.runs[0].accuracy) == (
         False,
         None,

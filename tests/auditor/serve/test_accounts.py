@@ -176,7 +176,7 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
 
 def test_a_clock_step_locks_nobody_out(victim, key, monkeypatch):
     slow, clock = key("slow", "--rate-limit", 3), SimpleNamespace(time=lambda: 2e9 + 365 * 86400)
-    monkeypatch.setattr("nlpaudit.serve.service.time", clock)
+    monkeypatch.setattr("nlpaudit.serve.allowances.time", clock)
     with in_thread(victim) as server:
         assert server.ask([TEXT] * 3, slow).status == 200
         clock.time = lambda: 2e9

@@ -44,13 +44,13 @@ def test_a_classifier_of_one_class_agrees_by_its_decisions():
 @pytest.mark.parametrize(
     ("name", "config", "task"),
     [
-        ("model", {"sentence_transformers": {"version": "5"}}, "pair"),
-        ("model", {"sbert_ce_default_activation_function": "Identity"}, "pair"),
-        ("my-reranker", {}, "pair"),
+        ("model", {"sentence_transformers": {"version": "5"}}, "rerank"),
+        ("model", {"sbert_ce_default_activation_function": "Identity"}, "rerank"),
+        ("my-reranker", {}, "rerank"),
         ("model", {}, "sentence"),
     ],
 )
-def test_a_cross_encoder_is_a_pair_model(name, config, task, tmp_path):
+def test_a_cross_encoder_is_a_reranker(name, config, task, tmp_path):
     tiny.build(tmp_path / name, labels=["score"], **config)
     assert nlpaudit.inspect(name).task == task
     assert nlpaudit.inspect(ModelSettings(name, task="sentence")).task == "sentence"

@@ -2,7 +2,7 @@
 
 import click
 
-from nlpaudit.cli.watermark import ledger, policy, status, verify
+from nlpaudit.cli.watermark import ledger, policy, stamp, status, verify
 
 
 @click.group("watermark")
@@ -20,7 +20,7 @@ def command() -> None:
 for subcommand in (
     *(policy.init, policy.set_rules, policy.on, policy.off, policy.rotate),
     *(ledger.forget, ledger.backup, ledger.restore, ledger.merge),
-    *(ledger.commit, ledger.probes),
+    *(ledger.commit, ledger.probes, stamp.stamp),
     *(status.plan, status.status, status.lookup, verify.verify, verify.check),
 ):
     command.add_command(subcommand)

@@ -118,25 +118,25 @@ def set_rules(
 
 @click.command()
 @click.option("--shadow", is_flag=True, help="Count what would be marked, and change nothing.")
-@options.workspace_option
-def on(shadow: bool, workspace: str | None) -> None:
+@options.in_workspace
+def on(shadow: bool, space: Workspace) -> None:
     """Switch marking on.
 
     \b
     Example:  audit watermark on --shadow
     """
-    _switch(workspace, "shadow" if shadow else "on")
+    _switch(space, "shadow" if shadow else "on")
 
 
 @click.command()
-@options.workspace_option
-def off(workspace: str | None) -> None:
+@options.in_workspace
+def off(space: Workspace) -> None:
     """The kill switch: every answer is true from now on.
 
     \b
     Example:  audit watermark off
     """
-    _switch(workspace, "off")
+    _switch(space, "off")
 
 
 @click.command()
@@ -189,10 +189,10 @@ def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> Non
         say(f"Back up {space.root / spec} now.")
 
 
-def _switch(workspace: str | None, mode: str) -> None:
+def _switch(space: Workspace, mode: str) -> None:
     from nlpaudit.workflows.watermark import manage
 
-    manage.change(Workspace.at(workspace), lambda policy: replace(policy, mode=mode))
+    manage.change(space, lambda policy: replace(policy, mode=mode))
     say(f"Watermark {mode}. Running guards follow within a second.")
 
 

@@ -28,6 +28,7 @@ _ACCOUNTS_SHOWN = 10
 @click.option("--evidence", metavar="FILE", help="Write a bundle that a third party can check.")
 @options.commitment_option
 @options.scheme_option
+@options.base_option
 @click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer.")
 @click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder.")
 @options.runtime_options
@@ -88,6 +89,8 @@ def _draw(report: Verification) -> None:
 
     out, effect = terminal.console(), report.effect
     out.print(terminal.plain(report.headline, "bold"))
+    if report.weights:
+        out.print(terminal.plain(f"Its weights: {report.weights.headline}", "bold"))
     out.print()
     rows = [
         ("Suspect", report.suspect.get("name")),

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nlpaudit.errors import InputError
+from nlpaudit.errors import AuditError, InputError
+from nlpaudit.model.function import is_function
 from nlpaudit.progress import Notices, Progress
+from nlpaudit.report.compare import Comparison
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import (
     ALPHA,
     SCHEMES,
     ModelLike,
+    ModelSettings,
     PathLike,
     as_model,
     require_choice,
@@ -19,6 +22,7 @@ from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.verification.case import LATEST, open_case
+from nlpaudit.verification.comparison import compare_weights
 from nlpaudit.verification.endpoint import Endpoint, ask_endpoint
 from nlpaudit.verification.evidence import write_evidence
 from nlpaudit.verification.schemes import Signature
@@ -46,6 +50,7 @@ class VerifySettings:
     scheme: str | None = None
     """Test only "marks", or only "signature"."""
     url_model: str | None = None
+    base: str | None = None
 
 
 def verify(
@@ -120,6 +125,10 @@ def verify(
                 "The key in use was left out of the bundle, so nobody else can check its draws. "
                 "Run `audit watermark rotate`, then this command again."
             )
+    if suspect is not None:
+        report = replace(
+            report, weights=_compared(as_model(suspect), settings.base, space, notices)
+        )
     scope = {
         "accounts": list(accounts),
         "labels_only": settings.labels_only,
@@ -128,6 +137,21 @@ def verify(
     given = "answers-file" if settings.answers_file else "url" if settings.url else None
     space.save_report("verify", report.to_json() | {"settings": scope, "suspect_flag": given})
     return report
+
+
+def _compared(
+    suspect: ModelSettings, base: str | None, space: Workspace, progress: Progress
+) -> Comparison | None:
+    """Leaked weights never learnt the watermark, so its test alone would pass them."""
+    try:
+        model, _ = space.recall_inputs()
+        if model is None or is_function(model) or is_function(suspect):
+            return None
+        base = base or space.saved_report("protect").get("settings", {}).get("base")
+        return compare_weights(model, suspect, base, space, Notices(progress))
+    except AuditError as error:
+        progress.notice(f"The weights were not compared. {error}")
+        return None
 
 
 def _disclosable(

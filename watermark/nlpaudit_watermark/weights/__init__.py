@@ -1,0 +1,1 @@
+"""Recognises a model's own weights in a suspect's."""
