@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from nlpaudit.errors import AuditError, InputError, first_line
@@ -22,7 +24,7 @@ _WEIGHT_FILES = (
 def fetch(name: str, revision: str | None, weights: bool, progress: Progress) -> Path:
     """Takes the first kind of weights that the repository has, and never its code."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import HfApi, constants, snapshot_download
+    from huggingface_hub import HfApi, constants
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
@@ -35,11 +37,7 @@ def fetch(name: str, revision: str | None, weights: bool, progress: Progress) ->
         # The download asks the same with no time limit, and hides why it failed.
         patience = PATIENCE if kept else constants.HF_HUB_ETAG_TIMEOUT
         HfApi().model_info(name, revision=revision, timeout=patience)
-        for patterns in choices:
-            wanted = _SMALL_FILES + patterns
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
-            if _holds(folder, patterns):
-                break
+        return _download(name, revision, choices)
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         if kept is None:
             raise _explained(name, revision, error) from error
@@ -48,6 +46,23 @@ def fetch(name: str, revision: str | None, weights: bool, progress: Progress) ->
             f"{kept.name[:12]}. HF_HUB_OFFLINE=1 skips the attempt."
         )
         return kept
+
+
+def _download(name: str, revision: str | None, choices: Sequence[list[str]]) -> Path:
+    """File by file, as transformers does. `snapshot_download` lists the files by commit, which a
+    mirror of the Hub may not offer."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    files = HfApi().list_repo_files(name, revision=revision)
+    small, *kinds = (
+        [file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns)]
+        for patterns in (_SMALL_FILES, *choices)
+    )
+    # Weights come last, so that a folder which has them is whole.
+    first, *others = [*small, *next(filter(None, kinds), ())] or ["config.json"]
+    folder = Path(hf_hub_download(name, first, revision=revision)).parents[first.count("/")]
+    for file in others:
+        hf_hub_download(name, file, revision=folder.name)
     return folder
 
 

@@ -27,7 +27,10 @@ class Handler(BaseHTTPRequestHandler):
         if hub.fault == "limit":
             return self.reply(429)
         asked = parts[6] if parts[1] == "api" and len(parts) > 6 else "main"
-        commit = {"main": NEW, "v1": OLD}.get(asked, asked) if parts[1] == "api" else parts[4]
+        asked = asked if parts[1] == "api" else parts[4]
+        commit = {"main": NEW, "v1": OLD}.get(asked, asked)
+        if hub.fault == "mirror" and "tree" in parts and asked == commit:
+            return self.reply(404)
         if commit not in hub.commits:
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
         files = {file.name: file.read_bytes() for file in hub.commits[commit].iterdir()}
@@ -93,6 +96,11 @@ def test_an_id_can_pin_its_revision_and_reports_record_it(hub, audit):
     assert hub.requests == before
     result = audit("inspect", "org/model@v9")
     assert (result.code, "has no revision v9" in result.err) == (2, True)
+
+
+def test_a_mirror_that_lists_files_only_by_branch_serves(hub):
+    hub.fault = "mirror"
+    assert nlpaudit.inspect("org/model").revision == NEW
 
 
 def test_a_scan_records_the_victims_revision_and_the_students(hub):
