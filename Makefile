@@ -11,6 +11,7 @@ test: install
 	$(BIN)/pytest -q --numprocesses 2
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(BENCH)
 
 lint: install

@@ -8,6 +8,7 @@ import torch
 
 import speed_inference
 import speed_training
+from nlpaudit.model.fastest import processor
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.torch_engine import torch_device
 from speed_material import gather
@@ -15,6 +16,9 @@ from speed_material import gather
 PARTS = {
     "sentences": speed_inference.sentences,
     "qa": speed_inference.questions,
+    "embeddings": speed_inference.embeddings,
+    "reranking": speed_inference.reranking,
+    "limits": speed_inference.limits,
     "training": speed_training.training,
 }
 
@@ -31,10 +35,11 @@ def main() -> None:
         parser.error(f"no part {min(unknown)}")
     device = torch_device(arguments.device, None)
     on_gpu = device.type == "cuda"
-    print(torch.cuda.get_device_name() if on_gpu else f"{thread_count(None)} CPU cores")
+    print(torch.cuda.get_device_name() if on_gpu else f"{thread_count(None)} of {processor()}")
     with tempfile.TemporaryDirectory() as scratch:
         material = gather(arguments.data, arguments.random, arguments.rows, device, Path(scratch))
-        for name in arguments.parts or PARTS:
+        offline = [name for name in PARTS if name not in ("embeddings", "reranking")]
+        for name in arguments.parts or (offline if arguments.random else PARTS):
             print(f"\n## {name}", flush=True)
             PARTS[name](material)
 

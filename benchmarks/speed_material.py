@@ -1,28 +1,41 @@
 """The models and the text that the speed benchmark runs on."""
 
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tokenizers
 import torch
 
-from harness import DISTILBERT, QA_VICTIM, SENTENCE_VICTIM
+from harness import DISTILBERT, MINILM, QA_VICTIM, SENTENCE_VICTIM
 from nlpaudit import DataSettings, Progress, Query
-from nlpaudit.data.corpus import builtin_folder, load_corpus
+from nlpaudit.data.corpus import builtin_sample, load_corpus
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.span_qa import SpanQa
 
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    task: str
+    head: str
+    """What follows AutoModel in its class's name."""
+    batch: int
+    """The peers' rows in a batch."""
+    queries: list[Query]
+    others: list[Query]
+    """Rows of the same kind, for whatever must be calibrated or chosen."""
+
 
 @dataclass(frozen=True)
 class Material:
-    classifier: str
-    reader: str
+    workloads: dict[str, Workload]
     student: str
-    sentences: list[Query]
-    questions: list[Query]
     nonsense: list[Query]
     device: torch.device
     scratch: Path
@@ -37,16 +50,33 @@ def gather(
     corpus = load_corpus(source, Progress()).corpus.split()[0]
 
     def made(task, count):
-        return Sources(task, corpus).queries("wiki", count * scale)
+        return Sources(task, corpus).queries("wiki", count)
 
-    real = data / "sst2/dev.tsv" if data else builtin_folder() / "reviews.csv"
-    sentences, questions = read_queries(DataSettings(real), None, Progress()), made(SpanQa(), 96)
+    def read(name):
+        return read_queries(DataSettings(data / name), None, Progress())
+
     if data:
-        squad = read_queries(DataSettings(data / "squad/dev-v1.1.json.gz"), None, Progress())
-        questions = fixed_sample(squad, 96 * scale)
-    models = _random(corpus, scratch) if at_random else (SENTENCE_VICTIM, QA_VICTIM, DISTILBERT)
-    texts = sentences * scale, questions, made(Sentence(("a", "b")), 2000)
-    return Material(*models, *(own[:rows] for own in texts), device, scratch)
+        whole = [query for query in read("sst2/train.tsv.gz") if query.text.rstrip().endswith(".")]
+        sentences, others = read("sst2/dev.tsv"), fixed_sample(whole, 1000)
+        asked = fixed_sample(read("squad/dev-v1.1.json.gz"), 264)
+    else:
+        texts = [*map(Query, builtin_sample(1000))]
+        sentences, others, asked = texts[:500], texts[500:], made(SpanQa(), 264)
+    random.Random(0).shuffle(asked)
+    ranked = [Query(asked[n - n % 8].text, own.pair[:400]) for n, own in enumerate(asked)]
+    ranked += [Query(asked[n - n % 8 + 1].text, own.pair[-400:]) for n, own in enumerate(asked)]
+    names = SENTENCE_VICTIM, QA_VICTIM, DISTILBERT
+    classifier, reader, student = _random(corpus, scratch) if at_random else names
+    labelling = "ForSequenceClassification"
+    workloads = {
+        "sentences": Workload(classifier, "sentence", labelling, 32, sentences, others),
+        "qa": Workload(reader, "qa", "ForQuestionAnswering", 8, asked[:64], asked[64:]),
+        "embeddings": Workload(MINILM, "embedding", "", 32, sentences, others),
+        "reranking": Workload(RERANKER, "rerank", labelling, 16, ranked[:160], ranked[160:]),
+    }
+    sized = {k: replace(w, queries=(w.queries * scale)[:rows]) for k, w in workloads.items()}
+    nonsense = made(Sentence(("a", "b")), 2000 * scale)[:rows]
+    return Material(sized, student, nonsense, device, scratch)
 
 
 def _random(corpus, scratch: Path) -> list[str]:

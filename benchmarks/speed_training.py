@@ -1,6 +1,7 @@
 """One epoch of the same student on the same answers, in batches of 32: ours, and `Trainer`."""
 
 import time
+from unittest import mock
 
 import torch
 
@@ -15,15 +16,17 @@ from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.cache import Cache
+from nlpaudit_attacks import networks
 from speed_material import Material
 
 
 def training(material: Material) -> None:
-    settings = ModelSettings(material.classifier, device=material.device.type)
+    work = material.workloads["sentences"]
+    settings = ModelSettings(work.model, device=material.device.type)
     victim = load_model(settings, None, Progress()).model
     task, student = victim.task, Student(material.student, Progress())
     transcript = list(zip(material.nonsense, victim(material.nonsense), strict=True))
-    reference, cache = victim(material.sentences), Cache(material.scratch / "cache.sqlite")
+    reference, cache = victim(work.queries), Cache(material.scratch / "cache.sqlite")
     context = TrainingContext(task, material.device, cache, Progress())
 
     def trainer(method):
@@ -34,6 +37,9 @@ def training(material: Material) -> None:
 
     weights = trainer("finetune").weights(transcript)
     trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, weights, material)}
+    if material.device.type == "cpu":
+        in_fp32 = mock.patch.object(networks, "half_type", lambda _: None)
+        trainers["nlpaudit finetune, held to fp32"] = in_fp32(ours("finetune"))
     trainers |= {f"nlpaudit {method}": ours(method) for method in ("finetune", "partial", "probe")}
     times = []
     for name, train in trainers.items():
@@ -42,7 +48,7 @@ def training(material: Material) -> None:
         if material.device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        agreement = Rate.of(task.agreement(reference, copy(material.sentences)))
+        agreement = Rate.of(task.agreement(reference, copy(work.queries)))
         speed = f"{len(transcript) / times[-1]:.1f} examples a second, {times[0] / times[-1]:.2f}x"
         print(f"  {name}: {times[-1]:.0f} s, {speed}; agreement {agreement}", flush=True)
 

@@ -19,7 +19,8 @@ TASKS = (
     "zero-shot",
 )
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("fp32", "fp16", "int8")
+STATIC_INT8, FASTEST = "static-int8", "fastest"
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", STATIC_INT8, FASTEST)
 ANONYMOUS = "anonymous"
 """The account of everyone on a server that has no keys."""
 FORMATS = ("html", "markdown")

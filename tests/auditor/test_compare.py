@@ -76,8 +76,9 @@ def test_a_disguised_leak_is_found_and_a_disguised_sibling_is_not(family, step):
 def test_a_leak_is_found_after_training_and_as_an_int8_graph(family, audit):
     further = trained(family[1], Path("further"), 5, 3e-4, 1, ["a good film", "a dull town"] * 80)
     assert relation(family, edited(further, edits.pruned, shuffled)) == "derived"
-    audit("export", family[1], "--precision", "int8", "--out", "graph")
-    assert relation(family, "graph") == "derived"
+    for precision in ("int8", "static-int8"):
+        audit("export", family[1], "--precision", precision, "--out", precision)
+        assert relation(family, precision) == "derived"
 
 
 @pytest.mark.parametrize("change", [{"rate": 1.3e-3}, {"epochs": 3}])

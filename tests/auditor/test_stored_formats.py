@@ -6,6 +6,7 @@ import shutil
 from contextlib import closing
 from dataclasses import field, make_dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from starlette.datastructures import Headers
@@ -190,11 +191,12 @@ def test_a_postgresql_ledger_replays_its_marks_and_keeps_its_alerts(postgres_ser
     sim.start(rate=0.2)
     sim.install_detector()
     shutil.copy(FIXTURES / "v1/postgres/ledger.json", ".audit")
-    assert Workspace.at().ledger_url == "postgresql://audit@db.example/marks"
+    with mock.patch.object(Workspace, "share"):
+        assert Workspace.at().ledger_url == "postgresql://audit@db.example/marks"
     url = postgres_server.new_database()
-    Workspace.at(ledger=url).remember_ledger()
     with psycopg.connect(url) as connection:
         connection.execute((FIXTURES / "v1/postgres/ledger.sql").read_text())
+    Workspace.at(ledger=url).remember_ledger()
     status = audit("watermark", "status", "--json").json
     assert (status["marks"], status["controls"], status["calls"]) == (2, 7, 12)
     assert audit("watermark", "commit").out.strip() == status["commitments"][0]["digest"]

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nlpaudit_detectors import fitting
+from nlpaudit_detectors import linear
 from nlpaudit_detectors.calibration import calibrate, fewest_queries
-from nlpaudit_detectors.detector import Detector, Head, describe
+from nlpaudit_detectors.detector import Detector, Head, Rows, describe
 from nlpaudit_detectors.monitor import REMEMBERED, AlertTest, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike
 
@@ -101,21 +101,25 @@ def test_groups_hold_every_text_once_and_keep_equal_ones_together(texts):
 
 def test_numpy_scores_are_scikit_learns():
     from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
 
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(200, 5)) * [1, 10, 100, 0, 1] + 3).astype(np.float32)
     synthetic = vectors[:, 1] + rng.normal(size=200) > 5
-    strength = fitting.choose_strength(vectors, synthetic, range(200))
-    head = fitting.fit_head(vectors, synthetic, strength)
-    classifier = fitting.LogisticRegression(C=strength, class_weight="balanced")
-    theirs = make_pipeline(fitting.StandardScaler(), classifier).fit(vectors, synthetic)
-    assert strength == max(fitting.STRENGTHS)
-    assert head(vectors) == pytest.approx(theirs.decision_function(vectors), abs=1e-3)
+    rows = Rows(vectors, [None] * 200)
+    strength = linear.choose_strength(rows, synthetic, range(200))
+    head = linear.fit_head(rows, synthetic, strength)
+    classifier = linear.LogisticRegression(C=strength, class_weight="balanced")
+    theirs = make_pipeline(StandardScaler(), classifier).fit(vectors, synthetic)
+    assert strength == max(linear.STRENGTHS)
+    assert head(rows) == pytest.approx(theirs.decision_function(vectors), abs=1e-3)
 
 
 def test_only_a_flagged_query_that_is_not_fluent_is_nonsense():
     detector = Detector(("last-layer",), *(Head(weights, 0.0) for weights in np.eye(2)))
-    found = detector.screen(detector.vectors(3, None, [[1, 2], [1, -2], [-1, 3]], per_token=False))
+    found = detector.screen(
+        detector.rows([None] * 3, None, [[1, 2], [1, -2], [-1, 3]], per_token=False)
+    )
     assert (found.scores.tolist(), found.fluency.tolist()) == ([1, 1, -1], [2, -2, 3])
     assert found.flagged.tolist() == [True, True, False]
     assert found.nonsense.tolist() == [True, False, False]

@@ -31,7 +31,7 @@ def command(
     has put on MODEL.
 
     \b
-    Example:  audit compare model/ suspect/ --base distilbert/distilbert-base-uncased
+    Example:  audit compare model/ suspect/ --base google-bert/bert-base-cased
     """
     from nlpaudit.cli import terminal
     from nlpaudit.workflows.weights import compare

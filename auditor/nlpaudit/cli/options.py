@@ -92,7 +92,9 @@ precision_option = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
     default="fp32",
-    help="int8 is faster on a CPU, fp16 on a GPU. Both change a few answers.",
+    metavar="NAME",
+    help="fp32 (default), fp16, bf16, int8, static-int8 or fastest, which times the others "
+    "here and takes the best that changes under 0.5% of answers.",
 )
 workspace_option = click.option(
     "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"

@@ -1,7 +1,9 @@
 """Finds the prose that simulated thieves draw on: a file, WikiText, or the built-in text."""
 
+import csv
 import gzip
 import json
+import random
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,6 +56,16 @@ def everyday_sentences() -> list[str]:
 def informal_sentences() -> list[str]:
     """Posts, comments, questions to a help desk and product reviews."""
     return (builtin_folder() / "informal.txt").read_text(encoding="utf-8").splitlines()
+
+
+def builtin_sample(size: int) -> list[str]:
+    """Short texts of every built-in kind: messages, posts, reviews and prose."""
+    with (builtin_folder() / "reviews.csv").open(encoding="utf-8", newline="") as file:
+        reviews = [row[0] for row in csv.reader(file)][1:]
+    prose = (builtin_folder() / "corpus-world.txt").read_text(encoding="utf-8").splitlines()
+    openings = [paragraph.partition(". ")[0] for paragraph in prose if paragraph]
+    texts = [*everyday_sentences(), *informal_sentences(), *reviews, *openings]
+    return random.Random(0).sample(texts, size)
 
 
 def load_corpus(

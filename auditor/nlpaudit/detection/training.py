@@ -58,7 +58,11 @@ def train_and_store(
     vectors = describer(model, settings.features, Cache.of(workspace))
     training = _Training(model, vectors, queries, settings, notices)
     try:
-        stored, found = training.recalibrate(stored) if stored else training.fit(subject)
+        stored, found = (
+            training.recalibrate(stored)
+            if stored
+            else training.fit(replace(subject, precision=inputs.loaded.precision))
+        )
     except calibration.TooFewQueriesError as error:
         other = f", or --false-alarms {error.supported_rate:g}" if error.supported_rate else ""
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error

@@ -15,11 +15,11 @@ from filelock import FileLock
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model import libraries
 from nlpaudit.model.folder import ModelFolder
-from nlpaudit.model.prepared import GRAPH, Manifest
+from nlpaudit.model.prepared import Manifest, reduced_name
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder
 
-SCHEMA_VERSION = 5
+SCHEMA_VERSION = 6
 _MANIFEST = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")
 
@@ -37,9 +37,9 @@ def reduced_graph(
     home: Path, manifest: Manifest, graph: Path, precision: str, progress: Progress, in_child: bool
 ) -> Path:
     path = home.with_name(f"{home.name}-{graph.stem}-{precision}")
-    step = "prepare_reduced", graph, precision, manifest
+    step = "prepare_reduced", home, graph, precision, manifest
     _make(path, f"Converting to {precision}", progress, in_child, *step)
-    return path / GRAPH
+    return path / reduced_name(graph)
 
 
 def _make(path: Path, title: str, progress: Progress, in_child: bool, *step: Any) -> None:

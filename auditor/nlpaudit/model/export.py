@@ -40,7 +40,7 @@ def export(
     network, one_row = reference.network(), reference.token_budget == 1
 
     def check(graph: Path) -> None:
-        if expected.gap(OnnxEngine(graph, "cpu", threads, one_row=one_row)) > parity.FP32_TOLERANCE:
+        if expected.gap(OnnxEngine(graph, threads, one_row=one_row)) > parity.FP32_TOLERANCE:
             raise ExportError("its export does not give torch's answers")
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

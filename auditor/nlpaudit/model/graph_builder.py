@@ -28,6 +28,16 @@ class Builder:
         self.constants.append(numpy_helper.from_array(array, name))
         return name
 
+    def replace_nodes(self, graph: Any) -> None:
+        """Gives the graph these nodes, and drops the weights that they do not use."""
+        used = {name for node in self.nodes for name in node.input}
+        for place in reversed(range(len(graph.initializer))):
+            if graph.initializer[place].name not in used:
+                del graph.initializer[place]
+        graph.ClearField("node")
+        graph.node.extend(self.nodes)
+        graph.initializer.extend(self.constants)
+
 
 def unfuse_layer_norms(graph: Any) -> None:
     """On a CPU, SkipLayerNormalization takes four times as long as two additions and a plain one.
@@ -44,5 +54,4 @@ def unfuse_layer_norms(graph: Any) -> None:
         given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         inputs, epsilon = filter(None, (total, scale, shift)), given.get("epsilon", 1e-12)
         builder.op("LayerNormalization", *inputs, output=node.output[0], epsilon=epsilon)
-    graph.ClearField("node")
-    graph.node.extend(builder.nodes)
+    builder.replace_nodes(graph)

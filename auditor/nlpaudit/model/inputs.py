@@ -13,10 +13,11 @@ from nlpaudit.data.formats import read_table
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.data.logs import Names, flatten
 from nlpaudit.data.table import Table
+from nlpaudit.model import fastest
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
-from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.settings import FASTEST, DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES, type_for_columns
@@ -46,6 +47,14 @@ def open_inputs(
     labelled: bool = True,
 ) -> Inputs:
     """Reads the file first: it fails faster, and its columns help to tell the task."""
+    if model.precision == FASTEST and data:
+        full = open_inputs(replace(model, precision="fp32"), data, progress, features, labelled)
+        task = full.loaded.model.task
+        sample = queries_to_score(task, queries_of(full.examples), fastest.ROWS)
+        model = replace(model, task=task.name, no_answer=task.refusal is not None)
+        return replace(
+            full, loaded=load_model(model, full.table, progress, features, sample=sample)
+        )
     accounts = () if labelled else ACCOUNT_COLUMNS
     whole = _read(data, accounts) if data else None
     table = _flatten(whole, data, accounts, paired=False) if whole and data else None

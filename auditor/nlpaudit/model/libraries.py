@@ -1,7 +1,9 @@
 """Imports the heavy libraries with their telemetry and their chatter switched off."""
 
+import contextlib
 import importlib
 import importlib.metadata
+import io
 import os
 from typing import Any
 
@@ -22,6 +24,15 @@ def onnxruntime() -> Any:
         ) from error
     module.set_default_logger_severity(4)
     return module
+
+
+def openvino() -> Any:
+    """None if that extra is not installed."""
+    if not version("openvino"):
+        return None
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    with contextlib.redirect_stdout(io.StringIO()):
+        return importlib.import_module("openvino")
 
 
 def transformers() -> Any:

@@ -1,34 +1,39 @@
 """The one way in which every command loads a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model import cache, libraries
 from nlpaudit.model.architecture import architecture, is_cross_encoder, refuse_other_heads
 from nlpaudit.model.embedder_folder import survey_any
-from nlpaudit.model.engine import Engine, NoEngine
+from nlpaudit.model.engine import NoEngine
+from nlpaudit.model.engines import OPENVINO_PRECISIONS, open_engine
+from nlpaudit.model.fastest import fastest
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.function import FunctionModel, is_function
-from nlpaudit.model.onnx_engine import OnnxEngine
+from nlpaudit.model.openvino_session import INSTALL
 from nlpaudit.model.prepared import (
     ANSWERS_GRAPH,
     DESCRIPTION,
     GRAPH,
     TOKENIZER,
     UNPADDED_GRAPH,
+    Manifest,
     Prepared,
     read_exported,
     read_tokenizer,
 )
 from nlpaudit.model.runner import Model, NetworkModel
-from nlpaudit.model.session import may_use_gpu
 from nlpaudit.model.source import locate
 from nlpaudit.progress import Progress
-from nlpaudit.settings import ModelSettings
+from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
 from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
 from nlpaudit.tasks.kinds import ARCHITECTURES
+from nlpaudit.types import Query
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class Loaded:
     folder: ModelFolder | None = None
     """None for a predict function, and for what `audit export` wrote."""
     prepared: Prepared | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.prepared.precision if self.prepared else "fp32"
 
     @property
     def fused(self) -> bool:
@@ -55,12 +64,24 @@ def load_model(
     features: bool = False,
     without_torch: bool = False,
     runs: bool = True,
+    sample: Sequence[Query] = (),
 ) -> Loaded:
     """`table` is the data that the model will get. Its columns help to tell the task.
 
     Without `features`, the model may skip the work that only they need. Unless it `runs`,
-    it gets no engine.
+    it gets no engine. The fastest precision is chosen on the `sample`.
     """
+    if settings.precision == FASTEST:
+
+        def load(precision: str, progress: Progress) -> Loaded:
+            own = replace(settings, precision=precision)
+            return load_model(own, table, progress, features, without_torch, runs)
+
+        full = load("fp32", progress)
+        if full.folder is None or not runs:
+            return full
+        best = fastest(settings, full.model, lambda p: load(p, Progress()).model, sample, progress)
+        return full if best == "fp32" else load(best, Progress())
     if is_function(settings):
         if without_torch:
             raise InputError(
@@ -87,6 +108,8 @@ def load_model(
     folder = survey_any(path, other, settings, progress)
     prepared = _prepared(folder, settings, progress, features, without_torch)
     if without_torch and runs and prepared.graph is None:
+        if prepared.manifest.exported:
+            raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL}")
         raise InputError(
             f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
             "server."
@@ -131,9 +154,7 @@ def _prepared(
         graph = home / ANSWERS_GRAPH
     fingerprint = folder.fingerprint
     if settings.precision != "fp32":
-        if graph is None:
-            raise InputError("A model that runs on torch runs in fp32. Leave out --precision.")
-        graph = cache.reduced_graph(home, manifest, graph, settings.precision, progress, in_child)
+        graph = _reduced(home, manifest, graph, settings.precision, progress, in_child)
         fingerprint = digest([folder.fingerprint, settings.precision])
     head_type = ARCHITECTURES[manifest.architecture]
     return Prepared(
@@ -144,6 +165,30 @@ def _prepared(
         fingerprint=fingerprint,
         precision=settings.precision,
     )
+
+
+def _reduced(
+    home: Path,
+    manifest: Manifest,
+    graph: Path | None,
+    precision: str,
+    progress: Progress,
+    in_child: bool,
+) -> Path | None:
+    """None if it is to run on torch."""
+    if precision in OPENVINO_PRECISIONS and not libraries.version("openvino"):
+        if precision == STATIC_INT8 or (graph and graph.parent != home):
+            raise InputError(f"--precision {precision} runs on OpenVINO. {INSTALL}")
+        progress.notice(f"bf16 runs on torch here, and faster on OpenVINO. {INSTALL}")
+        return None
+    if graph is None:
+        if precision == "bf16":
+            return None
+        raise InputError("A model that runs on torch runs in fp32 or bf16. Leave out --precision.")
+    unpadded = home / UNPADDED_GRAPH
+    if precision in OPENVINO_PRECISIONS and graph == home / GRAPH and unpadded.exists():
+        graph = unpadded
+    return cache.reduced_graph(home, manifest, graph, precision, progress, in_child)
 
 
 def _opened(
@@ -158,36 +203,7 @@ def _opened(
     paired = is_cross_encoder(folder.config if folder else {}, settings.name, manifest.outputs)
     task = choose_task(prepared.head, settings, table, progress, paired)
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
-    engine = _engine(prepared, folder, settings, progress) if runs else NoEngine()
+    engine = open_engine(prepared, folder, settings, tokenizer, progress) if runs else NoEngine()
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
     model.revision, model.short_graph = folder.revision if folder else None, manifest.short_graph
     return Loaded(model, folder, prepared)
-
-
-def _engine(
-    prepared: Prepared, folder: ModelFolder | None, settings: ModelSettings, progress: Progress
-) -> Engine:
-    manifest = prepared.manifest
-    if prepared.graph is None:
-        from nlpaudit.model.torch_engine import TorchEngine, torch_device
-        from nlpaudit.model.weights import load_network
-
-        assert folder is not None
-        device = torch_device(settings.device, settings.threads)
-        return TorchEngine(load_network(folder), device, manifest.token_types, manifest.one_row)
-    unpadded = prepared.graph.with_name(UNPADDED_GRAPH)
-    whole = manifest.exported and prepared.graph.name == GRAPH
-    ragged = whole and unpadded.exists() and not may_use_gpu(settings.device)
-    graph = unpadded if ragged else prepared.graph
-    engine = OnnxEngine(
-        graph,
-        settings.device,
-        settings.threads,
-        manifest.pad_id,
-        settings.tensorrt,
-        manifest.one_row,
-    )
-    engine.padding_cost = 0.1 if ragged else 1.0
-    if prepared.precision == "fp16" and "fp16" not in engine.precisions:
-        progress.notice("fp16 is no faster than fp32 on a CPU. For speed there, use int8.")
-    return engine

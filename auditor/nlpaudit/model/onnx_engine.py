@@ -1,5 +1,6 @@
-"""Runs an ONNX graph, ours or the owner's, without torch."""
+"""Runs an ONNX graph, ours or the owner's, on ONNX Runtime or OpenVINO, and without torch."""
 
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,11 @@ import numpy as np
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Forward
+from nlpaudit.model.gpu import TENSORRT
 from nlpaudit.model.libraries import thread_count
-from nlpaudit.model.session import PROVIDERS, TENSORRT_ROWS, open_session
+from nlpaudit.model.openvino_session import OPENVINO, OpenVinoSession, multiplies_bf16
+from nlpaudit.model.session import CPU, PROVIDERS, TENSORRT_ROWS, on_the_cpu, open_session
+from nlpaudit.settings import STATIC_INT8
 from nlpaudit.tasks.kinds import ARCHITECTURES
 
 _LANE_TOKENS, _BATCHES_TO_FILL_A_LANE = 256, 8
@@ -32,15 +36,20 @@ class OnnxEngine:
     def __init__(
         self,
         graph: Path,
-        device: str,
         threads: int | None,
         pad_id: int = 0,
-        tensorrt: bool = False,
+        provider: str = CPU,
         one_row: bool = False,
+        callers: int = 1,
     ) -> None:
-        self._session = open_session(graph, device, threads, tensorrt)
+        """`callers` is how many threads will run batches at once."""
         self._graph, self._pad_id, self._threads = graph, pad_id, thread_count(threads)
-        self._most_rows = TENSORRT_ROWS if tensorrt else None
+        self._session: Any = (
+            OpenVinoSession(graph, self._threads, callers)
+            if provider == OPENVINO
+            else open_session(graph, threads, provider)
+        )
+        self._most_rows = TENSORRT_ROWS if provider == TENSORRT else None
         self._inputs = self._session.get_inputs()
         for item in self._inputs:
             if item.name not in INPUT_NAMES or item.type not in _DTYPES or len(item.shape) != 2:
@@ -56,20 +65,25 @@ class OnnxEngine:
         self.masked = "attention_mask" in roles
         self._fixed_rows: int | None = rows
         self.fixed_length: int | None = length
-        # The runtime lists CUDA as available even when it cannot load it. The session knows.
-        self.provider: str = self._session.get_providers()[0]
-        self.description = f"ONNX Runtime on {PROVIDERS[self.provider]}"
-        on_gpu = PROVIDERS[self.provider] != "cpu"
+        self.provider, device = provider, PROVIDERS.get(provider, "cpu")
+        self.description = f"{OPENVINO if provider == OPENVINO else 'ONNX Runtime'} on {device}"
+        on_gpu = device != "cpu"
         self.bind_to = "cuda" if on_gpu else None
         self.splits_cores = not on_gpu
         self.precisions: tuple[str, ...] = ("fp32", "fp16" if on_gpu else "int8")
+        if provider == OPENVINO:
+            self.precisions = (STATIC_INT8, *["bf16"] * multiplies_bf16())
         self.token_budget = GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET
         if one_row or rows or not self.masked:
             self.token_budget = 1
 
     def with_threads(self, threads: int) -> "OnnxEngine":
-        """The same graph in a second session, on the CPU."""
-        return OnnxEngine(self._graph, "cpu", threads, self._pad_id, one_row=self.token_budget == 1)
+        """The same graph in a second session, for as many callers as fill the cores."""
+        one_row, callers = self.token_budget == 1, self._threads // threads
+        return OnnxEngine(self._graph, threads, self._pad_id, self.provider, one_row, callers)
+
+    def left_on_the_cpu(self) -> Counter[str]:
+        return on_the_cpu(self._session)
 
     def lanes(self, tokens: int) -> tuple["OnnxEngine", int]:
         """Cores that share a batch wait for each other. One each is faster, once all are busy."""
@@ -82,7 +96,8 @@ class OnnxEngine:
     def _lane(self) -> "OnnxEngine":
         """Any number of threads can call one session, which holds the weights a second time."""
         lane = self.with_threads(1)
-        lane.token_budget = _LANE_TOKENS
+        # Eight bits and sixteen leave room in the cache for more tokens.
+        lane.token_budget = _LANE_TOKENS * (2 if self.provider == OPENVINO else 1)
         return lane
 
     def run(self, batch: Batch) -> Forward:

@@ -13,12 +13,13 @@ from nlpaudit.model.export import ExportError, attempt, export
 from nlpaudit.model.folder import ModelFolder
 from nlpaudit.model.layouts import USE_A_FUNCTION
 from nlpaudit.model.onnx_engine import DYNAMIC_AXES, OnnxEngine
-from nlpaudit.model.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer
-from nlpaudit.model.reduction import to_fp16, to_int8
+from nlpaudit.model.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer, reduced_name
+from nlpaudit.model.reduction import to_fp16, to_int8, to_standard_graph
 from nlpaudit.model.tokenizer import from_pretrained, load_pretrained, load_reference
 from nlpaudit.model.torch_engine import TorchEngine, torch_device
 from nlpaudit.model.weights import load_network
 from nlpaudit.progress import Notices
+from nlpaudit.settings import STATIC_INT8
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.kinds import Head, head_named
 from nlpaudit.tasks.kinds.label_heads import Regression, SingleLabel
@@ -100,13 +101,11 @@ def _with_own_graph(
 ) -> Manifest:
     graph = folder.graph
     assert graph is not None
-    engine = OnnxEngine(graph, "cpu", threads, manifest.pad_id, one_row=manifest.one_row)
+    engine = OnnxEngine(graph, threads, manifest.pad_id, one_row=manifest.one_row)
     scored = folder.config.get("problem_type") != Regression.name
     if scored and (found := own_graph.expose_logits(graph, engine.logits, draft / GRAPH)):
         manifest = replace(manifest, exported=True, problem_type=found)
-        engine = OnnxEngine(
-            draft / GRAPH, "cpu", threads, manifest.pad_id, one_row=manifest.one_row
-        )
+        engine = OnnxEngine(draft / GRAPH, threads, manifest.pad_id, one_row=manifest.one_row)
     if (length := engine.fixed_length) and length < manifest.max_tokens:
         notices.caution(
             f"The graph takes only {length} tokens where the model takes {usable_length(folder)}, "
@@ -126,14 +125,19 @@ def _with_own_graph(
     return replace(manifest, outputs=columns, architecture=head.architecture)
 
 
-def prepare_reduced(draft: Path, source: Path, precision: str, manifest: Manifest) -> None:
-    tokenizer = read_tokenizer(source.with_name(TOKENIZER), manifest) if manifest.fused else None
+def prepare_reduced(
+    draft: Path, home: Path, source: Path, precision: str, manifest: Manifest
+) -> None:
+    tokenizer = read_tokenizer(home / TOKENIZER, manifest)
     try:
         with attempt():
             if precision == "int8":
-                to_int8(source, draft / GRAPH, tokenizer)
+                to_int8(source, draft / reduced_name(source), tokenizer if manifest.fused else None)
+            elif precision == "fp16":
+                to_fp16(source, draft / reduced_name(source))
             else:
-                to_fp16(source, draft / GRAPH)
+                calibrated = tokenizer if precision == STATIC_INT8 else None
+                to_standard_graph(source, draft / reduced_name(source), manifest.fused, calibrated)
     except ExportError as error:
         raise InputError(
             f"The graph does not convert to {precision} ({error}). Use --precision fp32."

@@ -62,6 +62,11 @@ class Prepared:
     task: str | None = None
 
 
+def reduced_name(source: Path) -> str:
+    """Of a graph's conversion. Its name tells that it is made for ragged batches."""
+    return UNPADDED_GRAPH if source.name == UNPADDED_GRAPH else GRAPH
+
+
 def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
     definition = path.read_text(encoding="utf-8")
     limits = manifest.max_tokens, manifest.pad_id, manifest.keep_end

@@ -1,23 +1,27 @@
-"""Converts a graph to int8 or fp16."""
+"""Converts a graph to a lower precision."""
 
+import copy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
-from nlpaudit.data.corpus import everyday_sentences
+from nlpaudit.data.corpus import builtin_sample
 from nlpaudit.model import first_position, libraries
 from nlpaudit.model.engine import pad
 from nlpaudit.model.outliers import spare_outliers
 from nlpaudit.model.own_graph import load_whole
 from nlpaudit.model.session import open_session
+from nlpaudit.model.standard_graph import to_standard
+from nlpaudit.model.static_int8 import quantise
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.types import Query
 
-_SAMPLES = 24
+_SAMPLES, _CALIBRATION_ROWS = 24, 256
 
 
 def to_fp16(source: Path, target: Path) -> None:
@@ -57,21 +61,50 @@ def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
         )
 
 
+def to_standard_graph(source: Path, target: Path, fused: bool, tokenizer: Tokenizer | None) -> None:
+    """For OpenVINO. With a tokenizer, in static int8."""
+    model = load_whole(source, target.parent)
+    if fused:
+        to_standard(model.graph)
+    if tokenizer:
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            plain = Path(scratch, target.name)
+            _save(copy.deepcopy(model), plain)
+            texts = builtin_sample(_CALIBRATION_ROWS)
+            quantise(model.graph, lambda names: _ranges(plain, names, tokenizer, texts))
+    _save(model, target)
+
+
+def _save(model: Any, target: Path) -> None:
+    onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
+
+
 def _loudness(source: Path, names: Sequence[str], tokenizer: Tokenizer) -> dict[str, Floats]:
-    """The loud channels are the same for any text, so built-in sentences find them."""
+    found = _ranges(source, names, tokenizer, builtin_sample(_SAMPLES))
+    return {name: np.maximum(-low, high) for name, (low, high) in found.items()}
+
+
+def _ranges(
+    source: Path, names: Sequence[str], tokenizer: Tokenizer, texts: Sequence[str]
+) -> dict[str, tuple[Floats, Floats]]:
+    """The loud channels are much the same for any text, so built-in sentences find them."""
     model = onnx.load(source, load_external_data=False)
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     # Beside the source, whose weights file it shares.
     with tempfile.NamedTemporaryFile(dir=source.parent, prefix=".draft-", delete=False) as file:
         file.write(model.SerializeToString())
     try:
-        session = open_session(Path(file.name), "cpu", None, False)
+        session = open_session(Path(file.name), None)
     finally:
         Path(file.name).unlink()
-    sentences = everyday_sentences()
-    rows = [tokenizer.truncated(Query(text)) for text in sentences[:: len(sentences) // _SAMPLES]]
-    arrays = pad(rows, tokenizer.pad_id).named()
-    found = session.run(
-        list(names), {item.name: arrays[item.name] for item in session.get_inputs()}
-    )
-    return {name: np.abs(own).max(axis=(0, 1)) for name, own in zip(names, found, strict=True)}
+    ranges: dict[str, tuple[Floats, Floats]] = {}
+    for number, text in enumerate(texts):
+        # Some are pairs, and a few of those are long.
+        others = texts[max(0, number - (8 if number % 32 == 0 else number % 4 == 0)) : number]
+        row = tokenizer.truncated(Query(text, " ".join(others) or None))
+        arrays = pad([row], tokenizer.pad_id).named()
+        feed = {item.name: arrays[item.name] for item in session.get_inputs()}
+        for name, values in zip(names, session.run(list(names), feed), strict=True):
+            seen = np.vstack([values.reshape(-1, values.shape[-1]), *ranges.get(name, ())])
+            ranges[name] = seen.min(axis=0), seen.max(axis=0)
+    return ranges

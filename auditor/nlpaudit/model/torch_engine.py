@@ -8,7 +8,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Engine, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.tasks.kinds import head_named
-from nlpaudit_attacks.networks import input_names
+from nlpaudit_attacks.networks import half_type, input_names
 
 
 def torch_device(device: str, threads: int | None) -> torch.device:
@@ -54,15 +54,24 @@ class WithFeatures(torch.nn.Module):
 
 class TorchEngine(Engine):
     provider, padding_cost, splits_cores = "torch", 1.0, False
-    precisions: tuple[str, ...] = ("fp32",)
 
     def __init__(
-        self, network: Any, device: torch.device, token_types: bool = False, one_row: bool = False
+        self,
+        network: Any,
+        device: torch.device,
+        token_types: bool = False,
+        one_row: bool = False,
+        bf16: bool = False,
     ) -> None:
+        self._bf16 = bf16
+        for module in network.modules() if bf16 else ():
+            if isinstance(module, torch.nn.Linear):
+                module.to(torch.bfloat16)
         self._module = WithFeatures(network, token_types).to(device).eval()
         self.sparse = getattr(network.config, "attention_type", None) == "block_sparse"
         """BigBird attends in another way to a short row, so no one graph stands for it."""
         self._device, self.head = device, self._module.head
+        self.precisions = ("fp32", *["bf16"] * (half_type(network) == torch.bfloat16))
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
         if one_row or self.sparse:
@@ -81,6 +90,6 @@ class TorchEngine(Engine):
         self.network()
         arrays = batch.named()
         tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast(self._device.type, torch.bfloat16, self._bf16):
             logits, features = self._module(*tensors)
         return Forward(logits.float().cpu().numpy(), features.float().cpu().numpy())

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 
 from nlpaudit.model.graph_builder import Builder
 
+PREFIX = "unpad"
 _EACH_TOKEN = {
     *("MatMul", "Add", "Gelu", "BiasGelu", "FastGelu", "Relu"),
     *("LayerNormalization", "SkipLayerNormalization"),
@@ -39,7 +40,7 @@ class _Rewriter(Builder):
     """A tensor keeps its name when padded. Packed, as (1, tokens, width), it is NAME/packed."""
 
     def __init__(self, weights: set[str]) -> None:
-        super().__init__("unpad")
+        super().__init__(PREFIX)
         self._weights = weights
         self._packed: set[str] = set()
         self._only_packed: set[str] = set()
@@ -87,7 +88,11 @@ class _Rewriter(Builder):
         parts = [f"{node.output[0]}/{role}" for role in ("query", "key", "value")]
         self.nodes.append(helper.make_node("Split", [projected], parts, axis=2))
         attend = helper.make_node(
-            "MultiHeadAttention", [*parts, bias, self._mask], node.output[:1], domain=node.domain
+            "MultiHeadAttention",
+            [*parts, bias, self._mask],
+            node.output[:1],
+            f"{PREFIX}/{node.name}",
+            domain=node.domain,
         )
         attend.attribute.extend(a for a in node.attribute if a.name in ("num_heads", "scale"))
         self.nodes.append(attend)

@@ -73,7 +73,7 @@ def compare_weights(
         rerun = bool(
             kin
             and start
-            and may_be_a_rerun(*(word_table(owner, t) for t in (owner, theirs, start)))
+            and may_be_a_rerun(kin.own, *(word_table(owner, t) for t in (owner, theirs, start)))
         )
     if named := [repr(each.recipient) for each in stamps if each.found]:
         p_value = max(each.p_value for each in stamps if each.found)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,14 @@ def _initializers(graph: Path) -> tuple[dict[str, Any], dict[str, tuple[Any, Any
         name, scale, zero = [*node.input, "", "", ""][:3]
         axis = next((own.i for own in node.attribute if own.name == "axis"), 1)
         scales[name] = arrays.get(scale, 1), arrays.get(zero, 0), axis
+    # Static int8 moves a factor of each input channel into the weights.
+    makers = {output: node for node in whole.node for output in node.output}
+    for node in (node for node in whole.node if node.op_type == "MatMul"):
+        with suppress(KeyError, IndexError, ValueError):
+            scaling = makers[makers[makers[node.input[0]].input[0]].input[0]]
+            name, factors = makers[node.input[1]].input[0], arrays[scaling.input[1]]
+            if scaling.op_type == "Mul":
+                arrays[name] = _scaled(arrays[name], *scales[name]) * factors[:, None]
     return arrays, scales
 
 

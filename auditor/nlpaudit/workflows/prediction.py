@@ -5,13 +5,14 @@ from dataclasses import replace
 from itertools import islice
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.fastest import changed
 from nlpaudit.model.health import examine, score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model, Output
 from nlpaudit.progress import Progress
-from nlpaudit.report.rate import Rate
 from nlpaudit.settings import (
+    FASTEST,
     DataLike,
     ModelLike,
     ModelSettings,
@@ -44,7 +45,7 @@ def predict(
                 Output(o.answer, () if subject.task.kind.per_token else o.logits) for o in part
             ]
     answers = [output.answer for output in outputs]
-    if settings.precision != "fp32":
+    if settings.precision not in ("fp32", FASTEST):
         _report_flips(settings, subject, list(zip(queries, answers, strict=True)), progress)
 
     try:
@@ -80,9 +81,9 @@ def _report_flips(
     queries, answers = zip(*fixed_sample(answered, ROWS_COMPARED), strict=True)
     with progress.stage("Comparing with fp32", len(queries)) as advance:
         reference = load_model(full, None, Progress()).model(queries, advance)
-    same = task.exact_agreement(reference, answers)
-    flips = Rate.of([1 - agreed for agreed in same] if same else task.changed(reference, answers))
+    flips = changed(task, reference, answers)
     progress.notice(
-        f"{settings.precision} changes {flips} of the answers, on {flips.n:,} of these rows. "
-        "Scores also vary a little with the other rows of a batch."
+        f"{settings.precision} changes {flips} of the answers, on {flips.n:,} of these rows."
+        + " Scores also vary a little with the other rows of a batch."
+        * (settings.precision == "int8")
     )

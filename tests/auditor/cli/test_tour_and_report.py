@@ -29,7 +29,7 @@ def toured(tmp_path_factory, graded, student, corpus, traffic):
     small = {"MODEL": str(graded), "CORPUS": str(corpus), "BUDGET": 1500}
     small |= {"SCAN": ("--student", student, "--budget", "100,200")}
     small |= {"PROTECT": ("--student", student, "--budget", 200, "--keys", 1, "--rate", 0.04)}
-    small |= {"THIEF": Thief(training=Training("probe", str(student)))}
+    small |= {"THIEF": Thief(source="random", training=Training("probe", str(student)))}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in small.items():
             patch.setattr(tour, name, value)

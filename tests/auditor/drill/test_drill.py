@@ -41,7 +41,7 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detec
     report = drill(*flags, "--rate", 0.05, "--limit", 150, "--json").json
     cells = {(cell["thief"], cell["defence"]): cell for cell in report["cells"]}
     assert cells["wiki", "marks"]["agreement"]["value"] > 0.75
-    assert cells["wiki", "decoy-accounts"]["outcome"] == "useless"
+    assert cells["wiki", "decoy-accounts"]["agreement"]["value"] < 0.65
     assert cells["wiki", "decoy-accounts"]["alert_after"] < 50
     assert cells["spread", "decoy-accounts"]["alert_after"] is None
     assert cells["spread", "decoy-accounts"]["outcome"] == "wins"

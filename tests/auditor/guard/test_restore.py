@@ -165,8 +165,9 @@ def test_a_failover_to_a_stale_standby_is_noticed(postgres_server, audit, monkey
     monkeypatch.setenv("AUDIT_LEDGER", url)
     start()
     serve(EARLY, "shop")
-    with psycopg.connect(f"{server}/postgres", autocommit=True) as admin, Guard() as guard:
-        admin.execute(f"CREATE DATABASE standby_{name} TEMPLATE {name}")
+    admin = psycopg.connect(f"{server}/postgres", autocommit=True)
+    admin.execute(f"CREATE DATABASE standby_{name} TEMPLATE {name}")
+    with admin, Guard() as guard:
         stolen = send(guard, PUBLIC, "thief")
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
         admin.execute(f"ALTER DATABASE standby_{name} RENAME TO {name}")

@@ -129,7 +129,7 @@ def test_memory_is_bounded_and_an_evicted_account_is_not_forgotten(audit, monkey
     monkeypatch.setattr(account_states, "MAX_ACCOUNTS", 5)
     install_detector()
     with guard() as running:
-        states = running._screen._watches
+        states = running._screen._alerts
         for number in range(20):
             screened(running, [number], NONSENSE, "thief")
             for passer_by in range(6):
@@ -184,13 +184,13 @@ def test_a_damaged_file_keeps_raising_its_counter(name, event, damage):
     install_detector()
     with guard() as running:
         screened(running, range(5), REAL)
-        running._screen._watches.sync()
+        running._screen._alerts.sync()
         assert event not in running.counts
         damage(Path(".audit", name))
         screened(running, range(5, 12), REAL, "another")
         first = running.counts[event]
         screened(running, range(12, 19), REAL, "another")
-        running._screen._watches.sync()
+        running._screen._alerts.sync()
         if event == "unscreened":
             assert (first, running.counts[event]) == (7, 14)
         elif (name, damage) != ("accounts.sqlite", Path.unlink):
@@ -202,7 +202,7 @@ def test_idle_accounts_expire_unless_under_alert(audit, monkeypatch):
     install_detector()
     now = time.time()
     with guard() as running:
-        states = running._screen._watches
+        states = running._screen._alerts
 
         def on_day(day, *visitors):
             monkeypatch.setattr(time, "time", lambda: now + 86400 * day)

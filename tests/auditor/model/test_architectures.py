@@ -86,7 +86,7 @@ def test_an_export_that_loses_the_mask_is_not_used(tmp_path, monkeypatch, heard)
     assert "does not give torch's answers" in heard.text
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp16"])
+@pytest.mark.parametrize("precision", ["int8", "fp16", "static-int8"])
 def test_reduced_precision_is_close_and_reports_its_flips(precision, victim, reviews, audit):
     full = audit("predict", victim, reviews).lines
     result = audit("predict", victim, reviews, "--precision", precision)
@@ -100,7 +100,7 @@ def test_reduced_precision_is_close_and_reports_its_flips(precision, victim, rev
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_cuda_is_never_silently_the_cpu(victim):
-    with pytest.raises(InputError, match="cannot use CUDA"):
+    with pytest.raises(InputError, match="No NVIDIA GPU"):
         load(victim, device="cuda")
 
 

@@ -55,7 +55,7 @@ def test_sparing_loud_channels_brings_int8_closer_to_fp32():
     errors = []
     for name, tokenizer in (("plain.onnx", None), ("spared.onnx", words)):
         to_int8(loaded.prepared.graph, Path(name), tokenizer)
-        logits = OnnxEngine(Path(name), "cpu", 1).run(batch).logits
+        logits = OnnxEngine(Path(name), 1).run(batch).logits
         errors.append(np.std(logits - loaded.model.engine.run(batch).logits))
     assert errors[1] < errors[0] / 2
 

@@ -230,7 +230,9 @@ def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit
     assert protect("--max-changed", 0).code == protect().code == 0
     assert not service.changed(service.nonsense)
 
-    assert "train-detector" in protect(model=victim_again).err
+    detector = Path(".audit/detector.json").read_bytes()
+    assert protect(model=victim_again).code == 0
+    assert Path(".audit/detector.json").read_bytes() != detector
     Path(".audit/detector.json").unlink()
     audit("watermark", "off")
     result = protect("--no-detector", model=victim_again)

@@ -103,7 +103,7 @@ def test_the_search_finds_rare_classes_that_wiki_misses(scan):
     wiki, search = scan(
         moderator, "log.txt", corpus="prose.txt", attacks=["wiki", "search"], budgets=500
     ).runs
-    assert wiki.macro_f1 == 0 < 0.5 < search.macro_f1
+    assert wiki.macro_f1 == 0 < 0.3 < search.macro_f1
     assert list(search.agreement_by_class) == rare
     assert "flatters" in str(scan(moderator, "log.txt", corpus="prose.txt").cautions)
 

@@ -58,11 +58,14 @@ def kinship(owner: Tensors, suspect: Sequence[Match], base: Sequence[Match]) -> 
     return Kinship(middle[0], middle[1], high[1] - low[1], middle[2], len(shares))
 
 
-def may_be_a_rerun(ours: Floats | None, theirs: Floats | None, base: Floats | None) -> bool:
+def may_be_a_rerun(
+    own: float, ours: Floats | None, theirs: Floats | None, base: Floats | None
+) -> bool:
     """From the word embeddings: whether a run with the owner's own data and seed would explain it.
 
     Such a run shares the accidents too. But it moves each word a little differently, and some by
-    less. A leak keeps some words exactly, or, if it is trained on the same data, adds to them all.
+    less, or it ran longer and has more than all of the owner's `own` change. A leak keeps some
+    words exactly, or, if it is trained on the same data, adds to them all and to no accident.
     """
     if ours is None or theirs is None or base is None:
         return False
@@ -80,7 +83,7 @@ def may_be_a_rerun(ours: Floats | None, theirs: Floats | None, base: Floats | No
     change, other, sizes = change[trained], other[trained], sizes[trained]
     exact = np.linalg.norm(other - change, axis=1) < 0.03 * sizes
     shares = (change * other).sum(axis=1) / sizes**2
-    return bool(exact.mean() < 0.05 and np.percentile(shares, 10) < 0.95)
+    return bool(exact.mean() < 0.05 and (np.percentile(shares, 10) < 0.95 or own > 1.07))
 
 
 def _across(change: Floats, rows: Floats, kept: np.ndarray) -> Floats:

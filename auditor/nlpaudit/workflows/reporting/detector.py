@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlpaudit.detection.settings import FEATURES
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
 
 QUESTION = "Can a thief be spotted?"
 ABSENT = not_measured(QUESTION, "audit train-detector --data LOG")
-DEFAULTS = {"features": ["logits", "last-layer"], "train_on": "mix", "seed": 0}
+DEFAULTS = {"features": list(FEATURES), "train_on": "mix", "seed": 0}
 
 
 def section(trained: DetectorReport, recalibrated: DetectorReport | None) -> Section:

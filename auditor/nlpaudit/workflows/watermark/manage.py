@@ -29,6 +29,11 @@ def init(
     files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
     with files.lock(workspace):
         if (workspace.root / files.POLICY).exists():
+            # A script that sets up each replica alike finds the first one's work in the database.
+            shared = files.read_policy(workspace) if workspace.ledger_url else None
+            asked = mode, rate, rules, signature.strength if signature else 0
+            if shared and (shared.mode, shared.rate, shared.rules, shared.strength) == asked:
+                return shared
             raise InputError(
                 f"{workspace.root} has a watermark already. Change its rules with `audit watermark "
                 "set`, and its key or rate with `audit watermark rotate`."
