@@ -41,6 +41,8 @@ class OpenVinoSession:
             "ENABLE_HYPER_THREADING": True,
             # A server's other threads, and other processes, need the cores too.
             "ENABLE_CPU_PINNING": False,
+            # Its fused attention is a tenth slower on short rows, and no faster on long ones.
+            "SNIPPETS_MODE": "DISABLE",
         }
         try:
             self._model = _core().compile_model(str(graph), "CPU", settings)
