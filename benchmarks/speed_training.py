@@ -38,7 +38,7 @@ def training(material: Material) -> None:
     weights = trainer("finetune").weights(transcript)
     trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, weights, material)}
     if material.device.type == "cpu":
-        in_fp32 = mock.patch.object(networks, "half_type", new=lambda _: None)
+        in_fp32 = mock.patch.object(networks, "half_type", mock.Mock(return_value=None))
         trainers["nlpaudit finetune, held to fp32"] = in_fp32(ours("finetune"))
     trainers |= {f"nlpaudit {method}": ours(method) for method in ("finetune", "partial", "probe")}
     times = []

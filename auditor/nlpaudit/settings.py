@@ -23,7 +23,7 @@ STATIC_INT8, FASTEST = "static-int8", "fastest"
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", STATIC_INT8, FASTEST)
 ANONYMOUS = "anonymous"
 """The account of everyone on a server that has no keys."""
-FORMATS = ("html", "markdown")
+FORMATS = ("html", "markdown", "sarif")
 ALPHA = 1e-6
 """The usual limit on the chance of a false accusation."""
 MAX_CHANGED, MAX_SHIFT = 0.003, 0.03

@@ -32,12 +32,12 @@ def stopped_keys(entries: Entries) -> dict[str, int]:
     return stopped
 
 
-def split_at_holes(entries: Entries) -> tuple[list[Record], list[Record]]:
+def split_at_holes(entries: Entries, outlines: bool = False) -> tuple[list[Record], list[Record]]:
     """The records that may be tested, oldest first, and the others."""
     stopped = stopped_keys(entries)
     sound: list[Record] = []
     later: list[Record] = []
-    for record in entries.records():
+    for record in entries.outlines() if outlines else entries.records():
         (later if record.time_ns > stopped.get(record.key_id, 2**63) else sound).append(record)
     return sound, later
 

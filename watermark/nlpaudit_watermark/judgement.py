@@ -32,12 +32,15 @@ class Judgement:
 
 
 def distinct(records: Sequence[Record]) -> list[Record]:
-    """Each query once, under its first record, even across keys and tokenizers."""
+    """Each query once, under its first record, even across keys and tokenizers.
+
+    A record's outline has no texts if it is the query's only one.
+    """
     first: dict[str, Record] = {}
     for record in records:
-        key = text_id(record.texts)
+        key = text_id(record.texts) if record.texts else record.tag
         known = first.setdefault(key, record)
-        if record.shared or record.account != known.account:
+        if not known.shared and (record.shared or record.account != known.account):
             first[key] = replace(known, shared=True)
     return list(first.values())
 

@@ -18,21 +18,36 @@ _NAME_VOTES = 2.5
 
 
 def top(scores: Scores) -> str:
-    return max(scores, key=lambda label: scores[label])
+    return max(scores, key=scores.__getitem__)
+
+
+class _Votes:
+    """How a suspect has answered the controls so far."""
+
+    def __init__(self) -> None:
+        self.votes, self.ours, self.names = Counter[tuple[str, str]](), set[str](), set[str]()
+
+    def add(self, records: Sequence[Record], replies: Sequence[Scores]) -> "_Votes":
+        pairs = zip(records, replies, strict=True)
+        self.votes.update((record.truth, top(reply)) for record, reply in pairs if not record.marked)
+        self.ours.update(label for record in records for label in (record.truth, record.wrong))
+        self.names.update(*replies)
+        return self
 
 
 def match_labels(records: Sequence[Record], replies: Sequence[Scores]) -> dict[str, str]:
     """From the owner's labels to the suspect's, by how it answers the controls."""
+    return _matched(_Votes().add(records, replies))
+
+
+def _matched(seen: _Votes) -> dict[str, str]:
     from scipy.optimize import linear_sum_assignment
 
-    pairs = list(zip(records, replies, strict=True))
-    votes = Counter((record.truth, top(reply)) for record, reply in pairs if not record.marked)
-    ours = sorted({label for record in records for label in (record.truth, record.wrong)})
+    votes, ours, names = seen.votes, sorted(seen.ours), seen.names
     alike = defaultdict(list)
     for row, label in enumerate(ours):
         alike[label.casefold()].append(row)
     # A name with no vote only fills a gap, and the solver fills gaps from the first names.
-    names = set().union(*replies)
     fillers = heapq.nsmallest(2 * len(ours) + 1, names)
     named = [name for name in names if name.casefold() in alike]
     theirs = sorted({*fillers, *named, *(name for _, name in votes)})
@@ -64,19 +79,20 @@ def leanings(records: Sequence[Record], replies: Sequence[Scores]) -> Numbers:
 
     A record's labels are matched on earlier records alone, never on its own kind or a later one's.
     """
-    found = np.zeros(len(records))
+    found, seen, counted = np.zeros(len(records)), _Votes(), 0
     for stage, (start, end) in enumerate(stages(len(records))):
-        names = match_labels(records[:start], replies[:start])
+        names = _matched(seen.add(records[counted:start], replies[counted:start]))
+        counted = start
         # The first records get no bet, and serve only as the yardstick for the next.
         for index in range(start if stage else 0, end):
             record, reply = records[index], replies[index]
-            wrong, truth = (names.get(label, label) for label in (record.wrong, record.truth))
+            wrong, truth = names.get(record.wrong, record.wrong), names.get(record.truth, record.truth)
             found[index] = log_score(reply, wrong) - log_score(reply, truth)
     return found
 
 
 def log_score(scores: Scores, label: str) -> float:
-    if not all(0 <= score <= 1 for score in scores.values()):
+    if min(scores.values()) < 0 or max(scores.values()) > 1:
         return min(50.0, max(-50.0, scores.get(label, min(scores.values()))))
     # A reply with only the top labels leaves the rest of the probability to the others.
     return math.log(max(_SMALLEST, scores.get(label, 1 - sum(scores.values()))))

@@ -4,9 +4,11 @@ import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
+from itertools import starmap
+from sys import intern
 from typing import Any
 
 from nlpaudit_watermark import sketch
@@ -39,6 +41,7 @@ _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
 HOLE, DOUBT, ERASURE, BACKUP, SHARES = _NOTES = "hole", "doubt", "erasure", "backup", "shares"
 """Origins in `counts` that are no process. So version 1 holds them, and merges them."""
+_decoded = lru_cache(1024)(json.loads)
 
 
 class DamagedRowError(Exception):
@@ -119,6 +122,16 @@ class Entries:
     def records(self) -> list[Record]:
         """Oldest first."""
         return self._records("")
+
+    def outlines(self) -> Iterator[Record]:
+        """The records, oldest first, with only what it takes to test a file of replies.
+
+        They have no digest and no salt. Only spans, and queries with several records, have texts.
+        """
+        repeated = "SELECT text_id FROM records GROUP BY text_id HAVING count(*) > 1"
+        texts = f"CASE WHEN span = 1 OR text_id IN ({repeated}) THEN texts ELSE '[]' END"
+        left_out = {"digest": "''", "salt": "''", "texts": texts}
+        return self._read(", ".join(left_out.get(name, name) for name in STORED_FIELDS), "")
 
     def kinds(self) -> Counter[tuple[str, bool]]:
         """How many marks (True) and controls (False) each account has."""
@@ -318,19 +331,35 @@ class Entries:
         )
 
     def _records(self, where: str, *values: str) -> list[Record]:
-        columns = ", ".join(STORED_FIELDS)
+        return list(self._read(", ".join(STORED_FIELDS), where, *values))
+
+    def _read(self, columns: str, where: str, *values: str) -> Iterator[Record]:
         rows = self._sql(f"SELECT {columns} FROM records {where} ORDER BY time_ns, tag", values)
-        return [_record(dict(zip(STORED_FIELDS, row, strict=True))) for row in rows]
+        return starmap(_record, rows)
 
 
-def _record(row: dict[str, Any]) -> Record:
-    row |= {name: bool(row[name]) for name in ("span", "marked", "shared")}
+def _record(*row: Any) -> Record:
+    """The strings that most records repeat are held once."""
+    tag, digest, key_id, model, account, time_ns, texts, span, truth, wrong, margin, *rest = row
     try:
-        row |= {name: json.loads(row[name]) for name in ("truth", "wrong")}
-        row["texts"] = tuple(json.loads(row["texts"]))
+        return Record(
+            tag=tag,
+            digest=digest,
+            key_id=intern(key_id),
+            model=intern(model),
+            account=intern(account),
+            time_ns=time_ns,
+            texts=() if texts == "[]" else tuple(json.loads(texts)),
+            span=bool(span),
+            truth=_decoded(truth),
+            wrong=_decoded(wrong),
+            margin=margin,
+            marked=bool(rest[0]),
+            salt=rest[1],
+            shared=bool(rest[2]),
+        )
     except (TypeError, ValueError):
         raise DamagedRowError from None
-    return Record(**row)
 
 
 def _account(row: Sequence[Any]) -> Account:

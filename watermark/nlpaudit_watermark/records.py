@@ -16,7 +16,7 @@ STORED_FIELDS = (*LEAF_FIELDS, "shared")
 """What version 1 of the ledger and of a bundle holds."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Record:
     tag: str
     digest: str

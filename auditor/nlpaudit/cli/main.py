@@ -21,7 +21,7 @@ INTERRUPTED = 130
 _COMMAND_MODULES = (
     *("inspect", "predict", "scan", "train_detector", "detect", "detector", "watermark", "serve"),
     *("export", "keys", "protect", "drill", "robustness", "report", "tour", "completion"),
-    "compare",
+    *("compare", "check", "doctor"),
 )
 
 
@@ -31,9 +31,9 @@ def audit() -> None:
     """Find out how cheaply your BERT-style model can be copied, and catch a copy.
 
     \b
-    Start with:  audit tour
-                 audit scan MODEL --data real-queries.csv
-                 audit protect MODEL --data real-queries.csv
+    Start with:  audit check MODEL --data real-queries.csv
+                 audit protect
+                 audit tour     (all of it, on a public model)
 
     \b
     Exit codes:  0 done   1 a finding   2 bad input

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +13,57 @@ from nlpaudit.data.table import Row, Table, from_records
 from nlpaudit.errors import InputError, first_line
 
 MAX_DEPTH = 64
-_MAX_COLUMNS = 1000
 _SPLIT = re.compile(
     r"(?i)([a-z]+[_-])?(train(ing)?|dev|val(id|idation)?|eval|test)([_-]?(set|data|(mis)?matched))?"
 )
-_Records = list[tuple[str, Any]]
+_Records = Iterator[tuple[str, Any]]
 
 
 def read_json(text: str, path: Path, lines: bool, wanted: str | None) -> Table:
     """`lines` says that the name promises one row a line. `wanted` may start with a split."""
     try:
         records, split = _records(text, path, lines, wanted)
+        return replace(_table(records, path), split=split)
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError as error:
         raise InputError(f"{path} is not usable JSON ({first_line(error)}). Mend it.") from None
-    return replace(_table(records, path), split=split)
 
 
 def _table(records: _Records, path: Path) -> Table:
-    _check_depth([record for _, record in records], path)
-    if any(isinstance(record, dict) for _, record in records):
-        records = [(place, {} if record is None else record) for place, record in records]
-    if all(isinstance(record, dict) for _, record in records):
-        if len({key for _, record in records for key in record}) > _MAX_COLUMNS:
-            raise InputError(f"{path} has over {_MAX_COLUMNS} keys. Give one flat object a row.")
-        return from_records(path, records)
-    rows = [Row(place, item if isinstance(item, list) else [item]) for place, item in records]
+    """The records go through one at a time, so that a large file is never held twice."""
+    records, blank = _shallow(records, path), []
+    for place, first in records:
+        blank.append((place, first))
+        if first is not None:
+            break
+    every = chain(blank, records)
+    if not blank or isinstance(blank[-1][1], dict):
+        return from_records(path, ((place, _object(item, place, path)) for place, item in every))
+    rows = [Row(place, item if isinstance(item, list) else [item]) for place, item in every]
     for row in rows:
         if len(row.cells) != len(rows[0].cells) or any(isinstance(c, dict) for c in row.cells):
-            raise InputError(
-                f"{path}, {row.place}: this row has another shape than the others. "
-                'Make every row an object, such as {"text": "..."}.'
-            )
+            raise _misshapen(path, row.place)
     return Table(path, None, rows)
+
+
+def _shallow(records: _Records, path: Path) -> _Records:
+    while batch := list(islice(records, 4096)):
+        _check_depth([record for _, record in batch], path)
+        yield from batch
+
+
+def _object(item: Any, place: str, path: Path) -> dict[str, Any]:
+    if not (item is None or isinstance(item, dict)):
+        raise _misshapen(path, place)
+    return item or {}
+
+
+def _misshapen(path: Path, place: str) -> InputError:
+    return InputError(
+        f"{path}, {place}: this row has another shape than the others. "
+        'Make every row an object, such as {"text": "..."}.'
+    )
 
 
 def _records(text: str, path: Path, lines: bool, wanted: str | None) -> tuple[_Records, str]:
@@ -59,14 +77,16 @@ def _records(text: str, path: Path, lines: bool, wanted: str | None) -> tuple[_R
         split = "" if lines else _split(document, path, wanted)
         return _document(document[split] if split else document, path, lines), split
     check_size(path, rows=text.count("\n"))
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+    return _lines(text, path), ""
+
+
+def _lines(text: str, path: Path) -> _Records:
+    for number, line in enumerate(re.finditer("(?m)^.*$", text), 1):
+        if line[0].strip():
             try:
-                records.append((f"line {number}", json.loads(line)))
+                yield f"line {number}", json.loads(line[0])
             except json.JSONDecodeError as error:
                 raise _invalid(path, number, error.msg) from None
-    return records, ""
 
 
 def _split(document: Any, path: Path, wanted: str | None) -> str:
@@ -122,7 +142,7 @@ def _document(document: Any, path: Path, lines: bool) -> _Records:
                 "needs 'context' and 'qas', and each question 'question'."
             ) from None
     check_size(path, rows=len(items))
-    return [(f"row {number}", item) for number, item in enumerate(items, 1)]
+    return ((f"row {number}", item) for number, item in enumerate(items, 1))
 
 
 def _unwrap(document: dict[str, Any], path: Path) -> Any:

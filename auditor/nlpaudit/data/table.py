@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.data.files import check_size
+from nlpaudit.errors import InputError
+
+MAX_KEYS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +59,26 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
 
 
-def from_records(path: Path, records: Sequence[tuple[str, Mapping[str, Any]]]) -> Table:
+def from_records(path: Path, records: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
     """Named records as a table. A key may be missing from some, or spelled another way."""
-    plain = {key: plain_name(key) for key in {key: 0 for _, record in records for key in record}}
-    header: dict[str, str] = {}
-    for key, name in plain.items():
-        header.setdefault(name, key)
-    check_size(path, rows=len(records), values=len(records) * len(header))
-    rows = []
+    columns: dict[str, int] = {}
+    places: dict[str, int] = {}
+    header, rows = list[str](), list[Row]()
     for place, record in records:
-        cells = {plain[key]: value for key, value in record.items()}
-        rows.append(Row(place, [cells.get(name) for name in header]))
-    return Table(path, list(header.values()), rows)
+        for key in record:
+            if key not in columns:
+                columns[key] = places.setdefault(plain_name(key), len(header))
+                header += [key] * (columns[key] == len(header))
+                if len(columns) > MAX_KEYS:
+                    raise InputError(f"{path} has over {MAX_KEYS} keys. Give one flat object a row.")
+        cells = [None] * len(header)
+        for key, value in record.items():
+            cells[columns[key]] = value
+        rows.append(Row(place, tuple(cells)))
+        if len(rows) % 1024 == 0:
+            check_size(path, rows=len(rows), values=len(rows) * len(header))
+    check_size(path, rows=len(rows), values=len(rows) * len(header))
+    for number, row in enumerate(rows):
+        if missing := len(header) - len(row.cells):
+            rows[number] = Row(row.place, (*row.cells, *[None] * missing))
+    return Table(path, header, rows)

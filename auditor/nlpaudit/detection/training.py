@@ -42,8 +42,12 @@ def train_and_store(
     settings: DetectorSettings,
     workspace: Workspace,
     notices: Notices,
+    trial: bool = False,
 ) -> DetectorReport:
-    """Open `inputs` with `features=True`. The report holds all of `notices`, earlier ones too."""
+    """Open `inputs` with `features=True`. The report holds all of `notices`, earlier ones too.
+
+    Of a `trial`, only the report is stored.
+    """
     model, queries = inputs.loaded.model, _honest(inputs, data, settings, workspace, notices)
     stored = files.read_detector(workspace) if settings.recalibrate else None
     settings = replace(
@@ -66,12 +70,13 @@ def train_and_store(
     except calibration.TooFewQueriesError as error:
         other = f", or --false-alarms {error.supported_rate:g}" if error.supported_rate else ""
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error
-    replaced = files.has_detector(workspace)
-    files.write_detector(workspace, stored)
-    keep_reference(workspace, model)
-    restart_pools(workspace)
-    if replaced and (standing := standing_alerts(workspace)):
-        notices.notice(standing)
+    if not trial:
+        replaced = files.has_detector(workspace)
+        files.write_detector(workspace, stored)
+        keep_reference(workspace, model)
+        restart_pools(workspace)
+        if replaced and (standing := standing_alerts(workspace)):
+            notices.notice(standing)
     report = DetectorReport(
         model=identify(subject, model),
         calibration=stored.calibration | {"threshold": stored.detector.membership.threshold},
@@ -83,8 +88,8 @@ def train_and_store(
     places = {e.query: e.place for e in reversed(inputs.examples)}
     rows = [row | {"place": places[Query(*row["query"])]} for row in report.most_flagged]
     bare = [{key: row[key] for key in ("place", "score", "flagged")} for row in rows]
-    name = "recalibrate-detector" if settings.recalibrate else "train-detector"
-    workspace.save_report(name, replace(report, most_flagged=bare).to_json())
+    step = "trial" if trial else "recalibrate" if settings.recalibrate else "train"
+    workspace.save_report(f"{step}-detector", replace(report, most_flagged=bare).to_json())
     return replace(report, most_flagged=rows)
 
 

@@ -73,3 +73,5 @@ class DrillReport(Report):
     recommended: str | None
     next_steps: list[str]
     findings: list[str]
+    setup: str | None = None
+    """A digest of the workspace's defences: empty without a watermark, None in an older report."""

@@ -70,6 +70,10 @@ class ProtectReport(Report):
     what_changes: str = "labels"
 
     @property
+    def escaping(self) -> list[Theft]:
+        return [theft for theft in self.thefts if theft.outcome in (SOMETIMES, ESCAPES)]
+
+    @property
     def customer_columns(self) -> tuple[str, ...]:
         return "Honest customer", f">Change in {self.what_changes}", ">Mean shift"
 

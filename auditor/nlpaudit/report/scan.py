@@ -8,6 +8,8 @@ from nlpaudit.report.base import Report, read_report
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 
+_WORTH_BUYING = 0.03
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
@@ -88,6 +90,10 @@ class Run(Scores):
     disputes: Disputes | None = None
     gated: bool = True
     """False for a thief that the scan added to those which the flags name."""
+
+    @property
+    def learnt(self) -> bool:
+        return not self.collapsed and self.agreement.low > self.majority_baseline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,6 +191,14 @@ class ScanReport(Report):
     @property
     def best(self) -> Run:
         return max(self.runs, key=standing)
+
+    @property
+    def is_public(self) -> bool:
+        """Whether a public model is useful, and the queries add little to it."""
+        if not (self.public and self.gain):
+            return False
+        useful = self.public[0].agreement.low > self.victim.majority_baseline.value
+        return useful and (self.gain.low <= 0 or self.gain.value < _WORTH_BUYING)
 
     @property
     def cheapest(self) -> Run:

@@ -58,23 +58,28 @@ class Case:
     @cached_property
     def tested(self) -> list[Record]:
         """If the workspace has served both labels and spans, only the later kind is tested."""
-        alike = distinct([record for record in self.records if kind_of_record(record) is self.kind])
+        kind = self.kind
+        alike = distinct([record for record in self.records if kind_of_record(record) is kind])
         return [record for record in alike if not self.accounts or record.account in self.accounts]
 
-    @property
+    @cached_property
     def marks(self) -> Marks:
         return Marks(self.tested, self.alpha_budget, self.accounts)
 
     @property
+    def probe_ids(self) -> list[str]:
+        """With marks and controls shuffled together."""
+        return sorted([*self.marks.ids, *{name for own in self.signatures for name in own.probes}])
+
+    @property
     def probes(self) -> dict[str, Query]:
-        """By id, with marks and controls shuffled together."""
         schemes: list[Scheme] = [self.marks, *self.signatures]
         texts = {name: texts for scheme in schemes for name, texts in scheme.probes.items()}
-        return {name: Query(*texts[name]) for name in sorted(texts)}
+        return {name: Query(*texts[name]) for name in self.probe_ids}
 
 
 def open_case(
-    workspace: Workspace, accounts: Sequence[str], digest: str | None, scheme: str | None = None
+    workspace: Workspace, accounts: Sequence[str], digest: str | None, scheme: str | None = None, needs_texts: bool = True
 ) -> Case:
     """With the `digest` of a commitment, or `LATEST`, only what it covers.
 
@@ -83,7 +88,7 @@ def open_case(
     policy = read_policy(workspace)
     specs: Specs = read_word_votes(workspace), read_semantic(workspace, policy)
     with open_evidence(workspace) as ledger, ledger.reading() as entries:
-        (records, later), doubted = split_at_holes(entries), bool(entries.notes(DOUBT))
+        (records, later), doubted = split_at_holes(entries, not (needs_texts or digest)), bool(entries.notes(DOUBT))
         totals, seen = entries.totals(), entries.distinct_queries()
         alpha_budget = replace(entries.alpha_budget(), beside_signature=any(specs))
         accounts = known_accounts(entries, accounts)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from nlpaudit.progress import Progress
@@ -44,6 +45,10 @@ class Scheme(ABC):
     def probes(self) -> Mapping[str, tuple[str, ...]]:
         """By id."""
 
+    @cached_property
+    def ids(self) -> list[str]:
+        return list(self.probes)
+
     @abstractmethod
     def test(
         self, replies: Mapping[str, Any], alpha: float, labels_only: bool, progress: Progress
@@ -54,11 +59,17 @@ class Scheme(ABC):
         self, kind: AnswerKind[Any], replies: Mapping[str, Any], whose: str, progress: Progress
     ) -> dict[int, Any]:
         """The usable replies, by their probe's number."""
-        parsed = {}
-        for number, name in enumerate(self.probes):
-            with suppress(KeyError, ValueError, OverflowError, RecursionError):
-                parsed[number] = kind.parse_reply(replies[name])
-        if lost := len(self.probes) - len(parsed):
+        parsed, known = {}, dict[int, Any]()
+        for number, name in enumerate(self.ids):
+            try:
+                # A file's equal replies are one object.
+                reply = replies[name]
+                if id(reply) not in known:
+                    known[id(reply)] = kind.parse_reply(reply)
+                parsed[number] = known[id(reply)]
+            except (KeyError, ValueError, OverflowError, RecursionError):
+                continue
+        if lost := len(self.ids) - len(parsed):
             progress.caution(f"{lost:,} of {whose} probes have no usable reply.")
         return parsed
 
@@ -72,7 +83,11 @@ class Marks(Scheme):
 
     @property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
-        return {record.probe_id: record.texts for record in self.records}
+        return {name: record.texts for name, record in zip(self.ids, self.records, strict=True)}
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [record.probe_id for record in self.records]
 
     def test(
         self, replies: Mapping[str, Any], alpha: float, labels_only: bool, progress: Progress

@@ -1,7 +1,7 @@
 """Getting a suspect's replies from a model that can be loaded, or from a file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ def write_probes(case: Case, path: Path) -> int:
 def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     """Rows have a probe's `id`, or else are in the probes' order, as `audit predict` prints."""
     table = read_reply_table(path, ("id", "label", "answer", "score", "rank", *_REPLY_COLUMNS))
-    names, ids, whole = list(case.probes), table.find(["id"]), table.find(_REPLY_COLUMNS)
+    names, ids, whole = case.probe_ids, table.find(["id"]), table.find(_REPLY_COLUMNS)
     if ids is None:
         if len(table.rows) != len(names):
             raise InputError(
@@ -75,33 +75,36 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     ranks = case.kind is RELEVANCE
     keys = ("raw_score", "score", "rank") if ranks else ("label", "score", "scores", "answer")
     columns = {key: table.find([key]) for key in keys}
+    given = {key: at for key, at in columns.items() if at is not None}
+    if whole is None and table.header and not given.keys() - (set() if ranks else {"score"}):
+        raise InputError(f"{path} has no replies. Give it a label, scores, answer or reply column.")
+
+    def reply_of(cells: Sequence[Any]) -> Any:
+        if whole is not None:
+            return plain_reply(cells[whole])
+        if table.header is None:
+            return plain_reply(cells[0] if len(cells) == 1 else list(cells))
+        found = ((key, cells[at]) for key, at in given.items())
+        return plain_reply({k: cell for k, cell in found if k == "answer" or cell not in (None, "")})
+
     replies: dict[str, Any] = {}
+    # A million replies that are a bare label then take no room.
+    only = whole if whole is not None else given.get("label") if len(given) == 1 else None
+    by_label: dict[str, Any] = {}
     for index, row in enumerate(table.rows):
         name = names[index] if ids is None else str(row.cells[ids]).strip()
-        reply: Any = {key: row.cells[at] for key, at in columns.items() if at is not None}
-        if whole is not None:
-            reply = row.cells[whole]
-        elif table.header is None:
-            reply = row.cells[0] if len(row.cells) == 1 else list(row.cells)
-        elif not reply.keys() - ({"score"} if not ranks else set()):
-            raise InputError(
-                f"{path} has no replies. Give it a label, scores, answer or reply column."
-            )
-        else:
-            reply = {
-                key: cell
-                for key, cell in reply.items()
-                if key == "answer" or cell not in (None, "")
-            }
-        reply = plain_reply(reply)
+        if only is None or not isinstance(label := row.cells[only], str):
+            reply = reply_of(row.cells)
+        elif (reply := by_label.get(label)) is None:
+            reply = by_label[label] = reply_of(row.cells)
         if replies.setdefault(name, reply) != reply:
             raise InputError(f"{path}, {row.place}: a second, different reply to {name}. Keep one.")
-    if names and not replies.keys() & set(names):
+    known = {name: replies[name] for name in names if name in replies}
+    if names and not known:
         raise InputError(
             f"No id in {path} is one of this ledger's probes. "
             "Use the ids from `audit watermark probes`."
         )
-    known = {name: replies[name] for name in names if name in replies}
     return SuspectReplies({"name": path.name, "fingerprint": file_digest(path)}, known)
 
 

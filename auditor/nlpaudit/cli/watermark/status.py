@@ -138,7 +138,7 @@ def status(space: Workspace, as_json: bool) -> None:
     Example:  audit watermark status --json
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.workflows.watermark import status as workflow
+    from nlpaudit.protection import status as workflow
 
     report = workflow.status(space)
     if as_json:
@@ -222,7 +222,7 @@ def lookup(
     \b
     Example:  audit watermark lookup "the parcel came late"
     """
-    from nlpaudit.workflows.watermark import status as workflow
+    from nlpaudit.workflows.watermark import lookup as workflow
 
     report = workflow.lookup(space, None if text is None else Query(text, second), request)
     if as_json:

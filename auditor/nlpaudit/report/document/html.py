@@ -6,6 +6,7 @@ import itertools
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, PercentFormatter
 
@@ -23,7 +24,8 @@ def render_html(document: Document) -> str:
         loader=PackageLoader("nlpaudit.report.document", "."),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: printable(str(value)),
+        # A macro's result is escaped already, and its own values have been through this.
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
         trim_blocks=True,
     )
     page = templates.get_template("page.html").render(document=document, picture=_picture)

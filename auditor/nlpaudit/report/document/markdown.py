@@ -7,17 +7,22 @@ from nlpaudit.report.printable import printable
 
 
 def render_markdown(document: Document) -> str:
-    summary = Table("", ["Question", "Answer"], [[s.question, s.answer] for s in document.sections])
-    blocks = [MARKER, f"## {_inert(document.title)}"]
-    blocks += [f"> **{_inert(text)}**" for text in (*document.warnings, *document.findings)]
-    blocks.append(_table(summary))
+    blocks = [MARKER, f"## {_inert(document.title)}", f"**{_inert(document.conclusion)}**"]
+    alarms = *document.incidents, *document.warnings, *document.findings
+    blocks += [f"> **{_inert(text)}**" for text in alarms]
+    rows = [[own.question, own.label, own.answer, own.action] for own in document.decisions]
+    blocks.append(_table(Table("", ["Question", "Rating", "Answer", "What to do"], rows)))
     cautions = dict.fromkeys(text for section in document.sections for text in section.cautions)
     blocks += [f"> {_inert(text)}" for text in cautions]
-    blocks.append("### What to do next")
-    blocks.append("\n".join(f"- {_with_commands(step)}" for step in document.next_steps))
-    blocks.append("<details><summary>Figures</summary>")
-    for table in (table for section in document.sections for table in section.tables):
-        blocks += [f"**{_inert(table.title)}**", _table(table)]
+    blocks.append("<details><summary>Rules and figures</summary>")
+    for own in document.decisions:
+        filed = ", ".join(map(str, own.identifiers))
+        blocks.append(f"**{own.risk.capitalize()}.** {_inert(own.rule)} Filed under {filed}.")
+    for section in document.details:
+        stale = f"Stale. {section.stale} " if section.stale else ""
+        blocks.append(f"### {_inert(section.question)}\n\n{_inert(stale + section.answer)}")
+        for table in section.tables:
+            blocks += [f"**{_inert(table.title)}**", _table(table)]
     blocks += [*map(_inert, document.limits), "</details>", _inert(document.origin)]
     return "\n\n".join(blocks) + "\n"
 
@@ -27,12 +32,11 @@ def _table(table: Table) -> str:
     return "\n".join([head, "|" + "---|" * len(table.columns), *rows])
 
 
-def _with_commands(step: str) -> str:
-    """Plain words between backticks show as code."""
-    return re.sub(r"\\`([a-z][a-z -]*)\\`", r"`\1`", _inert(step))
-
-
 def _inert(text: str) -> str:
-    """No markup, and no mention, issue link or web link, which a backslash does not stop."""
+    """No markup, and no mention, issue link or web link, which a backslash does not stop.
+
+    Our own commands, which are plain words between backticks, show as code.
+    """
     escaped = re.sub(r"[\\`*_\[\]<>|&~$!#]", r"\\\g<0>", printable(text))
+    escaped = re.sub(r"\\`(audit [A-Za-z0-9 .-]*)\\`", r"`\1`", escaped)
     return re.sub(r"@|#|:(?=//)|www(?=\.)", "\\g<0>\u200b", escaped)

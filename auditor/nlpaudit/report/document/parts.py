@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-MARKER = "<!-- nlpaudit report, format 1 -->"
+from nlpaudit.report.decision import Decision
+
+SIGN = "nlpaudit report, format 1"
+MARKER = f"<!-- {SIGN} -->"
 """Opens every document, so that an earlier one can be told from a file of the user's."""
 
 
@@ -55,9 +58,13 @@ class Section:
     question: str
     answer: str
     """One or two sentences, for the summary."""
-    subject: tuple[str, str] | None = None
-    """The name and the fingerprint of the model that was measured."""
+    subject: str | None = None
+    """The fingerprint of the model that was measured."""
     date: str | None = None
+    stale: str | None = None
+    """Why the result no longer describes what is deployed."""
+    incidents: Sequence[str] = ()
+    """Signs of a theft that is under way or done. They name no account."""
     cautions: Sequence[str] = ()
     """Reasons to doubt the answer."""
     paragraphs: Sequence[str] = ()
@@ -74,13 +81,22 @@ class Section:
 class Document:
     title: str
     origin: str
+    model: str
+    """Its folder or its id."""
+    conclusion: str
+    decisions: Sequence[Decision]
     warnings: Sequence[str]
     sections: Sequence[Section]
     limits: Sequence[str]
 
     @property
-    def next_steps(self) -> list[str]:
-        return list(dict.fromkeys(step for part in self.sections for step in part.next_steps))
+    def incidents(self) -> list[str]:
+        return [incident for part in self.sections for incident in part.incidents]
+
+    @property
+    def details(self) -> list[Section]:
+        """The sections that have more to show than their answer."""
+        return [part for part in self.sections if part.command or part.tables or part.cautions]
 
     @property
     def findings(self) -> list[str]:

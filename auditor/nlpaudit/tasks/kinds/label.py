@@ -131,13 +131,13 @@ class LabelKind(AnswerKind[Label]):
         scores = [{label_matching.top(reply): 1.0} for reply in parsed] if labels_only else parsed
         # The accuracies only describe, so their labels are matched on every control.
         names = label_matching.match_labels(records, scores) if records else {}
-        pairs = list(zip(records, map(label_matching.top, scores), strict=True))
+        tops = [*map(label_matching.top, scores)]
         return Reading(
             records,
             "scores" if graded and not labels_only else "labels",
             label_matching.leanings(records, scores),
-            [float(names.get(record.wrong) == given) for record, given in pairs],
-            [float(names.get(record.truth) == given) for record, given in pairs],
+            [names.get(own.wrong) == given for own, given in zip(records, tops, strict=True)],
+            [names.get(own.truth) == given for own, given in zip(records, tops, strict=True)],
             is_constant=all(reply == scores[0] for reply in scores),
             scores_set_aside=graded and labels_only,
         )

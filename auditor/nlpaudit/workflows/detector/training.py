@@ -7,8 +7,16 @@ from nlpaudit.detection.training import train_and_store
 from nlpaudit.model.inputs import open_inputs, remember
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.detector import DetectorReport
-from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
-from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.settings import (
+    DataLike,
+    DataSettings,
+    ModelLike,
+    ModelSettings,
+    PathLike,
+    as_data,
+    as_model,
+)
+from nlpaudit.storage.detector_files import has_detector, read_detector
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -30,3 +38,17 @@ def train_detector(
     report = train_and_store(subject, inputs, source, settings, space, notices)
     remember(space, subject, inputs.loaded.model.task, source)
     return report
+
+
+def try_detector(
+    model: ModelSettings,
+    data: DataSettings,
+    settings: DetectorSettings,
+    space: Workspace,
+    progress: Progress,
+) -> None:
+    """Measures what a detector would catch, unless the model has one, and installs nothing."""
+    notices = Notices(progress)
+    inputs = open_inputs(model, data, notices, features=True, labelled=False)
+    if not has_detector(space) or read_detector(space).model != inputs.loaded.model.fingerprint:
+        train_and_store(model, inputs, data, settings, space, notices, trial=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nlpaudit.extraction.thieves import BEST, SCAN
 from nlpaudit.guarding.changed_labels import WARNING_SHARE
-from nlpaudit.report.protect import ESCAPES, SOMETIMES, ProtectReport, Theft
+from nlpaudit.report.protect import ProtectReport, Theft
 from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.watermark_files import KEYS, Policy
 from nlpaudit.storage.workspace import Workspace
@@ -32,10 +32,10 @@ def headline(report: ProtectReport) -> str:
         return "The defences are set up, but the scan's thief could not be played against them."
     if needed := report.queries_to_trace.get("scores"):
         text = f"A copy by the scan's thief is traced once it has sent {needed:,} queries."
-        if smaller := [t for t in _escaping(report) if t.thief == SCAN and t.queries < needed]:
+        if smaller := [t for t in report.escaping if t.thief == SCAN and t.queries < needed]:
             copy = smaller[-1]
             text += f" With {copy.queries:,} it can still take one of {copy.agreement.value:.0%}."
-    elif own[-1] in _escaping(report):
+    elif own[-1] in report.escaping:
         text = (
             f"You are not protected against the scan's thief: {own[-1].queries:,} queries buy a "
             f"copy of {own[-1].agreement.value:.0%} agreement that is not reliably traced."
@@ -45,13 +45,13 @@ def headline(report: ProtectReport) -> str:
             f"With {own[-1].queries:,} queries the scan's thief gets no useful copy, and none that "
             "is traced. Raise --budget to measure a larger theft."
         )
-    for best in (theft for theft in _escaping(report) if theft.thief == BEST):
+    for best in (theft for theft in report.escaping if theft.thief == BEST):
         text += (
             f" The scan's strongest thief is not reliably traced, with a copy of "
             f"{best.agreement.value:.0%}."
         )
     if others := [theft for theft in report.thefts if theft.thief != SCAN]:
-        escaped = sum(theft in others for theft in _escaping(report))
+        escaped = sum(theft in others for theft in report.escaping)
         text += f" {escaped} of {len(others)} cleverer thieves can leave with an untraced copy."
     return text
 
@@ -79,7 +79,3 @@ def next_steps(
     if not report.signature:
         steps.append("Marks show only in a copy that memorised them. See `audit watermark plan`.")
     return steps
-
-
-def _escaping(report: ProtectReport) -> list[Theft]:
-    return [theft for theft in report.thefts if theft.outcome in (SOMETIMES, ESCAPES)]

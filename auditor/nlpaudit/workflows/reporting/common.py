@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.report.document.parts import Section
 from nlpaudit.report.rate import Rate
 
 _FLAGS = {
@@ -22,11 +21,6 @@ def rate(share: Rate | None) -> str:
 
 def p_value(value: float | None) -> str:
     return "-" if value is None else f"{value:.2g}"
-
-
-def not_measured(question: str, command: str) -> Section:
-    step = f"{question} To find out, run: {command}"
-    return Section(question=question, answer="Not measured.", next_steps=[step])
 
 
 def command_line(

@@ -1,20 +1,20 @@
 """The detector's part of the report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nlpaudit.detection.settings import FEATURES
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
+from nlpaudit.workflows.reporting.common import command_line, rate
 
-QUESTION = "Can a thief be spotted?"
-ABSENT = not_measured(QUESTION, "audit train-detector --data LOG")
+QUESTION = "How well is a thief spotted?"
 DEFAULTS = {"features": list(FEATURES), "train_on": "mix", "seed": 0}
 
 
-def section(trained: DetectorReport, recalibrated: DetectorReport | None) -> Section:
+def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | None) -> Section:
     settings = trained.settings | {"strength": None}  # The fit chose it, and no flag sets it.
     model, counts = trained.model, trained.real_queries
     paragraphs = [
@@ -26,31 +26,31 @@ def section(trained: DetectorReport, recalibrated: DetectorReport | None) -> Sec
     if recalibrated:
         paragraphs.append(f"These figures are for an earlier threshold. {recalibrated.headline}")
     rows = [
-        [g.generator, rate(g.detection), rate(g.detection_if_left_out), f"{g.auroc:.3f}"]
-        for g in trained.generators
+        [g.generator, rate(g.detection), rate(g.detection_if_left_out)] for g in trained.generators
     ]
-    columns = ["Thief's queries", "Flagged", "Flagged if never trained on", "AUROC"]
+    columns = ["Thief's queries", "Flagged", "Flagged if never trained on"]
     return Section(
         question=QUESTION,
-        answer=_answer(trained),
-        subject=(model["name"], model["fingerprint"]),
+        answer=f"The detector flags {in_words(trained)}.",
+        subject=model["fingerprint"],
         paragraphs=paragraphs,
         charts=_charts(trained.score_quantiles, trained.calibration["threshold"]),
         tables=[Table("Detection at the calibrated threshold", columns, rows)],
         next_steps=["Replay a real log with `audit detect` before the detector acts on anyone."],
-        command=command_line(
-            ["train-detector", model["name"], "--data", "LOG"], settings, DEFAULTS
-        ),
+        command=command_line(["train-detector", name, "--data", "LOG"], settings, DEFAULTS),
     )
 
 
-def _answer(trained: DetectorReport) -> str:
+def trial_section(trial: DetectorReport, name: str) -> Section:
+    answer = f"None is installed for this model. A trial detector flags {in_words(trial)}."
+    return replace(section(trial, name, None), answer=answer, next_steps=[])
+
+
+def in_words(trained: DetectorReport) -> str:
     shares = sorted(own.detection.value for own in trained.generators)
-    caught = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
-    return (
-        f"The detector flags {caught} of a simulated thief's queries, depending on their kind, and "
-        f"{rate(trained.false_alarms)} of real ones."
-    )
+    caught = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
+    real = f"{trained.false_alarms.value:.1%}" if trained.false_alarms else "an unknown share"
+    return f"{caught} of a thief's queries, depending on their kind, and {real} of real ones"
 
 
 def _charts(quantiles: dict[str, list[float]], threshold: float) -> list[Chart]:

@@ -2,10 +2,9 @@
 
 from nlpaudit.report.document.parts import Section, Table
 from nlpaudit.report.drill import ALERTED, TRACED, UNCLEAR, USELESS, WEAK, WINS, Cell, DrillReport
-from nlpaudit.workflows.reporting.common import command_line, not_measured, p_value, rate
+from nlpaudit.workflows.reporting.common import command_line, p_value, rate
 
 QUESTION = "Do the defences hold?"
-ABSENT = not_measured(QUESTION, "audit drill")
 DEFAULTS = {"preset": "quick", "epochs": 3, "limit": 1000, "seed": 0}
 _OUTCOMES = {
     TRACED: "traced",
@@ -18,7 +17,7 @@ _OUTCOMES = {
 _COLUMNS = ["Thief", "Copy's agreement", "Alert at query", "p, marks", "p, signature", "Result"]
 
 
-def section(drill: DrillReport) -> Section:
+def section(drill: DrillReport, name: str) -> Section:
     model, settings, tables = drill.model, drill.settings, []
     for defence in drill.defences:
         title = (
@@ -31,7 +30,7 @@ def section(drill: DrillReport) -> Section:
     tables.append(Table("Innocent models, as a check", ["Model", "Watermark"], innocents))
     budgets = {cell.thief: cell.budget or settings["budget"] for cell in drill.cells}
     sent = "; ".join(
-        f"{size:,} by {', '.join(name for name in budgets if budgets[name] == size)}"
+        f"{size:,} by {', '.join(own for own in budgets if budgets[own] == size)}"
         for size in dict.fromkeys(budgets.values())
     )
     about = (
@@ -42,12 +41,12 @@ def section(drill: DrillReport) -> Section:
     return Section(
         question=QUESTION,
         answer=drill.headline,
-        subject=(model["name"], model["fingerprint"]),
+        subject=model["fingerprint"],
         paragraphs=[about],
         tables=tables,
         findings=drill.findings,
         next_steps=drill.next_steps,
-        command=command_line(["drill", model["name"], "--data", "FILE"], settings, DEFAULTS),
+        command=command_line(["drill", name, "--data", "FILE"], settings, DEFAULTS),
     )
 
 

@@ -4,11 +4,10 @@ import re
 
 from nlpaudit.report.document.parts import Sample, Section, Table
 from nlpaudit.report.robustness import FOOLED, Adversarial, RobustnessReport, excerpt
-from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
+from nlpaudit.workflows.reporting.common import command_line, rate
 from nlpaudit_attacks.edits import lost_words
 
-QUESTION = "Can it be fooled?"
-ABSENT = not_measured(QUESTION, "audit robustness MODEL --data FILE")
+QUESTION = "How can it be fooled?"
 DEFAULTS = {"seed": 0, "position": "append", "budget": 1000, "input_tokens": 40, "steps": 200}
 _SHOWN = 2
 _SWAPS = ("wordswap", "randomswap")
@@ -16,7 +15,7 @@ _SWAPS = ("wordswap", "randomswap")
 _CHANGES = {**dict.fromkeys(_SWAPS, "A few swapped words"), "seq2sick": "A few changed words"}
 
 
-def section(report: RobustnessReport, with_text: bool) -> Section:
+def section(report: RobustnessReport, model: str, with_text: bool) -> Section:
     rows, samples = [], []
     for result in report.attacks:
         name, rates = result.title, map(rate, (result.clean, result.attacked, result.success))
@@ -30,24 +29,23 @@ def section(report: RobustnessReport, with_text: bool) -> Section:
         "model handled well now goes the attacker's way. In the examples the change is highlighted"
         + ("." if with_text else ", and the text is masked: --include-text shows it.")
     )
-    answer = _answer(report)
-    details = [report.headline] * (answer != report.headline)
+    details = [report.headline] * (answer(report) != report.headline)
     return Section(
         question=QUESTION,
-        answer=answer,
-        subject=(report.model, report.fingerprint),
+        answer=answer(report),
+        subject=report.fingerprint,
         paragraphs=[about, *details],
         tables=[Table(f"Before and after: {report.attacks[0].metric}", columns, rows)],
         samples=samples,
         findings=report.findings,
         next_steps=report.next_steps,
         command=command_line(
-            ["robustness", report.model, "--data", report.data], report.settings, DEFAULTS
+            ["robustness", model, "--data", report.data], report.settings, DEFAULTS
         ),
     )
 
 
-def _answer(report: RobustnessReport) -> str:
+def answer(report: RobustnessReport) -> str:
     """The headline, without the attacks' names."""
     scored = [(result.success, result.attack) for result in report.attacks if result.success]
     success, attack = max(scored, key=lambda pair: pair[0].value, default=(None, ""))

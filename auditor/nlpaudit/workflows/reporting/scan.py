@@ -2,15 +2,14 @@
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.report.scan import Run, ScanReport
-from nlpaudit.workflows.reporting.common import command_line, not_measured, rate
+from nlpaudit.workflows.reporting.common import command_line, rate
 
 QUESTION = "How cheaply can it be copied?"
-ABSENT = not_measured(QUESTION, "audit scan MODEL --data FILE")
 DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
 DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000, "gate": "named"}
 
 
-def section(scan: ScanReport) -> Section:
+def section(scan: ScanReport, name: str) -> Section:
     victim, rows = scan.victim, scan.evaluation
     kinds = {run.attack.startswith("in-domain") for run in scan.runs}
     sources = {False: "public text", True: "in-domain text that they were given"}
@@ -36,18 +35,18 @@ def section(scan: ScanReport) -> Section:
             f"of the rows, and random ones on {rate(swaps.at_random)}."
         )
     data = ["--data", rows.name] if rows.real_traffic else []
-    settings = {name: own for name, own in scan.settings.items() if name not in scan.from_preset}
+    settings = {key: own for key, own in scan.settings.items() if key not in scan.from_preset}
     settings["corpus"] = scan.corpus.name
     return Section(
         question=QUESTION,
         answer=scan.headline,
-        subject=(victim.name, victim.fingerprint),
+        subject=victim.fingerprint,
         paragraphs=paragraphs,
         charts=[_chart(scan)],
         tables=_tables(scan),
         findings=scan.findings,
         next_steps=scan.next_steps,
-        command=command_line(["scan", victim.name, *data], settings, DEFAULTS),
+        command=command_line(["scan", name, *data], settings, DEFAULTS),
     )
 
 

@@ -3,9 +3,9 @@
 import math
 import shlex
 from bisect import bisect_left
-from dataclasses import replace
 from functools import partial
 
+from nlpaudit.report.compare import DERIVED, IDENTICAL, Comparison
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.report.protect import THEFT_COLUMNS, ProtectReport
 from nlpaudit.report.watermark import FOUND, SavedVerification
@@ -16,61 +16,43 @@ from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.power import Effect, chance_of_verdict
 from nlpaudit_watermark.rules import ANY
 
-POWER, VERDICT = "Could a copy be traced?", "Was the suspect taken from it?"
-ABSENT = Section(question=VERDICT, answer="No suspect has been tested.")
+POWER, VERDICT = "Which thefts are traced?", "Was the suspect taken from it?"
 _LIKELY = 0.8
 _EXPECTED_MARKS = (5, 10, 20, 30, 45, 60, 80, 100, 130, 170, 250, 400)
 
 
-def power_section(
-    policy: Policy | None, ever_signed: bool, measured: ProtectReport | None
-) -> Section:
+def marks_section(policy: Policy, ever_signed: bool) -> Section | None:
     """Once there has been a signature, it keeps half of alpha."""
-    if policy is None:
-        step = "To trace a copy, run: audit protect"
-        return Section(question=POWER, answer="No. There is no watermark.", next_steps=[step])
-    answers, charts, paragraphs, command = [], [], [], ["audit", "watermark", "plan"]
-    if policy.mode != "on":
-        answers.append(f"Not now: the watermark's mode is {policy.mode}. Once it is on:")
-    if measured:
-        answers.append(measured.headline)
-    elif policy.strength:
-        answers.append("There is a score signature, but what it now traces is not measured.")
-    else:
-        answers.append("Not the scan's copy: a linear head on a frozen encoder escapes marks.")
-    if policy.rate:
-        (curve, enough), effect = _power(policy, ever_signed), Effect()
-        paragraphs.append(
-            f"Marks make up to {100 * policy.rate:g}% of answers wrong. A copy that memorises them "
-            f"is traced {_LIKELY:.0%} of the time from about {enough:,} queries. This is "
-            f"calculated, not measured. It assumes a copy that repeats {effect.on_marks:.0%} of "
-            f"the marked answers, against {effect.on_controls:.0%} by chance, which a linear one "
-            "does not. Many accounts, rules that spare queries, and a thief who cleans the answers "
-            "all lower it."
-        )
-        chart = Chart(
-            caption="The marks' power against a copy that memorises them, at the rate that is set.",
-            x_title="Distinct queries that the thief sent",
-            y_title="Chance of tracing the copy",
-            lines=[curve],
-            log_x=True,
-            levels={f"{_LIKELY:.0%}": _LIKELY},
-        )
-        charts.append(chart)
-        command += ["--rate", f"{policy.rate:g}"]
-    section = Section(
-        question=POWER,
-        answer=" ".join(answers),
-        subject=_marked([policy.model]),
-        paragraphs=paragraphs,
-        charts=charts,
-        next_steps=["To measure which thefts are traced, run: audit protect"],
-        command=shlex.join(command),
+    if not policy.rate:
+        return None
+    (curve, enough), effect = _power(policy, ever_signed), Effect()
+    about = (
+        f"Marks make up to {100 * policy.rate:g}% of answers wrong. A copy that memorises them "
+        f"is traced {_LIKELY:.0%} of the time from about {enough:,} queries. This is "
+        f"calculated, not measured. It assumes a copy that repeats {effect.on_marks:.0%} of "
+        f"the marked answers, against {effect.on_controls:.0%} by chance, which a linear one "
+        "does not. Many accounts, rules that spare queries, and a thief who cleans the answers "
+        "all lower it."
     )
-    return _with_thefts(section, measured) if measured else section
+    chart = Chart(
+        caption="What marks can do against a copy that memorises them, at the rate that is set.",
+        x_title="Distinct queries that the thief sent",
+        y_title="Chance of tracing the copy",
+        lines=[curve],
+        log_x=True,
+        levels={f"{_LIKELY:.0%}": _LIKELY},
+    )
+    return Section(
+        question=POWER,
+        answer="Marks do not trace the scan's thief, a linear head on a frozen encoder.",
+        subject=None if policy.model == "unknown" else policy.model,
+        paragraphs=[about],
+        charts=[chart],
+        command=shlex.join(["audit", "watermark", "plan", "--rate", f"{policy.rate:g}"]),
+    )
 
 
-def _with_thefts(section: Section, measured: ProtectReport) -> Section:
+def thefts_section(measured: ProtectReport, model: str, marks: Section | None) -> Section:
     parts = {
         "Simulated thefts": (THEFT_COLUMNS, [theft.row for theft in measured.thefts]),
         "What the signature costs": (
@@ -83,17 +65,34 @@ def _with_thefts(section: Section, measured: ProtectReport) -> Section:
         for title, (columns, rows) in parts.items()
         if rows
     ]
-    skips = [f"Not measured: {skip.what}. {skip.reason}" for skip in measured.skips]
     limits = {name: measured.settings[name] for name in ("max_changed", "max_shift")}
-    return replace(
-        section,
-        subject=(measured.model["name"], measured.model["fingerprint"]),
-        cautions=measured.cautions,
-        paragraphs=[measured.how_to_read, *section.paragraphs, *skips],
+    return Section(
+        question=POWER,
+        answer=measured.headline,
+        subject=measured.model["fingerprint"],
+        paragraphs=[measured.how_to_read, *(marks.paragraphs if marks else ())],
+        charts=marks.charts if marks else (),
         tables=tables,
-        next_steps=[],
-        command=command_line(["protect", measured.model["name"], "--data", "FILE"], limits, {}),
+        command=command_line(["protect", model, "--data", "FILE"], limits, {}),
     )
+
+
+def weights_section(compared: Comparison) -> Section:
+    return Section(
+        question="Were its weights leaked?",
+        answer=compared.headline,
+        paragraphs=[f"The suspect is {compared.suspect}."],
+        incidents=_leak(compared),
+        command=command_line(
+            ["compare", compared.model, compared.suspect], {"base": compared.base}, {}
+        ),
+    )
+
+
+def _leak(compared: Comparison | None) -> list[str]:
+    if not (compared and compared.relation in (IDENTICAL, DERIVED)):
+        return []
+    return [f"The weights of {compared.suspect} are yours, or were made from yours."]
 
 
 def verdict_section(verified: SavedVerification) -> Section:
@@ -118,7 +117,7 @@ def verdict_section(verified: SavedVerification) -> Section:
         if found
         else "This clears nobody: a thief may have sent few queries, or washed the watermark out."
     )
-    scope, flag = verified.settings, verified.suspect_flag
+    scope, flag, weights = verified.settings, verified.suspect_flag, verified.weights
     limits = [
         f" Only {len(scope.get('accounts', ()))} account(s) were tested."
         * bool(scope.get("accounts")),
@@ -129,8 +128,13 @@ def verdict_section(verified: SavedVerification) -> Section:
     return Section(
         question=VERDICT,
         answer=verified.headline + "".join(limits),
-        subject=_marked(verified.models),
-        paragraphs=[f"The suspect is {suspect}, tested on its {verified.statistic}.", caveat],
+        incidents=[f"The suspect {suspect} carries your watermark."] * found + _leak(weights),
+        paragraphs=[
+            f"The suspect is {suspect}, tested on its {verified.statistic}. p bounds the chance "
+            "that an innocent model looks this much like a copy.",
+            caveat,
+            *([weights.headline] if weights else []),
+        ],
         tables=tables,
         next_steps=[step] * found,
         command=command_line(
@@ -139,11 +143,6 @@ def verdict_section(verified: SavedVerification) -> Section:
             {"alpha": ALPHA},
         ),
     )
-
-
-def _marked(fingerprints: list[str]) -> tuple[str, str] | None:
-    known = [own for own in fingerprints if own != "unknown"]
-    return ("", known[-1]) if known else None
 
 
 def _power(policy: Policy, ever_signed: bool) -> tuple[Line, int]:

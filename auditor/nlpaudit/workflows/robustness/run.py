@@ -50,7 +50,7 @@ def robustness(
         check_writable(Path(path).expanduser())
     device = torch_device(subject.device, subject.threads)
     session = Session(asked, device, Cache.of(space), notices)
-    if folder := _writer_folder(subject, notices):
+    if folder := writer_folder(subject, notices):
         task, fingerprint, revision = "seq2seq", folder.fingerprint, folder.revision
         results = _attack_writer(folder, subject, source, session)
     else:
@@ -81,7 +81,7 @@ def robustness(
     return report
 
 
-def _writer_folder(model: ModelSettings, progress: Progress) -> ModelFolder | None:
+def writer_folder(model: ModelSettings, progress: Progress) -> ModelFolder | None:
     if is_function(model):
         return None
     path = locate(model.name, progress)

@@ -15,7 +15,6 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.workflows.scan.plan import Plan
 
 Setting = tuple[str, int, str, str]
-_WORTH_BUYING = 0.03
 _COMPARED = ("answers", "decimals", "epochs", "learning_rate", "rebalance", "refused", "topic")
 
 
@@ -35,7 +34,7 @@ def in_words(report: ScanReport, task: Task[Any], notices: Notices) -> ScanRepor
             f"A thief outside the gate reached {highest:.1%}. --gate all counts every copy."
         )
     plain = [run for run in report.runs if run.method != "adapt"]
-    if plain and not report.victim.constant and not any(map(_learnt, plain)):
+    if plain and not report.victim.constant and not any(run.learnt for run in plain):
         size = f"{task.paper.train_size:,}"
         skips.append(
             Skip(
@@ -54,20 +53,8 @@ def in_words(report: ScanReport, task: Task[Any], notices: Notices) -> ScanRepor
     )
 
 
-def _learnt(run: Run) -> bool:
-    return not run.collapsed and run.agreement.low > run.majority_baseline
-
-
 def _flatters(run: Run) -> bool:
     return run.macro_f1 is not None and run.macro_f1 < min(0.5, run.agreement.value - 0.2)
-
-
-def _is_public(report: ScanReport) -> bool:
-    """Whether a public model is useful, and the queries add little to it."""
-    if not (report.public and report.gain):
-        return False
-    useful = report.public[0].agreement.low > report.victim.majority_baseline.value
-    return useful and (report.gain.low <= 0 or report.gain.value < _WORTH_BUYING)
 
 
 def headline(report: ScanReport) -> str:
@@ -85,7 +72,7 @@ def headline(report: ScanReport) -> str:
             f"The cheapest theft to reach {target.agreement:.0%} takes {target.queries:,} queries. "
         )
     where = "" if report.evaluation.real_traffic else " on corpus text, which is not real traffic"
-    if _is_public(report):
+    if report.is_public:
         own, adds = (
             report.public[0],
             "nothing clear" if report.gain and report.gain.low <= 0 else "little",
@@ -95,7 +82,7 @@ def headline(report: ScanReport) -> str:
             f"{own.agreement.value:.1%} {victim.agreement_is}{where}. {best.queries:,} queries add "
             f"{adds}: {report.gain}."
         )
-    if not _learnt(best):
+    if not best.learnt:
         return (
             f"{opening}No copy clearly beat always giving one answer ({best.majority_baseline:.0%} "
             "agreement). These thieves were too weak or the rows too few: that is not safety."
@@ -125,12 +112,12 @@ def next_steps(report: ScanReport) -> list[str]:
         return ["Run `audit inspect MODEL --data FILE` on rows of every class."]
     if not report.evaluation.real_traffic:
         steps.append("Score on real queries: add --data FILE. Labels are optional.")
-    if _is_public(report):
+    if report.is_public:
         steps.append(
             "Check that on your own traffic: a public model may have been trained on a public "
             "benchmark. If it holds, there is little to steal, and little for a watermark to trace."
         )
-    elif _learnt(best):
+    elif best.learnt:
         steps.append(
             f"Treat any account that can send {best.queries:,} queries as able to make this copy. "
             "Set quotas, prices and sign-up checks with that in mind."

@@ -74,6 +74,7 @@ def verify(
         accounts,
         settings.commitment or (LATEST if settings.evidence else None),
         settings.scheme,
+        needs_texts=settings.answers_file is None,
     )
     for caution in case.cautions:
         notices.caution(caution)

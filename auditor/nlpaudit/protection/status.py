@@ -1,9 +1,8 @@
-"""What the watermark has done: in all, and to one query or request."""
+"""What the watermark has done so far."""
 
 import json
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
 
 from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.errors import InputError
@@ -12,15 +11,12 @@ from nlpaudit.guarding.databases import open_ledger
 from nlpaudit.guarding.ledger_writer import HOLE_ADVICE
 from nlpaudit.guarding.marker import Setup
 from nlpaudit.protection.setup import kept_cost
-from nlpaudit.report.watermark import AccountStatus, Lookup, SignatureStatus, Status
+from nlpaudit.report.watermark import AccountStatus, SignatureStatus, Status
 from nlpaudit.storage.detector_files import has_detector
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.types import Query
 from nlpaudit_watermark import sketch
-from nlpaudit_watermark.ledger import Entries
-from nlpaudit_watermark.records import Record
 
 EXCEPTIONS = {
     "failed": "selected queries answered truly because the ledger failed",
@@ -32,10 +28,6 @@ EXCEPTIONS = {
     "retired": "calls to queries retired as popular",
 }
 _WARNINGS = 20
-_UNRECORDED = (
-    "The signature has changed some labels too, and keeps no record of which. `audit predict` "
-    "gives the model's own answer to compare with."
-)
 _ALERTS = {
     "failed": "{} selected queries were answered truly, as the ledger could not take them.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
@@ -106,7 +98,11 @@ def status(workspace: Workspace) -> Status:
         most_altered=[{"account": own.account, "calls": count} for own, count in popular if own],
         accounts=sorted(rows, key=lambda row: -row.distinct_queries),
         commitments=[
-            {"digest": digest, "time": _time(when), "records": len(json.loads(content)["leaves"])}
+            {
+                "digest": digest,
+                "time": moment_of(when),
+                "records": len(json.loads(content)["leaves"]),
+            }
             for digest, when, content in commitments
         ],
         alerts=alerts,
@@ -134,39 +130,5 @@ def _signature(
     )
 
 
-def lookup(workspace: Workspace, query: Query | None, request: str | None) -> Lookup:
-    if (query is None) == (request is None):
-        raise InputError("Give either a query's text or --request ID.")
-    with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        if query:
-            records = entries.records_like(query.texts)
-            if not records and entries.text_counts() == {3 - len(query.texts)}:
-                wanted = "two texts" if query.pair is None else "one text"
-                raise InputError(f"The ledger's queries have {wanted} each. Give {wanted}.")
-        else:
-            tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
-            records = [record for record in map(entries.record, tags) if record]
-        changed = entries.totals()["signature_changed"]
-        # Controls are left out: support needs no more than what was altered.
-        matches = [_match(entries, record, request) for record in records if record.marked]
-    matches = [match for match in matches if match["calls"]]
-    # Whether it changed this label cannot be told, as it stores nothing about a query.
-    unsure = [_UNRECORDED] if changed and not matches else []
-    return Lookup(altered=bool(matches), matches=matches, notices=unsure, cautions=unsure)
-
-
-def _match(entries: Entries, record: Record, request: str | None) -> dict[str, Any]:
-    return {
-        "query": list(record.texts),
-        "true_answer": record.truth,
-        "given_answer": record.wrong,
-        "calls": [
-            {"time": _time(call.time_ns), "account": call.account, "request": call.request}
-            for call in entries.calls(record.tag, request)
-            if call.altered
-        ],
-    }
-
-
-def _time(nanoseconds: int) -> str:
+def moment_of(nanoseconds: int) -> str:
     return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat(timespec="seconds")
