@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SST2 := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench docs install
 
 demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
@@ -13,6 +13,9 @@ test: install
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(BENCH)
+
+docs: install
+	$(BIN)/python docs/write_commands.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -183,7 +183,7 @@ class Guard:
 
     @property
     def counts(self) -> dict[str, int]:
-        """What has happened in this process. docs/watermark.md lists those to alert on."""
+        """What has happened in this process. docs/runbook.md lists those to alert on."""
         behind = self._follower.failures
         return self._books.counts() | ({"unsynced": behind} if behind else {})
 

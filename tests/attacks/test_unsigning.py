@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from nlpaudit_attacks import disguises
+import pytest
+
 from nlpaudit_attacks.unsigning import read_out, regressed_out
 
 
@@ -30,3 +33,14 @@ def test_a_read_out_works_only_if_pinned_answers_carry_the_same_signature(world)
     assert left(read_out(signed, student, signature, student), true, signature) < 0.3
     other = features @ np.linalg.svd(signature.T @ features)[2][2:].T
     assert left(read_out(signed, student, other, student), true, signature) > 0.9
+
+
+def test_each_disguise_of_an_embedding_space_does_what_it_says():
+    seen = np.random.default_rng(0).normal(size=(400, 16)) * np.geomspace(30, 1, 16)
+    changed = {name: make(seen, 0)(seen) for name, make in disguises.BY_NAME.items()}
+    assert not np.allclose(changed["rotate"], seen)
+    assert changed["rotate"] @ changed["rotate"].T == pytest.approx(seen @ seen.T, abs=1e-6)
+    assert changed["halve"].shape == (400, 8)
+    assert np.linalg.matrix_rank(changed["drop-top"]) == 11
+    assert changed["drop-top"].var() < seen.var() / 5
+    assert changed["whiten"].std(axis=0).max() < 2 * changed["whiten"].std(axis=0).min()

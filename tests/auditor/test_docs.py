@@ -1,6 +1,7 @@
 """Runs the manual's commands, page by page, on tiny models."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -13,9 +14,9 @@ import tiny
 from nlpaudit.cli.main import audit as group
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These listen, download or take hours, and have tests of their own. Here they are only parsed.
-PARSED_ONLY = re.compile(r"^(serve|tour)|--ray|--preset thorough|t5/|distilbert/")
+PARSED_ONLY = re.compile(r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/")
 
 
 def commands(page):
@@ -58,6 +59,9 @@ def desk(victim, victim_again, qa_victim, student, corpus, reviews, traffic, det
 def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
     digest = None
     audit("watermark", "init", "--rate", 0.05)
+    with nlpaudit.Guard(text_only=True) as guard:
+        answer = nlpaudit.Label("good", {"bad": 0.1, "good": 0.9})
+        guard.protect([nlpaudit.Query("A fine film.")], None, [answer], account="acme")
     for words in commands(page):
         words, target = (words[:-2], words[-1]) if ">" in words else (words, None)
         if PARSED_ONLY.search(" ".join(words)):
@@ -74,11 +78,14 @@ def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
             Path(target).write_text(result.out)
 
 
-def test_the_reference_names_every_command_and_public_name():
+def test_the_page_of_commands_is_what_make_docs_writes():
+    written = runpy.run_path(str(ROOT / "docs/write_commands.py"))["page"]()
+    assert (ROOT / "docs/commands.md").read_text() == written
+    assert all(f"## audit {name}" in written for name in group.commands)
+
+
+def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text()
-    for name, command in group.commands.items():
-        assert f"`audit {name}" in reference
-        assert all(f"`{inner}`" in reference for inner in getattr(command, "commands", ()))
     assert all(f"`{name}" in reference for name in nlpaudit.__all__)
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from contextlib import closing
 from dataclasses import field, make_dataclass
@@ -247,5 +248,8 @@ def test_a_written_report_is_replaced_and_its_answers_stay(audit):
     shutil.copytree(FIXTURES / "v1/results", ".audit")
     then = Path(shutil.copy(FIXTURES / "v1/audit-report.md", ".")).read_text().splitlines()
     assert audit("report", "--format", "markdown").code == 0
-    now = Path("audit-report.md").read_text().splitlines()
-    assert {line for line in then if line.startswith(("| ", "> "))} <= set(now)
+    now = Path("audit-report.md").read_text()
+    figures = re.findall(r"[\d.]+% \([\d.-]+\)", "\n".join(then[then.index("### What to do next") :]))
+    cautions = [line for line in then if line.startswith("> ")]
+    assert (len(figures), len(cautions)) == (20, 3)
+    assert all(part in now for part in (*figures, *cautions))

@@ -29,7 +29,9 @@ class _Votes:
 
     def add(self, records: Sequence[Record], replies: Sequence[Scores]) -> "_Votes":
         pairs = zip(records, replies, strict=True)
-        self.votes.update((record.truth, top(reply)) for record, reply in pairs if not record.marked)
+        self.votes.update(
+            (record.truth, top(reply)) for record, reply in pairs if not record.marked
+        )
         self.ours.update(label for record in records for label in (record.truth, record.wrong))
         self.names.update(*replies)
         return self
@@ -86,7 +88,10 @@ def leanings(records: Sequence[Record], replies: Sequence[Scores]) -> Numbers:
         # The first records get no bet, and serve only as the yardstick for the next.
         for index in range(start if stage else 0, end):
             record, reply = records[index], replies[index]
-            wrong, truth = names.get(record.wrong, record.wrong), names.get(record.truth, record.truth)
+            wrong, truth = (
+                names.get(record.wrong, record.wrong),
+                names.get(record.truth, record.truth),
+            )
             found[index] = log_score(reply, wrong) - log_score(reply, truth)
     return found
 

@@ -70,7 +70,9 @@ def from_records(path: Path, records: Iterable[tuple[str, Mapping[str, Any]]]) -
                 columns[key] = places.setdefault(plain_name(key), len(header))
                 header += [key] * (columns[key] == len(header))
                 if len(columns) > MAX_KEYS:
-                    raise InputError(f"{path} has over {MAX_KEYS} keys. Give one flat object a row.")
+                    raise InputError(
+                        f"{path} has over {MAX_KEYS} keys. Give one flat object a row."
+                    )
         cells = [None] * len(header)
         for key, value in record.items():
             cells[columns[key]] = value

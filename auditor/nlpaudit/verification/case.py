@@ -79,7 +79,11 @@ class Case:
 
 
 def open_case(
-    workspace: Workspace, accounts: Sequence[str], digest: str | None, scheme: str | None = None, needs_texts: bool = True
+    workspace: Workspace,
+    accounts: Sequence[str],
+    digest: str | None,
+    scheme: str | None = None,
+    needs_texts: bool = True,
 ) -> Case:
     """With the `digest` of a commitment, or `LATEST`, only what it covers.
 
@@ -88,7 +92,10 @@ def open_case(
     policy = read_policy(workspace)
     specs: Specs = read_word_votes(workspace), read_semantic(workspace, policy)
     with open_evidence(workspace) as ledger, ledger.reading() as entries:
-        (records, later), doubted = split_at_holes(entries, not (needs_texts or digest)), bool(entries.notes(DOUBT))
+        (records, later), doubted = (
+            split_at_holes(entries, not (needs_texts or digest)),
+            bool(entries.notes(DOUBT)),
+        )
         totals, seen = entries.totals(), entries.distinct_queries()
         alpha_budget = replace(entries.alpha_budget(), beside_signature=any(specs))
         accounts = known_accounts(entries, accounts)

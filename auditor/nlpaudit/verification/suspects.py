@@ -85,7 +85,9 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
         if table.header is None:
             return plain_reply(cells[0] if len(cells) == 1 else list(cells))
         found = ((key, cells[at]) for key, at in given.items())
-        return plain_reply({k: cell for k, cell in found if k == "answer" or cell not in (None, "")})
+        return plain_reply(
+            {k: cell for k, cell in found if k == "answer" or cell not in (None, "")}
+        )
 
     replies: dict[str, Any] = {}
     # A million replies that are a bare label then take no room.

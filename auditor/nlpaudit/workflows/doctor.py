@@ -31,7 +31,7 @@ _FP32_ERROR, _REDUCED_ERROR = 0.002, 0.25
 
 def diagnose(progress: Progress) -> Diagnosis:
     card, trials, notices = gpu.find_card(), [], Notices(progress)
-    problems = [libraries.runtime_conflict(), card and gpu.obstacle(card)]
+    problems = [libraries.runtime_conflict(), gpu.obstacle(card) if card else None]
     if libraries.version("torch"):
         with tempfile.TemporaryDirectory() as folder, progress.stage("Trying each precision"):
             trials = _trials(_random_model(Path(folder)), card)
@@ -42,7 +42,7 @@ def diagnose(progress: Progress) -> Diagnosis:
     return Diagnosis(
         system=f"Python {platform.python_version()} on {platform.platform()}",
         processor=f"{processor()}, {libraries.thread_count(None)} threads",
-        gpu=card and str(card),
+        gpu=str(card) if card else None,
         versions={"nlpaudit": __version__, **versions},
         providers=libraries.onnxruntime().get_available_providers(),
         trials=trials,

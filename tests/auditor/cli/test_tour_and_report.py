@@ -99,11 +99,11 @@ def test_the_page_in_a_browser(audit, results):
         assert page.locator("td", has_text="<script>document.title").count() == 1
         assert page.locator("script").count() == 0
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
-        assert page.locator("section").count() == 6
+        assert page.locator("section").count() == 7
         for width in (380, 1200):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 8
+        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 11
 
 
 def test_the_markdown_keeps_text_as_text(audit, results):
@@ -114,7 +114,7 @@ def test_the_markdown_keeps_text_as_text(audit, results):
     assert results["drill"]["headline"][:20] in page
     assert not re.search("<script|<img|@owner|\u202e|secret", page)
     assert page.count("<td>&lt;script&gt;") == 1
-    assert "<code>audit detect</code>" in page
+    assert "<code>audit protect</code>" in page
 
 
 def test_the_budget_for_tracing_is_the_plans(audit, results):

@@ -151,7 +151,7 @@ def test_a_pii_tagger_can_forbid_that_an_entity_is_dropped(protected, audit):
         }
 
     signed = covered()
-    assert audit("watermark", "set", "--forbid", "PER:O", "--forbid", "LOC:O").code == 0
+    assert audit("watermark", "set", "--forbid", "*:O").code == 0
     restrained = covered()
     audit("watermark", "off")
     true = covered()

@@ -37,7 +37,12 @@ from nlpaudit.report.drill import Cell, DrillReport, HonestCost
 from nlpaudit.settings import MAX_CHANGED, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.signature_files import SemanticSignature, StoredSignature, current_signature, setup_digest
+from nlpaudit.storage.signature_files import (
+    SemanticSignature,
+    StoredSignature,
+    current_signature,
+    setup_digest,
+)
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
@@ -134,7 +139,7 @@ def drill(
         notices=notices.messages,
         cautions=notices.cautions,
         skips=skips,
-        setup=setup_digest(space, policy) if (policy := find_policy(space)) else "",
+        setup=setup_digest(space, policy) if (policy := watermark_files.find_policy(space)) else "",
     )
     space.save_report("drill", report.to_json())
     return report

@@ -56,7 +56,6 @@ class _Rated:
 
 def decide(results: Results) -> list[Decision]:
     rules = {COPYING: _copying, SPOTTING: _spotting, TRACING: _tracing, FOOLING: _fooling}
-    # The other commands refuse a model that writes text.
     return [
         Decision(
             risk=risk,
@@ -66,6 +65,7 @@ def decide(results: Results) -> list[Decision]:
             **vars(rate(results)),
         )
         for risk, rate in rules.items()
+        # The other commands refuse a model that writes text.
         if results.task != "seq2seq" or risk == FOOLING
     ]
 
@@ -193,7 +193,9 @@ def _by_thefts(report: ProtectReport, cheapest: Run | None, theft: str) -> _Rate
         return _Rated(HIGH, answer, f"Rely on quotas and sign-up checks, or {stronger}.")
     keep = "Back up the watermark's key, and publish the digest from `audit watermark commit`."
     if others := [own.description for own in escaping if own.thief != SCAN]:
-        answer = f"Yes, for a plain theft.{beside} These cleverer thieves escape: {'; '.join(others)}."
+        answer = (
+            f"Yes, for a plain theft.{beside} These cleverer thieves escape: {'; '.join(others)}."
+        )
         return _Rated(MEDIUM, answer, keep)
     return _Rated(LOW, f"Yes, for every thief that was tried.{beside}", keep)
 

@@ -115,7 +115,7 @@ def _sections(results: Results, with_text: bool) -> list[Section]:
     trained = part(results.trained, partial(detector.section, recalibrated=results.recalibrated))
     if results.trial and not results.stale(results.trial) and (not trained or trained.stale):
         trained = part(results.trial, detector.trial_section)
-    marks = policy and watermark.marks_section(policy, ever_signed(results.space, policy))
+    marks = watermark.marks_section(policy, ever_signed(results.space, policy)) if policy else None
     sections = (
         operations.section(results),
         part(results.scan, scan.section),
