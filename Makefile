@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
 
 test: install
-	$(BIN)/pytest -q --numprocesses 2
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -12,13 +12,13 @@ from nlpaudit.model import libraries
 from nlpaudit.model.fastest import changed, offered
 from nlpaudit.model.graph_builder import Builder
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.openvino_session import OpenVinoSession
+from nlpaudit.model.openvino_session import OpenVinoSession, multiplies_bf16
 from nlpaudit.model.session import open_session
 from nlpaudit.model.static_int8 import quantise
 from speed_material import Material, Workload
 from speed_peers import Peers
 
-TURNS, FP32_TURNS = 8, 2
+TURNS, FP32_TURNS = 4, 2
 """Each engine's best turn counts. A shared host slows the matrix units for seconds at a time."""
 
 
@@ -106,7 +106,9 @@ def limits(material: Material) -> None:
     if device.type == "cpu":
         states, weight = states.numpy(), weight.numpy()
         products["fp32", "NumPy"] = lambda: states @ weight
-        for precision in ("bf16", "int8"):
+        if not multiplies_bf16():
+            del products["bf16", "torch"]
+        for precision in ("bf16", "int8")[not multiplies_bf16() :]:
             graph = _product(states, weight, precision == "int8", material.scratch)
             sessions = {"OpenVINO": OpenVinoSession(graph, libraries.thread_count(None), 1)}
             sessions |= {"ONNX Runtime": open_session(graph, None)} if precision == "int8" else {}

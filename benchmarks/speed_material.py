@@ -9,7 +9,8 @@ import torch
 
 from harness import DISTILBERT, MINILM, QA_VICTIM, SENTENCE_VICTIM
 from nlpaudit import DataSettings, Progress, Query
-from nlpaudit.data.corpus import builtin_sample, load_corpus
+from nlpaudit.data.builtin_text import builtin_sample
+from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries

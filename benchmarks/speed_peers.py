@@ -8,6 +8,7 @@ import torch
 from nlpaudit.model import libraries
 from nlpaudit.model.export import attempt
 from nlpaudit.model.gpu import CUDA
+from nlpaudit.model.openvino_session import multiplies_bf16
 from nlpaudit.model.session import CPU, open_session
 
 CALIBRATION_ROWS = 150
@@ -24,16 +25,16 @@ class Peers:
             self.inputs = ["input_ids", "attention_mask"]
 
     def all(self, calibration):
-        half = torch.bfloat16 if self.device.type == "cpu" else torch.float16
         self._export()
         engines = {
             "torch, fp32": self._torch(torch.float32),
-            f"torch, {'bf16' if self.device.type == 'cpu' else 'fp16'}": self._torch(half),
             "ONNX Runtime, fp32": self._onnx_runtime(),
         }
-        if self.device.type == "cpu":
-            engines |= self._openvino(calibration[:CALIBRATION_ROWS])
-        return engines
+        if self.device.type == "cuda":
+            return engines | {"torch, fp16": self._torch(torch.float16)}
+        if multiplies_bf16():
+            engines["torch, bf16"] = self._torch(torch.bfloat16)
+        return engines | self._openvino(calibration[:CALIBRATION_ROWS])
 
     def _batches(self, queries):
         """Sorted by length."""
@@ -98,6 +99,6 @@ class Peers:
 
         return {
             "OpenVINO, fp32": engine(plain, INFERENCE_PRECISION_HINT="f32"),
-            "OpenVINO, bf16": engine(plain),
+            **({"OpenVINO, bf16": engine(plain)} if multiplies_bf16() else {}),
             "OpenVINO, static int8": engine(small),
         }

@@ -11,6 +11,7 @@ from nlpaudit.extraction.thieves import Training
 from nlpaudit.extraction.trainers import PAPER_WIDTH, TrainingContext
 from nlpaudit.model import libraries
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.openvino_session import multiplies_bf16
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.model.student import Student
 from nlpaudit.model.torch_engine import TorchEngine
@@ -37,7 +38,7 @@ def training(material: Material) -> None:
 
     weights = trainer("finetune").weights(transcript)
     trainers = {"Trainer": lambda: _with_trainer(student, task, transcript, weights, material)}
-    if material.device.type == "cpu":
+    if material.device.type == "cpu" and multiplies_bf16():
         in_fp32 = mock.patch.object(networks, "half_type", mock.Mock(return_value=None))
         trainers["nlpaudit finetune, held to fp32"] = in_fp32(ours("finetune"))
     trainers |= {f"nlpaudit {method}": ours(method) for method in ("finetune", "partial", "probe")}

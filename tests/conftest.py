@@ -4,6 +4,7 @@ import random
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import last_states
+from nlpaudit_watermark import keys
 
 settings.register_profile(
     "seeded",
@@ -40,8 +42,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
 
 
+_SECRETS = random.Random()
+
+
+def pytest_runtest_setup(item):
+    """Keys and probes are seeded: for shared fixtures here, and for the test in `_own_folder`."""
+    _SECRETS.seed(item.path.name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
+    keys.secrets = probes.secrets = SimpleNamespace(token_bytes=_SECRETS.randbytes)
     os.environ["AUDIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["COLUMNS"] = "80"
     # Tiny models gain nothing from more threads, and lose much on a busy machine.
@@ -62,7 +73,8 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_folder(tmp_path, monkeypatch, request):
+    _SECRETS.seed(request.node.name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(live_file, "RELOAD_SECONDS", 0)
     monkeypatch.setattr(probes, "PROBES", 1000)

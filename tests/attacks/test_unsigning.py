@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 from nlpaudit_attacks import disguises
-import pytest
-
 from nlpaudit_attacks.unsigning import read_out, regressed_out
 
 

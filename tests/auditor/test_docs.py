@@ -16,7 +16,9 @@ from nlpaudit.cli.main import audit as group
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These listen, download or take hours, and have tests of their own. Here they are only parsed.
-PARSED_ONLY = re.compile(r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/")
+PARSED_ONLY = re.compile(
+    r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/"
+)
 
 
 def commands(page):

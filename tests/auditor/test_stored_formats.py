@@ -249,7 +249,9 @@ def test_a_written_report_is_replaced_and_its_answers_stay(audit):
     then = Path(shutil.copy(FIXTURES / "v1/audit-report.md", ".")).read_text().splitlines()
     assert audit("report", "--format", "markdown").code == 0
     now = Path("audit-report.md").read_text()
-    figures = re.findall(r"[\d.]+% \([\d.-]+\)", "\n".join(then[then.index("### What to do next") :]))
+    figures = re.findall(
+        r"[\d.]+% \([\d.-]+\)", "\n".join(then[then.index("### What to do next") :])
+    )
     cautions = [line for line in then if line.startswith("> ")]
     assert (len(figures), len(cautions)) == (20, 3)
     assert all(part in now for part in (*figures, *cautions))

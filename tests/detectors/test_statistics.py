@@ -108,7 +108,7 @@ def test_numpy_scores_are_scikit_learns():
     synthetic = vectors[:, 1] + rng.normal(size=200) > 5
     rows = Rows(vectors, [None] * 200)
     strength = linear.choose_strength(rows, synthetic, range(200))
-    head = linear.fit_head(rows, synthetic, strength)
+    head = linear.fit_head(rows, synthetic, range(200), strength, words=False)
     classifier = linear.LogisticRegression(C=strength, class_weight="balanced")
     theirs = make_pipeline(StandardScaler(), classifier).fit(vectors, synthetic)
     assert strength == max(linear.STRENGTHS)

@@ -88,7 +88,7 @@ def _steal(model: ModelSettings) -> None:
 
 
 def _reviews() -> Path:
-    from nlpaudit.data.corpus import builtin_folder
+    from nlpaudit.data.builtin_text import builtin_folder
 
     return builtin_folder() / _DATA
 

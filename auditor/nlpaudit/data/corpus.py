@@ -1,15 +1,13 @@
 """Finds the prose that simulated thieves draw on: a file, WikiText, or the built-in text."""
 
-import csv
 import gzip
 import json
-import random
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
+from nlpaudit.data.builtin_text import builtin_folder
 from nlpaudit.data.examples import prose_columns
 from nlpaudit.data.files import open_bytes, stream_lines
 from nlpaudit.data.formats import (
@@ -42,30 +40,6 @@ class NamedCorpus:
     name: str
     fingerprint: str
     corpus: Corpus
-
-
-def builtin_folder() -> Path:
-    return Path(str(files("nlpaudit.data") / "builtin"))
-
-
-def everyday_sentences() -> list[str]:
-    """Short honest messages on many topics, in the way that people type them."""
-    return (builtin_folder() / "everyday.txt").read_text(encoding="utf-8").splitlines()
-
-
-def informal_sentences() -> list[str]:
-    """Posts, comments, questions to a help desk and product reviews."""
-    return (builtin_folder() / "informal.txt").read_text(encoding="utf-8").splitlines()
-
-
-def builtin_sample(size: int) -> list[str]:
-    """Short texts of every built-in kind: messages, posts, reviews and prose."""
-    with (builtin_folder() / "reviews.csv").open(encoding="utf-8", newline="") as file:
-        reviews = [row[0] for row in csv.reader(file)][1:]
-    prose = (builtin_folder() / "corpus-world.txt").read_text(encoding="utf-8").splitlines()
-    openings = [paragraph.partition(". ")[0] for paragraph in prose if paragraph]
-    texts = [*everyday_sentences(), *informal_sentences(), *reviews, *openings]
-    return random.Random(0).sample(texts, size)
 
 
 def load_corpus(

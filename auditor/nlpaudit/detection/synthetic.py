@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, islice
 from typing import Any
 
-from nlpaudit.data.corpus import BUILTIN, everyday_sentences, informal_sentences, load_corpus
+from nlpaudit.data.builtin_text import everyday_sentences, informal_sentences
+from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.detection.styles import in_any_style, like_real, posted
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.overlap import Overlap, distinct

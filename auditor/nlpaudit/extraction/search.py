@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from nlpaudit.data.corpus import everyday_sentences
+from nlpaudit.data.builtin_text import everyday_sentences
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.extraction.overlap import distinct
 from nlpaudit.extraction.sources import Sources

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.data.corpus import builtin_sample
+from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.errors import AuditError
 from nlpaudit.model import gpu, libraries
 from nlpaudit.model.engines import GPU_PRECISIONS
+from nlpaudit.model.openvino_session import multiplies_bf16
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
@@ -55,7 +56,9 @@ def offered(on_gpu: bool) -> tuple[str, ...]:
     """Besides fp32."""
     if on_gpu:
         return GPU_PRECISIONS[1:]
-    return "bf16", "int8", *[STATIC_INT8] * bool(libraries.version("openvino"))
+    if not libraries.version("openvino"):
+        return "bf16", "int8"
+    return *["bf16"] * multiplies_bf16(), "int8", STATIC_INT8
 
 
 def changed(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]) -> Rate:

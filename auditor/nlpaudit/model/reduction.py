@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nlpaudit.data.corpus import builtin_sample
+from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.model import first_position, libraries
 from nlpaudit.model.engine import pad
 from nlpaudit.model.outliers import spare_outliers

@@ -31,6 +31,8 @@ def quantise(graph: Any, ranges: Ranges) -> None:
             break
         if node.op_type == "MatMul" and node.input[1] in matrices:
             readers[node.input[0]][node.output[0]] = numpy_helper.to_array(matrices[node.input[1]])
+    if not readers:
+        return
     found, builder = ranges(list(readers)), Builder("int8")
     inputs: dict[str, tuple[str, Floats]] = {}
     for node in graph.node:

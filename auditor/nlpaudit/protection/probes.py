@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any
 
-from nlpaudit.data.corpus import everyday_sentences
+from nlpaudit.data.builtin_text import everyday_sentences
 from nlpaudit.extraction.overlap import distinct
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.model.runner import Model

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nlpaudit.data.corpus import builtin_sample
+from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.errors import first_line
 from nlpaudit.model import gpu, libraries
 from nlpaudit.model.fastest import offered, processor, rates

@@ -37,7 +37,7 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detec
     sim.start(rate=0.001, caps={"*": 0.002})
     monkeypatch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
     flags = "--thief", "wiki,spread", "--defence", "marks,decoy-accounts", "--budget", 600
-    flags += "--epochs", 6
+    flags += "--epochs", 6, "--signature", 0
     report = drill(*flags, "--rate", 0.05, "--limit", 150, "--json").json
     cells = {(cell["thief"], cell["defence"]): cell for cell in report["cells"]}
     assert cells["wiki", "marks"]["agreement"]["value"] > 0.75

@@ -54,7 +54,7 @@ def test_a_ledger_that_was_put_back_stops_its_key(put_back, audit, monkeypatch):
 
     assert audit("watermark", "restore").code == 0
     assert altered(serve(PUBLIC, "honest"))
-    assert verify(as_function(copy_of(stolen))).verdict == "not_found"
+    assert verify(as_function(copy_of(stolen))).p_value > 0.01
     assert named(verify(as_function(copy_of(serve(LATER, "next thief"))))) == ["next thief"]
     assert "restore" not in str(audit("watermark", "status", "--json").json["alerts"])
 

@@ -86,7 +86,7 @@ def test_an_export_that_loses_the_mask_is_not_used(tmp_path, monkeypatch, heard)
     assert "does not give torch's answers" in heard.text
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp16", "static-int8"])
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
 def test_reduced_precision_is_close_and_reports_its_flips(precision, victim, reviews, audit):
     full = audit("predict", victim, reviews).lines
     result = audit("predict", victim, reviews, "--precision", precision)

@@ -37,6 +37,13 @@ def test_openvino_gives_nearly_fp32s_scores_and_features(victim, precision):
     assert_close(reduced, load(victim).model)
 
 
+def test_a_graph_with_nothing_to_quantise_runs_as_it_is(victim, reviews, audit):
+    """The victim has one layer, of which only the first position is needed."""
+    pytest.importorskip("openvino")
+    result = audit("predict", victim, reviews, "--precision", "static-int8")
+    assert "static-int8 changes 0.0%" in result.err
+
+
 def test_without_openvino_bf16_runs_on_torch_and_static_int8_names_the_extra(
     victim, heard, monkeypatch
 ):

@@ -5,7 +5,7 @@ import pytest
 import nlpaudit
 import tiny
 from nlpaudit import ScanSettings
-from nlpaudit.data.corpus import builtin_folder
+from nlpaudit.data.builtin_text import builtin_folder
 
 pytestmark = pytest.mark.hub
 

@@ -145,7 +145,7 @@ def test_io_binding_gives_the_plain_runs_results(victim):
 
 def test_tensorrt_is_never_silently_replaced(victim, audit):
     result = audit("serve", victim, "--tensorrt", "--device", "cpu")
-    assert (result.code, "cannot use it" in result.err) == (2, True)
+    assert (result.code, "cannot be used" in result.err) == (2, True)
 
 
 @pytest.mark.gpu
