@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import re
 import sys
 import time
@@ -69,7 +70,10 @@ def speed(bench: Bench) -> None:
 def theft(bench: Bench) -> None:
     """An embedding model on Infinity, behind the proxy, asked with OpenAI's client."""
     folder = bench.data / "banking77"
-    space = workspace(bench, "proxy", MINILM, folder / "train.csv.gz", "--text-only", *BRIEF)
+    log = bench.work / "intents.txt"
+    rows = random.Random(0).sample(texts(folder / "train.csv.gz", skip=1), 1500)
+    log.write_text("\n".join(" ".join(query.text.split()) for query in rows))
+    space = workspace(bench, "proxy", MINILM, log, "--text-only", *BRIEF)
     victim = Protected(bench, space, MINILM, texts(folder / "test.csv.gz", skip=1))
     sent = victim.sources.queries("wiki", 4000)
     with (

@@ -12,7 +12,7 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit.report.base import read_report
-from nlpaudit.report.protect import ESCAPES, ProtectReport, Theft
+from nlpaudit.report.protect import ESCAPES, TRACED, ProtectReport, Theft
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import ScanReport
 from nlpaudit.storage.workspace import Workspace
@@ -103,28 +103,29 @@ def test_an_account_under_alert_is_in_the_report_and_not_in_sarif(check):
 
 
 @pytest.mark.parametrize(
-    ("needed", "escaping", "rating"),
+    ("attack", "needed", "thefts", "rating"),
     [
-        (200, [], "low"),
-        (200, ["in-domain"], "medium"),
-        (200, ["strongest"], "high"),
-        (1000, ["scan"], "high"),
-        (None, ["scan"], "high"),
-        (None, [], "not measured"),
+        ("wiki", 200, [], "low"),
+        ("wiki", 200, [("in-domain", 800, ESCAPES)], "medium"),
+        ("wiki", 200, [("best", 800, ESCAPES)], "high"),
+        ("wiki", 1000, [("scan", 200, ESCAPES)], "high"),
+        ("wiki", None, [("scan", 800, ESCAPES)], "high"),
+        ("wiki", None, [], "not measured"),
+        ("search", 100, [], "not measured"),
+        ("search", 100, [("best", 200, ESCAPES), ("best", 800, TRACED)], "high"),
+        ("search", 100, [("best", 200, TRACED), ("best", 800, TRACED)], "low"),
     ],
 )
-def test_tracing_is_rated_against_the_cheapest_theft(check, needed, escaping, rating):
+def test_tracing_is_rated_against_the_cheapest_theft(check, attack, needed, thefts, rating):
     cheapest = read_report(Workspace.at(), "scan", ScanReport).report.cheapest
-    theft = Theft(
-        **dict.fromkeys(("queries", "keys", "traced", "traced_from_labels"), 0),
-        **{"thief": "", "description": "a thief", "agreement": Rate.of([1]), "outcome": ESCAPES},
-    )
-    report = SimpleNamespace(
-        headline="",
-        queries_to_trace={"scores": needed},
-        thefts=[replace(theft, thief=name.replace("strongest", ratings.BEST)) for name in escaping],
-    )
+    rest = {
+        "description": "",
+        "agreement": Rate.of([1]),
+        "keys": 5,
+        "traced": 0,
+        "traced_from_labels": 0,
+    }
+    played = [Theft(thief=name, queries=n, outcome=end, **rest) for name, n, end in thefts]
+    report = SimpleNamespace(headline="", queries_to_trace={"scores": needed}, thefts=played)
     report.escaping = ProtectReport.escaping.fget(report)
-    found = ratings._by_thefts(report, cheapest, "")
-    assert found.rating == rating
-    assert needed is None or f"{needed:,}" in found.answer
+    assert ratings._by_thefts(report, replace(cheapest, attack=attack), "").rating == rating

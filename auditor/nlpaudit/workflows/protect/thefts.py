@@ -66,8 +66,11 @@ class Simulation:
         task, names = self.sources.task, list(THIEVES) if self.defence.signature else [SCAN, BEST]
         names = [name for name in names if (best or name != BEST) and _applies(name, task)]
         smaller = [replace(scans, budget=scans.budget // part) for part in _SMALLER]
+        # As the scan does, whose cheapest theft is often this one.
+        smaller += [replace(best, budget=best.budget // 4)] if best else []
         thieves = [thief for thief in smaller if self.defence.signature and thief.budget >= 100]
         thieves += [parse_thief(name, scans, scans, best) for name in names]
+        thieves.sort(key=lambda thief: names.index(thief.name))
         thefts, skips, victim = [], [], VictimOutputs(self.oracle)
         for thief in thieves:
             try:

@@ -47,11 +47,11 @@ def headline(report: ProtectReport) -> str:
         )
     for best in (theft for theft in report.escaping if theft.thief == BEST):
         text += (
-            f" The scan's strongest thief is not reliably traced, with a copy of "
-            f"{best.agreement.value:.0%}."
+            f" With {best.queries:,} queries, the scan's strongest thief takes a copy of "
+            f"{best.agreement.value:.0%} that is not reliably traced."
         )
-    if others := [theft for theft in report.thefts if theft.thief != SCAN]:
-        escaped = sum(theft in others for theft in report.escaping)
+    if others := {theft.thief for theft in report.thefts} - {SCAN}:
+        escaped = len(others & {theft.thief for theft in report.escaping})
         text += f" {escaped} of {len(others)} cleverer thieves can leave with an untraced copy."
     return text
 

@@ -35,7 +35,7 @@ def _with_accounts(found: Section, results: Results) -> Section:
     rows = [[own.account, f"{own.queries:,}", f"{own.flagged:,}", own.state] for own in listed]
     columns = ["Account", "Distinct queries", "Flagged", "State"]
     title = "Accounts that stand out" + f": the first {_ROWS}" * (len(rows) > _ROWS)
-    incident = f"{alerts:,} account(s) are under alert. `audit detector status` lists them."
+    incident = f"Accounts under alert: {alerts:,}. `audit detector status` lists them."
     step = "An alert is no proof. `audit detector show ACCOUNT` gives what there is to judge by."
     counts = f"{len(seen.accounts):,}. Under alert: {alerts:,}. On watch: {watches:,}."
     return replace(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nlpaudit.extraction.thieves import BEST, SCAN
+from nlpaudit.extraction.thieves import BEST, JOIN, SCAN
 from nlpaudit.report.decision import (
     COPYING,
     FOOLING,
@@ -17,7 +17,7 @@ from nlpaudit.report.decision import (
     TRACING,
     Decision,
 )
-from nlpaudit.report.protect import ProtectReport
+from nlpaudit.report.protect import TRACED, ProtectReport
 from nlpaudit.report.scan import Run
 from nlpaudit.workflows.reporting import detector, robustness
 from nlpaudit.workflows.reporting.results import Results
@@ -41,7 +41,7 @@ _RULES = {
     f"{_CATCHES_HALF:.0%}. High if it flags less, or if none is installed for this model.",
     TRACING: "High if there is no watermark, or if the scan's cheapest or strongest theft is not "
     "traced under four keys in five. Medium if those are traced, and a cleverer thief escapes. Low "
-    "if every simulated thief with a working copy is traced.",
+    "if every other simulated thief with a working copy is traced too.",
     FOOLING: f"High if the best attack succeeds on {_OFTEN_FOOLED:.0%} of the rows that the model "
     f"gets right, medium from {_SELDOM_FOOLED:.0%}, and low if it is clearly below that.",
 }
@@ -182,22 +182,33 @@ def _by_thefts(report: ProtectReport, cheapest: Run | None, theft: str) -> _Rate
     if not needed:
         answer = f"No. No theft by the scan's thief was reliably traced.{theft}"
         return _Rated(HIGH, answer, f"Rely on quotas and sign-up checks, or {stronger}.")
+    best = [own for own in report.thefts if own.thief == BEST]
+    if best and best[-1] in escaping:
+        answer = f"Not the best one: the scan's strongest thief escapes.{theft}"
+        return _Rated(HIGH, answer, f"Rely on quotas and sign-up checks, or {stronger}.")
+    if cheapest and _is_strongest(cheapest):
+        # What traces the plain thief says nothing of this one, whose queries are others.
+        needed = min((own.queries for own in best if own.outcome == TRACED), default=None)
+        if not needed:
+            answer = f"Not known: its thief has not been traced here.{theft}"
+            return _Rated(NOT_MEASURED, answer, "Run `audit protect` without --student.")
     beside = (
         f"{theft} The smallest that would be traced takes {needed:,}{' queries' * (not theft)}."
     )
     if cheapest and cheapest.queries < needed:
         action = f"Vet accounts before they get {cheapest.queries:,} queries, or {stronger}."
         return _Rated(HIGH, f"Not the cheapest one.{beside}", action)
-    if any(own.thief == BEST for own in escaping):
-        answer = f"Not the best one: the scan's strongest thief escapes.{beside}"
-        return _Rated(HIGH, answer, f"Rely on quotas and sign-up checks, or {stronger}.")
     keep = "Back up the watermark's key, and publish the digest from `audit watermark commit`."
-    if others := [own.description for own in escaping if own.thief != SCAN]:
+    if others := [own.description for own in escaping if own.thief not in (SCAN, BEST)]:
         answer = (
             f"Yes, for a plain theft.{beside} These cleverer thieves escape: {'; '.join(others)}."
         )
         return _Rated(MEDIUM, answer, keep)
     return _Rated(LOW, f"Yes, for every thief that was tried.{beside}", keep)
+
+
+def _is_strongest(run: Run) -> bool:
+    return run.attack == "search" or run.method == "adapt" or JOIN in run.student
 
 
 def _fooling(results: Results) -> _Rated:

@@ -1,0 +1,71 @@
+"""Workspaces and bundles with the semantic signature. Never regenerate these fixtures."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from nlpaudit import Embedding, Guard, Label, Query
+from nlpaudit.model.likeness import references
+from nlpaudit.model.prepared import read_exported
+from nlpaudit.storage.files import file_digest
+from nlpaudit.storage.stamps import read_stamps
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.weights import stamp
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/v2"
+
+
+def unpack(task):
+    with tarfile.open(FIXTURES / f"{task}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return json.loads(Path("bundle.json").read_text())
+
+
+@pytest.mark.parametrize("task", ["sentence", "embedding", "rerank", "tokens"])
+def test_a_bundle_gives_its_verdict(task, audit):
+    claimed = unpack(task)["report"]
+    result = audit("watermark", "check", "bundle.json", "--digest", claimed["commitment"], "--json")
+    assert result.code == 1
+    assert result.json["signature"]["z"] == pytest.approx(claimed["signature"]["z"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "field"),
+    [("sentence", Label, "scores"), ("embedding", Embedding, "embedding")],
+)
+def test_a_workspace_signs_as_it_did(task, kind, field, audit):
+    unpack(task)
+    rows = json.loads(Path("served.json").read_text())
+    queries, true = [Query(r["text"]) for r in rows], [kind.from_json(r["true"]) for r in rows]
+    with Guard(text_only=True) as guard:
+        given = guard.protect(queries, None, true, account="other")
+        assert (guard.stopped(), guard.restriction("thief").rate_limit) == (None, 7)
+    for row, answer in zip(rows, given, strict=True):
+        assert answer.to_json()[field] == pytest.approx(row["given"][field], abs=1e-4)
+        assert row["true"][field] != pytest.approx(row["given"][field], abs=1e-4)
+    assert "the scan's own" in audit("report", "--format", "markdown", "--out", "-").out
+
+
+def test_quotas_accounts_reference_answers_and_stamps_are_read(audit):
+    unpack("sentence")
+    space = Workspace.at()
+    assert '"daily_quota": 500' in audit("keys", "list", "--json").out
+    assert "unlike" in audit("detector", "show", "thief", "--json").json["account"]["watch"]
+    assert [*references(space)] == [audit("detector", "status", "--json").json["model"]]
+    stamps = read_stamps(space)
+    signs = stamp.signs(stamps.key, stamps.releases[0].recipient, "layer", (2, 8))
+    assert "".join(map(str, signs.clip(0).ravel())) == "1100001001111110"
+
+
+def test_an_embedding_exports_description_is_read():
+    """The sample has no weights, so stand-ins take the files' places and digests."""
+    unpack("embedding")
+    path = Path("export/nlpaudit-model.json")
+    saved = json.loads(path.read_text())
+    for name in saved["files"]:
+        path.with_name(name).write_text(name)
+        saved["files"][name] = file_digest(path.with_name(name))
+    path.write_text(json.dumps(saved))
+    assert (saved["schema_version"], read_exported(path.parent).head.dimensions) == (3, 96)
