@@ -18,6 +18,11 @@ def qa(bench: Bench) -> None:
     _squad(bench, "qa")
 
 
+def qa_public(bench: Bench) -> None:
+    """The default scan's strongest thief alone, on 300 rows."""
+    _squad(bench, "qa-public", attack="wiki", method="adapt", budget="100,400", limit=300)
+
+
 def qa_variants(bench: Bench) -> None:
     """Table 11."""
     _squad(bench, "qa-variants", attack="wiki:starters=no,random:sampling=uniform", budget=100)
@@ -71,5 +76,14 @@ def victim_runs(bench: Bench) -> None:
 
 if __name__ == "__main__":
     main(
-        __doc__, qa, qa_variants, pair_variants, yes_no, no_answer, students, in_domain, victim_runs
+        __doc__,
+        qa,
+        qa_public,
+        qa_variants,
+        pair_variants,
+        yes_no,
+        no_answer,
+        students,
+        in_domain,
+        victim_runs,
     )

@@ -163,9 +163,13 @@ def embedding(bench: Bench) -> None:
     _innocents(victim, 10_000)
 
 
+def rerank_scan(bench: Bench) -> None:
+    dev = _lists(bench.data / "squad/dev-v1.1.json.gz", 100)
+    bench.scan("rerank", RERANKER, data=_written(bench.work / "lists.jsonl", dev))
+
+
 def rerank(bench: Bench) -> None:
-    dev, space = _lists(bench.data / "squad/dev-v1.1.json.gz", 100), bench.work / "protect-rerank"
-    bench.scan("rerank", RERANKER, space, data=_written(bench.work / "lists.jsonl", dev))
+    dev = _lists(bench.data / "squad/dev-v1.1.json.gz", 100)
     log = _written(
         bench.work / "log.jsonl", _lists(bench.data / "squad/train-v1.1.sample.json", 150)
     )
@@ -203,4 +207,4 @@ def zero_shot(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, answers, embedding, rerank, tagger_scan, tagger, zero_shot)
+    main(__doc__, answers, embedding, rerank_scan, rerank, tagger_scan, tagger, zero_shot)

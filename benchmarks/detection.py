@@ -69,7 +69,7 @@ def train(bench: Bench, name: str, model: str, data: Path, *flags: object) -> An
 def ablation(bench: Bench, name: str, model: str, data: Path, *flags: object) -> None:
     for features in ("both", "logits", "last-layer"):
         train(bench, name, model, data, *flags, "--train-on", "wiki", "--features", features)
-    train(bench, name, model, data, *flags)
+    train(bench, name, model, data, *flags, "--features", "both")
 
 
 def sentence(bench: Bench) -> None:

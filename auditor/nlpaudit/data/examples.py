@@ -160,10 +160,10 @@ def _holds_text(table: Table, column: int) -> bool:
 
 
 def _label_like(table: Table, columns: Sequence[int]) -> list[int]:
-    """Those of the columns whose values repeat, as an id's do not."""
+    """Those of the columns whose values differ and repeat, as an id's and a constant's do not."""
     sizes = (len({str(row.cells[c]).strip() for row in table.rows} - {"", "None"}) for c in columns)
     most = max(3, len(table.rows) // 2)
-    return [column for column, size in zip(columns, sizes, strict=True) if 0 < size <= most]
+    return [column for column, size in zip(columns, sizes, strict=True) if 1 < size <= most]
 
 
 def _guess_label(table: Table, others: Sequence[int]) -> int | None:
