@@ -54,16 +54,22 @@ def speed(bench: Bench) -> None:
     rows = [f"{text} {turn}" for turn in range(10) for text in dev(bench)]
     os.sched_setaffinity(0, cores[1:])
     with running([sys.executable, __file__, "upstream", table]) as upstream:
-        os.sched_setaffinity(0, cores[:1])
+        upstream.path, upstream.body = "/predict", lambda text: {"inputs": [[text]]}
+        upstream.measure("The upstream", rows[:1000], 1)
         flags = "--upstream", upstream.url, "--upstream-dialect", "tei"
-        with guarded(bench, source, SENTENCE_VICTIM, *flags, rate=MARKS) as (proxy, _):
-            os.sched_setaffinity(0, cores[1:])
-            for server in (upstream, proxy):
-                server.path, server.body = "/predict", lambda text: {"inputs": [[text]]}
-            upstream.measure("The upstream", rows[:1000], 1)
-            proxy.measure("The proxy", rows[:1000], 1)
-            proxy.measure("The proxy", rows[1000:], 32)
-            proxy.flood(rows, 5000)
+        for rate in (0, MARKS):
+            os.sched_setaffinity(0, cores[:1])
+            with guarded(bench, source, SENTENCE_VICTIM, *flags, rate=rate) as (proxy, _):
+                os.sched_setaffinity(0, cores[1:])
+                proxy.path, proxy.body = upstream.path, upstream.body
+                proxy.measure(f"Marks at {rate}", rows[:1000], 1)
+                proxy.measure(f"Marks at {rate}", rows[1000:5000], 32)
+                proxy.body = lambda texts: {"inputs": [[text] for text in texts]}
+                batches = [rows[n : n + 4] for n in range(5000, len(rows), 4)]
+                proxy.measure(f"Marks at {rate}, requests of 4", batches, 32)
+                if not rate:
+                    proxy.body = upstream.body
+                    proxy.flood(rows, 5000)
     os.sched_setaffinity(0, cores)
 
 

@@ -171,6 +171,11 @@ class Guard:
         known = None if self._shadow else self._restrictions.current()
         return (known and known.get(account)) or Restriction()
 
+    def may_wait(self, account: str) -> bool:
+        """Whether a call may sleep or ask the database. Only raising an alert does so otherwise."""
+        setup = self._setup.current()
+        return bool(setup and any(setup.policy.rates.values())) or not self._screen.knows(account)
+
     def stopped(self) -> str | None:
         """Which defence is missing or failing, if any. The kill switch is no failure."""
         setup = self._setup.current()

@@ -112,6 +112,11 @@ class Screen:
         policy = known[1]
         return (policy.revision == self._revision and self._on_flag) or policy.on_flag
 
+    def knows(self, account: str) -> bool:
+        """Whether all that a call needs of the account is in memory."""
+        known = self._files.current()
+        return known is not None and not known[1].samples and self._alerts.knows(account)
+
     def examine(self, call: Call, logits: Any, features: Any, text_only: bool) -> Finding | None:
         known = self._files.current()
         if known is None and self._files.faulty:

@@ -1,5 +1,6 @@
 """Runs the server until it is told to stop, and then lets the requests in progress finish."""
 
+import gc
 import ipaddress
 import os
 import socket
@@ -42,6 +43,8 @@ def serve(
                 ledger="postgresql" if workspace.ledger_url else "sqlite",
                 keys=routes.access.needs_keys,
             )
+            # What was loaded stays, and the collector need not go through it again.
+            gc.freeze()
             # Having drained, uvicorn raises again the signal that stopped it.
             with suppress(KeyboardInterrupt):
                 http_server(routes).run([listener])

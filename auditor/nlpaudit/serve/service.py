@@ -52,14 +52,16 @@ class Service:
         else:
             await self._in_thread(self._allowances.charge, *bill)
         try:
-            if sum(len(text) for query in asked.queries for text in query.texts) < _QUICK_CHARS:
+            short = sum(len(t) for query in asked.queries for t in query.texts) < _QUICK_CHARS
+            if short:
                 items = self._encode(asked)
             else:
                 items = await asyncio.wrap_future(self._reader.submit(self._encode, asked))
-            outputs = await self.backend.run(items)
-            return await self._in_thread(
-                self._finish, asked, items, outputs, caller.account, request
-            )
+            call = asked, items, await self.backend.run(items), caller.account, request
+            # Threads that take turns at such short work cost a third of a proxy's throughput.
+            if short and not self.guard.may_wait(caller.account):
+                return self._finish(*call)
+            return await self._in_thread(self._finish, *call)
         except Refusal:
             self._allowances.refund(*bill)
             raise

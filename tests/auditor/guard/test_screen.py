@@ -220,3 +220,13 @@ def test_idle_accounts_expire_unless_under_alert(audit, monkeypatch):
         assert on_day(183) == {"thief"}
         with states._database.transaction(write=False) as execute:
             assert {name for (name,) in execute("SELECT account FROM states")} == {"thief"}
+
+
+def test_a_call_may_wait_for_a_new_account_and_whenever_marks_are_on():
+    sim.install_detector()
+    with Guard(model="victim") as guard:
+        assert guard.may_wait("customer")
+        sim.screened(guard, range(2), sim.REAL)
+        assert (guard.may_wait("customer"), guard.may_wait("another")) == (False, True)
+        sim.start(rate=0.01)
+        assert guard.may_wait("customer")
