@@ -14,6 +14,15 @@ from nlpaudit.model.session import CPU, open_session
 CALIBRATION_ROWS = 150
 
 
+class _ByName(torch.nn.Module):
+    def __init__(self, network, names) -> None:
+        super().__init__()
+        self.network, self.names = network, names
+
+    def forward(self, *inputs):
+        return self.network(**dict(zip(self.names, inputs, strict=True)))[0]
+
+
 class Peers:
     def __init__(self, name: str, head: str, batch: int, device: torch.device, scratch: Path):
         transformers = libraries.transformers()
@@ -71,7 +80,7 @@ class Peers:
         names = sorted(self.inputs, key=["input_ids", "attention_mask", "token_type_ids"].index)
         with attempt():
             torch.onnx.export(
-                self.load(),
+                _ByName(self.load(), names).eval(),
                 tuple(sample[name] for name in names),
                 self.graph,
                 dynamo=False,
