@@ -22,7 +22,6 @@ from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.verification.case import LATEST, open_case
-from nlpaudit.verification.comparison import compare_weights
 from nlpaudit.verification.endpoint import Endpoint, ask_endpoint
 from nlpaudit.verification.evidence import write_evidence
 from nlpaudit.verification.schemes import Signature
@@ -148,6 +147,8 @@ def _compared(
         model, _ = space.recall_inputs()
         if model is None or is_function(model) or is_function(suspect):
             return None
+        from nlpaudit.verification.comparison import compare_weights
+
         base = base or space.saved_report("protect").get("settings", {}).get("base")
         return compare_weights(model, suspect, base, space, Notices(progress))
     except AuditError as error:
