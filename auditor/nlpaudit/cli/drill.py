@@ -47,7 +47,7 @@ def command(
     """Run simulated thieves against your defences, and against others.
 
     They go through the guard that `audit serve` uses, on a scratch key and ledger. The default
-    takes about 15 minutes on 2 cores, and resumes if stopped.
+    takes 15 minutes or more on 2 cores, and resumes if stopped.
 
     \b
     Examples:

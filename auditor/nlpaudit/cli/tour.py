@@ -13,13 +13,13 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import scan_thief
+from nlpaudit.extraction.thieves import E5, scan_thief
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import LEDGER_VARIABLE
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SCAN = ("--budget", "250,500,1000")
-PROTECT = ("--budget", "1000", "--keys", "3")
+SCAN = ("--budget", "250,500,1000", "--attack", "wiki", "--method", "probe")
+PROTECT = ("--budget", "1000", "--keys", "3", "--student", E5)
 CORPUS, BUDGET, THIEF = "builtin", 2000, scan_thief(long_queries=False)
 _DATA, _NOTE = "reviews.csv", ".nlpaudit-tour"
 # With these, the staged theft would reach a real ledger, key or workspace.
@@ -50,7 +50,7 @@ def command(context: click.Context, folder: Path, device: str, threads: int | No
 
     with _own_folder(folder):
         say("This tour is scaled down to be quick. It has 240 example reviews as real")
-        say("traffic, small budgets, and the small built-in corpus.")
+        say("traffic, small budgets, the plain thief and the small built-in corpus.")
         _step("1. How cheaply can the model be copied?")
         audit("scan", MODEL, "--data", _DATA, "--corpus", CORPUS, *SCAN)
         _step("2. Can a thief be spotted?")
