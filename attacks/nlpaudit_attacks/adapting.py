@@ -8,7 +8,8 @@ import torch
 from nlpaudit_attacks.lessons import Floats, Head
 from nlpaudit_attacks.probe import LinearHead
 
-_STEPS, _RATE, _PULL = 30, 2e-3, 300.0
+_STEPS, _RATE, _PULL = 15, 2e-4, 30.0
+"""The pull is for each window. Chosen on SQuAD's training set, where a weaker one did harm."""
 
 
 def fit_token_correction(
@@ -19,7 +20,7 @@ def fit_token_correction(
     optimiser = torch.optim.Adam([weight], lr=_RATE)
     for _ in range(_STEPS):
         optimiser.zero_grad()
-        (_PULL * weight.square().sum()).backward()  # type: ignore[no-untyped-call]
+        (_PULL * len(logits) * weight.square().sum()).backward()  # type: ignore[no-untyped-call]
         for own, state, target in zip(logits, states, targets, strict=True):
             moved = torch.tensor(own) + torch.tensor(state, dtype=torch.float32) @ weight
             head.losses(moved[None], [target], torch.ones(1, len(own), dtype=torch.long)).backward()

@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
@@ -8,6 +11,7 @@ from nlpaudit.model.engine import by_length
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds.label_heads import Regression
 from nlpaudit_attacks import probe
+from nlpaudit_attacks.adapting import fit_token_correction
 from nlpaudit_attacks.lessons import balancing_weights
 from nlpaudit_attacks.selection import Picker
 
@@ -46,3 +50,15 @@ def test_picks_are_varied_balanced_relevant_and_unsure():
     assert not set(first) & set(second)
     assert cloud[Picker(cloud, 5 * np.eye(20, dtype="f")[0]).pick(40), 0].mean() > 0.5
     assert np.mean(Picker(cloud, None).pick(40, confidence=np.arange(400))) < 120
+
+
+def test_more_answers_of_the_same_kind_move_a_public_head_no_further():
+    rng = np.random.default_rng(0)
+    states, logits = rng.normal(size=(2, 8, 12, 2)).astype(np.float32)
+    lessons = list(logits), list(states), [np.eye(12, 2, dtype=np.float32)] * 8
+    head = SimpleNamespace(
+        losses=lambda moved, target, _: (moved[0] - torch.tensor(target[0])).square().sum()
+    )
+    few, many = (fit_token_correction(*(own * n for own in lessons), head) for n in (1, 5))
+    assert 0 < np.abs(few.logits(states[0])).max() < 0.1
+    assert many.logits(states[0]) == pytest.approx(few.logits(states[0]), abs=1e-5)
