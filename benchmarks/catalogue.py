@@ -171,7 +171,7 @@ def rerank_scan(bench: Bench) -> None:
 def rerank(bench: Bench) -> None:
     dev = _lists(bench.data / "squad/dev-v1.1.json.gz", 100)
     log = _written(
-        bench.work / "log.jsonl", _lists(bench.data / "squad/train-v1.1.sample.json", 150)
+        bench.work / "log.jsonl", _lists(bench.data / "squad/train-v1.1.sample.json", 300)
     )
     victim = Protected(bench, workspace(bench, "rerank", RERANKER, log, *BRIEF), RERANKER, dev)
     victim.cost("SQuAD dev", dev)

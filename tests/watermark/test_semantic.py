@@ -223,3 +223,19 @@ def test_every_test_has_a_place_of_its_own_and_old_ones_keep_theirs(keys, upgrad
     assert taken == list(range(1, len(taken) + 1))
     assert all(place == test for place, test in votes.items())
     assert list(semantic) == (list(range(min(upgrade, keys), keys + 1)) if upgrade else [])
+
+
+def test_a_ranking_of_scores_near_zero_gets_small_moves_rather_than_none():
+    rng, scale = np.random.default_rng(0), Sigmoid()
+    vectors, features = rng.normal(-12, 2, (400, 1)), rng.normal(size=(400, 8))
+
+    def harm(true, signed):
+        return float(np.mean(true.reshape(-1, 2).argmax(1) != signed.reshape(-1, 2).argmax(1)))
+
+    real = signing.Answers(vectors, features, None, harm)
+    keys = [signing.directions(Key(bytes([n]) * 32), 8, 1) for n in range(3)]
+    probes = signing.Answers(rng.normal(0, 6, (400, 1)), features)
+    strength = signing.choose_strength(scale, real, probes, keys, 0.05, 0.03)
+    signed, _ = signing.sign(scale, real, keys[0], strength)
+    assert harm(vectors, signed) <= 0.05
+    assert np.abs(signed - vectors).mean() > 0.05

@@ -97,7 +97,7 @@ def compare_weights(
             NOT_DERIVED,
             (
                 "The suspect's weights are unrelated to yours. It may still have learnt from your "
-                "answers, which `audit watermark verify` tests."
+                "answers, which only a watermark can show."
             ),
         )
     else:

@@ -130,7 +130,17 @@ def choose_strength(
         best = replace(best, released=released)
     # Bounded, so that familiar traffic on which the model is less sure than on `real` pays alike.
     reach = _largest(max_shift, lambda value: allowed(replace(best, reach=value)))
-    return replace(best, reach=reach)
+    best = replace(best, reach=reach)
+    if not real.harm:
+        return best
+    # Scores near 0 change places within any reach, so a ranking may afford only smaller moves.
+    wide = replace(best, reach=max_shift)
+    small = replace(wide, gentle=_largest(best.gentle, lambda v: allowed(replace(wide, gentle=v))))
+
+    def signal(own: Strength) -> float:
+        return float(np.abs(_moved(scale, real, on_real[0], own)[0] - real.vectors).mean())
+
+    return max(best, small, key=signal)
 
 
 def _moves(scale: Scale, answers: Answers, directions: Numbers, strength: Strength) -> Numbers:

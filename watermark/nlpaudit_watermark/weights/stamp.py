@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.weights.matching import Floats, Match, Tensors, layer_matrices
 
-SIZE = 0.003
+SIZE = 0.001
 """Of a matrix's standard deviation."""
 _CLIP = 3.0
 
