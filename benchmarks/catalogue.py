@@ -13,6 +13,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from harness import MINILM, PAIR_VICTIM, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, Query, predict
+from nlpaudit.extraction.strongest import plain_thief
 from nlpaudit.extraction.thieves import Thief
 from nlpaudit.extraction.tricks import steal
 from nlpaudit.guarding.signer import make_signer
@@ -182,6 +183,7 @@ def rerank(bench: Bench) -> None:
         scores = np.array([[answer.raw_score for answer in own] for own in given]).reshape(-1, 5)
         print(f"  nDCG, {name}: {100 * np.mean([ndcg(np.eye(5)[0], own) for own in scores]):.2f}")
     victim.steal("wiki", 4000)
+    victim.steal("wiki", 4000, training=plain_thief(victim.model.task).training)
     _innocents(victim, 100_000)
 
 

@@ -234,7 +234,7 @@ def test_a_ranking_of_scores_near_zero_gets_small_moves_rather_than_none():
 
     real = signing.Answers(vectors, features, None, harm)
     keys = [signing.directions(Key(bytes([n]) * 32), 8, 1) for n in range(3)]
-    probes = signing.Answers(rng.normal(0, 6, (400, 1)), features)
+    probes = signing.Answers(rng.normal(0, 6, (400, 1)), features, None)
     strength = signing.choose_strength(scale, real, probes, keys, 0.05, 0.03)
     signed, _ = signing.sign(scale, real, keys[0], strength)
     assert harm(vectors, signed) <= 0.05
