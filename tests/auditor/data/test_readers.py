@@ -269,7 +269,8 @@ def test_a_lone_json_row_is_not_mistaken_for_its_nested_list():
 
 
 def test_columns_that_are_not_read_are_named(heard):
-    read("two.csv", "text,context,intent\n" + "a b c,d e f,buy\n" * 9, progress=heard)
+    rows = "a b c,d e f,buy\na b c,d e f,sell\n" * 5
+    read("two.csv", "text,context,intent\n" + rows, progress=heard)
     assert "'context' is not read" in heard.text
     assert "--label-column" in heard.text
 
