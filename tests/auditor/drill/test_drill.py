@@ -50,7 +50,7 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detec
     assert all(0 < row["honest"]["wrong"]["value"] < 0.12 for row in report["defences"])
     monkeypatch.delenv("AUDIT_LEDGER")
     assert sim.records() == []
-    assert not Path(".audit/accounts.sqlite").exists()
+    assert audit("detector", "status", "--json").json["accounts"] == []
 
     monkeypatch.setattr(NetworkModel, "run", lambda *_: pytest.fail("labelled twice"))
     monkeypatch.setattr(drill_run, "run", lambda *_: pytest.fail("trained twice"))
