@@ -44,6 +44,8 @@ def can_sign(model: Model) -> bool:
     task = model.task
     if not task.can(Capability.SIGNATURE):
         return False
+    if not task.kind.per_token:
+        return True
     # A tagger with no tag for "no entity" has nothing that a signature can move.
     return task.kind.score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
 

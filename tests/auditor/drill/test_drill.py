@@ -33,7 +33,9 @@ def drill(audit, victim, student, corpus, traffic, monkeypatch):
     return run
 
 
-def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(drill, detector, monkeypatch):
+def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(
+    audit, drill, detector, monkeypatch
+):
     sim.start(rate=0.001, caps={"*": 0.002})
     monkeypatch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
     flags = "--thief", "wiki,spread", "--defence", "marks,decoy-accounts", "--budget", 600
