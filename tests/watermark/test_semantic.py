@@ -239,3 +239,18 @@ def test_a_ranking_of_scores_near_zero_gets_small_moves_rather_than_none():
     signed, _ = signing.sign(scale, real, keys[0], strength)
     assert harm(vectors, signed) <= 0.05
     assert np.abs(signed - vectors).mean() > 0.05
+
+
+def test_a_rerankers_features_hold_the_topic_that_its_score_drowns():
+    rng = np.random.default_rng(0)
+    topic, score = rng.normal(size=(2000, 64)), rng.normal(size=(2000, 1))
+    private = rng.normal(size=(2000, 100))
+    layer = np.hstack([100 * score, private, 0.2 * topic]).astype(np.float32)
+    views = [(topic + rng.normal(0, 0.5, topic.shape)).astype(np.float32) for _ in range(2)]
+
+    def share_of_topic(found, ranks):
+        signed = features.Projection.fit(layer, found, ranks)(layer)
+        return (topic @ np.linalg.lstsq(topic, signed)[0]).var() / signed.var()
+
+    assert share_of_topic(features.ranker_features(layer, views), True) > 0.75
+    assert share_of_topic(features.shared_features(layer, views), False) < 0.4

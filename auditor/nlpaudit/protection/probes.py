@@ -12,6 +12,7 @@ from nlpaudit.extraction.sources import Sources
 from nlpaudit.model.runner import Model
 from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
 
@@ -31,7 +32,9 @@ def make_probes(
     if not cache.get([SEED]):
         cache.put({SEED: secrets.token_bytes(16)})
     task, rng = model.task, random.Random(cache.get([SEED])[SEED])
-    count, sources = LONG_PROBES if task.long_queries else PROBES, Sources(task, reserve)
+    # A reranker's probes share their passages, so fewer would show too few topics.
+    few = task.long_queries and not task.can(Capability.RANKING)
+    count, sources = LONG_PROBES if few else PROBES, Sources(task, reserve)
     parts = [rng.sample(public, min(len(public), count // 2))]
     if _reads_english(model):
         parts.append(everyday_queries(task, reserve, rng))

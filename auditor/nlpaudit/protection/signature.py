@@ -142,7 +142,9 @@ class SignatureMaker:
             scale=spec.scale,
             model=model.fingerprint,
             vocabulary=vocabulary(model),
-            projection=None if layer is None else features.Projection.fit(layer, spec.features),
+            projection=None
+            if layer is None
+            else features.Projection.fit(layer, spec.features, spec.ranked),
             table=features.TokenTable.fit([*map(model.token_ids, probes)], spec.features),
             words=features.TokenTable.fit([words.word_ids(p.texts) for p in probes], spec.features)
             if model.tokenizer and not embeds
@@ -191,8 +193,12 @@ class SignatureMaker:
                 "The signature needs the model's last layer or a public encoder, and has neither. "
                 "Give the PyTorch weights, or --student the folder of any text encoder."
             )
-        shared = features.shared_features(layer, views)
-        if layer is not None and views and not features.Projection.fit(layer, shared):
+        ranks = task.can(Capability.RANKING)
+        if ranks and layer is not None and views:
+            shared = features.ranker_features(layer, views)
+        else:
+            shared = features.shared_features(layer, views)
+        if layer is not None and views and not features.Projection.fit(layer, shared, ranks):
             own = task.can(Capability.VECTORS)
             shared = features.shared_features(layer if own else None, [] if own else views)
         answered = oracle.outputs(real, "Labelling real queries")
@@ -212,7 +218,7 @@ class SignatureMaker:
             labels = tuple(map(str, range(shared.shape[1])))
         spec = SemanticSpec(
             answers=task.kind.name,
-            ranked=task.can(Capability.RANKING),
+            ranked=ranks,
             labels=labels,
             scale=scale,
             texts=[probe.texts for probe in probes],

@@ -53,7 +53,6 @@ def _protected(request, tmp_path_factory, corpus, student):
     own = {"corpus": corpus, "student": str(student), "budget": 700, "keys": 1, "max_shift": 0.1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probes, "PROBES", 600)
-        patch.setattr(probes, "LONG_PROBES", 600)
         report = nlpaudit.protect(model, data, ProtectSettings(**own), workspace=space.root)
     return request.param, model, data, report, space.root
 

@@ -15,6 +15,8 @@ WIDTH = 64
 """More would each be learnt less well, and fewer leave the test too little room."""
 _OWN_RIDGE, _PUBLIC_RIDGE, _REFIT_RIDGE = 0.05, 1.0, 0.01
 """In units of a table's mean variance."""
+_RANKER_RIDGE = 0.0005
+"""For both fits. Nine tenths of a reranker's last layer is its score, and the topic is faint."""
 _TOKEN_RIDGE, _GAIN_RIDGE = 0.3, 0.05
 _FAITHFUL = 0.8
 """The least mean cosine between projected features and the true ones."""
@@ -35,6 +37,20 @@ def shared_features(own: Floats | None, public: Sequence[Floats]) -> Floats:
     else:
         ours, theirs = _whitened(_standard(own), _OWN_RIDGE), _whitened(seen, _PUBLIC_RIDGE)
         found = ours @ np.linalg.svd(ours.T @ theirs, full_matrices=False)[0]
+    return _uncorrelated(found)
+
+
+def ranker_features(own: Floats, public: Sequence[Floats]) -> Floats:
+    """The same for a reranker. Its one score needs a copy to learn nearly every feature.
+
+    So these are what each view can express by itself, and not only all of them together.
+    """
+    ours = _whitened(_standard(own), _RANKER_RIDGE)
+    each = np.hstack([ours.T @ _whitened(_standard(view), _PUBLIC_RIDGE) for view in public])
+    return _uncorrelated(ours @ np.linalg.svd(each, full_matrices=False)[0])
+
+
+def _uncorrelated(found: Floats) -> Floats:
     basis, triangle = np.linalg.qr(found[:, :WIDTH].astype(float))
     sizes = np.abs(np.diag(triangle))
     # A layer norm leaves a direction empty, and it would hold only rounding errors.
@@ -56,7 +72,7 @@ class Projection:
     """(features, the layer's width)."""
 
     @classmethod
-    def fit(cls, layer: Floats, features: Floats) -> "Projection | None":
+    def fit(cls, layer: Floats, features: Floats, ranks: bool = False) -> "Projection | None":
         """A retrained model gets a projection onto the same features, so the signature goes on.
 
         None if the layer does not hold them, as when training has left it little but the label.
@@ -64,7 +80,8 @@ class Projection:
         mean = layer.mean(axis=0)
         centred = (layer - mean).astype(float)
         gram = centred.T @ centred
-        ridge = (_REFIT_RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
+        share = _RANKER_RIDGE if ranks else _REFIT_RIDGE
+        ridge = (share * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
         weights = np.linalg.solve(gram + ridge, centred.T @ features)
         if np.mean(unit_length(centred @ weights) * unit_length(features)) < _FAITHFUL:
             return None

@@ -68,7 +68,7 @@ def next_steps(
         return [*steps, f"Stored vectors stay usable: old and new have a cosine of {cosine:.4f}."]
     if any(each.changed.value > WARNING_SHARE for each in report.customers):
         steps.append(
-            "An honest customer from a new domain gets some wrong labels. `audit watermark "
+            "An honest customer from a new domain gets some wrong answers. `audit watermark "
             "status` warns of each, and `audit watermark set --exempt ACCOUNT` spares it."
         )
     if report.signature and not policy.rate and task.can(Capability.MARKS):
