@@ -11,9 +11,10 @@ from nlpaudit.extraction import drill_run, trainers
 from nlpaudit.extraction.guarded import Defence
 from nlpaudit.extraction.thieves import THIEVES, TINY, Thief, Training, scan_thief
 from nlpaudit.model.runner import NetworkModel
+from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
 from nlpaudit.report.rate import Rate
-from nlpaudit.workflows.drill import advice, settings
+from nlpaudit.workflows.drill import advice, defences, settings
 from nlpaudit.workflows.drill import run as workflow
 
 
@@ -189,3 +190,10 @@ def test_the_default_drill_has_the_scans_thief_and_a_student_replaces_every_othe
 def test_an_unknown_thief_is_refused(name):
     with pytest.raises(InputError, match="--thief cannot be"):
         DrillSettings(thieves=[name])
+
+
+@pytest.mark.parametrize(("defence", "warned"), [("marks", True), ("signature", False)])
+def test_a_raised_rate_is_mentioned_only_when_a_defence_has_marks(defence, warned):
+    asked, notices = DrillSettings(defences=defence, budget=4000), Notices(None)
+    defences.choose_defences(asked, None, None, True, True, notices)
+    assert any("raised rate" in caution for caution in notices.cautions) == warned

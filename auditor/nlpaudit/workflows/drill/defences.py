@@ -43,11 +43,6 @@ def choose_defences(
         rate = own_rate = 0.0
     elif gated and own_rate and not settings.rate:
         rate = own_rate
-    elif not settings.rate and rate > own_rate:
-        progress.caution(
-            f"Marks run at a raised rate of {rate:.2%}, so that {budget:,} queries hold enough for "
-            "a verdict. `audit watermark plan` shows what your own rate does."
-        )
     own_strength = live.strength if live else 0.0
     strength = own_strength or MAX_SHIFT if settings.signature is None else settings.signature
     both = Defence(rate, strength * can_sign)
@@ -77,6 +72,11 @@ def choose_defences(
         raise InputError(
             "None of those defences can run here. Decoys need `audit train-detector`, a signature "
             "needs a classifier, and `configured` needs one that is on."
+        )
+    if not settings.rate and any(defence.rate > own_rate for defence in chosen.values()):
+        progress.caution(
+            f"Marks run at a raised rate of {rate:.2%}, so that {budget:,} queries hold enough for "
+            "a verdict. `audit watermark plan` shows what your own rate does."
         )
     first = {defence: title for title, defence in reversed(chosen.items())}
     actual = Defence(policy.rate, policy.strength) if policy else Defence(0.0, 0.0)
