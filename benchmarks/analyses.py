@@ -15,12 +15,11 @@ def _sst2(bench: Bench, name: str, model: object = SENTENCE_VICTIM, **flags: obj
 
 
 def qa(bench: Bench) -> None:
-    _squad(bench, "qa")
+    _squad(bench, "qa", attack="random,wiki", student=MINILM, method="probe")
 
 
-def qa_public(bench: Bench) -> None:
-    """The default scan's strongest thief alone, on 300 rows."""
-    _squad(bench, "qa-public", attack="wiki", method="adapt", budget="100,400", limit=300)
+def qa_default(bench: Bench) -> None:
+    _squad(bench, "qa-default")
 
 
 def qa_variants(bench: Bench) -> None:
@@ -78,7 +77,7 @@ if __name__ == "__main__":
     main(
         __doc__,
         qa,
-        qa_public,
+        qa_default,
         qa_variants,
         pair_variants,
         yes_no,
