@@ -7,8 +7,9 @@ SST2 := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
 
+# One BLAS thread for each worker, or they compete for the cores.
 test: install
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
