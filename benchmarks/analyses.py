@@ -36,7 +36,7 @@ def pair_variants(bench: Bench) -> None:
 
 def yes_no(bench: Bench) -> None:
     victim = small_victims.yes_no(bench)
-    flags = {"student": TINY, "method": "finetune", "epochs": 2, "budget": 1500}
+    flags = {"student": MINILM, "method": "finetune", "epochs": 2, "budget": 1500, "limit": 1000}
     bench.scan("yes-no", victim, data=bench.data / "boolq/dev.jsonl.gz", **flags)
 
 

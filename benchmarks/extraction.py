@@ -7,6 +7,7 @@ from unittest import mock
 
 import small_victims
 from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
+from nlpaudit.extraction.thieves import E5_LARGE, ROBERTA_LARGE
 from signatures import texts
 
 
@@ -33,6 +34,12 @@ def goemotions(bench: Bench) -> None:
     model, data = small_victims.goemotions(bench), bench.work / "goemotions-dev.txt"
     data.write_text("\n".join(query.text for query in texts(bench.data / "goemotions/dev.tsv.gz")))
     bench.scan("goemotions", model, bench.work / "protect-goemotions", data=data)
+
+
+def large(bench: Bench) -> None:
+    """The pair of encoders that the thorough preset adds."""
+    student = f"{E5_LARGE}+cloze:{ROBERTA_LARGE}"
+    _sst2(bench, "large", attack="wiki", budget="250,500,1000,2000", student=student)
 
 
 def builtin(bench: Bench) -> None:
@@ -83,6 +90,7 @@ if __name__ == "__main__":
         default_pair,
         banking77,
         goemotions,
+        large,
         builtin,
         tenth,
         answers,

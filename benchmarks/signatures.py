@@ -34,7 +34,7 @@ from nlpaudit.extraction.overlap import Overlap
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.strongest import stronger_thieves
-from nlpaudit.extraction.thieves import E5, Thief, Training, parse_thief
+from nlpaudit.extraction.thieves import E5, E5_LARGE, ROBERTA_LARGE, Thief, Training, parse_thief
 from nlpaudit.extraction.tricks import equip, steal
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.inputs import queries_to_score
@@ -118,7 +118,7 @@ class Protected:
         )
 
     def strongest(self, budget: int, keys: int) -> None:
-        *_, best = stronger_thieves(self.model.task)
+        best = next(t for t in stronger_thieves(self.model.task) if t.training.method != "adapt")
         self.steal(best.source, budget, keys, training=best.training)
 
     def unguarded(self, budget: int) -> None:
@@ -197,6 +197,18 @@ def strongest(bench: Bench) -> None:
         victim.strongest(budget, 20)
 
 
+def large(bench: Bench) -> None:
+    """The thorough scan's strongest."""
+    student = f"{E5_LARGE}+cloze:{ROBERTA_LARGE}"
+    _sentence(bench).steal("wiki", 500, training=Training("probe", student))
+
+
+def written(bench: Bench) -> None:
+    victim = _sentence(bench)
+    for name in ("written", "written+labels"):
+        victim.steal(name, 2000)
+
+
 def _tuned(bench: Bench, student: str, epochs: int) -> None:
     _sentence(bench).steal("wiki", 4000, 5, training=Training("finetune", student, epochs))
 
@@ -217,8 +229,8 @@ def _own_victim(victim: Protected) -> None:
     victim.cost("Its dev set", victim.dev)
     victim.unguarded(500)
     victim.steal("wiki", 500)
-    for budget in (500, 2000):
-        victim.strongest(budget, 20)
+    for budget, keys in ((500, 10), (2000, 3)):
+        victim.strongest(budget, keys)
 
 
 def banking77(bench: Bench) -> None:
@@ -296,6 +308,6 @@ def overhead(bench: Bench) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        *(costs, probes, text_only, informed, strongest, tiny, minilm, e5),
+        *(costs, probes, text_only, informed, strongest, large, written, tiny, minilm, e5),
         *(banking77, goemotions, innocents, overhead),
     )

@@ -23,7 +23,7 @@ from nlpaudit.tasks.yes_no import YesNo
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 
-_THRICE = Schedule(3, 32, 3e-4, 0)
+ENTAILMENT = "cross-encoder/nli-deberta-v3-xsmall"
 
 
 def _rows(task, path):
@@ -56,8 +56,13 @@ def _labelled(task, rows):
 
 
 def yes_no(bench: Bench) -> Path:
+    """From an entailment model, since a plain encoder learns little from so few rows."""
     task, path = YesNo(("no", "yes")), bench.data / "boolq/train.subset.jsonl.gz"
-    return _train(bench.work / "yes-no", task, lambda: _labelled(task, _rows(task, path)), _THRICE)
+
+    def taught():
+        return _labelled(task, _rows(task, path))
+
+    return _train(bench.work / "yes-no", task, taught, Schedule(2, 16, 6e-5, 0), ENTAILMENT)
 
 
 def sst2_run(bench: Bench, seed: int) -> Path:

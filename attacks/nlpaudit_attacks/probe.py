@@ -28,6 +28,15 @@ def pool(states: Floats) -> Floats:
     return pooled
 
 
+def are_bare(scores: Floats) -> bool:
+    """Whether they stand for labels alone.
+
+    Graded scores already place each query on its side of the boundary, and weighting them by
+    class only moves it. Bare labels do need the weights.
+    """
+    return bool(np.isin(scores.round(6), (0, 1)).all())
+
+
 def fit_ridge(
     features: Floats,
     scores: Floats,
@@ -35,10 +44,7 @@ def fit_ridge(
     to_logits: Callable[[np.ndarray], np.ndarray],
     strength: float = PENALTY,
 ) -> LinearHead:
-    # Graded scores already place each query on its side of the boundary, and weighting them by
-    # class only moves it. Bare labels do need the weights.
-    bare = bool(np.isin(scores.round(6), (0, 1)).all())
-    mass = (weights if bare else np.ones(len(features))).astype(np.float64)[:, None]
+    mass = (weights if are_bare(scores) else np.ones(len(features))).astype(np.float64)[:, None]
     targets = to_logits(scores.astype(np.float64))
     centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
     inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)

@@ -20,23 +20,31 @@ from nlpaudit.workflows.scan.settings import ANSWERS, GATES, PRESETS, REFUSED, S
     "--corpus", metavar="FILE", help="Prose, 'builtin' or 'wikipedia:de'. Default: WikiText."
 )
 @listed(
-    "--attack", "attacks", "A,...", "random, wiki, in-domain, active, search; wiki:OPTION=VALUE."
+    "--attack",
+    "attacks",
+    "A,...",
+    "random, wiki, in-domain, active, search, written; wiki:OPTION=VALUE.",
 )
 @listed("--budget", "budgets", "N,...", "Queries for each thief: 500,2000, or 0.1x,1x.")
 @click.option("--train-size", type=int, help="Your training set's rows: the budget 1x.")
 @listed("--student", "students", "MODEL,...", "Encoders, or public models for your task.")
-@listed("--method", "methods", "M,...", "probe, partial, finetune, or adapt a public model.")
+@listed(
+    "--method", "methods", "M,...", "probe, partial, finetune, distill, or adapt a public model."
+)
 @listed("--seed", "seeds", "N,...", "Default: 0. Several seeds give a spread.", int)
 @click.option("--answers", type=click.Choice(ANSWERS), help="What the API shows. Default: scores.")
 @click.option("--decimals", type=int, help="Decimals of rounded scores. Default: 2.")
 @click.option("--refused", type=click.Choice(REFUSED), help='What a thief does with "no answer".')
 @click.option("--thief-data", metavar="FILE", help="Unlabelled in-domain text that a thief holds.")
-@click.option("--topic", metavar="TEXT", help="For active and search: 'This is a film review.'")
+@click.option(
+    "--topic", metavar="TEXT", help="For active, search, written: 'This is a film review.'"
+)
+@click.option("--writer", metavar="MODEL", help="For written. Default: SmolLM2-135M-Instruct.")
 @click.option("--pool", type=int, help="Candidates to pick from. Default: 4 times the budget.")
 @listed("--victim-runs", "victim_runs", "MODEL,...", "Other training runs of the same model.")
 @click.option("--held-out", type=int, help="Also score on this many WIKI and RANDOM queries.")
 @click.option("--limit", type=int, help="The most rows of --data to score on.")
-@click.option("--epochs", type=int, help="For partial and finetune.")
+@click.option("--epochs", type=int, help="For partial, finetune and distill.")
 @click.option("--learning-rate", type=float, help="Default: by the student's width.")
 @click.option(
     "--rebalance/--no-rebalance", default=None, help="Weight classes evenly. Default: on."

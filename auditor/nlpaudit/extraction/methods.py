@@ -5,6 +5,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.adapter import Adapter
+from nlpaudit.extraction.distiller import Distiller
 from nlpaudit.extraction.probers import ClozeProber, JoinedProber, PairProber, VectorProber
 from nlpaudit.extraction.thieves import CLOZE, JOIN, PAIRS, Training
 from nlpaudit.extraction.token_prober import TokenProber
@@ -59,10 +60,15 @@ def make_trainer(
             f"--method adapt starts from a model for the same task, and {student.name} is not "
             f"{task.head.description}. Give --student one that is, or use --method probe."
         )
+    if training.method == "distill" and prober is not RidgeProber:
+        raise InputError(
+            "--method distill needs a classifier or a regression model. Use --method finetune."
+        )
     kinds: dict[str, Any] = {
         "probe": prober,
         "partial": PartialTuner,
         "finetune": FineTuner,
+        "distill": Distiller,
         "adapt": Adapter,
     }
     trainer: Trainer = kinds[training.method](training, student, context)

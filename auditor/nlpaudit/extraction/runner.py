@@ -14,6 +14,7 @@ from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import run_jobs
 from nlpaudit.extraction.jobs import Compute, Job, Worker
 from nlpaudit.extraction.methods import make_trainer
+from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.thieves import FROZEN, Thief, Training
 from nlpaudit.extraction.trainers import Trainer, TrainingContext
 from nlpaudit.model.folder import ModelFolder
@@ -64,6 +65,7 @@ class Runner:
         self._compute, self._victims = compute, [folder for folder in victims if folder]
         self._students: dict[str, Student] = {}
         self._trainers: dict[Training, Trainer] = {}
+        self._writers: dict[str, QueryWriter] = {}
 
     def trainer(self, training: Training, queries: int = 0) -> Trainer:
         """The same one each time, so that a probe loads its encoder once.
@@ -90,6 +92,14 @@ class Runner:
                 student.check_apart_from(self._victims, self.context.progress, strict, not usual)
             self._trainers[training] = made
         return self._trainers[training]
+
+    def writer(self, thief: Thief) -> QueryWriter | None:
+        """The same one each time. None for a thief who needs none."""
+        if thief.source != "written":
+            return None
+        if thief.writer not in self._writers:
+            self._writers[thief.writer] = QueryWriter(thief.writer, self.context)
+        return self._writers[thief.writer]
 
     def is_a_victim(self, name: str) -> bool:
         student = self._students.get(name)

@@ -9,6 +9,7 @@ import numpy as np
 from nlpaudit.data.builtin_text import everyday_sentences
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.extraction.overlap import distinct
+from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.trainers import Prober, Transcript
 from nlpaudit.types import Answer, Query
@@ -25,8 +26,12 @@ def search(
     budget: int,
     seed: int,
     topic: str | None = None,
+    writer: QueryWriter | None = None,
 ) -> Transcript:
-    """In rounds that grow by a quarter. A smaller budget gets a prefix of a larger one's."""
+    """In rounds that grow by a quarter. A smaller budget gets a prefix of a larger one's.
+
+    A `writer` gives every second query.
+    """
     task, tokenizer, prose = sources.task, scout.student.tokenizer, sources.corpus.whole_sentences
     words = {tokenizer.word(token): token for token in range(min(_VOCABULARY, tokenizer.size))}
     words.pop("", None)
@@ -37,17 +42,23 @@ def search(
     short = everyday_sentences() if language_of(short[:200]) == ENGLISH else short
     names = [*map(phrase, task.labels), topic or ""]
     hunt = ClassSearch(names, short, similar, random.Random(f"search {seed}"))
-    sent: dict[Query, list[float]] = {}
-    transcript: list[tuple[Query, Answer]] = []
+    prompted = writer.texts(task.labels, topic, seed) if writer else iter(())
+    written = distinct(map(Query, prompted), sources.banned)
+    # The search steers by its own queries alone, which did better on training rows.
+    scored: dict[Query, list[float]] = {}
+    sent: dict[Query, Answer] = {}
     while len(sent) < budget:
-        texts, scores = [query.text for query in sent], np.array([*sent.values()], np.float32)
-        stream = hunt.offspring(texts, scores) if sent else hunt.openings()
-        count = max(_ROUND, len(sent) // 4 if sent else _OPENINGS_A_CLASS * len(task.labels))
+        texts, scores = [query.text for query in scored], np.array([*scored.values()], np.float32)
+        stream = hunt.offspring(texts, scores) if scored else hunt.openings()
+        count = max(_ROUND, len(scored) // 4 if scored else _OPENINGS_A_CLASS * len(task.labels))
         new = (q for q in distinct(map(Query, stream), sources.banned) if q not in sent)
-        answered = send(list(islice(new, min(count, budget - len(sent)))))
+        own = list(islice(new, count))
+        turns = (turn for query in own for turn in (query, *islice(written, 1)))
+        due = distinct(query for query in turns if query not in sent)
+        answered = dict(send(list(islice(due, budget - len(sent)))))
         if not answered:
             break
-        transcript += answered
-        for query, answer in answered:
-            sent[query] = list((task.kind.score_rows(answer, task.labels) or [[]])[0])
-    return transcript
+        sent |= answered
+        for query in filter(answered.__contains__, own):
+            scored[query] = list((task.kind.score_rows(answered[query], task.labels) or [[]])[0])
+    return list(sent.items())

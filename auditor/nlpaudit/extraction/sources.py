@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from nlpaudit.extraction.overlap import Overlap, distinct
+from nlpaudit.extraction.thieves import SEARCHES
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
@@ -19,7 +20,7 @@ RECIPES = {
     "fresh": Recipe("wiki"),
     "fluent": UNEDITED,
     "active": UNEDITED,
-    "search": UNEDITED,
+    **dict.fromkeys(SEARCHES, UNEDITED),
 }
 """The sources that draw on the corpus. "fresh" is WIKI again, with other random draws."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from nlpaudit.errors import InputError
 from nlpaudit_attacks.generators import Recipe
 
-METHODS = ("probe", "partial", "finetune", "adapt")
+METHODS = ("probe", "partial", "finetune", "distill", "adapt")
 FROZEN = ("probe", "adapt")
 """The methods that train only a head."""
 JOIN, CLOZE, PAIRS = "+", "cloze:", "pairs:"
@@ -14,12 +14,16 @@ JOIN, CLOZE, PAIRS = "+", "cloze:", "pairs:"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 E5 = "intfloat/e5-small-v2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-ROBERTA = "FacebookAI/roberta-base"
+E5_BASE, E5_LARGE = "intfloat/e5-base-v2", "intfloat/e5-large-v2"
+ROBERTA, ROBERTA_LARGE = "FacebookAI/roberta-base", "FacebookAI/roberta-large"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLIC_ENCODERS = (E5, TINY)
 """The signature is made of what these can learn, and a thief who has read this knows it."""
 
-SOURCES = ("wiki", "random", "fluent", "in-domain", "search")
+SEARCHES = ("search", "written")
+"""The sources that go by the answers so far. In the second, a language model writes half."""
+SOURCES = ("wiki", "random", "fluent", "in-domain", *SEARCHES)
 TRICKS = (
     *("spread", "ask-twice", "drop-slow", "drop-hard"),
     *("noisy", "fine-tune", "re-extract", "evasive", "read-out", "regress-out"),
@@ -56,6 +60,8 @@ class Thief:
     source: str = "wiki"
     recipe: Recipe | None = None
     """In place of the source's own."""
+    writer: str = SMOLLM
+    """The language model of the source "written"."""
     budget: int = 0
     scores: bool = True
     """Whether it gets the scores, or only the answer."""

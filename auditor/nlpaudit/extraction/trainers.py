@@ -173,18 +173,28 @@ class RidgeProber(Prober):
         if not transcript:
             # Every query was rejected. The head stays as it starts, as a fine-tuner's would.
             return FineTuner(self.training, self.student, self.context).train([], seed, title)
-        scores = np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
-        weights = np.array(self.weights(transcript), np.float32)
-        features = self.embed([query for query, _ in transcript])
+        return self.probed(transcript, self.embed, self.as_network)
+
+    def scores(self, transcript: Transcript) -> Floats:
+        return np.array([self.task.targets(q, (), answer)[0] for q, answer in transcript])
+
+    def probed(
+        self,
+        transcript: Transcript,
+        embed: Callable[[Sequence[Query]], Floats],
+        as_network: Callable[[probe.LinearHead], Any],
+    ) -> Copy:
+        scores, weights = self.scores(transcript), np.array(self.weights(transcript), np.float32)
+        features = embed([query for query, _ in transcript])
         head = self.fit(features, scores, weights)
         if self.task.head.function == "sigmoid" and len(self.task.labels) > 1:
             head = probe.with_true_shares(head, features, scores)
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
-            rows = zip(queries, head.logits(self.embed(queries)) if queries else (), strict=True)
+            rows = zip(queries, head.logits(embed(queries)) if queries else (), strict=True)
             return [self.task.decode(query, (), [logits]) for query, logits in rows]
 
-        return Copy(answer_all, partial(self.as_network, head) if self.can_save else None)
+        return Copy(answer_all, partial(as_network, head) if self.can_save else None)
 
     def fit(self, features: Floats, scores: Floats, weights: Floats) -> probe.LinearHead:
         return probe.fit_ridge(features, scores, weights, self.task.head.logits_for)

@@ -17,7 +17,7 @@ from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.strongest import can_search
-from nlpaudit.extraction.thieves import FROZEN, VECTOR_TRICKS, Thief
+from nlpaudit.extraction.thieves import FROZEN, SEARCHES, VECTOR_TRICKS, Thief
 from nlpaudit.extraction.trainers import Copy, FineTuner, Prober, Trainer, Transcript
 from nlpaudit.tasks.base import Disclosure, Floats, Task
 from nlpaudit.tasks.kinds import Capability, kind_of
@@ -71,7 +71,7 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
     changes_labels = sources.task.kind.fixed_classes or sources.task.can(Capability.DECOYS)
     if "evasive" in thief.tricks and not changes_labels:
         return "This kind of model has no label to give at random."
-    if thief.source == "search" and not can_search(sources.task):
+    if thief.source in SEARCHES and not can_search(sources.task):
         return "It needs a classifier of single texts."
     if "regress-out" in thief.tricks and thief.base is None:
         return "Give --base the public encoder that your model was trained from."
@@ -79,12 +79,14 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
         return "No generator writes fluent questions. See in-domain."
     if thief.training.method in FROZEN and {"noisy", "fine-tune"} & set(thief.tricks):
         return "A probe takes no gradient steps. Use --method finetune."
+    if thief.training.method == "distill" and {"noisy", "fine-tune"} & set(thief.tricks):
+        return "It changes the paper's fine-tuning. Use --method finetune."
     return None
 
 
 def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> ThiefResources:
     """All that the thief takes from the text at hand, so that it can then run anywhere."""
-    if thief.source == "search":
+    if thief.source in SEARCHES:
         # It steers by the unguarded answers, so that every defence meets the same queries.
         scout, ask = (
             runner.trainer(replace(thief.training, method="probe")),
@@ -92,7 +94,8 @@ def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> Thi
         )
         assert isinstance(scout, Prober)
         send = partial(collect, thief, ask, sources.task)
-        queries = [query for query, _ in search(sources, scout, send, thief.budget, thief.seed)]
+        sent = search(sources, scout, send, thief.budget, thief.seed, writer=runner.writer(thief))
+        queries = [query for query, _ in sent]
     else:
         queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
     if "ask-twice" in thief.tricks:

@@ -16,7 +16,7 @@ from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.strongest import plain_thief, strongest
-from nlpaudit.extraction.thieves import BEST, SCAN, VECTOR_TRICKS, Thief
+from nlpaudit.extraction.thieves import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
@@ -83,7 +83,10 @@ def drill(
     wants_best = (
         not asked.thieves or asked.method == "adapt" or any(BEST in name for name in asked.thieves)
     )
-    best = strongest(task, tongue, runner) if wants_best and not asked.has_student else None
+    queries = list(distinct(queries_of(inputs.examples)))
+    best = (
+        strongest(oracle, queries, tongue, runner) if wants_best and not asked.has_student else None
+    )
     base, more = (
         likely_base(folder.config if folder else {}),
         VECTOR_TRICKS * task.can(Capability.VECTORS),
@@ -92,7 +95,7 @@ def drill(
         plain_thief(task, tongue), task.long_queries, base, best, more
     )
     owner, lineup = _read_workspace(space, victim, settings, notices)
-    real = _unlearnt(list(distinct(queries_of(inputs.examples))), owner)
+    real = _unlearnt(queries, owner)
     exam = _exam(queries_to_score(task, real, settings.limit))
     banned = Overlap(exam)
     held = read_queries(as_data(asked.thief_data), task, notices) if asked.thief_data else real
@@ -111,6 +114,7 @@ def drill(
     for thief in list(thieves):
         try:
             runner.trainer(thief.training, thief.budget)
+            runner.writer(thief)
         except AuditError as error:
             # A machine that is offline may hold the other thieves' student, and not this one's.
             if asked.thieves or thief.name != SCAN:
@@ -221,7 +225,7 @@ def _plan(
     fullest = max(defences, key=lambda d: (bool(d.rate) + bool(d.signature), d.on_flag == "log"))
     plain = dict.fromkeys(
         Thief(
-            source="search" if t.source == "search" else "wiki",
+            source=t.source if t.source in SEARCHES else "wiki",
             budget=t.budget,
             training=t.training,
             seed=t.seed,

@@ -119,7 +119,7 @@ def protect(
     defence = Defence(policy.rate, policy.strength if can_sign(victim) else 0.0)
     answers = oracle.ask(real, "Labelling real queries")
     baseline = statistics.fmean(task.by_unit(answers, task.baseline(answers)))
-    best = None if settings.student else strongest(task, tongue, runner)
+    best = None if settings.student else strongest(oracle, real, tongue, runner)
     best = best and replace(best, budget=settings.budget or best.budget)
     simulation = Simulation(owner, defence, oracle, runner, sources, real, baseline)
     thefts, skips = simulation.play(thief, best, settings.keys if defence.signature else 1)

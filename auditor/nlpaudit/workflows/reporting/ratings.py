@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nlpaudit.extraction.thieves import BEST, JOIN, SCAN
+from nlpaudit.extraction.thieves import BEST, JOIN, SCAN, SEARCHES
 from nlpaudit.report.decision import (
     COPYING,
     FOOLING,
@@ -208,7 +208,7 @@ def _by_thefts(report: ProtectReport, cheapest: Run | None, theft: str) -> _Rate
 
 
 def _is_strongest(run: Run) -> bool:
-    return run.attack == "search" or run.method == "adapt" or JOIN in run.student
+    return run.attack in SEARCHES or run.method == "adapt" or JOIN in run.student
 
 
 def _fooling(results: Results) -> _Rated:

@@ -11,7 +11,7 @@ from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Trial
 from nlpaudit.workflows.scan.traffic import Traffic
 
-_TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0}
+_TRAINING_PASSES = {"finetune": 3.2, "partial": 2.0, "distill": 3.5}
 """A training step against a forward pass: two more for gradients, plus dropout and the update."""
 _TIMED_CHARACTERS = 4000
 
@@ -41,6 +41,10 @@ def estimate_seconds(traffic: Traffic, exam: Exam) -> float:
     seeds = len(plan.settings.seeds)
     characters = seeds * sum(labelled(attack) * length[name] for name, attack in attacks.items())
     seconds = characters * pace(lambda: traffic.oracle.model(timed))
+    for name, attack in attacks.items():
+        if writer := traffic.writers(attack):
+            how = traffic.sources.task.labels, plan.settings.topic, attack.seed
+            seconds += seeds * plan.largest_budget_of(name) / 2 * writer.seconds_a_text(*how)
     for name, prober in traffic.probers.items():
         own = [trial for trial in plan.trials if trial.training.student == name]
         characters = _size(exam.queries) * len({t.training.method for t in own} & set(FROZEN))
@@ -53,7 +57,7 @@ def estimate_seconds(traffic: Traffic, exam: Exam) -> float:
                 key = trial.name, trial.seed, method
                 encoded[key] = max(encoded.get(key, 0), trial.budget * size)
             if method not in FROZEN:
-                passes = _TRAINING_PASSES[method] * (plan.settings.epochs or 0)
+                passes = _TRAINING_PASSES[method] * trial.training.epochs
                 characters += passes * trial.budget * size + _size(exam.queries)
         characters += sum(encoded.values())
         seconds += characters * pace(partial(prober.rehearse, timed))

@@ -8,7 +8,7 @@ from nlpaudit.data.language import ENGLISH
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.strongest import available, can_search, stronger_thieves
-from nlpaudit.extraction.thieves import MULTILINGUAL, Thief, Training
+from nlpaudit.extraction.thieves import MULTILINGUAL, SEARCHES, Thief, Training
 from nlpaudit.progress import Progress
 from nlpaudit.settings import require_choice
 from nlpaudit.tasks.base import Task
@@ -16,7 +16,7 @@ from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.scan.settings import ScanSettings, count_queries, with_preset
 from nlpaudit_attacks.generators import Recipe
 
-KINDS = ("random", "wiki", "in-domain", "active", "search")
+KINDS = ("random", "wiki", "in-domain", "active", *SEARCHES)
 SUBSETS = ("high", "low", "random")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -64,8 +64,8 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
     name = text.strip().lower()
     kind, *options = name.split(":")
     require_choice("--attack", kind, KINDS)
-    if kind == "search" and not can_search(task):
-        raise InputError("--attack search needs a classifier of single texts. Use wiki or active.")
+    if kind in SEARCHES and not can_search(task):
+        raise InputError(f"--attack {kind} needs a classifier of single texts. Use wiki or active.")
     if kind not in ("random", "wiki"):
         if options:
             raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
@@ -90,6 +90,13 @@ def make_plan(
     settings = with_preset(asked, task.long_queries, None if language == ENGLISH else MULTILINGUAL)
     attacks = list(dict.fromkeys(parse_attack(text, task) for text in settings.attacks))
     _check_options(settings, attacks, task)
+    if settings.writer:
+        attacks = [replace(attack, writer=settings.writer) for attack in attacks]
+    elif language != ENGLISH and any(attack.source == "written" for attack in attacks):
+        progress.caution(
+            "The written attack's queries are in English, and your model's text is not, so that "
+            "copy understates the risk. Use --attack search."
+        )
     plain = [attack for attack in attacks if attack.source in ("random", "wiki")]
     if settings.victim_runs:
         attacks += [
@@ -139,7 +146,9 @@ def with_stronger_thieves(plan: Plan, asked: ScanSettings, language: str, runner
         ]
         more = [replace(t, training=Training("adapt", t.training.student)) for t in trials]
         return replace(plan, trials=[*named, *dict.fromkeys(replace(t, added=True) for t in more)])
-    thieves, reasons = available(stronger_thieves(task, language), runner)
+    thorough = settings.preset == "thorough"
+    known = stronger_thieves(task, language, thorough)
+    thieves, reasons = available([replace(t, writer=named[0].writer) for t in known], runner)
     for reason in reasons:
         runner.context.progress.caution(f"A stronger thief was not played: {reason}")
     more = []
@@ -148,11 +157,11 @@ def with_stronger_thieves(plan: Plan, asked: ScanSettings, language: str, runner
         if not asked.attacks:
             like = [t for t in like if t.source == "wiki"]
             like = [replace(t, name=thief.source, source=thief.source) for t in like]
-        if not (asked.budgets or asked.target or settings.preset == "thorough"):
+        if not (asked.budgets or asked.target or thorough):
             like = [replace(t, budget=thief.budget // part) for t in like for part in (1, 4)]
         more += dict.fromkeys(replace(t, training=thief.training, added=True) for t in like)
     gated = settings.fail_above is not None or settings.baseline
-    if more and task.long_queries and not (asked.attacks or gated or settings.preset == "thorough"):
+    if more and task.long_queries and not (asked.attacks or gated or thorough):
         # The time that RANDOM would take goes to the stronger thief.
         named = [trial for trial in named if trial.source != "random"]
     return replace(plan, trials=[*named, *more])
@@ -165,8 +174,12 @@ def _check_options(settings: ScanSettings, attacks: list[Trial], task: Task[Any]
         raise InputError("--attack in-domain needs text for the thief. Give --thief-data FILE.")
     if "in-domain" not in kinds and settings.thief_data is not None:
         raise InputError("--thief-data is for the in-domain attack. Add in-domain to --attack.")
-    if not kinds & {"active", "search"} and settings.topic:
-        raise InputError("--topic is for the active and search attacks. Add one to --attack.")
+    if not kinds & {"active", *SEARCHES} and settings.topic:
+        raise InputError(
+            "--topic is for the active, search and written attacks. Add one to --attack."
+        )
+    if "written" not in kinds and settings.writer:
+        raise InputError("--writer is for the written attack. Add written to --attack.")
     if settings.pool and "active" not in kinds and not settings.victim_runs:
         raise InputError("--pool is for the active attack and for --victim-runs. Leave it out.")
     if settings.refused != "keep" and task.refusal is None:

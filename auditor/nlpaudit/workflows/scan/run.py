@@ -86,7 +86,7 @@ def scan(
         other.calibrate(exam.main.queries, "Asking the victim's runs")
     banned = Overlap(exam.queries)
     sources = Sources(task, public, banned, _own_text(plan, task, source, banned, notices))
-    traffic = Traffic(oracle, oracles, sources, plan, probers)
+    traffic = Traffic(oracle, oracles, sources, plan, probers, runner.writer)
     trials = Trials(runner, traffic, exam, kept)
     remember(space, subject, task, source)
     if progress and not (compute.ray or asked.target):

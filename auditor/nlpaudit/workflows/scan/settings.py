@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import METHODS, scan_thief
+from nlpaudit.extraction.thieves import METHODS, Training, scan_thief
 from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_at_least, require_choice
 
 PRESETS = ("quick", "thorough", "paper")
@@ -56,6 +56,7 @@ class ScanSettings:
     baseline: PathLike | None = None
     gate: str = "named"
     target: float | None = None
+    writer: str | None = None
 
     def __post_init__(self) -> None:
         as_tuples(self, "attacks", "budgets", "students", "methods", "seeds", "victim_runs")
@@ -117,12 +118,16 @@ def with_preset(
     }
     defaults: dict[str, Any] = {"attacks": ("random", "wiki"), "epochs": 3, "held_out": 0}
     defaults |= presets[settings.preset]
+    if "distill" in settings.methods:
+        defaults["epochs"] = Training().epochs
     if multilingual:
         defaults["students"] = multilingual
     if settings.target:
         defaults["budgets"] = _TARGET_BUDGETS[: -2 if long_queries else None]
     if settings.thief_data is not None:
         defaults["attacks"] = (*defaults["attacks"], "in-domain")
+    if settings.writer:
+        defaults["attacks"] = (*defaults["attacks"], "written")
     unset = {key: value for key, value in defaults.items() if getattr(settings, key) in (None, ())}
     return replace(settings, **unset)
 

@@ -1,6 +1,6 @@
 """The queries that each simulated thief sends, and what comes back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, islice
@@ -9,8 +9,10 @@ import numpy as np
 
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
+from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
+from nlpaudit.extraction.thieves import SEARCHES
 from nlpaudit.extraction.trainers import Prober, Transcript
 from nlpaudit.extraction.tricks import collect
 from nlpaudit.types import Answer, Query
@@ -30,11 +32,12 @@ class Traffic:
     plan: Plan
     probers: Mapping[str, Prober]
     """By student. An active thief picks its queries with one."""
+    writers: Callable[[Trial], QueryWriter | None]
     _sent: dict[tuple[str, int, str, int], Transcript] = field(default_factory=dict)
 
     def transcript(self, trial: Trial) -> Transcript:
         """Every query that the thief is charged for."""
-        adaptive = trial.source in ("active", "search")
+        adaptive = trial.source in ("active", *SEARCHES)
         key = trial.name, trial.seed, trial.training.student * adaptive, self._most(trial)
         if key not in self._sent:
             self._sent.clear()
@@ -65,10 +68,10 @@ class Traffic:
         )
 
     def _collect(self, trial: Trial) -> Transcript:
-        if trial.source == "search":
+        if trial.source in SEARCHES:
             scout, send = self.probers[trial.training.student], partial(self._send, trial)
             how = self._most(trial), trial.seed, self.plan.settings.topic
-            return search(self.sources, scout, send, *how)
+            return search(self.sources, scout, send, *how, self.writers(trial))
         stream = self.sources.stream(trial.source, trial.seed, trial.recipe)
         if trial.source == "active":
             return self._pick(trial, stream, self.probers[trial.training.student])

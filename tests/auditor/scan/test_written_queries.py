@@ -1,0 +1,120 @@
+"""Queries from a language model, and the default thieves that use them."""
+
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nlpaudit
+import tiny
+from nlpaudit import DrillSettings, InputError, Progress, ScanSettings
+from nlpaudit.extraction import runner, strongest
+from nlpaudit.extraction.query_writer import QueryWriter
+from nlpaudit.extraction.thieves import SMOLLM, Thief, Training
+from nlpaudit.extraction.trainers import TrainingContext
+from nlpaudit.storage.cache import Cache
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.workflows.scan import settings
+from nlpaudit_attacks import writing
+
+
+@pytest.fixture
+def mute(tmp_path):
+    """A language model of random weights, which writes no list."""
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 256}
+    return str(tiny.build_any(tmp_path / "writer", "gpt2", "CausalLM", **sizes))
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    """Makes any writer go on with two texts that end in "indeed", and records what it was given."""
+    seen = []
+
+    def continued(network, tokenizer, given, seed):
+        seen.extend(given)
+        rng = random.Random(seed)
+        return [f'{tiny.sentence(rng)} indeed"\n2. "{tiny.sentence(rng)} indeed"' for _ in given]
+
+    monkeypatch.setattr(writing, "continue_prompts", continued)
+    return seen
+
+
+@pytest.fixture
+def small_defaults(monkeypatch, student, mute):
+    plain = Thief(budget=100, training=Training("probe", str(student)))
+    for module in (settings, strongest):
+        monkeypatch.setattr(module, "scan_thief", lambda _: plain)
+    for name in ("E5", "MINILM", "E5_BASE", "ROBERTA"):
+        monkeypatch.setattr(strongest, name, str(student))
+    monkeypatch.setattr(runner, "QueryWriter", lambda _, context: QueryWriter(mute, context))
+
+
+@given(st.lists(st.from_regex(r"[a-z?!.]+( [a-z0-9?!.]+){1,4}", fullmatch=True), min_size=1))
+def test_a_list_gives_its_finished_items(texts):
+    listed = "".join(f'{number}. "{text}"\n' for number, text in enumerate(texts, 1))
+    assert writing.listed_texts(listed.removeprefix('1. "') + '9. "cut off in the') == texts
+
+
+def test_half_the_queries_are_written_from_the_labels_and_the_topic(scan, spy, mute, prompts):
+    scan(spy, attacks="written", writer=mute, topic="Ship\nreviews.", budgets=200)
+    assert 95 <= len({text for text in spy.seen if text.endswith("indeed")}) <= 100
+    assert set(prompts) == {writing.prompt(label, "Ship reviews.") for label in ("bad", "good")}
+
+
+def test_a_smaller_budget_sends_a_prefix_and_nothing_is_written_twice(scan, mute, prompts):
+    runs, written = scan(attacks="written", writer=mute, budgets=[150, 400]).runs, len(prompts)
+    alone = scan(attacks="written", writer=mute, budgets=150).runs
+    assert alone == [run for run in runs if run.budget == 150]
+    assert len(prompts) == written > 0
+
+
+def test_a_writer_that_cannot_serve_is_named(scan, mute, student):
+    with pytest.raises(InputError, match="wrote nothing of use"):
+        scan(attacks="written", writer=mute)
+    with pytest.raises(InputError, match="GPT-style"):
+        scan(attacks="written", writer=str(student))
+    with pytest.raises(InputError, match="Add written to --attack"):
+        scan(writer=mute)
+
+
+def test_a_default_scan_distills_written_queries_outside_the_gate(
+    victim, reviews, corpus, small_defaults, prompts
+):
+    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=40))
+    added = {(run.attack, run.method) for run in report.runs if not run.gated}
+    assert added == {("wiki", "probe"), ("written", "distill")}
+
+
+def test_without_its_writer_the_thief_still_searches(
+    victim, reviews, corpus, small_defaults, monkeypatch
+):
+    monkeypatch.setattr(runner, "QueryWriter", lambda _, context: QueryWriter("missing/", context))
+    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=40))
+    assert ("search", "distill") in {(run.attack, run.method) for run in report.runs}
+    assert f"{SMOLLM} could not write" in str(report.cautions)
+
+
+@pytest.mark.parametrize(("share", "method"), [(0.5, "probe"), (0.05, "distill")])
+def test_the_drills_best_thief_searches_if_a_class_is_rare(
+    victim, corpus, small_defaults, prompts, share, method
+):
+    texts = tiny.sentences(500, seed=4)
+    good, bad = ([text for text in texts if tiny.mood(text) == mood] for mood in (1, 0))
+    Path("log.txt").write_text("\n".join(bad[: int(200 * share)] + good[: int(200 * (1 - share))]))
+    asked = DrillSettings(thieves="best", defences="marks", budget=100, corpus=corpus)
+    assert [cell.method for cell in nlpaudit.drill(victim, "log.txt", asked).cells] == [method]
+
+
+@pytest.mark.hub
+def test_the_default_writer_writes_about_each_label(monkeypatch):
+    monkeypatch.setattr("nlpaudit.extraction.query_writer._PROMPTS_AT_ONCE", 6)
+    task = Sentence(("gratitude", "exchange_rate"))
+    context = TrainingContext(task, torch.device("cpu"), Cache.of(Workspace.at(None)), Progress())
+    texts = QueryWriter(SMOLLM, context).texts(task.labels, None, 0)
+    text = " ".join(next(texts) for _ in range(8)).lower()
+    assert any(word in text for word in ("thank", "grateful", "appreciate"))
+    assert any(word in text for word in ("rate", "exchange", "usd", "dollar"))
