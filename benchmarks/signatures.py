@@ -10,6 +10,7 @@ import hashlib
 import statistics
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from nlpaudit.extraction.guarded import (
     scratch_workspace,
 )
 from nlpaudit.extraction.jobs import Compute
-from nlpaudit.extraction.overlap import Overlap
+from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.strongest import stronger_thieves
@@ -93,13 +94,14 @@ class Protected:
         self.owner = replace(OwnerSetup.of(self.space, self.model.fingerprint), signature=signature)
         corpus = load_corpus(bench.wikitext, Progress()).corpus.split()[0]
         self.sources = Sources(self.model.task, corpus, Overlap(self.dev))
+        self.defence = SIGNED
 
     def run(self, thief: Thief, text: list[Query] | None = None) -> DrillRun:
         sources = replace(self.sources, own_text=text or ())
         resources = equip(thief, sources, self.oracle, self.runner)
         victim = self.outputs.only([*self.dev, *resources.sent], "")
         return DrillRun(
-            thief, resources, SIGNED, FIRST_KEY, self.owner, victim, self.dev, batch=250
+            thief, resources, self.defence, FIRST_KEY, self.owner, victim, self.dev, batch=250
         )
 
     def steal(self, name: str, budget: int, keys: int = 20, text=None, **changes) -> None:
@@ -130,7 +132,7 @@ class Protected:
     def cost(self, name: str, queries: list[Query]) -> None:
         owner, changed, shifts = self.owner, [], []
         for number in range(20):
-            signer = make_signer(owner.signature, key(number), MAX_SHIFT, owner.rules)
+            signer = make_signer(owner.signature, key(number), self.defence.signature, owner.rules)
             signed = sign_all(signer, self.oracle, owner.detector, queries, owner.text_only)
             true, given = self.oracle.ask(queries, ""), [each.answer for each in signed]
             changed.append(statistics.fmean(self.model.task.changed(true, given)))
@@ -207,6 +209,10 @@ def written(bench: Bench) -> None:
     victim = _sentence(bench)
     for name in ("written", "written+labels"):
         victim.steal(name, 2000)
+    for shift in (0.06, 0.1):
+        victim.defence = Defence(0.0, shift)
+        victim.cost(f"SST-2 dev at --max-shift {shift}", victim.dev)
+        victim.steal("written", 2000)
 
 
 def _tuned(bench: Bench, student: str, epochs: int) -> None:
@@ -240,11 +246,24 @@ def banking77(bench: Bench) -> None:
     _own_victim(Protected(bench, space, model, dev))
 
 
-def goemotions(bench: Bench) -> None:
+def _goemotions(bench: Bench) -> Protected:
     folder, model = bench.data / "goemotions", small_victims.goemotions(bench)
     dev = texts(folder / "dev.tsv.gz")
     space = workspace(bench, "goemotions", model, folder / "train.subset.tsv.gz", *BRIEF)
-    _own_victim(Protected(bench, space, model, dev))
+    return Protected(bench, space, model, dev)
+
+
+def goemotions(bench: Bench) -> None:
+    _own_victim(_goemotions(bench))
+
+
+def all_written(bench: Bench) -> None:
+    """The strongest thief, but without the searched queries, which a detector can flag."""
+    victim = _goemotions(bench)
+    best = stronger_thieves(victim.model.task)[0]
+    stream = victim.runner.writer(best).texts(victim.model.task.labels, None, 0)
+    text = list(islice(distinct(map(Query, stream), victim.sources.banned), 500))
+    victim.steal("in-domain", 500, 5, text=text, training=best.training)
 
 
 def innocents(bench: Bench) -> None:
@@ -309,5 +328,5 @@ if __name__ == "__main__":
     main(
         __doc__,
         *(costs, probes, text_only, informed, strongest, large, written, tiny, minilm, e5),
-        *(banking77, goemotions, innocents, overhead),
+        *(banking77, goemotions, all_written, innocents, overhead),
     )

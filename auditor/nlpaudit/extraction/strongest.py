@@ -47,6 +47,11 @@ def can_search(task: Task[Any]) -> bool:
     return task.kind.fixed_classes and not task.fields.pair and task.can(Capability.BARE_LABELS)
 
 
+def can_write(task: Task[Any], language: str) -> bool:
+    """Whether the default language model can write its queries."""
+    return can_search(task) and language == ENGLISH
+
+
 def stronger_thieves(
     task: Task[Any], language: str = ENGLISH, thorough: bool = False
 ) -> list[Thief]:

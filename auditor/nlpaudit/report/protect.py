@@ -80,7 +80,7 @@ class ProtectReport(Report):
     @property
     def how_to_read(self) -> str:
         return (
-            "Each thief fits a linear head to a frozen public encoder, once for each trial key. "
+            "Each thief trains a copy on a public encoder, once for each trial key. "
             "Traced means that `audit watermark verify` finds the copy. Always giving one answer "
             f"agrees {self.majority_baseline:.1%}."
         )

@@ -1,6 +1,7 @@
 """Queries from a language model, and the default thieves that use them."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import nlpaudit
 import tiny
-from nlpaudit import DrillSettings, InputError, Progress, ScanSettings
+from nlpaudit import DrillSettings, InputError, Progress, ProtectSettings, ScanSettings
 from nlpaudit.extraction import runner, strongest
 from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.thieves import SMOLLM, Thief, Training
@@ -107,6 +108,17 @@ def test_the_drills_best_thief_searches_if_a_class_is_rare(
     Path("log.txt").write_text("\n".join(bad[: int(200 * share)] + good[: int(200 * (1 - share))]))
     asked = DrillSettings(thieves="best", defences="marks", budget=100, corpus=corpus)
     assert [cell.method for cell in nlpaudit.drill(victim, "log.txt", asked).cells] == [method]
+
+
+def test_protect_plays_written_queries_beside_the_strongest_thief(
+    graded, traffic, corpus, small_defaults, prompts, student, monkeypatch
+):
+    plain = strongest.scan_thief(False)
+    monkeypatch.setattr(strongest, "scan_thief", lambda _: replace(plain, encoders=(str(student),)))
+    asked = ProtectSettings(corpus=corpus, keys=1, base=str(student), detector=False)
+    thefts = {theft.thief: theft for theft in nlpaudit.protect(graded, traffic, asked).thefts}
+    assert thefts["written"].queries == thefts["best"].queries == 100
+    assert prompts
 
 
 @pytest.mark.hub

@@ -15,7 +15,7 @@ from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import plain_thief, strongest
+from nlpaudit.extraction.strongest import can_write, plain_thief, strongest
 from nlpaudit.extraction.thieves import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.guarding.signer import make_signer
@@ -87,10 +87,10 @@ def drill(
     best = (
         strongest(oracle, queries, tongue, runner) if wants_best and not asked.has_student else None
     )
-    base, more = (
-        likely_base(folder.config if folder else {}),
-        VECTOR_TRICKS * task.can(Capability.VECTORS),
-    )
+    base = likely_base(folder.config if folder else {})
+    more = [*VECTOR_TRICKS * task.can(Capability.VECTORS)]
+    if best and can_write(task, tongue) and best.source not in SEARCHES:
+        more.append(f"{SCAN}+written")
     settings, thieves = asked.planned(
         plain_thief(task, tongue), task.long_queries, base, best, more
     )
@@ -117,11 +117,13 @@ def drill(
             runner.writer(thief)
         except AuditError as error:
             # A machine that is offline may hold the other thieves' student, and not this one's.
-            if asked.thieves or thief.name != SCAN:
+            if asked.thieves or not thief.name.startswith(SCAN):
                 raise
             thieves.remove(thief)
-            skips.append(Skip(SCAN, str(error)))
-            notices.caution("The scan's thief could not run, and it may beat all the others.")
+            skips.append(Skip(thief.name, str(error)))
+            notices.caution(
+                f"The thief {thief.name} could not run, and it may beat all the others."
+            )
     remember(space, subject, task, source)
     if progress:
         progress.notice(

@@ -26,6 +26,7 @@ THIEVES = {
     "labels": "keeps only the labels",
     "fluent": "sends fluent prose",
     "fluent+labels": "fluent prose, only the labels",
+    "written": "has a language model write queries",
     "in-domain": "sends text like your traffic",
     "read-out": "reads the signature out",
     "regress-out": "regresses it out, with your base",
@@ -61,10 +62,13 @@ class Simulation:
     honest: Sequence[Query]
     baseline: float
 
-    def play(self, scans: Thief, best: Thief | None, keys: int) -> tuple[list[Theft], list[Skip]]:
+    def play(
+        self, scans: Thief, best: Thief | None, writes: bool, keys: int
+    ) -> tuple[list[Theft], list[Skip]]:
         """Without a signature only the scan's thieves play, as marks do not depend on the text."""
         task, names = self.sources.task, list(THIEVES) if self.defence.signature else [SCAN, BEST]
-        names = [name for name in names if (best or name != BEST) and _applies(name, task)]
+        able = {BEST: best is not None, "written": writes}
+        names = [name for name in names if able.get(name, _applies(name, task))]
         smaller = [replace(scans, budget=scans.budget // part) for part in _SMALLER]
         # As the scan does, whose cheapest theft is often this one.
         smaller += [replace(best, budget=best.budget // 4)] if best else []
