@@ -13,7 +13,6 @@ from nlpaudit.extraction.thieves import (
     BEST,
     CLOZE,
     E5,
-    E5_BASE,
     E5_LARGE,
     JOIN,
     MINILM,
@@ -65,7 +64,7 @@ def stronger_thieves(
         return found
     many = len(task.labels) > _FEW_CLASSES
     if english and not many:
-        sizes = [(E5_LARGE, ROBERTA_LARGE)] * thorough + [(E5_BASE, ROBERTA)]
+        sizes = [(E5_LARGE, ROBERTA_LARGE)] * thorough + [(E5, ROBERTA)]
         students = (JOIN.join([encoder, CLOZE + masked]) for encoder, masked in sizes)
         found += [replace(plain, training=Training("probe", student)) for student in students]
     # Only sentiment has a public start, and Wikipedia shows enough of both its classes.

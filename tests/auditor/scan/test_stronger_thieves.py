@@ -67,7 +67,7 @@ def test_a_default_scan_adds_its_tasks_thieves_outside_the_gate(
     plain = Thief(budget=30, training=Training("probe", str(student)))
     monkeypatch.setattr(settings, "scan_thief", lambda _: plain)
     monkeypatch.setattr(Sentence, "public_start", lambda _: renamed)
-    monkeypatch.setattr(strongest, "E5_BASE", str(student))
+    monkeypatch.setattr(strongest, "E5", str(student))
     monkeypatch.setattr(strongest, "ROBERTA", "missing/")
 
     def scanned(**own):

@@ -49,7 +49,7 @@ def small_defaults(monkeypatch, student, mute):
     plain = Thief(budget=100, training=Training("probe", str(student)))
     for module in (settings, strongest):
         monkeypatch.setattr(module, "scan_thief", lambda _: plain)
-    for name in ("E5", "MINILM", "E5_BASE", "ROBERTA"):
+    for name in ("E5", "MINILM", "ROBERTA"):
         monkeypatch.setattr(strongest, name, str(student))
     monkeypatch.setattr(runner, "QueryWriter", lambda _, context: QueryWriter(mute, context))
 
