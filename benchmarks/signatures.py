@@ -231,19 +231,20 @@ def e5(bench: Bench) -> None:
     _tuned(bench, E5, 1)
 
 
-def _own_victim(victim: Protected) -> None:
+def _own_victim(victim: Protected, keys: int) -> None:
     victim.cost("Its dev set", victim.dev)
     victim.unguarded(500)
     victim.steal("wiki", 500)
-    for budget, keys in ((500, 10), (2000, 3)):
-        victim.strongest(budget, keys)
+    # Each key takes a fine-tuning.
+    victim.strongest(500, keys)
+    victim.strongest(2000, keys // 3)
 
 
 def banking77(bench: Bench) -> None:
     folder, model = bench.data / "banking77", small_victims.banking77(bench)
     dev = texts(folder / "test.csv.gz", skip=1)
     space = workspace(bench, "banking77", model, folder / "train.csv.gz", *BRIEF)
-    _own_victim(Protected(bench, space, model, dev))
+    _own_victim(Protected(bench, space, model, dev), 6)
 
 
 def _goemotions(bench: Bench) -> Protected:
@@ -254,7 +255,7 @@ def _goemotions(bench: Bench) -> Protected:
 
 
 def goemotions(bench: Bench) -> None:
-    _own_victim(_goemotions(bench))
+    _own_victim(_goemotions(bench), 10)
 
 
 def all_written(bench: Bench) -> None:

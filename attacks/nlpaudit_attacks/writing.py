@@ -15,13 +15,15 @@ from nlpaudit_attacks.networks import mixed_precision
 NEW_TOKENS = 48
 _LIKELIEST_TOKENS = 100
 _FEWEST_WORDS = 2
+_LONGEST_PART = 200
+"""Characters of the topic or a label, so that a prompt fits any writer."""
 _ITEM = re.compile(r'(?:\A|\n\d+\. ")([^"\n]+)"')
 
 
 def prompt(label: str, topic: str | None) -> str:
     """`label` is empty for a class that has only a number."""
-    about = f"Topic: {' '.join(topic.split())}\n" if topic else ""
-    labelled = f' with the label "{label}"' if label else ""
+    about = f"Topic: {' '.join(topic.split())[:_LONGEST_PART]}\n" if topic else ""
+    labelled = f' with the label "{label[:_LONGEST_PART]}"' if label else ""
     return f'{about}Examples of user messages{labelled}:\n1. "'
 
 

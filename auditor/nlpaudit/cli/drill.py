@@ -109,6 +109,7 @@ def _draw(report: DrillReport) -> None:
     rows = [[row[n] for n in kept] for row in map(_row, report.innocents)]
     for row, cell in zip(rows, report.innocents, strict=True):
         row[0] += f" ({cell.method})" * (cell.trained != report.innocents[0].trained)
+        row[0] += f" ({cell.search})" * bool(cell.search)
     out.print(terminal.table("Innocent models", ["Model", *(columns[n] for n in kept[1:])], rows))
     terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
     terminal.section(out, "Findings", report.findings, "bold red")

@@ -101,8 +101,8 @@ def available(thieves: list[Thief], runner: Runner) -> tuple[list[Thief], list[s
 def strongest(oracle: Oracle, real: Sequence[Query], language: str, runner: Runner) -> Thief | None:
     """With a caution for each that a real thief could have, and this machine cannot."""
     task = oracle.model.task
-    thieves = stronger_thieves(task, language)
-    if can_search(task) and _has_rare_class(task, oracle.ask(real[:_ROWS], "Labelling")):
+    thieves, some = stronger_thieves(task, language), real[:: 1 + len(real) // _ROWS]
+    if can_search(task) and _has_rare_class(task, oracle.ask(some, "Labelling real queries")):
         thieves.sort(key=lambda thief: thief.source not in SEARCHES)
     found, reasons = available(thieves, runner)
     for reason in reasons:

@@ -31,6 +31,8 @@ class Cell:
     method: str = ""
     budget: int = 0
     """These three are empty in an older report, where every thief has the drill's settings."""
+    search: str = ""
+    """The thief's source, if it is a search. It is then held against an unguarded copy of that."""
 
     @property
     def trained(self) -> tuple[str, str, int]:

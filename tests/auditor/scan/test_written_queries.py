@@ -13,12 +13,14 @@ import nlpaudit
 import tiny
 from nlpaudit import DrillSettings, InputError, Progress, ProtectSettings, ScanSettings
 from nlpaudit.extraction import runner, strongest
+from nlpaudit.extraction.drill_run import UNGUARDED_COPY
 from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.thieves import SMOLLM, Thief, Training
 from nlpaudit.extraction.trainers import TrainingContext
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.workflows.drill import advice
 from nlpaudit.workflows.scan import settings
 from nlpaudit_attacks import writing
 
@@ -108,6 +110,19 @@ def test_the_drills_best_thief_searches_if_a_class_is_rare(
     Path("log.txt").write_text("\n".join(bad[: int(200 * share)] + good[: int(200 * (1 - share))]))
     asked = DrillSettings(thieves="best", defences="marks", budget=100, corpus=corpus)
     assert [cell.method for cell in nlpaudit.drill(victim, "log.txt", asked).cells] == [method]
+
+
+def test_a_drill_holds_each_source_against_its_own_unguarded_copy(
+    victim, traffic, corpus, small_defaults, prompts, monkeypatch
+):
+    held = {}
+    judge = advice.with_outcomes
+    monkeypatch.setattr(advice, "with_outcomes", lambda *own: held.update(own[2]) or judge(*own))
+    asked = DrillSettings(thieves=["scan", "scan+written"], defences="marks", corpus=corpus)
+    innocents = nlpaudit.drill(victim, traffic, asked).innocents
+    unguarded = {c.search: c.agreement.value for c in innocents if c.thief == UNGUARDED_COPY}
+    assert set(unguarded) == {"", "written"}
+    assert held["scan+written"] != held["scan"] == unguarded[""]
 
 
 def test_protect_plays_written_queries_beside_the_strongest_thief(

@@ -36,7 +36,7 @@ def summarise(
     settings: DrillSettings,
 ) -> DrillReport:
     learnt = {
-        cell.trained: cell.agreement.value
+        (cell.trained, cell.search): cell.agreement.value
         for cell in innocents
         if cell.thief == UNGUARDED_COPY and cell.agreement.low > baseline
     }
@@ -50,7 +50,7 @@ def summarise(
         )
         for name, defence in lineup.defences.items()
     ]
-    unguarded = {cell.thief: learnt.get(cell.trained) for cell in cells}
+    unguarded = {cell.thief: learnt.get((cell.trained, cell.search)) for cell in cells}
     cells = with_outcomes(cells, defences, unguarded, baseline)
     best, limit = recommend(defences, cells) if learnt else None, settings.fail_above
 

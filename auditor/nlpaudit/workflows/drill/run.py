@@ -250,8 +250,9 @@ def _results(
         name, thief = names[each.defence], each.thief
         paid[name] = cost
         # A kept result may be from a run that called the same things by other names.
+        student, search = thief.training.student, thief.source * (thief.source in SEARCHES)
         found = [
-            replace(cell, defence=name, student=thief.training.student, budget=thief.budget)
+            replace(cell, defence=name, student=student, budget=thief.budget, search=search)
             for cell in found
         ]
         if each.innocents:
