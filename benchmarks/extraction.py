@@ -30,10 +30,21 @@ def banking77(bench: Bench) -> None:
     bench.scan("banking77", model, bench.work / "protect-banking77", data=data)
 
 
-def goemotions(bench: Bench) -> None:
+def _goemotions(bench: Bench, name: str, **flags: object) -> None:
     model, data = small_victims.goemotions(bench), bench.work / "goemotions-dev.txt"
     data.write_text("\n".join(query.text for query in texts(bench.data / "goemotions/dev.tsv.gz")))
-    bench.scan("goemotions", model, bench.work / "protect-goemotions", data=data)
+    bench.scan(name, model, bench.work / "protect-goemotions", data=data, **flags)
+
+
+def goemotions(bench: Bench) -> None:
+    _goemotions(bench, "goemotions")
+
+
+def distilling(bench: Bench) -> None:
+    """What the GoEmotions thief owes to the scores, and what to its queries."""
+    flags = {"method": "distill", "budget": 2000}
+    _goemotions(bench, "distilled-labels", attack="written", answers="labels", **flags)
+    _goemotions(bench, "distilled-wiki", attack="wiki", **flags)
 
 
 def large(bench: Bench) -> None:
@@ -90,6 +101,7 @@ if __name__ == "__main__":
         default_pair,
         banking77,
         goemotions,
+        distilling,
         large,
         builtin,
         tenth,

@@ -119,9 +119,9 @@ class Protected:
             flush=True,
         )
 
-    def strongest(self, budget: int, keys: int) -> None:
+    def strongest(self, budget: int, keys: int, more: str = "") -> None:
         best = next(t for t in stronger_thieves(self.model.task) if t.training.method != "adapt")
-        self.steal(best.source, budget, keys, training=best.training)
+        self.steal(best.source + more, budget, keys, training=best.training)
 
     def unguarded(self, budget: int) -> None:
         run = self.run(Thief(budget=budget, training=PROBE))
@@ -258,6 +258,11 @@ def goemotions(bench: Bench) -> None:
     _own_victim(_goemotions(bench), 10)
 
 
+def strongest_labels(bench: Bench) -> None:
+    _sentence(bench).strongest(2000, 20, "+labels")
+    _goemotions(bench).strongest(2000, 2, "+labels")
+
+
 def all_written(bench: Bench) -> None:
     """The strongest thief, but without the searched queries, which a detector can flag."""
     victim = _goemotions(bench)
@@ -329,5 +334,5 @@ if __name__ == "__main__":
     main(
         __doc__,
         *(costs, probes, text_only, informed, strongest, large, written, tiny, minilm, e5),
-        *(banking77, goemotions, all_written, innocents, overhead),
+        *(banking77, goemotions, strongest_labels, all_written, innocents, overhead),
     )

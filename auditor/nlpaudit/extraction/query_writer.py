@@ -25,9 +25,13 @@ class QueryWriter:
     def __init__(self, name: str, context: TrainingContext) -> None:
         self.name, self._context = name, context
         folder = survey(locate(name, context.progress))
-        self._model = load_generator(folder, False, context.progress)
+        try:
+            self._model = load_generator(folder, False, context.progress)
+        except InputError as error:
+            raise InputError(f"--writer: {str(error).replace(str(folder.path), name)}") from error
         words = self._model.tokenizer
-        words.pad_token = words.pad_token or words.eos_token
+        # GPT-2 has none. Padding is masked, so any token will do.
+        words.pad_token = words.pad_token or words.convert_ids_to_tokens(len(words) - 1)
         frozen(self._model.network.to(context.device))
 
     def texts(self, labels: Sequence[str], topic: str | None, seed: int) -> Iterator[str]:

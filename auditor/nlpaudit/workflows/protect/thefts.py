@@ -24,6 +24,7 @@ THIEVES = {
     SCAN: "the scan's own",
     BEST: "the scan's strongest",
     "labels": "keeps only the labels",
+    f"{BEST}+labels": "the strongest, only the labels",
     "fluent": "sends fluent prose",
     "fluent+labels": "fluent prose, only the labels",
     "written": "has a language model write queries",
@@ -67,8 +68,8 @@ class Simulation:
     ) -> tuple[list[Theft], list[Skip]]:
         """Without a signature only the scan's thieves play, as marks do not depend on the text."""
         task, names = self.sources.task, list(THIEVES) if self.defence.signature else [SCAN, BEST]
-        able = {BEST: best is not None, "written": writes}
-        names = [name for name in names if able.get(name, _applies(name, task))]
+        absent = {BEST: best is None, "written": not writes}
+        names = [n for n in names if _applies(n, task) and not absent.get(n.split("+")[0])]
         smaller = [replace(scans, budget=scans.budget // part) for part in _SMALLER]
         # As the scan does, whose cheapest theft is often this one.
         smaller += [replace(best, budget=best.budget // 4)] if best else []

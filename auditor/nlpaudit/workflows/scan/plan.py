@@ -136,6 +136,9 @@ def make_plan(
 def with_stronger_thieves(plan: Plan, asked: ScanSettings, language: str, runner: Runner) -> Plan:
     """Adds the task's best, unless a flag says how to train. A --student may be a public start."""
     task, settings, named = runner.context.task, plan.settings, plan.trials
+    for trial in named:
+        # A bad --writer is an error, and no reason to caution.
+        runner.writer(trial)
     if asked.methods or settings.preset == "paper":
         return plan
     if asked.students:

@@ -44,7 +44,6 @@ def open_trainers(plan: Plan, runner: Runner) -> dict[str, Prober]:
     probers: dict[str, Prober] = {}
     for trial in plan.trials:
         runner.trainer(trial.training, trial.budget)
-        runner.writer(trial)
         pool = plan.pool if trial.source == "active" else 0
         method = "adapt" if trial.training.method == "adapt" else "probe"
         prober = runner.trainer(replace(trial.training, method=method), pool)

@@ -123,7 +123,7 @@ def next_steps(report: ScanReport) -> list[str]:
             "Set quotas, prices and sign-up checks with that in mind."
         )
         if settings["answers"] == "scores" and best.agreement_by_class:
-            steps.append("Before hiding scores, see how little it helps: add --answers labels.")
+            steps.append("To see whether hiding scores helps, add --answers labels.")
     if settings["preset"] == "quick":
         steps.append("This is a lower bound. For stronger thieves, run --preset thorough.")
     else:
