@@ -46,8 +46,10 @@ def can_search(task: Task[Any]) -> bool:
     return task.kind.fixed_classes and not task.fields.pair and task.can(Capability.BARE_LABELS)
 
 
-def can_write(task: Task[Any], language: str) -> bool:
-    """Whether the default language model can write its queries."""
+def also_play_written(task: Task[Any], language: str, best: Thief | None) -> bool:
+    """Whether the default language model can write its queries, and `best` does not search."""
+    if best is None or best.source in SEARCHES:
+        return False
     return can_search(task) and language == ENGLISH
 
 

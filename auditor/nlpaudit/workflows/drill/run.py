@@ -15,7 +15,7 @@ from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import can_write, plain_thief, strongest
+from nlpaudit.extraction.strongest import also_play_written, plain_thief, strongest
 from nlpaudit.extraction.thieves import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief
 from nlpaudit.extraction.tricks import equip, obstacle
 from nlpaudit.guarding.signer import make_signer
@@ -89,7 +89,7 @@ def drill(
     )
     base = likely_base(folder.config if folder else {})
     more = [*VECTOR_TRICKS * task.can(Capability.VECTORS)]
-    if best and can_write(task, tongue) and best.source not in SEARCHES:
+    if also_play_written(task, tongue, best):
         more.append(f"{SCAN}+written")
     settings, thieves = asked.planned(
         plain_thief(task, tongue), task.long_queries, base, best, more

@@ -15,8 +15,8 @@ from nlpaudit.extraction.jobs import Compute
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import can_write, plain_thief, strongest
-from nlpaudit.extraction.thieves import SEARCHES, Thief, Training, with_encoders
+from nlpaudit.extraction.strongest import also_play_written, plain_thief, strongest
+from nlpaudit.extraction.thieves import Thief, Training, with_encoders
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
@@ -122,7 +122,7 @@ def protect(
     best = None if settings.student else strongest(oracle, real, tongue, runner)
     best = best and replace(best, budget=settings.budget or best.budget)
     simulation = Simulation(owner, defence, oracle, runner, sources, real, baseline)
-    writes = can_write(task, tongue) and best is not None and best.source not in SEARCHES
+    writes = also_play_written(task, tongue, best)
     thefts, skips = simulation.play(thief, best, writes, settings.keys if defence.signature else 1)
 
     report = ProtectReport(
