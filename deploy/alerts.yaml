@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: An account or a group has gone on watch. Run `audit detector status`.
       - alert: LedgerFailing
-        expr: sum by (event) (increase(nlpaudit_guard_events_total{event=~"failed|unsaved|unreadable|rolled_back"}[10m])) > 0
+        expr: sum by (event) (increase(nlpaudit_guard_events_total{event=~"failed|unsaved|unreadable"}[10m])) > 0
         labels: {severity: critical}
         annotations:
           summary: Evidence is not being kept. Run `audit watermark status`.
@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: A defence has stopped ({{ $labels.event }}). See the server's log.
       - alert: DefenceWeakened
-        expr: sum by (event) (increase(nlpaudit_guard_events_total{event=~"weakly_screened|weakly_signed|drift"}[10m])) > 0
+        expr: sum by (event) (increase(nlpaudit_guard_events_total{event=~"weakly_screened|drift"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: The defences no longer fit the model or its traffic ({{ $labels.event }}).

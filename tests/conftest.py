@@ -23,7 +23,7 @@ from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import last_states
-from nlpaudit_watermark import keys
+from nlpaudit_watermark import keys, marking
 
 settings.register_profile(
     "seeded",
@@ -46,13 +46,14 @@ _SECRETS = random.Random()
 
 
 def pytest_runtest_setup(item):
-    """Keys and probes are seeded: for shared fixtures here, and for the test in `_own_folder`."""
+    """Seed keys, draws and probes for shared fixtures. `_own_folder` does so for the test."""
     _SECRETS.seed(item.path.name)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    keys.secrets = probes.secrets = SimpleNamespace(token_bytes=_SECRETS.randbytes)
+    seeded = SimpleNamespace(token_bytes=_SECRETS.randbytes)
+    keys.secrets = marking.secrets = probes.secrets = seeded
     os.environ["AUDIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["COLUMNS"] = "80"
     # Tiny models gain nothing from more threads, and lose much on a busy machine.

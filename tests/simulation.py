@@ -1,25 +1,34 @@
 """A made-up service for the watermark: numbered queries, a victim, and models of every kind."""
 
 import hashlib
+import json
 import math
 import os
 import random
 import re
+from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 from nlpaudit import Guard, Label, Query
+from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
 from nlpaudit.storage import detector_files
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.signature_files import write_signature
+from nlpaudit.storage.signature_files import WORD_VOTES
 from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_keys
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.workflows.watermark import manage
 from nlpaudit_detectors.detector import Detector, Head
-from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark import sketch
+from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.keys import Key, query_digest
+from nlpaudit_watermark.ledger import Account
+from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
@@ -64,6 +73,51 @@ def send(guard, numbers, account="customer", **extra):
 def serve(numbers, account="customer", folder=".audit", **extra):
     with Guard(folder, hide_delay=False) as guard:
         return send(guard, numbers, account, **extra)
+
+
+def wrong_answers(numbers, account="customer"):
+    """Send these queries one at a time, and count the answers that are not the model's own."""
+    with Guard(hide_delay=False) as guard:
+        return sum(len(altered(send(guard, [number], account))) for number in numbers)
+
+
+def make_room(account="customer"):
+    """Give an account so long a history that its limit on wrong answers is never reached."""
+    with closing(ChangedLabels(Workspace.at(), print)) as changes:
+        changes.add(account, Changes(answers=10**6))
+
+
+def serve_as_release_0_1(numbers, account, folder=".audit"):
+    """Mark as that release did, by the key and the query alone. Every query is selected."""
+    key, given = Key(secret(0)), {}
+    with closing(Ledger(Path(folder, "ledger.sqlite"))) as ledger, ledger.writing() as entries:
+        entries.grow_account(Account(account, sketch.empty(), 0, entries.now()))
+        for number in numbers:
+            digest, true = query_digest(token_ids(number)), answer(number)
+            lie = LABEL.choose_lie(query(number), true, partial(key.preference, digest), Rules())
+            record = Record(
+                tag=key.tag(digest).hex(),
+                digest=digest.hex(),
+                key_id=key.id,
+                model="victim",
+                account=account,
+                time_ns=entries.now(),
+                texts=query(number).texts,
+                salt="00",
+                marked=key.is_mark(digest, ""),
+                **vars(lie),
+            )
+            entries.put(record)
+            wrong = LABEL.tell(query(number), true, lie.wrong, Rules())
+            given[number] = wrong if record.marked else true
+    return given
+
+
+def commit_as_release_0_1():
+    with closing(Ledger(Path(".audit/ledger.sqlite"))) as ledger, ledger.writing() as entries:
+        made = Commitment.of([Key(secret(0)).id], entries.records(), entries.alpha_budget())
+        made = replace(made, schema_version=1)
+        entries.add_commitment(made.digest, entries.now(), made.content)
 
 
 def install_detector(folder=".audit", **policy):
@@ -167,7 +221,7 @@ def awkward_traffic(guard, seed):
 
 
 class WordyService:
-    """A signed bag-of-words classifier, whose token ids are its words' numbers."""
+    """A bag-of-words classifier that signs with word votes, as the first release did."""
 
     WORDS = 200
 
@@ -186,7 +240,8 @@ class WordyService:
         ]
         self.design = replace(design, reference=np.log(np.maximum(scores, 1e-9)).round(3).tolist())
         workspace = start(folder, seed=seed)
-        write_signature(workspace, self.design)
+        workspace.file(WORD_VOTES).write_text(json.dumps(self.design.to_json()))
+        self.votes = np.eye(classes)[self.design.votes(Key(secret(seed)))]
         manage.change(
             workspace,
             lambda old: replace(old, rates=dict.fromkeys(old.rates, rate), strength=strength),
@@ -197,7 +252,15 @@ class WordyService:
         texts = [" ".join(f"w{number}" for number in row) for row in rows]
         with Guard(self.folder, hide_delay=False) as guard:
             queries = [*map(Query, texts)]
-            return texts, guard.protect(queries, rows, self._answers(texts), account=account)
+            marked = guard.protect(queries, rows, self._answers(texts), account=account)
+        return texts, list(map(self._voted_on, marked, self._bags(texts) @ self.votes))
+
+    def _voted_on(self, answer, votes):
+        [moved] = _softmax(np.log([[*answer.scores.values()]]) + 0.3 * votes)
+        is_kept = self.labels[moved.argmax()] == answer.label
+        return (
+            Label(answer.label, dict(zip(self.labels, moved, strict=True))) if is_kept else answer
+        )
 
     def copy(self, labels_only=False):
         """Fitted by cross-entropy, on what the guard gave out."""

@@ -9,6 +9,8 @@ from nlpaudit_attacks.lessons import Floats
 
 PENALTY = 0.6
 """In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
+LOGISTIC_PENALTY = 20.0
+"""For two classes, this is scikit-learn's C=0.1."""
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,36 @@ def fit_joined(
     scale = np.repeat([(part.sum() + 1e-12) ** -0.5 for part in parts], widths).astype(np.float32)
     head = fit_ridge(features * scale, scores, weights, to_logits, strength)
     return LinearHead(head.weight * scale[:, None], head.bias)
+
+
+def fit_logistic(
+    features: Floats, scores: Floats, is_softmax: bool, strength: float = LOGISTIC_PENALTY
+) -> LinearHead:
+    """Fit a logistic regression to probabilities or to labels, on standardised features."""
+    from scipy.optimize import minimize
+    from scipy.special import expit, log_expit, log_softmax
+
+    centre = features.mean(axis=0)
+    spread = features.std(axis=0) + 1e-9
+    inputs = np.column_stack([(features - centre) / spread, np.ones(len(features))])
+    shape = inputs.shape[1], scores.shape[1]
+    # The last row of the weights is the bias, which is free.
+    penalty = np.append(np.full(features.shape[1], strength), 0)[:, None]
+
+    def loss_and_slope(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(shape)
+        logits = inputs @ weights
+        if is_softmax:
+            logs = log_softmax(logits, axis=1)
+            loss, guesses = -(scores * logs).sum(), np.exp(logs)
+        else:
+            loss = -(scores * log_expit(logits) + (1 - scores) * log_expit(-logits)).sum()
+            guesses = expit(logits)
+        slope = inputs.T @ (guesses - scores) + penalty * weights
+        return loss + (penalty * weights**2).sum() / 2, slope.ravel()
+
+    start = np.zeros(shape).ravel()
+    best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    found = best.x.reshape(shape)
+    weight = found[:-1] / spread[:, None]
+    return LinearHead(weight.astype(np.float32), (found[-1] - centre @ weight).astype(np.float32))

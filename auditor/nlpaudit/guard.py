@@ -13,18 +13,18 @@ from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
 from nlpaudit.guarding.following import Follower
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
-from nlpaudit.guarding.marker import Marker, Setup
+from nlpaudit.guarding.marker import SHADOW, Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
-from nlpaudit.guarding.signer import Context
 from nlpaudit.guarding.webhook import Webhook
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
 from nlpaudit.storage.restrictions import RESTRICTIONS, Restriction, read_restrictions
-from nlpaudit.storage.signature_files import SEMANTIC, SIGNER, WORD_VOTES
+from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
 from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.moving import Limits
 
 A = TypeVar("A", bound=Answer)
 
@@ -68,13 +68,13 @@ class Guard:
         text_only: bool = False,
         webhook: bool = True,
     ) -> None:
-        """`model` goes on each record, and must be the model's fingerprint for the detector and
-        the signature to have their full strength.
+        """`model` goes on each record, and must be the model's fingerprint for the detector to
+        have its full strength.
 
         With `shadow`, no answer is changed or refused, and the guard only counts. Give `pad_id` if
         token ids come padded. Switch off `hide_delay` only if something else evens out your
         response times. `on_flag` holds until `audit detector set --on-flag` is next run. With
-        `text_only`, the defences go by each query's text, and need no fingerprint or features.
+        `text_only`, the detector goes by each query's text, and needs no fingerprint or features.
         Without `webhook`, nothing is sent to `AUDIT_WEBHOOK_URL`.
         """
         if on_flag is not None:
@@ -84,7 +84,7 @@ class Guard:
         space = self.workspace = self._follower.workspace
         self._shadow, self._pad_id, self._text_only = shadow, pad_id, text_only
         self._label_orders: set[tuple[str, ...]] = set()
-        books = self._books = LedgerWriter(space.database(LEDGER), log, given.root)
+        books = self._books = LedgerWriter(space.database(LEDGER), log)
         hook = Webhook(partial(books.alert, "unsent")) if webhook else None
         try:
             self._screen = Screen(space, books, model, on_flag, hook)
@@ -92,7 +92,7 @@ class Guard:
                 [space.root / POLICY],
                 partial(Setup.load, space, model),
                 lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
-                [space.root / name for name in (KEYS, WORD_VOTES, SEMANTIC, SIGNER)],
+                [space.root / name for name in (KEYS, SEMANTIC, SIGNER)],
             )
             self._restrictions = LiveFile(
                 [space.root / RESTRICTIONS],
@@ -104,7 +104,8 @@ class Guard:
             raise
         self._marker = Marker(books, model, shadow, hide_delay)
         self._changes = ChangedLabels(space, self.count_unshared)
-        parts = self._screen, self._changes, hook, books, self._follower
+        self._shadow_changes = ChangedLabels(space, self.count_unshared, shadow=True)
+        parts = self._screen, self._changes, self._shadow_changes, hook, books, self._follower
         self._finish = weakref.finalize(self, _close, *parts)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
@@ -125,7 +126,7 @@ class Guard:
         `token_ids` are what the model sees under your default truncation, whatever the request
         asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
         each query's `logits`, and as `features` the last layer's first position and then its mean.
-        The signature reads those `features` too. With None for `token_ids`, both go by the text.
+        With None for `token_ids`, it goes by the text.
         """
         review = self.review(
             queries,
@@ -158,7 +159,7 @@ class Guard:
             return Review([], rejected=True)
         text_only = self._text_only or (call.by_words and features is None)
         finding = self._screen.examine(call, logits, features, text_only)
-        outgoing, replaced = self._answer(call, finding, features, text_only)
+        outgoing, replaced = self._answer(call, finding)
         review: Review[A] = Review(outgoing or [], outgoing is None, frozenset(replaced))
         if finding is None:
             return review
@@ -174,12 +175,12 @@ class Guard:
     def may_wait(self, account: str) -> bool:
         """Whether a call may sleep or ask the database. Only raising an alert does so otherwise."""
         setup = self._setup.current()
-        return bool(setup and any(setup.policy.rates.values())) or not self._screen.knows(account)
+        return bool(setup and setup.policy.rate) or not self._screen.knows(account)
 
     def stopped(self) -> str | None:
         """Which defence is missing or failing, if any. The kill switch is no failure."""
         setup = self._setup.current()
-        if setup is None or not (setup.policy.rate or setup.policy.strength):
+        if setup is None or not (setup.policy.rate or setup.signer):
             return "there is no watermark"
         if self._screen.action() is None:
             return "there is no detector"
@@ -196,6 +197,12 @@ class Guard:
     def changed_labels(self) -> dict[str, Changes]:
         """For the accounts that were last signed for: `answers`, `changed`, `share`, `is_high`."""
         return self._changes.recent()
+
+    @property
+    def limits(self) -> Limits:
+        """The owner's limits on each score: `max_move` and `thresholds`."""
+        setup = self._setup.current()
+        return setup.policy.limits if setup else Limits()
 
     @property
     def defences(self) -> dict[str, str | None]:
@@ -221,7 +228,7 @@ class Guard:
         self.close()
 
     def _answer(
-        self, call: Call, finding: Finding | None, features: object, text_only: bool
+        self, call: Call, finding: Finding | None
     ) -> tuple[list[Any] | None, Iterable[int]]:
         """The answers, or None for a rejection, and the places of the marks and decoys."""
         action = finding.action if finding and finding.affected and not self._shadow else "log"
@@ -232,22 +239,50 @@ class Guard:
         replaced = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
         if not (setup and call.answers):
             return self._assembled(call.answers, replaced), replaced
-        replaced |= self._marker.marks(setup, call, replaced)
-        told = [replaced.get(index, answer) for index, answer in enumerate(call.answers)]
-        suspicion = finding.suspicion if finding else None
-        model, by_text = (
-            None if text_only else self._marker.model,
-            bool(finding and finding.by_text),
-        )
-        context = Context(model, features, suspicion, replaced, by_text)
-        signed = self._marker.signed(setup, call._replace(answers=told), context, text_only)
-        if signed and setup.policy.semantic_from:
-            changed = {index for index, each in signed.items() if each.changed}
-            true, text = call.answers, kind_of(told[0]).text
-            changed.update(index for index in replaced if text(told[index]) != text(true[index]))
-            self._changes.add(call.account, Changes(len(told), len(changed)))
-        answers = replaced | {index: each.answer for index, each in signed.items()}
-        return self._assembled(call.answers, answers), replaced
+        stolen = finding.stolen if finding else frozenset()
+        selected = self._marker.select(setup, call)
+        if reason := self._marker.reason_to_pass(setup.policy, call.account):
+            withheld = self._marker.withhold(setup, call, selected, reason)
+            if reason == SHADOW:
+                self._count_in_shadow(setup, call, withheld, stolen)
+            return self._assembled(call.answers, replaced), replaced
+
+        # A decoyed query never reaches the ledger. That was settled without the draw between
+        # mark and control, so the two stay exchangeable.
+        decoyed = {place: selected.pop(place) for place in replaced if place in selected}
+        self._marker.withhold(setup, call, decoyed, "under_decoy")
+        earlier_answers = self._changes.so_far(call.account).answers if selected else 0
+        replaced |= self._marker.marks(setup, call, selected, earlier_answers)
+        return self._assembled(call.answers, self._sign(setup, call, replaced, stolen)), replaced
+
+    def _sign(
+        self, setup: Setup, call: Call, replaced: dict[int, Answer], stolen: frozenset[int]
+    ) -> dict[int, Answer]:
+        """Sign a call's answers, and count what its account has paid in all.
+
+        Marks and decoys are signed too, or they would stand out.
+        """
+        told = [replaced.get(place, answer) for place, answer in enumerate(call.answers)]
+        signed = {}
+        if setup.signer:
+            signed = setup.signer.sign(call._replace(answers=told), stolen.difference(replaced))
+            self._marker.count_signed(call, signed.values())
+        text = kind_of(told[0]).text
+        changed = {place for place in replaced if text(told[place]) != text(call.answers[place])}
+        changed.update(place for place, each in signed.items() if each.changed)
+        self._changes.add(call.account, Changes.of(len(told), len(changed), signed.values()))
+        return replaced | {place: each.answer for place, each in signed.items()}
+
+    def _count_in_shadow(
+        self, setup: Setup, call: Call, marks: Sequence[int], stolen: frozenset[int]
+    ) -> None:
+        """Count what the account would have seen, had the watermark been on."""
+        signed = setup.signer.sign(call, stolen) if setup.signer else {}
+        before = self._shadow_changes.so_far(call.account)
+        room = int(setup.policy.rate * (before.answers + len(call.answers))) - before.changed
+        changed = {*marks[: max(0, room)], *(n for n, each in signed.items() if each.changed)}
+        paid = Changes.of(len(call.answers), len(changed), signed.values())
+        self._shadow_changes.add(call.account, paid)
 
     def _decoys(self, call: Call, finding: Finding, setup: Setup | None) -> dict[int, Answer]:
         """The kill switch, exemptions and forbidden changes hold for every wrong answer."""

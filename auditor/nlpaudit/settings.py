@@ -26,8 +26,10 @@ ANONYMOUS = "anonymous"
 FORMATS = ("html", "markdown", "sarif")
 ALPHA = 1e-6
 """The usual limit on the chance of a false accusation."""
-MAX_CHANGED, MAX_SHIFT = 0.003, 0.03
-"""The usual limits on the signature's cost: a share of labels, and the mean move of a score."""
+MAX_SHIFT = 0.03
+"""The usual limit on the mean move of a score."""
+MARK_RATE = 0.003
+"""The usual share of marks for a model that takes no signature."""
 SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nlpaudit_detectors.lexicon import Form, Lexicon
 from nlpaudit_detectors.words import Words
 
 Floats = NDArray[np.float32]
@@ -88,6 +89,8 @@ class Screening:
     flagged: Flags
     nonsense: Flags
     """Flagged, and not fluent either. Only these count against an account."""
+    garbled_prose: Flags
+    """Nonsense in the form of sentences. A long list of rare keywords is never among these."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class Detector:
     """Fluent text on any topic against synthetic queries."""
     everyday: Sequence[float] = ()
     """Membership scores of honest text from other domains, which it was not trained on."""
+    lexicon: Lexicon | None = None
+    """A detector of release 0.1 has none, and takes other languages for nonsense."""
 
     @property
     def width(self) -> int:
@@ -125,4 +130,11 @@ class Detector:
     def screen(self, rows: Rows) -> Screening:
         scores, fluency = self.membership(rows), self.fluency(rows)
         flagged = scores > self.membership.threshold
-        return Screening(scores, fluency, flagged, flagged & (fluency > self.fluency.threshold))
+        nonsense = flagged & (fluency > self.fluency.threshold)
+        garbled_prose = np.zeros_like(nonsense)
+        if self.lexicon:
+            for row in np.flatnonzero(nonsense).tolist():
+                form = self.lexicon.form(rows.words[row].texts)
+                nonsense[row] = form is not Form.OTHER
+                garbled_prose[row] = form is Form.PROSE
+        return Screening(scores, fluency, flagged, nonsense, garbled_prose)

@@ -36,6 +36,7 @@ class Words(NamedTuple):
     """For each text, a hash of each word."""
     buckets: Buckets
     """Each distinct word, ending, pair of words, and run of three shapes."""
+    texts: Sequence[str] = ()
 
 
 def read(texts: Sequence[str]) -> Words:
@@ -48,13 +49,17 @@ def read(texts: Sequence[str]) -> Words:
         own += (f"={shapes[at : at + 3]}" for at in range(len(written)))
         ids.append([crc32(word.encode()) for word in words])
         found.update([crc32(each.encode(), place) % BUCKETS for each in own])
-    return Words(ids, np.array(sorted(found), np.intp))
+    return Words(ids, np.array(sorted(found), np.intp), texts)
 
 
 def word_ids(texts: Sequence[str]) -> list[int]:
     """Stand in for token ids where there is no tokenizer. 0 ends each text."""
     each = (pieces(text, len(text)) for text in texts)
-    return [n for words in each for n in (*(crc32(w.casefold().encode()) for w in words), 0)]
+    return [n for words in each for n in (*map(word_id, words), 0)]
+
+
+def word_id(word: str) -> int:
+    return crc32(word.casefold().encode())
 
 
 def _shape(word: str) -> str:

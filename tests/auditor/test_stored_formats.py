@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 from contextlib import closing
-from dataclasses import field, make_dataclass
+from dataclasses import field, make_dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -23,6 +23,8 @@ from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import file_digest
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.verification.case import open_case
+from nlpaudit.workflows.watermark import manage
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
@@ -97,12 +99,7 @@ def test_a_stored_api_key_still_opens(guarded):
     )
 
 
-def test_a_signature_gives_the_same_scores_and_its_bundle_the_same_verdict(guarded, audit):
-    service = sim.WordyService(2, folder="scratch")
-    service.folder = guarded
-    scores = [answer.score for answer in service.serve(4)[1]]
-    assert scores == pytest.approx([0.96093684, 0.91090200, 0.79509973, 0.79796024])
-
+def test_a_bundle_with_word_votes_gives_the_same_verdict(guarded, audit):
     Path("bundle.json").write_bytes(gzip.decompress((guarded / "bundle.json.gz").read_bytes()))
     claimed = json.loads(Path("bundle.json").read_text())["report"]
     result = audit("watermark", "check", "bundle.json", "--digest", claimed["commitment"], "--json")
@@ -167,10 +164,9 @@ def test_a_new_field_changes_no_digest_and_nothing_that_is_stored():
             assert [record.leaf for record in entries.records()] == [records[0].leaf]
 
 
-def test_a_new_bundle_of_version_1_has_the_released_fields(stored, audit):
+def test_a_new_bundle_of_an_old_commitment_has_the_released_fields(stored):
     """Or a third party with the release could not check it."""
-    digest = audit("watermark", "commit").out.strip()
-    settings = nlpaudit.VerifySettings(commitment=digest, evidence="new.json")
+    settings = nlpaudit.VerifySettings(commitment="latest", evidence="new.json")
     nlpaudit.verify(sim.as_function(sim.answer), settings)
     new, old = (json.loads(path.read_text()) for path in (Path("new.json"), stored / "bundle.json"))
     assert new["schema_version"] == 1
@@ -200,7 +196,7 @@ def test_a_postgresql_ledger_replays_its_marks_and_keeps_its_alerts(postgres_ser
     Workspace.at(ledger=url).remember_ledger()
     status = audit("watermark", "status", "--json").json
     assert (status["marks"], status["controls"], status["calls"]) == (2, 7, 12)
-    assert audit("watermark", "commit").out.strip() == status["commitments"][0]["digest"]
+    assert open_case(Workspace.at(), (), "latest").commitment.digest.startswith("9acc99fb8a4f")
     assert audit("detector", "status", "--json").json["accounts"][0]["alert_at"] == 9
     assert sim.altered(sim.serve(range(12))) == sim.marks() == {6, 7}
 
@@ -238,7 +234,7 @@ def test_a_cache_keeps_its_entries():
 
 def test_a_signatures_measured_cost_is_recalled(guarded, audit):
     shutil.copytree(FIXTURES / "v1/guarded-reports", guarded / "reports")
-    audit("watermark", "set", "--signature", 0.04)
+    manage.change(Workspace.at(), lambda policy: replace(policy, strength=0.04))
     [saved] = (guarded / "reports").iterdir()
     cost = audit("watermark", "status", "--json").json["signature"]["cost"]
     assert cost.items() >= json.loads(saved.read_text())["cost"].items()

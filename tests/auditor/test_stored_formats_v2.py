@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import tiny
 from nlpaudit import Embedding, Guard, Label, Query
 from nlpaudit.model.likeness import references
 from nlpaudit.model.prepared import read_exported
@@ -31,21 +32,46 @@ def test_a_bundle_gives_its_verdict(task, audit):
     assert result.json["signature"]["z"] == pytest.approx(claimed["signature"]["z"], rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("task", "kind", "field"),
-    [("sentence", Label, "scores"), ("embedding", Embedding, "embedding")],
-)
-def test_a_workspace_signs_as_it_did(task, kind, field, audit):
+def served_again(task, kind):
+    """Give the stored rows, and what the guard makes of their true answers today."""
     unpack(task)
     rows = json.loads(Path("served.json").read_text())
     queries, true = [Query(r["text"]) for r in rows], [kind.from_json(r["true"]) for r in rows]
     with Guard(text_only=True) as guard:
-        given = guard.protect(queries, None, true, account="other")
         assert (guard.stopped(), guard.restriction("thief").rate_limit) == (None, 7)
-    for row, answer in zip(rows, given, strict=True):
-        assert answer.to_json()[field] == pytest.approx(row["given"][field], abs=1e-4)
-        assert row["true"][field] != pytest.approx(row["given"][field], abs=1e-4)
-    assert "the scan's own" in audit("report", "--format", "markdown", "--out", "-").out
+        return rows, guard.protect(queries, None, true, account="other")
+
+
+def test_a_workspace_signs_embeddings_as_it_did(audit):
+    for row, answer in zip(*served_again("embedding", Embedding), strict=True):
+        assert list(answer.embedding) == pytest.approx(row["given"]["embedding"], abs=1e-4)
+        assert row["true"]["embedding"] != pytest.approx(row["given"]["embedding"], abs=1e-4)
+    assert "audit protect" in audit("report", "--format", "markdown", "--out", "-").out
+
+
+def test_a_workspace_goes_on_signing_scores_within_todays_limits():
+    for row, answer in zip(*served_again("sentence", Label), strict=True):
+        assert answer.label == row["true"]["label"]
+        assert answer.scores != row["true"]["scores"]
+        assert answer.scores == pytest.approx(row["true"]["scores"], abs=0.05)
+
+
+def test_an_earlier_copy_is_found_before_and_after_protect(audit, graded, traffic, corpus, student):
+    bundle = unpack("sentence")
+    digest, claimed = bundle["report"]["commitment"], bundle["report"]["p_value"]
+    replies = [{"id": name, "reply": reply} for name, reply in bundle["replies"].items()]
+    tiny.write_rows(Path("replies.jsonl"), replies)
+
+    def p_value(*flags):
+        asked = "--answers-file", "replies.jsonl", "--json", *flags
+        return audit("watermark", "verify", *asked).json["p_value"]
+
+    assert p_value() == pytest.approx(claimed, rel=0.01, abs=0)
+    small = "--corpus", corpus, "--student", student, "--budget", 100, "--keys", 1
+    assert audit("protect", graded, "--data", traffic, *small).code == 0
+    assert json.loads(Path(".audit/semantic-signature.json").read_text())["earlier"]
+    assert p_value("--commitment", digest) == pytest.approx(claimed, rel=0.01, abs=0)
+    assert p_value() == pytest.approx(2 * claimed, rel=0.01, abs=0)
 
 
 def test_quotas_accounts_reference_answers_and_stamps_are_read(audit):

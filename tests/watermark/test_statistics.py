@@ -82,7 +82,7 @@ def test_selection_has_its_rate_and_says_nothing_of_the_draw():
     digests = [query_digest([n]) for n in range(50_000)]
     selected = [digest for digest in digests if key.tag(digest) < bound]
     assert len(selected) == pytest.approx(5000, rel=0.05)
-    assert sum(map(key.is_mark, selected)) == pytest.approx(1000, rel=0.1)
+    assert sum(key.is_mark(digest, "salt") for digest in selected) == pytest.approx(1000, rel=0.1)
     assert key.secret.hex() not in repr(key) + key.id
 
 

@@ -9,15 +9,15 @@ from typing import Any
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.records import Record
 
-SCHEMA_VERSION = 1
-SEMANTIC_VERSION = 2
+SCHEMA_VERSION = 3
+"""It has the fields of version 2, and may cover fresh records and a score signature."""
 _FIELDS = (
     *("key_ids", "leaves", "places", "shared", "erased", "contested"),
     *("schema_version", "signature"),
 )
 """Published digests hash exactly these, so the list never changes."""
 _SEMANTIC_FIELDS = ("semantic", "semantic_from")
-"""Version 2 hashes these as well."""
+"""Later versions hash these as well."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Commitment:
     signature: str | None = None
     """The digest of the word-vote signature. The content leaves it out if there is none."""
     semantic: str | None = None
-    """The digest of the semantic signature's spec."""
+    """The digest of the newest spec in semantic-signature.json."""
     semantic_from: int = 0
     """The place of its first key."""
 
@@ -47,12 +47,14 @@ class Commitment:
             raise ValueError("a commitment's places and counts are whole numbers")
         if self.semantic_from > len(self.key_ids):
             raise ValueError("a commitment's signature starts at one of its keys")
-        if {bool(self.semantic), bool(self.semantic_from)} != {self._has_semantic_fields}:
-            raise ValueError("a commitment has a semantic signature just if its version is 2")
+        if bool(self.semantic) != bool(self.semantic_from):
+            raise ValueError("a commitment's signature has a digest and a first key")
+        if self.semantic and not self._has_semantic_fields:
+            raise ValueError("a commitment of version 1 has no semantic signature")
 
     @property
     def _has_semantic_fields(self) -> bool:
-        return self.schema_version == SEMANTIC_VERSION
+        return self.schema_version > 1
 
     @classmethod
     def of(
@@ -74,7 +76,6 @@ class Commitment:
             signature=signature,
             semantic=semantic,
             semantic_from=semantic_from,
-            schema_version=SEMANTIC_VERSION if semantic else SCHEMA_VERSION,
         )
 
     def to_json(self) -> dict[str, Any]:

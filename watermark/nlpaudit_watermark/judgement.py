@@ -32,13 +32,15 @@ class Judgement:
 
 
 def distinct(records: Sequence[Record]) -> list[Record]:
-    """Each query once, under its first record, even across keys and tokenizers.
+    """Keep each account's query once, under its first record, even across keys and tokenizers.
 
+    The records of release 0.1 were one for all accounts.
     A record's outline has no texts if it is the query's only one.
     """
-    first: dict[str, Record] = {}
+    first: dict[tuple[str, str | None], Record] = {}
     for record in records:
-        key = text_id(record.texts) if record.texts else record.tag
+        query = text_id(record.texts) if record.texts else record.tag
+        key = query, record.account if record.is_fresh else None
         known = first.setdefault(key, record)
         if not known.shared and (record.shared or record.account != known.account):
             first[key] = replace(known, shared=True)

@@ -6,6 +6,9 @@ import secrets
 import struct
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 KEY_BYTES = 32
 CONTROLS_PER_MARK = 4
 MARK_SHARE = 1 / (1 + CONTROLS_PER_MARK)
@@ -38,12 +41,20 @@ class Key:
         return f"Key({self.id[:12]})"
 
     def tag(self, digest: bytes) -> bytes:
-        """Names a query in the ledger, and decides whether it is selected."""
+        """Name a query. The tag decides whether the query is selected."""
         return hmac.digest(self._select, digest, "sha256")
 
-    def is_mark(self, digest: bytes) -> bool:
-        """Mark or control. Read it last: nothing else may depend on it."""
-        draw = hmac.digest(self._draw, digest, "sha256")
+    def account_tag(self, digest: bytes, account: str) -> bytes:
+        """Name one account's record of a query in the ledger."""
+        return self.tag(digest + b"/" + account.encode())
+
+    def is_mark(self, digest: bytes, salt: str) -> bool:
+        """Draw between a mark and a control. Call it last: nothing else may depend on it.
+
+        A new random salt makes the draw independent of every earlier one, also for the same query.
+        The records of release 0.1 were drawn with an empty salt.
+        """
+        draw = hmac.digest(self._draw, digest + salt.encode(), "sha256")
         return int.from_bytes(draw) % (1 + CONTROLS_PER_MARK) == 0
 
     def preference(self, digest: bytes, option: str) -> bytes:
@@ -58,9 +69,12 @@ class Key:
         stream = hashlib.shake_256(self._vote).digest(8 * words)
         return [number % classes for number in struct.unpack(f">{words}Q", stream)]
 
-    def signature_stream(self, size: int) -> bytes:
-        """What the semantic signature's directions are made from."""
-        return hashlib.shake_256(self._subkey("signature/directions")).digest(size)
+    def normals(self, purpose: str, count: int) -> NDArray[np.float64]:
+        """Give independent normal numbers for a signature (Box and Muller, 1958)."""
+        stream = hashlib.shake_256(self._subkey(purpose)).digest(16 * count)
+        top_bits = np.frombuffer(stream, ">u8") >> np.uint64(11)
+        radius, angle = ((top_bits + 0.5) / 2**53).reshape(2, count)
+        return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
 
     def _subkey(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"nlpaudit/{purpose}".encode(), "sha256")

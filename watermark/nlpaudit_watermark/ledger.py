@@ -13,7 +13,7 @@ from typing import Any
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.alpha_budget import AlphaBudget
-from nlpaudit_watermark.records import STORED_FIELDS, Record, text_id
+from nlpaudit_watermark.records import FRESH, STORED_FIELDS, Record, text_id
 
 SCHEMA_VERSION = 1
 TABLES = (
@@ -39,8 +39,11 @@ TABLES = (
 )
 _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
-HOLE, DOUBT, ERASURE, BACKUP, SHARES = _NOTES = "hole", "doubt", "erasure", "backup", "shares"
-"""Origins in `counts` that are no process. So version 1 holds them, and merges them."""
+HOLE = "hole"
+ERASURE = "erasure"
+_WRONG_ANSWERS = "wrong answers"
+_NOTES = HOLE, ERASURE, _WRONG_ANSWERS, "doubt", "backup", "shares"
+"""Origins in `counts` that are no process. Only release 0.1 wrote the last three."""
 _decoded = lru_cache(1024)(json.loads)
 
 
@@ -97,12 +100,6 @@ class Entries:
         latest = self._sql("SELECT max(time_ns) FROM records").fetchone()[0]
         return max(time.time_ns(), int(latest or 0) + 1)
 
-    def latest(self) -> tuple[str, str, int] | None:
-        """The newest record's key id, tag and time."""
-        query = "SELECT key_id, tag, time_ns FROM records ORDER BY time_ns DESC LIMIT 1"
-        row = self._sql(query).fetchone()
-        return (row[0], row[1], row[2]) if row else None
-
     def last_time(self, up_to_ns: int) -> int:
         """Of the records up to a time, or 0."""
         query = "SELECT max(time_ns) FROM records WHERE time_ns <= ?"
@@ -111,10 +108,6 @@ class Entries:
     def has_key(self, key_id: str) -> bool:
         query = "SELECT 1 FROM records WHERE key_id = ? LIMIT 1"
         return self._sql(query, (key_id,)).fetchone() is not None
-
-    def time_of(self, tag: str) -> int | None:
-        row = self._sql("SELECT time_ns FROM records WHERE tag = ?", (tag,)).fetchone()
-        return int(row[0]) if row else None
 
     def record(self, tag: str) -> Record | None:
         return next(iter(self._records("WHERE tag = ?", tag)), None)
@@ -126,11 +119,12 @@ class Entries:
     def outlines(self) -> Iterator[Record]:
         """The records, oldest first, with only what it takes to test a file of replies.
 
-        They have no digest and no salt. Only spans, and queries with several records, have texts.
+        They have no digest, and only the start of their salt. Only spans, and queries with several
+        records, have texts.
         """
         repeated = "SELECT text_id FROM records GROUP BY text_id HAVING count(*) > 1"
         texts = f"CASE WHEN span = 1 OR text_id IN ({repeated}) THEN texts ELSE '[]' END"
-        left_out = {"digest": "''", "salt": "''", "texts": texts}
+        left_out = {"digest": "''", "salt": f"substr(salt, 1, {len(FRESH)})", "texts": texts}
         return self._read(", ".join(left_out.get(name, name) for name in STORED_FIELDS), "")
 
     def kinds(self) -> Counter[tuple[str, bool]]:
@@ -155,18 +149,23 @@ class Entries:
 
     def share(self, tag: str) -> None:
         self._sql("UPDATE records SET shared = 1 WHERE tag = ?", (tag,))
-        self.raise_shares(self.shares() + 1)
 
-    def share_all(self) -> int:
-        return int(self._sql("UPDATE records SET shared = 1 WHERE shared = 0").rowcount)
-
-    def shares(self) -> int:
-        """A number that rises whenever a record gains a second sender."""
-        row = self._sql("SELECT total FROM counts WHERE origin = ?", (SHARES,)).fetchone()
+    def wrong_answers(self, account: str) -> int:
+        """Count the wrong answers that marks have given an account."""
+        query = "SELECT total FROM counts WHERE origin = ? AND event = ?"
+        row = self._sql(query, (_WRONG_ANSWERS, self._tally_of(account))).fetchone()
         return int(row[0]) if row else 0
 
-    def raise_shares(self, total: int) -> None:
-        self.raise_counts(SHARES, {SHARES: total})
+    def count_wrong_answer(self, account: str) -> None:
+        total = self.wrong_answers(account) + 1
+        self.raise_counts(_WRONG_ANSWERS, {self._tally_of(account): total})
+
+    def _tally_of(self, account: str) -> str:
+        """Name an account's count of wrong answers. It starts anew when the account is erased."""
+        digest = Erasure.digest(account)
+        query = "SELECT count(*) FROM counts WHERE origin = ? AND event LIKE ?"
+        [erasures] = self._sql(query, (ERASURE, f"%{digest}%")).fetchone()
+        return f"{digest} {erasures}"
 
     def is_closed(self, tag: str) -> bool:
         return self._sql("SELECT 1 FROM closed WHERE tag = ?", (tag,)).fetchone() is not None
@@ -299,9 +298,6 @@ class Entries:
 
     def note(self, origin: str, *values: str | int) -> None:
         self.raise_counts(origin, {json.dumps(values): 1})
-
-    def drop_notes(self, origin: str) -> None:
-        self._sql("DELETE FROM counts WHERE origin = ?", (origin,))
 
     def raise_counts(self, origin: str, totals: Mapping[str, int]) -> None:
         for event, total in totals.items():

@@ -1,13 +1,18 @@
-"""Decides what becomes of a selected query, inside the transaction that makes it durable."""
+"""Decides what becomes of a selected query, inside the transaction that makes it durable.
+
+Each account has its own record of a query, and each record has its own draw. So any part of a
+ledger's history can be tested alone: what a client saw from another replica, under another account
+or before a rollback tells it nothing about the next draw.
+"""
 
 import secrets
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Account, Call, Entries
-from nlpaudit_watermark.records import Record, text_id
+from nlpaudit_watermark.records import FRESH, Record, text_id
 from nlpaudit_watermark.rules import Rules
 
 
@@ -24,8 +29,8 @@ class Lie:
 @dataclass(frozen=True)
 class Selected:
     digest: bytes
-    tags: Sequence[str]
-    """Under each key that selects it, oldest first."""
+    keys: Sequence[Key]
+    """The keys that select it, oldest first."""
     key: Key | None
     """The current key, if it is one of those. Old keys only replay."""
     texts: tuple[str, ...]
@@ -35,9 +40,15 @@ class Selected:
     """Whether a recorded wrong answer can be given for the query as it stands now."""
 
     def is_eligible(self, rules: Rules) -> bool:
-        """By the rules that need no ledger."""
+        """Say whether it may get a record, by the rules that need no ledger."""
         plain = self.tokens >= rules.min_tokens and text_id(self.texts) not in rules.protected
         return self.key is not None and self.lie is not None and plain
+
+    def tags(self, account: str) -> list[str]:
+        """List the tags that its record may have. Release 0.1 had one record for all accounts."""
+        for_everyone = [key.tag(self.digest) for key in self.keys]
+        for_account = [key.account_tag(self.digest, account) for key in self.keys]
+        return [tag.hex() for tag in (*for_everyone, *for_account)]
 
 
 @dataclass(frozen=True)
@@ -47,25 +58,25 @@ class Sender:
     model: str
     seen: bytes
     """The sketch of the account's queries that is not in the ledger yet."""
+    most_wrong: float
+    """How many wrong answers marks may have given the account by the end of this call."""
 
 
 def settle(
-    entries: Entries, query: Selected, sender: Sender, rules: Rules, stopped: Container[str] = ()
+    entries: Entries, query: Selected, sender: Sender, rules: Rules
 ) -> tuple[str, str | None]:
-    """What happened, as an event to count, and the wrong answer to give if there is one.
-
-    The `stopped` keys have a hole in their history, and only replay.
-    """
-    record = next(filter(None, map(entries.record, query.tags)), None)
+    """Give the event to count, and the wrong answer to send if there is one."""
+    tags = query.tags(sender.account)
+    # This depends only on earlier draws, so it leaves the test valid.
+    has_room = entries.wrong_answers(sender.account) + 1 <= sender.most_wrong
+    record = next(filter(None, map(entries.record, tags)), None)
     if record is None:
-        if any(map(entries.is_closed, query.tags)) or query.key is None:
+        if any(map(entries.is_closed, tags)) or query.key is None:
             return "passed_over", None
-        if query.key.id in stopped:
-            return "failed", None
-        record = _admit(entries, query, sender, rules)
+        record = _admit(entries, query, sender, rules) if has_room else None
         if record is None:
             # For good, or a retry under a cap with more room would get another answer.
-            entries.close(query.tags[-1])
+            entries.close(tags[-1])
             return "passed_over", None
     elif record.account != sender.account and not record.shared:
         entries.share(record.tag)
@@ -74,12 +85,15 @@ def settle(
     calls, now = entries.next_call(record.tag)
     if rules.retire_after and calls >= rules.retire_after:
         return "retired", None
-    altered = record.marked and query.can_tell(record.wrong)
+    altered = record.marked and has_room and query.can_tell(record.wrong)
     asked = sender.account, sender.request, altered, text_id(query.texts)
     entries.add_call(Call(record.tag, now, *asked))
+    if altered:
+        entries.count_wrong_answer(sender.account)
+        return "altered", record.wrong
     if not record.marked:
         return "control", None
-    return ("altered", record.wrong) if altered else ("unaltered", None)
+    return "unaltered" if has_room else "over_limit", None
 
 
 def _admit(entries: Entries, query: Selected, sender: Sender, rules: Rules) -> Record | None:
@@ -90,18 +104,19 @@ def _admit(entries: Entries, query: Selected, sender: Sender, rules: Rules) -> R
     if not rules.has_room(sender.account, known.selected, distinct):
         return None
     entries.grow_account(Account(sender.account, sender.seen, known.selected + 1, now))
+    salt = FRESH + secrets.token_bytes(16).hex()
     record = Record(
-        tag=query.tags[-1],
+        tag=query.key.account_tag(query.digest, sender.account).hex(),
         digest=query.digest.hex(),
         key_id=query.key.id,
         model=sender.model,
         account=sender.account,
         time_ns=now,
         texts=query.texts,
-        salt=secrets.token_hex(16),
+        salt=salt,
         **vars(query.lie),
         # Only now, with everything else settled.
-        marked=query.key.is_mark(query.digest),
+        marked=query.key.is_mark(query.digest, salt),
     )
     entries.put(record)
     return record

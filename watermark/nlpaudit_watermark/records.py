@@ -14,6 +14,8 @@ LEAF_FIELDS = (
 """Version 1. Published commitments hash exactly these, so the list never changes."""
 STORED_FIELDS = (*LEAF_FIELDS, "shared")
 """What version 1 of the ledger and of a bundle holds."""
+FRESH = "fresh-"
+"""Starts the salt of a record that was drawn afresh. In the salt, a commitment covers it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -23,7 +25,7 @@ class Record:
     key_id: str
     model: str
     account: str
-    """The first that sent it."""
+    """The account that it was drawn for. In release 0.1, that was the first to send the query."""
     time_ns: int
     texts: tuple[str, ...]
     span: bool
@@ -35,9 +37,19 @@ class Record:
     """How strongly the model preferred the truth, in logits."""
     marked: bool
     salt: str
-    """Keeps the record's leaf from confirming a guess at a forgotten text."""
+    """Makes the draw fresh, and keeps the leaf from confirming a guess at a forgotten text."""
     shared: bool = False
-    """Whether another account sent it too. The only field that ever changes."""
+    """Whether another account may have got this answer too. A fresh record is never shared."""
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether no client could have known the draw beforehand, whatever other ledgers held."""
+        return self.salt.startswith(FRESH)
+
+    @property
+    def draw_salt(self) -> str:
+        """The salt with which its key made it a mark or a control."""
+        return self.salt if self.is_fresh else ""
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in STORED_FIELDS}

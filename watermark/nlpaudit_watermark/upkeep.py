@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from nlpaudit_watermark.ledger import BACKUP, Entries, Erasure
+from nlpaudit_watermark.ledger import Entries, Erasure
 from nlpaudit_watermark.records import Record
 
 CLOCK_SKEW_NS = 5 * 10**9
@@ -15,8 +15,7 @@ CLOCK_SKEW_NS = 5 * 10**9
 def forget(entries: Entries, accounts: Collection[str], before_ns: int | None, now_ns: int) -> int:
     """Removes the records that these accounts sent first, and those older than a time.
 
-    Their tags stay closed. A client that knew one to be a mark could otherwise send it again,
-    and so choose a record's kind.
+    Their tags stay closed, so that no later call or merge brings the text back.
     """
     held, until = entries.kinds().total(), max(entries.now(), entries.last_call())
     if before_ns is not None:
@@ -33,8 +32,7 @@ def merge(ours: Entries, theirs: Entries) -> tuple[int, bool]:
     """How many records were new, and whether anything that was here had to be deleted."""
     held = {record.tag for record in ours.records()}
     for origin, event, total in theirs.counts():
-        if origin != BACKUP:
-            ours.raise_counts(origin, {event: total})
+        ours.raise_counts(origin, {event: total})
     for tag, forgotten, marked in theirs.closed():
         ours.close(tag, forgotten, marked)
     gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}

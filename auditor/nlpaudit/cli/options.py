@@ -107,7 +107,7 @@ account_option = click.option(
     "accounts",
     multiple=True,
     metavar="NAME,...",
-    help="Only the queries that these sent first.",
+    help="Only the records of these accounts.",
 )
 base_option = click.option(
     "--base", metavar="MODEL", help="The public checkpoint that your training started from."
@@ -128,6 +128,17 @@ scheme_option = click.option(
 )
 commitment_option = click.option(
     "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
+)
+whole_history_option = click.option(
+    "--whole-history",
+    is_flag=True,
+    help="Also test the records of release 0.1. Only if the ledger has never lost any.",
+)
+limit_options = combine(
+    click.option(
+        "--max-move", type=float, metavar="MOVE", help="The most that a score moves. Default: 0.05."
+    ),
+    listed("--keep-threshold", "keep_thresholds", "SCORE,...", "No score crosses these.", float),
 )
 json_option = click.option("--json/--no-json", "as_json", help="Print the report as JSON.")
 

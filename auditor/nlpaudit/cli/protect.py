@@ -7,7 +7,7 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
-from nlpaudit.report.protect import THEFT_COLUMNS, ProtectReport
+from nlpaudit.report.protect import ProtectReport
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.protect.settings import ProtectSettings
 
@@ -15,11 +15,18 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
 @click.command("protect")
 @click.argument("model", required=False)
 @click.option("--data", metavar="FILE", help="Real queries, best from a log. No labels needed.")
-@click.option("--max-changed", type=float, metavar="SHARE", help="Of their labels. Default: 0.003.")
+@click.option(
+    "--max-changed",
+    type=float,
+    metavar="SHARE",
+    help="Of any account's labels, for marks. Default: 0, and 0.003 for question answering.",
+)
+@options.limit_options
 @click.option(
     "--max-shift", type=float, metavar="SHIFT", help="Mean move of a score. Default: 0.03."
 )
-@click.option("--rate", type=float, help="Of marks, which name the account. Default: 0; QA 0.003.")
+@click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
+@click.option("--rate", type=float, help="Another name for --max-changed.")
 @click.option("--detector/--no-detector", default=True, help="Train one if the model has none.")
 @click.option("--corpus", metavar="FILE", help="Public prose, or 'builtin'. Default: WikiText.")
 @click.option("--public-data", metavar="FILE", help="Public text of your domain, for the probes.")
@@ -39,15 +46,15 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
 def command(
     model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Set up the detector and the watermark, and measure which thefts they would trace.
+    """Measure which thefts a detector and a watermark would trace, then switch them on.
 
-    It keeps the keys, records and rules that the workspace has, and leaves it ready for `audit
-    serve`. It takes some minutes, and resumes if stopped.
+    It keeps the workspace's keys, records and rules. It takes some minutes. If it is stopped,
+    nothing has changed, and it resumes.
 
     \b
     Examples:
       audit protect model/ --data last-week.jsonl
-      audit protect --max-changed 0        (never change a label)
+      audit protect --shadow --keep-threshold 0.8,0.9
     """
     from nlpaudit.cli.terminal import TerminalProgress
 
@@ -71,12 +78,11 @@ def _draw(report: ProtectReport) -> None:
 
     out = terminal.console()
     out.print(terminal.plain(report.headline, "bold"))
-    out.print()
-    out.print(terminal.table("Thefts", THEFT_COLUMNS, [theft.row for theft in report.thefts]))
-    out.print(report.how_to_read)
-    if report.customers:
+    out.print(terminal.plain(report.promise, "bold"))
+    for table in report.tables:
         out.print()
-        rows = [customer.row for customer in report.customers]
-        out.print(terminal.table("What the signature costs", report.customer_columns, rows))
+        out.print(terminal.table(*table))
+    out.print()
+    out.print(report.how_to_read)
     terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
     terminal.section(out, "Next", report.next_steps)

@@ -172,7 +172,7 @@ def forget(workspace: Workspace, accounts: Sequence[str], before: float | None =
             drop_states(execute, account)
         for account in old:
             drop_states(execute, account, watcher.SAMPLES.name)
-    if old or sampled.keys() & set(accounts):
+    if old or accounts:
         _scrub(workspace)
 
 

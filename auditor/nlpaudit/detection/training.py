@@ -29,10 +29,31 @@ from nlpaudit.storage.detector_files import StoredDetector
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit_detectors import calibration, fitting, norms, splitting, words
+from nlpaudit_detectors.lexicon import Lexicon
 
 _PARAGRAPHS = 5000
 FALSE_ALARMS = 0.01
 LIMIT, LONG_LIMIT = 3000, 1500
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A detector that is not in the workspace yet."""
+
+    detector: StoredDetector
+    report: DetectorReport
+    model: Model
+
+    def install(self, workspace: Workspace) -> None:
+        files.write_detector(workspace, self.detector)
+        keep_reference(workspace, self.model)
+        restart_pools(workspace)
+
+    def save_report(self, workspace: Workspace, step: str) -> None:
+        """Save the report. It names the most flagged rows, and leaves their text out."""
+        shown = ("place", "score", "flagged")
+        rows = [{key: row[key] for key in shown} for row in self.report.most_flagged]
+        workspace.save_report(f"{step}-detector", replace(self.report, most_flagged=rows).to_json())
 
 
 def train_and_store(
@@ -44,9 +65,26 @@ def train_and_store(
     notices: Notices,
     trial: bool = False,
 ) -> DetectorReport:
-    """Open `inputs` with `features=True`. The report holds all of `notices`, earlier ones too.
+    """Train a detector and put it to work. Of a `trial`, only the report is stored."""
+    trained = train(subject, inputs, data, settings, workspace, notices)
+    if not trial:
+        trained.install(workspace)
+    step = "trial" if trial else "recalibrate" if settings.recalibrate else "train"
+    trained.save_report(workspace, step)
+    return trained.report
 
-    Of a `trial`, only the report is stored.
+
+def train(
+    subject: ModelSettings,
+    inputs: Inputs,
+    data: DataSettings,
+    settings: DetectorSettings,
+    workspace: Workspace,
+    notices: Notices,
+) -> Trained:
+    """Train a detector on `inputs` that were opened with their features, and change nothing.
+
+    The report holds all of `notices`, earlier ones too.
     """
     model, queries = inputs.loaded.model, _honest(inputs, data, settings, workspace, notices)
     stored = files.read_detector(workspace) if settings.recalibrate else None
@@ -70,13 +108,8 @@ def train_and_store(
     except calibration.TooFewQueriesError as error:
         other = f", or --false-alarms {error.supported_rate:g}" if error.supported_rate else ""
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error
-    if not trial:
-        replaced = files.has_detector(workspace)
-        files.write_detector(workspace, stored)
-        keep_reference(workspace, model)
-        restart_pools(workspace)
-        if replaced and (standing := standing_alerts(workspace)):
-            notices.notice(standing)
+    if files.has_detector(workspace) and (standing := standing_alerts(workspace)):
+        notices.notice(standing)
     report = DetectorReport(
         model=identify(subject, model),
         calibration=stored.calibration | {"threshold": stored.detector.membership.threshold},
@@ -84,13 +117,9 @@ def train_and_store(
         cautions=notices.cautions,
         **found,
     )
-    # The saved report names the most flagged rows, and leaves their text out.
     places = {e.query: e.place for e in reversed(inputs.examples)}
     rows = [row | {"place": places[Query(*row["query"])]} for row in report.most_flagged]
-    bare = [{key: row[key] for key in ("place", "score", "flagged")} for row in rows]
-    step = "trial" if trial else "recalibrate" if settings.recalibrate else "train"
-    workspace.save_report(f"{step}-detector", replace(report, most_flagged=bare).to_json())
-    return replace(report, most_flagged=rows)
+    return Trained(stored, replace(report, most_flagged=rows), model)
 
 
 def _honest(
@@ -144,10 +173,11 @@ class _Training:
                 by_text = fitting.fit([WORDS], bare, groups, generators, mix, jobs, False).detector
             prose = fixed_sample(corpus.corpus.paragraphs, _PARAGRAPHS)
             usual = norms.fit(bare, groups, [words.read([paragraph]) for paragraph in prose])
+        lexicon = Lexicon.of(corpus.corpus.counts)
         salt = secrets.token_hex(16)
         stored = StoredDetector(
-            detector=fit.detector,
-            by_text=by_text if fit.detector.width else None,
+            detector=replace(fit.detector, lexicon=lexicon),
+            by_text=replace(by_text, lexicon=lexicon) if fit.detector.width else None,
             norms=usual,
             model=model.fingerprint,
             task=model.task.name,

@@ -10,7 +10,11 @@ from nlpaudit.extraction.thieves import MINILM, TINY, Training
 from nlpaudit.extraction.trainers import Prober
 from nlpaudit.tasks.base import Floats
 from nlpaudit.types import Query
+from nlpaudit_detectors.words import word_id, word_ids
+from nlpaudit_watermark.semantic.features import TokenTable
 
+_MOST_TOKENS = 32_000
+"""A vocabulary lists common tokens first. This many hold all of BERT's."""
 _BASES = {
     ("distilbert", 768): "distilbert/distilbert-base-uncased",
     ("bert", 768): "google-bert/bert-base-uncased",
@@ -37,12 +41,36 @@ def public_views(runner: Runner, encoders: Sequence[str], queries: Sequence[Quer
     if not encoders:
         return []
     first = _prober(runner, encoders[0])
-    table = first.encoder.get_input_embeddings().weight.detach().cpu().numpy()
-    table = table - table.mean(axis=0)
-    table /= np.linalg.norm(table, axis=1, keepdims=True) + 1e-9
+    table = _token_embeddings(first)
     rows = (list(first.encode(query)[0].ids)[1:-1] for query in queries)
     bags = np.stack([table[ids].sum(axis=0) / np.float32(len(ids) or 1) ** 0.5 for ids in rows])
     return [*(embed(runner, name, queries) for name in encoders), bags]
+
+
+def word_table(
+    runner: Runner, encoders: Sequence[str], queries: Sequence[Query], words: Sequence[str]
+) -> TokenTable:
+    """Give these `words` the features that copies on the encoders learn best from such queries."""
+    first = _prober(runner, encoders[0])
+    table = _token_embeddings(first)
+    by_id = {word_id(word): word for word in words}
+    pieces = first.student.tokenizer.pieces
+    embeddings = np.stack([table[list(pieces(word))].sum(axis=0) for word in by_id.values()])
+    views = [embed(runner, name, queries) for name in encoders]
+    texts = [word_ids(query.texts) for query in queries]
+    return TokenTable.of_embeddings(list(by_id), embeddings, texts, views)
+
+
+def whole_words(runner: Runner, encoder: str) -> list[str]:
+    """List the words that are one token to an encoder, in the order of its vocabulary."""
+    tokenizer = _prober(runner, encoder).student.tokenizer
+    return list(filter(None, map(tokenizer.word, range(min(tokenizer.size, _MOST_TOKENS)))))
+
+
+def _token_embeddings(prober: Prober) -> Floats:
+    table = prober.encoder.get_input_embeddings().weight.detach().cpu().numpy()
+    table = table - table.mean(axis=0)
+    return np.asarray(table / (np.linalg.norm(table, axis=1, keepdims=True) + 1e-9))
 
 
 def _prober(runner: Runner, encoder: str) -> Prober:

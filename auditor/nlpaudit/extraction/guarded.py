@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,14 @@ from nlpaudit.extraction.answers import Oracle
 from nlpaudit.guard import Guard
 from nlpaudit.model.runner import Output
 from nlpaudit.storage import detector_files, watermark_files
-from nlpaudit.storage.files import digest
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.signature_files import (
-    SemanticSignature,
-    StoredSignature,
-    documents,
-    write_signature,
-)
+from nlpaudit.storage.signature_files import SemanticSignature, write_signature
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.moving import Limits
 
 Row = tuple[list[int], Output]
 """A query's token ids, and what the model made of them."""
@@ -48,22 +42,25 @@ class OwnerSetup:
     rules: Rules = field(default_factory=Rules)
     detector: detector_files.StoredDetector | None = None
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
-    signature: StoredSignature | None = None
+    signature: SemanticSignature | None = None
+    limits: Limits = field(default_factory=Limits)
     text_only: bool = False
     """Whether the guard is given no features, as in a proxy."""
 
     @classmethod
     def of(cls, space: Workspace, fingerprint: str) -> "OwnerSetup":
-        """Without a signature, as the caller may have to make one."""
-        policy = watermark_files.find_policy(space)
-        rules = policy.rules if policy else Rules()
+        """Read all but the signature, as the caller may have to make one."""
+        owner = cls.of_policy(watermark_files.find_policy(space), fingerprint)
         if not detector_files.has_detector(space):
-            return cls(fingerprint, rules)
+            return owner
         stored = detector_files.read_detector(space)
         stored.check_model(fingerprint)
-        return cls(
-            fingerprint, rules, stored, detector_files.read_detector_policy(space).sensitivity
-        )
+        sensitivity = detector_files.read_detector_policy(space).sensitivity
+        return replace(owner, detector=stored, sensitivity=sensitivity)
+
+    @classmethod
+    def of_policy(cls, policy: watermark_files.Policy | None, fingerprint: str) -> "OwnerSetup":
+        return cls(fingerprint, policy.rules, limits=policy.limits) if policy else cls(fingerprint)
 
     def identity(self, defence: Defence) -> list[Any]:
         """All that, beside the key, decides what the guard does."""
@@ -74,23 +71,21 @@ class OwnerSetup:
             [self.fingerprint, vars(defence), self.rules.to_json(), vars(self.sensitivity)],
             self.text_only,
             [[head.weights.tolist(), head.bias, head.threshold] for head in heads],
-            self._signature_digest if defence.signature else None,
+            self.signature.digest if self.signature and defence.signature else None,
+            vars(self.limits),
         ]
 
-    @cached_property
-    def _signature_digest(self) -> str | None:
-        return digest(documents(self.signature)) if self.signature else None
+
+def trial_key(number: int, purpose: str = "watermark") -> Key:
+    """Make a key that follows from `number`, so that it is public and never protects anything."""
+    return Key(hashlib.sha256(f"drill {purpose} {number}".encode()).digest())
 
 
 @contextmanager
 def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Iterator[Workspace]:
-    """Its keys follow from `number`, so they are public and never protect anything."""
-
-    def key(purpose: str) -> Key:
-        return Key(hashlib.sha256(f"drill {purpose} {number}".encode()).digest())
-
+    """Set the defence up in a temporary workspace, under the trial keys of this `number`."""
     with tempfile.TemporaryDirectory(prefix="nlpaudit-drill-") as folder:
-        space, marking = Workspace(Path(folder)), key("watermark")
+        space, marking = Workspace(Path(folder)), trial_key(number)
         watermark_files.write_keys(space, [marking])
         Ledger(space.file(watermark_files.LEDGER)).database.create()
         signature = owner.signature if defence.signature else None
@@ -101,7 +96,8 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
             rates={marking.id: defence.rate},
             rules=replace(owner.rules, exempt=frozenset()),
             strength=defence.signature,
-            semantic_from=int(isinstance(signature, SemanticSignature)),
+            semantic_from=int(signature is not None),
+            limits=owner.limits,
         )
         watermark_files.write_policy(space, policy)
         if owner.detector:
@@ -110,7 +106,7 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
                 on_flag=defence.on_flag,
                 scope=defence.scope,
                 sensitivity=owner.sensitivity,
-                key=key("decoys"),
+                key=trial_key(number, "decoys"),
             )
             detector_files.change_detector_policy(space, lambda _: screening)
         yield space

@@ -6,7 +6,14 @@ from typing import Any
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.adapter import Adapter
 from nlpaudit.extraction.distiller import Distiller
-from nlpaudit.extraction.probers import ClozeProber, JoinedProber, PairProber, VectorProber
+from nlpaudit.extraction.probers import (
+    ClozeProber,
+    JoinedProber,
+    LogisticProber,
+    PairProber,
+    VectorProber,
+    can_fit_probabilities,
+)
 from nlpaudit.extraction.thieves import CLOZE, JOIN, PAIRS, Training
 from nlpaudit.extraction.token_prober import TokenProber
 from nlpaudit.extraction.trainers import (
@@ -64,12 +71,15 @@ def make_trainer(
         raise InputError(
             "--method distill needs a classifier or a regression model. Use --method finetune."
         )
+    if training.method == "logistic" and not can_fit_probabilities(task):
+        raise InputError("--method logistic needs a classifier. Use --method probe.")
     kinds: dict[str, Any] = {
         "probe": prober,
         "partial": PartialTuner,
         "finetune": FineTuner,
         "distill": Distiller,
         "adapt": Adapter,
+        "logistic": LogisticProber,
     }
     trainer: Trainer = kinds[training.method](training, student, context)
     return trainer

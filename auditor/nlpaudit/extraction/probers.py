@@ -11,7 +11,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.extraction.thieves import Training
 from nlpaudit.extraction.trainers import RidgeProber, TrainingContext, Transcript
 from nlpaudit.model.student import Student
-from nlpaudit.tasks.base import Floats
+from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.tasks.kinds.base import SMALLEST_SCORE
@@ -45,6 +45,17 @@ class ClozeProber(RidgeProber):
     def pooled(self, window: Window, states: Floats) -> Floats:
         blanks = np.flatnonzero(np.array(window.ids) == self._ids[0])
         return probe.pool(states[blanks[-1:]] if blanks.size else states)
+
+
+class LogisticProber(RidgeProber):
+    """Fits the probabilities themselves, as most people would with scikit-learn."""
+
+    def fit(self, features: Floats, scores: Floats, weights: Floats) -> probe.LinearHead:
+        return probe.fit_logistic(features, scores, self.task.head.function == "softmax")
+
+
+def can_fit_probabilities(task: Task[Any]) -> bool:
+    return task.can(Capability.LINEAR_PROBE) and task.head.function != "none"
 
 
 class PairProber(RidgeProber):

@@ -29,7 +29,7 @@ from nlpaudit.types import Query
 
 J = TypeVar("J")
 MAX_SPAN_PROBE_QUERIES = 30_000
-VERSION = 8
+VERSION = 9
 """Raise it when a trainer, a trick or the guard changes, so that kept results are not reused."""
 
 

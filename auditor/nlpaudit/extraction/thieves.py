@@ -6,8 +6,8 @@ from pathlib import Path
 from nlpaudit.errors import InputError
 from nlpaudit_attacks.generators import Recipe
 
-METHODS = ("probe", "partial", "finetune", "distill", "adapt")
-FROZEN = ("probe", "adapt")
+METHODS = ("probe", "partial", "finetune", "distill", "adapt", "logistic")
+FROZEN = ("probe", "adapt", "logistic")
 """The methods that train only a head."""
 JOIN, CLOZE, PAIRS = "+", "cloze:", "pairs:"
 """In a probe's student: between encoders, and before one that is read in another way."""
@@ -17,7 +17,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROBERTA, ROBERTA_LARGE = "FacebookAI/roberta-base", "FacebookAI/roberta-large"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PUBLIC_ENCODERS = (E5, TINY)
+PUBLIC_ENCODERS = (E5, MINILM)
 """The signature is made of what these can learn, and a thief who has read this knows it."""
 
 SEARCHES = ("search", "written")
@@ -71,6 +71,11 @@ class Thief:
     encoders: tuple[str, ...] = PUBLIC_ENCODERS
     base: str | None = None
     """The public encoder that the victim was trained from. Both serve to attack the signature."""
+
+    @property
+    def chosen_encoder(self) -> str | None:
+        """The one that stands in for the usual public encoders, as for another language."""
+        return None if self.encoders == PUBLIC_ENCODERS else self.encoders[0]
 
 
 def scan_thief(long_queries: bool) -> Thief:

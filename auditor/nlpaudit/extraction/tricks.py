@@ -12,7 +12,7 @@ import numpy as np
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.encoders import embed, public_views
+from nlpaudit.extraction.encoders import embed, word_table
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
@@ -23,8 +23,8 @@ from nlpaudit.tasks.base import Disclosure, Floats, Task
 from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks import disguises, unsigning
+from nlpaudit_detectors.words import pieces, word_ids
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.features import shared_features
 
 SLOWEST, HARDEST = 0.15, 0.1
 """The shares that are dropped."""
@@ -73,8 +73,6 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
         return "This kind of model has no label to give at random."
     if thief.source in SEARCHES and not can_search(sources.task):
         return "It needs a classifier of single texts."
-    if "regress-out" in thief.tricks and thief.base is None:
-        return "Give --base the public encoder that your model was trained from."
     if thief.source == "fluent" and sources.task.long_queries:
         return "No generator writes fluent questions. See in-domain."
     if thief.training.method in FROZEN and {"noisy", "fine-tune"} & set(thief.tricks):
@@ -115,9 +113,11 @@ def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> Thi
     resources = replace(resources, features=features)
     if "read-out" in thief.tricks:
         resources = replace(resources, pinned=_pinned(queries, oracle))
-    if "regress-out" in thief.tricks and thief.base:
-        views = public_views(runner, thief.encoders, queries)
-        guessed = shared_features(embed(runner, thief.base, queries), views)
+    if "regress-out" in thief.tricks:
+        words = [word for query in queries for text in query.texts for word in pieces(text)]
+        encoders = [*thief.encoders, *filter(None, [thief.base])]
+        table = word_table(runner, encoders, queries, words)
+        guessed = table([word_ids(query.texts) for query in queries]).astype(np.float32)
         resources = replace(resources, guessed=dict(zip(queries, guessed, strict=True)))
     return resources
 

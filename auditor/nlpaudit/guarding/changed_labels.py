@@ -1,29 +1,31 @@
-"""How many of each account's labels the guard has changed.
-
-An honest customer from a new domain looks like a thief to the signature, and pays like one.
-"""
+"""What the guard has changed in each account's answers, or in shadow mode would have."""
 
 import logging
 import struct
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from nlpaudit.guarding.account_states import (
+    DAMAGE,
     PATIENCE_SECONDS,
     AccountStates,
     Kind,
     open_states,
     stored_states,
 )
+from nlpaudit.guarding.signer import WATCHED_THRESHOLDS, Signed
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.records import storable
 
 WARNING_SHARE = 0.02
 _FEWEST_ANSWERS = 100
 _RECENT_ACCOUNTS = 1000
-_FIELDS = struct.Struct("<2Q")
+_FIELDS = struct.Struct(f"<2Q2d{len(WATCHED_THRESHOLDS)}Q")
+_SIZE_IN_RELEASE_0_1 = 16
+"""It stored only the first two fields."""
 
 log = logging.getLogger("nlpaudit.guard")
 
@@ -31,6 +33,44 @@ log = logging.getLogger("nlpaudit.guard")
 class Changes(NamedTuple):
     answers: int = 0
     changed: int = 0
+    """The answers whose label was changed."""
+    total_shift: float = 0.0
+    largest_move: float = 0.0
+    crossings: tuple[int, ...] = (0,) * len(WATCHED_THRESHOLDS)
+    """For each watched threshold, the answers of which a score crossed it."""
+
+    @classmethod
+    def of(cls, answers: int, changed: int, signed: Collection[Signed]) -> "Changes":
+        return cls(
+            answers=answers,
+            changed=changed,
+            total_shift=sum(each.shift for each in signed),
+            largest_move=max((each.largest_move for each in signed), default=0.0),
+            crossings=tuple(
+                sum(threshold in each.crossed for each in signed)
+                for threshold in WATCHED_THRESHOLDS
+            ),
+        )
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Changes":
+        if len(stored) in (0, _SIZE_IN_RELEASE_0_1):
+            stored = stored + bytes(_FIELDS.size - len(stored))
+        answers, changed, total_shift, largest_move, *crossings = _FIELDS.unpack(stored)
+        return cls(answers, changed, total_shift, largest_move, tuple(crossings))
+
+    def to_bytes(self) -> bytes:
+        return _FIELDS.pack(*self[:-1], *self.crossings)
+
+    @property
+    def mean_shift(self) -> float:
+        return self.total_shift / max(1, self.answers)
+
+    @property
+    def crossed_shares(self) -> dict[str, float]:
+        """By threshold, the share of answers on which a decision by it has changed."""
+        counts = zip(WATCHED_THRESHOLDS, self.crossings, strict=True)
+        return {f"{threshold:g}": count / max(1, self.answers) for threshold, count in counts}
 
     @property
     def share(self) -> float:
@@ -41,22 +81,33 @@ class Changes(NamedTuple):
         return self.answers >= _FEWEST_ANSWERS and self.share > WARNING_SHARE
 
     def plus(self, more: Iterable["Changes"]) -> "Changes":
-        return Changes(*map(sum, zip(self, *more, strict=True)))
+        parts = [self, *more]
+        return Changes(
+            answers=sum(part.answers for part in parts),
+            changed=sum(part.changed for part in parts),
+            total_shift=sum(part.total_shift for part in parts),
+            largest_move=max(part.largest_move for part in parts),
+            crossings=tuple(map(sum, zip(*(part.crossings for part in parts), strict=True))),
+        )
 
 
-_KIND: Kind[Changes, Changes] = Kind(
-    "changed labels",
-    lambda stored: Changes(*_FIELDS.unpack(stored)) if stored else Changes(),
-    lambda changes: _FIELDS.pack(*changes),
-    Changes.plus,
-)
+_SERVED = Kind("changed labels", Changes.from_bytes, Changes.to_bytes, Changes.plus)
+_SHADOWED = replace(_SERVED, name="changes in shadow")
 
 
 class ChangedLabels:
-    def __init__(self, workspace: Workspace, fault: Callable[[str], None]) -> None:
-        self._states = AccountStates(open_states(workspace, PATIENCE_SECONDS), _KIND, fault)
+    def __init__(
+        self, workspace: Workspace, fault: Callable[[str], None], shadow: bool = False
+    ) -> None:
+        database = open_states(workspace, PATIENCE_SECONDS)
+        self._states = AccountStates(database, _SHADOWED if shadow else _SERVED, fault)
+        self._shadow = shadow
         self._recent: OrderedDict[str, tuple[Changes, bool]] = OrderedDict()
         """With whether this process has warned of the account."""
+
+    def so_far(self, account: str) -> Changes:
+        before, _ = self._states.update(account, lambda _: ())
+        return before
 
     def add(self, account: str, more: Changes) -> None:
         name, (_, total) = storable(account), self._states.update(account, lambda _: [more])
@@ -64,7 +115,7 @@ class ChangedLabels:
         self._recent[name] = total, warned or total.is_high
         if len(self._recent) > _RECENT_ACCOUNTS:
             self._recent.popitem(last=False)
-        if total.is_high and not warned:
+        if total.is_high and not (warned or self._shadow):
             log.warning(
                 "%.1f%% of the labels given to the account %r were changed. If it is honest, "
                 "exempt it.",
@@ -79,13 +130,14 @@ class ChangedLabels:
         self._states.close()
 
 
-def stored_changes(workspace: Workspace) -> dict[str, Changes]:
-    """Over all processes and replicas. A damaged entry starts anew, as it does in the guard."""
+def stored_changes(workspace: Workspace, shadow: bool = False) -> dict[str, Changes]:
+    """Read the totals of all replicas. A damaged entry starts anew, as it does in the guard."""
+    kind = _SHADOWED if shadow else _SERVED
     found = {}
     with closing(open_states(workspace)) as database:
         database.create()
         with database.transaction(write=False) as execute:
-            for account, stored in stored_states(execute, _KIND.name).items():
-                with suppress(struct.error, TypeError):
-                    found[account] = _KIND.decode(stored)
+            for account, stored in stored_states(execute, kind.name).items():
+                with suppress(*DAMAGE):
+                    found[account] = kind.decode(stored)
     return found

@@ -16,32 +16,16 @@ from nlpaudit_watermark.ledger import Entries, Erasure
 @contextmanager
 def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
     read_policy(workspace)
-    with closing(Ledger(workspace.database(LEDGER), workspace=workspace.root)) as ledger:
+    with closing(Ledger(workspace.database(LEDGER))) as ledger:
         yield ledger
 
 
 @contextmanager
 def open_evidence(workspace: Workspace) -> Iterator[Ledger]:
-    """For whatever tests, copies or adds to the records: undamaged, with every loss on record."""
+    """Open the ledger for a command that tests, copies or adds to it. Refuse a damaged one."""
     with open_ledger(workspace) as ledger:
         ledger.database.inspect()
-        if is_own(workspace, ledger):
-            record_new_losses(ledger)
         yield ledger
-
-
-def record_new_losses(ledger: Ledger) -> None:
-    """It writes only if there is one, so that a whole ledger can be read where it is read-only."""
-    with ledger.history() as history:
-        lost = history.has_new_loss()
-    if lost:
-        ledger.record_losses()
-
-
-def is_own(workspace: Workspace, ledger: Ledger) -> bool:
-    """An empty ledger, or another workspace's, is not held to this one's high-water mark."""
-    with ledger.reading() as entries:
-        return any(map(entries.has_key, read_policy(workspace).rates))
 
 
 def known_accounts(entries: Entries, given: Sequence[str], or_erased: bool = False) -> list[str]:
@@ -87,8 +71,7 @@ def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
     local = workspace.root / LEDGER
     if not local.exists():
         return
-    with closing(Ledger(local, workspace=workspace.root)) as earlier:
-        earlier.record_losses()
+    with closing(Ledger(local)) as earlier:
         added = ledger.merge(earlier)
     # The last connection to close removes the log.
     if local.with_name(f"{LEDGER}-wal").exists():

@@ -13,7 +13,6 @@ from pathlib import Path
 from nlpaudit.storage.database.base import DamagedError, DatabaseError
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit_watermark import sketch
-from nlpaudit_watermark.history import stopped_keys
 from nlpaudit_watermark.ledger import Account, Entries, Erasure
 from nlpaudit_watermark.marking import Selected, Sender, settle
 from nlpaudit_watermark.records import storable
@@ -25,10 +24,6 @@ PATIENCE_SECONDS = 2.0
 MAX_ACCOUNTS = 20_000
 """Between two saves. Past it, new accounts' distinct queries go uncounted until the next."""
 WATCH_SECONDS = 0.5
-HOLE_ADVICE = (
-    "The ledger has lost records, as in a restore or a failover, so its key draws no new marks. "
-    "Run `audit watermark restore`."
-)
 _INSPECTING_SHARE = 0.02
 """The most of its time that a process spends reading a large ledger through."""
 _ALERT_SECONDS = 60.0
@@ -70,10 +65,9 @@ class WriteDelay:
 class LedgerWriter:
     """Records are written at once. Counts wait in memory, and are saved every few seconds."""
 
-    def __init__(
-        self, location: Path | str, log: logging.Logger, workspace: Path | None = None
-    ) -> None:
-        self._ledger, self._log = Ledger(location, PATIENCE_SECONDS, workspace), log
+    def __init__(self, location: Path | str, log: logging.Logger) -> None:
+        self._ledger = Ledger(location, PATIENCE_SECONDS)
+        self._log = log
         # A connection of its own, so that no mark waits while the ledger is read through.
         self._inspected = Ledger(location, PATIENCE_SECONDS).database
         self._start()
@@ -125,16 +119,16 @@ class LedgerWriter:
         request: str | None,
         model: str,
         rules: Rules,
+        most_wrong: float,
     ) -> list[str | None]:
         """For each query, the wrong answer to give. It is on disk by the time this returns."""
         name = storable(account)
         with self._lock:
             seen = bytes(self._sketches.get(name) or sketch.empty())
-        sender = Sender(name, request and storable(request), model, seen)
+        sender = Sender(name, request and storable(request), model, seen, most_wrong)
         try:
             with self._writing() as entries:
-                stopped = stopped_keys(entries)
-                outcomes = [settle(entries, query, sender, rules, stopped) for query in queries]
+                outcomes = [settle(entries, query, sender, rules) for query in queries]
                 # With the marks, or a kill would leave them as a share of too few calls.
                 entries.raise_counts(self._origin, {"calls": self.counts().get("calls", 0)})
         except DatabaseError as error:
@@ -142,16 +136,8 @@ class LedgerWriter:
             self.alert("failed", message, len(queries))
             return [None] * len(queries)
         for event, _ in outcomes:
-            if event == "failed":
-                self.alert(event, HOLE_ADVICE)
-            else:
-                self.count(event)
+            self.count(event)
         return [wrong for _, wrong in outcomes]
-
-    def pass_over(self, reason: str, queries: Sequence[Selected], rules: Rules) -> None:
-        """Counts the answers that would have been wrong, caps aside."""
-        marks = [q for q in queries if q.key and q.is_eligible(rules) and q.key.is_mark(q.digest)]
-        self.count(reason, len(marks))
 
     def hide_delay(self, since: float, wrote: bool) -> None:
         if wrote:
@@ -184,10 +170,8 @@ class LedgerWriter:
     def _writing(self) -> Iterator[Entries]:
         if damage := self._damage:
             raise DamagedError(damage.problem, damage.fix)
-        with self._ledger.continuing() as (history, lost):
-            yield history.entries
-        if lost:
-            self.alert("rolled_back", "The ledger has lost records. See `audit watermark status`.")
+        with self._ledger.writing() as entries:
+            yield entries
 
     def inspect(self) -> None:
         """Damage stops the marks until a whole reading finds none."""

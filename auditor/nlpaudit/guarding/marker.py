@@ -1,25 +1,26 @@
 """The watermark's part of the guard: which answers become marks, and the signature on all."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from nlpaudit.errors import InputError
 from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.ledger_writer import LedgerWriter
-from nlpaudit.guarding.signer import Context, SemanticSigner, Signed, Signer, WordVoteSigner
-from nlpaudit.storage.signature_files import WORD_VOTES, read_semantic, read_signer, read_word_votes
+from nlpaudit.guarding.signer import Signed, Signer, make_signer
+from nlpaudit.storage.signature_files import read_semantic, read_signer
 from nlpaudit.storage.watermark_files import Policy, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected
+from nlpaudit_watermark.records import storable
 
-_WEAKLY_SIGNED = (
-    "The signature is working from token ids, which is weaker. Give Guard() the fingerprint of the "
-    "model that `audit protect` last ran on, and protect() each query's features."
+SHADOW = "shadow"
+WORD_VOTES_RETIRED = (
+    "Answers go out unsigned, as this workspace has only the retired signature of word votes. "
+    "Run `audit protect`. Earlier copies can still be tested."
 )
 
 
@@ -34,17 +35,12 @@ class Setup:
     def load(cls, workspace: Workspace, model: str | None = None) -> "Setup":
         policy = read_policy(workspace)
         keys = policy_keys(workspace, policy)
-        signer: Signer | None = None
+        signer = None
         if policy.strength and policy.semantic_from:
             # Without its spec, no copy could be traced by what is signed now.
             read_semantic(workspace, policy)
             settings = read_signer(workspace, model)
-            signer = SemanticSigner(settings, keys[-1], policy.strength, policy.rules)
-        elif policy.strength:
-            if (spec := read_word_votes(workspace)) is None:
-                lost = workspace.root / WORD_VOTES
-                raise InputError(f"{lost} is missing. Restore that file alone from a backup.")
-            signer = WordVoteSigner(spec, keys[-1], policy.strength)
+            signer = make_signer(settings, keys[-1], policy.strength, policy.limits, policy.rules)
         return cls(policy, [(key, selection_bound(policy.rates[key.id])) for key in keys], signer)
 
 
@@ -56,83 +52,93 @@ class Marker:
     hide_delay: bool
 
     def reason_to_pass(self, policy: Policy, account: str) -> str | None:
+        """Say why this account's answers go out as they are, if they do."""
         if policy.mode == "off":
             return "switched_off"
         if account in policy.rules.exempt:
             return "exempt"
-        return "shadow" if self.shadow or policy.mode == "shadow" else None
+        return SHADOW if self.shadow or policy.mode == SHADOW else None
 
-    def marks(self, setup: Setup, call: Call, decoyed: Collection[int]) -> dict[int, Answer]:
-        """The wrong answers to give, by their place in the call. Each is on disk by now.
-
-        A decoyed query never reaches the ledger. Whether it is decoyed was settled without the
-        draw between mark and control, so the two stay exchangeable.
-        """
-        policy, books, first = setup.policy, self.books, call.answers[0]
-        if policy.rate and not kind_of(first).can_mark(first):
-            books.alert(
+    def select(self, setup: Setup, call: Call) -> dict[int, Selected]:
+        """Count the call's queries, and give those that a key selects, by their place."""
+        first = call.answers[0]
+        if setup.policy.rate and not kind_of(first).can_mark(first):
+            self.books.alert(
                 "unsupported",
                 "Label marks need every label's probability, summing to 1. These answers look "
                 "multi-label, regression or partial, and are not marked.",
             )
         tags = [[key.tag(digest) for key, _ in setup.keys] for digest in call.digests]
-        books.see(call.account, [own[0] for own in tags])
+        self.books.see(call.account, [own[0] for own in tags])
+        selected = {}
+        for place, own in enumerate(tags):
+            keys = [key for tag, (key, bound) in zip(own, setup.keys, strict=True) if tag < bound]
+            if keys and setup.policy.rate:
+                selected[place] = _describe(call, place, keys, setup)
+        return selected
 
-        since, selected = time.perf_counter(), {}
-        for index, own in enumerate(tags):
-            hits = [
-                (k, tag) for tag, (k, bound) in zip(own, setup.keys, strict=True) if tag < bound
-            ]
-            if hits:
-                selected[index] = _describe(call, index, hits, setup)
-        if reason := self.reason_to_pass(policy, call.account):
-            books.pass_over(reason, list(selected.values()), policy.rules)
-            return {}
-        if selected and decoyed:
-            hidden = [selected.pop(index) for index in list(selected) if index in decoyed]
-            books.pass_over("under_decoy", hidden, policy.rules)
+    def withhold(
+        self, setup: Setup, call: Call, selected: Mapping[int, Selected], reason: str
+    ) -> list[int]:
+        """Count and list the places that stand for the marks which are not given."""
+        places = [
+            place
+            for place, query in selected.items()
+            if query.key
+            and query.is_eligible(setup.policy.rules)
+            and query.key.is_mark(query.digest, storable(call.account))
+        ]
+        self.books.count(reason, len(places))
+        return places
+
+    def marks(
+        self, setup: Setup, call: Call, selected: Mapping[int, Selected], earlier_answers: int
+    ) -> dict[int, Answer]:
+        """Give the wrong answers to send, by their place in the call. Each is on disk by now."""
+        policy = setup.policy
+        since = time.perf_counter()
         told = {}
         if selected:
-            sender = call.account, call.request, self.model or policy.model
-            lies = books.settle(list(selected.values()), *sender, policy.rules)
-            for index, wrong in zip(selected, lies, strict=True):
-                query, answer = call.queries[index], call.answers[index]
+            lies = self.books.settle(
+                list(selected.values()),
+                call.account,
+                call.request,
+                self.model or policy.model,
+                policy.rules,
+                most_wrong=policy.rate * (earlier_answers + len(call.answers)),
+            )
+            for place, wrong in zip(selected, lies, strict=True):
+                query, answer = call.queries[place], call.answers[place]
                 tell = kind_of(answer).tell
                 if wrong is not None and (mark := tell(query, answer, wrong, policy.rules)):
-                    told[index] = mark
-        if self.hide_delay and any(policy.rates.values()):
-            books.hide_delay(since, wrote=bool(selected))
+                    told[place] = mark
+        if self.hide_delay and policy.rate:
+            self.books.hide_delay(since, wrote=bool(selected))
         return told
 
-    def signed(
-        self, setup: Setup, call: Call, context: Context, text_only: bool
-    ) -> dict[int, Signed]:
-        """Marks and decoys are signed too, or they would stand out."""
-        signer, books = setup.signer, self.books
-        if signer is None or self.reason_to_pass(setup.policy, call.account):
-            return {}
-        signed = signer.sign(call, context)
+    def count_signed(self, call: Call, signed: Collection[Signed]) -> None:
+        books = self.books
         if len(signed) < len(call.answers):
             books.alert("unsigned", "These answers do not have the signature's labels.")
-        if not text_only and signer.is_weakened(context):
-            books.alert("weakly_signed", _WEAKLY_SIGNED, len(signed))
+        # The difference between these two is what word votes signed, in release 0.1.
         books.count("signed", len(signed))
-        books.count("signed_semantic", len(signed) * bool(setup.policy.semantic_from))
-        books.count("signature_changed", sum(each.changed for each in signed.values()))
-        books.count("shift_millionths", round(1e6 * sum(each.shift for each in signed.values())))
-        return signed
+        books.count("signed_semantic", len(signed))
+        books.count("signature_changed", sum(each.changed for each in signed))
+        books.count("shift_millionths", round(1e6 * sum(each.shift for each in signed)))
 
 
-def _describe(call: Call, index: int, hits: list[tuple[Key, bytes]], setup: Setup) -> Selected:
-    query, answer, digest = call.queries[index], call.answers[index], call.digests[index]
-    rules, (current, _) = setup.policy.rules, setup.keys[-1]
-    kind, key = kind_of(answer), current if hits[-1][0] is current else None
+def _describe(call: Call, place: int, keys: Sequence[Key], setup: Setup) -> Selected:
+    query, answer, digest = call.queries[place], call.answers[place], call.digests[place]
+    rules = setup.policy.rules
+    kind = kind_of(answer)
+    current, _ = setup.keys[-1]
+    key = current if keys[-1] is current else None
     return Selected(
         digest=digest,
-        tags=[tag.hex() for _, tag in hits],
+        keys=keys,
         key=key,
         texts=query.texts,
-        tokens=len(call.token_ids[index]),
+        tokens=len(call.token_ids[place]),
         lie=kind.choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
         can_tell=lambda wrong: kind.tell(query, answer, wrong, rules) is not None,
     )

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nlpaudit.guarding import watcher
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
@@ -20,11 +22,13 @@ from nlpaudit.storage.files import PREVIOUS
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit_detectors import watching, words
-from nlpaudit_detectors.detector import Detector, Rows, Scores, Screening
+from nlpaudit_detectors.detector import Detector, Rows, Screening
 from nlpaudit_detectors.monitor import TOKEN_BYTES, AlertTest, Observation, Sensitivity, falls_on
 
 ALERT_TESTS = "watch"
 """The name under which they are stored."""
+_THIEFS_NONSENSE = 0.4
+"""An alert stays for good. It counts for the signature while this share of queries is nonsense."""
 POOL_EVENTS = {
     watcher.NEWCOMERS: ("group", "Many new accounts send queries that are unlike your traffic."),
     watcher.EVERYONE: ("drift", "Traffic has drifted: more is flagged than was calibrated for."),
@@ -43,10 +47,8 @@ class Finding:
     affected: list[int]
     """The places in the call that the action falls on."""
     policy: files.DetectorPolicy
-    suspicion: Scores
-    """Each query's log odds above the threshold."""
-    by_text: bool
-    """Whether the detector that reads only words stood in."""
+    stolen: frozenset[int]
+    """The places of a known thief's nonsense. Only there may the signature change a label."""
 
 
 def observations(
@@ -129,12 +131,14 @@ class Screen:
         detector, rows = read
         screening, self._sensitivity = detector.screen(rows), policy.sensitivity
         seen = observations(call.digests, screening, policy, int(time.time()))
-        new, under_alert = self._test(call.account, seen)
+        new, test = self._test(call.account, seen)
+        under_alert = bool(test.alert_at)
         watch = self._watch(call, rows, seen, new, stored, policy)
         self._books.count("screened", len(rows))
         self._books.count("flagged", int(screening.flagged.sum()))
         flags, shared = enumerate(screening.flagged.tolist()), call.account == ANONYMOUS
         suspect = under_alert or (policy.act_on_watch and bool(watch))
+        is_thief = under_alert and not shared and test.nonsense >= _THIEFS_NONSENSE * test.queries
         return Finding(
             screening,
             under_alert,
@@ -142,8 +146,7 @@ class Screen:
             self.action() or "log",
             [i for i, flag in flags if falls_on(policy.scope, flag, suspect, shared)],
             policy,
-            screening.scores - detector.membership.threshold,
-            detector is not stored.detector,
+            frozenset(np.flatnonzero(screening.garbled_prose).tolist() if is_thief else ()),
         )
 
     def close(self) -> None:
@@ -171,7 +174,7 @@ class Screen:
             self._books.alert("weakly_screened", message, len(read))
         return stored.by_text, stored.by_text.rows(read, None, None, False)
 
-    def _test(self, account: str, seen: Sequence[Observation]) -> tuple[list[int], bool]:
+    def _test(self, account: str, seen: Sequence[Observation]) -> tuple[list[int], AlertTest]:
         before, after = self._alerts.update(account, lambda _: seen)
         raised = after.alert_at and not before.alert_at
         if raised:
@@ -187,7 +190,7 @@ class Screen:
             # A restart logs a standing alert again, and must not page anyone again.
             recent = bool(raised) or abs(time.time() - after.alert_time) < 60
             self._announce("alert", text, recent, account=account, since=after.alert_time)
-        return unseen(seen, before), bool(after.alert_at)
+        return unseen(seen, before), after
 
     def _watch(
         self,

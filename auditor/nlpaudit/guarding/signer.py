@@ -1,188 +1,193 @@
 """The score signature's part of the guard."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from nlpaudit.guarding.call import Call
 from nlpaudit.model.runner import Model
-from nlpaudit.storage.files import digest
-from nlpaudit.storage.signature_files import SemanticSignature, StoredSignature
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
+from nlpaudit_detectors.words import word_ids
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic import geometry, signing
-from nlpaudit_watermark.semantic.scales import Flags, Numbers
-from nlpaudit_watermark.semantic.signer import SignerSettings
-from nlpaudit_watermark.word_votes import signing as word_votes
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
+from nlpaudit_watermark.semantic import directions, geometry
+from nlpaudit_watermark.semantic.moving import Limits, crossed
+from nlpaudit_watermark.semantic.scales import Direction, Linear, Numbers
+from nlpaudit_watermark.semantic.signer import EmbeddingSettings, ScoreSettings, SignerSettings
 
 NO_LABEL = "none"
 """To a rule, what a label of a multi-label head is switched on from, or off to."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """What else the guard knows of a call."""
-
-    model: str | None = None
-    features: Any = None
-    suspicion: Numbers | None = None
-    """The detector's log odds above its threshold, if it ran."""
-    held: Collection[int] = ()
-    """The places of marks and decoys, whose labels are settled."""
-    by_text: bool = False
-    """Whether `suspicion` is from the detector that reads only words."""
+WATCHED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+"""Customers often decide by these scores, so their crossings are stored, in this order."""
 
 
 @dataclass(frozen=True)
 class Signed:
     answer: Answer
-    shift: float
+    shift: float = 0.0
+    """The largest move of one of its scores. For a tagger, the mean of that over its tokens."""
     changed: bool = False
+    largest_move: float = 0.0
+    crossed: Collection[float] = ()
+    """Those of the watched thresholds that one of its scores has crossed."""
 
 
 class Signer(ABC):
     @abstractmethod
-    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
-        """By place in the call, those of its answers that have the signature's scores."""
+    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+        """Sign those answers that have the signature's scores, and give them by their place.
+
+        The owner's limits hold for all but the `stolen` places, which hold a thief's nonsense.
+        """
 
     @abstractmethod
     def fits(self, model: Model, fingerprint: str) -> bool:
-        """With another vocabulary it would sign nonsense, and no copy be found.
+        """Say whether it can sign this model's answers.
 
         `fingerprint` is the model's own, or that of the same model at another precision.
         """
 
-    def is_weakened(self, context: Context) -> bool:
-        return False
 
-
-class WordVoteSigner(Signer):
-    def __init__(self, spec: WordVoteSpec, key: Key, strength: float) -> None:
-        self._spec, self._strength = spec, strength
-        self._votes = dict(zip(spec.token_ids, spec.votes(key), strict=True))
-
-    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
-        labels, signed = self._spec.labels, {}
-        for place, (answer, ids) in enumerate(zip(call.answers, call.token_ids, strict=True)):
-            kind = kind_of(answer)
-            if (rows := kind.score_rows(answer, labels)) and kind.can_mark(answer):
-                scores, top = rows[0], labels.index(kind.text(answer))
-                moved = word_votes.sign(scores, top, ids, self._votes, self._strength)
-                shift = scores[top] - moved[top]
-                signed[place] = Signed(kind.with_rows(answer, labels, [moved]), shift)
-        return signed
+class ScoreSigner(Signer):
+    def __init__(
+        self, settings: ScoreSettings, key: Key, max_shift: float, limits: Limits, rules: Rules
+    ) -> None:
+        self._settings = settings
+        self._directions = settings.directions(key)
+        self._reach = settings.reach(max_shift)
+        self._limits = limits
+        self._rules = rules
 
     def fits(self, model: Model, fingerprint: str) -> bool:
-        tokenizer, spec = model.tokenizer, self._spec
-        words = [tokenizer.word(token) for token in spec.token_ids] if tokenizer else []
-        return words == list(spec.words) and set(spec.labels) == set(model.task.labels)
+        head = model.task.head
+        same_labels = set(self._settings.labels) == set(head.signed_columns)
+        return same_labels and self._settings.scale.name == head.scale
 
+    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+        found = {place: self._scores(answer) for place, answer in enumerate(call.answers)}
+        true = {place: scores for place, scores in found.items() if scores is not None}
+        if not true:
+            return {}
+        signals = self._signals(call, true)
+        answers = self._signed_gently(call, true, signals)
+        for place in stolen:
+            if place in true and self._may_change(call, place):
+                strong = self._signed_strongly(call.answers[place], true[place], signals[place])
+                answers[place] = strong or answers[place]
+        return {place: self._measured(true[place], answer) for place, answer in answers.items()}
 
-class SemanticSigner(Signer):
-    def __init__(self, settings: SignerSettings, key: Key, max_shift: float, rules: Rules) -> None:
-        self._settings, self._rules = settings, rules
-        self._strengths = [settings.strength_at(max_shift, by_text) for by_text in (False, True)]
-        self._directions = signing.directions(key, *settings.shape)
-
-    def sign(self, call: Call, context: Context) -> dict[int, Signed]:
-        labels, scale = self._settings.labels, self._settings.scale
-        given = [kind_of(answer).score_rows(answer, labels) for answer in call.answers]
-        owners = np.repeat(np.arange(len(given)), [len(rows or ()) for rows in given])
-        scores = np.array([row for rows in given for row in rows or ()]).reshape(-1, len(labels))
-        usable = ~np.isin(owners, unfit) if (unfit := owners[~scale.fits(scores)]).size else ...
-        owners, true = owners[usable], scale.vectors(scores[usable])
-        # A text with no token has nothing to sign.
-        signed = {n: Signed(call.answers[n], 0.0) for n, rows in enumerate(given) if rows == []}
-        if not owners.size:
-            return signed
-        moved, changed = self._moved(call, context, owners, true)
-        new, shifts = scale.scores(moved).tolist(), scale.shift(true, moved).tolist()
-        starts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
-        for start, stop in pairwise(starts):
-            place, rows = int(owners[start]), slice(start, stop)
-            old, kind = call.answers[place], kind_of(call.answers[place])
-            answer = kind.restrained(old, kind.with_rows(old, labels, new[rows]), self._rules)
-            signed[place] = Signed(answer, fmean(shifts[rows]), bool(changed[rows].any()))
-        return signed
-
-    def _moved(
-        self, call: Call, context: Context, owners: Any, true: Numbers
-    ) -> tuple[Numbers, Flags]:
-        """`owners` has each row's place in the call."""
-        own, scale, suspicion = self._settings, self._settings.scale, context.suspicion
-        strength = self._strengths[context.by_text]
-        if own.axes is not None and own.projection:
-            features = own.projection(geometry.unit_rows(true))
-            key, shift = self._directions[0], strength.reach
-            return geometry.turned(true, features, key, own.axes, shift), scale.changed(true, true)
-        features = self._features(call, context)[owners]
-        answers = signing.Answers(true, features, None if suspicion is None else suspicion[owners])
-        moved, held = signing.sign(scale, answers, self._directions, strength)
-        changed = scale.changed(true, moved)
-        for row in np.flatnonzero(changed):
-            if not self._may_change(call, int(owners[row]), context, true[row], moved[row]):
-                moved[row], changed[row] = held[row], False
-        return moved, changed
-
-    def fits(self, model: Model, fingerprint: str) -> bool:
-        own, head = self._settings, model.task.head
-        alike = set(own.labels) == set(head.signed_columns) and own.scale.name == head.scale
-        if own.axes is not None:
-            return alike and own.model == fingerprint
-        return alike and own.vocabulary == vocabulary(model)
-
-    def is_weakened(self, context: Context) -> bool:
-        """Token ids are a poorer stand-in for the last layer, and one that a thief has too."""
-        own = self._settings
-        return own.projection is not None and own.axes is None and self._layer(context) is None
-
-    def _features(self, call: Call, context: Context) -> Numbers:
-        layer, projection = self._layer(context), self._settings.projection
-        if projection is None or layer is None or len(layer) != len(call.answers):
-            own = self._settings
-            return ((call.by_words and own.words) or own.table)(call.token_ids)
-        return projection(layer)
-
-    def _layer(self, context: Context) -> Any:
-        projection = self._settings.projection
-        if projection is None or context.model != self._settings.model:
+    def _scores(self, answer: Answer) -> Numbers | None:
+        """Give its scores as rows, or None if they are not those of the signature."""
+        labels = self._settings.labels
+        rows = kind_of(answer).score_rows(answer, labels)
+        if rows is None:
             return None
-        try:
-            layer = np.array([np.asarray(row, np.float32) for row in context.features])
-        except (TypeError, ValueError, RuntimeError):
-            return None
-        usable = layer.shape[1:] == projection.mean.shape and np.isfinite(layer).all()
-        return layer if usable else None
+        scores = np.array(rows, float).reshape(-1, len(labels))
+        return scores if self._settings.scale.fits(scores).all() else None
 
-    def _may_change(
-        self, call: Call, place: int, context: Context, true: Numbers, moved: Numbers
-    ) -> bool:
-        rules, labels = self._rules, self._settings.labels
-        spared = len(call.token_ids[place]) < rules.min_tokens or place in context.held
-        if spared or text_id(call.queries[place].texts) in rules.protected:
+    def _signals(self, call: Call, places: Collection[int]) -> dict[int, Numbers]:
+        words = [
+            call.token_ids[place] if call.by_words else word_ids(call.queries[place].texts)
+            for place in places
+        ]
+        # Not `@`: BLAS would wake threads that then compete with the model's.
+        signals = np.einsum("ij,jk->ik", self._settings.words(words), self._directions)
+        return dict(zip(places, signals, strict=True))
+
+    def _signed_gently(
+        self, call: Call, true: dict[int, Numbers], signals: dict[int, Numbers]
+    ) -> dict[int, Answer]:
+        # A tagger's answer has a row for each token, and they all get their query's signal.
+        sizes = [len(scores) for scores in true.values()]
+        each_rows_signal = np.repeat(list(signals.values()), sizes, axis=0)
+        all_scores = np.vstack(list(true.values()))
+        moved = self._settings.gently(all_scores, each_rows_signal, self._reach, self._limits)
+
+        given = [call.answers[place] for place in true]
+        signed = list(map(self._with_scores, given, np.split(moved, np.cumsum(sizes)[:-1])))
+        queries = [call.queries[place] for place in true]
+        limited = kind_of(given[0]).limited(queries, given, signed, self._limits)
+        return dict(zip(true, limited, strict=True))
+
+    def _may_change(self, call: Call, place: int) -> bool:
+        kind = kind_of(call.answers[place])
+        has_labels = kind.fixed_classes or kind.per_token
+        if not has_labels or isinstance(self._settings.scale, Linear):
             return False
-        changes = self._settings.scale.changes(true, moved)
-        named = ([NO_LABEL if n is None else labels[n] for n in change] for change in changes)
-        return all(rules.allows(*change) for change in named)
+        is_protected = text_id(call.queries[place].texts) in self._rules.protected
+        return len(call.token_ids[place]) >= self._rules.min_tokens and not is_protected
+
+    def _signed_strongly(self, answer: Answer, true: Numbers, signal: Numbers) -> Answer | None:
+        """Give None if that would make a change that a rule forbids."""
+        scale, labels = self._settings.scale, self._settings.labels
+        moved = self._settings.strongly(true, signal)
+        for row in np.flatnonzero(scale.changed(true, moved)):
+            for columns in scale.changes(true[row], moved[row]):
+                names = [NO_LABEL if column is None else labels[column] for column in columns]
+                if not self._rules.allows(*names):
+                    return None
+        signed = self._with_scores(answer, moved)
+        restrained: Answer = kind_of(answer).restrained(answer, signed, self._rules)
+        return restrained
+
+    def _with_scores(self, answer: Answer, scores: Numbers) -> Any:
+        if not len(scores):
+            return answer
+        return kind_of(answer).with_rows(answer, self._settings.labels, scores.tolist())
+
+    def _measured(self, true: Numbers, answer: Answer) -> Signed:
+        if not len(true):
+            return Signed(answer)
+        scale = self._settings.scale
+        served = np.array(kind_of(answer).score_rows(answer, self._settings.labels))
+        shifts = scale.shift(true, served)
+        watched = np.array(() if isinstance(scale, Linear) else WATCHED_THRESHOLDS)
+        is_crossed = crossed(true.reshape(-1, 1), served.reshape(-1, 1), watched).any(axis=0)
+        return Signed(
+            answer,
+            shift=float(shifts.mean()),
+            changed=bool(scale.changed(true, served).any()),
+            largest_move=float(np.abs(served - true).max()),
+            crossed=watched[is_crossed].tolist(),
+        )
 
 
-def vocabulary(model: Model) -> str:
-    """Equal for models that give a text the same token ids."""
-    tokenizer = model.tokenizer
-    tokens: Sequence[int] = range(0, tokenizer.size, 97) if tokenizer else ()
-    return digest([tokenizer and tokenizer.word(token) for token in tokens])
+class EmbeddingSigner(Signer):
+    def __init__(self, settings: EmbeddingSettings, key: Key, max_shift: float) -> None:
+        self._settings = settings
+        self._stretch = directions.of_version_1(key, len(settings.axes), len(settings.axes))[0]
+        self._shift = max_shift
+
+    def fits(self, model: Model, fingerprint: str) -> bool:
+        same_size = len(self._settings.labels) == len(model.task.head.signed_columns)
+        return same_size and self._settings.model == fingerprint
+
+    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+        settings = self._settings
+        given = [kind_of(answer).score_rows(answer, settings.labels) for answer in call.answers]
+        places = [place for place, rows in enumerate(given) if rows and np.isfinite(rows).all()]
+        if not places:
+            return {}
+        true = np.array([given[place] for place in places], float)[:, 0]
+        features = settings.projection(geometry.unit_rows(true))
+        turned = geometry.turned(true, features, self._stretch, settings.axes, self._shift)
+        shifts = Direction().shift(true, turned).tolist()
+        signed = {}
+        for place, vector, shift in zip(places, turned.tolist(), shifts, strict=True):
+            answer = call.answers[place]
+            answer = kind_of(answer).with_rows(answer, settings.labels, [vector])
+            signed[place] = Signed(answer, shift, largest_move=shift)
+        return signed
 
 
-def make_signer(signature: StoredSignature, key: Key, strength: float, rules: Rules) -> Signer:
-    if isinstance(signature, SemanticSignature):
-        return SemanticSigner(signature.signer, key, strength, rules)
-    return WordVoteSigner(signature, key, strength)
+def make_signer(
+    settings: SignerSettings, key: Key, max_shift: float, limits: Limits, rules: Rules
+) -> Signer:
+    if isinstance(settings, EmbeddingSettings):
+        return EmbeddingSigner(settings, key, max_shift)
+    return ScoreSigner(settings, key, max_shift, limits, rules)

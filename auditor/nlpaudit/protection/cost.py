@@ -7,35 +7,22 @@ import numpy as np
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.guarding.call import Call
-from nlpaudit.guarding.signer import Context, Signed, Signer
-from nlpaudit.protection.signature import suspicion
+from nlpaudit.guarding.signer import Signed, Signer
 from nlpaudit.report.watermark import SignatureCost
-from nlpaudit.storage.detector_files import StoredDetector
 from nlpaudit.types import Answer, Query
 
 _BINS = 10
 _NOTICEABLE = 0.005
 
 
-def sign_all(
-    signer: Signer,
-    oracle: Oracle,
-    detector: StoredDetector | None,
-    queries: Sequence[Query],
-    text_only: bool = False,
-) -> list[Signed]:
+def sign_all(signer: Signer, oracle: Oracle, queries: Sequence[Query]) -> list[Signed]:
+    """Sign the answers to an honest customer's queries."""
     model = oracle.model
     if not signer.fits(model, model.fingerprint):
-        raise InputError("The signature was made for other words or labels. Give that MODEL.")
-    outputs = oracle.outputs(queries, "Measuring the signature's cost")
-    answers, features = [o.answer for o in outputs], [o.features for o in outputs]
-    call = Call(queries, [*map(model.token_ids, queries)], (), answers, "", None)
-    reader = (detector.without_model if text_only else detector.detector) if detector else None
-    by_text = detector is not None and reader is not detector.detector
-    doubt = suspicion(reader, queries, outputs)
-    fingerprint = None if text_only else model.fingerprint
-    signed = signer.sign(call, Context(fingerprint, features, doubt, by_text=by_text))
-    return [signed.get(place, Signed(answer, 0.0)) for place, answer in enumerate(answers)]
+        raise InputError("The signature was made for another model or labels. Give that MODEL.")
+    answers = oracle.ask(queries, "Measuring the signature's cost")
+    signed = signer.sign(Call(queries, (), (), answers, "", None))
+    return [signed.get(place, Signed(answer)) for place, answer in enumerate(answers)]
 
 
 def summarise(
@@ -49,7 +36,7 @@ def summarise(
         strength=strength,
         rows=len(signed),
         mean_shift=float(shifts.mean()),
-        largest_shift=float(shifts.max()),
+        largest_shift=max(each.largest_move for each in signed),
         share_shifted=float(np.mean(shifts > _NOTICEABLE)),
         labels_changed=sum(each.changed for each in signed),
         calibration_error=errors[0],

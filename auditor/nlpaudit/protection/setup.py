@@ -1,19 +1,16 @@
 """Writes a watermark into a workspace. The caller holds its lock, and then writes the policy."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 from nlpaudit.errors import InputError
 from nlpaudit.report.watermark import SignatureCost
 from nlpaudit.storage import signature_files
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.signature_files import SemanticSignature
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import Key
-
-if TYPE_CHECKING:
-    from nlpaudit.protection.signature import Draft
 
 _COST_REPORT = "signature-cost"
 
@@ -35,17 +32,14 @@ def first_keys(workspace: Workspace) -> list[Key]:
     return keys
 
 
-def install(
-    workspace: Workspace, policy: Policy, draft: "Draft", max_changed: float, max_shift: float
-) -> Policy:
-    """The key in use starts to sign with it. An earlier signature's file and keys stay."""
+def install(workspace: Workspace, policy: Policy, signature: SemanticSignature) -> Policy:
+    """Let the key in use sign with it. An earlier signature's spec and keys stay."""
     stored = signature_files.read_semantic(workspace, policy)
-    if stored and stored.digest != draft.signature.spec.digest:
+    if stored and stored.digest not in [spec.digest for spec in signature.spec.with_earlier]:
         raise InputError("Another command has set a signature up meanwhile. Run this one again.")
-    key = files.policy_keys(workspace, policy)[-1]
-    signature_files.write_signature(workspace, draft.tuned(key, max_changed, max_shift))
-    first = policy.semantic_from or len(policy.rates)
-    return replace(policy, strength=max_shift, semantic_from=first)
+    files.policy_keys(workspace, policy)
+    signature_files.write_signature(workspace, signature)
+    return replace(policy, semantic_from=policy.semantic_from or len(policy.rates))
 
 
 def keep_cost(workspace: Workspace, cost: SignatureCost) -> None:

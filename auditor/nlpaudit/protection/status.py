@@ -8,10 +8,9 @@ from nlpaudit.detection.accounts import standing_alerts
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.changed_labels import WARNING_SHARE, Changes, stored_changes
 from nlpaudit.guarding.databases import open_ledger
-from nlpaudit.guarding.ledger_writer import HOLE_ADVICE
-from nlpaudit.guarding.marker import Setup
+from nlpaudit.guarding.marker import WORD_VOTES_RETIRED, Setup
 from nlpaudit.protection.setup import kept_cost
-from nlpaudit.report.watermark import AccountStatus, SignatureStatus, Status
+from nlpaudit.report.watermark import AccountCost, AccountStatus, SignatureStatus, Status
 from nlpaudit.storage.detector_files import has_detector
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import read_policy
@@ -24,6 +23,7 @@ EXCEPTIONS = {
     "switched_off": "marks withheld by the kill switch",
     "shadow": "marks that shadow mode would have given",
     "passed_over": "selected queries passed over by a rule, or forgotten",
+    "over_limit": "repeats of a mark that would have taken an account past its share",
     "under_decoy": "marks that a decoy took the place of",
     "retired": "calls to queries retired as popular",
 }
@@ -32,7 +32,6 @@ _ALERTS = {
     "failed": "{} selected queries were answered truly, as the ledger could not take them.",
     "unsupported": "{} calls had multi-label, regression or partial scores, which get no marks.",
     "unsigned": "{} calls did not have the signature's labels, and went out unsigned.",
-    "weakly_signed": "{} answers were signed from token ids, as a guard was given no features.",
     "unscreened": "{} queries passed a guard whose detector could not read them.",
     "bad_policy": "A guard stopped marking {} times, as its policy, key or signer did not read.",
 }
@@ -40,8 +39,7 @@ _ALERTS = {
 
 def status(workspace: Workspace) -> Status:
     policy = read_policy(workspace)
-    with open_ledger(workspace) as ledger, _inspected(ledger).history() as history:
-        entries, stopped = history.entries, history.has_hole(list(policy.rates)[-1])
+    with open_ledger(workspace) as ledger, _inspected(ledger).reading() as entries:
         kinds, accounts = entries.kinds(), entries.accounts()
         totals, seen = entries.totals(), entries.distinct_queries()
         # A process that was killed loses its last counts, and never its recorded calls.
@@ -50,17 +48,22 @@ def status(workspace: Workspace) -> Status:
         commitments = entries.commitments()
         forgotten_marks = sum(marked for _, _, marked in entries.closed())
 
-    alerts = [HOLE_ADVICE] * stopped + [
-        text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]
-    ]
+    alerts = [text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]]
+    if policy.strength and not policy.semantic_from:
+        alerts.append(WORD_VOTES_RETIRED)
     try:
         Setup.load(workspace)
     except InputError as error:
         alerts.append(str(error))
     if has_detector(workspace) and (standing := standing_alerts(workspace)):
         alerts.append(f"{standing} `audit detector status` lists them.")
-    changes = stored_changes(workspace) if policy.semantic_from else {}
-    high = [name for name in changes if changes[name].is_high and name not in policy.rules.exempt]
+    changes = stored_changes(workspace)
+    shadowed = stored_changes(workspace, shadow=True)
+    high = [
+        name
+        for name, own in changes.items()
+        if own.is_high and own.share > policy.rate and name not in policy.rules.exempt
+    ]
     alerts += [
         f"The account {name!r} has had {changes[name].share:.1%} of its labels changed, which is "
         f"above {WARNING_SHARE:.0%}. If it is honest, run `audit watermark set --exempt` for it."
@@ -77,6 +80,8 @@ def status(workspace: Workspace) -> Status:
             controls=kinds[account.name, False],
             changed_labels=changes.get(account.name, Changes()).changed,
             changed_share=changes[account.name].share if account.name in changes else None,
+            served=_paid(changes.get(account.name)),
+            shadow=_paid(shadowed.get(account.name)),
         )
         for account in accounts
         if not account.erased
@@ -84,6 +89,8 @@ def status(workspace: Workspace) -> Status:
     return Status(
         mode=policy.mode,
         rate=policy.rate,
+        max_move=policy.limits.max_move,
+        keep_thresholds=list(policy.limits.thresholds),
         key_ids=list(policy.rates),
         rules=policy.rules.to_json() | {"protected": len(policy.rules.protected)},
         calls=calls,
@@ -107,6 +114,18 @@ def status(workspace: Workspace) -> Status:
         ],
         alerts=alerts,
         signature=_signature(workspace, policy.strength, totals),
+    )
+
+
+def _paid(changes: Changes | None) -> AccountCost | None:
+    if not (changes and changes.answers):
+        return None
+    return AccountCost(
+        answers=changes.answers,
+        changed_labels=changes.changed,
+        mean_shift=changes.mean_shift,
+        largest_move=changes.largest_move,
+        changed_decisions=changes.crossed_shares,
     )
 
 

@@ -1,7 +1,9 @@
 """The result of `audit protect`. It is the one measurement of which thefts are traced."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from nlpaudit.report.base import Report, read_report
 from nlpaudit.report.rate import Rate
@@ -10,7 +12,6 @@ from nlpaudit.storage.workspace import Workspace
 
 TRACED, SOMETIMES, ESCAPES, USELESS = "traced", "sometimes", "escapes", "useless"
 """Under four keys in five, under fewer, under none; or the copy is no better than one answer."""
-THEFT_COLUMNS = ("Thief", ">Queries", ">Agreement", ">Traced", "Result")
 _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"}
 
 
@@ -28,26 +29,37 @@ class Theft:
     outcome: str
 
     @property
-    def row(self) -> list[str]:
-        figures = (
-            f"{self.queries:,}",
-            f"{self.agreement.value:.1%}",
-            f"{self.traced} of {self.keys}",
-        )
-        return [self.description, *figures, _RESULTS.get(self.outcome, self.outcome)]
+    def result(self) -> str:
+        return _RESULTS.get(self.outcome, self.outcome)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomerCost:
-    """Of the signature, under the workspace's own key. Marks come on top."""
+    """What the signature costs one kind of customer, under a trial key. Marks come on top."""
 
     name: str
     changed: Rate
     mean_shift: float
+    largest_move: float | None = None
+    changed_decisions: dict[str, float] = field(default_factory=dict)
+    """By threshold, the share of answers of which a score crossed it."""
 
-    @property
-    def row(self) -> list[str]:
-        return [self.name, str(self.changed), f"{self.mean_shift:.3f}"]
+
+@dataclass(frozen=True)
+class HigherLimit:
+    """An untraced theft, played again with larger moves."""
+
+    max_move: float
+    max_shift: float
+    theft: Theft
+    paid: CustomerCost
+
+
+class ResultTable(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    """A name that starts with > heads a column of figures."""
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,22 +80,84 @@ class ProtectReport(Report):
     """From which the scan's thief was traced, if its copy shows `scores` and if only `labels`."""
     next_steps: list[str]
     what_changes: str = "labels"
+    promise: str = ""
+    """What holds for every honest account, whatever it sends."""
+    higher_limits: list[HigherLimit] = field(default_factory=list)
 
     @property
     def escaping(self) -> list[Theft]:
         return [theft for theft in self.thefts if theft.outcome in (SOMETIMES, ESCAPES)]
 
     @property
-    def customer_columns(self) -> tuple[str, ...]:
-        return "Honest customer", f">Change in {self.what_changes}", ">Mean shift"
+    def largest_thefts(self) -> dict[str, Theft]:
+        """By thief, its theft with the most queries."""
+        return {theft.thief: theft for theft in self.thefts}
+
+    @property
+    def tables(self) -> list[ResultTable]:
+        found = [self._needs(), self._costs(), self._decisions(), self._higher_limits()]
+        return [table for table in found if table.rows]
+
+    def _needs(self) -> ResultTable:
+        rows = []
+        for name, largest in self.largest_thefts.items():
+            own = [theft for theft in reversed(self.thefts) if theft.thief == name]
+            traced = list(takewhile(lambda theft: theft.outcome == TRACED, own))
+            rows.append(
+                [
+                    largest.description,
+                    f"{largest.queries:,}",
+                    f"{largest.agreement.value:.1%}",
+                    f"{largest.traced} of {largest.keys}",
+                    f"traced from {traced[-1].queries:,}" if traced else largest.result,
+                ]
+            )
+        return ResultTable("Thefts", ("Thief", ">Queries", ">Agrees", ">Keys", "Result"), rows)
+
+    def _costs(self) -> ResultTable:
+        columns = "Honest customer", f">Change in {self.what_changes}", ">Mean shift", ">Largest"
+        rows = [
+            [own.name, f"{own.changed.value:.1%}", f"{own.mean_shift:.3f}", _move(own.largest_move)]
+            for own in self.customers
+        ]
+        return ResultTable("What the signature costs", columns, rows)
+
+    def _decisions(self) -> ResultTable:
+        customers = [own for own in self.customers if own.changed_decisions]
+        rows = [
+            [threshold, *(f"{own.changed_decisions[threshold]:.1%}" for own in customers)]
+            for threshold in (customers[0].changed_decisions if customers else ())
+        ]
+        columns = "Threshold", *(f">{own.name}" for own in customers)
+        return ResultTable("Decisions that change", columns, rows)
+
+    def _higher_limits(self) -> ResultTable:
+        columns = ">--max-move", ">--max-shift", ">Mean shift", ">Queries", ">Keys"
+        rows = [
+            [
+                f"{own.max_move:g}",
+                f"{own.max_shift:g}",
+                f"{own.paid.mean_shift:.3f}",
+                f"{own.theft.queries:,}",
+                f"{own.theft.traced} of {own.theft.keys}",
+            ]
+            for own in self.higher_limits
+        ]
+        thief = self.higher_limits[0].theft.description if rows else ""
+        return ResultTable(f"Higher limits, against: {thief}", columns, rows)
 
     @property
     def how_to_read(self) -> str:
         return (
-            "Each thief trains a copy on a public encoder, once for each trial key. "
-            "Traced means that `audit watermark verify` finds the copy. Always giving one answer "
-            f"agrees {self.majority_baseline:.1%}."
+            "Each thief trains a copy on a public encoder, once for each trial key. Keys counts "
+            "those under which `audit watermark verify` finds the copy. A traced thief tries again "
+            "with half the queries. Always giving one answer agrees "
+            f"{self.majority_baseline:.1%}."
         )
+
+
+def _move(move: float | None) -> str:
+    return "-" if move is None else f"{move:.3f}"
 
 
 def current_measurement(workspace: Workspace, policy: Policy | None) -> ProtectReport | None:

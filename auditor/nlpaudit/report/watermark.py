@@ -102,6 +102,16 @@ class SavedVerification(Verification):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AccountCost:
+    answers: int
+    changed_labels: int
+    mean_shift: float
+    largest_move: float
+    changed_decisions: dict[str, float]
+    """By threshold, the share of answers of which a score crossed it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class AccountStatus:
     account: str
     distinct_queries: int
@@ -109,7 +119,10 @@ class AccountStatus:
     controls: int
     changed_labels: int = 0
     changed_share: float | None = None
-    """Of its answers since the semantic signature began: by that, by marks and by decoys."""
+    """The share of its answers whose label the signature, a mark or a decoy has changed."""
+    served: AccountCost | None = None
+    shadow: AccountCost | None = None
+    """What it would have been served while the watermark was in shadow mode."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +130,8 @@ class Status(Report):
     command: str = "watermark status"
     mode: str
     rate: float
+    max_move: float
+    keep_thresholds: list[float]
     key_ids: list[str]
     rules: dict[str, Any]
     calls: int
@@ -138,8 +153,13 @@ class Status(Report):
 @dataclass(frozen=True, kw_only=True)
 class Lookup(Report):
     command: str = "watermark lookup"
-    altered: bool
+    altered: bool | None
+    """None if that cannot be known."""
     matches: list[dict[str, Any]]
+    """The marks that it has had."""
+    true_scores: dict[str, float] | None = None
+    served_scores: dict[str, float] | None = None
+    """What the signature makes of them today. Both need the model."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
@@ -18,8 +17,7 @@ from nlpaudit.model.runner import NetworkModel
 from nlpaudit.serve.refusals import Refusal, too_many_inputs
 from nlpaudit.tasks.embed import Embed
 from nlpaudit.tasks.kinds import Served, Wire
-from nlpaudit.tasks.kinds.label import guarded_logits
-from nlpaudit.tasks.zero_shot import TEMPLATE, ZeroShot, candidate_scores, entailment
+from nlpaudit.tasks.zero_shot import TEMPLATE, ZeroShot, entailment, served_candidate_scores
 from nlpaudit.types import Query
 
 MAX_DEPTH = 8
@@ -236,10 +234,8 @@ class HuggingFace(Dialect, title="The Hugging Face Inference API"):
         )
 
         def ranked(served: Sequence[Served[Any]]) -> list[dict[str, Any]]:
-            logits = np.stack([guarded_logits(one) for one in served])
-            scores = zip(
-                candidate_scores(logits, entails, bool(asked.multi_label)), names, strict=True
-            )
+            found = served_candidate_scores(served, entails, bool(asked.multi_label))
+            scores = zip(found, names, strict=True)
             return [{"label": n, "score": s} for s, n in sorted(scores, key=lambda own: -own[0])]
 
         def render(served: Sequence[Served[Any]]) -> Any:

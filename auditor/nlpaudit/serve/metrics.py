@@ -12,8 +12,8 @@ from nlpaudit.tasks.encoding import Window
 
 _EVENTS = (
     *("calls", "altered", "failed", "bad_policy", "screened", "unscreened", "flagged", "alerts"),
-    *("rejected", "decoyed", "unshared", "signed", "unsigned", "weakly_signed"),
-    *("signature_changed", "unreadable", "rolled_back", "unsaved", "unsupported"),
+    *("rejected", "decoyed", "unshared", "signed", "unsigned"),
+    *("signature_changed", "unreadable", "unsaved", "unsupported"),
     *("watches", "group", "drift", "weakly_screened", "unsent", "unsynced"),
 )
 """Listed from the start, so that an alerting rule sees the first one happen."""

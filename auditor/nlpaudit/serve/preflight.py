@@ -2,8 +2,7 @@
 
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
-from nlpaudit.guarding.marker import Setup
-from nlpaudit.guarding.signer import Context
+from nlpaudit.guarding.marker import WORD_VOTES_RETIRED, Setup
 from nlpaudit.model.likeness import References, reference_queries, same_answers, same_layer
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.progress import Progress
@@ -45,7 +44,6 @@ def check_fit(
     guard: Guard, model: NetworkModel, fingerprint: str, name: str, proxy: bool, progress: Progress
 ) -> None:
     space, task, policy = guard.workspace, model.task, find_policy(guard.workspace)
-    weaker = []
     if has_detector(space):
         stored = read_detector(space, fingerprint)
         if proxy and not stored.without_model:
@@ -55,20 +53,20 @@ def check_fit(
             )
         if not (stored.without_model and stored.task == task.name):
             stored.check_model(fingerprint)
-        weaker += ["detector"] * (bool(stored.detector.width) and stored.model != fingerprint)
-    if policy and policy.strength and (signer := Setup.load(space, fingerprint).signer):
-        if not signer.fits(model, fingerprint):
+        if stored.detector.width and stored.model != fingerprint and not proxy:
+            progress.caution(
+                "The detector came from another version or precision of this model, and can go "
+                "only by the text here, which is weaker. Run `audit protect` on this one."
+            )
+    if policy and policy.strength:
+        signer = Setup.load(space, fingerprint).signer
+        if signer is None:
+            progress.caution(WORD_VOTES_RETIRED)
+        elif not signer.fits(model, fingerprint):
             raise InputError(
-                "The score signature was made for another vocabulary, model or labels. Run "
+                "The score signature was made for another model or other labels. Run "
                 "`audit protect` on this model, or `audit watermark set --signature 0`."
             )
-        features = None if proxy else model.run(task.samples[:1])[0].features
-        weaker += ["signature"] * signer.is_weakened(Context(fingerprint, [features]))
-    if weaker and not proxy:
-        progress.caution(
-            f"The {' and the '.join(weaker)} came from another version or precision of this model, "
-            "and can go only by the text here, which is weaker. Run `audit protect` on this one."
-        )
     if (guard.defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
         policy and policy.mode == "on" and policy.rate and not task.can(Capability.MARKS)
     ):

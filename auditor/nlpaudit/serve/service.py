@@ -137,6 +137,7 @@ class Service:
         kind, defences = self.model.task.kind, self.guard.defences
         altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
         function = self.model.task.head.function
+        limits = self.guard.limits
         centred = altering and self.model.task.head.shift_invariant
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
             answer = review.answers[index]
@@ -147,7 +148,7 @@ class Service:
                     answer = kind.tell(item.query, answer, kind.text(default), Rules()) or answer
             size = sum(len(window.ids) for window in item.windows)
             logits = output.logits[0] if output.logits else np.zeros(0, np.float32)
-            served.append(Served(answer, output.answer, logits, centred, function, size))
+            served.append(Served(answer, output.answer, logits, centred, function, size, limits))
         return asked.render(served), review
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:

@@ -23,6 +23,7 @@ from nlpaudit.storage.files import (
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, WORDS, Detector, Head
+from nlpaudit_detectors.lexicon import Lexicon
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_detectors.watching import TESTS, TOPIC_COUNT, Norms
 from nlpaudit_detectors.words import BUCKETS
@@ -31,8 +32,9 @@ from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 
 SCHEMA_VERSION = 1
-WORDS_VERSION = 2
-"""Of a detector that reads words, which an older release would leave out of its scores."""
+"""Of the policy."""
+DETECTOR_VERSION = 3
+"""Version 2 added the words, and version 3 the lexicon."""
 DETECTOR = "detector.json"
 DETECTOR_POLICY = "detector-policy.json"
 MOST_SAMPLES = 100
@@ -121,12 +123,13 @@ def read_detector(workspace: Workspace, model: str | None = None) -> StoredDetec
 
 
 def _read(path: Path) -> StoredDetector:
-    saved = read_versioned(path, "a detector", WORDS_VERSION)
+    saved = read_versioned(path, "a detector", DETECTOR_VERSION)
     with damage(path, "Run `audit train-detector`."):
         by_text, norms = saved.get("by_text"), saved.get("norms")
+        lexicon = typed(Lexicon, saved["lexicon"]) if saved.get("lexicon") else None
         return StoredDetector(
-            detector=_detector(saved),
-            by_text=by_text and _detector(by_text),
+            detector=_detector(saved, lexicon),
+            by_text=by_text and _detector(by_text, lexicon),
             norms=norms and _norms(norms),
             calibration=dict(saved["calibration"]),
             learnt=frozenset(saved["learnt"].split()),
@@ -137,9 +140,10 @@ def _read(path: Path) -> StoredDetector:
 def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
     """The policy comes first, so that a running guard never finds a detector without one."""
     change_detector_policy(workspace, lambda policy: policy)
-    version = WORDS_VERSION if WORDS in stored.detector.features else SCHEMA_VERSION
-    document = {"schema_version": version, **vars(stored), **_detector_json(stored.detector)}
-    del document["detector"]
+    document: dict[str, Any] = {"schema_version": DETECTOR_VERSION, **vars(stored)}
+    document |= _detector_json(document.pop("detector"))
+    lexicon = stored.detector.lexicon
+    document["lexicon"] = lexicon and asdict(lexicon)
     document["learnt"] = " ".join(sorted(stored.learnt))
     document["by_text"] = stored.by_text and _detector_json(stored.by_text)
     if norms := stored.norms:
@@ -182,19 +186,24 @@ def change_detector_policy(
     return policy
 
 
-def _detector(fields: dict[str, Any]) -> Detector:
+def _detector(fields: dict[str, Any], lexicon: Lexicon | None) -> Detector:
     features = tuple(fields["features"])
     membership, fluency = _head(fields["membership"]), _head(fields["fluency"])
     if membership.weights.shape != fluency.weights.shape:
         raise ValueError("its heads differ in size")
     if not features or set(features) - {LOGITS, LAST_LAYER, WORDS}:
         raise ValueError("unknown features")
-    return Detector(features, membership, fluency, [*map(float, fields.get("everyday", ()))])
+    everyday = [float(score) for score in fields.get("everyday", ())]
+    return Detector(features, membership, fluency, everyday, lexicon)
 
 
 def _detector_json(detector: Detector) -> dict[str, Any]:
-    heads = {"membership": detector.membership, "fluency": detector.fluency}
-    return vars(detector) | {name: _head_json(head) for name, head in heads.items()}
+    return {
+        "features": detector.features,
+        "membership": _head_json(detector.membership),
+        "fluency": _head_json(detector.fluency),
+        "everyday": detector.everyday,
+    }
 
 
 def _head(fields: dict[str, Any]) -> Head:

@@ -1,9 +1,13 @@
-"""The score signatures, as a workspace holds them. A spec outlives its signature's being switched
-off, since copies may still carry it."""
+"""The score signatures, as a workspace holds them.
+
+A spec outlives its signature's being switched off, since copies may still carry it.
+"""
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from nlpaudit.storage.detector_files import DETECTOR
 from nlpaudit.storage.files import (
@@ -18,6 +22,7 @@ from nlpaudit.storage.files import (
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.semantic import signer, spec
+from nlpaudit_watermark.semantic.features import TokenTable
 from nlpaudit_watermark.word_votes import spec as word_votes
 
 WORD_VOTES = "signature.json"
@@ -30,8 +35,9 @@ class SemanticSignature:
     spec: spec.SemanticSpec
     signer: signer.SignerSettings
 
-
-StoredSignature = SemanticSignature | word_votes.WordVoteSpec
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.spec.digest, self.signer.to_json()])
 
 
 def ever_signed(workspace: Workspace, policy: Policy | None) -> bool:
@@ -50,8 +56,10 @@ def read_word_votes(workspace: Workspace) -> word_votes.WordVoteSpec | None:
 
 
 def read_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticSpec | None:
-    if not (policy and policy.semantic_from):
-        return None
+    return _read_spec(workspace) if policy and policy.semantic_from else None
+
+
+def _read_spec(workspace: Workspace) -> spec.SemanticSpec:
     path = workspace.root / SEMANTIC
     saved = read_versioned(path, "a signature", spec.SCHEMA_VERSION)
     with damage(path):
@@ -59,38 +67,48 @@ def read_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticS
 
 
 def read_signer(workspace: Workspace, model: str | None = None) -> signer.SignerSettings:
-    """The newest, or the one before it if that is `model`'s."""
-    newest, earlier = _read_signer(workspace.root / SIGNER), workspace.root / (PREVIOUS + SIGNER)
-    if model not in (None, newest.model) and earlier.exists():
-        return previous if (previous := _read_signer(earlier)).model == model else newest
-    return newest
+    """Read the newest settings, or the ones before them if those are `model`'s."""
+    newest = _read_signer(workspace, workspace.root / SIGNER)
+    earlier = workspace.root / (PREVIOUS + SIGNER)
+    if model in (None, newest.model) or not earlier.exists():
+        return newest
+    previous = _read_signer(workspace, earlier)
+    return previous if previous.model == model else newest
 
 
-def _read_signer(path: Path) -> signer.SignerSettings:
+def _read_signer(workspace: Workspace, path: Path) -> signer.SignerSettings:
     saved = read_versioned(path, "a signature's settings", signer.SCHEMA_VERSION)
     with damage(path, "Run `audit protect` to make it again."):
-        return signer.SignerSettings.from_json(saved)
+        if saved["schema_version"] == 1:
+            return _upgraded_signer(saved, _read_spec(workspace).with_earlier[0])
+        return signer.settings_from_json(saved)
 
 
-def current_signature(workspace: Workspace, policy: Policy | None) -> StoredSignature | None:
+def _upgraded_signer(saved: dict[str, Any], its_spec: spec.SemanticSpec) -> signer.SignerSettings:
+    """Turn version 1 into settings that sign with the same features, within today's limits."""
+    if saved["axes"]:
+        return signer.EmbeddingSettings.from_json(saved)
+    return signer.ScoreSettings.measured(
+        its_spec.scale.scores(its_spec.reference.astype(float)),
+        labels=its_spec.labels,
+        scale=its_spec.scale,
+        model=str(saved["model"]),
+        spec_digest=None,
+        # A model without a tokenizer had only one table, whose tokens were words.
+        words=TokenTable.from_json(saved["words"] or saved["table"]),
+    )
+
+
+def current_signature(workspace: Workspace, policy: Policy | None) -> SemanticSignature | None:
     semantic = read_semantic(workspace, policy)
-    if semantic:
-        return SemanticSignature(semantic, read_signer(workspace))
-    return read_word_votes(workspace)
+    return SemanticSignature(semantic, read_signer(workspace)) if semantic else None
 
 
-def write_signature(workspace: Workspace, signature: StoredSignature) -> None:
-    """Write the policy afterwards: that is what a running guard follows."""
-    if isinstance(signature, SemanticSignature):
-        keep_previous(workspace.file(SIGNER), signature.signer.model)
-    for name, document in documents(signature).items():
-        write_file(workspace.file(name), json.dumps(document).encode())
-
-
-def documents(signature: StoredSignature) -> dict[str, object]:
-    if isinstance(signature, SemanticSignature):
-        return {SEMANTIC: signature.spec.to_json(), SIGNER: signature.signer.to_json()}
-    return {WORD_VOTES: signature.to_json()}
+def write_signature(workspace: Workspace, signature: SemanticSignature) -> None:
+    """Write a signature's files. Write the policy afterwards, as a running guard follows that."""
+    write_file(workspace.file(SEMANTIC), json.dumps(signature.spec.to_json()).encode())
+    keep_previous(workspace.file(SIGNER), signature.signer.model)
+    write_file(workspace.file(SIGNER), json.dumps(signature.signer.to_json()).encode())
 
 
 def setup_digest(workspace: Workspace, policy: Policy) -> str:
@@ -98,4 +116,4 @@ def setup_digest(workspace: Workspace, policy: Policy) -> str:
     paths = [workspace.root / name for name in (SIGNER, DETECTOR)]
     rules = {name: own for name, own in policy.rules.to_json().items() if name != "exempt"}
     stored = [file_digest(path) if path.exists() else None for path in paths]
-    return digest([stored, policy.rate, policy.strength, rules])
+    return digest([stored, policy.rate, policy.strength, rules, vars(policy.limits)])

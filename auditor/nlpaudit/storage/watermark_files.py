@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nlpaudit.errors import InputError
@@ -22,10 +22,11 @@ from nlpaudit.storage.sharing import POLICY as POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.moving import Limits
 
-SCHEMA_VERSION = 1
-SEMANTIC_VERSION = 2
-"""Of a policy with a semantic signature, which an older release would sign in the old way."""
+KEYS_VERSION = 1
+POLICY_VERSION = 3
+"""Version 2 added the semantic signature, and version 3 the limits on scores."""
 MODES = ("on", "shadow", "off")
 LEDGER = "ledger.sqlite"
 MOST_STRENGTH = 0.2
@@ -46,6 +47,7 @@ class Policy:
     """The score signature's mean shift, at most. 0 is none."""
     semantic_from: int = 0
     """The place of the first key with the semantic signature, from 1. 0 if there is none."""
+    limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
         if (
@@ -60,12 +62,29 @@ class Policy:
 
     @property
     def rate(self) -> float:
+        """The share of queries to mark, and the most of any account's answers to get a mark."""
         return list(self.rates.values())[-1]
 
 
 def check_strength(strength: float) -> None:
     if not 0 <= strength <= MOST_STRENGTH:
         raise InputError(f"--signature is a mean score shift up to {MOST_STRENGTH}, such as 0.04.")
+
+
+def changed_limits(
+    limits: Limits, max_move: float | None, thresholds: Sequence[float] | None
+) -> Limits:
+    """Give `limits` with whatever the owner has asked for in their place."""
+    try:
+        return Limits(
+            limits.max_move if max_move is None else max_move,
+            limits.thresholds if thresholds is None else tuple(sorted(set(thresholds))),
+        )
+    except (TypeError, ValueError):
+        raise InputError(
+            "--max-move is a number above 0, such as 0.05. --keep-threshold is a list of scores, "
+            "such as 0.8,0.9."
+        ) from None
 
 
 def check_rate(rate: float, may_be_zero: bool = False) -> None:
@@ -87,28 +106,34 @@ def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
     if not path.exists():
         raise InputError(f"{workspace.root} has no watermark. Run `audit watermark init`.")
-    saved = read_versioned(path, "a watermark policy", SEMANTIC_VERSION)
+    saved = read_versioned(path, "a watermark policy", POLICY_VERSION)
     with damage(path):
         fields = {name: saved[name] for name in ("mode", "model", "labels")}
         fields["rates"] = {key["id"]: key["rate"] for key in saved["keys"]}
         fields["rules"] = {name: saved["rules"][name] for name in _RULES}
-        if saved["schema_version"] >= SEMANTIC_VERSION:
+        if saved["schema_version"] >= 2:
             fields["semantic_from"] = saved["semantic_from"]
+        if saved["schema_version"] >= 3:
+            fields["limits"] = {
+                "max_move": saved["max_move"],
+                "thresholds": saved["keep_thresholds"],
+            }
         return typed(Policy, fields | {"strength": saved.get("signature", 0)})
 
 
 def write_policy(workspace: Workspace, policy: Policy) -> None:
     document = {
-        "schema_version": SCHEMA_VERSION,
+        "schema_version": POLICY_VERSION,
         "mode": policy.mode,
         "keys": [{"id": key_id, "rate": rate} for key_id, rate in policy.rates.items()],
         "model": policy.model,
         "labels": policy.labels,
         "signature": policy.strength,
         "rules": policy.rules.to_json(),
+        "semantic_from": policy.semantic_from,
+        "max_move": policy.limits.max_move,
+        "keep_thresholds": policy.limits.thresholds,
     }
-    if policy.semantic_from:
-        document |= {"schema_version": SEMANTIC_VERSION, "semantic_from": policy.semantic_from}
     write_urgent_json(workspace.file(POLICY), document)
 
 
@@ -126,11 +151,11 @@ def file_keys(workspace: Workspace) -> list[Key]:
     # Kubernetes mounts a secret read-only, and lets the pod's own group read it.
     if os.name == "posix" and mode & (0o077 if mode & 0o200 else 0o037):
         raise InputError(f"Other users can read or change the key {path}. Run `chmod 600` on it.")
-    return _parse(read_versioned(path, "a key file", SCHEMA_VERSION).get("keys"), path)
+    return _parse(read_versioned(path, "a key file", KEYS_VERSION).get("keys"), path)
 
 
 def write_keys(workspace: Workspace, keys: Sequence[Key]) -> None:
-    document = {"schema_version": SCHEMA_VERSION, "keys": [key.secret.hex() for key in keys]}
+    document = {"schema_version": KEYS_VERSION, "keys": [key.secret.hex() for key in keys]}
     write_json(workspace.file(KEYS), document)
 
 

@@ -19,8 +19,8 @@ from nlpaudit.tasks import labels as label_cells
 from nlpaudit.tasks.base import Floats, Signs
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.kinds import Head
-from nlpaudit.tasks.kinds.base import safe_log
-from nlpaudit.tasks.kinds.label import softmax
+from nlpaudit.tasks.kinds.base import Served, safe_log
+from nlpaudit.tasks.kinds.label import guarded_logits, softmax
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit.tasks.kinds.relevance import group_of, lists
 from nlpaudit.tasks.labels import Truths
@@ -29,6 +29,8 @@ from nlpaudit.tasks.rankings import same_first
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.types import Label, Query
 from nlpaudit_watermark.betting import Numbers
+from nlpaudit_watermark.semantic.moving import nearest
+from nlpaudit_watermark.semantic.scales import Sigmoid, Softmax
 
 if TYPE_CHECKING:
     from nlpaudit_attacks.corpus import Corpus
@@ -51,6 +53,23 @@ def candidate_scores(logits: Floats, entails: int, multi_label: bool) -> list[fl
     if multi_label or len(logits) == 1:
         return [float(softmax(row[[-1 if entails == 0 else 0, entails]])[1]) for row in logits]
     scores: list[float] = softmax(logits[:, entails]).tolist()
+    return scores
+
+
+def served_candidate_scores(
+    served: Sequence[Served[Label]], entails: int, multi_label: bool
+) -> list[float]:
+    """Score one text's candidates from their guarded answers, within the owner's limits.
+
+    Each pair's scores keep to the limits, but a small move there can be a large one here.
+    """
+    guarded = candidate_scores(np.stack([*map(guarded_logits, served)]), entails, multi_label)
+    if any(one.answer.label != one.true.label for one in served):
+        return guarded
+    true = candidate_scores(np.stack([one.logits for one in served]), entails, multi_label)
+    scale = Sigmoid() if multi_label or len(served) == 1 else Softmax()
+    [kept] = nearest(scale, np.array([true]), np.array([guarded]), served[0].limits)
+    scores: list[float] = kept.astype(np.float32).tolist()
     return scores
 
 
@@ -169,6 +188,10 @@ class ZeroShot(Pair):
             for row in rows:
                 found[row] = same_first(ours[rows], theirs[rows])
         return found
+
+    def changed(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+        """Count changed pairs. The server keeps the best candidate unless a pair has changed."""
+        return [1 - same for same in super().agreement(reference, answers)]
 
     def by_unit(self, reference: Sequence[Label], values: Sequence[float]) -> list[float]:
         return [values[rows[0]] for rows in _texts(reference)] or list(values)

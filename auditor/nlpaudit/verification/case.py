@@ -17,23 +17,26 @@ from nlpaudit.types import Query
 from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.history import split_at_holes
+from nlpaudit_watermark.history import before_any_loss, without_owners_word
 from nlpaudit_watermark.judgement import distinct
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.ledger import DOUBT
+from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.signatures import SignatureSpec, places
+from nlpaudit_watermark.semantic.spec import SemanticSpec
+from nlpaudit_watermark.signatures import places
+from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
 LATEST = "latest"
-Specs = tuple[SignatureSpec | None, SignatureSpec | None]
+Specs = tuple[WordVoteSpec | None, SemanticSpec | None]
 """The word votes and the semantic signature."""
-_SET_ASIDE = (
-    "{:,} records are not tested: their key drew them after the ledger had lost others, so they "
-    "could accuse the innocent."
+_NOT_VOUCHED_FOR = (
+    "Release 0.1 drew {:,} records in a way that is valid only if none was ever lost. They name no "
+    "account, and {:,} of them are not tested. If the ledger was never put back and every replica "
+    "is merged, add --whole-history."
 )
-_DOUBTED = (
-    "The ledger was once put back, and may have lost who else sent its queries. So no account is "
-    "named on the records from before then."
+_SET_ASIDE = (
+    "{:,} records of release 0.1 are not tested: their key drew them after the ledger had lost "
+    "others, so they could accuse the innocent."
 )
 
 
@@ -47,7 +50,7 @@ class Case:
     commitment: Commitment | None = None
     signatures: Sequence[Signature] = ()
     cautions: Sequence[str] = ()
-    """What a loss of records has cost the test."""
+    """Which records were left out, and why."""
 
     @property
     def kind(self) -> AnswerKind[Any]:
@@ -84,18 +87,18 @@ def open_case(
     digest: str | None,
     scheme: str | None = None,
     needs_texts: bool = True,
+    whole_history: bool = False,
 ) -> Case:
-    """With the `digest` of a commitment, or `LATEST`, only what it covers.
+    """Gather what to test. With the `digest` of a commitment, or `LATEST`, only what it covers.
 
     A `scheme` that is tested alone keeps its own part of alpha, so trying each gains nothing.
+    `whole_history` is the owner's word that no record of release 0.1 was ever lost.
     """
     policy = read_policy(workspace)
     specs: Specs = read_word_votes(workspace), read_semantic(workspace, policy)
     with open_evidence(workspace) as ledger, ledger.reading() as entries:
-        (records, later), doubted = (
-            split_at_holes(entries, not (needs_texts or digest)),
-            bool(entries.notes(DOUBT)),
-        )
+        held = entries.records() if needs_texts or digest else list(entries.outlines())
+        records, cautions = _testable(entries, held, whole_history)
         totals, seen = entries.totals(), entries.distinct_queries()
         alpha_budget = replace(entries.alpha_budget(), beside_signature=any(specs))
         accounts = known_accounts(entries, accounts)
@@ -109,13 +112,16 @@ def open_case(
     if any(specs) and not accounts and scheme != "marks":
         keys = enumerate(policy_keys(workspace, policy), 1)
         covered = {n: key for n, key in keys if not commitment or key.id in commitment.key_ids}
-        signed = [totals["signed"] - totals["signed_semantic"], totals["signed_semantic"]]
-        measured = current_measurement(workspace, policy)
-        needed = {} if measured is None else measured.queries_to_trace
-        tested = keys_by_test(covered, policy.semantic_from, specs[0] is not None)
-        for spec, own, count, enough in zip(specs, tested, signed, ({}, needed), strict=True):
-            if spec and own:
-                signatures.append(Signature(spec, own, min(count, seen) // len(own), enough))
+        votes_keys, semantic_keys = keys_by_test(covered, policy.semantic_from, bool(specs[0]))
+        votes, semantic = specs
+        if votes and votes_keys:
+            signed = min(seen, totals["signed"] - totals["signed_semantic"])
+            signatures.append(Signature(votes, votes_keys, signed // len(votes_keys), {}))
+        if semantic and semantic_keys:
+            signed = min(seen, totals["signed_semantic"]) // len(semantic_keys)
+            measured = current_measurement(workspace, policy)
+            needed = measured.queries_to_trace if measured else {}
+            signatures += semantic_signatures(semantic, semantic_keys, signed, needed)
     if scheme == "signature" and not signatures:
         raise InputError(
             "There is no signature to test here. It needs `audit protect`, a commitment made "
@@ -123,8 +129,31 @@ def open_case(
         )
     if scheme == "signature":
         return Case([], alpha_budget, accounts, commitment, signatures)
-    cautions = [_SET_ASIDE.format(len(later))] * bool(later) + [_DOUBTED] * doubted
     return Case(records, alpha_budget, accounts, commitment, signatures, cautions)
+
+
+def _testable(
+    entries: Entries, held: Sequence[Record], whole_history: bool
+) -> tuple[list[Record], list[str]]:
+    """Choose the records that cannot accuse the innocent, and say what was left out."""
+    records = before_any_loss(entries, held)
+    cautions = [_SET_ASIDE.format(len(held) - len(records))] if len(records) < len(held) else []
+    old = sum(not record.is_fresh for record in records)
+    if whole_history or not old:
+        return records, cautions
+    counted = without_owners_word(entries, records)
+    return counted, [*cautions, _NOT_VOUCHED_FOR.format(old, len(records) - len(counted))]
+
+
+def semantic_signatures(
+    newest: SemanticSpec, keys: Mapping[int, Key], signed: int, needed: Mapping[str, int]
+) -> list[Signature]:
+    """Give a test for each spec that has signed. They share each key's part of alpha."""
+    specs = newest.with_earlier
+    return [
+        Signature(spec, keys, signed, needed if spec is newest else {}, share=1 / len(specs))
+        for spec in specs
+    ]
 
 
 def keys_by_test(
@@ -136,11 +165,13 @@ def keys_by_test(
 
 
 def _committed(specs: Specs, commitment: Commitment) -> Specs:
-    digests = commitment.signature, commitment.semantic
-    for name, spec, digest in zip((WORD_VOTES, SEMANTIC), specs, digests, strict=True):
-        if digest and digest != (spec and spec.digest):
-            raise InputError(f"{name} is not the one committed to. Restore that file alone.")
-    return specs[0] if digests[0] else None, specs[1] if digests[1] else None
+    votes, newest = specs
+    known = {spec.digest: spec for spec in newest.with_earlier} if newest else {}
+    if commitment.signature not in (None, votes and votes.digest):
+        raise InputError(f"{WORD_VOTES} is not the one committed to. Restore that file alone.")
+    if commitment.semantic not in (None, *known):
+        raise InputError(f"{SEMANTIC} is not the one committed to. Restore that file alone.")
+    return votes if commitment.signature else None, known.get(commitment.semantic or "")
 
 
 def _commitment(contents: Mapping[str, str], digest: str) -> Commitment:

@@ -9,7 +9,7 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import read_versioned, write_json
-from nlpaudit.verification.case import Case, Specs, keys_by_test
+from nlpaudit.verification.case import Case, Specs, keys_by_test, semantic_signatures
 from nlpaudit.verification.schemes import Signature
 from nlpaudit.verification.suspects import SuspectReplies, ask_model
 from nlpaudit.verification.verdict import check_alpha, decide
@@ -19,7 +19,7 @@ from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.semantic.spec import SemanticSpec
 from nlpaudit_watermark.word_votes.spec import WordVoteSpec
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 """A bundle has its commitment's version, so that older releases check all that they can."""
 _SIGNATURES = {WordVoteSpec.name: "signature", SemanticSpec.name: "semantic_signature"}
 
@@ -52,6 +52,7 @@ def write_evidence(
         "replies": suspect_replies.replies,
         "report": report.to_json(),
     }
+    # The newest semantic spec comes last, and holds the one before it.
     for signature in case.signatures:
         bundle[_SIGNATURES[signature.spec.name]] = {
             "design": signature.spec.to_json(),
@@ -117,13 +118,14 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
 
     keys = {key.id: key for key in (Key(bytes.fromhex(secret)) for secret in bundle["keys"])}
     for record in records:
-        key, query = keys.get(record.key_id), bytes.fromhex(record.digest)
-        drawn = key is None or (key.tag(query).hex(), key.is_mark(query)) == (
-            record.tag,
-            record.marked,
-        )
-        if not drawn or record.key_id not in commitment.key_ids:
+        key = keys.get(record.key_id)
+        if record.key_id not in commitment.key_ids or (key and not _was_drawn(record, key)):
             raise _rejected("a record is not the mark or control that its key makes it")
+    if not all(record.is_fresh for record in records):
+        notices.notice(
+            "Some records are from release 0.1. They are valid only if the owner's ledger never "
+            "lost any, which is the owner's word."
+        )
     if unchecked := sum(record.key_id not in keys for record in records):
         notices.caution(
             f"The key of {unchecked:,} records is not disclosed, so it is not checked that chance "
@@ -138,6 +140,12 @@ def _case(bundle: dict[str, Any], digest: str, notices: Notices) -> Case:
             "p-value holds only if they were not picked for how the suspect answers them."
         )
     return Case(records, alpha_budget, accounts, commitment, _signatures(bundle, commitment, keys))
+
+
+def _was_drawn(record: Record, key: Key) -> bool:
+    query = bytes.fromhex(record.digest)
+    tag = key.account_tag(query, record.account) if record.is_fresh else key.tag(query)
+    return tag.hex() == record.tag and key.is_mark(query, record.draw_salt) == record.marked
 
 
 def _signatures(
@@ -159,7 +167,11 @@ def _signatures(
         # How many queries were signed, and how many are enough, is the owner's word.
         claim, signed = bundle["report"]["signature"], int(given["signed"])
         needed = given.get("needed", {claim["statistic"]: signed} if claim["enough_data"] else {})
-        found.append(Signature(spec, own, signed, {k: int(n) for k, n in dict(needed).items()}))
+        needed = {statistic: int(queries) for statistic, queries in dict(needed).items()}
+        if isinstance(spec, SemanticSpec):
+            found += semantic_signatures(spec, own, signed, needed)
+        else:
+            found.append(Signature(spec, own, signed, needed))
     return found
 
 

@@ -146,6 +146,8 @@ class Signature(Scheme):
     """About how many distinct queries each key has signed."""
     needed: Mapping[str, int]
     """By statistic, the queries from which simulated copies were traced. Empty if not measured."""
+    share: float = 1.0
+    """Its share of each key's part of alpha, where the key has signed with two specs."""
 
     @property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
@@ -162,7 +164,7 @@ class Signature(Scheme):
         parsed = {n: kind.summary(reply, texts[n], bare) for n, reply in given.items()}
         read = with_few_labels(parsed) if kind is LABEL else parsed
         log_p, z = self.spec.log_p_values(read, keys, bare)
-        log_p = log_p - [budget.signature(place) for place in self.keys]
+        log_p = log_p - [budget.signature(place) for place in self.keys] - math.log(self.share)
         best, statistic = int(log_p.argmin()), "scores" if graded and not labels_only else "labels"
         # Replies that hardly vary show nothing, whatever the suspect has learnt.
         kinds = Counter(_likeness(r, labels_only and kind is LABEL) for r in parsed.values())

@@ -71,12 +71,10 @@ def test_the_ledger_is_fully_synced():
 @pytest.mark.usefixtures("any_ledger")
 def test_threads_agree_and_record_each_query_once(audit):
     start()
+    sim.make_room()
     with Guard(hide_delay=False) as guard, ThreadPoolExecutor(6) as pool:
-        results = list(
-            pool.map(lambda n: [send(guard, [q], f"t{n}") for q in range(150)], range(6))
-        )
+        results = list(pool.map(lambda _: [send(guard, [q]) for q in range(150)], range(6)))
     assert all(result == results[0] for result in results)
-    assert all(record.shared for record in records())
     status = audit("watermark", "status", "--json").json
     assert (status["calls"], status["altered_calls"]) == (900, 6 * len(marks()))
 
@@ -122,10 +120,14 @@ def test_an_unusable_ledger_gives_true_answers_and_an_alert(fault, monkeypatch, 
     start()
     path, connect = Path(".audit/ledger.sqlite"), sqlite3.connect
     monkeypatch.setattr(ledger_writer, "PATIENCE_SECONDS", 0.01)
+
+    def read_only(name, **how):
+        return connect(name[:-1] + "o" if "ledger.sqlite" in str(name) else name, **how)
+
     with Guard() as guard, closing(connect(path)) as other:
         if fault == "read-only":
             # File modes do not bind root, so the file is opened as SQLite opens a read-only one.
-            monkeypatch.setattr(sqlite3, "connect", lambda path, **k: connect(path[:-1] + "o", **k))
+            monkeypatch.setattr(sqlite3, "connect", read_only)
         elif fault == "deleted":
             assert altered(send(guard, range(1000, 1100)))
             path.unlink()
@@ -141,11 +143,12 @@ def test_an_unusable_ledger_gives_true_answers_and_an_alert(fault, monkeypatch, 
 def test_status_shows_the_share_by_call_and_by_distinct_query(audit):
     start()
     marked = altered(serve(MANY))
-    serve([min(marked)] * 400, "\x1b[31mloud")
+    repeats = sim.wrong_answers([min(marked)] * 400)
+    serve([0], "\x1b[31mloud")
     status = audit("watermark", "status", "--json").json
-    assert status["share_of_calls"] == (len(marked) + 400) / 1000
+    assert status["share_of_calls"] == (len(marked) + repeats) / 1001
     assert status["share_of_distinct"] == pytest.approx(len(marked) / 600, rel=0.08)
-    assert status["most_altered"][0]["calls"] == 401
+    assert status["most_altered"][0]["calls"] == 1 + repeats
     shown = audit("watermark", "status").out
     assert "\\x1b[31mloud" in shown
     assert max(map(len, shown.splitlines())) <= 80
@@ -195,19 +198,15 @@ def test_a_canary_is_in_no_file_after_forget(flags, audit):
     assert bool(records()) == (flags[0] == "--account")
 
 
-def test_merge_counts_each_query_once_under_its_first_sender(audit):
+def test_merge_keeps_each_accounts_records_once(audit):
     start()
     start("replica")
     serve(range(300), "early", "replica")
     serve(range(200, 500), "late")
+    apart = records("replica") + records()
     for _ in range(2):
         assert audit("watermark", "merge", "replica/ledger.sqlite").code == 0
-    for record in records():
-        number = sim.number_of(record.texts[0])
-        assert (record.account, record.shared) == (
-            "early" if number < 300 else "late",
-            200 <= number < 300,
-        )
+    assert records() == apart
     assert audit("watermark", "status", "--json").json["calls"] == 600
 
     audit("watermark", "forget", "--account", "early")
@@ -220,21 +219,19 @@ def test_merge_counts_each_query_once_under_its_first_sender(audit):
 
 @settings(max_examples=20)
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from("ab"), st.integers(0, 12)), max_size=25))
-def test_merged_replicas_hold_what_one_ledger_would(tmp_path_factory, calls):
+def test_merged_replicas_hold_each_accounts_first_draw(tmp_path_factory, calls):
     root = tmp_path_factory.mktemp("merge")
-    folders = [start(root / name, rate=0.2).root for name in ("left", "right", "single")]
+    folders = [start(root / name, rate=0.2).root for name in ("left", "right")]
     for side, account, number in calls:
-        serve([number], account, folders[side])
-        serve([number], account, folders[2])
+        serve([number] * 5, account, folders[side])
+    apart = sorted([*records(folders[0]), *records(folders[1])], key=lambda r: r.time_ns)
     with (
         closing(Ledger(folders[0] / "ledger.sqlite")) as ours,
         closing(Ledger(folders[1] / "ledger.sqlite")) as theirs,
     ):
         ours.merge(theirs)
-    merged, single = (
-        [(r.tag, r.account, r.marked, r.wrong, r.shared) for r in records(f)] for f in folders[::2]
-    )
-    assert merged == single
+    first = {record.tag: record for record in reversed(apart)}
+    assert {record.tag: record for record in records(folders[0])} == first
 
 
 def test_a_ledger_from_a_later_release_is_left_alone(audit):
@@ -281,10 +278,10 @@ def test_forget_needs_the_accounts_exact_name_and_keeps_the_shares(audit):
 def test_lookup_finds_a_replay_whose_unread_text_differs(audit):
     start()
     number = min(altered(serve(MANY)))
+    sim.make_room()
     with Guard() as guard:
-        guard.protect(
-            [Query("another tail")], [sim.token_ids(number)], [sim.answer(number)], account="a"
-        )
+        asked = [Query("another tail")], [sim.token_ids(number)], [sim.answer(number)]
+        guard.protect(*asked, account="customer")
     assert audit("watermark", "lookup", "another tail").out.startswith("Altered")
     assert "one text each" in audit("watermark", "lookup", "another", "tail").err
 
@@ -341,6 +338,7 @@ def test_a_running_guard_does_not_bring_back_an_erased_name(audit):
 @pytest.mark.usefixtures("any_ledger")
 def test_records_dated_in_the_future_are_forgotten_in_their_time(audit, monkeypatch):
     start(rate=0.2, min_tokens=0)
+    sim.make_room()
     now, day = time.time_ns(), YEAR_NS // 365
     for first, clock in enumerate([now - 40 * day, now + YEAR_NS, now - 35 * day, now - day]):
         with monkeypatch.context() as stepped:

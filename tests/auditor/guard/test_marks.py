@@ -3,7 +3,6 @@
 import random
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import hypothesis
@@ -34,7 +33,7 @@ def test_nothing_happens_until_init_and_a_running_guard_follows_it(audit):
         assert not altered(send(guard, MANY))
         audit("watermark", "on")
         assert altered(send(guard, MANY)) == marked
-        assert guard.counts["switched_off"] == len(marked)
+        assert guard.counts["switched_off"] == pytest.approx(len(marked), rel=0.4)
 
 
 def test_the_default_rate_is_the_papers(audit):
@@ -55,13 +54,32 @@ def test_marks_come_at_the_rate_with_four_controls_each():
 
 
 @pytest.mark.usefixtures("any_ledger")
-def test_retries_restarts_replicas_and_accounts_get_the_same_answers():
+def test_an_account_gets_the_same_answers_on_retries_and_after_a_restart():
     start()
-    start("replica")
     first = serve(MANY)
     assert altered(first)
-    assert first == serve(reversed(MANY), "another") == serve(MANY, folder="replica")
-    assert len(records()) == len(records("replica"))
+    assert first == serve(reversed(MANY)) != serve(MANY, "another")
+
+
+@hypothesis.settings(max_examples=15)
+@hypothesis.given(st.lists(st.lists(st.integers(0, 12), min_size=1, max_size=30), max_size=12))
+def test_an_account_never_has_more_than_its_share_wrong_whatever_it_sends(tmp_path_factory, calls):
+    space = start(tmp_path_factory.mktemp("share"), rate=0.15, min_tokens=0)
+    answers = wrong = 0
+    with Guard(space, hide_delay=False) as guard:
+        for numbers in calls:
+            true = [*map(answer, numbers)]
+            asked = [*map(sim.query, numbers)], [*map(sim.token_ids, numbers)], true
+            given = guard.protect(*asked, account="a")
+            answers += len(numbers)
+            wrong += sum(told != own for told, own in zip(given, true, strict=True))
+            assert wrong <= 0.15 * answers
+
+
+def test_an_account_that_repeats_a_mark_keeps_to_its_share():
+    start()
+    marked = altered(serve(MANY))
+    assert len(marked) + sim.wrong_answers([min(marked)] * 400) == 100
 
 
 def test_padding_does_not_make_a_query_new():
@@ -70,7 +88,7 @@ def test_padding_does_not_make_a_query_new():
     padded = np.array([row + [0] * (20 - len(row)) for row in rows])
     with Guard(pad_id=0) as guard:
         given = guard.protect([*map(sim.query, MANY)], padded, [*map(answer, MANY)], account="a")
-    assert given == list(serve(MANY).values())
+    assert given == list(serve(MANY, "a").values())
 
 
 def test_shadow_mode_changes_and_records_nothing_but_counts():
@@ -78,7 +96,7 @@ def test_shadow_mode_changes_and_records_nothing_but_counts():
     with Guard(shadow=True) as guard:
         assert not altered(send(guard, MANY))
         assert not records()
-        assert guard.counts["shadow"] == len(altered(serve(MANY)))
+        assert guard.counts["shadow"] == pytest.approx(len(altered(serve(MANY))), rel=0.4)
 
 
 def test_exempt_accounts_get_true_answers_even_to_recorded_marks():
@@ -99,7 +117,6 @@ def test_a_cap_is_a_share_of_distinct_queries_and_never_changes_a_given_answer()
         send(guard, range(1000, 3000))
         assert len(records()) == pytest.approx(300, rel=0.1)
         assert send(guard, range(1000)) == first
-        assert send(guard, range(1000), "never") == first
         assert not altered(send(guard, range(5000, 5500), "never"))
 
 
@@ -113,11 +130,13 @@ def test_forbidden_changes_bind_marks_and_controls_alike():
 
 def test_popular_phrases_are_protected_by_length_by_list_and_by_their_calls(audit):
     start("twin")
-    listed, repeated, *_ = sorted(altered(serve(MANY, folder="twin")))
+    listed = min(altered(serve(MANY, folder="twin")))
     start()
+    sim.make_room()
     Path("popular.txt").write_text(f"Query  NUMBER {listed}!\n")
     audit("watermark", "set", "--protect", "popular.txt", "--retire-after", "5")
-    assert altered(serve(MANY)) == marks("twin") - {listed}
+    repeated = min(altered(serve(MANY)))
+    assert sim.query(listed).texts not in [record.texts for record in records()]
     assert min(len(sim.token_ids(number)) for number in marks()) == 8
     assert [bool(altered(serve([repeated]))) for _ in range(6)] == [True] * 4 + [False] * 2
     assert repeated in marks()
@@ -126,6 +145,7 @@ def test_popular_phrases_are_protected_by_length_by_list_and_by_their_calls(audi
 @pytest.mark.usefixtures("any_ledger")
 def test_rotation_and_retraining_keep_old_marks(audit):
     start()
+    sim.make_room()
     before = serve(MANY)
     old = records()
     assert audit("watermark", "rotate", "--rate", "0.05").code == 0
@@ -138,11 +158,11 @@ def test_rotation_and_retraining_keep_old_marks(audit):
     retrained = [answer(number, 0.3, "v2") for number in numbers]
     with Guard(model="v2") as guard:
         parts = [*map(sim.query, numbers)], [*map(sim.token_ids, numbers)], retrained
-        assert [a.label for a in guard.protect(*parts, account="a")] == [
+        assert [a.label for a in guard.protect(*parts, account="customer")] == [
             before[n].label for n in numbers
         ]
         send(guard, range(700, 800))
-    assert records()[: len(old)] == [r if not r.marked else replace(r, shared=True) for r in old]
+    assert records()[: len(old)] == old
     assert records()[-1].model == "v2"
 
 
@@ -228,7 +248,7 @@ def test_any_text_and_account_can_be_recorded():
     start(rate=0.2, min_tokens=0)
     odd = "'; DROP TABLE records; --\0\ud800"
     with Guard() as guard:
-        guard.protect([Query(odd)], [[1]], [answer(1)], account=odd, request=odd)
+        guard.protect([Query(odd)] * 5, [[1]] * 5, [answer(1)] * 5, account=odd, request=odd)
         assert "failed" not in guard.counts
         with pytest.raises(InputError, match="for each query"):
             guard.protect([Query("a")], [], [answer(1)], account="a")
@@ -253,10 +273,10 @@ def test_keys_are_private_and_never_remade(audit, monkeypatch):
 
 
 def test_keys_can_live_in_the_environment_alone(audit, monkeypatch):
-    start("twin", rate=0.1)
     monkeypatch.setenv("AUDIT_WATERMARK_KEY", sim.secret(0).hex())
     audit("watermark", "init", "--rate", "0.1")
-    assert serve(MANY) == serve(MANY, folder="twin")
+    assert altered(serve(MANY))
+    assert records()[0].key_id == Key(sim.secret(0)).id
     assert "Append" in audit("watermark", "rotate").err
     monkeypatch.setenv(
         "AUDIT_WATERMARK_KEY", f"{sim.secret(0).hex()},{random.Random(1).randbytes(32).hex()}"
@@ -278,7 +298,8 @@ def test_the_guard_and_the_server_load_no_heavy_library_and_no_attack():
     start(rate=0.2)
     script = (
         "import sys; from nlpaudit import Guard, Label, Query\n"
-        "Guard().protect([Query('q')], [range(9)], [Label('a', {'a': .9, 'b': .1})], account='a')\n"
+        "true = [Label('a', {'a': .9, 'b': .1})]\n"
+        "Guard().protect([Query('q')] * 5, [range(9)] * 5, true * 5, account='a')\n"
         "print(*sys.modules)\n"
         "import nlpaudit.serve.server, nlpaudit.serve.assembly\n"
         "print(*sys.modules)"

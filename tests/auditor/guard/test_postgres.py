@@ -32,7 +32,7 @@ def test_a_workspace_moves_in_and_every_command_follows(url, audit):
     open_databases(Workspace.at(ledger=url), Progress())
     assert not Path(".audit/ledger.sqlite").exists()
     assert "hunter2" not in Path(".audit/ledger.json").read_text()
-    assert (records(), serve(range(400), "other\0")) == (stored, before)
+    assert (records(), serve(range(400))) == (stored, before)
     assert audit("detector", "status", "--json").json["accounts"][0]["alert_at"]
     assert audit("watermark", "commit").code == 0
     assert nlpaudit.verify(sim.as_function(sim.copy_of(before))).verdict == "found"

@@ -1,4 +1,4 @@
-"""The word-vote signature, which released workspaces keep, up to a third party's check."""
+"""The word-vote signature, which old copies carry, up to a third party's check."""
 
 import json
 import random
@@ -11,8 +11,6 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Guard, Label, Query, VerifySettings
-from nlpaudit.storage.signature_files import write_signature
-from nlpaudit.storage.workspace import Workspace
 from simulation import WordyService
 
 
@@ -78,7 +76,8 @@ def test_marks_have_half_of_alpha_beside_a_signature():
     sim.start()
     suspect = sim.as_function(sim.copy_of(sim.serve(range(400))))
     before = nlpaudit.verify(suspect).p_value
-    write_signature(Workspace.at(), WordyService(3, folder="other").design)
+    WordyService(3, folder="other")
+    shutil.copy("other/signature.json", ".audit")
     assert nlpaudit.verify(suspect, VerifySettings(scheme="marks")).p_value == pytest.approx(
         2 * before, rel=1e-6, abs=0
     )
@@ -97,19 +96,11 @@ def test_probes_hold_no_customer_text_and_replies_read_back(audit):
     assert "Signature" in result.out
 
 
-def test_exempt_accounts_and_the_kill_switch_get_true_scores(audit):
-    service = WordyService(2)
-    audit("watermark", "set", "--exempt", "staff")
-
-    def is_true(account):
-        texts, given = service.serve(50, account)
-        return [answer.scores for answer in given] == service.model(texts)
-
-    assert (is_true("customer"), is_true("staff")) == (False, True)
-    audit("watermark", "off")
-    assert is_true("customer")
-    audit("watermark", "on")
+def test_word_votes_sign_no_more_and_the_owner_is_told(audit):
+    WordyService(2)
+    true = [Label("bad", {"bad": 0.9, "fine": 0.1})] * 20
+    rows = [range(n, n + 10) for n in range(20)]
     with Guard() as guard:
-        other = [Label("x", {"x": 0.9, "y": 0.1})]
-        assert guard.protect([Query("q")], [range(9)], other, account="a") == other
-        assert guard.counts["unsigned"] == 1
+        assert guard.protect([Query("q")] * 20, rows, true, account="a") == true
+        assert guard.stopped() == "there is no watermark"
+    assert "audit protect" in audit("watermark", "status", "--json").json["alerts"][0]

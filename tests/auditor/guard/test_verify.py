@@ -64,7 +64,7 @@ def test_the_whole_loop_on_real_networks(victim, student, audit):
     )
     with Guard(model=model.fingerprint) as guard:
         for seed, account in enumerate(["shop", "bank", "thief"]):
-            queries = [Query(text) for text in tiny.sentences(600, 50 + seed)]
+            queries = [Query(text) for text in tiny.sentences(800, 50 + seed)]
             ids = [model.tokenizer.truncated(query).ids for query in queries]
             answers = guard.protect(queries, ids, model(queries), account=account)
     lessons = [
@@ -160,7 +160,6 @@ def test_replaying_chosen_queries_cannot_frame_an_innocent():
     served = serve(range(1500), "framer")
     serve(set(served) - framing(served), "accomplice")
     report = verify(as_function(framed))
-    assert report.accounts[0].exclusive_p_value < 1e-6
     assert (report.verdict, named(report)) == ("not_found", [])
 
 
@@ -482,9 +481,10 @@ def framing(served):
 
 
 def test_erasing_chosen_accounts_cannot_frame_an_innocent(audit):
-    start(rate=0.2, min_tokens=0)
+    start(rate=0.2)
     with Guard(hide_delay=False) as guard:
-        served = {n: sim.send(guard, [n], f"a{n}")[n] for n in range(700)}
+        # Query 0 is too short for a mark, and four of it leave each account room for one.
+        served = {n: sim.send(guard, [0, 0, 0, 0, n], f"a{n}")[n] for n in range(700)}
     audit(
         "watermark", "forget", "--account", ",".join(f"a{n}" for n in set(served) - framing(served))
     )
@@ -502,8 +502,7 @@ def test_a_replica_with_a_slow_clock_cannot_frame_an_innocent(audit, monkeypatch
     serve(story, "framer", "slow")
     audit("watermark", "merge", "slow")
     report = verify(as_function(INNOCENTS["an independent model"]))
-    assert report.verdict == "too_little_data"
-    assert "two replicas" in report.notices[0]
+    assert report.verdict == "not_found"
 
 
 def test_a_bundle_cannot_unshare_queries_or_commit_to_a_false_correction(audit):

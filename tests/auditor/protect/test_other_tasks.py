@@ -50,7 +50,7 @@ def _protected(request, tmp_path_factory, corpus, student):
     (model, data), space = catalogue(request.param, folder), Workspace.at(folder / "workspace")
     write_keys(space, [Key(sim.secret(1))])
     Cache.of(space).put({probes.SEED: b"test"})
-    own = {"corpus": corpus, "student": str(student), "budget": 700, "keys": 1, "max_shift": 0.1}
+    own = {"corpus": corpus, "student": str(student), "budget": 1000, "keys": 1, "max_shift": 0.1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probes, "PROBES", 600)
         report = nlpaudit.protect(model, data, ProtectSettings(**own), workspace=space.root)
@@ -130,29 +130,52 @@ def test_a_disguised_embedding_copy_is_traced_and_old_vectors_stay_usable(
 
 
 @pytest.mark.parametrize("_protected", ["tokens"], indirect=True)
-def test_a_pii_tagger_can_forbid_that_an_entity_is_dropped(protected, audit):
-    model, texts = (
-        protected[1],
-        [text.replace("the", "thy") for text in tiny.sentences(120, seed=4)],
-    )
+def test_no_entity_changes_under_any_way_of_grouping(protected, audit):
+    texts = [text.replace("the", "thy") for text in tiny.sentences(120, seed=4)]
 
-    def covered():
-        with in_thread(model) as server:
+    def entities():
+        with in_thread(protected[1]) as server:
             replies = [server.ask(texts, aggregation_strategy=own).json for own in STRATEGIES]
-        found = (
-            (s, n, e) for s, own in enumerate(replies) for n, each in enumerate(own) for e in each
-        )
-        return {
-            (s, n, at)
-            for s, n, e in found
-            for at in range(e["start"], e["end"])
-            if texts[n][at] != " "
-        }
+        found = [entity for reply in replies for own in reply for entity in own]
+        return np.array([entity.pop("score") for entity in found]), found
 
-    signed = covered()
-    assert audit("watermark", "set", "--forbid", "*:O").code == 0
-    restrained = covered()
     audit("watermark", "off")
-    true = covered()
-    assert true - signed
-    assert true < restrained
+    true_scores, true = entities()
+    middle = round(float(np.median(true_scores)), 3)
+    audit("watermark", "on")
+    scores, signed = entities()
+    assert signed == true
+    assert 0 < abs(scores - true_scores).max() <= 0.05
+    audit("watermark", "set", "--keep-threshold", middle)
+    assert ((entities()[0] > middle) == (true_scores > middle)).all()
+
+
+@pytest.mark.parametrize("_protected", ["rerank"], indirect=True)
+def test_the_best_document_stays_first_however_a_list_is_split(protected):
+    model = load_model(nlpaudit.ModelSettings(protected[1]), None, nlpaudit.Progress()).model
+    documents = tiny.customer_sentences(12, seed=5)
+    with nlpaudit.Guard() as guard:
+        for question in tiny.sentences(30):
+            queries = [nlpaudit.Query(question, document) for document in documents]
+            true = model(queries)
+            served = [
+                answer
+                for part in (slice(5), slice(5, None))
+                for answer in guard.protect(queries[part], None, true[part], account="a")
+            ]
+            was, now = (np.array([answer.score for answer in own]) for own in (true, served))
+            assert was.argmax() == now.argmax()
+            assert 0 < abs(was - now).max() <= 0.05
+
+
+@pytest.mark.parametrize("_protected", ["zero-shot"], indirect=True)
+def test_the_best_candidate_stays_best(protected, audit):
+    def ask():
+        with in_thread(protected[1]) as server:
+            return server.ask(tiny.sentences(40), candidate_labels=["film", "ship", "river"]).json
+
+    signed = ask()
+    audit("watermark", "off")
+    true = ask()
+    assert [own[0]["label"] for own in signed] == [own[0]["label"] for own in true]
+    assert max(abs(a[0]["score"] - b[0]["score"]) for a, b in zip(signed, true, strict=True)) > 0

@@ -22,6 +22,7 @@ from nlpaudit.protection import probes
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.watermark_files import write_keys
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.workflows.protect.thefts import Simulation
 from nlpaudit_watermark.keys import Key
 from serving import in_thread
 
@@ -43,7 +44,7 @@ class Service:
         runner = Runner(Oracle(self.model, cache, Progress()), Compute())
         self.trainer = runner.trainer(Training("probe", str(student)))
 
-    def serve(self, queries, account="customer", features=True):
+    def serve(self, queries, account="customer", features=True, request=None):
         outputs, model = self.model.run(queries), self.model
         with Guard(model=model.fingerprint if features else None, hide_delay=False) as self.guard:
             return self.guard.protect(
@@ -51,6 +52,7 @@ class Service:
                 [*map(model.token_ids, queries)],
                 [output.answer for output in outputs],
                 account=account,
+                request=request,
                 logits=[output.logits[0] for output in outputs],
                 features=[output.features for output in outputs],
             )
@@ -134,18 +136,106 @@ def test_the_scans_thief_is_traced_and_every_command_gives_that_one_figure(repor
     assert "not measured" in audit("report", "--format", "markdown", "--out", "-").out
 
 
-def test_customers_pay_no_more_than_the_limits_and_get_one_answer(report, service, honest):
-    like_data, newcomer = report.customers
-    assert like_data.changed.value <= 0.003 < newcomer.changed.value
-    assert 0 < like_data.mean_shift <= 0.03
-    true, given = service.model(honest), service.serve(honest)
-    shifts = [abs(a.scores["good"] - b.scores["good"]) for a, b in zip(true, given, strict=True)]
-    assert 0 < np.mean(shifts) < 0.035
+def scores_of(answers):
+    return np.array([answer.scores["good"] for answer in answers])
+
+
+def test_no_honest_customer_has_a_label_changed_and_each_gets_one_answer(report, service, honest):
+    assert [paid.changed.value for paid in report.customers] == [0, 0]
+    assert 0 < report.customers[0].mean_shift <= 0.03
+    shifts = abs(scores_of(service.serve(honest)) - scores_of(service.model(honest)))
+    assert 0 < shifts.mean() < 0.035
+    assert shifts.max() <= 0.05
     assert service.guard.counts["shift_millionths"] == pytest.approx(1e6 * sum(shifts), rel=1e-3)
-    asked = service.nonsense[:20]
-    together, alone = service.serve(asked), [service.serve([q], "other")[0] for q in asked]
-    assert [a.label for a in together] == [a.label for a in alone]
-    assert [a.score for a in together] == pytest.approx([a.score for a in alone], abs=1e-3)
+    alone = [service.serve([query], "other", features=False)[0] for query in honest[:20]]
+    assert scores_of(alone) == pytest.approx(scores_of(service.serve(honest[:20])), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda words: " ".join(word[::-1] + "en" for word in words),
+        lambda words: ", ".join(words),
+        lambda words: f"{words[0]} = {words[1]}({' '.join(words[2:])})",
+    ],
+    ids=["another language", "keywords", "code"],
+)
+def test_honest_text_of_another_kind_is_no_nonsense(service, written):
+    asked = [Query(written(query.text.split())) for query in service.nonsense[:300]]
+    assert not service.changed(asked)
+    assert "alerts" not in service.guard.counts
+
+
+def test_only_an_alerted_accounts_nonsense_has_its_labels_changed(service, honest):
+    assert not service.changed(service.nonsense[:3], account="thief")
+    assert service.changed(service.nonsense[:400], account="thief")
+    assert not service.changed(honest[:200], account="thief")
+    assert not service.changed(service.nonsense[:400], account="anonymous")
+
+
+def test_a_kept_threshold_is_never_crossed_and_a_second_run_keeps_it(service, honest, protect):
+    true = scores_of(service.model(honest))
+    middle = round(float(np.median(true[true > 0.5])), 2)
+    assert ((scores_of(service.serve(honest)) > middle) != (true > middle)).any()
+    assert protect("--keep-threshold", f"{middle},0.99", "--max-move", 0.02).code == 0
+    assert f"more than 0.02 or crosses {middle}" in protect("--json").json["promise"]
+    served = scores_of(service.serve(honest))
+    assert ((served > middle) == (true > middle)).all()
+    assert 0.015 < abs(served - true).max() <= 0.02
+
+
+def test_shadow_mode_serves_true_answers_and_counts_what_would_be_served(service, honest, audit):
+    audit("watermark", "on", "--shadow")
+    assert service.serve(honest) == service.model(honest)
+    assert not service.changed(service.nonsense[:300], account="thief")
+    audit("watermark", "on")
+    service.serve(honest)
+    service.serve(service.nonsense[:300], "thief")
+    accounts = {a["account"]: a for a in audit("watermark", "status", "--json").json["accounts"]}
+    assert accounts["customer"]["shadow"] == accounts["customer"]["served"]
+    assert accounts["thief"]["shadow"] == accounts["thief"]["served"]
+    assert accounts["customer"]["shadow"]["largest_move"] > 0
+    assert accounts["thief"]["shadow"]["changed_labels"] > 0
+    assert "would have seen" in audit("watermark", "status").out
+
+
+def test_lookup_gives_the_served_scores_or_says_that_it_cannot_know(service, honest, audit):
+    [served], [true] = service.serve(honest[:1], request="r1"), service.model(honest[:1])
+    found = audit("watermark", "lookup", honest[0].text, "--json").json
+    assert found["altered"] is True
+    assert found["true_scores"] == pytest.approx(true.scores, abs=1e-5)
+    assert found["served_scores"] == pytest.approx(served.scores, abs=1e-5)
+    assert audit("watermark", "lookup", "--request", "r1", "--json").json["altered"] is None
+    audit("watermark", "off")
+    assert "Not known" in audit("watermark", "lookup", honest[0].text).out
+
+
+@pytest.mark.parametrize("is_protected", [False, True])
+def test_an_interrupted_run_changes_nothing(is_protected, protect, request, monkeypatch):
+    def stored():
+        files = (path for path in Path(".audit").rglob("*") if path.is_file())
+        scratch = "cache.sqlite", ".gitignore"
+        return {path: path.read_bytes() for path in files if path.name not in scratch}
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    if is_protected:
+        request.getfixturevalue("report")
+    before = stored()
+    with monkeypatch.context() as patch:
+        patch.setattr(Simulation, "_higher_limits", interrupt)
+        assert protect("--max-move", 0.2, "--max-changed", 0.01).code != 0
+    assert stored() == before
+    assert protect("--shadow").code == 0
+    assert json.loads(Path(".audit/watermark.json").read_text())["mode"] == "shadow"
+
+
+def test_max_changed_switches_marks_on_and_off(service, honest, protect):
+    assert "up to 2% of each account's" in protect("--max-changed", 0.02, "--json").json["promise"]
+    assert 0 < len(service.changed(honest)) <= 10
+    assert protect("--max-changed", 0).code == 0
+    assert not service.changed(honest)
 
 
 def test_rules_exemptions_and_the_kill_switch_cover_it(service, audit):
@@ -180,7 +270,6 @@ def test_status_and_metrics_show_who_pays(service, honest, audit, graded, caplog
     assert sum("'newcomer' has had" in alert for alert in status["alerts"]) == 1
     assert "'regular'" not in str(status["alerts"])
     assert "labels given to the account 'newcomer'" in caplog.text
-    assert "keeps no record" in audit("watermark", "lookup", "anything").out
 
     audit("watermark", "forget", "--account", "newcomer")
     assert "newcomer" not in audit("watermark", "status", "--json").out
@@ -188,9 +277,8 @@ def test_status_and_metrics_show_who_pays(service, honest, audit, graded, caplog
     with in_thread(graded) as server:
         served = [ranked[0]["label"] for ranked in server.ask(texts).json]
         metrics = server.call("/metrics").text
-    assert served == [answer.label for answer in service.serve(service.nonsense[:120])]
-    assert 'nlpaudit_changed_label_share{account="anonymous"}' in metrics
-    assert "nlpaudit_accounts_changed_often 1.0" in metrics
+    assert served == [answer.label for answer in service.model(service.nonsense[:120])]
+    assert 'nlpaudit_changed_label_share{account="anonymous"} 0.0' in metrics
 
 
 def test_no_customer_text_is_stored_or_sent(service, honest, traffic, audit):
@@ -227,8 +315,6 @@ def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit
     stored = [Path(".audit", name).read_bytes() for name in kept]
     assert protect().code == 0
     assert service.serve(asked) == before
-    assert protect("--max-changed", 0).code == protect().code == 0
-    assert not service.changed(service.nonsense)
 
     detector = Path(".audit/detector.json").read_bytes()
     assert protect(model=victim_again).code == 0
@@ -237,8 +323,7 @@ def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit
     audit("watermark", "off")
     result = protect("--no-detector", model=victim_again)
     assert "mode stays off" in result.err
-    assert "keeps only the labels escapes" in result.err
-    assert "works from token ids" in result.err
+    assert "keeps only the labels" in result.err
     assert [Path(".audit", name).read_bytes() for name in kept] == stored
     assert audit("watermark", "status", "--json").json["rules"]["exempt"] == ["staff"]
     assert nlpaudit.verify(copy).verdict == "found"
@@ -260,7 +345,7 @@ def test_an_upgrade_keeps_the_old_signatures_verdict_and_commitment(protect, aud
     assert audit("watermark", "commit").out.strip() != digest
 
 
-def test_a_guard_without_features_signs_from_token_ids(graded, reviews, corpus, student, audit):
+def test_init_sets_a_signature_up_without_a_detector(graded, reviews, corpus, student, audit):
     seeded()
     flags = "--rate", 0, "--signature", 0.1, "--corpus", corpus, "--student", student
     assert audit("watermark", "init", graded, *flags, "--data", reviews).code == 0
@@ -272,8 +357,8 @@ def test_a_guard_without_features_signs_from_token_ids(graded, reviews, corpus, 
     assert plan == status["cost"]
     assert 0 < plan["mean_shift"] <= 0.1
     assert plan["calibration_error_signed"] != plan["calibration_error"]
-    tiny.build(Path("other"), "roberta")
-    assert "another vocabulary" in audit("serve", "other").err
+    tiny.build(Path("other"), id2label={0: "spam", 1: "ham"})
+    assert "other labels" in audit("serve", "other").err
 
 
 @pytest.mark.parametrize(
@@ -286,7 +371,7 @@ def test_other_heads_are_signed_in_every_form_that_is_served(
     seeded()
     config = Path(shutil.copytree(graded, "model"), "config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"problem_type": problem}))
-    assert protect("--max-shift", 0.1, model="model").code == 0
+    assert protect("--max-shift", 0.1, "--max-move", 1, model="model").code == 0
     service, texts = Service("model", corpus, student), tiny.sentences(20)
     true, unsigned = service.model([*map(Query, texts)]), service.model(service.nonsense)
     assert (
@@ -301,19 +386,13 @@ def test_other_heads_are_signed_in_every_form_that_is_served(
     assert scores != pytest.approx([answer.score for answer in true], abs=1e-3)
 
 
-def test_a_last_layer_is_used_only_if_it_is_the_right_models(service):
-    given = service.serve(service.nonsense[:200])
-    assert "weakly_signed" not in service.guard.counts
-    assert given != service.serve(service.nonsense[:200], features=False)
-    assert service.guard.counts["weakly_signed"] == 200
-
-
 def test_a_qa_model_gets_marks_and_no_promise(protect, qa_victim):
     data = tiny.write_rows(Path("qa.jsonl"), tiny.qa_rows(40))
     result = protect("--json", model=qa_victim, data=data)
     report = result.json
     assert (report["signature"], report["rate"], report["queries_to_trace"]) == (False, 0.003, {})
-    assert "There is no detector" in result.err
+    assert "No detector was trained" in result.err
+    assert "marks make 0.3% of its answers wrong" in result.err
 
 
 def test_bad_input_is_refused_before_anything_is_set_up(protect, audit, graded, qa_victim):
@@ -321,6 +400,8 @@ def test_bad_input_is_refused_before_anything_is_set_up(protect, audit, graded, 
     for result, code, message in [
         (protect("--max-changed", 3), 2, "give 0.003"),
         (protect("--max-shift", "nan"), 2, "--max-shift"),
+        (protect("--max-move", "nan"), 2, "--max-move"),
+        (protect("--keep-threshold", "0.8,high"), 2, "--keep-threshold"),
         (protect(data="few.txt"), 4, "few hundred"),
         (protect("--student", "missing/"), 2, "no folder"),
         (audit("protect", graded), 2, "--data"),
@@ -334,10 +415,8 @@ def test_bad_input_is_refused_before_anything_is_set_up(protect, audit, graded, 
 
 
 def test_a_lost_spec_is_never_made_anew_and_a_lost_signer_is(service, protect):
-    before = service.serve(service.nonsense[:20])
     Path(".audit/signer.json").write_text("{")
-    assert protect().code == 2
-    assert protect("--max-changed", 0.003, "--max-shift", 0.03).code == 0
-    assert service.serve(service.nonsense[:20]) == before
+    assert protect().code == 0
+    assert nlpaudit.verify(service.copy()).verdict == "found"
     Path(".audit/semantic-signature.json").unlink()
     assert "restore that file alone" in protect().err

@@ -1,22 +1,26 @@
 """The features of a query's meaning that the key weighs. Nothing here depends on the key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nlpaudit_watermark.semantic.arrays import packed, unpacked
 from nlpaudit_watermark.semantic.scales import Numbers
 
 Floats = NDArray[np.float32]
 
 WIDTH = 64
-"""More would each be learnt less well, and fewer leave the test too little room."""
+"""An embedding's features. More would each be learnt less well, and fewer weaken the test."""
+WORD_WIDTH = 96
+"""The same for scores. Chosen on the benchmarks' design text."""
 _OWN_RIDGE, _PUBLIC_RIDGE, _REFIT_RIDGE = 0.05, 1.0, 0.01
 """In units of a table's mean variance."""
-_RANKER_RIDGE = 0.0005
-"""For both fits. Nine tenths of a reranker's last layer is its score, and the topic is faint."""
+_LEAST_RIDGE = 1e-3
+"""It only keeps an empty direction from being blown up."""
 _TOKEN_RIDGE, _GAIN_RIDGE = 0.3, 0.05
 _FAITHFUL = 0.8
 """The least mean cosine between projected features and the true ones."""
@@ -38,16 +42,6 @@ def shared_features(own: Floats | None, public: Sequence[Floats]) -> Floats:
         ours, theirs = _whitened(_standard(own), _OWN_RIDGE), _whitened(seen, _PUBLIC_RIDGE)
         found = ours @ np.linalg.svd(ours.T @ theirs, full_matrices=False)[0]
     return _uncorrelated(found)
-
-
-def ranker_features(own: Floats, public: Sequence[Floats]) -> Floats:
-    """The same for a reranker. Its one score needs a copy to learn nearly every feature.
-
-    So these are what each view can express by itself, and not only all of them together.
-    """
-    ours = _whitened(_standard(own), _RANKER_RIDGE)
-    each = np.hstack([ours.T @ _whitened(_standard(view), _PUBLIC_RIDGE) for view in public])
-    return _uncorrelated(ours @ np.linalg.svd(each, full_matrices=False)[0])
 
 
 def _uncorrelated(found: Floats) -> Floats:
@@ -72,7 +66,7 @@ class Projection:
     """(features, the layer's width)."""
 
     @classmethod
-    def fit(cls, layer: Floats, features: Floats, ranks: bool = False) -> "Projection | None":
+    def fit(cls, layer: Floats, features: Floats) -> "Projection | None":
         """A retrained model gets a projection onto the same features, so the signature goes on.
 
         None if the layer does not hold them, as when training has left it little but the label.
@@ -80,8 +74,7 @@ class Projection:
         mean = layer.mean(axis=0)
         centred = (layer - mean).astype(float)
         gram = centred.T @ centred
-        share = _RANKER_RIDGE if ranks else _REFIT_RIDGE
-        ridge = (share * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
+        ridge = (_REFIT_RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
         weights = np.linalg.solve(gram + ridge, centred.T @ features)
         if np.mean(unit_length(centred @ weights) * unit_length(features)) < _FAITHFUL:
             return None
@@ -94,14 +87,45 @@ class Projection:
 
 @dataclass(frozen=True)
 class TokenTable:
-    """Estimates the features from token ids alone, for a guard that is given no last layer."""
+    """Gives a text's features from the hashes of its words, by adding up a vector for each."""
 
     tokens: Sequence[int]
     vectors: Floats
     mean: Floats
 
     @classmethod
+    def of_embeddings(
+        cls,
+        tokens: Sequence[int],
+        embeddings: Floats,
+        token_ids: Sequence[Sequence[int]],
+        views: Sequence[Floats],
+    ) -> "TokenTable":
+        """Keep those parts of some word `embeddings` that a copy learns most easily.
+
+        They are the parts that the `views`, which public encoders have of the same texts, can
+        express (canonical correlation). The table's features are uncorrelated on those texts.
+        """
+        whole = cls(tokens, embeddings, np.zeros(embeddings.shape[1], np.float32))
+        counts = np.array([len(whole._rows_of(ids)) for ids in token_ids])[:, None]
+        # An encoder's mean also counts its two special tokens.
+        bags = whole._sums(token_ids) / (counts + 2)
+        filled = counts / (counts + 2)
+        average_word = bags.mean(axis=0) / filled.mean()
+        bags = bags - filled * average_word
+
+        whitening = _whitening(bags, _OWN_RIDGE)
+        seen = np.hstack([_whitened(_standard(view), _PUBLIC_RIDGE) for view in views])
+        easiest = np.linalg.svd((bags @ whitening).T @ seen, full_matrices=False)[0]
+        weights = whitening @ easiest[:, :WORD_WIDTH]
+        weights = weights @ _whitening(bags @ weights, _LEAST_RIDGE)
+        vectors = (embeddings - average_word) @ weights
+        vectors /= vectors.std()
+        return cls(tokens, vectors.astype(np.float32), np.zeros(vectors.shape[1], np.float32))
+
+    @classmethod
     def fit(cls, token_ids: Sequence[Sequence[int]], features: Floats) -> "TokenTable":
+        """Estimate a table from some texts and their features. It knows only their words."""
         from scipy.linalg import solve
         from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -118,9 +142,26 @@ class TokenTable:
         return {token: row for row, token in enumerate(self.tokens)}
 
     def __call__(self, token_ids: Sequence[Sequence[int]]) -> Numbers:
-        rows = ([self._rows[t] for t in dict.fromkeys(ids) if t in self._rows] for ids in token_ids)
-        sums = np.stack([self.vectors[own].sum(axis=0) for own in rows])
-        return unit_length(unit_length(sums) - self.mean)
+        return unit_length(unit_length(self._sums(token_ids)) - self.mean)
+
+    def _rows_of(self, ids: Sequence[int]) -> list[int]:
+        return [self._rows[token] for token in dict.fromkeys(ids) if token in self._rows]
+
+    def _sums(self, token_ids: Sequence[Sequence[int]]) -> Floats:
+        return np.stack([self.vectors[self._rows_of(ids)].sum(axis=0) for ids in token_ids])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "tokens": list(self.tokens),
+            "vectors": packed(self.vectors, "float16"),
+            "mean": packed(self.mean, "float32"),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "TokenTable":
+        tokens = [int(token) for token in fields["tokens"]]
+        mean = unpacked(fields["mean"])
+        return cls(tokens, unpacked(fields["vectors"]).reshape(len(tokens), len(mean)), mean)
 
 
 def unit_length(features: Floats | Numbers) -> Numbers:
@@ -135,7 +176,9 @@ def _standard(table: Floats) -> Floats:
 
 
 def _whitened(table: Floats, ridge: float) -> Floats:
+    return np.asarray(table @ _whitening(table, ridge))
+
+
+def _whitening(table: Floats | Numbers, ridge: float) -> Any:
     variances, axes = np.linalg.eigh(table.T @ table)
-    return np.asarray(
-        table @ (axes / np.sqrt(variances.clip(0) + ridge * variances.mean() + 1e-20))
-    )
+    return axes / np.sqrt(variances.clip(0) + ridge * variances.mean() + 1e-20)

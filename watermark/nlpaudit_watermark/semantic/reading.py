@@ -12,14 +12,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import linalg, stats
 
 from nlpaudit_watermark.judgement import SMALLEST_P
 from nlpaudit_watermark.label_matching import Scores, matching_columns
 from nlpaudit_watermark.semantic.scales import Numbers, Scale, Sigmoid
 
-_MIXES = np.array([[1.0, 0.0], [0.0, 1.0], [0.5**0.5, 0.5**0.5]])
-"""Of the key's two directions: a copy learns the one, the other, or some of each."""
 _NAME_BONUS = 0.3
 """An equal name counts for this much correlation."""
 _SMALLEST = 1e-6
@@ -40,7 +38,10 @@ def suspect_vectors(
 def coefficients(
     scale: Scale, features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
 ) -> Numbers:
-    """(features, columns). All have a row for each probe, and `copies` stacks such tables."""
+    """Find how each feature moves each of the suspect's scores, for a spec of version 1.
+
+    Every table has a row for each probe, and `copies` stacks several.
+    """
     left = np.empty_like(suspect)
     hard, chances = scale.hardened(own), scale.scores(own)
     for column in range(suspect.shape[1]):
@@ -74,21 +75,55 @@ def by_order(
     return centred(features), known[0], np.array(known[1:]), places(suspect)
 
 
-def log_p_values(scale: Scale, found: Numbers, directions: Numbers) -> tuple[Numbers, Numbers]:
-    """For each key: the logarithm of its p-value, corrected for the tests, and its best z.
+def residual_coefficients(
+    scale: Scale, features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
+) -> Numbers:
+    """Do the same for a spec of version 2, which also discounts the features.
 
-    `directions` is (keys, 2, features, columns). A z is how many standard deviations of a normal
-    variable are as unlikely as the best test's cosine.
+    A feature that the unsigned models explain cannot show the signature, so it counts for less.
+    """
+    rows, width = features.shape
+    gram = features.T @ features
+    hard = scale.hardened(own)
+    models = np.array([own, *copies, *map(scale.scores, (own, *copies))])
+    found = np.zeros((width, suspect.shape[1]))
+    for column, theirs in enumerate(suspect.T):
+        rank = stats.rankdata(own[:, column]) / rows
+        curve = [rank**power for power in range(4)]
+        known = np.column_stack([hard[:, column], *curve, *models[:, :, column]])
+        basis = linalg.orth(known / (np.linalg.norm(known, axis=0) + _SMALLEST), rcond=1e-6)
+        left = theirs - basis @ (basis.T @ theirs)
+        # Rounding errors would otherwise pass for a pattern, which only wastes the test.
+        if left.std() > 1e-9 * np.abs(suspect).max():
+            explained = basis.T @ features
+            covariance = (gram - explained.T @ explained) / rows
+            found[:, column] = np.linalg.solve(covariance + np.eye(width), features.T @ left / rows)
+    return scale.visible(found)
+
+
+def log_tail(scale: Scale, found: Numbers, directions: Numbers) -> Numbers:
+    """Give the log of the chance that a random key lines up with `found` as well as each one does.
+
+    `directions` is (keys, features, columns).
     """
     freedom = len(found) * scale.dimensions(found.shape[1]) - 1
     if not (found.any() and freedom):
-        return np.zeros(len(directions)), np.zeros(len(directions))
-    mixed = scale.visible(np.einsum("mt,ktfc->kmfc", _MIXES, directions))
-    lengths = np.sqrt(np.square(mixed).sum(axis=(2, 3))) * np.linalg.norm(found)
-    cosine = (np.einsum("kmfc,fc->km", mixed, found) / lengths).max(axis=1)
+        return np.zeros(len(directions))
+    visible = scale.visible(directions)
+    lengths = np.sqrt(np.square(visible).sum(axis=(1, 2))) * np.linalg.norm(found)
+    cosine = np.einsum("kfc,fc->k", visible, found) / lengths
     t = cosine * np.sqrt(freedom / np.maximum(1 - cosine**2, 1e-15))
-    log_p = np.maximum(stats.t.logsf(t, freedom), math.log(SMALLEST_P))
-    return np.minimum(0.0, log_p + math.log(len(_MIXES))), stats.norm.isf(np.exp(log_p)).clip(0)
+    return np.asarray(np.maximum(stats.t.logsf(t, freedom), math.log(SMALLEST_P)))
+
+
+def best_of(log_tails: Sequence[Numbers], shares: Sequence[float]) -> tuple[Numbers, Numbers]:
+    """Give each key's log p-value, corrected for tests with these shares of alpha, and its best z.
+
+    A z is how many standard deviations of a normal variable are as unlikely as a test's result.
+    """
+    tails = np.array(log_tails)
+    corrected = (tails - np.log(shares)[:, None]).min(axis=0)
+    return np.minimum(0.0, corrected), stats.norm.isf(np.exp(tails.min(axis=0))).clip(0)
 
 
 def _table(scale: Scale, replies: Sequence[Scores], most: int) -> tuple[list[str], Numbers]:

@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-KEPT_LEAD = 0.1
-"""A label that is held keeps this share of its lead."""
 TOLERANCE = 0.25
 """A number counts as changed once it has moved by this many standard deviations."""
 _SMALLEST = 1e-12
@@ -45,27 +43,15 @@ class Scale(ABC):
     def scores(self, vectors: Numbers) -> Numbers: ...
 
     @abstractmethod
-    def held(self, true: Numbers, moved: Numbers) -> Numbers:
-        """As near to `moved` as leaves the answer's labels as they are."""
-
-    @abstractmethod
-    def changed(self, true: Numbers, moved: Numbers) -> Flags: ...
-
-    @abstractmethod
-    def certainty(self, vectors: Numbers) -> Numbers:
-        """Highest where the model's output saturates."""
+    def changed(self, true: Numbers, moved: Numbers) -> Flags:
+        """Say for each row of scores whether its labels differ."""
 
     def fits(self, scores: Numbers) -> Flags:
         return np.asarray(np.isfinite(scores).all(axis=1))
 
     def shift(self, true: Numbers, moved: Numbers) -> Numbers:
-        """The largest move of any one score."""
-        return np.asarray(np.abs(self.scores(moved) - self.scores(true)).max(axis=1))
-
-    def within(self, true: Numbers, moved: Numbers, reach: Numbers) -> Numbers:
-        """As near to `moved` as keeps each score within its `reach` of the true one."""
-        scores, room = self.scores(true), reach * np.array(self.unit or 1.0)
-        return self.vectors(self.scores(moved).clip(scores - room, scores + room))
+        """Give each row's largest move of a score. Plain numbers count in standard deviations."""
+        return np.asarray((np.abs(moved - true) / np.array(self.unit or 1.0)).max(axis=1))
 
     def visible(self, moves: Numbers) -> Numbers:
         """The part of a move that shows in the scores, at the same size for each column."""
@@ -79,7 +65,7 @@ class Scale(ABC):
         return vectors
 
     def changes(self, true: Numbers, moved: Numbers) -> list[tuple[int | None, int | None]]:
-        """For one row: the columns that a label moved from and to. None is no label."""
+        """List the columns that one row's labels moved from and to. None is no label."""
         return []
 
 
@@ -93,15 +79,8 @@ class Softmax(Scale):
         weights = np.exp(vectors - vectors.max(axis=1, keepdims=True))
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
-    def held(self, true: Numbers, moved: Numbers) -> Numbers:
-        return _centred(_behind_the_top(true, moved))
-
     def changed(self, true: Numbers, moved: Numbers) -> Flags:
         return np.asarray(true.argmax(axis=1) != moved.argmax(axis=1))
-
-    def certainty(self, vectors: Numbers) -> Numbers:
-        ranked = np.sort(vectors, axis=1)
-        return ranked[:, -1] - ranked[:, -2]
 
     def fits(self, scores: Numbers) -> Flags:
         slack = min(0.1, 0.005 * scores.shape[1] + 1e-3)
@@ -129,18 +108,8 @@ class Sigmoid(Scale):
     def scores(self, vectors: Numbers) -> Numbers:
         return np.asarray(np.exp(-np.logaddexp(0, -vectors)))
 
-    def held(self, true: Numbers, moved: Numbers) -> Numbers:
-        """The best label stays the best too, as many customers read only that one."""
-        limit = KEPT_LEAD * true
-        sided = np.where(true >= 0, np.maximum(moved, limit), np.minimum(moved, limit))
-        ordered = _behind_the_top(true, sided)
-        return np.where(true >= 0, np.maximum(ordered, limit), ordered)
-
     def changed(self, true: Numbers, moved: Numbers) -> Flags:
-        return np.asarray(((true >= 0) != (moved >= 0)).any(axis=1))
-
-    def certainty(self, vectors: Numbers) -> Numbers:
-        return np.asarray(np.abs(vectors).min(axis=1))
+        return np.asarray(((true >= 0.5) != (moved >= 0.5)).any(axis=1))
 
     def fits(self, scores: Numbers) -> Flags:
         return np.asarray(((scores >= 0) & (scores <= 1)).all(axis=1))
@@ -149,8 +118,8 @@ class Sigmoid(Scale):
         return (vectors >= 0).astype(float)
 
     def changes(self, true: Numbers, moved: Numbers) -> list[tuple[int | None, int | None]]:
-        turned = np.flatnonzero((true >= 0) != (moved >= 0)).tolist()
-        return [(column, None) if true[column] >= 0 else (None, column) for column in turned]
+        turned = np.flatnonzero((true >= 0.5) != (moved >= 0.5)).tolist()
+        return [(column, None) if true[column] >= 0.5 else (None, column) for column in turned]
 
 
 class Linear(Scale):
@@ -166,18 +135,8 @@ class Linear(Scale):
     def scores(self, vectors: Numbers) -> Numbers:
         return np.asarray(vectors * np.array(self.unit) + np.array(self.centre))
 
-    def held(self, true: Numbers, moved: Numbers) -> Numbers:
-        reach = (1 - KEPT_LEAD) * TOLERANCE
-        return moved.clip(true - reach, true + reach)
-
     def changed(self, true: Numbers, moved: Numbers) -> Flags:
         return self.shift(true, moved) > TOLERANCE
-
-    def certainty(self, vectors: Numbers) -> Numbers:
-        return np.asarray(np.abs(vectors).max(axis=1))
-
-    def shift(self, true: Numbers, moved: Numbers) -> Numbers:
-        return np.asarray(np.abs(moved - true).max(axis=1))
 
 
 class Direction(Scale):
@@ -191,14 +150,8 @@ class Direction(Scale):
     def scores(self, vectors: Numbers) -> Numbers:
         return vectors
 
-    def held(self, true: Numbers, moved: Numbers) -> Numbers:
-        return moved
-
     def changed(self, true: Numbers, moved: Numbers) -> Flags:
         return np.zeros(len(true), bool)
-
-    def certainty(self, vectors: Numbers) -> Numbers:
-        return np.zeros(len(vectors))
 
     def shift(self, true: Numbers, moved: Numbers) -> Numbers:
         """Half the distance at length 1, so from 0 to 1. 0.03 is a cosine of 0.998."""
@@ -220,9 +173,3 @@ def scale_from_json(fields: Mapping[str, Any], columns: int) -> Scale:
 
 def _centred(table: Numbers) -> Numbers:
     return np.asarray(table - table.mean(axis=-1, keepdims=True))
-
-
-def _behind_the_top(true: Numbers, moved: Numbers) -> Numbers:
-    rows, top = np.arange(len(true)), true.argmax(axis=1)
-    leads = true[rows, top][:, None] - true
-    return np.asarray(np.minimum(moved, moved[rows, top][:, None] - KEPT_LEAD * leads))

@@ -5,30 +5,43 @@ None of it may depend on the key. Features that lined up with it would accuse in
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import mode
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.semantic import directions
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 from nlpaudit_watermark.semantic.features import Floats
 from nlpaudit_watermark.semantic.scales import Direction, Numbers, Scale, scale_from_json
-from nlpaudit_watermark.semantic.signing import directions
 from nlpaudit_watermark.signatures import FEWEST_REPLIES
 
-SCHEMA_VERSION = 1
-_ARRAYS = ("features", "reference", "copies", "gains")
+SCHEMA_VERSION = 2
 _LARGEST = 60_000
 """Of a 16-bit float."""
+_MIXES = np.array([[1.0, 0.0], [0.0, 1.0], [0.5**0.5, 0.5**0.5]])
+"""Version 1 has two tables of directions. A copy learns the one, the other, or some of each."""
+_SHARES = (0.55, 0.15, 0.15, 0.15)
+"""Version 2 tests all probes, the look-alikes, the others, and all again as probabilities."""
+
+
+class _Tables(NamedTuple):
+    """Each has a row for each probe that the suspect answered. `copies` stacks several tables."""
+
+    features: Numbers
+    own: Numbers
+    copies: Numbers
+    suspect: Numbers
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SemanticSpec:
-    """The first three arrays have a row for each probe."""
+class SemanticSpec(ABC):
+    """Holds the probes, and what the owner knows about each. Arrays have a row for each probe."""
 
     name: ClassVar[str] = "semantic"
 
@@ -44,43 +57,44 @@ class SemanticSpec:
     """The owner's unsigned score vectors."""
     copies: Floats
     """The same from some unsigned copies. Where they all err, an innocent copy would too."""
-    gains: Floats
-    """(features, features). It undoes the shrinking of each feature by a copy that learns it."""
 
     def __post_init__(self) -> None:
         rows, table = len(self.texts), (len(self.texts), len(self.labels))
         shaped = self.features.ndim == 2 and len(self.features) == rows and self.features.size
-        shaped = shaped and self.gains.shape == 2 * self.features.shape[1:]
         if not (shaped and self.reference.shape == self.copies.shape[1:] == table):
             raise ValueError("a signature has features and scores for each probe")
         named = all(isinstance(t, str) for texts in (self.labels, *self.texts) for t in texts)
         if not (named and {*map(len, self.texts)} <= {1, 2} and len(self.probes) == rows):
             raise ValueError("a signature has labels, and probes that all differ")
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "SemanticSpec":
+    @staticmethod
+    def from_json(fields: Mapping[str, Any]) -> "SemanticSpec":
         if fields["schema_version"] > SCHEMA_VERSION:
             raise ValueError("a later release wrote it")
-        return cls(
-            answers=str(fields["answers"]),
-            ranked=bool(fields["ranked"]),
-            labels=list(fields["labels"]),
-            scale=scale_from_json(fields["scale"], len(fields["labels"])),
-            texts=[tuple(texts) for texts in fields["probes"]],
-            **{name: unpacked(fields[name]) for name in _ARRAYS},
-        )
+        common: dict[str, Any] = {
+            "answers": str(fields["answers"]),
+            "ranked": bool(fields["ranked"]),
+            "labels": list(fields["labels"]),
+            "scale": scale_from_json(fields["scale"], len(fields["labels"])),
+            "texts": [tuple(texts) for texts in fields["probes"]],
+            **{name: unpacked(fields[name]) for name in ("features", "reference", "copies")},
+        }
+        if fields["schema_version"] == 1:
+            return LayerSpec(**common, gains=unpacked(fields["gains"]))
+        earlier = fields["earlier"] and SemanticSpec.from_json(fields["earlier"])
+        return WordSpec(**common, look_alikes=int(fields["look_alikes"]), earlier=earlier)
 
     def to_json(self) -> dict[str, Any]:
-        """Published commitments hash exactly this, so it never changes."""
-        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        """Give the document that commitments hash. For each version, it never changes."""
         return {
-            "schema_version": SCHEMA_VERSION,
             "answers": self.answers,
             "ranked": self.ranked,
             "labels": list(self.labels),
             "scale": self.scale.to_json(),
             "probes": [list(texts) for texts in self.texts],
-            **{n: packed(a.clip(-_LARGEST, _LARGEST), "float16") for n, a in arrays.items()},
+            "features": _packed(self.features),
+            "reference": _packed(self.reference),
+            "copies": _packed(self.copies),
         }
 
     @cached_property
@@ -92,8 +106,66 @@ class SemanticSpec:
         ids = (hashlib.sha256(json.dumps(["probe", t]).encode()).hexdigest() for t in self.texts)
         return {name[:20]: texts for name, texts in zip(ids, self.texts, strict=True)}
 
-    def coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
-        """How each feature moves each of the suspect's scores. The key plays no part."""
+    @property
+    def with_earlier(self) -> list["SemanticSpec"]:
+        """Every spec that the workspace has signed with, oldest first."""
+        return [self]
+
+    @abstractmethod
+    def log_p_values(
+        self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
+    ) -> tuple[Numbers, Numbers]:
+        """Give each key's log p-value and its z. `replies` are by probe number."""
+
+    def _tables(self, replies: Mapping[int, Any], rows: list[int], labels_only: bool) -> _Tables:
+        from nlpaudit_watermark.semantic import reading
+
+        own = self.reference[rows].astype(float)
+        given = [replies[row] for row in rows]
+        # Only a label can be read off its scores here. Other kinds come hardened already.
+        harden = labels_only and self.answers == "label"
+        tables = _Tables(
+            features=self.features[rows].astype(float),
+            own=own,
+            copies=self.copies[:, rows].astype(float),
+            suspect=reading.suspect_vectors(self.scale, self.labels, own, given, harden),
+        )
+        if not (self.ranked and labels_only):
+            return tables
+        lists = np.unique([self.texts[row][0] for row in rows], return_inverse=True)[1]
+        return _Tables(*reading.by_order(lists, *tables))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LayerSpec(SemanticSpec):
+    """Version 1, whose features come from the model's last layer.
+
+    Embeddings are signed with it. Release 0.1 also signed scores with it.
+    """
+
+    gains: Floats
+    """(features, features). It undoes the shrinking of each feature by a copy that learns it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gains.shape != 2 * self.features.shape[1:]:
+            raise ValueError("a signature has a gain for each pair of features")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema_version": 1, **super().to_json(), "gains": _packed(self.gains)}
+
+    def log_p_values(
+        self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
+    ) -> tuple[Numbers, Numbers]:
+        from nlpaudit_watermark.semantic import reading
+
+        found = self._coefficients(replies, labels_only)
+        keyed = np.stack([directions.of_version_1(key, *found.shape) for key in keys])
+        mixed = np.einsum("mt,ktfc->mkfc", _MIXES, keyed)
+        tails = [reading.log_tail(self.scale, found, each) for each in mixed]
+        return reading.best_of(tails, [1 / len(tails)] * len(tails))
+
+    def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
         from nlpaudit_watermark.semantic import geometry, reading
 
         rows, embeds = sorted(replies), isinstance(self.scale, Direction)
@@ -102,23 +174,72 @@ class SemanticSpec:
             rows = [row for row in rows if len(replies[row]) == usual]
         if len(rows) < FEWEST_REPLIES:
             return np.zeros((self.features.shape[1], len(self.labels)))
-        own, given = self.reference[rows].astype(float), [replies[row] for row in rows]
-        features, copies = self.features[rows].astype(float), self.copies[:, rows].astype(float)
         if embeds:
-            return geometry.stretch(features, [own, *copies], np.array(given, float))
-        # Only a label can be read off its scores here. Other kinds come hardened already.
-        harden = labels_only and self.answers == "label"
-        theirs = reading.suspect_vectors(self.scale, self.labels, own, given, harden)
-        if self.ranked and labels_only:
-            lists = np.unique([self.texts[row][0] for row in rows], return_inverse=True)[1]
-            features, own, copies, theirs = reading.by_order(lists, features, own, copies, theirs)
-        return self.gains @ reading.coefficients(self.scale, features, own, copies, theirs)
+            known = [table[rows].astype(float) for table in (self.reference, *self.copies)]
+            theirs = np.array([replies[row] for row in rows], float)
+            return geometry.stretch(self.features[rows].astype(float), known, theirs)
+        tables = self._tables(replies, rows, labels_only)
+        return self.gains @ reading.coefficients(self.scale, *tables)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WordSpec(SemanticSpec):
+    """Version 2, whose features come from a query's words. Scores are signed with it."""
+
+    look_alikes: int
+    """How many of the first probes are like the owner's traffic. The others are public text."""
+    earlier: SemanticSpec | None = None
+    """The spec that it took over from. Copies from before then still carry that signature."""
+
+    @property
+    def with_earlier(self) -> list[SemanticSpec]:
+        return [self.earlier, self] if self.earlier else [self]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema_version": 2,
+            **super().to_json(),
+            "look_alikes": self.look_alikes,
+            "earlier": self.earlier and self.earlier.to_json(),
+        }
 
     def log_p_values(
         self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
         from nlpaudit_watermark.semantic import reading
 
-        found = self.coefficients(replies, labels_only)
-        keyed = np.stack([directions(key, *found.shape) for key in keys])
-        return reading.log_p_values(self.scale, found, keyed)
+        shape = self.features.shape[1], len(self.labels)
+        keyed = np.stack([directions.for_scores(key, self.digest, *shape) for key in keys])
+        found = self._coefficients(replies, labels_only)
+        tails = [reading.log_tail(self.scale, each, keyed) for each in found]
+        return reading.best_of(tails, _SHARES)
+
+    def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> list[Numbers]:
+        """Find, for each test, how each feature moves each score. The key plays no part."""
+        from nlpaudit_watermark.semantic import reading
+
+        nothing = np.zeros((self.features.shape[1], len(self.labels)))
+        rows = sorted(replies)
+        if len(rows) < FEWEST_REPLIES:
+            return [nothing] * len(_SHARES)
+        features, own, copies, suspect = self._tables(replies, rows, labels_only)
+
+        def on(chosen: Any, theirs: Numbers) -> Numbers:
+            if chosen.sum() < FEWEST_REPLIES:
+                return nothing
+            return reading.residual_coefficients(
+                self.scale, features[chosen], own[chosen], copies[:, chosen], theirs[chosen]
+            )
+
+        every = np.full(len(rows), True)
+        alike = np.array(rows) < self.look_alikes
+        return [
+            on(every, suspect),
+            on(alike, suspect),
+            on(~alike, suspect),
+            on(every, self.scale.scores(suspect)),
+        ]
+
+
+def _packed(array: Floats) -> dict[str, Any]:
+    return packed(array.clip(-_LARGEST, _LARGEST), "float16")

@@ -59,7 +59,7 @@ def backup(file: Path, space: Workspace) -> None:
 
     workflow.backup(space, file)
     say(f"Wrote {file}. It holds customers' text, and not the keys.")
-    say("Put it back only with `audit watermark restore`.")
+    say("Put it back with `audit watermark restore`.")
 
 
 @click.command()
@@ -68,26 +68,22 @@ def backup(file: Path, space: Workspace) -> None:
     "--at",
     type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]),
     metavar="TIME",
-    help="When the ledger was put back, if servers have run since. Later records are not tested.",
+    help="When a ledger of release 0.1 was put back. Its later records are never tested.",
 )
 @options.in_workspace
 def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
-    """Carry on safely after the ledger has lost records.
+    """Bring a backup into the ledger, or replace a ledger that is damaged or lost.
 
-    FILE is a backup to bring in. Leave it out after a failover, or after you have put back a
-    snapshot or a dump. The keys draw no more marks, and a new key takes over.
+    FILE is the backup. Without it, a damaged or missing ledger gives way to an empty one.
 
     \b
-    Examples:
-      audit watermark restore ledger-copy.sqlite
-      audit watermark restore --at "2026-03-01 14:30"
+    Example:  audit watermark restore ledger-copy.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import restoring
 
-    count, key_id = restoring.restore(space, file, at, TerminalProgress())
-    say(f"{count:,} record(s) stay in the test. New marks use the key {key_id[:12]}.")
-    say("Back up the keys again, and give other replicas the same keys and watermark.json.")
+    count = restoring.restore(space, file, at, TerminalProgress())
+    say(f"The ledger holds {count:,} record(s).")
     say("Repeat any `forget` that you ran since the backup was made.")
 
 
@@ -115,12 +111,14 @@ def commit(space: Workspace) -> None:
 @options.account_option
 @options.commitment_option
 @options.scheme_option
+@options.whole_history_option
 @options.in_workspace
 def probes(
     file: Path,
     accounts: tuple[str, ...],
     commitment: str | None,
     scheme: str | None,
+    whole_history: bool,
     space: Workspace,
 ) -> None:
     """Write the queries to put to a suspect, as JSON Lines.
@@ -134,7 +132,9 @@ def probes(
     from nlpaudit.verification.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
-    case = open_case(space, accounts, commitment, scheme)
+    case = open_case(space, accounts, commitment, scheme, whole_history=whole_history)
+    for caution in case.cautions:
+        say(caution, err=True)
     say(f"Wrote {write_probes(case, file):,} probes to {file}.")
     if case.tested:
         say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

@@ -88,7 +88,13 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
 @click.argument("model", required=False)
 @rule_options
 @signature_options
-@click.option("--clear", type=click.Choice(list(_LISTS)), multiple=True, help="Empty a list first.")
+@options.limit_options
+@click.option(
+    "--clear",
+    type=click.Choice([*_LISTS, "keep-threshold"]),
+    multiple=True,
+    help="Empty a list first.",
+)
 @options.workspace_option
 def set_rules(
     model: str | None, clear: tuple[str, ...], workspace: str | None, **flags: Any
@@ -103,13 +109,18 @@ def set_rules(
 
     if not clear and all(value in (None, ()) for value in flags.values()):
         raise InputError("Nothing to change. See `audit watermark set --help`.")
-    emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear}
+    emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear if name in _LISTS}
     space, progress = Workspace.at(workspace), TerminalProgress()
     subject, signature = _subject(model, flags, space, progress, only_for_signature=True)
-    policy = manage.change(
-        space,
-        lambda policy: replace(policy, rules=_edited(replace(policy.rules, **emptied), flags)),
-    )
+
+    def edit(policy: watermark_files.Policy) -> watermark_files.Policy:
+        kept = () if "keep-threshold" in clear else policy.limits.thresholds
+        thresholds = (*kept, *flags["keep_thresholds"])
+        limits = watermark_files.changed_limits(policy.limits, flags["max_move"], thresholds)
+        rules = _edited(replace(policy.rules, **emptied), flags)
+        return replace(policy, rules=rules, limits=limits)
+
+    policy = manage.change(space, edit)
     if signature:
         _describe_signature(space, manage.set_signature(space, signature, subject, progress))
     _caution(policy, flags)
@@ -143,7 +154,7 @@ def off(space: Workspace) -> None:
 @click.option("--rate", type=float, help="The new key's rate. Default: as before.")
 @options.workspace_option
 def rotate(rate: float | None, workspace: str | None) -> None:
-    """Mark under a new key. Old marks and evidence stay valid.
+    """Mark and sign under a new key. Earlier copies and evidence can still be tested.
 
     \b
     Example:  audit watermark rotate --rate 0.002
@@ -153,7 +164,7 @@ def rotate(rate: float | None, workspace: str | None) -> None:
     policy = manage.rotate(Workspace.at(workspace), rate)
     say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
     if policy.semantic_from:
-        say("The signature has changed with it. `audit protect` sets its cost for this key.")
+        say("The signature has changed with it, so scores now move another way. No label does.")
     say("Back up the keys again, and give other replicas the same keys and watermark.json.")
 
 
@@ -178,15 +189,14 @@ def _subject(
 
 
 def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
-    from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES
+    from nlpaudit.storage.signature_files import SEMANTIC
 
     if policy.strength:
         say(
-            f"The signature moves scores by up to {policy.strength:g} on average, and a few by far "
-            "more. `audit watermark status` shows the cost, and `audit protect` what it traces."
+            f"The signature moves scores by up to {policy.strength:g} on average, and none by more "
+            f"than {policy.limits.max_move:g}. `audit protect` measures what it traces."
         )
-        spec = SEMANTIC if policy.semantic_from else WORD_VOTES
-        say(f"Back up {space.root / spec} now.")
+        say(f"Back up {space.root / SEMANTIC} now.")
 
 
 def _switch(space: Workspace, mode: str) -> None:

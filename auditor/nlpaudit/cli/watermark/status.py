@@ -1,6 +1,6 @@
 """The subcommands that show what the watermark costs: `plan`, `status` and `lookup`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -9,13 +9,19 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json, say
 from nlpaudit.errors import InputError
-from nlpaudit.report.watermark import SignatureCost, Status
+from nlpaudit.progress import Progress
+from nlpaudit.report.watermark import AccountCost, SignatureCost, Status
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 
 _ACCOUNTS_SHOWN = 15
+_THRESHOLDS_SHOWN = ("0.8", "0.9", "0.99")
+_COST_COLUMNS = (
+    *("Account", ">Answers", ">Labels", ">Shift", ">Largest"),
+    *(f">At {threshold}" for threshold in _THRESHOLDS_SHOWN),
+)
 _COUNT = click.IntRange(1, 10**12)
 
 
@@ -156,11 +162,37 @@ def status(space: Workspace, as_json: bool) -> None:
         title = f"The {len(shown)} busiest of {len(report.accounts):,} account(s)"
         out.print()
         out.print(terminal.table(title, columns, rows))
+    costs = {
+        "What accounts were served": {a.account: a.served for a in report.accounts if a.served},
+        "What accounts would have seen, from shadow mode": {
+            a.account: a.shadow for a in report.accounts if a.shadow
+        },
+    }
+    for title, by_account in costs.items():
+        if by_account and report.signature:
+            out.print()
+            out.print(terminal.table(title, _COST_COLUMNS, _cost_rows(by_account)))
     exceptions = [
         f"{n:,} {workflow.EXCEPTIONS[event]}" for event, n in report.exceptions.items() if n
     ]
     terminal.section(out, "True answers in place of marks", exceptions)
     terminal.section(out, "Alerts", report.alerts, "bold red")
+
+
+def _cost_rows(by_account: Mapping[str, AccountCost]) -> list[list[str]]:
+    """List the accounts that pay the most first."""
+    ranked = sorted(by_account.items(), key=lambda a: (-a[1].changed_labels, -a[1].mean_shift))
+    return [
+        [
+            account,
+            f"{paid.answers:,}",
+            f"{paid.changed_labels:,}",
+            f"{paid.mean_shift:.3f}",
+            f"{paid.largest_move:.3f}",
+            *(f"{paid.changed_decisions[threshold]:.1%}" for threshold in _THRESHOLDS_SHOWN),
+        ]
+        for account, paid in ranked[:_ACCOUNTS_SHOWN]
+    ]
 
 
 def _share(share: float | None) -> str:
@@ -184,6 +216,8 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
         shift = f", shifted by {signature.mean_shift:.3f} on average" if signature.signed else ""
         served = f"{signature.signed:,} answers{shift}; {signature.labels_changed:,} labels changed"
         yield "Signature", f"strength {signature.strength:g}: {served}"
+        kept = "".join(f", or crosses {threshold:g}" for threshold in report.keep_thresholds)
+        yield "Limits", f"no score moves by more than {report.max_move:g}{kept}"
         unknown = [("Its cost", "not measured: run `audit watermark plan MODEL --data FILE`")]
         yield from _cost_facts(signature.cost) if signature.cost else unknown
     if report.most_altered:
@@ -209,30 +243,48 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
 @click.argument("text", required=False)
 @click.argument("second", required=False)
 @click.option("--request", metavar="ID", help="The id that your server gave the guard.")
+@click.option("--account", metavar="NAME", help="Only what this account was given.")
+@click.option("--model", metavar="MODEL", help="To work out scores. Default: the workspace's.")
 @options.in_workspace
 @options.json_option
 def lookup(
-    text: str | None, second: str | None, request: str | None, space: Workspace, as_json: bool
+    text: str | None,
+    second: str | None,
+    request: str | None,
+    account: str | None,
+    model: str | None,
+    space: Workspace,
+    as_json: bool,
 ) -> None:
-    """Say whether a query or a request got an altered answer.
+    """Say whether a query or a request got an altered answer, and give its scores.
 
-    SECOND is a pair's second text, or a question's passage. Case, spacing and punctuation are
-    ignored.
+    SECOND is a pair's second text, or a question's passage. For marks, case, spacing and
+    punctuation are ignored. For scores, give the exact text.
 
     \b
     Example:  audit watermark lookup "the parcel came late"
     """
+    from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import lookup as workflow
 
-    report = workflow.lookup(space, None if text is None else Query(text, second), request)
+    query = None if text is None else Query(text, second)
+    subject, _ = space.recall_inputs()
+    if model:
+        subject, _ = recall.remembered_inputs(model, "none", {}, space, Progress())
+    report = workflow.lookup(space, query, request, account, subject, TerminalProgress())
     if as_json:
         print_json(report.to_json())
+        return
+    if report.true_scores and report.served_scores:
+        served = report.served_scores
+        say("Signed: its label is the model's own, and its scores are moved.")
+        for label, true in sorted(report.true_scores.items(), key=lambda item: -item[1])[:10]:
+            say(f"  {label}: the model gives {true:.4f}, and {served[label]:.4f} is served.")
+    elif report.altered is None:
+        say("Not known: the ledger has no mark for it, but its scores may have been moved.")
     elif not report.altered:
-        opening = "No mark" if report.cautions else "Not altered"
-        say(f"{opening}: the ledger has no mark for it. A forgotten mark leaves no trace here.")
-        for caution in report.cautions:
-            say(caution)
-    for match in [] if as_json else report.matches:
+        say("Not altered: the ledger has no mark for it. A forgotten mark leaves no trace here.")
+    for match in report.matches:
         last = match["calls"][-1]
         say(f"Altered: {' | '.join(match['query'])[:200]}")
         say(f"  The model said {match['true_answer']!r}, and {match['given_answer']!r} went out.")

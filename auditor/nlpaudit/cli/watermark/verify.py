@@ -28,6 +28,7 @@ _ACCOUNTS_SHOWN = 10
 @click.option("--evidence", metavar="FILE", help="Write a bundle that a third party can check.")
 @options.commitment_option
 @options.scheme_option
+@options.whole_history_option
 @options.base_option
 @click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer.")
 @click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder.")

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -15,7 +15,7 @@ from nlpaudit_watermark.betting import Numbers
 from nlpaudit_watermark.marking import Lie
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.signing import Harm
+from nlpaudit_watermark.semantic.moving import Limits
 
 Floats = NDArray[np.float32]
 SMALLEST_SCORE = 1e-4
@@ -59,6 +59,8 @@ class Served(Generic[A]):
     """The head's own."""
     tokens: int = 0
     """Of the query."""
+    limits: Limits = field(default_factory=Limits)
+    """The guard's. They also hold for a score that is made of several answers."""
 
 
 @dataclass(frozen=True)
@@ -185,9 +187,11 @@ class AnswerKind(ABC, Generic[A]):
         """With any change undone that the rules forbid, and that its rows alone do not show."""
         return signed
 
-    def harm(self, answers: Sequence[A]) -> Harm | None:
-        """How to count what signing these changes, if not as a share of their rows."""
-        return None
+    def limited(
+        self, queries: Sequence[Query], true: Sequence[A], signed: Sequence[A], limits: Limits
+    ) -> Sequence[A]:
+        """Undo whatever breaks a promise about a call's answers, though each row keeps it."""
+        return signed
 
     def summary(self, parsed: Any, texts: Sequence[str], labels_only: bool) -> Any:
         """What a signature's test reads of one of `parse_reply`'s results."""

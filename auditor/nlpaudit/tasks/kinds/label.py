@@ -104,6 +104,9 @@ class LabelKind(AnswerKind[Label]):
     ) -> Label:
         by_label = dict(zip(columns, rows[0], strict=True))
         best = max(by_label, key=lambda name: (by_label[name], name == answer.label))
+        # A server may choose its label in its own way, such as by a threshold.
+        if answer.scores[best] == max(answer.scores.values()):
+            best = answer.label
         return Label(best, {name: by_label[name] for name in answer.scores})
 
     def shows_scores(self, parsed: Collection[Mapping[str, float]]) -> bool:

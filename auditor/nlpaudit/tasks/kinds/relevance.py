@@ -14,13 +14,16 @@ from nlpaudit.tasks import labels as label_cells
 from nlpaudit.tasks.kinds.base import AnswerKind, Capability, Floats, Head, Rows, Served, Wire
 from nlpaudit.tasks.kinds.label import SCORE_FUNCTIONS
 from nlpaudit.tasks.kinds.label_heads import ClassifierHead
-from nlpaudit.tasks.rankings import lost_ndcg
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Relevance
+from nlpaudit_watermark.semantic.moving import Limits
 from nlpaudit_watermark.semantic.scales import Sigmoid
-from nlpaudit_watermark.semantic.signing import Harm
 
 _SCORE_KEYS = ("raw_score", "relevance_score", "score", "results", "data")
+_LONGEST_RAW_MOVE = 1.0
+"""Scores near 0 differ by far less than the limit on a move, and would otherwise be shuffled."""
+_SHARE_OF_GAP = 0.5
+"""A document may close this share of its distance from the best one."""
 
 
 def group_of(query: Query) -> str:
@@ -78,9 +81,28 @@ class RelevanceKind(AnswerKind[Relevance]):
         [[before], [after]] = Sigmoid().vectors(np.array([[answer.score], rows[0]]))
         return replace(answer, raw_score=float(np.float32(answer.raw_score + after - before)))
 
-    def harm(self, answers: Sequence[Relevance]) -> Harm:
-        groups = lists([answer.group for answer in answers])
-        return lambda true, moved: float(np.mean(lost_ndcg(groups, true[:, 0], moved[:, 0])))
+    def limited(
+        self,
+        queries: Sequence[Query],
+        true: Sequence[Relevance],
+        signed: Sequence[Relevance],
+        limits: Limits,
+    ) -> Sequence[Relevance]:
+        """Leave each query's best document as it is, and keep the others below it.
+
+        So the best document also stays first when a customer splits a list over several calls.
+        """
+        kept = list(true)
+        for rows in lists([query.text for query in queries]):
+            best = max(true[row].raw_score for row in rows)
+            for row in rows:
+                was = true[row].raw_score
+                highest = was + min(_LONGEST_RAW_MOVE, _SHARE_OF_GAP * (best - was))
+                now = min(highest, max(was - _LONGEST_RAW_MOVE, signed[row].raw_score))
+                now = float(np.float32(now))
+                if was < best and now < best:
+                    kept[row] = replace(true[row], raw_score=now)
+        return kept
 
     def parse_reply(self, reply: Any) -> float:
         """On whatever scale the suspect shows. A rank counts down."""

@@ -4,7 +4,7 @@ import json
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -24,10 +24,10 @@ from nlpaudit.tasks.kinds.base import (
     safe_log,
 )
 from nlpaudit.types import Query
-from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, Tags
+from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, STRATEGIES, Tags
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.moving import Limits
 from nlpaudit_watermark.semantic.scales import Numbers, Sigmoid
-from nlpaudit_watermark.semantic.signing import Harm
 
 ENTITY = "entity"
 _TINY, _SUREST = 1e-12, 1e-5
@@ -105,10 +105,7 @@ class TagsKind(AnswerKind[Tags]):
         if not rules.forbidden:
             return signed
         rows, outside = list(signed.scores), true.tags.index(OUTSIDE)
-        starts = [
-            place for place, token in enumerate(true.tokens) if not place or not token.subword
-        ]
-        for word in map(slice, starts, [*starts[1:], len(rows)]):
+        for word in _words(true):
             pairs = list(zip(true.scores[word], rows[word], strict=True))
             before, after = (
                 {true.tags[r.index(max(r))] for r in side} for side in zip(*pairs, strict=True)
@@ -120,10 +117,10 @@ class TagsKind(AnswerKind[Tags]):
                 rows[word] = true.scores[word]
         return true.with_scores(rows)
 
-    def harm(self, answers: Sequence[Tags]) -> Harm:
-        """A token that turns changes one entity at most."""
-        count = max(1, sum(len(entities.mentions(answer)) for answer in answers))
-        return lambda true, moved: float(Sigmoid().changed(true, moved).sum()) / count
+    def limited(
+        self, queries: Sequence[Query], true: Sequence[Tags], signed: Sequence[Tags], limits: Limits
+    ) -> Sequence[Tags]:
+        return [_with_same_entities(*pair, limits) for pair in zip(true, signed, strict=True)]
 
     def parse_reply(self, reply: Any) -> list[Tagged]:
         return tagged_parts(reply)
@@ -155,6 +152,40 @@ class TagsKind(AnswerKind[Tags]):
 
 
 TAGS = TagsKind()
+
+
+def _words(answer: Tags) -> list[slice]:
+    starts = [place for place, token in enumerate(answer.tokens) if not (place and token.subword)]
+    return list(map(slice, starts, [*starts[1:], len(answer.tokens)]))
+
+
+def _with_same_entities(true: Tags, signed: Tags, limits: Limits) -> Tags:
+    """Undo the moves that would change an entity, under any way of grouping tokens."""
+    if not true.tokens:
+        return true
+    was = np.array(true.scores)
+    now = np.array(signed.scores)
+    true_tags = was.argmax(axis=1)
+    is_safe = limits.holds(was, now) & (now.argmax(axis=1) == true_tags)
+    for word in _words(true):
+        # Where a word's tokens disagree, their scores decide which of them wins.
+        if word.stop - word.start > 1 and np.ptp(true_tags[word]):
+            is_safe[word] = False
+    kept = true.with_scores(np.where(is_safe[:, None], now, was))
+    # An entity's score is a mean, which may cross a threshold or win over another window's.
+    if limits.thresholds or len(true.windows()) > 1:
+        is_alike = all(_same_entities(true, kept, strategy, limits) for strategy in STRATEGIES)
+        return kept if is_alike else true
+    return kept
+
+
+def _same_entities(true: Tags, signed: Tags, strategy: str, limits: Limits) -> bool:
+    was = true.entities(strategy)
+    now = signed.entities(strategy)
+    if [replace(entity, score=0) for entity in was] != [replace(entity, score=0) for entity in now]:
+        return False
+    true_scores = np.array([[entity.score for entity in was]])
+    return bool(limits.holds(true_scores, np.array([[entity.score for entity in now]])).all())
 
 
 def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:

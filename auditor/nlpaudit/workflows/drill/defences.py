@@ -43,7 +43,7 @@ def choose_defences(
         rate = own_rate = 0.0
     elif gated and own_rate and not settings.rate:
         rate = own_rate
-    own_strength = live.strength if live else 0.0
+    own_strength = live.strength if live and live.semantic_from else 0.0
     strength = own_strength or MAX_SHIFT if settings.signature is None else settings.signature
     both = Defence(rate, strength * can_sign)
     offered = {"watermarks": both} | ({"marks": replace(both, signature=0.0)} if rate else {})

@@ -11,7 +11,7 @@ from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import choose_compute
 from nlpaudit.extraction.drill_run import INNOCENTS, UNGUARDED_COPY, DrillRun, run_all
 from nlpaudit.extraction.encoders import likely_base
-from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
+from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs, trial_key
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.sources import Sources
@@ -31,15 +31,15 @@ from nlpaudit.model.inputs import (
 )
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
-from nlpaudit.protection.signature import SignatureMaker, can_sign
+from nlpaudit.protection.materials import Materials
+from nlpaudit.protection.signature import can_sign, make_signature
 from nlpaudit.report.base import Skip
 from nlpaudit.report.drill import Cell, DrillReport, HonestCost
-from nlpaudit.settings import MAX_CHANGED, DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.settings import MAX_SHIFT, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, watermark_files
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.signature_files import (
     SemanticSignature,
-    StoredSignature,
     current_signature,
     setup_digest,
 )
@@ -49,8 +49,8 @@ from nlpaudit.types import Query
 from nlpaudit.workflows.drill.advice import summarise
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
 from nlpaudit.workflows.drill.settings import DrillSettings
-from nlpaudit_watermark.keys import KEY_BYTES, Key
 from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.semantic.moving import Limits
 
 _NOT_SHOWN = ("thief_data", "jobs", "ray")
 
@@ -131,9 +131,9 @@ def drill(
             f"Defences: {len(lineup.defences)}. If you stop it, the same command resumes."
         )
 
-    if strength := max(defence.signature for defence in lineup.defences.values()):
-        maker = SignatureMaker(oracle, runner, owner.detector, corpus.corpus, thieves[0].encoders)
-        owner = replace(owner, signature=_signature(space, maker, exam, strength))
+    if any(defence.signature for defence in lineup.defences.values()):
+        materials = Materials(oracle, compute, corpus.corpus, thieves[0].chosen_encoder)
+        owner = replace(owner, signature=_signature(space, materials, exam))
     runs = _plan(owner, thieves, lineup.defences, exam, sources, oracle, runner)
     true = runs[0].victim(exam)
     baseline = statistics.fmean(task.by_unit(true, task.baseline(true)))
@@ -181,19 +181,17 @@ def _exam(exam: list[Query]) -> list[Query]:
     return exam
 
 
-def _signature(
-    space: Workspace, maker: SignatureMaker, real: Sequence[Query], strength: float
-) -> StoredSignature:
-    """The workspace's, or else one as `audit protect` would make it."""
-    stand_in = Key(bytes(KEY_BYTES))
+def _signature(space: Workspace, materials: Materials, real: Sequence[Query]) -> SemanticSignature:
+    """Give the workspace's signature, or else one as `audit protect` would make it."""
     stored = current_signature(space, watermark_files.find_policy(space))
     if stored is None:
-        return maker.draft(real, None).tuned(stand_in, MAX_CHANGED, strength)
-    model = maker.oracle.model
-    if not make_signer(stored, stand_in, strength, Rules()).fits(model, model.fingerprint):
+        return make_signature(materials, real, space)
+    model = materials.oracle.model
+    signer = make_signer(stored.signer, trial_key(0), MAX_SHIFT, Limits(), Rules())
+    if not signer.fits(model, model.fingerprint):
         raise InputError(
-            "The workspace's signature was made for another vocabulary or other labels. Give "
-            "that model, or another --workspace."
+            "The workspace's signature was made for another model or other labels. Give that "
+            "model, or another --workspace."
         )
     return stored
 
@@ -210,10 +208,8 @@ def _plan(
     """Each thief against each defence, and an unguarded copy for each way of training."""
     defences, outputs = list(named.values()), VictimOutputs(oracle)
     outputs.rows(exam, "Labelling real queries")
-    spec = (
-        owner.signature.spec if isinstance(owner.signature, SemanticSignature) else owner.signature
-    )
-    probes = [Query(*texts) for texts in spec.probes.values()] if spec else []
+    specs = owner.signature.spec.with_earlier if owner.signature else []
+    probes = [Query(*texts) for spec in specs for texts in spec.texts]
     probe_answers = dict(zip(probes, oracle.ask(probes, "Answering the probes"), strict=True))
 
     def against(thief: Thief, *chosen: Defence) -> list[DrillRun]:

@@ -1,10 +1,12 @@
 """What `audit protect` can be told."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataLike, PathLike
-from nlpaudit.storage.watermark_files import MOST_STRENGTH, check_rate
+from nlpaudit.storage.watermark_files import MOST_STRENGTH, changed_limits, check_rate
+from nlpaudit_watermark.semantic.moving import Limits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +15,9 @@ class ProtectSettings:
 
     max_changed: float | None = None
     max_shift: float | None = None
+    max_move: float | None = None
+    keep_thresholds: Sequence[float] | None = None
+    shadow: bool = False
     rate: float | None = None
     detector: bool = True
     corpus: PathLike | None = None
@@ -30,6 +35,9 @@ class ProtectSettings:
         if self.max_shift is not None and not 0 < self.max_shift <= MOST_STRENGTH:
             raise InputError(f"--max-shift is above 0 and up to {MOST_STRENGTH}, such as 0.03.")
         check_rate(self.rate or 0, may_be_zero=True)
+        if None not in (self.rate, self.max_changed) and self.rate != self.max_changed:
+            raise InputError("--rate is another name for --max-changed. Give only one of them.")
+        changed_limits(Limits(), self.max_move, self.keep_thresholds)
         if self.budget is not None and not 100 <= self.budget <= 200_000:
             raise InputError("--budget is each thief's queries, from 100 to 200,000.")
         if not 1 <= self.keys <= 100:

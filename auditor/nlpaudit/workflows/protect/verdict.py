@@ -5,16 +5,17 @@ from itertools import takewhile
 from typing import Any
 
 from nlpaudit.extraction.thieves import BEST, SCAN
-from nlpaudit.guarding.changed_labels import WARNING_SHARE
+from nlpaudit.progress import Progress
 from nlpaudit.report.protect import ProtectReport, Theft
-from nlpaudit.storage.signature_files import SEMANTIC
-from nlpaudit.storage.watermark_files import KEYS, Policy
+from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
+from nlpaudit.storage.watermark_files import KEYS, POLICY, Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
+from nlpaudit.workflows.protect.settings import ProtectSettings
 from nlpaudit.workflows.protect.thefts import is_reliable
 
-REAL, PROSE = "like --data", "from another domain: the corpus's prose"
+REAL, PROSE = "like --data", "from another domain"
 
 
 def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
@@ -45,36 +46,69 @@ def headline(report: ProtectReport) -> str:
             f"With {own[-1].queries:,} queries the scan's thief gets no useful copy, and none that "
             "is traced. Raise --budget to measure a larger theft."
         )
-    for best in (theft for theft in report.escaping if theft.thief == BEST):
+    largest = report.largest_thefts
+    if (best := largest.get(BEST)) and best in report.escaping:
         text += (
             f" With {best.queries:,} queries, the scan's strongest thief takes a copy of "
             f"{best.agreement.value:.0%} that is not reliably traced."
         )
-    if others := {theft.thief for theft in report.thefts} - {SCAN}:
-        escaped = len(others & {theft.thief for theft in report.escaping})
-        text += f" {escaped} of {len(others)} cleverer thieves can leave with an untraced copy."
+    if others := [theft for theft in largest.values() if theft.thief != SCAN]:
+        escaped = sum(theft in report.escaping for theft in others)
+        text += f" {escaped} of {len(others)} other thieves can leave with an untraced copy."
     return text
+
+
+def promise(policy: Policy, task: Task[Any]) -> str:
+    """Say what every honest account is promised, whatever it sends."""
+    if task.can(Capability.VECTORS):
+        cosine = 1 - 2 * policy.strength**2
+        return f"Each vector keeps its length, and a cosine of {cosine:.4f} with the true one."
+    marks = f"up to {100 * policy.rate:g}% of each account's answers"
+    if not policy.strength:
+        return f"This model takes no signature, so its only watermark is marks: {marks} are wrong."
+    kept = "entity" if task.kind.per_token else "label"
+    kept = "ranking's first place" if task.can(Capability.RANKING) else kept
+    text = f"No honest account has any {kept} changed, and no score moves"
+    if policy.rate:
+        text = f"Marks change the label of {marks}. Otherwise no score moves"
+    text += f" by more than {policy.limits.max_move:g}"
+    if thresholds := policy.limits.thresholds:
+        text += f" or crosses {', '.join(f'{threshold:g}' for threshold in thresholds)}"
+    return f"{text}."
+
+
+def say_what_is_on(policy: Policy, asked: ProtectSettings, progress: Progress) -> None:
+    if policy.mode != "on" and not (asked.shadow and policy.mode == "shadow"):
+        progress.caution(f"The watermark's mode stays {policy.mode}, so nothing is traced yet.")
+    if asked.max_changed and not policy.rate:
+        progress.caution("This model takes no marks, so --max-changed buys nothing and stays 0.")
+    if policy.rate:
+        progress.notice("Marks keep the text of the queries that they select, in the ledger.")
+    if not policy.strength:
+        progress.caution(
+            f"This model has no scores to sign, so marks make {100 * policy.rate:g}% of its "
+            "answers wrong. It has no other watermark."
+        )
 
 
 def next_steps(
     report: ProtectReport, policy: Policy, space: Workspace, task: Task[Any]
 ) -> list[str]:
-    kept = f"{KEYS} and {SEMANTIC}" if report.signature else f"{KEYS} and the ledger"
-    steps = [f"Back up {kept} in {space.root.name}/. Without them no copy can be tested."]
+    kept = [KEYS, POLICY, *([SEMANTIC, SIGNER] if report.signature else [])]
+    ledger = " and the ledger" if policy.rate else ""
+    steps = [f"Back up {', '.join(kept)}{ledger} in {space.root.name}/. A test needs them."]
+    if policy.mode == "shadow":
+        steps.append("Run `audit serve`. `audit watermark status` shows what accounts would see.")
     steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")
     steps.append("Run `audit watermark commit`, and publish its digest before any dispute.")
-    if task.can(Capability.VECTORS):
-        cosine = 1 - 2 * policy.strength**2
-        return [*steps, f"Stored vectors stay usable: old and new have a cosine of {cosine:.4f}."]
-    if any(each.changed.value > WARNING_SHARE for each in report.customers):
+    if any(any(each.changed_decisions.values()) for each in report.customers):
         steps.append(
-            "An honest customer from a new domain gets some wrong answers. `audit watermark "
-            "status` warns of each, and `audit watermark set --exempt ACCOUNT` spares it."
+            "If customers decide by a threshold, keep it: `audit protect --keep-threshold 0.9`."
         )
     if report.signature and not policy.rate and task.can(Capability.MARKS):
         steps.append(
-            "The signature names no account. Marks can, for a copy that was fine-tuned: see `audit "
-            "watermark plan`."
+            "The signature names no account, and misses a thief who sends real text and keeps "
+            "only labels. Marks can find one who fine-tunes: see `audit watermark plan`."
         )
     if not report.signature:
         steps.append("Marks show only in a copy that memorised them. See `audit watermark plan`.")

@@ -178,7 +178,7 @@ def _by_thefts(report: ProtectReport, cheapest: Run | None, theft: str) -> _Rate
     needed, escaping = report.queries_to_trace.get("scores"), report.escaping
     if not needed and not any(own.thief == SCAN for own in escaping):
         return _Rated(NOT_MEASURED, report.headline, "Run `audit protect` with a larger --budget.")
-    stronger = "run `audit protect` with a higher --max-changed and --max-shift"
+    stronger = "run `audit protect` with a higher --max-move and --max-shift"
     if not needed:
         answer = f"No. No theft by the scan's thief was reliably traced.{theft}"
         return _Rated(HIGH, answer, f"Rely on quotas and sign-up checks, or {stronger}.")
@@ -199,7 +199,8 @@ def _by_thefts(report: ProtectReport, cheapest: Run | None, theft: str) -> _Rate
         action = f"Vet accounts before they get {cheapest.queries:,} queries, or {stronger}."
         return _Rated(HIGH, f"Not the cheapest one.{beside}", action)
     keep = "Back up the watermark's key, and publish the digest from `audit watermark commit`."
-    if others := [own.description for own in escaping if own.thief not in (SCAN, BEST)]:
+    untraced = [own for own in report.largest_thefts.values() if own in escaping]
+    if others := [own.description for own in untraced if own.thief not in (SCAN, BEST)]:
         answer = (
             f"Yes, for a plain theft.{beside} These cleverer thieves escape: {'; '.join(others)}."
         )

@@ -7,7 +7,7 @@ from functools import partial
 
 from nlpaudit.report.compare import DERIVED, IDENTICAL, Comparison
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.report.protect import THEFT_COLUMNS, ProtectReport
+from nlpaudit.report.protect import ProtectReport
 from nlpaudit.report.watermark import FOUND, SavedVerification
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import Policy
@@ -53,24 +53,19 @@ def marks_section(policy: Policy, ever_signed: bool) -> Section | None:
 
 
 def thefts_section(measured: ProtectReport, model: str, marks: Section | None) -> Section:
-    parts = {
-        "Simulated thefts": (THEFT_COLUMNS, [theft.row for theft in measured.thefts]),
-        "What the signature costs": (
-            measured.customer_columns,
-            [own.row for own in measured.customers],
-        ),
-    }
     tables = [
         Table(title, [name.lstrip(">") for name in columns], rows)
-        for title, (columns, rows) in parts.items()
-        if rows
+        for title, columns, rows in measured.tables
     ]
-    limits = {name: measured.settings[name] for name in ("max_changed", "max_shift")}
+    limits = {
+        name: measured.settings.get(name) for name in ("max_changed", "max_move", "max_shift")
+    }
+    about = [measured.promise, measured.how_to_read, *(marks.paragraphs if marks else ())]
     return Section(
         question=POWER,
         answer=measured.headline,
         subject=measured.model["fingerprint"],
-        paragraphs=[measured.how_to_read, *(marks.paragraphs if marks else ())],
+        paragraphs=list(filter(None, about)),
         charts=marks.charts if marks else (),
         tables=tables,
         command=command_line(["protect", model, "--data", "FILE"], limits, {}),

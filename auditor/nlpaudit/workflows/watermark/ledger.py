@@ -8,13 +8,7 @@ from tempfile import TemporaryDirectory
 
 from nlpaudit.detection.accounts import forget as forget_states
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.databases import (
-    is_own,
-    known_accounts,
-    open_evidence,
-    open_ledger,
-    record_new_losses,
-)
+from nlpaudit.guarding.databases import known_accounts, open_evidence, open_ledger
 from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DatabaseError
@@ -23,8 +17,7 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.signature_files import read_semantic, read_word_votes
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.history import split_at_holes
-from nlpaudit_watermark.ledger import BACKUP
+from nlpaudit_watermark.history import before_any_loss
 from nlpaudit_watermark.upkeep import CLOCK_SKEW_NS
 
 
@@ -58,16 +51,13 @@ def backup(workspace: Workspace, path: Path) -> None:
         with closing(Ledger(draft)) as target:
             target.database.create()
             target.merge(ledger)
-            with target.writing() as entries:
-                # So that it is known as a backup, if it is ever copied over a ledger.
-                for key_id in files.read_policy(workspace).rates:
-                    entries.note(BACKUP, key_id, entries.now())
         draft.rename(path)
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
-    replica, path = (path, path / files.LEDGER) if path.is_dir() else (None, path)
-    with closing(Ledger(path, workspace=replica)) as other:
+    if path.is_dir():
+        path = path / files.LEDGER
+    with closing(Ledger(path)) as other:
         try:
             other.database.inspect()
             with other.reading() as entries:
@@ -78,16 +68,8 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
         own = workspace.database(files.LEDGER)
         if isinstance(own, Path) and own.exists() and path.samefile(own):
             raise InputError(f"{path} is this workspace's own ledger. Give a replica's.")
-        if replica:
-            record_new_losses(other)
         with open_evidence(workspace) as ledger:
-            was_empty = not is_own(workspace, ledger)
             added = ledger.merge(other)
-    if was_empty:
-        progress.notice(
-            "The ledger was empty. If it takes the place of one that was lost, run `audit "
-            "watermark restore` before any server uses it."
-        )
     if key_ids - files.read_policy(workspace).rates.keys():
         progress.notice(
             f"{path} has records under a key that this workspace lacks. They count as evidence, "
@@ -102,7 +84,8 @@ def commit(workspace: Workspace) -> Commitment:
     votes, semantic = (spec.digest if spec else None for spec in specs)
     with open_evidence(workspace) as ledger:
         with ledger.reading() as entries:
-            (records, _), alpha_budget = split_at_holes(entries), entries.alpha_budget()
+            records = before_any_loss(entries, entries.records())
+            alpha_budget = entries.alpha_budget()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
         commitment = Commitment.of(
             list(key_ids), records, alpha_budget, votes, semantic, policy.semantic_from

@@ -1,44 +1,89 @@
 """What the watermark did to one query or request."""
 
+from dataclasses import replace
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.guarding.call import Call
 from nlpaudit.guarding.databases import open_ledger
+from nlpaudit.guarding.marker import Setup
+from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection.status import moment_of
 from nlpaudit.report.watermark import Lookup
+from nlpaudit.settings import ModelSettings
+from nlpaudit.storage.watermark_files import read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.types import Query
+from nlpaudit.types import Label, Query
 from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
 
-_UNRECORDED = (
-    "The signature has changed some labels too, and keeps no record of which. `audit predict` "
-    "gives the model's own answer to compare with."
+_UNRECORDED = "The signature keeps no record of the answers that it has moved."
+_THIEVES = (
+    "The signature has changed some labels: of nonsense from accounts under alert, or in release "
+    "0.1. It keeps no record of which."
 )
 
 
-def lookup(workspace: Workspace, query: Query | None, request: str | None) -> Lookup:
+def lookup(
+    workspace: Workspace,
+    query: Query | None,
+    request: str | None,
+    account: str | None = None,
+    model: ModelSettings | None = None,
+    progress: Progress | None = None,
+) -> Lookup:
+    """Find the marks of a query or a request. With the `model`, also work out its scores."""
     if (query is None) == (request is None):
         raise InputError("Give either a query's text or --request ID.")
     with open_ledger(workspace) as ledger, ledger.reading() as entries:
-        if query:
-            records = entries.records_like(query.texts)
-            if not records and entries.text_counts() == {3 - len(query.texts)}:
-                wanted = "two texts" if query.pair is None else "one text"
-                raise InputError(f"The ledger's queries have {wanted} each. Give {wanted}.")
-        else:
-            tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
-            records = [record for record in map(entries.record, tags) if record]
-        changed = entries.totals()["signature_changed"]
+        records = _records(entries, query, request)
         # Controls are left out: support needs no more than what was altered.
-        matches = [_match(entries, record, request) for record in records if record.marked]
+        matches = [_match(entries, own, request, account) for own in records if own.marked]
+        totals = entries.totals()
     matches = [match for match in matches if match["calls"]]
-    # Whether it changed this label cannot be told, as it stores nothing about a query.
-    unsure = [_UNRECORDED] if changed and not matches else []
-    return Lookup(altered=bool(matches), matches=matches, notices=unsure, cautions=unsure)
+    report = Lookup(altered=bool(matches), matches=matches)
+    policy, notices = read_policy(workspace), Notices(progress)
+    is_signing = policy.strength and policy.mode == "on" and account not in policy.rules.exempt
+    if not (is_signing or totals["signed"]):
+        return report
+
+    scores = None
+    if not is_signing:
+        notices.caution(f"{_UNRECORDED} It does not sign this answer now, but may have earlier.")
+    elif query is None or model is None:
+        notices.caution(f"{_UNRECORDED} To work the scores out, give the text and --model.")
+    elif (scores := _true_and_served(workspace, model, query, notices)) is None:
+        notices.caution(f"{_UNRECORDED} Only a classifier's scores can be worked out here.")
+    if totals["signature_changed"]:
+        notices.caution(_THIEVES)
+    true, served = scores or (None, None)
+    if scores and (len(policy.rates) > 1 or matches):
+        notices.notice("These scores are for today's key and limits, and for no mark.")
+    return replace(
+        report,
+        # Even equal scores say only what is served today.
+        altered=True if matches or true != served else None,
+        true_scores=true,
+        served_scores=served,
+        notices=notices.messages,
+        cautions=notices.cautions,
+    )
 
 
-def _match(entries: Entries, record: Record, request: str | None) -> dict[str, Any]:
+def _records(entries: Entries, query: Query | None, request: str | None) -> list[Record]:
+    if query is None:
+        tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
+        return [record for record in map(entries.record, tags) if record]
+    records = entries.records_like(query.texts)
+    if not records and entries.text_counts() == {3 - len(query.texts)}:
+        wanted = "two texts" if query.pair is None else "one text"
+        raise InputError(f"The ledger's queries have {wanted} each. Give {wanted}.")
+    return records
+
+
+def _match(
+    entries: Entries, record: Record, request: str | None, account: str | None
+) -> dict[str, Any]:
     return {
         "query": list(record.texts),
         "true_answer": record.truth,
@@ -46,6 +91,24 @@ def _match(entries: Entries, record: Record, request: str | None) -> dict[str, A
         "calls": [
             {"time": moment_of(call.time_ns), "account": call.account, "request": call.request}
             for call in entries.calls(record.tag, request)
-            if call.altered
+            if call.altered and account in (None, call.account)
         ],
     }
+
+
+def _true_and_served(
+    workspace: Workspace, settings: ModelSettings, query: Query, progress: Progress
+) -> tuple[dict[str, float], dict[str, float]] | None:
+    from nlpaudit.model.loader import load_model
+
+    model = load_model(settings, None, progress).model
+    signer = Setup.load(workspace, model.fingerprint).signer
+    if signer is None or not model.task.kind.fixed_classes:
+        return None
+    if not signer.fits(model, model.fingerprint):
+        raise InputError("The signature was made for another model or labels. Give that --model.")
+    [answer] = model([query])
+    signed = signer.sign(Call([query], (), (), [answer], "", None))[0].answer
+    assert isinstance(answer, Label)
+    assert isinstance(signed, Label)
+    return dict(answer.scores), dict(signed.scores)

@@ -1,4 +1,4 @@
-"""Carrying on after a ledger has lost records, without accusing anyone on what is left."""
+"""Brings a backup into the ledger, in the place of one that is damaged or lost."""
 
 import time
 from contextlib import closing, nullcontext
@@ -12,37 +12,31 @@ from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DamagedError, DatabaseError
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.watermark import manage
-from nlpaudit_watermark.history import split_at_holes, stopped_keys
+from nlpaudit_watermark.ledger import HOLE
 
 
 def restore(
     workspace: Workspace, path: Path | None, at: datetime | None, progress: Progress
-) -> tuple[int, str]:
-    """Gives the number of records that can still be tested, and the new key's id."""
+) -> int:
+    """Leave a working ledger with the backup's records in it, and count all that it holds.
+
+    `at` is when a ledger of release 0.1 was put back. Its later records are never tested.
+    """
     key_ids = list(files.read_policy(workspace).rates)
     if at is not None and not 0 < at.timestamp() <= time.time():
         raise InputError("--at is when the ledger was put back. Give a time in the past.")
-    at_ns = None if at is None else int(at.timestamp()) * 10**9
     source = closing(_backup(workspace, path, key_ids)) if path else nullcontext()
-    with source as backup, open_ledger(workspace) as ledger:
-        with files.lock(workspace):
-            _set_aside_if_damaged(workspace, ledger, progress)
-            ledger.database.create()
-            if not ledger.restore(key_ids, backup, at_ns) and path:
-                progress.notice(
-                    f"The ledger already held {path}'s records, and keeps its later ones. If it "
-                    "was itself put back from a snapshot, run this again with no file."
-                )
-        with ledger.reading() as entries:
-            (sound, _), stopped = split_at_holes(entries), stopped_keys(entries)
-    # The environment can hold further keys that have drawn before.
-    while key_ids[-1] in stopped:
-        try:
-            key_ids = list(manage.rotate(workspace).rates)
-        except InputError as error:
-            raise InputError(f"The ledger is safe, and marks wait for a new key. {error}") from None
-    return len(sound), key_ids[-1]
+    with source as backup, open_ledger(workspace) as ledger, files.lock(workspace):
+        _set_aside_if_damaged(workspace, ledger, progress)
+        ledger.database.create()
+        if backup:
+            ledger.merge(backup)
+        with ledger.writing() as entries:
+            if at is not None:
+                at_ns = int(at.timestamp()) * 10**9
+                for key_id in key_ids:
+                    entries.note(HOLE, key_id, entries.last_time(at_ns), at_ns)
+            return entries.kinds().total()
 
 
 def _backup(workspace: Workspace, path: Path, key_ids: list[str]) -> Ledger:
@@ -53,7 +47,7 @@ def _backup(workspace: Workspace, path: Path, key_ids: list[str]) -> Ledger:
     try:
         backup.database.inspect()
         with backup.reading() as entries:
-            foreign = entries.latest() and not any(map(entries.has_key, key_ids))
+            foreign = entries.kinds() and not any(map(entries.has_key, key_ids))
     except DatabaseError as error:
         raise InputError(f"Cannot restore {error.problem}. Give another backup.") from error
     if foreign:
@@ -71,7 +65,7 @@ def _set_aside_if_damaged(workspace: Workspace, ledger: Ledger, progress: Progre
         try:
             ledger.database.inspect()
             with ledger.reading() as entries:
-                split_at_holes(entries)
+                entries.records()
                 entries.accounts()
         except DamagedError:
             ledger.close()

@@ -9,7 +9,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.protection.setup import install, keep_cost
 from nlpaudit.settings import DataSettings, ModelSettings, PathLike
 from nlpaudit.storage import watermark_files as files
-from nlpaudit.storage.signature_files import read_semantic, read_word_votes
+from nlpaudit.storage.signature_files import read_semantic
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 
@@ -35,22 +35,19 @@ def prepare_signature(
     model: ModelSettings | None,
     progress: Progress,
 ) -> Callable[[Policy], Policy]:
-    """Does the slow work, and gives the change to the policy. Word votes stay word votes."""
-    semantic = read_semantic(workspace, files.find_policy(workspace))
-    known = semantic or read_word_votes(workspace)
+    """Do the slow work, and give the change that it makes to the policy."""
+    known = read_semantic(workspace, files.find_policy(workspace))
     if known and settings.corpus:
         raise InputError("The signature's probes are fixed already. Leave out --corpus.")
     if not settings.strength or (known and not (model and settings.data)):
         return lambda policy: replace(policy, strength=settings.strength)
     if model is None:
-        raise InputError("The signature needs the model's vocabulary and answers. Name the MODEL.")
+        raise InputError("The signature is fitted to the model's answers. Name the MODEL.")
     trial = open_trial(workspace, settings, model, progress)
-    draft = trial.draft(semantic) if semantic or not known else None
+    signature = trial.signature()
 
     def edit(policy: Policy) -> Policy:
-        policy = replace(policy, strength=settings.strength)
-        if draft:
-            policy = install(workspace, policy, draft, trial.max_changed, settings.strength)
+        policy = install(workspace, replace(policy, strength=settings.strength), signature)
         if settings.data:
             keep_cost(workspace, trial.cost(policy))
         return policy

@@ -50,6 +50,8 @@ class VerifySettings:
     """Test only "marks", or only "signature"."""
     url_model: str | None = None
     base: str | None = None
+    whole_history: bool = False
+    """The owner's word that the ledger never lost a record of release 0.1."""
 
 
 def verify(
@@ -74,6 +76,7 @@ def verify(
         settings.commitment or (LATEST if settings.evidence else None),
         settings.scheme,
         needs_texts=settings.answers_file is None,
+        whole_history=settings.whole_history,
     )
     for caution in case.cautions:
         notices.caution(caution)
