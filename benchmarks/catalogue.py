@@ -14,8 +14,6 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from harness import MINILM, PAIR_VICTIM, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, Query, predict
 from nlpaudit.extraction.strongest import plain_thief
-from nlpaudit.extraction.thieves import Thief
-from nlpaudit.extraction.tricks import steal
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.inputs import fixed_sample
 from nlpaudit.model.libraries import thread_count
@@ -24,7 +22,8 @@ from nlpaudit.protection.cost import sign_all
 from nlpaudit.settings import MAX_SHIFT
 from nlpaudit.tasks.rankings import ndcg
 from nlpaudit_attacks.searches import Index
-from signatures import BRIEF, PROBE, Protected, count_false_alarms, key, texts, workspace
+from nlpaudit_watermark.semantic.geometry import unit_rows
+from protected import BRIEF, Protected, key, texts, workspace
 
 RERANKER, TAGGER = "cross-encoder/ms-marco-MiniLM-L6-v2", "dslim/bert-base-NER"
 TOPICS = ["cards", "transfers", "exchange rates", "identity"]
@@ -117,15 +116,29 @@ def answers(bench: Bench) -> None:
 
 
 def _innocents(victim: Protected, keys: int) -> None:
-    run, trainer = victim.run(Thief(budget=4000, training=PROBE)), victim.runner.trainer(PROBE)
-    copy = steal(run.thief, victim.outputs, trainer, run.resources)
-    count_false_alarms(victim, {"The victim": victim.outputs, "An unsigned copy": copy}, keys)
+    copy = victim.unguarded_copy(4000)
+    victim.count_false_alarms({"The victim": victim.outputs, "An unsigned copy": copy}, keys)
 
 
 def _signed(victim: Protected, queries: list[Query], number: int) -> list:
     owner = victim.owner
-    signer = make_signer(owner.signature, key(number), MAX_SHIFT, owner.rules)
-    return [each.answer for each in sign_all(signer, victim.oracle, owner.detector, queries)]
+    signer = make_signer(owner.signature.signer, key(number), MAX_SHIFT, owner.limits, owner.rules)
+    return [each.answer for each in sign_all(signer, victim.oracle, queries)]
+
+
+def _compare_whitened(victim: Protected) -> None:
+    """Show that a whitened linear copy is the same model whether or not its answers were signed."""
+    thief, resources = victim.equipped("whiten", 4000)
+    likenesses = []
+    for copy in (victim.copy(thief, resources, 0)[0], victim.unguarded_copy(4000, "whiten")):
+        vectors = unit_rows(np.array([answer.embedding for answer in copy(victim.dev)]))
+        likenesses.append(vectors @ vectors.T)
+    gap = np.abs(likenesses[0] - likenesses[1]).mean()
+    print(f"  whitened, a signed and an unsigned copy's cosines differ by {gap:.1e} on average")
+
+
+def embedding_scan(bench: Bench) -> None:
+    bench.scan("embedding", MINILM, data=bench.data / "banking77/test.csv.gz")
 
 
 def embedding(bench: Bench) -> None:
@@ -133,12 +146,12 @@ def embedding(bench: Bench) -> None:
         bench.data / "banking77/test.csv.gz",
         _written(bench.work / "news.jsonl", _news(bench)[:700]),
     )
-    bench.scan("embedding", MINILM, bench.work / "protect-embedding", data=dev)
     victim = Protected(
         bench, workspace(bench, "embedding", MINILM, log, *BRIEF), MINILM, texts(dev, skip=1)
     )
-    for name in ("wiki", "rotate", "rotate+halve", "drop-top", "whiten"):
-        victim.steal(name, 4000, 20 if name in ("wiki", "rotate+halve") else 5)
+    for name in ("wiki", "rotate+halve", "drop-top", "whiten"):
+        victim.steal(name, 4000, 5)
+    _compare_whitened(victim)
     rows = _squad(bench.data / "squad/dev-v1.1.json.gz")
     passages = fixed_sample(list(dict.fromkeys(row.pair for row in rows)), 300)
     rows = [row for row in rows if row.pair in passages]
@@ -182,7 +195,10 @@ def rerank(bench: Bench) -> None:
     }.items():
         scores = np.array([[answer.raw_score for answer in own] for own in given]).reshape(-1, 5)
         print(f"  nDCG, {name}: {100 * np.mean([ndcg(np.eye(5)[0], own) for own in scores]):.2f}")
-    victim.steal("wiki", 4000)
+    true = np.array([answer.raw_score for answer in victim.outputs(dev)]).reshape(-1, 5)
+    moved = (scores.argmax(axis=1).reshape(20, -1) != true.argmax(axis=1)).sum()
+    print(f"  first places changed under 20 keys: {moved}")
+    victim.steal("wiki", 4000, 10)
     victim.steal("wiki", 4000, training=plain_thief(victim.model.task).training)
     _innocents(victim, 100_000)
 
@@ -197,8 +213,8 @@ def tagger(bench: Bench) -> None:
     log = _written(bench.work / "news.jsonl", news[:700])
     space = workspace(bench, "tagger", TAGGER, log, *BRIEF, "--precision", "int8")
     victim = Protected(bench, space, TAGGER, news[-500:], "int8")
-    victim.cost("Other news", victim.dev)
-    victim.steal("wiki", 4000)
+    victim.cost("Other news", victim.dev, keys=5)
+    victim.steal("wiki", 4000, 5)
     _innocents(victim, 100_000)
 
 
@@ -209,4 +225,14 @@ def zero_shot(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, answers, embedding, rerank_scan, rerank, tagger_scan, tagger, zero_shot)
+    main(
+        __doc__,
+        answers,
+        embedding_scan,
+        embedding,
+        rerank_scan,
+        rerank,
+        tagger_scan,
+        tagger,
+        zero_shot,
+    )

@@ -1,8 +1,8 @@
 """`audit drill` on the sentence victim, in the workspace that `audit protect` made for it."""
 
-from detection import whole_sentences
+import traffic
 from harness import SENTENCE_VICTIM, Bench, main
-from signatures import sentence_workspace
+from protected import sentence_workspace
 
 _COMBINED = (
     *("wiki", "random", "wiki-labels", "random-labels", "fluent", "fluent-labels", "in-domain"),
@@ -14,7 +14,9 @@ _COMBINED = (
 
 def _drill(bench: Bench, budget: int, *flags: object) -> None:
     inputs = SENTENCE_VICTIM, "--data", bench.data / "sst2/dev.tsv", "--corpus", bench.wikitext
-    own = "--budget", budget, "--thief-data", whole_sentences(bench)
+    scraped = bench.work / "scraped.txt"
+    scraped.write_text("\n".join(traffic.film_reviews(bench.data).thief[:budget]))
+    own = "--budget", budget, "--thief-data", scraped
     print(bench.audit("drill", *inputs, *own, *flags, workspace=sentence_workspace(bench).root))
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import small_victims
 from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
 from nlpaudit.extraction.thieves import E5_LARGE, ROBERTA_LARGE
-from signatures import texts
+from protected import texts
 
 
 def _sst2(bench: Bench, name: str, **flags: object) -> None:

@@ -4,31 +4,34 @@ These run on the tests' simulated service, and read nothing from the data folder
 """
 
 import logging
-import os
+import math
+import random
 import shutil
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
+import numpy as np
 from joblib import Parallel, delayed
 from sklearn.metrics import roc_auc_score
 
 from harness import Bench, main
 from nlpaudit import Guard
 from nlpaudit.progress import Notices
-from nlpaudit.storage.high_water import STATE_VARIABLE
 from nlpaudit.verification.case import open_case
 from nlpaudit.verification.suspects import SuspectReplies
 from nlpaudit.verification.verdict import decide
-from nlpaudit.workflows.watermark import restoring
+from nlpaudit_watermark.betting import log_p_value
+from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.records import FRESH
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import simulation
 
-KEYS = 1000
+KEYS = 300
+DRAWN_KEYS = 100_000
 RESTORED_KEYS = 100
 # In memory where there is such a folder, since durability is not what is measured.
 MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -72,10 +75,7 @@ def timing(bench: Bench) -> None:
 
 
 def _p_values(key: int) -> dict[str, float]:
-    with (
-        tempfile.TemporaryDirectory(dir=MEMORY) as folder,
-        mock.patch.dict(os.environ, {STATE_VARIABLE: folder}),
-    ):
+    with tempfile.TemporaryDirectory(dir=MEMORY) as folder:
         workspace = simulation.start(folder, 0.2, key, **simulation.EVERY_RULE)
         with Guard(folder, hide_delay=False) as guard:
             simulation.awkward_traffic(guard, key)
@@ -97,17 +97,14 @@ def innocents(bench: Bench) -> None:
         print(f"  {name}, of {KEYS} keys: {shares}; least {min(values):.1e}")
 
 
-def _after_a_rollback(key: int, keep_the_mark: bool) -> tuple[bool, float]:
+def _after_a_rollback(key: int) -> tuple[bool, float]:
     """Whether an honest account is named, and the p-value of an independent model.
 
     A thief sends a public set, and the whole workspace is put back. An honest account sends half of
     that set. Of the other half, the thief sends what makes the independent model look guilty.
     """
     framed = simulation.INNOCENTS["an independent model"]
-    with (
-        tempfile.TemporaryDirectory(dir=MEMORY) as folder,
-        mock.patch.dict(os.environ, {STATE_VARIABLE: f"{folder}/state"}),
-    ):
+    with tempfile.TemporaryDirectory(dir=MEMORY) as folder:
         live, then = Path(folder, "live"), Path(folder, "then")
         workspace = simulation.start(live, 0.2, key, min_tokens=0)
         simulation.serve(range(5000, 5040), "shop", live)
@@ -115,14 +112,9 @@ def _after_a_rollback(key: int, keep_the_mark: bool) -> tuple[bool, float]:
         stolen = simulation.serve(range(1100), "thief", live)
         shutil.rmtree(live)
         then.rename(live)
-        if not keep_the_mark:
-            shutil.rmtree(f"{folder}/state")
         chosen = [n for n in range(300, 1100) if framed(n).label == stolen[n].label]
-        for again in range(1 + keep_the_mark):
-            if again:
-                restoring.restore(workspace, None, None, Notices(None))
-            simulation.serve(range(300), "honest", live)
-            simulation.serve(chosen, "thief", live)
+        simulation.serve(range(300), "honest", live)
+        simulation.serve(chosen, "thief", live)
         case = open_case(workspace, (), None)
     reports = []
     for model in (simulation.copy_of(stolen), framed):
@@ -133,15 +125,40 @@ def _after_a_rollback(key: int, keep_the_mark: bool) -> tuple[bool, float]:
 
 def rollbacks(bench: Bench) -> None:
     logging.getLogger("nlpaudit.guard").disabled = True
-    for keep_the_mark, keys in ((False, RESTORED_KEYS // 5), (True, RESTORED_KEYS)):
-        named, values = zip(
-            *(_after_a_rollback(k, keep_the_mark) for k in range(keys)), strict=True
-        )
-        shares = ", ".join(f"p < {a}: {sum(p < a for p in values)}" for a in (0.05, 1e-6))
-        print(
-            f"  high-water mark {'kept' if keep_the_mark else 'lost'}, of {keys} keys: honest "
-            f"account named {sum(named)}; independent model {shares}; least {min(values):.1e}"
-        )
+    named, values = zip(*map(_after_a_rollback, range(RESTORED_KEYS)), strict=True)
+    shares = ", ".join(f"p < {a}: {sum(p < a for p in values)}" for a in (0.05, 1e-6))
+    print(
+        f"  of {RESTORED_KEYS} keys: honest account named {sum(named)}; independent model "
+        f"{shares}; least {min(values):.1e}"
+    )
+
+
+def _p_value_after_a_loss(number: int, is_fresh: bool) -> float:
+    """Test a model that a client tries to frame, on a history whose first half is lost.
+
+    A lost replica and a rollback both leave that. The client saw its queries' draws there, and
+    sends again those that make the model look guilty. It stops when the test is going its way.
+    """
+    key = Key(simulation.secret(number))
+    rng = random.Random(number)
+
+    def draw(query: int) -> bool:
+        salt = FRESH + rng.randbytes(16).hex() if is_fresh else ""
+        return key.is_mark(query.to_bytes(4), salt)
+
+    # The model gives the marks' wrong answer on every third query.
+    resent = [query for query in range(150) if draw(query) == (query % 3 == 0)]
+    leanings = np.array([query % 3 == 0 for query in resent], float)
+    marked = np.array([draw(query) for query in resent])
+    return math.exp(log_p_value(leanings, np.zeros(len(resent)), marked))
+
+
+def many_keys(bench: Bench) -> None:
+    """Run the draws and the test without a guard or a ledger, which would take hours."""
+    for name, is_fresh, keys in (("fresh draws", True, DRAWN_KEYS), ("fixed draws", False, 1000)):
+        p = np.array([_p_value_after_a_loss(number, is_fresh) for number in range(keys)])
+        counts = {alpha: int((p < alpha).sum()) for alpha in (0.05, 1e-3, 1e-4, 1e-6)}
+        print(f"  {name}, of {keys:,} keys, with no correction: {counts}; least {p.min():.1e}")
 
 
 def damage(bench: Bench) -> None:
@@ -167,4 +184,4 @@ def damage(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, cost, timing, innocents, rollbacks, damage)
+    main(__doc__, cost, timing, innocents, rollbacks, many_keys, damage)

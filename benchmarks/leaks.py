@@ -25,7 +25,7 @@ from nlpaudit.workflows.weights import stamp
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.weight_edits import int8, new_head, pruned, shuffled
-from signatures import texts
+from protected import texts
 
 TASK, USUAL, ROWS = Sentence(("NEGATIVE", "POSITIVE")), Schedule(2, 32, 3e-4, 42), 3000
 

@@ -16,9 +16,9 @@ from harness import MINILM, SENTENCE_VICTIM, Bench, main
 from nlpaudit import Embedding, ModelSettings, Progress, Query
 from nlpaudit.model.likeness import reference_queries
 from nlpaudit.model.loader import load_model
+from protected import BRIEF, PROBE, Protected, sentence_workspace, texts, workspace
 from server_load import MARKS, dev
 from servers import guarded, infinity, running
-from signatures import BRIEF, PROBE, Protected, sentence_workspace, texts, workspace
 
 
 def _answer_at_once(answers: dict, port: int) -> None:

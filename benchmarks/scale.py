@@ -17,7 +17,7 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.watermark_files import LEDGER, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.ledger import Account
-from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.records import FRESH, Record
 from small_victims import sst2_runs
 
 
@@ -78,20 +78,22 @@ def _fill(space: Workspace, count: int, sentences: list[str]) -> None:
     with ledger.writing() as entries, (space.root / "answers.jsonl").open("w") as answers:
         for number in range(count):
             digest = hashlib.sha256(str(number).encode()).digest()
+            account = f"account {number % 100}"
+            salt = FRESH + digest.hex()[:32]
             record = Record(
-                tag=key.tag(digest).hex(),
+                tag=key.account_tag(digest, account).hex(),
                 digest=digest.hex(),
                 key_id=key.id,
                 model="unknown",
-                account=f"account {number % 100}",
+                account=account,
                 time_ns=number + 1,
                 texts=(f"{sentences[number % len(sentences)]} {number}",),
                 span=False,
                 truth="ab"[number % 3 == 0],
                 wrong="ba"[number % 3 == 0],
                 margin=2.0,
-                marked=key.is_mark(digest),
-                salt=digest.hex()[:32],
+                marked=key.is_mark(digest, salt),
+                salt=salt,
             )
             entries.put(record)
             if number < 100:

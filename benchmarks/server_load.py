@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from harness import SENTENCE_VICTIM, Bench, main
+from protected import sentence_workspace, texts
 from servers import guarded, infinity, running
-from signatures import sentence_workspace, texts
 
 MARKS = 0.005
 

@@ -22,6 +22,7 @@ from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.tasks.yes_no import YesNo
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
+from traffic import angry_training_rows
 
 ENTAILMENT = "cross-encoder/nli-deberta-v3-xsmall"
 
@@ -80,12 +81,14 @@ def sst2_runs(bench: Bench) -> list[Path]:
     return [sst2_run(bench, seed) for seed in range(3)]
 
 
-def _on_minilm(folder: Path, task, rows: list[tuple[str, list[str]]], epochs: int) -> Path:
+def _on_minilm(
+    folder: Path, task, rows: list[tuple[str, list[str]]], epochs: int, learning_rate: float = 1e-3
+) -> Path:
     def taught():
         for text, names in rows:
             yield Query(text), Label(names[0], {name: float(name in names) for name in task.labels})
 
-    return _train(folder, task, taught, Schedule(epochs, 32, 1e-3, 0, frozen=0.5), MINILM)
+    return _train(folder, task, taught, Schedule(epochs, 32, learning_rate, 0, frozen=0.5), MINILM)
 
 
 def banking77(bench: Bench) -> Path:
@@ -103,5 +106,15 @@ def goemotions(bench: Bench) -> Path:
     return _on_minilm(bench.work / "goemotions", Sentence(names, MultiLabel), rows, 3)
 
 
+def anger(bench: Bench) -> Path:
+    """Train a moderation model: two classes, of which one is rare, and soft scores."""
+    rows = [
+        (text, ["angry" if is_angry else "calm"])
+        for text, is_angry in angry_training_rows(bench.data)
+    ]
+    task = Sentence(("calm", "angry"))
+    return _on_minilm(bench.work / "anger", task, rows, epochs=2, learning_rate=1e-4)
+
+
 if __name__ == "__main__":
-    main(__doc__, yes_no, sst2_runs, banking77, goemotions)
+    main(__doc__, yes_no, sst2_runs, banking77, goemotions, anger)
