@@ -23,7 +23,7 @@ from nlpaudit.extraction.overlap import distinct
 from nlpaudit.extraction.thieves import E5, Thief, Training
 from nlpaudit.model.loader import load_model
 from nlpaudit.settings import MARK_RATE, MAX_SHIFT
-from nlpaudit_watermark.semantic.moving import MAX_MOVE, Limits
+from nlpaudit_watermark.limits import MAX_MOVE, Limits
 from protected import BRIEF, FIRST_KEY, SIGNED, Protected, owners_log, texts, workspace
 
 LOGISTIC = Training("logistic", E5)

@@ -15,7 +15,6 @@ from unittest import mock
 import numpy as np
 
 from nlpaudit import Guard, Label, Query
-from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
 from nlpaudit.storage import detector_files
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.signature_files import WORD_VOTES
@@ -81,10 +80,9 @@ def wrong_answers(numbers, account="customer"):
         return sum(len(altered(send(guard, [number], account))) for number in numbers)
 
 
-def make_room(account="customer"):
-    """Give an account so long a history that its limit on wrong answers is never reached."""
-    with closing(ChangedLabels(Workspace.at(), print)) as changes:
-        changes.add(account, Changes(answers=10**6))
+def bound_accounts(folder=".audit"):
+    """Make the marks' rate a limit for each account, as `audit protect` does."""
+    return manage.change(Workspace.at(folder), lambda old: replace(old, max_changed=old.rate))
 
 
 def serve_as_release_0_1(numbers, account, folder=".audit"):

@@ -23,8 +23,8 @@ from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer, Query
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 A = TypeVar("A", bound=Answer)
 
@@ -175,7 +175,7 @@ class Guard:
     def may_wait(self, account: str) -> bool:
         """Whether a call may sleep or ask the database. Only raising an alert does so otherwise."""
         setup = self._setup.current()
-        return bool(setup and setup.policy.rate) or not self._screen.knows(account)
+        return bool(setup and setup.policy.is_marking) or not self._screen.knows(account)
 
     def stopped(self) -> str | None:
         """Which defence is missing or failing, if any. The kill switch is no failure."""
@@ -279,8 +279,9 @@ class Guard:
         """Count what the account would have seen, had the watermark been on."""
         signed = setup.signer.sign(call, stolen) if setup.signer else {}
         before = self._shadow_changes.so_far(call.account)
-        room = int(setup.policy.rate * (before.answers + len(call.answers))) - before.changed
-        changed = {*marks[: max(0, room)], *(n for n, each in signed.items() if each.changed)}
+        room = setup.policy.most_wrong(before.answers + len(call.answers)) - before.changed
+        changed = {place for count, place in enumerate(marks, 1) if count <= room}
+        changed.update(place for place, each in signed.items() if each.changed)
         paid = Changes.of(len(call.answers), len(changed), signed.values())
         self._shadow_changes.add(call.account, paid)
 

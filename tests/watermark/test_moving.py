@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nlpaudit_watermark.semantic.moving import Limits, ScoreRange, moved
+from nlpaudit_watermark.limits import Limits
+from nlpaudit_watermark.semantic.moving import ScoreRange, moved
 from nlpaudit_watermark.semantic.scales import Linear, Sigmoid, Softmax
 
 ROWS = 8

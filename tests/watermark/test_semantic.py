@@ -11,8 +11,8 @@ from scipy import stats
 
 from nlpaudit_attacks import unsigning
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.semantic import directions, features
-from nlpaudit_watermark.semantic.moving import Limits
 from nlpaudit_watermark.semantic.scales import Linear, Sigmoid, Softmax
 from nlpaudit_watermark.semantic.signer import ScoreSettings
 from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec

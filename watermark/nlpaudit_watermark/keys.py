@@ -6,9 +6,6 @@ import secrets
 import struct
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 KEY_BYTES = 32
 CONTROLS_PER_MARK = 4
 MARK_SHARE = 1 / (1 + CONTROLS_PER_MARK)
@@ -69,12 +66,9 @@ class Key:
         stream = hashlib.shake_256(self._vote).digest(8 * words)
         return [number % classes for number in struct.unpack(f">{words}Q", stream)]
 
-    def normals(self, purpose: str, count: int) -> NDArray[np.float64]:
-        """Give independent normal numbers for a signature (Box and Muller, 1958)."""
-        stream = hashlib.shake_256(self._subkey(purpose)).digest(16 * count)
-        top_bits = np.frombuffer(stream, ">u8") >> np.uint64(11)
-        radius, angle = ((top_bits + 0.5) / 2**53).reshape(2, count)
-        return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
+    def stream(self, purpose: str, size: int) -> bytes:
+        """Give `size` secret bytes that are independent of those for any other purpose."""
+        return hashlib.shake_256(self._subkey(purpose)).digest(size)
 
     def _subkey(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"nlpaudit/{purpose}".encode(), "sha256")

@@ -1,6 +1,6 @@
 """What public encoders make of a text: the signature is built on it, and attacked with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from nlpaudit.extraction.thieves import MINILM, TINY, Training
 from nlpaudit.extraction.trainers import Prober
 from nlpaudit.tasks.base import Floats
 from nlpaudit.types import Query
+from nlpaudit_attacks.probe import pool
 from nlpaudit_detectors.words import word_id, word_ids
 from nlpaudit_watermark.semantic.features import TokenTable
 
@@ -41,7 +42,7 @@ def public_views(runner: Runner, encoders: Sequence[str], queries: Sequence[Quer
     if not encoders:
         return []
     first = _prober(runner, encoders[0])
-    table = _token_embeddings(first)
+    table = _centred_unit_rows(first.encoder.get_input_embeddings().weight.detach().cpu().numpy())
     rows = (list(first.encode(query)[0].ids)[1:-1] for query in queries)
     bags = np.stack([table[ids].sum(axis=0) / np.float32(len(ids) or 1) ** 0.5 for ids in rows])
     return [*(embed(runner, name, queries) for name in encoders), bags]
@@ -51,11 +52,8 @@ def word_table(
     runner: Runner, encoders: Sequence[str], queries: Sequence[Query], words: Sequence[str]
 ) -> TokenTable:
     """Give these `words` the features that copies on the encoders learn best from such queries."""
-    first = _prober(runner, encoders[0])
-    table = _token_embeddings(first)
     by_id = {word_id(word): word for word in words}
-    pieces = first.student.tokenizer.pieces
-    embeddings = np.stack([table[list(pieces(word))].sum(axis=0) for word in by_id.values()])
+    embeddings = np.hstack([_encoded_alone(runner, name, by_id.values()) for name in encoders])
     views = [embed(runner, name, queries) for name in encoders]
     texts = [word_ids(query.texts) for query in queries]
     return TokenTable.of_embeddings(list(by_id), embeddings, texts, views)
@@ -67,8 +65,19 @@ def whole_words(runner: Runner, encoder: str) -> list[str]:
     return list(filter(None, map(tokenizer.word, range(min(tokenizer.size, _MOST_TOKENS)))))
 
 
-def _token_embeddings(prober: Prober) -> Floats:
-    table = prober.encoder.get_input_embeddings().weight.detach().cpu().numpy()
+def _encoded_alone(runner: Runner, encoder: str, words: Collection[str]) -> Floats:
+    """Encode each word as a text of its own. The cache is not used, as they are many and quick."""
+    prober = _prober(runner, encoder)
+    rows = [prober.encode(Query(word))[0] for word in words]
+    vectors = {}
+    with runner.context.progress.stage("Encoding single words", len(rows)) as advance:
+        for row, states in prober.states(rows):
+            vectors[row] = pool(states.numpy())
+            advance(1)
+    return _centred_unit_rows(np.stack([vectors[row] for row in range(len(rows))]))
+
+
+def _centred_unit_rows(table: Floats) -> Floats:
     table = table - table.mean(axis=0)
     return np.asarray(table / (np.linalg.norm(table, axis=1, keepdims=True) + 1e-9))
 

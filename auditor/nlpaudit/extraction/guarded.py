@@ -19,8 +19,8 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 Row = tuple[list[int], Output]
 """A query's token ids, and what the model made of them."""
@@ -44,6 +44,8 @@ class OwnerSetup:
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     signature: SemanticSignature | None = None
     limits: Limits = field(default_factory=Limits)
+    bounds_accounts: bool = False
+    """Whether the marks' rate is also the most of any account's answers to be wrong."""
     text_only: bool = False
     """Whether the guard is given no features, as in a proxy."""
 
@@ -60,7 +62,10 @@ class OwnerSetup:
 
     @classmethod
     def of_policy(cls, policy: watermark_files.Policy | None, fingerprint: str) -> "OwnerSetup":
-        return cls(fingerprint, policy.rules, limits=policy.limits) if policy else cls(fingerprint)
+        if policy is None:
+            return cls(fingerprint)
+        is_bounded = policy.max_changed is not None
+        return cls(fingerprint, policy.rules, limits=policy.limits, bounds_accounts=is_bounded)
 
     def identity(self, defence: Defence) -> list[Any]:
         """All that, beside the key, decides what the guard does."""
@@ -72,7 +77,7 @@ class OwnerSetup:
             self.text_only,
             [[head.weights.tolist(), head.bias, head.threshold] for head in heads],
             self.signature.digest if self.signature and defence.signature else None,
-            vars(self.limits),
+            [vars(self.limits), self.bounds_accounts],
         ]
 
 
@@ -98,6 +103,7 @@ def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Itera
             strength=defence.signature,
             semantic_from=int(signature is not None),
             limits=owner.limits,
+            max_changed=defence.rate if owner.bounds_accounts else None,
         )
         watermark_files.write_policy(space, policy)
         if owner.detector:

@@ -73,7 +73,7 @@ class Marker:
         selected = {}
         for place, own in enumerate(tags):
             keys = [key for tag, (key, bound) in zip(own, setup.keys, strict=True) if tag < bound]
-            if keys and setup.policy.rate:
+            if keys and setup.policy.is_marking:
                 selected[place] = _describe(call, place, keys, setup)
         return selected
 
@@ -105,14 +105,14 @@ class Marker:
                 call.request,
                 self.model or policy.model,
                 policy.rules,
-                most_wrong=policy.rate * (earlier_answers + len(call.answers)),
+                most_wrong=policy.most_wrong(earlier_answers + len(call.answers)),
             )
             for place, wrong in zip(selected, lies, strict=True):
                 query, answer = call.queries[place], call.answers[place]
                 tell = kind_of(answer).tell
                 if wrong is not None and (mark := tell(query, answer, wrong, policy.rules)):
                     told[place] = mark
-        if self.hide_delay and policy.rate:
+        if self.hide_delay and policy.is_marking:
             self.books.hide_delay(since, wrote=bool(selected))
         return told
 

@@ -13,10 +13,11 @@ from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
 from nlpaudit_detectors.words import word_ids
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.rules import Rules
 from nlpaudit_watermark.semantic import directions, geometry
-from nlpaudit_watermark.semantic.moving import Limits, crossed
+from nlpaudit_watermark.semantic.moving import crossed
 from nlpaudit_watermark.semantic.scales import Direction, Linear, Numbers
 from nlpaudit_watermark.semantic.signer import EmbeddingSettings, ScoreSettings, SignerSettings
 

@@ -7,10 +7,12 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from nlpaudit.data.builtin_text import everyday_sentences
+from nlpaudit.data.builtin_text import everyday_sentences, informal_sentences
+from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.extraction.overlap import Overlap, distinct
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.model.runner import Model
+from nlpaudit.progress import Progress
 from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
@@ -18,9 +20,11 @@ from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_detectors.words import pieces
 
-PROBES, LONG_PROBES = 4000, 1500
+PROBES, LONG_PROBES = 5000, 1500
 SEED = "the seed of the signature's probes"
 _SHARES = {"wiki": 0.4, "fluent": 0.3, "random": 0.3}
+_BUILT_IN_SHARE = 0.4
+"""Messages and plain prose widen the probes toward domains that the corpus does not cover."""
 _FEWEST_SENDINGS = 3
 """A word that fewer of the owner's queries hold may say something about one customer."""
 _FEWEST_SHARED_WORDS = 20
@@ -53,7 +57,7 @@ def public_probes(
     sources = Sources(task, reserve)
     parts = [rng.sample(public, min(len(public), count // 2))]
     if _reads_english(model):
-        parts.append(everyday_queries(task, reserve, rng))
+        parts.append(_built_in_queries(task, reserve, int(_BUILT_IN_SHARE * count), rng))
     room = max(0, count - sum(map(len, parts)))
     parts += [list(islice(sources.stream(s, rng), int(n * room))) for s, n in _SHARES.items()]
     found = list(chain(*parts))
@@ -108,6 +112,18 @@ def _reads_english(model: Model) -> bool:
     """Text that it spells out would stand so far from the rest as to take up most features."""
     text = " ".join(everyday_sentences())
     return bool(model.tokenizer and len(model.tokenizer.pieces(text)) < 2 * len(text.split()))
+
+
+def _built_in_queries(
+    task: Task[Any], reserve: Corpus, count: int, rng: random.Random
+) -> list[Query]:
+    sentences = everyday_sentences() + informal_sentences()
+    prose = load_corpus(BUILTIN, Progress()).corpus
+    # If the corpus is the built-in one, the simulated thieves have most of it.
+    if prose.counts != reserve.counts:
+        sentences += rng.sample(prose.whole_sentences, len(sentences))
+    stream = task.out_of_domain_queries(task.samples, sentences, reserve.paragraphs, rng)
+    return list(islice(distinct(stream), min(count, len(sentences))))
 
 
 def everyday_queries(task: Task[Any], corpus: Corpus, rng: random.Random) -> list[Query]:

@@ -22,8 +22,8 @@ from nlpaudit_watermark.semantic.scales import SCALES, Numbers, Scale
 from nlpaudit_watermark.semantic.signer import ScoreSettings
 from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec
 
-_REAL_ROWS_FOR_EACH_PROBE = 0.75
-_LOOK_ALIKE_SHARE = 0.35
+_REAL_ROWS_FOR_EACH_PROBE = 0.6
+_LOOK_ALIKE_SHARE = 0.3
 """Of the probes. Chosen on the benchmarks' design text."""
 _MOST_WORDS = 30_000
 

@@ -89,6 +89,7 @@ def status(workspace: Workspace) -> Status:
     return Status(
         mode=policy.mode,
         rate=policy.rate,
+        max_changed=policy.max_changed,
         max_move=policy.limits.max_move,
         keep_thresholds=list(policy.limits.thresholds),
         key_ids=list(policy.rates),

@@ -130,6 +130,7 @@ class Status(Report):
     command: str = "watermark status"
     mode: str
     rate: float
+    max_changed: float | None
     max_move: float
     keep_thresholds: list[float]
     key_ids: list[str]

@@ -1,5 +1,6 @@
 """The watermark's policy and keys, as a workspace and the environment hold them."""
 
+import math
 import os
 import stat
 from collections.abc import Sequence
@@ -21,12 +22,12 @@ from nlpaudit.storage.sharing import KEYS as KEYS
 from nlpaudit.storage.sharing import POLICY as POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 KEYS_VERSION = 1
 POLICY_VERSION = 3
-"""Version 2 added the semantic signature, and version 3 the limits on scores."""
+"""Version 2 added the semantic signature, and version 3 the limits on what customers pay."""
 MODES = ("on", "shadow", "off")
 LEDGER = "ledger.sqlite"
 MOST_STRENGTH = 0.2
@@ -48,6 +49,8 @@ class Policy:
     semantic_from: int = 0
     """The place of the first key with the semantic signature, from 1. 0 if there is none."""
     limits: Limits = field(default_factory=Limits)
+    max_changed: float | None = None
+    """The most of any account's answers that marks may make wrong. `audit protect` sets it."""
 
     def __post_init__(self) -> None:
         if (
@@ -56,14 +59,22 @@ class Policy:
             or not 0 <= self.semantic_from <= len(self.rates)
         ):
             raise ValueError("no such mode, or no key")
-        for rate in self.rates.values():
+        for rate in (*self.rates.values(), self.max_changed or 0):
             check_rate(rate, may_be_zero=True)
         check_strength(self.strength)
 
     @property
     def rate(self) -> float:
-        """The share of queries to mark, and the most of any account's answers to get a mark."""
         return list(self.rates.values())[-1]
+
+    @property
+    def is_marking(self) -> bool:
+        """Whether a query can get a mark, a new one or an earlier key's."""
+        return any(self.rates.values()) and self.max_changed != 0
+
+    def most_wrong(self, answers: int) -> float:
+        """Give how many of an account's `answers` marks may make wrong."""
+        return math.inf if self.max_changed is None else self.max_changed * answers
 
 
 def check_strength(strength: float) -> None:
@@ -114,6 +125,7 @@ def read_policy(workspace: Workspace) -> Policy:
         if saved["schema_version"] >= 2:
             fields["semantic_from"] = saved["semantic_from"]
         if saved["schema_version"] >= 3:
+            fields["max_changed"] = saved["max_changed"]
             fields["limits"] = {
                 "max_move": saved["max_move"],
                 "thresholds": saved["keep_thresholds"],
@@ -131,6 +143,7 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
         "signature": policy.strength,
         "rules": policy.rules.to_json(),
         "semantic_from": policy.semantic_from,
+        "max_changed": policy.max_changed,
         "max_move": policy.limits.max_move,
         "keep_thresholds": policy.limits.thresholds,
     }

@@ -128,4 +128,5 @@ def test_tracing_is_rated_against_the_cheapest_theft(check, attack, needed, thef
     played = [Theft(thief=name, queries=n, outcome=end, **rest) for name, n, end in thefts]
     report = SimpleNamespace(headline="", queries_to_trace={"scores": needed}, thefts=played)
     report.escaping = ProtectReport.escaping.fget(report)
+    report.largest_thefts = ProtectReport.largest_thefts.fget(report)
     assert ratings._by_thefts(report, replace(cheapest, attack=attack), "").rating == rating

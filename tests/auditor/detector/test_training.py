@@ -192,7 +192,7 @@ def test_a_detector_is_refused_for_another_model(detector, audit, victim_again, 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"schema_version": 3}, "Upgrade"), ({"fluency": {"weights": []}}, "damaged")],
+    [({"schema_version": 4}, "Upgrade"), ({"fluency": {"weights": []}}, "damaged")],
 )
 def test_a_later_or_damaged_detector_is_refused(change, message, detector, audit, traffic):
     tiny.edit_json(Path(".audit/detector.json"), **change)

@@ -71,7 +71,6 @@ def test_the_ledger_is_fully_synced():
 @pytest.mark.usefixtures("any_ledger")
 def test_threads_agree_and_record_each_query_once(audit):
     start()
-    sim.make_room()
     with Guard(hide_delay=False) as guard, ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda _: [send(guard, [q]) for q in range(150)], range(6)))
     assert all(result == results[0] for result in results)
@@ -223,7 +222,7 @@ def test_merged_replicas_hold_each_accounts_first_draw(tmp_path_factory, calls):
     root = tmp_path_factory.mktemp("merge")
     folders = [start(root / name, rate=0.2).root for name in ("left", "right")]
     for side, account, number in calls:
-        serve([number] * 5, account, folders[side])
+        serve([number], account, folders[side])
     apart = sorted([*records(folders[0]), *records(folders[1])], key=lambda r: r.time_ns)
     with (
         closing(Ledger(folders[0] / "ledger.sqlite")) as ours,
@@ -278,7 +277,6 @@ def test_forget_needs_the_accounts_exact_name_and_keeps_the_shares(audit):
 def test_lookup_finds_a_replay_whose_unread_text_differs(audit):
     start()
     number = min(altered(serve(MANY)))
-    sim.make_room()
     with Guard() as guard:
         asked = [Query("another tail")], [sim.token_ids(number)], [sim.answer(number)]
         guard.protect(*asked, account="customer")
@@ -317,6 +315,7 @@ def test_a_merge_never_brings_back_an_erased_name(forgotten_on, audit):
 
 def test_an_account_that_returns_keeps_its_new_records_through_a_merge(audit):
     start()
+    sim.bound_accounts()
     serve(range(100), "acme")
     audit("watermark", "backup", "old.sqlite")
     audit("watermark", "forget", "--account", "acme")
@@ -338,7 +337,6 @@ def test_a_running_guard_does_not_bring_back_an_erased_name(audit):
 @pytest.mark.usefixtures("any_ledger")
 def test_records_dated_in_the_future_are_forgotten_in_their_time(audit, monkeypatch):
     start(rate=0.2, min_tokens=0)
-    sim.make_room()
     now, day = time.time_ns(), YEAR_NS // 365
     for first, clock in enumerate([now - 40 * day, now + YEAR_NS, now - 35 * day, now - day]):
         with monkeypatch.context() as stepped:

@@ -65,6 +65,7 @@ def test_an_account_gets_the_same_answers_on_retries_and_after_a_restart():
 @hypothesis.given(st.lists(st.lists(st.integers(0, 12), min_size=1, max_size=30), max_size=12))
 def test_an_account_never_has_more_than_its_share_wrong_whatever_it_sends(tmp_path_factory, calls):
     space = start(tmp_path_factory.mktemp("share"), rate=0.15, min_tokens=0)
+    sim.bound_accounts(space.root)
     answers = wrong = 0
     with Guard(space, hide_delay=False) as guard:
         for numbers in calls:
@@ -78,6 +79,7 @@ def test_an_account_never_has_more_than_its_share_wrong_whatever_it_sends(tmp_pa
 
 def test_an_account_that_repeats_a_mark_keeps_to_its_share():
     start()
+    sim.bound_accounts()
     marked = altered(serve(MANY))
     assert len(marked) + sim.wrong_answers([min(marked)] * 400) == 100
 
@@ -132,7 +134,6 @@ def test_popular_phrases_are_protected_by_length_by_list_and_by_their_calls(audi
     start("twin")
     listed = min(altered(serve(MANY, folder="twin")))
     start()
-    sim.make_room()
     Path("popular.txt").write_text(f"Query  NUMBER {listed}!\n")
     audit("watermark", "set", "--protect", "popular.txt", "--retire-after", "5")
     repeated = min(altered(serve(MANY)))
@@ -145,7 +146,6 @@ def test_popular_phrases_are_protected_by_length_by_list_and_by_their_calls(audi
 @pytest.mark.usefixtures("any_ledger")
 def test_rotation_and_retraining_keep_old_marks(audit):
     start()
-    sim.make_room()
     before = serve(MANY)
     old = records()
     assert audit("watermark", "rotate", "--rate", "0.05").code == 0
@@ -248,7 +248,7 @@ def test_any_text_and_account_can_be_recorded():
     start(rate=0.2, min_tokens=0)
     odd = "'; DROP TABLE records; --\0\ud800"
     with Guard() as guard:
-        guard.protect([Query(odd)] * 5, [[1]] * 5, [answer(1)] * 5, account=odd, request=odd)
+        guard.protect([Query(odd)], [[1]], [answer(1)], account=odd, request=odd)
         assert "failed" not in guard.counts
         with pytest.raises(InputError, match="for each query"):
             guard.protect([Query("a")], [], [answer(1)], account="a")
@@ -298,8 +298,7 @@ def test_the_guard_and_the_server_load_no_heavy_library_and_no_attack():
     start(rate=0.2)
     script = (
         "import sys; from nlpaudit import Guard, Label, Query\n"
-        "true = [Label('a', {'a': .9, 'b': .1})]\n"
-        "Guard().protect([Query('q')] * 5, [range(9)] * 5, true * 5, account='a')\n"
+        "Guard().protect([Query('q')], [range(9)], [Label('a', {'a': .9, 'b': .1})], account='a')\n"
         "print(*sys.modules)\n"
         "import nlpaudit.serve.server, nlpaudit.serve.assembly\n"
         "print(*sys.modules)"

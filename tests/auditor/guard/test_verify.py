@@ -481,10 +481,9 @@ def framing(served):
 
 
 def test_erasing_chosen_accounts_cannot_frame_an_innocent(audit):
-    start(rate=0.2)
+    start(rate=0.2, min_tokens=0)
     with Guard(hide_delay=False) as guard:
-        # Query 0 is too short for a mark, and four of it leave each account room for one.
-        served = {n: sim.send(guard, [0, 0, 0, 0, n], f"a{n}")[n] for n in range(700)}
+        served = {n: sim.send(guard, [n], f"a{n}")[n] for n in range(700)}
     audit(
         "watermark", "forget", "--account", ",".join(f"a{n}" for n in set(served) - framing(served))
     )

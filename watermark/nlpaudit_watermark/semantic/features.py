@@ -15,10 +15,12 @@ Floats = NDArray[np.float32]
 
 WIDTH = 64
 """An embedding's features. More would each be learnt less well, and fewer weaken the test."""
-WORD_WIDTH = 96
+WORD_WIDTH = 128
 """The same for scores. Chosen on the benchmarks' design text."""
 _OWN_RIDGE, _PUBLIC_RIDGE, _REFIT_RIDGE = 0.05, 1.0, 0.01
 """In units of a table's mean variance."""
+_WORD_RIDGE = 0.5
+"""The same for bags of words. Chosen on the benchmarks' design text."""
 _LEAST_RIDGE = 1e-3
 """It only keeps an empty direction from being blown up."""
 _TOKEN_RIDGE, _GAIN_RIDGE = 0.3, 0.05
@@ -114,7 +116,7 @@ class TokenTable:
         average_word = bags.mean(axis=0) / filled.mean()
         bags = bags - filled * average_word
 
-        whitening = _whitening(bags, _OWN_RIDGE)
+        whitening = _whitening(bags, _WORD_RIDGE)
         seen = np.hstack([_whitened(_standard(view), _PUBLIC_RIDGE) for view in views])
         easiest = np.linalg.svd((bags @ whitening).T @ seen, full_matrices=False)[0]
         weights = whitening @ easiest[:, :WORD_WIDTH]

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.semantic.scales import Flags, Linear, Numbers, Scale, Softmax
 
-MAX_MOVE = 0.05
-"""The usual limit on the move of any one score."""
 _SHARE_OF_ROOM = 0.99
 """A score goes at most this share of the way to a limit, so it never arrives."""
 _SHARE_OF_LEAD = 0.45
@@ -22,26 +21,6 @@ _ROUNDING = 1e-6
 """Relative to a score, this is more than rounding it to 32 bits can add to a move."""
 _MINOR_GROWTH = math.e**2
 """A probability below the two best grows by this factor at most, so that it stays minor."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What the owner promises about every score of every answer."""
-
-    max_move: float = MAX_MOVE
-    thresholds: tuple[float, ...] = ()
-    """No score crosses one of these. A probability never crosses 0.5 either."""
-
-    def __post_init__(self) -> None:
-        if not (0 < self.max_move < math.inf and all(map(math.isfinite, self.thresholds))):
-            raise ValueError("a limit on scores is not a usable number")
-
-    def holds(self, true: Numbers, served: Numbers) -> Flags:
-        """Say for each row whether its scores are near the true ones, and cross no threshold."""
-        holds = np.abs(served - true) <= self.max_move - _ROUNDING
-        for threshold in self.thresholds:
-            holds &= ~crossed(true, served, threshold)
-        return np.asarray(holds.all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -54,6 +33,14 @@ class ScoreRange:
     @classmethod
     def of(cls, scores: Numbers) -> "ScoreRange":
         return cls(scores.min(axis=0), scores.max(axis=0))
+
+
+def keeps_limits(true: Numbers, served: Numbers, limits: Limits) -> Flags:
+    """Say for each row whether its scores are near the true ones, and cross no threshold."""
+    is_kept = np.abs(served - true) <= limits.max_move - _ROUNDING
+    for threshold in limits.thresholds:
+        is_kept &= ~crossed(true, served, threshold)
+    return np.asarray(is_kept.all(axis=1))
 
 
 def crossed(true: Numbers, served: Numbers, threshold: float | Numbers) -> Flags:

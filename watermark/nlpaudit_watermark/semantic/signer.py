@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.semantic import directions
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 from nlpaudit_watermark.semantic.features import Floats, Projection, TokenTable
-from nlpaudit_watermark.semantic.moving import Limits, ScoreRange, moved
+from nlpaudit_watermark.semantic.moving import ScoreRange, moved
 from nlpaudit_watermark.semantic.scales import Numbers, Scale, scale_from_json
 
 SCHEMA_VERSION = 2

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.betting import Numbers
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.marking import Lie
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 Floats = NDArray[np.float32]
 SMALLEST_SCORE = 1e-4

@@ -16,13 +16,11 @@ from nlpaudit.tasks.kinds.label import SCORE_FUNCTIONS
 from nlpaudit.tasks.kinds.label_heads import ClassifierHead
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Relevance
-from nlpaudit_watermark.semantic.moving import Limits
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.semantic.scales import Sigmoid
 
 _SCORE_KEYS = ("raw_score", "relevance_score", "score", "results", "data")
-_LONGEST_RAW_MOVE = 1.0
-"""Scores near 0 differ by far less than the limit on a move, and would otherwise be shuffled."""
-_SHARE_OF_GAP = 0.5
+_SHARE_OF_GAP = 0.9
 """A document may close this share of its distance from the best one."""
 
 
@@ -97,9 +95,8 @@ class RelevanceKind(AnswerKind[Relevance]):
             best = max(true[row].raw_score for row in rows)
             for row in rows:
                 was = true[row].raw_score
-                highest = was + min(_LONGEST_RAW_MOVE, _SHARE_OF_GAP * (best - was))
-                now = min(highest, max(was - _LONGEST_RAW_MOVE, signed[row].raw_score))
-                now = float(np.float32(now))
+                highest = was + _SHARE_OF_GAP * (best - was)
+                now = float(np.float32(min(highest, signed[row].raw_score)))
                 if was < best and now < best:
                     kept[row] = replace(true[row], raw_score=now)
         return kept

@@ -25,8 +25,9 @@ from nlpaudit.tasks.kinds.base import (
 )
 from nlpaudit.types import Query
 from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, STRATEGIES, Tags
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
+from nlpaudit_watermark.semantic.moving import keeps_limits
 from nlpaudit_watermark.semantic.scales import Numbers, Sigmoid
 
 ENTITY = "entity"
@@ -166,7 +167,7 @@ def _with_same_entities(true: Tags, signed: Tags, limits: Limits) -> Tags:
     was = np.array(true.scores)
     now = np.array(signed.scores)
     true_tags = was.argmax(axis=1)
-    is_safe = limits.holds(was, now) & (now.argmax(axis=1) == true_tags)
+    is_safe = keeps_limits(was, now, limits) & (now.argmax(axis=1) == true_tags)
     for word in _words(true):
         # Where a word's tokens disagree, their scores decide which of them wins.
         if word.stop - word.start > 1 and np.ptp(true_tags[word]):
@@ -185,7 +186,8 @@ def _same_entities(true: Tags, signed: Tags, strategy: str, limits: Limits) -> b
     if [replace(entity, score=0) for entity in was] != [replace(entity, score=0) for entity in now]:
         return False
     true_scores = np.array([[entity.score for entity in was]])
-    return bool(limits.holds(true_scores, np.array([[entity.score for entity in now]])).all())
+    signed_scores = np.array([[entity.score for entity in now]])
+    return bool(keeps_limits(true_scores, signed_scores, limits).all())
 
 
 def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:

@@ -49,8 +49,8 @@ from nlpaudit.types import Query
 from nlpaudit.workflows.drill.advice import summarise
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
 from nlpaudit.workflows.drill.settings import DrillSettings
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 _NOT_SHOWN = ("thief_data", "jobs", "ray")
 

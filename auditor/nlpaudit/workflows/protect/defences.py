@@ -19,8 +19,8 @@ from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.protect.settings import ProtectSettings
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.semantic.moving import Limits
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,7 @@ def switch_on(
             labels=model.task.labels,
             strength=budget.max_shift,
             limits=budget.limits,
+            max_changed=budget.max_changed,
         )
         files.write_policy(space, policy)
     return policy

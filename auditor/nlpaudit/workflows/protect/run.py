@@ -86,7 +86,7 @@ def protect(
 
     trained = train_detector_if_needed(space, subject, inputs, source, settings, notices)
     owner = _owner(space, victim.fingerprint, trained.detector if trained else None)
-    owner = replace(owner, limits=budget.limits, text_only=settings.text_only)
+    owner = replace(owner, limits=budget.limits, bounds_accounts=True, text_only=settings.text_only)
     real = _check_enough(real_sample(task, queries, owner.detector))
     banned = Overlap([*real, *public])
     scraped = _thiefs_part(queries, banned)

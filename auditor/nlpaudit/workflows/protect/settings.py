@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataLike, PathLike
 from nlpaudit.storage.watermark_files import MOST_STRENGTH, changed_limits, check_rate
-from nlpaudit_watermark.semantic.moving import Limits
+from nlpaudit_watermark.limits import Limits
 
 
 @dataclass(frozen=True, kw_only=True)

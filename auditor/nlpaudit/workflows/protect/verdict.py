@@ -74,6 +74,8 @@ def promise(policy: Policy, task: Task[Any]) -> str:
     text += f" by more than {policy.limits.max_move:g}"
     if thresholds := policy.limits.thresholds:
         text += f" or crosses {', '.join(f'{threshold:g}' for threshold in thresholds)}"
+    if task.can(Capability.RANKING):
+        text += ". Below the first place, documents with close scores can change places"
     return f"{text}."
 
 

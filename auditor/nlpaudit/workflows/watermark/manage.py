@@ -84,7 +84,10 @@ def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
         if key is None:
             key = Key.generate()
             files.write_keys(workspace, [*stored, key])
-        return replace(policy, rates=policy.rates | {key.id: policy.rate if rate is None else rate})
+        if rate is None:
+            return replace(policy, rates=policy.rates | {key.id: policy.rate})
+        max_changed = None if policy.max_changed is None else rate
+        return replace(policy, rates=policy.rates | {key.id: rate}, max_changed=max_changed)
 
     return change(workspace, add_key)
 
