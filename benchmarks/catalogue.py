@@ -23,7 +23,7 @@ from nlpaudit.settings import MAX_SHIFT
 from nlpaudit.tasks.rankings import ndcg
 from nlpaudit_attacks.searches import Index
 from nlpaudit_watermark.semantic.geometry import unit_rows
-from protected import BRIEF, Protected, key, texts, workspace
+from protected import BRIEF, Protected, key, signed_workspace, texts, workspace
 
 RERANKER, TAGGER = "cross-encoder/ms-marco-MiniLM-L6-v2", "dslim/bert-base-NER"
 TOPICS = ["cards", "transfers", "exchange rates", "identity"]
@@ -147,7 +147,7 @@ def embedding(bench: Bench) -> None:
         _written(bench.work / "news.jsonl", _news(bench)[:700]),
     )
     victim = Protected(
-        bench, workspace(bench, "embedding", MINILM, log, *BRIEF), MINILM, texts(dev, skip=1)
+        bench, signed_workspace(bench, "embedding", MINILM, log), MINILM, texts(dev, skip=1)
     )
     for name in ("wiki", "rotate+halve", "drop-top", "whiten"):
         victim.steal(name, 4000, 5)
@@ -187,7 +187,7 @@ def rerank(bench: Bench) -> None:
     log = _written(
         bench.work / "log.jsonl", _lists(bench.data / "squad/train-v1.1.sample.json", 300)
     )
-    victim = Protected(bench, workspace(bench, "rerank", RERANKER, log, *BRIEF), RERANKER, dev)
+    victim = Protected(bench, signed_workspace(bench, "rerank", RERANKER, log), RERANKER, dev)
     victim.cost("SQuAD dev", dev)
     for name, given in {
         "unsigned": [victim.outputs(dev)],
@@ -198,7 +198,6 @@ def rerank(bench: Bench) -> None:
     true = np.array([answer.raw_score for answer in victim.outputs(dev)]).reshape(-1, 5)
     moved = (scores.argmax(axis=1).reshape(20, -1) != true.argmax(axis=1)).sum()
     print(f"  first places changed under 20 keys: {moved}")
-    victim.steal("wiki", 4000, 10)
     victim.steal("wiki", 4000, training=plain_thief(victim.model.task).training)
     _innocents(victim, 100_000)
 

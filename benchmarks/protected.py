@@ -76,6 +76,15 @@ def workspace(bench: Bench, name: str, model: object, data: Path, *flags: object
     return space
 
 
+def signed_workspace(bench: Bench, name: str, model: object, data: Path) -> Workspace:
+    """Set up the signature alone, for a model whose thieves the detector cannot affect."""
+    space = Workspace(bench.work / f"protect-{name}")
+    if not find_policy(space):
+        flags = "--rate", 0, "--signature", MAX_SHIFT, "--data", data, "--corpus", bench.wikitext
+        bench.audit("watermark", "init", model, *flags, workspace=space.root)
+    return space
+
+
 def sentence_workspace(bench: Bench) -> Workspace:
     return workspace(bench, "sentence", SENTENCE_VICTIM, owners_log(bench, "sentence"), *BRIEF)
 

@@ -124,10 +124,10 @@ def finetune(bench: Bench) -> None:
     """In-domain thieves who fine-tune by cross-entropy on the probabilities."""
     training = Training("finetune", MINILM, epochs=2)
     for victim, scraped in _each(bench):
-        victim.steal("in-domain", 8000, 2, scraped[:8000], training=training)
+        victim.steal("in-domain", 8000, 1, scraped[:8000], training=training)
         for multiple in (2, 4):
             _with_limits(victim, multiple)
-            if victim.steal("in-domain", 4000, 2, scraped[:4000], training=training) == 2:
+            if victim.steal("in-domain", 4000, 1, scraped[:4000], training=training):
                 break
 
 
@@ -136,7 +136,7 @@ def labels_only(bench: Bench) -> None:
     for victim, scraped in _each(bench):
         victim.defence = Defence(MARK_RATE, MAX_SHIFT)
         for training in (LOGISTIC, Training("finetune", TINY, epochs=10)):
-            victim.steal("in-domain+labels", 10_000, 3, scraped[:10_000], training=training)
+            victim.steal("in-domain+labels", 10_000, 2, scraped[:10_000], training=training)
 
 
 def informed(bench: Bench) -> None:

@@ -50,7 +50,11 @@ def test_a_workspace_signs_embeddings_as_it_did(audit):
 
 
 def test_a_workspace_goes_on_signing_scores_within_todays_limits():
-    for row, answer in zip(*served_again("sentence", Label), strict=True):
+    rows, answers = served_again("sentence", Label)
+    then = [abs(row["given"]["scores"]["good"] - row["true"]["scores"]["good"]) for row in rows]
+    now = [abs(a.score - row["true"]["score"]) for row, a in zip(rows, answers, strict=True)]
+    assert sum(now) < 1.2 * sum(then)
+    for row, answer in zip(rows, answers, strict=True):
         assert answer.label == row["true"]["label"]
         assert answer.scores != row["true"]["scores"]
         assert answer.scores == pytest.approx(row["true"]["scores"], abs=0.05)

@@ -42,10 +42,20 @@ def install(workspace: Workspace, policy: Policy, signature: SemanticSignature) 
     return replace(policy, semantic_from=policy.semantic_from or len(policy.rates))
 
 
-def keep_cost(workspace: Workspace, cost: SignatureCost) -> None:
-    workspace.save_report(_COST_REPORT, {"schema_version": 1, "cost": asdict(cost)})
+def keep_cost(workspace: Workspace, policy: Policy, cost: SignatureCost) -> None:
+    saved = {"schema_version": 1, "cost": asdict(cost), "limits": _limits_in_force(policy)}
+    workspace.save_report(_COST_REPORT, saved)
 
 
-def kept_cost(workspace: Workspace, strength: float) -> SignatureCost | None:
-    kept = workspace.saved_report(_COST_REPORT).get("cost")
-    return SignatureCost(**kept) if kept and kept["strength"] == strength else None
+def kept_cost(workspace: Workspace, policy: Policy) -> SignatureCost | None:
+    """Give the cost as last measured, unless the policy now signs in another way."""
+    saved = workspace.saved_report(_COST_REPORT)
+    kept = saved.get("cost")
+    has_same_limits = saved.get("limits") == _limits_in_force(policy)
+    if kept and kept["strength"] == policy.strength and has_same_limits:
+        return SignatureCost(**kept)
+    return None
+
+
+def _limits_in_force(policy: Policy) -> list[float] | None:
+    return [policy.limits.max_move, *policy.limits.thresholds] if policy.semantic_from else None

@@ -13,7 +13,7 @@ from nlpaudit.protection.setup import kept_cost
 from nlpaudit.report.watermark import AccountCost, AccountStatus, SignatureStatus, Status
 from nlpaudit.storage.detector_files import has_detector
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.watermark_files import read_policy
+from nlpaudit.storage.watermark_files import Policy, read_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark import sketch
 
@@ -114,7 +114,7 @@ def status(workspace: Workspace) -> Status:
             for digest, when, content in commitments
         ],
         alerts=alerts,
-        signature=_signature(workspace, policy.strength, totals),
+        signature=_signature(workspace, policy, totals),
     )
 
 
@@ -136,17 +136,17 @@ def _inspected(ledger: Ledger) -> Ledger:
 
 
 def _signature(
-    workspace: Workspace, strength: float, totals: Counter[str]
+    workspace: Workspace, policy: Policy, totals: Counter[str]
 ) -> SignatureStatus | None:
     signed = totals["signed"]
-    if not (strength or signed):
+    if not (policy.strength or signed):
         return None
     return SignatureStatus(
-        strength=strength,
+        strength=policy.strength,
         signed=signed,
         mean_shift=totals["shift_millionths"] / 1e6 / signed if signed else None,
         labels_changed=totals["signature_changed"],
-        cost=kept_cost(workspace, strength),
+        cost=kept_cost(workspace, policy),
     )
 
 

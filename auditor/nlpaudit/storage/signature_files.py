@@ -7,7 +7,6 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from nlpaudit.storage.detector_files import DETECTOR
 from nlpaudit.storage.files import (
@@ -21,8 +20,7 @@ from nlpaudit.storage.files import (
 )
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.semantic import signer, spec
-from nlpaudit_watermark.semantic.features import TokenTable
+from nlpaudit_watermark.semantic import signer, spec, upgrade
 from nlpaudit_watermark.word_votes import spec as word_votes
 
 WORD_VOTES = "signature.json"
@@ -80,23 +78,8 @@ def _read_signer(workspace: Workspace, path: Path) -> signer.SignerSettings:
     saved = read_versioned(path, "a signature's settings", signer.SCHEMA_VERSION)
     with damage(path, "Run `audit protect` to make it again."):
         if saved["schema_version"] == 1:
-            return _upgraded_signer(saved, _read_spec(workspace).with_earlier[0])
+            return upgrade.from_version_1(saved, _read_spec(workspace).with_earlier[0])
         return signer.settings_from_json(saved)
-
-
-def _upgraded_signer(saved: dict[str, Any], its_spec: spec.SemanticSpec) -> signer.SignerSettings:
-    """Turn version 1 into settings that sign with the same features, within today's limits."""
-    if saved["axes"]:
-        return signer.EmbeddingSettings.from_json(saved)
-    return signer.ScoreSettings.measured(
-        its_spec.scale.scores(its_spec.reference.astype(float)),
-        labels=its_spec.labels,
-        scale=its_spec.scale,
-        model=str(saved["model"]),
-        spec_digest=None,
-        # A model without a tokenizer had only one table, whose tokens were words.
-        words=TokenTable.from_json(saved["words"] or saved["table"]),
-    )
 
 
 def current_signature(workspace: Workspace, policy: Policy | None) -> SemanticSignature | None:

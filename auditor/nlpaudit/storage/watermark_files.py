@@ -98,6 +98,20 @@ def changed_limits(
         ) from None
 
 
+def check_limits_fit(limits: Limits, scale: str) -> None:
+    """Refuse a limit that a probability cannot reach, such as 90 typed for 0.9."""
+    if scale not in ("softmax", "sigmoid"):
+        return
+    if limits.max_move > 1:
+        raise InputError("This model's scores are from 0 to 1. For 5%, give --max-move 0.05.")
+    for threshold in limits.thresholds:
+        if not 0 < threshold < 1:
+            raise InputError(
+                f"--keep-threshold cannot be {threshold:g}, as this model's scores are between 0 "
+                "and 1. For 90%, give 0.9."
+            )
+
+
 def check_rate(rate: float, may_be_zero: bool = False) -> None:
     if not (0 < rate <= MARK_SHARE or (may_be_zero and rate == 0)):
         raise InputError(f"--rate is a share above 0 and up to {MARK_SHARE}. For 0.1%, give 0.001.")
@@ -116,7 +130,10 @@ def find_policy(workspace: Workspace) -> Policy | None:
 def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
     if not path.exists():
-        raise InputError(f"{workspace.root} has no watermark. Run `audit watermark init`.")
+        raise InputError(
+            f"{workspace.root} has no watermark. Run `audit protect`, or `audit watermark init` "
+            "for marks alone."
+        )
     saved = read_versioned(path, "a watermark policy", POLICY_VERSION)
     with damage(path):
         fields = {name: saved[name] for name in ("mode", "model", "labels")}

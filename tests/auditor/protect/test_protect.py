@@ -207,7 +207,15 @@ def test_lookup_gives_the_served_scores_or_says_that_it_cannot_know(service, hon
     assert found["served_scores"] == pytest.approx(served.scores, abs=1e-5)
     assert audit("watermark", "lookup", "--request", "r1", "--json").json["altered"] is None
     audit("watermark", "off")
-    assert "Not known" in audit("watermark", "lookup", honest[0].text).out
+    found = audit("watermark", "lookup", honest[0].text, "--json").json
+    assert (found["altered"], found["served_scores"]) == (None, found["true_scores"])
+
+
+def test_a_change_of_limits_is_checked_and_outdates_the_measured_cost(report, audit):
+    assert audit("watermark", "set", "--keep-threshold", 90).code == 2
+    assert audit("watermark", "status", "--json").json["signature"]["cost"]
+    assert audit("watermark", "set", "--max-move", 0.01).code == 0
+    assert audit("watermark", "status", "--json").json["signature"]["cost"] is None
 
 
 @pytest.mark.parametrize("is_protected", [False, True])
@@ -402,6 +410,7 @@ def test_bad_input_is_refused_before_anything_is_set_up(protect, audit, graded, 
         (protect("--max-shift", "nan"), 2, "--max-shift"),
         (protect("--max-move", "nan"), 2, "--max-move"),
         (protect("--keep-threshold", "0.8,high"), 2, "--keep-threshold"),
+        (protect("--keep-threshold", 90), 2, "give 0.9"),
         (protect(data="few.txt"), 4, "few hundred"),
         (protect("--student", "missing/"), 2, "no folder"),
         (audit("protect", graded), 2, "--data"),

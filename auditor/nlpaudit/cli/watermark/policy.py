@@ -117,6 +117,8 @@ def set_rules(
         kept = () if "keep-threshold" in clear else policy.limits.thresholds
         thresholds = (*kept, *flags["keep_thresholds"])
         limits = watermark_files.changed_limits(policy.limits, flags["max_move"], thresholds)
+        if limits != policy.limits:
+            manage.check_limits(space, policy, limits)
         rules = _edited(replace(policy.rules, **emptied), flags)
         return replace(policy, rules=rules, limits=limits)
 

@@ -17,7 +17,8 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 
 _ACCOUNTS_SHOWN = 15
-_THRESHOLDS_SHOWN = ("0.8", "0.9", "0.99")
+_LABELS_SHOWN = 10
+_THRESHOLDS_SHOWN = ("0.9", "0.95", "0.99")
 _COST_COLUMNS = (
     *("Account", ">Answers", ">Labels", ">Shift", ">Largest"),
     *(f">At {threshold}" for threshold in _THRESHOLDS_SHOWN),
@@ -154,7 +155,7 @@ def status(space: Workspace, as_json: bool) -> None:
     out.print(terminal.facts(_facts(report)))
     if report.accounts:
         shown = report.accounts[:_ACCOUNTS_SHOWN]
-        columns = ["Account", ">Distinct queries", ">Marks", ">Controls", ">Labels changed"]
+        columns = ["Account", ">Distinct, about", ">Marks", ">Controls", ">Labels changed"]
         rows = [
             [a.account, f"{a.distinct_queries:,}", a.marks, a.controls, _share(a.changed_share)]
             for a in shown
@@ -201,7 +202,8 @@ def _share(share: float | None) -> str:
 
 def _facts(report: Status) -> Iterator[tuple[str, str]]:
     rules = report.rules
-    yield "Marking", f"{report.mode}, at {report.rate:.3%}, under the key {report.key_ids[-1][:12]}"
+    marks = f"marks at {report.rate:.3%}" if report.rate else "no new marks"
+    yield "Watermark", f"{report.mode}, with {marks}, under the key {report.key_ids[-1][:12]}"
     yield (
         "By call",
         f"{report.altered_calls:,} of {report.calls:,} changed ({report.share_of_calls or 0:.3%})",
@@ -275,17 +277,20 @@ def lookup(
     if as_json:
         print_json(report.to_json())
         return
-    if report.true_scores and report.served_scores:
-        served = report.served_scores
-        say("Signed: its label is the model's own, and its scores are moved.")
-        for label, true in sorted(report.true_scores.items(), key=lambda item: -item[1])[:10]:
-            say(f"  {label}: the model gives {true:.4f}, and {served[label]:.4f} is served.")
-    elif report.altered is None:
-        say("Not known: the ledger has no mark for it, but its scores may have been moved.")
+    if report.altered is None:
+        say("Not known: the ledger has no mark for it, but its scores may once have been moved.")
     elif not report.altered:
         say("Not altered: the ledger has no mark for it. A forgotten mark leaves no trace here.")
+    elif not report.matches:
+        say("Signed: its label is the model's own, and its scores are moved.")
     for match in report.matches:
         last = match["calls"][-1]
         say(f"Altered: {' | '.join(match['query'])[:200]}")
         say(f"  The model said {match['true_answer']!r}, and {match['given_answer']!r} went out.")
         say(f"  {len(match['calls']):,} call(s), the last to {last['account']} at {last['time']}.")
+    best_first = sorted((report.true_scores or {}).items(), key=lambda item: -item[1])
+    for label, true in best_first[:_LABELS_SHOWN]:
+        served = (
+            f", and {report.served_scores[label]:.4f} is served" if report.served_scores else ""
+        )
+        say(f"  {label}: the model gives {true:.4f}{served}.")

@@ -58,6 +58,7 @@ class Budget:
         max_shift = asked.max_shift or (policy and policy.strength) or MAX_SHIFT
         limits = policy.limits if policy else Limits()
         limits = files.changed_limits(limits, asked.max_move, asked.keep_thresholds)
+        files.check_limits_fit(limits, model.task.head.scale)
         return cls(max_changed, max_shift if signs else 0.0, limits)
 
 

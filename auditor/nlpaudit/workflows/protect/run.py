@@ -120,7 +120,7 @@ def protect(
     remember(space, subject, task, source)
     if owner.signature:
         signed = signed_answers(owner, budget.max_shift, oracle, real)
-        setup.keep_cost(space, cost.summarise(budget.max_shift, signed))
+        setup.keep_cost(space, policy, cost.summarise(budget.max_shift, signed))
     verdict.say_what_is_on(policy, settings, notices)
     in_force = replace(
         settings,

@@ -6,7 +6,7 @@ from typing import Any
 
 from nlpaudit.extraction.thieves import BEST, SCAN
 from nlpaudit.progress import Progress
-from nlpaudit.report.protect import ProtectReport, Theft
+from nlpaudit.report.protect import TRACED, USELESS, ProtectReport, Theft
 from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
 from nlpaudit.storage.watermark_files import KEYS, POLICY, Policy
 from nlpaudit.storage.workspace import Workspace
@@ -16,6 +16,8 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
 from nlpaudit.workflows.protect.thefts import is_reliable
 
 REAL, PROSE = "like --data", "from another domain"
+_NOTICEABLE = 0.01
+"""The share of changed decisions from which a threshold is pointed out."""
 
 
 def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
@@ -53,8 +55,13 @@ def headline(report: ProtectReport) -> str:
             f"{best.agreement.value:.0%} that is not reliably traced."
         )
     if others := [theft for theft in largest.values() if theft.thief != SCAN]:
-        escaped = sum(theft in report.escaping for theft in others)
-        text += f" {escaped} of {len(others)} other thieves can leave with an untraced copy."
+        untraced = [theft for theft in others if theft.outcome != TRACED]
+        text += f" {len(untraced)} of {len(others)} other thieves are not reliably traced."
+        if weak := sum(theft.outcome == USELESS for theft in untraced):
+            text += (
+                f" For {weak} of those, the copy is not clearly better than one constant answer. "
+                "With a rare class it may still be of use, and a larger --budget shows more."
+            )
     return text
 
 
@@ -80,7 +87,9 @@ def promise(policy: Policy, task: Task[Any]) -> str:
 
 
 def say_what_is_on(policy: Policy, asked: ProtectSettings, progress: Progress) -> None:
-    if policy.mode != "on" and not (asked.shadow and policy.mode == "shadow"):
+    if asked.shadow and policy.mode == "shadow":
+        progress.notice("Shadow mode is on: answers go out true until `audit watermark on`.")
+    elif policy.mode != "on":
         progress.caution(f"The watermark's mode stays {policy.mode}, so nothing is traced yet.")
     if asked.max_changed and not policy.rate:
         progress.caution("This model takes no marks, so --max-changed buys nothing and stays 0.")
@@ -97,15 +106,16 @@ def next_steps(
     report: ProtectReport, policy: Policy, space: Workspace, task: Task[Any]
 ) -> list[str]:
     kept = [KEYS, POLICY, *([SEMANTIC, SIGNER] if report.signature else [])]
-    ledger = " and the ledger" if policy.rate else ""
-    steps = [f"Back up {', '.join(kept)}{ledger} in {space.root.name}/. A test needs them."]
+    steps = [f"Back up {', '.join(kept)} and the ledger in {space.root.name}/. A test needs them."]
     if policy.mode == "shadow":
         steps.append("Run `audit serve`. `audit watermark status` shows what accounts would see.")
     steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")
     steps.append("Run `audit watermark commit`, and publish its digest before any dispute.")
-    if any(any(each.changed_decisions.values()) for each in report.customers):
+    decisions = report.customers[0].changed_decisions if report.customers else {}
+    if changing := [threshold for threshold, share in decisions.items() if share >= _NOTICEABLE]:
         steps.append(
-            "If customers decide by a threshold, keep it: `audit protect --keep-threshold 0.9`."
+            f"Up to {max(decisions.values()):.0%} of decisions change at the thresholds "
+            f"{', '.join(changing)}. Keep those that your customers use, with --keep-threshold."
         )
     if report.signature and not policy.rate and task.can(Capability.MARKS):
         steps.append(

@@ -17,6 +17,8 @@ from nlpaudit.types import Label, Query
 from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
 
+Scores = dict[str, float]
+
 _UNRECORDED = "The signature keeps no record of the answers that it has moved."
 _THIEVES = (
     "The signature has changed some labels: of nonsense from accounts under alert, or in release "
@@ -47,24 +49,27 @@ def lookup(
     if not (is_signing or totals["signed"]):
         return report
 
-    scores = None
+    true, signed = None, None
+    if query is not None and model is not None:
+        true, signed = _true_and_signed(workspace, model, query, notices)
     if not is_signing:
         notices.caution(f"{_UNRECORDED} It does not sign this answer now, but may have earlier.")
     elif query is None or model is None:
         notices.caution(f"{_UNRECORDED} To work the scores out, give the text and --model.")
-    elif (scores := _true_and_served(workspace, model, query, notices)) is None:
+    elif true is None:
         notices.caution(f"{_UNRECORDED} Only a classifier's scores can be worked out here.")
+    elif len(policy.rates) > 1:
+        notices.notice("These scores are for today's key. An earlier one moved them another way.")
     if totals["signature_changed"]:
         notices.caution(_THIEVES)
-    true, served = scores or (None, None)
-    if scores and (len(policy.rates) > 1 or matches):
-        notices.notice("These scores are for today's key and limits, and for no mark.")
+    served = signed if is_signing else true
     return replace(
         report,
-        # Even equal scores say only what is served today.
+        # Equal scores say only what is served today.
         altered=True if matches or true != served else None,
         true_scores=true,
-        served_scores=served,
+        # A mark's scores are not kept, and only some accounts get it.
+        served_scores=None if matches else served,
         notices=notices.messages,
         cautions=notices.cautions,
     )
@@ -96,19 +101,21 @@ def _match(
     }
 
 
-def _true_and_served(
+def _true_and_signed(
     workspace: Workspace, settings: ModelSettings, query: Query, progress: Progress
-) -> tuple[dict[str, float], dict[str, float]] | None:
+) -> tuple[Scores | None, Scores | None]:
+    """Work out a classifier's scores. For any other model, give None."""
     from nlpaudit.model.loader import load_model
 
     model = load_model(settings, None, progress).model
+    [answer] = model([query])
+    if not isinstance(answer, Label):
+        return None, None
     signer = Setup.load(workspace, model.fingerprint).signer
-    if signer is None or not model.task.kind.fixed_classes:
-        return None
+    if signer is None:
+        return dict(answer.scores), dict(answer.scores)
     if not signer.fits(model, model.fingerprint):
         raise InputError("The signature was made for another model or labels. Give that --model.")
-    [answer] = model([query])
     signed = signer.sign(Call([query], (), (), [answer], "", None))[0].answer
-    assert isinstance(answer, Label)
     assert isinstance(signed, Label)
     return dict(answer.scores), dict(signed.scores)

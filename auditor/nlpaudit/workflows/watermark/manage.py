@@ -8,11 +8,13 @@ from nlpaudit.progress import Progress
 from nlpaudit.protection.setup import first_keys
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.signature_files import read_semantic
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.entities import entity_types
 from nlpaudit.workflows.watermark.signature_setup import SignatureSettings, prepare_signature
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import ANY, Rules
 
 
@@ -66,6 +68,12 @@ def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
         _check_labels(policy.rules, policy.labels)
         files.write_policy(workspace, policy)
     return policy
+
+
+def check_limits(workspace: Workspace, policy: Policy, limits: Limits) -> None:
+    """Refuse limits that mean nothing for the scores that the workspace signs."""
+    if spec := read_semantic(workspace, policy):
+        files.check_limits_fit(limits, spec.scale.name)
 
 
 def rotate(workspace: Workspace, rate: float | None = None) -> Policy:

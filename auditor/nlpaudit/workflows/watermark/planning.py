@@ -69,6 +69,6 @@ def with_signature(
         progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
         return marks
     cost = open_trial(workspace, settings, model, progress).cost(policy, settings.strength)
-    if in_force:
-        keep_cost(workspace, cost)
+    if policy and in_force:
+        keep_cost(workspace, policy, cost)
     return replace(marks, signature=cost)

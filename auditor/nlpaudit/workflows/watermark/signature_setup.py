@@ -49,7 +49,7 @@ def prepare_signature(
     def edit(policy: Policy) -> Policy:
         policy = install(workspace, replace(policy, strength=settings.strength), signature)
         if settings.data:
-            keep_cost(workspace, trial.cost(policy))
+            keep_cost(workspace, policy, trial.cost(policy))
         return policy
 
     return edit

@@ -1,0 +1,43 @@
+"""Turns the signer's settings of release 0.1 into ones that keep to today's limits."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nlpaudit_watermark.semantic.features import TokenTable
+from nlpaudit_watermark.semantic.signer import EmbeddingSettings, ScoreSettings, SignerSettings
+from nlpaudit_watermark.semantic.spec import SemanticSpec
+
+_LEAST_SHARE = 0.01
+
+
+def from_version_1(saved: Mapping[str, Any], spec: SemanticSpec) -> SignerSettings:
+    """Give settings that sign with the same features, and move scores no further on average."""
+    if saved["axes"]:
+        return EmbeddingSettings.from_json(saved)
+    settings = ScoreSettings.measured(
+        spec.scale.scores(spec.reference.astype(float)),
+        labels=spec.labels,
+        scale=spec.scale,
+        model=str(saved["model"]),
+        spec_digest=None,
+        # A model without a tokenizer had only one table, whose tokens were words.
+        words=TokenTable.from_json(saved["words"] or saved["table"]),
+    )
+    # That release mostly used only a part of the limit on the mean shift. So do these settings.
+    share_used = _shift_on_familiar_text(saved["strength"], spec) / float(saved["max_shift"])
+    share_used = min(1.0, max(_LEAST_SHARE, share_used))
+    return replace(settings, mean_shifts=[shift / share_used for shift in settings.mean_shifts])
+
+
+def _shift_on_familiar_text(strength: Mapping[str, Any], spec: SemanticSpec) -> float:
+    """Estimate it on the probes. A normal number scaled each move, and the move's limit."""
+    scale = spec.scale
+    vectors = spec.reference.astype(float)
+    moves = scale.visible(np.random.default_rng(0).standard_normal(vectors.shape))
+    moved = vectors + float(strength["gentle"]) * moves
+    unlimited = scale.shift(scale.scores(vectors), scale.scores(moved))
+    limit = float(strength["reach"]) * np.abs(moves).max(axis=1)
+    return float(np.minimum(unlimited, limit).mean())
