@@ -6,6 +6,7 @@ which text has which role.
 
 import inspect
 import json
+import math
 import random
 import textwrap
 import time
@@ -192,6 +193,21 @@ def customers(bench: Bench) -> None:
             victim.cost(name, sent, keys=5)
 
 
+def alerts(bench: Bench) -> None:
+    """Find how soon each of 20 accounts that send nonsense is under alert."""
+    for victim, _ in _each(bench):
+        for source in ("wiki", "random"):
+            sent = victim.sources.queries(source, 2000)
+            with (
+                scratch_workspace(victim.owner, SIGNED, FIRST_KEY) as space,
+                guarding(space, victim.owner) as guard,
+            ):
+                accounts = [GuardedModel(guard, victim.outputs, f"thief {n}") for n in range(20)]
+                for number, account in enumerate(accounts):
+                    account(sent[number :: len(accounts)])
+            print(f"  {source}:", sorted(account.alert_after or math.inf for account in accounts))
+
+
 def innocents(bench: Bench) -> None:
     """Test models that never saw a signed answer under 100,000 keys."""
     other = Training("probe", MINILM)
@@ -209,20 +225,6 @@ def innocents(bench: Bench) -> None:
             sibling = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress()).model
             suspects["An independent sentiment model"] = sibling
         victim.count_false_alarms(suspects)
-
-
-def many_classes(bench: Bench) -> None:
-    """Steal a classifier of 77 intents, with text like its customers'."""
-    model = small_victims.banking77(bench)
-    # The victim was trained on the other file.
-    rows = texts(bench.data / "banking77/test.csv.gz", skip=1)
-    random.Random(0).shuffle(rows)
-    log = bench.work / "banking77-traffic.txt"
-    log.write_text("\n".join(" ".join(query.text.split()) for query in rows[:700]))
-    victim = Protected(bench, workspace(bench, "banking77", model, log, *BRIEF), model, rows[-380:])
-    victim.cost("its customers", victim.dev, keys=5)
-    for training in (Training("probe", E5), LOGISTIC):
-        victim.steal("in-domain", 2000, 5, rows[700:2700], training=training)
 
 
 def overhead(bench: Bench) -> None:
@@ -250,6 +252,6 @@ def overhead(bench: Bench) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        *(customers, probes, proxy, other_encoders, distill),
-        *(everyday, finetune, labels_only, informed, innocents, many_classes, overhead),
+        *(customers, alerts, probes, proxy, other_encoders, distill),
+        *(everyday, finetune, labels_only, informed, innocents, overhead),
     )
