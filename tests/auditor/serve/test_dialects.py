@@ -242,7 +242,10 @@ def test_the_other_truncation_side_neither_undoes_marks_nor_avoids_them(server, 
         {"inputs": texts[marked.argmax()], "truncation_direction": s} for s in ("left", "right")
     ]
     assert len({guarded.call("/predict", body).text for body in ends}) == 2
-    hidden = [f"{'the ' * 70}{text}" for text in tiny.sentences(60, 3)]
+    # To the default side these are all one query, which must not happen to be a mark.
+    fillers = [f"{word} " * 70 for word in tiny.PLAIN[:10]]
+    filler = fillers[(np.array(guarded.labels(fillers)) == server.labels(fillers)).argmax()]
+    hidden = [filler + text for text in tiny.sentences(60, 3)]
     assert 3 < np.sum(left(guarded, hidden) != left(server, hidden)) < 25
 
 

@@ -119,7 +119,8 @@ class TokenTable:
         whitening = _whitening(bags, _WORD_RIDGE)
         seen = np.hstack([_whitened(_standard(view), _PUBLIC_RIDGE) for view in views])
         easiest = np.linalg.svd((bags @ whitening).T @ seen, full_matrices=False)[0]
-        weights = whitening @ easiest[:, :WORD_WIDTH]
+        # A small encoder has few directions, and a copy hardly learns the worse half of them.
+        weights = whitening @ easiest[:, : min(WORD_WIDTH, len(easiest) // 2)]
         weights = weights @ _whitening(bags @ weights, _LEAST_RIDGE)
         vectors = (embeddings - average_word) @ weights
         vectors /= vectors.std()
