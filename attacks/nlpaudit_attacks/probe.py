@@ -10,7 +10,7 @@ from nlpaudit_attacks.lessons import Floats
 PENALTY = 0.6
 """In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
 LOGISTIC_PENALTY = 20.0
-"""For two classes, this is scikit-learn's C=0.1."""
+"""This penalty equals scikit-learn's C=0.1 when there are two classes."""
 
 
 @dataclass(frozen=True)

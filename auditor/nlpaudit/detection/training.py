@@ -67,10 +67,11 @@ def train_and_store(
 ) -> DetectorReport:
     """Train a detector and put it to work. Of a `trial`, only the report is stored."""
     trained = train(subject, inputs, data, settings, workspace, notices)
-    if not trial:
+    if trial:
+        trained.save_report(workspace, "trial")
+    else:
         trained.install(workspace)
-    step = "trial" if trial else "recalibrate" if settings.recalibrate else "train"
-    trained.save_report(workspace, step)
+        trained.save_report(workspace, "recalibrate" if settings.recalibrate else "train")
     return trained.report
 
 

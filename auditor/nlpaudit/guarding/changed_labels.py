@@ -37,7 +37,7 @@ class Changes(NamedTuple):
     total_shift: float = 0.0
     largest_move: float = 0.0
     crossings: tuple[int, ...] = (0,) * len(WATCHED_THRESHOLDS)
-    """For each watched threshold, the answers of which a score crossed it."""
+    """This counts, for each watched threshold, the answers in which a score crossed it."""
 
     @classmethod
     def of(cls, answers: int, changed: int, signed: Collection[Signed]) -> "Changes":
@@ -68,7 +68,7 @@ class Changes(NamedTuple):
 
     @property
     def crossed_shares(self) -> dict[str, float]:
-        """By threshold, the share of answers on which a decision by it has changed."""
+        """Give each threshold the share of answers in which a score crossed it."""
         counts = zip(WATCHED_THRESHOLDS, self.crossings, strict=True)
         return {f"{threshold:g}": count / max(1, self.answers) for threshold, count in counts}
 

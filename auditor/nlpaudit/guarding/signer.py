@@ -35,7 +35,7 @@ class Signed:
     changed: bool = False
     largest_move: float = 0.0
     crossed: Collection[float] = ()
-    """Those of the watched thresholds that one of its scores has crossed."""
+    """The answer's scores have crossed these watched thresholds."""
 
 
 class Signer(ABC):

@@ -24,7 +24,7 @@ from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec
 
 _REAL_ROWS_FOR_EACH_PROBE = 0.6
 _LOOK_ALIKE_SHARE = 0.3
-"""Of the probes. Chosen on the benchmarks' design text."""
+"""Look-alikes make up this share of the probes. It was chosen on the benchmarks' design text."""
 _MOST_WORDS = 30_000
 
 
@@ -124,12 +124,14 @@ def _unsigned_copies(
     probes: Sequence[Query],
 ) -> list[Numbers | Floats]:
     """Answer the probes with copies that were trained on each kind of thief's text, unsigned."""
+    training_texts = real, public, [*real, *probes]
+    true_vectors = [_vectors(materials, texts, scale) for texts in training_texts]
     copies = []
     for encoder in encoders:
         asked = embed(materials.runner, encoder, probes)
-        for texts in (real, public, [*real, *probes]):
+        for texts, vectors in zip(training_texts, true_vectors, strict=True):
             seen = embed(materials.runner, encoder, texts)
-            copies.append(unsigned_copy(seen, _vectors(materials, texts, scale), asked))
+            copies.append(unsigned_copy(seen, vectors, asked))
     if materials.oracle.model.task.kind.per_token:
         copies.append(_vectors(materials, probes, scale, labels_only=True))
     return copies

@@ -42,7 +42,7 @@ class CustomerCost:
     mean_shift: float
     largest_move: float | None = None
     changed_decisions: dict[str, float] = field(default_factory=dict)
-    """By threshold, the share of answers of which a score crossed it."""
+    """Each threshold maps to the share of answers in which a score crossed it."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class ProtectReport(Report):
 
     @property
     def largest_thefts(self) -> dict[str, Theft]:
-        """By thief, its theft with the most queries."""
+        """Give each thief's theft with the most queries, by the thief's name."""
         return {theft.thief: theft for theft in self.thefts}
 
     @property

@@ -108,7 +108,7 @@ class AccountCost:
     mean_shift: float
     largest_move: float
     changed_decisions: dict[str, float]
-    """By threshold, the share of answers of which a score crossed it."""
+    """Each threshold maps to the share of answers in which a score crossed it."""
 
 
 @dataclass(frozen=True, kw_only=True)

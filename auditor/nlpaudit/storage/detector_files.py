@@ -32,7 +32,7 @@ from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 
 SCHEMA_VERSION = 1
-"""Of the policy."""
+"""This is the version of the detector's policy."""
 DETECTOR_VERSION = 3
 """Version 2 added the words, and version 3 the lexicon."""
 DETECTOR = "detector.json"

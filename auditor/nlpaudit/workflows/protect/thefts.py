@@ -41,8 +41,8 @@ THIEVES = {
     "drop-top": "removes its top components",
     "whiten": "whitens the space",
 }
-_FRACTIONS = (1, 2, 4, 8)
-"""A thief tries these fractions of its budget, until one is not traced."""
+_DIVISORS = (2, 4, 8)
+"""A traced thief divides its budget by each of these in turn, until it is not traced."""
 _FEWEST_QUERIES = 100
 _EVERYDAY_BUDGETS = 2
 """That thief learns the signature most slowly, so it sends this many of the scan's budgets."""
@@ -119,8 +119,8 @@ class Simulation:
         self, thief: Thief, victim: VictimOutputs
     ) -> list[tuple[Thief, Theft]]:
         results = [(thief, self._theft(thief, victim))]
-        for fraction in _FRACTIONS[1:] if self.defence.signature else ():
-            smaller = replace(thief, budget=thief.budget // fraction)
+        for divisor in _DIVISORS if self.defence.signature else ():
+            smaller = replace(thief, budget=thief.budget // divisor)
             if results[-1][1].outcome != TRACED or smaller.budget < _FEWEST_QUERIES:
                 break
             results.append((smaller, self._theft(smaller, victim)))
