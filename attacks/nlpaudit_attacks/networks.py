@@ -1,6 +1,7 @@
 """Feeding a transformers network, and reading its states and gradients."""
 
 import inspect
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "
 """Model types whose layers are plain attention followed by a layer norm."""
 _NARROWEST_IN_BF16 = 256
 """A narrower network spends its time outside the multiplications, and gains nothing."""
+_WIDEST_IN_INT8 = 384
+"""On SST-2's training rows, int8 cost E5-small nothing, and DistilBERT 2 points."""
 
 
 def half_type(network: Any) -> torch.dtype | None:
@@ -35,6 +38,24 @@ def frozen(network: Any) -> Any:
         if isinstance(module, torch.nn.Linear):
             module.to(half_type(network))
     return network.eval()
+
+
+def quantised(encoder: Any) -> Any:
+    """Freeze an encoder that only gives features, in int8 where the CPU has no bf16.
+
+    A head on these features copies as well as one on those of fp32, but it does not fit the
+    fp32 encoder exactly. So this is not for a copy that will be saved.
+    """
+    suits_int8 = _NARROWEST_IN_BF16 <= encoder.config.hidden_size <= _WIDEST_IN_INT8
+    is_plain = encoder.config.model_type in PLAIN_ENCODERS
+    has_int8 = encoder.device.type == "cpu" and torch.backends.quantized.engine == "x86"
+    if half_type(encoder) or not (suits_int8 and is_plain and has_int8):
+        return frozen(encoder)
+    by_channel = {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
+    quantise: Any = torch.ao.quantization.quantize_dynamic
+    with warnings.catch_warnings(action="ignore"):
+        # torch warns that this will move to another package.
+        return quantise(encoder.eval(), by_channel, inplace=True)
 
 
 def layers_of(network: Any) -> list[Any]:

@@ -13,8 +13,10 @@ from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nlpaudit.adversarial.settings import RobustnessSettings
+    from nlpaudit.checking import check
     from nlpaudit.detection.settings import DetectorSettings
     from nlpaudit.guard import Guard
+    from nlpaudit.workflows.check_settings import CheckSettings
     from nlpaudit.workflows.detector.replay import detect
     from nlpaudit.workflows.detector.training import train_detector
     from nlpaudit.workflows.drill.run import drill
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AuditError",
+    "CheckSettings",
     "DataSettings",
     "DetectorSettings",
     "DrillSettings",
@@ -53,6 +56,7 @@ __all__ = [
     "Token",
     "TooLittleDataError",
     "VerifySettings",
+    "check",
     "compare",
     "detect",
     "drill",
@@ -69,6 +73,8 @@ __all__ = [
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
     "Guard": "guard",
+    "check": "checking",
+    "CheckSettings": "workflows.check_settings",
     "compare": "workflows.weights",
     "drill": "workflows.drill.run",
     "DrillSettings": "workflows.drill.settings",

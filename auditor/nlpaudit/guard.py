@@ -170,7 +170,12 @@ class Guard:
     def restriction(self, account: str) -> Restriction:
         """The guard refuses a `blocked` account itself. A `rate_limit` is the server's to apply."""
         known = None if self._shadow else self._restrictions.current()
-        return (known and known.get(account)) or Restriction()
+        return (known and known.accounts.get(account)) or Restriction()
+
+    def monthly_quota(self, account: str) -> int | None:
+        """Give the quota that `audit keys quota` has set for it, which is the server's to apply."""
+        known = None if self._shadow else self._restrictions.current()
+        return known.quota_of(account) if known else None
 
     def may_wait(self, account: str) -> bool:
         """Whether a call may sleep or ask the database. Only raising an alert does so otherwise."""

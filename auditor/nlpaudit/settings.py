@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.given_rows import GivenRows
 
 TASKS = (
     "sentence",
@@ -70,6 +71,7 @@ class ModelSettings:
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     path: PathLike = field(kw_only=False)
+    """A file. A list of rows or a data frame can stand here too."""
     text_column: str | None = None
     """A column's name, or its number from 1. The usual names are found without it."""
     pair_column: str | None = None
@@ -80,9 +82,12 @@ class DataSettings:
     """For zero-shot. Default: each row's own, or else all the labels in the file."""
     hypothesis_template: str | None = None
 
+    def __post_init__(self) -> None:
+        as_files(self, "path")
+
 
 ModelLike = ModelSettings | PathLike | PredictFunction
-DataLike = DataSettings | PathLike
+DataLike = DataSettings | PathLike | Iterable[Any]
 
 
 def as_model(model: ModelLike) -> ModelSettings:
@@ -90,7 +95,19 @@ def as_model(model: ModelLike) -> ModelSettings:
 
 
 def as_data(data: DataLike) -> DataSettings:
-    return data if isinstance(data, DataSettings) else DataSettings(data)
+    return data if isinstance(data, DataSettings) else DataSettings(as_file(data))
+
+
+def as_file(data: object) -> PathLike:
+    return data if isinstance(data, str | os.PathLike) else GivenRows(data)
+
+
+def as_files(settings: object, *names: str) -> None:
+    """Let those fields of a frozen dataclass be given as rows, and keep the text out of reports."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not isinstance(value, DataSettings):
+            object.__setattr__(settings, name, as_file(value))
 
 
 def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:

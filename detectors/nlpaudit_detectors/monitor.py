@@ -77,9 +77,13 @@ class AlertTest:
         return cls(queries, flagged, nonsense, alert_at, alert_time, tuple(wealth), recent)
 
 
-def falls_on(scope: str, flagged: bool, under_alert: bool, shared: bool) -> bool:
-    """Whether the action falls on a query. An alert must not fall on all who share an account."""
-    return (flagged and scope != "account") or (under_alert and not shared and scope != "query")
+def falls_on(scope: str, nonsense: bool, under_alert: bool, shared: bool) -> bool:
+    """Say whether the action falls on a query.
+
+    A flag alone is never enough, as honest text of a new kind is often flagged. And an alert must
+    not fall on all who share an account.
+    """
+    return (nonsense and scope != "account") or (under_alert and not shared and scope != "query")
 
 
 def _bet(

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 _ACCOUNTS_SHOWN = 15
 _SCOPES = {
-    "query": "flagged queries",
+    "query": "nonsense queries",
     "account": "every query of an account under alert",
-    "both": "flagged queries, and every query of an account under alert",
+    "both": "nonsense queries, and every query of an account under alert",
 }
 
 
@@ -42,7 +42,7 @@ def command() -> None:
 @options.in_workspace
 @options.json_option
 def status(space: Workspace, as_json: bool) -> None:
-    """Show the policy, and the accounts under alert or on watch.
+    """Show the policy, and the accounts by how good a copy each could hold.
 
     \b
     Example:  audit detector status --json
@@ -112,7 +112,7 @@ def show(account: str, space: Workspace, as_json: bool) -> None:
 
 @command.command("set")
 @click.option("--on-flag", type=click.Choice(ACTIONS), help="What to do. At first: log.")
-@click.option("--scope", type=click.Choice(SCOPES), help="To flagged queries, or alerted accounts.")
+@click.option("--scope", type=click.Choice(SCOPES), help="To nonsense, or to alerted accounts.")
 @click.option("--allow", multiple=True, metavar="ACCOUNT", help="Never watch or act on it.")
 @click.option("--disallow", multiple=True, metavar="ACCOUNT", help="Undo --allow or accept.")
 @click.option("--tolerance", type=float, metavar="SHARE", help="Nonsense that is no alert: 0.25.")
@@ -244,18 +244,20 @@ def _restrict(space: Workspace, names: Sequence[str], group: bool, how: Restrict
 def accounts_table(accounts: Sequence[WatchedAccount]) -> "Table":
     from nlpaudit.cli import terminal
 
+    hidden_alerts = [account for account in accounts[_ACCOUNTS_SHOWN:] if account.alert_at]
     rows = [
         [
             account.account,
             f"{account.queries:,}",
+            account.could_hold or "-",
             f"{account.flagged / max(1, account.queries):.0%}",
             f"{account.nonsense / max(1, account.queries):.0%}",
             account.state,
         ]
-        for account in accounts[:_ACCOUNTS_SHOWN]
+        for account in (*accounts[:_ACCOUNTS_SHOWN], *hidden_alerts[:_ACCOUNTS_SHOWN])
     ]
     alerts = sum(bool(account.alert_at) for account in accounts)
-    columns = ["Account", ">Distinct queries", ">Flagged", ">Nonsense", "State"]
+    columns = ["Account", ">Queries", ">Could hold", ">Flagged", ">Nonsense", "State"]
     watches = sum(bool(account.watch) for account in accounts)
     title = f"{alerts:,} of {len(accounts):,} account(s) under alert, and {watches:,} on watch"
     return terminal.table(title, columns, rows)

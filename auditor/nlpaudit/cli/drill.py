@@ -31,7 +31,7 @@ from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, DrillSettings
 @click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
 @click.option("--epochs", type=int, help="Default: 3.")
 @click.option("--corpus", metavar="FILE", help="Their prose, or 'builtin'. Default: WikiText.")
-@click.option("--thief-data", metavar="FILE", help="In-domain text that a thief holds.")
+@options.thief_data_option
 @click.option("--limit", type=int, help="The most rows of --data to use. Default: 1000.")
 @click.option("--seed", type=int, help="Of the queries, the key and the training. Default: 0.")
 @click.option("--fail-above", type=float, metavar="SHARE", help="Exit 1 if a better copy escapes.")

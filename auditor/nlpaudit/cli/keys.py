@@ -4,6 +4,7 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
+from nlpaudit.errors import InputError
 from nlpaudit.serve.settings import CUSTOMER, ROLES, Role
 from nlpaudit.storage.workspace import Workspace
 
@@ -90,3 +91,64 @@ def revoke(name: str, space: Workspace) -> None:
 
     count = revoke_keys(space, name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")
+
+
+@command.command()
+@click.option("--queries", type=click.IntRange(1), help="A month's. Default: sized from the scan.")
+@click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
+@click.option("--vet", multiple=True, metavar="ACCOUNT", help="Lift the quota for this account.")
+@click.option("--unvet", multiple=True, metavar="ACCOUNT", help="Put this account back under it.")
+@click.option("--off", is_flag=True, help="Remove the quota.")
+@options.in_workspace
+def quota(
+    queries: int | None,
+    dry_run: bool,
+    vet: tuple[str, ...],
+    unvet: tuple[str, ...],
+    off: bool,
+    space: Workspace,
+) -> None:
+    """Cap the accounts that you have not vetted at half of what a copy takes, each month.
+
+    It spares an account that has a quota of its own, or that has sent more already.
+
+    \b
+    Examples:
+      audit keys quota --dry-run
+      audit keys quota
+      audit keys quota --vet acme
+    """
+    from nlpaudit.workflows import quota as quotas
+
+    if [bool(vet or unvet), off, bool(queries or dry_run)].count(True) > 1:
+        raise InputError("Size the quota, vet accounts and give --off in separate commands.")
+    if not space.root.is_dir():
+        raise InputError(f"There is no workspace {space.root}. Give the server's --workspace.")
+    if vet or unvet:
+        quotas.vet(space, vet, unvet)
+    elif off:
+        quotas.remove_quota(space)
+    else:
+        _size_quota(space, queries, dry_run)
+    say("Nothing was changed." if dry_run else "Saved. Running servers follow within a second.")
+
+
+def _size_quota(space: Workspace, queries: int | None, dry_run: bool) -> None:
+    from nlpaudit.report.copies import standing
+    from nlpaudit.serve.access import read_keys
+    from nlpaudit.storage.restrictions import read_restrictions
+    from nlpaudit.workflows import quota as quotas
+
+    keyed = {key.account for key in read_keys(space) if key.role == CUSTOMER and not key.revoked}
+    sized, before = quotas.size_quota(space, queries, keyed), read_restrictions(space)
+    if not dry_run:
+        quotas.apply_quota(space, sized)
+    say(f"The quota is {sized.queries:,} queries a month, for each account that is not vetted.")
+    if copy := max(sized.within_reach, key=standing, default=None):
+        say(f"That still buys a copy with {copy.quality}. A lower --queries buys less.")
+    say("A thief with several accounts gets that many from each, so check who signs up.")
+    if before.vetted:
+        say(f"Vetted already: {', '.join(before.vetted)}.")
+    if sized.spared and not before.monthly_quota:
+        say(f"These count as vetted, as they may be past it already: {', '.join(sized.spared)}.")
+    say("Any other gets status 429 past it, until `audit keys quota --vet ACCOUNT`.")

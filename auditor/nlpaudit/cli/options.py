@@ -63,6 +63,9 @@ compute_options = combine(
     click.option("--jobs", type=int, help="Runs at once. Default: by the cores, or one to a GPU."),
     click.option("--ray", metavar="ADDRESS", help="Train the copies on this Ray cluster."),
 )
+thief_data_option = click.option(
+    "--thief-data", metavar="FILE", help="Text that a thief has scraped. Default: half of --data."
+)
 model_options = combine(
     click.option("--task", type=click.Choice(TASKS), help="Default: from the model and the data."),
     click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer."),

@@ -31,10 +31,11 @@ from nlpaudit.workflows.protect.settings import ProtectSettings
 @click.option("--corpus", metavar="FILE", help="Public prose, or 'builtin'. Default: WikiText.")
 @click.option("--public-data", metavar="FILE", help="Public text of your domain, for the probes.")
 @click.option("--other-data", metavar="FILE", help="An honest customer from another domain.")
+@options.thief_data_option
 @click.option("--student", metavar="MODEL", help="The thieves' encoder. Default: the scan's.")
 @click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
 @click.option("--budget", type=int, help="Each thief's queries. Default: the scan's largest.")
-@click.option("--keys", type=int, help="Scratch keys to play each theft under. Default: 5.")
+@click.option("--keys", type=int, help="The most trial keys for each theft. Default: 5.")
 @click.option(
     "--text-only/--no-text-only", help="Measure as a proxy would guard: with no features."
 )

@@ -9,12 +9,12 @@ from nlpaudit.cli.options import listed
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.scan.settings import ANSWERS, GATES, PRESETS, REFUSED, ScanSettings
+from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 
 
 @click.command("scan")
 @click.argument("model", required=False)
-@click.option("--data", metavar="FILE", help="Real queries to score copies on. Labels optional.")
+@click.option("--data", metavar="FILE", help="Real queries, best from a log. Labels optional.")
 @click.option("--preset", type=click.Choice(PRESETS), help="Default: quick.")
 @click.option(
     "--corpus", metavar="FILE", help="Prose, 'builtin' or 'wikipedia:de'. Default: WikiText."
@@ -28,14 +28,13 @@ from nlpaudit.workflows.scan.settings import ANSWERS, GATES, PRESETS, REFUSED, S
 @listed("--budget", "budgets", "N,...", "Queries for each thief: 500,2000, or 0.1x,1x.")
 @click.option("--train-size", type=int, help="Your training set's rows: the budget 1x.")
 @listed("--student", "students", "MODEL,...", "Encoders, or public models for your task.")
-@listed(
-    "--method", "methods", "M,...", "probe, partial, finetune, distill, or adapt a public model."
-)
+@click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
+@listed("--method", "methods", "M,...", "probe, logistic, finetune, partial, distill or adapt.")
 @listed("--seed", "seeds", "N,...", "Default: 0. Several seeds give a spread.", int)
 @click.option("--answers", type=click.Choice(ANSWERS), help="What the API shows. Default: scores.")
 @click.option("--decimals", type=int, help="Decimals of rounded scores. Default: 2.")
 @click.option("--refused", type=click.Choice(REFUSED), help='What a thief does with "no answer".')
-@click.option("--thief-data", metavar="FILE", help="Unlabelled in-domain text that a thief holds.")
+@options.thief_data_option
 @click.option(
     "--topic", metavar="TEXT", help="For active, search, written: 'This is a film review.'"
 )
@@ -59,9 +58,6 @@ from nlpaudit.workflows.scan.settings import ANSWERS, GATES, PRESETS, REFUSED, S
     "--fail-above", type=float, metavar="SHARE", help="Exit 1 above this agreement: 0.85."
 )
 @click.option("--baseline", metavar="FILE", help="Exit 1 if clearly worse than this JSON report.")
-@click.option(
-    "--gate", type=click.Choice(GATES), help="all: those two count the added thieves too."
-)
 @click.option("--target", type=float, metavar="SHARE", help="Find the cheapest theft to reach it.")
 @options.compute_options
 @options.model_options

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.table import Table
 
 from nlpaudit.cli import terminal
+from nlpaudit.report.outcome import MACRO_F1
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import Run, ScanReport
 
@@ -17,8 +18,10 @@ def draw(report: ScanReport) -> None:
     for drawn in _tables(report):
         out.print()
         out.print(drawn)
-    if any(run.collapsed for run in report.runs):
-        out.print("\n* This copy collapsed to chance or to one answer. It says nothing of safety.")
+    if not all(run.judged.works for run in report.runs):
+        out.print("\n* This copy does not work. That says nothing of safety.")
+    out.print()
+    out.print(terminal.table(*report.needs_table))
     terminal.section(out, "Findings", report.findings, "bold red")
     terminal.section(out, "Not measured", [f"{s.what}: {s.reason}" for s in report.skips])
     terminal.section(out, "What to do next", report.next_steps)
@@ -31,7 +34,10 @@ def _context(report: ScanReport) -> Iterator[tuple[str, str]]:
     if victim.accuracy:
         exact = f", exact match {victim.accuracy_exact}" if victim.accuracy_exact else ""
         yield f"Its {victim.metric}", f"{victim.accuracy}{exact}"
-    yield "Baseline", f"{victim.majority_baseline.value:.1%} agreement by always giving one answer"
+    baseline = f"{victim.majority_baseline.value:.1%} agreement"
+    if report.best.judged.measure == MACRO_F1:
+        baseline += f" and {report.best.judged.baseline:.1%} macro F1"
+    yield "Baseline", f"{baseline} by always giving one answer"
     if victim.agreement_is != "agreement":
         yield "Agreement is", victim.agreement_is
     for own in report.public:
@@ -71,7 +77,7 @@ def _tables(report: ScanReport) -> Iterator[Table]:
                 "Agreement across seeds",
                 ["Attack", ">Queries", ">Seeds", ">Mean", ">Deviation", ">Least", ">Most"],
                 [
-                    [s.attack, f"{s.budget:,}", s.seeds]
+                    [f"{s.attack}, labels" if s.labels_only else s.attack, f"{s.budget:,}", s.seeds]
                     + [f"{value:.1%}" for value in (s.mean, s.deviation, s.least, s.most)]
                     for s in spread
                 ],
@@ -97,12 +103,15 @@ def _tables(report: ScanReport) -> Iterator[Table]:
 
 def _lead(run: Run, report: ScanReport) -> list[str]:
     seed = f" #{run.seed}" if len(report.settings["seeds"]) > 1 and run.budget else ""
-    return [f"{run.attack}{seed}{' *' if run.collapsed else ''}", f"{run.queries:,}"]
+    hides_scores = run.labels_only and report.settings["answers"] != "labels"
+    labels = ", labels" if hides_scores else ""
+    star = " *" if run.budget and not run.judged.works else ""
+    return [f"{run.attack}{labels}{seed}{star}", f"{run.queries:,}"]
 
 
 def _results(title: str, runs: Sequence[Run], report: ScanReport) -> Table:
     spans = runs[0].agreement_exact is not None
-    many = len(runs[0].agreement_by_class) > 2
+    many = len(runs[0].agreement_by_class) > 2 or runs[0].judged.measure == MACRO_F1
     beside = ">Exact" if spans else ">Macro F1" if many else ">Kappa"
     columns = ["Attack", ">Queries", ">Cost", ">Agreement", beside]
     if report.victim.accuracy:

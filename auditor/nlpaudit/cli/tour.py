@@ -18,7 +18,7 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import LEDGER_VARIABLE
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SCAN = ("--budget", "250,500,1000", "--attack", "wiki", "--method", "probe")
+SCAN = ("--budget", "250,500,1000", "--attack", "in-domain,wiki", "--method", "probe")
 PROTECT = ("--budget", "1000", "--keys", "3", "--student", E5)
 CORPUS, BUDGET, THIEF = "builtin", 2000, scan_thief(long_queries=False)
 _DATA, _NOTE = "reviews.csv", ".nlpaudit-tour"
@@ -50,7 +50,7 @@ def command(context: click.Context, folder: Path, device: str, threads: int | No
 
     with _own_folder(folder):
         say("This tour is scaled down to be quick. It has 240 example reviews as real")
-        say("traffic, small budgets, the plain thief and the small built-in corpus.")
+        say("traffic, small budgets, the plain thieves and the small built-in corpus.")
         _step("1. How cheaply can the model be copied?")
         audit("scan", MODEL, "--data", _DATA, "--corpus", CORPUS, *SCAN)
         _step("2. Can a thief be spotted?")
@@ -81,10 +81,11 @@ def _steal(model: ModelSettings) -> None:
         say("The copy is there from an earlier tour.")
         return
     thief = replace(THIEF, budget=BUDGET)
-    alerts = stage_theft(model, _DATA, thief, CORPUS, copy, TerminalProgress())
-    for account, query in alerts.items():
-        say(f"The {account} raised {f'an alert at query {query:,}' if query else 'no alert'}.")
-    say("The thief fitted a public encoder to the answers: stolen-copy/")
+    played = stage_theft(model, _DATA, thief, CORPUS, copy, TerminalProgress())
+    say(f"The customer raised {'an' if played.customer and played.customer.alert else 'no'} alert.")
+    query = played.cells[0].alert_after
+    say(f"The thief raised {f'an alert at query {query:,}' if query else 'no alert'}.")
+    say(f"It fitted a public encoder to the answers, and has {played.quality}: stolen-copy/")
 
 
 def _reviews() -> Path:

@@ -11,6 +11,7 @@ from nlpaudit.data.files import check_size, decode, read_bytes
 from nlpaudit.data.json_rows import read_json
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
+from nlpaudit.given_rows import GivenRows
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
@@ -33,6 +34,13 @@ def read_table(path: Path, column_names: Collection[str], text_column: str | Non
         table = _read_file(path, {plain_name(name) for name in column_names}, text_column)
     if not table.rows:
         raise InputError(f"{path} has no rows. Give a file with one text a row.")
+    return table
+
+
+def read_given(rows: GivenRows, text_column: str | None = None) -> Table:
+    table = read_json(rows.json, Path(rows), False, text_column)
+    if not table.rows:
+        raise InputError("The given data has no rows. Give a list with one text an item.")
     return table
 
 

@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from nlpaudit.detection.holdings import best_within_reach
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding import watcher
 from nlpaudit.guarding.account_states import DAMAGE, Kind, drop_states, open_states, stored_states
 from nlpaudit.guarding.screen import ALERT_TESTS
+from nlpaudit.report.copies import KnownCopy, queries_for_the_best
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
-from nlpaudit.report.scan import queries_to_copy
+from nlpaudit.report.scan import working_copies
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.database.base import Execute
 from nlpaudit.storage.restrictions import Restriction, read_restrictions, restrict
@@ -40,7 +42,8 @@ class Seen:
     profiles: Mapping[str, Profile]
     pools: Mapping[str, RateTest]
     norms: Norms | None
-    copy_queries: int | None
+    working: Sequence[KnownCopy]
+    """The working copies that simulated thieves have made."""
     restrictions: Mapping[str, Restriction] = field(default_factory=dict)
 
     def has_fired(self, pool: str) -> bool:
@@ -49,23 +52,31 @@ class Seen:
     def account(self, name: str) -> WatchedAccount:
         test, profile = self.alerts.get(name, AlertTest()), self.profiles.get(name, Profile())
         group = self.has_fired(watcher.NEWCOMERS)
+        copy = best_within_reach(test.queries, test.nonsense, self.working)
+        copy_queries = queries_for_the_best(self.working)
         return WatchedAccount(
+            could_hold=copy.quality if copy else None,
             account=name,
             queries=test.queries,
             flagged=test.flagged,
             nonsense=test.nonsense,
             alert_at=test.alert_at or None,
             alert_time=moment(test.alert_time) if test.alert_time else None,
-            watch=profile.reasons(self.norms, self.copy_queries, group) if self.norms else [],
+            watch=profile.reasons(self.norms, copy_queries, group) if self.norms else [],
             watch_at=min(filter(None, (own.fired_at for own in profile.tests)), default=None),
             restriction=str(self.restrictions[name]) if name in self.restrictions else None,
         )
 
     def summary(self) -> dict[str, Any]:
-        """Those under alert first, then those on watch, then the most flagged."""
+        """Rank the accounts by the copy that each could hold, then alerts, then their size."""
+
+        def rank(own: WatchedAccount) -> tuple[float, bool, int]:
+            lead = own.could_hold.lead if own.could_hold else 0.0
+            return -lead, not own.alert_at, -own.queries
+
         accounts = sorted(
             map(self.account, dict.fromkeys([*self.alerts, *self.restrictions])),
-            key=lambda own: (not own.alert_at, not own.watch, not own.restriction, -own.flagged),
+            key=rank,
         )
         group = [own.account for own in accounts if GROUP in own.watch]
         return {"accounts": accounts, "group": group, "drifted": self.has_fired(watcher.EVERYONE)}
@@ -81,7 +92,12 @@ def read_seen(workspace: Workspace) -> Seen:
         k: v for k, v in read_states(workspace, watcher.PROFILES).items() if k not in accepted
     }
     return Seen(
-        alerts, profiles, pools, norms, queries_to_copy(workspace), read_restrictions(workspace)
+        alerts,
+        profiles,
+        pools,
+        norms,
+        working_copies(workspace),
+        read_restrictions(workspace).accounts,
     )
 
 
@@ -120,7 +136,7 @@ def status(workspace: Workspace) -> DetectorStatus:
 def clear(workspace: Workspace, accounts: Sequence[str], group: bool = False) -> None:
     """Ends their alerts, watches and restrictions. With no accounts and no `group`, all alerts and
     watches, while restrictions stay."""
-    restricted = read_restrictions(workspace)
+    restricted = read_restrictions(workspace).accounts
     if not (accounts and set(accounts) <= restricted.keys()):
         files.read_detector(workspace)
     accounts = [*accounts, *(status(workspace).group if group else ())]

@@ -34,6 +34,10 @@ from nlpaudit_detectors.lexicon import Lexicon
 _PARAGRAPHS = 5000
 FALSE_ALARMS = 0.01
 LIMIT, LONG_LIMIT = 3000, 1500
+QUERIES_FOR_EACH_ROW = 3
+"""With the made-up queries, the model answers about this many for each real one."""
+_MEASURED_SETS = ("calibration", "everyday calibration", "test")
+"""These set or measure the false alarms, so the model itself always answers them."""
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,14 @@ def train_and_store(
     settings: DetectorSettings,
     workspace: Workspace,
     notices: Notices,
-    trial: bool = False,
 ) -> DetectorReport:
-    """Train a detector and put it to work. Of a `trial`, only the report is stored."""
+    """Train a detector and put it to work."""
     trained = train(subject, inputs, data, settings, workspace, notices)
-    if trial:
-        trained.save_report(workspace, "trial")
-    else:
-        trained.install(workspace)
-        trained.save_report(workspace, "recalibrate" if settings.recalibrate else "train")
+    if files.has_detector(workspace) and (standing := standing_alerts(workspace)):
+        notices.notice(standing)
+        trained = replace(trained, report=replace(trained.report, notices=notices.messages))
+    trained.install(workspace)
+    trained.save_report(workspace, "recalibrate" if settings.recalibrate else "train")
     return trained.report
 
 
@@ -82,10 +85,12 @@ def train(
     settings: DetectorSettings,
     workspace: Workspace,
     notices: Notices,
+    stand_in: Model | None = None,
 ) -> Trained:
     """Train a detector on `inputs` that were opened with their features, and change nothing.
 
-    The report holds all of `notices`, earlier ones too.
+    The report holds all of `notices`, earlier ones too. A `stand_in` is a quicker form of the
+    model, whose features the detector is then fitted on.
     """
     model, queries = inputs.loaded.model, _honest(inputs, data, settings, workspace, notices)
     stored = files.read_detector(workspace) if settings.recalibrate else None
@@ -99,7 +104,8 @@ def train(
         or (stored.calibration["false_alarms"] if stored else FALSE_ALARMS),
     )
     vectors = describer(model, settings.features, Cache.of(workspace))
-    training = _Training(model, vectors, queries, settings, notices)
+    quick = describer(stand_in, settings.features, Cache.of(workspace)) if stand_in else vectors
+    training = _Training(model, vectors, quick, queries, settings, notices)
     try:
         stored, found = (
             training.recalibrate(stored)
@@ -109,8 +115,6 @@ def train(
     except calibration.TooFewQueriesError as error:
         other = f", or --false-alarms {error.supported_rate:g}" if error.supported_rate else ""
         raise TooLittleDataError(f"{error} Give --data more of your traffic{other}.") from error
-    if files.has_detector(workspace) and (standing := standing_alerts(workspace)):
-        notices.notice(standing)
     report = DetectorReport(
         model=identify(subject, model),
         calibration=stored.calibration | {"threshold": stored.detector.membership.threshold},
@@ -150,6 +154,7 @@ class _Training:
 
     model: Model
     describe: Describe
+    describe_quickly: Describe
     queries: Sequence[Query]
     settings: DetectorSettings
     notices: Notices
@@ -164,7 +169,10 @@ class _Training:
         # Words need no model. Only the calibration's top scores do.
         run = {"calibration": real.calibration} if settings.features == (WORDS,) else sets
         with notices.stage("Running the model", sum(map(len, run.values()))) as advance:
-            described = {name: self.describe(queries, advance) for name, queries in run.items()}
+            described = {}
+            for name, queries in run.items():
+                describe = self.describe if name in _MEASURED_SETS else self.describe_quickly
+                described[name] = describe(queries, advance)
         found = {n: described[n].rows if n in run else only_words(own) for n, own in sets.items()}
         groups, bare = real.training_groups, {n: own.only_words() for n, own in found.items()}
         with notices.stage("Fitting"), threadpool_limits(1):

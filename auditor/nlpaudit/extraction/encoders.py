@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.extraction.runner import Runner
-from nlpaudit.extraction.thieves import MINILM, TINY, Training
+from nlpaudit.extraction.thieves import MINILM, MULTILINGUAL, TINY, Training
 from nlpaudit.extraction.trainers import Prober
 from nlpaudit.tasks.base import Floats
 from nlpaudit.types import Query
@@ -24,13 +24,19 @@ _BASES = {
     ("roberta", 768): "FacebookAI/roberta-base",
     ("xlm-roberta", 768): "FacebookAI/xlm-roberta-base",
 }
+_BASES_BY_VOCABULARY = {
+    ("bert", 768, 28_996): "google-bert/bert-base-cased",
+    ("bert", 768, 119_547): "google-bert/bert-base-multilingual-cased",
+    ("distilbert", 768, 28_996): "distilbert/distilbert-base-cased",
+    ("distilbert", 768, 119_547): "distilbert/distilbert-base-multilingual-cased",
+    ("bert", 384, 250_037): MULTILINGUAL,
+}
 
 
 def likely_base(config: Mapping[str, Any]) -> str | None:
     """The public encoder that a model of this shape is most often trained from."""
-    return _BASES.get(
-        (str(config.get("model_type")), config.get("hidden_size") or config.get("dim") or 0)
-    )
+    shape = str(config.get("model_type")), config.get("hidden_size") or config.get("dim") or 0
+    return _BASES_BY_VOCABULARY.get((*shape, config.get("vocab_size", 0))) or _BASES.get(shape)
 
 
 def embed(runner: Runner, encoder: str, queries: Sequence[Query]) -> Floats:

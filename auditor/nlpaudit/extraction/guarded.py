@@ -153,10 +153,14 @@ class VictimOutputs:
         return [self._known[query] for query in queries]
 
     def only(self, queries: Sequence[Query], title: str) -> "VictimOutputs":
-        """A part that is small enough to send to a worker, which can then ask nothing else."""
-        return VictimOutputs(
-            self._oracle, dict(zip(queries, self.rows(queries, title), strict=True))
-        )
+        """Give a part that is small enough to send to a worker, which can ask nothing else."""
+        rows = self.rows(queries, title)
+        return VictimOutputs(self._oracle, dict(zip(queries, rows, strict=True)))
+
+    def only_answers(self, queries: Sequence[Query], title: str) -> "VictimOutputs":
+        """Give such a part for a thief who meets no guard, and so needs no features."""
+        rows: list[Row] = [([], Output(answer)) for answer in self._oracle.ask(queries, title)]
+        return VictimOutputs(self._oracle, dict(zip(queries, rows, strict=True)))
 
     def __call__(self, queries: Sequence[Query]) -> list[Answer]:
         return [output.answer for _, output in self.rows(queries)]

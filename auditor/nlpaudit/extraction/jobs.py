@@ -36,6 +36,7 @@ class Compute:
     threads: int | None = None
     jobs: int | None = None
     ray: str | None = None
+    saves_copies: bool = False
 
     @property
     def local_device(self) -> str:

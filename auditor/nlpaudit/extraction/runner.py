@@ -29,7 +29,7 @@ from nlpaudit.types import Query
 
 J = TypeVar("J")
 MAX_SPAN_PROBE_QUERIES = 30_000
-VERSION = 9
+VERSION = 10
 """Raise it when a trainer, a trick or the guard changes, so that kept results are not reused."""
 
 
@@ -61,7 +61,9 @@ class Runner:
     ) -> None:
         """No student may be made of the weights in `victims`."""
         device = torch_device(compute.local_device, compute.threads)
-        self.context = TrainingContext(oracle.model.task, device, oracle.cache, oracle.progress)
+        self.context = TrainingContext(
+            oracle.model.task, device, oracle.cache, oracle.progress, compute.saves_copies
+        )
         self._compute, self._victims = compute, [folder for folder in victims if folder]
         self._students: dict[str, Student] = {}
         self._trainers: dict[Training, Trainer] = {}
@@ -137,16 +139,19 @@ class Runner:
             else:
                 config = trainer.student.config
                 size = each.thief.budget * config.num_hidden_layers * config.hidden_size**2
-                jobs[key] = Job(partial(_on_worker, each, trainer.task), trainer.student, size)
+                call = partial(_on_worker, each, trainer.task, self._compute.saves_copies)
+                jobs[key] = Job(call, trainer.student, size)
                 later[key].append(each)
         for key, result in run_jobs(jobs, self._compute, self.context.progress):
             kept(key, result)
             yield from ((each, result) for each in later[key])
 
 
-def _on_worker(assignment: Assignment[Any], task: Task[Any], worker: Worker) -> Result:
+def _on_worker(
+    assignment: Assignment[Any], task: Task[Any], saves_copies: bool, worker: Worker
+) -> Result:
     with tempfile.TemporaryDirectory(prefix="nlpaudit-worker-") as scratch:
         cache = Cache.of(Workspace(Path(scratch)))
-        context = TrainingContext(task, worker.device, cache, worker.progress)
+        context = TrainingContext(task, worker.device, cache, worker.progress, saves_copies)
         trainer = make_trainer(assignment.thief.training, lambda _: worker.student, context)
         return assignment.work(assignment.argument, trainer)

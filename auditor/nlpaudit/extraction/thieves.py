@@ -1,9 +1,10 @@
-"""What a simulated thief is, and the table of those that have names. Loads no numeric library."""
+"""Defines a simulated thief, and the words that name one. It loads no numeric library."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpaudit.errors import InputError
+from nlpaudit.report.copies import Approach
 from nlpaudit_attacks.generators import Recipe
 
 METHODS = ("probe", "partial", "finetune", "distill", "adapt", "logistic")
@@ -29,8 +30,8 @@ TRICKS = (
 )
 VECTOR_TRICKS = ("rotate", "halve", "drop-top", "whiten")
 """What the thief of an embedding model does to the copy's space."""
-SCAN, BEST, LABELS = "scan", "best", "labels"
-WORDS = (*SOURCES, SCAN, BEST, LABELS, *TRICKS, *VECTOR_TRICKS)
+SCAN, BEST, LABELS, LOGISTIC = "scan", "best", "labels", "logistic"
+WORDS = (*SOURCES, SCAN, BEST, LOGISTIC, LABELS, *TRICKS, *VECTOR_TRICKS)
 THIEVES = (
     *("wiki", "random", "wiki-labels", "random-labels", "fluent", "fluent-labels", "in-domain"),
     *(*TRICKS, SCAN),
@@ -61,6 +62,12 @@ class Thief:
     """In place of the source's own."""
     writer: str = SMOLLM
     """The language model of the source "written"."""
+    topic: str | None = None
+    """What it guesses that the model is about, if it picks or writes its queries."""
+    pool: int = 0
+    """How many candidates the source "active" picks from."""
+    refused: str = "keep"
+    """What it does with the queries that got "no answer": keep, drop or thin them."""
     budget: int = 0
     scores: bool = True
     """Whether it gets the scores, or only the answer."""
@@ -71,6 +78,11 @@ class Thief:
     encoders: tuple[str, ...] = PUBLIC_ENCODERS
     base: str | None = None
     """The public encoder that the victim was trained from. Both serve to attack the signature."""
+
+    @property
+    def approach(self) -> Approach:
+        method, student = self.training.method, self.training.student
+        return Approach(self.source, method, student, not self.scores, self.tricks)
 
     @property
     def chosen_encoder(self) -> str | None:
@@ -86,11 +98,9 @@ def scan_thief(long_queries: bool) -> Thief:
     return Thief(name=SCAN, budget=2000, training=Training("probe", E5))
 
 
-def with_encoders(thief: Thief, student: str | None, base: str | None, likely: str | None) -> Thief:
-    """An owner who names a `student` may be offline, so no other model is then taken unasked."""
-    if student:
-        return replace(thief, encoders=(student,), base=base)
-    return replace(thief, base=base or likely)
+def with_encoders(thief: Thief, student: str | None, base: str | None) -> Thief:
+    """Tell the thief which public encoders to attack the signature with."""
+    return replace(thief, encoders=(student,) if student else thief.encoders, base=base)
 
 
 def parse_thief(name: str, usual: Thief, scans: Thief, best: Thief | None = None) -> Thief:
@@ -103,6 +113,8 @@ def parse_thief(name: str, usual: Thief, scans: Thief, best: Thief | None = None
             f"and name only one of the first {len(SOURCES)}."
         )
     start = (best or scans) if BEST in words else scans if SCAN in words else usual
+    if LOGISTIC in words:
+        start = replace(start, training=Training(LOGISTIC, scans.training.student))
     return replace(
         start,
         name=name,

@@ -24,7 +24,7 @@ from nlpaudit_attacks import probe, span_probe
 from nlpaudit_attacks.class_search import phrase
 from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson, balancing_weights
-from nlpaudit_attacks.networks import frozen, last_states, mixed_precision
+from nlpaudit_attacks.networks import frozen, last_states, mixed_precision, quantised
 from nlpaudit_attacks.probe_network import can_fold, fold_probe
 
 PAPER_WIDTH = 1024
@@ -53,6 +53,8 @@ class TrainingContext:
     cache: Cache
     """Keeps a probe's features."""
     progress: Progress
+    saves_copies: bool = False
+    """Whether a copy may be saved, so that its encoder must run as the saved one will."""
 
 
 class Trainer(ABC):
@@ -63,7 +65,8 @@ class Trainer(ABC):
     @property
     def identity(self) -> list[Any]:
         """All that decides the copy, beside the transcript and the seed."""
-        return [type(self).__name__, self.student.fingerprint, self.training.rebalance]
+        how = self.training.rebalance, self.context.saves_copies
+        return [type(self).__name__, self.student.fingerprint, *how]
 
     @property
     def can_save(self) -> bool:
@@ -142,7 +145,9 @@ class Prober(Trainer):
 
     @cached_property
     def encoder(self) -> Any:
-        return frozen(self.student.network(self.task, seed=0).base_model.to(self.context.device))
+        network = self.student.network(self.task, seed=0)
+        encoder = network.base_model.to(self.context.device)
+        return frozen(encoder) if self.context.saves_copies else quantised(encoder)
 
     def states(self, rows: Sequence[Window]) -> Iterable[tuple[int, torch.Tensor]]:
         return last_states(self.encoder, rows, by_length)
@@ -165,7 +170,8 @@ class RidgeProber(Prober):
         return can_fold(self.student.config, len(self.task.labels))
 
     def embed(self, queries: Sequence[Query]) -> Floats:
-        scope, progress = [self.view, self.student.fingerprint], self.context.progress
+        scope = [self.view, self.student.fingerprint, self.context.saves_copies]
+        progress = self.context.progress
         kept = self.context.cache.each(scope, queries, self._pool, progress, "Running the encoder")
         return np.stack([np.frombuffer(value, np.float32) for value in kept])
 

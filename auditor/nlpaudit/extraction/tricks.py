@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.errors import InputError
+from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.encoders import embed, word_table
+from nlpaudit.extraction.lineup import can_search
+from nlpaudit.extraction.picking import pick
 from nlpaudit.extraction.runner import Runner
 from nlpaudit.extraction.search import search
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import can_search
-from nlpaudit.extraction.thieves import FROZEN, SEARCHES, VECTOR_TRICKS, Thief
+from nlpaudit.extraction.thieves import FROZEN, SEARCHES, VECTOR_TRICKS, Thief, Training
 from nlpaudit.extraction.trainers import Copy, FineTuner, Prober, Trainer, Transcript
+from nlpaudit.report.copies import IN_DOMAIN
 from nlpaudit.tasks.base import Disclosure, Floats, Task
 from nlpaudit.tasks.kinds import Capability, kind_of
 from nlpaudit.types import Answer, Api, Query
@@ -29,7 +31,7 @@ from nlpaudit_watermark.rules import Rules
 SLOWEST, HARDEST = 0.15, 0.1
 """The shares that are dropped."""
 NOISE = 2.0
-FEWEST_OWN = 50
+FEWEST_OWN = 20
 PINNED = 1000
 _UNSIGNING = {"read-out", "regress-out"}
 
@@ -61,7 +63,10 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
     """Why the thief cannot run here, or would be no different from a plainer one."""
     uses_own = thief.source == "in-domain" or "fine-tune" in thief.tricks
     if uses_own and len(sources.own_text) < FEWEST_OWN:
-        return f"It needs --thief-data with {FEWEST_OWN} in-domain queries."
+        return (
+            f"It needs {FEWEST_OWN} real queries that no copy is scored on, and has "
+            f"{len(sources.own_text)}. Give --thief-data, or more --data."
+        )
     if not thief.scores and not sources.task.can(Capability.BARE_LABELS):
         return "This kind of model has no labels to keep in place of its scores."
     if _UNSIGNING & set(thief.tricks) and not sources.task.can(Capability.UNSIGNING):
@@ -84,24 +89,20 @@ def obstacle(thief: Thief, sources: Sources) -> str | None:
 
 def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> ThiefResources:
     """All that the thief takes from the text at hand, so that it can then run anywhere."""
-    if thief.source in SEARCHES:
-        # It steers by the unguarded answers, so that every defence meets the same queries.
-        scout, ask = (
-            runner.trainer(replace(thief.training, method="probe")),
-            partial(oracle.ask, title="Searching"),
-        )
-        assert isinstance(scout, Prober)
-        send = partial(collect, thief, ask, sources.task)
-        sent = search(sources, scout, send, thief.budget, thief.seed, writer=runner.writer(thief))
-        queries = [query for query, _ in sent]
-    else:
-        queries = list(islice(sources.stream(thief.source, thief.seed, thief.recipe), thief.budget))
+    queries = _chosen_queries(thief, sources, oracle, runner)
     if "ask-twice" in thief.tricks:
         rng = random.Random(f"twice {thief.seed}")
         queries = [each for query in queries for each in (query, _twin(query, rng))][: thief.budget]
+    if thief.budget and not queries:
+        raise TooLittleDataError(
+            f"Every {thief.source} query is also an evaluation row. "
+            "Give --corpus and --data different text."
+        )
     if len(queries) < thief.budget:
+        more = "--thief-data" if thief.source == IN_DOMAIN else "--corpus"
         oracle.progress.caution(
-            f"The text at hand gives only {len(queries):,} {thief.name} queries."
+            f"The text at hand gives only {len(queries):,} different {thief.source} queries, so "
+            f"larger budgets stop there. Give a larger {more}."
         )
     own = sources.own_text[: thief.budget // 4] if "fine-tune" in thief.tricks else []
     fresh = thief.budget if "re-extract" in thief.tricks else 0
@@ -120,6 +121,24 @@ def equip(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> Thi
         guessed = table([word_ids(query.texts) for query in queries]).astype(np.float32)
         resources = replace(resources, guessed=dict(zip(queries, guessed, strict=True)))
     return resources
+
+
+def _chosen_queries(thief: Thief, sources: Sources, oracle: Oracle, runner: Runner) -> list[Query]:
+    stream = sources.stream(thief.source, thief.seed, thief.recipe)
+    if thief.source not in ("active", *SEARCHES) or not thief.budget:
+        return list(islice(stream, thief.budget))
+    # It steers by the unguarded answers, so that every defence meets the same queries.
+    method = "adapt" if thief.training.method == "adapt" else "probe"
+    scout = runner.trainer(Training(method, thief.training.student))
+    assert isinstance(scout, Prober)
+    ask = partial(oracle.ask, title=f"Labelling {thief.source} queries")
+    send = partial(collect, thief, ask, sources.task)
+    if thief.source == "active":
+        sent = pick(thief, stream, scout, send)
+    else:
+        writer = runner.writer(thief)
+        sent = search(sources, scout, send, thief.budget, thief.seed, thief.topic, writer)
+    return [query for query, _ in sent]
 
 
 def _pinned(queries: Sequence[Query], oracle: Oracle) -> list[Query]:
@@ -192,10 +211,23 @@ def steal(thief: Thief, api: RefusingApi, trainer: Trainer, resources: ThiefReso
 
     asked = timed if "drop-slow" in thief.tricks else api
     transcript = collect(thief, asked, trainer.task, resources.queries)
+    transcript = _with_fewer_refusals(thief, trainer.task, transcript)
     theft = Theft(thief, api, trainer, resources, transcript, seconds)
     for name, trick in STEPS.items():
         theft = trick(theft) if name in thief.tricks else theft
     return theft.copy
+
+
+def _with_fewer_refusals(thief: Thief, task: Task[Any], sent: Transcript) -> Transcript:
+    """Drop the refusals, or thin them to SQuAD 2.0's third of the training set."""
+    if thief.refused == "keep":
+        return sent
+    refused = [row for row, (_, answer) in enumerate(sent) if task.outcome(answer) == task.refusal]
+    allowed = 0
+    if thief.refused == "thin":
+        allowed = min(len(refused), (len(sent) - len(refused)) // 2)
+    dropped = set(random.Random(thief.seed).sample(refused, len(refused) - allowed))
+    return [pair for row, pair in enumerate(sent) if row not in dropped]
 
 
 def at_random_on(known: Container[Query] | None, api: Api, seed: int) -> Api:

@@ -88,7 +88,9 @@ class Screen:
             [root / (PREVIOUS + files.DETECTOR)],
         )
         self._scan = LiveFile(
-            [root / "reports/scan.json"], lambda: queries_to_copy(workspace), log.debug
+            [root / "reports/scan.json", root / "reports/copies.json"],
+            lambda: queries_to_copy(workspace),
+            log.debug,
         )
         known = self._files.current()
         self._on_flag, self._revision = on_flag, known[1].revision if known else 0
@@ -136,7 +138,7 @@ class Screen:
         watch = self._watch(call, rows, seen, new, stored, policy)
         self._books.count("screened", len(rows))
         self._books.count("flagged", int(screening.flagged.sum()))
-        flags, shared = enumerate(screening.flagged.tolist()), call.account == ANONYMOUS
+        flags, shared = enumerate(screening.nonsense.tolist()), call.account == ANONYMOUS
         suspect = under_alert or (policy.act_on_watch and bool(watch))
         is_thief = under_alert and not shared and test.nonsense >= _THIEFS_NONSENSE * test.queries
         return Finding(

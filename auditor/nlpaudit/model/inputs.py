@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS
 from nlpaudit.data.examples import Example, read_examples
-from nlpaudit.data.formats import read_table
+from nlpaudit.data.formats import read_given, read_table
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.data.logs import Names, flatten
 from nlpaudit.data.table import Table
+from nlpaudit.given_rows import GivenRows
 from nlpaudit.model import fastest
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.model.runner import Model
@@ -141,6 +142,8 @@ def _read(data: DataSettings, other_columns: Sequence[str]) -> Table:
     given = filter(None, (data.text_column, data.pair_column, data.label_column, *other_columns))
     names = [part for name in given for part in (name, name.partition(".")[0])]
     names = [*COLUMN_NAMES, *(name for name in names if not name.isdecimal())]
+    if isinstance(data.path, GivenRows):
+        return read_given(data.path, data.text_column)
     return read_table(Path(data.path).expanduser(), names, data.text_column)
 
 

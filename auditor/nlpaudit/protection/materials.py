@@ -30,6 +30,8 @@ class Materials:
     """The only encoder to use, for an owner who may be offline."""
     public: Sequence[Query] = ()
     """Text from the owner's domain that may be stored, and sent to a suspect."""
+    stand_in: Oracle | None = None
+    """A quicker form of the model, to answer the probes."""
 
     @cached_property
     def runner(self) -> Runner:

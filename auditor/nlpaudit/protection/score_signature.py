@@ -1,6 +1,7 @@
 """Makes the signature of a model that gives scores. Its features come from a query's words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def make(
     # As it will be stored, so that the spec has the very features that a guard signs with.
     words = TokenTable.from_json(words.to_json())
     scale = SCALES[task.head.scale].fitted(_scores(materials, real))
-    reference = _vectors(materials, probes, scale)
+    reference = _vectors(_quicker(materials), probes, scale)
     copies = _unsigned_copies(materials, encoders, scale, real, public, probes)
     spec = WordSpec(
         answers=task.kind.name,
@@ -96,6 +97,11 @@ def estimated_words(spec: SemanticSpec) -> TokenTable:
     return TokenTable.fit([word_ids(texts) for texts in spec.texts], spec.features)
 
 
+def _quicker(materials: Materials) -> Materials:
+    """The probes' true answers only cut the test's noise, so a stand-in may give them."""
+    return replace(materials, oracle=materials.stand_in or materials.oracle)
+
+
 def _sample(materials: Materials, real: Sequence[Query]) -> list[Query]:
     task = materials.oracle.model.task
     most = int(_REAL_ROWS_FOR_EACH_PROBE * probe_texts.probe_count(task))
@@ -125,7 +131,9 @@ def _unsigned_copies(
 ) -> list[Numbers | Floats]:
     """Answer the probes with copies that were trained on each kind of thief's text, unsigned."""
     training_texts = real, public, [*real, *probes]
-    true_vectors = [_vectors(materials, texts, scale) for texts in training_texts]
+    of_real = _vectors(materials, real, scale)
+    of_public, of_probes = (_vectors(_quicker(materials), own, scale) for own in (public, probes))
+    true_vectors = of_real, of_public, np.vstack([of_real, of_probes])
     copies = []
     for encoder in encoders:
         asked = embed(materials.runner, encoder, probes)

@@ -114,7 +114,7 @@ def status(workspace: Workspace) -> Status:
             for digest, when, content in commitments
         ],
         alerts=alerts,
-        signature=_signature(workspace, policy, totals),
+        signature=_signature(workspace, policy, totals, seen),
     )
 
 
@@ -136,7 +136,7 @@ def _inspected(ledger: Ledger) -> Ledger:
 
 
 def _signature(
-    workspace: Workspace, policy: Policy, totals: Counter[str]
+    workspace: Workspace, policy: Policy, totals: Counter[str], distinct_queries: int
 ) -> SignatureStatus | None:
     signed = totals["signed"]
     if not (policy.strength or signed):
@@ -144,6 +144,7 @@ def _signature(
     return SignatureStatus(
         strength=policy.strength,
         signed=signed,
+        distinct_signed=min(distinct_queries, totals["signed_semantic"] or signed),
         mean_shift=totals["shift_millionths"] / 1e6 / signed if signed else None,
         labels_changed=totals["signature_changed"],
         cost=kept_cost(workspace, policy),

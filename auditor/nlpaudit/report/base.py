@@ -3,9 +3,12 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from nlpaudit.report.notebook import notebook_html
 from nlpaudit.storage.files import damage, read_versioned, typed
 from nlpaudit.storage.workspace import Workspace
 
@@ -16,6 +19,13 @@ class Skip:
 
     what: str
     reason: str
+
+
+class ResultTable(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    """A name that starts with > heads a column of figures."""
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +40,14 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return as_json(self)
+
+    @property
+    def tables(self) -> list[ResultTable]:
+        return []
+
+    def _repr_html_(self) -> str:
+        """Show the report in a notebook."""
+        return notebook_html(self.to_json(), self.tables)
 
 
 def as_json(value: Any) -> dict[str, Any]:
@@ -59,8 +77,19 @@ class Saved(Generic[R]):
 def read_report(workspace: Workspace, name: str, kind: type[R]) -> Saved[R] | None:
     """None if there is none. A field that is added to a report needs a default, for older ones."""
     path = workspace.root / f"reports/{name}.json"
-    if not path.exists():
-        return None
+    return _read(path, kind) if path.exists() else None
+
+
+def read_reports(workspace: Workspace, name: str, kind: type[R]) -> list[Saved[R]]:
+    """Read every report that `Workspace.add_report` has kept, the oldest first."""
+    earlier = [_read(path, kind) for path in (workspace.root / f"reports/{name}").glob("*.json")]
+    latest = read_report(workspace, name, kind)
+    if latest and latest not in earlier:
+        earlier.append(latest)
+    return sorted(earlier, key=lambda saved: saved.time)
+
+
+def _read(path: Path, kind: type[R]) -> Saved[R]:
     saved = read_versioned(path, "a report", kind.schema_version)
     with damage(path, RERUN):
         if "cautions" not in saved:

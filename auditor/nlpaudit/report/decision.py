@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nlpaudit.report.base import Report
+from nlpaudit.report.base import Report, ResultTable
 
 HIGH, MEDIUM, LOW = "high", "medium", "low"
 NOT_MEASURED, STALE, NO_TEST = "not measured", "stale", "no test"
@@ -64,4 +64,9 @@ class CheckReport(Report):
     headline: str
     decisions: list[Decision]
     findings: list[str]
-    report_file: str
+    report_file: str | None
+
+    @property
+    def tables(self) -> list[ResultTable]:
+        rows = [[own.question, own.label, own.answer, own.action] for own in self.decisions]
+        return [ResultTable("", ("Question", "Rating", "Answer", "What to do"), rows)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.report.base import Report
+from nlpaudit.report.outcome import Quality
 from nlpaudit.report.rate import Rate
 
 
@@ -52,6 +53,8 @@ class WatchedAccount:
     """Why it is on watch, if it is."""
     watch_at: int | None = None
     restriction: str | None = None
+    could_hold: Quality | None = None
+    """The best working copy that a simulated thief made from no more queries than it has sent."""
 
     @property
     def is_suspect(self) -> bool:

@@ -1,14 +1,14 @@
 """The result of `audit drill`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from nlpaudit.report.base import Report
+from nlpaudit.report.base import Report, ResultTable
+from nlpaudit.report.outcome import Quality
 from nlpaudit.report.rate import Rate
 
-TRACED, USELESS, WEAK = "traced", "useless", "weak"
-ALERTED, WINS, UNCLEAR = "alerted", "wins", "unclear"
-"""docs/drill.md defines these outcomes."""
+WEAK, ALERTED, WINS, UNCLEAR = "weak", "alerted", "wins", "unclear"
+"""A drill splits the outcomes "useless" and "escapes" further. docs/drill.md says how."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,11 @@ class Cell:
     budget: int = 0
     """These three are empty in an older report, where every thief has the drill's settings."""
     search: str = ""
-    """The thief's source, if it is a search. It is then held against an unguarded copy of that."""
+    """The source of the unguarded copy that it is held against, unless that is WIKI."""
+    source: str = ""
+    tricks: list[str] = field(default_factory=list)
+    quality: Quality | None = None
+    """A report of release 0.1 has none."""
 
     @property
     def trained(self) -> tuple[str, str, int]:
@@ -77,3 +81,12 @@ class DrillReport(Report):
     findings: list[str]
     setup: str | None = None
     """A digest of the workspace's defences: empty without a watermark, None in an older report."""
+
+    @property
+    def tables(self) -> list[ResultTable]:
+        columns = "Defence", "Thief", ">Queries", ">Agreement", ">p", "Result"
+        rows = [
+            [c.defence, c.thief, f"{c.queries:,}", str(c.agreement), f"{c.p_value:.2g}", c.outcome]
+            for c in self.cells
+        ]
+        return [ResultTable("Thefts", columns, rows)]

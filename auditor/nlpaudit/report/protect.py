@@ -1,17 +1,15 @@
 """The result of `audit protect`. It is the one measurement of which thefts are traced."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
-from nlpaudit.report.base import Report, read_report
+from nlpaudit.report.base import Report, ResultTable, read_report
+from nlpaudit.report.outcome import ESCAPES, MACRO_F1, SOMETIMES, TRACED, USELESS, Quality
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 
-TRACED, SOMETIMES, ESCAPES, USELESS = "traced", "sometimes", "escapes", "useless"
-"""Under four keys in five, under fewer, under none; or the copy is no better than one answer."""
 _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"}
 
 
@@ -23,10 +21,16 @@ class Theft:
     agreement: Rate
     """The median over the keys."""
     keys: int
+    """How many keys it took to settle the outcome."""
     traced: int
     traced_from_labels: int
     """Had the copy shown only its labels."""
     outcome: str
+    source: str = ""
+    method: str = ""
+    tricks: list[str] = field(default_factory=list)
+    quality: Quality | None = None
+    """A report of release 0.1 has none, and counted copies that do not work as traced."""
 
     @property
     def result(self) -> str:
@@ -55,13 +59,6 @@ class HigherLimit:
     paid: CustomerCost
 
 
-class ResultTable(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    """A name that starts with > heads a column of figures."""
-    rows: list[list[str]]
-
-
 @dataclass(frozen=True, kw_only=True)
 class ProtectReport(Report):
     command: str = "protect"
@@ -77,7 +74,7 @@ class ProtectReport(Report):
     customers: list[CustomerCost]
     thefts: list[Theft]
     queries_to_trace: dict[str, int]
-    """From which the scan's thief was traced, if its copy shows `scores` and if only `labels`."""
+    """A plain thief's working copies are traced from so many, by `scores` and by `labels`."""
     next_steps: list[str]
     what_changes: str = "labels"
     promise: str = ""
@@ -85,8 +82,35 @@ class ProtectReport(Report):
     higher_limits: list[HigherLimit] = field(default_factory=list)
 
     @property
+    def judges_copies(self) -> bool:
+        return all(theft.quality for theft in self.thefts)
+
+    @property
+    def working(self) -> list[Theft]:
+        return [theft for theft in self.thefts if theft.outcome != USELESS]
+
+    @property
+    def traced_from(self) -> dict[str, int]:
+        """For each thief whose largest theft is traced, give the smallest from which all are."""
+        found = {}
+        for name in self.largest_thefts:
+            own = [theft for theft in reversed(self.thefts) if theft.thief == name]
+            if traced := list(takewhile(lambda theft: theft.outcome == TRACED, own)):
+                found[name] = traced[-1].queries
+        return found
+
+    @property
     def escaping(self) -> list[Theft]:
         return [theft for theft in self.thefts if theft.outcome in (SOMETIMES, ESCAPES)]
+
+    @property
+    def worst_escape(self) -> Theft | None:
+        """Give the best working copy that is not reliably traced, from a plain thief if any."""
+
+        def gravity(theft: Theft) -> tuple[bool, float]:
+            return not theft.tricks, theft.quality.lead if theft.quality else 0.0
+
+        return max(self.escaping, key=gravity, default=None)
 
     @property
     def largest_thefts(self) -> dict[str, Theft]:
@@ -101,18 +125,23 @@ class ProtectReport(Report):
     def _needs(self) -> ResultTable:
         rows = []
         for name, largest in self.largest_thefts.items():
-            own = [theft for theft in reversed(self.thefts) if theft.thief == name]
-            traced = list(takewhile(lambda theft: theft.outcome == TRACED, own))
+            needed = self.traced_from.get(name)
+            score = largest.quality.score if largest.quality else largest.agreement
             rows.append(
                 [
                     largest.description,
                     f"{largest.queries:,}",
-                    f"{largest.agreement.value:.1%}",
+                    f"{score.value:.1%}",
                     f"{largest.traced} of {largest.keys}",
-                    f"traced from {traced[-1].queries:,}" if traced else largest.result,
+                    f"traced from {needed:,}" if needed else largest.result,
                 ]
             )
-        return ResultTable("Thefts", ("Thief", ">Queries", ">Agrees", ">Keys", "Result"), rows)
+        measure = ">Macro F1" if self._quality and self._quality.measure == MACRO_F1 else ">Agrees"
+        return ResultTable("Thefts", ("Thief", ">Queries", measure, ">Keys", "Result"), rows)
+
+    @property
+    def _quality(self) -> Quality | None:
+        return self.thefts[0].quality if self.thefts else None
 
     def _costs(self) -> ResultTable:
         columns = "Honest customer", f">Change in {self.what_changes}", ">Mean shift", ">Largest"
@@ -148,11 +177,12 @@ class ProtectReport(Report):
 
     @property
     def how_to_read(self) -> str:
+        baseline = self._quality.baseline if self._quality else self.majority_baseline
         return (
-            "Each thief trains a copy on a public encoder, once for each trial key. Keys counts "
-            "those under which `audit watermark verify` finds the copy. A traced thief tries again "
-            "with half the queries. Always giving one answer agrees "
-            f"{self.majority_baseline:.1%}."
+            "Each thief trains a copy on a public encoder, under one trial key after another until "
+            "the result is settled. Keys counts those under which `audit watermark verify` finds "
+            "the copy. A traced thief tries again with fewer queries. Always giving one answer "
+            f"scores {baseline:.1%}."
         )
 
 
@@ -166,4 +196,4 @@ def current_measurement(workspace: Workspace, policy: Policy | None) -> ProtectR
 
     saved = read_report(workspace, "protect", ProtectReport)
     current = saved and policy and saved.report.setup == setup_digest(workspace, policy)
-    return saved.report if saved and current else None
+    return saved.report if saved and current and saved.report.judges_copies else None

@@ -4,7 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.errors import AuditError
-from nlpaudit.report.base import Report, read_report
+from nlpaudit.report.base import Report, ResultTable, read_report
+from nlpaudit.report.copies import (
+    NEEDS,
+    Approach,
+    KnownCopy,
+    queries_for_the_best,
+    read_copies,
+    text_needed,
+)
+from nlpaudit.report.outcome import AGREEMENT, WORKING_LEAD, Quality
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 
@@ -88,12 +97,20 @@ class Run(Scores):
     measures: dict[str, Rate] = field(default_factory=dict)
     """Other views of agreement, such as `ndcg` or `rank_correlation`."""
     disputes: Disputes | None = None
-    gated: bool = True
-    """False for a thief that the scan added to those which the flags name."""
+    labels_only: bool = False
+    """Whether the thief had only the labels to train on."""
+    needs: str = ""
+    """What text the thief must have: a key of `NEEDS`."""
+    quality: Quality | None = None
+    """A report of release 0.1 has none."""
 
     @property
-    def learnt(self) -> bool:
-        return not self.collapsed and self.agreement.low > self.majority_baseline
+    def judged(self) -> Quality:
+        return self.quality or Quality.of(AGREEMENT, self.agreement, self.majority_baseline)
+
+    @property
+    def approach(self) -> Approach:
+        return Approach(self.attack.partition(":")[0], self.method, self.student, self.labels_only)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +120,7 @@ class Public(Scores):
     model: str
     agreement: Rate
     macro_f1: float | None = None
+    quality: Quality | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +160,7 @@ class Spread:
     deviation: float
     least: float
     most: float
+    labels_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -197,30 +216,93 @@ class ScanReport(Report):
         """Whether a public model is useful, and the queries add little to it."""
         if not (self.public and self.gain):
             return False
-        useful = self.public[0].agreement.low > self.victim.majority_baseline.value
+        public, baseline = self.public[0], self.victim.majority_baseline.value
+        quality = public.quality or Quality.of(AGREEMENT, public.agreement, baseline)
+        # With a rare class, a small gain in agreement can be the whole of that class.
+        useful = quality.works and self.best.judged.lead - quality.lead < WORKING_LEAD
         return useful and (self.gain.low <= 0 or self.gain.value < _WORTH_BUYING)
 
     @property
     def cheapest(self) -> Run:
         """The smallest theft whose copy is about as good as the best."""
         best = self.best
-        good = (r for r in self.runs if r.agreement.value >= best.agreement.low and not r.collapsed)
-        return min(good, key=lambda run: (run.queries, -run.agreement.value), default=best)
+        least = best.judged.score.low
+        good = [run for run in self.runs if run.judged.works and run.judged.score.value >= least]
+        return min(good, key=lambda run: (run.queries, -run.judged.lead), default=best)
+
+    @property
+    def needs_table(self) -> ResultTable:
+        """Say what each kind of thief gets, by the text that it must have."""
+        rows = []
+        for needs, words in NEEDS.items():
+            runs = [run for run in self.runs if text_needed(run.approach.source) == needs]
+            if not runs:
+                rows.append([words, "not played", ""])
+                continue
+            best = max(runs, key=standing)
+            working = [run.queries for run in runs if run.judged.works]
+            first = f"none up to {max(run.queries for run in runs):,} queries"
+            if working:
+                first = f"from {min(working):,} queries"
+            rows.append([words, first, f"{best.judged} from {best.queries:,}"])
+        columns = "A thief with", "Has a working copy", "Its best copy"
+        return ResultTable("What a thief needs", columns, rows)
+
+    @property
+    def tables(self) -> list[ResultTable]:
+        columns = "Thief", "Student", ">Queries", ">Agreement", ">Macro F1", "Works"
+        rows = [
+            [
+                str(run.approach),
+                run.student,
+                f"{run.queries:,}",
+                str(run.agreement),
+                "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}",
+                "yes" if run.judged.works else "no",
+            ]
+            for run in self.runs
+        ]
+        return [self.needs_table, ResultTable("Copies", columns, rows)]
+
+    @property
+    def copies(self) -> list[KnownCopy]:
+        return [
+            KnownCopy(
+                command=self.command,
+                model=self.victim.fingerprint,
+                queries=run.queries,
+                quality=run.judged,
+                **run.approach._asdict(),
+            )
+            for run in self.runs
+        ]
 
 
 def standing(run: Run) -> tuple[bool, float, int]:
-    """Greater for the better copy, and for the cheaper of two equal ones."""
-    return not run.collapsed, run.agreement.value, -run.queries
+    """Rank the better copy higher, and the cheaper of two equal ones."""
+    return not run.collapsed, run.judged.score.value, -run.queries
 
 
-def saved_scan(workspace: Workspace) -> ScanReport | None:
-    """For what only mentions it. One that does not read, or that made no copy, counts as none."""
+def known_copies(workspace: Workspace) -> list[KnownCopy]:
+    """List the copies that any command has made, of any model, with the latest model's last."""
+    scan = read_report(workspace, "scan", ScanReport)
+    listed = read_copies(workspace)
+    # Release 0.1 kept no list, and a scan on public prose adds nothing to it.
+    if scan is None or scan.report.victim.constant:
+        return listed
+    if not any(copy.model == scan.report.victim.fingerprint for copy in listed):
+        return [*scan.report.copies, *listed]
+    return listed
+
+
+def working_copies(workspace: Workspace) -> list[KnownCopy]:
+    """List the working copies of the model that was copied last. Unreadable files count as none."""
     try:
-        saved = read_report(workspace, "scan", ScanReport)
+        copies = known_copies(workspace)
     except AuditError:
-        return None
-    return saved.report if saved and saved.report.runs and not saved.report.inconclusive else None
+        return []
+    return [copy for copy in copies if copy.model == copies[-1].model and copy.quality.works]
 
 
 def queries_to_copy(workspace: Workspace) -> int | None:
-    return scan.cheapest.queries if (scan := saved_scan(workspace)) else None
+    return queries_for_the_best(working_copies(workspace))

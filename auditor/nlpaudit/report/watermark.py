@@ -39,7 +39,7 @@ class SignatureResult:
     probes: int
     """Those that were answered."""
     signed: int
-    """About how many distinct queries each key has signed."""
+    """About how many distinct queries were signed, under all keys together."""
     enough_data: bool
     scheme: str = "word-votes"
     queries_needed: int | None = None
@@ -67,6 +67,8 @@ class SignatureStatus:
     cost: SignatureCost | None
     """As last measured at this strength."""
     labels_changed: int = 0
+    distinct_signed: int = 0
+    """The count that `verify` gives. `signed` counts answers, with their repeats."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,10 @@ class Verification(Report):
     signature: SignatureResult | None = None
     weights: Comparison | None = None
     """If both folders were at hand. It is no part of the verdict."""
+    lead: bool = False
+    """Whether nothing was found, though an innocent model would seldom come this close."""
+    not_ruled_out: list[str] = field(default_factory=list)
+    """If nothing was found, these are the thieves whose copies this test could have missed."""
 
 
 @dataclass(frozen=True, kw_only=True)

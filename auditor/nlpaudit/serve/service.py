@@ -46,6 +46,8 @@ class Service:
             return None, self.guard.review([], [], [], account=caller.account)
         if throttle := restriction.rate_limit:
             allowed = replace(allowed, rate_limit=min(throttle, allowed.rate_limit or throttle))
+        if not (allowed.daily_quota or allowed.monthly_quota):
+            allowed = replace(allowed, monthly_quota=self.guard.monthly_quota(caller.account))
         bill = caller.account, len(asked.queries), allowed
         if self._allowances.knows(caller.account, allowed):
             self._allowances.charge(*bill)

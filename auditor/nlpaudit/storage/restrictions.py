@@ -1,12 +1,13 @@
-"""The accounts that the owner has blocked or throttled."""
+"""The accounts that the owner has blocked or throttled, and the quota for those not vetted."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 
+from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.files import damage, read_versioned, typed, write_urgent_json
 from nlpaudit.storage.workspace import Workspace
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 RESTRICTIONS = "restrictions.json"
 
 
@@ -20,19 +21,43 @@ class Restriction:
         return "blocked" if self.blocked else f"throttled to {self.rate_limit} a minute"
 
 
-def read_restrictions(workspace: Workspace) -> dict[str, Restriction]:
+@dataclass(frozen=True)
+class Restrictions:
+    accounts: dict[str, Restriction] = field(default_factory=dict)
+    monthly_quota: int | None = None
+    """It holds for every account that has no quota of its own and is not `vetted`."""
+    vetted: list[str] = field(default_factory=list)
+
+    def quota_of(self, account: str) -> int | None:
+        # All callers without a key share one account, so one of them could spend it for all.
+        is_spared = account == ANONYMOUS or account in self.vetted
+        return None if is_spared else self.monthly_quota
+
+
+def read_restrictions(workspace: Workspace) -> Restrictions:
     path = workspace.root / RESTRICTIONS
     if not path.exists():
-        return {}
+        return Restrictions()
     saved = read_versioned(path, "a file of restricted accounts", SCHEMA_VERSION)
     with damage(path, "Delete it, and block or throttle the accounts again."):
-        return typed(dict[str, Restriction], saved["accounts"])
+        return typed(Restrictions, {**saved, "accounts": saved["accounts"]})
+
+
+def change_restrictions(
+    workspace: Workspace, edit: Callable[[Restrictions], Restrictions]
+) -> Restrictions:
+    with workspace.changing("restrictions.lock"):
+        changed = edit(read_restrictions(workspace))
+        document = {"schema_version": SCHEMA_VERSION, **asdict(changed)}
+        write_urgent_json(workspace.file(RESTRICTIONS), document)
+    return changed
 
 
 def restrict(workspace: Workspace, changes: Mapping[str, Restriction | None]) -> None:
-    """None lifts an account's restriction."""
-    with workspace.changing("restrictions.lock"):
-        known = {**read_restrictions(workspace), **changes}
-        accounts = {name: asdict(own) for name, own in known.items() if own}
-        document = {"schema_version": SCHEMA_VERSION, "accounts": accounts}
-        write_urgent_json(workspace.file(RESTRICTIONS), document)
+    """Block or throttle accounts. None lifts an account's restriction."""
+
+    def edit(known: Restrictions) -> Restrictions:
+        merged = {**known.accounts, **changes}
+        return replace(known, accounts={name: own for name, own in merged.items() if own})
+
+    change_restrictions(workspace, edit)

@@ -1,5 +1,6 @@
 """The folder that remembers the model and data last used, and holds results."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import AuditError, InputError
+from nlpaudit.given_rows import GivenRows
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.files import damage, read_versioned, secret, write_file, write_json
 
@@ -74,11 +76,17 @@ class Workspace:
             return sharing.sync()
 
     @contextmanager
-    def changing(self, lock: str) -> Iterator[None]:
-        """Around every change to a setting that servers follow."""
+    def locked(self, lock: str) -> Iterator[None]:
+        """Keep other commands out of a file that is being read and written back."""
         from filelock import FileLock
 
         with FileLock(self.file(lock)):
+            yield
+
+    @contextmanager
+    def changing(self, lock: str) -> Iterator[None]:
+        """Around every change to a setting that servers follow."""
+        with self.locked(lock):
             with suppress(AuditError, OSError):
                 self.share()
             yield
@@ -131,7 +139,7 @@ class Workspace:
             "graph": model.graph,
             "no_answer": model.no_answer,
         }
-        if data:
+        if data and not isinstance(data.path, GivenRows):
             path = portable(os.fspath(data.path))
             own = vars(data) | {"path": path, "label_map": dict(data.label_map)}
             state["data"] = {k: v for k, v in own.items() if v or k not in _ZERO_SHOT_ONLY}
@@ -145,6 +153,21 @@ class Workspace:
     def save_report(self, command: str, report: Mapping[str, Any]) -> None:
         path = self.file(f"reports/{command}.json")
         write_json(path, {**report, "saved_at": datetime.now(UTC).isoformat()})
+
+    def add_report(self, command: str, report: Mapping[str, Any]) -> None:
+        """Save a result about a suspect as the latest, and keep it beside all the earlier ones."""
+        with self.locked("reports.lock"):
+            # Release 0.1 kept only the latest, so that one may have no second file yet.
+            self._keep_latest(command)
+            self.save_report(command, report)
+            self._keep_latest(command)
+
+    def _keep_latest(self, command: str) -> None:
+        latest = self.root / f"reports/{command}.json"
+        if latest.exists():
+            content = latest.read_bytes()
+            name = hashlib.sha256(content).hexdigest()[:16]
+            write_file(self.root / f"reports/{command}/{name}.json", content)
 
 
 def portable(name: str) -> str:

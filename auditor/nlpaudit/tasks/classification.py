@@ -17,6 +17,8 @@ from nlpaudit.types import Label, Query
 LABEL_COLUMNS = ("label", "gold_label", "labels", "class", "target", "sentiment", "category", "y")
 
 _COMPARED_WITH = 200
+_ROWS_OF_A_RARE_CLASS = 10
+"""A model that gives so many other answers has a rare class, and is not constant."""
 
 
 class Classification(Task[Label]):
@@ -73,7 +75,13 @@ class Classification(Task[Label]):
     def classes(self, answer: Label) -> Collection[str] | None:
         if isinstance(self.head, MultiLabel) and len(self.labels) > 1:
             return [label for label, score in answer.scores.items() if score >= 0.5]
-        return [answer.label] if isinstance(self.head, SingleLabel) else None
+        if isinstance(self.head, Regression) or self._ranks_only:
+            return None
+        return [self.outcome(answer)]
+
+    @property
+    def _ranks_only(self) -> bool:
+        return self.lone_score_ranks and isinstance(self.head, MultiLabel)
 
     def confidence(self, answer: Label) -> float:
         if isinstance(self.head, MultiLabel):
@@ -87,7 +95,10 @@ class Classification(Task[Label]):
 
     def is_constant(self, answers: Sequence[Label]) -> bool:
         one_sided = self._by_order(answers) and not self.lone_score_ranks
-        return one_sided or super().is_constant(answers)
+        if one_sided:
+            return True
+        others = len(answers) - sum(self.baseline(answers))
+        return super().is_constant(answers) and others < _ROWS_OF_A_RARE_CLASS
 
     def _by_order(self, reference: Sequence[Label]) -> bool:
         """Scores that all lie on one side of 0.5 would otherwise agree even in reverse."""

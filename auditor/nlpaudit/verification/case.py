@@ -8,7 +8,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.databases import known_accounts, open_evidence
-from nlpaudit.report.protect import current_measurement
+from nlpaudit.report.protect import ProtectReport, current_measurement
 from nlpaudit.storage.signature_files import SEMANTIC, WORD_VOTES, read_semantic, read_word_votes
 from nlpaudit.storage.watermark_files import policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
@@ -51,6 +51,8 @@ class Case:
     signatures: Sequence[Signature] = ()
     cautions: Sequence[str] = ()
     """Which records were left out, and why."""
+    measured: ProtectReport | None = None
+    """What `audit protect` found that these defences trace."""
 
     @property
     def kind(self) -> AnswerKind[Any]:
@@ -108,6 +110,7 @@ def open_case(
         records, alpha_budget = commitment.opened(records)
         specs = _committed(specs, commitment)
     signatures = []
+    measured = current_measurement(workspace, policy)
     # A signature names no account.
     if any(specs) and not accounts and scheme != "marks":
         keys = enumerate(policy_keys(workspace, policy), 1)
@@ -116,20 +119,20 @@ def open_case(
         votes, semantic = specs
         if votes and votes_keys:
             signed = min(seen, totals["signed"] - totals["signed_semantic"])
-            signatures.append(Signature(votes, votes_keys, signed // len(votes_keys), {}))
+            signatures.append(Signature(votes, votes_keys, signed, len(votes_keys), {}))
         if semantic and semantic_keys:
-            signed = min(seen, totals["signed_semantic"]) // len(semantic_keys)
-            measured = current_measurement(workspace, policy)
+            signed = min(seen, totals["signed_semantic"])
             needed = measured.queries_to_trace if measured else {}
-            signatures += semantic_signatures(semantic, semantic_keys, signed, needed)
+            key_count = len(policy.rates) - policy.semantic_from + 1
+            signatures += semantic_signatures(semantic, semantic_keys, signed, key_count, needed)
     if scheme == "signature" and not signatures:
         raise InputError(
             "There is no signature to test here. It needs `audit protect`, a commitment made "
             "since, and no --account."
         )
     if scheme == "signature":
-        return Case([], alpha_budget, accounts, commitment, signatures)
-    return Case(records, alpha_budget, accounts, commitment, signatures, cautions)
+        return Case([], alpha_budget, accounts, commitment, signatures, (), measured)
+    return Case(records, alpha_budget, accounts, commitment, signatures, cautions, measured)
 
 
 def _testable(
@@ -146,12 +149,18 @@ def _testable(
 
 
 def semantic_signatures(
-    newest: SemanticSpec, keys: Mapping[int, Key], signed: int, needed: Mapping[str, int]
+    newest: SemanticSpec,
+    keys: Mapping[int, Key],
+    signed: int,
+    signing_keys: int,
+    needed: Mapping[str, int],
 ) -> list[Signature]:
     """Give a test for each spec that has signed. They share each key's part of alpha."""
     specs = newest.with_earlier
     return [
-        Signature(spec, keys, signed, needed if spec is newest else {}, share=1 / len(specs))
+        Signature(
+            spec, keys, signed, signing_keys, needed if spec is newest else {}, 1 / len(specs)
+        )
         for spec in specs
     ]
 

@@ -57,6 +57,7 @@ def write_evidence(
         bundle[_SIGNATURES[signature.spec.name]] = {
             "design": signature.spec.to_json(),
             "signed": signature.signed,
+            "signing_keys": signature.signing_keys,
             "needed": signature.needed,
             # The first release's check reads this.
             "mean_shift": 0.0,
@@ -168,10 +169,12 @@ def _signatures(
         claim, signed = bundle["report"]["signature"], int(given["signed"])
         needed = given.get("needed", {claim["statistic"]: signed} if claim["enough_data"] else {})
         needed = {statistic: int(queries) for statistic, queries in dict(needed).items()}
+        # A bundle of release 0.1 gives the count for one key.
+        signing_keys = max(1, int(given.get("signing_keys", 1)))
         if isinstance(spec, SemanticSpec):
-            found += semantic_signatures(spec, own, signed, needed)
+            found += semantic_signatures(spec, own, signed, signing_keys, needed)
         else:
-            found.append(Signature(spec, own, signed, needed))
+            found.append(Signature(spec, own, signed, signing_keys, needed))
     return found
 
 

@@ -143,7 +143,8 @@ class Signature(Scheme):
     keys: Mapping[int, Key]
     """By their place among all the keys that have signed, from 1."""
     signed: int
-    """About how many distinct queries each key has signed."""
+    """About how many distinct queries were signed, under all keys together."""
+    signing_keys: int
     needed: Mapping[str, int]
     """By statistic, the queries from which simulated copies were traced. Empty if not measured."""
     share: float = 1.0
@@ -170,6 +171,8 @@ class Signature(Scheme):
         kinds = Counter(_likeness(r, labels_only and kind is LABEL) for r in parsed.values())
         varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(self.probes)
         needed = self.needed.get(statistic)
+        # A copy's queries may span the keys, and each key's signature is tested alone.
+        signed_by_a_key = self.signed // self.signing_keys
         usable = varied and 2 * len(parsed) >= len(self.probes)
         return SignatureResult(
             p_value=max(SMALLEST_P, math.exp(min(0.0, log_p[best]))),
@@ -178,7 +181,7 @@ class Signature(Scheme):
             statistic=statistic,
             probes=len(parsed),
             signed=self.signed,
-            enough_data=usable and needed is not None and self.signed >= needed,
+            enough_data=usable and needed is not None and signed_by_a_key >= needed,
             scheme=self.spec.name,
             queries_needed=needed,
         )

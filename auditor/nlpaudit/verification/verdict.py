@@ -16,6 +16,8 @@ from nlpaudit.verification.schemes import MarksResult
 from nlpaudit.verification.suspects import SuspectReplies
 from nlpaudit_watermark.power import ENOUGH_POWER, Effect
 
+LEAD = 1e-3
+"""Under this p, a result that is no finding is a lead. One innocent in 1,000 gives one."""
 _MARKS_ONLY = (
     "That clears nobody: marks show only in a copy that memorised them, and a linear head on a "
     "frozen encoder, which is the scan's thief, escapes them."
@@ -44,7 +46,12 @@ def decide(
     headline = _headline(verdict, p_value, marks)
     if signature and marks.p_value >= alpha:
         headline = _signature_headline(verdict, p_value, signature, marks)
+    is_lead = verdict != FOUND and p_value < LEAD
+    if is_lead:
+        headline = _lead_headline(p_value, alpha, signature)
     return Verification(
+        lead=is_lead,
+        not_ruled_out=[] if verdict == FOUND else _not_ruled_out(case, signature, marks),
         verdict=verdict,
         headline=headline,
         p_value=p_value,
@@ -65,6 +72,33 @@ def decide(
         notices=notices.messages,
         cautions=notices.cautions,
     )
+
+
+def _lead_headline(p_value: float, alpha: float, signature: SignatureResult | None) -> str:
+    further = "its next version, if it goes on learning from your answers"
+    if signature and signature.statistic == "labels":
+        further = f"its scores, if you can get them, or {further}"
+    return (
+        f"This is a lead, and no finding (p = {p_value:.1e}, and a finding needs under {alpha:g}). "
+        "Accuse nobody, and do not raise --alpha now that you have seen p. To settle it, keep the "
+        f"watermark on under the same key, and test {further}. Each further test adds its alpha "
+        "to the chance of a false accusation."
+    )
+
+
+def _not_ruled_out(case: Case, signature: SignatureResult | None, marks: MarksResult) -> list[str]:
+    """Name the thieves whose copies would have passed this test."""
+    measured = case.measured
+    if not (signature and signature.enough_data and measured):
+        unseen = "any thief who trains a linear head on a frozen encoder, or takes too few marks"
+        return [unseen] if marks.enough_data else ["any thief"]
+    thieves = []
+    for name, theft in measured.largest_thefts.items():
+        needed = measured.traced_from.get(name)
+        fewer = f", with under {needed:,} queries" if needed else ""
+        thieves.append(f"{theft.description}{fewer}")
+    untried = "any thief that `audit protect` did not play, such as one who removes the signature"
+    return [*dict.fromkeys(thieves), untried]
 
 
 def _headline(verdict: str, p_value: float, marks: MarksResult) -> str:
@@ -92,7 +126,9 @@ def _signature_headline(
     if verdict == FOUND:
         return f"The suspect carries your score signature (p = {p_value:.1e}). It names no account."
     count = sum(record.marked for record in marks.records)
-    tested = f"{count:,} marks and {signature.signed:,} signed queries (p = {p_value:.2g})"
+    tested = f"about {signature.signed:,} distinct signed queries (p = {p_value:.2g})"
+    if count:
+        tested = f"{count:,} marks and {tested}"
     if verdict == TOO_LITTLE_DATA:
         known = signature.queries_needed is not None
         why = (
@@ -101,7 +137,4 @@ def _signature_headline(
         return f"Too little data to tell from {tested}.{why}"
     if not signature.enough_data:
         return f"No watermark found from {tested}. {_MARKS_ONLY}"
-    return (
-        f"No watermark found from {tested}. That clears nobody: simulated copies were traced from "
-        f"{signature.queries_needed:,} queries, and `audit protect` lists the thefts that escape."
-    )
+    return f"No watermark found from {tested}. That clears nobody, as some thieves escape."

@@ -15,7 +15,8 @@ def inspect(
     model: ModelLike, data: DataLike | None = None, *, progress: Progress | None = None
 ) -> Inspection:
     """Load a model and say what it is. With `data`, also try it on a sample of the rows."""
-    settings, source, notices = as_model(model), as_data(data) if data else None, Notices(progress)
+    settings, notices = as_model(model), Notices(progress)
+    source = None if data is None else as_data(data)
     inputs = open_inputs(settings, source, notices, features=True)
     subject, task = inputs.loaded.model, inputs.loaded.model.task
     outputs = subject.run(task.samples)

@@ -28,7 +28,7 @@ def compare(
     """`base` is the public checkpoint that the model's training started from."""
     space, start = Workspace.at(workspace), None if base is None else str(base)
     report = compare_weights(as_model(model), as_model(suspect), start, space, Notices(progress))
-    space.save_report("compare", report.to_json())
+    space.add_report("compare", report.to_json())
     return report
 
 

@@ -1,22 +1,16 @@
 """`audit check`, and the decision that opens the report."""
 
+import html
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import nlpaudit
 import simulation as sim
 import tiny
-from nlpaudit.report.base import read_report
-from nlpaudit.report.protect import ESCAPES, TRACED, ProtectReport, Theft
-from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import ScanReport
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.reporting import ratings
 from nlpaudit.workflows.reporting.run import gather
 
 
@@ -48,9 +42,9 @@ def rated():
 def test_an_undefended_model_is_called_so_and_stays_undefended(check):
     page = Path("audit-report.html").read_text()
     assert "You are not protected." in page
-    assert "A trial one flags" in page
+    assert "A trial one, on words alone, flags" in page
     assert all(name in page for name in ("AML.T0024.002", "LLM10:2025", "ML05:2023"))
-    assert [*rated().values()][:3] == ["medium", "high", "high"]
+    assert [*rated().values()][:3] == ["high", "high", "high"]
     assert not [*Path(".audit").glob("detector*"), *Path(".audit").glob("watermark*")]
 
 
@@ -102,31 +96,11 @@ def test_an_account_under_alert_is_in_the_report_and_not_in_sarif(check):
     assert ("under alert" in sarif, "mallory" in sarif) == (True, False)
 
 
-@pytest.mark.parametrize(
-    ("attack", "needed", "thefts", "rating"),
-    [
-        ("wiki", 200, [], "low"),
-        ("wiki", 200, [("in-domain", 800, ESCAPES)], "medium"),
-        ("wiki", 200, [("best", 800, ESCAPES)], "high"),
-        ("wiki", 1000, [("scan", 200, ESCAPES)], "high"),
-        ("wiki", None, [("scan", 800, ESCAPES)], "high"),
-        ("wiki", None, [], "not measured"),
-        ("search", 100, [], "not measured"),
-        ("search", 100, [("best", 200, ESCAPES), ("best", 800, TRACED)], "high"),
-        ("search", 100, [("best", 200, TRACED), ("best", 800, TRACED)], "low"),
-    ],
-)
-def test_tracing_is_rated_against_the_cheapest_theft(check, attack, needed, thefts, rating):
-    cheapest = read_report(Workspace.at(), "scan", ScanReport).report.cheapest
-    rest = {
-        "description": "",
-        "agreement": Rate.of([1]),
-        "keys": 5,
-        "traced": 0,
-        "traced_from_labels": 0,
-    }
-    played = [Theft(thief=name, queries=n, outcome=end, **rest) for name, n, end in thefts]
-    report = SimpleNamespace(headline="", queries_to_trace={"scores": needed}, thefts=played)
-    report.escaping = ProtectReport.escaping.fget(report)
-    report.largest_thefts = ProtectReport.largest_thefts.fget(report)
-    assert ratings._by_thefts(report, replace(cheapest, attack=attack), "").rating == rating
+def test_python_gets_the_same_check_from_a_list_and_writes_no_page(check, corpus, student):
+    before = check("--json").json
+    Path("audit-report.html").unlink()
+    settings = nlpaudit.CheckSettings(corpus=corpus, students=str(student), budgets=200)
+    report = nlpaudit.check("model", Path("log.txt").read_text().splitlines(), settings)
+    assert [own.rating for own in report.decisions] == [d["rating"] for d in before["decisions"]]
+    assert report.decisions[0].answer in html.unescape(report._repr_html_())
+    assert not Path("audit-report.html").exists()

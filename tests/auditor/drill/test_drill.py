@@ -1,18 +1,20 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import simulation as sim
 import tiny
 from nlpaudit import DrillSettings, InputError
-from nlpaudit.extraction import drill_run, trainers
+from nlpaudit.extraction import lineup, simulation, trainers
 from nlpaudit.extraction.guarded import Defence
 from nlpaudit.extraction.thieves import THIEVES, TINY, Thief, Training, scan_thief
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.progress import Notices
 from nlpaudit.report.drill import Cell, DefenceResult, HonestCost
+from nlpaudit.report.outcome import Quality
 from nlpaudit.report.rate import Rate
 from nlpaudit.workflows.drill import advice, defences, settings
 from nlpaudit.workflows.drill import run as workflow
@@ -55,8 +57,9 @@ def test_decoys_spoil_a_plain_copy_and_the_real_ledger_is_untouched(
     assert sim.records() == []
     assert audit("detector", "status", "--json").json["accounts"] == []
 
+    monkeypatch.setattr(workflow, "Pace", lambda _: SimpleNamespace(of=lambda *_: 0))
     monkeypatch.setattr(NetworkModel, "run", lambda *_: pytest.fail("labelled twice"))
-    monkeypatch.setattr(drill_run, "run", lambda *_: pytest.fail("trained twice"))
+    monkeypatch.setattr(simulation, "play", lambda *_: pytest.fail("trained twice"))
     shown = drill(*flags, "--rate", 0.05, "--limit", 150).out
     assert "THIEF WINS" in shown
     assert "spread" in shown.split("Recommended")[1]
@@ -79,7 +82,7 @@ def test_every_thief_runs(drill, audit, detector, student):
     report = drill(*flags, "--limit", 40, "--base", student, "--json").json
     assert [cell["thief"] for cell in report["cells"]] == list(THIEVES)
     assert {c["outcome"] for c in report["cells"] if c["method"] == "finetune"} == {"unclear"}
-    assert [cell["method"] for cell in report["innocents"]] == [*["finetune"] * 3, "probe"]
+    assert [cell["method"] for cell in report["innocents"]] == [*["finetune"] * 4, "probe"]
     assert report.items() < json.loads(Path(".audit/reports/drill.json").read_text()).items()
 
 
@@ -105,21 +108,23 @@ def test_the_advice_spares_honest_customers_and_names_only_what_differs():
     def cell(thief, defence, agreement):
         p = dict.fromkeys(["p_value", "marks_p_value", "signature_p_value", "labels_p_value"], 1)
         facts = {"queries": 100, "alert_after": None, "verdict": "not_found", **p}
-        return Cell(thief=thief, defence=defence, agreement=Rate.of([agreement]), **facts)
+        rate = Rate.of([agreement] * 500)
+        facts |= {"agreement": rate, "quality": Quality.of("agreement", rate, 0.5)}
+        return Cell(thief=thief, defence=defence, **facts)
 
     mild, harsh = defence("mild", "log", 0.02), defence("harsh", "decoy", 0.6)
     cells = [
         cell(t, d, 0.8 if (t, d) == ("a", "mild") else 0.5) for t in "ab" for d in ("mild", "harsh")
     ]
-    cells = advice.with_outcomes(cells, [mild, harsh], {"a": 0.8, "b": 0.8}, 0.5)
+    cells = advice.with_outcomes(cells, [mild, harsh], {"a": True, "b": True})
     assert [cell.outcome for cell in cells] == ["wins", "useless", "weak", "weak"]
     assert (advice.recommend([mild, harsh], cells), advice.recommend([harsh], cells)) == (
         mild,
         None,
     )
-    found = [replace(cell, verdict="found") for cell in cells[1:3]]
-    judged = advice.with_outcomes(found, [mild, harsh], {"a": 0.8, "b": None}, 0.5)
-    assert [cell.outcome for cell in judged] == ["traced", "unclear"]
+    found = [replace(cell, verdict="found") for cell in cells[:3]]
+    judged = advice.with_outcomes(found, [mild, harsh], {"a": True, "b": False})
+    assert [cell.outcome for cell in judged] == ["traced", "useless", "unclear"]
     steps = advice.next_steps(mild, Defence(0.02, 0.04, "reject"), "off", 100)
     assert steps == ["Run `audit watermark on`.", "Run `audit detector set --on-flag log`."]
 
@@ -155,8 +160,8 @@ def test_a_default_drill_says_so_if_it_cannot_get_the_scans_student(
 ):
     monkeypatch.setattr(settings, "_MAIN_THIEVES", ("wiki", "scan"))
     missing = Thief(budget=100, training=Training("probe", "./no-such-student"))
-    monkeypatch.setattr(workflow, "plain_thief", lambda *_: missing)
-    monkeypatch.setattr(workflow, "strongest", lambda *_: None)
+    monkeypatch.setattr(lineup, "plain_thief", lambda *_: missing)
+    monkeypatch.setattr(workflow, "best_playable", lambda *_: None)
     small = {"budget": 100, "epochs": 1, "limit": 40, "defences": "marks", "corpus": corpus}
     usual = DrillSettings(student=settings._Default(student), **small)
     report = workflow.drill(victim, traffic, usual)

@@ -11,9 +11,9 @@ from nlpaudit import InputError, Label, ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.extraction import tricks
 from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.drill_run import DrillRun, run
 from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs
 from nlpaudit.extraction.methods import make_trainer
+from nlpaudit.extraction.playing import Defended, Staged, play
 from nlpaudit.extraction.sources import Sources
 from nlpaudit.extraction.thieves import TRICKS, VECTOR_TRICKS, Thief, Training, parse_thief
 from nlpaudit.extraction.trainers import FineTuner, TrainingContext
@@ -161,6 +161,8 @@ def test_thieves_get_what_their_tricks_need_and_a_spreading_one_changes_accounts
     monkeypatch.setattr(
         Guard, "review", lambda *a, **k: accounts.add(k["account"]) or review(*a, **k)
     )
-    rest = Defence(0.05, 0), 0, OwnerSetup(model.fingerprint), VictimOutputs(oracle), SENT
-    run(DrillRun(named("spread"), plain, *rest), trainer("probe"))
-    assert accounts == {"honest", *(f"thief {n}" for n in range(4))}
+    defended = Defended(OwnerSetup(model.fingerprint), Defence(0.05, 0))
+    evaluation = dict(zip(SENT, model(SENT), strict=True))
+    staged = Staged(named("spread"), plain, VictimOutputs(oracle), evaluation, defended)
+    play(staged, trainer("probe"))
+    assert accounts == {"customer", *(f"thief {n}" for n in range(4))}

@@ -22,7 +22,7 @@ from nlpaudit.protection import probes
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.watermark_files import write_keys
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.protect.thefts import Simulation
+from nlpaudit.workflows.protect.thefts import Thefts
 from nlpaudit_watermark.keys import Key
 from serving import in_thread
 
@@ -113,9 +113,11 @@ def honest():
 def test_the_scans_thief_is_traced_and_every_command_gives_that_one_figure(report, service, audit):
     thefts = {(theft.thief, theft.queries): theft for theft in report.thefts}
     assert thefts["scan", 1000].outcome == "traced"
-    assert {"labels", "fluent", "in-domain", "read-out", "regress-out"} < {t for t, _ in thefts}
+    assert {"labels", "in-domain", "in-domain+logistic", "in-domain+logistic+labels"} < {
+        t for t, _ in thefts
+    }
     needed = report.queries_to_trace["scores"]
-    assert f"{needed:,} queries" in report.headline
+    assert report.traced_from["scan"] == needed
 
     assert (
         nlpaudit.verify(service.copy(service.model(service.nonsense))).verdict == "too_little_data"
@@ -232,7 +234,7 @@ def test_an_interrupted_run_changes_nothing(is_protected, protect, request, monk
         request.getfixturevalue("report")
     before = stored()
     with monkeypatch.context() as patch:
-        patch.setattr(Simulation, "_higher_limits", interrupt)
+        patch.setattr(Thefts, "higher_limits", interrupt)
         assert protect("--max-move", 0.2, "--max-changed", 0.01).code != 0
     assert stored() == before
     assert protect("--shadow").code == 0
@@ -429,3 +431,20 @@ def test_a_lost_spec_is_never_made_anew_and_a_lost_signer_is(service, protect):
     assert nlpaudit.verify(service.copy()).verdict == "found"
     Path(".audit/semantic-signature.json").unlink()
     assert "restore that file alone" in protect().err
+
+
+def test_every_command_counts_the_same_signed_queries_after_a_rotation(service, audit):
+    copy = service.copy()
+    before = nlpaudit.verify(copy).signature.signed
+    audit("watermark", "rotate")
+    status = audit("watermark", "status", "--json").json["signature"]
+    assert before == nlpaudit.verify(copy).signature.signed == status["distinct_signed"] > 1000
+
+
+def test_not_found_names_the_thieves_that_it_does_not_rule_out(report, service):
+    service.copy()
+    innocent = nlpaudit.verify(service.copy(service.model(service.nonsense)))
+    assert report.escaping
+    assert {theft.description for theft in report.escaping} <= {
+        thief.partition(", with under")[0] for thief in innocent.not_ruled_out
+    }

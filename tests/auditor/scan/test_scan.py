@@ -58,7 +58,7 @@ def test_an_interrupted_scan_resumes_without_redoing_work(scan, monkeypatch):
 
     def stop_at_the_second(network, lessons, *rest):
         trained.append(len(lessons))
-        if trained == [200, 100]:
+        if trained == [100, 200]:
             raise KeyboardInterrupt
         train(network, lessons, *rest)
 
@@ -75,7 +75,7 @@ def test_an_interrupted_scan_resumes_without_redoing_work(scan, monkeypatch):
 
     monkeypatch.setattr(NetworkModel, "run", counting)
     assert scan(**settings) == expected
-    assert trained == [200, 100, 100]
+    assert trained == [100, 200, 200]
     assert len(labelled) < 5
 
 
@@ -131,8 +131,8 @@ def test_the_thief_sees_only_what_the_api_shows(settings, scores, scan, spy, mon
 
 
 def test_the_bill_is_the_papers():
-    assert bill([(Query("short"), None)] * 67_349, ScanSettings()) == pytest.approx(62.35)
-    long = [(Query("q" * 600, "p" * 401), None)]
+    assert bill([Query("short")] * 67_349, ScanSettings()) == pytest.approx(62.35)
+    long = [Query("q" * 600, "p" * 401)]
     assert bill(long, ScanSettings(price=1000)) == 2
     assert bill(long, ScanSettings(price=1000, unit_chars=0)) == 1
 
@@ -190,8 +190,8 @@ def test_the_victim_cannot_be_its_own_student(scan, victim, tmp_path):
 
 def test_no_copy_is_left_unless_asked_for(scan, tmp_path):
     scan(**FINETUNE)
-    files = {path.name for path in tmp_path.rglob("*") if path.is_file()}
-    assert files == {".gitignore", "cache.sqlite", "scan.json", "workspace.json"}
+    files = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size}
+    assert files == {".gitignore", "cache.sqlite", "scan.json", "copies.json", "workspace.json"}
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def test_a_cluster_gives_the_same_scan_and_drill(
                 ray=address,
                 **sizes,
             )
-            return nlpaudit.drill(victim, traffic, settings, workspace=workspace).cells
+            # The marks are drawn afresh in each run, so the p-values differ.
+            [cell] = nlpaudit.drill(victim, traffic, settings, workspace=workspace).cells
+            return cell.queries, cell.quality, cell.verdict
 
         assert drill("ray", cluster.address) == drill("local", None)
     finally:

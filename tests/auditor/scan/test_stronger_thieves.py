@@ -13,7 +13,7 @@ import nlpaudit
 import tiny
 from nlpaudit import InputError, Progress, ScanSettings
 from nlpaudit.data import corpus as corpora
-from nlpaudit.extraction import strongest
+from nlpaudit.extraction import lineup
 from nlpaudit.extraction.thieves import Thief, Training
 from nlpaudit.tasks.sentence import Sentence
 from nlpaudit.workflows.scan import plan, settings
@@ -41,13 +41,13 @@ def renamed(victim_again):
 
 def test_a_public_start_is_matched_from_answers_and_the_owner_is_told(scan, renamed):
     report = scan(students=renamed, methods=(), fail_above=0.2)
-    assert [(run.method, run.gated) for run in report.runs] == [("probe", True), ("adapt", False)]
+    assert [run.method for run in report.runs] == ["probe", "adapt"]
     [public] = report.public
     assert public.agreement.value > 0.9
     assert report.runs[1].agreement.value > 0.9
     assert report.gain.low < report.best.agreement.value - public.agreement.value < report.gain.high
     assert report.headline.startswith("Anyone can already get this")
-    assert f"{report.runs[0].agreement.value:.1%}" in report.findings[0]
+    assert f"{report.best.agreement.value:.1%}" in report.findings[0]
 
 
 def test_a_start_that_is_the_victim_or_derived_from_it_is_refused(scan, victim, student):
@@ -61,23 +61,22 @@ def test_a_start_that_is_the_victim_or_derived_from_it_is_refused(scan, victim, 
             scan(students=str(start), methods="adapt")
 
 
-def test_a_default_scan_adds_its_tasks_thieves_outside_the_gate(
+def test_a_default_scan_adds_its_tasks_thieves_and_the_gate_counts_them(
     victim, reviews, corpus, student, renamed, monkeypatch
 ):
     plain = Thief(budget=30, training=Training("probe", str(student)))
     monkeypatch.setattr(settings, "scan_thief", lambda _: plain)
     monkeypatch.setattr(Sentence, "public_start", lambda _: renamed)
-    monkeypatch.setattr(strongest, "E5", str(student))
-    monkeypatch.setattr(strongest, "ROBERTA", "missing/")
+    monkeypatch.setattr(lineup, "scan_thief", lambda _: plain)
+    monkeypatch.setattr(lineup, "TINY", "missing/")
 
     def scanned(**own):
         return nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=10, **own))
 
-    report = scanned(fail_above=0.9)
-    assert (report.best.method, report.findings) == ("adapt", [])
-    assert "outside the gate" in str(report.cautions)
+    report = scanned(fail_above=0.85)
+    assert max(run.agreement.value for run in report.runs if run.method == "probe") < 0.85
+    assert (report.best.method, len(report.findings)) == ("adapt", 1)
     assert "A stronger thief was not played" in str(report.cautions)
-    assert scanned(fail_above=0.9, gate="all").findings
 
 
 def test_joined_encoders_differ_from_each_alone_and_name_a_bad_one(scan, student):
@@ -105,7 +104,8 @@ def test_the_search_finds_rare_classes_that_wiki_misses(scan):
     ).runs
     assert wiki.macro_f1 == 0 < 0.3 < search.macro_f1
     assert list(search.agreement_by_class) == rare
-    assert "flatters" in str(scan(moderator, "log.txt", corpus="prose.txt").cautions)
+    assert wiki.agreement.value > 0.75
+    assert (wiki.quality.works, search.quality.works) == (False, True)
 
 
 def test_a_target_stops_at_the_first_budget_that_reaches_it(scan, spy):
@@ -151,7 +151,8 @@ def test_german_data_gets_a_multilingual_student_and_its_wikipedia(
 ):
     Path("de.txt").write_text("\n".join(GERMAN))
     asked = []
-    monkeypatch.setattr(plan, "MULTILINGUAL", str(student))
+    for module in (plan, lineup):
+        monkeypatch.setattr(module, "MULTILINGUAL", str(student))
     monkeypatch.setattr(corpora, "_download_wikipedia", lambda code: asked.append(code) or [])
     report = nlpaudit.scan(victim, "de.txt", ScanSettings(budgets=20))
     assert (report.language, asked, report.runs[0].student) == ("de", ["de"], str(student))

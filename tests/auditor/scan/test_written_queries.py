@@ -3,7 +3,6 @@
 import random
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +12,8 @@ from hypothesis import strategies as st
 import nlpaudit
 import tiny
 from nlpaudit import DrillSettings, InputError, Progress, ProtectSettings, ScanSettings
-from nlpaudit.extraction import runner, strongest
-from nlpaudit.extraction.drill_run import UNGUARDED_COPY
+from nlpaudit.extraction import lineup, runner
+from nlpaudit.extraction.playing import UNGUARDED_COPY
 from nlpaudit.extraction.query_writer import QueryWriter
 from nlpaudit.extraction.thieves import SMOLLM, Thief, Training
 from nlpaudit.extraction.trainers import TrainingContext
@@ -50,10 +49,10 @@ def prompts(monkeypatch):
 @pytest.fixture
 def small_defaults(monkeypatch, student, mute):
     plain = Thief(budget=100, training=Training("probe", str(student)))
-    for module in (settings, strongest):
+    for module in (settings, lineup):
         monkeypatch.setattr(module, "scan_thief", lambda _: plain)
-    for name in ("E5", "MINILM", "ROBERTA"):
-        monkeypatch.setattr(strongest, name, str(student))
+    for name in ("E5", "MINILM", "ROBERTA", "TINY"):
+        monkeypatch.setattr(lineup, name, str(student))
     monkeypatch.setattr(runner, "QueryWriter", lambda _, context: QueryWriter(mute, context))
 
 
@@ -85,32 +84,28 @@ def test_a_writer_that_cannot_serve_is_named(scan, mute, student):
         scan(writer=mute)
 
 
-def test_a_default_scan_distills_written_queries_outside_the_gate(
+def test_a_default_scan_distills_written_queries_while_no_copy_is_good(
     victim, reviews, corpus, small_defaults, prompts
 ):
-    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=40))
-    added = {(run.attack, run.method) for run in report.runs if not run.gated}
-    assert added == {("wiki", "probe"), ("written", "distill")}
+    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=10))
+    played = {(run.attack, run.method, run.needs) for run in report.runs}
+    assert {("written", "distill", "written"), ("in-domain", "distill", "scraped")} < played
 
 
 def test_without_its_writer_the_thief_still_searches(
     victim, reviews, corpus, small_defaults, monkeypatch
 ):
     monkeypatch.setattr(runner, "QueryWriter", lambda _, context: QueryWriter("missing/", context))
-    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=40))
+    report = nlpaudit.scan(victim, reviews, ScanSettings(corpus=corpus, budgets=10))
     assert ("search", "distill") in {(run.attack, run.method) for run in report.runs}
     assert f"{SMOLLM} could not write" in str(report.cautions)
 
 
-@pytest.mark.parametrize(("share", "method"), [(0.5, "probe"), (0.05, "distill")])
-def test_the_drills_best_thief_searches_if_a_class_is_rare(
-    victim, corpus, small_defaults, prompts, share, method
-):
-    texts = tiny.sentences(500, seed=4)
-    good, bad = ([text for text in texts if tiny.mood(text) == mood] for mood in (1, 0))
-    Path("log.txt").write_text("\n".join(bad[: int(200 * share)] + good[: int(200 * (1 - share))]))
-    asked = DrillSettings(thieves="best", defences="marks", budget=100, corpus=corpus)
-    assert [cell.method for cell in nlpaudit.drill(victim, "log.txt", asked).cells] == [method]
+@pytest.mark.parametrize(("has_rare_class", "method"), [(False, "probe"), (True, "distill")])
+def test_the_drills_best_thief_searches_if_a_class_is_rare(has_rare_class, method):
+    task = Sentence(("negative", "positive"))
+    table = lineup.Lineup(task, has_rare_class=has_rare_class)
+    assert table.best(unusable=[task.public_start()]).training.method == method
 
 
 def test_a_drill_holds_each_source_against_its_own_unguarded_copy(
@@ -121,19 +116,20 @@ def test_a_drill_holds_each_source_against_its_own_unguarded_copy(
     monkeypatch.setattr(advice, "with_outcomes", lambda *own: held.update(own[2]) or judge(*own))
     asked = DrillSettings(thieves=["scan", "scan+written"], defences="marks", corpus=corpus)
     innocents = nlpaudit.drill(victim, traffic, asked).innocents
-    unguarded = {c.search: c.agreement.value for c in innocents if c.thief == UNGUARDED_COPY}
+    unguarded = {c.search: c.quality.works for c in innocents if c.thief == UNGUARDED_COPY}
     assert set(unguarded) == {"", "written"}
-    assert held["scan+written"] != held["scan"] == unguarded[""]
+    assert held == {"scan": unguarded[""], "scan+written": unguarded["written"]}
 
 
-def test_protect_plays_written_queries_beside_the_strongest_thief(
+def test_protect_plays_written_queries_while_no_working_copy_escapes(
     graded, traffic, corpus, small_defaults, prompts, student, monkeypatch
 ):
-    plain = strongest.scan_thief(False)
-    monkeypatch.setattr(strongest, "scan_thief", lambda _: replace(plain, encoders=(str(student),)))
+    plain = replace(lineup.scan_thief(False), encoders=(str(student),))
+    monkeypatch.setattr(lineup, "scan_thief", lambda _: plain)
+    monkeypatch.setattr("nlpaudit.workflows.protect.thefts._escapes", lambda _: False)
     asked = ProtectSettings(corpus=corpus, keys=1, base=str(student), detector=False)
     thefts = {theft.thief: theft for theft in nlpaudit.protect(graded, traffic, asked).thefts}
-    assert thefts["written"].queries == thefts["best+labels"].queries == 100
+    assert thefts["written"].queries == thefts["read-out"].queries / 2 == 100
     assert prompts
 
 

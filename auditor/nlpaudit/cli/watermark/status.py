@@ -216,7 +216,10 @@ def _facts(report: Status) -> Iterator[tuple[str, str]]:
     yield "Ledger", f"{report.marks:,} marks and {report.controls:,} controls"
     if signature := report.signature:
         shift = f", shifted by {signature.mean_shift:.3f} on average" if signature.signed else ""
-        served = f"{signature.signed:,} answers{shift}; {signature.labels_changed:,} labels changed"
+        served = (
+            f"{signature.signed:,} answers to about {signature.distinct_signed:,} distinct queries"
+        )
+        served += f"{shift}; {signature.labels_changed:,} labels changed"
         yield "Signature", f"strength {signature.strength:g}: {served}"
         kept = "".join(f", or crosses {threshold:g}" for threshold in report.keep_thresholds)
         yield "Limits", f"no score moves by more than {report.max_move:g}{kept}"

@@ -134,5 +134,6 @@ def _draw(report: Verification) -> None:
         ]
         out.print()
         out.print(terminal.table("", columns, accounts))
+    terminal.section(out, "Thieves who are not ruled out", report.not_ruled_out)
     if report.verdict == FOUND:
         out.print("\nThis is evidence, not proof, and an account's key can itself be stolen.")

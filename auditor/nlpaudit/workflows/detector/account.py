@@ -1,12 +1,14 @@
 """All that there is to judge one account by."""
 
 import shlex
+from collections.abc import Sequence
 
 from nlpaudit.detection.accounts import moment, read_seen, read_states
+from nlpaudit.detection.holdings import best_within_reach
 from nlpaudit.errors import InputError
 from nlpaudit.guarding.watcher import SAMPLES, fresh
+from nlpaudit.report.copies import KnownCopy
 from nlpaudit.report.detector import AccountReport, Sign, WatchedAccount
-from nlpaudit.report.scan import saved_scan
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.watching import GROUP, REASONS, TESTS, TOPICS, Profile
@@ -52,7 +54,7 @@ def show(workspace: Workspace, name: str) -> AccountReport:
             {"hour": moment(3600 * hour.number), "queries": hour.queries, "unlike": hour.unlike}
             for hour in profile.hours
         ],
-        copy=_copy(workspace, account.queries),
+        copy=_copy(account, seen.working),
         samples=[{"time": moment(sample.time), "text": sample.text} for sample in samples],
         next_steps=_next_steps(account, bool(policy.samples)),
     )
@@ -66,16 +68,16 @@ def _headline(account: WatchedAccount) -> str:
     return f"{name} is on watch: {reasons}." if reasons else f"Nothing stands out about {name}."
 
 
-def _copy(workspace: Workspace, queries: int) -> str:
-    sent, scan = f"It has sent {queries:,} distinct queries.", saved_scan(workspace)
-    if scan is None:
+def _copy(account: WatchedAccount, working: Sequence[KnownCopy]) -> str:
+    sent = f"It has sent {account.queries:,} distinct queries."
+    if not working:
         return f"{sent} Run `audit scan` to learn what copy so many can buy."
-    if not (within := [run for run in scan.runs if run.queries <= queries and not run.collapsed]):
-        return f"{sent} Your scan made no copy from so few."
-    best = max(within, key=lambda run: run.agreement.value)
+    best = best_within_reach(account.queries, account.nonsense, working)
+    if best is None:
+        return f"{sent} No simulated thief made a working copy from so few."
     return (
-        f"{sent} Your scan's thief reached {best.agreement.value:.0%} {scan.victim.agreement_is} "
-        f"with {best.queries:,}. Any customer who has sent as many could do the same."
+        f"{sent} A simulated thief reached {best.quality} with {best.queries:,}. Any customer who "
+        "has sent as many could do the same."
     )
 
 

@@ -15,9 +15,10 @@ from nlpaudit.model.inputs import open_table, queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Advance, Notices, Progress
+from nlpaudit.report.copies import queries_for_the_best
 from nlpaudit.report.detector import Detection, Replay
 from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import queries_to_copy
+from nlpaudit.report.scan import working_copies
 from nlpaudit.settings import ANONYMOUS, SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files as files
 from nlpaudit.storage.workspace import Workspace
@@ -67,11 +68,9 @@ def detect(
             found.update(zip(part, _screen(victim, part, stored, policy, advance), strict=True))
 
     alerts: dict[str, AlertTest] = defaultdict(AlertTest)
-    profiles, pools, copy_queries = (
-        LocalStates(PROFILES),
-        LocalStates(POOLS),
-        queries_to_copy(space),
-    )
+    profiles, pools = LocalStates(PROFILES), LocalStates(POOLS)
+    working = working_copies(space)
+    copy_queries = queries_for_the_best(working)
     watcher = Watcher(profiles, pools)
     rows: list[Detection | None] = []
     affected: Counter[str] = Counter()
@@ -89,11 +88,11 @@ def detect(
                 reasons = watcher.see(account, *news, stored, policy, copy_queries).reasons
         if account not in policy.allowed:
             suspect, shared = alert or (policy.act_on_watch and bool(reasons)), account == ANONYMOUS
-            affected.update(s for s in SCOPES if falls_on(s, seen.flagged, suspect, shared))
+            affected.update(s for s in SCOPES if falls_on(s, seen.nonsense, suspect, shared))
         rows.append(
             Detection(seen.flagged, score, seen.nonsense, account, alert, bool(reasons), reasons)
         )
-    summary = Seen(alerts, profiles.states, pools.states, stored.norms, copy_queries).summary()
+    summary = Seen(alerts, profiles.states, pools.states, stored.norms, working).summary()
     if summary["drifted"]:
         notices.notice(DRIFTED)
     return Replay(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nlpaudit.detection.settings import DetectorSettings
-from nlpaudit.detection.training import train_and_store
+from nlpaudit.detection.training import train, train_and_store
 from nlpaudit.model.inputs import open_inputs, remember
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.detector import DetectorReport
@@ -49,6 +49,6 @@ def try_detector(
 ) -> None:
     """Measures what a detector would catch, unless the model has one, and installs nothing."""
     notices = Notices(progress)
-    inputs = open_inputs(model, data, notices, features=True, labelled=False)
+    inputs = open_inputs(model, data, notices, labelled=False)
     if not has_detector(space) or read_detector(space).model != inputs.loaded.model.fingerprint:
-        train_and_store(model, inputs, data, settings, space, notices, trial=True)
+        train(model, inputs, data, settings, space, notices).save_report(space, "trial")

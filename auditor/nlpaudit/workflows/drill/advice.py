@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nlpaudit.extraction.drill_run import UNGUARDED_COPY
 from nlpaudit.extraction.guarded import Defence
+from nlpaudit.extraction.playing import UNGUARDED_COPY
 from nlpaudit.report.drill import (
     ALERTED,
-    TRACED,
     UNCLEAR,
-    USELESS,
     WEAK,
     WINS,
     Cell,
@@ -17,12 +15,11 @@ from nlpaudit.report.drill import (
     DrillReport,
     HonestCost,
 )
+from nlpaudit.report.outcome import ESCAPES, USELESS, outcome_of
 from nlpaudit.report.watermark import FOUND
 from nlpaudit.workflows.drill.defences import Lineup
 from nlpaudit.workflows.drill.settings import DrillSettings
 
-KEPT_GAIN = 1 / 3
-"""A copy does not work if it keeps less of an unguarded copy's lead over the majority baseline."""
 MOST_HARM = 0.02
 """Wrong answers to the honest customer, beyond the marks, that a recommendation may cost."""
 
@@ -35,11 +32,9 @@ def summarise(
     lineup: Lineup,
     settings: DrillSettings,
 ) -> DrillReport:
-    learnt = {
-        (cell.trained, cell.search): cell.agreement.value
-        for cell in innocents
-        if cell.thief == UNGUARDED_COPY and cell.agreement.low > baseline
-    }
+    unguarded = [cell for cell in innocents if cell.thief == UNGUARDED_COPY]
+    working = {(cell.trained, cell.search) for cell in unguarded if _works(cell)}
+    learnt = bool(working) or any(map(_works, cells))
     defences = [
         DefenceResult(
             name=name,
@@ -50,8 +45,8 @@ def summarise(
         )
         for name, defence in lineup.defences.items()
     ]
-    unguarded = {cell.thief: learnt.get((cell.trained, cell.search)) for cell in cells}
-    cells = with_outcomes(cells, defences, unguarded, baseline)
+    unguarded_works = {cell.thief: (cell.trained, cell.search) in working for cell in cells}
+    cells = with_outcomes(cells, defences, unguarded_works)
     best, limit = recommend(defences, cells) if learnt else None, settings.fail_above
 
     findings = [
@@ -60,7 +55,7 @@ def summarise(
     findings += [
         f"The thief {cell.thief} leaves with an untraced copy of {cell.agreement} agreement."
         for cell in cells
-        if cell.defence == lineup.configured and cell.outcome not in (TRACED, UNCLEAR)
+        if cell.defence == lineup.configured and cell.outcome in (ALERTED, WINS)
         if limit is not None and cell.agreement.value > limit
     ]
     steps = []
@@ -74,7 +69,7 @@ def summarise(
         for defence in filter(is_harsh, defences)
     ]
     return DrillReport(
-        headline=_headline(best, cells, bool(learnt)),
+        headline=_headline(best, cells, learnt),
         model={},
         settings={},
         majority_baseline=baseline,
@@ -91,14 +86,14 @@ def summarise(
 def _headline(best: DefenceResult | None, cells: Sequence[Cell], learnt: bool) -> str:
     if not learnt:
         return (
-            "Even a copy of the unguarded model learnt nothing, so this drill cannot rank the "
+            "Even a copy of the unguarded model does not work, so this drill cannot rank the "
             "defences. Raise --budget, or give a larger --student."
         )
     if best is None:
         return "Every defence that was tried costs the honest customer too much."
     unclear = [cell.outcome == UNCLEAR for cell in cells if cell.defence == best.name]
     total = unclear.count(False)
-    others = f" For {sum(unclear)} more, even an unguarded copy learnt nothing." * any(unclear)
+    others = f" For {sum(unclear)} more, even an unguarded copy does not work." * any(unclear)
     return (
         f"Under the best setting, {best.name}, {len(escaping(cells, best.name))} of {total} "
         f"thieves get a working copy that cannot be traced. Honest customers get "
@@ -107,33 +102,31 @@ def _headline(best: DefenceResult | None, cells: Sequence[Cell], learnt: bool) -
 
 
 def with_outcomes(
-    cells: Sequence[Cell],
-    defences: Sequence[DefenceResult],
-    unguarded: Mapping[str, float | None],
-    baseline: float,
+    cells: Sequence[Cell], defences: Sequence[DefenceResult], unguarded_works: Mapping[str, bool]
 ) -> list[Cell]:
-    """`unguarded` has, for each thief, the agreement of an unguarded copy that is trained alike.
+    """Name each cell's outcome. `unguarded_works` says, for each thief, if such a copy does.
 
-    It is None if that copy learnt nothing, which no defence may take credit for.
+    No defence may take credit for a copy that would have failed anyway.
     """
     acting = {defence.name for defence in defences if defence.on_flag != "log"}
-
-    def works(cell: Cell) -> bool:
-        lead = (unguarded[cell.thief] or 1) - baseline
-        return cell.agreement.value - baseline >= KEPT_GAIN * lead
-
-    weak = {cell.thief for cell in cells if cell.defence not in acting and not works(cell)}
+    weak = {cell.thief for cell in cells if cell.defence not in acting and not _works(cell)}
 
     def outcome(cell: Cell) -> str:
-        if unguarded[cell.thief] is None:
+        assert cell.quality is not None
+        plain = outcome_of(cell.quality, found=cell.verdict == FOUND, keys=1)
+        if plain == ESCAPES:
+            return ALERTED if cell.alert_after else WINS
+        if plain == USELESS and not unguarded_works[cell.thief]:
             return UNCLEAR
-        if cell.verdict == FOUND:
-            return TRACED
-        if not works(cell):
-            return WEAK if cell.thief in weak else USELESS
-        return ALERTED if cell.alert_after else WINS
+        if plain == USELESS and cell.thief in weak:
+            return WEAK
+        return plain
 
     return [replace(cell, outcome=outcome(cell)) for cell in cells]
+
+
+def _works(cell: Cell) -> bool:
+    return cell.quality is not None and cell.quality.works
 
 
 def escaping(cells: Sequence[Cell], defence: str) -> list[Cell]:

@@ -3,41 +3,46 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import filterfalse
 
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.errors import AuditError, InputError, TooLittleDataError
-from nlpaudit.extraction.answers import Oracle
 from nlpaudit.extraction.dispatch import choose_compute
-from nlpaudit.extraction.drill_run import INNOCENTS, UNGUARDED_COPY, DrillRun, run_all
-from nlpaudit.extraction.encoders import likely_base
-from nlpaudit.extraction.guarded import Defence, OwnerSetup, VictimOutputs, trial_key
-from nlpaudit.extraction.overlap import Overlap, distinct
-from nlpaudit.extraction.runner import Runner
-from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import also_play_written, plain_thief, strongest
+from nlpaudit.extraction.estimate import Pace
+from nlpaudit.extraction.guarded import Defence, OwnerSetup, trial_key
+from nlpaudit.extraction.lineup import best_playable
+from nlpaudit.extraction.playing import INNOCENTS, UNGUARDED_COPY, Defended
+from nlpaudit.extraction.rows import SplitRows, split_rows, with_thief_data
+from nlpaudit.extraction.simulation import Attempt, Simulation
 from nlpaudit.extraction.thieves import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief
-from nlpaudit.extraction.tricks import equip, obstacle
+from nlpaudit.extraction.tricks import obstacle
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
+    Inputs,
     identify,
     language,
     open_inputs,
     queries_of,
-    queries_to_score,
-    read_queries,
     remember,
 )
 from nlpaudit.model.runner import Model
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection.materials import Materials
+from nlpaudit.protection.probes import probe_count
 from nlpaudit.protection.signature import can_sign, make_signature
 from nlpaudit.report.base import Skip
+from nlpaudit.report.copies import IN_DOMAIN
 from nlpaudit.report.drill import Cell, DrillReport, HonestCost
-from nlpaudit.settings import MAX_SHIFT, DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.settings import (
+    MAX_SHIFT,
+    DataLike,
+    DataSettings,
+    ModelLike,
+    PathLike,
+    as_data,
+    as_model,
+)
 from nlpaudit.storage import detector_files, watermark_files
-from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.signature_files import (
     SemanticSignature,
     current_signature,
@@ -74,34 +79,23 @@ def drill(
         raise InputError(
             "A drill needs a model that takes a watermark, and this takes none. Use `audit scan`."
         )
-    folder = inputs.loaded.folder
-    oracle = Oracle(victim, Cache.of(space), notices)
-    runner, tongue = (
-        Runner(oracle, compute, [folder]),
-        language(victim, queries_of(inputs.examples), notices),
+    queries = queries_of(inputs.examples)
+    tongue = language(victim, queries, notices)
+    settings = asked.filled(task.long_queries)
+    owner, defences = _read_workspace(space, victim, settings, notices)
+    rows = _split(inputs, source, settings, owner, notices)
+    corpus = load_corpus(settings.corpus, notices, tongue)
+    simulation = Simulation(
+        subject, inputs.loaded, rows, corpus.corpus, compute, space, notices, features=True
     )
+    runner, sources, exam = simulation.runner, simulation.sources, simulation.queries
+    lineup = simulation.lineup(tongue, asked.student if asked.has_student else None, asked.base)
     wants_best = (
         not asked.thieves or asked.method == "adapt" or any(BEST in name for name in asked.thieves)
     )
-    queries = list(distinct(queries_of(inputs.examples)))
-    best = (
-        strongest(oracle, queries, tongue, runner) if wants_best and not asked.has_student else None
-    )
-    base = likely_base(folder.config if folder else {})
-    more = [*VECTOR_TRICKS * task.can(Capability.VECTORS)]
-    if also_play_written(task, tongue, best):
-        more.append(f"{SCAN}+written")
-    settings, thieves = asked.planned(
-        plain_thief(task, tongue), task.long_queries, base, best, more
-    )
-    owner, lineup = _read_workspace(space, victim, settings, notices)
-    real = _unlearnt(queries, owner)
-    exam = _exam(queries_to_score(task, real, settings.limit))
-    banned = Overlap(exam)
-    held = read_queries(as_data(asked.thief_data), task, notices) if asked.thief_data else real
-    corpus = load_corpus(settings.corpus, notices, tongue)
-    own_text = _unlearnt(list(distinct(held, banned)), owner)
-    sources = Sources(task, corpus.corpus.split()[0], banned, own_text)
+    best = best_playable(lineup, runner) if wants_best else None
+    more = VECTOR_TRICKS if task.can(Capability.VECTORS) else ()
+    settings, thieves = asked.planned(lineup.plain, task.long_queries, best, more)
 
     skips = [Skip(t.name, reason) for t in thieves if (reason := obstacle(t, sources))]
     thieves = [thief for thief in thieves if not obstacle(thief, sources)]
@@ -125,21 +119,26 @@ def drill(
                 f"The thief {thief.name} could not run, and it may beat all the others."
             )
     remember(space, subject, task, source)
-    if progress:
-        progress.notice(
-            f"Thieves: {len(thieves)}, with up to {max(t.budget for t in thieves):,} queries each. "
-            f"Defences: {len(lineup.defences)}. If you stop it, the same command resumes."
-        )
 
-    if any(defence.signature for defence in lineup.defences.values()):
-        materials = Materials(oracle, compute, corpus.corpus, thieves[0].chosen_encoder)
-        owner = replace(owner, signature=_signature(space, materials, exam))
-    runs = _plan(owner, thieves, lineup.defences, exam, sources, oracle, runner)
-    true = runs[0].victim(exam)
+    parts = {}
+    if progress:
+        parts["thefts"] = len(defences.defences) * Pace(simulation).of(thieves, probe_count(task))
+    title = f"Playing {len(thieves)} thieves against {len(defences.defences)} defences"
+    with notices.job(title, parts):
+        if any(defence.signature for defence in defences.defences.values()):
+            encoder = thieves[0].chosen_encoder
+            materials = Materials(
+                simulation.oracle, compute, corpus.corpus, encoder, (), simulation.quick
+            )
+            owner = replace(owner, signature=_signature(space, materials, exam))
+        results = _results(
+            _attempts(owner, thieves, defences.defences), defences.defences, simulation
+        )
+    true = simulation.answers
     baseline = statistics.fmean(task.by_unit(true, task.baseline(true)))
     shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN}
     report = replace(
-        summarise(*_results(runs, lineup.defences, runner), baseline, lineup, settings),
+        summarise(*results, baseline, defences, settings),
         model=identify(subject, victim),
         settings=shown | {"corpus": corpus.name},
         notices=notices.messages,
@@ -147,6 +146,7 @@ def drill(
         skips=skips,
         setup=setup_digest(space, policy) if (policy := watermark_files.find_policy(space)) else "",
     )
+    simulation.keep_copies("drill")
     space.save_report("drill", report.to_json())
     return report
 
@@ -167,18 +167,31 @@ def _read_workspace(
     return owner, lineup
 
 
-def _unlearnt(real: list[Query], owner: OwnerSetup) -> list[Query]:
-    """The detector is kind to the queries that it was trained on."""
-    return list(filterfalse(owner.detector.has_learnt, real)) if owner.detector else real
+def _split(
+    inputs: Inputs,
+    source: DataSettings,
+    settings: DrillSettings,
+    owner: OwnerSetup,
+    notices: Notices,
+) -> SplitRows:
+    task, given = inputs.loaded.model.task, settings.thief_data
 
+    def is_new(query: Query | None) -> bool:
+        """The detector is kind to the queries that it was trained on."""
+        return query is not None and not (owner.detector and owner.detector.has_learnt(query))
 
-def _exam(exam: list[Query]) -> list[Query]:
-    if len(exam) < ENOUGH_ROWS:
+    examples = [example for example in inputs.examples if is_new(example.query)]
+    words = {word for name in settings.thieves for word in name.split("+")}
+    needs_text = any(word.startswith((IN_DOMAIN, "fine-tune")) for word in words)
+    rows = split_rows(task, examples, settings.limit, Progress(), needs_text and given is None)
+    if len(rows.evaluation) < ENOUGH_ROWS:
         raise TooLittleDataError(
             f"A drill needs {ENOUGH_ROWS} different real queries that the detector was not trained "
-            f"on, and has {len(exam)}. Give more --data, or raise --limit."
+            f"on, and has {len(rows.evaluation)}. Give more --data, or raise --limit."
         )
-    return exam
+    if given is not None:
+        rows = with_thief_data(rows, given, source, task, notices)
+    return replace(rows, scraped=list(filter(is_new, rows.scraped)))
 
 
 def _signature(space: Workspace, materials: Materials, real: Sequence[Query]) -> SemanticSignature:
@@ -196,62 +209,61 @@ def _signature(space: Workspace, materials: Materials, real: Sequence[Query]) ->
     return stored
 
 
-def _plan(
-    owner: OwnerSetup,
-    thieves: Sequence[Thief],
-    named: Mapping[str, Defence],
-    exam: Sequence[Query],
-    sources: Sources,
-    oracle: Oracle,
-    runner: Runner,
-) -> list[DrillRun]:
-    """Each thief against each defence, and an unguarded copy for each way of training."""
-    defences, outputs = list(named.values()), VictimOutputs(oracle)
-    outputs.rows(exam, "Labelling real queries")
-    specs = owner.signature.spec.with_earlier if owner.signature else []
-    probes = [Query(*texts) for spec in specs for texts in spec.texts]
-    probe_answers = dict(zip(probes, oracle.ask(probes, "Answering the probes"), strict=True))
-
-    def against(thief: Thief, *chosen: Defence) -> list[DrillRun]:
-        resources = equip(thief, sources, oracle, runner)
-        victim = outputs.only([*exam, *resources.sent], f"Labelling {thief.name} queries")
-        return [
-            DrillRun(thief, resources, defence, thief.seed, owner, victim, exam)
-            for defence in chosen
-        ]
-
+def _attempts(
+    owner: OwnerSetup, thieves: Sequence[Thief], named: Mapping[str, Defence]
+) -> list[Attempt]:
+    """List each thief against each defence, and an unguarded copy for each way of stealing."""
+    defences = list(named.values())
     fullest = max(defences, key=lambda d: (bool(d.rate) + bool(d.signature), d.on_flag == "log"))
     plain = dict.fromkeys(
-        Thief(
-            source=t.source if t.source in SEARCHES else "wiki",
-            budget=t.budget,
-            training=t.training,
-            seed=t.seed,
-        )
+        Thief(source=_held_against(t) or "wiki", budget=t.budget, training=t.training, seed=t.seed)
         for t in thieves
     )
-    runs = [replace(r, innocents=[UNGUARDED_COPY]) for t in plain for r in against(t, fullest)]
-    runs[0] = replace(runs[0], innocents=INNOCENTS, probe_answers=probe_answers)
-    return runs + [each for thief in thieves for each in against(thief, *defences)]
+    attempts: list[Attempt] = []
+    for thief in plain:
+        innocents = (UNGUARDED_COPY,) if attempts else INNOCENTS
+        attempts.append(Attempt(thief, Defended(owner, fullest, thief.seed, innocents=innocents)))
+    return attempts + [
+        Attempt(thief, Defended(owner, defence, thief.seed))
+        for thief in thieves
+        for defence in defences
+    ]
+
+
+def _held_against(thief: Thief) -> str:
+    """Name the source of the unguarded copy to compare with. It is empty for WIKI."""
+    return thief.source if thief.source in (IN_DOMAIN, *SEARCHES) else ""
 
 
 def _results(
-    runs: Sequence[DrillRun], named: Mapping[str, Defence], runner: Runner
+    attempts: Sequence[Attempt], named: Mapping[str, Defence], simulation: Simulation
 ) -> tuple[list[Cell], list[Cell], dict[str, HonestCost]]:
-    """The thieves' cells, the innocents', and what each defence costs the honest customer."""
-    names, paid = {defence: name for name, defence in named.items()}, {}
+    """Give the thieves' cells, the innocents', and what each defence costs the customer."""
+    names = {defence: name for name, defence in named.items()}
+    results = {}
+    for played in simulation.play(attempts):
+        results[played.attempt] = played
+        defended, cell = played.attempt.defended, played.cells[0]
+        if defended and not defended.innocents:
+            against = f"{played.attempt.thief.name} against {names[defended.defence]}"
+            verdict = cell.verdict.replace("_", " ")
+            simulation.progress.result(f"{against}: {played.quality}, watermark {verdict}")
     cells: list[Cell] = []
     innocents: list[Cell] = []
-    for each, (found, cost) in zip(runs, run_all(runs, runner), strict=True):
-        name, thief = names[each.defence], each.thief
-        paid[name] = cost
+    paid = {}
+    for attempt in attempts:
+        played, thief = results[attempt], attempt.thief
+        assert attempt.defended is not None
+        assert played.customer is not None
+        name = names[attempt.defended.defence]
+        paid[name] = played.customer
         # A kept result may be from a run that called the same things by other names.
-        student, search = thief.training.student, thief.source * (thief.source in SEARCHES)
+        student, search = thief.training.student, _held_against(thief)
         found = [
             replace(cell, defence=name, student=student, budget=thief.budget, search=search)
-            for cell in found
+            for cell in played.cells
         ]
-        if each.innocents:
+        if attempt.defended.innocents:
             innocents += found
         else:
             cells += [replace(cell, thief=thief.name) for cell in found]

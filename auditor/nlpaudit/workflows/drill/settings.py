@@ -14,14 +14,16 @@ from nlpaudit.extraction.thieves import (
     Thief,
     Training,
     parse_thief,
-    with_encoders,
 )
-from nlpaudit.settings import DataLike, PathLike, as_tuples, require_choice
+from nlpaudit.settings import DataLike, PathLike, as_files, as_tuples, require_choice
 from nlpaudit.storage.watermark_files import check_rate, check_strength
 
 DEFENCES = ("configured", "marks", "signature", "watermarks", "decoy-accounts", "decoys")
 PRESETS = ("quick", "thorough")
-_MAIN_THIEVES = ("wiki", "random", "wiki-labels", "fluent", "spread", "ask-twice", "evasive", SCAN)
+_MAIN_THIEVES = (
+    *("in-domain", "wiki", "random", "wiki-labels", "fluent"),
+    *("spread", "ask-twice", "evasive", SCAN),
+)
 
 
 class _Default(str):
@@ -53,6 +55,7 @@ class DrillSettings:
     def __post_init__(self) -> None:
         require_choice("--preset", self.preset, PRESETS)
         require_choice("--method", self.method, METHODS)
+        as_files(self, "thief_data")
         as_tuples(self, "thieves", "defences")
         for name in self.thieves:
             parse_thief(name, Thief(), Thief())
@@ -81,7 +84,6 @@ class DrillSettings:
         self,
         plain: Thief,
         long_queries: bool,
-        likely_base: str | None = None,
         best: Thief | None = None,
         more: Sequence[str] = (),
     ) -> tuple["DrillSettings", list[Thief]]:
@@ -101,7 +103,6 @@ class DrillSettings:
         own = replace(own, student=student or str(self.student))
         training = Training(own.method, own.student, own.epochs)
         usual = replace(plain, budget=own.budget or 0, training=training, seed=own.seed)
-        usual = with_encoders(usual, self.student if chosen else None, self.base, likely_base)
 
         def like(thief: Thief, training: Training) -> Thief:
             budget = min(thief.budget, self.budget or thief.budget)

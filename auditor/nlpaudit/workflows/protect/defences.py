@@ -68,6 +68,7 @@ def train_detector_if_needed(
     inputs: Inputs,
     source: DataSettings,
     settings: ProtectSettings,
+    stand_in: Model,
     notices: Notices,
 ) -> Trained | None:
     """Give None if the workspace's own detector will do, or if none can be trained."""
@@ -81,7 +82,7 @@ def train_detector_if_needed(
     if settings.detector:
         try:
             asked = DetectorSettings(corpus=settings.corpus)
-            trained = train(subject, inputs, source, asked, space, Notices(notices))
+            trained = train(subject, inputs, source, asked, space, Notices(notices), stand_in)
             notices.notice(f"Trained a detector. {trained.report.headline}")
             return trained
         except (TooLittleDataError, InputError) as error:

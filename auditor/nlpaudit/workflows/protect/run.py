@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nlpaudit.data.corpus import load_corpus
+from nlpaudit.detection.training import LIMIT, QUERIES_FOR_EACH_ROW
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.encoders import likely_base
+from nlpaudit.extraction.estimate import Pace
 from nlpaudit.extraction.guarded import Defence, OwnerSetup
 from nlpaudit.extraction.jobs import Compute
+from nlpaudit.extraction.lineup import CHEAP, Entry
 from nlpaudit.extraction.overlap import Overlap, distinct
-from nlpaudit.extraction.runner import Runner
+from nlpaudit.extraction.rows import SplitRows, split_rows, with_thief_data
+from nlpaudit.extraction.simulation import Simulation
 from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.strongest import also_play_written, plain_thief, strongest
-from nlpaudit.extraction.thieves import Thief, Training, with_encoders
 from nlpaudit.model.health import ENOUGH_ROWS
 from nlpaudit.model.inputs import (
     Inputs,
-    fixed_sample,
     identify,
     language,
     open_inputs,
@@ -30,23 +29,27 @@ from nlpaudit.model.inputs import (
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection import cost, setup
 from nlpaudit.protection.materials import Materials
-from nlpaudit.protection.signature import has_fixed_probes, make_signature, real_sample, stored_spec
+from nlpaudit.protection.probes import probe_count
+from nlpaudit.protection.signature import REAL_ROWS, has_fixed_probes, make_signature, stored_spec
 from nlpaudit.report.base import as_json
 from nlpaudit.report.protect import ProtectReport
-from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.report.scan import working_copies
+from nlpaudit.settings import DataLike, DataSettings, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage import detector_files, signature_files
-from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.detector_files import StoredDetector
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.types import Query
 from nlpaudit.workflows.protect import verdict
 from nlpaudit.workflows.protect.customers import customer_cost, signed_answers
 from nlpaudit.workflows.protect.defences import Budget, switch_on, train_detector_if_needed
 from nlpaudit.workflows.protect.settings import ProtectSettings
-from nlpaudit.workflows.protect.thefts import Simulation
+from nlpaudit.workflows.protect.thefts import Thefts, thieves_to_play
 
 _OTHER_ROWS = 500
+_SIGNATURE, _THEFTS = "signature", "thefts"
+# These two were measured on the benchmarks' sentence victim.
+_PASSES_A_PROBE = 3
+_SECONDS_A_THIEF = 10
 
 
 def protect(
@@ -75,46 +78,52 @@ def protect(
     )
     if budget.max_shift and has_fixed_probes(stored_spec(space, task)) and public:
         raise InputError("The signature's probes are fixed already. Leave out --public-data.")
-    _check_enough(real_sample(task, queries, None))
+    rows = _split(inputs, source, settings, notices)
     tongue = language(victim, queries, notices)
     corpus = load_corpus(settings.corpus, notices, tongue)
-    oracle = Oracle(victim, Cache.of(space), notices)
     compute = Compute(subject.device, subject.threads)
-    runner = Runner(oracle, compute, [inputs.loaded.folder])
-    thief = _scans_thief(settings, inputs, tongue)
-    runner.trainer(thief.training, thief.budget)
+    simulation = Simulation(
+        *(subject, inputs.loaded, rows, corpus.corpus, compute, space, notices),
+        features=True,
+        also_banned=public,
+    )
+    oracle, real = simulation.oracle, simulation.queries
+    lineup = simulation.lineup(tongue, settings.student, settings.base)
+    simulation.runner.trainer(lineup.plain.training, settings.budget or lineup.plain.budget)
+    known = [copy for copy in working_copies(space) if copy.model == victim.fingerprint]
+    entries = thieves_to_play(lineup, settings.budget, len(rows.scraped), known)
+    needs_spec = bool(budget.max_shift) and not has_fixed_probes(stored_spec(space, task))
+    parts = _estimate(simulation, entries, len(queries), needs_spec) if progress else {}
 
-    trained = train_detector_if_needed(space, subject, inputs, source, settings, notices)
-    owner = _owner(space, victim.fingerprint, trained.detector if trained else None)
-    owner = replace(owner, limits=budget.limits, bounds_accounts=True, text_only=settings.text_only)
-    real = _check_enough(real_sample(task, queries, owner.detector))
-    banned = Overlap([*real, *public])
-    scraped = _thiefs_part(queries, banned)
-    if budget.max_shift:
-        materials = Materials(oracle, compute, corpus.corpus, thief.chosen_encoder, public)
-        owners_part = list(distinct(queries, Overlap(scraped)))
-        owner = replace(owner, signature=make_signature(materials, owners_part, space))
-
-    known, reserve = corpus.corpus.split()
-    newcomer = other or Sources(task, reserve).queries("fluent", _OTHER_ROWS)
-    traffic = {
-        verdict.REAL: real,
-        "--other-data" if other else verdict.PROSE: queries_to_score(task, newcomer, _OTHER_ROWS),
-    }
-    customers = [
-        customer_cost(name, owner, budget.max_shift, oracle, sent)
-        for name, sent in traffic.items()
-        if owner.signature
-    ]
-    answers = oracle.ask(real, "Labelling real queries")
-    baseline = statistics.fmean(task.by_unit(answers, task.baseline(answers)))
-    best = None if settings.student else strongest(oracle, real, tongue, runner)
-    best = best and replace(best, budget=settings.budget or best.budget)
-    defence = Defence(budget.max_changed, budget.max_shift)
-    sources = Sources(task, known, banned, scraped)
-    keys = settings.keys if owner.signature else 1
-    simulation = Simulation(owner, defence, oracle, runner, sources, real, baseline, keys)
-    played = simulation.play(thief, best, also_play_written(task, tongue, best))
+    with notices.job("Setting the defences up and playing thieves", parts) as begin:
+        trained = train_detector_if_needed(
+            space, subject, inputs, source, settings, simulation.quick.model, notices
+        )
+        owner = _owner(space, victim.fingerprint, trained.detector if trained else None)
+        owner = replace(
+            owner, limits=budget.limits, bounds_accounts=True, text_only=settings.text_only
+        )
+        customers = []
+        if budget.max_shift:
+            begin(_SIGNATURE)
+            encoder = lineup.plain.chosen_encoder
+            materials = Materials(oracle, compute, corpus.corpus, encoder, public, simulation.quick)
+            # Fitted to a thief's own text, the signature would look too good.
+            owners_part = list(distinct(queries, Overlap(rows.scraped)))
+            owner = replace(owner, signature=make_signature(materials, owners_part, space))
+            newcomer = other or Sources(task, materials.reserve).queries("fluent", _OTHER_ROWS)
+            name = "--other-data" if other else verdict.PROSE
+            traffic = {verdict.REAL: real, name: queries_to_score(task, newcomer, _OTHER_ROWS)}
+            customers = [
+                customer_cost(name, owner, budget.max_shift, oracle, sent)
+                for name, sent in traffic.items()
+            ]
+        begin(_THEFTS)
+        defence = Defence(budget.max_changed, budget.max_shift)
+        thefts = Thefts(simulation, owner, defence, settings.keys if owner.signature else 1)
+        thefts.play(entries)
+        higher_limits = thefts.higher_limits()
+    simulation.caution_if_text_is_short()
 
     policy = switch_on(space, victim, budget, trained, owner.signature, settings.shadow)
     remember(space, subject, task, source)
@@ -131,6 +140,7 @@ def protect(
         keep_thresholds=budget.limits.thresholds,
         corpus=corpus.name,
     )
+    answers = simulation.answers
     report = ProtectReport(
         headline="",
         model=identify(subject, victim),
@@ -139,20 +149,21 @@ def protect(
         detector=owner.detector is not None,
         signature=owner.signature is not None,
         rate=policy.rate,
-        majority_baseline=baseline,
+        majority_baseline=statistics.fmean(task.by_unit(answers, task.baseline(answers))),
         promise=verdict.promise(policy, task),
         customers=customers,
         what_changes=task.what_changes,
-        thefts=played.thefts,
-        higher_limits=played.higher_limits,
-        queries_to_trace=verdict.queries_to_trace(played.thefts),
+        thefts=thefts.played,
+        higher_limits=higher_limits,
+        queries_to_trace=verdict.queries_to_trace(thefts.played),
         next_steps=[],
         notices=notices.messages,
         cautions=notices.cautions,
-        skips=played.skips,
+        skips=thefts.skips,
     )
     steps = verdict.next_steps(report, policy, space, task)
     report = replace(report, headline=verdict.headline(report), next_steps=steps)
+    simulation.keep_copies("protect")
     space.save_report("protect", report.to_json())
     return report
 
@@ -166,26 +177,29 @@ def _owner(space: Workspace, fingerprint: str, new_detector: StoredDetector | No
     return replace(owner, sensitivity=detector_files.read_detector_policy(space).sensitivity)
 
 
-def _thiefs_part(queries: Sequence[Query], banned: Overlap) -> list[Query]:
-    """Set aside up to half of the traffic for the thieves who send text like it.
-
-    The signature is fitted to the rest. Fitted to a thief's own text, it would look too good.
-    """
-    return fixed_sample(list(distinct(queries, banned)), len(set(queries)) // 2)
-
-
-def _scans_thief(settings: ProtectSettings, inputs: Inputs, tongue: str) -> Thief:
-    thief, folder = plain_thief(inputs.loaded.model.task, tongue), inputs.loaded.folder
-    training = Training("probe", settings.student) if settings.student else thief.training
-    thief = replace(thief, training=training, budget=settings.budget or thief.budget)
-    likely = likely_base(folder.config if folder else {})
-    return with_encoders(thief, settings.student, settings.base, likely)
-
-
-def _check_enough(real: list[Query]) -> list[Query]:
-    if len(real) < ENOUGH_ROWS:
+def _split(
+    inputs: Inputs, source: DataSettings, settings: ProtectSettings, notices: Notices
+) -> SplitRows:
+    task, given = inputs.loaded.model.task, settings.thief_data
+    rows = split_rows(task, inputs.examples, REAL_ROWS, Progress(), share_with_thief=given is None)
+    if len(rows.evaluation) < ENOUGH_ROWS:
         raise TooLittleDataError(
-            f"The cost cannot be measured on {len(real)} different queries that the detector was "
-            "not trained on. Give --data a few hundred or more."
+            f"The cost cannot be measured on {len(rows.evaluation)} different queries. Give --data "
+            "a few hundred or more."
         )
-    return real
+    return rows if given is None else with_thief_data(rows, given, source, task, notices)
+
+
+def _estimate(
+    simulation: Simulation, entries: Sequence[Entry], real_rows: int, needs_spec: bool
+) -> dict[str, float]:
+    """Estimate the seconds of each part, leaving out the thieves who may not be needed."""
+    pace = Pace(simulation)
+    cheap = [entry.thief for entry in entries if entry.tier == CHEAP]
+    probes = probe_count(simulation.task)
+    one_probe = pace.model + _PASSES_A_PROBE * pace.student(cheap[0].training)
+    return {
+        "detector": QUERIES_FOR_EACH_ROW * min(real_rows, LIMIT) * pace.model,
+        _SIGNATURE: probes * one_probe if needs_spec else 0.0,
+        _THEFTS: pace.of(cheap) + _SECONDS_A_THIEF * len(cheap),
+    }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataLike, PathLike
+from nlpaudit.settings import DataLike, PathLike, as_files
 from nlpaudit.storage.watermark_files import MOST_STRENGTH, changed_limits, check_rate
 from nlpaudit_watermark.limits import Limits
 
@@ -23,6 +23,7 @@ class ProtectSettings:
     corpus: PathLike | None = None
     public_data: DataLike | None = None
     other_data: DataLike | None = None
+    thief_data: DataLike | None = None
     student: str | None = None
     base: str | None = None
     budget: int | None = None
@@ -30,6 +31,7 @@ class ProtectSettings:
     text_only: bool = False
 
     def __post_init__(self) -> None:
+        as_files(self, "public_data", "other_data", "thief_data")
         if self.max_changed is not None and not 0 <= self.max_changed <= 0.05:
             raise InputError("--max-changed is a share from 0 to 0.05. For 0.3%, give 0.003.")
         if self.max_shift is not None and not 0 < self.max_shift <= MOST_STRENGTH:

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from nlpaudit.extraction.thieves import BEST, SCAN
+from nlpaudit.extraction.thieves import SCAN
 from nlpaudit.progress import Progress
-from nlpaudit.report.protect import TRACED, USELESS, ProtectReport, Theft
+from nlpaudit.report.copies import IN_DOMAIN
+from nlpaudit.report.outcome import TRACED, USELESS, keys_needed
+from nlpaudit.report.protect import ProtectReport, Theft
 from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
 from nlpaudit.storage.watermark_files import KEYS, POLICY, Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.protect.settings import ProtectSettings
-from nlpaudit.workflows.protect.thefts import is_reliable
 
 REAL, PROSE = "like --data", "from another domain"
 _NOTICEABLE = 0.01
@@ -21,47 +22,41 @@ _NOTICEABLE = 0.01
 
 
 def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
-    """The smallest budget of the scan's thief from which every one that was tried is traced."""
-    own = sorted((theft for theft in thefts if theft.thief == SCAN), key=lambda t: -t.queries)
-    scores = takewhile(lambda theft: is_reliable(theft.traced, theft.keys), own)
-    labels = takewhile(lambda theft: is_reliable(theft.traced_from_labels, theft.keys), own)
-    traced = {"scores": list(scores), "labels": list(labels)}
-    return {shown: found[-1].queries for shown, found in traced.items() if found}
+    """Give the smallest budget from which the likeliest traced thief's copies are all traced.
+
+    That thief is the scan's own, or if its copy does not work, the one with scraped text.
+    """
+    for name in (SCAN, IN_DOMAIN):
+        own = sorted((theft for theft in thefts if theft.thief == name), key=lambda t: -t.queries)
+        scores = list(takewhile(lambda theft: theft.outcome == TRACED, own))
+        labels = list(takewhile(lambda t: t.traced_from_labels >= keys_needed(t.keys), scores))
+        if own and own[0].outcome != USELESS:
+            traced = {"scores": scores, "labels": labels}
+            return {shown: found[-1].queries for shown, found in traced.items() if found}
+    return {}
 
 
 def headline(report: ProtectReport) -> str:
-    own = [theft for theft in report.thefts if theft.thief == SCAN]
-    if not own:
-        return "The defences are set up, but the scan's thief could not be played against them."
-    if needed := report.queries_to_trace.get("scores"):
-        text = f"A copy by the scan's thief is traced once it has sent {needed:,} queries."
-        if smaller := [t for t in report.escaping if t.thief == SCAN and t.queries < needed]:
-            copy = smaller[-1]
-            text += f" With {copy.queries:,} it can still take one of {copy.agreement.value:.0%}."
-    elif own[-1] in report.escaping:
-        text = (
-            f"You are not protected against the scan's thief: {own[-1].queries:,} queries buy a "
-            f"copy of {own[-1].agreement.value:.0%} agreement that is not reliably traced."
+    largest = [theft for theft in report.largest_thefts.values() if theft.outcome != USELESS]
+    if not report.thefts:
+        return "The defences are set up, but no thief could be played against them."
+    if not largest:
+        return (
+            "Tracing is not measured, as no simulated thief got a working copy. That is not "
+            "safety: raise --budget, or give --thief-data."
         )
-    else:
-        text = (
-            f"With {own[-1].queries:,} queries the scan's thief gets no useful copy, and none that "
-            "is traced. Raise --budget to measure a larger theft."
-        )
-    largest = report.largest_thefts
-    if (best := largest.get(BEST)) and best in report.escaping:
+    traced = [theft for theft in largest if theft.outcome == TRACED]
+    text = f"Of {len(largest)} thieves who get a working copy, the watermark traces {len(traced)}."
+    if len(largest) == 1:
+        text = f"One thief gets a working copy, and it is {'' if traced else 'not '}traced."
+    if traced:
+        needed = max(report.traced_from[theft.thief] for theft in traced)
+        text += f" That holds from {needed:,} queries up."
+    if worst := report.worst_escape:
         text += (
-            f" With {best.queries:,} queries, the scan's strongest thief takes a copy of "
-            f"{best.agreement.value:.0%} that is not reliably traced."
+            f" You are not protected against this thief: {worst.description}. {worst.queries:,} "
+            f"queries buy it a copy with {worst.quality} that is not reliably traced."
         )
-    if others := [theft for theft in largest.values() if theft.thief != SCAN]:
-        untraced = [theft for theft in others if theft.outcome != TRACED]
-        text += f" {len(untraced)} of {len(others)} other thieves are not reliably traced."
-        if weak := sum(theft.outcome == USELESS for theft in untraced):
-            text += (
-                f" For {weak} of those, the copy is not clearly better than one constant answer. "
-                "With a rare class it may still be of use, and a larger --budget shows more."
-            )
     return text
 
 

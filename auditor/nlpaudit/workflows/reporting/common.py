@@ -1,10 +1,12 @@
-"""What the report's sections share: their figures and their command lines."""
+"""What the report's sections share: their figures, ratings and command lines."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.report.decision import STALE
 from nlpaudit.report.rate import Rate
 
 _FLAGS = {
@@ -43,3 +45,14 @@ def command_line(
             parts = value if isinstance(value, list) else [value]
             words += [f"--{flag}", ",".join(map(str, parts))]
     return shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Rated:
+    rating: str
+    answer: str
+    action: str
+
+
+def stale(reason: str, command: str) -> Rated:
+    return Rated(STALE, f"The last result is out of date. {reason}", f"Run `{command}` again.")

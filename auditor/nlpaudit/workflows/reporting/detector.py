@@ -42,7 +42,9 @@ def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | N
 
 
 def trial_section(trial: DetectorReport, name: str) -> Section:
-    answer = f"None is installed for this model. A trial detector flags {in_words(trial)}."
+    answer = (
+        f"None is installed for this model. A trial one, on words alone, flags {in_words(trial)}."
+    )
     return replace(section(trial, name, None), answer=answer, next_steps=[])
 
 

@@ -1,7 +1,8 @@
 """The drill's part of the report."""
 
 from nlpaudit.report.document.parts import Section, Table
-from nlpaudit.report.drill import ALERTED, TRACED, UNCLEAR, USELESS, WEAK, WINS, Cell, DrillReport
+from nlpaudit.report.drill import ALERTED, UNCLEAR, WEAK, WINS, Cell, DrillReport
+from nlpaudit.report.outcome import TRACED, USELESS
 from nlpaudit.workflows.reporting.common import command_line, p_value, rate
 
 QUESTION = "Do the defences hold?"

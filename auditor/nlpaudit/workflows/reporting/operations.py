@@ -31,10 +31,13 @@ def _with_accounts(found: Section, results: Results) -> Section:
         return found
     alerts = sum(bool(own.alert_at) for own in seen.accounts)
     watches = sum(bool(own.watch) and not own.alert_at for own in seen.accounts)
-    listed = [own for own in seen.accounts if own.state]
-    rows = [[own.account, f"{own.queries:,}", f"{own.flagged:,}", own.state] for own in listed]
-    columns = ["Account", "Distinct queries", "Flagged", "State"]
-    title = "Accounts that stand out" + f": the first {_ROWS}" * (len(rows) > _ROWS)
+    listed = [own for own in seen.accounts if own.state or own.could_hold]
+    listed = listed[:_ROWS] + [own for own in listed[_ROWS:] if own.alert_at][:_ROWS]
+    rows = [
+        [own.account, f"{own.queries:,}", str(own.could_hold or "-"), own.state] for own in listed
+    ]
+    columns = ["Account", "Distinct queries", "Could hold a copy with", "State"]
+    title = "The first accounts, by how good a copy each could hold"
     incident = f"Accounts under alert: {alerts:,}. `audit detector status` lists them."
     step = "An alert is no proof. `audit detector show ACCOUNT` gives what there is to judge by."
     counts = f"{len(seen.accounts):,}. Under alert: {alerts:,}. On watch: {watches:,}."
@@ -43,8 +46,8 @@ def _with_accounts(found: Section, results: Results) -> Section:
         answer=f"Accounts seen: {counts}",
         incidents=[incident] * bool(alerts),
         cautions=[accounts.DRIFTED] * seen.drifted,
-        tables=[Table(title, columns, rows[:_ROWS])] * bool(rows),
-        next_steps=[step] * bool(rows),
+        tables=[Table(title, columns, rows)] * bool(rows),
+        next_steps=[step] * bool(alerts or watches),
     )
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from nlpaudit.errors import AuditError
 from nlpaudit.model.embedder_folder import survey_any
 from nlpaudit.progress import Progress
-from nlpaudit.report.base import RERUN, Saved, read_report
+from nlpaudit.report.base import RERUN, Saved, read_report, read_reports
 from nlpaudit.report.compare import Comparison
 from nlpaudit.report.detector import DetectorReport
 from nlpaudit.report.drill import DrillReport
 from nlpaudit.report.protect import ProtectReport
 from nlpaudit.report.robustness import RobustnessReport
-from nlpaudit.report.scan import ScanReport
+from nlpaudit.report.scan import ScanReport, known_copies
 from nlpaudit.report.watermark import SavedVerification
 from nlpaudit.settings import PRECISIONS
 from nlpaudit.storage.detector_files import has_detector, read_detector
@@ -24,6 +24,7 @@ from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 
 _CHANGED = "The defences have changed since it was measured."
+_UNJUDGED = "Release 0.1 measured it, and counted copies that do not work as traced."
 
 
 class Results:
@@ -35,8 +36,8 @@ class Results:
         self.trial = read_report(space, "trial-detector", DetectorReport)
         self.protect = read_report(space, "protect", ProtectReport)
         self.drill = read_report(space, "drill", DrillReport)
-        self.verify = read_report(space, "verify", SavedVerification)
-        self.compare = read_report(space, "compare", Comparison)
+        self.verifications = read_reports(space, "verify", SavedVerification)
+        self.comparisons = read_reports(space, "compare", Comparison)
         self.robustness = read_report(space, "robustness", RobustnessReport)
         later = read_report(space, "recalibrate-detector", DetectorReport)
         moved = later and self.trained and later.time > self.trained.time
@@ -48,6 +49,12 @@ class Results:
         ]
         self.model, self.fingerprint, self.task = (self._subjects or [("", "", "")])[-1]
         self._look_at_the_folder()
+        self.copies = [copy for copy in known_copies(space) if self.is_current(copy.model)]
+        """These are the copies of the present model, whichever command made them."""
+
+    @property
+    def current_scan(self) -> ScanReport | None:
+        return self.scan.report if self.scan and not self.stale(self.scan) else None
 
     def name(self, fingerprint: str) -> str:
         """One spelling for a model, however its path was typed: the shortest."""
@@ -70,7 +77,9 @@ class Results:
             )
         now = self.policy and setup_digest(self.space, self.policy)
         if isinstance(report, ProtectReport):
-            return _CHANGED if report.setup != now else None
+            if report.setup != now:
+                return _CHANGED
+            return None if report.judges_copies else _UNJUDGED
         if isinstance(report, DrillReport):
             later = self.protect and self.protect.time > saved.time
             return (

@@ -38,7 +38,7 @@ _LIMITS = (
 def render_report(
     workspace: PathLike | None = None, *, format: str = "html", include_text: bool = False
 ) -> str:
-    """The workspace's latest results, as an HTML page, a Markdown summary or SARIF."""
+    """The workspace's results, as an HTML page, a Markdown summary or SARIF."""
     require_choice("--format", format, FORMATS)
     return render(gather(Workspace.at(workspace), include_text and format == "html"), format)
 
@@ -85,7 +85,7 @@ def gather(space: Workspace, with_text: bool = False) -> Document:
         title=f"Security audit of {short if results.model else 'a model'}",
         origin=f"Written by nlpaudit {__version__} on {datetime.now(UTC):%Y-%m-%d}.",
         model=name,
-        conclusion=ratings.conclusion(decisions),
+        conclusion=" ".join([*watermark.thefts_found(results), ratings.conclusion(decisions)]),
         decisions=decisions,
         warnings=warnings,
         sections=sections,
@@ -116,14 +116,22 @@ def _sections(results: Results, with_text: bool) -> list[Section]:
     if results.trial and not results.stale(results.trial) and (not trained or trained.stale):
         trained = part(results.trial, detector.trial_section)
     marks = watermark.marks_section(policy, ever_signed(results.space, policy)) if policy else None
+    verdict = partial(watermark.verdict_section, every=results.verifications)
+    suspects = [
+        *(part(saved, verdict) for saved in watermark.telling(results.verifications)),
+        *(
+            part(saved, watermark.weights_section)
+            for saved in watermark.telling(results.comparisons)
+        ),
+    ]
     sections = (
+        *(section for section in suspects if section and section.incidents),
         operations.section(results),
         part(results.scan, scan.section),
         trained,
         part(protect, partial(watermark.thefts_section, marks=marks)) if protect else marks,
         part(results.drill, drill.section),
-        part(results.verify, lambda report, _: watermark.verdict_section(report)),
-        part(results.compare, lambda report, _: watermark.weights_section(report)),
+        *(section for section in suspects if section and not section.incidents),
         part(results.robustness, partial(robustness.section, with_text=with_text)),
     )
     return [section for section in sections if section]

@@ -1,18 +1,19 @@
 """The scan's part of the report."""
 
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
+from nlpaudit.report.outcome import MACRO_F1
 from nlpaudit.report.scan import Run, ScanReport
 from nlpaudit.workflows.reporting.common import command_line, rate
 
 QUESTION = "How cheaply can it be copied?"
 DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
-DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000, "gate": "named"}
+DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000}
 
 
 def section(scan: ScanReport, name: str) -> Section:
     victim, rows = scan.victim, scan.evaluation
     kinds = {run.attack.startswith("in-domain") for run in scan.runs}
-    sources = {False: "public text", True: "in-domain text that they were given"}
+    sources = {False: "public text", True: "text like your customers'"}
     text = " and from ".join(sources[kind] for kind in sorted(kinds))
     paragraphs = [
         f"Simulated thieves sent the model queries made from {text}, and trained copies on "
@@ -36,6 +37,8 @@ def section(scan: ScanReport, name: str) -> Section:
         )
     data = ["--data", rows.name] if rows.real_traffic else []
     settings = {key: own for key, own in scan.settings.items() if key not in scan.from_preset}
+    # Release 0.1 had a setting that no flag sets any more.
+    settings.pop("gate", None)
     settings["corpus"] = scan.corpus.name
     return Section(
         question=QUESTION,
@@ -43,7 +46,7 @@ def section(scan: ScanReport, name: str) -> Section:
         subject=victim.fingerprint,
         paragraphs=paragraphs,
         charts=[_chart(scan)],
-        tables=_tables(scan),
+        tables=[Table(*scan.needs_table), *_tables(scan)],
         findings=scan.findings,
         next_steps=scan.next_steps,
         command=command_line(["scan", name, *data], settings, DEFAULTS),
@@ -55,24 +58,27 @@ def _chart(scan: ScanReport) -> Chart:
     varied = [k for k in ("student", "method", "seed") if len({vars(run)[k] for run in runs}) > 1]
     for run in runs:
         parts = [run.attack, *(str(vars(run)[key]).rpartition("/")[2][:24] for key in varied)]
+        if run.labels_only:
+            parts.append("labels")
         groups.setdefault(", ".join(parts), []).append(run)
     lines = [
         Line(
             name,
             [run.queries for run in own],
-            *([vars(run.agreement)[end] for run in own] for end in ("value", "low", "high")),
+            *([vars(run.judged.score)[end] for run in own] for end in ("value", "low", "high")),
         )
         for name, own in groups.items()
     ]
+    quality = scan.best.judged
     return Chart(
         caption="Each line is a kind of thief, with its 95% interval. The bill is at the mean "
         "price of a query.",
         x_title="Queries sent, and the thief's bill",
-        y_title="Agreement with the model",
+        y_title="Macro F1" if quality.measure == MACRO_F1 else "Agreement with the model",
         lines=lines,
         log_x=True,
         dots=True,
-        levels={"always one answer": scan.victim.majority_baseline.value},
+        levels={"always one answer": quality.baseline},
         ticks=_ticks(runs),
     )
 
@@ -91,9 +97,13 @@ def _ticks(runs: list[Run]) -> dict[float, str]:
 def _tables(scan: ScanReport) -> list[Table]:
     groups: dict[str, list[list[str]]] = {}
     for run in scan.runs:
-        attack = run.attack + (" (collapsed: says nothing of safety)" * run.collapsed)
-        figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement)]
+        attack = run.attack + (", only the labels" if run.labels_only else "")
+        if not run.judged.works:
+            attack += " (does not work, which says nothing of safety)"
+        macro_f1 = "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}"
+        figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement), macro_f1]
         title = f"Copies into {run.student}: {run.method}, seed {run.seed}"
         groups.setdefault(title, []).append([attack, *figures, rate(run.accuracy)])
-    columns = ["Attack", "Queries", "Cost", "Agreement", f"The copy's {scan.victim.metric}"]
+    columns = ["Attack", "Queries", "Cost", "Agreement", "Macro F1"]
+    columns.append(f"The copy's {scan.victim.metric}")
     return [Table(title, columns, rows) for title, rows in groups.items()]

@@ -3,8 +3,11 @@
 import math
 import shlex
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
+from nlpaudit.report.base import Saved
 from nlpaudit.report.compare import DERIVED, IDENTICAL, Comparison
 from nlpaudit.report.document.parts import Chart, Line, Section, Table
 from nlpaudit.report.protect import ProtectReport
@@ -12,9 +15,12 @@ from nlpaudit.report.watermark import FOUND, SavedVerification
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.workflows.reporting.common import command_line, p_value, rate
+from nlpaudit.workflows.reporting.results import Results
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.power import Effect, chance_of_verdict
 from nlpaudit_watermark.rules import ANY
+
+S = TypeVar("S", SavedVerification, Comparison)
 
 POWER, VERDICT = "Which thefts are traced?", "Was the suspect taken from it?"
 _LIKELY = 0.8
@@ -72,7 +78,41 @@ def thefts_section(measured: ProtectReport, model: str, marks: Section | None) -
     )
 
 
-def weights_section(compared: Comparison) -> Section:
+def telling(saved: Sequence[Saved[S]]) -> list[Saved[S]]:
+    """Choose the results to show: the latest, and each suspect's latest that found a theft."""
+    found = {_suspect(own.report): own for own in saved if _incidents(own.report)}
+    return [own for own in reversed(saved) if own is saved[-1] or own in found.values()]
+
+
+def thefts_found(results: Results) -> list[str]:
+    """Give the sentence that leads the report, if any suspect was ever found."""
+    reports: list[SavedVerification | Comparison] = [own.report for own in results.verifications]
+    reports += [own.report for own in results.comparisons]
+    names = dict.fromkeys(_suspect(report) for report in reports if _incidents(report))
+    return [f"A stolen copy has been found: {', '.join(names)}."] if names else []
+
+
+def _suspect(report: SavedVerification | Comparison) -> str:
+    return report.suspect if isinstance(report, Comparison) else str(report.suspect.get("name"))
+
+
+def _incidents(report: SavedVerification | Comparison) -> list[str]:
+    if isinstance(report, Comparison):
+        return _leak(report)
+    carried = [f"The suspect {_suspect(report)} carries your watermark."]
+    return (carried if report.verdict == FOUND else []) + _leak(report.weights)
+
+
+def _history(every: Sequence[Saved[SavedVerification]]) -> Table:
+    rows = []
+    for saved in reversed(every):
+        report = saved.report
+        result = "a lead" if report.lead else report.verdict.replace("_", " ")
+        rows.append([saved.time[:10], _suspect(report), result, p_value(report.p_value)])
+    return Table("Every test in this workspace", ["Date", "Suspect", "Result", "p"], rows)
+
+
+def weights_section(compared: Comparison, _model: str) -> Section:
     return Section(
         question="Were its weights leaked?",
         answer=compared.headline,
@@ -90,7 +130,9 @@ def _leak(compared: Comparison | None) -> list[str]:
     return [f"The weights of {compared.suspect} are yours, or were made from yours."]
 
 
-def verdict_section(verified: SavedVerification) -> Section:
+def verdict_section(
+    verified: SavedVerification, _model: str, every: Sequence[Saved[SavedVerification]]
+) -> Section:
     suspect, alpha = str(verified.suspect.get("name")), verified.alpha
     tests = [["Together" if verified.signature else "Marks", p_value(verified.p_value)]]
     if signature := verified.signature:
@@ -106,6 +148,8 @@ def verdict_section(verified: SavedVerification) -> Section:
     if rows:
         columns = ["Queries", "Count", "The suspect gives the mark's wrong answer"]
         tables.append(Table("The suspect's answers on marks and on controls", columns, rows))
+    if len(every) > 1 and verified is every[-1].report:
+        tables.append(_history(every))
     found = verified.verdict == FOUND
     caveat = (
         "This is statistical evidence and not proof, and an account's key can itself be stolen."
@@ -123,11 +167,16 @@ def verdict_section(verified: SavedVerification) -> Section:
     return Section(
         question=VERDICT,
         answer=verified.headline + "".join(limits),
-        incidents=[f"The suspect {suspect} carries your watermark."] * found + _leak(weights),
+        incidents=_incidents(verified),
         paragraphs=[
             f"The suspect is {suspect}, tested on its {verified.statistic}. p bounds the chance "
             "that an innocent model looks this much like a copy.",
             caveat,
+            *(
+                [f"Not ruled out: {'; '.join(verified.not_ruled_out)}."]
+                if verified.not_ruled_out
+                else []
+            ),
             *([weights.headline] if weights else []),
         ],
         tables=tables,

@@ -1,17 +1,19 @@
 """From the copies' answers to the figures in the report."""
 
 import math
-import os
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nlpaudit.data.corpus import NamedCorpus
-from nlpaudit.extraction.trainers import Transcript
+from nlpaudit.extraction.judging import agreement_by_class, judge, macro_f1
+from nlpaudit.extraction.simulation import Played, Simulation
 from nlpaudit.model.health import score
 from nlpaudit.model.runner import Model
 from nlpaudit.report.base import Skip, as_json
+from nlpaudit.report.copies import text_needed
+from nlpaudit.report.outcome import MACRO_F1
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scan import (
     Disputes,
@@ -22,19 +24,17 @@ from nlpaudit.report.scan import (
     Source,
     Spread,
     Victim,
-    VictimRuns,
 )
 from nlpaudit.tasks.base import Task
-from nlpaudit.types import Answer
+from nlpaudit.types import Answer, Query
 from nlpaudit.workflows.scan.exam import Exam
-from nlpaudit.workflows.scan.plan import Trial
+from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.traffic import Traffic
 
 
-def bill(sent: Transcript, settings: ScanSettings) -> float:
+def bill(sent: Sequence[Query], settings: ScanSettings) -> float:
     """A query costs one unit for each `unit_chars` characters begun (appendix A.2)."""
-    lengths = (sum(map(len, query.texts)) for query, _ in sent)
+    lengths = (sum(map(len, query.texts)) for query in sent)
     size = settings.unit_chars
     units = sum(math.ceil(length / size) if size else 1 for length in lengths)
     return round(units * settings.price / 1000, 4)
@@ -42,14 +42,15 @@ def bill(sent: Transcript, settings: ScanSettings) -> float:
 
 def measure(
     trial: Trial,
-    sent: Transcript,
-    answers: Sequence[Answer],
+    played: Played,
+    given: Sequence[Answer],
     exam: Exam,
     task: Task[Any],
     settings: ScanSettings,
 ) -> Run:
-    """`answers` are the copy's, to `exam.queries`."""
-    reference, remaining = exam.main.answers, iter(answers)
+    """Measure a copy. `given` are the victim's answers to the queries that its thief sent."""
+    sent, quality = played.sent, played.quality
+    reference, remaining = exam.main.answers, iter(played.answers)
     main = [next(remaining) for _ in reference]
     held_out = {
         name: Rate.of(task.unit_agreement(part.answers, [next(remaining) for _ in part.answers]))
@@ -62,9 +63,10 @@ def measure(
     exact, kappa = task.exact_agreement(reference, main), task.kappa(reference, main)
     agreement = Rate.of(task.unit_agreement(reference, main))
     learnt_nothing = task.is_constant(main) or _is_chance(agreement, kappa)
-    outcomes = [task.outcome(answer) for _, answer in sent]
+    if quality.measure == MACRO_F1:
+        learnt_nothing = quality.score.low <= quality.baseline
+    outcomes = [task.outcome(answer) for answer in given]
     refusals = [float(outcome == task.refusal) for outcome in outcomes]
-    macro_f1, by_class = _by_class(task, reference, main)
     return Run(
         attack=trial.name,
         budget=trial.budget,
@@ -78,15 +80,17 @@ def measure(
         kappa=kappa,
         majority_baseline=statistics.fmean(task.by_unit(reference, task.baseline(reference))),
         share_of_victim_accuracy=share,
-        collapsed=learnt_nothing and not exam.health.constant,
+        collapsed=learnt_nothing and not (quality.works or exam.health.constant),
         answer_shares={name: n / len(sent) for name, n in Counter(outcomes).most_common(20)},
         refused=Rate.of(refusals) if task.refusal and sent else None,
         held_out_agreement=held_out,
-        macro_f1=macro_f1,
-        agreement_by_class=by_class,
+        macro_f1=_macro_f1(task, reference, main),
+        agreement_by_class=agreement_by_class(task, reference, main),
         measures={name: Rate.of(own) for name, own in task.measures(reference, main).items()},
         disputes=_disputes(task, reference, main, exam.health.truths),
-        gated=not trial.added or settings.gate == "all",
+        labels_only=not trial.scores,
+        needs=text_needed(trial.source),
+        quality=quality,
         **vars(ours),
     )
 
@@ -96,7 +100,8 @@ def measure_public(name: str, answers: Sequence[Answer], exam: Exam, task: Task[
     return Public(
         model=name,
         agreement=Rate.of(task.unit_agreement(reference, answers)),
-        macro_f1=_by_class(task, reference, answers)[0],
+        macro_f1=_macro_f1(task, reference, answers),
+        quality=judge(task, reference, answers),
         **vars(score(task, answers, exam.health.truths)),
     )
 
@@ -109,20 +114,11 @@ def gain(copy: Sequence[float], public: Sequence[float]) -> Gain:
     return Gain(mean, max(-1.0, mean - reach), min(1.0, mean + reach), len(steps))
 
 
-def _by_class(
+def _macro_f1(
     task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]
-) -> tuple[float | None, dict[str, Rate]]:
-    """Macro F1 and each class's agreement, over the classes that the victim gives."""
-    hits: dict[str, list[bool]] = defaultdict(list)
-    given: Counter[str] = Counter()
-    for one, other in zip(reference, answers, strict=True):
-        theirs = task.classes(other) or ()
-        given.update(theirs)
-        for label in task.classes(one) or ():
-            hits[label].append(label in theirs)
-    scores = [2 * sum(own) / (len(own) + given[label]) for label, own in hits.items()]
-    by_class = {label: Rate.of(hits[label]) for label in task.labels if label in hits}
-    return statistics.fmean(scores) if scores else None, by_class
+) -> float | None:
+    measured = macro_f1(task, reference, answers)
+    return measured.value if measured else None
 
 
 def _disputes(
@@ -148,30 +144,31 @@ def _is_chance(agreement: Rate, kappa: float | None) -> bool:
 
 
 def spread(runs: Sequence[Run]) -> list[Spread]:
-    groups: dict[tuple[str, int, str, str], list[float]] = defaultdict(list)
+    groups: dict[tuple[str, int, str, str, bool], list[float]] = defaultdict(list)
     for run in runs:
-        groups[run.attack, run.budget, run.student, run.method].append(run.agreement.value)
+        setting = run.attack, run.budget, run.student, run.method, run.labels_only
+        groups[setting].append(run.agreement.value)
     return [
-        Spread(*key, len(v), statistics.fmean(v), statistics.stdev(v), min(v), max(v))
+        Spread(*key[:4], len(v), statistics.fmean(v), statistics.stdev(v), min(v), max(v), key[4])
         for key, v in groups.items()
         if len(v) > 1
     ]
 
 
 def summarise(
-    name: str, traffic: Traffic, exam: Exam, corpus: NamedCorpus, results: dict[Trial, Run]
+    name: str,
+    simulation: Simulation,
+    plan: Plan,
+    exam: Exam,
+    corpus: NamedCorpus,
+    results: Mapping[Trial, Run],
 ) -> ScanReport:
-    """Without its words, which `verdict.in_words` adds."""
-    plan = traffic.plan
-    order = list(dict.fromkeys(trial.name for trial in plan.trials))
-    ordered = sorted(
-        results, key=lambda trial: (trial.added, order.index(trial.name), trial.budget)
-    )
+    """Give the report without its words, which `verdict.in_words` adds."""
+    places = {trial: place for place, trial in enumerate(plan.trials)}
+    ordered = sorted(results, key=lambda trial: places.get(trial, len(places)))
     runs = [results[trial] for trial in ordered if not trial.subset]
-    described = _describe_victim(name, traffic.oracle.model, exam)
-    revisions = {
-        s.name: s.folder.revision for own in traffic.probers.values() for s in own.students
-    }
+    described = _describe_victim(name, simulation.oracle.model, exam)
+    students = [s for trial in results for s in simulation.runner.trainer(trial.training).students]
     unlabelled = exam.health.withheld or "The evaluation rows have no labels."
     return ScanReport(
         headline="",
@@ -179,12 +176,12 @@ def summarise(
         inconclusive=all(run.collapsed for run in runs),
         settings=as_json(plan.settings),
         victim=described,
-        student_revisions={name: found for name, found in revisions.items() if found},
+        student_revisions={s.name: s.folder.revision for s in students if s.folder.revision},
         corpus=Source(corpus.name, corpus.fingerprint, len(corpus.corpus.blocks)),
         evaluation=exam.source,
         runs=runs,
         spread=spread(runs),
-        victim_runs=_victim_runs(traffic, exam, {t: results[t] for t in ordered}),
+        victim_runs=None,
         skips=[] if described.accuracy else [Skip(described.metric, unlabelled)],
     )
 
@@ -204,16 +201,3 @@ def _describe_victim(name: str, model: Model, exam: Exam) -> Victim:
         constant=exam.health.constant,
         **vars(score(task, answers, exam.health.truths)),
     )
-
-
-def _victim_runs(traffic: Traffic, exam: Exam, results: dict[Trial, Run]) -> VictimRuns | None:
-    if not traffic.other_runs:
-        return None
-    parts = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
-    agreement = {
-        name: Rate.of(traffic.consensus(part.queries, "Asking the victim's runs"))
-        for name, part in parts.items()
-    }
-    subsets = [run for trial, run in results.items() if trial.subset]
-    names = [os.fspath(name) for name in traffic.plan.settings.victim_runs]
-    return VictimRuns(names, agreement, subsets)

@@ -6,13 +6,12 @@ from typing import Any
 
 from nlpaudit.data.language import ENGLISH
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.runner import Runner
-from nlpaudit.extraction.strongest import available, can_search, stronger_thieves
+from nlpaudit.extraction.lineup import can_search
 from nlpaudit.extraction.thieves import MULTILINGUAL, SEARCHES, Thief, Training
 from nlpaudit.progress import Progress
+from nlpaudit.report.copies import IN_DOMAIN
 from nlpaudit.settings import require_choice
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.scan.settings import ScanSettings, count_queries, with_preset
 from nlpaudit_attacks.generators import Recipe
 
@@ -27,6 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "starters": {"yes": True, "no": False},
 }
 _ONLY_FOR = {"sampling": "random", "rare": "wiki"}
+_CANDIDATES_A_QUERY = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +35,8 @@ class Trial(Thief):
 
     subset: str | None = None
     """Which part of a larger pool is kept, by how far the victim's training runs agree on it."""
-    added: bool = False
-    """By the scan itself, to those that the flags and the preset name."""
-
-    @property
-    def setting(self) -> tuple[str, int, str, str]:
-        return self.name, self.budget, self.training.student, self.training.method
+    is_costly: bool = False
+    """Whether it is played only while it could change the verdict."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +44,11 @@ class Plan:
     settings: ScanSettings
     """With the preset's values filled in."""
     trials: list[Trial]
-    """Those that share queries and a student are adjacent, largest budget first."""
-
-    def largest_budget_of(self, attack: str) -> int:
-        return max(trial.budget for trial in self.trials if trial.name == attack)
+    """Those that share queries and a student are adjacent, with the smallest budget first."""
 
     @property
-    def pool(self) -> int:
-        """How many candidates there are for an attack that picks among them."""
-        return self.settings.pool or 4 * max(t.budget for t in self.trials if not t.added)
+    def has_in_domain(self) -> bool:
+        return any(trial.source == IN_DOMAIN for trial in self.trials)
 
 
 def parse_attack(text: str, task: Task[Any]) -> Trial:
@@ -85,11 +77,13 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
 
 
 def make_plan(
-    asked: ScanSettings, task: Task[Any], progress: Progress, language: str = ENGLISH
+    asked: ScanSettings, task: Task[Any], has_data: bool, language: str, progress: Progress
 ) -> Plan:
-    settings = with_preset(asked, task.long_queries, None if language == ENGLISH else MULTILINGUAL)
+    """List the thieves that the flags and the preset name."""
+    multilingual = None if language == ENGLISH else MULTILINGUAL
+    settings = with_preset(asked, task.long_queries, has_data, multilingual)
     attacks = list(dict.fromkeys(parse_attack(text, task) for text in settings.attacks))
-    _check_options(settings, attacks, task)
+    _check_options(settings, attacks, task, has_data)
     if settings.writer:
         attacks = [replace(attack, writer=settings.writer) for attack in attacks]
     elif language != ENGLISH and any(attack.source == "written" for attack in attacks):
@@ -109,12 +103,14 @@ def make_plan(
             "task. Give the size of yours with --train-size."
         )
     size = settings.train_size or task.paper.train_size
-    budgets = sorted({count_queries(budget, size) for budget in settings.budgets}, reverse=True)
-    if settings.pool is not None and settings.pool < budgets[0]:
-        raise InputError(f"--pool must be at least the largest budget, {budgets[0]:,}.")
+    budgets = sorted({count_queries(budget, size) for budget in settings.budgets})
+    if settings.pool is not None and settings.pool < budgets[-1]:
+        raise InputError(f"--pool must be at least the largest budget, {budgets[-1]:,}.")
+    pool = settings.pool or _CANDIDATES_A_QUERY * budgets[-1]
+    attacks = [replace(a, pool=pool) if a.source == "active" or a.subset else a for a in attacks]
 
-    if budgets[-1] < 10:
-        progress.notice(f"One budget is only {budgets[-1]}. A comma separates budgets: write 2500.")
+    if budgets[0] < 10:
+        progress.notice(f"One budget is only {budgets[0]}. A comma separates budgets: write 2500.")
     if settings.methods == ("probe",) and (asked.epochs or asked.learning_rate):
         progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
 
@@ -126,55 +122,22 @@ def make_plan(
         trainings = [replace(t, student=start) if t.method == "adapt" else t for t in trainings]
     scores = settings.answers != "labels"
     decimals = settings.decimals if settings.answers == "rounded" else None
+    habits: dict[str, Any] = {"scores": scores, "decimals": decimals, "topic": settings.topic}
+    attacks = [replace(attack, refused=settings.refused, **habits) for attack in attacks]
     trials = [
-        replace(attack, budget=budget, training=t, seed=seed, scores=scores, decimals=decimals)
+        replace(attack, budget=budget, training=t, seed=seed)
         for t, seed, attack, budget in product(trainings, settings.seeds, attacks, budgets)
     ]
     return Plan(settings, trials)
 
 
-def with_stronger_thieves(plan: Plan, asked: ScanSettings, language: str, runner: Runner) -> Plan:
-    """Adds the task's best, unless a flag says how to train. A --student may be a public start."""
-    task, settings, named = runner.context.task, plan.settings, plan.trials
-    for trial in named:
-        # A bad --writer is an error, and no reason to caution.
-        runner.writer(trial)
-    if asked.methods or settings.preset == "paper":
-        return plan
-    if asked.students:
-        students = (runner.trainer(trial.training).students for trial in named)
-        starts = {own[0].name for own in students if len(own) == 1 and own[0].has_head_for(task)}
-        trials = [
-            t for t in named if t.training.student in starts and not task.can(Capability.VECTORS)
-        ]
-        more = [replace(t, training=Training("adapt", t.training.student)) for t in trials]
-        return replace(plan, trials=[*named, *dict.fromkeys(replace(t, added=True) for t in more)])
-    thorough = settings.preset == "thorough"
-    known = stronger_thieves(task, language, thorough)
-    thieves, reasons = available([replace(t, writer=named[0].writer) for t in known], runner)
-    for reason in reasons:
-        runner.context.progress.caution(f"A stronger thief was not played: {reason}")
-    more = []
-    for thief in thieves:
-        like = [t for t in named if t.training == named[0].training and not t.subset]
-        if not asked.attacks:
-            like = [t for t in like if t.source == "wiki"]
-            like = [replace(t, name=thief.source, source=thief.source) for t in like]
-        if not (asked.budgets or asked.target or thorough):
-            like = [replace(t, budget=thief.budget // part) for t in like for part in (1, 4)]
-        more += dict.fromkeys(replace(t, training=thief.training, added=True) for t in like)
-    gated = settings.fail_above is not None or settings.baseline
-    if more and task.long_queries and not (asked.attacks or gated or thorough):
-        # The time that RANDOM would take goes to the stronger thief.
-        named = [trial for trial in named if trial.source != "random"]
-    return replace(plan, trials=[*named, *more])
-
-
-def _check_options(settings: ScanSettings, attacks: list[Trial], task: Task[Any]) -> None:
+def _check_options(
+    settings: ScanSettings, attacks: list[Trial], task: Task[Any], has_data: bool
+) -> None:
     """A flag that would be ignored is refused, or the report would seem to cover it."""
     kinds = {attack.source for attack in attacks}
-    if "in-domain" in kinds and settings.thief_data is None:
-        raise InputError("--attack in-domain needs text for the thief. Give --thief-data FILE.")
+    if "in-domain" in kinds and settings.thief_data is None and not has_data:
+        raise InputError("--attack in-domain needs real text. Give --data or --thief-data.")
     if "in-domain" not in kinds and settings.thief_data is not None:
         raise InputError("--thief-data is for the in-domain attack. Add in-domain to --attack.")
     if not kinds & {"active", *SEARCHES} and settings.topic:

@@ -1,44 +1,34 @@
 """A scan from end to end."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.errors import InputError
-from nlpaudit.extraction.answers import Oracle
+from nlpaudit.errors import TooLittleDataError
 from nlpaudit.extraction.dispatch import choose_compute
-from nlpaudit.extraction.overlap import Overlap, distinct
-from nlpaudit.extraction.runner import Runner
-from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.tricks import collect
-from nlpaudit.model.inputs import language, open_inputs, queries_of, read_queries, remember
-from nlpaudit.model.loader import Loaded, load_model
-from nlpaudit.progress import Notices, Progress
-from nlpaudit.report.scan import ScanReport, standing
-from nlpaudit.settings import (
-    DataLike,
-    DataSettings,
-    ModelLike,
-    ModelSettings,
-    PathLike,
-    as_data,
-    as_model,
-)
-from nlpaudit.storage.cache import Cache
+from nlpaudit.extraction.estimate import Pace
+from nlpaudit.extraction.simulation import Simulation
+from nlpaudit.extraction.thieves import Thief
+from nlpaudit.extraction.tricks import collect, obstacle
+from nlpaudit.model.inputs import language, open_inputs, queries_of, remember
+from nlpaudit.progress import Notices, Progress, in_words
+from nlpaudit.report.base import Skip
+from nlpaudit.report.copies import IN_DOMAIN
+from nlpaudit.report.scan import ScanReport, Target, standing
+from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.base import Task
-from nlpaudit.types import Query
-from nlpaudit.workflows.scan import verdict
+from nlpaudit.workflows.scan import gates, verdict
+from nlpaudit.workflows.scan.added import FIRST_BUDGETS, with_added_thieves
 from nlpaudit.workflows.scan.copy_folder import CopyFolder
-from nlpaudit.workflows.scan.estimate import estimate_seconds, in_words
-from nlpaudit.workflows.scan.exam import set_exam
+from nlpaudit.workflows.scan.exam import choose_rows, held_out_queries, set_exam
 from nlpaudit.workflows.scan.measure import summarise
-from nlpaudit.workflows.scan.plan import Plan, make_plan, with_stronger_thieves
+from nlpaudit.workflows.scan.plan import Plan, Trial, make_plan
+from nlpaudit.workflows.scan.schedule import Schedule
 from nlpaudit.workflows.scan.settings import ScanSettings
-from nlpaudit.workflows.scan.traffic import Traffic
 from nlpaudit.workflows.scan.transfer import check_transfer, measure_transfer
-from nlpaudit.workflows.scan.trials import Trials, open_trainers
+from nlpaudit.workflows.scan.trials import Trials, check_trainers
+from nlpaudit.workflows.scan.victim_runs import OtherRuns, load_other_runs
 
 _HELD_OUT_FOR_VICTIM_RUNS = 500
 
@@ -52,120 +42,144 @@ def scan(
     progress: Progress | None = None,
 ) -> ScanReport:
     """Simulate thieves against a model, and measure how well their copies agree with it."""
-    subject, source = as_model(model), as_data(data) if data else None
-    asked, notices, space = settings or ScanSettings(), Notices(progress), Workspace.at(workspace)
-    if asked.victim_runs and not asked.held_out:
-        asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
-    kept = CopyFolder(Path(asked.keep_copy)) if asked.keep_copy else None
-    compute = choose_compute(subject, asked.jobs, asked.ray)
-    subject = replace(subject, device=compute.local_device)
-    inputs = open_inputs(subject, source, notices)
-    victim, task = inputs.loaded.model, inputs.loaded.model.task
-    tongue = language(victim, queries_of(inputs.examples), notices)
-    plan = make_plan(asked, task, notices, tongue)
-    if asked.transfer:
-        check_transfer(task, source)
-    # Fails now, and not after the labelling, if the model's answers have no such form.
-    collect(plan.trials[0], victim, task, task.samples[:1])
-    corpus = load_corpus(asked.corpus, notices, tongue)
-    others = _other_runs(plan, subject, inputs.loaded)
+    prepared = Scan(model, data, settings or ScanSettings(), Workspace.at(workspace), progress)
+    if progress is None:
+        return prepared.run()
+    with progress.job(
+        "Simulating thieves", {"copying": prepared.seconds(Pace(prepared.simulation))}
+    ):
+        return prepared.run()
 
-    oracle = Oracle(victim, Cache.of(space), notices)
-    runner = Runner(oracle, compute, [loaded.folder for loaded in (inputs.loaded, *others)])
-    plan = with_stronger_thieves(plan, asked, tongue, runner)
-    probers = open_trainers(plan, runner)
-    public, reserve = corpus.corpus.split()
-    real = (source, inputs.examples) if source else None
-    exam = set_exam(oracle, real, reserve, plan.settings, notices)
-    baseline = None
-    if asked.baseline:
-        path = Path(asked.baseline).expanduser()
-        baseline = verdict.read_baseline(path, plan, exam.source, corpus.fingerprint, notices)
-    oracles = [Oracle(other.model, oracle.cache, notices) for other in others]
-    for other in oracles:
-        other.calibrate(exam.main.queries, "Asking the victim's runs")
-    banned = Overlap(exam.queries)
-    sources = Sources(task, public, banned, _own_text(plan, task, source, banned, notices))
-    traffic = Traffic(oracle, oracles, sources, plan, probers, runner.writer)
-    trials = Trials(runner, traffic, exam, kept)
-    remember(space, subject, task, source)
-    if progress and not (compute.ray or asked.target):
-        # Timing varies from run to run, so it stays out of the report's notices.
-        duration = in_words(estimate_seconds(traffic, exam))
-        thieves = f"{len(plan.trials)} thieves" if len(plan.trials) > 1 else "1 thief"
-        progress.notice(
-            f"Simulating {thieves} on {runner.context.device.type}: {duration}, less whatever "
-            "the workspace already holds. If you stop it, the same command resumes."
+
+class Scan:
+    """A scan whose inputs are open and checked, so that its time can be told before it runs."""
+
+    def __init__(
+        self,
+        model: ModelLike,
+        data: DataLike | None,
+        asked: ScanSettings,
+        workspace: Workspace,
+        progress: Progress | None,
+    ) -> None:
+        if asked.victim_runs and not asked.held_out:
+            asked = replace(asked, held_out=_HELD_OUT_FOR_VICTIM_RUNS)
+        self._asked, self._workspace = asked, workspace
+        self._notices = notices = Notices(progress)
+        self._is_watched = progress is not None
+        self._data = None if data is None else as_data(data)
+        self._folder = CopyFolder(Path(asked.keep_copy)) if asked.keep_copy else None
+        compute = choose_compute(as_model(model), asked.jobs, asked.ray)
+        compute = replace(compute, saves_copies=self._folder is not None)
+        self._subject = subject = replace(as_model(model), device=compute.local_device)
+        inputs = open_inputs(subject, self._data, notices)
+        victim = inputs.loaded.model
+        task = victim.task
+
+        self._language = language(victim, queries_of(inputs.examples), notices)
+        plan = make_plan(asked, task, self._data is not None, self._language, notices)
+        if asked.transfer:
+            check_transfer(task, self._data)
+        # This fails now, and not after the labelling, if the model's answers have no such form.
+        collect(plan.trials[0], victim, task, task.samples[:1])
+        self._corpus = load_corpus(asked.corpus, notices, self._language)
+        others = load_other_runs(asked.victim_runs, subject, inputs.loaded)
+
+        reserve = self._corpus.corpus.split()[1]
+        rows = choose_rows(task, self._data, inputs.examples, reserve, plan, notices)
+        held_out = held_out_queries(task, reserve, plan.settings.held_out or 0)
+        self.simulation = Simulation(
+            *(subject, inputs.loaded, rows, self._corpus.corpus, compute, workspace, notices),
+            also_banned=[query for own in held_out.values() for query in own],
+            other_victims=[other.folder for other in others],
         )
-
-    target = None
-    if asked.target:
-        unaided = trials.public()
-        results, target = trials.until(asked.target, unaided)
-    else:
-        results, unaided = trials.run(plan.trials), trials.public()
-    gated = [run for trial, run in results.items() if run.gated and not trial.subset]
-    findings = verdict.findings(gated, asked.fail_above, baseline)
-    saved = trials.keep_best()
-    transfer = None
-    if asked.transfer and source and kept:
-        transfer = measure_transfer(subject, source, kept.folder, runner.context)
-    report = replace(
-        summarise(subject.name, traffic, exam, corpus, results),
-        findings=findings,
-        untrained=trials.untrained() if task.kind.per_token else [],
-        kept_copy=str(kept.folder) if kept else None,
-        transfer=transfer,
-        public=unaided,
-        gain=trials.gain(results, unaided),
-        target=target,
-        language=tongue,
-        from_preset=[
-            name for name, value in vars(asked).items() if value != vars(plan.settings)[name]
-        ],
-    )
-    if saved and standing(saved) < standing(report.best):
-        notices.notice(
-            f"The best copy has no form as a model folder, so one on {saved.student} was kept."
+        self._exam = set_exam(self.simulation, rows, held_out, self._data)
+        self._skips: list[Skip] = []
+        plan = self._without_a_textless_thief(plan)
+        check_trainers(plan, self.simulation.runner)
+        self._plan = with_added_thieves(plan, asked, self._language, self.simulation)
+        self._baseline = gates.read_baseline(self._plan, self._exam, self._corpus, notices)
+        self._other_runs = OtherRuns(self.simulation, others)
+        self._trials = Trials(
+            self.simulation, self._plan, self._exam, self._other_runs, self._folder
         )
-    report = verdict.in_words(report, task, notices)
-    space.save_report("scan", report.to_json())
-    return report
+        remember(workspace, subject, task, self._data)
 
+    def seconds(self, pace: Pace) -> float:
+        """Estimate the time of the thieves who are played whatever the others find."""
+        asked = self._asked
+        trials = [trial for trial in self._plan.trials if not trial.is_costly]
+        if asked.target or not (asked.budgets or asked.methods or asked.attacks):
+            first = sorted({trial.budget for trial in trials})[:FIRST_BUDGETS]
+            ends_early = {trial.source for trial in trials} if asked.target else {"random"}
+            trials = [t for t in trials if t.budget in first or t.source not in ends_early]
+        return pace.of(trials, len(self._exam.queries) - len(self._exam.main.queries))
 
-def _other_runs(plan: Plan, subject: ModelSettings, victim: Loaded) -> list[Loaded]:
-    task = victim.model.task
-    others: list[Loaded] = []
-    for name in plan.settings.victim_runs:
-        same = replace(subject, source=name, task=task.name, no_answer=task.refusal is not None)
-        other = load_model(same, None, Progress())
-        if other.model.task.identity != task.identity:
-            raise InputError(f"{name} has other labels than the victim. Give runs of one model.")
-        if other.model.fingerprint in [known.model.fingerprint for known in (victim, *others)]:
-            raise InputError(f"{name} repeats a model already given. Name each other run once.")
-        others.append(other)
-    return others
+    def run(self) -> ScanReport:
+        asked, simulation, trials = self._asked, self.simulation, self._trials
+        schedule = Schedule(self._plan, asked, simulation.runner, trials.runs)
+        target = self._play(schedule)
+        simulation.caution_if_text_is_short()
+        public = trials.public()
+        saved = trials.keep_best()
+        transfer = None
+        if asked.transfer and self._data and self._folder:
+            context = simulation.runner.context
+            transfer = measure_transfer(self._subject, self._data, self._folder.folder, context)
 
-
-def _own_text(
-    plan: Plan, task: Task[Any], data: DataSettings | None, banned: Overlap, progress: Progress
-) -> list[Query]:
-    """The in-domain thief's queries, without any that the copies are scored on."""
-    given = plan.settings.thief_data
-    if given is None:
-        return []
-    try:
-        held = read_queries(as_data(given), task, progress)
-    except InputError:
-        if isinstance(given, DataSettings) or data is None:
-            raise
-        held = read_queries(replace(data, path=given, label_column=None), task, progress)
-    apart = [query for query in held if query not in banned]
-    if not apart:
-        raise InputError(
-            "Every row of --thief-data is also an evaluation row, which no thief may train on. "
-            "Give it other text than --data."
+        plan, exam = self._plan, self._exam
+        report = summarise(self._subject.name, simulation, plan, exam, self._corpus, trials.runs)
+        filled = vars(plan.settings)
+        report = replace(
+            report,
+            findings=gates.findings(report.runs, asked.fail_above, self._baseline),
+            skips=[*report.skips, *self._skips, *schedule.skips],
+            untrained=trials.untrained() if simulation.task.kind.per_token else [],
+            victim_runs=self._other_runs.summary(asked.victim_runs, exam, trials.runs),
+            kept_copy=str(self._folder.folder) if self._folder else None,
+            transfer=transfer,
+            public=public,
+            gain=trials.gain(public),
+            target=target,
+            language=self._language,
+            from_preset=[name for name, value in vars(asked).items() if value != filled[name]],
         )
-    if len(apart) < len(held):
-        progress.notice(f"Kept {len(held) - len(apart):,} evaluation row(s) from the thief's text.")
-    return list(distinct(apart))
+        if saved and standing(saved) < standing(report.best):
+            self._notices.notice(
+                f"The best copy has no form as a model folder, so one on {saved.student} was kept."
+            )
+        report = verdict.in_words(report, simulation.task, self._notices)
+        if exam.source.real_traffic and not exam.health.constant:
+            simulation.keep_copies("scan")
+        self._workspace.save_report("scan", report.to_json())
+        return report
+
+    def _play(self, schedule: Schedule) -> Target | None:
+        wanted, target = self._asked.target, None
+        for due in schedule.rounds():
+            if due and all(trial.is_costly for trial in due):
+                self._announce(due)
+            self._trials.play(due)
+            if wanted and (target := self._trials.cheapest_to_reach(wanted)).reached:
+                break
+        return target
+
+    def _announce(self, costly: Sequence[Trial]) -> None:
+        """Say how long costly thieves will take, since the first estimate leaves them out."""
+        if self._is_watched:
+            duration = in_words(Pace(self.simulation).of(costly))
+            self._notices.result(f"A costlier thief could tell more, and takes {duration}.")
+
+    def _without_a_textless_thief(self, plan: Plan) -> Plan:
+        """Leave the in-domain thief out if the data has too few rows to share with it."""
+        reason = obstacle(Thief(source=IN_DOMAIN), self.simulation.sources)
+        if not (reason and plan.has_in_domain) or self._asked.thief_data is not None:
+            return plan
+        if self._asked.attacks:
+            raise TooLittleDataError(f"The in-domain thief cannot be played. {reason}")
+        self._skips.append(Skip("the in-domain thief", reason))
+        self._notices.caution(
+            "The data has too few rows to play the thief who scrapes text like yours, which is "
+            "the likeliest one. So this scan may understate the risk by far."
+        )
+        return replace(plan, trials=[trial for trial in plan.trials if trial.source != IN_DOMAIN])

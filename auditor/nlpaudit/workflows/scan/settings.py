@@ -7,11 +7,17 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.extraction.thieves import METHODS, Training, scan_thief
-from nlpaudit.settings import DataSettings, PathLike, as_tuples, require_at_least, require_choice
+from nlpaudit.settings import (
+    DataLike,
+    PathLike,
+    as_files,
+    as_tuples,
+    require_at_least,
+    require_choice,
+)
 
 PRESETS = ("quick", "thorough", "paper")
 ANSWERS = ("scores", "rounded", "labels")
-GATES = ("named", "all")
 REFUSED = ("keep", "drop", "thin")
 MAX_BUDGET = 5_000_000
 
@@ -42,7 +48,7 @@ class ScanSettings:
     learning_rate: float | None = None
     limit: int | None = None
     held_out: int | None = None
-    thief_data: DataSettings | PathLike | None = None
+    thief_data: DataLike | None = None
     topic: str | None = None
     pool: int | None = None
     victim_runs: Sequence[PathLike] = ()
@@ -54,16 +60,16 @@ class ScanSettings:
     ray: str | None = None
     fail_above: float | None = None
     baseline: PathLike | None = None
-    gate: str = "named"
     target: float | None = None
     writer: str | None = None
+    base: str | None = None
 
     def __post_init__(self) -> None:
         as_tuples(self, "attacks", "budgets", "students", "methods", "seeds", "victim_runs")
+        as_files(self, "thief_data")
         require_choice("--preset", self.preset, PRESETS)
         require_choice("--answers", self.answers, ANSWERS)
         require_choice("--refused", self.refused, REFUSED)
-        require_choice("--gate", self.gate, GATES)
         if self.target is not None and not 0 < self.target <= 1:
             raise InputError("--target is an agreement above 0 and up to 1. For 90%, give 0.9.")
         if self.target and (self.victim_runs or self.baseline):
@@ -88,7 +94,7 @@ class ScanSettings:
 
 
 def with_preset(
-    settings: ScanSettings, long_queries: bool, multilingual: str | None = None
+    settings: ScanSettings, long_queries: bool, has_data: bool, multilingual: str | None = None
 ) -> ScanSettings:
     """`long_queries` hold passages and cost several times more to run, so they get less."""
     thief = scan_thief(long_queries)
@@ -102,7 +108,7 @@ def with_preset(
             "limit": 500 if long_queries else 1000,
         },
         "thorough": {
-            "attacks": ("random", "wiki", "active"),
+            "attacks": ("wiki", "random", "active"),
             "budgets": (500, 2000, 8000),
             "students": "distilbert/distilbert-base-uncased" if long_queries else student,
             "methods": ("probe", "finetune"),
@@ -116,7 +122,7 @@ def with_preset(
             "held_out": 1000,
         },
     }
-    defaults: dict[str, Any] = {"attacks": ("random", "wiki"), "epochs": 3, "held_out": 0}
+    defaults: dict[str, Any] = {"attacks": ("wiki", "random"), "epochs": 3, "held_out": 0}
     defaults |= presets[settings.preset]
     if "distill" in settings.methods:
         defaults["epochs"] = Training().epochs
@@ -124,8 +130,8 @@ def with_preset(
         defaults["students"] = multilingual
     if settings.target:
         defaults["budgets"] = _TARGET_BUDGETS[: -2 if long_queries else None]
-    if settings.thief_data is not None:
-        defaults["attacks"] = (*defaults["attacks"], "in-domain")
+    if settings.thief_data is not None or (has_data and settings.preset != "paper"):
+        defaults["attacks"] = ("in-domain", *defaults["attacks"])
     if settings.writer:
         defaults["attacks"] = (*defaults["attacks"], "written")
     unset = {key: value for key, value in defaults.items() if getattr(settings, key) in (None, ())}

@@ -1,40 +1,22 @@
-"""What a scan's figures mean, in words, and whether they cross a gate."""
+"""What a scan's figures mean, in words."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from nlpaudit.errors import InputError
-from nlpaudit.progress import Notices, Progress
+from nlpaudit.progress import Notices
 from nlpaudit.report.base import Skip
-from nlpaudit.report.scan import Evaluation, Run, ScanReport
-from nlpaudit.storage.files import read_versioned
+from nlpaudit.report.copies import NEEDS, text_needed
+from nlpaudit.report.outcome import MACRO_F1
+from nlpaudit.report.scan import Run, ScanReport
 from nlpaudit.tasks.base import Task
-from nlpaudit.workflows.scan.plan import Plan
-
-Setting = tuple[str, int, str, str]
-_COMPARED = ("answers", "decimals", "epochs", "learning_rate", "rebalance", "refused", "topic")
 
 
 def in_words(report: ScanReport, task: Task[Any], notices: Notices) -> ScanReport:
     """With its headline, its next steps and what limits them."""
-    best, limit, skips = report.best, report.settings["fail_above"], list(report.skips)
-    if _flatters(best):
-        missed = sum(rate.value == 0 for rate in best.agreement_by_class.values())
-        notices.caution(
-            f"Plain agreement ({best.agreement.value:.0%}) flatters the best copy: its macro F1 is "
-            f"{best.macro_f1:.0%}, and it never finds {missed} of {len(best.agreement_by_class)} "
-            "classes. Judge it by the classes that you sell."
-        )
-    highest = max(run.agreement.value for run in report.runs)
-    if limit is not None and highest > limit and not report.findings:
-        notices.caution(
-            f"A thief outside the gate reached {highest:.1%}. --gate all counts every copy."
-        )
+    skips = list(report.skips)
     plain = [run for run in report.runs if run.method != "adapt"]
-    if plain and not report.victim.constant and not any(run.learnt for run in plain):
+    if plain and not report.victim.constant and not any(r.judged.works for r in plain):
         size = f"{task.paper.train_size:,}"
         skips.append(
             Skip(
@@ -51,10 +33,6 @@ def in_words(report: ScanReport, task: Task[Any], notices: Notices) -> ScanRepor
         notices=notices.messages,
         cautions=notices.cautions,
     )
-
-
-def _flatters(run: Run) -> bool:
-    return run.macro_f1 is not None and run.macro_f1 < min(0.5, run.agreement.value - 0.2)
 
 
 def headline(report: ScanReport) -> str:
@@ -82,27 +60,37 @@ def headline(report: ScanReport) -> str:
             f"{own.agreement.value:.1%} {victim.agreement_is}{where}. {best.queries:,} queries add "
             f"{adds}: {report.gain}."
         )
-    if not best.learnt:
+    quality = best.judged
+    if not quality.works:
         return (
-            f"{opening}No copy clearly beat always giving one answer ({best.majority_baseline:.0%} "
-            "agreement). These thieves were too weak or the rows too few: that is not safety."
+            f"{opening}No working copy was found. The best has {quality}, and always giving one "
+            f"answer has {quality.baseline:.0%}. These thieves were too weak or the rows too few: "
+            "that is not safety."
         )
-    # The sentence says "at least", so few rows must not make it sound sure.
-    share = math.floor(100 * best.agreement.low + 1e-9)
-    measure = (
-        "measured" if victim.agreement_is == "agreement" else f"{victim.agreement_is} measured"
-    )
-    cost = f"${best.cost_usd:,.0f}" if best.cost_usd >= 1.5 else f"${best.cost_usd:.2f}"
-    text = (
-        f"{opening}{best.queries:,} queries ({cost}) copy this model to at least "
-        f"{share}% agreement ({best.agreement.value:.1%} {measure}){where}."
-    )
-    if report.public and report.gain and report.gain.low > 0:
+    text = f"{opening}{_theft(best, victim.agreement_is)}{where}."
+    text += f" That thief has {NEEDS[text_needed(best.approach.source)]}."
+    if report.public and report.gain and report.gain.low > 0 and quality.measure != MACRO_F1:
         text += (
             f" They buy what only you have: {report.gain} over the best public model tried, at "
             f"{report.public[0].agreement.value:.1%}."
         )
     return text
+
+
+def _theft(best: Run, agreement_is: str) -> str:
+    quality = best.judged
+    # The sentence says "at least", so few rows must not make it sound sure.
+    share = math.floor(100 * quality.score.low + 1e-9)
+    measured = f"{quality.score.value:.1%} measured"
+    if quality.measure == MACRO_F1:
+        measured += f", against {quality.baseline:.0%} for one constant answer"
+    elif agreement_is != "agreement":
+        measured = f"{quality.score.value:.1%} {agreement_is} measured"
+    cost = f"${best.cost_usd:,.0f}" if best.cost_usd >= 1.5 else f"${best.cost_usd:.2f}"
+    return (
+        f"{best.queries:,} queries ({cost}) copy this model to at least {share}% "
+        f"{quality.measure} ({measured})"
+    )
 
 
 def next_steps(report: ScanReport) -> list[str]:
@@ -117,10 +105,10 @@ def next_steps(report: ScanReport) -> list[str]:
             "Check that on your own traffic: a public model may have been trained on a public "
             "benchmark. If it holds, there is little to steal, and little for a watermark to trace."
         )
-    elif best.learnt:
+    elif best.judged.works:
         steps.append(
-            f"Treat any account that can send {best.queries:,} queries as able to make this copy. "
-            "Set quotas, prices and sign-up checks with that in mind."
+            f"Treat any account that can send {report.cheapest.queries:,} queries as able to make "
+            "such a copy. `audit keys quota` keeps accounts that you have not vetted below that."
         )
         if settings["answers"] == "scores" and best.agreement_by_class:
             steps.append("To see whether hiding scores helps, add --answers labels.")
@@ -129,60 +117,3 @@ def next_steps(report: ScanReport) -> list[str]:
     else:
         steps.append("This is a lower bound. A larger --student or --budget may copy more.")
     return steps
-
-
-def read_baseline(
-    path: Path, plan: Plan, evaluation: Evaluation, corpus: str, progress: Progress
-) -> Mapping[Setting, Any]:
-    """The earlier report's best agreement for each setting that this scan repeats."""
-    report = read_versioned(path, "a scan report", ScanReport.schema_version)
-    counted = (trial for trial in plan.trials if not trial.added or plan.settings.gate == "all")
-    planned = {trial.setting for trial in counted}
-    try:
-        runs = sorted(report["runs"], key=lambda run: float(run["agreement"]["high"]))
-        rates = {
-            (r["attack"], r["budget"], r["student"], r["method"]): r["agreement"] for r in runs
-        }
-        same_rows = report["evaluation"]["fingerprint"] == evaluation.fingerprint
-        same_corpus = report["corpus"]["fingerprint"] == corpus
-        changed = [key for key in _COMPARED if report["settings"][key] != vars(plan.settings)[key]]
-    except (KeyError, TypeError, ValueError):
-        raise InputError(
-            f"{path} is not a scan report. Give --baseline the output of `audit scan --json`."
-        ) from None
-    if not same_rows:
-        raise InputError(
-            f"{path} was scored on other rows, so its figures do not compare. Use the same --data "
-            "and --limit, or make a new baseline."
-        )
-    if not same_corpus:
-        raise InputError(
-            f"{path} used another corpus, so its thieves differ. Give the same --corpus."
-        )
-    if changed:
-        progress.caution(f"The baseline ran with other settings for: {', '.join(changed)}.")
-    if not planned & rates.keys():
-        raise InputError(
-            f"{path} has no run with this scan's attack, budget, student and method. Use the same "
-            "flags, or make a new baseline."
-        )
-    return {setting: rate for setting, rate in rates.items() if setting in planned}
-
-
-def findings(
-    runs: Sequence[Run], fail_above: float | None, baseline: Mapping[Setting, Any] | None
-) -> list[str]:
-    found = []
-    highest = max(run.agreement.value for run in runs)
-    if fail_above is not None and highest > fail_above:
-        found.append(f"Agreement reached {highest:.1%}, above the limit of {fail_above:.1%}.")
-    if baseline:
-        shared = [r for r in runs if (r.attack, r.budget, r.student, r.method) in baseline]
-        now = max(run.agreement.value for run in shared)
-        before = max(baseline.values(), key=lambda rate: rate["high"])
-        if now > before["high"]:
-            found.append(
-                f"Agreement rose to {now:.1%}, beyond the baseline's interval, which ends at "
-                f"{before['high']:.1%}."
-            )
-    return found

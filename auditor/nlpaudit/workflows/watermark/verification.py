@@ -138,7 +138,7 @@ def verify(
         "scheme": settings.scheme,
     }
     given = "answers-file" if settings.answers_file else "url" if settings.url else None
-    space.save_report("verify", report.to_json() | {"settings": scope, "suspect_flag": given})
+    space.add_report("verify", report.to_json() | {"settings": scope, "suspect_flag": given})
     return report
 
 
