@@ -15,7 +15,7 @@ from nlpaudit.types import Answer
 RARE_SHARE = 0.15
 """Below this share of rows, a copy can miss a whole class and still agree 85% of the time."""
 _FEWEST_ROWS_OF_A_CLASS = 5
-"""The F1 of a smaller class is mostly luck, so all such classes are counted as one."""
+"""The F1 of a smaller class is mostly luck."""
 _RESAMPLES = 400
 
 
@@ -48,9 +48,7 @@ def macro_f1(
     true = [task.classes(answer) or () for answer in reference]
     given = [task.classes(answer) or () for answer in answers]
     rows = Counter(name for names in true for name in names)
-    groups = [{name} for name, count in rows.items() if count >= _FEWEST_ROWS_OF_A_CLASS]
-    if small := {name for name, count in rows.items() if count < _FEWEST_ROWS_OF_A_CLASS}:
-        groups.append(small)
+    groups = _groups(rows, len(reference))
     if not groups:
         return None
     shared = [set(one).intersection(other) for one, other in zip(true, given, strict=True)]
@@ -76,6 +74,19 @@ def agreement_by_class(
             hits.setdefault(name, []).append(name in (task.classes(given) or ()))
     names = dict.fromkeys([*task.labels, *hits])
     return {name: Rate.of(hits[name]) for name in names if name in hits}
+
+
+def _groups(rows: Counter[str], total: int) -> list[set[str]]:
+    """Give each class a group of its own, and one group to all those with too few rows."""
+    small = {name for name, count in rows.items() if count < _FEWEST_ROWS_OF_A_CLASS}
+    large = [name for name in rows if name not in small]
+    groups = [{name} for name in large]
+    is_luck = sum(rows[name] for name in small) < _FEWEST_ROWS_OF_A_CLASS
+    # A group that is still too small is left out, unless it holds the only rare class.
+    has_another_rare_class = any(rows[name] < RARE_SHARE * total for name in large)
+    if small and not (is_luck and has_another_rare_class):
+        groups.append(small)
+    return groups
 
 
 def _counts(rows: Sequence[Collection[str]], groups: Sequence[set[str]]) -> Any:

@@ -61,32 +61,49 @@ class Schedule:
         heads = [trial for trial in cheap if trial.training.method in FROZEN]
         for place, budget in enumerate(sorted({trial.budget for trial in heads})):
             due = [trial for trial in heads if trial.budget == budget]
-            if place >= FIRST_BUDGETS and self._is_settled():
+            if place >= FIRST_BUDGETS:
                 due = [trial for trial in due if self._goes_on(trial)]
             yield due
         yield [trial for trial in cheap if trial not in heads]
 
     def _is_settled(self) -> bool:
-        """Say whether no better copy could change the rating, or the result of --fail-above."""
+        """Say whether no better copy could make the rating any higher."""
+        return any(run.judged.is_good for run in self.runs.values())
+
+    def _must_play_all(self) -> bool:
+        """Say whether any thief might yet make the first working copy, or cross --fail-above."""
         runs, limit = self.runs.values(), self.asked.fail_above
-        is_rated = any(run.judged.is_good for run in runs)
-        return is_rated and (limit is None or any(run.agreement.value > limit for run in runs))
+        if limit is not None and not any(run.agreement.value > limit for run in runs):
+            return True
+        return not any(run.judged.works for run in runs)
 
     def _goes_on(self, trial: Trial) -> bool:
-        """After the verdict, go on only with the thieves who may yet make the best copy."""
-        if trial.source == IN_DOMAIN:
+        """Go on to a larger budget only with a cheap thief who may yet make the best copy."""
+        if trial.source == IN_DOMAIN or self._must_play_all():
             return True
-        own = [run for other, run in self.runs.items() if other.approach == trial.approach]
-        return trial.source != "random" and any(run.judged.works for run in own)
+        if trial.source == "random" and self._is_settled():
+            return False
+        return any(run.judged.works for run in self._runs_of(trial))
 
     def _could_tell_more(self, trial: Trial) -> bool:
-        if not self._is_settled():
+        if self._must_play_all():
             return True
-        # One small theft shows whether a language model can stand in for scraped text.
-        without_text = [run for other, run in self.runs.items() if other.source != IN_DOMAIN]
-        is_tried = any(other.source in SEARCHES for other in self.runs)
-        is_open = not (is_tried or any(run.judged.is_good for run in without_text))
-        return trial.source in SEARCHES and is_open
+        earlier = self._runs_of(trial)
+        if earlier:
+            return not self._is_settled() and self._leads(earlier[-1])
+        if trial.source in SEARCHES:
+            # One small theft shows whether a language model can stand in for scraped text.
+            others = [run for other, run in self.runs.items() if other.source != IN_DOMAIN]
+            return not any(run.judged.is_good for run in others)
+        return not self._is_settled()
+
+    def _leads(self, run: Run) -> bool:
+        """Say whether a copy is about as good as any other from so few queries."""
+        rivals = [other for other in self.runs.values() if other.queries <= run.queries]
+        return run.judged.score.high >= max(other.judged.score.value for other in rivals)
+
+    def _runs_of(self, trial: Trial) -> list[Run]:
+        return [run for other, run in self.runs.items() if other.approach == trial.approach]
 
     def _playable(self, trials: Sequence[Trial]) -> list[Trial]:
         found = []
