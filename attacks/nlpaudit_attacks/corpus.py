@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
+from nlpaudit_attacks.spacing import joined, words_of
+
 UNKNOWN = "<unk>"
 TOP_WORDS = 10_000
 SENTENCE_WORDS = range(4, 51)
@@ -20,7 +22,7 @@ MAX_COUNTED_WORDS = 2_000_000
 _HEADING = re.compile(r"=.*=")
 _ESCAPE = re.compile(r" @([-,.])@ ")
 _LOOSE_SPACE = re.compile(r" (?=[.,;:!?%)\]](?: |$)|'(?:s|t|d|m|re|ve|ll)\b|n't\b)|(?<=[(\[]) ")
-_SENTENCE_END = re.compile(r"[.!?][\"')\]]*$")
+_SENTENCE_END = re.compile(r"[.!?\u3002\uff01\uff1f][\"')\]]*$")
 _ABBREVIATION = re.compile(r"\(?(?:(?:\w\.)+|(?:Mr|Mrs|Ms|Dr|St|Jr|No|Mt|Lt|Gen|Col|vs)\.)")
 
 
@@ -34,7 +36,7 @@ class Corpus:
     @cached_property
     def sentences(self) -> list[str]:
         found = (sentence for block in self.blocks for sentence in _split_sentences(block))
-        return list(dict.fromkeys(" ".join(s) for s in found if len(s) in SENTENCE_WORDS))
+        return list(dict.fromkeys(joined(s) for s in found if len(s) in SENTENCE_WORDS))
 
     @cached_property
     def whole_sentences(self) -> list[str]:
@@ -43,7 +45,7 @@ class Corpus:
 
     @cached_property
     def paragraphs(self) -> list[str]:
-        long = [block for block in self.blocks if block.count(" ") + 1 >= MIN_PARAGRAPH_WORDS]
+        long = [block for block in self.blocks if _length(block) >= MIN_PARAGRAPH_WORDS]
         if len(long) * 4 < len(self.blocks):
             # A file with one short sentence a line has no paragraphs of its own.
             long = [" ".join(self.blocks[i : i + 6]) for i in range(0, len(self.blocks), 6)]
@@ -81,9 +83,9 @@ def summarise(lines: Iterable[str], max_paragraphs: int = MAX_PARAGRAPHS) -> Cor
         if len(counts) > MAX_COUNTED_WORDS:
             counts = Counter(dict(counts.most_common(MAX_COUNTED_WORDS // 2)))
         if seen < max_paragraphs:
-            sample.append(" ".join(words))
+            sample.append(joined(words))
         elif (slot := rng.randint(0, seen)) < max_paragraphs:
-            sample[slot] = " ".join(words)
+            sample[slot] = joined(words)
     return Corpus(sample, dict(counts))
 
 
@@ -92,14 +94,18 @@ def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
     for raw in lines:
         line = " ".join(raw.split())
         if line and not _HEADING.fullmatch(line):
-            words = _LOOSE_SPACE.sub("", _ESCAPE.sub(r"\1", line)).split()
+            words = words_of(_LOOSE_SPACE.sub("", _ESCAPE.sub(r"\1", line)))
             for start in range(0, len(words), MAX_PARAGRAPH_WORDS):
                 yield words[start : start + MAX_PARAGRAPH_WORDS]
 
 
+def _length(block: str) -> int:
+    return block.count(" ") + 1 if block.isascii() else len(words_of(block))
+
+
 def _split_sentences(block: str) -> Iterator[list[str]]:
     sentence: list[str] = []
-    for word in block.split():
+    for word in words_of(block):
         sentence.append(word)
         if _SENTENCE_END.search(word) and not _ABBREVIATION.fullmatch(word):
             yield sentence

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nlpaudit_attacks.corpus import UNKNOWN, Corpus
+from nlpaudit_attacks.spacing import joined, words_of
 
 SQUAD_STARTERS = (
     *("A", "According", "After", "Along", "At", "By", "During", "For", "From", "How", "In"),
@@ -38,7 +39,7 @@ class Recipe:
 def sentences(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
     top = set(corpus.top_words)
     for sentence in deal(corpus.sentences, rng):
-        words = sentence.split()
+        words = words_of(sentence)
         if recipe.source == "wiki":
             words = [
                 rng.choice(corpus.top_words)
@@ -50,35 +51,35 @@ def sentences(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[st
             words = _unigrams(corpus, len(words), rng)
         else:
             words = rng.choices(corpus.top_words, k=len(words))
-        yield " ".join(words)
+        yield joined(words)
 
 
 def pairs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[tuple[str, str]]:
     """Premises with hypotheses."""
     stream = sentences(corpus, recipe, rng)
     for premise in stream:
-        words = premise.split()
+        words = words_of(premise)
         if recipe.hypothesis == "independent":
-            words = next(stream).split()
+            words = words_of(next(stream))
         elif recipe.hypothesis == "shuffled":
             rng.shuffle(words)
         else:
             for _ in range(recipe.replace):
                 words[rng.randrange(len(words))] = rng.choice(corpus.top_words)
-        yield premise, " ".join(words)
+        yield premise, joined(words)
 
 
 def paragraphs(corpus: Corpus, recipe: Recipe, rng: random.Random) -> Iterator[str]:
     rare = corpus.words[len(corpus.words) // 2 :]
     for paragraph in deal(corpus.paragraphs, rng):
-        words = paragraph.split()
+        words = words_of(paragraph)
         if recipe.source == "wiki":
             words = [w.replace(UNKNOWN, rng.choice(rare)) if UNKNOWN in w else w for w in words]
         elif recipe.sampling == "uniform":
             words = rng.choices(corpus.words, k=len(words))
         else:
             words = _unigrams(corpus, len(words), rng)
-        yield " ".join(words)
+        yield joined(words)
 
 
 def span_question(paragraph: str, recipe: Recipe, rng: random.Random) -> str:
@@ -95,15 +96,15 @@ def yes_no_question(paragraph: str, recipe: Recipe, rng: random.Random) -> str:
 def splices(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
     """The start of one text joined to the end of another: more in-domain text from a little."""
     while True:
-        head, tail = rng.choice(texts).split(), rng.choice(texts).split()
-        yield " ".join(head[: rng.randint(1, len(head))] + tail[rng.randrange(len(tail)) :])
+        head, tail = words_of(rng.choice(texts)), words_of(rng.choice(texts))
+        yield joined(head[: rng.randint(1, len(head))] + tail[rng.randrange(len(tail)) :])
 
 
 def shuffled(text: str, rng: random.Random, keep_last: bool = False) -> str:
     """SHUFFLE (section 6.1): a real text's words in a random order."""
-    words = text.split()
+    words = words_of(text)
     moved = words[:-1] if keep_last else words
-    return " ".join([*rng.sample(moved, len(moved)), *words[len(moved) :]])
+    return joined([*rng.sample(moved, len(moved)), *words[len(moved) :]])
 
 
 def restyled(text: str, like: str) -> str:
@@ -115,7 +116,7 @@ def restyled(text: str, like: str) -> str:
 
 
 def _question_body(paragraph: str, rng: random.Random) -> str:
-    return " ".join(rng.choices(paragraph.split(), k=rng.randint(5, 15)))
+    return joined(rng.choices(words_of(paragraph), k=rng.randint(5, 15)))
 
 
 def _unigrams(corpus: Corpus, length: int, rng: random.Random) -> list[str]:

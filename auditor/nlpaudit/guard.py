@@ -17,6 +17,7 @@ from nlpaudit.guarding.marker import SHADOW, Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.guarding.webhook import Webhook
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
+from nlpaudit.storage.parts import check_parts
 from nlpaudit.storage.restrictions import RESTRICTIONS, Restriction, read_restrictions
 from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
 from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
@@ -85,8 +86,9 @@ class Guard:
         self._shadow, self._pad_id, self._text_only = shadow, pad_id, text_only
         self._label_orders: set[tuple[str, ...]] = set()
         books = self._books = LedgerWriter(space.database(LEDGER), log)
-        hook = Webhook(partial(books.alert, "unsent")) if webhook else None
+        hook = Webhook(space, partial(books.alert, "unsent")) if webhook else None
         try:
+            check_parts(space.root)
             self._screen = Screen(space, books, model, on_flag, hook)
             self._setup = LiveFile(
                 [space.root / POLICY],
@@ -97,11 +99,16 @@ class Guard:
             self._restrictions = LiveFile(
                 [space.root / RESTRICTIONS],
                 partial(read_restrictions, space),
-                lambda reason: books.alert("bad_policy", f"No account is blocked now. {reason}"),
+                lambda reason: books.alert(
+                    "bad_policy", f"The last blocks stay in force. {reason}"
+                ),
+                keeps_last=True,
             )
         except BaseException:
             self._follower.close()
             raise
+        if hook:
+            hook.start()
         self._marker = Marker(books, model, shadow, hide_delay)
         self._changes = ChangedLabels(space, self.count_unshared)
         self._shadow_changes = ChangedLabels(space, self.count_unshared, shadow=True)
@@ -182,8 +189,16 @@ class Guard:
         setup = self._setup.current()
         return bool(setup and setup.policy.is_marking) or not self._screen.knows(account)
 
+    def has_lost_a_part(self) -> bool:
+        """Say whether a defence that it had has gone, or no longer reads."""
+        self._setup.current()
+        self._restrictions.current()
+        return self._setup.faulty or self._restrictions.faulty or self._screen.is_faulty()
+
     def stopped(self) -> str | None:
         """Which defence is missing or failing, if any. The kill switch is no failure."""
+        if self.has_lost_a_part():
+            return "a file of the workspace is lost or damaged"
         setup = self._setup.current()
         if setup is None or not (setup.policy.rate or setup.signer):
             return "there is no watermark"
@@ -245,6 +260,10 @@ class Guard:
         if not (setup and call.answers):
             return self._assembled(call.answers, replaced), replaced
         stolen = finding.stolen if finding else frozenset()
+        # It is read on every call, or the time that it takes would tell which are selected.
+        earlier_answers = (
+            self._changes.so_far(call.account).answers if setup.policy.is_marking else 0
+        )
         selected = self._marker.select(setup, call)
         if reason := self._marker.reason_to_pass(setup.policy, call.account):
             withheld = self._marker.withhold(setup, call, selected, reason)
@@ -256,7 +275,6 @@ class Guard:
         # mark and control, so the two stay exchangeable.
         decoyed = {place: selected.pop(place) for place in replaced if place in selected}
         self._marker.withhold(setup, call, decoyed, "under_decoy")
-        earlier_answers = self._changes.so_far(call.account).answers if selected else 0
         replaced |= self._marker.marks(setup, call, selected, earlier_answers)
         return self._assembled(call.answers, self._sign(setup, call, replaced, stolen)), replaced
 

@@ -14,7 +14,7 @@ from statistics import fmean
 
 import numpy as np
 
-from nlpaudit_detectors.words import pieces, word_id
+from nlpaudit_detectors.words import pieces, undressed, word_id
 
 # These were chosen on the benchmarks' design text.
 _MOST_WORDS = 30_000
@@ -30,6 +30,7 @@ _MOST_COMMON_IN_JUMBLE = 0.5
 _MOST_SEPARATORS = 0.45
 """For each word. More make a text a list."""
 _CODE = re.compile(r"[={}<>\\|_`*]|\w[(\[]|[a-z]\.[a-z]{2}|[a-z]{2}[A-Z][a-z]|;\s*$|\s--?[a-z]")
+_MOST_READ = 5000
 _SEPARATORS = frozenset(",;/")
 
 
@@ -71,7 +72,9 @@ class Lexicon:
     def form(self, texts: Sequence[str]) -> Form:
         found = [piece for text in texts for piece in pieces(text)]
         words = [word_id(piece) for piece in found if piece.isalpha()]
-        if len(words) < _FEWEST_IN_PROSE or any(map(_CODE.search, texts)):
+        if len(words) < _FEWEST_IN_PROSE or any(
+            _CODE.search(undressed(t)[:_MOST_READ]) for t in texts
+        ):
             return Form.OTHER
         if sum(piece in _SEPARATORS for piece in found) > _MOST_SEPARATORS * len(words):
             return Form.OTHER

@@ -141,3 +141,17 @@ def test_verify_reports_a_copy_of_the_weights_beside_its_own_verdict(family, aud
     audit("inspect", family[1])
     report = audit("watermark", "verify", shutil.copytree(family[1], "copy"), "--json")
     assert (report.code, report.json["weights"]["relation"]) == (4, "identical")
+
+
+@pytest.mark.parametrize("filler", [0.0, float("nan")])
+@pytest.mark.parametrize("spared", ["layer.0.", "embeddings"])
+def test_the_owners_weights_in_a_damaged_file_are_never_called_unrelated(family, filler, spared):
+    def damaged(state):
+        return {k: t if spared in k or "embed" in k else t * 0 + filler for k, t in state.items()}
+
+    assert relation(family, edited(family[1], damaged)) in ("derived", "cannot_tell")
+
+
+def test_unused_tensors_do_not_hide_an_exact_copy(family):
+    unused = {f"extra.{number}": torch.full((3, 200), number + 1.0) for number in range(40)}
+    assert relation(family, edited(family[1], lambda state: state | unused)) == "identical"

@@ -31,7 +31,7 @@ WIKITEXT_REPO = "Salesforce/wikitext"
 WIKITEXT_FILES = tuple(f"wikitext-103-raw-v1/train-0000{i}-of-00002.parquet" for i in (0, 1))
 WIKIPEDIA, WIKIPEDIA_REPO, _WIKIPEDIA_DUMP = "wikipedia:", "wikimedia/wikipedia", "20231101"
 MIN_SENTENCES = 50
-_SUMMARY_VERSION = 1
+_SUMMARY_VERSION = 2
 _TEXT_COLUMNS = ("text", "sentence", "context", "passage", "paragraph", "content", "premise")
 
 
@@ -135,7 +135,7 @@ def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpu
     if len(Corpus(corpus.blocks[:5000], corpus.counts).sentences) < MIN_SENTENCES:
         raise InputError(
             f"The corpus {name} has under {MIN_SENTENCES} different sentences of 4 to 50 words. "
-            "Give --corpus a larger file of prose with spaces between its words."
+            "Give --corpus a larger file of prose."
         )
     return NamedCorpus(name, key, corpus)
 

@@ -9,7 +9,16 @@ from typing import Any, TypeVar
 from nlpaudit.detection.holdings import best_within_reach
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.guarding import watcher
-from nlpaudit.guarding.account_states import DAMAGE, Kind, drop_states, open_states, stored_states
+from nlpaudit.guarding.account_states import (
+    ALLOWANCES,
+    DAMAGE,
+    Kind,
+    drop_all_but,
+    drop_states,
+    open_states,
+    put_state,
+    stored_states,
+)
 from nlpaudit.guarding.screen import ALERT_TESTS
 from nlpaudit.report.copies import KnownCopy, queries_for_the_best
 from nlpaudit.report.detector import DetectorStatus, WatchedAccount
@@ -179,17 +188,29 @@ def standing_alerts(workspace: Workspace) -> str | None:
     return f"{count:,} account(s) stay under alert until `audit detector clear`." if count else None
 
 
-def forget(workspace: Workspace, accounts: Sequence[str], before: float | None = None) -> None:
-    """All that is kept of those accounts. With `before`, any samples that go back further."""
+def forget(workspace: Workspace, accounts: Sequence[str], before: float | None = None) -> list[str]:
+    """Erase what is kept of those accounts' text, and with `before`, any older samples.
+
+    An alert, a watch and what an account has used of its limits all stay, or a thief could ask to
+    be forgotten. It gives the accounts that stay under alert or on watch.
+    """
     sampled = read_states(workspace, watcher.SAMPLES)
+    alerts, profiles = read_states(workspace, _ALERTS), read_states(workspace, watcher.PROFILES)
     old = [name for name, own in sampled.items() if any(s.time < (before or 0) for s in own)]
+    suspects = []
     with _states(workspace) as execute:
         for account in accounts:
-            drop_states(execute, account)
+            test, profile = alerts.get(account, AlertTest()), profiles.get(account, Profile())
+            drop_all_but(execute, account, ALLOWANCES)
+            if test.alert_at or any(own.fired_at for own in profile.tests):
+                put_state(execute, _ALERTS, account, replace(test, recent=b""))
+                put_state(execute, watcher.PROFILES, account, replace(profile, sketches=b""))
+                suspects.append(account)
         for account in old:
             drop_states(execute, account, watcher.SAMPLES.name)
     if old or accounts:
         _scrub(workspace)
+    return suspects
 
 
 def moment(seconds: float) -> str:

@@ -16,6 +16,7 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
 from nlpaudit_attacks.corpus import Corpus
 from nlpaudit_attacks.generators import shuffled
+from nlpaudit_attacks.spacing import words_of
 from nlpaudit_detectors.splitting import FEWEST_TO_TRAIN, Split
 
 GENERATORS = {"wiki": 1.2, "random": 0.2, "shuffle": 0.5}
@@ -84,5 +85,5 @@ def _shuffles(queries: Sequence[Query], rng: random.Random, vary_ends: bool) -> 
     for query in islice(cycle(queries), 3 * len(queries)):
         keep_last = vary_ends and rng.random() < 0.5
         mixed = Query(*(shuffled(text, rng, keep_last) for text in query.texts))
-        if mixed.texts[0].split() != query.texts[0].split() or mixed.pair != query.pair:
+        if words_of(mixed.text) != words_of(query.text) or mixed.pair != query.pair:
             yield mixed

@@ -90,7 +90,7 @@ def trial_key(number: int, purpose: str = "watermark") -> Key:
 def scratch_workspace(owner: OwnerSetup, defence: Defence, number: int) -> Iterator[Workspace]:
     """Set the defence up in a temporary workspace, under the trial keys of this `number`."""
     with tempfile.TemporaryDirectory(prefix="nlpaudit-drill-") as folder:
-        space, marking = Workspace(Path(folder)), trial_key(number)
+        space, marking = Workspace(Path(folder), is_scratch=True), trial_key(number)
         watermark_files.write_keys(space, [marking])
         Ledger(space.file(watermark_files.LEDGER)).database.create()
         signature = owner.signature if defence.signature else None

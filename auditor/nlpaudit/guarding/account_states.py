@@ -40,6 +40,8 @@ EXPIRY_SECONDS = 3600.0
 """Between two looks for idle states."""
 DAMAGE = struct.error, TypeError, ValueError
 """What decoding a damaged state raises."""
+ALLOWANCES = RATES, USAGE = "quota", "usage"
+"""These kinds hold what an account has used of its rate limit and of its quotas."""
 _USED = "used: "
 """Beside each state, a row of this kind holds the time of its last change."""
 
@@ -83,11 +85,20 @@ def stored_states(execute: Execute, kind: str) -> dict[str, bytes]:
     return dict(execute("SELECT account, value FROM states WHERE kind = ?", (kind,)).fetchall())
 
 
-def drop_states(execute: Execute, account: str, kind: str | None = None) -> int:
-    where, values = ("AND kind IN (?, ?)", (kind, _USED + kind)) if kind else ("", ())
-    return int(
-        execute(f"DELETE FROM states WHERE account = ? {where}", (account, *values)).rowcount
-    )
+def drop_states(execute: Execute, account: str, kind: str) -> int:
+    query = "DELETE FROM states WHERE account = ? AND kind IN (?, ?)"
+    return int(execute(query, (account, kind, _USED + kind)).rowcount)
+
+
+def drop_all_but(execute: Execute, account: str, kept: Sequence[str]) -> None:
+    kinds = execute("SELECT kind FROM states WHERE account = ?", (account,)).fetchall()
+    for kind in {kind.removeprefix(_USED) for (kind,) in kinds}.difference(kept):
+        drop_states(execute, account, kind)
+
+
+def put_state(execute: Execute, kind: Kind[S, E], account: str, state: S) -> None:
+    _put(execute, kind.name, account, kind.encode(state))
+    _put(execute, _USED + kind.name, account, _stamp(time.time()))
 
 
 def copy_states(source: Database, target: Database) -> None:
@@ -222,8 +233,7 @@ class AccountStates(Generic[S, E]):
                 for name, events in batch.items():
                     merged[name] = kind.apply(self._read(execute, name), events)
                     if events:
-                        _put(execute, kind.name, name, kind.encode(merged[name]))
-                        _put(execute, _USED + kind.name, name, _stamp(time.time()))
+                        put_state(execute, kind, name, merged[name])
         except DatabaseError as error:
             self._failed(error)
             return False

@@ -57,7 +57,7 @@ class Follower:
             if self.workspace.root != self._source:
                 self._copy_changes()
             for name in self._sharing.sync():
-                log.warning("%s differed from the database's, and is now %s.replaced.", name, name)
+                log.warning("A later %s has replaced this one, which is kept beside it.", name)
         except (AuditError, OSError) as error:
             self.failures += 1
             if time.monotonic() >= self._next_log:

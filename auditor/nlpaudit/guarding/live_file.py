@@ -21,14 +21,16 @@ class LiveFile(Generic[T]):
         load: Callable[[], T],
         fault: Callable[[str], None],
         optional: Sequence[Path] = (),
+        keeps_last: bool = False,
     ) -> None:
         """There is no value until the first path exists. `load` may need some `optional` ones.
 
         A fault raises now, while someone is watching. Later it goes to `fault`, and there is no
         value until the files read again: the change that cannot be read may be a kill switch.
+        With `keeps_last`, the last value that did read stays in force instead.
         """
         self._paths, self._optional, self._load, self._fault = paths, optional, load, fault
-        self._next_look = 0.0
+        self._next_look, self._keeps_last = 0.0, keeps_last
         self.faulty = False
         self._known = self._refreshed(None)
 
@@ -38,7 +40,7 @@ class LiveFile(Generic[T]):
             try:
                 self._known, self.faulty = self._refreshed(self._known), False
             except (AuditError, OSError) as error:
-                self._known, self.faulty = None, True
+                self._known, self.faulty = self._known if self._keeps_last else None, True
                 self._fault(str(error))
         known = self._known
         return known[1] if known else None

@@ -116,6 +116,10 @@ class Screen:
         policy = known[1]
         return (policy.revision == self._revision and self._on_flag) or policy.on_flag
 
+    def is_faulty(self) -> bool:
+        self._files.current()
+        return self._files.faulty
+
     def knows(self, account: str) -> bool:
         """Whether all that a call needs of the account is in memory."""
         known = self._files.current()

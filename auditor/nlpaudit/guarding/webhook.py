@@ -8,26 +8,32 @@ import base64
 import hmac
 import html
 import json
-import queue
 import threading
 import time
 import urllib.error
 import urllib.request
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import digest, secret
+from nlpaudit.guarding.outbox import Outbox, Waiting
+from nlpaudit.storage.database.base import DatabaseError
+from nlpaudit.storage.files import secret
+from nlpaudit.storage.workspace import Workspace
 
 URL, SECRET, ROUTING_KEY = "AUDIT_WEBHOOK_URL", "AUDIT_WEBHOOK_SECRET", "AUDIT_WEBHOOK_ROUTING_KEY"
-WAITS = (1.0, 5.0, 30.0, 120.0)
-"""Seconds before each further try."""
+WAITS = (1.0, 5.0, 30.0, 120.0, 600.0)
+"""These are the seconds before each further try. The last repeats until the event is taken."""
+POLL_SECONDS = 1.0
 _TIMEOUT_SECONDS, _DRAIN_SECONDS = 5.0, 2.0
-_MOST_WAITING = 200
-_RETRIED = (408, 429)
+_LONGEST_PAUSE = 3600.0
+_MOST_UNSTORED = 1000
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -36,11 +42,15 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Webhook:
-    def __init__(self, fault: Callable[[str], None]) -> None:
+    def __init__(self, workspace: Workspace, fault: Callable[[str], None]) -> None:
         """From the environment, as the address of a chat's hook is itself a secret."""
         self.url, self._routing_key, self._fault = secret(URL), secret(ROUTING_KEY), fault
-        self._waiting: queue.Queue[Mapping[str, Any] | None] = queue.Queue(_MOST_WAITING)
-        self._stopped, self._lock = threading.Event(), threading.Lock()
+        self._outbox = Outbox(workspace)
+        self._unstored: deque[Waiting] = deque(maxlen=_MOST_UNSTORED)
+        """These events wait in memory while the database is away."""
+        self._woken, self._lock = threading.Event(), threading.Lock()
+        self._closing = self._stopped = False
+        self._paused_until = 0.0
         self._thread: threading.Thread | None = None
         try:
             self._key = base64.b64decode(secret(SECRET).removeprefix("whsec_"), validate=True)
@@ -53,40 +63,25 @@ class Webhook:
                 "`openssl rand -base64 32`."
             ) from None
 
-    def send(self, event: Mapping[str, Any]) -> None:
-        """Returns at once."""
-        if not self.url:
-            return
+    def start(self) -> None:
+        """Start delivering, also whatever an earlier process left."""
         with self._lock:
             # A fork leaves the thread behind.
-            if not (self._thread and self._thread.is_alive()):
+            if self.url and not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(
                     target=self._work, name="nlpaudit-hook", daemon=True
                 )
                 self._thread.start()
-        try:
-            self._waiting.put_nowait(event)
-        except queue.Full:
-            self._fault("The webhook is too slow, so an event was dropped.")
 
-    def deliver(self, event: Mapping[str, Any]) -> str | None:
-        """With retries. Gives what went wrong, without the address."""
-        for wait in (*WAITS, None):
-            try:
-                self.post(event)
-                return None
-            except urllib.error.HTTPError as error:
-                problem = f"it answered {error.code}"
-                wait = wait if error.code >= 500 or error.code in _RETRIED else None
-                error.close()
-            except (OSError, HTTPException, ValueError) as error:
-                problem = type(getattr(error, "reason", error)).__name__
-            if wait is None or self._stopped.wait(wait):
-                break
-        return problem
+    def send(self, event: Mapping[str, Any]) -> None:
+        """Store the event, and return without waiting for its delivery."""
+        if self.url:
+            self._keep(Waiting(event, due=time.time()))
+            self.start()
+            self._woken.set()
 
     def post(self, event: Mapping[str, Any]) -> None:
-        name, now = f"msg_{digest(event)[:32]}", str(int(time.time()))
+        name, now = Waiting(event).name, str(int(time.time()))
         body = json.dumps(self._body(event, name)).encode()
         headers = {"content-type": "application/json", "webhook-id": name, "webhook-timestamp": now}
         if self._key:
@@ -96,11 +91,15 @@ class Webhook:
         urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
 
     def close(self) -> None:
+        """Deliver for a moment longer. What is left stays stored for the next process."""
+        self._closing = True
+        self._woken.set()
         if self._thread and self._thread.is_alive():
-            with suppress(queue.Full):
-                self._waiting.put_nowait(None)
             self._thread.join(_DRAIN_SECONDS)
-        self._stopped.set()
+        self._stopped = True
+        for _ in range(len(self._unstored)):
+            self._keep(self._unstored.popleft())
+        self._outbox.close()
 
     def _body(self, event: Mapping[str, Any], name: str) -> dict[str, Any]:
         if not self._routing_key:
@@ -113,6 +112,64 @@ class Webhook:
         return fields | {"payload": payload}
 
     def _work(self) -> None:
-        while not self._stopped.is_set() and (event := self._waiting.get()):
-            if problem := self.deliver(event):
-                self._fault(f"The webhook did not take an event: {problem}.")
+        while not self._stopped:
+            self._woken.clear()
+            waiting = self._next() if time.monotonic() >= self._paused_until else None
+            if waiting:
+                self._try(waiting)
+            elif self._closing:
+                return
+            else:
+                self._woken.wait(POLL_SECONDS)
+
+    def _next(self) -> Waiting | None:
+        for _ in range(len(self._unstored)):
+            waiting = self._unstored.popleft()
+            if waiting.due <= time.time():
+                return waiting
+            self._keep(waiting)
+        try:
+            return self._outbox.claim()
+        except DatabaseError:
+            return None
+
+    def _try(self, waiting: Waiting) -> None:
+        wait = WAITS[min(waiting.tries, len(WAITS) - 1)]
+        try:
+            self.post(waiting.event)
+        except urllib.error.HTTPError as error:
+            problem = f"it answered {error.code}"
+            if asked := _retry_after(error.headers.get("retry-after", "")):
+                wait = max(wait, asked)
+                self._paused_until = time.monotonic() + asked
+            error.close()
+        except (OSError, HTTPException, ValueError) as error:
+            # The error's own words could hold the address, which is a secret.
+            problem = type(getattr(error, "reason", error)).__name__
+        else:
+            # If this fails, the event is sent again, under the same id.
+            with suppress(DatabaseError):
+                self._outbox.remove(waiting)
+            return
+        self._keep(replace(waiting, due=time.time() + wait, tries=waiting.tries + 1))
+        self._fault(f"The webhook did not take an event, which will be sent again: {problem}.")
+
+    def _keep(self, waiting: Waiting) -> None:
+        try:
+            self._outbox.put(waiting)
+        except DatabaseError:
+            if len(self._unstored) == self._unstored.maxlen or self._stopped:
+                self._fault("The database is away, so an event for the webhook was dropped.")
+            self._unstored.append(waiting)
+
+
+def _retry_after(header: str) -> float:
+    """Give the seconds that the header asks for, as a number or as a date."""
+    try:
+        if header.isdecimal():
+            seconds = float(header)
+        else:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return 0.0
+    return min(max(seconds, 0.0), _LONGEST_PAUSE)

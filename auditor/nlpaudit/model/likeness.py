@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.model.runner import Model, Output
-from nlpaudit.storage.files import damage, read_versioned, write_file
+from nlpaudit.settings import PRECISIONS
+from nlpaudit.storage.files import damage, digest, read_versioned, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
@@ -68,6 +69,12 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
 def references(workspace: Workspace) -> References:
     with damage(workspace.root / REFERENCES, "Delete it, and run `audit protect`."):
         return {name: [*map(_output, own)] for name, own in _stored(workspace).items()}
+
+
+def has_same_weights(one: str, other: str) -> bool:
+    """Say whether two fingerprints are one model's. A lower precision has one of its own."""
+    pairs = (one, other), (other, one)
+    return one == other or any(a == digest([b, own]) for a, b in pairs for own in PRECISIONS)
 
 
 def same_layer(reference: Sequence[Output], outputs: Sequence[Output]) -> bool:

@@ -34,12 +34,14 @@ def first_keys(workspace: Workspace) -> list[Key]:
 
 def install(workspace: Workspace, policy: Policy, signature: SemanticSignature) -> Policy:
     """Let the key in use sign with it. An earlier signature's spec and keys stay."""
-    stored = signature_files.read_semantic(workspace, policy)
+    stored = signature_files.stored_semantic(workspace, policy)
     if stored and stored.digest not in [spec.digest for spec in signature.spec.with_earlier]:
         raise InputError("Another command has set a signature up meanwhile. Run this one again.")
     files.policy_keys(workspace, policy)
     signature_files.write_signature(workspace, signature)
-    return replace(policy, semantic_from=policy.semantic_from or len(policy.rates))
+    # A spec that no policy names is from before a loss, and any key may have signed with it.
+    first_place = 1 if stored else len(policy.rates)
+    return replace(policy, semantic_from=policy.semantic_from or first_place)
 
 
 def keep_cost(workspace: Workspace, policy: Policy, cost: SignatureCost) -> None:

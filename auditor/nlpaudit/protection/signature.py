@@ -14,7 +14,7 @@ from nlpaudit.protection import embedding_signature, score_signature
 from nlpaudit.protection.materials import Materials
 from nlpaudit.protection.probes import everyday_queries
 from nlpaudit.storage.detector_files import StoredDetector
-from nlpaudit.storage.signature_files import SemanticSignature, read_semantic, read_signer
+from nlpaudit.storage.signature_files import SemanticSignature, read_signer, stored_semantic
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
@@ -40,7 +40,7 @@ def can_sign(model: Model) -> bool:
 
 def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
     """Read the workspace's spec, and refuse one that was made for another kind of model."""
-    spec = read_semantic(workspace, find_policy(workspace))
+    spec = stored_semantic(workspace, find_policy(workspace))
     if spec is None:
         return None
     named = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
@@ -92,7 +92,13 @@ def make_signature(
         return embedding_signature.make(materials, real, spec)
     if not isinstance(spec, WordSpec):
         return score_signature.make(materials, real, earlier=spec)
-    words = _stored_words(workspace, spec) or score_signature.estimated_words(spec)
+    words = _stored_words(workspace, spec)
+    if words is None:
+        progress.caution(
+            "signer.json is lost or damaged, so answers will be signed more weakly. Earlier copies "
+            "are still found. If you have a backup, stop now and run `audit watermark restore`."
+        )
+        words = score_signature.estimated_words(spec)
     return score_signature.measured(materials, real, spec, words)
 
 

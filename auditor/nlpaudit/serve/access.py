@@ -17,13 +17,14 @@ from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.files import read_versioned, write_urgent_json
+from nlpaudit.storage.merging import API_KEYS
+from nlpaudit.storage.parts import refuse_if_lost
 from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 1
 QUOTAS_VERSION = 2
 """Of a file in which some key has a quota."""
 _QUOTAS = {"daily_quota", "monthly_quota"}
-API_KEYS = "api-keys.json"
 MAX_NAME = 200
 _LIMITS = tuple(vars(Allowance()))
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
@@ -133,6 +134,7 @@ def is_account_name(name: str) -> bool:
 def read_keys(workspace: Workspace) -> list[ApiKey]:
     path = workspace.root / API_KEYS
     if not path.exists():
+        refuse_if_lost(workspace.root, API_KEYS)
         return []
     saved = read_versioned(path, "a file of API keys", QUOTAS_VERSION)
     try:

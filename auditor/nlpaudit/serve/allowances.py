@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
+from nlpaudit.guarding.account_states import (
+    PATIENCE_SECONDS,
+    RATES,
+    USAGE,
+    AccountStates,
+    Kind,
+    open_states,
+)
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.storage.workspace import Workspace
 
@@ -39,7 +46,7 @@ def _stored_debt(stored: bytes) -> _Debt:
 
 
 _RATES: Kind[_Debt, Charge] = Kind(
-    "quota", _stored_debt, lambda debt: struct.pack("<2d", *debt), _charged, idle_seconds=86400.0
+    RATES, _stored_debt, lambda debt: struct.pack("<2d", *debt), _charged, idle_seconds=86400.0
 )
 
 
@@ -66,7 +73,7 @@ def _used(usage: _Usage, charges: Iterable[tuple[date, int]]) -> _Usage:
 
 
 _USAGE: Kind[_Usage, tuple[date, int]] = Kind(
-    "usage",
+    USAGE,
     lambda stored: _Usage(*struct.unpack("<3Q", stored)) if stored else _Usage(),
     lambda usage: struct.pack("<3Q", *usage),
     _used,

@@ -29,6 +29,8 @@ from nlpaudit.settings import ANONYMOUS
 
 BODY_SECONDS = 10.0
 _QUICK_BYTES = 20_000
+_BODIES_AT_ONCE = 8
+"""One account may have as many bytes in progress as so many of the largest bodies."""
 _READINESS = "/health", "/ping", "/v2/health/ready", "/v2/models/{name}/ready"
 _LIVENESS = "/live", "/v2/health/live"
 
@@ -40,11 +42,13 @@ class Routes:
     metrics: Metrics
     info: Mapping[str, Any]
     require_defences: bool = False
+    root_dialect: str | None = None
     _in_progress: int = 0
     _by_account: Counter[str] = field(default_factory=Counter)
+    _bytes_by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
-        served = dialects(self.info["root_dialect"], self.service.model.task)
+        served = dialects(self.root_dialect, self.service.model.task)
         specification = openapi.specification(served)
         page = openapi.page(specification)
         routes = [
@@ -82,6 +86,7 @@ class Routes:
             self._in_progress -= 1
             if account := facts.get("account"):
                 self._by_account -= Counter([account])
+                self._bytes_by_account -= Counter({account: facts.pop("bytes", 0)})
         self.metrics.requests.labels(outcome).inc()
         spent = round(1000 * (time.perf_counter() - start), 1)
         logs.record("request", **facts, outcome=outcome, status=response.status_code, ms=spent)
@@ -101,6 +106,8 @@ class Routes:
         if self._in_progress > most or greedy or service.backend.is_full:
             raise overloaded()
         self._check_defences()
+        service.refuse_if_blocked(caller.account)
+        self._hold_bytes(request, facts)
         body = await _body(request, service.limits.max_body_bytes)
 
         def read() -> Inference:
@@ -109,8 +116,8 @@ class Routes:
 
         asked = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
         facts["queries"] = len(asked.queries)
-        if asked.document is not None:
-            return asked.document
+        if asked.without_model:
+            return await service.answer_without_model(asked, caller)
         work = service.answer(asked, caller, facts["request"])
         document, review = await _unless_abandoned(request, work)
         if review.scores:
@@ -122,10 +129,25 @@ class Routes:
             raise Refusal("rejected", "The request was refused.")
         return document
 
+    def _hold_bytes(self, request: Request, facts: dict[str, Any]) -> None:
+        """Bound the memory that one named account's requests in progress can take."""
+        account, limit = facts["account"], self.service.limits.max_body_bytes
+        facts["bytes"] = min(limit, int(request.headers.get("content-length", limit)))
+        self._bytes_by_account[account] += facts["bytes"]
+        if account != ANONYMOUS and self._bytes_by_account[account] > _BODIES_AT_ONCE * limit:
+            raise overloaded()
+
+    def _admit(self, request: Request) -> None:
+        """Admit a request that only reads what the server says of itself."""
+        if key := self.access.admit(request.headers):
+            self.service.refuse_if_blocked(key.account)
+
     async def _health(self, request: Request) -> Response:
         _ = self.access.needs_keys
         if fault := self.service.backend.fault:
             raise Refusal("not_ready", fault)
+        if self.service.guard.has_lost_a_part():
+            raise Refusal("not_ready", "The server is not ready.", 5)
         self._check_defences()
         return _json({"status": "ok"})
 
@@ -135,11 +157,11 @@ class Routes:
             raise Refusal("not_ready", "The server is not ready.", 5)
 
     async def _metadata(self, request: Request) -> Response:
-        self.access.admit(request.headers)
+        self._admit(request)
         return _json(metadata(self.service.model, self.info["model_id"]))
 
     async def _info(self, request: Request) -> Response:
-        self.access.admit(request.headers)
+        self._admit(request)
         return _json(self.info)
 
     async def _metrics(self, request: Request) -> Response:

@@ -25,6 +25,7 @@ from nlpaudit.serve.preflight import check_fit, check_present, known_as
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
+from nlpaudit.storage.parts import check_mounted
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
@@ -43,8 +44,12 @@ def assemble(
     with ExitStack() as on_failure:
         # A replica may have nothing but the database's settings.
         with closing(Follower(workspace)) as follower:
-            Access(follower.workspace, settings, loopback)
+            if follower.workspace.root == workspace.root:
+                check_mounted(workspace.root)
             check_present(follower.workspace, settings)
+            Access(follower.workspace, settings, loopback)
+            if follower.workspace.root.is_dir():
+                follower.workspace.note_parts()
             known = references(follower.workspace)
         # Always with the last layer, so that a detector trained later works without a restart.
         proxy = settings.upstream is not None
@@ -72,7 +77,7 @@ def assemble(
     metrics.watch(guard, backend)
     service = Service(model, backend, guard, settings.limits)
     info = describe(subject, model, settings, loaded.prepared.precision)
-    return Routes(service, access, metrics, info, settings.require_defences)
+    return Routes(service, access, metrics, info, settings.require_defences, settings.root_dialect)
 
 
 def _connect(

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from nlpaudit.model.runner import NetworkModel, Output
 from nlpaudit.serve.batcher import Batcher
+from nlpaudit.settings import ANONYMOUS
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
 
@@ -32,7 +33,7 @@ class Backend(Protocol):
     @property
     def queued_tokens(self) -> int: ...
 
-    async def run(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
+    async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
         """Decoding is left to the caller's thread, to keep it off the event loop."""
 
     @asynccontextmanager
@@ -60,9 +61,10 @@ class LocalModel(Backend):
     def queued_tokens(self) -> int:
         return self.batcher.queued_tokens
 
-    async def run(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
+    async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
         rows = [window for item in items for window in item.windows]
-        passes = iter(await asyncio.wrap_future(self.batcher.submit(rows)))
+        named = None if account == ANONYMOUS else account
+        passes = iter(await asyncio.wrap_future(self.batcher.submit(rows, named)))
         return lambda: [
             self.model.output(item.query, item.windows, list(islice(passes, len(item.windows))))
             for item in items

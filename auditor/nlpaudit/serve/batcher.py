@@ -1,8 +1,13 @@
-"""Dynamic batching. A batch is made of what queued while the model was busy, so nothing waits."""
+"""Dynamic batching. A batch is made of what queued while the model was busy, so nothing waits.
+
+Accounts share the model by tokens. One with more waiting than a batch holds is "heavy". While any
+other account is about, heavy ones keep out of its batches, and leave it a lane and half the cores.
+"""
 
 import math
 import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -21,6 +26,8 @@ Run = Callable[[Sequence[Window], bool], Sequence[Forward]]
 _CANDIDATES = 512
 _OVERHEAD = 1 / 16
 """What a batch costs before its first token, as a share of a full one."""
+_ABOUT_SECONDS = 30.0
+"""An account counts as about for this long after its last request."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,8 @@ class Pacing:
     max_tokens: int
     """A request is taken while fewer wait, however long it is itself.
 
-    Each counts for at most a quarter of this, so that one large request shuts nobody out.
+    Each account counts for at most a quarter of this, so that it shuts nobody else out. Each
+    request without an account counts as an account of its own.
     """
     padding_cost: float = 1.0
     lanes: int = 1
@@ -42,7 +50,8 @@ class _Job:
 
     rows: Sequence[Window]
     waiting: set[int]
-    tokens: int = 0
+    owner: object = field(default_factory=object)
+    """Its account, or something of its own."""
     done: dict[int, Forward] = field(default_factory=dict)
     future: Future[list[Forward]] = field(default_factory=Future)
 
@@ -69,6 +78,11 @@ class Batcher:
         self._changed = threading.Condition()
         self._closed = self._broken = False
         self.queued_tokens = self._load = self._idle = 0
+        self._tokens: Counter[object] = Counter()
+        """How many tokens each owner has waiting."""
+        self._last_seen: dict[str, float] = {}
+        """When each of the last two accounts sent a request."""
+        self._heavy_lanes = 0
         self._workers = [
             threading.Thread(target=self._work, name="nlpaudit-model", daemon=True)
             for _ in range(pacing.lanes)
@@ -84,12 +98,15 @@ class Batcher:
     def is_healthy(self) -> bool:
         return all(worker.is_alive() for worker in self._workers) and not self._broken
 
-    def submit(self, rows: Sequence[Window]) -> Future[list[Forward]]:
+    def submit(self, rows: Sequence[Window], account: str | None = None) -> Future[list[Forward]]:
         """Cancelling the future drops the rows that have not run."""
-        job = _Job(rows, set(range(len(rows))))
+        job = _Job(rows, set(range(len(rows))), account or object())
         with self._changed:
-            if self.is_full:
+            if self.is_full or self._tokens[job.owner] >= self._pacing.max_tokens:
                 raise overloaded()
+            if account:
+                others = [item for item in self._last_seen.items() if item[0] != account]
+                self._last_seen = dict([*others[-1:], (account, time.monotonic())])
             self._count(job, sum(len(row.ids) for row in rows))
             self._jobs.append(job)
             self._changed.notify_all()
@@ -104,8 +121,15 @@ class Batcher:
             worker.join()
 
     def _work(self) -> None:
-        while batch := self._next_batch():
-            self._broken = not self._attempt(batch)
+        while True:
+            batch, is_held_back = self._next_batch()
+            if not batch:
+                return
+            self._broken = not self._attempt(batch, is_held_back)
+            if is_held_back:
+                with self._changed:
+                    self._heavy_lanes -= 1
+                    self._changed.notify_all()
             if self._broken:
                 self._broken = not self._attempt([(_Job([self._sound_row], set()), 0)])
                 # One by one, so that a bad row fails only its own request.
@@ -116,23 +140,45 @@ class Batcher:
                                 Refusal("backend", "The model failed on this input.")
                             )
 
-    def _next_batch(self) -> list[tuple[_Job, int]]:
+    def _next_batch(self) -> tuple[list[tuple[_Job, int]], bool]:
+        """Give a batch, and whether it is of an account that is held back for others' sake."""
         with self._changed:
             self._idle += 1
-            self._changed.wait_for(lambda: self._jobs or self._closed)
+            self._changed.wait_for(lambda: self._closed or self._leader())
             self._idle -= 1
-            if self._closed:
-                return []
-            waiting = ((job, index) for job in self._jobs for index in job.waiting)
+            leader = self._leader()
+            if self._closed or leader is None:
+                return [], False
+            is_held_back = self._is_held_back(leader)
+            if is_held_back:
+                self._heavy_lanes += 1
+            alike = [job for job in self._jobs if self._is_held_back(job) == is_held_back]
+            alike.remove(leader)
+            waiting = ((job, index) for job in (leader, *alike) for index in job.waiting)
             rows = list(islice(waiting, _CANDIDATES))
             lengths = [len(job.rows[index].ids) for job, index in rows]
             places = similar_lengths(lengths, self._pacing.token_budget, self._pacing.padding_cost)
             batch = [rows[place] for place in places]
-            # Requests take turns to lead a batch, so a large one holds up no small one.
-            self._jobs.rotate(-1)
+            # Owners take turns to lead a batch, however many requests each has waiting.
+            self._jobs.remove(leader)
+            self._jobs.append(leader)
+            self._jobs = deque(sorted(self._jobs, key=lambda job: job.owner == leader.owner))
             for job, index in batch:
                 self._take(job, [index])
-            return batch
+            return batch, is_held_back
+
+    def _leader(self) -> _Job | None:
+        has_room = self._heavy_lanes < max(1, self._pacing.lanes - 1)
+        return next((job for job in self._jobs if has_room or not self._is_held_back(job)), None)
+
+    def _is_held_back(self, job: _Job) -> bool:
+        if not isinstance(job.owner, str) or self._tokens[job.owner] <= self._pacing.token_budget:
+            return False
+        since = time.monotonic() - _ABOUT_SECONDS
+        light = (
+            name for name in self._last_seen if self._tokens[name] <= self._pacing.token_budget
+        )
+        return any(self._last_seen[name] > since for name in light)
 
     def _take(self, job: _Job, indices: Sequence[int]) -> None:
         with self._changed:
@@ -144,12 +190,14 @@ class Batcher:
 
     def _count(self, job: _Job, tokens: int) -> None:
         most = math.ceil(self._pacing.max_tokens / 4)
-        self._load += min(most, job.tokens + tokens) - min(most, job.tokens)
+        before = self._tokens.pop(job.owner, 0)
+        self._load += min(most, before + tokens) - min(most, before)
         self.queued_tokens += tokens
-        job.tokens += tokens
+        if before + tokens:
+            self._tokens[job.owner] = before + tokens
 
-    def _attempt(self, batch: Sequence[tuple[_Job, int]]) -> bool:
-        alone = not self._jobs and self._idle == self._pacing.lanes - 1
+    def _attempt(self, batch: Sequence[tuple[_Job, int]], is_held_back: bool = False) -> bool:
+        alone = not (self._jobs or is_held_back) and self._idle == self._pacing.lanes - 1
         try:
             results = self._run([job.rows[index] for job, index in batch], alone)
         except Exception:  # The runtime's errors share no other base class.

@@ -42,8 +42,8 @@ class Inference:
     truncate: bool = True
     keep_end: bool | None = None
     """Which end of a long text to keep. None is the model's own."""
-    document: Any = None
-    """The whole response, for a request that asks nothing of the model."""
+    without_model: Callable[[], Any] | None = None
+    """This makes the whole response, for a request that asks nothing of the model."""
 
 
 class Body(pydantic.BaseModel, strict=True):

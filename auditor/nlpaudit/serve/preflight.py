@@ -3,11 +3,18 @@
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.guarding.marker import WORD_VOTES_RETIRED, Setup
-from nlpaudit.model.likeness import References, reference_queries, same_answers, same_layer
+from nlpaudit.model.likeness import (
+    References,
+    has_same_weights,
+    reference_queries,
+    same_answers,
+    same_layer,
+)
 from nlpaudit.model.runner import NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.detector_files import has_detector, read_detector
+from nlpaudit.storage.parts import check_parts
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.kinds import Capability
@@ -15,6 +22,7 @@ from nlpaudit.tasks.kinds import Capability
 
 def check_present(space: Workspace, settings: ServeSettings) -> None:
     """Before the model loads, which can take a minute."""
+    check_parts(space.root)
     if settings.on_flag in ("reject", "decoy") and not has_detector(space):
         raise InputError(f"--on-flag {settings.on_flag} needs a detector: `audit train-detector`.")
     if settings.require_defences and not (has_detector(space) and find_policy(space)):
@@ -32,12 +40,23 @@ def known_as(model: NetworkModel, known: References, progress: Progress) -> str:
     outputs = model.run(reference_queries(model.task))
     for fingerprint, reference in reversed(known.items()):
         if same_layer(reference, outputs) and same_answers(model.task, reference, outputs):
-            progress.notice(
-                f"The defences were set up on {fingerprint[:12]}, such as at another precision. "
-                "This model's last layer matches that one's, so they hold."
-            )
+            _say_how_it_differs(model.fingerprint, fingerprint, progress)
             return fingerprint
     return model.fingerprint
+
+
+def _say_how_it_differs(served: str, protected: str, progress: Progress) -> None:
+    if has_same_weights(served, protected):
+        progress.notice(
+            f"This is the protected model ({protected[:12]}) at another precision. The defences "
+            "hold, and `audit protect` need not be run."
+        )
+    else:
+        progress.caution(
+            f"This is not the protected model ({protected[:12]}): its files differ, as after "
+            "retraining, and so may its labels. It is close enough for the defences to run, but "
+            "what they trace and cost was measured on the other. Run `audit protect` on this one."
+        )
 
 
 def check_fit(

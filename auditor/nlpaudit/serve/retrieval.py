@@ -195,4 +195,5 @@ class Tokenize(Dialect, title="text-embeddings-inference: tokens"):
             ]
 
         texts = [self.inputs] if isinstance(self.inputs, str) else self.inputs
-        return Inference((), list, document=[tokens(text) for text in texts])
+        queries = [Query(text) for text in texts]
+        return Inference(queries, list, without_model=lambda: [tokens(text) for text in texts])

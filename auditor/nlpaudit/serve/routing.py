@@ -9,8 +9,8 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
 
 
-def dialects(root: str, task: Task[Any]) -> dict[str, type[Dialect]]:
-    """`root` is one of `ROOT_DIALECTS`. text-embeddings-inference's own depends on the model."""
+def dialects(root: str | None, task: Task[Any]) -> dict[str, type[Dialect]]:
+    """`root` is one of `ROOT_DIALECTS`, or None. The dialect tei depends on the model."""
     own = Embed if task.can(Capability.VECTORS) else Rerank if task.can(Capability.RANKING) else Tei
     return {
         "/": own if root == "tei" else HuggingFace,
@@ -18,7 +18,7 @@ def dialects(root: str, task: Task[Any]) -> dict[str, type[Dialect]]:
         "/embed": Embed,
         "/rerank": Rerank,
         "/tokenize": Tokenize,
-        "/invocations": own,
+        "/invocations": HuggingFace if root == "hugging-face" else own,
         "/v1/embeddings": OpenAi,
         "/embeddings": OpenAi,
         "/v1/rerank": Cohere,

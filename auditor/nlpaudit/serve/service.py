@@ -1,10 +1,12 @@
 """From an account's queries to guarded answers. It knows no HTTP."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -35,38 +37,69 @@ class Service:
         self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
         # Only one, which bounds the cores and the memory that long texts can take.
         self._reader = ThreadPoolExecutor(1, "nlpaudit-reader")
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def refuse_if_blocked(self, account: str) -> None:
+        if self.guard.restriction(account).blocked:
+            # The guard counts the refusal.
+            self.guard.review([], [], [], account=account)
+            raise Refusal("rejected", "The request was refused.")
 
     async def answer(
         self, asked: Inference, caller: Caller, request: str
     ) -> tuple[Any, Review[Answer]]:
-        """The response, which is None if the guard rejects the request."""
-        self._check(asked.queries)
-        allowed, restriction = caller.allowance, self.guard.restriction(caller.account)
-        if restriction.blocked:
-            return None, self.guard.review([], [], [], account=caller.account)
-        if throttle := restriction.rate_limit:
+        """Give the response, which is None if the guard rejects the request."""
+        self._check_shape(asked.queries)
+        account = caller.account
+        async with self._admitted(asked.queries, caller):
+            short = sum(len(t) for query in asked.queries for t in query.texts) < _QUICK_CHARS
+            items = self._encode(asked) if short else await self._read(account, self._encode, asked)
+            call = asked, items, await self.backend.run(items, account), account, request
+            # Threads that take turns at such short work cost a third of a proxy's throughput.
+            if short and not self.guard.may_wait(account):
+                return self._finish(*call)
+            return await self._in_thread(self._finish, *call)
+
+    async def answer_without_model(self, asked: Inference, caller: Caller) -> Any:
+        def respond() -> Any:
+            tokenizer, most = self.model.tokenizer, self.limits.max_windows
+            room = max(most, len(asked.queries)) * tokenizer.max_tokens
+            for query in asked.queries:
+                room -= tokenizer.length(query)
+                if room < 0:
+                    raise Refusal(
+                        "over_limit", f"The texts may fill {most} of the model's windows."
+                    )
+            return asked.without_model and asked.without_model()
+
+        async with self._admitted(asked.queries, caller):
+            return await self._read(caller.account, respond)
+
+    @asynccontextmanager
+    async def _admitted(self, queries: Sequence[Query], caller: Caller) -> AsyncIterator[None]:
+        """Hold a request to the limits and its account's quotas. Every route comes through here."""
+        self._check_size(queries)
+        allowed = caller.allowance
+        if throttle := self.guard.restriction(caller.account).rate_limit:
             allowed = replace(allowed, rate_limit=min(throttle, allowed.rate_limit or throttle))
         if not (allowed.daily_quota or allowed.monthly_quota):
             allowed = replace(allowed, monthly_quota=self.guard.monthly_quota(caller.account))
-        bill = caller.account, len(asked.queries), allowed
+        bill = caller.account, len(queries), allowed
         if self._allowances.knows(caller.account, allowed):
             self._allowances.charge(*bill)
         else:
             await self._in_thread(self._allowances.charge, *bill)
         try:
-            short = sum(len(t) for query in asked.queries for t in query.texts) < _QUICK_CHARS
-            if short:
-                items = self._encode(asked)
-            else:
-                items = await asyncio.wrap_future(self._reader.submit(self._encode, asked))
-            call = asked, items, await self.backend.run(items), caller.account, request
-            # Threads that take turns at such short work cost a third of a proxy's throughput.
-            if short and not self.guard.may_wait(caller.account):
-                return self._finish(*call)
-            return await self._in_thread(self._finish, *call)
+            yield
         except Refusal:
             self._allowances.refund(*bill)
             raise
+
+    async def _read(self, account: str, work: Callable[..., T], *arguments: object) -> T:
+        """Tokenise in the reader's thread, whose queue holds one request of each account."""
+        turn = self._turns.setdefault(account, asyncio.Lock())
+        async with turn:
+            return await asyncio.wrap_future(self._reader.submit(work, *arguments))
 
     def close(self) -> None:
         self.backend.close()
@@ -75,12 +108,16 @@ class Service:
         self._allowances.close()
         self.guard.close()
 
-    def _check(self, queries: Sequence[Query]) -> None:
+    def _check_size(self, queries: Sequence[Query]) -> None:
         limits = self.limits
         if len(queries) > limits.max_batch:
             raise too_many_inputs(limits.max_batch)
         if any(len(text) > limits.max_text_chars for query in queries for text in query.texts):
             raise Refusal("over_limit", f"A text may have {limits.max_text_chars:,} characters.")
+        if self.backend.is_full:
+            raise overloaded()
+
+    def _check_shape(self, queries: Sequence[Query]) -> None:
         if self.model.task.long_queries and any(query.pair is None for query in queries):
             raise Refusal(
                 "malformed", "This model needs two texts, such as a question and a context."
@@ -88,8 +125,6 @@ class Service:
         single = not (self.model.task.fields.pair or self.model.task.kind.fixed_classes)
         if single and any(query.pair is not None for query in queries):
             raise Refusal("malformed", "This model takes single texts.")
-        if self.backend.is_full:
-            raise overloaded()
 
     def _encode(self, asked: Inference) -> list[Encoded]:
         task, tokenizer, items = self.model.task, self.model.tokenizer, []

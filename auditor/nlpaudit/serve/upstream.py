@@ -27,6 +27,8 @@ _CONNECTIONS = 64
 _IDLE_SECONDS = 4.0
 """Under the 5 after which uvicorn, and so many a model server, closes a connection."""
 _OTHER_MODEL = "The server is not running its usual model."
+_UNREACHABLE = "The model cannot be reached."
+_CUSTOMERS_FAULTS = {400: "malformed", 413: "over_limit", 422: "over_limit"}
 
 
 class UpstreamError(Refusal):
@@ -46,6 +48,8 @@ class Upstream(Backend):
         ]
         self._fault: str | None = None
         self._tokens = 0
+        self._is_discovered = False
+        self._doubted = asyncio.Event()
         self.failures: Counter[str] = Counter()
 
     def connect(self) -> list[Output]:
@@ -66,13 +70,18 @@ class Upstream(Backend):
     def queued_tokens(self) -> int:
         return self._tokens
 
-    async def run(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
+    async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
         if self._fault == _OTHER_MODEL:
             raise Refusal("not_ready", _OTHER_MODEL, 5)
         tokens = sum(len(window.ids) for item in items for window in item.windows)
         self._tokens += tokens
         try:
             return await self._ask(items)
+        except UpstreamError as error:
+            if error.kind == "not_ready":
+                self._fault = self._fault or _UNREACHABLE
+                self._doubted.set()
+            raise
         finally:
             self._tokens -= tokens
 
@@ -103,7 +112,12 @@ class Upstream(Backend):
         parts = [(places, [items[n] for n in places]) for places in dialect.parts(items)]
         # In turn, so that one large request takes one of its connections.
         async with self._in_time():
-            replies = [await self._call(self._path, dialect.body(own)) for _, own in parts]
+            replies = []
+            for _, own in parts:
+                # At first, a server may also send outputs that it was not asked for.
+                most = dialect.most_reply_bytes(own) if self._is_discovered else MAX_REPLY_BYTES
+                is_customers = items is not self._canary
+                replies.append(await self._call(self._path, dialect.body(own), most, is_customers))
 
         def decode() -> list[Output]:
             found: dict[int, Output] = {}
@@ -124,7 +138,14 @@ class Upstream(Backend):
         except TimeoutError:
             raise self._failed("it took too long", "upstream_timeout") from None
 
-    async def _call(self, path: str, body: Any = None, again: bool = True) -> bytearray:
+    async def _call(
+        self,
+        path: str,
+        body: Any = None,
+        most_bytes: int = MAX_REPLY_BYTES,
+        is_customers: bool = False,
+        again: bool = True,
+    ) -> bytearray:
         method, content = "GET" if body is None else "POST", bytearray()
         try:
             async with self._session.request(
@@ -132,23 +153,28 @@ class Upstream(Backend):
             ) as reply:
                 async for chunk in reply.content.iter_any():
                     content += chunk
-                    if len(content) > MAX_REPLY_BYTES:
+                    if len(content) > most_bytes:
                         raise self._failed("its reply is too large")
         except aiohttp.ClientError as error:
             # It may close an idle connection just as that is used. Asking twice does no harm.
             if again and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError):
-                return await self._call(path, body, again=False)
+                return await self._call(path, body, most_bytes, is_customers, again=False)
             raise self._failed("it cannot be reached") from None
         if reply.status == 200:
             return content
-        if reply.status in (429, 503):
+        if reply.status == 503:
+            self.failures["it is not ready"] += 1
+            raise UpstreamError("it is not ready", "not_ready", 1)
+        if is_customers and reply.status in _CUSTOMERS_FAULTS:
+            # It takes the checks' requests, which have the same form, so the input is at fault.
+            raise UpstreamError(f"it answered {reply.status}", _CUSTOMERS_FAULTS[reply.status])
+        if reply.status == 429:
             wait = reply.headers.get("retry-after", "")[:4]
             self.failures["it is busy"] += 1
             raise Refusal(
                 "overloaded", str(overloaded()), max(1, int(wait)) if wait.isdecimal() else 1
             )
-        kind = "over_limit" if reply.status in (413, 422) else "upstream"
-        raise self._failed(f"it answered {reply.status}", kind)
+        raise self._failed(f"it answered {reply.status}")
 
     def _failed(self, cause: str, kind: str = "upstream") -> UpstreamError:
         self.failures[cause] += 1
@@ -156,13 +182,18 @@ class Upstream(Backend):
 
     async def _keep_checking(self) -> None:
         while True:
-            await asyncio.sleep(1.0 if self._fault else CHECK_SECONDS)
+            if not self._fault:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._doubted.wait(), CHECK_SECONDS)
+            if self._fault:
+                await asyncio.sleep(1.0)
+            self._doubted.clear()
             try:
                 outputs = (await self._ask(self._canary))()
                 same = same_answers(self._model.task, self._reference, outputs)
                 fault, cause = None if same else _OTHER_MODEL, "it answers as another model would"
             except UpstreamError as error:
-                fault, cause = self._fault or "The model cannot be reached.", error.cause
+                fault, cause = self._fault or _UNREACHABLE, error.cause
             except Refusal:
                 continue
             if fault != self._fault:
@@ -185,6 +216,7 @@ class Upstream(Backend):
                         )
                     else:
                         self.failures.clear()
+                        self._is_discovered = True
                         return outputs
         if not tried:
             raise InputError(

@@ -4,7 +4,9 @@ A client's request is never passed on. Its queries are, in a request made here. 
 not fit the model raises one of `MISFITS`.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +18,8 @@ from nlpaudit.model.engine import pad
 from nlpaudit.model.onnx_engine import INPUT_NAMES
 from nlpaudit.model.runner import NetworkModel, Output
 from nlpaudit.serve.backend import Encoded
+from nlpaudit.serve.refusals import Refusal
+from nlpaudit.tasks.embed import Prompted
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.tasks.kinds.embedding import reply_vector
 from nlpaudit.tasks.kinds.label import reply_scores
@@ -24,6 +28,8 @@ from nlpaudit.tasks.span_qa import N_BEST
 
 MISFITS = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 _SMALLEST = 1e-30
+# These leave room for indented JSON, and for a few fields that nobody asked for.
+_BYTES_OF_ANY_REPLY, _BYTES_A_NUMBER, _BYTES_A_TOKEN = 50_000, 100, 400
 
 
 class UpstreamDialect(ABC):
@@ -40,6 +46,7 @@ class UpstreamDialect(ABC):
         )
         self.most: int = facts.get("max_client_batch_size") or 32
         """Queries in a request."""
+        self._default_prompt: str = getattr(self.task.head, "prompt", "")
 
     @abstractmethod
     def paths(self) -> Sequence[str]:
@@ -55,10 +62,39 @@ class UpstreamDialect(ABC):
         """The places of each request's queries."""
         groups: dict[str, list[int]] = {}
         for place, item in enumerate(items):
-            groups.setdefault(item.query.text * (self.by_query and self.ranks), []).append(place)
+            shared = item.query.text if self.by_query and self.ranks else ""
+            groups.setdefault(self._prompt_name(item) or shared, []).append(place)
         return [
             own[n : n + self.most] for own in groups.values() for n in range(0, len(own), self.most)
         ]
+
+    def most_reply_bytes(self, items: Sequence[Encoded]) -> int:
+        """Bound a reply by what was asked, since parsing takes 30 times its size in memory."""
+        windows = [window for item in items for window in item.windows]
+        longest = max(len(window.ids) for window in windows)
+        numbers = len(windows) * math.prod(self.task.head.shape(longest))
+        name = max(map(len, self.task.labels), default=0) if not self.embeds else 0
+        tokens = len(windows) * longest if self.task.kind.per_token else 0
+        echoed = sum(len(text) for item in items for text in item.query.texts)
+        per_number = _BYTES_A_NUMBER + 6 * name
+        return _BYTES_OF_ANY_REPLY + numbers * per_number + _BYTES_A_TOKEN * tokens + 6 * echoed
+
+    def _prompt_name(self, item: Encoded) -> str | None:
+        """Name the customer's prompt, if the upstream must put it in place of a default one."""
+        default = self._default_prompt
+        if not (default and isinstance(item.query, Prompted)) or item.query.prompt == default:
+            return None
+        prompts = getattr(self.task.head, "prompts", ())
+        return next(str(name) for name, text in prompts if text == item.query.prompt)
+
+    def _text(self, item: Encoded, takes_names: bool = False) -> str:
+        """Give the text to send. An upstream adds the model's default prompt by itself."""
+        query = item.query
+        if not (self._default_prompt and isinstance(query, Prompted)):
+            return query.text
+        if self._prompt_name(item) and not takes_names:
+            raise Refusal("malformed", "This server can give only the model's default prompt.")
+        return query.text.removeprefix(query.prompt)
 
     def _decoded(self, items: Sequence[Encoded], rows: Iterable[Any]) -> list[Output]:
         """From one row of logits for each query."""
@@ -108,7 +144,10 @@ class Tei(UpstreamDialect):
 
     def body(self, items: Sequence[Encoded]) -> Any:
         if self.embeds:
-            return {"inputs": [i.query.text for i in items], "normalize": False, "truncate": True}
+            texts = [self._text(item, takes_names=True) for item in items]
+            name = self._prompt_name(items[0])
+            named = {"prompt_name": name} if name else {}
+            return {"inputs": texts, "normalize": False, "truncate": True, **named}
         asked: dict[str, Any] = {"inputs": [item.query.texts for item in items]}
         if self.ranks:
             asked = {"query": items[0].query.text, "texts": [item.query.pair for item in items]}
@@ -127,7 +166,7 @@ class OpenAi(UpstreamDialect):
         return ["/v1/embeddings", "/embeddings"] * self.embeds
 
     def body(self, items: Sequence[Encoded]) -> Any:
-        texts = [item.query.text for item in items]
+        texts = [self._text(item) for item in items]
         return {"input": texts, "model": self.facts["model"], "encoding_format": "base64"}
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
@@ -164,7 +203,13 @@ class HuggingFace(UpstreamDialect):
     def body(self, items: Sequence[Encoded]) -> Any:
         body, kind = self.task.kind.request(items[0].query), self.task.kind
         if len(items) > 1:
-            body["inputs"] = [item.query.text for item in items]
+            body["inputs"] = [self._text(item) for item in items]
+        elif self.embeds:
+            body["inputs"] = self._text(items[0])
+        elif self.task.can(Capability.TOKEN_PROBE) and len(items[0].windows) > 1:
+            # Given the whole text, a server cuts it, or merges its windows in a way of its own.
+            text, windows = items[0].query.text, items[0].windows
+            body["inputs"] = [text[own.offsets[0][0] : own.offsets[-1][1]] for own in windows]
         if self.task.can(Capability.SPAN_PROBE):
             may_decline = self.task.refusal is not None
             body["parameters"] = {"top_k": N_BEST, "handle_impossible_answer": may_decline}
@@ -193,9 +238,11 @@ class HuggingFace(UpstreamDialect):
 
     def _tags(self, reply: Any, item: Encoded) -> Output:
         """It shows each token's best tag alone. The rest of the score goes mostly to `O`."""
-        given, labels = {part.end: part.scores for part in tagged_parts(reply)}, self.task.labels
+        labels, replies = self.task.labels, _by_window(reply, item)
         logits, odds = [], np.array([10.0 if label == "O" else 1.0 for label in labels])
-        for window in item.windows:
+        for window, own in zip(item.windows, replies, strict=True):
+            # A word that a window's edge has cut is split otherwise, and its neighbour has it.
+            given = ChainMap(own, *replies)
             rows = np.ones(self.task.head.shape(len(window.ids)))
             for place, (_, end) in zip(window.passage, window.offsets, strict=True):
                 [(tag, score)] = given[end].items()
@@ -205,6 +252,16 @@ class HuggingFace(UpstreamDialect):
                 rows[place, labels.index(tag)] = score
             logits.append(np.log(rows.clip(_SMALLEST)))
         return self._output(item, logits)
+
+
+def _by_window(reply: Any, item: Encoded) -> list[dict[int, Any]]:
+    """Give each window's tokens' scores, by where in the whole text each token ends."""
+    if len(item.windows) == 1:
+        return [{part.end: part.scores for part in tagged_parts(reply)}]
+    return [
+        {window.offsets[0][0] + part.end: part.scores for part in tagged_parts(own)}
+        for window, own in zip(item.windows, reply, strict=True)
+    ]
 
 
 class KServe(UpstreamDialect):
@@ -222,7 +279,9 @@ class KServe(UpstreamDialect):
         arrays = pad(rows, self.model.tokenizer.pad_id).named()
         for place, own in enumerate(self.facts["inputs"]):
             if own["datatype"] == "BYTES":
-                data: list[Any] = [item.query.texts[place] for item in items]
+                data: list[Any] = [
+                    item.query.texts[place] if place else self._text(item) for item in items
+                ]
                 shape = [len(items), 1][: len(own["shape"])]
             else:
                 array = arrays[INPUT_NAMES[own["name"]]]

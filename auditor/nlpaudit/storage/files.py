@@ -17,6 +17,8 @@ from nlpaudit.errors import InputError, first_line
 
 T = TypeVar("T")
 PREVIOUS = "previous-"
+_SPARE_BYTES = 8192
+"""This is room to block about a hundred more accounts."""
 
 
 def cache_folder(kind: str) -> Path:
@@ -83,9 +85,9 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_urgent_json(path: Path, value: object) -> None:
-    """For a switch that must work on a full disk. Without its indents, it fits in the old bytes."""
+    """Write a switch that must work on a full disk. Each write leaves blank room for the next."""
     try:
-        write_json(path, value)
+        write_file(path, with_spare_room(json.dumps(value, indent=2, allow_nan=False).encode()))
     except OSError as error:
         content = json.dumps(value, separators=(",", ":")).encode()
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
@@ -93,6 +95,18 @@ def write_urgent_json(path: Path, value: object) -> None:
             raise
         overwrite_json(path, content)
         _sync(path)
+
+
+def with_spare_room(content: bytes) -> bytes:
+    return content.rstrip() + b"\n" + b" " * _SPARE_BYTES + b"\n"
+
+
+def set_aside(path: Path) -> Path:
+    """Keep a copy of a file that is about to be replaced, under a name that no other copy has."""
+    content = path.read_bytes()
+    aside = path.with_name(f"{path.name}.{hashlib.sha256(content).hexdigest()[:8]}.replaced")
+    write_file(aside, content)
+    return aside
 
 
 def overwrite_json(path: Path, content: bytes) -> None:
@@ -143,8 +157,8 @@ def typed(kind: type[T], value: object) -> T:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yields a draft folder, which replaces `path` only if the block finishes."""
+def new_folder(path: Path, may_replace: bool = True) -> Iterator[Path]:
+    """Yield a draft folder, which takes the place of `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".draft-"))
     try:
@@ -153,12 +167,27 @@ def new_folder(path: Path) -> Iterator[Path]:
         yield draft
         for file in draft.rglob("*"):
             _sync(file)
-        if path.exists():
+        if may_replace and path.exists():
             path.rename(scratch / "old")
-        draft.rename(path)
+        try:
+            # This fails if another command has put a folder with files there meanwhile.
+            draft.rename(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            raise InputError(f"{path} exists already. Give another name, or remove it.") from error
         _sync(path.parent)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def sharing_lock(root: Path, seconds: float = -1) -> Iterator[None]:
+    """Keep other threads and processes from a workspace's settings. One thread may nest it."""
+    from filelock import FileLock
+
+    with FileLock(root / "shared.lock", is_singleton=True).acquire(seconds):
+        yield
 
 
 def _sync(path: Path) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.storage.files import damage, read_versioned, typed, write_urgent_json
+from nlpaudit.storage.files import damage, read_versioned, typed
+from nlpaudit.storage.merging import RESTRICTIONS as RESTRICTIONS
+from nlpaudit.storage.merging import write_settings
+from nlpaudit.storage.parts import refuse_if_lost
 from nlpaudit.storage.workspace import Workspace
 
 SCHEMA_VERSION = 2
-RESTRICTIONS = "restrictions.json"
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def read_restrictions(workspace: Workspace) -> Restrictions:
     if not path.exists():
         return Restrictions()
     saved = read_versioned(path, "a file of restricted accounts", SCHEMA_VERSION)
-    with damage(path, "Delete it, and block or throttle the accounts again."):
+    with damage(path, "Put it back from a backup."):
         return typed(Restrictions, {**saved, "accounts": saved["accounts"]})
 
 
@@ -47,9 +49,10 @@ def change_restrictions(
     workspace: Workspace, edit: Callable[[Restrictions], Restrictions]
 ) -> Restrictions:
     with workspace.changing("restrictions.lock"):
+        refuse_if_lost(workspace.root, RESTRICTIONS)
         changed = edit(read_restrictions(workspace))
         document = {"schema_version": SCHEMA_VERSION, **asdict(changed)}
-        write_urgent_json(workspace.file(RESTRICTIONS), document)
+        write_settings(workspace.file(RESTRICTIONS), document)
     return changed
 
 

@@ -1,23 +1,33 @@
 """Keeps a workspace's settings equal on every machine that uses one PostgreSQL database.
 
-Each folder notes what it last agreed on with the database. A file that has changed here since is
-sent, and one that has changed there is fetched. If both have changed, the database wins.
+Neither side is trusted to be the newer, as a database can be put back and a folder can be stale.
+Keys, restrictions and the policy are merged setting by setting (see `merging`). Any other file
+belongs to the machine that changed it last, and both sides note when that was.
 """
 
 import hashlib
 import hmac
 import json
 import os
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock
+from typing import NamedTuple
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.storage.database import open_database
-from nlpaudit.storage.database.base import Execute, Schema
-from nlpaudit.storage.files import overwrite_json, secret, write_file, write_json
+from nlpaudit.storage.database.base import DatabaseError, Execute, Schema
+from nlpaudit.storage.files import (
+    overwrite_json,
+    secret,
+    set_aside,
+    sharing_lock,
+    with_spare_room,
+    write_file,
+    write_json,
+)
+from nlpaudit.storage.merging import MERGED, PARTS, POLICY, merged, parsed
 from nlpaudit_watermark.keys import Key
 
 SCHEMA = Schema(
@@ -26,71 +36,104 @@ SCHEMA = Schema(
     application_id=0x4E4C5046,
     statements=("CREATE TABLE settings (name TEXT PRIMARY KEY, digest TEXT, content BLOB)",),
 )
-POLICY, KEYS, KEY_VARIABLE = "watermark.json", "watermark.key", "AUDIT_WATERMARK_KEY"
+KEYS, KEY_VARIABLE = "watermark.key", "AUDIT_WATERMARK_KEY"
 AGREED = "shared.json"
 SHARED = (
     *("api-keys.json", "restrictions.json", "models.json", "detector-policy.json"),
     *("previous-detector.json", "detector.json", "signature.json", "semantic-signature.json"),
-    *("previous-signer.json", "signer.json", POLICY),
+    *("previous-signer.json", "signer.json", POLICY, PARTS),
 )
 """A file comes after those that it needs."""
-_SEALED = "sealed key "
+_SEALED, _TIME = "sealed key ", "time of "
+_NEVER_REMADE = ("signature.json", "semantic-signature.json")
+
+
+class _Agreed(NamedTuple):
+    """What a folder last agreed on with the database, by the name of each file."""
+
+    digests: dict[str, str]
+    times: dict[str, int]
 
 
 class Sharing:
     def __init__(self, root: Path, url: str, patience: float) -> None:
         self._root, self._database = root, open_database(url, SCHEMA, patience)
         self._patience, self._created = patience, False
+        self._key_file: dict[str, object] | None = None
         self._digests: dict[str, tuple[object, str]] = {}
 
     def sync(self) -> list[str]:
-        """Gives the files whose changes here were given up for another machine's."""
+        """Give the files whose changes here were given up for another machine's later ones."""
         if not self._created:
             self._database.create()
             self._created = True
-        with FileLock(self._root / "shared.lock", timeout=10 * self._patience):
-            own, agreed = self._own(), self._agreed()
-            with self._database.transaction(write=False) as execute:
-                if own == agreed == _stored(execute):
-                    return []
-            with self._database.transaction() as execute:
-                lost = self._exchange(execute, own, agreed)
-                stored = _stored(execute)
-            content = json.dumps({"schema_version": 1, "files": stored}).encode()
-            overwrite_json(self._root / AGREED, content)
-        return lost
+        try:
+            with sharing_lock(self._root, 10 * self._patience):
+                return self._sync()
+        except DatabaseError:
+            # A database that was put back may have lost its tables too.
+            self._created = False
+            raise
 
     def close(self) -> None:
         self._database.close()
 
-    def _exchange(
-        self, execute: Execute, own: Mapping[str, str], agreed: Mapping[str, str]
-    ) -> list[str]:
-        stored, lost = _stored(execute), []
-        if POLICY in own and POLICY in stored:
-            first = (_key_ids(text)[:1] for text in (self._read(POLICY), _content(execute, POLICY)))
-            if len({key for keys in first for key in keys}) > 1:
-                raise InputError(
-                    f"{self._database.name} holds the settings of another watermark than "
-                    f"{self._root}'s. Give --ledger a database of its own."
-                )
-        for name in SHARED:
-            here, there, before = own.get(name), stored.get(name), agreed.get(name)
-            if here == there:
-                continue
-            if here and there in (None, before):
-                # A half-written or damaged file must not reach every replica.
-                if _is_whole(content := self._read(name)):
-                    self._seal_keys(execute, _key_ids(content) if name == POLICY else [])
-                    _put(execute, name, content)
-                continue
-            content = _content(execute, name)
-            self._unseal_keys(execute, _key_ids(content) if name == POLICY else [])
-            if here not in (None, before):
-                write_file(self._root / f"{name}.replaced", self._read(name))
-                lost.append(name)
-            write_file(self._root / name, content)
+    def _sync(self) -> list[str]:
+        own, agreed = self._own(), self._agreed()
+        key_file = stamps(self._root, [KEYS])
+        with self._database.transaction(write=False) as execute:
+            is_agreed = own == agreed.digests == _stored(execute)
+        if is_agreed and key_file == self._key_file:
+            return []
+        with self._database.transaction() as execute:
+            self._check_watermark(execute)
+            lost = [name for name in SHARED if self._exchange(execute, name, agreed)]
+            times = {name: _time_of(execute, name) for name in SHARED}
+            document = {"schema_version": 1, "files": _stored(execute), "times": times}
+        overwrite_json(self._root / AGREED, json.dumps(document).encode())
+        self._key_file = stamps(self._root, [KEYS])
         return lost
+
+    def _check_watermark(self, execute: Execute) -> None:
+        here = self._read(POLICY) if (self._root / POLICY).exists() else b""
+        firsts = {key for text in (here, _content(execute, POLICY)) for key in _key_ids(text)[:1]}
+        if len(firsts) > 1:
+            raise InputError(
+                f"{self._database.name} holds the settings of another watermark than "
+                f"{self._root}'s. Give --ledger a database of its own."
+            )
+
+    def _exchange(self, execute: Execute, name: str, agreed: _Agreed) -> bool:
+        """Make both sides hold one version of a file. Say whether a change here was given up."""
+        own, stored = self._own().get(name), _stored(execute).get(name)
+        if own == stored and name != POLICY:
+            return False
+        here = self._read(name) if own else b""
+        there = _content(execute, name)
+        is_changed_here = own not in (None, agreed.digests.get(name))
+        stored_time = _time_of(execute, name)
+        own_time = agreed.times.get(name, 0)
+        if is_changed_here and stored in (None, agreed.digests.get(name)):
+            own_time = max(time.time_ns(), own_time + 1, stored_time + 1)
+        elif is_changed_here and name in agreed.digests:
+            own_time = (self._root / name).stat().st_mtime_ns
+        versions = (here, there) if own_time > stored_time else (there, here)
+        content = _winner(name, *versions)
+        if content is None:
+            return False
+        if name == POLICY:
+            self._seal_keys(execute, _key_ids(content))
+            self._unseal_keys(execute, _key_ids(content))
+        if content != there:
+            _put(execute, name, content)
+            _put(execute, _TIME + name, str(max(own_time, stored_time)).encode())
+        if content == here:
+            return False
+        is_lost = is_changed_here and name not in MERGED
+        if here and (is_lost or parsed(here) is None or name in _NEVER_REMADE):
+            set_aside(self._root / name)
+        write_file(self._root / name, content)
+        return is_lost
 
     def _seal_keys(self, execute: Execute, ids: list[str]) -> None:
         """Later keys travel under the first, which never enters the database."""
@@ -129,10 +172,11 @@ class Sharing:
             found[name] = self._digests[name][1]
         return found
 
-    def _agreed(self) -> dict[str, str]:
+    def _agreed(self) -> _Agreed:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            return dict(json.loads(self._read(AGREED))["files"])
-        return {}
+            saved = json.loads(self._read(AGREED))
+            return _Agreed(dict(saved["files"]), dict(saved.get("times", {})))
+        return _Agreed({}, {})
 
     def _read(self, name: str) -> bytes:
         return (self._root / name).read_bytes()
@@ -166,10 +210,24 @@ def _put(execute: Execute, name: str, content: bytes) -> None:
     )
 
 
-def _is_whole(content: bytes) -> bool:
-    with suppress(ValueError, TypeError):
-        return "schema_version" in json.loads(content)
-    return False
+def _time_of(execute: Execute, name: str) -> int:
+    return int(_content(execute, _TIME + name) or 0)
+
+
+def _winner(name: str, later: bytes, earlier: bytes) -> bytes | None:
+    """Give the content that both sides are to hold. A cut or damaged version never wins."""
+    first, second = parsed(later), parsed(earlier)
+    if first is None:
+        return None if second is None else earlier
+    if second is None or name not in MERGED or first == second:
+        return later
+    try:
+        document = merged(name, first, second)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise AuditError(f"{name} is damaged here or in the database. Put it back.") from error
+    if document in (first, second):
+        return later if document == first else earlier
+    return with_spare_room(json.dumps(document, indent=2).encode())
 
 
 def _key_ids(policy: bytes) -> list[str]:

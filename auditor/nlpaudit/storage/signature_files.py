@@ -16,8 +16,10 @@ from nlpaudit.storage.files import (
     file_digest,
     keep_previous,
     read_versioned,
+    set_aside,
     write_file,
 )
+from nlpaudit.storage.merging import parsed
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.semantic import signer, spec, upgrade
@@ -57,6 +59,13 @@ def read_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticS
     return _read_spec(workspace) if policy and policy.semantic_from else None
 
 
+def stored_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticSpec | None:
+    """Read the spec even if the policy does not name it, since copies may carry it all the same."""
+    if (workspace.root / SEMANTIC).exists():
+        return _read_spec(workspace)
+    return read_semantic(workspace, policy)
+
+
 def _read_spec(workspace: Workspace) -> spec.SemanticSpec:
     path = workspace.root / SEMANTIC
     saved = read_versioned(path, "a signature", spec.SCHEMA_VERSION)
@@ -90,6 +99,8 @@ def current_signature(workspace: Workspace, policy: Policy | None) -> SemanticSi
 def write_signature(workspace: Workspace, signature: SemanticSignature) -> None:
     """Write a signature's files. Write the policy afterwards, as a running guard follows that."""
     write_file(workspace.file(SEMANTIC), json.dumps(signature.spec.to_json()).encode())
+    if (path := workspace.file(SIGNER)).exists() and parsed(path.read_bytes()) is None:
+        set_aside(path)
     keep_previous(workspace.file(SIGNER), signature.signer.model)
     write_file(workspace.file(SIGNER), json.dumps(signature.signer.to_json()).encode())
 

@@ -15,11 +15,12 @@ from nlpaudit.storage.files import (
     secret,
     typed,
     write_json,
-    write_urgent_json,
 )
+from nlpaudit.storage.merging import POLICY as POLICY
+from nlpaudit.storage.merging import write_settings
+from nlpaudit.storage.parts import missing_parts
 from nlpaudit.storage.sharing import KEY_VARIABLE as KEY_VARIABLE
 from nlpaudit.storage.sharing import KEYS as KEYS
-from nlpaudit.storage.sharing import POLICY as POLICY
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.limits import Limits
@@ -123,12 +124,18 @@ def lock(workspace: Workspace) -> AbstractContextManager[None]:
 
 
 def find_policy(workspace: Workspace) -> Policy | None:
-    """None if the workspace has no watermark."""
-    return read_policy(workspace) if (workspace.root / POLICY).exists() else None
+    """Give None if the workspace never had a watermark."""
+    has_one = (workspace.root / POLICY).exists() or POLICY in missing_parts(workspace.root)
+    return read_policy(workspace) if has_one else None
 
 
 def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
+    if not path.exists() and POLICY in missing_parts(workspace.root):
+        raise InputError(
+            f"{workspace.root} had a watermark, and has lost {POLICY}. Run `audit watermark "
+            "restore BACKUP`. With no backup, `audit watermark restore` remakes it from the keys."
+        )
     if not path.exists():
         raise InputError(
             f"{workspace.root} has no watermark. Run `audit protect`, or `audit watermark init` "
@@ -164,7 +171,7 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
         "max_move": policy.limits.max_move,
         "keep_thresholds": policy.limits.thresholds,
     }
-    write_urgent_json(workspace.file(POLICY), document)
+    write_settings(workspace.file(POLICY), document)
 
 
 def environment_keys() -> list[Key]:

@@ -13,7 +13,15 @@ from typing import Any
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.given_rows import GivenRows
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage.files import damage, read_versioned, secret, write_file, write_json
+from nlpaudit.storage import parts
+from nlpaudit.storage.files import (
+    damage,
+    read_versioned,
+    secret,
+    sharing_lock,
+    write_file,
+    write_json,
+)
 
 SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
@@ -33,6 +41,8 @@ class Workspace:
     root: Path
     ledger_url: str | None = field(default=None, repr=False)
     """The PostgreSQL database to use in place of the workspace's own SQLite files."""
+    is_scratch: bool = False
+    """Whether it lasts only for one trial."""
 
     @classmethod
     def at(
@@ -66,7 +76,7 @@ class Workspace:
     def share(self) -> list[str]:
         """Exchanges settings with PostgreSQL, if that is in use and this folder can be written.
 
-        Gives the files whose changes here were given up for another machine's.
+        Gives the files whose changes here were given up for another machine's later ones.
         """
         if not (self.ledger_url and self.is_writable()):
             return []
@@ -89,7 +99,10 @@ class Workspace:
         with self.locked(lock):
             with suppress(AuditError, OSError):
                 self.share()
-            yield
+            # A running server must not fetch a file between its being read and written here.
+            with sharing_lock(self.root):
+                yield
+                self.note_parts()
             try:
                 lost = self.share()
             except AuditError as error:
@@ -100,17 +113,24 @@ class Workspace:
             if lost:
                 raise AuditError(f"Another machine changed {lost[0]} meanwhile. Run this again.")
 
+    def note_parts(self) -> None:
+        """Note which defences it has. A full disk must not stop the change that asked for this."""
+        with suppress(OSError, InputError):
+            parts.note_parts(self.root)
+        if not self.is_scratch:
+            parts.note_on_this_machine(self.root)
+
     def database(self, name: str) -> Path | str:
         """Where the database lives that would otherwise be the file `name`."""
         return self.ledger_url or self.root / name
 
     def remember_ledger(self) -> None:
         """So that no later command tests a suspect on the stale local file. Keeps no password."""
-        parts = _URL.fullmatch(self.ledger_url or "")
-        assert parts is not None
-        options = [o for o in (parts["options"] or "").split("&") if "password=" not in o]
-        user = f"{parts['user']}@" if parts["user"] else ""
-        url = f"postgresql://{user}{parts['place']}?{'&'.join(options)}"
+        given = _URL.fullmatch(self.ledger_url or "")
+        assert given is not None
+        options = [o for o in (given["options"] or "").split("&") if "password=" not in o]
+        user = f"{given['user']}@" if given["user"] else ""
+        url = f"postgresql://{user}{given['place']}?{'&'.join(options)}"
         write_json(self.file(_LEDGER_ADDRESS), {"schema_version": 1, "url": url.rstrip("?")})
 
     def file(self, name: str) -> Path:

@@ -4,9 +4,9 @@ import json
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 import tokenizers
@@ -72,8 +72,13 @@ class Tokenizer:
         self._whole = _opened(untrimmed)
         self._trimming = None if untrimmed == definition else definition
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_long_pieces"}
+
     def truncated(self, query: Query) -> Window:
         """Cut as the library's "longest first" is, which takes quadratic time on a long pair."""
+        if _is_a_long_pair(query):
+            return self._assembled(query)
         encoding = self._encoded(query)
         if len(encoding) <= self.max_tokens:
             return Window(encoding.ids, self.types(encoding))
@@ -81,7 +86,49 @@ class Tokenizer:
 
     def length(self, query: Query) -> int:
         """In tokens, before truncation."""
+        if _is_a_long_pair(query):
+            special = self._pair_frame.sequence_ids.count(None)
+            return special + sum(len(self._long_pieces(text)) for text in query.texts)
         return len(self._encoded(query))
+
+    def _assembled(self, query: Query) -> Window:
+        """Cut a pair from each text's own tokens, so that a text in many pairs is read once."""
+        frame, texts = self._pair_frame, [self._long_pieces(text) for text in query.texts]
+        owners = frame.sequence_ids
+        room = self.max_tokens - owners.count(None)
+        shorter = int(len(texts[1]) < len(texts[0]))
+        counts = [room - min(len(texts[shorter]), room // 2)] * 2
+        counts[shorter] = room - counts[shorter]
+        ids: list[int] = []
+        type_ids: list[int] = []
+        for place, (owner, type_id) in enumerate(zip(owners, self.types(frame), strict=True)):
+            if owner is None:
+                tokens = [frame.ids[place]]
+            elif owner in owners[:place]:
+                continue
+            elif self.keep_end:
+                tokens = texts[owner][max(0, len(texts[owner]) - counts[owner]) :]
+            else:
+                tokens = texts[owner][: counts[owner]]
+            ids += tokens
+            type_ids += [type_id] * len(tokens)
+        return Window(ids, type_ids)
+
+    @cached_property
+    def _pair_frame(self) -> tokenizers.Encoding:
+        """This shows where the special tokens and each text stand in a pair."""
+        return self._whole.encode("a", "a")
+
+    @cached_property
+    def _long_pieces(self) -> Callable[[str], list[int]]:
+        whole = self._whole
+
+        @lru_cache(maxsize=4)
+        def pieces(text: str) -> list[int]:
+            # Only the batch form lets other threads run meanwhile.
+            return list(whole.encode_batch([_valid(text)], add_special_tokens=False)[0].ids)
+
+        return pieces
 
     def whole_words(self, query: Query) -> tuple[Window, dict[int, Extent]]:
         """As `truncated`, with the characters of the last text's one-token words, by position."""
@@ -211,6 +258,10 @@ class Tokenizer:
                 )
             )
         return found
+
+
+def _is_a_long_pair(query: Query) -> bool:
+    return query.pair is not None and len(query.text) + len(query.pair) >= _LONG_TEXT
 
 
 def _opened(definition: str) -> tokenizers.Tokenizer:

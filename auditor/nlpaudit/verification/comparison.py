@@ -34,6 +34,8 @@ from nlpaudit_watermark.weights.matching import Match, Tensors, layer_matrices, 
 
 _RELATED = 0.3
 """The share of the owner's neurons that a model must have to be of its family."""
+_KEPT_NEURONS, _FEWEST_KEPT_MATRICES = 0.9, 2
+"""A model is also of the family if it has that share of the neurons of so many matrices."""
 _LEAK, _SIBLING, _MOST_ERROR = (0.9, 1.25), 0.6, 0.2
 """Shares of the owner's own change. Further training on the same data adds to it."""
 
@@ -50,6 +52,14 @@ def weights_digest(tensors: Tensors) -> str:
     )
 
 
+def _digests(tensors: Tensors) -> set[str]:
+    return {hashlib.sha256(np.ascontiguousarray(own).data).hexdigest() for own in tensors.values()}
+
+
+def _blank_matrices(tensors: Tensors) -> int:
+    return sum(own.ndim == 2 and not own.any() for own in tensors.values())
+
+
 def compare_weights(
     model: ModelSettings, suspect: ModelSettings, base: str | None, space: Workspace, say: Notices
 ) -> Comparison:
@@ -60,11 +70,15 @@ def compare_weights(
         owner, theirs = read_tensors(folder), read_tensors(survey_suspect(suspect, say))
         matches, own_digest = match(owner, theirs), weights_digest(owner)
         found = float(np.mean([each.found.mean() for each in matches])) if matches else 0.0
-        same = own_digest == weights_digest(theirs)
-        readable = bool(layer_matrices(owner) and layer_matrices(theirs))
+        # Layers that were zeroed, dropped or added must not hide those that are the owner's.
+        kept_matrices = sum(each.found.mean() >= _KEPT_NEURONS for each in matches)
+        is_related = found >= _RELATED or kept_matrices >= _FEWEST_KEPT_MATRICES
+        same = _digests(owner) <= _digests(theirs)
+        readable = bool(layer_matrices(owner) and (matches or layer_matrices(theirs)))
+        blank = _blank_matrices(theirs) - _blank_matrices(owner)
         stamps = _stamps(owner, own_digest, matches, space, say)
         start, base = None, base or _stated_base(folder, say)
-        if base and found >= _RELATED:
+        if base and is_related:
             start = read_tensors(
                 survey_own(ModelSettings(base, tokenizer=str(folder.tokenizer)), say)
             )
@@ -92,7 +106,13 @@ def compare_weights(
             CANNOT_TELL,
             "The weights are packed in a way that cannot be read, such as in 4 bits.",
         )
-    elif found < _RELATED:
+    elif blank > 0 and not is_related:
+        verdict = (
+            CANNOT_TELL,
+            f"{blank} of the suspect's matrices hold only zeros or no numbers, so its file is "
+            "damaged. Get a whole copy of it.",
+        )
+    elif not is_related:
         verdict = (
             NOT_DERIVED,
             (

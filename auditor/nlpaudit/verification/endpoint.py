@@ -126,6 +126,17 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
+def _same_labels(one: Any, other: Any) -> bool:
+    """Say whether two parts of a reply name the same labels, which one answer never does."""
+
+    def labels(part: Any) -> Any:
+        if isinstance(part, list):
+            return [labels(own) for own in part]
+        return part.get("label", list(part)) if isinstance(part, Mapping) else part
+
+    return bool(labels(one) == labels(other)) and not isinstance(one, int | float)
+
+
 class _Client:
     def __init__(self, endpoint: Endpoint, kind: AnswerKind[Any], progress: Progress) -> None:
         self._endpoint, self._kind, self._progress = endpoint, kind, progress
@@ -150,6 +161,8 @@ class _Client:
         refusals = []
         for form, body in bodies:
             try:
+                if query.pair is not None and self._pair_form is None:
+                    self._check_read_as_one(form, query)
                 reply = self.post(body, query)
             except _NoReplyError as error:
                 if error.status not in _BAD_BODY:
@@ -163,13 +176,28 @@ class _Client:
             return reply
         raise _NoReplyError("; ".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
 
+    def _check_read_as_one(self, form: int, query: Query) -> None:
+        """Send one text twice. A server that reads them as two texts gives two equal answers."""
+        if not self._kind.fixed_classes or form == 0:
+            return
+        twin = Query(query.text, query.text)
+        reply = self.post(self._bodies(twin)[form], twin)
+        while isinstance(reply, list) and len(reply) == 1:
+            reply = reply[0]
+        if isinstance(reply, list) and len(reply) == 2 and _same_labels(*reply):
+            raise _NoReplyError("it reads a pair as two single texts", _BAD_BODY[0])
+
     def pause(self, seconds: float) -> None:
         self._next = time.monotonic() + max(seconds, 1 / self._endpoint.rate_limit)
 
     def _bodies(self, query: Query) -> list[dict[str, Any]]:
         """The Inference API's, then text-embeddings-inference's, which cuts only when asked."""
         inputs = [query.text] if query.pair is None else [[query.texts], query.texts]
-        others = [{"inputs": each, "truncate": True} for each in inputs]
+        others: list[dict[str, Any]] = [{"inputs": each, "truncate": True} for each in inputs]
+        if query.pair is not None:
+            # Hugging Face's own container takes a named pair only inside a list.
+            named = self._kind.request(query)
+            others.insert(0, named | {"inputs": [named["inputs"]]})
         return [self._kind.request(query), *(others if self._kind.fixed_classes else ())]
 
     def _is_usable(self, reply: Any) -> bool:

@@ -50,7 +50,7 @@ def stamp(
     # In 32 bits, as 16 would round much of the stamp away.
     changed = {name: torch.from_numpy(own) for name, own in stamped(owner, key, recipient).items()}
     state = {name: own.contiguous().clone() for name, own in read_state(folder).items()} | changed
-    with new_folder(target) as draft:
+    with new_folder(target, may_replace=False) as draft:
         # By name, so that no unstamped export or checkpoint goes along.
         stack = [
             folder.path / name

@@ -23,6 +23,7 @@ from nlpaudit.model.engine import by_length
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.student import Student
 from nlpaudit.progress import Notices
+from nlpaudit.tasks.kinds.label import LABEL
 from nlpaudit.verification import endpoint, suspects
 from nlpaudit.verification.case import open_case
 from nlpaudit.verification.verdict import decide
@@ -30,6 +31,7 @@ from nlpaudit_attacks.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_watermark import ledger
 from nlpaudit_watermark.label_matching import match_labels, top
+from serving import scripted
 from simulation import INNOCENTS, as_function, copy_of, serve, start
 
 
@@ -316,7 +318,7 @@ def test_a_pair_goes_to_text_embeddings_inference_as_an_array(batches, mock, aud
     mock.reply = predict
     result = ask(audit, mock, "--json")
     assert (result.json["verdict"], result.json["unanswered"]) == ("found", 0)
-    assert len(mock.seen) <= len(sim.records()) + 2
+    assert len(mock.seen) <= len(sim.records()) + 4
 
 
 ABSURD = [
@@ -522,3 +524,26 @@ def test_a_bundle_cannot_unshare_queries_or_commit_to_a_false_correction(audit):
         tiny.edit_json(Path("bundle.json"), commitment=forged)
         digest = hashlib.sha256(json.dumps(forged, sort_keys=True).encode()).hexdigest()
         assert audit("watermark", "check", "bundle.json", "--digest", digest).code == 2
+
+
+@pytest.mark.parametrize("takes_named_lists", [True, False])
+def test_two_single_answers_are_never_taken_for_a_pairs(takes_named_lists):
+    heard = []
+
+    def container(_, body, __):
+        inputs = body["inputs"]
+        if isinstance(inputs, list) and all(isinstance(text, str) for text in inputs):
+            return 200, [{"label": "good", "score": 0.9} for _ in inputs]
+        if takes_named_lists and isinstance(inputs, list) and isinstance(inputs[0], dict):
+            heard.append(inputs[0])
+            return 200, [{"label": "bad", "score": 0.9}]
+        return 400, {"error": "no"}
+
+    with scripted(container) as url:
+        client = endpoint._Client(endpoint.Endpoint(url, rate_limit=1000), LABEL, Progress())
+        if takes_named_lists:
+            assert "bad" in str(client.ask(Query("a", "b")))
+            assert heard[-1] == {"text": "a", "text_pair": "b"}
+        else:
+            with pytest.raises(Exception, match="two single texts"):
+                client.ask(Query("a", "b"))

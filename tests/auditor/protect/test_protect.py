@@ -448,3 +448,14 @@ def test_not_found_names_the_thieves_that_it_does_not_rule_out(report, service):
     assert {theft.description for theft in report.escaping} <= {
         thief.partition(", with under")[0] for thief in innocent.not_ruled_out
     }
+
+
+def test_a_signature_whose_policy_is_lost_is_kept_and_still_finds_its_copy(service, protect, audit):
+    copy, spec = service.copy(), Path(".audit/semantic-signature.json").read_bytes()
+    audit("watermark", "rotate")
+    for name in ("watermark.json", "parts.json"):
+        Path(".audit", name).unlink()
+    assert "restore" in protect().err
+    assert audit("watermark", "restore").code == protect().code == 0
+    assert Path(".audit/semantic-signature.json").read_bytes() == spec
+    assert nlpaudit.verify(copy).verdict == "found"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -243,3 +244,47 @@ def test_a_predict_function_is_protected_and_guarded_by_text_alone(
         assert not guard.counts.keys() & {"unscreened", "weakly_screened"}
     assert sum(review.flagged) > 50
     assert sum(a != b for a, b in zip(review.answers, model(queries), strict=True)) > 50
+
+
+def test_a_reply_far_larger_than_its_request_needs_is_not_read(victim):
+    one = [{"label": "bad", "score": 1.0}, {"label": "good", "score": 0.0}]
+    with proxied(victim) as (tei, ours):
+        tei.fault = lambda: (200, b" " * 1_000_000 + json.dumps([one]).encode())
+        assert ours.ask("a warm film").status == 502
+
+
+def test_a_503_fails_readiness_and_a_customers_400_is_no_failure(victim):
+    with proxied(victim) as (tei, ours):
+        tei.fault = lambda: (400, "")
+        assert ours.ask("a warm film").status == 400
+        assert not ours.routes.service.backend.failures
+        tei.fault = lambda: (503, "")
+        assert (ours.ask("a warm film").status, ours.call("/health").status) == (503, 503)
+        tei.fault = None
+        until(lambda: ours.call("/health").status == 200)
+
+
+def test_a_taggers_long_text_keeps_its_entities(models):
+    body = {"inputs": " ".join(TEXTS[:25])}
+    with (
+        in_thread(models["tokens"], "theirs") as theirs,
+        in_thread(models["tokens"], upstream=f"http://127.0.0.1:{theirs.port}") as ours,
+    ):
+        model = theirs.routes.service.model
+        assert len(model.task.encode(model.tokenizer, Query(body["inputs"]))) > 2
+        given, expected = (leaves(own.call("/", body).json) for own in (ours, theirs))
+    assert given == pytest.approx(expected, abs=2e-4)
+
+
+def test_a_named_prompt_takes_the_place_of_the_default_one(models):
+    folder = Path(shutil.copytree(models["embedding"], "prompted"))
+    prompts = {"prompts": {"query": "river ", "passage": "ship "}, "default_prompt_name": "query"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    with (
+        in_thread(folder, "theirs") as theirs,
+        in_thread(folder, upstream=f"http://127.0.0.1:{theirs.port}") as ours,
+    ):
+        for name in ("passage", "query", None):
+            body = {"inputs": TEXTS[:2], "prompt_name": name}
+            given, expected = (leaves(own.call("/embed", body).json) for own in (ours, theirs))
+            assert given == pytest.approx(expected, abs=2e-4)

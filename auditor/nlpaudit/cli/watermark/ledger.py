@@ -50,15 +50,17 @@ def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @options.in_workspace
 def backup(file: Path, space: Workspace) -> None:
-    """Copy the ledger, safely also while it is in use.
+    """Write one file with the keys, the signature, the settings and the ledger.
+
+    It is safe while servers run.
 
     \b
-    Example:  audit watermark backup ledger-copy.sqlite
+    Example:  audit watermark backup audit-backup.sqlite
     """
-    from nlpaudit.workflows.watermark import ledger as workflow
+    from nlpaudit.workflows.watermark import backup as workflow
 
     workflow.backup(space, file)
-    say(f"Wrote {file}. It holds customers' text, and not the keys.")
+    say(f"Wrote {file}. It holds the watermark's keys and customers' text, so keep it secret.")
     say("Put it back with `audit watermark restore`.")
 
 
@@ -72,12 +74,13 @@ def backup(file: Path, space: Workspace) -> None:
 )
 @options.in_workspace
 def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
-    """Bring a backup into the ledger, or replace a ledger that is damaged or lost.
+    """Put back what the workspace has lost, and undo nothing that is newer.
 
-    FILE is the backup. Without it, a damaged or missing ledger gives way to an empty one.
+    FILE is a backup, or a copy of the ledger. Without it, a damaged or missing ledger gives way to
+    an empty one, and a lost policy is remade from the keys.
 
     \b
-    Example:  audit watermark restore ledger-copy.sqlite
+    Example:  audit watermark restore audit-backup.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.workflows.watermark import restoring

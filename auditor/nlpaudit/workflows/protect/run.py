@@ -161,7 +161,7 @@ def protect(
         cautions=notices.cautions,
         skips=thefts.skips,
     )
-    steps = verdict.next_steps(report, policy, space, task)
+    steps = verdict.next_steps(report, policy, task)
     report = replace(report, headline=verdict.headline(report), next_steps=steps)
     simulation.keep_copies("protect")
     space.save_report("protect", report.to_json())

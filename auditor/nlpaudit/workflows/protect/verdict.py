@@ -9,9 +9,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.report.copies import IN_DOMAIN
 from nlpaudit.report.outcome import TRACED, USELESS, keys_needed
 from nlpaudit.report.protect import ProtectReport, Theft
-from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
-from nlpaudit.storage.watermark_files import KEYS, POLICY, Policy
-from nlpaudit.storage.workspace import Workspace
+from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.workflows.protect.settings import ProtectSettings
@@ -97,11 +95,8 @@ def say_what_is_on(policy: Policy, asked: ProtectSettings, progress: Progress) -
         )
 
 
-def next_steps(
-    report: ProtectReport, policy: Policy, space: Workspace, task: Task[Any]
-) -> list[str]:
-    kept = [KEYS, POLICY, *([SEMANTIC, SIGNER] if report.signature else [])]
-    steps = [f"Back up {', '.join(kept)} and the ledger in {space.root.name}/. A test needs them."]
+def next_steps(report: ProtectReport, policy: Policy, task: Task[Any]) -> list[str]:
+    steps = ["Run `audit watermark backup FILE`, and keep that file safe. A test needs it."]
     if policy.mode == "shadow":
         steps.append("Run `audit serve`. `audit watermark status` shows what accounts would see.")
     steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from nlpaudit.errors import AuditError
 from nlpaudit.model.embedder_folder import survey_any
+from nlpaudit.model.likeness import has_same_weights
 from nlpaudit.progress import Progress
 from nlpaudit.report.base import RERUN, Saved, read_report, read_reports
 from nlpaudit.report.compare import Comparison
@@ -16,9 +17,8 @@ from nlpaudit.report.protect import ProtectReport
 from nlpaudit.report.robustness import RobustnessReport
 from nlpaudit.report.scan import ScanReport, known_copies
 from nlpaudit.report.watermark import SavedVerification
-from nlpaudit.settings import PRECISIONS
 from nlpaudit.storage.detector_files import has_detector, read_detector
-from nlpaudit.storage.files import damage, digest
+from nlpaudit.storage.files import damage
 from nlpaudit.storage.signature_files import setup_digest
 from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
@@ -58,14 +58,16 @@ class Results:
 
     def name(self, fingerprint: str) -> str:
         """One spelling for a model, however its path was typed: the shortest."""
-        names = [name for name, own, _ in self._subjects if _same(own, fingerprint)]
+        names = [name for name, own, _ in self._subjects if has_same_weights(own, fingerprint)]
         return min(map(os.path.normpath, names or [self.model or "MODEL"]), key=len)
 
     def name_in(self, saved: Saved[Any]) -> str:
         return self.name(self._subject(saved)[1])
 
     def is_current(self, fingerprint: str) -> bool:
-        return fingerprint == "unknown" or _same(fingerprint, self.fingerprint or fingerprint)
+        return fingerprint == "unknown" or has_same_weights(
+            fingerprint, self.fingerprint or fingerprint
+        )
 
     def stale(self, saved: Saved[Any]) -> str | None:
         """Why the result no longer holds, if it does not."""
@@ -110,9 +112,3 @@ class Results:
                 folder = survey_any(Path(last.name), None, last, Progress())
                 if Path(last.name).name == Path(self.model).absolute().resolve().name:
                     self.fingerprint = folder.fingerprint
-
-
-def _same(one: str, other: str) -> bool:
-    """A lower precision has a fingerprint of its own, and is the same model."""
-    pairs = (one, other), (other, one)
-    return one == other or any(a == digest([b, own]) for a, b in pairs for own in PRECISIONS)

@@ -1,10 +1,9 @@
-"""Keeping the ledger: erasing, copying, merging and committing to it."""
+"""Keeping the ledger: erasing, merging and committing to it."""
 
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from nlpaudit.detection.accounts import forget as forget_states
 from nlpaudit.errors import InputError
@@ -12,7 +11,6 @@ from nlpaudit.guarding.databases import known_accounts, open_evidence, open_ledg
 from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DatabaseError
-from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.signature_files import read_semantic, read_word_votes
 from nlpaudit.storage.workspace import Workspace
@@ -40,18 +38,11 @@ def forget(
         try:
             return ledger.forget(accounts, before)
         finally:
-            forget_states(workspace, accounts, before and before / 1e9)
-
-
-def backup(workspace: Workspace, path: Path) -> None:
-    """A plain copy of a ledger in use lacks its newest records."""
-    check_writable(path)
-    with open_evidence(workspace) as ledger, TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with closing(Ledger(draft)) as target:
-            target.database.create()
-            target.merge(ledger)
-        draft.rename(path)
+            for account in forget_states(workspace, accounts, before and before / 1e9):
+                progress.notice(
+                    f"{account!r} stays under alert or on watch, which keeps its name and counts. "
+                    "`audit detector clear` ends that."
+                )
 
 
 def merge(workspace: Workspace, path: Path, progress: Progress) -> int:

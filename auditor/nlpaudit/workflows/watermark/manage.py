@@ -30,7 +30,7 @@ def init(
     """Uses the key that the environment or an interrupted init has, or else makes one."""
     files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
     with files.lock(workspace):
-        if (workspace.root / files.POLICY).exists():
+        if files.find_policy(workspace):
             # A script that sets up each replica alike finds the first one's work in the database.
             shared = files.read_policy(workspace) if workspace.ledger_url else None
             asked = mode, rate, rules, signature.strength if signature else 0

@@ -1,4 +1,4 @@
-"""Brings a backup into the ledger, in the place of one that is damaged or lost."""
+"""Mends a workspace whose ledger, keys or settings are damaged or lost."""
 
 import time
 from contextlib import closing, nullcontext
@@ -11,8 +11,11 @@ from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DamagedError, DatabaseError
 from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.workflows.watermark.backup import files_in, put_back
 from nlpaudit_watermark.ledger import HOLE
+from nlpaudit_watermark.rules import Rules
 
 
 def restore(
@@ -22,38 +25,66 @@ def restore(
 
     `at` is when a ledger of release 0.1 was put back. Its later records are never tested.
     """
-    key_ids = list(files.read_policy(workspace).rates)
     if at is not None and not 0 < at.timestamp() <= time.time():
         raise InputError("--at is when the ledger was put back. Give a time in the past.")
-    source = closing(_backup(workspace, path, key_ids)) if path else nullcontext()
-    with source as backup, open_ledger(workspace) as ledger, files.lock(workspace):
-        _set_aside_if_damaged(workspace, ledger, progress)
-        ledger.database.create()
+    source = closing(_opened(workspace, path)) if path else nullcontext()
+    with source as backup, files.lock(workspace):
+        if backup and (saved := files_in(backup)):
+            put_back(workspace, saved, progress)
+        elif not (workspace.root / files.POLICY).exists():
+            _remake_policy(workspace, progress)
+        key_ids = list(files.read_policy(workspace).rates)
         if backup:
-            ledger.merge(backup)
-        with ledger.writing() as entries:
-            if at is not None:
-                at_ns = int(at.timestamp()) * 10**9
-                for key_id in key_ids:
-                    entries.note(HOLE, key_id, entries.last_time(at_ns), at_ns)
-            return entries.kinds().total()
+            _check_its_own(backup, key_ids)
+        with open_ledger(workspace) as ledger:
+            _set_aside_if_damaged(workspace, ledger, progress)
+            ledger.database.create()
+            if backup:
+                ledger.merge(backup)
+            with ledger.writing() as entries:
+                if at is not None:
+                    at_ns = int(at.timestamp()) * 10**9
+                    for key_id in key_ids:
+                        entries.note(HOLE, key_id, entries.last_time(at_ns), at_ns)
+                return entries.kinds().total()
 
 
-def _backup(workspace: Workspace, path: Path, key_ids: list[str]) -> Ledger:
-    path, own = path / files.LEDGER if path.is_dir() else path, workspace.root / files.LEDGER
+def _remake_policy(workspace: Workspace, progress: Progress) -> None:
+    """Make a policy under which every key and signature that is left can be tested."""
+    keys = {key.id: 0.0 for key in (*files.environment_keys(), *files.file_keys(workspace))}
+    if not keys:
+        raise InputError(
+            f"{workspace.root} has neither {files.POLICY} nor a key. Give the file that `audit "
+            f"watermark backup` wrote, or put {files.KEYS} back."
+        )
+    has_signature = (workspace.root / SEMANTIC).exists()
+    policy = files.Policy(mode="off", rates=keys, rules=Rules(), semantic_from=int(has_signature))
+    files.write_policy(workspace, policy)
+    progress.notice(
+        f"Remade {files.POLICY} from {len(keys)} key(s), so suspects can be tested. Its rules and "
+        "limits are lost, so the watermark is off: run `audit protect` with your limits, set your "
+        "rules, and then run `audit watermark on`."
+    )
+
+
+def _opened(workspace: Workspace, path: Path) -> Ledger:
+    path = path / files.LEDGER if path.is_dir() else path
+    own = workspace.root / files.LEDGER
     if path.exists() and own.exists() and path.samefile(own):
         raise InputError(f"{path} is this workspace's own ledger. Give a backup, or no file.")
     backup = Ledger(path)
     try:
         backup.database.inspect()
-        with backup.reading() as entries:
-            foreign = entries.kinds() and not any(map(entries.has_key, key_ids))
     except DatabaseError as error:
         raise InputError(f"Cannot restore {error.problem}. Give another backup.") from error
-    if foreign:
-        backup.close()
-        raise InputError(f"{path} has no record under this workspace's keys. Give its own backup.")
     return backup
+
+
+def _check_its_own(backup: Ledger, key_ids: list[str]) -> None:
+    with backup.reading() as entries:
+        if entries.kinds() and not any(map(entries.has_key, key_ids)):
+            name = backup.database.name
+            raise InputError(f"{name} has no record under this workspace's keys. Give its own.")
 
 
 def _set_aside_if_damaged(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:

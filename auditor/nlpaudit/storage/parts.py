@@ -1,0 +1,87 @@
+"""Remembers which defences a workspace has had, so that a lost file never switches one off."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from nlpaudit.errors import InputError
+from nlpaudit.storage.files import (
+    cache_folder,
+    damage,
+    digest,
+    read_versioned,
+    write_file,
+    write_urgent_json,
+)
+from nlpaudit.storage.merging import API_KEYS, PARTS, POLICY, RESTRICTIONS
+
+SCHEMA_VERSION = 1
+_WATCHED = (API_KEYS, RESTRICTIONS, POLICY, "detector.json")
+"""A server would start without any of these, and be less safe."""
+
+
+def note_parts(root: Path) -> None:
+    """Add the files that are there now to the workspace's list."""
+    listed = listed_parts(root)
+    present = {name for name in _WATCHED if (root / name).exists()}
+    if present and RESTRICTIONS not in {*present, *listed}:
+        # It is made ahead of the first block, which must work on a full disk.
+        write_urgent_json(root / RESTRICTIONS, {"schema_version": 2, "accounts": {}})
+        present.add(RESTRICTIONS)
+    if present.difference(listed):
+        document = {"schema_version": SCHEMA_VERSION, "parts": sorted({*present, *listed})}
+        write_urgent_json(root / PARTS, document)
+
+
+def note_on_this_machine(root: Path) -> None:
+    """Leave a note outside the workspace, as a missing mount takes the list away too."""
+    with suppress(OSError):
+        if (root / PARTS).exists() and not _note(root).exists():
+            write_file(_note(root), f"{root}\n".encode())
+
+
+def listed_parts(root: Path) -> list[str]:
+    path = root / PARTS
+    if not path.exists():
+        return []
+    saved = read_versioned(path, "a list of defences", SCHEMA_VERSION)
+    with damage(path):
+        return [name for name in saved["parts"] if name in _WATCHED]
+
+
+def missing_parts(root: Path) -> list[str]:
+    missing = [name for name in listed_parts(root) if not (root / name).exists()]
+    # Release 0.1 kept no list. Its signature is written only together with a policy.
+    had_policy = (root / "semantic-signature.json").exists()
+    if had_policy and not (root / POLICY).exists() and POLICY not in missing:
+        missing.append(POLICY)
+    return missing
+
+
+def check_parts(root: Path) -> None:
+    """Refuse a workspace that has lost a defence."""
+    if missing := missing_parts(root):
+        raise InputError(
+            f"{root} has lost {', '.join(missing)}, so it would serve with a defence switched off. "
+            "Put that back, or run `audit watermark restore BACKUP`. If you removed it on purpose, "
+            f"take its name out of {PARTS} there."
+        )
+
+
+def refuse_if_lost(root: Path, name: str) -> None:
+    """Refuse to start a file anew, which would hide for good that its content was lost."""
+    if name in missing_parts(root):
+        check_parts(root)
+
+
+def check_mounted(root: Path) -> None:
+    """Refuse a workspace that had defences on this machine, and now has none at all."""
+    with suppress(OSError):
+        if _note(root).exists() and not any((root / name).exists() for name in _WATCHED):
+            raise InputError(
+                f"{root} had keys or defences, and now has none. Check its mount, or run `audit "
+                f"watermark restore BACKUP`. To serve with no defence, delete {_note(root)}."
+            )
+
+
+def _note(root: Path) -> Path:
+    return cache_folder("workspaces") / digest(str(root))[:16]

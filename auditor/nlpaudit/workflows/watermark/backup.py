@@ -1,0 +1,120 @@
+"""Writes one file with all that a verdict needs, and puts back what a workspace has lost.
+
+The file is a copy of the ledger, with one more table for the workspace's files. So `merge` takes
+it as it takes any ledger.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from nlpaudit.errors import InputError
+from nlpaudit.guarding.databases import open_evidence
+from nlpaudit.progress import Progress
+from nlpaudit.storage import watermark_files as files
+from nlpaudit.storage.files import check_writable, set_aside, with_spare_room, write_file
+from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.merging import API_KEYS, MERGED, RESTRICTIONS, merged, parsed
+from nlpaudit.storage.sharing import SHARED
+from nlpaudit.storage.signature_files import SEMANTIC, read_semantic
+from nlpaudit.storage.stamps import STAMPS
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit_watermark.keys import Key
+
+_TABLE = "workspace_files_1"
+"""The number is the version of this table's format."""
+_FILES = (STAMPS, "reports/protect.json", *SHARED)
+
+
+def backup(workspace: Workspace, path: Path) -> None:
+    check_writable(path)
+    with open_evidence(workspace) as ledger, TemporaryDirectory(dir=path.parent) as scratch:
+        with files.lock(workspace):
+            contents = _contents(workspace)
+        draft = Path(scratch, path.name)
+        with closing(Ledger(draft)) as target:
+            target.database.create()
+            target.merge(ledger)
+            with target.database.transaction() as execute:
+                execute(f"CREATE TABLE {_TABLE} (name TEXT PRIMARY KEY, content BLOB)")
+                for row in contents.items():
+                    execute(f"INSERT INTO {_TABLE} VALUES (?, ?)", row)
+        check_writable(path)
+        os.rename(draft, path)
+
+
+def _contents(workspace: Workspace) -> dict[str, bytes]:
+    """Read the files, and refuse to make a backup that could not give a verdict."""
+    policy = files.read_policy(workspace)
+    read_semantic(workspace, policy)
+    secrets = [key.secret.hex() for key in files.policy_keys(workspace, policy)]
+    contents = {files.KEYS: json.dumps({"schema_version": 1, "keys": secrets}).encode()}
+    present = [name for name in _FILES if (workspace.root / name).exists()]
+    return contents | {name: (workspace.root / name).read_bytes() for name in present}
+
+
+def files_in(backup: Ledger) -> dict[str, bytes]:
+    """Give the workspace's files that a backup holds. A plain copy of a ledger has none."""
+    with backup.database.transaction(write=False) as execute:
+        if not execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_TABLE,)).fetchone():
+            return {}
+        rows = execute(f"SELECT name, content FROM {_TABLE}").fetchall()
+    # A name from the file never chooses a path.
+    return {name: bytes(content) for name, content in rows if name in (files.KEYS, *_FILES)}
+
+
+def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progress) -> None:
+    """Add what the workspace lacks. Nothing that it has set since the backup is undone."""
+    _check_same_watermark(workspace, saved)
+    _add_keys(workspace, saved[files.KEYS])
+    written = []
+    for name in (name for name in _FILES if name in saved):
+        path, content = workspace.file(name), saved[name]
+        present = parsed(path.read_bytes()) if path.exists() else None
+        earlier = parsed(content)
+        if earlier is None:
+            continue
+        if present is None:
+            if path.exists():
+                set_aside(path)
+            write_file(path, content)
+            written.append(name)
+        elif name in MERGED and (document := merged(name, present, earlier)) != present:
+            write_file(path, with_spare_room(json.dumps(document, indent=2).encode()))
+        elif name == SEMANTIC and present != earlier and not present.get("earlier"):
+            # A signature is made once, so another one here was made after the loss.
+            progress.notice(f"The signature that was here is now {set_aside(path)}.")
+            write_file(path, content)
+            write_file(workspace.file("signer.json"), saved["signer.json"])
+    if written:
+        progress.notice(f"Put back: {', '.join(written)}.")
+    if {API_KEYS, RESTRICTIONS} & set(written) and not workspace.ledger_url:
+        progress.notice("Revoke and block again whatever you did since the backup was made.")
+
+
+def _check_same_watermark(workspace: Workspace, saved: Mapping[str, bytes]) -> None:
+    path = workspace.root / files.POLICY
+    present = parsed(path.read_bytes()) if path.exists() else None
+    earlier = parsed(saved.get(files.POLICY, b""))
+    if earlier is None or parsed(saved.get(files.KEYS, b"")) is None:
+        raise InputError("The backup is damaged: it lacks its policy or its keys. Give another.")
+    if present and present["keys"][0]["id"] != earlier["keys"][0]["id"]:
+        raise InputError(
+            f"The backup is of another watermark than {workspace.root}'s. Restore it into a new "
+            "folder, with --workspace."
+        )
+
+
+def _add_keys(workspace: Workspace, saved: bytes) -> None:
+    path = workspace.file(files.KEYS)
+    if path.exists() and parsed(path.read_bytes()) is None:
+        set_aside(path)
+        path.unlink()
+    present = files.file_keys(workspace)
+    known = {key.id for key in (*present, *files.environment_keys())}
+    earlier = [Key(bytes.fromhex(secret)) for secret in json.loads(saved)["keys"]]
+    if any(key.id not in known for key in earlier):
+        files.write_keys(workspace, list({key.id: key for key in (*earlier, *present)}.values()))
