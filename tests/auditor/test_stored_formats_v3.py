@@ -52,3 +52,16 @@ def test_limits_costs_and_the_detectors_words_are_read(audit):
     assert accounts["shadowed"]["shadow"]["answers"] == 30
     assert accounts["thief"]["served"]["answers"] == 1500
     assert read_detector(Workspace.at()).detector.lexicon.word_ids
+
+
+def test_a_backup_a_quota_and_the_copies_are_read(audit):
+    unpack("defences")
+    assert audit("watermark", "restore", "backup.sqlite", "--workspace", "restored").code == 0
+    for workspace in (".audit", "restored"):
+        with Guard(workspace) as guard:
+            assert guard.restriction("mallory").blocked
+            assert [guard.monthly_quota(name) for name in ("acme", "new")] == [None, 250]
+        assert audit("watermark", "status", "--workspace", workspace, "--json").json["marks"] > 0
+    assert "250 queries a month" in audit("keys", "quota", "--dry-run").out
+    Path(".audit/api-keys.json").unlink()
+    assert "has lost api-keys.json" in audit("keys", "list").err

@@ -59,7 +59,7 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
         }
         for output in outputs
     ]
-    with workspace.changing("models.lock"):
+    with workspace.changing():
         models = {k: v for k, v in _stored(workspace).items() if k != model.fingerprint}
         kept = dict([*models.items(), (model.fingerprint, own)][-_KEPT_MODELS:])
         document = {"schema_version": SCHEMA_VERSION, "models": kept}

@@ -173,7 +173,7 @@ def revoke_keys(workspace: Workspace, name: str) -> int:
 
 
 def _change(workspace: Workspace, edit: Callable[[list[ApiKey]], Sequence[ApiKey]]) -> None:
-    with workspace.changing("api-keys.lock"):
+    with workspace.changing():
         keys = edit(read_keys(workspace))
         quotas = any(key.daily_quota or key.monthly_quota for key in keys)
         document = {

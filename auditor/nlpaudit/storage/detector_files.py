@@ -149,7 +149,7 @@ def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
     if norms := stored.norms:
         topics = base64.b64encode(norms.topics.tobytes()).decode()
         document["norms"] = vars(norms) | {"unlike": _head_json(norms.unlike), "topics": topics}
-    with workspace.changing("detector.lock"):
+    with workspace.changing():
         keep_previous(workspace.file(DETECTOR), stored.model)
         write_json(workspace.file(DETECTOR), document)
 
@@ -168,7 +168,7 @@ def change_detector_policy(
     workspace: Workspace, edit: Callable[[DetectorPolicy], DetectorPolicy]
 ) -> DetectorPolicy:
     path = workspace.file(DETECTOR_POLICY)
-    with workspace.changing("detector.lock"):
+    with workspace.changing():
         policy = edit(read_detector_policy(workspace) if path.exists() else DetectorPolicy())
         document = {
             "schema_version": SCHEMA_VERSION,

@@ -182,7 +182,7 @@ def new_folder(path: Path, may_replace: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def sharing_lock(root: Path, seconds: float = -1) -> Iterator[None]:
+def settings_lock(root: Path, seconds: float = -1) -> Iterator[None]:
     """Keep other threads and processes from a workspace's settings. One thread may nest it."""
     from filelock import FileLock
 

@@ -48,7 +48,7 @@ def read_restrictions(workspace: Workspace) -> Restrictions:
 def change_restrictions(
     workspace: Workspace, edit: Callable[[Restrictions], Restrictions]
 ) -> Restrictions:
-    with workspace.changing("restrictions.lock"):
+    with workspace.changing():
         refuse_if_lost(workspace.root, RESTRICTIONS)
         changed = edit(read_restrictions(workspace))
         document = {"schema_version": SCHEMA_VERSION, **asdict(changed)}

@@ -22,7 +22,7 @@ from nlpaudit.storage.files import (
     overwrite_json,
     secret,
     set_aside,
-    sharing_lock,
+    settings_lock,
     with_spare_room,
     write_file,
     write_json,
@@ -68,7 +68,7 @@ class Sharing:
             self._database.create()
             self._created = True
         try:
-            with sharing_lock(self._root, 10 * self._patience):
+            with settings_lock(self._root, 10 * self._patience):
                 return self._sync()
         except DatabaseError:
             # A database that was put back may have lost its tables too.

@@ -120,7 +120,7 @@ def check_rate(rate: float, may_be_zero: bool = False) -> None:
 
 def lock(workspace: Workspace) -> AbstractContextManager[None]:
     """Held by every command that changes the policy, the keys or where the ledger is."""
-    return workspace.changing("watermark.lock")
+    return workspace.changing()
 
 
 def find_policy(workspace: Workspace) -> Policy | None:

@@ -18,7 +18,7 @@ from nlpaudit.storage.files import (
     damage,
     read_versioned,
     secret,
-    sharing_lock,
+    settings_lock,
     write_file,
     write_json,
 )
@@ -94,15 +94,14 @@ class Workspace:
             yield
 
     @contextmanager
-    def changing(self, lock: str) -> Iterator[None]:
-        """Around every change to a setting that servers follow."""
-        with self.locked(lock):
+    def changing(self) -> Iterator[None]:
+        """Wrap a change to the settings that servers follow. It is to be quick, and may nest."""
+        # A running server must not fetch a file between its being read and written here.
+        with settings_lock(self.file("")):
             with suppress(AuditError, OSError):
                 self.share()
-            # A running server must not fetch a file between its being read and written here.
-            with sharing_lock(self.root):
-                yield
-                self.note_parts()
+            yield
+            self.note_parts()
             try:
                 lost = self.share()
             except AuditError as error:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from nlpaudit.report.copies import (
     IN_DOMAIN,
     NEEDS,
-    Approach,
     KnownCopy,
     cheapest_working,
     standing,
@@ -161,9 +160,10 @@ def by_thefts(report: ProtectReport, drilled: Sequence[Cell], copies: Sequence[K
     if not report.working:
         return Rated(NOT_MEASURED, report.headline, "Run `audit protect` with a larger --budget.")
     if untested := _untested(report, copies):
-        answer = f"Not known for a working copy that met no watermark: {untested[0]}."
+        copy = min(untested, key=lambda own: own.queries)
+        answer = f"Not known for a working copy that met no watermark: {copy.approach}."
         return Rated(
-            NOT_MEASURED, answer, "Run `audit protect` again, with no --budget or --student."
+            NOT_MEASURED, answer, f"Run `audit protect --budget {max(100, copy.queries)}`."
         )
     keep = "Run `audit watermark commit`, and publish its digest. Keep a backup of the workspace."
     others = [own.description for own in report.escaping] + [cell.thief for cell in drilled]
@@ -173,8 +173,8 @@ def by_thefts(report: ProtectReport, drilled: Sequence[Cell], copies: Sequence[K
     return Rated(LOW, f"Yes, for every thief that was tried. {report.headline}", keep)
 
 
-def _untested(report: ProtectReport, copies: Sequence[KnownCopy]) -> list[Approach]:
-    """List the best and the cheapest copy's approaches, if no theft as small was traced."""
+def _untested(report: ProtectReport, copies: Sequence[KnownCopy]) -> list[KnownCopy]:
+    """List the best and the cheapest copy, unless `protect` played as small a theft of its kind."""
     plain = [copy for copy in copies if copy.quality.works and not copy.tricks]
     telling = max(plain, key=standing, default=None), cheapest_working(plain)
 
@@ -182,4 +182,4 @@ def _untested(report: ProtectReport, copies: Sequence[KnownCopy]) -> list[Approa
         alike = [theft for theft in report.thefts if theft.description == str(copy.approach)]
         return any(theft.queries <= copy.queries for theft in alike)
 
-    return [copy.approach for copy in telling if copy and not is_tested(copy)]
+    return [copy for copy in telling if copy and not is_tested(copy)]

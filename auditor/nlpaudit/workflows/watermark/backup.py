@@ -19,7 +19,7 @@ from nlpaudit.storage.files import check_writable, set_aside, with_spare_room, w
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.merging import API_KEYS, MERGED, RESTRICTIONS, merged, parsed
 from nlpaudit.storage.sharing import SHARED
-from nlpaudit.storage.signature_files import SEMANTIC, read_semantic
+from nlpaudit.storage.signature_files import SEMANTIC, SIGNER, read_semantic
 from nlpaudit.storage.stamps import STAMPS
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import Key
@@ -88,7 +88,8 @@ def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progres
             # A signature is made once, so another one here was made after the loss.
             progress.notice(f"The signature that was here is now {set_aside(path)}.")
             write_file(path, content)
-            write_file(workspace.file("signer.json"), saved["signer.json"])
+            if SIGNER in saved:
+                write_file(workspace.file(SIGNER), saved[SIGNER])
     if written:
         progress.notice(f"Put back: {', '.join(written)}.")
     if {API_KEYS, RESTRICTIONS} & set(written) and not workspace.ledger_url:

@@ -29,25 +29,38 @@ def init(
 ) -> Policy:
     """Uses the key that the environment or an interrupted init has, or else makes one."""
     files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
+    asked = mode, rate, rules, signature.strength if signature else 0
+    if existing := _set_up_alike(workspace, asked):
+        return existing
+    # The slow work comes before the lock, which a revocation or a block also needs.
+    fingerprint, labels = _describe(model, rate, progress) if model else ("unknown", ())
+    _check_labels(rules, labels)
+    add_signature = None
+    if signature:
+        add_signature = prepare_signature(workspace, signature, model, progress or Progress())
     with files.lock(workspace):
-        if files.find_policy(workspace):
-            # A script that sets up each replica alike finds the first one's work in the database.
-            shared = files.read_policy(workspace) if workspace.ledger_url else None
-            asked = mode, rate, rules, signature.strength if signature else 0
-            if shared and (shared.mode, shared.rate, shared.rules, shared.strength) == asked:
-                return shared
-            raise InputError(
-                f"{workspace.root} has a watermark already. Change its rules with `audit watermark "
-                "set`, and its key or rate with `audit watermark rotate`."
-            )
-        fingerprint, labels = _describe(model, rate, progress) if model else ("unknown", ())
-        _check_labels(rules, labels)
+        if existing := _set_up_alike(workspace, asked):
+            return existing
         rates = {key.id: rate for key in first_keys(workspace)}
         policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
-        if signature:
-            policy = prepare_signature(workspace, signature, model, progress or Progress())(policy)
+        if add_signature:
+            policy = add_signature(policy)
         files.write_policy(workspace, policy)
     return policy
+
+
+def _set_up_alike(workspace: Workspace, asked: tuple[str, float, Rules, float]) -> Policy | None:
+    """Give None if there is no watermark yet, and refuse one that was not asked for."""
+    policy = files.find_policy(workspace)
+    if policy is None:
+        return None
+    # A script that sets up each replica alike finds the first one's work in the database.
+    if workspace.ledger_url and (policy.mode, policy.rate, policy.rules, policy.strength) == asked:
+        return policy
+    raise InputError(
+        f"{workspace.root} has a watermark already. Change its rules with `audit watermark set`, "
+        "and its key or rate with `audit watermark rotate`."
+    )
 
 
 def set_signature(
