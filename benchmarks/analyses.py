@@ -19,7 +19,7 @@ def qa(bench: Bench) -> None:
 
 
 def qa_default(bench: Bench) -> None:
-    _squad(bench, "qa-default")
+    _squad(bench, "qa-default", attack="wiki,random")
 
 
 def qa_variants(bench: Bench) -> None:

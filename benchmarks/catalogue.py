@@ -13,7 +13,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from harness import MINILM, PAIR_VICTIM, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, Query, predict
-from nlpaudit.extraction.strongest import plain_thief
+from nlpaudit.extraction.lineup import plain_thief
 from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.inputs import fixed_sample
 from nlpaudit.model.libraries import thread_count

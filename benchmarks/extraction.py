@@ -1,10 +1,5 @@
 """How well are the public classifiers copied?"""
 
-import os
-import tempfile
-from pathlib import Path
-from unittest import mock
-
 import small_victims
 from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
 from nlpaudit.extraction.thieves import E5_LARGE, ROBERTA_LARGE
@@ -15,29 +10,24 @@ def _sst2(bench: Bench, name: str, **flags: object) -> None:
     bench.scan(name, SENTENCE_VICTIM, data=bench.data / "sst2/dev.tsv", **flags)
 
 
-def default(bench: Bench) -> None:
-    """Timed as a first run: the models are downloaded, and nothing else is cached."""
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, AUDIT_CACHE=empty):
-        _sst2(bench, "default", workspace=Path(empty, "workspace"))
-
-
 def default_pair(bench: Bench) -> None:
-    bench.scan("default-pair", PAIR_VICTIM, data=bench.data / "mnli/dev_matched.jsonl.gz")
+    data = bench.data / "mnli/dev_matched.jsonl.gz"
+    bench.scan("default-pair", PAIR_VICTIM, data=data, attack="wiki,random")
 
 
 def banking77(bench: Bench) -> None:
     model, data = small_victims.banking77(bench), bench.data / "banking77/test.csv.gz"
-    bench.scan("banking77", model, bench.work / "protect-banking77", data=data)
+    bench.scan("banking77", model, data=data, attack="written", method="distill", budget=5000)
 
 
 def _goemotions(bench: Bench, name: str, **flags: object) -> None:
     model, data = small_victims.goemotions(bench), bench.work / "goemotions-dev.txt"
     data.write_text("\n".join(query.text for query in texts(bench.data / "goemotions/dev.tsv.gz")))
-    bench.scan(name, model, bench.work / "protect-goemotions", data=data, **flags)
+    bench.scan(name, model, data=data, **flags)
 
 
 def goemotions(bench: Bench) -> None:
-    _goemotions(bench, "goemotions")
+    _goemotions(bench, "goemotions", attack="written", method="distill", budget="500,2000")
 
 
 def distilling(bench: Bench) -> None:
@@ -97,7 +87,6 @@ def active(bench: Bench) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        default,
         default_pair,
         banking77,
         goemotions,

@@ -7,7 +7,7 @@ from nlpaudit.adversarial.settings import RobustnessSettings
 from nlpaudit.detection.settings import WORDS, DetectorSettings
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.extraction.estimate import Pace
-from nlpaudit.progress import Progress
+from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import Skip
 from nlpaudit.report.decision import COPYING, FOOLING, HIGH, SPOTTING, CheckReport
 from nlpaudit.settings import (
@@ -107,9 +107,10 @@ def _measure(
 def _attack(
     subject: ModelSettings, source: DataSettings, space: Workspace, progress: Progress
 ) -> None:
+    each_once = Notices(progress)
     for rows in _ATTACKED_ROWS:
         asked = RobustnessSettings(limit=rows)
-        report = robustness(subject, source, asked, workspace=space.root, progress=progress)
+        report = robustness(subject, source, asked, workspace=space.root, progress=each_once)
         if is_often_fooled(report):
             return
 
