@@ -101,7 +101,7 @@ def test_exit_codes_and_what_cannot_be_told(family, victim, audit):
 
 def test_a_suspects_pickle_and_nonsense(family, audit):
     spoilt = edited(family[1], lambda state: {k: v * float("nan") for k, v in state.items()})
-    assert relation(family, spoilt) == "not_derived"
+    assert relation(family, spoilt) == "cannot_tell"
     torch.save({}, spoilt / "pytorch_model.bin")
     (spoilt / "model.safetensors").unlink()
     assert "pickle is never opened" in audit("compare", family[1], spoilt).err

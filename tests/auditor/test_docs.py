@@ -70,7 +70,8 @@ def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
             parse(words)
             continue
         if words[:2] == ["watermark", "init"]:
-            Path(".audit/watermark.json").unlink(missing_ok=True)
+            for name in ("watermark.json", "parts.json"):
+                Path(".audit", name).unlink(missing_ok=True)
         if "--signature" in words and "model/" in words:
             words += ["--student", student, *["--corpus", corpus] * ("init" in words)]
         result = audit(*(digest if word == "DIGEST" else word for word in words))

@@ -124,6 +124,7 @@ def test_a_saved_scan_is_a_baseline(audit, victim, reviews, corpus, student):
     earlier = FIXTURES / "v1/results/reports/scan.json"
     flags = "--corpus", corpus, "--student", "student", "--attack", "wiki", "--budget", 200
     result = audit("scan", victim, "--data", reviews, *flags, "--baseline", earlier, "--json")
+    assert result.code in (0, 1), result.err
     ceiling = json.loads(earlier.read_text())["runs"][1]["agreement"]["high"]
     assert result.code == (result.json["runs"][0]["agreement"]["value"] > ceiling)
 

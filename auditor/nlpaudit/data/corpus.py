@@ -122,8 +122,9 @@ def _download(repository: str, names: Sequence[str]) -> list[Path]:
 
 def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpus:
     readers = [_lines(path, progress) for path in paths]
-    key = digest([_SUMMARY_VERSION, [(file_digest(p), suffix_of(p)) for p in paths]])
-    cached = cache_folder("corpora") / f"{key}.json.gz"
+    # Saved reports hold this fingerprint, so the way that it is made must never change.
+    fingerprint = digest([1, [(file_digest(p), suffix_of(p)) for p in paths]])
+    cached = cache_folder("corpora") / f"{fingerprint}.{_SUMMARY_VERSION}.json.gz"
     try:
         corpus = Corpus(**json.loads(gzip.decompress(cached.read_bytes())))
     except (OSError, EOFError, ValueError, zlib.error):
@@ -137,7 +138,7 @@ def _summary(name: str, paths: Sequence[Path], progress: Progress) -> NamedCorpu
             f"The corpus {name} has under {MIN_SENTENCES} different sentences of 4 to 50 words. "
             "Give --corpus a larger file of prose."
         )
-    return NamedCorpus(name, key, corpus)
+    return NamedCorpus(name, fingerprint, corpus)
 
 
 def _lines(path: Path, progress: Progress) -> Iterator[str]:

@@ -103,7 +103,7 @@ def play(staged: Staged, trainer: Trainer) -> Result:
         copy = steal(staged.thief, staged.victim, trainer, staged.resources)
     # The rows are asked once, as a fine-tuned copy is slow to answer.
     asked = list(dict.fromkeys([*([] if cells else staged.evaluation), *staged.wanted_answers]))
-    answers = dict(zip(asked, copy(asked), strict=True))
+    answers = dict(zip(asked, copy(asked), strict=True)) if asked else {}
     if cells:
         quality = cells[-1].quality
     else:

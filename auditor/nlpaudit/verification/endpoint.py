@@ -1,4 +1,4 @@
-"""Sends the probes, and nothing else, to a suspect's endpoint."""
+"""Sends the probes' text, and nothing else, to a suspect's endpoint."""
 
 import http.client
 import json

@@ -95,7 +95,8 @@ def test_scan_leads_with_one_sentence_and_fits_80_columns(audit, victim, reviews
     assert result.out.startswith("300 queries ($0.28) copy this model to at least")
     assert max(map(len, result.out.splitlines())) <= 80
     assert "What to do next" in result.out
-    assert "Simulating 1 thief on" in result.err
+    assert "Simulating thieves: " in result.err
+    assert "300 queries: " in result.err
 
 
 def test_scan_as_a_gate(audit, victim, reviews, small):
@@ -116,7 +117,8 @@ def test_scan_as_a_gate(audit, victim, reviews, small):
         == 4
     )
     weak = strong.json
-    weak["runs"][0]["agreement"] |= {"value": 0.6, "high": 0.68}
+    for score in (weak["runs"][0]["agreement"], weak["runs"][0]["quality"]["score"]):
+        score |= {"value": 0.6, "high": 0.68}
     Path("before.json").write_text(json.dumps(weak))
     assert audit(*command, "--baseline", "before.json").code == 1
     tiny.edit_json(Path("before.json"), schema_version=99)

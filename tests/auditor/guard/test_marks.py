@@ -268,7 +268,7 @@ def test_keys_are_private_and_never_remade(audit, monkeypatch):
         Guard()
     assert audit("watermark", "rotate").code == 2
     Path(".audit/watermark.json").unlink()
-    assert "its key does not" in audit("watermark", "init").err
+    assert "has lost watermark.json" in audit("watermark", "init").err
     assert not key.exists()
 
 

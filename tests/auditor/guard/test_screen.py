@@ -40,7 +40,7 @@ def test_a_rejected_call_leaves_no_record():
     install_detector(on_flag="reject", allowed=frozenset({"staff"}))
     with guard() as running:
         with pytest.raises(RejectedError):
-            screened(running, range(50), lambda number: UNUSUAL if number == 7 else REAL)
+            screened(running, range(50), lambda number: NONSENSE if number == 7 else REAL)
         assert records() == []
         assert len(screened(running, range(50), NONSENSE, "staff")) == 50
     with guard(shadow=True) as shadow:
@@ -51,7 +51,8 @@ def test_decoys_are_uniform_and_the_same_for_everyone(audit):
     install_detector(on_flag="decoy")
     with guard() as one, guard() as other:
         given = screened(one, range(900), NONSENSE)
-        assert given == screened(other, range(900), UNUSUAL, "another")
+        assert given == screened(other, range(900), NONSENSE, "another")
+        assert not altered(screened(one, range(900), UNUSUAL))
         assert not altered(screened(one, range(900), REAL))
     pairs = Counter((sim.answer(number).label, decoy.label) for number, decoy in given.items())
     assert len(pairs) == 9
@@ -144,13 +145,13 @@ def test_decoys_do_not_get_an_innocent_model_accused():
     framed, p_values = sim.INNOCENTS["an independent model"], []
 
     def kind(number):
-        return UNUSUAL if framed(number).label == sim.answer(number).label else REAL
+        return NONSENSE if framed(number).label == sim.answer(number).label else REAL
 
     for seed in range(25):
         start(f"{seed}", rate=0.2, seed=seed)
         install_detector(f"{seed}", on_flag="decoy")
         with Guard(f"{seed}", model="victim", hide_delay=False) as running:
-            decoys = screened(running, range(150), UNUSUAL, "first")
+            decoys = screened(running, range(150), NONSENSE, "first")
             assert records(f"{seed}") == []
             screened(running, range(250), kind, "second")
             again = [n for n in decoys if decoys[n].label == framed(n).label]
@@ -164,7 +165,7 @@ def test_marks_on_the_queries_that_pass_still_find_a_copy():
     start(rate=0.2)
     install_detector(on_flag="decoy")
     with guard() as running:
-        given = screened(running, range(800), lambda number: UNUSUAL if number % 2 else REAL)
+        given = screened(running, range(800), lambda number: NONSENSE if number % 2 else REAL)
     assert all(sim.number_of(record.texts[0]) % 2 == 0 for record in records())
     assert nlpaudit.verify(sim.as_function(sim.copy_of(given))).verdict == "found"
 

@@ -307,18 +307,22 @@ def test_a_pair_goes_to_text_embeddings_inference_as_an_array(batches, mock, aud
             pairs, [*map(sim.token_ids, numbers)], [*map(sim.answer, numbers)], account="thief"
         )
 
+    def reply_to(second):
+        is_the_check_of_the_form = second == "a question"
+        return ranked(told[0 if is_the_check_of_the_form else sim.number_of(second)])
+
     def predict(body):
         match body["inputs"]:
             case [[str(), str(second)]] if batches:
-                return 200, [ranked(told[sim.number_of(second)])]
+                return 200, [reply_to(second)]
             case [str(), str(second)]:
-                return 200, ranked(told[sim.number_of(second)])
+                return 200, reply_to(second)
         return 422, b"Failed to deserialize the JSON body"
 
     mock.reply = predict
     result = ask(audit, mock, "--json")
     assert (result.json["verdict"], result.json["unanswered"]) == ("found", 0)
-    assert len(mock.seen) <= len(sim.records()) + 4
+    assert len(mock.seen) <= len(sim.records()) + 6
 
 
 ABSURD = [

@@ -103,6 +103,7 @@ class Thefts:
             limits = replace(self.owner.limits, max_move=multiple * self.owner.limits.max_move)
             owner = replace(self.owner, limits=limits)
             bolder = replace(self, owner=owner, defence=replace(self.defence, signature=max_shift))
+            self.simulation.progress.result(f"With --max-move {limits.max_move:g}:")
             theft = bolder._theft(self._thieves[escaping[0]])
             simulation = self.simulation
             paid = customer_cost("", owner, max_shift, simulation.oracle, simulation.queries)
