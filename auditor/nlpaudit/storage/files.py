@@ -121,8 +121,8 @@ def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(
-            f"Cannot read {path} as {what} ({first_line(error)}). Check the path, or restore "
-            "that file alone."
+            f"Cannot read {path} as {what} ({first_line(error)}). Check the path. If it is a "
+            "workspace's file, restore that file alone, or run `audit watermark restore BACKUP`."
         ) from error
     version = document.get("schema_version") if isinstance(document, Mapping) else None
     if not isinstance(version, int):

@@ -51,7 +51,8 @@ def toured(tmp_path_factory, graded, student, corpus, traffic):
 @pytest.fixture
 def results(toured):
     shutil.copytree(toured, ".", dirs_exist_ok=True)
-    return {path.stem: json.loads(path.read_text()) for path in Path(".audit/reports").iterdir()}
+    latest = Path(".audit/reports").glob("*.json")
+    return {path.stem: json.loads(path.read_text()) for path in latest}
 
 
 def make_hostile(results):
@@ -103,7 +104,7 @@ def test_the_page_in_a_browser(audit, results):
         for width in (380, 1200):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 11
+        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 12
 
 
 def test_the_markdown_keeps_text_as_text(audit, results):

@@ -102,7 +102,7 @@ def test_a_replay_shows_the_watch_and_the_copy_that_the_scan_found(
     with Guard() as guard:
         send(guard, "thief", elsewhere(200))
     shown = audit("detector", "show", "thief", "--json").json
-    assert "Your scan's thief reached" in shown["copy"]
+    assert "A simulated thief reached" in shown["copy"]
     assert sum(hour["queries"] for hour in shown["timeline"]) == shown["account"]["queries"]
     assert (
         shown["signs"][1]["share"] > shown["signs"][1]["tolerated"] > shown["signs"][1]["typical"]

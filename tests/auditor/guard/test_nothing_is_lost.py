@@ -30,7 +30,9 @@ def test_one_backup_brings_back_a_workspace_that_is_wholly_lost(audit):
     assert Path("all.sqlite").stat().st_mode & 0o077 == 0
     shutil.rmtree(".audit")
     assert audit("watermark", "restore", "all.sqlite").code == 0
+    assert len(list(Path(".audit/reports/verify").iterdir())) == 1
     assert nlpaudit.verify(copy).p_value == before.p_value < 1e-6
+    audit("watermark", "on")
     assert sim.serve(range(600)) == served
     assert "acme" in audit("keys", "list").out
 
@@ -56,11 +58,25 @@ def test_a_restore_undoes_nothing_newer_and_refuses_another_watermark(audit):
     )
 
 
-def test_a_lost_policy_is_remade_and_never_started_anew(audit):
+def test_an_old_policy_undoes_no_rotation_and_no_kill_switch(audit):
+    sim.start()
+    audit("watermark", "backup", "old.sqlite")
+    audit("watermark", "rotate")
+    audit("watermark", "off")
+    before = audit("watermark", "status", "--json").json
+    Path(".audit/watermark.json").unlink()
+    assert "`audit watermark on`" in audit("watermark", "restore", "old.sqlite").err
+    after = audit("watermark", "status", "--json").json
+    assert (after["mode"], after["key_ids"]) == ("off", before["key_ids"])
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_lost_policy_is_remade_and_never_started_anew(audit, lose):
     sim.start(rate=0.2)
     copy = sim.as_function(sim.copy_of(sim.serve(range(600))))
-    Path(".audit/watermark.json").unlink()
-    assert "restore" in audit("watermark", "init").err
+    lose(Path(".audit/watermark.json"))
+    assert audit("watermark", "init").code == 2
+    assert "restore" in audit("watermark", "status").err
     assert audit("watermark", "restore").code == 0
     assert nlpaudit.verify(copy).verdict == "found"
 

@@ -381,7 +381,10 @@ def test_other_heads_are_signed_in_every_form_that_is_served(
     seeded()
     config = Path(shutil.copytree(graded, "model"), "config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"problem_type": problem}))
-    assert protect("--max-shift", 0.1, "--max-move", 1, model="model").code == 0
+    # So small a model needs the whole log for its signature, so the thief gets text of its own.
+    Path("scraped.txt").write_text("\n".join(tiny.customer_sentences(100, seed=9)))
+    flags = "--max-shift", 0.1, "--max-move", 1, "--thief-data", "scraped.txt"
+    assert protect(*flags, model="model").code == 0
     service, texts = Service("model", corpus, student), tiny.sentences(20)
     true, unsigned = service.model([*map(Query, texts)]), service.model(service.nonsense)
     assert (

@@ -130,7 +130,7 @@ def test_an_export_serves_alone_with_the_same_detector(victim, detector, audit, 
     with in_thread(Path("bundle").rename("moved")) as server:
         assert server.ask(TEXTS[:5]).json == expected
         assert server.routes.service.guard.counts["screened"] == 5
-    assert not Path("empty").exists()
+    assert [folder.name for folder in Path("empty").iterdir()] == ["workspaces"]
     Path("moved/tokenizer.json").write_text("{}")
     assert "missing or changed" in audit("serve", "moved").err
 

@@ -1,5 +1,6 @@
 """The subcommands that work on the ledger."""
 
+import shlex
 from datetime import datetime
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def backup(file: Path, space: Workspace) -> None:
 
     workflow.backup(space, file)
     say(f"Wrote {file}. It holds the watermark's keys and customers' text, so keep it secret.")
-    say("Put it back with `audit watermark restore`.")
+    say(f"Put it back with `audit watermark restore {shlex.quote(str(file))}`.")
 
 
 @click.command()
@@ -87,7 +88,10 @@ def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
 
     count = restoring.restore(space, file, at, TerminalProgress())
     say(f"The ledger holds {count:,} record(s).")
-    say("Repeat any `forget` that you ran since the backup was made.")
+    if file:
+        say("Repeat any `forget` that you ran since the backup was made.")
+    else:
+        say("No backup was read. If records were lost, run this again with your backup's name.")
 
 
 @click.command()

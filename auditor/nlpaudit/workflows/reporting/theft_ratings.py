@@ -19,7 +19,7 @@ from nlpaudit.workflows.reporting.results import Results
 
 _NONSENSE_FOR_AN_ALERT = 0.4
 """An account with this share of nonsense raises an alert within a few hundred queries."""
-_QUOTA = "run `audit keys quota`, which caps accounts until you have vetted them"
+_QUOTA = "keep the accounts that you have not vetted under a quota (`audit keys quota`)"
 RULES = {
     COPYING: f"A copy works if it clearly gets {WORKING_LEAD:.0%} of the way from one constant "
     "answer to the model itself, by macro F1 if a class is rare. High if the best copy gets "

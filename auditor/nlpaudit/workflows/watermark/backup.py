@@ -6,8 +6,10 @@ it as it takes any ledger.
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,7 +28,9 @@ from nlpaudit_watermark.keys import Key
 
 _TABLE = "workspace_files_1"
 """The number is the version of this table's format."""
-_FILES = (STAMPS, "reports/protect.json", *SHARED)
+_FILES = (STAMPS, *SHARED)
+_RESULTS = re.compile(r"reports/(protect|scan|copies|(verify|compare)(/\w+)?)\.json")
+"""These reports are kept too: what thieves can copy, and every verdict on a suspect."""
 
 
 def backup(workspace: Workspace, path: Path) -> None:
@@ -53,7 +57,14 @@ def _contents(workspace: Workspace) -> dict[str, bytes]:
     secrets = [key.secret.hex() for key in files.policy_keys(workspace, policy)]
     contents = {files.KEYS: json.dumps({"schema_version": 1, "keys": secrets}).encode()}
     present = [name for name in _FILES if (workspace.root / name).exists()]
+    reports = workspace.root.glob("reports/**/*.json")
+    names = (path.relative_to(workspace.root).as_posix() for path in reports)
+    present += filter(_RESULTS.fullmatch, names)
     return contents | {name: (workspace.root / name).read_bytes() for name in present}
+
+
+def _is_backed_up(name: str) -> bool:
+    return name in _FILES or bool(_RESULTS.fullmatch(name))
 
 
 def files_in(backup: Ledger) -> dict[str, bytes]:
@@ -62,8 +73,8 @@ def files_in(backup: Ledger) -> dict[str, bytes]:
         if not execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_TABLE,)).fetchone():
             return {}
         rows = execute(f"SELECT name, content FROM {_TABLE}").fetchall()
-    # A name from the file never chooses a path.
-    return {name: bytes(content) for name, content in rows if name in (files.KEYS, *_FILES)}
+    # A name from the file must not lead out of the workspace.
+    return {name: bytes(data) for name, data in rows if name == files.KEYS or _is_backed_up(name)}
 
 
 def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progress) -> None:
@@ -71,7 +82,7 @@ def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progres
     _check_same_watermark(workspace, saved)
     _add_keys(workspace, saved[files.KEYS])
     written = []
-    for name in (name for name in _FILES if name in saved):
+    for name in filter(_is_backed_up, saved):
         path, content = workspace.file(name), saved[name]
         present = parsed(path.read_bytes()) if path.exists() else None
         earlier = parsed(content)
@@ -92,8 +103,24 @@ def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progres
                 write_file(workspace.file(SIGNER), saved[SIGNER])
     if written:
         progress.notice(f"Put back: {', '.join(written)}.")
+    if files.POLICY in written and not workspace.ledger_url:
+        _allow_for_later_changes(workspace, progress)
     if {API_KEYS, RESTRICTIONS} & set(written) and not workspace.ledger_url:
         progress.notice("Revoke and block again whatever you did since the backup was made.")
+
+
+def _allow_for_later_changes(workspace: Workspace, progress: Progress) -> None:
+    """Keep a backup's policy from undoing a rotation or a kill switch that it cannot know of."""
+    policy = files.read_policy(workspace)
+    later = [key.id for key in files.file_keys(workspace) if key.id not in policy.rates]
+    rates = {**policy.rates, **dict.fromkeys(later, policy.rate)}
+    files.write_policy(workspace, replace(policy, mode="off", rates=rates))
+    if policy.mode != "off":
+        switch = "on --shadow" if policy.mode == "shadow" else "on"
+        progress.notice(
+            "The watermark is off, as you may have switched it off since the backup. Check "
+            f"`audit watermark status`, and then run `audit watermark {switch}`."
+        )
 
 
 def _check_same_watermark(workspace: Workspace, saved: Mapping[str, bytes]) -> None:

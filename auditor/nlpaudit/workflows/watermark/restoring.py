@@ -10,7 +10,9 @@ from nlpaudit.guarding.databases import open_ledger
 from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DamagedError, DatabaseError
+from nlpaudit.storage.files import set_aside
 from nlpaudit.storage.ledger import Ledger
+from nlpaudit.storage.merging import parsed
 from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark.backup import files_in, put_back
@@ -31,7 +33,7 @@ def restore(
     with source as backup, files.lock(workspace):
         if backup and (saved := files_in(backup)):
             put_back(workspace, saved, progress)
-        elif not (workspace.root / files.POLICY).exists():
+        elif not _has_readable_policy(workspace):
             _remake_policy(workspace, progress)
         key_ids = list(files.read_policy(workspace).rates)
         if backup:
@@ -49,6 +51,11 @@ def restore(
                 return entries.kinds().total()
 
 
+def _has_readable_policy(workspace: Workspace) -> bool:
+    path = workspace.root / files.POLICY
+    return path.exists() and parsed(path.read_bytes()) is not None
+
+
 def _remake_policy(workspace: Workspace, progress: Progress) -> None:
     """Make a policy under which every key and signature that is left can be tested."""
     keys = {key.id: 0.0 for key in (*files.environment_keys(), *files.file_keys(workspace))}
@@ -59,6 +66,8 @@ def _remake_policy(workspace: Workspace, progress: Progress) -> None:
         )
     has_signature = (workspace.root / SEMANTIC).exists()
     policy = files.Policy(mode="off", rates=keys, rules=Rules(), semantic_from=int(has_signature))
+    if (damaged := workspace.root / files.POLICY).exists():
+        set_aside(damaged)
     files.write_policy(workspace, policy)
     progress.notice(
         f"Remade {files.POLICY} from {len(keys)} key(s), so suspects can be tested. Its rules and "
