@@ -75,7 +75,10 @@ def list_keys(space: Workspace, as_json: bool) -> None:
             for k in known
         ]
         columns = ["Id", "Account", "Role", ">A minute", ">A day", ">A month", "Added", "Revoked"]
-        terminal.console().print(terminal.table("", columns, rows))
+        table = terminal.table("", columns, rows)
+        # The id is copied into `audit keys revoke`, so it stays on one line.
+        table.columns[0].no_wrap = True
+        terminal.console().print(table)
 
 
 @command.command()

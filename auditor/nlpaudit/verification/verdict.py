@@ -111,8 +111,8 @@ def _headline(verdict: str, p_value: float, marks: MarksResult) -> str:
         return "Too little data to tell: there is no marked answer to test."
     if verdict == TOO_LITTLE_DATA:
         return (
-            f"Too little data to tell: {count:,} marks would expose a copy that memorised half of "
-            f"them {marks.power:.0%} of the time (p = {p_value:.2g})."
+            f"Too little data to tell: {count:,} marks are too few (p = {p_value:.2g}). Even a "
+            f"copy that memorised half of them has a {marks.power:.0%} chance of being found."
         )
     unseen = sum(account.power < ENOUGH_POWER for account in accounts)
     blind = f" {unseen} of {len(accounts)} accounts have too few to test alone." if unseen else ""

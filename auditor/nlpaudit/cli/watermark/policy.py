@@ -75,7 +75,7 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
     mode = "shadow" if shadow else "on"
     policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress, signature)
     verb, share = "would get" if shadow else "get", f"1 in {1 / rate:,.0f}" if rate else "no"
-    say(f"Watermark {mode}: {share} queries to a Guard {verb} a wrong answer.")
+    say(f"Watermark {mode}: {share} queries {verb} a wrong answer.")
     _describe_signature(space, policy)
     key = space.root / watermark_files.KEYS
     say(f"Back up {key if key.exists() else 'your key'} now.")
