@@ -74,7 +74,7 @@ def list_keys(space: Workspace, as_json: bool) -> None:
             ]
             for k in known
         ]
-        columns = ["Id", "Account", "Role", ">A minute", ">A day", ">A month", "Added", "Revoked"]
+        columns = ["Id", "Account", "Role", ">Minute", ">Day", ">Month", "Added", "Revoked"]
         table = terminal.table("", columns, rows)
         # The id is copied into `audit keys revoke`, so it stays on one line.
         table.columns[0].no_wrap = True
