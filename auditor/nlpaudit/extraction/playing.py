@@ -49,7 +49,7 @@ class Defended:
     has_customer: bool = True
     """Whether an honest customer sends the evaluation rows first."""
     innocents: Sequence[str] = ()
-    """Those of `INNOCENTS` to test in place of the thief's copy. They saw no guarded reply."""
+    """These `INNOCENTS` are tested in place of the thief's copy. They saw no guarded reply."""
     workspace: Workspace | None = None
     """A workspace whose own defences, keys and ledger to use, in place of trial ones."""
 

@@ -81,7 +81,7 @@ class KnownCopy:
 class Copies(Report):
     command: str = "copies"
     copies: list[KnownCopy]
-    """Those of the model that was copied last come last."""
+    """The copies of the most recently copied model are at the end."""
 
 
 def read_copies(workspace: Workspace) -> list[KnownCopy]:

@@ -47,6 +47,7 @@ def assemble(
             if follower.workspace.root == workspace.root:
                 check_mounted(workspace.root)
             check_present(follower.workspace, settings)
+            # This refuses a missing key now, and not after the model has loaded.
             Access(follower.workspace, settings, loopback)
             if follower.workspace.root.is_dir():
                 follower.workspace.note_parts()

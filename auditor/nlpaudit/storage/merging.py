@@ -33,9 +33,14 @@ def parsed(content: bytes) -> Document | None:
     return None
 
 
+def parsed_file(path: Path) -> Document | None:
+    """Give the file's document, or None if it is missing, cut or damaged."""
+    return parsed(path.read_bytes()) if path.exists() else None
+
+
 def write_settings(path: Path, document: Document) -> None:
     """Write the policy or the restrictions, and note the time of each setting that changes."""
-    before = (parsed(path.read_bytes()) if path.exists() else None) or {}
+    before = parsed_file(path) or {}
     times = dict(before.get(_CHANGED, {}))
     # A change always counts as later than those that it has seen, whatever the clocks say.
     now = max([time.time_ns() // 1000, *(known + 1 for known in times.values())])

@@ -87,7 +87,10 @@ class Sharing:
             return []
         with self._database.transaction() as execute:
             self._check_watermark(execute)
-            lost = [name for name in SHARED if self._exchange(execute, name, agreed)]
+            stored = _stored(execute)
+            lost = [
+                name for name in SHARED if self._exchange(execute, name, stored.get(name), agreed)
+            ]
             times = {name: _time_of(execute, name) for name in SHARED}
             document = {"schema_version": 1, "files": _stored(execute), "times": times}
         overwrite_json(self._root / AGREED, json.dumps(document).encode())
@@ -103,9 +106,12 @@ class Sharing:
                 f"{self._root}'s. Give --ledger a database of its own."
             )
 
-    def _exchange(self, execute: Execute, name: str, agreed: _Agreed) -> bool:
-        """Make both sides hold one version of a file. Say whether a change here was given up."""
-        own, stored = self._own().get(name), _stored(execute).get(name)
+    def _exchange(self, execute: Execute, name: str, stored: str | None, agreed: _Agreed) -> bool:
+        """Make both sides hold one version of a file. Say whether a change here was given up.
+
+        `stored` is the digest of the database's version.
+        """
+        own = self._own().get(name)
         if own == stored and name != POLICY:
             return False
         here = self._read(name) if own else b""

@@ -44,7 +44,7 @@ class Plan:
     settings: ScanSettings
     """With the preset's values filled in."""
     trials: list[Trial]
-    """Those that share queries and a student are adjacent, with the smallest budget first."""
+    """Trials that share queries and a student are adjacent, with the smallest budget first."""
 
     @property
     def has_in_domain(self) -> bool:

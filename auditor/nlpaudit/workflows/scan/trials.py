@@ -18,7 +18,7 @@ from nlpaudit.workflows.scan.plan import Plan, Trial
 from nlpaudit.workflows.scan.victim_runs import OtherRuns
 
 _HINTS = 200
-"""So many answers tell which of a public model's labels is which."""
+"""A public model's labels are matched to the victim's on this many answers."""
 
 
 def check_trainers(plan: Plan, runner: Runner) -> None:

@@ -19,7 +19,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.files import check_writable, set_aside, with_spare_room, write_file
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.merging import API_KEYS, MERGED, RESTRICTIONS, merged, parsed
+from nlpaudit.storage.merging import API_KEYS, MERGED, RESTRICTIONS, merged, parsed, parsed_file
 from nlpaudit.storage.sharing import SHARED
 from nlpaudit.storage.signature_files import SEMANTIC, SIGNER, read_semantic
 from nlpaudit.storage.stamps import STAMPS
@@ -84,7 +84,7 @@ def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progres
     written = []
     for name in filter(_is_backed_up, saved):
         path, content = workspace.file(name), saved[name]
-        present = parsed(path.read_bytes()) if path.exists() else None
+        present = parsed_file(path)
         earlier = parsed(content)
         if earlier is None:
             continue
@@ -124,8 +124,7 @@ def _allow_for_later_changes(workspace: Workspace, progress: Progress) -> None:
 
 
 def _check_same_watermark(workspace: Workspace, saved: Mapping[str, bytes]) -> None:
-    path = workspace.root / files.POLICY
-    present = parsed(path.read_bytes()) if path.exists() else None
+    present = parsed_file(workspace.root / files.POLICY)
     earlier = parsed(saved.get(files.POLICY, b""))
     if earlier is None or parsed(saved.get(files.KEYS, b"")) is None:
         raise InputError("The backup is damaged: it lacks its policy or its keys. Give another.")

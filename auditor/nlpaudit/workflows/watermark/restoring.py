@@ -12,7 +12,7 @@ from nlpaudit.storage import watermark_files as files
 from nlpaudit.storage.database.base import DamagedError, DatabaseError
 from nlpaudit.storage.files import set_aside
 from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.merging import parsed
+from nlpaudit.storage.merging import parsed_file
 from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark.backup import files_in, put_back
@@ -33,7 +33,7 @@ def restore(
     with source as backup, files.lock(workspace):
         if backup and (saved := files_in(backup)):
             put_back(workspace, saved, progress)
-        elif not _has_readable_policy(workspace):
+        elif parsed_file(workspace.root / files.POLICY) is None:
             _remake_policy(workspace, progress)
         key_ids = list(files.read_policy(workspace).rates)
         if backup:
@@ -49,11 +49,6 @@ def restore(
                     for key_id in key_ids:
                         entries.note(HOLE, key_id, entries.last_time(at_ns), at_ns)
                 return entries.kinds().total()
-
-
-def _has_readable_policy(workspace: Workspace) -> bool:
-    path = workspace.root / files.POLICY
-    return path.exists() and parsed(path.read_bytes()) is not None
 
 
 def _remake_policy(workspace: Workspace, progress: Progress) -> None:
