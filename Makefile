@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 SST2 := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test lint bench docs install
+.PHONY: demo test test-integration lint bench docs install
 
 demo: install
 	$(BIN)/audit scan $(SST2) --data auditor/nlpaudit/data/builtin/reviews.csv
 
 # One BLAS thread for each worker, or they compete for the cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not integration'
+
+test-integration: install
+	$(PYTEST) -m integration
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

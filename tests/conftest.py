@@ -36,8 +36,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` picks tests by their markers.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("hub") or "postgres_server" in item.fixturenames:
+            item.add_marker(pytest.mark.integration)
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
 
@@ -241,7 +244,7 @@ def postgres_server():
     server.remove()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.integration)])
 def any_ledger(request, monkeypatch):
     """Runs a test on each kind of database."""
     if request.param == "postgresql":
