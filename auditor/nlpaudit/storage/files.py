@@ -6,8 +6,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,10 @@ from platformdirs import user_cache_path
 from nlpaudit.errors import InputError, first_line
 
 T = TypeVar("T")
+Document = dict[str, Any]
+"""A JSON object, as plain values."""
 PREVIOUS = "previous-"
+_RESTORE_ALONE = "Restore that file alone from a backup."
 _SPARE_BYTES = 8192
 """This is room to block about a hundred more accounts."""
 
@@ -115,28 +119,54 @@ def overwrite_json(path: Path, content: bytes) -> None:
         file.write(content.ljust(os.fstat(file.fileno()).st_size))
 
 
-def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
-    """A JSON document that this program wrote, refused if a later release wrote it."""
-    try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"Cannot read {path} as {what} ({first_line(error)}). Check the path. If it is a "
-            "workspace's file, restore that file alone, or run `audit watermark restore BACKUP`."
-        ) from error
-    version = document.get("schema_version") if isinstance(document, Mapping) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} is not {what}: it has no schema_version. Check the path.")
-    if version > newest:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to {newest}. "
-            "Upgrade nlpaudit."
-        )
-    return dict(document)
+@dataclass(frozen=True)
+class Format:
+    """A kind of JSON file that this program stores, with a version in `schema_version`."""
+
+    name: str
+    """What messages call such a file, such as "a detector"."""
+    version: int
+    """The newest version, which is the one that this release writes."""
+    upgrade: Callable[[Document], Document] | None = None
+    """A function in `storage.upgrades` that gives a document the fields of the newest version.
+
+    It gets every document, even the newest, as some fields were added within a version.
+    """
+    fix: str = _RESTORE_ALONE
+    """What to tell the user if such a file is damaged."""
+
+    def read(self, path: Path) -> Document:
+        """Read and upgrade a file. Refuse one that a later release wrote."""
+        try:
+            document = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(
+                f"Cannot read {path} as {self.name} ({first_line(error)}). Check the path. If it "
+                "is a workspace's file, restore that file alone, or run "
+                "`audit watermark restore BACKUP`."
+            ) from error
+        if not isinstance(document, dict) or not isinstance(document.get("schema_version"), int):
+            raise InputError(
+                f"{path} is not {self.name}: it has no schema_version. Check the path."
+            )
+        if document["schema_version"] > self.version:
+            raise InputError(
+                f"{path} has format version {document['schema_version']}, and this release reads "
+                f"up to {self.version}. Upgrade nlpaudit."
+            )
+        if self.upgrade is None:
+            return document
+        with damage(path, self.fix):
+            return self.upgrade(document)
+
+
+def read_versioned(path: Path, what: str, newest: int) -> Document:
+    """Read a JSON document that needs no upgrade."""
+    return Format(what, newest).read(path)
 
 
 @contextmanager
-def damage(path: Path, fix: str = "Restore that file alone from a backup.") -> Iterator[None]:
+def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
     """Around the use of a file's fields: one that is missing or wrong means a damaged file."""
     try:
         yield
