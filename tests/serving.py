@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import pickle
 import socket
 import subprocess
 import sys
@@ -12,8 +13,10 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from unittest import mock
 
 from nlpaudit import ModelSettings, Progress
+from nlpaudit.model import cache
 from nlpaudit.serve.assembly import assemble
 from nlpaudit.serve.server import http_server
 from nlpaudit.serve.settings import Limits, ServeSettings
@@ -69,13 +72,25 @@ def until(condition, seconds=60):
     return value
 
 
+def _prepare_in_this_process(*step):
+    """Stand in for the child process in which a server exports a model.
+
+    A real child takes seconds to import torch, which the tests have loaded already. The step and
+    its result are still pickled, as they are for a child. `in_process` starts the real one.
+    """
+    received = pickle.loads(pickle.dumps(step))
+    result = cache._here(*received)
+    return pickle.loads(pickle.dumps(result))
+
+
 @contextmanager
 def in_thread(model, folder=".audit", threads=None, limits=None, **flags):
     settings = ServeSettings(limits=Limits(**limits or {}), **flags)
     space = Workspace.at(folder, settings.ledger)
     if not isinstance(model, ModelSettings):
         model = ModelSettings(model, threads=threads, device="cpu")
-    routes = assemble(model, settings, space, True, Progress())
+    with mock.patch.object(cache, "_in_child", _prepare_in_this_process):
+        routes = assemble(model, settings, space, True, Progress())
     server = http_server(routes)
     with closing(routes.service), socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

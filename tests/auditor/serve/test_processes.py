@@ -69,6 +69,7 @@ def recorded_marks():
     return {record.texts[0] for record in sim.records() if record.marked}
 
 
+@pytest.mark.integration
 def test_a_cold_start_loads_no_torch_and_sigterm_drains(victim, detector, tmp_path):
     cold = os.environ | {"AUDIT_CACHE": str(tmp_path / "cache")}
     with in_process(victim, environment=cold) as server:
@@ -89,11 +90,22 @@ def test_a_cold_start_loads_no_torch_and_sigterm_drains(victim, detector, tmp_pa
         assert "canary" not in server.log.read_text()
 
 
+@pytest.mark.integration
+def test_a_server_converts_a_model_to_another_precision_in_a_child_process(victim, tmp_path):
+    load_model(ModelSettings(victim), None, Progress())
+    shutil.copytree(os.environ["AUDIT_CACHE"], "cache", ignore=shutil.ignore_patterns("*-int8"))
+    unconverted = os.environ | {"AUDIT_CACHE": str(tmp_path / "cache")}
+    with in_process(victim, "--precision", "int8", environment=unconverted) as server:
+        assert server.labels(["the film was good."]) == ["good"]
+    assert list(Path("cache/models").glob("*-int8"))
+
+
 def refuses_connections(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
+@pytest.mark.integration
 def test_kill_9_under_load_loses_no_served_mark(victim):
     sim.start(rate=0.2)
     with in_process(victim) as server, load(server) as replies:
@@ -102,6 +114,7 @@ def test_kill_9_under_load_loses_no_served_mark(victim):
     assert set() < served_marks(replies, victim) <= recorded_marks()
 
 
+@pytest.mark.integration
 def test_a_database_restart_under_two_replicas_fails_no_request(victim, detector, postgres_server):
     sim.start(rate=0.2)
     flags = victim, "--ledger", postgres_server.new_database(), "--rate-limit", 10**6
@@ -150,6 +163,7 @@ def test_tensorrt_is_never_silently_replaced(victim, audit):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.integration
 def test_on_a_gpu_the_server_says_cuda_and_gives_the_cpus_labels(victim, precision):
     with in_process(victim, "--device", "cuda", "--precision", precision) as server:
         assert server.call("/info").json["provider"] == "CUDAExecutionProvider"

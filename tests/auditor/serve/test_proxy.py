@@ -203,6 +203,7 @@ def test_it_does_not_start_on_the_wrong_upstream(victim, brittle_victim, detecto
     assert audit("scan", url).code == 2
 
 
+@pytest.mark.integration
 def test_the_serving_install_needs_nothing_else(victim, detector, audit, tmp_path, monkeypatch):
     """Every library that deploy/requirements.txt leaves out fails to import."""
     sim.start(rate=0.2)

@@ -195,15 +195,33 @@ def test_wrong_answers_come_only_from_a_head_that_opts_in(task_of_each_head):
             assert kind_of_record(record) is kind
 
 
+def server_replies(task, answer, wire):
+    """Return the answer as a client receives it from each of the server's two APIs."""
+    served = Served(answer, answer, np.zeros(task.head.shape(1), np.float32))
+    [inference_api] = task.kind.hugging_face([served], wire, batch=True)
+    text_embeddings_inference = task.kind.ranked(served, wire)
+    return json.loads(json.dumps([inference_api, text_embeddings_inference]))
+
+
 def test_a_reply_of_our_server_reads_as_the_same_answer(task):
+    wire = Wire()
+    if task.can(Capability.RANKING):
+        # A reranker's reply is read as its raw score, so a client asks for that.
+        wire = Wire(function="none")
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
-        served = Served(answer, answer, np.zeros(task.head.shape(1), np.float32))
-        [inference_api] = task.kind.hugging_face([served], Wire(), batch=True)
-        for reply in (inference_api, task.kind.ranked(served, Wire())):
-            read = task.parse_reply(query, json.loads(json.dumps(reply)))
-            assert task.agreement([answer], [read]) == [1.0] or task.can(Capability.RANKING)
-            assert task.kind.parse_reply(json.loads(json.dumps(reply))) is not None
+        for reply in server_replies(task, answer, wire):
+            assert task.agreement([answer], [task.parse_reply(query, reply)]) == [1.0]
+            assert task.kind.parse_reply(reply) is not None
+
+
+@pytest.mark.parametrize("task", ["rerank"], indirect=True)
+def test_a_rerankers_default_reply_reads_as_the_sigmoid_of_its_raw_score(task):
+    asked = queries(task)
+    for query, answer in zip(asked, answers(task, asked), strict=True):
+        for reply in server_replies(task, answer, Wire()):
+            assert task.parse_reply(query, reply).raw_score == pytest.approx(answer.score)
+            assert task.kind.parse_reply(reply) == pytest.approx(answer.score)
 
 
 def test_a_signature_can_move_the_scores_of_a_head_that_opts_in(task_of_each_head):
