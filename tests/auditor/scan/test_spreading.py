@@ -48,6 +48,7 @@ def test_two_workers_never_hold_one_gpu(tmp_path):
             assert third == second
 
 
+@pytest.mark.integration
 def test_a_cluster_gives_the_same_scan_and_drill(
     scan, cluster, victim, traffic, corpus, student, reviews
 ):
@@ -79,6 +80,7 @@ def test_a_cluster_gives_the_same_scan_and_drill(
         ray.shutdown()
 
 
+@pytest.mark.integration
 def test_a_killed_worker_costs_only_its_own_run(cluster, student, tmp_path):
     def work(name, worker):
         """Notes each start. "killed" waits to be killed the first time, and "broken" fails."""
@@ -107,11 +109,13 @@ def test_a_killed_worker_costs_only_its_own_run(cluster, student, tmp_path):
     assert str(student) not in starts["first"][0]
 
 
+@pytest.mark.integration
 def test_a_run_that_fits_no_node_is_refused(scan, cluster, victim):
     with pytest.raises(InputError, match="No node of the cluster has 2 core"):
         scan(ModelSettings(victim, threads=2), ray=cluster.address)
 
 
+@pytest.mark.integration
 def test_an_address_without_a_port_is_refused_before_any_work(scan):
     pytest.importorskip("ray")
     with pytest.raises(InputError, match="No Ray cluster answers"):
