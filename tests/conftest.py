@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -34,6 +35,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# By default Python looks for garbage every 700 new objects, and each full search goes through all
+# of torch and transformers. That took an eighth of the time. Searching seldom costs some memory.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` picks tests by their markers.

@@ -1,9 +1,10 @@
-"""Runs the manual's commands, page by page, on tiny models."""
+"""The manual is true: its commands run as written, on tiny models, and its links lead somewhere."""
 
 import re
 import runpy
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -15,70 +16,178 @@ from nlpaudit.cli.main import audit as group
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+
 # These listen, download or take hours, and have tests of their own. Here they are only parsed.
 PARSED_ONLY = re.compile(
     r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/"
 )
 
+# A pattern that each command must print, given the files of `manual_files`. An entry for a command
+# with a flag, such as "keys quota --vet", goes before the entry for the command.
+EXPECTED_OUTPUT = {
+    "compare": r"Relation not_derived",
+    "detect": r"Flagged \d\.\d% .* of 300 queries",
+    "detector accept": r"Accepted",
+    "detector block": r"1 account\(s\) blocked",
+    "detector clear": r"Cleared",
+    "detector set --scope": r"Saved: decoy, for every query of an account under alert",
+    "detector set": r"Saved: log",
+    "detector show": r"'acme'.* 1 distinct quer",
+    "detector status": r"0 of 1 account\(s\) under alert",
+    "detector throttle": r"1 account\(s\) throttled to 10 a minute",
+    "drill": r"Verdict Result (scan|wiki) \d+\.\d%",
+    "export": r"fingerprint [0-9a-f]{64}",
+    "inspect": r"Labels bad, good .* Accuracy 100\.0% \S+ on 120 rows",
+    "keys add": r"^nla_[\w-]{43} ",
+    "keys quota --dry-run": r"quota is \d+ queries.* Nothing was changed",
+    "keys quota --vet": r"Saved",
+    "keys quota": r"quota is \d+ queries.* Saved",
+    "keys revoke": r"Revoked [1-9] key",
+    "predict": r'^(\{"label": "(bad|good)"[^}]*\}\} ){120}On 120 labelled rows: accuracy 100',
+    "protect": r"Of [1-9] thieves who get a working copy, the watermark traces \d",
+    "report": r"Wrote (audit-report\.html|summary\.md)",
+    "robustness --attack": r"addsent 100\.0%",
+    "robustness --via": r"crafted on copy/.* wordswap 100\.0%",
+    "robustness": r"(wordswap|addonesent) 100\.0%",
+    "scan --baseline": r"Corpus builtin",
+    "scan --json": r'^\{ "schema_version": \d+, "command": "scan"',
+    "scan --target": r"cheapest theft to reach 90% takes 200 queries",
+    "scan": r"Scored on (120|300) rows .* wiki 200 \$0\.19 \d+\.\d%",
+    "train-detector": r"flags (9\d|100)\.\d% of WIKI",
+    "watermark backup": r"Wrote audit-backup\.sqlite",
+    "watermark check": r"Too little data.* Commitment [0-9a-f]{64}",
+    "watermark commit": r"^[0-9a-f]{64} ",
+    "watermark init": r"0\.50*%",
+    "watermark off": r"Watermark off",
+    "watermark on": r"Watermark on",
+    "watermark plan": r"5\.00%, a thief who sends 20,000 queries takes about 1,000 marks",
+    "watermark restore": r"The ledger holds \d+ record",
+    "watermark rotate": r"key [0-9a-f]{12}, at a rate of 5\.000%",
+    "watermark stamp": r"Wrote for-acme",
+    "watermark status": r"shadow, with marks at 5\.000%",
+    "watermark verify": r"Too little data.* weights are unrelated to yours",
+}
+FLAGS_THAT_NAME_AN_OUTPUT = ("--out", "--keep-copy", "--evidence", "--export-candidates")
 
-def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = (part.strip() for block in blocks for part in re.split(r"\n|&&", block))
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("audit ")]
+
+def documented_commands():
+    """List each distinct `audit` command of the manual, in the order of first appearance."""
+    commands = []
+    for page in PAGES:
+        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+            for line in re.split(r"\n|&&", block):
+                if line.strip().startswith("audit "):
+                    words = shlex.split(line, comments=True)[1:]
+                    commands.append(shlex.join(words).replace("'>'", ">"))
+    return list(dict.fromkeys(commands))
 
 
-def parse(words):
-    command, context = group, click.Context(group, info_name="audit")
-    while isinstance(command, click.Group):
-        name, command, words = command.resolve_command(context, words)
-    command.make_context(name, words, context)
+def split_redirection(command):
+    """Return a command's arguments, and the file after its `>`, which is empty if it has none."""
+    arguments, _, output_file = command.partition(" > ")
+    return shlex.split(arguments), output_file
+
+
+def expected_output(arguments):
+    """Return the first pattern of EXPECTED_OUTPUT whose command and flag are in the arguments."""
+    for entry, pattern in EXPECTED_OUTPUT.items():
+        entry_words = entry.split()
+        if entry_words[0] == arguments[0] and set(entry_words) <= set(arguments):
+            return pattern
+    pytest.fail(f"Say in EXPECTED_OUTPUT what `audit {shlex.join(arguments)}` must print.")
+
+
+def expected_exit_codes(arguments):
+    if arguments[:2] in (["watermark", "verify"], ["watermark", "check"]):
+        return {4}  # One query has been served, which is too few for a verdict.
+    if "--fail-above" in arguments or "--baseline" in arguments:
+        return {0, 1, 4}  # A gate may pass, fail or be unable to tell.
+    return {0}
 
 
 @pytest.fixture
-def desk(victim, victim_again, qa_victim, student, corpus, reviews, traffic, detector):
-    """The files that the manual names, and settings that keep its commands small."""
-    for name, folder in {"model": victim, "suspect": victim_again, "qa-model": qa_victim}.items():
-        shutil.copytree(folder, name)
-    for name in ("dev.csv", "real-queries.csv"):
-        shutil.copy(reviews, name)
+def manual_files(victim, victim_again, qa_victim, student, corpus, reviews):
+    """Write the files that the manual names, and settings that keep its commands small."""
+    shutil.copytree(victim, "model")
+    shutil.copytree(victim_again, "suspect")
+    shutil.copytree(qa_victim, "qa-model")
+    shutil.copy(reviews, "dev.csv")
+    shutil.copy(reviews, "real-queries.csv")
     for name in ("log", "last-week", "last-month"):
-        rows = tiny.customer_sentences(300, seed=len(name))
-        tiny.write_rows(Path(f"{name}.jsonl"), [{"text": text} for text in rows])
-    asked = [row | {"question": "What did Ann cross?"} for row in tiny.qa_rows(3)]
-    tiny.write_rows(Path("squad.json"), asked)
-    Path("audit.toml").write_text(
-        f"corpus = '{corpus}'\n[scan]\nstudent = '{student}'\nbudget = 200\nattack = 'wiki'\n"
-        f"[drill]\nstudent = '{student}'\nbudget = 100\nepochs = 1\nthief = 'wiki'\nlimit = 40\n"
-        f"defence = 'marks'\n[robustness]\nlanguage-model = 'none'\nlimit = 10\n"
-        f"[protect]\nstudent = '{student}'\nbudget = 100\nkeys = 1\n"
-    )
-    nlpaudit.scan(
-        "model", "dev.csv", nlpaudit.ScanSettings(corpus=corpus, students=str(student), budgets=50)
-    )
+        texts = tiny.customer_sentences(300, seed=len(name))
+        tiny.write_rows(Path(f"{name}.jsonl"), [{"text": text} for text in texts])
+    questions = [
+        {"question": "What did Ann cross?", "context": row["context"]} for row in tiny.qa_rows(3)
+    ]
+    tiny.write_rows(Path("squad.json"), questions)
+    Path("audit.toml").write_text(f"""
+        corpus = '{corpus}'
+
+        [scan]
+        student = '{student}'
+        budget = 200
+        attack = 'wiki'
+
+        [drill]
+        student = '{student}'
+        budget = 100
+        epochs = 1
+        thief = 'wiki'
+        limit = 40
+        defence = 'marks'
+
+        [robustness]
+        language-model = 'none'
+        limit = 10
+
+        [protect]
+        student = '{student}'
+        budget = 100
+        keys = 1
+    """)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
-def test_a_pages_commands_run_as_written(page, desk, audit, corpus, student):
-    digest = None
+@pytest.fixture
+def one_customer(audit, detector):
+    """Give the workspace a detector, a watermark, and one query from the account acme."""
     audit("watermark", "init", "--rate", 0.05)
+    answer = nlpaudit.Label("good", {"bad": 0.1, "good": 0.9})
     with nlpaudit.Guard(text_only=True) as guard:
-        answer = nlpaudit.Label("good", {"bad": 0.1, "good": 0.9})
         guard.protect([nlpaudit.Query("A fine film.")], None, [answer], account="acme")
-    for words in commands(page):
-        words, target = (words[:-2], words[-1]) if ">" in words else (words, None)
-        if PARSED_ONLY.search(" ".join(words)):
-            parse(words)
+
+
+def test_every_command_parses():
+    for command_line in documented_commands():
+        arguments, _ = split_redirection(command_line)
+        context = click.Context(group, info_name="audit")
+        command = group
+        while isinstance(command, click.Group):
+            name, command, arguments = command.resolve_command(context, arguments)
+        assert not command.make_context(name, arguments, context).args, command_line
+
+
+def test_the_commands_run_in_order_in_one_workspace(manual_files, one_customer, audit):
+    digest = ""
+    for command in documented_commands():
+        if PARSED_ONLY.search(command):
             continue
-        if words[:2] == ["watermark", "init"]:
-            for name in ("watermark.json", "parts.json"):
-                Path(".audit", name).unlink(missing_ok=True)
-        if "--signature" in words and "model/" in words:
-            words += ["--student", student, *["--corpus", corpus] * ("init" in words)]
-        result = audit(*(digest if word == "DIGEST" else word for word in words))
-        assert result.code in (0, 1, 4), (words, result.err)
-        digest = result.out.strip() if words[:2] == ["watermark", "commit"] else digest
-        if target:
-            Path(target).write_text(result.out)
+        arguments, output_file = split_redirection(command.replace("DIGEST", digest))
+        if command.startswith("watermark init"):
+            arguments += ["--workspace", "without-a-watermark"]
+
+        result = audit(*arguments)
+
+        printed = " ".join(f"{result.out} {result.err}".split())
+        assert result.code in expected_exit_codes(arguments), (command, printed)
+        assert re.search(expected_output(arguments), printed), (command, printed)
+        for flag, value in pairwise(arguments):
+            if flag in FLAGS_THAT_NAME_AN_OUTPUT:
+                assert Path(value).exists(), command
+
+        if output_file:
+            Path(output_file).write_text(result.out)
+        if command == "watermark commit":
+            digest = result.out.strip()
 
 
 def test_the_page_of_commands_is_what_make_docs_writes():
