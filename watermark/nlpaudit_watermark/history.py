@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from nlpaudit_watermark import commitment
 from nlpaudit_watermark.keys import MARK_SHARE
-from nlpaudit_watermark.ledger import HOLE, Entries
+from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
 
 _IMPLAUSIBLE = 1e-3
@@ -23,7 +23,7 @@ _IMPLAUSIBLE = 1e-3
 def before_any_loss(entries: Entries, records: Sequence[Record]) -> list[Record]:
     """Leave out the old records that were drawn after their ledger is known to have lost others."""
     starts: dict[tuple[str, int], int] = {}
-    for key_id, start, end in entries.notes(HOLE):
+    for key_id, start, end in entries.losses():
         starts[key_id, end] = max(start, starts.get((key_id, end), 0))
     first_loss: dict[str, int] = {}
     for (key_id, _), start in starts.items():

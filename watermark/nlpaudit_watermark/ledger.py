@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import starmap
 from sys import intern
-from typing import Any
+from typing import Any, NamedTuple
 
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.records import FRESH, STORED_FIELDS, Record, text_id
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 TABLES = (
     """CREATE TABLE records (
         tag TEXT PRIMARY KEY, digest TEXT, key_id TEXT, model TEXT, account TEXT,
@@ -34,16 +34,25 @@ TABLES = (
     """CREATE TABLE accounts (
         name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
     )""",
-    "CREATE TABLE counts (origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event))",
     "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
+    # Each process that serves has an `origin` of its own, and running totals under it.
+    """CREATE TABLE event_counts (
+        origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event)
+    )""",
+    """CREATE TABLE losses (
+        key_id TEXT, start_ns INTEGER, end_ns INTEGER, PRIMARY KEY (key_id, start_ns, end_ns)
+    )""",
+    """CREATE TABLE erasures (
+        name_digest TEXT, alias TEXT, time_ns INTEGER, PRIMARY KEY (name_digest, alias, time_ns)
+    )""",
+    # An account's total starts anew each time that it is erased.
+    """CREATE TABLE wrong_answers (
+        name_digest TEXT, times_erased INTEGER, total INTEGER,
+        PRIMARY KEY (name_digest, times_erased)
+    )""",
 )
 _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
-HOLE = "hole"
-ERASURE = "erasure"
-_WRONG_ANSWERS = "wrong answers"
-_NOTES = HOLE, ERASURE, _WRONG_ANSWERS, "doubt", "backup", "shares"
-"""Origins in `counts` that are no process. Only release 0.1 wrote the last three."""
 _decoded = lru_cache(1024)(json.loads)
 
 
@@ -77,7 +86,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Erasure:
-    """Lets a merge erase an account again, without keeping its name."""
+    """An account was erased. This lets a merge erase it again, without keeping its name."""
 
     name_digest: str
     alias: str
@@ -86,6 +95,14 @@ class Erasure:
     @staticmethod
     def digest(name: str) -> str:
         return hashlib.sha256(f"erased {name}".encode(errors="replace")).hexdigest()
+
+
+class Loss(NamedTuple):
+    """The ledger may have lost records of this key that were made between these two times."""
+
+    key_id: str
+    start_ns: int
+    end_ns: int
 
 
 class Entries:
@@ -151,21 +168,32 @@ class Entries:
         self._sql("UPDATE records SET shared = 1 WHERE tag = ?", (tag,))
 
     def wrong_answers(self, account: str) -> int:
-        """Count the wrong answers that marks have given an account."""
-        query = "SELECT total FROM counts WHERE origin = ? AND event = ?"
-        row = self._sql(query, (_WRONG_ANSWERS, self._tally_of(account))).fetchone()
+        """Count the wrong answers that marks have given an account since it was last erased."""
+        name_digest = Erasure.digest(account)
+        query = "SELECT total FROM wrong_answers WHERE name_digest = ? AND times_erased = ?"
+        row = self._sql(query, (name_digest, self._times_erased(name_digest))).fetchone()
         return int(row[0]) if row else 0
 
     def count_wrong_answer(self, account: str) -> None:
+        name_digest = Erasure.digest(account)
         total = self.wrong_answers(account) + 1
-        self.raise_counts(_WRONG_ANSWERS, {self._tally_of(account): total})
+        self.raise_wrong_answers(name_digest, self._times_erased(name_digest), total)
 
-    def _tally_of(self, account: str) -> str:
-        """Name an account's count of wrong answers. It starts anew when the account is erased."""
-        digest = Erasure.digest(account)
-        query = "SELECT count(*) FROM counts WHERE origin = ? AND event LIKE ?"
-        [erasures] = self._sql(query, (ERASURE, f"%{digest}%")).fetchone()
-        return f"{digest} {erasures}"
+    def wrong_answer_totals(self) -> list[tuple[str, int, int]]:
+        """List each total of wrong answers as (name's digest, times erased, total)."""
+        return list(self._sql("SELECT name_digest, times_erased, total FROM wrong_answers"))
+
+    def raise_wrong_answers(self, name_digest: str, times_erased: int, total: int) -> None:
+        """Store a total of wrong answers, unless a higher one is stored already."""
+        self._sql(
+            "INSERT INTO wrong_answers VALUES (?, ?, ?) ON CONFLICT (name_digest, times_erased) "
+            "DO UPDATE SET total = excluded.total WHERE excluded.total > wrong_answers.total",
+            (name_digest, times_erased, total),
+        )
+
+    def _times_erased(self, name_digest: str) -> int:
+        query = "SELECT count(*) FROM erasures WHERE name_digest = ?"
+        return int(self._sql(query, (name_digest,)).fetchone()[0])
 
     def is_closed(self, tag: str) -> bool:
         return self._sql("SELECT 1 FROM closed WHERE tag = ?", (tag,)).fetchone() is not None
@@ -173,6 +201,10 @@ class Entries:
     def closed(self) -> list[tuple[str, bool, bool]]:
         """Each closed tag, whether it once had a record, and whether that was a mark."""
         return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
+
+    def forgotten_tags(self) -> set[str]:
+        """Give the tags whose records were deleted, and must never come back."""
+        return {tag for (tag,) in self._sql("SELECT tag FROM closed WHERE forgotten = 1")}
 
     def contest(self, tag: str) -> None:
         self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
@@ -245,17 +277,28 @@ class Entries:
         )
         self._replace("accounts", {name: getattr(joined, name) for name in _ACCOUNT_COLUMNS})
 
+    def erasure_history(self) -> list[Erasure]:
+        """List every erasure, oldest first."""
+        query = "SELECT name_digest, alias, time_ns FROM erasures ORDER BY time_ns, alias"
+        return list(starmap(Erasure, self._sql(query)))
+
     def erasures(self) -> dict[str, Erasure]:
-        """The latest for each name's digest."""
-        every = sorted((Erasure(*note) for note in self.notes(ERASURE)), key=lambda e: e.time_ns)
-        return {erasure.name_digest: erasure for erasure in every}
+        """Give the latest erasure of each account, by its name's digest."""
+        return {erasure.name_digest: erasure for erasure in self.erasure_history()}
+
+    def add_erasure(self, erasure: Erasure) -> None:
+        """Note an erasure. This deletes nothing: `erase_account` does."""
+        self._sql(
+            "INSERT INTO erasures VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (erasure.name_digest, erasure.alias, erasure.time_ns),
+        )
 
     def erase_account(self, name: str, erasure: Erasure) -> bool:
         """Its place and its counts stay, under the alias. Says whether anything was deleted.
 
         What the account has sent since the erasure stays, under its name and in a new place.
         """
-        self.note(ERASURE, erasure.name_digest, erasure.alias, erasure.time_ns)
+        self.add_erasure(erasure)
         known, until = self.account(name), (name, erasure.time_ns)
         old = self._sql("SELECT tag, marked FROM records WHERE account = ? AND time_ns <= ?", until)
         gone = old.fetchall()
@@ -278,32 +321,27 @@ class Entries:
         erased = [place for place, account in ranked if account.erased]
         return AlphaBudget(places, erased, len(self.contested()))
 
+    def losses(self) -> list[Loss]:
+        return list(starmap(Loss, self._sql("SELECT key_id, start_ns, end_ns FROM losses")))
+
+    def add_loss(self, loss: Loss) -> None:
+        self._sql("INSERT INTO losses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", loss)
+
     def counts(self) -> list[tuple[str, str, int]]:
-        """(origin, event, total)."""
-        return list(self._sql("SELECT * FROM counts"))
+        """List each process's count of each event as (origin, event, total)."""
+        return list(self._sql("SELECT origin, event, total FROM event_counts"))
 
     def totals(self) -> Counter[str]:
-        """By event, over all processes."""
-        sums = self._sql(
-            f"SELECT event, sum(total) FROM counts WHERE origin NOT IN {_NOTES} GROUP BY event"
-        )
+        """Count each event over all processes."""
+        sums = self._sql("SELECT event, sum(total) FROM event_counts GROUP BY event")
         return Counter({event: int(total) for event, total in sums})
 
-    def notes(self, origin: str) -> list[list[Any]]:
-        rows = self._sql("SELECT event FROM counts WHERE origin = ?", (origin,)).fetchall()
-        try:
-            return [json.loads(event) for (event,) in rows]
-        except (TypeError, ValueError):
-            raise DamagedRowError from None
-
-    def note(self, origin: str, *values: str | int) -> None:
-        self.raise_counts(origin, {json.dumps(values): 1})
-
     def raise_counts(self, origin: str, totals: Mapping[str, int]) -> None:
+        """Store one process's totals, except where a higher one is stored already."""
         for event, total in totals.items():
             self._sql(
-                "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT (origin, event) DO "
-                "UPDATE SET total = excluded.total WHERE excluded.total > counts.total",
+                "INSERT INTO event_counts VALUES (?, ?, ?) ON CONFLICT (origin, event) DO "
+                "UPDATE SET total = excluded.total WHERE excluded.total > event_counts.total",
                 (origin, event, total),
             )
 

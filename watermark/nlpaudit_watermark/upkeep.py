@@ -29,23 +29,31 @@ def forget(entries: Entries, accounts: Collection[str], before_ns: int | None, n
 
 
 def merge(ours: Entries, theirs: Entries) -> tuple[int, bool]:
-    """How many records were new, and whether anything that was here had to be deleted."""
-    held = {record.tag for record in ours.records()}
+    """Add another ledger to ours. Merging it a second time changes nothing.
+
+    Return how many records were new, and whether anything that was here had to be deleted.
+    """
+    earlier_tags = {record.tag for record in ours.records()}
     for origin, event, total in theirs.counts():
         ours.raise_counts(origin, {event: total})
+    for name_digest, times_erased, total in theirs.wrong_answer_totals():
+        ours.raise_wrong_answers(name_digest, times_erased, total)
+    for loss in theirs.losses():
+        ours.add_loss(loss)
+    for erasure in theirs.erasure_history():
+        ours.add_erasure(erasure)
     for tag, forgotten, marked in theirs.closed():
         ours.close(tag, forgotten, marked)
-    gone = {tag for tag, forgotten, _ in ours.closed() if forgotten}
-    erasures = _unnoted_erasures(ours, theirs, gone) | ours.erasures()
-    deleted = bool(held & gone)
+    forgotten_tags = ours.forgotten_tags()
+    deleted = bool(earlier_tags & forgotten_tags)
 
     for record in theirs.records():
-        if record.tag not in gone:
+        if record.tag not in forgotten_tags:
             _add(ours, record)
-    for tag in set(theirs.contested()) - gone:
+    for tag in set(theirs.contested()) - forgotten_tags:
         ours.contest(tag)
     for call in theirs.calls():
-        if call.tag not in gone:
+        if call.tag not in forgotten_tags:
             ours.add_call(call)
     selected = Counter(record.account for record in ours.records())
     for account in theirs.accounts():
@@ -53,11 +61,14 @@ def merge(ours: Entries, theirs: Entries) -> tuple[int, bool]:
     for commitment in theirs.commitments():
         ours.add_commitment(*commitment)
 
-    # Only now, so that a query that another account sent first stays as theirs.
+    # Accounts are erased last, so that a query that another account sent first stays as theirs.
+    erasures = ours.erasures()
     for account in ours.accounts():
-        if erasure := erasures.get(Erasure.digest(account.name)):
-            deleted |= ours.erase_account(account.name, erasure)
-    return sum(record.tag not in held for record in ours.records()), deleted
+        name_digest = Erasure.digest(account.name)
+        if name_digest in erasures:
+            deleted |= ours.erase_account(account.name, erasures[name_digest])
+    merged_tags = {record.tag for record in ours.records()}
+    return len(merged_tags - earlier_tags), deleted
 
 
 def _dated(entries: Entries, now_ns: int) -> Iterator[tuple[Record, int]]:
@@ -67,18 +78,6 @@ def _dated(entries: Entries, now_ns: int) -> Iterator[tuple[Record, int]]:
         made_ns = min(record.time_ns, first_calls.get(record.tag, record.time_ns))
         previous = made_ns if made_ns <= now_ns else previous
         yield record, previous
-
-
-def _unnoted_erasures(ours: Entries, theirs: Entries, gone: set[str]) -> dict[str, Erasure]:
-    """The first release noted none. Its alias has the time of the account's first record."""
-    aliases = {a.first_ns: a.name for a in ours.accounts() if a.erased and a.first_ns}
-    found = {}
-    for record in theirs.records() if aliases else ():
-        if record.tag in gone and record.time_ns in aliases:
-            digest = Erasure.digest(record.account)
-            found[digest] = aliases[record.time_ns]
-    until = max(theirs.last_time(theirs.now()), theirs.last_call())
-    return {digest: Erasure(digest, alias, until) for digest, alias in found.items()}
 
 
 def _add(entries: Entries, record: Record) -> None:

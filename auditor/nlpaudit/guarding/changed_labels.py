@@ -24,8 +24,6 @@ WARNING_SHARE = 0.02
 _FEWEST_ANSWERS = 100
 _RECENT_ACCOUNTS = 1000
 _FIELDS = struct.Struct(f"<2Q2d{len(WATCHED_THRESHOLDS)}Q")
-_SIZE_IN_RELEASE_0_1 = 16
-"""It stored only the first two fields."""
 
 log = logging.getLogger("nlpaudit.guard")
 
@@ -54,9 +52,9 @@ class Changes(NamedTuple):
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Changes":
-        if len(stored) in (0, _SIZE_IN_RELEASE_0_1):
-            stored = stored + bytes(_FIELDS.size - len(stored))
-        answers, changed, total_shift, largest_move, *crossings = _FIELDS.unpack(stored)
+        if not stored:
+            return cls()
+        answers, changed, total_shift, largest_move, *crossings = _FIELDS.unpack(_upgraded(stored))
         return cls(answers, changed, total_shift, largest_move, tuple(crossings))
 
     def to_bytes(self) -> bytes:
@@ -89,6 +87,13 @@ class Changes(NamedTuple):
             largest_move=max(part.largest_move for part in parts),
             crossings=tuple(map(sum, zip(*(part.crossings for part in parts), strict=True))),
         )
+
+
+def _upgraded(stored: bytes) -> bytes:
+    """Fill out an entry of release 0.1, which held only `answers` and `changed`, with zeros."""
+    if len(stored) == struct.calcsize("<2Q"):
+        return stored.ljust(_FIELDS.size, b"\0")
+    return stored
 
 
 _SERVED = Kind("changed labels", Changes.from_bytes, Changes.to_bytes, Changes.plus)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nlpaudit.storage.database import open_database
 from nlpaudit.storage.database.base import Schema
+from nlpaudit.storage.upgrades.ledger import UPGRADES, recover_erasures
 from nlpaudit_watermark import upkeep
 from nlpaudit_watermark.ledger import SCHEMA_VERSION, TABLES, DamagedRowError, Entries
 
@@ -16,6 +17,7 @@ SCHEMA = Schema(
     application_id=0x4E4C5041,
     statements=TABLES,
     recovery="If it is damaged or lost, run `audit watermark restore`, with a backup if you can.",
+    upgrades=UPGRADES,
 )
 
 
@@ -44,6 +46,7 @@ class Ledger:
     def merge(self, other: "Ledger") -> int:
         """Adds a replica's ledger, and returns how many records were new. Safe to repeat."""
         with other.reading() as theirs, self.writing() as ours:
+            recover_erasures(ours, theirs)
             added, deleted = upkeep.merge(ours, theirs)
         if deleted:
             self.database.scrub()

@@ -305,7 +305,7 @@ def test_a_merge_never_brings_back_an_erased_name(forgotten_on, audit):
     audit("watermark", "forget", "--account", "leaver-4711", "--workspace", place)
     if forgotten_on == "the first release":
         with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection, connection:
-            connection.execute("DELETE FROM counts WHERE origin = 'erasure'")
+            connection.execute("DELETE FROM erasures")
     for _ in range(2):
         assert audit("watermark", "merge", "replica").code == 0
         assert "leaver-4711" not in everything_stored()

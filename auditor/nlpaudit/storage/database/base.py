@@ -4,9 +4,9 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.errors import AuditError
@@ -31,12 +31,26 @@ class DamagedError(DatabaseError):
 
 
 @dataclass(frozen=True)
+class Upgrade:
+    """One step takes a database to its next version, by replacing some tables with new ones."""
+
+    new_tables: Sequence[str]
+    """These are `CREATE TABLE` statements."""
+    fill: Callable[[Execute], None]
+    """This fills the new tables. It must write to no other, as readers run it too."""
+    old_tables: Sequence[str]
+    """These are dropped, so an earlier release that is still running fails and writes nothing."""
+
+
+@dataclass(frozen=True)
 class Schema:
     name: str
     version: int
     application_id: int
     statements: Sequence[str]
     recovery: str = "If it is damaged, delete it."
+    upgrades: Mapping[int, Upgrade] = field(default_factory=dict)
+    """Each is listed under the version that it starts from."""
 
 
 class Database(ABC):
@@ -59,7 +73,11 @@ class Database(ABC):
 
     @abstractmethod
     def transaction(self, write: bool = True) -> AbstractContextManager[Execute]:
-        """One writer at a time, across processes. Durable once the block has ended."""
+        """Open a transaction. Writers take turns, and a write is durable once the block ends.
+
+        The block always sees the current version. A writer upgrades an older database, in this same
+        transaction. A reader gets the new tables as temporary ones, and changes nothing.
+        """
 
     @abstractmethod
     def scrub(self) -> None:
@@ -103,6 +121,28 @@ class Database(ABC):
     def _check_version(self, version: int) -> None:
         if version > self._schema.version:
             raise DatabaseError(f"{self.name}: written by a later release", "Upgrade nlpaudit.")
+
+    def _upgrade(self, execute: Execute, stored_version: int, write: bool) -> None:
+        """Make and fill the tables of each later version. A reader must roll back afterwards."""
+        for version in range(stored_version, self._schema.version):
+            if version not in self._schema.upgrades:
+                raise self.damaged(f"no release has written version {version}")
+            upgrade = self._schema.upgrades[version]
+            for statement in upgrade.new_tables:
+                if not write:
+                    statement = statement.replace("CREATE TABLE", "CREATE TEMP TABLE")
+                execute(self._in_dialect(statement))
+            try:
+                upgrade.fill(execute)
+            except (AttributeError, TypeError, ValueError):
+                raise self.damaged("a row is damaged") from None
+            if write:
+                for table in upgrade.old_tables:
+                    execute(f"DROP TABLE {table}")
+
+    def _in_dialect(self, statement: str) -> str:
+        """Translate a schema's statement, which is written for SQLite, for this database."""
+        return statement
 
     def _failure(self, reason: object) -> DatabaseError:
         return DatabaseError(f"the {self._schema.name} {self.name}: {reason}", self._fix)

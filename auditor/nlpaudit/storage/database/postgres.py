@@ -56,6 +56,7 @@ class PostgresDatabase(Database):
             # The library's message can quote the password.
             raise DatabaseError("that URL", "Write postgresql://USER@HOST:PORT/DATABASE.") from None
         self._url, self._retry_at, self._last_failure = url, 0.0, ""
+        self._is_outdated = False
         place = ":".join(str(parts[key]) for key in ("host", "port") if parts.get(key))
         self.name = f"postgresql://{place}/{parts.get('dbname', '')}"
 
@@ -70,7 +71,7 @@ class PostgresDatabase(Database):
                 execute("CREATE TABLE formats (name TEXT PRIMARY KEY, version INTEGER)")
             if self._version(connection) is None:
                 for statement in self._schema.statements:
-                    execute(re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], statement))
+                    execute(self._in_dialect(statement))
                 for table, owned, _ in execute(_TABLES).fetchall():
                     if owned and not execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
                         _stop_sampling(connection, table)
@@ -100,8 +101,39 @@ class PostgresDatabase(Database):
                 plain = [int(value) if isinstance(value, bool) else value for value in values]
                 return connection.execute(sql.replace("?", "%s"), plain)
 
+            if self._is_outdated:
+                self._bring_up_to_date(connection, execute, write)
             yield execute
-            connection.execute("COMMIT")
+            connection.execute("COMMIT" if write else "ROLLBACK")
+
+    def _bring_up_to_date(self, connection: Any, execute: Execute, write: bool) -> None:
+        """Upgrade the tables, unless another process has done so since this one connected.
+
+        Writers already take turns. The lock on `formats` keeps one from dropping a table between a
+        reader's look at the version and its look at that table.
+        """
+        if not write:
+            # A read-only transaction cannot make temporary tables.
+            connection.execute("SET TRANSACTION READ WRITE; LOCK formats IN ACCESS SHARE MODE")
+        version = self._checked_version(connection)
+        if version == self._schema.version:
+            self._is_outdated = False
+            return
+        try:
+            if write:
+                connection.execute("LOCK formats IN ACCESS EXCLUSIVE MODE")
+                row = (self._schema.version, self._schema.name)
+                execute("UPDATE formats SET version = ? WHERE name = ?", row)
+            self._upgrade(execute, version, write)
+        except psycopg.errors.InsufficientPrivilege as error:
+            problem = f"the {self._schema.name} {self.name}, which this role may not upgrade"
+            raise DatabaseError(
+                f"{problem}: {self._describe(error)}",
+                "Run `audit serve --ledger URL` once, as the role that owns the tables.",
+            ) from None
+
+    def _in_dialect(self, statement: str) -> str:
+        return re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], statement)
 
     def scrub(self) -> None:
         """VACUUM reports success also where it skips a table, or keeps rows for a snapshot."""
@@ -220,11 +252,16 @@ class PostgresDatabase(Database):
             self._last_failure = self._describe(error)
             raise
         if checked:
-            made = self._connection.execute(f"SELECT to_regclass('{NAMESPACE}.formats')").fetchone()
-            version = self._version(self._connection) if made[0] else None
-            if version is None:
-                raise self._failure(f"it has no {self._schema.name} yet")
-            self._check_version(version)
+            self._is_outdated = self._checked_version(self._connection) < self._schema.version
+
+    def _checked_version(self, connection: Any) -> int:
+        """Read the stored version, and refuse a database that has none or a later one."""
+        (formats,) = connection.execute(f"SELECT to_regclass('{NAMESPACE}.formats')").fetchone()
+        version = self._version(connection) if formats else None
+        if version is None:
+            raise self._failure(f"it has no {self._schema.name} yet")
+        self._check_version(version)
+        return version
 
     def _version(self, connection: Any) -> int | None:
         query = f"SELECT version FROM {NAMESPACE}.formats WHERE name = %s"

@@ -59,7 +59,14 @@ class SqliteDatabase(Database):
         with self._connected() as connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+                self._check_version(version)
+                self._upgrade(connection.execute, version, write)
+                if write and version < self._schema.version:
+                    connection.execute(f"PRAGMA user_version = {self._schema.version}")
                 yield connection.execute
+                if not write:
+                    connection.rollback()
 
     def scrub(self) -> None:
         with self._connected() as connection:

@@ -16,7 +16,7 @@ from nlpaudit.storage.merging import parsed_file
 from nlpaudit.storage.signature_files import SEMANTIC
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.workflows.watermark.backup import files_in, put_back
-from nlpaudit_watermark.ledger import HOLE
+from nlpaudit_watermark.ledger import Loss
 from nlpaudit_watermark.rules import Rules
 
 
@@ -47,7 +47,7 @@ def restore(
                 if at is not None:
                     at_ns = int(at.timestamp()) * 10**9
                     for key_id in key_ids:
-                        entries.note(HOLE, key_id, entries.last_time(at_ns), at_ns)
+                        entries.add_loss(Loss(key_id, entries.last_time(at_ns), at_ns))
                 return entries.kinds().total()
 
 
