@@ -5,7 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
-import time
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -163,14 +163,21 @@ def test_a_bad_upstream_gives_an_error_and_never_its_own_words(victim, monkeypat
         ((413, "secret"), 422),
         ((429, "secret", {"retry-after": "7"}), 429),
     ]
+    gave_up = threading.Event()
+
+    def answer_too_late():
+        gave_up.wait(30)
+        return 200, [one]
+
     with proxied(victim, upstream_timeout=2, daily_quota=1) as (tei, ours):
         for reply, status in faults:
             tei.fault = lambda reply=reply: reply
             given = ours.ask("a warm film")
             assert (given.status, "secret" in given.text) == (status, False), reply
         assert given.headers["retry-after"] == "7"
-        tei.fault = lambda: time.sleep(2.5) or (200, [one])
+        tei.fault = answer_too_late
         assert ours.ask("a warm film").kind == (504, "upstream_timeout")
+        gave_up.set()
         tei.fault = None
         # None of those counted toward the quota.
         assert [ours.ask("a warm film").status for _ in range(2)] == [200, 429]
