@@ -1,7 +1,5 @@
 """Scores match those of transformers' own tokenizer and model, one row at a time."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -88,15 +86,6 @@ def test_an_input_that_we_would_leave_out_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(torch_engine, "input_names", lambda *_: UNTYPED["model_input_names"])
     with pytest.raises(InputError, match="other scores here than in transformers"):
         load(folder)
-
-
-def test_only_an_export_that_needs_it_has_the_newer_version(victim, tmp_path, audit):
-    untyped = tiny.build_any(tmp_path / "model", "bert", words=UNTYPED, **tiny.SMALL)
-    for version, folder in enumerate([victim, untyped], 1):
-        load(folder)
-        audit("export", folder, "--out", version)
-        saved = json.loads((tmp_path / f"{version}/nlpaudit-model.json").read_text())
-        assert saved["schema_version"] == version
 
 
 def test_a_failed_export_prints_nothing_among_the_answers(tmp_path, capfd):

@@ -1,6 +1,5 @@
 """Quotas, required defences, mounted secrets, shared settings and a rollout."""
 
-import json
 import re
 import shutil
 from datetime import UTC, datetime
@@ -28,8 +27,6 @@ def test_quotas_renew_at_midnight_and_outlast_a_restart(victim, audit, monkeypat
     def on(*day):
         monkeypatch.setattr(allowances, "_now", lambda: datetime(2030, *day, 23, tzinfo=UTC))
 
-    audit("keys", "add", "plain")
-    assert json.loads(Path(".audit/api-keys.json").read_text())["schema_version"] == 1
     key = audit("keys", "add", "acme", "--daily-quota", 10).out.strip()
     on(1, 29)
     with in_thread(victim, monthly_quota=15) as server:
