@@ -166,7 +166,7 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
         for text, label in zip(texts, stolen, strict=True)
     ]
     copy = start.network(task, 0)
-    finetune(copy, lessons, task.head, Schedule(35, 32, 2e-3, 0), lambda _: None, by_length)
+    finetune(copy, lessons, task.head, Schedule(20, 32, 3e-3, 0), lambda _: None, by_length)
     start.save(copy, Path("copy"))
     report = audit("watermark", "verify", "copy", "--json").json
     assert report["verdict"] == "found"
