@@ -53,7 +53,7 @@ from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 from nlpaudit.workflows.drill.advice import summarise
 from nlpaudit.workflows.drill.defences import Lineup, choose_defences
-from nlpaudit.workflows.drill.settings import DrillSettings
+from nlpaudit.workflows.drill.settings import DrillSettings, with_preset
 from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
 
@@ -81,7 +81,7 @@ def drill(
         )
     queries = queries_of(inputs.examples)
     tongue = language(victim, queries, notices)
-    settings = asked.filled(task.long_queries)
+    settings = with_preset(asked, task.long_queries)
     owner, defences = _read_workspace(space, victim, settings, notices)
     rows = _split(inputs, source, settings, owner, notices)
     corpus = load_corpus(settings.corpus, notices, tongue)
@@ -89,7 +89,7 @@ def drill(
         subject, inputs.loaded, rows, corpus.corpus, compute, space, notices, features=True
     )
     runner, sources, exam = simulation.runner, simulation.sources, simulation.queries
-    lineup = simulation.lineup(tongue, asked.student if asked.has_student else None, asked.base)
+    lineup = simulation.lineup(tongue, asked.student, asked.base)
     wants_best = (
         not asked.thieves or asked.method == "adapt" or any(BEST in name for name in asked.thieves)
     )

@@ -26,10 +26,6 @@ _MAIN_THIEVES = (
 )
 
 
-class _Default(str):
-    """A default that can be told from the same text given on purpose."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class DrillSettings:
     """Each field is a flag of `audit drill`. An empty or None field takes the preset's value."""
@@ -40,7 +36,8 @@ class DrillSettings:
     budget: int | None = None
     rate: float | None = None
     signature: float | None = None
-    student: str = _Default(TINY)
+    student: str | None = None
+    """If given, it is the only model that any thief loads. Otherwise `planned` chooses."""
     method: str = "finetune"
     epochs: int = 3
     base: str | None = None
@@ -71,15 +68,6 @@ class DrillSettings:
         if self.fail_above is not None and not 0 <= self.fail_above <= 1:
             raise InputError("--fail-above is a share from 0 to 1. For 70%, give 0.7.")
 
-    def filled(self, long_queries: bool) -> "DrillSettings":
-        quick = self.preset == "quick"
-        return replace(
-            self,
-            thieves=self.thieves or (_MAIN_THIEVES if quick else THIEVES),
-            defences=self.defences or ("configured", "watermarks", "decoys"),
-            budget=self.budget or (4000 if quick else 16_000) // (5 if long_queries else 1),
-        )
-
     def planned(
         self,
         plain: Thief,
@@ -87,31 +75,65 @@ class DrillSettings:
         best: Thief | None = None,
         more: Sequence[str] = (),
     ) -> tuple["DrillSettings", list[Thief]]:
-        """The filled settings and their thieves. A --student is the only model that any loads.
+        """Give the settings as the drill will run them, and their thieves.
 
-        `plain` and `best` are the default scan's thieves, and `more` join the preset's.
+        `plain` and `best` are the default scan's plain thief and its strongest one. `more` names
+        thieves to add to the preset's.
         """
-        own, chosen = self.filled(long_queries), self.has_student
+        settings = with_preset(self, long_queries)
+        names = list(settings.thieves)
         if not self.thieves:
-            own = replace(own, thieves=(*own.thieves, *[BEST] * bool(best), *more))
-        probed = self.student if chosen else plain.training.student
-        student = (
-            probed if self.method == "probe" or plain.training.student == MULTILINGUAL else None
+            if best:
+                names.append(BEST)
+            names.extend(more)
+        student = self._choose_student(plain, best)
+        settings = replace(settings, thieves=names, student=student)
+        usual = replace(
+            plain,
+            budget=settings.budget or 0,
+            training=Training(self.method, student, self.epochs),
+            seed=self.seed,
         )
-        if self.method == "adapt" and not chosen and best:
-            student = best.training.student
-        own = replace(own, student=student or str(self.student))
-        training = Training(own.method, own.student, own.epochs)
-        usual = replace(plain, budget=own.budget or 0, training=training, seed=own.seed)
 
-        def like(thief: Thief, training: Training) -> Thief:
+        def borrowed_from_scan(thief: Thief, training: Training) -> Thief:
+            """Keep the thief's source and its budget, unless --budget is smaller."""
             budget = min(thief.budget, self.budget or thief.budget)
             return replace(usual, source=thief.source, budget=budget, training=training)
 
-        scans = like(plain, Training(plain.training.method, probed, own.epochs))
-        best = best and like(best, best.training)
-        return own, [parse_thief(name, usual, scans, best) for name in own.thieves]
+        scan_student = plain.training.student if self.student is None else self.student
+        scan_training = Training(plain.training.method, scan_student, self.epochs)
+        scan_thief = borrowed_from_scan(plain, scan_training)
+        best_thief = borrowed_from_scan(best, best.training) if best else None
+        return settings, [parse_thief(name, usual, scan_thief, best_thief) for name in names]
 
-    @property
-    def has_student(self) -> bool:
-        return not isinstance(self.student, _Default)
+    def _choose_student(self, plain: Thief, best: Thief | None) -> str:
+        """Name the encoder of every thief that is not borrowed from the scan."""
+        if self.student is not None:
+            return self.student
+        if self.method == "adapt" and best:
+            return best.training.student
+        if self.method == "probe" or plain.training.student == MULTILINGUAL:
+            return plain.training.student
+        return TINY
+
+
+def with_preset(settings: DrillSettings, long_queries: bool) -> DrillSettings:
+    """Take the thieves, the defences and the budget from the preset, where they are not given.
+
+    `long_queries` hold passages and cost several times more to run, so their budget is a fifth.
+    """
+    thieves: Sequence[str]
+    if settings.preset == "quick":
+        thieves = _MAIN_THIEVES
+        budget = 4000
+    else:
+        thieves = THIEVES
+        budget = 16_000
+    if long_queries:
+        budget //= 5
+    return replace(
+        settings,
+        thieves=settings.thieves or thieves,
+        defences=settings.defences or ("configured", "watermarks", "decoys"),
+        budget=settings.budget or budget,
+    )
