@@ -163,7 +163,8 @@ def test_a_default_drill_says_so_if_it_cannot_get_the_scans_student(
     monkeypatch.setattr(lineup, "plain_thief", lambda *_: missing)
     monkeypatch.setattr(workflow, "best_playable", lambda *_: None)
     small = {"budget": 100, "epochs": 1, "limit": 40, "defences": "marks", "corpus": corpus}
-    usual = DrillSettings(student=settings._Default(student), **small)
+    monkeypatch.setattr(settings, "TINY", str(student))
+    usual = DrillSettings(**small)
     report = workflow.drill(victim, traffic, usual)
     assert ([cell.thief for cell in report.cells], report.skips[-1].what) == (["wiki"], "scan")
     assert any("could not run" in caution for caution in report.cautions)
