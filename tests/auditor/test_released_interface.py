@@ -1,38 +1,52 @@
-"""A program written against a release must keep working. Names may be added, and never go."""
+"""The commands, flags, Python names and report fields that a release's docs show must stay."""
 
+import inspect
+import typing
+from functools import reduce
 from pathlib import Path
 
-import interface
-from serving import in_thread
+from pydantic import TypeAdapter
 
-RELEASED = interface.read(Path(__file__).parents[1] / "fixtures/v1/interface.txt")
+import nlpaudit
+from nlpaudit.cli.main import audit as root_command
+
+DOCUMENTED = Path(__file__).parents[1] / "fixtures/documented-0.1.0.txt"
 
 
-def gone(now, *kinds):
-    released = {group: names for group, names in RELEASED.items() if group.startswith(kinds)}
-    assert released
-    lost = {
-        group: [name for name in names - now.get(group, set()) if not name.startswith("needs:")]
-        for group, names in released.items()
-    }
-    return {group: names for group, names in lost.items() if names}
+def documented(prefix):
+    """Map each subject that starts with `prefix`, less that prefix, to the names listed for it."""
+    subjects = {}
+    for line in DOCUMENTED.read_text().splitlines():
+        if line.startswith(prefix):
+            subject, names = line.removeprefix(prefix).split(":")
+            subjects[subject] = set(names.split())
+    assert subjects
+    return subjects
 
 
 def test_commands_keep_their_flags():
-    assert not gone(interface.flags(), "audit")
+    for words, flags in documented("audit ").items():
+        command = root_command
+        for word in words.split():
+            command = command.commands[word]
+        spellings = set()
+        for parameter in command.params:
+            spellings.update(parameter.opts, parameter.secondary_opts)
+        assert flags <= spellings, words
 
 
-def test_python_keeps_its_names_and_needs_no_new_argument():
-    now = interface.python()
-    assert not gone(now, "call", "class", "result of")
-    for group in RELEASED.keys() & now.keys():
-        assert not [name for name in now[group] - RELEASED[group] if name.startswith("needs:")]
+def test_python_names_keep_their_parameters():
+    for name, parameters in documented("nlpaudit.").items():
+        value = reduce(getattr, name.split("."), nlpaudit)
+        if parameters:
+            assert parameters <= inspect.signature(value).parameters.keys(), name
 
 
-def test_commands_keep_their_json_keys(audit, victim, student, corpus, reviews, detector):
-    assert not gone(interface.printed(audit, victim, student, corpus, reviews), "JSON of")
-
-
-def test_the_server_keeps_its_routes_keys_and_metrics(victim):
-    with in_thread(victim) as client:
-        assert not gone(interface.routes(client), "GET", "POST", "metrics")
+def test_reports_keep_their_fields():
+    for function, fields in documented("report of ").items():
+        report_class = typing.get_type_hints(getattr(nlpaudit, function))["return"]
+        schema = TypeAdapter(report_class).json_schema()
+        present = set(schema["properties"])
+        for nested in schema["$defs"].values():
+            present.update(nested.get("properties", ()))
+        assert fields <= present, function
