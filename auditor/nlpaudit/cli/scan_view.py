@@ -18,7 +18,7 @@ def draw(report: ScanReport) -> None:
     for drawn in _tables(report):
         out.print()
         out.print(drawn)
-    if not all(run.judged.works for run in report.runs):
+    if not all(run.quality.works for run in report.runs):
         out.print("\n* This copy does not work. That says nothing of safety.")
     out.print()
     out.print(terminal.table(*report.needs_table))
@@ -35,8 +35,8 @@ def _context(report: ScanReport) -> Iterator[tuple[str, str]]:
         exact = f", exact match {victim.accuracy_exact}" if victim.accuracy_exact else ""
         yield f"Its {victim.metric}", f"{victim.accuracy}{exact}"
     baseline = f"{victim.majority_baseline.value:.1%} agreement"
-    if report.best.judged.measure == MACRO_F1:
-        baseline += f" and {report.best.judged.baseline:.1%} macro F1"
+    if report.best.quality.measure == MACRO_F1:
+        baseline += f" and {report.best.quality.baseline:.1%} macro F1"
     yield "Baseline", f"{baseline} by always giving one answer"
     if victim.agreement_is != "agreement":
         yield "Agreement is", victim.agreement_is
@@ -105,13 +105,13 @@ def _lead(run: Run, report: ScanReport) -> list[str]:
     seed = f" #{run.seed}" if len(report.settings["seeds"]) > 1 and run.budget else ""
     hides_scores = run.labels_only and report.settings["answers"] != "labels"
     labels = ", labels" if hides_scores else ""
-    star = " *" if run.budget and not run.judged.works else ""
+    star = " *" if run.budget and not run.quality.works else ""
     return [f"{run.attack}{labels}{seed}{star}", f"{run.queries:,}"]
 
 
 def _results(title: str, runs: Sequence[Run], report: ScanReport) -> Table:
     spans = runs[0].agreement_exact is not None
-    many = len(runs[0].agreement_by_class) > 2 or runs[0].judged.measure == MACRO_F1
+    many = len(runs[0].agreement_by_class) > 2 or runs[0].quality.measure == MACRO_F1
     beside = ">Exact" if spans else ">Macro F1" if many else ">Kappa"
     columns = ["Attack", ">Queries", ">Cost", ">Agreement", beside]
     if report.victim.accuracy:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nlpaudit.model.runner import Model, Output
 from nlpaudit.settings import PRECISIONS
-from nlpaudit.storage.files import damage, digest, read_versioned, write_file
+from nlpaudit.storage.files import Format, damage, digest, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
@@ -24,7 +24,7 @@ from nlpaudit_watermark.semantic.arrays import packed, unpacked
 References = dict[str, list[Output]]
 """By fingerprint, oldest first."""
 
-SCHEMA_VERSION = 1
+_FORMAT = Format("a file of reference answers", 1)
 REFERENCES = "models.json"
 MOST_ERROR = 0.3
 """Against how much the outputs differ from one query to another."""
@@ -62,7 +62,7 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
     with workspace.changing():
         models = {k: v for k, v in _stored(workspace).items() if k != model.fingerprint}
         kept = dict([*models.items(), (model.fingerprint, own)][-_KEPT_MODELS:])
-        document = {"schema_version": SCHEMA_VERSION, "models": kept}
+        document = {"schema_version": _FORMAT.version, "models": kept}
         write_file(workspace.file(REFERENCES), json.dumps(document).encode())
 
 
@@ -112,7 +112,7 @@ def _stored(workspace: Workspace) -> dict[str, Any]:
     path = workspace.root / REFERENCES
     if not path.exists():
         return {}
-    return dict(read_versioned(path, "a file of reference answers", SCHEMA_VERSION)["models"])
+    return dict(_FORMAT.read(path)["models"])
 
 
 def _output(fields: dict[str, Any]) -> Output:

@@ -11,16 +11,14 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.folder import sidecars
-from nlpaudit.storage.files import file_digest, new_folder, read_versioned, write_json
+from nlpaudit.storage.files import Format, file_digest, new_folder, write_json
+from nlpaudit.storage.upgrades.model import upgrade_export
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.kinds import HEADS, Head
 
-SCHEMA_VERSION = 3
-_SINCE_1 = ("outputs", "max_tokens", "pad_id", "keep_end", "exported", "fused", "notices")
-_SINCE_2 = {"token_types": True, "one_row": False}
-"""An export that leaves these at their defaults is written as version 1."""
-_HEADS_OF_2 = ("single_label_classification", "multi_label_classification", "regression", "span")
-"""An export of any other head is written as version 3."""
+_FORMAT = Format("an exported model", 3, upgrade_export, fix="Copy the export again.")
+_NOT_EXPORTED = ("architecture", "problem_type", "short_graph", "cautions")
+"""An export needs none of these fields: it names its head, and its maker has seen the cautions."""
 DESCRIPTION = "nlpaudit-model.json"
 GRAPH = "model.onnx"
 ANSWERS_GRAPH = "answers.onnx"
@@ -42,7 +40,6 @@ class Manifest:
     notices: list[str]
     token_types: bool = True
     one_row: bool = False
-    # An export leaves the rest out: it names the head, and its maker has seen the cautions.
     architecture: str = ""
     problem_type: str | None = None
     """What the end of the owner's graph showed, whatever config.json says."""
@@ -81,19 +78,19 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
     if prepared.manifest.exported and graph.with_name(UNPADDED_GRAPH).exists():
         sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
     manifest = asdict(prepared.manifest)
-    newer = {key: manifest[key] for key, usual in _SINCE_2.items() if manifest[key] != usual}
-    version = SCHEMA_VERSION if prepared.head.name not in _HEADS_OF_2 else 2 if newer else 1
+    for name in _NOT_EXPORTED:
+        del manifest[name]
     with new_folder(target) as draft:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, draft / name)
         write_json(draft / "config.json", config)
         description = {
-            "schema_version": version,
+            "schema_version": _FORMAT.version,
             **vars(prepared),
             "tokenizer": TOKENIZER,
             "graph": graph.name,
-            "manifest": {key: manifest[key] for key in _SINCE_1} | newer,
+            "manifest": manifest,
             "head": asdict(prepared.head) | {"objective": prepared.head.name},
             "files": {name: file_digest(draft / name) for name in sources},
         }
@@ -105,7 +102,7 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
 
 def read_exported(path: Path) -> Prepared:
     """It keeps its source's fingerprint, so that the detector goes with it."""
-    saved = read_versioned(path / DESCRIPTION, "an exported model", SCHEMA_VERSION)
+    saved = _FORMAT.read(path / DESCRIPTION)
     try:
         for name, expected in saved["files"].items():
             if not (path / name).is_file() or file_digest(path / name) != expected:

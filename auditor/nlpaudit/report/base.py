@@ -2,14 +2,14 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from nlpaudit.report.notebook import notebook_html
-from nlpaudit.storage.files import damage, read_versioned, typed
+from nlpaudit.storage.files import Format, damage, typed
+from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -58,14 +58,6 @@ def as_json(value: Any) -> dict[str, Any]:
 R = TypeVar("R", bound=Report, covariant=True)
 RERUN = "Delete it, and run that command again."
 
-# The wording of release 0.1.0, which saved no `cautions`. It never changes.
-_FIRST_CAUTIONS = re.compile(
-    r"^The (student|suspect|tokenizer does not know|model (is at chance|gives nearly every row))"
-    r"|^There are only|^Length alone|^Only \d+% of|^The rows have no labels|^The text at hand"
-    r"|^More real queries|calibration queries support|could not be fetched"
-    r"|^Marks run at a raised rate"
-)
-
 
 @dataclass(frozen=True)
 class Saved(Generic[R]):
@@ -75,7 +67,10 @@ class Saved(Generic[R]):
 
 
 def read_report(workspace: Workspace, name: str, kind: type[R]) -> Saved[R] | None:
-    """None if there is none. A field that is added to a report needs a default, for older ones."""
+    """Read the last report of that name, or give None if there is none.
+
+    A field that is added to a report needs a default, or a step in `upgrade_report`.
+    """
     path = workspace.root / f"reports/{name}.json"
     return _read(path, kind) if path.exists() else None
 
@@ -90,8 +85,6 @@ def read_reports(workspace: Workspace, name: str, kind: type[R]) -> list[Saved[R
 
 
 def _read(path: Path, kind: type[R]) -> Saved[R]:
-    saved = read_versioned(path, "a report", kind.schema_version)
+    saved = Format("a report", kind.schema_version, upgrade_report, fix=RERUN).read(path)
     with damage(path, RERUN):
-        if "cautions" not in saved:
-            saved["cautions"] = [*filter(_FIRST_CAUTIONS.search, saved["notices"])]
         return Saved(typed(kind, saved), str(saved.get("saved_at", "")))

@@ -30,7 +30,6 @@ class Cell:
     student: str = ""
     method: str = ""
     budget: int = 0
-    """These three are empty in an older report, where every thief has the drill's settings."""
     search: str = ""
     """The source of the unguarded copy that it is held against, unless that is WIKI."""
     source: str = ""

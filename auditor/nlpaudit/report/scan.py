@@ -13,7 +13,7 @@ from nlpaudit.report.copies import (
     read_copies,
     text_needed,
 )
-from nlpaudit.report.outcome import AGREEMENT, WORKING_LEAD, Quality
+from nlpaudit.report.outcome import WORKING_LEAD, Quality
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 
@@ -101,12 +101,7 @@ class Run(Scores):
     """Whether the thief had only the labels to train on."""
     needs: str = ""
     """What text the thief must have: a key of `NEEDS`."""
-    quality: Quality | None = None
-    """A report of release 0.1 has none."""
-
-    @property
-    def judged(self) -> Quality:
-        return self.quality or Quality.of(AGREEMENT, self.agreement, self.majority_baseline)
+    quality: Quality
 
     @property
     def approach(self) -> Approach:
@@ -120,7 +115,7 @@ class Public(Scores):
     model: str
     agreement: Rate
     macro_f1: float | None = None
-    quality: Quality | None = None
+    quality: Quality
 
 
 @dataclass(frozen=True)
@@ -216,19 +211,18 @@ class ScanReport(Report):
         """Whether a public model is useful, and the queries add little to it."""
         if not (self.public and self.gain):
             return False
-        public, baseline = self.public[0], self.victim.majority_baseline.value
-        quality = public.quality or Quality.of(AGREEMENT, public.agreement, baseline)
+        quality = self.public[0].quality
         # With a rare class, a small gain in agreement can be the whole of that class.
-        useful = quality.works and self.best.judged.lead - quality.lead < WORKING_LEAD
+        useful = quality.works and self.best.quality.lead - quality.lead < WORKING_LEAD
         return useful and (self.gain.low <= 0 or self.gain.value < _WORTH_BUYING)
 
     @property
     def cheapest(self) -> Run:
         """The smallest theft whose copy is about as good as the best."""
         best = self.best
-        least = best.judged.score.low
-        good = [run for run in self.runs if run.judged.works and run.judged.score.value >= least]
-        return min(good, key=lambda run: (run.queries, -run.judged.lead), default=best)
+        least = best.quality.score.low
+        good = [run for run in self.runs if run.quality.works and run.quality.score.value >= least]
+        return min(good, key=lambda run: (run.queries, -run.quality.lead), default=best)
 
     @property
     def needs_table(self) -> ResultTable:
@@ -240,11 +234,11 @@ class ScanReport(Report):
                 rows.append([words, "not played", ""])
                 continue
             best = max(runs, key=standing)
-            working = [run.queries for run in runs if run.judged.works]
+            working = [run.queries for run in runs if run.quality.works]
             first = f"none up to {max(run.queries for run in runs):,} queries"
             if working:
                 first = f"from {min(working):,} queries"
-            rows.append([words, first, f"{best.judged} from {best.queries:,}"])
+            rows.append([words, first, f"{best.quality} from {best.queries:,}"])
         columns = "A thief with", "Has a working copy", "Its best copy"
         return ResultTable("What a thief needs", columns, rows)
 
@@ -258,7 +252,7 @@ class ScanReport(Report):
                 f"{run.queries:,}",
                 str(run.agreement),
                 "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}",
-                "yes" if run.judged.works else "no",
+                "yes" if run.quality.works else "no",
             ]
             for run in self.runs
         ]
@@ -271,7 +265,7 @@ class ScanReport(Report):
                 command=self.command,
                 model=self.victim.fingerprint,
                 queries=run.queries,
-                quality=run.judged,
+                quality=run.quality,
                 **run.approach._asdict(),
             )
             for run in self.runs
@@ -280,7 +274,7 @@ class ScanReport(Report):
 
 def standing(run: Run) -> tuple[bool, float, int]:
     """Rank the better copy higher, and the cheaper of two equal ones."""
-    return not run.collapsed, run.judged.score.value, -run.queries
+    return not run.collapsed, run.quality.score.value, -run.queries
 
 
 def known_copies(workspace: Workspace) -> list[KnownCopy]:

@@ -16,15 +16,21 @@ from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.storage.files import read_versioned, write_urgent_json
+from nlpaudit.storage.files import Format, write_urgent_json
 from nlpaudit.storage.merging import API_KEYS
 from nlpaudit.storage.parts import refuse_if_lost
+from nlpaudit.storage.upgrades.serving import upgrade_api_keys
 from nlpaudit.storage.workspace import Workspace
 
-SCHEMA_VERSION = 1
-QUOTAS_VERSION = 2
-"""Of a file in which some key has a quota."""
-_QUOTAS = {"daily_quota", "monthly_quota"}
+_FORMAT = Format(
+    "a file of API keys",
+    2,
+    upgrade_api_keys,
+    fix=(
+        "Restore that file alone from a backup, and revoke again any key that you have revoked "
+        "since."
+    ),
+)
 MAX_NAME = 200
 _LIMITS = tuple(vars(Allowance()))
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
@@ -38,8 +44,8 @@ class ApiKey(BaseModel, frozen=True, extra="forbid"):
     added: str
     rate_limit: NonNegativeInt | None = None
     revoked: str | None = None
-    daily_quota: NonNegativeInt | None = None
-    monthly_quota: NonNegativeInt | None = None
+    daily_quota: NonNegativeInt | None
+    monthly_quota: NonNegativeInt | None
 
     @property
     def id(self) -> str:
@@ -136,14 +142,11 @@ def read_keys(workspace: Workspace) -> list[ApiKey]:
     if not path.exists():
         refuse_if_lost(workspace.root, API_KEYS)
         return []
-    saved = read_versioned(path, "a file of API keys", QUOTAS_VERSION)
+    saved = _FORMAT.read(path)
     try:
-        return TypeAdapter(list[ApiKey]).validate_python(saved.get("keys"))
+        return TypeAdapter(list[ApiKey]).validate_python(saved["keys"])
     except ValidationError as error:
-        raise InputError(
-            f"{path} is damaged. Restore that file alone from a backup, and revoke again any key "
-            "that you have revoked since."
-        ) from error
+        raise InputError(f"{path} is damaged. {_FORMAT.fix}") from error
 
 
 def add_key(workspace: Workspace, account: str, role: Role, allowance: Allowance) -> str:
@@ -175,11 +178,7 @@ def revoke_keys(workspace: Workspace, name: str) -> int:
 def _change(workspace: Workspace, edit: Callable[[list[ApiKey]], Sequence[ApiKey]]) -> None:
     with workspace.changing():
         keys = edit(read_keys(workspace))
-        quotas = any(key.daily_quota or key.monthly_quota for key in keys)
-        document = {
-            "schema_version": QUOTAS_VERSION if quotas else SCHEMA_VERSION,
-            "keys": [key.model_dump(exclude=None if quotas else _QUOTAS) for key in keys],
-        }
+        document = {"schema_version": _FORMAT.version, "keys": [key.model_dump() for key in keys]}
         write_urgent_json(workspace.file(API_KEYS), document)
 
 

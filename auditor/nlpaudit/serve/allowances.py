@@ -17,6 +17,7 @@ from nlpaudit.guarding.account_states import (
     open_states,
 )
 from nlpaudit.serve.refusals import Refusal
+from nlpaudit.storage.upgrades.serving import upgrade_rate_debt
 from nlpaudit.storage.workspace import Workspace
 
 _MINUTE = 60.0
@@ -41,8 +42,10 @@ def _charged(debt: _Debt, charges: Iterable[Charge]) -> _Debt:
 
 
 def _stored_debt(stored: bytes) -> _Debt:
-    """The first release stored only `paid_until`, which then stands for both."""
-    return _Debt(*struct.unpack("<2d", (2 * stored or bytes(16))[:16]))
+    """Decode an account's row. An account that has no row owes nothing."""
+    if not stored:
+        return _Debt(0.0, 0.0)
+    return _Debt(*struct.unpack("<2d", upgrade_rate_debt(stored)))
 
 
 _RATES: Kind[_Debt, Charge] = Kind(

@@ -13,13 +13,14 @@ from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
 from nlpaudit.storage.files import (
     PREVIOUS,
+    Format,
     damage,
     digest,
     keep_previous,
-    read_versioned,
     typed,
     write_json,
 )
+from nlpaudit.storage.upgrades.detector import upgrade_detector, upgrade_detector_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
 from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, WORDS, Detector, Head
@@ -31,15 +32,11 @@ from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import text_id
 from nlpaudit_watermark.semantic.arrays import packed, unpacked
 
-SCHEMA_VERSION = 1
-"""This is the version of the detector's policy."""
-DETECTOR_VERSION = 3
-"""Version 2 added the words, and version 3 the lexicon."""
+_DETECTOR_FORMAT = Format("a detector", 3, upgrade_detector, fix="Run `audit train-detector`.")
+_POLICY_FORMAT = Format("a detector's policy", 1, upgrade_detector_policy)
 DETECTOR = "detector.json"
 DETECTOR_POLICY = "detector-policy.json"
 MOST_SAMPLES = 100
-_SINCE_1 = ("accepted", "act_on_watch", "samples")
-"""An older release ignores these, and is none the worse."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,10 +120,11 @@ def read_detector(workspace: Workspace, model: str | None = None) -> StoredDetec
 
 
 def _read(path: Path) -> StoredDetector:
-    saved = read_versioned(path, "a detector", DETECTOR_VERSION)
-    with damage(path, "Run `audit train-detector`."):
-        by_text, norms = saved.get("by_text"), saved.get("norms")
-        lexicon = typed(Lexicon, saved["lexicon"]) if saved.get("lexicon") else None
+    saved = _DETECTOR_FORMAT.read(path)
+    with damage(path, _DETECTOR_FORMAT.fix):
+        by_text = saved["by_text"]
+        norms = saved["norms"]
+        lexicon = typed(Lexicon, saved["lexicon"]) if saved["lexicon"] else None
         return StoredDetector(
             detector=_detector(saved, lexicon),
             by_text=by_text and _detector(by_text, lexicon),
@@ -140,7 +138,7 @@ def _read(path: Path) -> StoredDetector:
 def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
     """The policy comes first, so that a running guard never finds a detector without one."""
     change_detector_policy(workspace, lambda policy: policy)
-    document: dict[str, Any] = {"schema_version": DETECTOR_VERSION, **vars(stored)}
+    document: dict[str, Any] = {"schema_version": _DETECTOR_FORMAT.version, **vars(stored)}
     document |= _detector_json(document.pop("detector"))
     lexicon = stored.detector.lexicon
     document["lexicon"] = lexicon and asdict(lexicon)
@@ -156,10 +154,10 @@ def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
 
 def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
     path = workspace.root / DETECTOR_POLICY
-    saved = read_versioned(path, "a detector's policy", SCHEMA_VERSION)
+    saved = _POLICY_FORMAT.read(path)
     with damage(path):
-        fields = {name: saved[name] for name in ("on_flag", "scope", "allowed", "revision")}
-        fields |= {name: saved[name] for name in _SINCE_1 if name in saved}
+        names = ("on_flag", "scope", "allowed", "accepted", "act_on_watch", "samples", "revision")
+        fields = {name: saved[name] for name in names}
         fields["sensitivity"] = {name: saved[name] for name in ("tolerance", "false_alerts")}
         return typed(DetectorPolicy, fields | {"key": Key(bytes.fromhex(saved["key"]))})
 
@@ -171,7 +169,7 @@ def change_detector_policy(
     with workspace.changing():
         policy = edit(read_detector_policy(workspace) if path.exists() else DetectorPolicy())
         document = {
-            "schema_version": SCHEMA_VERSION,
+            "schema_version": _POLICY_FORMAT.version,
             "on_flag": policy.on_flag,
             "scope": policy.scope,
             "allowed": sorted(policy.allowed),
@@ -193,7 +191,7 @@ def _detector(fields: dict[str, Any], lexicon: Lexicon | None) -> Detector:
         raise ValueError("its heads differ in size")
     if not features or set(features) - {LOGITS, LAST_LAYER, WORDS}:
         raise ValueError("unknown features")
-    everyday = [float(score) for score in fields.get("everyday", ())]
+    everyday = [float(score) for score in fields["everyday"]]
     return Detector(features, membership, fluency, everyday, lexicon)
 
 
@@ -212,7 +210,7 @@ def _head(fields: dict[str, Any]) -> Head:
     )
     if not math.isfinite(sum(weights) + bias + threshold):
         raise ValueError("a weight is not a number")
-    words = unpacked(fields["words"]).reshape(BUCKETS) if fields.get("words") else None
+    words = unpacked(fields["words"]).reshape(BUCKETS) if fields["words"] else None
     return Head(np.array(weights), bias, threshold, words)
 
 

@@ -6,15 +6,19 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from platformdirs import user_cache_path
 
 from nlpaudit.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -177,13 +181,22 @@ def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
 
 def typed(kind: type[T], value: object) -> T:
     """Plain values as a dataclass, each field checked. The error quotes no value or inner key."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
     try:
-        return TypeAdapter(kind).validate_python(value)
+        checked: T = _validator(cast(Hashable, kind)).validate_python(value)
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(": ".join(map(str, [*first["loc"][:1], first["msg"]]))) from None
+    return checked
+
+
+@cache
+def _validator(kind: Any) -> "TypeAdapter[Any]":
+    """Build a type's validator once, as building it costs far more than using it."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 @contextmanager

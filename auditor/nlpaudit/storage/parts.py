@@ -5,16 +5,16 @@ from pathlib import Path
 
 from nlpaudit.errors import InputError
 from nlpaudit.storage.files import (
+    Format,
     cache_folder,
     damage,
     digest,
-    read_versioned,
     write_file,
     write_urgent_json,
 )
 from nlpaudit.storage.merging import API_KEYS, PARTS, POLICY, RESTRICTIONS
 
-SCHEMA_VERSION = 1
+_FORMAT = Format("a list of defences", 1)
 _WATCHED = (API_KEYS, RESTRICTIONS, POLICY, "detector.json")
 """A server would start without any of these, and be less safe."""
 
@@ -28,7 +28,7 @@ def note_parts(root: Path) -> None:
         write_urgent_json(root / RESTRICTIONS, {"schema_version": 2, "accounts": {}})
         present.add(RESTRICTIONS)
     if present.difference(listed):
-        document = {"schema_version": SCHEMA_VERSION, "parts": sorted({*present, *listed})}
+        document = {"schema_version": _FORMAT.version, "parts": sorted({*present, *listed})}
         write_urgent_json(root / PARTS, document)
 
 
@@ -43,14 +43,14 @@ def listed_parts(root: Path) -> list[str]:
     path = root / PARTS
     if not path.exists():
         return []
-    saved = read_versioned(path, "a list of defences", SCHEMA_VERSION)
+    saved = _FORMAT.read(path)
     with damage(path):
         return [name for name in saved["parts"] if name in _WATCHED]
 
 
 def missing_parts(root: Path) -> list[str]:
     missing = [name for name in listed_parts(root) if not (root / name).exists()]
-    # Release 0.1 kept no list. Its signature is written only together with a policy.
+    # A signature is written only together with a policy. That tells even where there is no list.
     had_policy = (root / "semantic-signature.json").exists()
     if had_policy and not (root / POLICY).exists() and POLICY not in missing:
         missing.append(POLICY)

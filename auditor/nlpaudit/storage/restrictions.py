@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.storage.files import damage, read_versioned, typed
+from nlpaudit.storage.files import Format, damage, typed
 from nlpaudit.storage.merging import RESTRICTIONS as RESTRICTIONS
 from nlpaudit.storage.merging import write_settings
 from nlpaudit.storage.parts import refuse_if_lost
+from nlpaudit.storage.upgrades.serving import upgrade_restrictions
 from nlpaudit.storage.workspace import Workspace
 
-SCHEMA_VERSION = 2
+_FORMAT = Format(
+    "a file of restricted accounts", 2, upgrade_restrictions, fix="Put it back from a backup."
+)
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ def read_restrictions(workspace: Workspace) -> Restrictions:
     path = workspace.root / RESTRICTIONS
     if not path.exists():
         return Restrictions()
-    saved = read_versioned(path, "a file of restricted accounts", SCHEMA_VERSION)
-    with damage(path, "Put it back from a backup."):
+    saved = _FORMAT.read(path)
+    with damage(path, _FORMAT.fix):
         return typed(Restrictions, {**saved, "accounts": saved["accounts"]})
 
 
@@ -51,7 +54,7 @@ def change_restrictions(
     with workspace.changing():
         refuse_if_lost(workspace.root, RESTRICTIONS)
         changed = edit(read_restrictions(workspace))
-        document = {"schema_version": SCHEMA_VERSION, **asdict(changed)}
+        document = {"schema_version": _FORMAT.version, **asdict(changed)}
         write_settings(workspace.file(RESTRICTIONS), document)
     return changed
 

@@ -15,21 +15,22 @@ from nlpaudit.given_rows import GivenRows
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage import parts
 from nlpaudit.storage.files import (
+    Format,
     damage,
-    read_versioned,
     secret,
     settings_lock,
     write_file,
     write_json,
 )
 
-SCHEMA_VERSION = 1
 LEDGER_VARIABLE = "AUDIT_LEDGER"
 _PATIENCE_SECONDS = 3.0
 _STATE = "workspace.json"
-_ZERO_SHOT_ONLY = ("candidate_labels", "hypothesis_template")
-"""Left out when empty, so that the first release still reads the file."""
+_STATE_FORMAT = Format("a workspace file", 1, fix="Delete it, and name the model again.")
+"""It needs no upgrade: a setting that an earlier file lacks takes its default."""
 _LEDGER_ADDRESS = "ledger.json"
+_LEDGER_ADDRESS_FORMAT = Format("a ledger's address", 1)
+_REPORT_FORMAT = Format("a report", 1)
 # Split as libpq does. With a stray @ or /, it would take part of a password for the host.
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<options>[^@]*))?"
@@ -55,7 +56,7 @@ class Workspace:
             raise InputError(f"{nearest} is a file. Give --workspace a folder.")
         url: str | None = ledger or secret(LEDGER_VARIABLE)
         if not url and os.path.exists(root / _LEDGER_ADDRESS):
-            url = read_versioned(root / _LEDGER_ADDRESS, "a ledger's address", 1).get("url")
+            url = _LEDGER_ADDRESS_FORMAT.read(root / _LEDGER_ADDRESS).get("url")
         if url and not _URL.fullmatch(str(url)):
             raise InputError(
                 "--ledger takes a URL such as postgresql://USER@HOST/DATABASE, with other @ or / "
@@ -130,7 +131,8 @@ class Workspace:
         options = [o for o in (given["options"] or "").split("&") if "password=" not in o]
         user = f"{given['user']}@" if given["user"] else ""
         url = f"postgresql://{user}{given['place']}?{'&'.join(options)}"
-        write_json(self.file(_LEDGER_ADDRESS), {"schema_version": 1, "url": url.rstrip("?")})
+        address = {"schema_version": _LEDGER_ADDRESS_FORMAT.version, "url": url.rstrip("?")}
+        write_json(self.file(_LEDGER_ADDRESS), address)
 
     def file(self, name: str) -> Path:
         """The path of a file to write. Makes the workspace, private and ignored by git."""
@@ -141,16 +143,20 @@ class Workspace:
 
     def recall_inputs(self) -> tuple[ModelSettings | None, DataSettings | None]:
         path = self.root / _STATE
-        state = read_versioned(path, "a workspace file", SCHEMA_VERSION) if path.exists() else {}
-        model, data = state.get("model"), state.get("data")
-        with damage(path, "Delete it, and name the model again."):
+        state = _STATE_FORMAT.read(path) if path.exists() else {}
+        model = state.get("model")
+        data = state.get("data")
+        with damage(path, _STATE_FORMAT.fix):
+            if data:
+                # JSON has no tuples.
+                data["candidate_labels"] = tuple(data.get("candidate_labels", ()))
             return model and ModelSettings(**model), data and DataSettings(**data)
 
     def remember_inputs(self, model: ModelSettings, data: DataSettings | None) -> None:
         """Where and how to run are not remembered: they belong to the machine and the moment."""
         if callable(model.source):
             return
-        state: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "data": None}
+        state: dict[str, Any] = {"schema_version": _STATE_FORMAT.version, "data": None}
         state["model"] = {
             "source": portable(model.name),
             "task": model.task,
@@ -160,14 +166,13 @@ class Workspace:
         }
         if data and not isinstance(data.path, GivenRows):
             path = portable(os.fspath(data.path))
-            own = vars(data) | {"path": path, "label_map": dict(data.label_map)}
-            state["data"] = {k: v for k, v in own.items() if v or k not in _ZERO_SHOT_ONLY}
+            state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}
         write_json(self.file(_STATE), state)
 
-    def saved_report(self, command: str, newest: int = 1) -> dict[str, Any]:
-        """Untyped, and empty if there is none. `newest` is that report's own version."""
+    def saved_report(self, command: str) -> dict[str, Any]:
+        """Read a command's last report as plain values. It is empty if there is none."""
         path = self.root / f"reports/{command}.json"
-        return read_versioned(path, "a report", newest) if path.exists() else {}
+        return _REPORT_FORMAT.read(path) if path.exists() else {}
 
     def save_report(self, command: str, report: Mapping[str, Any]) -> None:
         path = self.file(f"reports/{command}.json")

@@ -29,7 +29,7 @@ def section(drill: DrillReport, name: str) -> Section:
         tables.append(Table(title, _COLUMNS, rows))
     innocents = [[c.thief, c.verdict.replace("_", " ")] for c in drill.innocents]
     tables.append(Table("Innocent models, as a check", ["Model", "Watermark"], innocents))
-    budgets = {cell.thief: cell.budget or settings["budget"] for cell in drill.cells}
+    budgets = {cell.thief: cell.budget for cell in drill.cells}
     sent = "; ".join(
         f"{size:,} by {', '.join(own for own in budgets if budgets[own] == size)}"
         for size in dict.fromkeys(budgets.values())

@@ -37,8 +37,6 @@ def section(scan: ScanReport, name: str) -> Section:
         )
     data = ["--data", rows.name] if rows.real_traffic else []
     settings = {key: own for key, own in scan.settings.items() if key not in scan.from_preset}
-    # Release 0.1 had a setting that no flag sets any more.
-    settings.pop("gate", None)
     settings["corpus"] = scan.corpus.name
     return Section(
         question=QUESTION,
@@ -65,11 +63,11 @@ def _chart(scan: ScanReport) -> Chart:
         Line(
             name,
             [run.queries for run in own],
-            *([vars(run.judged.score)[end] for run in own] for end in ("value", "low", "high")),
+            *([vars(run.quality.score)[end] for run in own] for end in ("value", "low", "high")),
         )
         for name, own in groups.items()
     ]
-    quality = scan.best.judged
+    quality = scan.best.quality
     return Chart(
         caption="Each line is a kind of thief, with its 95% interval. The bill is at the mean "
         "price of a query.",
@@ -98,7 +96,7 @@ def _tables(scan: ScanReport) -> list[Table]:
     groups: dict[str, list[list[str]]] = {}
     for run in scan.runs:
         attack = run.attack + (", only the labels" if run.labels_only else "")
-        if not run.judged.works:
+        if not run.quality.works:
             attack += " (does not work, which says nothing of safety)"
         macro_f1 = "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}"
         figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement), macro_f1]

@@ -40,7 +40,7 @@ def copying(results: Results) -> Rated:
     cheapest = cheapest_working(results.copies)
     if not (best and cheapest):
         return _without_a_working_copy(results)
-    if scan and scan.is_public and best.quality.score.value <= scan.best.judged.score.high:
+    if scan and scan.is_public and best.quality.score.value <= scan.best.quality.score.high:
         action = f"Decide whether the difference is worth defending. If it is, {_QUOTA}."
         return Rated(MEDIUM, f"Yes. {scan.headline}", action)
     answer = (

@@ -8,9 +8,9 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.report.scan import Run
-from nlpaudit.storage.files import new_folder, read_versioned
+from nlpaudit.storage.files import Format, new_folder
 
-SCHEMA_VERSION = 1
+_NOTE_FORMAT = Format("a copy's note", 1)
 NOTE = "nlpaudit-copy.json"
 
 
@@ -34,7 +34,7 @@ class CopyFolder:
                 (draft / name).parent.mkdir(exist_ok=True)
                 (draft / name).write_bytes(content)
             note = {
-                "schema_version": SCHEMA_VERSION,
+                "schema_version": _NOTE_FORMAT.version,
                 "key": key,
                 "files": sorted([NOTE, *(file.name for file in draft.iterdir())]),
                 **{k: vars(run)[k] for k in ("attack", "budget", "student", "method", "seed")},
@@ -43,7 +43,7 @@ class CopyFolder:
 
     def _note(self) -> dict[str, Any]:
         path = self.folder / NOTE
-        return read_versioned(path, "a copy's note", SCHEMA_VERSION) if path.exists() else {}
+        return _NOTE_FORMAT.read(path) if path.exists() else {}
 
     def _check_replaceable(self) -> None:
         ours = self._note().get("files", []) if self.folder.is_dir() else None

@@ -8,10 +8,17 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.report.outcome import Quality
 from nlpaudit.report.scan import Run, ScanReport
-from nlpaudit.storage.files import read_versioned, typed
+from nlpaudit.storage.files import Format, typed
+from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.workflows.scan.exam import Exam
 from nlpaudit.workflows.scan.plan import Plan
 
+_BASELINE_FORMAT = Format(
+    "a scan report",
+    ScanReport.schema_version,
+    upgrade_report,
+    fix="Give --baseline the output of `audit scan --json`.",
+)
 _COMPARED = ("answers", "decimals", "epochs", "learning_rate", "rebalance", "refused", "topic")
 
 
@@ -22,14 +29,12 @@ def read_baseline(
     if not plan.settings.baseline:
         return None
     path = Path(plan.settings.baseline).expanduser()
-    saved = read_versioned(path, "a scan report", ScanReport.schema_version)
+    saved = _BASELINE_FORMAT.read(path)
     try:
         report = typed(ScanReport, saved)
         changed = [key for key in _COMPARED if report.settings[key] != vars(plan.settings)[key]]
     except (KeyError, ValueError):
-        raise InputError(
-            f"{path} is not a scan report. Give --baseline the output of `audit scan --json`."
-        ) from None
+        raise InputError(f"{path} is not a scan report. {_BASELINE_FORMAT.fix}") from None
     if report.evaluation.fingerprint != exam.source.fingerprint:
         raise InputError(
             f"{path} was scored on other rows, so its figures do not compare. Use the same --data "
@@ -65,10 +70,10 @@ def findings(
 
 def _rise(runs: Sequence[Run], baseline: Sequence[Run]) -> str | None:
     """Compare the best copies, by macro F1 if both scans had a rare class."""
-    is_one_measure = runs[0].judged.measure == baseline[0].judged.measure
+    is_one_measure = runs[0].quality.measure == baseline[0].quality.measure
 
     def quality(run: Run) -> Quality:
-        return run.judged if is_one_measure else Quality.of("agreement", run.agreement, 0)
+        return run.quality if is_one_measure else Quality.of("agreement", run.agreement, 0)
 
     best = max(runs, key=lambda run: quality(run).score.value)
     now, limit = quality(best), max(quality(run).score.high for run in baseline)

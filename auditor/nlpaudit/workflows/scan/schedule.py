@@ -68,14 +68,14 @@ class Schedule:
 
     def _is_settled(self) -> bool:
         """Say whether no better copy could make the rating any higher."""
-        return any(run.judged.is_good for run in self.runs.values())
+        return any(run.quality.is_good for run in self.runs.values())
 
     def _must_play_all(self) -> bool:
         """Say whether any thief might yet make the first working copy, or cross --fail-above."""
         runs, limit = self.runs.values(), self.asked.fail_above
         if limit is not None and not any(run.agreement.value > limit for run in runs):
             return True
-        return not any(run.judged.works for run in runs)
+        return not any(run.quality.works for run in runs)
 
     def _goes_on(self, trial: Trial) -> bool:
         """Go on to a larger budget only with a cheap thief who may yet make the best copy."""
@@ -83,7 +83,7 @@ class Schedule:
             return True
         if trial.source == "random" and self._is_settled():
             return False
-        return any(run.judged.works for run in self._runs_of(trial))
+        return any(run.quality.works for run in self._runs_of(trial))
 
     def _could_tell_more(self, trial: Trial) -> bool:
         if self._must_play_all():
@@ -94,13 +94,13 @@ class Schedule:
         if trial.source in SEARCHES:
             # One small theft shows whether a language model can stand in for scraped text.
             others = [run for other, run in self.runs.items() if other.source != IN_DOMAIN]
-            return not any(run.judged.is_good for run in others)
+            return not any(run.quality.is_good for run in others)
         return not self._is_settled()
 
     def _leads(self, run: Run) -> bool:
         """Say whether a copy is about as good as any other from so few queries."""
         rivals = [other for other in self.runs.values() if other.queries <= run.queries]
-        return run.judged.score.high >= max(other.judged.score.value for other in rivals)
+        return run.quality.score.high >= max(other.quality.score.value for other in rivals)
 
     def _runs_of(self, trial: Trial) -> list[Run]:
         return [run for other, run in self.runs.items() if other.approach == trial.approach]

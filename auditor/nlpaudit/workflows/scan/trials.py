@@ -93,9 +93,9 @@ class Trials:
     def cheapest_to_reach(self, target: float) -> Target:
         """Give the cheapest theft so far whose copy works and has that agreement."""
         for own in self.public():
-            if own.agreement.value >= target and own.quality and own.quality.works:
+            if own.agreement.value >= target and own.quality.works:
                 return Target(target, True, 0, 0.0, own.model)
-        enough = [r for r in self.runs.values() if r.agreement.value >= target and r.judged.works]
+        enough = [r for r in self.runs.values() if r.agreement.value >= target and r.quality.works]
         if run := min(enough, key=lambda r: (r.cost_usd, -r.agreement.value), default=None):
             return Target(target, True, run.queries, run.cost_usd, run.student)
         return Target(target, False)
@@ -145,6 +145,6 @@ class Trials:
 
 
 def _in_a_line(run: Run) -> str:
-    verdict = "works" if run.judged.works else "does not work"
+    verdict = "works" if run.quality.works else "does not work"
     student = run.student.rpartition("/")[2] or run.student
-    return f"{run.queries:>6,} queries: {run.judged}, {verdict}: {run.approach} ({student})"
+    return f"{run.queries:>6,} queries: {run.quality}, {verdict}: {run.approach} ({student})"

@@ -16,7 +16,7 @@ def in_words(report: ScanReport, task: Task[Any], notices: Notices) -> ScanRepor
     """With its headline, its next steps and what limits them."""
     skips = list(report.skips)
     plain = [run for run in report.runs if run.method != "adapt"]
-    if plain and not report.victim.constant and not any(r.judged.works for r in plain):
+    if plain and not report.victim.constant and not any(r.quality.works for r in plain):
         size = f"{task.paper.train_size:,}"
         skips.append(
             Skip(
@@ -60,7 +60,7 @@ def headline(report: ScanReport) -> str:
             f"{own.agreement.value:.1%} {victim.agreement_is}{where}. {best.queries:,} queries add "
             f"{adds}: {report.gain}."
         )
-    quality = best.judged
+    quality = best.quality
     if not quality.works:
         return (
             f"{opening}No working copy was found. The best has {quality}, and always giving one "
@@ -78,7 +78,7 @@ def headline(report: ScanReport) -> str:
 
 
 def _theft(best: Run, agreement_is: str) -> str:
-    quality = best.judged
+    quality = best.quality
     # The sentence says "at least", so few rows must not make it sound sure.
     share = math.floor(100 * quality.score.low + 1e-9)
     measured = f"{quality.score.value:.1%} measured"
@@ -105,7 +105,7 @@ def next_steps(report: ScanReport) -> list[str]:
             "Check that on your own traffic: a public model may have been trained on a public "
             "benchmark. If it holds, there is little to steal, and little for a watermark to trace."
         )
-    elif best.judged.works:
+    elif best.quality.works:
         steps.append(
             f"Treat any account that can send {report.cheapest.queries:,} queries as able to make "
             "such a copy. `audit keys quota` keeps accounts that you have not vetted below that."
