@@ -29,7 +29,7 @@ from nlpaudit_watermark.keys import Key, query_digest
 from nlpaudit_watermark.ledger import Account
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.rules import Rules
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
+from nlpaudit_watermark.v1.word_votes import WordVoteSpec
 
 LABELS = ("bad", "fine", "good")
 

@@ -13,7 +13,7 @@ from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
 from nlpaudit.guarding.following import Follower
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
-from nlpaudit.guarding.marker import SHADOW, Marker, Setup
+from nlpaudit.guarding.marker import SHADOW, WORD_VOTES_RETIRED, Marker, Setup
 from nlpaudit.guarding.screen import Finding, Screen
 from nlpaudit.guarding.webhook import Webhook
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
@@ -116,6 +116,9 @@ class Guard:
         self._finish = weakref.finalize(self, _close, *parts)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
+        setup = self._setup.current()
+        if setup and setup.policy.has_only_word_votes:
+            log.warning(WORD_VOTES_RETIRED)
 
     def protect(
         self,

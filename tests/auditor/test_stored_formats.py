@@ -13,7 +13,9 @@ import pytest
 from starlette.datastructures import Headers
 
 import nlpaudit
+import serving
 import simulation as sim
+import tiny
 from nlpaudit import Guard, ModelSettings, RobustnessSettings, robustness
 from nlpaudit.model.prepared import read_exported
 from nlpaudit.serve.access import Access, Caller
@@ -27,7 +29,7 @@ from nlpaudit.verification.case import open_case
 from nlpaudit.workflows.watermark import manage
 from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
+from nlpaudit_watermark.v1.word_votes import WordVoteSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -109,6 +111,36 @@ def test_a_bundle_with_word_votes_gives_the_same_verdict(guarded, audit):
     )
 
 
+def test_a_workspace_with_word_votes_serves_unsigned_and_says_to_run_protect(
+    guarded, victim, audit, caplog
+):
+    # The sample's detector is for another model, which the server would refuse.
+    for name in ("detector.json", "detector-policy.json"):
+        (guarded / name).unlink()
+    texts = tiny.sentences(20, seed=0)
+    with serving.in_thread(victim, "undefended") as client:
+        true_answers = client.ask(texts).json
+    assert "word votes" not in caplog.text
+
+    with serving.in_thread(victim) as client:
+        assert client.ask(texts, key="nla_test").json == true_answers
+    assert "word votes. Run `audit protect`" in caplog.text
+    alerts = audit("watermark", "status", "--json").json["alerts"]
+    assert "word votes. Run `audit protect`" in alerts[-1]
+
+
+def test_a_workspace_with_word_votes_still_finds_its_copy(guarded, audit):
+    bundle = json.loads(gzip.decompress((guarded / "bundle.json.gz").read_bytes()))
+    claimed = bundle["report"]
+    replies = [{"id": probe, "reply": reply} for probe, reply in bundle["replies"].items()]
+    tiny.write_rows(Path("replies.jsonl"), replies)
+    flags = "--answers-file", "replies.jsonl", "--commitment", claimed["commitment"], "--json"
+    report = audit("watermark", "verify", *flags).json
+    assert report["verdict"] == claimed["verdict"] == "found"
+    assert report["signature"]["scheme"] == "word-votes"
+    assert report["p_value"] == pytest.approx(claimed["p_value"], rel=0.01, abs=0)
+
+
 def test_saved_reports_make_a_page(audit):
     shutil.copytree(FIXTURES / "v1/results", ".audit")
     summary = audit("report", "--format", "markdown", "--out", "-").out
@@ -165,12 +197,17 @@ def test_a_new_field_changes_no_digest_and_nothing_that_is_stored():
             assert [record.leaf for record in entries.records()] == [records[0].leaf]
 
 
-def test_a_new_bundle_of_an_old_commitment_has_the_released_fields(stored):
-    """Or a third party with the release could not check it."""
+def test_a_new_bundle_is_checked_against_an_old_commitment(stored, audit):
     settings = nlpaudit.VerifySettings(commitment="latest", evidence="new.json")
-    nlpaudit.verify(sim.as_function(sim.answer), settings)
-    new, old = (json.loads(path.read_text()) for path in (Path("new.json"), stored / "bundle.json"))
-    assert new["schema_version"] == 1
+    report = nlpaudit.verify(sim.as_function(sim.copy_of(sim.serve(range(190)))), settings)
+    new = json.loads(Path("new.json").read_text())
+    old = json.loads((stored / "bundle.json").read_text())
+    published = old["report"]["commitment"]
+    checked = audit("watermark", "check", "new.json", "--digest", published, "--json")
+    assert checked.json["verdict"] == report.verdict == "found"
+    assert checked.json["p_value"] == pytest.approx(report.p_value, rel=1e-6, abs=0)
+    assert new["schema_version"] == 3
+    assert new["commitment"]["schema_version"] == 1
     assert new["records"][0].keys() == old["records"][0].keys()
     assert new["commitment"].keys() == {*old["commitment"], "signature"}
 

@@ -15,8 +15,9 @@ from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.semantic import directions, features
 from nlpaudit_watermark.semantic.scales import Linear, Sigmoid, Softmax
 from nlpaudit_watermark.semantic.signer import ScoreSettings
-from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec
+from nlpaudit_watermark.semantic.spec import WordSpec
 from nlpaudit_watermark.signatures import places
+from nlpaudit_watermark.stored_specs import spec_from_json
 
 WIDTH = 48
 SCALES = {
@@ -140,7 +141,7 @@ def test_a_keys_directions_are_normal_and_stay_as_released():
     assert stats.kstest(drawn.ravel(), "norm").pvalue > 0.01
     other = directions.for_scores(key(0), "another digest", 96, 77)
     assert abs(np.corrcoef(drawn.ravel(), other.ravel())[0, 1]) < 0.05
-    assert directions.of_version_1(Key(bytes(32)), 2, 1).ravel() == pytest.approx(
+    assert directions.for_layer(Key(bytes(32)), 2, 1).ravel() == pytest.approx(
         [-1.86903465, -0.2833846, -0.64056584, 0.98509287]
     )
 
@@ -174,12 +175,12 @@ def test_word_features_are_those_that_the_views_can_express(monkeypatch):
 
 
 def test_a_spec_reads_back_with_its_digest_and_a_damaged_one_is_refused():
-    spec = SemanticSpec.from_json(World("regression").spec.to_json())
+    spec = spec_from_json(World("regression").spec.to_json())
     stored = json.loads(json.dumps(spec.to_json()))
-    assert SemanticSpec.from_json(stored).digest == spec.digest
+    assert spec_from_json(stored).digest == spec.digest
     for damage in ({"labels": ["a", "b"]}, {"probes": stored["probes"][1:]}, {"schema_version": 3}):
         with pytest.raises(ValueError, match=r"signature|scale|later"):
-            SemanticSpec.from_json(stored | damage)
+            spec_from_json(stored | damage)
 
 
 @given(keys=st.integers(1, 9), upgrade=st.integers(0, 9), had_votes=st.booleans())

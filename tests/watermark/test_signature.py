@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.word_votes.reading import log_p_values
+from nlpaudit_watermark.v1.word_vote_reading import log_p_values
+from nlpaudit_watermark.v1.word_votes import key_votes
 
 
 @given(st.integers(2, 3), st.integers(0, 1000), st.sampled_from([1, 5]))
@@ -23,7 +24,7 @@ def test_the_bound_holds_where_a_normal_tail_would_not():
     """A few words that each lean to one of many classes."""
     leanings = np.eye(20)[:3] - 1 / 20
     keys = (Key(hashlib.sha256(b"%d" % number).digest()) for number in range(20_000))
-    log_p, z = log_p_values(leanings, [key.votes(3, 20) for key in keys])
+    log_p, z = log_p_values(leanings, [key_votes(key, 3, 20) for key in keys])
     assert (norm.sf(z) < 1e-4).mean() > 10 * 1e-4
     for alpha in (0.05, 0.01, 0.001):
         assert (np.exp(log_p) < alpha).mean() <= alpha

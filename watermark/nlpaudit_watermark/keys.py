@@ -28,7 +28,6 @@ class Key:
         self._draw = self._subkey("marks/draw")
         self._wrong = self._subkey("marks/wrong")
         self._decoy = self._subkey("decoys")
-        self._vote = self._subkey("signature/votes")
 
     @classmethod
     def generate(cls) -> "Key":
@@ -60,11 +59,6 @@ class Key:
 
     def decoy_preference(self, digest: bytes, option: str) -> bytes:
         return hmac.digest(self._decoy, digest + option.encode(errors="replace"), "sha256")
-
-    def votes(self, words: int, classes: int) -> list[int]:
-        """The class that each word of the signature leans to."""
-        stream = hashlib.shake_256(self._vote).digest(8 * words)
-        return [number % classes for number in struct.unpack(f">{words}Q", stream)]
 
     def stream(self, purpose: str, size: int) -> bytes:
         """Give `size` secret bytes that are independent of those for any other purpose."""

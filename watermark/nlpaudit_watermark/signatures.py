@@ -35,10 +35,18 @@ class SignatureSpec(Protocol):
 
 
 def places(keys: int, semantic_from: int, had_word_votes: bool) -> tuple[Places, Places]:
-    """For the word votes and for the semantic signature: from each key's place to its test's.
+    """Number the tests: map each key's place to its test's, for word votes and for the semantic.
 
     Alpha is shared in the order of the tests, so an upgrade takes nothing from earlier ones.
     """
-    earlier = (semantic_from or keys) * had_word_votes
-    later = range(semantic_from, keys + 1) if semantic_from else ()
-    return {n: n for n in range(1, earlier + 1)}, {n: at for at, n in enumerate(later, earlier + 1)}
+    word_votes: Places = {}
+    if had_word_votes:
+        # The key that was in use at the upgrade has signed in both ways.
+        last_voting_key = semantic_from or keys
+        word_votes = {place: place for place in range(1, last_voting_key + 1)}
+    semantic: Places = {}
+    if semantic_from:
+        first_test = len(word_votes) + 1
+        for test, place in enumerate(range(semantic_from, keys + 1), first_test):
+            semantic[place] = test
+    return word_votes, semantic

@@ -161,7 +161,7 @@ class ScoreSigner(Signer):
 class EmbeddingSigner(Signer):
     def __init__(self, settings: EmbeddingSettings, key: Key, max_shift: float) -> None:
         self._settings = settings
-        self._stretch = directions.of_version_1(key, len(settings.axes), len(settings.axes))[0]
+        self._stretch = directions.for_layer(key, len(settings.axes), len(settings.axes))[0]
         self._shift = max_shift
 
     def fits(self, model: Model, fingerprint: str) -> bool:

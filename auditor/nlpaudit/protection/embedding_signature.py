@@ -15,7 +15,8 @@ from nlpaudit.types import Query
 from nlpaudit_watermark.semantic import features, geometry
 from nlpaudit_watermark.semantic.scales import Direction
 from nlpaudit_watermark.semantic.signer import EmbeddingSettings
-from nlpaudit_watermark.semantic.spec import LayerSpec, SemanticSpec
+from nlpaudit_watermark.semantic.spec import EmbeddingSpec, SemanticSpec
+from nlpaudit_watermark.stored_specs import spec_from_json
 
 _ENCODERS = (E5, TINY)
 
@@ -61,7 +62,7 @@ def _new_spec(materials: Materials, real: Sequence[Query]) -> SemanticSpec:
     whole = [geometry.unit_rows(np.asarray(table, float)) for table in (vectors, *copies)]
     reference, *copies = (table @ geometry.axes(shared, table).T for table in whole)
     learnt = unsigned_copy(views[0], shared, views[0]) if views else shared
-    spec = LayerSpec(
+    spec = EmbeddingSpec(
         answers=model.task.kind.name,
         labels=[str(column) for column in range(shared.shape[1])],
         scale=Direction(),
@@ -71,7 +72,7 @@ def _new_spec(materials: Materials, real: Sequence[Query]) -> SemanticSpec:
         copies=np.array(copies, np.float32).reshape(len(copies), *reference.shape),
         gains=features.gains(shared, learnt),
     )
-    return SemanticSpec.from_json(spec.to_json())
+    return spec_from_json(spec.to_json())
 
 
 def _unit_vectors(materials: Materials, queries: Sequence[Query]) -> Floats:

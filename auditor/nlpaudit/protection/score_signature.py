@@ -22,6 +22,7 @@ from nlpaudit_watermark.semantic.features import TokenTable, shared_features
 from nlpaudit_watermark.semantic.scales import SCALES, Numbers, Scale
 from nlpaudit_watermark.semantic.signer import ScoreSettings
 from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec
+from nlpaudit_watermark.stored_specs import spec_from_json
 
 _REAL_ROWS_FOR_EACH_PROBE = 0.6
 _LOOK_ALIKE_SHARE = 0.3
@@ -74,7 +75,7 @@ def make(
         look_alikes=len(alike),
         earlier=earlier,
     )
-    return measured(materials, real, SemanticSpec.from_json(spec.to_json()), words)
+    return measured(materials, real, spec_from_json(spec.to_json()), words)
 
 
 def measured(

@@ -21,9 +21,8 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.kinds import Capability
 from nlpaudit.types import Query
 from nlpaudit_watermark.semantic.features import TokenTable
-from nlpaudit_watermark.semantic.scales import Direction
 from nlpaudit_watermark.semantic.signer import ScoreSettings
-from nlpaudit_watermark.semantic.spec import SemanticSpec, WordSpec
+from nlpaudit_watermark.semantic.spec import EmbeddingSpec, SemanticSpec, WordSpec
 
 REAL_ROWS = 1000
 
@@ -55,7 +54,7 @@ def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
 
 def has_fixed_probes(spec: SemanticSpec | None) -> bool:
     """Say whether the spec is kept. One that release 0.1 made for scores gets a successor."""
-    return isinstance(spec, WordSpec) or (spec is not None and spec.scale.name == Direction.name)
+    return isinstance(spec, WordSpec | EmbeddingSpec)
 
 
 def real_sample(

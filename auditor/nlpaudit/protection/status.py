@@ -49,7 +49,7 @@ def status(workspace: Workspace) -> Status:
         forgotten_marks = sum(marked for _, _, marked in entries.closed())
 
     alerts = [text.format(f"{totals[event]:,}") for event, text in _ALERTS.items() if totals[event]]
-    if policy.strength and not policy.semantic_from:
+    if policy.has_only_word_votes:
         alerts.append(WORD_VOTES_RETIRED)
     try:
         Setup.load(workspace)

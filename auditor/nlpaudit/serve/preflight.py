@@ -2,7 +2,7 @@
 
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
-from nlpaudit.guarding.marker import WORD_VOTES_RETIRED, Setup
+from nlpaudit.guarding.marker import Setup
 from nlpaudit.model.likeness import (
     References,
     has_same_weights,
@@ -79,9 +79,7 @@ def check_fit(
             )
     if policy and policy.strength:
         signer = Setup.load(space, fingerprint).signer
-        if signer is None:
-            progress.caution(WORD_VOTES_RETIRED)
-        elif not signer.fits(model, fingerprint):
+        if signer and not signer.fits(model, fingerprint):
             raise InputError(
                 "The score signature was made for another model or other labels. Run "
                 "`audit protect` on this model, or `audit watermark set --signature 0`."

@@ -5,29 +5,33 @@ A spec outlives its signature's being switched off, since copies may still carry
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from nlpaudit.storage.detector_files import DETECTOR
 from nlpaudit.storage.files import (
     PREVIOUS,
+    Format,
     damage,
     digest,
     file_digest,
     keep_previous,
-    read_versioned,
     set_aside,
     write_file,
 )
 from nlpaudit.storage.merging import parsed
+from nlpaudit.storage.upgrades.watermark import upgrade_signer
 from nlpaudit.storage.watermark_files import Policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.semantic import signer, spec, upgrade
-from nlpaudit_watermark.word_votes import spec as word_votes
+from nlpaudit_watermark.semantic import signer, spec
+from nlpaudit_watermark.stored_specs import spec_from_json
+from nlpaudit_watermark.v1 import word_votes
 
 WORD_VOTES = "signature.json"
 SEMANTIC = "semantic-signature.json"
 SIGNER = "signer.json"
+_WORD_VOTES_FORMAT = Format("a signature", word_votes.SCHEMA_VERSION)
+_SEMANTIC_FORMAT = Format("a signature", spec.SCHEMA_VERSION)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class SemanticSignature:
 
 
 def ever_signed(workspace: Workspace, policy: Policy | None) -> bool:
-    """Then a signature keeps half of alpha."""
+    """Say whether this workspace has ever had a signature. If so, marks get only half of alpha."""
     return bool(policy and policy.semantic_from) or (workspace.root / WORD_VOTES).exists()
 
 
@@ -50,7 +54,7 @@ def read_word_votes(workspace: Workspace) -> word_votes.WordVoteSpec | None:
     if not path.exists():
         return None
     # Not through `typed`, which would turn 0 into 0.0 and so change the digest.
-    saved = read_versioned(path, "a signature", word_votes.SCHEMA_VERSION)
+    saved = _WORD_VOTES_FORMAT.read(path)
     with damage(path):
         return word_votes.WordVoteSpec(**saved)
 
@@ -68,9 +72,9 @@ def stored_semantic(workspace: Workspace, policy: Policy | None) -> spec.Semanti
 
 def _read_spec(workspace: Workspace) -> spec.SemanticSpec:
     path = workspace.root / SEMANTIC
-    saved = read_versioned(path, "a signature", spec.SCHEMA_VERSION)
+    saved = _SEMANTIC_FORMAT.read(path)
     with damage(path):
-        return spec.SemanticSpec.from_json(saved)
+        return spec_from_json(saved)
 
 
 def read_signer(workspace: Workspace, model: str | None = None) -> signer.SignerSettings:
@@ -84,10 +88,14 @@ def read_signer(workspace: Workspace, model: str | None = None) -> signer.Signer
 
 
 def _read_signer(workspace: Workspace, path: Path) -> signer.SignerSettings:
-    saved = read_versioned(path, "a signature's settings", signer.SCHEMA_VERSION)
-    with damage(path, "Run `audit protect` to make it again."):
-        if saved["schema_version"] == 1:
-            return upgrade.from_version_1(saved, _read_spec(workspace).with_earlier[0])
+    signer_format = Format(
+        "a signature's settings",
+        signer.SCHEMA_VERSION,
+        upgrade=partial(upgrade_signer, read_spec=partial(_read_spec, workspace)),
+        fix="Run `audit protect` to make it again.",
+    )
+    saved = signer_format.read(path)
+    with damage(path, signer_format.fix):
         return signer.settings_from_json(saved)
 
 

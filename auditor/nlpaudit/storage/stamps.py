@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from filelock import FileLock
 
-from nlpaudit.storage.files import damage, read_versioned, typed, write_json
+from nlpaudit.storage.files import Format, damage, typed, write_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import Key
 
-SCHEMA_VERSION = 1
 STAMPS = "stamps.json"
+_FORMAT = Format("a file of stamps", 1)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def read_stamps(workspace: Workspace) -> Stamps:
     path = workspace.root / STAMPS
     if not path.exists():
         return Stamps()
-    saved = read_versioned(path, "a file of stamps", SCHEMA_VERSION)
+    saved = _FORMAT.read(path)
     with damage(path):
         return Stamps(Key(bytes.fromhex(saved["key"])), typed(list[Release], saved["releases"]))
 
@@ -43,5 +43,5 @@ def add_release(workspace: Workspace, recipient: str, weights: str) -> Key:
         new = Release(recipient, weights, datetime.now(UTC).isoformat(timespec="seconds"))
         releases = [*map(asdict, [*stamps.releases, new])]
         document = {"key": stamps.key.secret.hex(), "releases": releases}
-        write_json(workspace.file(STAMPS), {"schema_version": SCHEMA_VERSION, **document})
+        write_json(workspace.file(STAMPS), {"schema_version": _FORMAT.version, **document})
     return stamps.key

@@ -9,31 +9,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import (
-    damage,
-    read_versioned,
-    secret,
-    typed,
-    write_json,
-)
+from nlpaudit.storage.files import Document, Format, damage, secret, typed, write_json
 from nlpaudit.storage.merging import POLICY as POLICY
 from nlpaudit.storage.merging import write_settings
 from nlpaudit.storage.parts import missing_parts
 from nlpaudit.storage.sharing import KEY_VARIABLE as KEY_VARIABLE
 from nlpaudit.storage.sharing import KEYS as KEYS
+from nlpaudit.storage.upgrades.watermark import upgrade_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import KEY_BYTES, MARK_SHARE, Key
 from nlpaudit_watermark.limits import Limits
 from nlpaudit_watermark.rules import Rules
 
-KEYS_VERSION = 1
-POLICY_VERSION = 3
-"""Version 2 added the semantic signature, and version 3 the limits on what customers pay."""
+_KEYS_FORMAT = Format("a key file", 1)
+_POLICY_FORMAT = Format("a watermark policy", 3, upgrade_policy)
 MODES = ("on", "shadow", "off")
 LEDGER = "ledger.sqlite"
 MOST_STRENGTH = 0.2
 _RULES = ("exempt", "caps", "forbidden", "min_tokens", "protected", "retire_after")
-"""Version 1 has them all. A default must not stand in for one that is lost."""
+"""Every stored policy has all of these rules. A default must not stand in for a lost one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +66,11 @@ class Policy:
     def is_marking(self) -> bool:
         """Whether a query can get a mark, a new one or an earlier key's."""
         return any(self.rates.values()) and self.max_changed != 0
+
+    @property
+    def has_only_word_votes(self) -> bool:
+        """Whether it asks for a signature and has only release 0.1's, which no longer signs."""
+        return self.strength > 0 and not self.semantic_from
 
     def most_wrong(self, answers: int) -> float:
         """Give how many of an account's `answers` marks may make wrong."""
@@ -141,25 +140,25 @@ def read_policy(workspace: Workspace) -> Policy:
             f"{workspace.root} has no watermark. Run `audit protect`, or `audit watermark init` "
             "for marks alone."
         )
-    saved = read_versioned(path, "a watermark policy", POLICY_VERSION)
+    saved = _POLICY_FORMAT.read(path)
     with damage(path):
-        fields = {name: saved[name] for name in ("mode", "model", "labels")}
-        fields["rates"] = {key["id"]: key["rate"] for key in saved["keys"]}
-        fields["rules"] = {name: saved["rules"][name] for name in _RULES}
-        if saved["schema_version"] >= 2:
-            fields["semantic_from"] = saved["semantic_from"]
-        if saved["schema_version"] >= 3:
-            fields["max_changed"] = saved["max_changed"]
-            fields["limits"] = {
-                "max_move": saved["max_move"],
-                "thresholds": saved["keep_thresholds"],
-            }
-        return typed(Policy, fields | {"strength": saved.get("signature", 0)})
+        fields = {
+            "mode": saved["mode"],
+            "model": saved["model"],
+            "labels": saved["labels"],
+            "rates": {key["id"]: key["rate"] for key in saved["keys"]},
+            "rules": {name: saved["rules"][name] for name in _RULES},
+            "strength": saved["signature"],
+            "semantic_from": saved["semantic_from"],
+            "max_changed": saved["max_changed"],
+            "limits": {"max_move": saved["max_move"], "thresholds": saved["keep_thresholds"]},
+        }
+        return typed(Policy, fields)
 
 
 def write_policy(workspace: Workspace, policy: Policy) -> None:
     document = {
-        "schema_version": POLICY_VERSION,
+        "schema_version": _POLICY_FORMAT.version,
         "mode": policy.mode,
         "keys": [{"id": key_id, "rate": rate} for key_id, rate in policy.rates.items()],
         "model": policy.model,
@@ -188,12 +187,16 @@ def file_keys(workspace: Workspace) -> list[Key]:
     # Kubernetes mounts a secret read-only, and lets the pod's own group read it.
     if os.name == "posix" and mode & (0o077 if mode & 0o200 else 0o037):
         raise InputError(f"Other users can read or change the key {path}. Run `chmod 600` on it.")
-    return _parse(read_versioned(path, "a key file", KEYS_VERSION).get("keys"), path)
+    return _parse(_KEYS_FORMAT.read(path).get("keys"), path)
+
+
+def keys_document(keys: Sequence[Key]) -> Document:
+    """Give the content of a key file that holds these keys."""
+    return {"schema_version": _KEYS_FORMAT.version, "keys": [key.secret.hex() for key in keys]}
 
 
 def write_keys(workspace: Workspace, keys: Sequence[Key]) -> None:
-    document = {"schema_version": KEYS_VERSION, "keys": [key.secret.hex() for key in keys]}
-    write_json(workspace.file(KEYS), document)
+    write_json(workspace.file(KEYS), keys_document(keys))
 
 
 def policy_keys(workspace: Workspace, policy: Policy) -> list[Key]:

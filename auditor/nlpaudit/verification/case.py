@@ -17,14 +17,14 @@ from nlpaudit.types import Query
 from nlpaudit.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.alpha_budget import AlphaBudget
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.history import before_any_loss, without_owners_word
 from nlpaudit_watermark.judgement import distinct
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.ledger import Entries
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.semantic.spec import SemanticSpec
 from nlpaudit_watermark.signatures import places
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
+from nlpaudit_watermark.v1.history import before_any_loss, without_owners_word
+from nlpaudit_watermark.v1.word_votes import WordVoteSpec
 
 LATEST = "latest"
 Specs = tuple[WordVoteSpec | None, SemanticSpec | None]

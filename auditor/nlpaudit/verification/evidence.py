@@ -8,8 +8,9 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.watermark import Verification
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage.files import read_versioned, write_json
-from nlpaudit.verification.case import Case, Specs, keys_by_test, semantic_signatures
+from nlpaudit.storage.files import Format, write_json
+from nlpaudit.storage.upgrades.watermark import upgrade_bundle
+from nlpaudit.verification.case import Case, keys_by_test, semantic_signatures
 from nlpaudit.verification.schemes import Signature
 from nlpaudit.verification.suspects import SuspectReplies, ask_model
 from nlpaudit.verification.verdict import check_alpha, decide
@@ -17,10 +18,11 @@ from nlpaudit_watermark.commitment import Commitment
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.records import Record
 from nlpaudit_watermark.semantic.spec import SemanticSpec
-from nlpaudit_watermark.word_votes.spec import WordVoteSpec
+from nlpaudit_watermark.stored_specs import spec_from_json
+from nlpaudit_watermark.v1.word_votes import WordVoteSpec
 
-SCHEMA_VERSION = 3
-"""A bundle has its commitment's version, so that older releases check all that they can."""
+_FORMAT = Format("an evidence bundle", 3, upgrade_bundle, fix="Ask for it again.")
+"""The commitment inside a bundle keeps its own version, which its published digest covers."""
 _SIGNATURES = {WordVoteSpec.name: "signature", SemanticSpec.name: "semantic_signature"}
 
 
@@ -41,7 +43,7 @@ def write_evidence(
         if not case.accounts or record.tag in flagged
     ]
     bundle = {
-        "schema_version": case.commitment.schema_version,
+        "schema_version": _FORMAT.version,
         "commitment": case.commitment.to_json(),
         "keys": [
             key.secret.hex() for key in retired_keys if case.signatures or key.id in report.key_ids
@@ -59,8 +61,6 @@ def write_evidence(
             "signed": signature.signed,
             "signing_keys": signature.signing_keys,
             "needed": signature.needed,
-            # The first release's check reads this.
-            "mean_shift": 0.0,
         }
     write_json(path, bundle)
 
@@ -70,7 +70,7 @@ def check_evidence(
 ) -> Verification:
     """Recomputes the verdict. With `suspect`, from its own replies and not the bundle's."""
     notices = Notices(progress)
-    bundle = read_versioned(path, "an evidence bundle", SCHEMA_VERSION)
+    bundle = _FORMAT.read(path)
     try:
         case = _case(bundle, digest.strip().lower(), notices)
         claim = bundle["report"]
@@ -152,30 +152,40 @@ def _was_drawn(record: Record, key: Key) -> bool:
 def _signatures(
     bundle: dict[str, Any], commitment: Commitment, keys: dict[str, Key]
 ) -> list[Signature]:
-    parts = [bundle.get(name) for name in _SIGNATURES.values()]
-    votes = parts[0] and WordVoteSpec(**parts[0]["design"])
-    specs: Specs = votes, parts[1] and SemanticSpec.from_json(parts[1]["design"])
-    placed = {n: keys[key_id] for n, key_id in enumerate(commitment.key_ids, 1) if key_id in keys}
-    tested = keys_by_test(placed, commitment.semantic_from, bool(commitment.signature))
-    digests, found = (commitment.signature, commitment.semantic), []
-    for given, spec, digest, own in zip(parts, specs, digests, tested, strict=True):
-        if not (given and spec):
-            continue
-        if spec.digest != digest:
-            raise _rejected("its signature and probes are not the committed ones")
-        if not own or (votes and not votes.reference):
-            raise _rejected("it discloses no committed key for its signature")
-        # How many queries were signed, and how many are enough, is the owner's word.
-        claim, signed = bundle["report"]["signature"], int(given["signed"])
-        needed = given.get("needed", {claim["statistic"]: signed} if claim["enough_data"] else {})
-        needed = {statistic: int(queries) for statistic, queries in dict(needed).items()}
-        # A bundle of release 0.1 gives the count for one key.
-        signing_keys = max(1, int(given.get("signing_keys", 1)))
-        if isinstance(spec, SemanticSpec):
-            found += semantic_signatures(spec, own, signed, signing_keys, needed)
-        else:
-            found.append(Signature(spec, own, signed, signing_keys, needed))
-    return found
+    """Give a test for each signature in the bundle, once it is known to be the committed one."""
+    keys_by_place = {
+        place: keys[key_id] for place, key_id in enumerate(commitment.key_ids, 1) if key_id in keys
+    }
+    had_votes = bool(commitment.signature)
+    votes_keys, semantic_keys = keys_by_test(keys_by_place, commitment.semantic_from, had_votes)
+    signatures = []
+    if part := bundle.get(_SIGNATURES[WordVoteSpec.name]):
+        votes = WordVoteSpec(**part["design"])
+        _check_committed(votes.digest, commitment.signature, votes_keys)
+        if not votes.reference:
+            raise _rejected("its signature lacks the owner's answers to the probes")
+        signatures.append(Signature(votes, votes_keys, *_claimed_counts(part)))
+    if part := bundle.get(_SIGNATURES[SemanticSpec.name]):
+        semantic = spec_from_json(part["design"])
+        _check_committed(semantic.digest, commitment.semantic, semantic_keys)
+        signatures += semantic_signatures(semantic, semantic_keys, *_claimed_counts(part))
+    return signatures
+
+
+def _check_committed(digest: str, committed_digest: str | None, keys: dict[int, Key]) -> None:
+    """Refuse a signature that was not committed to, or that comes with none of its keys."""
+    if digest != committed_digest:
+        raise _rejected("its signature and probes are not the committed ones")
+    if not keys:
+        raise _rejected("it discloses no committed key for its signature")
+
+
+def _claimed_counts(part: dict[str, Any]) -> tuple[int, int, dict[str, int]]:
+    """Give the owner's word on the queries signed, the keys that signed, and the queries needed."""
+    signed = int(part["signed"])
+    signing_keys = max(1, int(part["signing_keys"]))
+    needed = {statistic: int(queries) for statistic, queries in dict(part["needed"]).items()}
+    return signed, signing_keys, needed
 
 
 def _rejected(reason: str) -> InputError:

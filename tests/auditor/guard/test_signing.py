@@ -96,11 +96,12 @@ def test_probes_hold_no_customer_text_and_replies_read_back(audit):
     assert "Signature" in result.out
 
 
-def test_word_votes_sign_no_more_and_the_owner_is_told(audit):
+def test_word_votes_sign_no_more_and_the_owner_is_told(audit, caplog):
     WordyService(2)
     true = [Label("bad", {"bad": 0.9, "fine": 0.1})] * 20
     rows = [range(n, n + 10) for n in range(20)]
     with Guard() as guard:
+        assert "Run `audit protect`" in caplog.text
         assert guard.protect([Query("q")] * 20, rows, true, account="a") == true
         assert guard.stopped() == "there is no watermark"
     assert "audit protect" in audit("watermark", "status", "--json").json["alerts"][0]

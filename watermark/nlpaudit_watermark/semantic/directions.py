@@ -14,8 +14,8 @@ def for_scores(key: Key, spec_digest: str, features: int, columns: int) -> Numbe
     return _normals(key, f"signature/{spec_digest}", (features, columns))
 
 
-def of_version_1(key: Key, features: int, columns: int) -> Numbers:
-    """Draw the two such tables that go with a spec of version 1."""
+def for_layer(key: Key, features: int, columns: int) -> Numbers:
+    """Draw the two such tables that go with a spec whose features come from the last layer."""
     return _normals(key, "signature/directions", (2, features, columns))
 
 

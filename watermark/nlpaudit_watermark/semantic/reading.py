@@ -35,32 +35,10 @@ def suspect_vectors(
     return scale.visible(ordered)
 
 
-def coefficients(
-    scale: Scale, features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
-) -> Numbers:
-    """Find how each feature moves each of the suspect's scores, for a spec of version 1.
-
-    Every table has a row for each probe, and `copies` stacks several.
-    """
-    left = np.empty_like(suspect)
-    hard, chances = scale.hardened(own), scale.scores(own)
-    for column in range(suspect.shape[1]):
-        value = own[:, column]
-        rank = stats.rankdata(value) / len(value)
-        curve = [rank**power for power in range(4)]
-        known = [value, hard[:, column], chances[:, column], *curve, *copies[:, :, column]]
-        basis = np.column_stack(known)
-        fitted = basis @ np.linalg.lstsq(basis, suspect[:, column], rcond=1e-7)[0]
-        left[:, column] = suspect[:, column] - fitted
-    # Rounding errors would otherwise pass for a pattern, which only wastes the test.
-    left[:, left.std(axis=0) <= 1e-9 * np.abs(suspect).max()] = 0
-    return scale.visible(features.T @ left / len(left))
-
-
 def by_order(
     lists: NDArray[np.intp], features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
 ) -> tuple[Numbers, Numbers, Numbers, Numbers]:
-    """The same, for a suspect that shows only the order within each of the numbered `lists`."""
+    """Recast the tables for a suspect that shows only the order within each numbered list."""
     sizes = np.bincount(lists)[lists][:, None]
 
     def centred(table: Numbers) -> Numbers:
@@ -78,8 +56,9 @@ def by_order(
 def residual_coefficients(
     scale: Scale, features: Numbers, own: Numbers, copies: Numbers, suspect: Numbers
 ) -> Numbers:
-    """Do the same for a spec of version 2, which also discounts the features.
+    """Find how each feature moves each of the suspect's scores.
 
+    Every table has a row for each probe, and `copies` stacks several.
     A feature that the unsigned models explain cannot show the signature, so it counts for less.
     """
     rows, width = features.shape

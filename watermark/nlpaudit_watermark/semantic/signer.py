@@ -36,7 +36,7 @@ class ScoreSettings:
     model: str
     """The fingerprint of the model on which the range and the shifts were measured."""
     spec_digest: str | None
-    """Of the spec that finds this signature. None for a spec of version 1."""
+    """The digest of the spec that finds this signature. None if release 0.1 made that spec."""
     words: TokenTable
     usual: ScoreRange
     spread: float
@@ -48,7 +48,7 @@ class ScoreSettings:
         """Give a (features, columns) table that turns features into signals of unit variance."""
         shape = len(self.words.mean), len(self.labels)
         if self.spec_digest is None:
-            return _unit_columns(self.scale, directions.of_version_1(key, *shape)[1])
+            return _unit_columns(self.scale, directions.for_layer(key, *shape)[1])
         return _unit_columns(self.scale, directions.for_scores(key, self.spec_digest, *shape))
 
     def reach(self, max_shift: float) -> float:

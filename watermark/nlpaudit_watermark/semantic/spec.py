@@ -15,26 +15,26 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.semantic import directions
-from nlpaudit_watermark.semantic.arrays import packed, unpacked
+from nlpaudit_watermark.semantic import directions, geometry
+from nlpaudit_watermark.semantic.arrays import packed
 from nlpaudit_watermark.semantic.features import Floats
-from nlpaudit_watermark.semantic.scales import Direction, Numbers, Scale, scale_from_json
+from nlpaudit_watermark.semantic.scales import Numbers, Scale
 from nlpaudit_watermark.signatures import FEWEST_REPLIES
 
 SCHEMA_VERSION = 2
 _LARGEST = 60_000
 """Of a 16-bit float."""
 _MIXES = np.array([[1.0, 0.0], [0.0, 1.0], [0.5**0.5, 0.5**0.5]])
-"""Version 1 has two tables of directions. A copy learns the one, the other, or some of each."""
+"""A `LayerSpec` has two tables of directions. A copy learns the one, the other, or some of each."""
 _SHARES = (0.55, 0.15, 0.15, 0.15)
-"""Version 2 tests all probes, the look-alikes, the others, and all again as probabilities."""
+"""A `WordSpec` tests all probes, the look-alikes, the others, and all again as probabilities."""
 
 
-class _Tables(NamedTuple):
-    """Each has a row for each probe that the suspect answered. `copies` stacks several tables."""
+class ProbeTables(NamedTuple):
+    """Each table has a row for each probe that the suspect answered. `copies` stacks several."""
 
     features: Numbers
-    own: Numbers
+    reference: Numbers
     copies: Numbers
     suspect: Numbers
 
@@ -66,23 +66,6 @@ class SemanticSpec(ABC):
         named = all(isinstance(t, str) for texts in (self.labels, *self.texts) for t in texts)
         if not (named and {*map(len, self.texts)} <= {1, 2} and len(self.probes) == rows):
             raise ValueError("a signature has labels, and probes that all differ")
-
-    @staticmethod
-    def from_json(fields: Mapping[str, Any]) -> "SemanticSpec":
-        if fields["schema_version"] > SCHEMA_VERSION:
-            raise ValueError("a later release wrote it")
-        common: dict[str, Any] = {
-            "answers": str(fields["answers"]),
-            "ranked": bool(fields["ranked"]),
-            "labels": list(fields["labels"]),
-            "scale": scale_from_json(fields["scale"], len(fields["labels"])),
-            "texts": [tuple(texts) for texts in fields["probes"]],
-            **{name: unpacked(fields[name]) for name in ("features", "reference", "copies")},
-        }
-        if fields["schema_version"] == 1:
-            return LayerSpec(**common, gains=unpacked(fields["gains"]))
-        earlier = fields["earlier"] and SemanticSpec.from_json(fields["earlier"])
-        return WordSpec(**common, look_alikes=int(fields["look_alikes"]), earlier=earlier)
 
     def to_json(self) -> dict[str, Any]:
         """Give the document that commitments hash. For each version, it never changes."""
@@ -117,31 +100,34 @@ class SemanticSpec(ABC):
     ) -> tuple[Numbers, Numbers]:
         """Give each key's log p-value and its z. `replies` are by probe number."""
 
-    def _tables(self, replies: Mapping[int, Any], rows: list[int], labels_only: bool) -> _Tables:
+    def _no_coefficients(self) -> Numbers:
+        """Give the coefficients of a suspect that answered too few probes to show anything."""
+        return np.zeros((self.features.shape[1], len(self.labels)))
+
+    def _tables(
+        self, replies: Mapping[int, Any], rows: list[int], labels_only: bool
+    ) -> ProbeTables:
         from nlpaudit_watermark.semantic import reading
 
-        own = self.reference[rows].astype(float)
+        reference = self.reference[rows].astype(float)
         given = [replies[row] for row in rows]
         # Only a label can be read off its scores here. Other kinds come hardened already.
         harden = labels_only and self.answers == "label"
-        tables = _Tables(
+        tables = ProbeTables(
             features=self.features[rows].astype(float),
-            own=own,
+            reference=reference,
             copies=self.copies[:, rows].astype(float),
-            suspect=reading.suspect_vectors(self.scale, self.labels, own, given, harden),
+            suspect=reading.suspect_vectors(self.scale, self.labels, reference, given, harden),
         )
         if not (self.ranked and labels_only):
             return tables
         lists = np.unique([self.texts[row][0] for row in rows], return_inverse=True)[1]
-        return _Tables(*reading.by_order(lists, *tables))
+        return ProbeTables(*reading.by_order(lists, *tables))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LayerSpec(SemanticSpec):
-    """Version 1, whose features come from the model's last layer.
-
-    Embeddings are signed with it. Release 0.1 also signed scores with it.
-    """
+    """This spec's features come from the model's last layer. It is stored as version 1."""
 
     gains: Floats
     """(features, features). It undoes the shrinking of each feature by a copy that learns it."""
@@ -159,32 +145,36 @@ class LayerSpec(SemanticSpec):
     ) -> tuple[Numbers, Numbers]:
         from nlpaudit_watermark.semantic import reading
 
-        found = self._coefficients(replies, labels_only)
-        keyed = np.stack([directions.of_version_1(key, *found.shape) for key in keys])
-        mixed = np.einsum("mt,ktfc->mkfc", _MIXES, keyed)
-        tails = [reading.log_tail(self.scale, found, each) for each in mixed]
+        coefficients = self._coefficients(replies, labels_only)
+        keyed = np.stack([directions.for_layer(key, *coefficients.shape) for key in keys])
+        mixes = np.einsum("mt,ktfc->mkfc", _MIXES, keyed)
+        tails = [reading.log_tail(self.scale, coefficients, mix) for mix in mixes]
         return reading.best_of(tails, [1 / len(tails)] * len(tails))
 
+    @abstractmethod
     def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
-        from nlpaudit_watermark.semantic import geometry, reading
+        """Find how each feature moves each column of the suspect's replies, without the key."""
 
-        rows, embeds = sorted(replies), isinstance(self.scale, Direction)
-        if embeds and rows:
-            usual = mode(len(replies[row]) for row in rows)
-            rows = [row for row in rows if len(replies[row]) == usual]
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EmbeddingSpec(LayerSpec):
+    """This spec finds the signature on embeddings."""
+
+    def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
+        rows = sorted(replies)
+        if rows:
+            usual_length = mode(len(replies[row]) for row in rows)
+            rows = [row for row in rows if len(replies[row]) == usual_length]
         if len(rows) < FEWEST_REPLIES:
-            return np.zeros((self.features.shape[1], len(self.labels)))
-        if embeds:
-            known = [table[rows].astype(float) for table in (self.reference, *self.copies)]
-            theirs = np.array([replies[row] for row in rows], float)
-            return geometry.stretch(self.features[rows].astype(float), known, theirs)
-        tables = self._tables(replies, rows, labels_only)
-        return self.gains @ reading.coefficients(self.scale, *tables)
+            return self._no_coefficients()
+        unsigned = [table[rows].astype(float) for table in (self.reference, *self.copies)]
+        suspect = np.array([replies[row] for row in rows], float)
+        return geometry.stretch(self.features[rows].astype(float), unsigned, suspect)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WordSpec(SemanticSpec):
-    """Version 2, whose features come from a query's words. Scores are signed with it."""
+    """This spec finds the signature on scores, whose features come from a query's words."""
 
     look_alikes: int
     """How many of the first probes are like the owner's traffic. The others are public text."""
@@ -218,7 +208,7 @@ class WordSpec(SemanticSpec):
         """Find, for each test, how each feature moves each score. The key plays no part."""
         from nlpaudit_watermark.semantic import reading
 
-        nothing = np.zeros((self.features.shape[1], len(self.labels)))
+        nothing = self._no_coefficients()
         rows = sorted(replies)
         if len(rows) < FEWEST_REPLIES:
             return [nothing] * len(_SHARES)

@@ -54,8 +54,8 @@ def _contents(workspace: Workspace) -> dict[str, bytes]:
     """Read the files, and refuse to make a backup that could not give a verdict."""
     policy = files.read_policy(workspace)
     read_semantic(workspace, policy)
-    secrets = [key.secret.hex() for key in files.policy_keys(workspace, policy)]
-    contents = {files.KEYS: json.dumps({"schema_version": 1, "keys": secrets}).encode()}
+    keys = files.keys_document(files.policy_keys(workspace, policy))
+    contents = {files.KEYS: json.dumps(keys).encode()}
     present = [name for name in _FILES if (workspace.root / name).exists()]
     reports = workspace.root.glob("reports/**/*.json")
     names = (path.relative_to(workspace.root).as_posix() for path in reports)

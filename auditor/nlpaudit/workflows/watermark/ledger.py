@@ -15,8 +15,8 @@ from nlpaudit.storage.ledger import Ledger
 from nlpaudit.storage.signature_files import read_semantic, read_word_votes
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.commitment import Commitment
-from nlpaudit_watermark.history import before_any_loss
 from nlpaudit_watermark.upkeep import CLOCK_SKEW_NS
+from nlpaudit_watermark.v1.history import before_any_loss
 
 
 def forget(

@@ -1,10 +1,14 @@
-"""All of a signature that is not its key: the words, the probes, and the owner's own answers.
+"""This module holds the spec of the word-vote signature: its words, probes and true answers.
 
-None of it may depend on the key. Probes that lined up with it would accuse innocent models.
+The key gave each word to a class, and a query's words voted on how its scores moved. A customer
+could read those votes out and plant them in an innocent model, so nothing is signed this way now.
+
+None of the spec may depend on the key. Probes that lined up with it would accuse innocent models.
 """
 
 import hashlib
 import json
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,8 +30,16 @@ _FIELDS = ("labels", "words", "token_ids", "paired", "seed", "reference", "schem
 """Published commitments hash exactly these, so the list never changes."""
 
 
+def key_votes(key: Key, words: int, classes: int) -> list[int]:
+    """Give the class that each word votes for under this key."""
+    numbers = struct.unpack(f">{words}Q", key.stream("signature/votes", 8 * words))
+    return [number % classes for number in numbers]
+
+
 @dataclass(frozen=True, kw_only=True)
 class WordVoteSpec:
+    """This holds all that a test for word votes needs beside the key."""
+
     name: ClassVar[str] = "word-votes"
     answers: ClassVar[str] = "label"
 
@@ -60,7 +72,7 @@ class WordVoteSpec:
         return {name: getattr(self, name) for name in _FIELDS}
 
     def votes(self, key: Key) -> list[int]:
-        return key.votes(len(self.words), len(self.labels))
+        return key_votes(key, len(self.words), len(self.labels))
 
     @cached_property
     def probe_words(self) -> list[list[int]]:
@@ -82,7 +94,7 @@ class WordVoteSpec:
     def log_p_values(
         self, replies: Mapping[int, Scores], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
-        from nlpaudit_watermark.word_votes.reading import log_p_values, word_leanings
+        from nlpaudit_watermark.v1.word_vote_reading import log_p_values, word_leanings
 
         if labels_only:
             replies = {number: {top(reply): 1.0} for number, reply in replies.items()}

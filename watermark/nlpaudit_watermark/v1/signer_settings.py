@@ -1,4 +1,4 @@
-"""Turns the signer's settings of release 0.1 into ones that keep to today's limits."""
+"""This module converts release 0.1's settings for scores to ones that keep to today's limits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from nlpaudit_watermark.semantic.features import TokenTable
-from nlpaudit_watermark.semantic.signer import EmbeddingSettings, ScoreSettings, SignerSettings
+from nlpaudit_watermark.semantic.signer import ScoreSettings
 from nlpaudit_watermark.semantic.spec import SemanticSpec
 
 _LEAST_SHARE = 0.01
+"""The shifts are divided by the share, so this floor only keeps them finite."""
 
 
-def from_version_1(saved: Mapping[str, Any], spec: SemanticSpec) -> SignerSettings:
+def converted_settings(saved: Mapping[str, Any], spec: SemanticSpec) -> ScoreSettings:
     """Give settings that sign with the same features, and move scores no further on average."""
-    if saved["axes"]:
-        return EmbeddingSettings.from_json(saved)
     settings = ScoreSettings.measured(
         spec.scale.scores(spec.reference.astype(float)),
         labels=spec.labels,

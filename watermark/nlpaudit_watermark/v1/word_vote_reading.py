@@ -1,4 +1,4 @@
-"""Tests a suspect's answers to the probes for the signature.
+"""This module tests a suspect's answers to the probes for the word-vote signature.
 
 First, without the key: how far does each word move the suspect toward each class, beyond what the
 owner's own model explains? Then the key's votes pick one of those leanings for each word. For a

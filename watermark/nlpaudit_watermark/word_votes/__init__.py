@@ -1,1 +1,0 @@
-"""The first score signature. Workspaces that have one keep it, and copies of them carry it."""
