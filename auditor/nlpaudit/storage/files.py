@@ -164,11 +164,6 @@ class Format:
             return self.upgrade(document)
 
 
-def read_versioned(path: Path, what: str, newest: int) -> Document:
-    """Read a JSON document that needs no upgrade."""
-    return Format(what, newest).read(path)
-
-
 @contextmanager
 def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
     """Around the use of a file's fields: one that is missing or wrong means a damaged file."""
