@@ -52,6 +52,7 @@ def test_a_gate_fails_on_a_risk_that_was_not_accepted(check):
     result = check("--fail-on", "high", "--accept", "copying,fooling", "--json")
     assert result.code == 1
     assert [text.split()[3] for text in result.json["findings"]] == ["spotting", "tracing"]
+    assert {row["risk"]: row["rating"] for row in result.json["decisions"]} == rated()
 
 
 def test_it_overwrites_no_other_file_and_says_so_first(check):
@@ -97,10 +98,10 @@ def test_an_account_under_alert_is_in_the_report_and_not_in_sarif(check):
 
 
 def test_python_gets_the_same_check_from_a_list_and_writes_no_page(check, corpus, student):
-    before = check("--json").json
+    from_the_command = rated()
     Path("audit-report.html").unlink()
     settings = nlpaudit.CheckSettings(corpus=corpus, students=str(student), budgets=200)
     report = nlpaudit.check("model", Path("log.txt").read_text().splitlines(), settings)
-    assert [own.rating for own in report.decisions] == [d["rating"] for d in before["decisions"]]
+    assert {decision.risk: decision.rating for decision in report.decisions} == from_the_command
     assert report.decisions[0].answer in html.unescape(report._repr_html_())
     assert not Path("audit-report.html").exists()

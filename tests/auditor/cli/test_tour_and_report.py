@@ -27,7 +27,7 @@ def toured(tmp_path_factory, graded, student, corpus, traffic):
     texts = traffic.read_text().splitlines()[:400]
     (data / "reviews.csv").write_text("text\n" + "\n".join(texts))
     small = {"MODEL": str(graded), "CORPUS": str(corpus), "BUDGET": 1500}
-    small |= {"SCAN": ("--student", student, "--budget", "100,200")}
+    small |= {"SCAN": ("--student", student, "--budget", "100,200", "--method", "probe")}
     small |= {"PROTECT": ("--student", student, "--budget", 200, "--keys", 1, "--rate", 0.04)}
     small |= {"THIEF": Thief(source="random", training=Training("probe", str(student)))}
     with pytest.MonkeyPatch.context() as patch:
@@ -86,6 +86,7 @@ def test_the_report_holds_text_only_if_asked(audit, results, traffic):
     assert "<mark>secret</mark>" in audit("report", "--out", "-", "--include-text").out
 
 
+@pytest.mark.integration
 def test_the_page_in_a_browser(audit, results):
     program = shutil.which("chromium") or pytest.skip("Chromium is not installed")
     playwright = pytest.importorskip("playwright.sync_api")

@@ -35,14 +35,22 @@ from serving import scripted
 from simulation import INNOCENTS, as_function, copy_of, serve, start
 
 
+@pytest.fixture(scope="module")
+def _robbed_workspace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("robbed")
+    start(folder)
+    serve(range(300), "shop", folder)
+    served = serve(range(1000, 1800), "thief", folder)
+    serve(range(2000, 2300), "bank", folder)
+    serve(range(3000, 3030), "small", folder)
+    return folder, served
+
+
 @pytest.fixture
-def stolen():
-    """What the account "thief" was told, among three honest accounts."""
-    start()
-    serve(range(300), "shop")
-    served = serve(range(1000, 1800), "thief")
-    serve(range(2000, 2300), "bank")
-    serve(range(3000, 3030), "small")
+def stolen(_robbed_workspace):
+    """Copy a workspace with three honest accounts, and give what the account "thief" was told."""
+    folder, served = _robbed_workspace
+    shutil.copytree(folder, ".audit")
     return served
 
 

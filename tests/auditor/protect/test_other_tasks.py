@@ -2,6 +2,8 @@
 
 import random
 import shutil
+from collections import namedtuple
+from functools import cache
 
 import numpy as np
 import pytest
@@ -25,10 +27,11 @@ ROUTES = {
     "tokens": ["/"],
     "zero-shot": [],
 }
+Protected = namedtuple("Protected", ["model", "data", "report", "workspace"])
 
 
 def catalogue(task, folder):
-    """A model and its traffic."""
+    """Build a model for the task, and write its traffic."""
     rng, texts, model = random.Random(0), tiny.customer_sentences(500), folder / "model"
     rows, labels = [{"text": text} for text in texts], ()
     if task == "embedding":
@@ -44,32 +47,45 @@ def catalogue(task, folder):
     return model, DataSettings(tiny.write_rows(folder / "log.jsonl", rows), candidate_labels=labels)
 
 
-@pytest.fixture(scope="module", params=ROUTES)
-def _protected(request, tmp_path_factory, corpus, student):
-    folder = tmp_path_factory.mktemp(request.param)
-    (model, data), space = catalogue(request.param, folder), Workspace.at(folder / "workspace")
-    write_keys(space, [Key(sim.secret(1))])
-    # A tiny embedder has so few directions that a disguised copy shows under only some probes.
-    Cache.of(space).put({probes.SEED: b"test 3" if request.param == "embedding" else b"test"})
-    own = {"corpus": corpus, "student": str(student), "budget": 1000, "keys": 1, "max_shift": 0.1}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(probes, "PROBES", 600)
-        report = nlpaudit.protect(model, data, ProtectSettings(**own), workspace=space.root)
-    return request.param, model, data, report, space.root
+@pytest.fixture(scope="module")
+def protect_once(tmp_path_factory, corpus, student):
+    """Give a function that protects a task's model on its first call, and keeps the result."""
+
+    @cache
+    def protect(task):
+        folder = tmp_path_factory.mktemp(task)
+        model, data = catalogue(task, folder)
+        space = Workspace.at(folder / "workspace")
+        write_keys(space, [Key(sim.secret(1))])
+        # A tiny embedder has so few directions that a disguised copy shows under only some probes.
+        Cache.of(space).put({probes.SEED: b"test 3" if task == "embedding" else b"test"})
+        # Only the embedder's thieves must be traced, which takes more than the smallest budget.
+        budget = 1000 if task == "embedding" else 100
+        settings = ProtectSettings(
+            corpus=corpus, student=str(student), budget=budget, keys=1, max_shift=0.1
+        )
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(probes, "PROBES", 600)
+            report = nlpaudit.protect(model, data, settings, workspace=space.root)
+        return Protected(model, data, report, space.root)
+
+    return protect
 
 
 @pytest.fixture
-def protected(_protected):
-    shutil.copytree(_protected[-1], ".audit")
-    return _protected[:-1]
+def protected(task, protect_once):
+    """Copy the workspace that protects the model of the test's `task`."""
+    result = protect_once(task)
+    shutil.copytree(result.workspace, ".audit")
+    return result
 
 
-def test_a_scan_and_a_drill_run_and_make_a_report(protected, corpus, student, audit):
-    task, model, data, _ = protected
+@pytest.mark.parametrize("task", ROUTES)
+def test_a_scan_and_a_drill_run_and_make_a_report(task, protected, corpus, student, audit):
     settings = ScanSettings(
         corpus=corpus, students=str(student), attacks="wiki", budgets=400, limit=150
     )
-    report = nlpaudit.scan(model, data, settings)
+    report = nlpaudit.scan(protected.model, protected.data, settings)
     assert report.victim.task == task
     assert report.runs[0].agreement.value > 0.1
     assert bool(report.public) == bool(report.runs[0].measures) == (task in ("embedding", "rerank"))
@@ -79,8 +95,9 @@ def test_a_scan_and_a_drill_run_and_make_a_report(protected, corpus, student, au
     assert report.headline[:10] in audit("report", "--format", "markdown", "--out", "-").out
 
 
-def test_the_guarded_service_is_found_behind_each_api_and_the_model_itself_is_not(protected):
-    task, model, _, report = protected
+@pytest.mark.parametrize("task", ROUTES)
+def test_the_guarded_service_is_found_behind_each_api_and_the_model_itself_is_not(task, protected):
+    model, _, report, _ = protected
     assert report.customers[0].mean_shift <= 0.1001
     assert nlpaudit.verify(model).p_value > 0.01
     with in_thread(model) as server:
@@ -100,11 +117,11 @@ def test_the_guarded_service_is_found_behind_each_api_and_the_model_itself_is_no
             assert server.routes.service.guard.counts["signed"] == 40
 
 
-@pytest.mark.parametrize("_protected", ["embedding"], indirect=True)
+@pytest.mark.parametrize("task", ["embedding"])
 def test_a_disguised_embedding_copy_is_traced_and_old_vectors_stay_usable(
     protected, audit, corpus, student
 ):
-    _, model, data, report = protected
+    model, data, report, _ = protected
     # So small a student's copies are too poor to count as working, and verify still finds them.
     found = {theft.thief: theft.traced for theft in report.thefts}
     assert [found[name] for name in ("scan", "rotate+halve", "drop-top")] == [1, 1, 1]
@@ -133,12 +150,12 @@ def test_a_disguised_embedding_copy_is_traced_and_old_vectors_stay_usable(
     assert claimed.verdict != "found"
 
 
-@pytest.mark.parametrize("_protected", ["tokens"], indirect=True)
+@pytest.mark.parametrize("task", ["tokens"])
 def test_no_entity_changes_under_any_way_of_grouping(protected, audit):
     texts = [text.replace("the", "thy") for text in tiny.sentences(120, seed=4)]
 
     def entities():
-        with in_thread(protected[1]) as server:
+        with in_thread(protected.model) as server:
             replies = [server.ask(texts, aggregation_strategy=own).json for own in STRATEGIES]
         found = [entity for reply in replies for own in reply for entity in own]
         return np.array([entity.pop("score") for entity in found]), found
@@ -154,9 +171,9 @@ def test_no_entity_changes_under_any_way_of_grouping(protected, audit):
     assert ((entities()[0] > middle) == (true_scores > middle)).all()
 
 
-@pytest.mark.parametrize("_protected", ["rerank"], indirect=True)
+@pytest.mark.parametrize("task", ["rerank"])
 def test_the_best_document_stays_first_however_a_list_is_split(protected):
-    model = load_model(nlpaudit.ModelSettings(protected[1]), None, nlpaudit.Progress()).model
+    model = load_model(nlpaudit.ModelSettings(protected.model), None, nlpaudit.Progress()).model
     documents = tiny.customer_sentences(12, seed=5)
     with nlpaudit.Guard() as guard:
         for question in tiny.sentences(30):
@@ -172,10 +189,10 @@ def test_the_best_document_stays_first_however_a_list_is_split(protected):
             assert 0 < abs(was - now).max() <= 0.05
 
 
-@pytest.mark.parametrize("_protected", ["zero-shot"], indirect=True)
+@pytest.mark.parametrize("task", ["zero-shot"])
 def test_the_best_candidate_stays_best(protected, audit):
     def ask():
-        with in_thread(protected[1]) as server:
+        with in_thread(protected.model) as server:
             return server.ask(tiny.sentences(40), candidate_labels=["film", "ship", "river"]).json
 
     signed = ask()

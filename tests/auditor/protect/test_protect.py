@@ -22,7 +22,8 @@ from nlpaudit.protection import probes
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.watermark_files import write_keys
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.protect.thefts import Thefts
+from nlpaudit.workflows.protect import run as protect_run
+from nlpaudit.workflows.protect.thefts import Thefts, thieves_to_play
 from nlpaudit_watermark.keys import Key
 from serving import in_thread
 
@@ -106,6 +107,12 @@ def protect(audit, graded, traffic, corpus, student):
 
 
 @pytest.fixture
+def one_thief(monkeypatch):
+    """Let `protect` play only its first thief, for a test of what it switches on."""
+    monkeypatch.setattr(protect_run, "thieves_to_play", lambda *given: thieves_to_play(*given)[:1])
+
+
+@pytest.fixture
 def honest():
     return [*map(Query, tiny.customer_sentences(500, seed=3))]
 
@@ -175,6 +182,7 @@ def test_only_an_alerted_accounts_nonsense_has_its_labels_changed(service, hones
     assert not service.changed(service.nonsense[:400], account="anonymous")
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_a_kept_threshold_is_never_crossed_and_a_second_run_keeps_it(service, honest, protect):
     true = scores_of(service.model(honest))
     middle = round(float(np.median(true[true > 0.5])), 2)
@@ -221,6 +229,7 @@ def test_a_change_of_limits_is_checked_and_outdates_the_measured_cost(report, au
 
 
 @pytest.mark.parametrize("is_protected", [False, True])
+@pytest.mark.usefixtures("one_thief")
 def test_an_interrupted_run_changes_nothing(is_protected, protect, request, monkeypatch):
     def stored():
         files = (path for path in Path(".audit").rglob("*") if path.is_file())
@@ -241,6 +250,7 @@ def test_an_interrupted_run_changes_nothing(is_protected, protect, request, monk
     assert json.loads(Path(".audit/watermark.json").read_text())["mode"] == "shadow"
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_max_changed_switches_marks_on_and_off(service, honest, protect):
     assert "up to 2% of each account's" in protect("--max-changed", 0.02, "--json").json["promise"]
     assert 0 < len(service.changed(honest)) <= 10
@@ -318,6 +328,7 @@ def test_a_bundle_is_checked_after_a_rotation_and_a_forged_one_refused(service, 
     assert "does not hold up" in audit("watermark", "check", "forged.json", "--digest", digest).err
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit, victim_again):
     copy, asked = service.copy(), service.nonsense[:50]
     audit("watermark", "set", "--exempt", "staff")
@@ -339,6 +350,7 @@ def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit
     assert nlpaudit.verify(copy).verdict == "found"
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_an_upgrade_keeps_the_old_signatures_verdict_and_commitment(protect, audit):
     seeded()
     old = sim.WordyService(2)
@@ -453,6 +465,7 @@ def test_not_found_names_the_thieves_that_it_does_not_rule_out(report, service):
     }
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_a_signature_whose_policy_is_lost_is_kept_and_still_finds_its_copy(service, protect, audit):
     copy, spec = service.copy(), Path(".audit/semantic-signature.json").read_bytes()
     audit("watermark", "rotate")
