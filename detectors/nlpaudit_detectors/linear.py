@@ -1,6 +1,7 @@
 """Fits one linear head, on a model's outputs, on words, or on both."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,16 @@ def _counts(words: Sequence[Words]) -> Any:
 
 
 def _folds(synthetic: Flags, groups: Sequence[int]) -> list[Any]:
-    """The first rows have `groups`. Those in one group are near-duplicates, and share a fold."""
-    alone = range(-1, len(groups) - len(synthetic) - 1, -1)
+    """Split the rows into folds. The first rows have `groups`, and a group shares a fold."""
+    return list(_cached_folds(tuple(synthetic.tolist()), tuple(groups)))
+
+
+# Splitting is as slow as fitting, and one training splits the same few sets of rows many times.
+@lru_cache(maxsize=16)
+def _cached_folds(synthetic: tuple[bool, ...], groups: tuple[int, ...]) -> list[Any]:
+    groups_of_one = range(-1, len(groups) - len(synthetic) - 1, -1)
     folds = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0)
-    return list(folds.split(synthetic, synthetic, [*groups, *alone]))
+    return list(folds.split(synthetic, synthetic, [*groups, *groups_of_one]))
 
 
 def _classifier(strength: float = 1) -> Pipeline:
