@@ -58,6 +58,12 @@ def family(tmp_path_factory):
     return folder / "base", trained(folder / "base", folder / "owner", 1)
 
 
+@pytest.fixture(scope="module")
+def sibling(family, tmp_path_factory):
+    """Another model, trained from the owner's base on the same rows with another seed."""
+    return trained(family[0], tmp_path_factory.mktemp("sibling") / "model", 2)
+
+
 def relation(family, suspect):
     return nlpaudit.compare(family[1], suspect, family[0]).relation
 
@@ -68,9 +74,9 @@ def test_shuffling_keeps_the_function(family, reviews):
 
 
 @pytest.mark.parametrize("step", [edits.pruned, edits.int8, edits.new_head, shuffled])
-def test_a_disguised_leak_is_found_and_a_disguised_sibling_is_not(family, step):
+def test_a_disguised_leak_is_found_and_a_disguised_sibling_is_not(family, sibling, step):
     assert relation(family, edited(family[1], step)) == "derived"
-    assert relation(family, edited(trained(family[0], Path("sibling"), 2), step)) == "not_derived"
+    assert relation(family, edited(sibling, step)) == "not_derived"
 
 
 def test_a_leak_is_found_after_training_and_as_an_int8_graph(family, audit):
@@ -86,9 +92,8 @@ def test_a_run_with_the_same_data_and_seed_is_not_accused(family, change):
     assert relation(family, trained(family[0], Path("rerun"), 1, **change)) != "derived"
 
 
-def test_exit_codes_and_what_cannot_be_told(family, victim, audit):
+def test_exit_codes_and_what_cannot_be_told(family, sibling, victim, audit):
     base, owner = family
-    sibling = trained(base, Path("sibling"), 2)
     assert audit("compare", owner, shutil.copytree(owner, "copy")).code == 1
     assert [audit("compare", owner, m, "--base", base).code for m in (victim, base)] == [0, 0]
     unknown = audit("compare", owner, sibling)

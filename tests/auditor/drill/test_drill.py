@@ -143,15 +143,16 @@ def test_a_probe_encodes_each_query_once_for_all_cells_and_keys(drill, monkeypat
     monkeypatch.setattr(
         trainers.RidgeProber, "_pool", lambda s, q, a: encoded.extend(q) or pool(s, q, a)
     )
-    flags = "--method", "probe", "--budget", 300, "--limit", 100, "--defence", "marks,watermarks"
-    report = drill(*flags, "--thief", "scan,wiki+labels+drop-hard,noisy", "--json").json
+    flags = "--method", "probe", "--budget", 300, "--limit", 100
+    thieves = "scan,wiki+labels+drop-hard,noisy"
+    report = drill(*flags, "--thief", thieves, "--defence", "marks,watermarks", "--json").json
     assert [(c["thief"], c["method"], c["queries"]) for c in report["cells"][::2]] == [
         ("scan", "probe", 300),
         ("wiki+labels+drop-hard", "probe", 300),
     ]
     assert all(c["agreement"]["low"] > report["majority_baseline"] for c in report["cells"])
     assert report["skips"][0]["what"] == "noisy"
-    drill(*flags, "--thief", "wiki", "--seed", 1)
+    drill(*flags, "--thief", "wiki", "--defence", "marks", "--seed", 1)
     assert len(encoded) == len(set(encoded)) > 600
 
 

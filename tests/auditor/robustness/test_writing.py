@@ -1,5 +1,6 @@
 import io
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,17 @@ def teach(network, tokenizer, steps):
         optimiser.zero_grad()
 
 
+@pytest.fixture(scope="module")
+def taught_model(tmp_path_factory):
+    """Give the folder of a taught model of some architecture. Each is built only once."""
+
+    @cache
+    def folder_of(kind):
+        return build(kind, tmp_path_factory.mktemp(kind) / "model")
+
+    return folder_of
+
+
 @pytest.fixture
 def texts():
     Path("texts.txt").write_text("\n".join(tiny.sentences(5)))
@@ -82,8 +94,9 @@ def texts():
 
 
 @pytest.mark.parametrize("kind", ["t5", "bart", "marian"])
-def test_every_success_meets_its_goal_within_the_limit(audit, kind, texts):
-    result = audit("robustness", build(kind), *texts, *QUICK, "--goal", "non-overlap,1", *GOOD)
+def test_every_success_meets_its_goal_within_the_limit(audit, taught_model, kind, texts):
+    model = taught_model(kind)
+    result = audit("robustness", model, *texts, *QUICK, "--goal", "non-overlap,1", *GOOD)
     assert result.code == 0, result.err
     attacks = result.json["attacks"]
     assert [attack["goal"] for attack in attacks] == ["non-overlap", "1 keyword", "given keywords"]
@@ -99,8 +112,9 @@ def test_every_success_meets_its_goal_within_the_limit(audit, kind, texts):
             assert all(old != new for old, new in zip(before, after, strict=False))
 
 
-def test_a_success_on_the_copy_counts_only_if_the_victim_agrees(audit, texts):
-    victim, copy = build("bart"), build("bart", Path("copy"), seed=1, steps=60)
+def test_a_success_on_the_copy_counts_only_if_the_victim_agrees(audit, taught_model, texts):
+    victim = taught_model("bart")
+    copy = build("bart", Path("copy"), seed=1, steps=60)
     flags = *texts, *QUICK, *GOOD
     (on_copy,) = audit("robustness", copy, *flags).json["attacks"]
     (via,) = audit("robustness", victim, *flags, "--via", copy).json["attacks"]
