@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 from nlpaudit.errors import RejectedError
 from nlpaudit.guarding.call import Call, checked_call
 from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
+from nlpaudit.guarding.events import EventCounter
 from nlpaudit.guarding.following import Follower
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.live_file import LiveFile
@@ -85,21 +86,22 @@ class Guard:
         space = self.workspace = self._follower.workspace
         self._shadow, self._pad_id, self._text_only = shadow, pad_id, text_only
         self._label_orders: set[tuple[str, ...]] = set()
-        books = self._books = LedgerWriter(space.database(LEDGER), log)
-        hook = Webhook(space, partial(books.alert, "unsent")) if webhook else None
+        events = self._events = EventCounter()
+        self._ledger = LedgerWriter(space.database(LEDGER), events)
+        hook = Webhook(space, partial(events.alert, "unsent")) if webhook else None
         try:
             check_parts(space.root)
-            self._screen = Screen(space, books, model, on_flag, hook)
+            self._screen = Screen(space, events, model, on_flag, hook)
             self._setup = LiveFile(
                 [space.root / POLICY],
                 partial(Setup.load, space, model),
-                lambda reason: books.alert("bad_policy", f"Marking has stopped. {reason}"),
+                lambda reason: events.alert("bad_policy", f"Marking has stopped. {reason}"),
                 [space.root / name for name in (KEYS, SEMANTIC, SIGNER)],
             )
             self._restrictions = LiveFile(
                 [space.root / RESTRICTIONS],
                 partial(read_restrictions, space),
-                lambda reason: books.alert(
+                lambda reason: events.alert(
                     "bad_policy", f"The last blocks stay in force. {reason}"
                 ),
                 keeps_last=True,
@@ -109,10 +111,17 @@ class Guard:
             raise
         if hook:
             hook.start()
-        self._marker = Marker(books, model, shadow, hide_delay)
+        self._marker = Marker(self._ledger, events, model, shadow, hide_delay)
         self._changes = ChangedLabels(space, self.count_unshared)
         self._shadow_changes = ChangedLabels(space, self.count_unshared, shadow=True)
-        parts = self._screen, self._changes, self._shadow_changes, hook, books, self._follower
+        parts = (
+            self._screen,
+            self._changes,
+            self._shadow_changes,
+            hook,
+            self._ledger,
+            self._follower,
+        )
         self._finish = weakref.finalize(self, _close, *parts)
         if not any(self.defences.values()):
             log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
@@ -165,7 +174,7 @@ class Guard:
         """As `protect`, with what the detector found, and without raising for a rejection."""
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
         if self.restriction(account).blocked:
-            self._books.count("rejected", len(call.answers))
+            self._events.count("rejected", len(call.answers))
             return Review([], rejected=True)
         text_only = self._text_only or (call.by_words and features is None)
         finding = self._screen.examine(call, logits, features, text_only)
@@ -208,13 +217,13 @@ class Guard:
         if self._screen.action() is None:
             return "there is no detector"
         marking = setup.policy.mode == "on" and setup.policy.rate
-        return "the ledger cannot be written" if marking and self._books.is_failing() else None
+        return "the ledger cannot be written" if marking and self._ledger.is_failing() else None
 
     @property
     def counts(self) -> dict[str, int]:
         """What has happened in this process. docs/runbook.md lists those to alert on."""
         behind = self._follower.failures
-        return self._books.counts() | ({"unsynced": behind} if behind else {})
+        return self._events.totals() | ({"unsynced": behind} if behind else {})
 
     @property
     def changed_labels(self) -> dict[str, Changes]:
@@ -238,7 +247,7 @@ class Guard:
 
     def count_unshared(self, reason: str) -> None:
         """Logs and counts a failure to share an account's state, such as its rate limit."""
-        self._books.alert("unshared", reason)
+        self._events.alert("unshared", reason)
 
     def close(self) -> None:
         """Saves the counts and the accounts' states. Marks never wait for this."""
@@ -256,7 +265,7 @@ class Guard:
         """The answers, or None for a rejection, and the places of the marks and decoys."""
         action = finding.action if finding and finding.affected and not self._shadow else "log"
         if action == "reject":
-            self._books.count("rejected", len(call.answers))
+            self._events.count("rejected", len(call.answers))
             return None, ()
         setup = self._setup.current()
         replaced = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
@@ -322,7 +331,7 @@ class Guard:
             preference = partial(finding.policy.key.decoy_preference, call.digests[index])
             query, answer = call.queries[index], call.answers[index]
             decoys[index] = kind_of(answer).decoy(query, answer, preference, rules)
-        self._books.count("decoyed", len(decoys))
+        self._events.count("decoyed", len(decoys))
         return decoys
 
     def _assembled(self, answers: Sequence[Answer], changed: dict[int, Answer]) -> list[Answer]:

@@ -75,8 +75,3 @@ def text_id(texts: Sequence[str]) -> str:
     """The same for one query under any tokenizer, spacing or case."""
     folded = [fold(text) or "".join(text.split()) for text in texts]
     return hashlib.sha256(json.dumps(folded).encode()).hexdigest()[:32]
-
-
-def storable(name: str) -> str:
-    """A name without the lone surrogates and NUL that databases refuse."""
-    return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

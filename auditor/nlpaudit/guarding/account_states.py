@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from nlpaudit.storage.database import open_database
-from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema
+from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema, storable
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.records import storable
 
 S = TypeVar("S")
 E = TypeVar("E")

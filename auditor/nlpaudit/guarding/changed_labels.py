@@ -17,8 +17,8 @@ from nlpaudit.guarding.account_states import (
     stored_states,
 )
 from nlpaudit.guarding.signer import WATCHED_THRESHOLDS, Signed
+from nlpaudit.storage.database.base import storable
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.records import storable
 
 WARNING_SHARE = 0.02
 _FEWEST_ANSWERS = 100

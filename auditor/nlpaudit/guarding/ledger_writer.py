@@ -1,21 +1,20 @@
-"""One process's writes to the ledger: durable marks, counts, and carrying on without it."""
+"""Writes one process's marks and counts to the ledger, and carries on when the ledger fails."""
 
-import logging
 import random
 import threading
 import time
 import uuid
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nlpaudit.storage.database.base import DamagedError, DatabaseError
+from nlpaudit.guarding.events import EventCounter
+from nlpaudit.storage.database.base import DamagedError, DatabaseError, storable
 from nlpaudit.storage.ledger import Ledger
 from nlpaudit_watermark import sketch
 from nlpaudit_watermark.ledger import Account, Entries, Erasure
 from nlpaudit_watermark.marking import Selected, Sender, settle
-from nlpaudit_watermark.records import storable
 from nlpaudit_watermark.rules import Rules
 
 SAVE_SECONDS = 5.0
@@ -26,7 +25,6 @@ MAX_ACCOUNTS = 20_000
 WATCH_SECONDS = 0.5
 _INSPECTING_SHARE = 0.02
 """The most of its time that a process spends reading a large ledger through."""
-_ALERT_SECONDS = 60.0
 _TIMED_WRITES = 10
 _REMEMBERED = 40
 _BLUR = 0.3
@@ -65,46 +63,45 @@ class WriteDelay:
 class LedgerWriter:
     """Records are written at once. Counts wait in memory, and are saved every few seconds."""
 
-    def __init__(self, location: Path | str, log: logging.Logger) -> None:
+    def __init__(self, location: Path | str, events: EventCounter) -> None:
         self._ledger = Ledger(location, PATIENCE_SECONDS)
-        self._log = log
+        self._events = events
         # A connection of its own, so that no mark waits while the ledger is read through.
         self._inspected = Ledger(location, PATIENCE_SECONDS).database
         self._start()
-        self._ledger.database.survive_forks(self._start)
+        self._ledger.database.survive_forks(self._restart_after_fork)
         self._inspected.survive_forks(lambda: None)
 
     def _start(self) -> None:
         # Each process keeps totals of its own, so that saving or merging twice adds nothing.
         self._origin = uuid.uuid4().hex
-        self._counts: Counter[str] = Counter()
         self._sketches: dict[str, bytearray] = {}
         self._saved: dict[str, int] = {}
-        self._alerted: dict[str, float] = {}
         self._damage: DamagedError | None = None
         self._failing_until = 0.0
-        self._next_inspection, self._saved_at_ns = 0.0, time.time_ns()
-        self._delay, self._lock, self._stopped = WriteDelay(), threading.Lock(), threading.Event()
-        self._saver_started, self._timed = threading.Lock(), threading.Lock()
+        self._next_inspection = 0.0
+        self._saved_at_ns = time.time_ns()
+        self._delay = WriteDelay()
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._saver_started = threading.Lock()
+        self._timed = threading.Lock()
 
-    def counts(self) -> dict[str, int]:
-        with self._lock:
-            return dict(self._counts)
+    def _restart_after_fork(self) -> None:
+        """Drop the counts that a worker inherits: its parent saves those."""
+        self._events.reset()
+        self._start()
 
-    def count(self, event: str, times: int = 1) -> None:
-        if times:
-            with self._lock:
-                self._counts[event] += times
-
-    def see(self, account: str, tags: Iterable[bytes]) -> None:
+    def see(self, account: str, tags: Sequence[bytes]) -> None:
+        """Count an account's queries, and add their tags to its sketch of distinct queries."""
         name = storable(account)
         with self._lock:
             registers = self._sketches.get(name) or sketch.empty()
             if len(self._sketches) < MAX_ACCOUNTS:
                 self._sketches[name] = registers
             for tag in tags:
-                self._counts["calls"] += 1
                 sketch.add(registers, tag)
+            self._events.count("calls", len(tags))
         self._start_upkeep()
 
     def _start_upkeep(self) -> None:
@@ -130,13 +127,14 @@ class LedgerWriter:
             with self._writing() as entries:
                 outcomes = [settle(entries, query, sender, rules) for query in queries]
                 # With the marks, or a kill would leave them as a share of too few calls.
-                entries.raise_counts(self._origin, {"calls": self.counts().get("calls", 0)})
+                calls = self._events.totals().get("calls", 0)
+                entries.raise_counts(self._origin, {"calls": calls})
         except DatabaseError as error:
             message = f"The ledger cannot be written, so true answers are going out. {error}"
-            self.alert("failed", message, len(queries))
+            self._report_failure("failed", message, len(queries))
             return [None] * len(queries)
         for event, _ in outcomes:
-            self.count(event)
+            self._events.count(event)
         return [wrong for _, wrong in outcomes]
 
     def hide_delay(self, since: float, wrote: bool) -> None:
@@ -146,14 +144,10 @@ class LedgerWriter:
             self._time_writes()
         self._delay.hold(since, wrote)
 
-    def alert(self, event: str, message: str, times: int = 1) -> None:
-        """Counts every time, and logs once a minute."""
-        self.count(event, times)
-        if event in ("failed", "unreadable"):
-            self._failing_until = time.monotonic() + SAVE_SECONDS
-        if time.monotonic() >= self._alerted.get(event, 0.0):
-            self._alerted[event] = time.monotonic() + _ALERT_SECONDS
-            self._log.error(message)
+    def _report_failure(self, event: str, message: str, times: int = 1) -> None:
+        """Raise an alert, and count the ledger as out of use for the next few seconds."""
+        self._failing_until = time.monotonic() + SAVE_SECONDS
+        self._events.alert(event, message, times)
 
     def is_failing(self) -> bool:
         """Whether the ledger was out of use within the last few seconds."""
@@ -184,7 +178,8 @@ class LedgerWriter:
         except DatabaseError as error:
             if isinstance(error, DamagedError):
                 self._damage = error
-            self.alert("unreadable", f"The ledger cannot be read, so marks have stopped. {error}")
+            message = f"The ledger cannot be read, so marks have stopped. {error}"
+            self._report_failure("unreadable", message)
         if thorough:
             self._next_inspection = start + (time.monotonic() - start) / _INSPECTING_SHARE
 
@@ -197,15 +192,15 @@ class LedgerWriter:
         """Real writes are too rare to show how fast the ledger is just now."""
         with suppress(DatabaseError):
             for _ in range(_TIMED_WRITES):
-                self.count("rehearsals")
+                self._events.count("rehearsals")
                 start = time.perf_counter()
                 with self._writing() as entries:
-                    entries.raise_counts(self._origin, self.counts())
+                    entries.raise_counts(self._origin, self._events.totals())
                 self._delay.observe(time.perf_counter() - start)
 
     def _keep_saving(self) -> None:
         while not self._stopped.wait(SAVE_SECONDS):
-            busy = self.counts().get("calls") != self._saved.get("calls")
+            busy = self._events.totals().get("calls") != self._saved.get("calls")
             if busy and self._timed.locked():
                 self._time_writes()
             self._save()
@@ -214,8 +209,8 @@ class LedgerWriter:
 
     def _save(self) -> None:
         with self._lock:
-            counts = dict(self._counts)
-            sketches = {account: bytes(own) for account, own in self._sketches.items()}
+            counts = self._events.totals()
+            sketches = {account: bytes(seen) for account, seen in self._sketches.items()}
         if counts == self._saved or "calls" not in counts:
             return
         accounts, now_ns = list(sketches), time.time_ns()
@@ -231,7 +226,7 @@ class LedgerWriter:
                         if erasure is None or erasure.time_ns < self._saved_at_ns:
                             entries.grow_account(Account(account, sketches[account]))
         except DatabaseError as error:
-            self.alert("unsaved", f"The ledger cannot be written. {error}")
+            self._events.alert("unsaved", f"The ledger cannot be written. {error}")
             return
         self._saved, self._saved_at_ns = counts, now_ns
         with self._lock:

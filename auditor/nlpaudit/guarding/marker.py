@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from nlpaudit.guarding.call import Call
+from nlpaudit.guarding.events import EventCounter
 from nlpaudit.guarding.ledger_writer import LedgerWriter
 from nlpaudit.guarding.signer import Signed, Signer, make_signer
+from nlpaudit.storage.database.base import storable
 from nlpaudit.storage.signature_files import read_semantic, read_signer
 from nlpaudit.storage.watermark_files import Policy, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
@@ -15,7 +17,6 @@ from nlpaudit.tasks.kinds import kind_of
 from nlpaudit.types import Answer
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marking import Selected
-from nlpaudit_watermark.records import storable
 
 SHADOW = "shadow"
 WORD_VOTES_RETIRED = (
@@ -46,7 +47,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Marker:
-    books: LedgerWriter
+    ledger: LedgerWriter
+    events: EventCounter
     model: str | None
     shadow: bool
     hide_delay: bool
@@ -63,13 +65,13 @@ class Marker:
         """Count the call's queries, and give those that a key selects, by their place."""
         first = call.answers[0]
         if setup.policy.rate and not kind_of(first).can_mark(first):
-            self.books.alert(
+            self.events.alert(
                 "unsupported",
                 "Label marks need every label's probability, summing to 1. These answers look "
                 "multi-label, regression or partial, and are not marked.",
             )
         tags = [[key.tag(digest) for key, _ in setup.keys] for digest in call.digests]
-        self.books.see(call.account, [own[0] for own in tags])
+        self.ledger.see(call.account, [own[0] for own in tags])
         selected = {}
         for place, own in enumerate(tags):
             keys = [key for tag, (key, bound) in zip(own, setup.keys, strict=True) if tag < bound]
@@ -88,7 +90,7 @@ class Marker:
             and query.is_eligible(setup.policy.rules)
             and query.key.is_mark(query.digest, storable(call.account))
         ]
-        self.books.count(reason, len(places))
+        self.events.count(reason, len(places))
         return places
 
     def marks(
@@ -99,7 +101,7 @@ class Marker:
         since = time.perf_counter()
         told = {}
         if selected:
-            lies = self.books.settle(
+            lies = self.ledger.settle(
                 list(selected.values()),
                 call.account,
                 call.request,
@@ -113,18 +115,17 @@ class Marker:
                 if wrong is not None and (mark := tell(query, answer, wrong, policy.rules)):
                     told[place] = mark
         if self.hide_delay and policy.is_marking:
-            self.books.hide_delay(since, wrote=bool(selected))
+            self.ledger.hide_delay(since, wrote=bool(selected))
         return told
 
     def count_signed(self, call: Call, signed: Collection[Signed]) -> None:
-        books = self.books
         if len(signed) < len(call.answers):
-            books.alert("unsigned", "These answers do not have the signature's labels.")
+            self.events.alert("unsigned", "These answers do not have the signature's labels.")
         # The difference between these two is what word votes signed, in release 0.1.
-        books.count("signed", len(signed))
-        books.count("signed_semantic", len(signed))
-        books.count("signature_changed", sum(each.changed for each in signed))
-        books.count("shift_millionths", round(1e6 * sum(each.shift for each in signed)))
+        self.events.count("signed", len(signed))
+        self.events.count("signed_semantic", len(signed))
+        self.events.count("signature_changed", sum(each.changed for each in signed))
+        self.events.count("shift_millionths", round(1e6 * sum(each.shift for each in signed)))
 
 
 def _describe(call: Call, place: int, keys: Sequence[Key], setup: Setup) -> Selected:

@@ -12,7 +12,7 @@ import numpy as np
 from nlpaudit.guarding import watcher
 from nlpaudit.guarding.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.guarding.call import Call
-from nlpaudit.guarding.ledger_writer import LedgerWriter
+from nlpaudit.guarding.events import EventCounter
 from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.guarding.webhook import Webhook
 from nlpaudit.report.scan import queries_to_copy
@@ -74,12 +74,14 @@ class Screen:
     def __init__(
         self,
         workspace: Workspace,
-        books: LedgerWriter,
+        events: EventCounter,
         model: str | None,
         on_flag: str | None,
         webhook: Webhook | None,
     ) -> None:
-        self._books, self._model, self._webhook = books, model, webhook
+        self._events = events
+        self._model = model
+        self._webhook = webhook
         root = workspace.root
         self._files = LiveFile(
             [root / files.DETECTOR, root / files.DETECTOR_POLICY],
@@ -99,7 +101,7 @@ class Screen:
 
         def states(kind: Kind[Any, Any]) -> AccountStates[Any, Any]:
             database = open_states(workspace, PATIENCE_SECONDS)
-            return AccountStates(database, kind, lambda message: books.alert("unshared", message))
+            return AccountStates(database, kind, lambda message: events.alert("unshared", message))
 
         coding = AlertTest.from_bytes, AlertTest.to_bytes
         alerts = Kind(ALERT_TESTS, *coding, self._advance, stays=lambda test: bool(test.alert_at))
@@ -128,7 +130,7 @@ class Screen:
     def examine(self, call: Call, logits: Any, features: Any, text_only: bool) -> Finding | None:
         known = self._files.current()
         if known is None and self._files.faulty:
-            self._books.count("unscreened", len(call.queries))
+            self._events.count("unscreened", len(call.queries))
         if known is None or not call.answers or call.account in known[1].allowed:
             return None
         stored, policy = known
@@ -140,8 +142,8 @@ class Screen:
         new, test = self._test(call.account, seen)
         under_alert = bool(test.alert_at)
         watch = self._watch(call, rows, seen, new, stored, policy)
-        self._books.count("screened", len(rows))
-        self._books.count("flagged", int(screening.flagged.sum()))
+        self._events.count("screened", len(rows))
+        self._events.count("flagged", int(screening.flagged.sum()))
         flags, shared = enumerate(screening.nonsense.tolist()), call.account == ANONYMOUS
         suspect = under_alert or (policy.act_on_watch and bool(watch))
         is_thief = under_alert and not shared and test.nonsense >= _THIEFS_NONSENSE * test.queries
@@ -177,7 +179,7 @@ class Screen:
             return None
         if not text_only:
             message = f"The detector is going by words alone, which is weaker. {fix}"
-            self._books.alert("weakly_screened", message, len(read))
+            self._events.alert("weakly_screened", message, len(read))
         return stored.by_text, stored.by_text.rows(read, None, None, False)
 
     def _test(self, account: str, seen: Sequence[Observation]) -> tuple[list[int], AlertTest]:
@@ -230,7 +232,7 @@ class Screen:
         return watched.reasons
 
     def _announce(self, event: str, text: str, page: bool, **fields: object) -> None:
-        self._books.count({"alert": "alerts", "watch": "watches"}.get(event, event))
+        self._events.count({"alert": "alerts", "watch": "watches"}.get(event, event))
         log.warning("%s", text, extra={"fields": {"event": event, **fields}})
         if page and self._webhook:
             command = "show" if "account" in fields else "status"
@@ -241,4 +243,4 @@ class Screen:
         return test.after(seen, self._sensitivity)
 
     def _unscreened(self, reason: str, count: int) -> None:
-        self._books.alert("unscreened", f"Queries are passing unscreened. {reason}", count)
+        self._events.alert("unscreened", f"Queries are passing unscreened. {reason}", count)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nlpaudit.guarding.account_states import AccountStates, Kind, LocalStates
+from nlpaudit.storage.database.base import storable
 from nlpaudit.storage.detector_files import DetectorPolicy, StoredDetector
 from nlpaudit_detectors.betting import FEWEST_TRIALS, RateTest
 from nlpaudit_detectors.watching import UNLIKE, Profile, Sighting
-from nlpaudit_watermark.records import storable
 
 NEWCOMERS, EVERYONE = "new accounts", "all accounts"
 SAMPLE_SECONDS = 3 * 86400

@@ -36,6 +36,7 @@ def python(code, *arguments):
     )
 
 
+@pytest.mark.integration
 @pytest.mark.usefixtures("any_ledger")
 def test_every_mark_that_went_out_survives_kill_9():
     start(rate=0.2)
@@ -78,6 +79,7 @@ def test_threads_agree_and_record_each_query_once(audit):
     assert (status["calls"], status["altered_calls"]) == (900, 6 * len(marks()))
 
 
+@pytest.mark.integration
 @pytest.mark.usefixtures("any_ledger")
 def test_a_guard_made_before_a_fork_works_in_every_worker(audit):
     start()
@@ -96,6 +98,7 @@ if child:
     assert marks() == altered(serve(MANY))
 
 
+@pytest.mark.integration
 def test_a_full_disk_gives_true_answers_and_an_alert(audit):
     start(rate=0.2)
     code = """
@@ -351,6 +354,7 @@ def test_records_dated_in_the_future_are_forgotten_in_their_time(audit, monkeypa
     assert altered(serve(range(100, 200)))
 
 
+@pytest.mark.integration
 def test_a_kill_leaves_the_shares_right(audit):
     start(rate=0.05, min_tokens=0)
     code = """

@@ -15,6 +15,11 @@ Execute = Callable[..., Any]
 """Takes SQL with `?` for each value, and the values. Gives a cursor."""
 
 
+def storable(name: str) -> str:
+    """Escape the lone surrogates and NUL in a name, which databases refuse."""
+    return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
 class DatabaseError(AuditError):
     """A database cannot be read or written. The message holds no password or customer text."""
 
