@@ -13,7 +13,7 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Query
-from nlpaudit.model import libraries
+from nlpaudit.model import cache, libraries
 from nlpaudit.model.engine import by_length
 from nlpaudit.tasks.kinds.label_heads import SingleLabel
 from nlpaudit_attacks import weight_edits as edits
@@ -79,7 +79,9 @@ def test_a_disguised_leak_is_found_and_a_disguised_sibling_is_not(family, siblin
     assert relation(family, edited(sibling, step)) == "not_derived"
 
 
-def test_a_leak_is_found_after_training_and_as_an_int8_graph(family, audit):
+def test_a_leak_is_found_after_training_and_as_an_int8_graph(family, audit, monkeypatch):
+    # A child process would spend seconds on importing torch, once for each precision.
+    monkeypatch.setattr(cache, "_in_child", cache._here)
     further = trained(family[1], Path("further"), 5, 3e-4, 1, ["a good film", "a dull town"] * 80)
     assert relation(family, edited(further, edits.pruned, shuffled)) == "derived"
     for precision in ("int8", "static-int8"):
