@@ -13,16 +13,16 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from harness import MINILM, PAIR_VICTIM, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, Query, predict
-from nlpaudit.extraction.lineup import plain_thief
-from nlpaudit.guarding.signer import make_signer
 from nlpaudit.model.inputs import fixed_sample
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.loader import load_model
-from nlpaudit.protection.cost import sign_all
 from nlpaudit.settings import MAX_SHIFT
-from nlpaudit.tasks.rankings import ndcg
-from nlpaudit_attacks.searches import Index
-from nlpaudit_watermark.semantic.geometry import unit_rows
+from nlpaudit.tasks.reranking.rankings import ndcg
+from nlpaudit.thieves.lineup import plain_thief
+from nlpaudit.watermark.signature.cost import sign_all
+from nlpaudit.watermark.signature.signer import make_signer
+from nlpaudit_attacks.extraction.searches import Index
+from nlpaudit_watermark.signature.geometry import unit_rows
 from protected import BRIEF, Protected, key, signed_workspace, texts, workspace
 
 RERANKER, TAGGER = "cross-encoder/ms-marco-MiniLM-L6-v2", "dslim/bert-base-NER"

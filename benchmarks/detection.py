@@ -27,16 +27,16 @@ from harness import (
 )
 from nlpaudit import Guard, ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detection.styles import posted
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.guarding.account_states import LocalStates
-from nlpaudit.guarding.screen import unseen
-from nlpaudit.guarding.watcher import POOLS, PROFILES, Watcher
+from nlpaudit.detector.files import DetectorPolicy, read_detector, write_detector
+from nlpaudit.detector.screen import unseen
+from nlpaudit.detector.training.styles import posted
+from nlpaudit.detector.watcher import POOLS, PROFILES, Watcher
+from nlpaudit.model.answers import Oracle
 from nlpaudit.model.loader import load_model
+from nlpaudit.storage.account_states import LocalStates
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.detector_files import DetectorPolicy, read_detector, write_detector
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_attacks import generators
+from nlpaudit_attacks.extraction import generators
 from nlpaudit_detectors import words
 from nlpaudit_detectors.monitor import AlertTest, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike

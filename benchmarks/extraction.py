@@ -2,7 +2,7 @@
 
 import small_victims
 from harness import DISTILBERT, MINILM, PAIR_VICTIM, SENTENCE_VICTIM, Bench, main
-from nlpaudit.extraction.thieves import E5_LARGE, ROBERTA_LARGE
+from nlpaudit.thieves.thief import E5_LARGE, ROBERTA_LARGE
 from protected import texts
 
 

@@ -20,12 +20,12 @@ from sklearn.metrics import roc_auc_score
 from harness import Bench, main
 from nlpaudit import Guard
 from nlpaudit.progress import Notices
-from nlpaudit.verification.case import open_case
-from nlpaudit.verification.suspects import SuspectReplies
-from nlpaudit.verification.verdict import decide
-from nlpaudit_watermark.betting import log_p_value
+from nlpaudit.watermark.verification.case import open_case
+from nlpaudit.watermark.verification.suspects import SuspectReplies
+from nlpaudit.watermark.verification.verdict import decide
+from nlpaudit_watermark.evidence.betting import log_p_value
+from nlpaudit_watermark.evidence.records import FRESH
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.records import FRESH
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import simulation

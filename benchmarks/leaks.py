@@ -17,14 +17,14 @@ from safetensors.torch import load_file, save_file
 import nlpaudit
 from harness import DISTILBERT, SENTENCE_VICTIM, TINY, Bench, main
 from nlpaudit import ModelSettings, Progress
-from nlpaudit.model.engine import by_length
-from nlpaudit.model.student import Student
+from nlpaudit.model.load.student import Student
+from nlpaudit.model.run.engine import by_length
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.workflows.weights import stamp
-from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.watermark.weights.run import stamp
+from nlpaudit_attacks.extraction.finetune import Schedule, finetune
+from nlpaudit_attacks.extraction.weight_edits import int8, new_head, pruned, shuffled
 from nlpaudit_attacks.lessons import Lesson
-from nlpaudit_attacks.weight_edits import int8, new_head, pruned, shuffled
 from protected import texts
 
 TASK, USUAL, ROWS = Sentence(("NEGATIVE", "POSITIVE")), Schedule(2, 32, 3e-4, 42), 3000

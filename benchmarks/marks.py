@@ -12,21 +12,21 @@ from joblib import Parallel, delayed
 from harness import PAIR_VICTIM, QA_VICTIM, SENTENCE_VICTIM, TINY, Bench, main
 from nlpaudit import DataSettings, ModelSettings, Progress, VerifySettings, verify
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.guarded import GuardedModel, OwnerSetup, VictimOutputs, guarding
-from nlpaudit.extraction.methods import make_trainer
-from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import Thief, Training
-from nlpaudit.extraction.trainers import Trainer, TrainingContext
-from nlpaudit.extraction.tricks import ThiefResources, steal
+from nlpaudit.model.answers import Oracle
 from nlpaudit.model.health import score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
-from nlpaudit.model.student import Student
+from nlpaudit.model.load.student import Student
+from nlpaudit.protection.guarded import GuardedModel, OwnerSetup, VictimOutputs, guarding
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.watermark_files import KEY_VARIABLE
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.watermark import manage
-from nlpaudit_watermark.rules import Rules
+from nlpaudit.thieves.queries.sources import Sources
+from nlpaudit.thieves.thief import Thief, Training
+from nlpaudit.thieves.trainers.base import Trainer, TrainingContext
+from nlpaudit.thieves.trainers.methods import make_trainer
+from nlpaudit.thieves.tricks import ThiefResources, steal
+from nlpaudit.watermark import manage
+from nlpaudit.watermark.files import KEY_VARIABLE
+from nlpaudit_watermark.marks.rules import Rules
 
 
 class Victim:

@@ -14,8 +14,11 @@ import traffic
 from harness import SENTENCE_VICTIM, Bench
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.extraction.guarded import (
+from nlpaudit.model.answers import Oracle
+from nlpaudit.model.inputs import queries_to_score
+from nlpaudit.model.loader import load_model
+from nlpaudit.progress import Notices
+from nlpaudit.protection.guarded import (
     Defence,
     GuardedModel,
     OwnerSetup,
@@ -23,27 +26,24 @@ from nlpaudit.extraction.guarded import (
     guarding,
     scratch_workspace,
 )
-from nlpaudit.extraction.jobs import Compute
-from nlpaudit.extraction.overlap import Overlap
-from nlpaudit.extraction.runner import Runner
-from nlpaudit.extraction.sources import Sources
-from nlpaudit.extraction.thieves import E5, Thief, Training, parse_thief
-from nlpaudit.extraction.tricks import equip, steal
-from nlpaudit.guarding.changed_labels import Changes
-from nlpaudit.guarding.signer import make_signer
-from nlpaudit.model.inputs import queries_to_score
-from nlpaudit.model.loader import load_model
-from nlpaudit.progress import Notices
-from nlpaudit.protection.cost import sign_all
 from nlpaudit.settings import ALPHA, MAX_SHIFT
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.signature_files import current_signature
-from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.kinds import Capability
-from nlpaudit.verification.case import open_case
-from nlpaudit.verification.suspects import SuspectReplies
-from nlpaudit.verification.verdict import decide
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.thieves.jobs.job import Compute
+from nlpaudit.thieves.overlap import Overlap
+from nlpaudit.thieves.queries.sources import Sources
+from nlpaudit.thieves.runner import Runner
+from nlpaudit.thieves.thief import E5, Thief, Training, parse_thief
+from nlpaudit.thieves.tricks import equip, steal
+from nlpaudit.watermark.files import find_policy
+from nlpaudit.watermark.signature.changed_labels import Changes
+from nlpaudit.watermark.signature.cost import sign_all
+from nlpaudit.watermark.signature.files import current_signature
+from nlpaudit.watermark.signature.signer import make_signer
+from nlpaudit.watermark.verification.case import open_case
+from nlpaudit.watermark.verification.suspects import SuspectReplies
+from nlpaudit.watermark.verification.verdict import decide
 from nlpaudit_watermark.keys import Key
 
 FIRST_KEY = 1000

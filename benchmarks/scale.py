@@ -13,11 +13,11 @@ from unittest import mock
 from harness import TINY, Bench, main
 from nlpaudit import Progress
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.watermark_files import LEDGER, policy_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit_watermark.ledger import Account
-from nlpaudit_watermark.records import FRESH, Record
+from nlpaudit.watermark.files import LEDGER, policy_keys, read_policy
+from nlpaudit.watermark.marks.ledger import Ledger
+from nlpaudit_watermark.evidence.records import FRESH, Record
+from nlpaudit_watermark.marks.ledger import Account
 from small_victims import sst2_runs
 
 

@@ -12,15 +12,15 @@ from harness import MINILM, TINY, Bench, main
 from nlpaudit import DataSettings, Label, Progress, Query
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
-from nlpaudit.model.engine import by_length
-from nlpaudit.model.student import Student
+from nlpaudit.model.load.student import Student
+from nlpaudit.model.run.engine import by_length
 from nlpaudit.storage.files import new_folder
 from nlpaudit.tasks.choice import COLUMN_NAMES
-from nlpaudit.tasks.kinds.label_heads import MultiLabel
+from nlpaudit.tasks.classification.heads import MultiLabel
+from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.tasks.classification.yes_no import YesNo
 from nlpaudit.tasks.labels import guess, normalise
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.tasks.yes_no import YesNo
-from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from traffic import angry_training_rows
 

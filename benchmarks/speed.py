@@ -10,7 +10,7 @@ import speed_inference
 import speed_training
 from nlpaudit.model.fastest import processor
 from nlpaudit.model.libraries import thread_count
-from nlpaudit.model.torch_engine import torch_device
+from nlpaudit.model.run.torch_engine import torch_device
 from speed_material import gather
 
 PARTS = {

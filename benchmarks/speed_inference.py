@@ -9,12 +9,12 @@ import torch
 
 from nlpaudit import ModelSettings, Progress
 from nlpaudit.model import libraries
+from nlpaudit.model.export.graph_builder import Builder
+from nlpaudit.model.export.static_int8 import quantise
 from nlpaudit.model.fastest import changed, offered
-from nlpaudit.model.graph_builder import Builder
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.openvino_session import OpenVinoSession, multiplies_bf16
-from nlpaudit.model.session import open_session
-from nlpaudit.model.static_int8 import quantise
+from nlpaudit.model.run.openvino_session import OpenVinoSession, multiplies_bf16
+from nlpaudit.model.run.session import open_session
 from speed_material import Material, Workload
 from speed_peers import Peers
 

@@ -11,11 +11,11 @@ from harness import DISTILBERT, MINILM, QA_VICTIM, SENTENCE_VICTIM
 from nlpaudit import DataSettings, Progress, Query
 from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.extraction.sources import Sources
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.tasks.span_qa import SpanQa
+from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.tasks.spans.task import SpanQa
+from nlpaudit.thieves.queries.sources import Sources
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from nlpaudit.model import libraries
-from nlpaudit.model.export import attempt
-from nlpaudit.model.gpu import CUDA
-from nlpaudit.model.openvino_session import multiplies_bf16
-from nlpaudit.model.session import CPU, open_session
+from nlpaudit.model.export.tracing import attempt
+from nlpaudit.model.run.gpu import CUDA
+from nlpaudit.model.run.openvino_session import multiplies_bf16
+from nlpaudit.model.run.session import CPU, open_session
 
 CALIBRATION_ROWS = 150
 

@@ -6,17 +6,17 @@ from unittest import mock
 import torch
 
 from nlpaudit import ModelSettings, Progress
-from nlpaudit.extraction.methods import make_trainer
-from nlpaudit.extraction.thieves import Training
-from nlpaudit.extraction.trainers import PAPER_WIDTH, TrainingContext
 from nlpaudit.model import libraries
+from nlpaudit.model.load.student import Student
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.openvino_session import multiplies_bf16
-from nlpaudit.model.runner import NetworkModel
-from nlpaudit.model.student import Student
-from nlpaudit.model.torch_engine import TorchEngine
+from nlpaudit.model.run.openvino_session import multiplies_bf16
+from nlpaudit.model.run.runner import NetworkModel
+from nlpaudit.model.run.torch_engine import TorchEngine
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.cache import Cache
+from nlpaudit.thieves.thief import Training
+from nlpaudit.thieves.trainers.base import PAPER_WIDTH, TrainingContext
+from nlpaudit.thieves.trainers.methods import make_trainer
 from nlpaudit_attacks import networks
 from speed_material import Material
 

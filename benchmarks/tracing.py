@@ -19,12 +19,12 @@ import traffic
 from harness import MINILM, SENTENCE_VICTIM, TINY, Bench, main
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.data.builtin_text import everyday_sentences
-from nlpaudit.extraction.guarded import Defence, GuardedModel, guarding, scratch_workspace
-from nlpaudit.extraction.overlap import distinct
-from nlpaudit.extraction.thieves import E5, Thief, Training
 from nlpaudit.model.loader import load_model
+from nlpaudit.protection.guarded import Defence, GuardedModel, guarding, scratch_workspace
 from nlpaudit.settings import MARK_RATE, MAX_SHIFT
-from nlpaudit_watermark.limits import MAX_MOVE, Limits
+from nlpaudit.thieves.overlap import distinct
+from nlpaudit.thieves.thief import E5, Thief, Training
+from nlpaudit_watermark.signature.limits import MAX_MOVE, Limits
 from protected import BRIEF, FIRST_KEY, SIGNED, Protected, owners_log, texts, workspace
 
 LOGISTIC = Training("logistic", E5)

@@ -20,7 +20,7 @@ import traffic
 from harness import SENTENCE_VICTIM, Bench, main
 from nlpaudit import Progress
 from nlpaudit.data.builtin_text import builtin_folder
-from nlpaudit.model.source import locate
+from nlpaudit.model.load.source import locate
 from protected import owners_log
 
 MODERATOR = "unitary/toxic-bert"

@@ -17,14 +17,15 @@ import postgres
 import tiny
 from nlpaudit import Progress, Query
 from nlpaudit.cli.main import run
-from nlpaudit.guarding import live_file
-from nlpaudit.model.engine import by_length
-from nlpaudit.protection import probes
-from nlpaudit.tasks.kinds.label_heads import SingleLabel
-from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit.model.run.engine import by_length
+from nlpaudit.storage import live_file
+from nlpaudit.tasks.classification.heads import SingleLabel
+from nlpaudit.watermark.signature import probes
+from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import last_states
-from nlpaudit_watermark import keys, marking
+from nlpaudit_watermark import keys
+from nlpaudit_watermark.marks import marking
 
 settings.register_profile(
     "seeded",

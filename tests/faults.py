@@ -15,16 +15,16 @@ from starlette.datastructures import Headers
 import nlpaudit
 import simulation as sim
 from nlpaudit import AuditError, Guard, Progress
+from nlpaudit.detector.restrictions import Restriction, restrict
 from nlpaudit.serve.access import Access, add_key, hashed, revoke_keys
 from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.preflight import check_present
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import ServeSettings
-from nlpaudit.storage.restrictions import Restriction, restrict
 from nlpaudit.storage.sharing import Sharing
-from nlpaudit.storage.watermark_files import file_keys, read_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.watermark import backup, manage, restoring
+from nlpaudit.watermark import backup, manage, restoring
+from nlpaudit.watermark.files import file_keys, read_policy
 
 FAULTS = ("kill", "rollback", "outage", "cut file", "missing file")
 FILES = ("api-keys.json", "restrictions.json", "watermark.json", "watermark.key", "shared.json")

@@ -16,7 +16,7 @@ from tempfile import NamedTemporaryFile
 from unittest import mock
 
 from nlpaudit import ModelSettings, Progress
-from nlpaudit.model import cache
+from nlpaudit.model.export import cache
 from nlpaudit.serve.assembly import assemble
 from nlpaudit.serve.server import http_server
 from nlpaudit.serve.settings import Limits, ServeSettings

@@ -15,20 +15,20 @@ from unittest import mock
 import numpy as np
 
 from nlpaudit import Guard, Label, Query
-from nlpaudit.storage import detector_files
-from nlpaudit.storage.ledger import Ledger
-from nlpaudit.storage.signature_files import WORD_VOTES
-from nlpaudit.storage.watermark_files import KEY_VARIABLE, write_keys
+from nlpaudit.detector import files as detector_files
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.kinds.label import LABEL
-from nlpaudit.workflows.watermark import manage
+from nlpaudit.tasks.classification.answer import LABEL
+from nlpaudit.watermark import manage
+from nlpaudit.watermark.files import KEY_VARIABLE, write_keys
+from nlpaudit.watermark.marks.ledger import Ledger
+from nlpaudit.watermark.signature.files import WORD_VOTES
 from nlpaudit_detectors.detector import Detector, Head
-from nlpaudit_watermark import sketch
-from nlpaudit_watermark.commitment import Commitment
+from nlpaudit_watermark.evidence.commitment import Commitment
+from nlpaudit_watermark.evidence.records import Record
 from nlpaudit_watermark.keys import Key, query_digest
-from nlpaudit_watermark.ledger import Account
-from nlpaudit_watermark.records import Record
-from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.marks import sketch
+from nlpaudit_watermark.marks.ledger import Account
+from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.v1.word_votes import WordVoteSpec
 
 LABELS = ("bad", "fine", "good")

@@ -12,25 +12,25 @@ from nlpaudit.types.tags import Entity, Tags, Token
 from nlpaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from nlpaudit.adversarial.run import robustness
     from nlpaudit.adversarial.settings import RobustnessSettings
-    from nlpaudit.checking import check
-    from nlpaudit.detection.settings import DetectorSettings
+    from nlpaudit.checking.report import render_report
+    from nlpaudit.checking.run import check
+    from nlpaudit.checking.settings import CheckSettings
+    from nlpaudit.detector.replay import detect
+    from nlpaudit.detector.settings import DetectorSettings
+    from nlpaudit.detector.training.run import train_detector
     from nlpaudit.guard import Guard
-    from nlpaudit.workflows.check_settings import CheckSettings
-    from nlpaudit.workflows.detector.replay import detect
-    from nlpaudit.workflows.detector.training import train_detector
-    from nlpaudit.workflows.drill.run import drill
-    from nlpaudit.workflows.drill.settings import DrillSettings
-    from nlpaudit.workflows.inspection import inspect
-    from nlpaudit.workflows.prediction import predict
-    from nlpaudit.workflows.protect.run import protect
-    from nlpaudit.workflows.protect.settings import ProtectSettings
-    from nlpaudit.workflows.reporting.run import render_report
-    from nlpaudit.workflows.robustness.run import robustness
-    from nlpaudit.workflows.scan.run import scan
-    from nlpaudit.workflows.scan.settings import ScanSettings
-    from nlpaudit.workflows.watermark.verification import VerifySettings, verify
-    from nlpaudit.workflows.weights import compare
+    from nlpaudit.model.inspection import inspect
+    from nlpaudit.model.prediction import predict
+    from nlpaudit.protection.drill.run import drill
+    from nlpaudit.protection.drill.settings import DrillSettings
+    from nlpaudit.protection.run import protect
+    from nlpaudit.protection.settings import ProtectSettings
+    from nlpaudit.scanning.run import scan
+    from nlpaudit.scanning.settings import ScanSettings
+    from nlpaudit.watermark.verification.run import VerifySettings, verify
+    from nlpaudit.watermark.weights.run import compare
 
 __all__ = [
     "AuditError",
@@ -73,25 +73,25 @@ __all__ = [
 # Imported on first use, so that `audit --help` loads no numeric library.
 _LAZY = {
     "Guard": "guard",
-    "check": "checking",
-    "CheckSettings": "workflows.check_settings",
-    "compare": "workflows.weights",
-    "drill": "workflows.drill.run",
-    "DrillSettings": "workflows.drill.settings",
-    "detect": "workflows.detector.replay",
-    "DetectorSettings": "detection.settings",
-    "train_detector": "workflows.detector.training",
-    "verify": "workflows.watermark.verification",
-    "VerifySettings": "workflows.watermark.verification",
-    "inspect": "workflows.inspection",
-    "predict": "workflows.prediction",
-    "protect": "workflows.protect.run",
-    "ProtectSettings": "workflows.protect.settings",
-    "render_report": "workflows.reporting.run",
-    "robustness": "workflows.robustness.run",
+    "check": "checking.run",
+    "CheckSettings": "checking.settings",
+    "compare": "watermark.weights.run",
+    "drill": "protection.drill.run",
+    "DrillSettings": "protection.drill.settings",
+    "detect": "detector.replay",
+    "DetectorSettings": "detector.settings",
+    "train_detector": "detector.training.run",
+    "verify": "watermark.verification.run",
+    "VerifySettings": "watermark.verification.run",
+    "inspect": "model.inspection",
+    "predict": "model.prediction",
+    "protect": "protection.run",
+    "ProtectSettings": "protection.settings",
+    "render_report": "checking.report",
+    "robustness": "adversarial.run",
     "RobustnessSettings": "adversarial.settings",
-    "scan": "workflows.scan.run",
-    "ScanSettings": "workflows.scan.settings",
+    "scan": "scanning.run",
+    "ScanSettings": "scanning.settings",
 }
 
 

@@ -7,26 +7,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
+from nlpaudit.call import Call, checked_call
+from nlpaudit.detector.restrictions import RESTRICTIONS, Restriction, read_restrictions
+from nlpaudit.detector.screen import Finding, Screen
+from nlpaudit.detector.webhook import Webhook
 from nlpaudit.errors import RejectedError
-from nlpaudit.guarding.call import Call, checked_call
-from nlpaudit.guarding.changed_labels import ChangedLabels, Changes
-from nlpaudit.guarding.events import EventCounter
-from nlpaudit.guarding.following import Follower
-from nlpaudit.guarding.ledger_writer import LedgerWriter
-from nlpaudit.guarding.live_file import LiveFile
-from nlpaudit.guarding.marker import SHADOW, WORD_VOTES_RETIRED, Marker, Setup
-from nlpaudit.guarding.screen import Finding, Screen
-from nlpaudit.guarding.webhook import Webhook
+from nlpaudit.events import EventCounter
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
+from nlpaudit.storage.following import Follower
+from nlpaudit.storage.live_file import LiveFile
 from nlpaudit.storage.parts import check_parts
-from nlpaudit.storage.restrictions import RESTRICTIONS, Restriction, read_restrictions
-from nlpaudit.storage.signature_files import SEMANTIC, SIGNER
-from nlpaudit.storage.watermark_files import KEYS, LEDGER, POLICY
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.tasks.heads import kind_of
 from nlpaudit.types import Answer, Query
-from nlpaudit_watermark.limits import Limits
-from nlpaudit_watermark.rules import Rules
+from nlpaudit.watermark.files import KEYS, LEDGER, POLICY
+from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, Marker, Setup
+from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
+from nlpaudit.watermark.signature.changed_labels import ChangedLabels, Changes
+from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER
+from nlpaudit_watermark.marks.rules import Rules
+from nlpaudit_watermark.signature.limits import Limits
 
 A = TypeVar("A", bound=Answer)
 

@@ -6,9 +6,9 @@ Commitments hash that document, so it is never upgraded. Each version has a clas
 from collections.abc import Mapping
 from typing import Any
 
-from nlpaudit_watermark.semantic.arrays import unpacked
-from nlpaudit_watermark.semantic.scales import Direction, scale_from_json
-from nlpaudit_watermark.semantic.spec import SCHEMA_VERSION, EmbeddingSpec, SemanticSpec, WordSpec
+from nlpaudit_watermark.signature.arrays import unpacked
+from nlpaudit_watermark.signature.scales import Direction, scale_from_json
+from nlpaudit_watermark.signature.spec import SCHEMA_VERSION, EmbeddingSpec, SemanticSpec, WordSpec
 from nlpaudit_watermark.v1.layer_scores import LayerScoreSpec
 
 

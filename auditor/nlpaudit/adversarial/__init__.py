@@ -1,1 +1,1 @@
-"""Adversarial examples against a classifier or a span model, for `robustness` and the scan."""
+"""`audit robustness` measures how easily a model can be fooled."""

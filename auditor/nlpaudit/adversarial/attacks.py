@@ -6,20 +6,20 @@ from pathlib import Path
 
 from nlpaudit.adversarial.cases import Case, make_cases, originals
 from nlpaudit.adversarial.qa import ReadingAttacks
-from nlpaudit.adversarial.results import judge
+from nlpaudit.adversarial.result import AttackResult
+from nlpaudit.adversarial.scoring import judge
 from nlpaudit.adversarial.session import Session
 from nlpaudit.adversarial.settings import CLASSIFIER, READER, SENTENCE_ATTACKS
 from nlpaudit.adversarial.swapping import SwapAttacks
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.model.folder import ModelFolder, survey
+from nlpaudit.model.answers import Oracle
 from nlpaudit.model.inputs import open_inputs
+from nlpaudit.model.load.folder import ModelFolder, survey
+from nlpaudit.model.load.source import locate
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.runner import Model
-from nlpaudit.model.source import locate
-from nlpaudit.report.robustness import AttackResult
+from nlpaudit.model.run.runner import Model
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.tasks.kinds import Capability
+from nlpaudit.tasks.answer_kind import Capability
 
 
 def attack_task(

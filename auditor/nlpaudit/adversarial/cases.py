@@ -9,7 +9,7 @@ from typing import Any
 from nlpaudit.adversarial.session import Session
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.extraction.answers import Oracle
+from nlpaudit.model.answers import Oracle
 from nlpaudit.model.health import examine
 from nlpaudit.model.inputs import Inputs, queries_of
 from nlpaudit.progress import Progress

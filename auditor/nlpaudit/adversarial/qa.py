@@ -7,15 +7,15 @@ from pathlib import Path
 
 from nlpaudit.adversarial import review
 from nlpaudit.adversarial.cases import Case
-from nlpaudit.adversarial.results import Attempt
+from nlpaudit.adversarial.scoring import Attempt
 from nlpaudit.adversarial.session import Session
 from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.answers import Oracle
-from nlpaudit.tasks import squad_metrics
+from nlpaudit.model.answers import Oracle
+from nlpaudit.tasks.spans import squad_metrics
 from nlpaudit.types import Answer
-from nlpaudit_attacks import addany
-from nlpaudit_attacks.addsent.distractors import NoReader, distractors
+from nlpaudit_attacks.adversarial import addany
+from nlpaudit_attacks.adversarial.addsent.distractors import NoReader, distractors
 
 _COMMON_WORDS = 1000
 _SPANS = 10

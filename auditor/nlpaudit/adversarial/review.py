@@ -11,7 +11,7 @@ from nlpaudit.data.formats import read_table
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import digest, write_file
-from nlpaudit.tasks import squad_metrics
+from nlpaudit.tasks.spans import squad_metrics
 
 SCHEMA_VERSION = 1
 _COLUMNS = ("key", "question", "true_answer", "sentence", "approved")

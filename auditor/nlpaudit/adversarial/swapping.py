@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from nlpaudit.adversarial.cases import Case
-from nlpaudit.adversarial.results import Attempt
+from nlpaudit.adversarial.scoring import Attempt
 from nlpaudit.adversarial.session import Session
 from nlpaudit.errors import InputError
-from nlpaudit.model.architecture import refuse_other_heads
-from nlpaudit.model.folder import ModelFolder
-from nlpaudit.model.tokenizer import from_pretrained, load_pretrained, load_reference
-from nlpaudit.model.weights import load_network
-from nlpaudit.tasks.kinds import kind_of
+from nlpaudit.model.load.architecture import refuse_other_heads
+from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.tokenizer import from_pretrained, load_pretrained, load_reference
+from nlpaudit.model.load.weights import load_network
+from nlpaudit.tasks.heads import kind_of
 from nlpaudit.tasks.labels import from_config
-from nlpaudit_attacks.word_swap import Swapper
+from nlpaudit_attacks.adversarial.word_swap import Swapper
 
 MAX_CHANGE = 0.15
 _MOST_SWAPS = 20

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from nlpaudit.checking.settings import CheckSettings
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.report import destination, output_options
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.report.decision import HIGH, MEDIUM, NOT_MEASURED, RISKS, STALE, CheckReport
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.check_settings import CheckSettings
 
 
 @click.command("check")
@@ -55,7 +55,7 @@ def command(
     if source is None:
         raise InputError("The audit is scored on your real queries. Add --data FILE.")
     with progress.stage("Starting"):
-        from nlpaudit.checking import check
+        from nlpaudit.checking.run import check
     report = check(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:
         print_gated(report)

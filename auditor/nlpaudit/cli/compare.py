@@ -4,8 +4,8 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json
-from nlpaudit.report.compare import CANNOT_TELL, DERIVED, IDENTICAL, NOT_DERIVED
 from nlpaudit.settings import ModelSettings
+from nlpaudit.watermark.weights_result import CANNOT_TELL, DERIVED, IDENTICAL, NOT_DERIVED
 
 EXIT_CODES = {IDENTICAL: 1, DERIVED: 1, NOT_DERIVED: 0, CANNOT_TELL: 4}
 
@@ -34,7 +34,7 @@ def command(
     Example:  audit compare model/ suspect/ --base google-bert/bert-base-cased
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.workflows.weights import compare
+    from nlpaudit.watermark.weights.run import compare
 
     theirs, progress = ModelSettings(suspect, graph=graph), terminal.TerminalProgress()
     report = compare(model, theirs, base, workspace=workspace, progress=progress)

@@ -7,7 +7,7 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
-from nlpaudit.report.detector import Replay
+from nlpaudit.detector.result import Replay
 from nlpaudit.settings import DataSettings
 from nlpaudit.storage.workspace import Workspace
 
@@ -31,8 +31,8 @@ def command(
     Example:  audit detect last-week.jsonl > flags.jsonl
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.storage.detector_files import read_detector
-    from nlpaudit.workflows.detector.replay import detect
+    from nlpaudit.detector.files import read_detector
+    from nlpaudit.detector.replay import detect
 
     space, progress = Workspace.at(workspace), TerminalProgress()
     read_detector(space)

@@ -9,10 +9,10 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json, say
+from nlpaudit.detector.restrictions import Restriction, restrict
+from nlpaudit.detector.result import WatchedAccount
 from nlpaudit.errors import InputError
-from nlpaudit.report.detector import WatchedAccount
 from nlpaudit.settings import ACTIONS, SCOPES
-from nlpaudit.storage.restrictions import Restriction, restrict
 from nlpaudit.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def status(space: Workspace, as_json: bool) -> None:
     Example:  audit detector status --json
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.detection import accounts as watched
+    from nlpaudit.detector import accounts as watched
 
     report = watched.status(space)
     if as_json:
@@ -83,7 +83,7 @@ def show(account: str, space: Workspace, as_json: bool) -> None:
     Example:  audit detector show acme
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.workflows.detector.account import show as gather
+    from nlpaudit.detector.account_details import show as gather
 
     report = gather(space, account)
     if as_json:
@@ -130,8 +130,8 @@ def set_policy(
       audit detector set --on-flag reject --scope account
       audit detector set --on-flag log
     """
-    from nlpaudit.detection import accounts as watched
-    from nlpaudit.storage import detector_files as files
+    from nlpaudit.detector import accounts as watched
+    from nlpaudit.detector import files
     from nlpaudit_detectors.monitor import Sensitivity
 
     files.read_detector(space)
@@ -201,7 +201,7 @@ def clear(accounts: tuple[str, ...], group: bool, everyone: bool, space: Workspa
     \b
     Example:  audit detector clear acme
     """
-    from nlpaudit.detection import accounts as watched
+    from nlpaudit.detector import accounts as watched
 
     if bool(accounts or group) == everyone:
         raise InputError("Name the accounts to clear, or give --group or --all.")
@@ -218,7 +218,7 @@ def accept(accounts: tuple[str, ...], space: Workspace) -> None:
     \b
     Example:  audit detector accept acme
     """
-    from nlpaudit.detection import accounts as watched
+    from nlpaudit.detector import accounts as watched
 
     watched.accept(space, accounts)
     say(
@@ -228,8 +228,8 @@ def accept(accounts: tuple[str, ...], space: Workspace) -> None:
 
 
 def _restrict(space: Workspace, names: Sequence[str], group: bool, how: Restriction) -> None:
-    from nlpaudit.detection import accounts as watched
-    from nlpaudit.storage.detector_files import has_detector
+    from nlpaudit.detector import accounts as watched
+    from nlpaudit.detector.files import has_detector
 
     if not space.root.is_dir():
         raise InputError(f"There is no workspace {space.root}. Give the server's --workspace.")

@@ -4,7 +4,7 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_gated, say
-from nlpaudit.report.doctor import Diagnosis
+from nlpaudit.model.doctor_result import Diagnosis
 
 
 @click.command("doctor")
@@ -19,7 +19,7 @@ def command(as_json: bool) -> int:
     Example:  audit doctor
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.doctor import diagnose
+    from nlpaudit.model.doctor import diagnose
 
     report = diagnose(TerminalProgress())
     if as_json:

@@ -7,10 +7,10 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.extraction.thieves import METHODS, WORDS
-from nlpaudit.report.drill import UNCLEAR, WINS, Cell, DefenceResult, DrillReport
+from nlpaudit.protection.drill.settings import DEFENCES, PRESETS, DrillSettings
+from nlpaudit.protection.drill_result import UNCLEAR, WINS, Cell, DefenceResult, DrillReport
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.drill.settings import DEFENCES, PRESETS, DrillSettings
+from nlpaudit.thieves.thief import METHODS, WORDS
 
 
 @click.command("drill")
@@ -63,7 +63,7 @@ def command(
     if source is None:
         raise InputError("A drill measures what your real queries would suffer. Add --data FILE.")
     with progress.stage("Starting"):
-        from nlpaudit.workflows.drill.run import drill
+        from nlpaudit.protection.drill.run import drill
 
     report = drill(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:

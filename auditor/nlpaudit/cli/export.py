@@ -25,7 +25,7 @@ def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -
     Example:  audit export model/ --out bundle/ && audit serve bundle/
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.exporting import export
+    from nlpaudit.model.exporting import export
 
     progress = TerminalProgress()
     subject, _ = recall.remembered_inputs(model, "none", flags, Workspace.at(workspace), progress)

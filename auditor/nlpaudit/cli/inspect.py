@@ -6,7 +6,7 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
-from nlpaudit.report.inspection import Inspection
+from nlpaudit.model.inspection_result import Inspection
 from nlpaudit.settings import ModelSettings
 
 
@@ -27,7 +27,7 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
     Example:  audit inspect model/ --data dev.csv
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.inspection import inspect
+    from nlpaudit.model.inspection import inspect
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     source = options.data_settings(data, flags)

@@ -121,7 +121,7 @@ def quota(
       audit keys quota
       audit keys quota --vet acme
     """
-    from nlpaudit.workflows import quota as quotas
+    from nlpaudit.detector import quota as quotas
 
     if [bool(vet or unvet), off, bool(queries or dry_run)].count(True) > 1:
         raise InputError("Size the quota, vet accounts and give --off in separate commands.")
@@ -137,10 +137,10 @@ def quota(
 
 
 def _size_quota(space: Workspace, queries: int | None, dry_run: bool) -> None:
-    from nlpaudit.report.copies import standing
+    from nlpaudit.detector import quota as quotas
+    from nlpaudit.detector.restrictions import read_restrictions
     from nlpaudit.serve.access import read_keys
-    from nlpaudit.storage.restrictions import read_restrictions
-    from nlpaudit.workflows import quota as quotas
+    from nlpaudit.thieves.copies import standing
 
     keyed = {key.account for key in read_keys(space) if key.role == CUSTOMER and not key.revoked}
     sized, before = quotas.size_quota(space, queries, keyed), read_restrictions(space)

@@ -32,8 +32,9 @@ def command(model: str, file: str, **flags: Any) -> None:
     Example:  audit predict model/ dev.tsv > answers.jsonl
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.tasks.kinds import Wire, kind_of
-    from nlpaudit.workflows.prediction import predict
+    from nlpaudit.model.prediction import predict
+    from nlpaudit.tasks.answer_kind import Wire
+    from nlpaudit.tasks.heads import kind_of
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))

@@ -7,9 +7,9 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
 from nlpaudit.errors import InputError
-from nlpaudit.report.protect import ProtectReport
+from nlpaudit.protection.result import ProtectReport
+from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.protect.settings import ProtectSettings
 
 
 @click.command("protect")
@@ -66,7 +66,7 @@ def command(
     if source is None:
         raise InputError("The cost to customers is set on your real queries. Add --data FILE.")
     with progress.stage("Starting"):
-        from nlpaudit.workflows.protect.run import protect
+        from nlpaudit.protection.run import protect
     report = protect(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:
         print_json(report.to_json())

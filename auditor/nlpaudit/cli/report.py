@@ -42,7 +42,7 @@ def command(out: str | None, format: str | None, include_text: bool, workspace: 
       audit report
       audit report --out summary.md
     """
-    from nlpaudit.workflows.reporting.run import render_report, write_report
+    from nlpaudit.checking.report import render_report, write_report
 
     path, format = destination(out, format)
     content = render_report(workspace, format=format, include_text=include_text)

@@ -67,8 +67,8 @@ def command(
     if source is None:
         raise InputError("Adversarial examples are made from your own rows. Add --data FILE.")
     with progress.stage("Starting"):
+        from nlpaudit.adversarial.run import robustness
         from nlpaudit.cli.robustness_view import draw
-        from nlpaudit.workflows.robustness.run import robustness
 
     report = robustness(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:

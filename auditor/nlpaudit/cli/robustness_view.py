@@ -3,8 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
+from nlpaudit.adversarial.result import FOOLED, Adversarial, AttackResult, RobustnessReport, excerpt
 from nlpaudit.cli import terminal
-from nlpaudit.report.robustness import FOOLED, Adversarial, AttackResult, RobustnessReport, excerpt
 
 _SHOWN = 2
 
@@ -50,7 +50,7 @@ def _details(result: AttackResult) -> list[tuple[str, object]]:
 
 
 def _draw_example(out: Console, example: Adversarial) -> None:
-    from nlpaudit_attacks.edits import lost_words
+    from nlpaudit_attacks.adversarial.edits import lost_words
 
     # Brackets as well as colour, for a log or NO_COLOR.
     parts = (

@@ -8,8 +8,8 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import listed
 from nlpaudit.cli.text import print_gated
 from nlpaudit.errors import TooLittleDataError
+from nlpaudit.scanning.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.workflows.scan.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 
 
 @click.command("scan")
@@ -89,7 +89,7 @@ def command(
     )
     with progress.stage("Starting"):
         from nlpaudit.cli.scan_view import draw
-        from nlpaudit.workflows.scan.run import scan
+        from nlpaudit.scanning.run import scan
 
     report = scan(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:

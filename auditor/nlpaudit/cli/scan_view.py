@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.table import Table
 
 from nlpaudit.cli import terminal
-from nlpaudit.report.outcome import MACRO_F1
 from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import Run, ScanReport
+from nlpaudit.scanning.result import Run, ScanReport
+from nlpaudit.thieves.outcome import MACRO_F1
 
 
 def draw(report: ScanReport) -> None:

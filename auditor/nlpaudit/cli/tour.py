@@ -13,9 +13,9 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
-from nlpaudit.extraction.thieves import E5, scan_thief
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import LEDGER_VARIABLE
+from nlpaudit.thieves.thief import E5, scan_thief
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SCAN = ("--budget", "250,500,1000", "--attack", "in-domain,wiki", "--method", "probe")
@@ -74,7 +74,7 @@ def _step(title: str) -> None:
 
 def _steal(model: ModelSettings) -> None:
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.theft import stage_theft
+    from nlpaudit.protection.tour_theft import stage_theft
 
     copy = Path("stolen-copy").absolute()
     if copy.exists():

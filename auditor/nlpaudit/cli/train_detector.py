@@ -6,9 +6,9 @@ import click
 
 from nlpaudit.cli import config, options, recall
 from nlpaudit.cli.text import print_json
-from nlpaudit.detection.settings import TRAINING, DetectorSettings
+from nlpaudit.detector.result import DetectorReport
+from nlpaudit.detector.settings import TRAINING, DetectorSettings
 from nlpaudit.errors import InputError
-from nlpaudit.report.detector import DetectorReport
 from nlpaudit.storage.workspace import Workspace
 
 _FOR_FITTING = ("corpus", "features", "train_on")
@@ -60,7 +60,7 @@ def command(
     if source is None:
         raise InputError("The detector learns from your real queries. Add --data FILE.")
     with progress.stage("Starting"):
-        from nlpaudit.workflows.detector.training import train_detector
+        from nlpaudit.detector.training.run import train_detector
 
     report = train_detector(subject, source, settings, workspace=workspace, progress=progress)
     if as_json:

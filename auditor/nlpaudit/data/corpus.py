@@ -24,7 +24,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, PathLike
 from nlpaudit.storage.files import cache_folder, digest, file_digest, write_file
-from nlpaudit_attacks.corpus import Corpus, summarise
+from nlpaudit_attacks.extraction.corpus import Corpus, summarise
 
 BUILTIN = "builtin"
 WIKITEXT_REPO = "Salesforce/wikitext"

@@ -13,10 +13,11 @@ import numpy as np
 
 from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.errors import AuditError
-from nlpaudit.model import gpu, libraries
-from nlpaudit.model.engines import GPU_PRECISIONS
-from nlpaudit.model.openvino_session import multiplies_bf16
-from nlpaudit.model.runner import Model
+from nlpaudit.model import libraries
+from nlpaudit.model.run import gpu
+from nlpaudit.model.run.engines import GPU_PRECISIONS
+from nlpaudit.model.run.openvino_session import multiplies_bf16
+from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import STATIC_INT8, ModelSettings

@@ -9,10 +9,10 @@ from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.model.inputs import fixed_sample, queries_of
-from nlpaudit.model.runner import Model
+from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
-from nlpaudit.report.scan import Scores
+from nlpaudit.report.scores import Scores
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
 

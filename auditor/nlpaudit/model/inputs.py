@@ -16,14 +16,14 @@ from nlpaudit.data.table import Table
 from nlpaudit.given_rows import GivenRows
 from nlpaudit.model import fastest
 from nlpaudit.model.loader import Loaded, load_model
-from nlpaudit.model.runner import Model
+from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES, type_for_columns
-from nlpaudit.tasks.pair import Pair
-from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.classification.pair import Pair
+from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.zero_shot import ZeroShot
 from nlpaudit.types import Query
 

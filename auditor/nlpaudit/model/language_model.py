@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch.nn import functional
 
-from nlpaudit.model.engine import by_length
-from nlpaudit.model.folder import survey
-from nlpaudit.model.generator import load_generator
-from nlpaudit.model.source import locate
-from nlpaudit.model.tokenizer import from_pretrained
+from nlpaudit.model.load.folder import survey
+from nlpaudit.model.load.generator import load_generator
+from nlpaudit.model.load.source import locate
+from nlpaudit.model.load.tokenizer import from_pretrained
+from nlpaudit.model.run.engine import by_length
 from nlpaudit.progress import Progress
 from nlpaudit.tasks.encoding import Window
 from nlpaudit_attacks.networks import tensors

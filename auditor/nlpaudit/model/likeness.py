@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.model.runner import Model, Output
+from nlpaudit.model.run.runner import Model, Output
 from nlpaudit.settings import PRECISIONS
 from nlpaudit.storage.files import Format, damage, digest, write_file
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.kinds import Capability
-from nlpaudit.tasks.kinds.embedding import unit
+from nlpaudit.tasks.embedding.answer import unit
 from nlpaudit.types import Query, answer_from_json
-from nlpaudit_watermark.semantic.arrays import packed, unpacked
+from nlpaudit_watermark.signature.arrays import packed, unpacked
 
 References = dict[str, list[Output]]
 """By fingerprint, oldest first."""

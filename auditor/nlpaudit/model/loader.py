@@ -6,16 +6,13 @@ from pathlib import Path
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
-from nlpaudit.model import cache, libraries
-from nlpaudit.model.architecture import architecture, is_cross_encoder, refuse_other_heads
-from nlpaudit.model.embedder_folder import survey_any
-from nlpaudit.model.engine import NoEngine
-from nlpaudit.model.engines import OPENVINO_PRECISIONS, open_engine
+from nlpaudit.model import libraries
+from nlpaudit.model.export import cache
 from nlpaudit.model.fastest import fastest
-from nlpaudit.model.folder import ModelFolder
-from nlpaudit.model.function import FunctionModel, is_function
-from nlpaudit.model.openvino_session import INSTALL
-from nlpaudit.model.prepared import (
+from nlpaudit.model.load.architecture import architecture, is_cross_encoder, refuse_other_heads
+from nlpaudit.model.load.embedder_folder import survey_any
+from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.prepared import (
     ANSWERS_GRAPH,
     DESCRIPTION,
     GRAPH,
@@ -26,13 +23,17 @@ from nlpaudit.model.prepared import (
     read_exported,
     read_tokenizer,
 )
-from nlpaudit.model.runner import Model, NetworkModel
-from nlpaudit.model.source import locate
+from nlpaudit.model.load.source import locate
+from nlpaudit.model.run.engine import NoEngine
+from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine
+from nlpaudit.model.run.function import FunctionModel, is_function
+from nlpaudit.model.run.openvino_session import INSTALL
+from nlpaudit.model.run.runner import Model, NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
 from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
-from nlpaudit.tasks.kinds import ARCHITECTURES
+from nlpaudit.tasks.heads import ARCHITECTURES
 from nlpaudit.types import Query
 
 

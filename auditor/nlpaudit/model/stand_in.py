@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from nlpaudit.errors import AuditError
 from nlpaudit.model.loader import Loaded, load_model
-from nlpaudit.model.runner import Model
+from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
-from nlpaudit.tasks.kinds import Capability
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.types import Answer, Query
 
 _SMALLEST_WORTH_CONVERTING = 6 * 512**2

@@ -1,1 +1,1 @@
-"""Setting a watermark up for a model: its key, its signature, and what that costs."""
+"""`audit protect` sets the defences up, and tries them against simulated thieves."""

@@ -10,13 +10,13 @@ from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 from starlette.datastructures import Headers
 
 from nlpaudit.errors import InputError
-from nlpaudit.guarding.live_file import LiveFile
 from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.logs import log
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.files import Format, write_urgent_json
+from nlpaudit.storage.live_file import LiveFile
 from nlpaudit.storage.merging import API_KEYS
 from nlpaudit.storage.parts import refuse_if_lost
 from nlpaudit.storage.upgrades.serving import upgrade_api_keys

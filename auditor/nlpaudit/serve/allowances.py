@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from nlpaudit.guarding.account_states import (
+from nlpaudit.serve.refusals import Refusal
+from nlpaudit.storage.account_states import (
     PATIENCE_SECONDS,
     RATES,
     USAGE,
@@ -16,7 +17,6 @@ from nlpaudit.guarding.account_states import (
     Kind,
     open_states,
 )
-from nlpaudit.serve.refusals import Refusal
 from nlpaudit.storage.upgrades.serving import upgrade_rate_debt
 from nlpaudit.storage.workspace import Workspace
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
-from nlpaudit.guarding.databases import open_databases
-from nlpaudit.guarding.following import Follower
-from nlpaudit.model.engine import Engine, Forward
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.likeness import References, references, same_answers
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.engine import Engine, Forward
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.serve import logs
 from nlpaudit.serve.access import Access
@@ -25,10 +23,12 @@ from nlpaudit.serve.preflight import check_fit, check_present, known_as
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
+from nlpaudit.storage.following import Follower
 from nlpaudit.storage.parts import check_mounted
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
+from nlpaudit.watermark.databases import open_databases
 
 QUEUED_BATCHES = 16
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
 
-from nlpaudit.model.runner import NetworkModel, Output
+from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.batcher import Batcher
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.tasks.encoding import Window

@@ -16,7 +16,7 @@ from itertools import islice
 
 import numpy as np
 
-from nlpaudit.model.engine import Forward
+from nlpaudit.model.run.engine import Forward
 from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.tasks.encoding import Window
 

@@ -13,10 +13,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve.refusals import Refusal, too_many_inputs
-from nlpaudit.tasks.embed import Embed
-from nlpaudit.tasks.kinds import Served, Wire
+from nlpaudit.tasks.answer_kind import Served, Wire
+from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.tasks.zero_shot import TEMPLATE, ZeroShot, entailment, served_candidate_scores
 from nlpaudit.types import Query
 

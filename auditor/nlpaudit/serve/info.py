@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve.dialects import MAX_DEPTH
 from nlpaudit.serve.settings import ROOT_DIALECTS, ServeSettings
 from nlpaudit.settings import ModelSettings

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from nlpaudit.model.onnx_engine import INPUT_NAMES
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.onnx_engine import INPUT_NAMES
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve.dialects import Body, Dialect, Inference, as_query
 from nlpaudit.serve.refusals import Refusal
-from nlpaudit.tasks.kinds import Served
-from nlpaudit.tasks.kinds.label import guarded_logits
+from nlpaudit.tasks.answer_kind import Served
+from nlpaudit.tasks.classification.answer import guarded_logits
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Embedding, Relevance
 

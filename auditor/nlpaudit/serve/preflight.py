@@ -1,8 +1,8 @@
 """Refuses to start a server whose defences would not fit its model."""
 
+from nlpaudit.detector.files import has_detector, read_detector
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
-from nlpaudit.guarding.marker import Setup
 from nlpaudit.model.likeness import (
     References,
     has_same_weights,
@@ -10,14 +10,14 @@ from nlpaudit.model.likeness import (
     same_answers,
     same_layer,
 )
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.serve.settings import ServeSettings
-from nlpaudit.storage.detector_files import has_detector, read_detector
 from nlpaudit.storage.parts import check_parts
-from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.kinds import Capability
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.watermark.files import find_policy
+from nlpaudit.watermark.marker import Setup
 
 
 def check_present(space: Workspace, settings: ServeSettings) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from nlpaudit.model.runner import NetworkModel
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve.dialects import (
     Body,
     Count,
@@ -20,10 +20,10 @@ from nlpaudit.serve.dialects import (
     prompted,
 )
 from nlpaudit.serve.refusals import Refusal
-from nlpaudit.tasks.kinds import Capability, Served, Wire
-from nlpaudit.tasks.kinds.embedding import EMBEDDING
-from nlpaudit.tasks.kinds.label import guarded_logits
-from nlpaudit.tasks.kinds.relevance import RELEVANCE
+from nlpaudit.tasks.answer_kind import Capability, Served, Wire
+from nlpaudit.tasks.classification.answer import guarded_logits
+from nlpaudit.tasks.embedding.answer import EMBEDDING
+from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Relevance
 

@@ -5,8 +5,8 @@ from typing import Any
 from nlpaudit.serve.dialects import Dialect, HuggingFace, Tei
 from nlpaudit.serve.kserve import KServe
 from nlpaudit.serve.retrieval import Cohere, Embed, OpenAi, Rerank, Tokenize
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.kinds import Capability
 
 
 def dialects(root: str | None, task: Task[Any]) -> dict[str, type[Dialect]]:

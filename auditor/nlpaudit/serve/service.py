@@ -11,17 +11,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from nlpaudit.guard import Guard, Review
-from nlpaudit.model.runner import NetworkModel, Output
+from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.allowances import Allowances
 from nlpaudit.serve.backend import Backend, Encoded
 from nlpaudit.serve.dialects import Inference
 from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.serve.settings import Limits
+from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.encoding import joined_ids
-from nlpaudit.tasks.kinds import Served
 from nlpaudit.types import Answer, Query
-from nlpaudit_watermark.rules import Rules
+from nlpaudit_watermark.marks.rules import Rules
 
 T = TypeVar("T")
 

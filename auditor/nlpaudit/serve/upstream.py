@@ -11,7 +11,7 @@ import aiohttp
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model.likeness import reference_queries, same_answers
-from nlpaudit.model.runner import NetworkModel, Output
+from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve import logs
 from nlpaudit.serve.backend import Backend, Encoded
 from nlpaudit.serve.refusals import Refusal, overloaded

@@ -14,17 +14,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nlpaudit.model.engine import pad
-from nlpaudit.model.onnx_engine import INPUT_NAMES
-from nlpaudit.model.runner import NetworkModel, Output
+from nlpaudit.model.run.engine import pad
+from nlpaudit.model.run.onnx_engine import INPUT_NAMES
+from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.backend import Encoded
 from nlpaudit.serve.refusals import Refusal
-from nlpaudit.tasks.embed import Prompted
-from nlpaudit.tasks.kinds import Capability
-from nlpaudit.tasks.kinds.embedding import reply_vector
-from nlpaudit.tasks.kinds.label import reply_scores
-from nlpaudit.tasks.kinds.tags import tagged_parts
-from nlpaudit.tasks.span_qa import N_BEST
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.classification.answer import reply_scores
+from nlpaudit.tasks.embedding.answer import reply_vector
+from nlpaudit.tasks.embedding.task import Prompted
+from nlpaudit.tasks.spans.task import N_BEST
+from nlpaudit.tasks.tagging.answer import tagged_parts
 
 MISFITS = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 _SMALLEST = 1e-30

@@ -1,1 +1,1 @@
-"""All that differs between the four tasks."""
+"""This package holds all that differs between tasks, with a folder for each kind of answer."""

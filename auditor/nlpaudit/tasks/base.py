@@ -11,15 +11,15 @@ import numpy as np
 from nlpaudit.data.examples import Example, Fields
 from nlpaudit.data.table import Table
 from nlpaudit.settings import DataSettings
+from nlpaudit.tasks.answer_kind import A, AnswerKind, Capability, Head
+from nlpaudit.tasks.answer_kind import Floats as Floats
 from nlpaudit.tasks.encoding import Tokenizer, Window
-from nlpaudit.tasks.kinds.base import A, AnswerKind, Capability, Head
-from nlpaudit.tasks.kinds.base import Floats as Floats
 from nlpaudit.tasks.labels import Truths
 from nlpaudit.types import Query
 
 if TYPE_CHECKING:
-    from nlpaudit_attacks.corpus import Corpus
-    from nlpaudit_attacks.generators import Recipe
+    from nlpaudit_attacks.extraction.corpus import Corpus
+    from nlpaudit_attacks.extraction.generators import Recipe
 
 CONSTANT_SHARE = 0.98
 ANSWERS_VERSION = 2

@@ -10,16 +10,16 @@ from nlpaudit.data.table import Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
+from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Head
 from nlpaudit.tasks.base import Signs, Task
-from nlpaudit.tasks.classification import Classification
-from nlpaudit.tasks.embed import Embed
-from nlpaudit.tasks.kinds import AnswerKind, Capability, Head
-from nlpaudit.tasks.pair import Pair
-from nlpaudit.tasks.rerank import Rerank
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit.tasks.span_qa import SpanQa, gold_answers
-from nlpaudit.tasks.tagging import Tagging
-from nlpaudit.tasks.yes_no import YesNo
+from nlpaudit.tasks.classification.pair import Pair
+from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.tasks.classification.task import Classification
+from nlpaudit.tasks.classification.yes_no import YesNo
+from nlpaudit.tasks.embedding.task import Embed
+from nlpaudit.tasks.reranking.task import Rerank
+from nlpaudit.tasks.spans.task import SpanQa, gold_answers
+from nlpaudit.tasks.tagging.task import Tagging
 from nlpaudit.tasks.zero_shot import ZeroShot
 
 _TASKS: tuple[type[Task[Any]], ...] = (

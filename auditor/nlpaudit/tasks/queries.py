@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, ClassVar
 from nlpaudit.types import Query
 
 if TYPE_CHECKING:
-    from nlpaudit_attacks.corpus import Corpus
-    from nlpaudit_attacks.generators import Recipe
+    from nlpaudit_attacks.extraction.corpus import Corpus
+    from nlpaudit_attacks.extraction.generators import Recipe
 
 
 class SentenceQueries:
     recipe_options: ClassVar[tuple[str, ...]] = ("sampling", "rare")
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         return map(Query, generators.sentences(corpus, recipe, rng))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         return map(Query, generators.splices([query.text for query in queries], rng))
 
@@ -34,7 +34,7 @@ class SentenceQueries:
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         return map(Query, generators.deal(sentences, rng))
 
@@ -43,12 +43,12 @@ class PairQueries:
     recipe_options: ClassVar[tuple[str, ...]] = ("sampling", "rare", "hypothesis", "replace")
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         return (Query(*texts) for texts in generators.pairs(corpus, recipe, rng))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import corpus, generators
+        from nlpaudit_attacks.extraction import corpus, generators
 
         own = corpus.summarise(text for query in queries for text in query.texts)
         return self.synthesise(own, generators.Recipe("wiki", rare="keep"), rng)
@@ -60,7 +60,7 @@ class PairQueries:
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         others = generators.deal(sentences, rng)
         for premise in generators.deal(sentences, rng):
@@ -77,19 +77,19 @@ class PassageQueries:
     asks_yes_or_no: ClassVar[bool] = False
 
     def _question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         ask = generators.yes_no_question if self.asks_yes_or_no else generators.span_question
         return ask(passage, recipe, rng)
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         for passage in generators.paragraphs(corpus, recipe, rng):
             yield Query(self._question(passage, recipe, rng), passage)
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         while True:
             passage = rng.choice(queries).texts[-1]
@@ -102,7 +102,7 @@ class PassageQueries:
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        from nlpaudit_attacks import corpus, generators
+        from nlpaudit_attacks.extraction import corpus, generators
 
         for passage in generators.deal(paragraphs, rng):
             words = [word for word in passage.split() if corpus.UNKNOWN not in word]

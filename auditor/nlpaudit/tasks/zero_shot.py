@@ -16,25 +16,24 @@ from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings
 from nlpaudit.tasks import labels as label_cells
+from nlpaudit.tasks.answer_kind import Head, Served, safe_log
 from nlpaudit.tasks.base import Floats, Signs
+from nlpaudit.tasks.classification.answer import guarded_logits, softmax
+from nlpaudit.tasks.classification.heads import SingleLabel
+from nlpaudit.tasks.classification.pair import Pair
+from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.encoding import Window
-from nlpaudit.tasks.kinds import Head
-from nlpaudit.tasks.kinds.base import Served, safe_log
-from nlpaudit.tasks.kinds.label import guarded_logits, softmax
-from nlpaudit.tasks.kinds.label_heads import SingleLabel
-from nlpaudit.tasks.kinds.relevance import group_of, lists
 from nlpaudit.tasks.labels import Truths
-from nlpaudit.tasks.pair import Pair
-from nlpaudit.tasks.rankings import same_first
-from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.reranking.answer import group_of, lists
+from nlpaudit.tasks.reranking.rankings import same_first
 from nlpaudit.types import Label, Query
-from nlpaudit_watermark.betting import Numbers
-from nlpaudit_watermark.semantic.moving import nearest
-from nlpaudit_watermark.semantic.scales import Sigmoid, Softmax
+from nlpaudit_watermark.evidence.betting import Numbers
+from nlpaudit_watermark.signature.moving import nearest
+from nlpaudit_watermark.signature.scales import Sigmoid, Softmax
 
 if TYPE_CHECKING:
-    from nlpaudit_attacks.corpus import Corpus
-    from nlpaudit_attacks.generators import Recipe
+    from nlpaudit_attacks.extraction.corpus import Corpus
+    from nlpaudit_attacks.extraction.generators import Recipe
 
 TEMPLATE = "This example is {}."
 MOST_CANDIDATES = 200
@@ -146,7 +145,7 @@ class ZeroShot(Pair):
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
         """A candidate is a long word of the text itself, or a common word."""
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         common = [word for word in corpus.top_words[:3000] if word.isalpha()] or corpus.top_words
         for text in generators.sentences(corpus, recipe, rng):
@@ -155,7 +154,7 @@ class ZeroShot(Pair):
                 yield Query(text, TEMPLATE.format(name.lower()))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         for text in generators.splices([query.text for query in queries], rng):
             yield from (Query(text, other.pair) for other in rng.choices(queries, k=_MADE_UP))
@@ -167,7 +166,7 @@ class ZeroShot(Pair):
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        from nlpaudit_attacks import generators
+        from nlpaudit_attacks.extraction import generators
 
         return (Query(text, rng.choice(real).pair) for text in generators.deal(sentences, rng))
 

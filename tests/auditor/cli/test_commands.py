@@ -7,7 +7,7 @@ import pytest
 
 import nlpaudit
 import tiny
-from nlpaudit.workflows import inspection
+from nlpaudit.model import inspection
 
 
 @pytest.fixture

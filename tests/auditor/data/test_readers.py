@@ -16,7 +16,7 @@ from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES
 from nlpaudit.tasks.labels import normalise
-from nlpaudit.tasks.span_qa import gold_answers
+from nlpaudit.tasks.spans.task import gold_answers
 
 ROWS = [
     ('a "fine" film, I thought; truly', "1"),

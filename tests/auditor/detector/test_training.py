@@ -11,8 +11,8 @@ import pytest
 import nlpaudit
 import tiny
 from nlpaudit import Query
-from nlpaudit.model.runner import NetworkModel
-from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.detector.files import read_detector
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors import calibration
 from nlpaudit_detectors.calibration import calibrate

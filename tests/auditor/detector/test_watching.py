@@ -13,8 +13,8 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Guard, Label, Query, RejectedError
-from nlpaudit.guarding import watcher, webhook
-from nlpaudit.storage.detector_files import read_detector
+from nlpaudit.detector import watcher, webhook
+from nlpaudit.detector.files import read_detector
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.words import read
 from serving import in_thread, scripted, until

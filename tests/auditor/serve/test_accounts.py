@@ -15,10 +15,10 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Query
-from nlpaudit.model.engine import by_length
-from nlpaudit.model.student import Student
-from nlpaudit.tasks.sentence import Sentence
-from nlpaudit_attacks.finetune import Schedule, finetune
+from nlpaudit.model.load.student import Student
+from nlpaudit.model.run.engine import by_length
+from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
 from serving import in_thread, until
 

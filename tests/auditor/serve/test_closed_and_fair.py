@@ -15,7 +15,7 @@ from nlpaudit.serve.batcher import Batcher, Pacing
 from nlpaudit.serve.refusals import Refusal
 from nlpaudit.tasks import encoding
 from nlpaudit.tasks.encoding import Window
-from nlpaudit_attacks.corpus import summarise
+from nlpaudit_attacks.extraction.corpus import summarise
 from nlpaudit_detectors.words import pieces
 from serving import in_thread, until
 

@@ -13,10 +13,10 @@ import simulation as sim
 import tiny
 from nlpaudit import Guard, InputError, ModelSettings
 from nlpaudit.cli.main import audit as group
-from nlpaudit.guarding import following
 from nlpaudit.serve import allowances
-from nlpaudit.storage.watermark_files import file_keys, read_policy
+from nlpaudit.storage import following
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.watermark.files import file_keys, read_policy
 from serving import in_thread, until
 
 DEPLOY = Path(__file__).parents[3] / "deploy"

@@ -16,8 +16,8 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import AuditError, InputError, ModelSettings, Progress, Query
-from nlpaudit.model.engine import Batch
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.run.engine import Batch
 from nlpaudit.serve import upstream
 from serving import in_process, in_thread, scripted, until
 

@@ -14,18 +14,19 @@ import transformers
 import tiny
 from nlpaudit import InputError
 from nlpaudit.data.examples import Example
-from nlpaudit.model.engine import pad
-from nlpaudit.model.torch_engine import TorchEngine
-from nlpaudit.model.weights import network_class
+from nlpaudit.model.load.weights import network_class
+from nlpaudit.model.run.engine import pad
+from nlpaudit.model.run.torch_engine import TorchEngine
+from nlpaudit.scanning.plan import parse_attack
 from nlpaudit.settings import TASKS
+from nlpaudit.tasks.answer_kind import Capability, Served, Wire
 from nlpaudit.tasks.base import Disclosure
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
-from nlpaudit.tasks.kinds import HEADS, Capability, Served, Wire, kind_of, kind_of_record
+from nlpaudit.tasks.heads import HEADS, kind_of, kind_of_record
 from nlpaudit.types import Query, answer_from_json
-from nlpaudit.workflows.scan.plan import parse_attack
-from nlpaudit_attacks.corpus import summarise
-from nlpaudit_attacks.generators import Recipe
-from nlpaudit_watermark.rules import Rules
+from nlpaudit_attacks.extraction.corpus import summarise
+from nlpaudit_attacks.extraction.generators import Recipe
+from nlpaudit_watermark.marks.rules import Rules
 
 CORPUS = summarise(" ".join(tiny.sentences(4, seed)) for seed in range(60))
 TOKENIZER = tiny.tokenizer(max_tokens=128)

@@ -6,8 +6,8 @@ from sklearn.metrics import cohen_kappa_score
 from nlpaudit import InputError, Label, Query
 from nlpaudit.data.examples import Example
 from nlpaudit.tasks.base import Disclosure
-from nlpaudit.tasks.kinds.label_heads import MultiLabel, Regression, SingleLabel
-from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.classification.heads import MultiLabel, Regression, SingleLabel
+from nlpaudit.tasks.classification.sentence import Sentence
 
 MOODS = ("NEGATIVE", "POSITIVE")
 NLI = ("contradiction", "entailment", "neutral")

@@ -9,9 +9,9 @@ from scipy.stats import kendalltau
 import nlpaudit
 import tiny
 from nlpaudit import Label, ModelSettings
-from nlpaudit.tasks.kinds.label_heads import MultiLabel
-from nlpaudit.tasks.pair import Pair
-from nlpaudit.tasks.sentence import Sentence
+from nlpaudit.tasks.classification.heads import MultiLabel
+from nlpaudit.tasks.classification.pair import Pair
+from nlpaudit.tasks.classification.sentence import Sentence
 
 RERANKER, SPAM = Pair(["score"], MultiLabel), Sentence(["score"], MultiLabel)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import tiny
 from nlpaudit import Query, Span
 from nlpaudit.tasks.encoding import Tokenizer
-from nlpaudit.tasks.span_qa import ANSWER_TOKENS, SpanQa
-from nlpaudit.tasks.squad_metrics import exact_match, f1
+from nlpaudit.tasks.spans.squad_metrics import exact_match, f1
+from nlpaudit.tasks.spans.task import ANSWER_TOKENS, SpanQa
 
 TOKENIZERS = {kind: tiny.tokenizer(kind, 48) for kind in ("wordpiece", "bpe", "unigram")}
 WORDS = TOKENIZERS["wordpiece"]

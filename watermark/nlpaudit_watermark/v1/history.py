@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nlpaudit_watermark import commitment
+from nlpaudit_watermark.evidence import commitment
+from nlpaudit_watermark.evidence.records import Record
 from nlpaudit_watermark.keys import MARK_SHARE
-from nlpaudit_watermark.ledger import Entries
-from nlpaudit_watermark.records import Record
+from nlpaudit_watermark.marks.ledger import Entries
 
 _IMPLAUSIBLE = 1e-3
 """A whole history is taken for a filtered one at most this often."""

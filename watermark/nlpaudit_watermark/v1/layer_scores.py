@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit_watermark.semantic.scales import Numbers, Scale
-from nlpaudit_watermark.semantic.spec import LayerSpec, ProbeTables
-from nlpaudit_watermark.signatures import FEWEST_REPLIES
+from nlpaudit_watermark.evidence.signatures import FEWEST_REPLIES
+from nlpaudit_watermark.signature.scales import Numbers, Scale
+from nlpaudit_watermark.signature.spec import LayerSpec, ProbeTables
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit_watermark.semantic.features import TokenTable
-from nlpaudit_watermark.semantic.signer import ScoreSettings
-from nlpaudit_watermark.semantic.spec import SemanticSpec
+from nlpaudit_watermark.signature.features import TokenTable
+from nlpaudit_watermark.signature.signer import ScoreSettings
+from nlpaudit_watermark.signature.spec import SemanticSpec
 
 _LEAST_SHARE = 0.01
 """The shifts are divided by the share, so this floor only keeps them finite."""

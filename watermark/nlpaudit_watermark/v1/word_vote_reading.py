@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import rankdata
 
-from nlpaudit_watermark.betting import Numbers
-from nlpaudit_watermark.label_matching import Scores, log_score, matching_columns
-from nlpaudit_watermark.signatures import FEWEST_REPLIES
+from nlpaudit_watermark.evidence.betting import Numbers
+from nlpaudit_watermark.evidence.label_matching import Scores, log_score, matching_columns
+from nlpaudit_watermark.evidence.signatures import FEWEST_REPLIES
 
 _SHRINKAGE = 25.0
 _NAME_BONUS = 0.05

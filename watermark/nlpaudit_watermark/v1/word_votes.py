@@ -16,9 +16,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nlpaudit_watermark.betting import Numbers
+from nlpaudit_watermark.evidence.betting import Numbers
+from nlpaudit_watermark.evidence.label_matching import Scores, top
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.label_matching import Scores, top
 
 SCHEMA_VERSION = 1
 WORDS = 800

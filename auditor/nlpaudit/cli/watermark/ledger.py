@@ -23,7 +23,7 @@ def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace
     Example:  audit watermark forget --account acme --older-than 365
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import ledger as workflow
+    from nlpaudit.watermark import upkeep as workflow
 
     count = workflow.forget(space, accounts, older_than, TerminalProgress())
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
@@ -40,7 +40,7 @@ def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
               audit watermark merge two.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import ledger as workflow
+    from nlpaudit.watermark import upkeep as workflow
 
     for path in ledgers:
         added = workflow.merge(space, path, TerminalProgress())
@@ -58,7 +58,7 @@ def backup(file: Path, space: Workspace) -> None:
     \b
     Example:  audit watermark backup audit-backup.sqlite
     """
-    from nlpaudit.workflows.watermark import backup as workflow
+    from nlpaudit.watermark import backup as workflow
 
     workflow.backup(space, file)
     say(f"Wrote {file}. It holds the watermark's keys and customers' text, so keep it secret.")
@@ -84,7 +84,7 @@ def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
     Example:  audit watermark restore audit-backup.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import restoring
+    from nlpaudit.watermark import restoring
 
     count = restoring.restore(space, file, at, TerminalProgress())
     say(f"The ledger holds {count:,} record(s).")
@@ -104,7 +104,7 @@ def commit(space: Workspace) -> None:
     \b
     Example:  audit watermark commit > digest.txt
     """
-    from nlpaudit.workflows.watermark import ledger as workflow
+    from nlpaudit.watermark import upkeep as workflow
 
     commitment = workflow.commit(space)
     say(commitment.digest)
@@ -135,8 +135,8 @@ def probes(
       audit watermark probes probes.jsonl
       audit watermark verify --answers-file replies.jsonl
     """
-    from nlpaudit.verification.case import open_case
-    from nlpaudit.verification.suspects import DISCLOSURE, write_probes
+    from nlpaudit.watermark.verification.case import open_case
+    from nlpaudit.watermark.verification.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
     case = open_case(space, accounts, commitment, scheme, whole_history=whole_history)

@@ -12,14 +12,14 @@ from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
-from nlpaudit.storage import watermark_files
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.watermark import files as watermark_files
+from nlpaudit_watermark.evidence.records import text_id
 from nlpaudit_watermark.keys import MARK_SHARE
-from nlpaudit_watermark.records import text_id
-from nlpaudit_watermark.rules import ANY, Rules
+from nlpaudit_watermark.marks.rules import ANY, Rules
 
 if TYPE_CHECKING:
-    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
+    from nlpaudit.watermark.signature_setup import SignatureSettings
 
 rule_options = options.combine(
     click.option("--exempt", multiple=True, metavar="ACCOUNT,...", help="Always get true answers."),
@@ -68,7 +68,7 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
       audit watermark init model/ --rate 0 --signature 0.04    (no wrong label)
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.watermark import manage
 
     progress = TerminalProgress()
     subject, signature = _subject(model, flags, space, progress)
@@ -105,7 +105,7 @@ def set_rules(
     Example:  audit watermark set --cap 0.002 --forbid 'toxic:*'
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.watermark import manage
 
     if not clear and all(value in (None, ()) for value in flags.values()):
         raise InputError("Nothing to change. See `audit watermark set --help`.")
@@ -161,7 +161,7 @@ def rotate(rate: float | None, workspace: str | None) -> None:
     \b
     Example:  audit watermark rotate --rate 0.002
     """
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.watermark import manage
 
     policy = manage.rotate(Workspace.at(workspace), rate)
     say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
@@ -177,7 +177,7 @@ def _subject(
     progress: Progress,
     only_for_signature: bool = False,
 ) -> "tuple[ModelSettings | None, SignatureSettings | None]":
-    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
+    from nlpaudit.watermark.signature_setup import SignatureSettings
 
     strength, subject, data = flags["signature"], None, None
     if not strength and (flags["corpus"] or flags["data"]):
@@ -191,7 +191,7 @@ def _subject(
 
 
 def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
-    from nlpaudit.storage.signature_files import SEMANTIC
+    from nlpaudit.watermark.signature.files import SEMANTIC
 
     if policy.strength:
         say(
@@ -202,7 +202,7 @@ def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> Non
 
 
 def _switch(space: Workspace, mode: str) -> None:
-    from nlpaudit.workflows.watermark import manage
+    from nlpaudit.watermark import manage
 
     manage.change(space, lambda policy: replace(policy, mode=mode))
     say(f"Watermark {mode}. Running guards follow within a second.")

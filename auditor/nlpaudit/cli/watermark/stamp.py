@@ -22,7 +22,7 @@ def stamp(model: str, recipient: str, out: Path, workspace: str | None) -> None:
     Example:  audit watermark stamp model/ --recipient acme --out for-acme/
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows import weights
+    from nlpaudit.watermark.weights import run as weights
 
     space = Workspace.at(workspace)
     weights.stamp(ModelSettings(model), recipient, out.expanduser(), space, TerminalProgress())

@@ -10,11 +10,11 @@ from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.report.watermark import AccountCost, SignatureCost, Status
 from nlpaudit.settings import ALPHA
-from nlpaudit.storage.watermark_files import find_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
+from nlpaudit.watermark.files import find_policy
+from nlpaudit.watermark.result import AccountCost, SignatureCost, Status
 
 _ACCOUNTS_SHOWN = 15
 _LABELS_SHOWN = 10
@@ -64,10 +64,10 @@ def plan(
       audit watermark plan model/ --signature 0.04 --data dev.csv
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.storage.signature_files import ever_signed
-    from nlpaudit.workflows.watermark import planning
-    from nlpaudit.workflows.watermark.signature_setup import SignatureSettings
-    from nlpaudit_watermark.power import Effect
+    from nlpaudit.watermark import planning
+    from nlpaudit.watermark.signature.files import ever_signed
+    from nlpaudit.watermark.signature_setup import SignatureSettings
+    from nlpaudit_watermark.marks.power import Effect
 
     space = Workspace.at(workspace)
     policy = find_policy(space)
@@ -145,7 +145,7 @@ def status(space: Workspace, as_json: bool) -> None:
     Example:  audit watermark status --json
     """
     from nlpaudit.cli import terminal
-    from nlpaudit.protection import status as workflow
+    from nlpaudit.watermark import status as workflow
 
     report = workflow.status(space)
     if as_json:
@@ -270,7 +270,7 @@ def lookup(
     Example:  audit watermark lookup "the parcel came late"
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import lookup as workflow
+    from nlpaudit.watermark import lookup as workflow
 
     query = None if text is None else Query(text, second)
     subject, _ = space.recall_inputs()

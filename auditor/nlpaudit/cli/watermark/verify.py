@@ -7,8 +7,8 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import print_json
-from nlpaudit.report.watermark import FOUND, NOT_FOUND, TOO_LITTLE_DATA, Verification
 from nlpaudit.settings import ModelSettings
+from nlpaudit.watermark.result import FOUND, NOT_FOUND, TOO_LITTLE_DATA, Verification
 
 EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
 _ACCOUNTS_SHOWN = 10
@@ -47,7 +47,7 @@ def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: A
       audit watermark verify suspect/ --evidence bundle.json
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.workflows.watermark import verification
+    from nlpaudit.watermark.verification import run as verification
 
     model = (
         None if suspect is None else ModelSettings(suspect, **options.take(flags, ModelSettings))
@@ -71,7 +71,7 @@ def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
     Example:  audit watermark check bundle.json --digest 5d41402a...
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.verification.evidence import check_evidence
+    from nlpaudit.watermark.verification.evidence import check_evidence
 
     model = ModelSettings(suspect) if suspect else None
     return _show(check_evidence(bundle, digest, model, TerminalProgress()), as_json)

@@ -7,7 +7,7 @@ reserved ones held other things, packed into the `event` column. Version 2 has a
 import json
 
 from nlpaudit.storage.database.base import Execute, Upgrade
-from nlpaudit_watermark.ledger import Entries, Erasure
+from nlpaudit_watermark.marks.ledger import Entries, Erasure
 
 _VERSION_2_TABLES = (
     """CREATE TABLE event_counts (

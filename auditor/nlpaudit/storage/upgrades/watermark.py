@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nlpaudit.storage.files import Document
-from nlpaudit_watermark.limits import MAX_MOVE
+from nlpaudit_watermark.signature.limits import MAX_MOVE
 
 if TYPE_CHECKING:
-    from nlpaudit_watermark.semantic.spec import SemanticSpec
+    from nlpaudit_watermark.signature.spec import SemanticSpec
 
 
 def upgrade_policy(saved: Document) -> Document:

@@ -1,0 +1,1 @@
+"""These attacks change an input so that a model answers it wrongly."""

@@ -1,0 +1,1 @@
+"""These attacks copy a model from its answers."""

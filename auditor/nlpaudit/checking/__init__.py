@@ -1,0 +1,1 @@
+"""`audit check` runs the other audits, and `audit report` rates their results."""

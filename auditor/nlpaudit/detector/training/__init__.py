@@ -1,0 +1,1 @@
+"""`audit train-detector` fits the detector to a log of real queries."""

@@ -1,0 +1,175 @@
+"""Sends alerts to a chat or paging tool, from a thread of its own.
+
+Requests are signed as the Standard Webhooks specification says. The body has `text`, which Slack
+and Mattermost show. With a routing key it is a PagerDuty event instead.
+"""
+
+import base64
+import hmac
+import html
+import json
+import threading
+import time
+import urllib.error
+import urllib.request
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import urlsplit
+
+from nlpaudit.detector.outbox import Outbox, Waiting
+from nlpaudit.errors import InputError
+from nlpaudit.storage.database.base import DatabaseError
+from nlpaudit.storage.files import secret
+from nlpaudit.storage.workspace import Workspace
+
+URL, SECRET, ROUTING_KEY = "AUDIT_WEBHOOK_URL", "AUDIT_WEBHOOK_SECRET", "AUDIT_WEBHOOK_ROUTING_KEY"
+WAITS = (1.0, 5.0, 30.0, 120.0, 600.0)
+"""These are the seconds before each further try. The last repeats until the event is taken."""
+POLL_SECONDS = 1.0
+_TIMEOUT_SECONDS, _DRAIN_SECONDS = 5.0, 2.0
+_LONGEST_PAUSE = 3600.0
+_MOST_UNSTORED = 1000
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+class Webhook:
+    def __init__(self, workspace: Workspace, fault: Callable[[str], None]) -> None:
+        """From the environment, as the address of a chat's hook is itself a secret."""
+        self.url, self._routing_key, self._fault = secret(URL), secret(ROUTING_KEY), fault
+        self._outbox = Outbox(workspace)
+        self._unstored: deque[Waiting] = deque(maxlen=_MOST_UNSTORED)
+        """These events wait in memory while the database is away."""
+        self._woken, self._lock = threading.Event(), threading.Lock()
+        self._closing = self._stopped = False
+        self._paused_until = 0.0
+        self._thread: threading.Thread | None = None
+        try:
+            self._key = base64.b64decode(secret(SECRET).removeprefix("whsec_"), validate=True)
+            parts = urlsplit(self.url)
+            if self.url and not (parts.scheme in ("http", "https") and parts.hostname):
+                raise ValueError("no web address")
+        except ValueError:
+            raise InputError(
+                f"{URL} must start with https:// or http://, and {SECRET} must be base64, as from "
+                "`openssl rand -base64 32`."
+            ) from None
+
+    def start(self) -> None:
+        """Start delivering, also whatever an earlier process left."""
+        with self._lock:
+            # A fork leaves the thread behind.
+            if self.url and not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(
+                    target=self._work, name="nlpaudit-hook", daemon=True
+                )
+                self._thread.start()
+
+    def send(self, event: Mapping[str, Any]) -> None:
+        """Store the event, and return without waiting for its delivery."""
+        if self.url:
+            self._keep(Waiting(event, due=time.time()))
+            self.start()
+            self._woken.set()
+
+    def post(self, event: Mapping[str, Any]) -> None:
+        name, now = Waiting(event).name, str(int(time.time()))
+        body = json.dumps(self._body(event, name)).encode()
+        headers = {"content-type": "application/json", "webhook-id": name, "webhook-timestamp": now}
+        if self._key:
+            signature = hmac.digest(self._key, f"{name}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        request = urllib.request.Request(self.url, body, headers)
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+
+    def close(self) -> None:
+        """Deliver for a moment longer. What is left stays stored for the next process."""
+        self._closing = True
+        self._woken.set()
+        if self._thread and self._thread.is_alive():
+            self._thread.join(_DRAIN_SECONDS)
+        self._stopped = True
+        for _ in range(len(self._unstored)):
+            self._keep(self._unstored.popleft())
+        self._outbox.close()
+
+    def _body(self, event: Mapping[str, Any], name: str) -> dict[str, Any]:
+        if not self._routing_key:
+            # An account's name must not become a link or call a whole channel.
+            plain = html.escape(event["text"], quote=False).replace("@", "@\u200b")
+            return {**event, "schema_version": 1, "text": plain.replace("](", "]\u200b(")}
+        payload = {"summary": event["text"][:1024], "source": "nlpaudit", "custom_details": event}
+        payload["severity"] = "critical" if event["event"] == "alert" else "warning"
+        fields = {"routing_key": self._routing_key, "event_action": "trigger", "dedup_key": name}
+        return fields | {"payload": payload}
+
+    def _work(self) -> None:
+        while not self._stopped:
+            self._woken.clear()
+            waiting = self._next() if time.monotonic() >= self._paused_until else None
+            if waiting:
+                self._try(waiting)
+            elif self._closing:
+                return
+            else:
+                self._woken.wait(POLL_SECONDS)
+
+    def _next(self) -> Waiting | None:
+        for _ in range(len(self._unstored)):
+            waiting = self._unstored.popleft()
+            if waiting.due <= time.time():
+                return waiting
+            self._keep(waiting)
+        try:
+            return self._outbox.claim()
+        except DatabaseError:
+            return None
+
+    def _try(self, waiting: Waiting) -> None:
+        wait = WAITS[min(waiting.tries, len(WAITS) - 1)]
+        try:
+            self.post(waiting.event)
+        except urllib.error.HTTPError as error:
+            problem = f"it answered {error.code}"
+            if asked := _retry_after(error.headers.get("retry-after", "")):
+                wait = max(wait, asked)
+                self._paused_until = time.monotonic() + asked
+            error.close()
+        except (OSError, HTTPException, ValueError) as error:
+            # The error's own words could hold the address, which is a secret.
+            problem = type(getattr(error, "reason", error)).__name__
+        else:
+            # If this fails, the event is sent again, under the same id.
+            with suppress(DatabaseError):
+                self._outbox.remove(waiting)
+            return
+        self._keep(replace(waiting, due=time.time() + wait, tries=waiting.tries + 1))
+        self._fault(f"The webhook did not take an event, which will be sent again: {problem}.")
+
+    def _keep(self, waiting: Waiting) -> None:
+        try:
+            self._outbox.put(waiting)
+        except DatabaseError:
+            if len(self._unstored) == self._unstored.maxlen or self._stopped:
+                self._fault("The database is away, so an event for the webhook was dropped.")
+            self._unstored.append(waiting)
+
+
+def _retry_after(header: str) -> float:
+    """Give the seconds that the header asks for, as a number or as a date."""
+    try:
+        if header.isdecimal():
+            seconds = float(header)
+        else:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return 0.0
+    return min(max(seconds, 0.0), _LONGEST_PAUSE)

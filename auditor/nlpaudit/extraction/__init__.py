@@ -1,1 +1,0 @@
-"""Simulated thieves: their queries, the answers that they get, and the copies that they train."""

@@ -1,1 +1,0 @@
-"""The parts of the guard: the screen, the marker, and the state that they follow."""

@@ -1,0 +1,1 @@
+"""These modules turn a torch model into a fast ONNX graph."""

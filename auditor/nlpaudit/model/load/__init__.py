@@ -1,0 +1,1 @@
+"""These modules find a model's files, check them and read them."""

@@ -1,0 +1,1 @@
+"""These modules run a loaded model on ONNX Runtime, OpenVINO or torch."""

@@ -1,0 +1,1 @@
+"""`audit drill` compares settings of the defences against clever thieves."""

@@ -1,0 +1,35 @@
+"""Stages the tour's theft: traffic goes through a workspace's real guard, and a copy is kept."""
+
+from pathlib import Path
+
+from nlpaudit.data.corpus import load_corpus
+from nlpaudit.model.inputs import open_inputs
+from nlpaudit.progress import Progress
+from nlpaudit.protection.guarded import Defence, OwnerSetup
+from nlpaudit.protection.playing import Defended
+from nlpaudit.settings import DataSettings, ModelSettings
+from nlpaudit.storage.files import new_folder
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.thieves.jobs.job import Compute
+from nlpaudit.thieves.rows import split_rows
+from nlpaudit.thieves.simulation import Attempt, Played, Simulation
+from nlpaudit.thieves.thief import Thief
+
+
+def stage_theft(
+    model: ModelSettings, data: str, thief: Thief, corpus: str, folder: Path, progress: Progress
+) -> Played:
+    """Have the account "customer" send the data, and the account "thief" its own queries."""
+    inputs = open_inputs(model, DataSettings(data), progress, features=True, labelled=False)
+    victim, space = inputs.loaded, Workspace.at()
+    rows = split_rows(victim.model.task, inputs.examples, None, progress, share_with_thief=False)
+    text = load_corpus(corpus, progress).corpus
+    compute = Compute(model.device, model.threads, saves_copies=True)
+    simulation = Simulation(model, victim, rows, text, compute, space, progress, features=True)
+    defended = Defended(OwnerSetup(victim.model.fingerprint), Defence(0, 0), workspace=space)
+    played = simulation.play_one(Attempt(thief, defended, save=True), reuse=False)
+    with new_folder(folder) as draft:
+        for name, content in played.files.items():
+            (draft / name).write_bytes(content)
+    simulation.keep_copies("tour")
+    return played

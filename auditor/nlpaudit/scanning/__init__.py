@@ -1,0 +1,1 @@
+"""`audit scan` measures how cheaply a model can be copied."""

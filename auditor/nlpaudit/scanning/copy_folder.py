@@ -1,0 +1,55 @@
+"""Writes the best copy to the folder that --keep-copy names. No copy is written otherwise."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nlpaudit.errors import InputError
+from nlpaudit.scanning.result import Run
+from nlpaudit.storage.files import Format, new_folder
+
+_NOTE_FORMAT = Format("a copy's note", 1)
+NOTE = "nlpaudit-copy.json"
+
+
+class CopyFolder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self._check_replaceable()
+        parent = next(parent for parent in self.folder.parents if parent.exists())
+        if not parent.is_dir() or not os.access(parent, os.W_OK) or self.folder == Path.cwd():
+            raise InputError(f"Cannot make the folder {folder}. Give --keep-copy another.")
+
+    def holds(self, key: str) -> bool:
+        note = self._note()
+        return note.get("key") == key and all((self.folder / n).exists() for n in note["files"])
+
+    def keep(self, key: str, run: Run, files: Mapping[str, bytes]) -> None:
+        # Again, since a scan is long and the folder is the user's.
+        self._check_replaceable()
+        with new_folder(self.folder) as draft:
+            for name, content in files.items():
+                (draft / name).parent.mkdir(exist_ok=True)
+                (draft / name).write_bytes(content)
+            note = {
+                "schema_version": _NOTE_FORMAT.version,
+                "key": key,
+                "files": sorted([NOTE, *(file.name for file in draft.iterdir())]),
+                **{k: vars(run)[k] for k in ("attack", "budget", "student", "method", "seed")},
+            }
+            (draft / NOTE).write_text(json.dumps(note, indent=2))
+
+    def _note(self) -> dict[str, Any]:
+        path = self.folder / NOTE
+        return _NOTE_FORMAT.read(path) if path.exists() else {}
+
+    def _check_replaceable(self) -> None:
+        ours = self._note().get("files", []) if self.folder.is_dir() else None
+        only_ours = ours is not None and all(file.name in ours for file in self.folder.iterdir())
+        if self.folder.exists() and not only_ours:
+            raise InputError(
+                f"{self.folder} exists, and holds something other than a copy from an earlier "
+                "scan. Give --keep-copy a new folder."
+            )

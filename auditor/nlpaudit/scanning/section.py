@@ -1,0 +1,107 @@
+"""The scan's part of the report."""
+
+from nlpaudit.report.document.parts import Chart, Line, Section, Table
+from nlpaudit.report.wording import command_line, rate
+from nlpaudit.scanning.result import Run, ScanReport
+from nlpaudit.thieves.outcome import MACRO_F1
+
+QUESTION = "How cheaply can it be copied?"
+DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
+DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000}
+
+
+def section(scan: ScanReport, name: str) -> Section:
+    victim, rows = scan.victim, scan.evaluation
+    kinds = {run.attack.startswith("in-domain") for run in scan.runs}
+    sources = {False: "public text", True: "text like your customers'"}
+    text = " and from ".join(sources[kind] for kind in sorted(kinds))
+    paragraphs = [
+        f"Simulated thieves sent the model queries made from {text}, and trained copies on "
+        "its answers. Agreement is how often a copy gives the model's own answer, on "
+        f"{rows.rows:,} rows of {rows.name}. Brackets are 95% intervals."
+    ]
+    if victim.accuracy:
+        paragraphs.append(f"The model's own {victim.metric} is {rate(victim.accuracy)}.")
+    for own in scan.public:
+        paragraphs.append(f"With no query at all, {own.model} agrees {rate(own.agreement)}.")
+    if scan.best.macro_f1 is not None:
+        paragraphs.append(
+            f"Over all classes alike, the best copy's F1 is {scan.best.macro_f1:.1%}."
+        )
+    if (disputes := scan.best.disputes) and disputes.rows:
+        paragraphs.append(f"Where they differ: {disputes.in_words}.")
+    if swaps := scan.transfer:
+        paragraphs.append(
+            f"Word swaps chosen with the copy's help fool the model on {rate(swaps.via_copy)} "
+            f"of the rows, and random ones on {rate(swaps.at_random)}."
+        )
+    data = ["--data", rows.name] if rows.real_traffic else []
+    settings = {key: own for key, own in scan.settings.items() if key not in scan.from_preset}
+    settings["corpus"] = scan.corpus.name
+    return Section(
+        question=QUESTION,
+        answer=scan.headline,
+        subject=victim.fingerprint,
+        paragraphs=paragraphs,
+        charts=[_chart(scan)],
+        tables=[Table(*scan.needs_table), *_tables(scan)],
+        findings=scan.findings,
+        next_steps=scan.next_steps,
+        command=command_line(["scan", name, *data], settings, DEFAULTS),
+    )
+
+
+def _chart(scan: ScanReport) -> Chart:
+    runs, groups = scan.runs, dict[str, list[Run]]()
+    varied = [k for k in ("student", "method", "seed") if len({vars(run)[k] for run in runs}) > 1]
+    for run in runs:
+        parts = [run.attack, *(str(vars(run)[key]).rpartition("/")[2][:24] for key in varied)]
+        if run.labels_only:
+            parts.append("labels")
+        groups.setdefault(", ".join(parts), []).append(run)
+    lines = [
+        Line(
+            name,
+            [run.queries for run in own],
+            *([vars(run.quality.score)[end] for run in own] for end in ("value", "low", "high")),
+        )
+        for name, own in groups.items()
+    ]
+    quality = scan.best.quality
+    return Chart(
+        caption="Each line is a kind of thief, with its 95% interval. The bill is at the mean "
+        "price of a query.",
+        x_title="Queries sent, and the thief's bill",
+        y_title="Macro F1" if quality.measure == MACRO_F1 else "Agreement with the model",
+        lines=lines,
+        log_x=True,
+        dots=True,
+        levels={"always one answer": quality.baseline},
+        ticks=_ticks(runs),
+    )
+
+
+def _ticks(runs: list[Run]) -> dict[float, str]:
+    """The budgets, less those that would crowd a smaller one."""
+    sent = sorted({run.queries for run in runs})
+    price = sum(run.cost_usd for run in runs) / sum(run.queries for run in runs)
+    kept, room = sent[:1], (sent[-1] / max(1, sent[0])) ** (1 / 8)
+    for queries in sent[1:]:
+        if queries > room * kept[-1]:
+            kept.append(queries)
+    return {queries: f"{queries:,}\n${price * queries:,.2f}" for queries in kept}
+
+
+def _tables(scan: ScanReport) -> list[Table]:
+    groups: dict[str, list[list[str]]] = {}
+    for run in scan.runs:
+        attack = run.attack + (", only the labels" if run.labels_only else "")
+        if not run.quality.works:
+            attack += " (does not work, which says nothing of safety)"
+        macro_f1 = "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}"
+        figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement), macro_f1]
+        title = f"Copies into {run.student}: {run.method}, seed {run.seed}"
+        groups.setdefault(title, []).append([attack, *figures, rate(run.accuracy)])
+    columns = ["Attack", "Queries", "Cost", "Agreement", "Macro F1"]
+    columns.append(f"The copy's {scan.victim.metric}")
+    return [Table(title, columns, rows) for title, rows in groups.items()]

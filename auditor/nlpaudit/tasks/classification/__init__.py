@@ -1,0 +1,1 @@
+"""A classifier answers with a label and every label's score."""

@@ -1,0 +1,1 @@
+"""An embedding model answers with a vector."""

@@ -1,0 +1,167 @@
+"""One vector for a text."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Floats, Head, Rows, Served, Wire
+from nlpaudit.types import Query
+from nlpaudit.types.retrieval import Embedding
+from nlpaudit_watermark.signature.scales import Direction
+
+STACK = "sentence_embedding"
+"""The key of a network's config that describes what follows the encoder."""
+
+_WRAPPERS = ("embedding", "embeddings", "data", "float")
+
+
+def as_matrix(answers: Sequence[Embedding]) -> Floats:
+    return np.array([answer.embedding for answer in answers], np.float32)
+
+
+def unit(vectors: Floats) -> Floats:
+    """At length 1. A vector of zeros stays as it is."""
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+class EmbeddingKind(AnswerKind[Embedding]):
+    name, answer_type = "embedding", Embedding
+    parameters = ("normalize", "dimensions", "prompt_name")
+    content = "a vector"
+
+    def text(self, answer: Embedding) -> str:
+        first = ", ".join(f"{number:.3f}" for number in answer.embedding[:3])
+        return f"[{first}, …] ({len(answer.embedding)} numbers)"
+
+    def agreement(self, one: Embedding, other: Embedding) -> float:
+        """The cosine, which means something only where the two share a space."""
+        if len(one.embedding) != len(other.embedding):
+            return 0.0
+        first, second = unit(as_matrix([one, other]))
+        return 1.0 if one == other else float(np.clip(first @ second, 0, 1))
+
+    def is_well_formed(self, answer: Embedding) -> bool:
+        return bool(len(answer.embedding) and np.isfinite(answer.embedding).all())
+
+    def vector(self, served: Served[Embedding], wire: Wire) -> Floats:
+        """Cut, and then scaled. In 32 bits, or the last digits would show that it was changed."""
+        whole = np.array(served.answer.embedding, np.float32)
+        cut = whole[: wire.dimensions]
+        was_unit = len(cut) < len(whole) and abs(float(whole @ whole) - 1) < 1e-3
+        return unit(cut) if wire.normalise or (was_unit and wire.normalise is None) else cut
+
+    def ranked(self, served: Served[Embedding], wire: Wire) -> list[Any]:
+        numbers: list[float] = self.vector(served, wire).tolist()
+        return numbers
+
+    def hugging_face(self, served: Sequence[Served[Embedding]], wire: Wire, batch: bool) -> Any:
+        vectors = [self.ranked(one, wire) for one in served]
+        return vectors if batch else vectors[0]
+
+    def request(self, query: Query) -> dict[str, Any]:
+        return {"inputs": query.text}
+
+    def score_rows(self, answer: Embedding, columns: Sequence[str]) -> Rows:
+        return [answer.embedding] if len(answer.embedding) == len(columns) else None
+
+    def with_rows(
+        self, answer: Embedding, columns: Sequence[str], rows: Sequence[Sequence[float]]
+    ) -> Embedding:
+        return Embedding(tuple(np.array(rows[0], np.float32).tolist()))
+
+    def parse_reply(self, reply: Any) -> Floats:
+        return reply_vector(reply)
+
+
+EMBEDDING = EmbeddingKind()
+
+
+def reply_vector(reply: Any) -> Floats:
+    """One vector, from any usual shape of other people's code. Or raises ValueError."""
+    if isinstance(reply, str) and reply.lstrip().startswith(("[", "{")):
+        reply = json.loads(reply)
+    reply = reply.embedding if isinstance(reply, Embedding) else reply
+    reply = reply.tolist() if hasattr(reply, "tolist") else reply
+    while isinstance(reply, Mapping) or (isinstance(reply, list | tuple) and len(reply) == 1):
+        if isinstance(reply, Mapping):
+            reply = next((reply[key] for key in _WRAPPERS if key in reply), None)
+        else:
+            reply = reply[0]
+    try:
+        if isinstance(reply, str):
+            reply = np.frombuffer(base64.b64decode(reply, validate=True), "<f4")
+        with np.errstate(over="ignore"):
+            vector = np.array(reply, np.float32)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{str(reply)[:60]!r} is no vector") from error
+    if vector.ndim != 1 or len(vector) < 2 or not np.isfinite(vector).all():
+        raise ValueError(f"{str(reply)[:60]!r} is not one vector of finite numbers")
+    return vector
+
+
+@dataclass(frozen=True)
+class EmbeddingHead(Head):
+    """Pooling, any dense layers, and perhaps scaling to length 1. Its logits are the vector."""
+
+    name, kind, weights = "embedding", EMBEDDING, "after_pooling."
+    architecture, classes = "SentenceEmbedding", "MODEL_MAPPING"
+    outputs = ("sentence_embedding",)
+    capabilities = frozenset({Capability.VECTORS, Capability.SIGNATURE})
+    description = "an embedding model"
+
+    dimensions: int = 0
+    normalised: bool = False
+    modes: tuple[str, ...] = ("mean",)
+    """The ways of pooling, whose results are joined."""
+    prompts: tuple[tuple[str, str], ...] = ()
+    """Each name, with what it puts before a text."""
+    prompt: str = ""
+    """What goes before a text for which none is named."""
+    pools_prompt: bool = True
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
+        stack = config.get(STACK, {})
+        return cls(
+            dimensions=columns,
+            normalised=[layer["type"] for layer in stack.get("layers", ())][-1:] == ["Normalize"],
+            modes=tuple(stack.get("modes", cls.modes)),
+            prompts=tuple(stack.get("prompts", {}).items()),
+            prompt=stack.get("prompt", ""),
+            pools_prompt=stack.get("include_prompt", True),
+        )
+
+    @classmethod
+    def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> Head:
+        vectors = list(map(reply_vector, replies))
+        normalised = all(abs(float(vector @ vector) - 1) < 1e-2 for vector in vectors)
+        return cls(dimensions=len(vectors[0]), normalised=normalised)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.dimensions)))
+
+    @property
+    def scale(self) -> str:
+        return Direction.name
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """A student's: the mean of its last layer, and one linear map to the victim's size."""
+        dense = {"type": "Dense", "out_features": self.dimensions, "activation": "Identity"}
+        layers = [dense, *[{"type": "Normalize"}] * self.normalised]
+        return {STACK: {"layers": layers, "prompts": dict(self.prompts), "prompt": self.prompt}}
+
+    @property
+    def model_type(self) -> dict[str, Any]:
+        names = {"lasttoken": "last_token"}
+        return {"embedding": {"pooling": "+".join(names.get(m, m) for m in self.modes)}}
+
+    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
+        wanted = logits.new_tensor(np.stack(targets))
+        return (logits - wanted).square().sum(dim=1) / (2 * wanted.square().sum(dim=1).mean())

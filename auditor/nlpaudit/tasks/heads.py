@@ -1,0 +1,42 @@
+"""A file for each kind of answer. Nothing outside `tasks/` tests an answer's or a head's class."""
+
+from typing import Any
+
+from nlpaudit.tasks.answer_kind import AnswerKind, Head
+from nlpaudit.tasks.classification.answer import LABEL
+from nlpaudit.tasks.classification.heads import MultiLabel, Regression, SingleLabel
+from nlpaudit.tasks.embedding.answer import EmbeddingHead
+from nlpaudit.tasks.reranking.answer import RerankHead
+from nlpaudit.tasks.spans.answer import SPAN, SpanHead
+from nlpaudit.tasks.tagging.answer import TagHead
+from nlpaudit.types import Answer
+from nlpaudit_watermark.evidence.records import Record
+
+_HEADS: tuple[type[Head], ...] = (
+    RerankHead,
+    SingleLabel,
+    MultiLabel,
+    Regression,
+    SpanHead,
+    TagHead,
+    EmbeddingHead,
+)
+HEADS = {head.name: head for head in _HEADS}
+ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
+"""Any one head of each: `from_config` picks among those that share it."""
+KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
+KIND_NAMED = {kind.name: kind for kind in KINDS}
+
+
+def kind_of(answer: Answer) -> AnswerKind[Any]:
+    return next(kind for kind in KINDS if isinstance(answer, kind.answer_type))
+
+
+def kind_of_record(record: Record | None) -> AnswerKind[Any]:
+    """The ledger holds marks, and only labels and spans take those."""
+    return SPAN if record and record.span else LABEL
+
+
+def head_named(architecture: str) -> type[Head] | None:
+    """For a class of transformers, such as BertForQuestionAnswering."""
+    return next((head for name, head in ARCHITECTURES.items() if name in architecture), None)

@@ -1,0 +1,1 @@
+"""A reranker answers with a score for each document of a query."""

@@ -1,0 +1,1 @@
+"""A question-answering model answers with a span of the passage."""

@@ -1,0 +1,1 @@
+"""A tagger answers with a tag for each token."""

@@ -1,0 +1,290 @@
+"""Scores for each token's tag, and the head that gives them."""
+
+import json
+import math
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.errors import InputError
+from nlpaudit.tasks import labels as label_cells
+from nlpaudit.tasks.answer_kind import (
+    AnswerKind,
+    Capability,
+    Floats,
+    Head,
+    Rows,
+    Served,
+    Wire,
+    safe_log,
+)
+from nlpaudit.tasks.tagging import entities
+from nlpaudit.types import Query
+from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, STRATEGIES, Tags
+from nlpaudit_watermark.marks.rules import Rules
+from nlpaudit_watermark.signature.limits import Limits
+from nlpaudit_watermark.signature.moving import keeps_limits
+from nlpaudit_watermark.signature.scales import Numbers, Sigmoid
+
+ENTITY = "entity"
+_TINY, _SUREST = 1e-12, 1e-5
+_LABEL_KEYS = ("entity", "entity_group", "label", "entity_type", "type")
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A part of a text, as someone else's tagger replied about it."""
+
+    start: int
+    end: int
+    scores: Mapping[str, float]
+    """Every tag's, or only the best one's."""
+    grouped: bool
+    """Whether it is a whole entity with its type, as opposed to a token with its tag."""
+
+
+class TagsKind(AnswerKind[Tags]):
+    name, answer_type = "tags", Tags
+    per_token = True
+    # `stride` is not read: other windows would give a customer a second look at the same text.
+    parameters = ("aggregation_strategy", "ignore_labels")
+    content = "entities or tagged tokens"
+
+    def text(self, answer: Tags) -> str:
+        found = entities.mentions(answer)
+        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in found)
+
+    def as_truth(self, answer: Tags) -> list[entities.Mention]:
+        return entities.mentions(answer)
+
+    def agreement(self, one: Tags, other: Tags) -> float:
+        return entities.f1(entities.mentions(one), entities.mentions(other))
+
+    def is_well_formed(self, answer: Tags) -> bool:
+        widths = set(map(len, answer.scores))
+        return len(answer.scores) == len(answer.tokens) and widths <= {len(answer.tags)}
+
+    def printed(self, answer: Tags, wire: Wire) -> dict[str, Any]:
+        return {"entities": self._entities(answer, wire)}
+
+    def ranked(self, served: Served[Tags], wire: Wire) -> list[Any]:
+        return self._entities(served.answer, wire)
+
+    def hugging_face(self, served: Sequence[Served[Tags]], wire: Wire, batch: bool) -> Any:
+        lists = [self.ranked(one, wire) for one in served]
+        return lists if batch else lists[0]
+
+    def request(self, query: Query) -> dict[str, Any]:
+        every_token = {"aggregation_strategy": "none", "ignore_labels": []}
+        return super().request(query) | {"parameters": every_token}
+
+    def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows:
+        """For each token, its best entity tag's share of the score that it has with `O`.
+
+        An API shows only each token's best tag, so a thief would see no other move.
+        """
+        if tuple(columns) != (ENTITY,) or OUTSIDE not in answer.tags or len(answer.tags) < 2:
+            return None
+        best, outside = _best_and_outside(answer)
+        rows: list[list[float]] = (best / (best + outside))[:, None].tolist()
+        return rows
+
+    def with_rows(
+        self, answer: Tags, columns: Sequence[str], rows: Sequence[Sequence[float]]
+    ) -> Tags:
+        (best, _), shares = _best_and_outside(answer), np.array(rows)[:, 0].clip(_TINY, 1)
+        scores = np.array(answer.scores).clip(_TINY)
+        scores[:, answer.tags.index(OUTSIDE)] = best * (1 - shares) / shares
+        return answer.with_scores(scores / scores.sum(axis=1, keepdims=True))
+
+    def restrained(self, true: Tags, signed: Tags, rules: Rules) -> Tags:
+        """Word by word, so that it holds for every way of grouping tokens."""
+        if not rules.forbidden:
+            return signed
+        rows, outside = list(signed.scores), true.tags.index(OUTSIDE)
+        for word in _words(true):
+            pairs = list(zip(true.scores[word], rows[word], strict=True))
+            before, after = (
+                {true.tags[r.index(max(r))] for r in side} for side in zip(*pairs, strict=True)
+            )
+            weakened = any(new[outside] > old[outside] for old, new in pairs)
+            changes = [(tag, OUTSIDE) for tag in before - {OUTSIDE} if weakened]
+            changes += [(OUTSIDE, tag) for tag in after - before - {OUTSIDE}]
+            if not all(_allows(rules, *change) for change in changes):
+                rows[word] = true.scores[word]
+        return true.with_scores(rows)
+
+    def limited(
+        self, queries: Sequence[Query], true: Sequence[Tags], signed: Sequence[Tags], limits: Limits
+    ) -> Sequence[Tags]:
+        return [_with_same_entities(*pair, limits) for pair in zip(true, signed, strict=True)]
+
+    def parse_reply(self, reply: Any) -> list[Tagged]:
+        return tagged_parts(reply)
+
+    def summary(self, parsed: Sequence[Tagged], texts: Sequence[str], labels_only: bool) -> Any:
+        """The mean log odds that a word is in an entity. A word that it leaves out is in none."""
+        parts, odds = [part for part in parsed if part.start < part.end], []
+        ends = [part.end for part in parts]
+        for start, end in entities.words_of(texts[0]):
+            at = bisect_right(ends, start)
+            given = parts[at].scores if at < len(parts) and parts[at].start < end else {OUTSIDE: 1}
+            tag = max(given, key=given.__getitem__)
+            score = 1 if labels_only else min(1, max(0.5, given[tag]))
+            odds.append(
+                (safe_log(score) - math.log(1 - score + _SUREST)) * (1 - 2 * (tag == OUTSIDE))
+            )
+        return {ENTITY: fmean(odds or [0])}
+
+    def shows_scores(self, parsed: Collection[Sequence[Tagged]]) -> bool:
+        """Entities alone hide the scores of most tokens."""
+        scores = (part.scores.get(OUTSIDE, 1) for reply in parsed for part in reply)
+        return any(score != 1 for score in scores)
+
+    def _entities(self, answer: Tags, wire: Wire) -> list[Any]:
+        ignore = {OUTSIDE} if wire.ignore_labels is None else set(wire.ignore_labels)
+        found = answer.entities(wire.aggregation_strategy or DEFAULT_STRATEGY, ignore)
+        # Through 32 bits, or a score's last digits would show that it was changed.
+        return [each.to_json() | {"score": float(np.float32(each.score))} for each in found]
+
+
+TAGS = TagsKind()
+
+
+def _words(answer: Tags) -> list[slice]:
+    starts = [place for place, token in enumerate(answer.tokens) if not (place and token.subword)]
+    return list(map(slice, starts, [*starts[1:], len(answer.tokens)]))
+
+
+def _with_same_entities(true: Tags, signed: Tags, limits: Limits) -> Tags:
+    """Undo the moves that would change an entity, under any way of grouping tokens."""
+    if not true.tokens:
+        return true
+    was = np.array(true.scores)
+    now = np.array(signed.scores)
+    true_tags = was.argmax(axis=1)
+    is_safe = keeps_limits(was, now, limits) & (now.argmax(axis=1) == true_tags)
+    for word in _words(true):
+        # Where a word's tokens disagree, their scores decide which of them wins.
+        if word.stop - word.start > 1 and np.ptp(true_tags[word]):
+            is_safe[word] = False
+    kept = true.with_scores(np.where(is_safe[:, None], now, was))
+    # An entity's score is a mean, which may cross a threshold or win over another window's.
+    if limits.thresholds or len(true.windows()) > 1:
+        is_alike = all(_same_entities(true, kept, strategy, limits) for strategy in STRATEGIES)
+        return kept if is_alike else true
+    return kept
+
+
+def _same_entities(true: Tags, signed: Tags, strategy: str, limits: Limits) -> bool:
+    was = true.entities(strategy)
+    now = signed.entities(strategy)
+    if [replace(entity, score=0) for entity in was] != [replace(entity, score=0) for entity in now]:
+        return False
+    true_scores = np.array([[entity.score for entity in was]])
+    signed_scores = np.array([[entity.score for entity in now]])
+    return bool(keeps_limits(true_scores, signed_scores, limits).all())
+
+
+def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:
+    scores = np.array(answer.scores).reshape(-1, len(answer.tags)).clip(_TINY)
+    outside = answer.tags.index(OUTSIDE)
+    return np.delete(scores, outside, axis=1).max(axis=1), scores[:, outside]
+
+
+def _allows(rules: Rules, *change: str) -> bool:
+    """A rule can name a tag, or its type."""
+    return rules.allows(*change) and rules.allows(*(entities.split_tag(t)[1] for t in change))
+
+
+class TagHead(Head):
+    name, kind, function = "token_classification", TAGS, "softmax"
+    architecture, classes = "TokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
+    weights, shift_invariant = "classifier.", True
+    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.SIGNATURE})
+    description = "a token classifier"
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
+        return cls(label_cells.from_config(config, columns, place))
+
+    @classmethod
+    def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> Head:
+        for reply in replies:
+            tagged_parts(reply)
+        if not (declared := [str(label) for label in getattr(function, "labels", ())]):
+            raise InputError(
+                f"A few replies do not show every entity type of {name}. List them on the "
+                "function: predict.labels = ['PER', 'ORG', ...]."
+            )
+        types = entities.entity_types(declared)
+        tags = [OUTSIDE, *(f"{letter}-{kind}" for kind in types for letter in "BI")]
+        return cls(tuple(dict.fromkeys(tags + [tag for tag in declared if tag not in types])))
+
+    @property
+    def signed_columns(self) -> tuple[str, ...]:
+        return (ENTITY,)
+
+    @property
+    def scale(self) -> str:
+        return Sigmoid.name
+
+    def logits_for(self, targets: Numbers, smallest: float = _SUREST) -> Numbers:
+        logs: Numbers = np.log(targets.clip(smallest))
+        logs -= logs.mean(1, keepdims=True)
+        return logs
+
+    @property
+    def model_type(self) -> dict[str, Any]:
+        return {"token_classification": {key: self.config[key] for key in ("id2label", "label2id")}}
+
+    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
+        """A position whose target is all zeros teaches nothing."""
+        padded = np.zeros(logits.shape, np.float32)
+        for row, target in zip(padded, targets, strict=True):
+            row[: len(target)] = target
+        wanted = logits.new_tensor(padded)
+        return -(wanted * logits.log_softmax(-1)).sum((1, 2)) / wanted.sum((1, 2)).clamp(min=1)
+
+    def agreement(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        ours, theirs = (list(map(entities.mentions, side)) for side in (reference, answers))
+        return entities.pooled_f1(ours, theirs)
+
+
+def tagged_parts(reply: Any) -> list[Tagged]:
+    """From any usual shape of other people's code, in the text's order. Or raises ValueError."""
+    try:
+        parts = _parts(json.loads(reply) if isinstance(reply, str) else reply)
+    except (TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
+        raise ValueError(
+            f"{str(reply)[:60]!r} is not a list of entities, each with a label, a start and an end"
+        ) from None
+    for part in parts:
+        if not (0 <= part.start <= part.end and all(map(math.isfinite, part.scores.values()))):
+            raise ValueError("an entity's offsets or score make no sense")
+    return sorted(parts, key=lambda part: part.start)
+
+
+def _parts(reply: Any) -> list[Tagged]:
+    if isinstance(reply, Mapping):
+        reply = Tags.from_json(reply) if "decoder" in reply else reply["entities"]
+    if isinstance(reply, Tags):
+        rows = ((reply.tokens[p], reply.scores[p]) for p in entities.central_tokens(reply))
+        return [
+            Tagged(int(t.start), int(t.end), dict(zip(reply.tags, row, strict=True)), False)
+            for t, row in rows
+        ]
+    # A batch of one.
+    if len(reply) == 1 and isinstance(reply[0], list):
+        reply = reply[0]
+    return [_part(item if isinstance(item, Mapping) else vars(item)) for item in reply]
+
+
+def _part(item: Mapping[str, Any]) -> Tagged:
+    key, *_ = [key for key in _LABEL_KEYS if item.get(key) is not None] or _LABEL_KEYS
+    score = 1.0 if item.get("score") is None else float(item["score"])
+    return Tagged(int(item["start"]), int(item["end"]), {str(item[key]): score}, key != "entity")

@@ -1,0 +1,1 @@
+"""Simulated thieves send queries to a model, and train copies on its answers."""

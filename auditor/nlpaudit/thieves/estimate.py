@@ -1,0 +1,75 @@
+"""Estimates how long thieves will take, from timing the models on a few of the owner's rows."""
+
+import timeit
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, takewhile
+
+from nlpaudit.thieves.simulation import Simulation
+from nlpaudit.thieves.thief import FROZEN, Thief, Training
+from nlpaudit.thieves.trainers.base import Prober
+from nlpaudit.types import Query
+
+_TRAINING_PASSES = {"finetune": 5.0, "partial": 3.0, "distill": 5.5}
+"""A training step takes this many times a frozen encoder's pass, which has less precision."""
+_WRITING_PASSES = 20
+"""The default writer takes as long for a query as the plain encoder takes for so many."""
+_TIMED_CHARACTERS = 2000
+_MOST_READ = 2500
+"""A model stops reading at about this many characters."""
+
+
+class Pace:
+    """The seconds that one query takes in the model, and in each student."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        queries = simulation.queries
+        sizes = takewhile(lambda size: size < _TIMED_CHARACTERS, accumulate(map(_size, queries)))
+        self._timed = queries[: max(2, len(list(sizes)))]
+        mean_size = sum(map(_size, queries)) / len(queries)
+        self._queries_timed = sum(map(_size, self._timed)) / mean_size
+        self._students: dict[str, float] = {}
+        self.model = self._seconds(simulation.quick.model)
+
+    def student(self, training: Training) -> float:
+        if training.student not in self._students:
+            method = "adapt" if training.method == "adapt" else "probe"
+            prober = self._simulation.runner.trainer(Training(method, training.student))
+            assert isinstance(prober, Prober)
+            self._students[training.student] = self._seconds(prober.rehearse)
+        return self._students[training.student]
+
+    def of(self, thieves: Iterable[Thief], also_answered: int = 0) -> float:
+        """Estimate the seconds for thieves who share what they can, in an empty workspace.
+
+        Each copy answers the evaluation rows, and so many more queries.
+        """
+        scored = len(self._simulation.queries) + also_answered
+        shared: dict[object, float] = {}
+        seconds = 0.0
+
+        def share(work: object, cost: float) -> None:
+            shared[work] = max(cost, shared.get(work, 0.0))
+
+        for thief in thieves:
+            training, text = thief.training, (thief.source, thief.recipe, thief.seed)
+            one_pass = self.student(training)
+            share(text, thief.budget * self.model)
+            if thief.source == "written":
+                share("writing", thief.budget * _WRITING_PASSES / 2 * one_pass)
+            if training.method in FROZEN:
+                share((text, training.student), max(thief.budget, thief.pool) * one_pass)
+                share(training.student, scored * one_pass)
+            else:
+                passes = _TRAINING_PASSES[training.method] * training.epochs
+                seconds += (passes * thief.budget + scored) * one_pass
+        return seconds + sum(shared.values())
+
+    def _seconds(self, run: Callable[[Sequence[Query]], object]) -> float:
+        # The first run also pays for warming up.
+        quickest = min(timeit.repeat(lambda: run(self._timed), number=1, repeat=2))
+        return quickest / self._queries_timed
+
+
+def _size(query: Query) -> int:
+    return min(_MOST_READ, sum(map(len, query.texts)))

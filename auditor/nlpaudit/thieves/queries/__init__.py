@@ -1,0 +1,1 @@
+"""These modules make the queries that a thief sends."""

@@ -1,0 +1,1 @@
+"""A trainer turns a victim's answers into a copy."""

@@ -1,0 +1,1 @@
+"""This package keeps a workspace's watermark: it applies it, and tests suspects for it."""

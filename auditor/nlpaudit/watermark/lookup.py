@@ -1,0 +1,121 @@
+"""What the watermark did to one query or request."""
+
+from dataclasses import replace
+from typing import Any
+
+from nlpaudit.call import Call
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Notices, Progress
+from nlpaudit.settings import ModelSettings
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.types import Label, Query
+from nlpaudit.watermark.databases import open_ledger
+from nlpaudit.watermark.files import read_policy
+from nlpaudit.watermark.marker import Setup
+from nlpaudit.watermark.result import Lookup
+from nlpaudit.watermark.status import moment_of
+from nlpaudit_watermark.evidence.records import Record
+from nlpaudit_watermark.marks.ledger import Entries
+
+Scores = dict[str, float]
+
+_UNRECORDED = "The signature keeps no record of the answers that it has moved."
+_THIEVES = (
+    "The signature has changed some labels: of nonsense from accounts under alert, or in release "
+    "0.1. It keeps no record of which."
+)
+
+
+def lookup(
+    workspace: Workspace,
+    query: Query | None,
+    request: str | None,
+    account: str | None = None,
+    model: ModelSettings | None = None,
+    progress: Progress | None = None,
+) -> Lookup:
+    """Find the marks of a query or a request. With the `model`, also work out its scores."""
+    if (query is None) == (request is None):
+        raise InputError("Give either a query's text or --request ID.")
+    with open_ledger(workspace) as ledger, ledger.reading() as entries:
+        records = _records(entries, query, request)
+        # Controls are left out: support needs no more than what was altered.
+        matches = [_match(entries, own, request, account) for own in records if own.marked]
+        totals = entries.totals()
+    matches = [match for match in matches if match["calls"]]
+    report = Lookup(altered=bool(matches), matches=matches)
+    policy, notices = read_policy(workspace), Notices(progress)
+    is_signing = policy.strength and policy.mode == "on" and account not in policy.rules.exempt
+    if not (is_signing or totals["signed"]):
+        return report
+
+    true, signed = None, None
+    if query is not None and model is not None:
+        true, signed = _true_and_signed(workspace, model, query, notices)
+    if not is_signing:
+        notices.caution(f"{_UNRECORDED} It does not sign this answer now, but may have earlier.")
+    elif query is None or model is None:
+        notices.caution(f"{_UNRECORDED} To work the scores out, give the text and --model.")
+    elif true is None:
+        notices.caution(f"{_UNRECORDED} Only a classifier's scores can be worked out here.")
+    elif len(policy.rates) > 1:
+        notices.notice("These scores are for today's key. An earlier one moved them another way.")
+    if totals["signature_changed"]:
+        notices.caution(_THIEVES)
+    served = signed if is_signing else true
+    return replace(
+        report,
+        # Equal scores say only what is served today.
+        altered=True if matches or true != served else None,
+        true_scores=true,
+        # A mark's scores are not kept, and only some accounts get it.
+        served_scores=None if matches else served,
+        notices=notices.messages,
+        cautions=notices.cautions,
+    )
+
+
+def _records(entries: Entries, query: Query | None, request: str | None) -> list[Record]:
+    if query is None:
+        tags = dict.fromkeys(call.tag for call in entries.calls(request=request))
+        return [record for record in map(entries.record, tags) if record]
+    records = entries.records_like(query.texts)
+    if not records and entries.text_counts() == {3 - len(query.texts)}:
+        wanted = "two texts" if query.pair is None else "one text"
+        raise InputError(f"The ledger's queries have {wanted} each. Give {wanted}.")
+    return records
+
+
+def _match(
+    entries: Entries, record: Record, request: str | None, account: str | None
+) -> dict[str, Any]:
+    return {
+        "query": list(record.texts),
+        "true_answer": record.truth,
+        "given_answer": record.wrong,
+        "calls": [
+            {"time": moment_of(call.time_ns), "account": call.account, "request": call.request}
+            for call in entries.calls(record.tag, request)
+            if call.altered and account in (None, call.account)
+        ],
+    }
+
+
+def _true_and_signed(
+    workspace: Workspace, settings: ModelSettings, query: Query, progress: Progress
+) -> tuple[Scores | None, Scores | None]:
+    """Work out a classifier's scores. For any other model, give None."""
+    from nlpaudit.model.loader import load_model
+
+    model = load_model(settings, None, progress).model
+    [answer] = model([query])
+    if not isinstance(answer, Label):
+        return None, None
+    signer = Setup.load(workspace, model.fingerprint).signer
+    if signer is None:
+        return dict(answer.scores), dict(answer.scores)
+    if not signer.fits(model, model.fingerprint):
+        raise InputError("The signature was made for another model or labels. Give that --model.")
+    signed = signer.sign(Call([query], (), (), [answer], "", None))[0].answer
+    assert isinstance(signed, Label)
+    return dict(answer.scores), dict(signed.scores)

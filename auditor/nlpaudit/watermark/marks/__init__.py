@@ -1,0 +1,1 @@
+"""Marks are wrong answers to a secret few queries, recorded in the ledger."""

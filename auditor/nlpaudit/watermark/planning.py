@@ -1,0 +1,71 @@
+"""What a mark rate costs customers, and what it buys against a thief."""
+
+import math
+from dataclasses import asdict, replace
+
+from nlpaudit.errors import InputError
+from nlpaudit.progress import Progress
+from nlpaudit.protection.result import current_measurement
+from nlpaudit.settings import ModelSettings
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.watermark.files import check_rate, find_policy
+from nlpaudit.watermark.result import MarkPlan
+from nlpaudit.watermark.setup import keep_cost
+from nlpaudit.watermark.signature_setup import SignatureSettings, open_trial
+from nlpaudit_watermark.evidence.alpha_budget import AlphaBudget
+from nlpaudit_watermark.marks.power import Effect, chance_of_verdict, rate_needed
+
+
+def plan(
+    rate: float,
+    budget: int,
+    *,
+    daily_queries: int,
+    chance: float,
+    alpha: float,
+    effect: Effect,
+    accounts: int,
+    beside_signature: bool = False,
+) -> MarkPlan:
+    """Assumes the worst place for the thief among `accounts`: the last to appear."""
+    check_rate(rate, may_be_zero=beside_signature)
+    if not effect.on_marks > effect.on_controls:
+        raise InputError("--on-marks must be above --on-controls, or there is nothing to find.")
+    alpha_budget = AlphaBudget({"thief": accounts}, beside_signature=beside_signature)
+    level = math.log(alpha) + (
+        alpha_budget.whole() if accounts == 1 else alpha_budget.account("thief")
+    )
+    return MarkPlan(
+        rate=rate,
+        budget=budget,
+        alpha=alpha,
+        effect=asdict(effect),
+        expected_marks=rate * budget,
+        daily_queries=daily_queries,
+        wrong_answers_a_day=rate * daily_queries,
+        chance_of_verdict=chance_of_verdict(rate, budget, effect, level) if rate else 0.0,
+        wanted_chance=chance,
+        rate_needed=rate_needed(chance, budget, effect, level),
+    )
+
+
+def with_signature(
+    marks: MarkPlan,
+    settings: SignatureSettings,
+    model: ModelSettings | None,
+    workspace: Workspace,
+    progress: Progress,
+) -> MarkPlan:
+    """Adds the signature's cost on real queries, and what `audit protect` found that it traces."""
+    policy = find_policy(workspace)
+    in_force = policy is not None and policy.strength == settings.strength
+    measured = current_measurement(workspace, policy) if in_force else None
+    if measured:
+        marks = replace(marks, signed_answers_needed=measured.queries_to_trace.get("scores"))
+    if not (model and settings.data):
+        progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
+        return marks
+    cost = open_trial(workspace, settings, model, progress).cost(policy, settings.strength)
+    if policy and in_force:
+        keep_cost(workspace, policy, cost)
+    return replace(marks, signature=cost)

@@ -1,0 +1,1 @@
+"""The signature is a small, secret change to the scores of every answer."""

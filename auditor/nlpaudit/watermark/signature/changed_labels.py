@@ -1,0 +1,148 @@
+"""What the guard has changed in each account's answers, or in shadow mode would have."""
+
+import logging
+import struct
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from nlpaudit.storage.account_states import (
+    DAMAGE,
+    PATIENCE_SECONDS,
+    AccountStates,
+    Kind,
+    open_states,
+    stored_states,
+)
+from nlpaudit.storage.database.base import storable
+from nlpaudit.storage.workspace import Workspace
+from nlpaudit.watermark.signature.signer import WATCHED_THRESHOLDS, Signed
+
+WARNING_SHARE = 0.02
+_FEWEST_ANSWERS = 100
+_RECENT_ACCOUNTS = 1000
+_FIELDS = struct.Struct(f"<2Q2d{len(WATCHED_THRESHOLDS)}Q")
+
+log = logging.getLogger("nlpaudit.guard")
+
+
+class Changes(NamedTuple):
+    answers: int = 0
+    changed: int = 0
+    """The answers whose label was changed."""
+    total_shift: float = 0.0
+    largest_move: float = 0.0
+    crossings: tuple[int, ...] = (0,) * len(WATCHED_THRESHOLDS)
+    """This counts, for each watched threshold, the answers in which a score crossed it."""
+
+    @classmethod
+    def of(cls, answers: int, changed: int, signed: Collection[Signed]) -> "Changes":
+        return cls(
+            answers=answers,
+            changed=changed,
+            total_shift=sum(each.shift for each in signed),
+            largest_move=max((each.largest_move for each in signed), default=0.0),
+            crossings=tuple(
+                sum(threshold in each.crossed for each in signed)
+                for threshold in WATCHED_THRESHOLDS
+            ),
+        )
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Changes":
+        if not stored:
+            return cls()
+        answers, changed, total_shift, largest_move, *crossings = _FIELDS.unpack(_upgraded(stored))
+        return cls(answers, changed, total_shift, largest_move, tuple(crossings))
+
+    def to_bytes(self) -> bytes:
+        return _FIELDS.pack(*self[:-1], *self.crossings)
+
+    @property
+    def mean_shift(self) -> float:
+        return self.total_shift / max(1, self.answers)
+
+    @property
+    def crossed_shares(self) -> dict[str, float]:
+        """Give each threshold the share of answers in which a score crossed it."""
+        counts = zip(WATCHED_THRESHOLDS, self.crossings, strict=True)
+        return {f"{threshold:g}": count / max(1, self.answers) for threshold, count in counts}
+
+    @property
+    def share(self) -> float:
+        return self.changed / max(1, self.answers)
+
+    @property
+    def is_high(self) -> bool:
+        return self.answers >= _FEWEST_ANSWERS and self.share > WARNING_SHARE
+
+    def plus(self, more: Iterable["Changes"]) -> "Changes":
+        parts = [self, *more]
+        return Changes(
+            answers=sum(part.answers for part in parts),
+            changed=sum(part.changed for part in parts),
+            total_shift=sum(part.total_shift for part in parts),
+            largest_move=max(part.largest_move for part in parts),
+            crossings=tuple(map(sum, zip(*(part.crossings for part in parts), strict=True))),
+        )
+
+
+def _upgraded(stored: bytes) -> bytes:
+    """Fill out an entry of release 0.1, which held only `answers` and `changed`, with zeros."""
+    if len(stored) == struct.calcsize("<2Q"):
+        return stored.ljust(_FIELDS.size, b"\0")
+    return stored
+
+
+_SERVED = Kind("changed labels", Changes.from_bytes, Changes.to_bytes, Changes.plus)
+_SHADOWED = replace(_SERVED, name="changes in shadow")
+
+
+class ChangedLabels:
+    def __init__(
+        self, workspace: Workspace, fault: Callable[[str], None], shadow: bool = False
+    ) -> None:
+        database = open_states(workspace, PATIENCE_SECONDS)
+        self._states = AccountStates(database, _SHADOWED if shadow else _SERVED, fault)
+        self._shadow = shadow
+        self._recent: OrderedDict[str, tuple[Changes, bool]] = OrderedDict()
+        """With whether this process has warned of the account."""
+
+    def so_far(self, account: str) -> Changes:
+        before, _ = self._states.update(account, lambda _: ())
+        return before
+
+    def add(self, account: str, more: Changes) -> None:
+        name, (_, total) = storable(account), self._states.update(account, lambda _: [more])
+        _, warned = self._recent.pop(name, (total, False))
+        self._recent[name] = total, warned or total.is_high
+        if len(self._recent) > _RECENT_ACCOUNTS:
+            self._recent.popitem(last=False)
+        if total.is_high and not (warned or self._shadow):
+            log.warning(
+                "%.1f%% of the labels given to the account %r were changed. If it is honest, "
+                "exempt it.",
+                *(100 * total.share, account),
+                extra={"fields": {"event": "changed_labels", "account": account}},
+            )
+
+    def recent(self) -> dict[str, Changes]:
+        return {name: changes for name, (changes, _) in self._recent.copy().items()}
+
+    def close(self) -> None:
+        self._states.close()
+
+
+def stored_changes(workspace: Workspace, shadow: bool = False) -> dict[str, Changes]:
+    """Read the totals of all replicas. A damaged entry starts anew, as it does in the guard."""
+    kind = _SHADOWED if shadow else _SERVED
+    found = {}
+    with closing(open_states(workspace)) as database:
+        database.create()
+        with database.transaction(write=False) as execute:
+            for account, stored in stored_states(execute, kind.name).items():
+                with suppress(*DAMAGE):
+                    found[account] = kind.decode(stored)
+    return found

@@ -1,0 +1,1 @@
+"""`audit watermark verify` tests a suspect for the watermark."""

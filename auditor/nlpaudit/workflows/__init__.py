@@ -1,1 +1,0 @@
-"""Each job from end to end: settings in, a report out."""

@@ -1,1 +1,0 @@
-"""Training the detector on a log, and replaying a log through it."""

@@ -1,1 +1,0 @@
-"""Simulated thieves against the real guard, on a scratch key and ledger."""

@@ -1,1 +1,0 @@
-"""From a model to a defended workspace, and a measurement of what its defences trace."""

@@ -1,1 +1,0 @@
-"""Puts a workspace's results together for people to read."""

@@ -1,1 +1,0 @@
-"""Adversarial examples against a model that the user can load."""

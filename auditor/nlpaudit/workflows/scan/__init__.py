@@ -1,1 +1,0 @@
-"""How cheaply can the model be copied?"""

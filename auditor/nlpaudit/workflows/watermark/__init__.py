@@ -1,1 +1,0 @@
-"""Running a watermark, and testing a suspect against it."""

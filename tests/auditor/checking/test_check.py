@@ -1,0 +1,107 @@
+"""`audit check`, and the decision that opens the report."""
+
+import html
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nlpaudit
+import simulation as sim
+import tiny
+from nlpaudit.checking.report import gather
+from nlpaudit.storage.workspace import Workspace
+
+
+@pytest.fixture(scope="module")
+def _checked(tmp_path_factory, victim, traffic, corpus, student):
+    from nlpaudit.cli.main import run
+
+    folder = tmp_path_factory.mktemp("checked")
+    shutil.copytree(victim, folder / "model")
+    (folder / "log.txt").write_text("\n".join(traffic.read_text().splitlines()[:500]))
+    words = ["check", "./model/", "--data", "log.txt", "--corpus", str(corpus)]
+    words += ["--student", str(student), "--budget", "200"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert run(words) == 0
+    return folder, words
+
+
+@pytest.fixture
+def check(_checked, audit):
+    shutil.copytree(_checked[0], ".", dirs_exist_ok=True)
+    return lambda *flags: audit(*_checked[1], *flags)
+
+
+def rated():
+    return {own.risk: own.rating for own in gather(Workspace.at()).decisions}
+
+
+def test_an_undefended_model_is_called_so_and_stays_undefended(check):
+    page = Path("audit-report.html").read_text()
+    assert "You are not protected." in page
+    assert "A trial one, on words alone, flags" in page
+    assert all(name in page for name in ("AML.T0024.002", "LLM10:2025", "ML05:2023"))
+    assert [*rated().values()][:3] == ["high", "high", "high"]
+    assert not [*Path(".audit").glob("detector*"), *Path(".audit").glob("watermark*")]
+
+
+def test_a_gate_fails_on_a_risk_that_was_not_accepted(check):
+    result = check("--fail-on", "high", "--accept", "copying,fooling", "--json")
+    assert result.code == 1
+    assert [text.split()[3] for text in result.json["findings"]] == ["spotting", "tracing"]
+    assert {row["risk"]: row["rating"] for row in result.json["decisions"]} == rated()
+
+
+def test_it_overwrites_no_other_file_and_says_so_first(check):
+    result = check("--out", "log.txt")
+    assert (result.code, "1 of 3" in result.err) == (2, False)
+
+
+def test_sarif_has_a_rule_and_a_place_for_each_result(check, audit):
+    assert (
+        audit("report", "--format", "sarif").code == audit("report", "--format", "sarif").code == 0
+    )
+    log = json.loads(Path("audit-report.sarif").read_text())
+    [run] = log["runs"]
+    tags = {rule["id"]: rule["properties"]["tags"] for rule in run["tool"]["driver"]["rules"]}
+    levels = {result["ruleId"]: result["level"] for result in run["results"]}
+    assert (log["version"], levels["tracing"]) == ("2.1.0", "error")
+    assert "AML.T0024.002" in tags["copying"]
+    assert levels.keys() <= tags.keys()
+    places = [own["locations"][0]["physicalLocation"]["artifactLocation"] for own in run["results"]]
+    assert {place["uri"] for place in places} == {"model/config.json"}
+
+
+def test_one_model_has_one_name(check, audit):
+    audit("robustness", Path("model").absolute(), "--data", "log.txt", "--limit", 5)
+    page = nlpaudit.render_report(format="markdown")
+    assert "not all for one model" not in page
+    assert str(Path.cwd()) not in page
+
+
+def test_a_model_retrained_in_place_makes_the_results_stale(check, audit):
+    audit("robustness", "model", "--data", "log.txt", "--limit", 5)
+    tiny.build(Path("model"), seed=5)
+    assert (rated()["copying"], rated()["fooling"]) == ("stale", "stale")
+
+
+def test_an_account_under_alert_is_in_the_report_and_not_in_sarif(check):
+    sim.install_detector()
+    with nlpaudit.Guard(model="victim") as guard:
+        sim.screened(guard, range(30), sim.NONSENSE, "mallory")
+    assert "mallory" in nlpaudit.render_report()
+    sarif = nlpaudit.render_report(format="sarif")
+    assert ("under alert" in sarif, "mallory" in sarif) == (True, False)
+
+
+def test_python_gets_the_same_check_from_a_list_and_writes_no_page(check, corpus, student):
+    from_the_command = rated()
+    Path("audit-report.html").unlink()
+    settings = nlpaudit.CheckSettings(corpus=corpus, students=str(student), budgets=200)
+    report = nlpaudit.check("model", Path("log.txt").read_text().splitlines(), settings)
+    assert {decision.risk: decision.rating for decision in report.decisions} == from_the_command
+    assert report.decisions[0].answer in html.unescape(report._repr_html_())
+    assert not Path("audit-report.html").exists()

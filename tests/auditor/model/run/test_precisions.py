@@ -1,0 +1,156 @@
+"""Reduced precisions, the choice among them, and what is said when a GPU cannot be used."""
+
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tiny
+from nlpaudit import InputError, ModelSettings, Progress, Query
+from nlpaudit.model import fastest, libraries
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.run import engines, gpu
+
+QUERIES = [Query(text) for text in tiny.sentences(300)]
+CARD = gpu.Card("Test card", 13_000)
+
+
+def load(folder, progress=None, sample=(), **settings):
+    return load_model(
+        ModelSettings(folder, **settings), None, progress or Progress(), True, sample=sample
+    )
+
+
+def assert_close(reduced, full):
+    ours, true = reduced.run(QUERIES), full.run(QUERIES)
+    for part in (lambda output: output.logits[0], lambda output: output.features):
+        found, exact = (np.array([*map(part, outputs)]) for outputs in (ours, true))
+        assert np.std(found - exact) < 0.1 * np.std(exact)
+    assert reduced.fingerprint != full.fingerprint
+
+
+@pytest.mark.parametrize("precision", ["bf16", "static-int8"])
+def test_openvino_gives_nearly_fp32s_scores_and_features(victim, precision):
+    pytest.importorskip("openvino")
+    reduced = load(victim, precision=precision).model
+    assert "openvino" in reduced.runtime.lower()
+    assert_close(reduced, load(victim).model)
+
+
+def test_a_graph_with_nothing_to_quantise_runs_as_it_is(victim, reviews, audit):
+    """The victim has one layer, of which only the first position is needed."""
+    pytest.importorskip("openvino")
+    result = audit("predict", victim, reviews, "--precision", "static-int8")
+    assert "static-int8 changes 0.0%" in result.err
+
+
+def test_without_openvino_bf16_runs_on_torch_and_static_int8_names_the_extra(
+    victim, heard, monkeypatch
+):
+    version = libraries.version
+    monkeypatch.setattr(libraries, "version", lambda n: None if n == "openvino" else version(n))
+    reduced = load(victim, heard, precision="bf16").model
+    assert ("torch" in reduced.runtime, "[openvino]" in heard.text) == (True, True)
+    assert_close(reduced, load(victim).model)
+    with pytest.raises(InputError, match="openvino"):
+        load(victim, precision="static-int8")
+
+
+@pytest.fixture
+def clock(monkeypatch, tmp_path):
+    """bf16 is timed as the fastest, and then int8."""
+    monkeypatch.setattr(fastest, "cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(fastest, "offered", lambda on_gpu: ("bf16", "int8"))
+    monkeypatch.setattr(fastest, "rates", timed := mock.Mock(return_value=[1.0, 3.0, 2.0]))
+    return timed
+
+
+def choose(full, spoilt, progress, sample=QUERIES):
+    """The `spoilt` precisions get one answer in a hundred wrong."""
+
+    def wrong(queries):
+        answers = full(queries)
+        for n in range(0, len(answers), 100):
+            answers[n] = next(other for other in full(QUERIES) if other.label != answers[n].label)
+        return answers
+
+    settings = ModelSettings("model")
+    return fastest.fastest(
+        settings, full, lambda p: wrong if p in spoilt else full, sample, progress
+    )
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "chosen"), [((), "bf16"), (("bf16",), "int8"), (("bf16", "int8"), "fp32")]
+)
+def test_fastest_takes_the_best_that_keeps_the_answers(victim, clock, heard, spoilt, chosen):
+    assert choose(load(victim).model, spoilt, heard) == chosen
+    assert f"fastest is {chosen}" in heard.text
+
+
+def test_fastest_is_remembered_until_there_are_real_rows(victim, clock, heard):
+    full = load(victim).model
+    assert [choose(full, (), heard, ()), choose(full, ("bf16",), heard, ())] == ["bf16"] * 2
+    assert (clock.call_count, "built-in rows" in heard.text) == (1, True)
+    assert [choose(full, ("bf16",), heard), choose(full, (), heard, ())] == ["int8"] * 2
+
+
+def test_a_small_gain_is_not_worth_leaving_fp32(victim, clock):
+    clock.return_value = [1.0, 1.05, 0.5]
+    assert load(victim, sample=QUERIES, precision="fastest").precision == "fp32"
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(gpu, "find_card", lambda: CARD)
+    runtime = libraries.onnxruntime()
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: [gpu.CUDA, engines.CPU])
+    monkeypatch.setattr(runtime, "preload_dlls", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "missing", "fix"),
+    [
+        (12_040, "", "driver to 580"),
+        (13_000, "cublas", "onnxruntime-gpu[cuda,cudnn]"),
+        (13_000, "nvinfer", "tensorrt-cu13<11"),
+    ],
+)
+def test_each_obstacle_comes_with_its_fix(card, monkeypatch, cuda, missing, fix):
+    monkeypatch.setattr(gpu, "_unloadable", lambda name: "absent" if missing in name else None)
+    assert fix in gpu.obstacle(gpu.Card("Test card", cuda), tensorrt=True)
+
+
+def test_a_card_without_kernels_is_found_out_before_it_is_chosen(victim, card, heard, monkeypatch):
+    real, broken = engines.OnnxEngine, mock.Mock()
+    broken.run.side_effect = RuntimeError("no kernel image is available")
+    monkeypatch.setattr(gpu, "_unloadable", lambda _: None)
+    monkeypatch.setattr(engines, "OnnxEngine", lambda *a: broken if gpu.CUDA in a else real(*a))
+    assert load(victim, heard).model.runtime.endswith("cpu")
+    assert "no kernel image" in heard.text
+    with pytest.raises(InputError, match=r"no kernel image.*V100"):
+        load(victim, device="cuda")
+
+
+def test_int8_is_never_reported_as_running_on_a_gpu(victim, card, heard):
+    assert load(victim, heard, precision="int8").model.runtime.endswith("cpu")
+    assert "Running on the CPU" in heard.text
+    with pytest.raises(InputError, match="--precision fp16"):
+        load(victim, precision="int8", device="cuda")
+
+
+def test_the_doctor_needs_no_download_and_reports_what_fails(audit, monkeypatch):
+    from nlpaudit.model import doctor
+
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(gpu, "find_card", lambda: None)
+    monkeypatch.setattr(doctor, "ROWS", 16)
+    monkeypatch.setattr(doctor, "offered", lambda _: ("int8", "bf16"))
+    monkeypatch.setattr(engines.libraries, "openvino", lambda: None)
+    result = audit("doctor", "--json")
+    full, int8, bf16 = result.json["trials"]
+    assert (full["error"], full["problem"], int8["problem"]) == (0, None, None)
+    assert int8["error"] > 0
+    assert (result.code, bf16["error"] is None) == (1, bool(libraries.version("openvino")))
+    assert not any(Path().iterdir())

@@ -1,0 +1,1 @@
+"""These modules choose marks and controls, and keep their ledger."""
