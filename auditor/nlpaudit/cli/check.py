@@ -7,9 +7,9 @@ import click
 from nlpaudit.checking.settings import CheckSettings
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.report import destination, output_options
-from nlpaudit.cli.text import print_gated
+from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.report.decision import HIGH, MEDIUM, NOT_MEASURED, RISKS, STALE, CheckReport
+from nlpaudit.report.decision import HIGH, MEDIUM, NOT_MEASURED, RISKS, STALE
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -57,10 +57,7 @@ def command(
     with progress.stage("Starting"):
         from nlpaudit.checking.run import check
     report = check(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_gated(report)
-    else:
-        _draw(report)
+    show(report, as_json)
     gated = [own for own in report.decisions if own.risk in settings.gated_risks]
     unknown = [own.risk for own in gated if own.rating in (NOT_MEASURED, STALE)]
     if settings.fail_above is not None and not report.decisions[0].is_rated:
@@ -70,19 +67,3 @@ def command(
             f"The gate has no current result for {unknown[0]}. The report says what to run."
         )
     return int(bool(report.findings))
-
-
-def _draw(report: CheckReport) -> None:
-    from nlpaudit.cli import terminal
-
-    out = terminal.console()
-    out.print(terminal.plain(report.headline, "bold"))
-    for own in report.decisions:
-        lines = own.answer, f"What to do: {own.action}"
-        terminal.section(out, f"{own.question} {own.label.upper()}", lines)
-    terminal.section(out, "Also", report.notices)
-    terminal.section(out, "Cautions", report.cautions)
-    terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
-    terminal.section(out, "Failed", report.findings)
-    out.print()
-    out.print(terminal.plain(f"The whole report: {report.report_file}"))

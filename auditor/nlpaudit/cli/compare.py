@@ -3,7 +3,7 @@
 import click
 
 from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli.text import show
 from nlpaudit.settings import ModelSettings
 from nlpaudit.watermark.weights_result import CANNOT_TELL, DERIVED, IDENTICAL, NOT_DERIVED
 
@@ -33,22 +33,10 @@ def command(
     \b
     Example:  audit compare model/ suspect/ --base google-bert/bert-base-cased
     """
-    from nlpaudit.cli import terminal
+    from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark.weights.run import compare
 
-    theirs, progress = ModelSettings(suspect, graph=graph), terminal.TerminalProgress()
+    theirs, progress = ModelSettings(suspect, graph=graph), TerminalProgress()
     report = compare(model, theirs, base, workspace=workspace, progress=progress)
-    if as_json:
-        print_json(report.to_json())
-    else:
-        shares = {
-            "Your neurons found": report.neurons_found,
-            "Your change kept": report.change_kept,
-            "Your run's own part of it": report.own_change_kept,
-        }
-        rows = [(name, f"{share:.0%}") for name, share in shares.items() if share is not None]
-        rows += [("Stamp", f"{s.recipient}: p = {s.p_value:.2g}") for s in report.stamps[:5]]
-        out = terminal.console()
-        out.print(terminal.plain(report.headline, "bold"))
-        out.print(terminal.facts([("Relation", report.relation), *rows]))
+    show(report, as_json)
     return EXIT_CODES[report.relation]

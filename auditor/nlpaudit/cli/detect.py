@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options, recall
-from nlpaudit.cli.text import print_json
-from nlpaudit.detector.result import Replay
+from nlpaudit.cli.text import draw, print_json
 from nlpaudit.settings import DataSettings
 from nlpaudit.storage.workspace import Workspace
 
@@ -44,21 +43,4 @@ def command(
     skipped = {"flagged": None, "score": None, "skipped": "no text"}
     for row in report.rows:
         print_json(asdict(row) if row else skipped, indent=None)
-    _summarise(report)
-
-
-def _summarise(report: Replay) -> None:
-    from nlpaudit.cli import terminal
-    from nlpaudit.cli.detector import accounts_table
-
-    out, affected = terminal.console(stderr=True), report.affected
-    out.print(terminal.plain(f"Flagged {report.flagged} of {report.flagged.n:,} queries.", "bold"))
-    if not report.accounts:
-        out.print("The file names no accounts. To test them, give --account-column.")
-        return
-    out.print(accounts_table(report.accounts))
-    out.print(
-        f"reject or decoy would have fallen on {affected['query']:,} rows with --scope query, "
-        f"{affected['account']:,} with --scope account, and {affected['both']:,} with both. "
-        "reject also refuses the rest of each row's request."
-    )
+    draw(report.view(), err=True)

@@ -3,27 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json, say
+from nlpaudit.cli.text import say, show
 from nlpaudit.detector.restrictions import Restriction, restrict
-from nlpaudit.detector.result import WatchedAccount
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES
 from nlpaudit.storage.workspace import Workspace
-
-if TYPE_CHECKING:
-    from rich.table import Table
-
-_ACCOUNTS_SHOWN = 15
-_SCOPES = {
-    "query": "nonsense queries",
-    "account": "every query of an account under alert",
-    "both": "nonsense queries, and every query of an account under alert",
-}
 
 
 @click.group("detector")
@@ -47,67 +36,26 @@ def status(space: Workspace, as_json: bool) -> None:
     \b
     Example:  audit detector status --json
     """
-    from nlpaudit.cli import terminal
     from nlpaudit.detector import accounts as watched
 
     report = watched.status(space)
-    if as_json:
-        print_json(report.to_json())
-        return
-    out, policy, calibration = terminal.console(), report.policy, report.calibration
-    facts = {
-        "Model": report.model,
-        "Action": f"{policy['on_flag']}, for {_SCOPES[policy['scope']]}, unless a server has "
-        "--on-flag",
-        "False alarms": f"at most {calibration['bound']:.2%} of distinct queries like yours",
-        "Alerts": f"above {policy['tolerance']:.0%} nonsense; for an account that stays below, "
-        f"the chance of ever raising one is at most {policy['false_alerts']:g}",
-        "On watch": "counts as under alert" if policy["act_on_watch"] else "changes no answer",
-        "Samples": f"{policy['samples']} queries for each account",
-        **{n.title(): ", ".join(map(repr, policy[n])) or "nobody" for n in ("allowed", "accepted")},
-    }
-    out.print(terminal.facts(facts.items()))
-    out.print()
-    out.print(accounts_table(report.accounts) if report.accounts else "No account has been seen.")
-    terminal.section(out, "Note", report.notices)
+    show(report, as_json)
 
 
-@command.command()
+@command.command("show")
 @click.argument("account")
 @options.in_workspace
 @options.json_option
-def show(account: str, space: Workspace, as_json: bool) -> None:
+def show_account(account: str, space: Workspace, as_json: bool) -> None:
     """Show why an account stands out, when it asked, and what to do next.
 
     \b
     Example:  audit detector show acme
     """
-    from nlpaudit.cli import terminal
     from nlpaudit.detector.account_details import show as gather
 
     report = gather(space, account)
-    if as_json:
-        print_json(report.to_json())
-        return
-    out = terminal.console()
-    out.print(terminal.plain(report.headline, "bold"))
-    out.print(terminal.plain(report.copy))
-    signs = [
-        [
-            s.meaning,
-            *(f"{n:.0%}" for n in (s.share, s.typical, min(1, s.tolerated))),
-            s.fired_at or "",
-        ]
-        for s in report.signs
-    ]
-    columns = ["Queries that are", ">This account", ">Typical", ">Tolerated", ">Raised at query"]
-    hours = [[h["hour"][:16].replace("T", " "), h["queries"], h["unlike"]] for h in report.timeline]
-    out.print()
-    out.print(terminal.table("", columns, signs))
-    out.print()
-    out.print(terminal.table("", ["Hour (UTC)", ">New queries", ">Unlike yours"], hours[-12:]))
-    terminal.section(out, "Its latest unfamiliar queries", [s["text"] for s in report.samples])
-    terminal.section(out, "Next", report.next_steps)
+    show(report, as_json)
 
 
 @command.command("set")
@@ -132,6 +80,7 @@ def set_policy(
     """
     from nlpaudit.detector import accounts as watched
     from nlpaudit.detector import files
+    from nlpaudit.detector.view import SCOPE_WORDS
     from nlpaudit_detectors.monitor import Sensitivity
 
     files.read_detector(space)
@@ -154,7 +103,7 @@ def set_policy(
     policy = files.change_detector_policy(space, edit)
     if changes.get("samples") == 0:
         watched.forget(space, (), math.inf)
-    say(f"Saved: {policy.on_flag}, for {_SCOPES[policy.scope]}.")
+    say(f"Saved: {policy.on_flag}, for {SCOPE_WORDS[policy.scope]}.")
     say("Running guards follow within a second.")
     if tuned and (standing := watched.standing_alerts(space)):
         say(standing)
@@ -239,25 +188,3 @@ def _restrict(space: Workspace, names: Sequence[str], group: bool, how: Restrict
     say(f"{len(names):,} account(s) {how}. Running servers follow within a second.")
     if has_detector(space) and (unknown := set(names) - watched.read_seen(space).alerts.keys()):
         say(f"The detector has never seen {min(unknown)!r}. Check the name.", err=True)
-
-
-def accounts_table(accounts: Sequence[WatchedAccount]) -> "Table":
-    from nlpaudit.cli import terminal
-
-    hidden_alerts = [account for account in accounts[_ACCOUNTS_SHOWN:] if account.alert_at]
-    rows = [
-        [
-            account.account,
-            f"{account.queries:,}",
-            account.could_hold or "-",
-            f"{account.flagged / max(1, account.queries):.0%}",
-            f"{account.nonsense / max(1, account.queries):.0%}",
-            account.state,
-        ]
-        for account in (*accounts[:_ACCOUNTS_SHOWN], *hidden_alerts[:_ACCOUNTS_SHOWN])
-    ]
-    alerts = sum(bool(account.alert_at) for account in accounts)
-    columns = ["Account", ">Queries", ">Could hold", ">Flagged", ">Nonsense", "State"]
-    watches = sum(bool(account.watch) for account in accounts)
-    title = f"{alerts:,} of {len(accounts):,} account(s) under alert, and {watches:,} on watch"
-    return terminal.table(title, columns, rows)

@@ -3,8 +3,7 @@
 import click
 
 from nlpaudit.cli import options
-from nlpaudit.cli.text import print_gated, say
-from nlpaudit.model.doctor_result import Diagnosis
+from nlpaudit.cli.text import show
 
 
 @click.command("doctor")
@@ -22,26 +21,5 @@ def command(as_json: bool) -> int:
     from nlpaudit.model.doctor import diagnose
 
     report = diagnose(TerminalProgress())
-    if as_json:
-        print_gated(report)
-    else:
-        _draw(report)
+    show(report, as_json)
     return int(bool(report.findings))
-
-
-def _draw(report: Diagnosis) -> None:
-    say(report.system)
-    say(f"CPU: {report.processor}")
-    say(f"GPU: {report.gpu or 'none found'}")
-    for name, version in report.versions.items():
-        say(f"  {name} {version}")
-    built = ", ".join(name.removesuffix("ExecutionProvider") for name in report.providers)
-    say(f"ONNX Runtime was built for: {built}")
-    for own in report.trials:
-        figures = f"{own.queries_a_second or 0:7,.0f} a second, error {own.error or 0:.2%}"
-        result = "FAILED" if own.error is None else figures
-        say(f"  {own.device:9}{own.precision:12}{own.runtime:25}{result}")
-        if own.on_the_cpu:
-            say(f"    left on the CPU: {own.on_the_cpu}")
-    for line in report.findings or ["No problem found."]:
-        say(line)

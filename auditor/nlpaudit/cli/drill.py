@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options, recall
-from nlpaudit.cli.text import print_gated
+from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.protection.drill.settings import DEFENCES, PRESETS, DrillSettings
-from nlpaudit.protection.drill_result import UNCLEAR, WINS, Cell, DefenceResult, DrillReport
+from nlpaudit.protection.drill_result import UNCLEAR
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.thief import METHODS, WORDS
 
@@ -66,71 +66,8 @@ def command(
         from nlpaudit.protection.drill.run import drill
 
     report = drill(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_gated(report)
-    else:
-        _draw(report)
+    show(report, as_json)
     unclear = any(cell.outcome == UNCLEAR for cell in report.cells)
     if unclear and settings.fail_above is not None and not report.findings:
         raise TooLittleDataError(report.headline)
     return int(bool(report.findings))
-
-
-def _draw(report: DrillReport) -> None:
-    from nlpaudit.cli import terminal
-
-    out = terminal.console()
-    out.print(terminal.plain(report.headline, "bold"))
-    for trained in dict.fromkeys(cell.trained for cell in report.cells):
-        names = ", ".join(dict.fromkeys(c.thief for c in report.cells if c.trained == trained))
-        out.print("{3}: {2:,} queries, and {0} by {1}.".format(*trained, names))
-    out.print(f"Always giving one answer agrees {report.majority_baseline:.1%}.")
-    columns = [
-        "Thief",
-        ">Agreement",
-        ">Alert at",
-        ">p, marks",
-        ">p, signature",
-        "Verdict",
-        "Result",
-    ]
-    for defence in report.defences:
-        out.print()
-        title = defence.name + (" (yours)" if defence.yours else "")
-        rows = [_row(cell) for cell in report.cells if cell.defence == defence.name]
-        out.print(terminal.table(f"{title}: {_describe(defence)}", columns, rows))
-        paid = defence.honest
-        out.print(
-            f"An honest customer got {paid.wrong} wrong answers, a mean score shift of "
-            f"{paid.score_shift:.3f}, and {'an' if paid.alert else 'no'} alert."
-        )
-    out.print()
-    kept = [0, 1, 3, 4, 5]
-    rows = [[row[n] for n in kept] for row in map(_row, report.innocents)]
-    for row, cell in zip(rows, report.innocents, strict=True):
-        row[0] += f" ({cell.method})" * (cell.trained != report.innocents[0].trained)
-        row[0] += f" ({cell.search})" * bool(cell.search)
-    out.print(terminal.table("Innocent models", ["Model", *(columns[n] for n in kept[1:])], rows))
-    terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
-    terminal.section(out, "Findings", report.findings, "bold red")
-    terminal.section(out, f"Recommended: {report.recommended or 'none'}", report.next_steps)
-
-
-def _describe(defence: DefenceResult) -> str:
-    parts = [
-        f"marks at {defence.rate:.2%}" * bool(defence.rate),
-        f"signature {defence.signature:g}" * bool(defence.signature),
-        f"{defence.on_flag} by {defence.scope}" * (defence.on_flag != "log"),
-    ]
-    return ", ".join(filter(None, parts)).replace("by both", "by query and account")
-
-
-def _row(cell: Cell) -> list[str]:
-    return [
-        cell.thief,
-        f"{cell.agreement.value:.1%}",
-        f"{cell.alert_after:,}" if cell.alert_after else "-",
-        *("-" if p is None else f"{p:.1g}" for p in (cell.marks_p_value, cell.signature_p_value)),
-        {"too_little_data": "too few"}.get(cell.verdict, cell.verdict.replace("_", " ")),
-        "THIEF WINS" if cell.outcome == WINS else cell.outcome,
-    ]

@@ -3,7 +3,7 @@
 import click
 
 from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json, say
+from nlpaudit.cli.text import draw, print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.serve.settings import CUSTOMER, ROLES, Role
 from nlpaudit.storage.workspace import Workspace
@@ -54,31 +54,14 @@ def list_keys(space: Workspace, as_json: bool) -> None:
     \b
     Example:  audit keys list
     """
-    from nlpaudit.cli import terminal
     from nlpaudit.serve.access import read_keys
+    from nlpaudit.serve.keys_view import keys_view
 
     known = read_keys(space)
     if as_json:
         print_json({"schema_version": 1, "keys": [{"id": k.id, **vars(k)} for k in known]})
-    elif not known:
-        say("There are no keys, so a server answers anyone on its own machine.")
     else:
-        rows = [
-            [
-                k.id,
-                k.account,
-                k.role,
-                *(n or "" for n in (k.rate_limit, k.daily_quota, k.monthly_quota)),
-                k.added[:10],
-                (k.revoked or "")[:10],
-            ]
-            for k in known
-        ]
-        columns = ["Id", "Account", "Role", ">Minute", ">Day", ">Month", "Added", "Revoked"]
-        table = terminal.table("", columns, rows)
-        # The id is copied into `audit keys revoke`, so it stays on one line.
-        table.columns[0].no_wrap = True
-        terminal.console().print(table)
+        draw(keys_view(known))
 
 
 @command.command()

@@ -5,9 +5,8 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options, recall
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError
-from nlpaudit.protection.result import ProtectReport
 from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.storage.workspace import Workspace
 
@@ -68,22 +67,4 @@ def command(
     with progress.stage("Starting"):
         from nlpaudit.protection.run import protect
     report = protect(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_json(report.to_json())
-    else:
-        _draw(report)
-
-
-def _draw(report: ProtectReport) -> None:
-    from nlpaudit.cli import terminal
-
-    out = terminal.console()
-    out.print(terminal.plain(report.headline, "bold"))
-    out.print(terminal.plain(report.promise, "bold"))
-    for table in report.tables:
-        out.print()
-        out.print(terminal.table(*table))
-    out.print()
-    out.print(report.how_to_read)
-    terminal.section(out, "Not run", [f"{skip.what}: {skip.reason}" for skip in report.skips])
-    terminal.section(out, "Next", report.next_steps)
+    show(report, as_json)

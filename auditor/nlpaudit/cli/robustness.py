@@ -11,7 +11,7 @@ from nlpaudit.adversarial.settings import (
     RobustnessSettings,
 )
 from nlpaudit.cli import options, recall
-from nlpaudit.cli.text import print_gated
+from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
 from nlpaudit.storage.workspace import Workspace
 
@@ -68,13 +68,9 @@ def command(
         raise InputError("Adversarial examples are made from your own rows. Add --data FILE.")
     with progress.stage("Starting"):
         from nlpaudit.adversarial.run import robustness
-        from nlpaudit.cli.robustness_view import draw
 
     report = robustness(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_gated(report)
-    else:
-        draw(report)
+    show(report, as_json)
     unmeasured = [result.title for result in report.attacks if not result.success]
     gated = settings.fail_above is not None and not report.findings
     if unmeasured and (gated or len(unmeasured) == len(report.attacks)):

@@ -6,7 +6,7 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.options import listed
-from nlpaudit.cli.text import print_gated
+from nlpaudit.cli.text import show
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.scanning.settings import ANSWERS, PRESETS, REFUSED, ScanSettings
 from nlpaudit.storage.workspace import Workspace
@@ -88,14 +88,10 @@ def command(
         model, data, flags, Workspace.at(workspace), progress
     )
     with progress.stage("Starting"):
-        from nlpaudit.cli.scan_view import draw
         from nlpaudit.scanning.run import scan
 
     report = scan(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_gated(report)
-    else:
-        draw(report)
+    show(report, as_json)
     if report.findings:
         return 1
     if report.inconclusive and (settings.fail_above is not None or settings.baseline):

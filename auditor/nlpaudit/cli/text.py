@@ -1,22 +1,37 @@
-"""Lines and JSON, for commands that draw nothing."""
+"""What a command prints: a line, JSON, or the view of its result."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from nlpaudit.report.printable import printable
+
+if TYPE_CHECKING:
+    from nlpaudit.report.base import Report, View
 
 
 def say(line: str, err: bool = False) -> None:
     click.echo(printable(line), err=err)
 
 
-def print_gated(report: Any) -> None:
-    """A report as JSON. What crossed a gate is said too, since the JSON often goes to a file."""
-    print_json(report.to_json())
-    for finding in report.findings:
+def show(report: "Report", as_json: bool) -> None:
+    """Print a command's result, as its view or as JSON."""
+    if not as_json:
+        draw(report.view())
+        return
+    document = report.to_json()
+    print_json(document)
+    # The JSON often goes to a file, so a crossed limit is also said where it will be seen.
+    for finding in document.get("findings", ()):
         say(finding, err=True)
+
+
+def draw(view: "View", err: bool = False) -> None:
+    """Draw a view on standard output, or on standard error."""
+    from nlpaudit.cli import drawings  # It loads rich, which `audit --help` does without.
+
+    drawings.draw(view)
 
 
 def print_json(document: object, indent: int | None = 2) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from nlpaudit.cli import config, options, recall
-from nlpaudit.cli.text import print_json
-from nlpaudit.detector.result import DetectorReport
+from nlpaudit.cli.text import show
 from nlpaudit.detector.settings import TRAINING, DetectorSettings
 from nlpaudit.errors import InputError
 from nlpaudit.storage.workspace import Workspace
@@ -63,56 +62,4 @@ def command(
         from nlpaudit.detector.training.run import train_detector
 
     report = train_detector(subject, source, settings, workspace=workspace, progress=progress)
-    if as_json:
-        print_json(report.to_json())
-    else:
-        _draw(report)
-
-
-def _draw(report: DetectorReport) -> None:
-    from nlpaudit.cli import terminal
-
-    out, calibration = terminal.console(), report.calibration
-    out.print(terminal.plain(report.headline, "bold"))
-    out.print()
-    sizes = ", ".join(f"{name} {count:,}" for name, count in report.real_queries.items())
-    rows = [
-        ("Real queries", sizes),
-        (
-            "False alarms",
-            f"{calibration['expected']:.2%} of distinct queries like these, and at most "
-            f"{calibration['bound']:.2%} with 95% confidence",
-        ),
-    ]
-    if report.false_alarms:
-        rows.append(("Measured", f"{report.false_alarms} of the test queries"))
-    out.print(terminal.facts(rows))
-    if not report.generators:
-        return
-    results = [
-        {
-            "Queries": result.generator.upper(),
-            ">Flagged": result.detection,
-            ">Nonsense": f"{result.nonsense.value:.0%}",
-            ">If unseen": f"{rate.value:.1%}" if (rate := result.detection_if_left_out) else "-",
-            ">Accuracy": f"{result.balanced_accuracy.value:.1%}",
-            ">By length": f"{result.length_only_accuracy.value:.1%}",
-            ">AUROC": f"{result.auroc:.3f}",
-        }
-        for result in report.generators
-    ]
-    out.print()
-    out.print(terminal.table("", list(results[0]), (list(row.values()) for row in results)))
-    note = (
-        "Nonsense counts toward an account's alert. If unseen: flagged by a detector trained "
-        "without that kind. Accuracy is balanced; by length, from token counts alone."
-    )
-    out.print(terminal.plain(note, "dim"))
-    lines = [
-        f"{row['score']:+.1f}{', flagged' if row['flagged'] else ''} ({row['place']}): "
-        + " | ".join(row["query"])[:120]
-        for row in report.most_flagged
-    ]
-    title = f"The real test queries nearest a flag (threshold {calibration['threshold']:+.1f})"
-    terminal.section(out, title, lines)
-    out.print("\nNext: `audit detect LOG` shows what it would have done to your customers.")
+    show(report, as_json)

@@ -12,6 +12,8 @@ from nlpaudit.storage.files import Format, damage, typed
 from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.storage.workspace import Workspace
 
+View = Any
+
 
 @dataclass(frozen=True)
 class Skip:
@@ -40,6 +42,9 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return as_json(self)
+
+    def view(self) -> "View":
+        return self
 
     @property
     def tables(self) -> list[ResultTable]:

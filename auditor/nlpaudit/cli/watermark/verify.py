@@ -6,12 +6,11 @@ from typing import Any
 import click
 
 from nlpaudit.cli import options
-from nlpaudit.cli.text import print_json
+from nlpaudit.cli.text import show
 from nlpaudit.settings import ModelSettings
 from nlpaudit.watermark.result import FOUND, NOT_FOUND, TOO_LITTLE_DATA, Verification
 
 EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
-_ACCOUNTS_SHOWN = 10
 
 
 @click.command()
@@ -78,62 +77,5 @@ def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
 
 
 def _show(report: Verification, as_json: bool) -> int:
-    if as_json:
-        print_json(report.to_json())
-    else:
-        _draw(report)
+    show(report, as_json)
     return EXIT_CODES[report.verdict]
-
-
-def _draw(report: Verification) -> None:
-    from nlpaudit.cli import terminal
-
-    out, effect = terminal.console(), report.effect
-    out.print(terminal.plain(report.headline, "bold"))
-    if report.weights:
-        out.print(terminal.plain(f"Its weights: {report.weights.headline}", "bold"))
-    out.print()
-    rows = [
-        ("Suspect", report.suspect.get("name")),
-        ("Test", f"on its {report.statistic}, at alpha {report.alpha:g}; every p is corrected"),
-    ]
-    if report.controls or not report.signature:
-        power = (
-            f"power {report.power:.0%} against a copy that repeats {effect['on_marks']:.0%} of "
-            f"marks and {effect['on_controls']:.0%} of controls, which a linear one does not"
-        )
-        rows.append(("Marks", f"p = {report.marks_p_value:.2g}; {power}"))
-    if signature := report.signature:
-        found = f"p = {signature.p_value:.2g}, z = {signature.z:.1f}"
-        rows.append(("Signature", f"{found}, from {signature.probes:,} probes"))
-    out.print(
-        terminal.facts([*rows, *([("Commitment", report.commitment)] if report.commitment else [])])
-    )
-    kinds = {"marks": report.marks, "controls": report.controls}
-    if shown := [
-        [name, a.victim_label.n, a.watermark_label, a.victim_label]
-        for name, a in kinds.items()
-        if a
-    ]:
-        out.print()
-        out.print(
-            terminal.table("", ["Queries", ">Count", ">Watermark label", ">Victim label"], shown)
-        )
-        columns = ["Account", ">Marks", ">Controls", ">p", ">p, unshared", ">Power", "Named"]
-        accounts = [
-            [
-                a.account,
-                a.marks,
-                a.controls,
-                f"{a.p_value:.2g}",
-                f"{a.exclusive_p_value:.2g}",
-                f"{a.power:.0%}",
-                "yes" if a.named else "",
-            ]
-            for a in report.accounts[:_ACCOUNTS_SHOWN]
-        ]
-        out.print()
-        out.print(terminal.table("", columns, accounts))
-    terminal.section(out, "Thieves who are not ruled out", report.not_ruled_out)
-    if report.verdict == FOUND:
-        out.print("\nThis is evidence, not proof, and an account's key can itself be stolen.")
