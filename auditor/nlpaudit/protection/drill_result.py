@@ -1,53 +1,14 @@
 """The result of `audit drill`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from nlpaudit.protection.playing_result import Cell as Cell
+from nlpaudit.protection.playing_result import HonestCost
 from nlpaudit.report.base import Report, ResultTable
-from nlpaudit.report.rate import Rate
-from nlpaudit.thieves.outcome import Quality
 
 WEAK, ALERTED, WINS, UNCLEAR = "weak", "alerted", "wins", "unclear"
 """A drill splits the outcomes "useless" and "escapes" further. docs/drill.md says how."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    thief: str
-    defence: str
-    queries: int
-    agreement: Rate
-    alert_after: int | None
-    """The thief's queries, over all its accounts, until the first alert."""
-    verdict: str
-    p_value: float
-    marks_p_value: float | None
-    signature_p_value: float | None
-    labels_p_value: float
-    """Had the suspect shown only its labels."""
-    outcome: str = ""
-    signature_z: float | None = None
-    student: str = ""
-    method: str = ""
-    budget: int = 0
-    search: str = ""
-    """The source of the unguarded copy that it is held against, unless that is WIKI."""
-    source: str = ""
-    tricks: list[str] = field(default_factory=list)
-    quality: Quality | None = None
-    """A report of release 0.1 has none."""
-
-    @property
-    def trained(self) -> tuple[str, str, int]:
-        return self.student, self.method, self.budget
-
-
-@dataclass(frozen=True, kw_only=True)
-class HonestCost:
-    wrong: Rate
-    """Answers that were changed or refused."""
-    score_shift: float
-    alert: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from nlpaudit.progress import Notices
-from nlpaudit.protection.drill_result import Cell, HonestCost
 from nlpaudit.protection.guarded import (
     Defence,
     GuardedModel,
@@ -15,6 +14,7 @@ from nlpaudit.protection.guarded import (
     guarding,
     scratch_workspace,
 )
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ALPHA
 from nlpaudit.storage.workspace import Workspace

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from nlpaudit.errors import AuditError
 from nlpaudit.protection.customers import customer_cost
-from nlpaudit.protection.drill_result import Cell
 from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.playing import Defended
+from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import HigherLimit, Theft
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import ALPHA

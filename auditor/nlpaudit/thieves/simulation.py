@@ -10,9 +10,9 @@ from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.loader import Loaded
 from nlpaudit.model.stand_in import stand_in
 from nlpaudit.progress import Progress
-from nlpaudit.protection.drill_result import Cell, HonestCost
 from nlpaudit.protection.guarded import VictimOutputs
 from nlpaudit.protection.playing import INNOCENTS, Defended, Measured, Staged, play
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import typed

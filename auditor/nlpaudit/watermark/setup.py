@@ -1,8 +1,9 @@
 """Writes a watermark into a workspace. The caller holds its lock, and then writes the policy."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from nlpaudit.errors import InputError
+from nlpaudit.settings import DataSettings, PathLike
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark import files
 from nlpaudit.watermark.files import Policy
@@ -13,6 +14,18 @@ from nlpaudit.watermark.signature.files import SemanticSignature
 from nlpaudit_watermark.keys import Key
 
 _COST_REPORT = "signature-cost"
+
+
+@dataclass(frozen=True)
+class SignatureSettings:
+    strength: float
+    corpus: PathLike | None = None
+    data: DataSettings | None = None
+    """Real queries, on which to choose and measure its cost."""
+    student: str | None = None
+
+    def __post_init__(self) -> None:
+        files.check_strength(self.strength)
 
 
 def first_keys(workspace: Workspace) -> list[Key]:

@@ -1,32 +1,21 @@
 """`--signature` on `init`, `set` and `plan`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.settings import DataSettings, ModelSettings, PathLike
+from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark import files
 from nlpaudit.watermark.files import Policy
+from nlpaudit.watermark.setup import SignatureSettings as SignatureSettings
 from nlpaudit.watermark.setup import install, keep_cost
 from nlpaudit.watermark.signature.files import read_semantic
 
 if TYPE_CHECKING:
     from nlpaudit.watermark.signature_trial import SignatureTrial
-
-
-@dataclass(frozen=True)
-class SignatureSettings:
-    strength: float
-    corpus: PathLike | None = None
-    data: DataSettings | None = None
-    """Real queries, on which to choose and measure its cost."""
-    student: str | None = None
-
-    def __post_init__(self) -> None:
-        files.check_strength(self.strength)
 
 
 def prepare_signature(

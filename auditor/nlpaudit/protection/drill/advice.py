@@ -10,13 +10,12 @@ from nlpaudit.protection.drill_result import (
     UNCLEAR,
     WEAK,
     WINS,
-    Cell,
     DefenceResult,
     DrillReport,
-    HonestCost,
 )
 from nlpaudit.protection.guarded import Defence
 from nlpaudit.protection.playing import UNGUARDED_COPY
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.thieves.outcome import ESCAPES, USELESS, outcome_of
 from nlpaudit.watermark.result import FOUND
 

@@ -21,9 +21,10 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection.drill.advice import summarise
 from nlpaudit.protection.drill.defences import Lineup, choose_defences
 from nlpaudit.protection.drill.settings import DrillSettings, with_preset
-from nlpaudit.protection.drill_result import Cell, DrillReport, HonestCost
+from nlpaudit.protection.drill_result import DrillReport
 from nlpaudit.protection.guarded import Defence, OwnerSetup, trial_key
 from nlpaudit.protection.playing import INNOCENTS, UNGUARDED_COPY, Defended
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import (
     MAX_SHIFT,

@@ -12,8 +12,9 @@ from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Notices
 from nlpaudit.protection.drill import advice, defences, settings
 from nlpaudit.protection.drill import run as workflow
-from nlpaudit.protection.drill_result import Cell, DefenceResult, HonestCost
+from nlpaudit.protection.drill_result import DefenceResult
 from nlpaudit.protection.guarded import Defence
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.thieves import lineup, simulation
 from nlpaudit.thieves.outcome import Quality
