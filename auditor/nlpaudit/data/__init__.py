@@ -1,1 +1,1 @@
-"""Readers for the files that users bring."""
+"""This package reads the data files, request logs and corpora that users bring."""

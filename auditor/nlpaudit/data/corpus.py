@@ -9,12 +9,13 @@ from pathlib import Path
 
 from nlpaudit.data.builtin_text import builtin_folder
 from nlpaudit.data.examples import prose_columns
-from nlpaudit.data.files import open_bytes, stream_lines
+from nlpaudit.data.files import open_bytes
 from nlpaudit.data.formats import (
     ARROW_MAGIC,
     JSON_SUFFIXES,
     PARQUET_MAGIC,
     files_of,
+    read_lines,
     read_table,
     suffix_of,
 )
@@ -150,7 +151,7 @@ def _lines(path: Path, progress: Progress) -> Iterator[str]:
     tabular = suffix_of(path) in (*JSON_SUFFIXES, ".csv", ".tsv")
     if tabular or start.startswith((PARQUET_MAGIC, *ARROW_MAGIC)):
         return _table_lines(path, progress)
-    return stream_lines(path, progress.notice)
+    return read_lines(path, progress.notice)
 
 
 def _table_lines(path: Path, progress: Progress) -> Iterator[str]:

@@ -19,10 +19,10 @@ _SPLIT = re.compile(
 _Records = Iterator[tuple[str, Any]]
 
 
-def read_json(text: str, path: Path, lines: bool, wanted: str | None) -> Table:
+def read_json(text: str, path: Path, is_json_lines: bool, text_column: str | None) -> Table:
     """`lines` says that the name promises one row a line. `wanted` may start with a split."""
     try:
-        records, split = _records(text, path, lines, wanted)
+        records, split = _records(text, path, is_json_lines, text_column)
         return replace(_table(records, path), split=split)
     except RecursionError:
         raise _too_deep(path) from None

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from platformdirs import user_cache_path
 
 from nlpaudit.errors import InputError, first_line
+from nlpaudit.storage.decoding import decode
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -41,8 +42,8 @@ def secret(variable: str) -> str:
     if not (path := os.environ.get(f"{variable}_FILE")):
         return os.environ.get(variable, "").strip()
     try:
-        return Path(path).read_text(encoding="utf-8").strip()
-    except (OSError, ValueError) as error:
+        return decode(Path(path).read_bytes(), Path(path)).text.strip()
+    except OSError as error:
         raise InputError(
             f"Cannot read {path}, which {variable}_FILE names. Check the mount."
         ) from error

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nlpaudit import DataSettings, InputError, Progress
-from nlpaudit.data import files
+from nlpaudit.data import files, formats
 from nlpaudit.data.examples import read_examples
 from nlpaudit.data.formats import read_table
+from nlpaudit.storage.files import secret
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES
 from nlpaudit.tasks.labels import normalise
 from nlpaudit.tasks.spans.task import gold_answers
@@ -203,6 +204,9 @@ def test_squad_layouts_give_the_same_answers():
         ("bad.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("deep.json", "[" * 100_000, "too deeply"),
         ("book.xlsx", b"PK\x03\x04rest", "Save the rows as CSV"),
+        ("marked-empty.csv", b"\xff\xfe", "no rows"),
+        ("pointer.csv", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("numbers.bin", b"\1\0\0\0" * 100, "is not text"),
         ("cut.csv.gz", gzip.compress(b"text\n" * 100)[:-9], "damaged gzip"),
         ("cut.parquet", parquet()[:-9], "damaged Parquet"),
         ("japanese.txt", "今日は、良い天気".encode("shift_jis"), "Save it as UTF-8"),
@@ -298,7 +302,7 @@ def test_a_parquet_file_that_repeats_one_long_text_meets_the_size_limit(monkeypa
 
 def test_utf8_with_a_damaged_byte_is_not_misread_in_silence(heard):
     read("mixed.txt", "café\n".encode() + b"caf\xe9\n", progress=heard)
-    assert "read as Windows-1252. Line 1 has 'cafÃ©'" in heard.text
+    assert "mixed.txt is not all UTF-8, so it is read as Windows-1252" in heard.text
 
 
 @pytest.mark.parametrize(
@@ -306,15 +310,38 @@ def test_utf8_with_a_damaged_byte_is_not_misread_in_silence(heard):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_short_texts_are_not_guessed_at(text, encoding):
-    assert files.decode(text.encode(encoding), Path("short.txt")) == text
+    assert formats.as_text(text.encode(encoding), Path("short.txt")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_corpus_whose_first_accent_comes_late_is_read_right(encoding):
+    lines = ["a plain line of words\n"] * 60_000 + ["the café\n"]
+    Path("c.txt").write_bytes("".join(lines).encode(encoding))
+    assert list(formats.read_lines(Path("c.txt"), Progress().notice)) == lines
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_large_corpus_is_streamed(monkeypatch, encoding, pack):
+    monkeypatch.setattr(formats, "MAX_UNSTREAMED_BYTES", 60)
+    monkeypatch.setattr(formats, "read_bytes", pytest.fail)
+    Path("c.txt").write_bytes(pack(("so 😊😊 é\r\n" * 30).encode(encoding)))
+    assert list(formats.read_lines(Path("c.txt"), pytest.fail)) == ["so 😊😊 é\n"] * 30
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_large_corpus_in_another_encoding_is_refused(monkeypatch, encoding):
+    monkeypatch.setattr(formats, "MAX_UNSTREAMED_BYTES", 60)
+    Path("c.txt").write_bytes(("the café\n" * 30).encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        list(formats.read_lines(Path("c.txt"), pytest.fail))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("size", range(60, 66))
-def test_a_streamed_sample_may_end_inside_a_character(monkeypatch, encoding, size):
-    monkeypatch.setattr(files, "_SAMPLE_BYTES", size)
-    Path("c.txt").write_bytes(("so 😊😊 é\n" * 30).encode(encoding))
-    assert list(files.stream_lines(Path("c.txt"), pytest.fail)) == ["so 😊😊 é\n"] * 30
+def test_a_secret_file_is_decoded_like_any_other(monkeypatch, encoding):
+    Path("token").write_bytes("abc123\r\n".encode(encoding))
+    monkeypatch.setenv("AUDIT_TOKEN_FILE", "token")
+    assert secret("AUDIT_TOKEN") == "abc123"
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nlpaudit.data.files import decode, read_bytes
-from nlpaudit.data.formats import read_table
+from nlpaudit.data.files import read_bytes
+from nlpaudit.data.formats import as_text, read_table
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit_watermark.evidence.label_matching import Scores
@@ -42,7 +42,7 @@ def read_reply_table(path: Path, columns: Collection[str]) -> Table:
         return read_table(path, columns)
     except InputError:
         with suppress(InputError), tempfile.TemporaryDirectory() as folder:
-            text = decode(read_bytes(path), path)
+            text = as_text(read_bytes(path), path)
             mended = _LONG_LINE.sub(lambda line: "{}" if _is_absurd(line[0]) else line[0], text)
             if mended != text and mended.strip() != "{}":
                 copy = Path(folder, "replies.jsonl")
