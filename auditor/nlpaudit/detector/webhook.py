@@ -10,17 +10,16 @@ import html
 import json
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx
+
+from nlpaudit.apis import client
 from nlpaudit.detector.outbox import Outbox, Waiting
 from nlpaudit.errors import InputError
 from nlpaudit.storage.database.base import DatabaseError
@@ -34,11 +33,6 @@ POLL_SECONDS = 1.0
 _TIMEOUT_SECONDS, _DRAIN_SECONDS = 5.0, 2.0
 _LONGEST_PAUSE = 3600.0
 _MOST_UNSTORED = 1000
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        return None
 
 
 class Webhook:
@@ -80,15 +74,16 @@ class Webhook:
             self.start()
             self._woken.set()
 
-    def post(self, event: Mapping[str, Any]) -> None:
+    def post(self, event: Mapping[str, Any]) -> httpx.Response:
+        """Send an event once, and return the response without reading its body."""
         name, now = Waiting(event).name, str(int(time.time()))
         body = json.dumps(self._body(event, name)).encode()
-        headers = {"content-type": "application/json", "webhook-id": name, "webhook-timestamp": now}
+        headers = {"webhook-id": name, "webhook-timestamp": now}
         if self._key:
             signature = hmac.digest(self._key, f"{name}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-        request = urllib.request.Request(self.url, body, headers)
-        urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+        with client.post(self.url, body, headers, _TIMEOUT_SECONDS) as response:
+            return response
 
     def close(self) -> None:
         """Deliver for a moment longer. What is left stays stored for the next process."""
@@ -136,21 +131,20 @@ class Webhook:
     def _try(self, waiting: Waiting) -> None:
         wait = WAITS[min(waiting.tries, len(WAITS) - 1)]
         try:
-            self.post(waiting.event)
-        except urllib.error.HTTPError as error:
-            problem = f"it answered {error.code}"
-            if asked := _retry_after(error.headers.get("retry-after", "")):
-                wait = max(wait, asked)
-                self._paused_until = time.monotonic() + asked
-            error.close()
-        except (OSError, HTTPException, ValueError) as error:
+            response = self.post(waiting.event)
+        except (*client.CONNECTION_ERRORS, ValueError) as error:
             # The error's own words could hold the address, which is a secret.
-            problem = type(getattr(error, "reason", error)).__name__
+            problem = type(error).__name__
         else:
-            # If this fails, the event is sent again, under the same id.
-            with suppress(DatabaseError):
-                self._outbox.remove(waiting)
-            return
+            if response.is_success:
+                # If this fails, the event is sent again, under the same id.
+                with suppress(DatabaseError):
+                    self._outbox.remove(waiting)
+                return
+            problem = f"it answered {response.status_code}"
+            if pause := min(client.retry_after(response), _LONGEST_PAUSE):
+                wait = max(wait, pause)
+                self._paused_until = time.monotonic() + pause
         self._keep(replace(waiting, due=time.time() + wait, tries=waiting.tries + 1))
         self._fault(f"The webhook did not take an event, which will be sent again: {problem}.")
 
@@ -161,15 +155,3 @@ class Webhook:
             if len(self._unstored) == self._unstored.maxlen or self._stopped:
                 self._fault("The database is away, so an event for the webhook was dropped.")
             self._unstored.append(waiting)
-
-
-def _retry_after(header: str) -> float:
-    """Give the seconds that the header asks for, as a number or as a date."""
-    try:
-        if header.isdecimal():
-            seconds = float(header)
-        else:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-    except ValueError:
-        return 0.0
-    return min(max(seconds, 0.0), _LONGEST_PAUSE)

@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,13 +17,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from nlpaudit.apis.refusals import Refusal, overloaded
+from nlpaudit.apis.serving import Inference, RequestBody, parse_body
+from nlpaudit.apis.table import load_apis, post_routes
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
-from nlpaudit.serve.dialects import Dialect, Inference, parse
-from nlpaudit.serve.kserve import KServe, metadata
 from nlpaudit.serve.metrics import Metrics
-from nlpaudit.serve.refusals import Refusal, overloaded
-from nlpaudit.serve.routing import dialects
 from nlpaudit.serve.service import Service
 from nlpaudit.settings import ANONYMOUS
 
@@ -31,8 +31,6 @@ BODY_SECONDS = 10.0
 _QUICK_BYTES = 20_000
 _BODIES_AT_ONCE = 8
 """One account may have as many bytes in progress as so many of the largest bodies."""
-_READINESS = "/health", "/ping", "/v2/health/ready", "/v2/models/{name}/ready"
-_LIVENESS = "/live", "/v2/health/live"
 
 
 @dataclass
@@ -48,36 +46,40 @@ class Routes:
     _bytes_by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
-        served = dialects(self.root_dialect, self.service.model.task)
-        specification = openapi.specification(served)
+        bodies = post_routes(self.root_dialect, self.service.model.task)
+        specification = openapi.specification(bodies)
         page = openapi.page(specification)
         routes = [
-            *(Route(p, partial(self._infer, d), methods=["POST"]) for p, d in served.items()),
-            Route(
-                "/v2/models/{name}/versions/{version}/infer",
-                partial(self._infer, KServe),
-                methods=["POST"],
-            ),
-            *(Route(path, self._health) for path in _READINESS),
-            *(Route(path, lambda _: _json({"live": True})) for path in _LIVENESS),
-            Route("/v2/models/{name}", self._metadata),
+            Route("/health", self._health),
+            Route("/ping", self._health),
+            Route("/live", _live),
             Route("/info", self._info),
             Route("/metrics", self._metrics),
             Route("/openapi.json", lambda _: _json(specification)),
             Route("/docs", lambda _: HTMLResponse(page)),
         ]
+        for api in load_apis().values():
+            routes += [Route(path, self._health) for path in api.ready_paths]
+            routes += [Route(path, _live) for path in api.live_paths]
+            for path, describe in api.metadata_routes.items():
+                routes.append(Route(path, partial(self._metadata, describe)))
+        # A request is matched against each route in turn, so the busy ones go first.
+        inference_routes = [
+            Route(path, partial(self._infer, body_type), methods=["POST"])
+            for path, body_type in bodies.items()
+        ]
         handlers = {Refusal: _refused, HTTPException: _no_route}
         return Starlette(
-            routes=routes,
+            routes=inference_routes + routes,
             exception_handlers=handlers,
             lifespan=lambda _: self.service.backend.running(),
         )
 
-    async def _infer(self, dialect: type[Dialect], request: Request) -> Response:
+    async def _infer(self, body_type: type[RequestBody], request: Request) -> Response:
         start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
         self._in_progress += 1
         try:
-            response, outcome = _json(await self._respond(dialect, request, facts)), "answered"
+            response, outcome = _json(await self._respond(body_type, request, facts)), "answered"
             self.metrics.seconds.observe(time.perf_counter() - start)
         except Exception as error:
             refusal = _as_refusal(error, facts["request"])
@@ -94,7 +96,7 @@ class Routes:
         return response
 
     async def _respond(
-        self, dialect: type[Dialect], request: Request, facts: dict[str, Any]
+        self, body_type: type[RequestBody], request: Request, facts: dict[str, Any]
     ) -> Any:
         """Fills `facts` for the log as it learns them."""
         service, caller = self.service, self.access.caller(request.headers)
@@ -111,8 +113,7 @@ class Routes:
         body = await _body(request, service.limits.max_body_bytes)
 
         def read() -> Inference:
-            document = parse(body, service.limits.max_batch, dialect.batch_key)
-            return dialect.model_validate(document).inference(service.model)
+            return parse_body(body, body_type, service.limits.max_batch).inference(service.model)
 
         asked = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
         facts["queries"] = len(asked.queries)
@@ -156,9 +157,11 @@ class Routes:
         if self.require_defences and self.service.guard.stopped():
             raise Refusal("not_ready", "The server is not ready.", 5)
 
-    async def _metadata(self, request: Request) -> Response:
+    async def _metadata(
+        self, describe: Callable[[NetworkModel, str], Any], request: Request
+    ) -> Response:
         self._admit(request)
-        return _json(metadata(self.service.model, self.info["model_id"]))
+        return _json(describe(self.service.model, self.info["model_id"]))
 
     async def _info(self, request: Request) -> Response:
         self._admit(request)
@@ -169,6 +172,10 @@ class Routes:
             self.access.admit(request.headers)
             raise Refusal("forbidden", "This route needs an operator's key.")
         return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _live(request: Request) -> Response:
+    return _json({"live": True})
 
 
 async def _body(request: Request, limit: int) -> bytes:

@@ -99,9 +99,12 @@ def _connect(
             "The upstream answers otherwise than this model does. Give the MODEL that it runs, or "
             "choose among its models with --upstream-model."
         )
-    model.output_name = next(iter(getattr(upstream.dialect, "outputs", ())), model.output_name)
-    root = settings.root_dialect or ("tei" if upstream.dialect.name == "tei" else None)
-    return upstream, replace(settings, root_dialect=root)
+    if upstream.form.output_names:
+        model.output_name = upstream.form.output_names[0]
+    # Customers of a text-embeddings-inference server may be sending its requests to `/`.
+    if upstream.api_name == "tei" and not settings.root_dialect:
+        settings = replace(settings, root_dialect="tei")
+    return upstream, settings
 
 
 def _start_batcher(

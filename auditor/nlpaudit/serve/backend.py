@@ -7,19 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
 
+from nlpaudit.apis.proxying import Encoded
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.batcher import Batcher
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.tasks.encoding import Window
-from nlpaudit.types import Query
-
-
-@dataclass(frozen=True)
-class Encoded:
-    query: Query
-    windows: Sequence[Window]
-    instead_of_last: bool = False
-    """Whether this is the other end of the query before it."""
 
 
 class Backend(Protocol):

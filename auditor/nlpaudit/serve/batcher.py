@@ -16,8 +16,8 @@ from itertools import islice
 
 import numpy as np
 
+from nlpaudit.apis.refusals import Refusal, overloaded
 from nlpaudit.model.run.engine import Forward
-from nlpaudit.serve.refusals import Refusal, overloaded
 from nlpaudit.tasks.encoding import Window
 
 Run = Callable[[Sequence[Window], bool], Sequence[Forward]]

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.apis.serving import MAX_DEPTH
+from nlpaudit.apis.tei import model_type
 from nlpaudit.model.run.runner import NetworkModel
-from nlpaudit.serve.dialects import MAX_DEPTH
 from nlpaudit.serve.settings import ROOT_DIALECTS, ServeSettings
 from nlpaudit.settings import ModelSettings
 from nlpaudit.version import __version__
@@ -21,7 +22,7 @@ def describe(
         "served_model_name": name,
         "model_dtype": precision,
         "model_sha": model.fingerprint,
-        "model_type": model.task.head.model_type,
+        "model_type": model_type(model.task.head),
         "task": model.task.name,
         "prompt_names": [name for name, _ in getattr(model.task.head, "prompts", ())],
         "provider": model.engine.provider,

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nlpaudit.serve.dialects import Dialect
-from nlpaudit.serve.refusals import STATUSES
+from nlpaudit.apis.refusals import STATUSES
+from nlpaudit.apis.serving import RequestBody
 from nlpaudit.version import __version__
 
 _ERROR = {
@@ -17,8 +17,10 @@ _ERROR = {
 }
 
 
-def specification(dialects: dict[str, type[Dialect]]) -> dict[str, Any]:
-    paths = {path.format(name="model"): _post(dialect) for path, dialect in dialects.items()} | {
+def specification(routes: dict[str, type[RequestBody]]) -> dict[str, Any]:
+    """Describe the server, given the body that each POST route takes."""
+    paths = {path.format(name="model", version=1): _post(body) for path, body in routes.items()}
+    paths |= {
         "/health": _get("200 when ready", security=[]),
         "/ping": _get("The same, for SageMaker", security=[]),
         "/live": _get("200 while the process runs", security=[]),
@@ -34,13 +36,14 @@ def specification(dialects: dict[str, type[Dialect]]) -> dict[str, Any]:
     }
 
 
-def _post(dialect: type[Dialect]) -> dict[str, Any]:
+def _post(body_type: type[RequestBody]) -> dict[str, Any]:
     def content(schema: Any, **more: Any) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": schema, **more}}}
 
-    body, reply = _schema(dialect), _schema(dialect.reply)
+    body = _schema(body_type)
+    reply = _schema(body_type.reply)
     kinds = {n: ", ".join(k for k in STATUSES if STATUSES[k] == n) for n in STATUSES.values()}
-    examples = {name: {"value": value} for name, value in dialect.examples.items()}
+    examples = {name: {"value": value} for name, value in body_type.examples.items()}
     operation = {
         "summary": body["title"],
         "description": body["description"],

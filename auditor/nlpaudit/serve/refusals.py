@@ -1,38 +1,5 @@
-"""Every way in which a request fails, and its status. No message quotes the customer's text."""
+"""The old home of `Refusal`, until `access.py` and `allowances.py` import it from `apis`."""
 
-STATUSES = {
-    "malformed": 400,
-    "empty": 400,
-    "unauthorized": 401,
-    "forbidden": 403,
-    "rejected": 403,
-    "not_found": 404,
-    "wrong_method": 405,
-    "timeout": 408,
-    "too_large": 413,
-    "over_limit": 422,
-    "backend": 424,
-    "wrong_model": 424,
-    "overloaded": 429,
-    "rate_limited": 429,
-    "quota_exceeded": 429,
-    "abandoned": 499,
-    "internal": 500,
-    "upstream": 502,
-    "not_ready": 503,
-    "upstream_timeout": 504,
-}
+from nlpaudit.apis.refusals import Refusal
 
-
-class Refusal(Exception):
-    def __init__(self, kind: str, message: str, retry_after: int | None = None) -> None:
-        super().__init__(message)
-        self.kind, self.status, self.retry_after = kind, STATUSES[kind], retry_after
-
-
-def overloaded() -> Refusal:
-    return Refusal("overloaded", "The server is at capacity. Try again shortly.", 1)
-
-
-def too_many_inputs(limit: int) -> Refusal:
-    return Refusal("over_limit", f"A request may have {limit:,} inputs.")
+__all__ = ["Refusal"]

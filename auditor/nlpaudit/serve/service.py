@@ -10,13 +10,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nlpaudit.apis.proxying import Encoded
+from nlpaudit.apis.refusals import Refusal, overloaded, too_many_inputs
+from nlpaudit.apis.serving import Inference
 from nlpaudit.guard import Guard, Review
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.allowances import Allowances
-from nlpaudit.serve.backend import Backend, Encoded
-from nlpaudit.serve.dialects import Inference
-from nlpaudit.serve.refusals import Refusal, overloaded, too_many_inputs
+from nlpaudit.serve.backend import Backend
 from nlpaudit.serve.settings import Limits
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.encoding import joined_ids

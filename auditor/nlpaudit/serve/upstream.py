@@ -1,22 +1,28 @@
-"""The owner's own server, as a source of true answers that may be slow, down or wrong."""
+"""The owner's own server, as a source of true answers that may be slow, down or wrong.
+
+`apis/` says how a request is written and its reply read. This file carries them, with aiohttp and
+not httpx: every customer's request passes through here, and httpx takes several times the CPU.
+"""
 
 import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
 
+from nlpaudit.apis.proxying import MISFITS, Encoded, Facts, FactSource, UpstreamForm
+from nlpaudit.apis.refusals import Refusal, overloaded
+from nlpaudit.apis.table import load_apis
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model.likeness import reference_queries, same_answers
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve import logs
-from nlpaudit.serve.backend import Backend, Encoded
-from nlpaudit.serve.refusals import Refusal, overloaded
+from nlpaudit.serve.backend import Backend
 from nlpaudit.serve.settings import ServeSettings
-from nlpaudit.serve.upstream_dialects import DIALECTS, MISFITS, KServe, UpstreamDialect
 from nlpaudit.storage.files import secret
 
 TOKEN_VARIABLE = "AUDIT_UPSTREAM_TOKEN"
@@ -40,6 +46,12 @@ class UpstreamError(Refusal):
 
 
 class Upstream(Backend):
+    """The owner's server. `connect` finds the API that it speaks, and sets these three."""
+
+    api_name: str
+    form: UpstreamForm
+    _path: str
+
     def __init__(self, model: NetworkModel, settings: ServeSettings) -> None:
         self._model, self._settings = model, settings
         self._url, self._token = (settings.upstream or "").rstrip("/"), secret(TOKEN_VARIABLE)
@@ -108,25 +120,26 @@ class Upstream(Backend):
             yield
 
     async def _ask(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
-        dialect = self.dialect
-        parts = [(places, [items[n] for n in places]) for places in dialect.parts(items)]
-        # In turn, so that one large request takes one of its connections.
+        form = self.form
+        is_customers = items is not self._canary
+        exchanges = []
         async with self._in_time():
-            replies = []
-            for _, own in parts:
+            # They go in turn, so that one large request takes only one of the connections.
+            for indexes in form.batches(items):
+                batch = [items[index] for index in indexes]
                 # At first, a server may also send outputs that it was not asked for.
-                most = dialect.most_reply_bytes(own) if self._is_discovered else MAX_REPLY_BYTES
-                is_customers = items is not self._canary
-                replies.append(await self._call(self._path, dialect.body(own), most, is_customers))
+                most = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
+                reply = await self._call(self._path, form.body(batch), most, is_customers)
+                exchanges.append((indexes, batch, reply))
 
         def decode() -> list[Output]:
-            found: dict[int, Output] = {}
+            outputs: dict[int, Output] = {}
             try:
-                for (places, own), reply in zip(parts, replies, strict=True):
-                    found.update(zip(places, dialect.read(json.loads(reply), own), strict=True))
+                for indexes, batch, reply in exchanges:
+                    outputs.update(zip(indexes, form.read(json.loads(reply), batch), strict=True))
             except MISFITS:
                 raise self._failed("its reply does not fit the model") from None
-            return [found[place] for place in range(len(items))]
+            return [outputs[index] for index in range(len(items))]
 
         return decode
 
@@ -201,48 +214,66 @@ class Upstream(Backend):
             self._fault = fault
 
     async def _discover(self) -> list[Output]:
-        chosen, tried = self._settings.upstream_dialect, {}
+        """Try each API's routes, until one gives answers to the reference queries that fit."""
+        causes = {}
         async with self._connected():
-            facts = await self._facts()
-            for name in [chosen] if chosen else DIALECTS:
-                self.dialect: UpstreamDialect = DIALECTS[name](self._model, facts)
-                for path in self.dialect.paths():
-                    self._path: str = path
+            for api_name, form in self._candidate_forms(await self._facts()):
+                self.api_name = api_name
+                self.form = form
+                for path in form.paths:
+                    self._path = path
                     try:
                         outputs = (await self._ask(self._canary))()
                     except (Refusal, *MISFITS) as error:
-                        tried[f"{name} at {self._path or '/'}"] = getattr(
-                            error, "cause", "it is busy, or takes other inputs"
-                        )
+                        cause = getattr(error, "cause", "it is busy, or takes other inputs")
+                        causes[f"{api_name} at {path or '/'}"] = cause
                     else:
                         self.failures.clear()
                         self._is_discovered = True
                         return outputs
-        if not tried:
+        if not causes:
             raise InputError(
-                f"--upstream-dialect {chosen} has no route for the task {self._model.task.name}. "
-                "For kserve, --upstream ends in /v2/models/NAME."
+                f"--upstream-dialect {self._settings.upstream_dialect} has no route for the task "
+                f"{self._model.task.name}. For kserve, --upstream ends in /v2/models/NAME."
             )
-        found = "; ".join(f"{how}: {cause}" for how, cause in tried.items())
+        attempts = "; ".join(f"{route}: {cause}" for route, cause in causes.items())
         raise AuditError(
-            f"The upstream gives no answers that fit this model ({found}). Check that it is "
+            f"The upstream gives no answers that fit this model ({attempts}). Check that it is "
             f"running this model, and --upstream, --upstream-model and {TOKEN_VARIABLE}."
         )
 
-    async def _facts(self) -> dict[str, Any]:
-        """From KServe's metadata, text-embeddings-inference's /info or OpenAI's list of models."""
-        facts: dict[str, Any] = {}
-        kserve = "/v2/models/" in self._url or self._settings.upstream_dialect == KServe.name
-        for path in [""] if kserve else ["/info", "/v1/models", "/models"]:
-            with suppress(Refusal, *MISFITS):
-                async with self._in_time():
-                    facts = dict(json.loads(await self._call(path)))
-                break
-        name = self._settings.upstream_model
-        with suppress(*MISFITS):
-            name = name or facts.get("model_id") or facts["data"][0]["id"]
-        most = facts.get("max_client_batch_size")
-        return facts | {
-            "model": name or "default",
-            "max_client_batch_size": most if isinstance(most, int) and most > 0 else None,
-        }
+    def _candidate_forms(self, facts: Facts) -> list[tuple[str, UpstreamForm]]:
+        """Return the name and form of each API that could carry this model's answers."""
+        if self._settings.upstream_model:
+            facts = replace(facts, model_name=self._settings.upstream_model)
+        chosen_api = self._settings.upstream_dialect
+        candidates = []
+        for name, api in load_apis().items():
+            form_type = api.upstream_forms.get(self._model.task.kind)
+            if form_type is None or (chosen_api and chosen_api != name):
+                continue
+            form = form_type(self._model, facts)
+            if form.fits():
+                candidates.append((name, form))
+        return candidates
+
+    async def _facts(self) -> Facts:
+        """Read the first description that the upstream gives of itself, in whichever API."""
+        for source in self._fact_sources():
+            for path in source.paths:
+                with suppress(Refusal, *MISFITS):
+                    async with self._in_time():
+                        return source.read(dict(json.loads(await self._call(path))))
+        return Facts()
+
+    def _fact_sources(self) -> list[FactSource]:
+        sources = []
+        for name, api in load_apis().items():
+            source = api.fact_source
+            if source is None:
+                continue
+            if source.address_part is None:
+                sources.append(source)
+            elif source.address_part in self._url or name == self._settings.upstream_dialect:
+                return [source]
+        return sources

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.serve.batcher import Batcher, Pacing, similar_lengths
-from nlpaudit.serve.refusals import Refusal
 from nlpaudit.tasks.encoding import Window
 
 

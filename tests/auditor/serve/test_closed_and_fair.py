@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import simulation as sim
 import tiny
 from nlpaudit import InputError, Query
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.serve.batcher import Batcher, Pacing
-from nlpaudit.serve.refusals import Refusal
 from nlpaudit.tasks import encoding
 from nlpaudit.tasks.encoding import Window
 from nlpaudit_attacks.extraction.corpus import summarise

@@ -1,53 +1,64 @@
-"""Sends the probes' text, and nothing else, to a suspect's endpoint."""
+"""Sends the probes' text, and nothing else, to a suspect's endpoint.
 
-import http.client
+`apis/` says how a request is written. This file decides when to send one, and when to give up.
+"""
+
 import json
 import os
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, cast
+from urllib.parse import urlsplit
 
+import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
+
+from nlpaudit.apis import client
+from nlpaudit.apis.table import suspect_forms
+from nlpaudit.apis.verifying import Suspect, SuspectForm
 from nlpaudit.errors import AuditError, InputError, first_line
 from nlpaudit.progress import Progress
 from nlpaudit.report.printable import printable
 from nlpaudit.tasks.answer_kind import AnswerKind
-from nlpaudit.tasks.embedding.answer import EMBEDDING
 from nlpaudit.types import Query
-from nlpaudit.watermark.verification.batch_routes import BATCH, batch_route
 from nlpaudit.watermark.verification.case import Case
 from nlpaudit.watermark.verification.replies import MAX_REPLY_BYTES, plain_reply
 from nlpaudit.watermark.verification.suspects import SuspectReplies
 
 TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
+
+# These trade the number of probes that get a reply against pestering someone else's server.
 ATTEMPTS = 4
+"""How often a request is sent, in one round."""
 FAILURES_IN_A_ROW = 5
+"""How many failed requests end a round."""
 ROUNDS = 3
-"""Of asking the probes that have no reply yet."""
+"""How often the probes that have no reply yet are gone through."""
 COLD_START_SECONDS = 300.0
 """How long 503s are waited out, in all."""
-_PAUSE = 5.0
+_SECONDS_BETWEEN_ROUNDS = 5.0
 _LONGEST_WAIT = 60.0
-_BAD_BODY = (400, 413, 415, 422)
-_PASSING = (408, 429, 500, 502, 503, 504)
+
+_BAD_BODY_STATUSES = (400, 413, 415, 422)
+_TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A suspect's address, and how hard to press it."""
+
     url: str
     rate_limit: float = 2.0
     """Requests a second, retries included."""
     timeout: float = 30.0
     model: str | None = None
-    """For an API that serves several."""
+    """The model to ask for, at an API that serves several."""
 
     def __post_init__(self) -> None:
         try:
-            parts = urllib.parse.urlsplit(self.url)
+            parts = urlsplit(self.url)
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             usable = False
@@ -60,233 +71,261 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        """Without the query string, which often holds a key."""
+        """The address without its query string, which often holds a key."""
         return self.url.partition("?")[0]
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Customers' text and the token go only where the owner said."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 class _NoReplyError(Exception):
-    def __init__(self, problem: str, status: int | None = None, wait: float = 0.0) -> None:
-        """`status` is None for a fault of the connection or of the reply's content."""
-        super().__init__(problem)
-        self.status, self.wait = status, wait
+    """A request got no usable reply. The message is safe to show and to save."""
 
-    @property
-    def may_pass(self) -> bool:
-        return self.status is None or self.status in _PASSING
+    def __init__(self, problem: str, status: int | None = None, retry_after: float = 0.0) -> None:
+        """`status` is None if the connection failed, or if a reply held only an error's words."""
+        super().__init__(problem)
+        self.status = status
+        self.retry_after = retry_after
+
+
+def _is_temporary(error: BaseException) -> bool:
+    if not isinstance(error, _NoReplyError):
+        return False
+    return error.status is None or error.status in _TEMPORARY_STATUSES
 
 
 def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
-    client, probes = _Client(endpoint, case.kind, progress), case.probes
-    route = batch_route(endpoint.url, case.kind, endpoint.model)
-    batches = [tuple(own) for own in (route.batches(probes) if route else zip(probes))]
+    """Ask a suspect every probe, and return the replies that it gave."""
+    probes = case.probes
+    interviewer = _Interviewer(endpoint, case.kind, progress)
+    batches = interviewer.batches(probes)
     replies: dict[str, Any] = {}
     errors: dict[tuple[str, ...], _NoReplyError] = {}
     due = batches
 
-    def ask(names: Sequence[str]) -> list[Any]:
-        queries = [probes[name] for name in names]
-        if route is None:
-            return [client.ask(queries[0])]
-        return route.split(client.post(route.body(queries), queries[0]), len(queries))
-
     with progress.stage("Asking the suspect", len(probes)) as advance:
         for _ in range(ROUNDS):
             failures = 0
-            for names in due:
-                first_try = names not in errors
+            for batch in due:
+                is_first_try = batch not in errors
                 try:
-                    replies.update(zip(names, ask(names), strict=True))
-                    failures = 0
+                    parts = interviewer.ask([probes[probe_id] for probe_id in batch])
                 except _NoReplyError as error:
-                    errors[names], last, failures = error, error, failures + 1
-                advance(first_try * len(names))
+                    errors[batch] = last_error = error
+                    failures += 1
+                else:
+                    replies.update(zip(batch, parts, strict=True))
+                    failures = 0
+                if is_first_try:
+                    advance(len(batch))
                 if failures == min(FAILURES_IN_A_ROW, len(batches)):
                     break
             if probes and not replies:
                 raise AuditError(
-                    f"{endpoint.name} failed {failures} probes in a row ({last}). Check the "
+                    f"{endpoint.name} failed {failures} probes in a row ({last_error}). Check the "
                     "address and its format."
                 )
+            unsent = [batch for batch in due if batch[0] not in replies and batch not in errors]
+            failed = [batch for batch in errors if batch[0] not in replies]
             # Those not yet sent come first, so that a few bad probes cannot hold them up.
-            due = [own for own in due if own[0] not in replies and own not in errors] + [
-                own for own, error in errors.items() if own[0] not in replies and error.may_pass
-            ]
-            client.pause(_PAUSE)
-    if failed := sum(len(own) for own in errors if own[0] not in replies):
-        unsent = len(probes) - len(replies) - failed
-        rest = f", so {unsent:,} more were not sent" if unsent else ""
-        progress.caution(f"{endpoint.name} failed {failed:,} probe(s) ({last}){rest}.")
+            due = unsent + [batch for batch in failed if _is_temporary(errors[batch])]
+            interviewer.sender.pause(_SECONDS_BETWEEN_ROUNDS)
+    if failed:
+        failed_probes = sum(map(len, failed))
+        unsent_probes = sum(map(len, unsent))
+        rest = f", so {unsent_probes:,} more were not sent" if unsent_probes else ""
+        progress.caution(f"{endpoint.name} failed {failed_probes:,} probe(s) ({last_error}){rest}.")
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
-def _same_labels(one: Any, other: Any) -> bool:
-    """Say whether two parts of a reply name the same labels, which one answer never does."""
+class _Interviewer:
+    """Finds the form of request that a suspect takes, and asks in it."""
 
-    def labels(part: Any) -> Any:
-        if isinstance(part, list):
-            return [labels(own) for own in part]
-        return part.get("label", list(part)) if isinstance(part, Mapping) else part
-
-    return bool(labels(one) == labels(other)) and not isinstance(one, int | float)
-
-
-class _Client:
     def __init__(self, endpoint: Endpoint, kind: AnswerKind[Any], progress: Progress) -> None:
-        self._endpoint, self._kind, self._progress = endpoint, kind, progress
-        self._opener = urllib.request.build_opener(_NoRedirects)
-        self._headers = {"Content-Type": "application/json"}
-        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
-        if self._token:
-            if not (self._token.isascii() and self._token.isprintable()):
-                raise InputError(
-                    f"{TOKEN_VARIABLE} holds characters that no token has. Set it again."
-                )
-            self._headers["Authorization"] = f"Bearer {self._token}"
-        self._next, self._waited = 0.0, 0.0
-        self._admitted = False
-        self._pair_form: int | None = None
+        self.sender = _Sender(endpoint, progress)
+        self._suspect = Suspect(endpoint.url, kind, endpoint.model)
+        self._pair_form: SuspectForm | None = None
+        """The first form that worked for a pair. Another could be read as two single texts."""
 
-    def ask(self, query: Query) -> Any:
-        """A pair keeps to the first form that works: to other servers, an array is two texts."""
-        bodies = list(enumerate(self._bodies(query)))
-        if query.pair is not None and self._pair_form is not None:
-            bodies = [bodies[self._pair_form]]
+    def batches(self, probes: Mapping[str, Query]) -> list[tuple[str, ...]]:
+        """Divide the probes among requests, and return the ids in each."""
+        if not probes:
+            return []
+        first_probe = next(iter(probes.values()))
+        return suspect_forms(self._suspect, first_probe)[0].batches(probes)
+
+    def ask(self, queries: Sequence[Query]) -> list[Any]:
+        """Return the reply to each query of a batch, trying each form until one is taken."""
+        first = queries[0]
+        is_pair = first.pair is not None
+        if is_pair and self._pair_form:
+            forms = [self._pair_form]
+        else:
+            forms = suspect_forms(self._suspect, first)
         refusals = []
-        for form, body in bodies:
+        for form in forms:
+            is_fallback = form is not forms[0]
             try:
-                if query.pair is not None and self._pair_form is None:
-                    self._check_read_as_one(form, query)
-                reply = self.post(body, query)
+                if is_pair and is_fallback:
+                    self._check_pair_is_read_as_one(form, first)
+                parts = form.split(self.sender.send(form, queries), len(queries))
             except _NoReplyError as error:
-                if error.status not in _BAD_BODY:
+                if error.status not in _BAD_BODY_STATUSES:
                     raise
                 refusals.append(error)
                 continue
-            if refusals and not self._is_usable(reply):
+            if is_fallback and not self._is_usable(parts[0]):
                 continue
-            if query.pair is not None:
+            if is_pair:
                 self._pair_form = form
-            return reply
-        raise _NoReplyError("; ".join(dict.fromkeys(map(str, refusals))), refusals[0].status)
+            return parts
+        problems = dict.fromkeys(str(refusal) for refusal in refusals)
+        raise _NoReplyError("; ".join(problems), refusals[0].status)
 
-    def _check_read_as_one(self, form: int, query: Query) -> None:
+    def _check_pair_is_read_as_one(self, form: SuspectForm, query: Query) -> None:
         """Send one text twice. A server that reads them as two texts gives two equal answers."""
-        if not self._kind.fixed_classes or form == 0:
-            return
-        twin = Query(query.text, query.text)
-        reply = self.post(self._bodies(twin)[form], twin)
+        reply = self.sender.send(form, [Query(query.text, query.text)])
         while isinstance(reply, list) and len(reply) == 1:
             reply = reply[0]
-        if isinstance(reply, list) and len(reply) == 2 and _same_labels(*reply):
-            raise _NoReplyError("it reads a pair as two single texts", _BAD_BODY[0])
-
-    def pause(self, seconds: float) -> None:
-        self._next = time.monotonic() + max(seconds, 1 / self._endpoint.rate_limit)
-
-    def _bodies(self, query: Query) -> list[dict[str, Any]]:
-        """The Inference API's, then text-embeddings-inference's, which cuts only when asked."""
-        inputs = [query.text] if query.pair is None else [[query.texts], query.texts]
-        others: list[dict[str, Any]] = [{"inputs": each, "truncate": True} for each in inputs]
-        if query.pair is not None:
-            # Hugging Face's own container takes a named pair only inside a list.
-            named = self._kind.request(query)
-            others.insert(0, named | {"inputs": [named["inputs"]]})
-        return [self._kind.request(query), *(others if self._kind.fixed_classes else ())]
+        if isinstance(reply, list) and len(reply) == 2 and _name_same_labels(*reply):
+            raise _NoReplyError("it reads a pair as two single texts", _BAD_BODY_STATUSES[0])
 
     def _is_usable(self, reply: Any) -> bool:
         try:
-            self._kind.parse_reply(reply)
+            self._suspect.kind.parse_reply(reply)
         except (KeyError, ValueError, OverflowError, RecursionError):
             return False
         return True
 
-    def post(self, body: dict[str, Any], query: Query) -> Any:
-        attempt = 0
-        while True:
-            time.sleep(max(0.0, self._next - time.monotonic()))
-            self.pause(0)
-            try:
-                return self._send(body, query)
-            except _NoReplyError as error:
-                if error.status == 503 and self._waited < COLD_START_SECONDS:
-                    self._await_start(error)
-                    continue
-                attempt += 1
-                if not error.may_pass:
-                    raise
-                wait = max(error.wait, 2**attempt / self._endpoint.rate_limit)
-                self.pause(min(wait, _LONGEST_WAIT))
-                if attempt == ATTEMPTS:
-                    raise
 
-    def _await_start(self, error: _NoReplyError) -> None:
-        if not self._waited:
+def _name_same_labels(one: Any, other: Any) -> bool:
+    """Say whether two parts of a reply name the same labels, which one answer never does."""
+
+    def labels(part: Any) -> Any:
+        if isinstance(part, list):
+            return [labels(item) for item in part]
+        if isinstance(part, Mapping):
+            return part.get("label", list(part))
+        return part
+
+    return bool(labels(one) == labels(other)) and not isinstance(one, int | float)
+
+
+class _Sender:
+    """Sends requests within the rate limit, retries them, and keeps secrets out of their errors."""
+
+    def __init__(self, endpoint: Endpoint, progress: Progress) -> None:
+        self._endpoint = endpoint
+        self._progress = progress
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise InputError(f"{TOKEN_VARIABLE} holds characters that no token has. Set it again.")
+        self._headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        self._next_request_at = 0.0
+        self._cold_start_waited = 0.0
+        self._was_admitted = False
+        # Both wait through `pause`, so that a wait also holds back the next probe.
+        self._through_cold_start = Retrying(
+            retry=retry_if_exception(self._is_cold_start),
+            wait=self._cold_start_wait,
+            sleep=self.pause,
+        )
+        self._with_backoff = Retrying(
+            retry=retry_if_exception(_is_temporary),
+            stop=stop_after_attempt(ATTEMPTS),
+            wait=self._backoff,
+            sleep=self.pause,
+            retry_error_callback=self._give_up,
+        )
+
+    def send(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
+        """Return the reply's JSON. Waiting for a server to start uses up no attempt."""
+        return self._with_backoff(self._through_cold_start, self._send_once, form, queries)
+
+    def pause(self, seconds: float) -> None:
+        """Hold the next request back for this long, or for longer if the rate limit says so."""
+        self._next_request_at = time.monotonic() + max(seconds, 1 / self._endpoint.rate_limit)
+
+    def _backoff(self, retry: RetryCallState) -> float:
+        doubling = 2.0**retry.attempt_number / self._endpoint.rate_limit
+        return min(max(_last_error(retry).retry_after, doubling), _LONGEST_WAIT)
+
+    def _give_up(self, retry: RetryCallState) -> NoReturn:
+        self.pause(self._backoff(retry))
+        raise _last_error(retry)
+
+    def _is_cold_start(self, error: BaseException) -> bool:
+        is_unavailable = isinstance(error, _NoReplyError) and error.status == 503
+        return is_unavailable and self._cold_start_waited < COLD_START_SECONDS
+
+    def _cold_start_wait(self, retry: RetryCallState) -> float:
+        """Return a wait that grows by a tenth each time, and count it toward the limit."""
+        error = _last_error(retry)
+        if not self._cold_start_waited:
             self._progress.notice(
                 f"{self._endpoint.name} is not ready ({error}). Waiting for up to "
                 f"{COLD_START_SECONDS / 60:g} minutes."
             )
-        wait = min(max(error.wait, 1 + self._waited / 10), _LONGEST_WAIT)
-        self._waited += wait
-        self.pause(wait)
+        wait = min(max(error.retry_after, 1 + self._cold_start_waited / 10), _LONGEST_WAIT)
+        self._cold_start_waited += wait
+        return wait
 
-    def _send(self, body: dict[str, Any], query: Query) -> Any:
-        endpoint = self._endpoint
-        request = urllib.request.Request(endpoint.url, json.dumps(body).encode(), self._headers)
+    def _send_once(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
+        time.sleep(max(0.0, self._next_request_at - time.monotonic()))
+        self.pause(0)
+        body = json.dumps(form.body(queries)).encode()
+        max_bytes = MAX_REPLY_BYTES * form.max_reply_megabytes
+        timeout = self._endpoint.timeout
         try:
-            with self._opener.open(request, timeout=endpoint.timeout) as response:
-                self._admitted = True
-                content = self._read(response)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise self._refusal(error, query) from None
-        except (OSError, http.client.HTTPException) as error:
-            raise _NoReplyError(self._shown(first_line(error), query)) from None
+            with client.post(self._endpoint.url, body, self._headers, timeout) as response:
+                if not response.is_success:
+                    raise self._refusal(response, max_bytes, queries)
+                self._was_admitted = True
+                content = client.read_body(response, max_bytes, timeout)
+        except client.ReplyTooLargeError:
+            raise _NoReplyError(f"a reply of over {form.max_reply_megabytes} MB", 200) from None
+        except client.CONNECTION_ERRORS as error:
+            raise _NoReplyError(self._redact(first_line(error), queries)) from None
         try:
             reply = plain_reply(json.loads(content))
         except (ValueError, RecursionError):
             raise _NoReplyError("a reply that is not usable JSON", 200) from None
         if isinstance(reply, Mapping) and isinstance(reply.get("error"), str) and reply["error"]:
-            raise _NoReplyError(self._shown(reply["error"], query))
+            raise _NoReplyError(self._redact(reply["error"], queries))
         return reply
 
-    def _refusal(self, error: urllib.error.HTTPError, query: Query) -> Exception:
-        said = ""
-        with suppress(OSError, http.client.HTTPException, _NoReplyError):
-            said = self._read(error).decode(errors="replace")
+    def _refusal(
+        self, response: httpx.Response, max_bytes: int, queries: Sequence[Query]
+    ) -> Exception:
+        """Return the error for a status that is no success, with the server's own reason."""
+        reason = ""
+        with suppress(client.ReplyTooLargeError, *client.CONNECTION_ERRORS):
+            content = client.read_body(response, max_bytes, self._endpoint.timeout)
+            reason = content.decode(errors="replace")
         with suppress(ValueError, RecursionError, TypeError, StopIteration):
-            fields = json.loads(said)
-            said = next(str(fields[key]) for key in ("error", "detail", "message") if key in fields)
-        problem = ": ".join(filter(None, [f"HTTP {error.code}", self._shown(said, query)]))
-        if error.code in (401, 403) and not self._admitted:
+            fields = json.loads(reason)
+            keys = ("error", "detail", "message")
+            reason = next(str(fields[key]) for key in keys if key in fields)
+        status = response.status_code
+        problem = f"HTTP {status}"
+        if reason := self._redact(reason, queries):
+            problem += f": {reason}"
+        if status in (401, 403) and not self._was_admitted:
             return InputError(
                 f"{self._endpoint.name} refused access ({problem}). Put a token that it issued "
                 f"to you in {TOKEN_VARIABLE}."
             )
-        asked = error.headers.get("Retry-After", "")
-        return _NoReplyError(problem, error.code, float(asked) if asked.isdecimal() else 0)
+        return _NoReplyError(problem, status, client.retry_after(response))
 
-    def _shown(self, said: str, query: Query) -> str:
-        """It goes into the saved report, so it must not repeat the probe or a secret."""
-        secrets = [self._token, self._endpoint.url.partition("?")[2], *query.texts]
-        for secret in filter(None, secrets):
+    def _redact(self, message: str, queries: Sequence[Query]) -> str:
+        """Remove the probes and any secret from a server's words, which go into the report."""
+        query_string = self._endpoint.url.partition("?")[2]
+        texts = [text for query in queries for text in query.texts]
+        for secret in (self._token, query_string, *texts):
+            if not secret:
+                continue
             for written in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]):
-                said = said.replace(written, "...")
-        return printable(" ".join(said.split())[:200]).rstrip(".")
+                message = message.replace(written, "...")
+        return printable(" ".join(message.split())[:200]).rstrip(".")
 
-    def _read(self, response: Any) -> bytes:
-        """The socket's timeout is for each read, so a dripping reply needs a deadline too."""
-        content, deadline = b"", time.monotonic() + self._endpoint.timeout
-        while chunk := response.read1(2**16):
-            content += chunk
-            if len(content) > MAX_REPLY_BYTES * (most := BATCH if self._kind is EMBEDDING else 1):
-                raise _NoReplyError(f"a reply of over {most} MB", 200)
-            if time.monotonic() > deadline:
-                raise TimeoutError("timed out")
-        return content
+
+def _last_error(retry: RetryCallState) -> _NoReplyError:
+    assert retry.outcome is not None
+    return cast(_NoReplyError, retry.outcome.exception())

@@ -1,0 +1,1 @@
+"""The HTTP APIs that nlpaudit serves, proxies and verifies through. Start at `table.py`."""

@@ -1,0 +1,181 @@
+"""What every API uses to read a customer's request. A bad request raises `Refusal`."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, cast
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from nlpaudit.apis.refusals import Refusal, too_many_inputs
+from nlpaudit.model.run.runner import NetworkModel
+from nlpaudit.tasks.answer_kind import Served
+from nlpaudit.tasks.embedding.answer import EMBEDDING
+from nlpaudit.tasks.embedding.task import Embed
+from nlpaudit.types import Query
+
+MAX_DEPTH = 8
+"""How deep a body's JSON may be nested. This leaves room above what any route needs."""
+
+EXAMPLE_QUERY = "When did it open?"
+EXAMPLE_DOCUMENTS = ["It opened in 1962.", "It is made of steel."]
+
+# Not `min_length`: a constrained string may not hold half a surrogate pair, and a query may.
+Text = Annotated[str, Field(json_schema_extra={"minLength": 1})]
+OneOrTwoTexts = Annotated[list[Text], Field(min_length=1, max_length=2)]
+TextOrBatch = Annotated[
+    Text | Annotated[list[Text], Field(fail_fast=True)],
+    Field(description="a string, or a list of strings"),
+]
+Count = Annotated[int | None, Field(ge=1, description="a whole number from 1")]
+Flag = Annotated[bool | None, Field(description="true or false")]
+PromptName = Annotated[str | None, Field(description="the name of one of the model's prompts")]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Render = Callable[[Sequence[Served[Any]]], Any]
+"""A function that makes a reply's JSON from the guarded answer to each query."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What a request asks of the model, whichever API it came through."""
+
+    queries: Sequence[Query]
+    render: Render
+    truncate: bool = True
+    keep_end: bool | None = None
+    """Whether to keep the end of a long text, and not its start. None leaves it to the model."""
+    without_model: Callable[[], Any] | None = None
+    """This makes the whole response, for a request that asks nothing of the model."""
+
+
+class JsonObject(pydantic.BaseModel, strict=True):
+    """An object in a body. Each field's description completes the error "... must be"."""
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _check(cls, value: Any, check: Callable[[Any], Any], info: pydantic.ValidationInfo) -> Any:
+        """Refuse the first bad field. pydantic's own message would quote the customer's text."""
+        try:
+            return check(value)
+        except pydantic.ValidationError:
+            expected = cls.model_fields[str(info.field_name)].description
+            raise Refusal("malformed", f'"{info.field_name}" must be {expected}.') from None
+
+
+class RequestBody(JsonObject):
+    """The body of a POST route. A subclass's title and docstring go on the OpenAPI page."""
+
+    examples: ClassVar[dict[str, Any]]
+    """Example bodies for the OpenAPI page, by name."""
+    reply: ClassVar[Any]
+    """The type of the reply, for the OpenAPI page."""
+    batch_key: ClassVar[str] = "inputs"
+    """The field that must be there, and that may hold a batch."""
+
+    # These are text-embeddings-inference's. Its clients also send them to `/`.
+    raw_scores: Flag = None
+    truncation_direction: Annotated[Literal["left", "right", "Left", "Right"] | None, AnyCase] = (
+        Field(None, description="one of: left, right")
+    )
+    truncate: Flag = None
+
+    @abstractmethod
+    def inference(self, model: NetworkModel) -> Inference:
+        """Say what to ask the model and how to write the reply, usually by calling `ask`."""
+
+    def ask(self, queries: Sequence[Query], render: Render) -> Inference:
+        """Return an inference that cuts long texts as this request says."""
+        keep_end = None
+        if self.truncation_direction:
+            keep_end = self.truncation_direction == "left"
+        return Inference(queries, render, self.truncate is not False, keep_end)
+
+
+def as_query(texts: str | list[str]) -> Query:
+    """Make a query of one text or two, and refuse a blank one."""
+    if isinstance(texts, str):
+        texts = [texts]
+    if not all(map(str.strip, texts)):
+        raise Refusal("empty", "An input has no text.")
+    return Query(*texts)
+
+
+AsQuery = AfterValidator(as_query)
+"""This turns a field's text, or its list of two texts, into a query as the body is read."""
+
+
+def as_list(inputs: Any) -> list[Any]:
+    """Return a batch as it is, and a single input as a batch of one."""
+    return inputs if isinstance(inputs, list) else [inputs]
+
+
+def embedding_queries(inputs: str | list[str], model: NetworkModel) -> list[Query]:
+    """Make a query of each text, for a route that only an embedding model can answer."""
+    if model.task.kind is not EMBEDDING:
+        raise Refusal("wrong_model", "This model gives no embeddings. POST to / or /predict.")
+    return [as_query(text) for text in as_list(inputs)]
+
+
+def reranking_queries(query: str, documents: Sequence[str], model: NetworkModel) -> list[Query]:
+    """Pair a query with each document. Any model with one output can rank them."""
+    if len(model.task.labels) != 1 or model.task.kind.per_token:
+        raise Refusal("wrong_model", "This model is no reranker. POST to / or /predict.")
+    return [as_query([query, document]) for document in documents]
+
+
+def check_dimensions(dimensions: int | None, model: NetworkModel) -> None:
+    """Refuse a request for longer vectors than an embedding model gives."""
+    if dimensions is None:
+        return
+    available = cast(Embed, model.task).head.dimensions
+    if dimensions > available:
+        raise Refusal("over_limit", f"The model has {available} dimensions.")
+
+
+def with_prompt(queries: list[Query], name: str | None, model: NetworkModel) -> list[Query]:
+    """Put an embedding model's prompt of that name before each query."""
+    if not name:
+        return queries
+    task = cast(Embed, model.task)
+    try:
+        return [task.prompted(query, name) for query in queries]
+    except KeyError:
+        raise Refusal("malformed", "The model has no prompt of that name. See /info.") from None
+
+
+def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> RequestBody:
+    """Read a request's bytes, holding them to the limits before any field is looked at."""
+    too_deep = Refusal("over_limit", f"The JSON is nested more than {MAX_DEPTH} deep.")
+    try:
+        # pydantic's own parser refuses half a surrogate pair and a byte-order mark.
+        document = json.loads(content, parse_constant=int)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        raise Refusal("malformed" if content else "empty", "The body is not valid JSON.") from None
+    key = body_type.batch_key
+    inputs = document.get(key) if isinstance(document, dict) else None
+    # A list of two may be one pair.
+    if isinstance(inputs, list) and len(inputs) > max(2, max_batch):
+        raise too_many_inputs(max_batch)
+    if _is_too_deep(document):
+        raise too_deep
+    if not isinstance(document, dict) or key not in document:
+        raise Refusal("malformed", f'The body must be a JSON object with "{key}".')
+    if inputs == []:
+        raise Refusal("empty", f'"{key}" is empty.')
+    return body_type.model_validate(document)
+
+
+def _is_too_deep(document: Any) -> bool:
+    containers = [document] if isinstance(document, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        inner: list[Any] = []
+        for container in containers:
+            values = container.values() if isinstance(container, dict) else container
+            inner += [value for value in values if isinstance(value, dict | list)]
+        containers = inner
+    return bool(containers)

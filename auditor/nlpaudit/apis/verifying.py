@@ -1,0 +1,119 @@
+"""What every API uses to ask a suspect's server.
+
+A suspect chooses its replies, so nothing here may raise on one, whatever its shape. A reply is only
+divided among its queries. The kind of answer reads each part later, and skips a useless one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from nlpaudit.tasks.answer_kind import AnswerKind
+from nlpaudit.types import Query
+
+BATCH_SIZE = 16
+"""The queries in a batch. It is half of what text-embeddings-inference takes by default."""
+_LIST_KEYS = ("data", "results", "embeddings")
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """What is known of a suspect's server before it is asked anything."""
+
+    url: str
+    kind: AnswerKind[Any]
+    model_name: str | None = None
+    """The model to ask for, at a server that has several."""
+
+    def has_route(self, *paths: str) -> bool:
+        """Say whether the address ends in one of these paths, such as `/rerank`."""
+        return urlsplit(self.url).path.rstrip("/").endswith(paths)
+
+
+class SuspectForm(ABC):
+    """One way to send queries to a suspect. By default, each has a request of its own."""
+
+    is_guess: ClassVar[bool] = False
+    """Whether to try this form only if no API recognises the address, among other guesses."""
+    batch_size: ClassVar[int] = 1
+    max_reply_megabytes: ClassVar[int] = 1
+
+    def __init__(self, suspect: Suspect) -> None:
+        self.suspect = suspect
+
+    @abstractmethod
+    def fits(self, query: Query) -> bool:
+        """Say whether this form suits the suspect's address, its kind of answer and the query."""
+
+    @abstractmethod
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        """Write the JSON of one request."""
+
+    def split(self, reply: Any, count: int) -> list[Any]:
+        """Return the part of the reply for each of `count` queries, or None where there is none."""
+        return [reply]
+
+    def batch_group(self, query: Query) -> str:
+        """Return what all the queries of one request must have in common."""
+        return ""
+
+    def batches(self, probes: Mapping[str, Query]) -> list[tuple[str, ...]]:
+        """Divide the probes among requests, and return the ids in each."""
+        groups: dict[str, list[str]] = {}
+        for probe_id, query in probes.items():
+            groups.setdefault(self.batch_group(query), []).append(probe_id)
+        batches = []
+        for group in groups.values():
+            for start in range(0, len(group), self.batch_size):
+                batches.append(tuple(group[start : start + self.batch_size]))
+        return batches
+
+
+class BatchForm(SuspectForm):
+    """A form whose reply lists a result for each query, in order or with an `index`."""
+
+    batch_size = BATCH_SIZE
+
+    def split(self, reply: Any, count: int) -> list[Any]:
+        parts: list[Any] = [None] * count
+        for position, result in enumerate(_results(reply)[:count]):
+            index, part = self.locate(position, result)
+            if isinstance(index, int) and 0 <= index < count:
+                parts[index] = part
+        return parts
+
+    def locate(self, position: int, result: Any) -> tuple[Any, Any]:
+        """Return the index of the query that a result claims to answer, and what to keep of it."""
+        if isinstance(result, Mapping):
+            return result.get("index", position), result
+        return position, result
+
+
+class EmbeddingForm(BatchForm):
+    """A batch of texts to embed. Each vector may take as much room as any other whole reply."""
+
+    max_reply_megabytes = BATCH_SIZE
+
+
+class RerankingForm(BatchForm):
+    """A query with its documents. They go together, since the reply may give only their order."""
+
+    def batch_group(self, query: Query) -> str:
+        return query.text
+
+    def locate(self, position: int, result: Any) -> tuple[Any, Any]:
+        if isinstance(result, int):
+            return result, {"rank": position}
+        index, _ = super().locate(position, result)
+        if isinstance(result, Mapping) and result.keys() & {"score", "relevance_score"}:
+            return index, result
+        return index, {"rank": position}
+
+
+def _results(reply: Any) -> list[Any]:
+    """Find the list in a reply. A suspect that takes one API's request may answer in another's."""
+    if isinstance(reply, Mapping):
+        reply = next((reply[key] for key in _LIST_KEYS if key in reply), None)
+    return reply if isinstance(reply, list) else []
