@@ -16,14 +16,16 @@ from nlpaudit.model.answers import Oracle
 from nlpaudit.model.health import score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.load.student import Student
-from nlpaudit.protection.guarded import GuardedModel, OwnerSetup, VictimOutputs, guarding
+from nlpaudit.protection.guarded import GuardedModel, OwnerSetup, guarding
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.queries.sources import Sources
+from nlpaudit.thieves.stealing import steal
+from nlpaudit.thieves.theft import ThiefResources
 from nlpaudit.thieves.thief import Thief, Training
 from nlpaudit.thieves.trainers.base import Trainer, TrainingContext
 from nlpaudit.thieves.trainers.methods import make_trainer
-from nlpaudit.thieves.tricks import ThiefResources, steal
+from nlpaudit.thieves.victim import VictimOutputs
 from nlpaudit.watermark import manage
 from nlpaudit.watermark.files import KEY_VARIABLE
 from nlpaudit_watermark.marks.rules import Rules

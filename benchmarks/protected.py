@@ -22,7 +22,6 @@ from nlpaudit.protection.guarded import (
     Defence,
     GuardedModel,
     OwnerSetup,
-    VictimOutputs,
     guarding,
     scratch_workspace,
 )
@@ -34,8 +33,9 @@ from nlpaudit.thieves.jobs.job import Compute
 from nlpaudit.thieves.overlap import Overlap
 from nlpaudit.thieves.queries.sources import Sources
 from nlpaudit.thieves.runner import Runner
+from nlpaudit.thieves.stealing import equip, steal
 from nlpaudit.thieves.thief import E5, Thief, Training, parse_thief
-from nlpaudit.thieves.tricks import equip, steal
+from nlpaudit.thieves.victim import VictimOutputs
 from nlpaudit.watermark.files import find_policy
 from nlpaudit.watermark.signature.changed_labels import Changes
 from nlpaudit.watermark.signature.cost import sign_all

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,9 +11,8 @@ from typing import Any
 
 from nlpaudit.detector import files as detector_files
 from nlpaudit.guard import Guard
-from nlpaudit.model.answers import Oracle
-from nlpaudit.model.run.runner import Output
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.thieves.victim import VictimOutputs
 from nlpaudit.types import Answer, Query
 from nlpaudit.watermark import files as watermark_files
 from nlpaudit.watermark.marks.ledger import Ledger
@@ -22,9 +21,6 @@ from nlpaudit_detectors.monitor import Sensitivity
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
-
-Row = tuple[list[int], Output]
-"""A query's token ids, and what the model made of them."""
 
 
 @dataclass(frozen=True)
@@ -139,35 +135,6 @@ def guarding(space: Workspace, owner: OwnerSetup, hide_delay: bool = False) -> I
             yield guard
     finally:
         log.removeFilter(not_an_alert)
-
-
-class VictimOutputs:
-    """What the guard needs of each query, held in memory. Calling it gives the true answers."""
-
-    def __init__(self, oracle: Oracle, known: Mapping[Query, Row] | None = None) -> None:
-        self._oracle, self._known = oracle, dict(known or {})
-
-    def rows(self, queries: Sequence[Query], title: str = "Labelling") -> list[Row]:
-        if new := [query for query in queries if query not in self._known]:
-            for query, output in zip(new, self._oracle.outputs(new, title), strict=True):
-                self._known[query] = self._oracle.model.token_ids(query), output
-        return [self._known[query] for query in queries]
-
-    def only(self, queries: Sequence[Query], title: str) -> "VictimOutputs":
-        """Give a part that is small enough to send to a worker, which can ask nothing else."""
-        rows = self.rows(queries, title)
-        return VictimOutputs(self._oracle, dict(zip(queries, rows, strict=True)))
-
-    def only_answers(self, queries: Sequence[Query], title: str) -> "VictimOutputs":
-        """Give such a part for a thief who meets no guard, and so needs no features."""
-        rows: list[Row] = [([], Output(answer)) for answer in self._oracle.ask(queries, title)]
-        return VictimOutputs(self._oracle, dict(zip(queries, rows, strict=True)))
-
-    def __call__(self, queries: Sequence[Query]) -> list[Answer]:
-        return [output.answer for _, output in self.rows(queries)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_known": self._known}
 
 
 @dataclass

@@ -1,8 +1,8 @@
-"""Plays one theft, from the first query to the verdict. It runs in any process."""
+"""This puts the real guard between a simulated thief and the model, and then tests the copy."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from nlpaudit.progress import Notices
@@ -10,35 +10,37 @@ from nlpaudit.protection.guarded import (
     Defence,
     GuardedModel,
     OwnerSetup,
-    VictimOutputs,
     guarding,
     scratch_workspace,
 )
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ALPHA
+from nlpaudit.storage.files import typed
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.judging import judge
 from nlpaudit.thieves.outcome import Quality
-from nlpaudit.thieves.runner import Result
+from nlpaudit.thieves.simulation import Played
+from nlpaudit.thieves.staging import DefendedCopy, Staged
+from nlpaudit.thieves.stealing import steal, tricks_of
 from nlpaudit.thieves.thief import Thief
 from nlpaudit.thieves.trainers.base import Copy, Trainer
-from nlpaudit.thieves.tricks import ThiefResources, at_random_on, steal
+from nlpaudit.thieves.tricks.serving import at_random_on
 from nlpaudit.types import Answer, Api, Query
 from nlpaudit.watermark.verification.case import Case, open_case
 from nlpaudit.watermark.verification.suspects import SuspectReplies
 from nlpaudit.watermark.verification.verdict import decide
 
-SPREAD = 5
-"""The queries that a spreading thief sends from each account."""
 UNGUARDED_COPY = "an unguarded copy"
-INNOCENTS = ("the victim", UNGUARDED_COPY, "a random model")
+THE_VICTIM = "the victim"
+RANDOM_MODEL = "a random model"
+INNOCENTS = (THE_VICTIM, UNGUARDED_COPY, RANDOM_MODEL)
 
 
 @dataclass(frozen=True)
 class Defended:
-    """The guard that stands between a thief and the model."""
+    """This is the `Defender` that `protect`, `drill` and the tour hand to the simulation."""
 
     owner: OwnerSetup
     defence: Defence
@@ -58,92 +60,129 @@ class Defended:
         how = self.key, self.batch, self.has_customer, self.innocents
         return [self.owner.identity(self.defence), how]
 
-
-@dataclass(frozen=True)
-class Staged:
-    """A theft with all that it needs to be played on another machine."""
-
-    thief: Thief
-    resources: ThiefResources
-    victim: VictimOutputs
-    evaluation: Mapping[Query, Answer]
-    """The rows that the copy is judged on, with the model's true answers."""
-    defended: Defended | None = None
-    wanted_answers: Sequence[Query] = ()
-    """The result holds the copy's answers to these."""
-    probe_answers: Mapping[Query, Answer] = field(default_factory=dict)
-    """The model's answers to the signature's probes. Only the innocents need them."""
-    save: bool = False
+    @property
+    def is_a_check(self) -> bool:
+        return bool(self.innocents)
 
     @property
-    def queries(self) -> list[Query]:
-        """List the queries that the student will read."""
-        own = self.resources
-        sent = [*own.sent, *dict(own.own_data), *own.fresh]
-        return [*self.evaluation, *self.wanted_answers, *sent]
+    def probes(self) -> list[Query]:
+        """List the signature's probes, if the victim itself is to be tested on them."""
+        if THE_VICTIM not in self.innocents or self.owner.signature is None:
+            return []
+        specs = self.owner.signature.spec.with_earlier
+        return [Query(*texts) for spec in specs for texts in spec.texts]
+
+    def play(self, staged: Staged, trainer: Trainer) -> DefendedCopy:
+        """Serve the customer and the thief through the guard, and test the copy as a suspect."""
+        thief = staged.thief
+        task = trainer.task
+        tricks = tricks_of(thief)
+        # Only a thief who times replies can tell that the delay is hidden, and it costs time.
+        hide_delay = any(trick.times_replies for trick in tricks)
+        per_account = min(
+            (trick.queries_per_account for trick in tricks if trick.queries_per_account),
+            default=None,
+        )
+        customer_paid = None
+        with self._open_workspace() as space:
+            with guarding(space, self.owner, hide_delay) as guard:
+                if self.has_customer:
+                    customer = GuardedModel(guard, staged.victim, "customer", batch=self.batch)
+                    customer_paid = honest_cost(task, customer, list(staged.evaluation))
+                api = GuardedModel(guard, staged.victim, "thief", per_account, self.batch)
+                if self.innocents:
+                    # The ledger gets a theft's records, and the copy sees none of the replies.
+                    api(staged.resources.queries)
+                    copy = steal(thief, staged.victim, trainer, staged.resources)
+                else:
+                    copy = steal(thief, api, trainer, staged.resources)
+            case = open_case(space, (), None)
+        if self.innocents:
+            models = _innocent_models(staged, copy)
+            cells = [self._test(staged, task, case, name, models[name]) for name in self.innocents]
+        else:
+            cell = self._test(staged, task, case, thief.name, copy)
+            cells = [replace(cell, alert_after=api.alert_after)]
+        quality = cells[-1].quality
+        assert quality is not None
+        return DefendedCopy(copy, quality, asdict(_Findings(cells, customer_paid)))
+
+    def _open_workspace(self) -> AbstractContextManager[Workspace]:
+        if self.workspace:
+            return nullcontext(self.workspace)
+        return scratch_workspace(self.owner, self.defence, self.key)
+
+    def _test(self, staged: Staged, task: Task[Any], case: Case, name: str, api: Api) -> Cell:
+        """Test a model as `audit watermark verify` would, and judge it as a copy."""
+        thief = staged.thief
+        probes = case.probes
+        answers = zip(probes, api(list(probes.values())), strict=True)
+        by_probe = {probe: answer.to_json() for probe, answer in answers}
+        replies = SuspectReplies({"name": name}, by_probe)
+        on_scores = decide(case, replies, ALPHA, False, Notices(None))
+        on_labels = decide(case, replies, ALPHA, True, Notices(None))
+        true = list(staged.evaluation.values())
+        given = api(list(staged.evaluation))
+        signature = on_scores.signature
+        return Cell(
+            thief=name,
+            defence="",
+            source=thief.source,
+            student=thief.training.student,
+            method=thief.training.method,
+            tricks=list(thief.tricks),
+            budget=thief.budget,
+            queries=len(staged.resources.sent),
+            agreement=Rate.of(task.unit_agreement(true, given)),
+            quality=judge(task, true, given),
+            alert_after=None,
+            verdict=on_scores.verdict,
+            p_value=on_scores.p_value,
+            marks_p_value=on_scores.marks_p_value if self.defence.rate else None,
+            signature_p_value=signature.p_value if signature else None,
+            labels_p_value=on_labels.p_value,
+            signature_z=signature.z if signature else None,
+        )
 
 
 @dataclass(frozen=True)
-class Measured:
-    """What a theft came to, in a form that can be kept."""
+class _Findings:
+    """This is the part of a theft's kept result that the guard adds."""
 
-    quality: Quality | None
-    answers: list[dict[str, Any]]
     cells: list[Cell]
-    """The test of the copy, or of each innocent. It is empty without a guard."""
-    customer: HonestCost | None = None
+    customer: HonestCost | None
 
 
-def play(staged: Staged, trainer: Trainer) -> Result:
-    cells: list[Cell] = []
-    customer = None
-    if staged.defended:
-        copy, cells, customer = _through_the_guard(staged, staged.defended, trainer)
-    else:
-        copy = steal(staged.thief, staged.victim, trainer, staged.resources)
-    # The rows are asked once, as a fine-tuned copy is slow to answer.
-    asked = list(dict.fromkeys([*([] if cells else staged.evaluation), *staged.wanted_answers]))
-    answers = dict(zip(asked, copy(asked), strict=True)) if asked else {}
-    if cells:
-        quality = cells[-1].quality
-    else:
-        given = [answers[query] for query in staged.evaluation]
-        quality = judge(trainer.task, list(staged.evaluation.values()), given)
-    wanted = [answers[query].to_json() for query in staged.wanted_answers]
-    network = copy.network if staged.save else None
-    files = trainer.student.saved(network()) if network else {}
-    return Result(asdict(Measured(quality, wanted, cells, customer)), files)
+@dataclass(frozen=True)
+class DefendedTheft:
+    """This is what a theft through the guard came to."""
+
+    thief: Thief
+    defended: Defended
+    quality: Quality
+    cells: Sequence[Cell]
+    """They hold the test of the copy, or of each innocent model."""
+    customer: HonestCost | None
+
+    @classmethod
+    def of(cls, played: Played) -> "DefendedTheft":
+        """Read the result of an attempt whose defender was a `Defended`."""
+        attempt = played.attempt
+        assert isinstance(attempt.defender, Defended)
+        findings = typed(_Findings, played.findings)
+        return cls(
+            attempt.thief, attempt.defender, played.quality, findings.cells, findings.customer
+        )
 
 
-def _through_the_guard(
-    staged: Staged, defended: Defended, trainer: Trainer
-) -> tuple[Copy, list[Cell], HonestCost | None]:
-    thief, victim, task = staged.thief, staged.victim, trainer.task
-    scratch = scratch_workspace(defended.owner, defended.defence, defended.key)
-    # Only a thief who times replies can tell that the delay is hidden, and it costs time.
-    hide_delay = "drop-slow" in thief.tricks
-    paid = None
-    with nullcontext(defended.workspace) if defended.workspace else scratch as space:
-        with guarding(space, defended.owner, hide_delay) as guard:
-            if defended.has_customer:
-                customer = GuardedModel(guard, victim, "customer", batch=defended.batch)
-                paid = honest_cost(task, customer, list(staged.evaluation))
-            per_account = SPREAD if "spread" in thief.tricks else None
-            api = GuardedModel(guard, victim, "thief", per_account, defended.batch)
-            if defended.innocents:
-                api(staged.resources.queries)
-            copy = steal(thief, victim if defended.innocents else api, trainer, staged.resources)
-        case = open_case(space, (), None)
-    if not defended.innocents:
-        return copy, [_tested(staged, task, case, thief.name, copy, api.alert_after)], paid
+def _innocent_models(staged: Staged, unguarded_copy: Copy) -> dict[str, Api]:
+    """Give each of the `INNOCENTS` by its name."""
 
-    def itself(queries: Sequence[Query]) -> list[Answer]:
-        return [staged.probe_answers.get(query) or victim([query])[0] for query in queries]
+    def victim(queries: Sequence[Query]) -> list[Answer]:
+        return [staged.probe_answers.get(query) or staged.victim([query])[0] for query in queries]
 
-    models: list[Api] = [itself, copy, at_random_on(None, itself, thief.seed)]
-    apis = dict(zip(INNOCENTS, models, strict=True))
-    cells = [_tested(staged, task, case, name, apis[name], None) for name in defended.innocents]
-    return copy, cells, paid
+    random_model = at_random_on(None, victim, staged.thief.seed)
+    return {THE_VICTIM: victim, UNGUARDED_COPY: unguarded_copy, RANDOM_MODEL: random_model}
 
 
 def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query]) -> HonestCost:
@@ -156,37 +195,4 @@ def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query
         wrong=Rate.of(changed + [True] * (len(queries) - len(pairs))),
         score_shift=total_shift / max(1, len(pairs)),
         alert=customer.alert_after is not None,
-    )
-
-
-def _tested(
-    staged: Staged, task: Task[Any], case: Case, name: str, api: Api, alert: int | None
-) -> Cell:
-    assert staged.defended is not None
-    probes, thief = case.probes, staged.thief
-    answers = zip(probes, api(list(probes.values())), strict=True)
-    replies = SuspectReplies({"name": name}, {probe: answer.to_json() for probe, answer in answers})
-    on_scores = decide(case, replies, ALPHA, False, Notices(None))
-    on_labels = decide(case, replies, ALPHA, True, Notices(None))
-    true = list(staged.evaluation.values())
-    given = api(list(staged.evaluation))
-    signature = on_scores.signature
-    return Cell(
-        thief=name,
-        defence="",
-        source=thief.source,
-        student=thief.training.student,
-        method=thief.training.method,
-        tricks=list(thief.tricks),
-        budget=thief.budget,
-        queries=len(staged.resources.sent),
-        agreement=Rate.of(task.unit_agreement(true, given)),
-        quality=judge(task, true, given),
-        alert_after=alert,
-        verdict=on_scores.verdict,
-        p_value=on_scores.p_value,
-        marks_p_value=on_scores.marks_p_value if staged.defended.defence.rate else None,
-        signature_p_value=signature.p_value if signature else None,
-        labels_p_value=on_labels.p_value,
-        signature_z=signature.z if signature else None,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from nlpaudit.errors import AuditError
 from nlpaudit.protection.customers import customer_cost
 from nlpaudit.protection.guarded import Defence, OwnerSetup
-from nlpaudit.protection.playing import Defended
+from nlpaudit.protection.playing import Defended, DefendedTheft
 from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import HigherLimit, Theft
 from nlpaudit.report.base import Skip
@@ -15,8 +15,16 @@ from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, cheapest_working, stan
 from nlpaudit.thieves.lineup import CHEAP, CLEVER, COSTLY, Entry, Lineup, playable
 from nlpaudit.thieves.outcome import ESCAPES, SOMETIMES, TRACED, keys_needed, outcome_of
 from nlpaudit.thieves.simulation import Attempt, Simulation
-from nlpaudit.thieves.thief import BEST, SCAN, VECTOR_TRICKS, Thief, Training
-from nlpaudit.thieves.tricks import obstacle
+from nlpaudit.thieves.stealing import obstacle
+from nlpaudit.thieves.thief import (
+    BEST,
+    CANDIDATES_A_QUERY,
+    FROZEN,
+    SCAN,
+    VECTOR_TRICKS,
+    Thief,
+    Training,
+)
 from nlpaudit.watermark.files import MOST_STRENGTH
 
 _FEWEST_QUERIES = 100
@@ -48,7 +56,7 @@ def thieves_to_play(
         same = [entry for entry in entries if entry.thief.approach == copy.approach]
         entries = [entry for entry in entries if entry not in same]
         thief = same[0].thief if same else _thief_of(copy, name, lineup.plain, budget)
-        tier = CHEAP if thief.training.method in ("probe", "logistic", "adapt") else COSTLY
+        tier = CHEAP if thief.training.method in FROZEN else COSTLY
         entries.insert(sum(entry.tier == CHEAP for entry in entries), Entry(thief, tier))
     return sorted(entries, key=lambda entry: entry.tier != CHEAP)
 
@@ -61,7 +69,7 @@ def _thief_of(copy: KnownCopy, name: str, plain: Thief, budget: int | None) -> T
         training=Training(copy.method, copy.student),
         scores=not copy.labels_only,
         budget=budget or copy.queries,
-        pool=4 * (budget or copy.queries),
+        pool=CANDIDATES_A_QUERY * (budget or copy.queries),
     )
 
 
@@ -158,7 +166,8 @@ class Thefts:
                 # The detector is blind to the key, and with no alert it changes no answer.
                 owner = replace(owner, detector=None)
             defended = Defended(owner, self.defence, key, _BATCH, has_customer=False)
-            cells += self.simulation.play_one(Attempt(thief, defended)).cells
+            played = self.simulation.play_one(Attempt(thief, defended))
+            cells += DefendedTheft.of(played).cells
             found = sum(cell.p_value < ALPHA for cell in cells)
             middle = sorted(cells, key=_score)[len(cells) // 2]
             is_hopeless = found + self.keys - len(cells) < needed

@@ -6,19 +6,19 @@ from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model.inputs import open_inputs
 from nlpaudit.progress import Progress
 from nlpaudit.protection.guarded import Defence, OwnerSetup
-from nlpaudit.protection.playing import Defended
+from nlpaudit.protection.playing import Defended, DefendedTheft
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.files import new_folder
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.jobs.job import Compute
 from nlpaudit.thieves.rows import split_rows
-from nlpaudit.thieves.simulation import Attempt, Played, Simulation
+from nlpaudit.thieves.simulation import Attempt, Simulation
 from nlpaudit.thieves.thief import Thief
 
 
 def stage_theft(
     model: ModelSettings, data: str, thief: Thief, corpus: str, folder: Path, progress: Progress
-) -> Played:
+) -> DefendedTheft:
     """Have the account "customer" send the data, and the account "thief" its own queries."""
     inputs = open_inputs(model, DataSettings(data), progress, features=True, labelled=False)
     victim, space = inputs.loaded, Workspace.at()
@@ -32,4 +32,4 @@ def stage_theft(
         for name, content in played.files.items():
             (draft / name).write_bytes(content)
     simulation.keep_copies("tour")
-    return played
+    return DefendedTheft.of(played)

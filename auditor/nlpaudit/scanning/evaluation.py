@@ -64,7 +64,7 @@ def choose_rows(
         queries = _synthetic(task, reserve, UNEDITED, settings.limit or _CORPUS_ROWS)
         rows = SplitRows([Example(query, None, "the corpus") for query in queries])
     else:
-        shares = plan.has_in_domain and settings.thief_data is None
+        shares = plan.needs_scraped_text and settings.thief_data is None
         rows = split_rows(task, examples, settings.limit, progress, share_with_thief=shares)
     if len(rows.evaluation) < ENOUGH_ROWS:
         shortage = f"There are only {len(rows.evaluation)} different rows to score copies on"

@@ -10,12 +10,12 @@ from nlpaudit.progress import Progress
 from nlpaudit.scanning.settings import ScanSettings, count_queries, with_preset
 from nlpaudit.settings import require_choice
 from nlpaudit.tasks.base import Task
-from nlpaudit.thieves.copies import IN_DOMAIN
-from nlpaudit.thieves.lineup import can_search
-from nlpaudit.thieves.thief import MULTILINGUAL, SEARCHES, Thief, Training
+from nlpaudit.thieves.queries.sources import source_named
+from nlpaudit.thieves.queries.steering import SteeredSource
+from nlpaudit.thieves.stealing import needs_scraped_text
+from nlpaudit.thieves.thief import CANDIDATES_A_QUERY, MULTILINGUAL, SOURCES, Thief, Training
 from nlpaudit_attacks.extraction.generators import Recipe
 
-KINDS = ("random", "wiki", "in-domain", "active", *SEARCHES)
 SUBSETS = ("high", "low", "random")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -26,7 +26,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "starters": {"yes": True, "no": False},
 }
 _ONLY_FOR = {"sampling": "random", "rare": "wiki"}
-_CANDIDATES_A_QUERY = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,17 +46,17 @@ class Plan:
     """Trials that share queries and a student are adjacent, with the smallest budget first."""
 
     @property
-    def has_in_domain(self) -> bool:
-        return any(trial.source == IN_DOMAIN for trial in self.trials)
+    def needs_scraped_text(self) -> bool:
+        return any(map(needs_scraped_text, self.trials))
 
 
 def parse_attack(text: str, task: Task[Any]) -> Trial:
     """A name such as `wiki` or `wiki:replace=1`."""
     name = text.strip().lower()
     kind, *options = name.split(":")
-    require_choice("--attack", kind, KINDS)
-    if kind in SEARCHES and not can_search(task):
-        raise InputError(f"--attack {kind} needs a classifier of single texts. Use wiki or active.")
+    require_choice("--attack", kind, SOURCES)
+    if reason := source_named(kind).obstacle(task):
+        raise InputError(f"--attack {kind} does not suit this model. {reason}")
     if kind not in ("random", "wiki"):
         if options:
             raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
@@ -106,7 +105,7 @@ def make_plan(
     budgets = sorted({count_queries(budget, size) for budget in settings.budgets})
     if settings.pool is not None and settings.pool < budgets[-1]:
         raise InputError(f"--pool must be at least the largest budget, {budgets[-1]:,}.")
-    pool = settings.pool or _CANDIDATES_A_QUERY * budgets[-1]
+    pool = settings.pool or CANDIDATES_A_QUERY * budgets[-1]
     attacks = [replace(a, pool=pool) if a.source == "active" or a.subset else a for a in attacks]
 
     if budgets[0] < 10:
@@ -136,11 +135,13 @@ def _check_options(
 ) -> None:
     """A flag that would be ignored is refused, or the report would seem to cover it."""
     kinds = {attack.source for attack in attacks}
-    if "in-domain" in kinds and settings.thief_data is None and not has_data:
-        raise InputError("--attack in-domain needs real text. Give --data or --thief-data.")
-    if "in-domain" not in kinds and settings.thief_data is not None:
+    scraping = [attack.source for attack in attacks if needs_scraped_text(attack)]
+    if scraping and settings.thief_data is None and not has_data:
+        raise InputError(f"--attack {scraping[0]} needs real text. Give --data or --thief-data.")
+    if not scraping and settings.thief_data is not None:
         raise InputError("--thief-data is for the in-domain attack. Add in-domain to --attack.")
-    if not kinds & {"active", *SEARCHES} and settings.topic:
+    is_steered = any(isinstance(source_named(kind), SteeredSource) for kind in kinds)
+    if settings.topic and not is_steered:
         raise InputError(
             "--topic is for the active, search and written attacks. Add one to --attack."
         )

@@ -27,8 +27,9 @@ from nlpaudit.thieves.copies import IN_DOMAIN
 from nlpaudit.thieves.estimate import Pace
 from nlpaudit.thieves.jobs.dispatch import choose_compute
 from nlpaudit.thieves.simulation import Simulation
+from nlpaudit.thieves.stealing import obstacle
+from nlpaudit.thieves.theft import collect
 from nlpaudit.thieves.thief import Thief
-from nlpaudit.thieves.tricks import collect, obstacle
 
 _HELD_OUT_FOR_VICTIM_RUNS = 500
 
@@ -173,7 +174,7 @@ class Scan:
     def _without_a_textless_thief(self, plan: Plan) -> Plan:
         """Leave the in-domain thief out if the data has too few rows to share with it."""
         reason = obstacle(Thief(source=IN_DOMAIN), self.simulation.sources)
-        if not (reason and plan.has_in_domain) or self._asked.thief_data is not None:
+        if not (reason and plan.needs_scraped_text) or self._asked.thief_data is not None:
             return plan
         if self._asked.attacks:
             raise TooLittleDataError(f"The in-domain thief cannot be played. {reason}")

@@ -14,8 +14,8 @@ from nlpaudit.scanning.result import Gain, Public, Run, Target, standing
 from nlpaudit.scanning.victim_runs import OtherRuns
 from nlpaudit.thieves.runner import Runner
 from nlpaudit.thieves.simulation import Attempt, Played, Simulation
+from nlpaudit.thieves.theft import collect
 from nlpaudit.thieves.thief import Training
-from nlpaudit.thieves.tricks import collect
 
 _HINTS = 200
 """A public model's labels are matched to the victim's on this many answers."""

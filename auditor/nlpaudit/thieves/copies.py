@@ -7,36 +7,28 @@ from typing import NamedTuple
 from nlpaudit.report.base import Report, read_report
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.outcome import Quality
+from nlpaudit.thieves.tables import (
+    NO_TEXT,
+    QUERY_SOURCES,
+    SCRAPED_TEXT,
+    TRAINING_METHODS,
+    WRITTEN_TEXT,
+)
 
 IN_DOMAIN = "in-domain"
-NO_TEXT, WRITTEN_TEXT, SCRAPED_TEXT = "none", "written", "scraped"
 NEEDS = {
     NO_TEXT: "no text of your domain",
     WRITTEN_TEXT: "a language model's text",
     SCRAPED_TEXT: "scraped text like yours",
 }
 """What a thief must have before it starts, from the easiest to get to the hardest."""
-_SENDS = {
-    IN_DOMAIN: "text like yours",
-    "wiki": "garbled prose",
-    "random": "word salad",
-    "fluent": "fluent prose",
-    "active": "picked prose",
-    "search": "searched phrases",
-    "written": "a language model's text",
-}
-_TRAINS = {
-    "probe": "a probe",
-    "logistic": "logistic regression",
-    "finetune": "fine-tuning",
-    "partial": "partial fine-tuning",
-    "distill": "distilling",
-    "adapt": "adapting a public model",
-}
 
 
 def text_needed(source: str) -> str:
-    return {IN_DOMAIN: SCRAPED_TEXT, "written": WRITTEN_TEXT}.get(source, NO_TEXT)
+    """Give the key of `NEEDS` for a source. A saved report may name one that has no row."""
+    if source in QUERY_SOURCES:
+        return QUERY_SOURCES[source].needs
+    return NO_TEXT
 
 
 class Approach(NamedTuple):
@@ -49,7 +41,13 @@ class Approach(NamedTuple):
     tricks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        parts = [_SENDS.get(self.source, self.source), _TRAINS.get(self.method, self.method)]
+        # A saved report may name a source or a method that has no row.
+        source = QUERY_SOURCES.get(self.source)
+        method = TRAINING_METHODS.get(self.method)
+        parts = [
+            source.description if source else self.source,
+            method.description if method else self.method,
+        ]
         if self.labels_only:
             parts.append("only the labels")
         return ", ".join([*parts, *self.tricks])

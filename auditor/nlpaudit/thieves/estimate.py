@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, takewhile
 
 from nlpaudit.thieves.simulation import Simulation
-from nlpaudit.thieves.thief import FROZEN, Thief, Training
+from nlpaudit.thieves.tables import TRAINING_METHODS
+from nlpaudit.thieves.thief import Thief, Training
 from nlpaudit.thieves.trainers.base import Prober
 from nlpaudit.types import Query
 
-_TRAINING_PASSES = {"finetune": 5.0, "partial": 3.0, "distill": 5.5}
-"""A training step takes this many times a frozen encoder's pass, which has less precision."""
 _WRITING_PASSES = 20
 """The default writer takes as long for a query as the plain encoder takes for so many."""
 _TIMED_CHARACTERS = 2000
@@ -57,11 +56,12 @@ class Pace:
             share(text, thief.budget * self.model)
             if thief.source == "written":
                 share("writing", thief.budget * _WRITING_PASSES / 2 * one_pass)
-            if training.method in FROZEN:
+            step_passes = TRAINING_METHODS[training.method].passes
+            if step_passes is None:
                 share((text, training.student), max(thief.budget, thief.pool) * one_pass)
                 share(training.student, scored * one_pass)
             else:
-                passes = _TRAINING_PASSES[training.method] * training.epochs
+                passes = step_passes * training.epochs
                 seconds += (passes * thief.budget + scored) * one_pass
         return seconds + sum(shared.values())
 

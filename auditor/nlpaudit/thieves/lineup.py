@@ -9,6 +9,7 @@ from nlpaudit.errors import AuditError
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.copies import IN_DOMAIN
+from nlpaudit.thieves.queries.search import can_search
 from nlpaudit.thieves.runner import Runner
 from nlpaudit.thieves.thief import (
     CLOZE,
@@ -50,10 +51,6 @@ def plain_thief(task: Task[Any], language: str = ENGLISH) -> Thief:
     if language != ENGLISH:
         return replace(thief, training=Training("probe", MULTILINGUAL), encoders=(MULTILINGUAL,))
     return thief
-
-
-def can_search(task: Task[Any]) -> bool:
-    return task.kind.fixed_classes and not task.fields.pair and task.can(Capability.BARE_LABELS)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The one simulation of thefts, which `scan`, `protect`, `drill` and the tour all use."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,6 @@ from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.loader import Loaded
 from nlpaudit.model.stand_in import stand_in
 from nlpaudit.progress import Progress
-from nlpaudit.protection.guarded import VictimOutputs
-from nlpaudit.protection.playing import INNOCENTS, Defended, Measured, Staged, play
-from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import typed
@@ -27,8 +24,11 @@ from nlpaudit.thieves.overlap import Overlap
 from nlpaudit.thieves.queries.sources import Sources
 from nlpaudit.thieves.rows import SplitRows
 from nlpaudit.thieves.runner import Assignment, Runner
+from nlpaudit.thieves.staging import Defender, Staged, play
+from nlpaudit.thieves.stealing import equip
+from nlpaudit.thieves.theft import ThiefResources
 from nlpaudit.thieves.thief import Thief
-from nlpaudit.thieves.tricks import ThiefResources, equip
+from nlpaudit.thieves.victim import VictimOutputs
 from nlpaudit.types import Answer, Query, answer_from_json
 from nlpaudit_attacks.extraction.corpus import Corpus
 
@@ -38,7 +38,7 @@ class Attempt:
     """A theft that a command asks for."""
 
     thief: Thief
-    defended: Defended | None = None
+    defender: Defender | None = None
     queries: Sequence[Query] | None = None
     """What it sends, if the command has chosen that for it."""
     wanted_answers: Sequence[Query] = ()
@@ -53,8 +53,8 @@ class Played:
     quality: Quality
     answers: Sequence[Answer]
     """The copy's answers to the attempt's `wanted_answers`."""
-    cells: Sequence[Cell]
-    customer: HonestCost | None
+    findings: Mapping[str, Any]
+    """What the attempt's defender saw, as JSON."""
     files: dict[str, bytes]
     key: str
     """A digest of all that decided the copy."""
@@ -116,15 +116,16 @@ class Simulation:
                 yield Assignment(play, staged, staged.thief, staged.queries, self._identity(staged))
 
         for assignment, result in self.runner.run(assignments(), reuse):
-            staged, measured = assignment.argument, typed(Measured, result.value)
-            assert measured.quality is not None
+            staged = assignment.argument
+            findings = dict(result.value)
+            quality = typed(Quality, findings.pop("quality"))
+            answers = [answer_from_json(answer) for answer in findings.pop("answers")]
             played = Played(
                 attempt=by_staging[id(staged)],
                 sent=staged.resources.sent,
-                quality=measured.quality,
-                answers=[answer_from_json(answer) for answer in measured.answers],
-                cells=measured.cells,
-                customer=measured.customer,
+                quality=quality,
+                answers=answers,
+                findings=findings,
                 files=dict(result.files),
                 key=self.runner.key(assignment),
             )
@@ -150,8 +151,9 @@ class Simulation:
             )
 
     def _note(self, played: Played) -> None:
-        thief, defended = played.attempt.thief, played.attempt.defended
-        is_a_check = played.attempt.queries is not None or (defended and defended.innocents)
+        thief = played.attempt.thief
+        defender = played.attempt.defender
+        is_a_check = played.attempt.queries is not None or (defender and defender.is_a_check)
         if played.sent and not is_a_check:
             copy = KnownCopy(
                 command="",
@@ -163,11 +165,12 @@ class Simulation:
             self._copies.append(copy)
 
     def _staged(self, attempt: Attempt) -> Staged:
-        thief, defended = attempt.thief, attempt.defended
+        thief = attempt.thief
+        defender = attempt.defender
         resources = self._equipped(attempt)
         title = f"Labelling {thief.source} queries"
-        if defended:
-            customers = self.queries if defended.has_customer else []
+        if defender:
+            customers = self.queries if defender.has_customer else []
             victim = self._outputs.only([*customers, *resources.sent], title)
         else:
             victim = self._outputs.only_answers(resources.sent, title)
@@ -176,9 +179,9 @@ class Simulation:
             resources=resources,
             victim=victim,
             evaluation=dict(zip(self.queries, self.answers, strict=True)),
-            defended=defended,
+            defender=defender,
             wanted_answers=attempt.wanted_answers,
-            probe_answers=self._probe_answers(defended),
+            probe_answers=self._probe_answers(defender),
             save=attempt.save,
         )
 
@@ -191,11 +194,10 @@ class Simulation:
             self._resources = attempt.thief, resources
         return self._resources[1]
 
-    def _probe_answers(self, defended: Defended | None) -> dict[Query, Answer]:
-        if not (defended and INNOCENTS[0] in defended.innocents and defended.owner.signature):
+    def _probe_answers(self, defender: Defender | None) -> dict[Query, Answer]:
+        probes = defender.probes if defender else ()
+        if not probes:
             return {}
-        specs = defended.owner.signature.spec.with_earlier
-        probes = [Query(*texts) for spec in specs for texts in spec.texts]
         return dict(zip(probes, self.quick.ask(probes, "Answering the probes"), strict=True))
 
     def _identity(self, staged: Staged) -> list[Any]:
@@ -203,4 +205,4 @@ class Simulation:
         models = self.oracle.model.fingerprint, self.quick.model.fingerprint
         sizes = len(staged.evaluation), len(staged.wanted_answers), len(staged.resources.queries)
         habits = thief.decimals, thief.refused, thief.encoders, thief.base
-        return [models, sizes, habits, staged.defended and staged.defended.identity]
+        return [models, sizes, habits, staged.defender and staged.defender.identity]

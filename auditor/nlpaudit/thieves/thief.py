@@ -5,10 +5,11 @@ from pathlib import Path
 
 from nlpaudit.errors import InputError
 from nlpaudit.thieves.copies import Approach
+from nlpaudit.thieves.tables import QUERY_SOURCES, TRAINING_METHODS, TRICKS
 from nlpaudit_attacks.extraction.generators import Recipe
 
-METHODS = ("probe", "partial", "finetune", "distill", "adapt", "logistic")
-FROZEN = ("probe", "adapt", "logistic")
+METHODS = tuple(TRAINING_METHODS)
+FROZEN = tuple(name for name, row in TRAINING_METHODS.items() if row.passes is None)
 """The methods that train only a head."""
 JOIN, CLOZE, PAIRS = "+", "cloze:", "pairs:"
 """In a probe's student: between encoders, and before one that is read in another way."""
@@ -22,20 +23,20 @@ PUBLIC_ENCODERS = (E5, MINILM)
 """The signature is made of what these can learn, and a thief who has read this knows it."""
 
 SEARCHES = ("search", "written")
-"""The sources that go by the answers so far. In the second, a language model writes half."""
-SOURCES = ("wiki", "random", "fluent", "in-domain", *SEARCHES)
-TRICKS = (
-    *("spread", "ask-twice", "drop-slow", "drop-hard"),
-    *("noisy", "fine-tune", "re-extract", "evasive", "read-out", "regress-out"),
-)
-VECTOR_TRICKS = ("rotate", "halve", "drop-top", "whiten")
+"""These sources search for every class. In the second, a language model writes half."""
+SOURCES = tuple(QUERY_SOURCES)
+CANDIDATES_A_QUERY = 4
+"""This is a judgement: a larger pool gives better picks, and takes the encoder longer to read."""
+VECTOR_TRICKS = tuple(name for name, row in TRICKS.items() if row.for_vectors)
 """What the thief of an embedding model does to the copy's space."""
 SCAN, BEST, LABELS, LOGISTIC = "scan", "best", "labels", "logistic"
-WORDS = (*SOURCES, SCAN, BEST, LOGISTIC, LABELS, *TRICKS, *VECTOR_TRICKS)
+WORDS = (*SOURCES, SCAN, BEST, LOGISTIC, LABELS, *TRICKS)
 THIEVES = (
     *("wiki", "random", "wiki-labels", "random-labels", "fluent", "fluent-labels", "in-domain"),
-    *(*TRICKS, SCAN),
+    *(name for name in TRICKS if name not in VECTOR_TRICKS),
+    SCAN,
 )
+"""A thorough drill plays these."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Thief:
     topic: str | None = None
     """What it guesses that the model is about, if it picks or writes its queries."""
     pool: int = 0
-    """How many candidates the source "active" picks from."""
+    """How many candidates the source "active" picks from. 0 is the usual number for the budget."""
     refused: str = "keep"
     """What it does with the queries that got "no answer": keep, drop or thin them."""
     budget: int = 0
@@ -120,5 +121,5 @@ def parse_thief(name: str, usual: Thief, scans: Thief, best: Thief | None = None
         name=name,
         source=sources[0] if sources else start.source,
         scores=LABELS not in words,
-        tricks=tuple(trick for trick in (*TRICKS, *VECTOR_TRICKS) if trick in words),
+        tricks=tuple(trick for trick in TRICKS if trick in words),
     )

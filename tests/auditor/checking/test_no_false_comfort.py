@@ -17,12 +17,13 @@ from nlpaudit import Guard, Label, ScanSettings
 from nlpaudit.checking.report import gather
 from nlpaudit.checking.theft_ratings import by_thefts
 from nlpaudit.detector.files import read_detector
-from nlpaudit.protection import playing, verdict
-from nlpaudit.protection.drill_result import Cell
+from nlpaudit.protection import verdict
+from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import ProtectReport, Theft
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.thieves import staging
 from nlpaudit.thieves.copies import Approach, KnownCopy, keep_copies
 from nlpaudit.thieves.judging import judge
 from nlpaudit.thieves.outcome import TRACED, USELESS, Quality, outcome_of
@@ -157,16 +158,16 @@ def scan(victim, traffic, corpus, student):
 
 
 def test_a_default_scan_plays_the_everyday_thieves_on_rows_of_their_own(scan, monkeypatch):
-    trained, steal = set(), playing.steal
+    trained, steal = set(), staging.steal
 
     def spying(thief, api, trainer, resources):
         trained.update(query.text for query in resources.queries)
         return steal(thief, api, trainer, resources)
 
-    scored, judged = set(), playing.Staged.queries.fget
-    monkeypatch.setattr(playing, "steal", spying)
+    scored, judged = set(), staging.Staged.queries.fget
+    monkeypatch.setattr(staging, "steal", spying)
     spy = property(lambda own: scored.update(q.text for q in own.evaluation) or judged(own))
-    monkeypatch.setattr(playing.Staged, "queries", spy)
+    monkeypatch.setattr(staging.Staged, "queries", spy)
     texts = list(dict.fromkeys(tiny.customer_sentences(400)))
     report = scan(data=texts)
     played = {(run.attack, run.method, run.labels_only) for run in report.runs}

@@ -9,10 +9,11 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.thieves.overlap import Overlap
-from nlpaudit.thieves.queries.sources import RECIPES, Sources
+from nlpaudit.thieves.queries.sources import Sources
+from nlpaudit.thieves.tables import QUERY_SOURCES
 
 
-@pytest.mark.parametrize("source", [*RECIPES, "own", "in-domain"])
+@pytest.mark.parametrize("source", QUERY_SOURCES)
 def test_a_source_is_seeded_and_gives_no_repeat_and_no_evaluation_row(source, corpus):
     own, text = [*map(Query, tiny.sentences(20, 3))], load_corpus(corpus, Progress()).corpus
     task = Sentence(("bad", "good"))

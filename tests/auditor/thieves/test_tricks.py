@@ -13,16 +13,19 @@ from nlpaudit.guard import Guard
 from nlpaudit.model.answers import Oracle
 from nlpaudit.model.load.student import Student
 from nlpaudit.model.loader import load_model
-from nlpaudit.protection.guarded import Defence, OwnerSetup, VictimOutputs
-from nlpaudit.protection.playing import Defended, Staged, play
+from nlpaudit.protection.guarded import Defence, OwnerSetup
+from nlpaudit.protection.playing import Defended
 from nlpaudit.storage.cache import Cache
 from nlpaudit.tasks.classification.sentence import Sentence
-from nlpaudit.thieves import tricks
+from nlpaudit.thieves import stealing
 from nlpaudit.thieves.queries.sources import Sources
-from nlpaudit.thieves.thief import TRICKS, VECTOR_TRICKS, Thief, Training, parse_thief
+from nlpaudit.thieves.staging import Staged, play
+from nlpaudit.thieves.stealing import equip, steal
+from nlpaudit.thieves.theft import ThiefResources
+from nlpaudit.thieves.thief import Thief, Training, parse_thief
 from nlpaudit.thieves.trainers.base import FineTuner, TrainingContext
 from nlpaudit.thieves.trainers.methods import make_trainer
-from nlpaudit.thieves.tricks import ThiefResources, equip, steal
+from nlpaudit.thieves.victim import VictimOutputs
 
 GOOD, BAD = Label("good", {"bad": 0.2, "good": 0.8}), Label("bad", {"bad": 0.9, "good": 0.1})
 TASK = Sentence(("bad", "good"))
@@ -68,10 +71,6 @@ def dropped(transcript):
     return [n for n, query in enumerate(SENT) if query not in dict(transcript)]
 
 
-def test_every_trick_has_a_step():
-    assert {*TRICKS, *VECTOR_TRICKS} == {*tricks.STEPS, "spread"}
-
-
 def test_a_plain_thief_trains_on_every_answer_and_a_labels_thief_on_no_score(theft):
     [scores], [labels] = theft("wiki")[1], theft("wiki-labels")[1]
     assert dropped(scores) == dropped(labels) == [8]
@@ -92,7 +91,7 @@ def test_drop_slow_drops_the_slowest_replies(theft, monkeypatch):
             number, after = divmod(next(self.readings), 2)
             return float(after and number % 7 == 0)
 
-    monkeypatch.setattr(tricks, "time", Clock())
+    monkeypatch.setattr(stealing, "time", Clock())
     assert dropped(theft("drop-slow")[1][0]) == [0, 7, 8, 14]
 
 

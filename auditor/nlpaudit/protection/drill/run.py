@@ -23,7 +23,7 @@ from nlpaudit.protection.drill.defences import Lineup, choose_defences
 from nlpaudit.protection.drill.settings import DrillSettings, with_preset
 from nlpaudit.protection.drill_result import DrillReport
 from nlpaudit.protection.guarded import Defence, OwnerSetup, trial_key
-from nlpaudit.protection.playing import INNOCENTS, UNGUARDED_COPY, Defended
+from nlpaudit.protection.playing import INNOCENTS, UNGUARDED_COPY, Defended, DefendedTheft
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import (
@@ -43,8 +43,8 @@ from nlpaudit.thieves.jobs.dispatch import choose_compute
 from nlpaudit.thieves.lineup import best_playable
 from nlpaudit.thieves.rows import SplitRows, split_rows, with_thief_data
 from nlpaudit.thieves.simulation import Attempt, Simulation
-from nlpaudit.thieves.thief import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief
-from nlpaudit.thieves.tricks import obstacle
+from nlpaudit.thieves.stealing import needs_scraped_text, obstacle
+from nlpaudit.thieves.thief import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief, parse_thief
 from nlpaudit.types import Query
 from nlpaudit.watermark import files as watermark_files
 from nlpaudit.watermark.signature.files import SemanticSignature, current_signature, setup_digest
@@ -179,8 +179,8 @@ def _split(
         return query is not None and not (owner.detector and owner.detector.has_learnt(query))
 
     examples = [example for example in inputs.examples if is_new(example.query)]
-    words = {word for name in settings.thieves for word in name.split("+")}
-    needs_text = any(word.startswith((IN_DOMAIN, "fine-tune")) for word in words)
+    thieves = [parse_thief(name, Thief(), Thief()) for name in settings.thieves]
+    needs_text = any(map(needs_scraped_text, thieves))
     rows = split_rows(task, examples, settings.limit, Progress(), needs_text and given is None)
     if len(rows.evaluation) < ENOUGH_ROWS:
         raise TooLittleDataError(
@@ -240,29 +240,34 @@ def _results(
     names = {defence: name for name, defence in named.items()}
     results = {}
     for played in simulation.play(attempts):
-        results[played.attempt] = played
-        defended, cell = played.attempt.defended, played.cells[0]
-        if defended and not defended.innocents:
-            against = f"{played.attempt.thief.name} against {names[defended.defence]}"
-            verdict = cell.verdict.replace("_", " ")
-            simulation.progress.result(f"{against}: {played.quality}, watermark {verdict}")
+        theft = DefendedTheft.of(played)
+        results[played.attempt] = theft
+        if not theft.defended.innocents:
+            against = f"{theft.thief.name} against {names[theft.defended.defence]}"
+            verdict = theft.cells[0].verdict.replace("_", " ")
+            simulation.progress.result(f"{against}: {theft.quality}, watermark {verdict}")
     cells: list[Cell] = []
     innocents: list[Cell] = []
     paid = {}
     for attempt in attempts:
-        played, thief = results[attempt], attempt.thief
-        assert attempt.defended is not None
-        assert played.customer is not None
-        name = names[attempt.defended.defence]
-        paid[name] = played.customer
+        theft = results[attempt]
+        thief = theft.thief
+        assert theft.customer is not None
+        name = names[theft.defended.defence]
+        paid[name] = theft.customer
         # A kept result may be from a run that called the same things by other names.
-        student, search = thief.training.student, _held_against(thief)
-        found = [
-            replace(cell, defence=name, student=student, budget=thief.budget, search=search)
-            for cell in played.cells
+        renamed = [
+            replace(
+                cell,
+                defence=name,
+                student=thief.training.student,
+                budget=thief.budget,
+                search=_held_against(thief),
+            )
+            for cell in theft.cells
         ]
-        if attempt.defended.innocents:
-            innocents += found
+        if theft.defended.innocents:
+            innocents += renamed
         else:
-            cells += [replace(cell, thief=thief.name) for cell in found]
+            cells += [replace(cell, thief=thief.name) for cell in renamed]
     return cells, innocents, paid

@@ -5,7 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from nlpaudit.thieves.thief import Thief
+from nlpaudit.thieves.queries.steering import SteeredSource, Steering
+from nlpaudit.thieves.thief import CANDIDATES_A_QUERY, Thief
 from nlpaudit.thieves.trainers.base import Prober, Transcript
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction.selection import Picker, lexical_relevance
@@ -15,6 +16,13 @@ ROUND = 100
 SIEVED_PER_CANDIDATE = 15
 
 
+class PickedProse(SteeredSource):
+    """This source picks, from a pool of prose, the texts that a quick copy is least sure of."""
+
+    def steer(self, thief: Thief, steering: Steering) -> Transcript:
+        return pick(thief, steering.candidates, steering.scout, steering.send)
+
+
 def pick(
     thief: Thief,
     stream: Iterator[Query],
@@ -22,7 +30,8 @@ def pick(
     send: Callable[[Sequence[Query]], Transcript],
 ) -> Transcript:
     task, budget, topic = scout.task, thief.budget, thief.topic
-    pool = _candidates(stream, thief.pool, scout, " ".join([topic or "", *task.labels]).strip())
+    pool_size = thief.pool or CANDIDATES_A_QUERY * budget
+    pool = _candidates(stream, pool_size, scout, " ".join([topic or "", *task.labels]).strip())
     about = None
     if topic:
         about = scout.embed([Query(topic, topic if task.fields.pair else None)])[0]

@@ -3,20 +3,50 @@
 import random
 from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from nlpaudit.data.builtin_text import everyday_sentences
 from nlpaudit.data.language import ENGLISH, language_of
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.overlap import distinct
 from nlpaudit.thieves.queries.sources import Sources
+from nlpaudit.thieves.queries.steering import SteeredSource, Steering
 from nlpaudit.thieves.queries.writer import QueryWriter
+from nlpaudit.thieves.thief import Thief
 from nlpaudit.thieves.trainers.base import Prober, Transcript
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction.class_search import ClassSearch, phrase, similar_words
 
 _ROUND, _OPENINGS_A_CLASS = 100, 6
 _VOCABULARY, _SHORT = 20_000, 25
+
+
+def can_search(task: Task[Any]) -> bool:
+    """Say whether the task is to classify single texts."""
+    return task.kind.fixed_classes and not task.fields.pair and task.can(Capability.BARE_LABELS)
+
+
+class SearchedPhrases(SteeredSource):
+    """This source searches for texts of every class, so that the copy learns the rare ones too."""
+
+    def obstacle(self, task: Task[Any]) -> str | None:
+        if can_search(task):
+            return None
+        return "It needs a classifier of single texts, which wiki and active do not."
+
+    def steer(self, thief: Thief, steering: Steering) -> Transcript:
+        return search(
+            steering.sources,
+            steering.scout,
+            steering.send,
+            thief.budget,
+            thief.seed,
+            thief.topic,
+            steering.writer,
+        )
 
 
 def search(

@@ -1,32 +1,27 @@
-"""Where a thief's queries come from. A smaller budget gets a prefix of a larger one's."""
+"""A source makes a thief's queries. A smaller budget gets a prefix of a larger one's."""
 
+import pkgutil
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, ClassVar
 
 from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.overlap import Overlap, distinct
-from nlpaudit.thieves.thief import SEARCHES
+from nlpaudit.thieves.tables import QUERY_SOURCES
 from nlpaudit.types import Query
 from nlpaudit_attacks.extraction.corpus import Corpus
 from nlpaudit_attacks.extraction.generators import Recipe
 
 UNEDITED = Recipe("wiki", rare="keep")
-RECIPES = {
-    "wiki": Recipe("wiki"),
-    "random": Recipe("random"),
-    "fresh": Recipe("wiki"),
-    "fluent": UNEDITED,
-    "active": UNEDITED,
-    **dict.fromkeys(SEARCHES, UNEDITED),
-}
-"""The sources that draw on the corpus. "fresh" is WIKI again, with other random draws."""
 
 
 @dataclass(frozen=True)
 class Sources:
+    """This holds the text that a thief can draw on, and gives the queries of any source."""
+
     task: Task[Any]
     corpus: Corpus
     banned: Overlap | None = None
@@ -40,20 +35,77 @@ class Sources:
     def stream(
         self, source: str, seed: int | random.Random, recipe: Recipe | None = None
     ) -> Iterator[Query]:
-        """Different queries, until the text has no more. `recipe` replaces the source's own.
+        """Yield different queries until the text has no more.
 
-        "own" gives `own_text` in its order and "in-domain" at random, and then both give splices
-        of it. The other sources are those of `RECIPES`.
+        A `recipe` varies the paper's generator of that name. It does nothing for other sources.
         """
-        name = "in-domain" if source == "own" else source
-        rng = seed if isinstance(seed, random.Random) else random.Random(f"{name} {seed}")
-        return distinct(self._endless(source, rng, recipe), self.banned)
+        rng = seed if isinstance(seed, random.Random) else random.Random(f"{source} {seed}")
+        if recipe and recipe.source == source:
+            generated = self.task.synthesise(self.corpus, recipe, rng)
+        else:
+            generated = source_named(source).generate(self, rng)
+        return distinct(generated, self.banned)
 
-    def _endless(self, source: str, rng: random.Random, recipe: Recipe | None) -> Iterator[Query]:
-        task, own = self.task, self.own_text
-        if source in ("own", "in-domain"):
-            held = own if source == "own" else rng.sample(own, len(own))
-            return chain(held, task.vary(held, rng))
-        if source == "fluent" and not task.fields.pair:
-            return task.out_of_domain_queries((), self.corpus.whole_sentences, (), rng)
-        return task.synthesise(self.corpus, recipe or RECIPES[source], rng)
+
+class Source(ABC):
+    """A source makes queries. `tables.QUERY_SOURCES` lists every one."""
+
+    @abstractmethod
+    def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
+        """Yield queries, with `rng` as the only randomness.
+
+        It may go on for ever and repeat itself. The caller drops repeats and evaluation rows.
+        """
+
+    def obstacle(self, task: Task[Any]) -> str | None:
+        """Say in a sentence why the source cannot make queries for this task, or give None."""
+        return None
+
+
+def source_named(name: str) -> Source:
+    """Load the source that has this name in the table."""
+    source: Source = pkgutil.resolve_name(QUERY_SOURCES[name].code)()
+    return source
+
+
+class CorpusSource(Source):
+    """This kind of source has the paper's generators make queries from the corpus."""
+
+    recipe: ClassVar[Recipe] = UNEDITED
+
+    def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
+        return sources.task.synthesise(sources.corpus, self.recipe, rng)
+
+
+class GarbledProse(CorpusSource):
+    """This is the paper's WIKI: sentences of the corpus, with their rare words replaced."""
+
+    recipe = Recipe("wiki")
+
+
+class WordSalad(CorpusSource):
+    """This is the paper's RANDOM: words drawn at random."""
+
+    recipe = Recipe("random")
+
+
+class FluentProse(CorpusSource):
+    """This gives sentences of the corpus as they stand, which a detector finds hardest to flag."""
+
+    def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
+        if sources.task.fields.pair:
+            return super().generate(sources, rng)
+        return sources.task.out_of_domain_queries((), sources.corpus.whole_sentences, (), rng)
+
+    def obstacle(self, task: Task[Any]) -> str | None:
+        if task.long_queries:
+            return "No generator writes fluent questions. See in-domain."
+        return None
+
+
+class ScrapedText(Source):
+    """This gives the real queries that the thief holds in random order, then splices of them."""
+
+    def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
+        shuffled = rng.sample(sources.own_text, len(sources.own_text))
+        return chain(shuffled, sources.task.vary(shuffled, rng))

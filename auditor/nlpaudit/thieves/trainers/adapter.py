@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nlpaudit.errors import InputError
 from nlpaudit.model.load.weights import load_network
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.progress import Advance
@@ -35,6 +36,14 @@ class Adapter(Prober):
     """Keeps the start's own head, matched to the victim's labels, and fits a correction to it."""
 
     can_save = False
+
+    def check(self) -> None:
+        if not self.student.has_head_for(self.task):
+            raise InputError(
+                f"--method adapt starts from a model for the same task, and {self.student.name} is "
+                f"not {self.task.head.description}. Give --student one that is, or use --method "
+                "probe."
+            )
 
     @cached_property
     def encoder(self) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from nlpaudit.errors import InputError
 from nlpaudit.model.load.student import Student
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.model.run.runner import NetworkModel
@@ -25,7 +26,13 @@ from nlpaudit_attacks.extraction.class_search import phrase
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.extraction.probe_network import can_fold, fold_probe
 from nlpaudit_attacks.lessons import Lesson, balancing_weights
-from nlpaudit_attacks.networks import frozen, last_states, mixed_precision, quantised
+from nlpaudit_attacks.networks import (
+    PLAIN_ENCODERS,
+    frozen,
+    last_states,
+    mixed_precision,
+    quantised,
+)
 
 PAPER_WIDTH = 1024
 _PARTIAL_RATE = 3
@@ -58,6 +65,8 @@ class TrainingContext:
 
 
 class Trainer(ABC):
+    """A trainer turns a transcript into a copy. `tables.TRAINING_METHODS` lists the methods."""
+
     def __init__(self, training: Training, student: Student, context: TrainingContext) -> None:
         self.training, self.student = training, student
         self.context, self.task = context, context.task
@@ -76,8 +85,12 @@ class Trainer(ABC):
     def students(self) -> list[Student]:
         return [self.student]
 
+    def check(self) -> None:  # noqa: B027
+        """Raise an `InputError` if this method does not suit the student or the task."""
+
     @abstractmethod
-    def train(self, transcript: Transcript, seed: int, title: str) -> Copy: ...
+    def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
+        """Train a copy on the transcript. `title` is for the progress bar."""
 
     def unaided(self, hints: Transcript) -> Api | None:
         """What the student can do with no training. `hints` only tell which label is which."""
@@ -133,6 +146,13 @@ class FineTuner(Trainer):
 
 class PartialTuner(FineTuner):
     """Trains the upper half of the encoder, which stands a higher rate."""
+
+    def check(self) -> None:
+        if self.student.config.model_type not in PLAIN_ENCODERS:
+            raise InputError(
+                f"--method partial takes students of these types: {', '.join(PLAIN_ENCODERS)}. "
+                f"For {self.student.name}, use finetune."
+            )
 
     def _schedule(self, seed: int) -> Schedule:
         whole = super()._schedule(seed)

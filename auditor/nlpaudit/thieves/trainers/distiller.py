@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nlpaudit.errors import InputError
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.tasks.base import Floats
 from nlpaudit.thieves.trainers.base import Copy, RidgeProber, Transcript
+from nlpaudit.thieves.trainers.methods import prober_for
 from nlpaudit.thieves.trainers.probers import smallest_trusted
 from nlpaudit.types import Query
 from nlpaudit_attacks.extraction import probe
@@ -23,6 +25,12 @@ _BATCH, _RATE, _AT_WIDTH = 16, 3e-4, 384
 
 class Distiller(RidgeProber):
     """The head that it was tuned under is dropped, as a ridge then fits the logits better."""
+
+    def check(self) -> None:
+        if prober_for(self.task) is not RidgeProber:
+            raise InputError(
+                "--method distill needs a classifier or a regression model. Use --method finetune."
+            )
 
     @property
     def identity(self) -> list[Any]:

@@ -49,6 +49,10 @@ class ClozeProber(RidgeProber):
 class LogisticProber(RidgeProber):
     """Fits the probabilities themselves, as most people would with scikit-learn."""
 
+    def check(self) -> None:
+        if not can_fit_probabilities(self.task):
+            raise InputError("--method logistic needs a classifier. Use --method probe.")
+
     def fit(self, features: Floats, scores: Floats, weights: Floats) -> probe.LinearHead:
         return probe.fit_logistic(features, scores, self.task.head.function == "softmax")
 
