@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from nlpaudit.protection.settings import ProtectSettings
     from nlpaudit.scanning.run import scan
     from nlpaudit.scanning.settings import ScanSettings
-    from nlpaudit.watermark.verification.run import VerifySettings, verify
+    from nlpaudit.watermark.verification.run import verify
+    from nlpaudit.watermark.verification.settings import VerifySettings
     from nlpaudit.watermark.weights.run import compare
 
 __all__ = [
@@ -82,7 +83,7 @@ _LAZY = {
     "DetectorSettings": "detector.settings",
     "train_detector": "detector.training.run",
     "verify": "watermark.verification.run",
-    "VerifySettings": "watermark.verification.run",
+    "VerifySettings": "watermark.verification.settings",
     "inspect": "model.inspection",
     "predict": "model.prediction",
     "protect": "protection.run",

@@ -3,34 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlpaudit.flags import Settings, setting
 from nlpaudit.report.decision import HIGH, MEDIUM, RISKS
-from nlpaudit.settings import FORMATS, DataLike, PathLike, as_files, as_tuples, require_choice
+from nlpaudit.scanning.settings import budgets_setting, students_setting
+from nlpaudit.settings import FORMATS, SHARE, DataLike, PathLike
+from nlpaudit.thieves.settings import base_setting, corpus_setting, thief_data_setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckSettings:
+class CheckSettings(Settings):
     """Each field is a flag of `audit check`."""
 
-    corpus: PathLike | None = None
-    thief_data: DataLike | None = None
-    students: Sequence[str] = ()
-    base: str | None = None
-    budgets: Sequence[int | str] = ()
-    fail_on: str | None = None
-    accepted: Sequence[str] = ()
-    fail_above: float | None = None
-    out: PathLike | None = None
-    """Where to write the report. With None, no file is written."""
-    format: str = "html"
-
-    def __post_init__(self) -> None:
-        as_files(self, "thief_data")
-        as_tuples(self, "students", "budgets", "accepted")
-        require_choice("--format", self.format, FORMATS)
-        if self.fail_on is not None:
-            require_choice("--fail-on", self.fail_on, (HIGH, MEDIUM))
-        for risk in self.accepted:
-            require_choice("--accept", risk, RISKS)
+    corpus: PathLike | None = corpus_setting()
+    thief_data: DataLike | None = thief_data_setting()
+    students: Sequence[str] = students_setting()
+    base: str | None = base_setting()
+    budgets: Sequence[int | str] = budgets_setting()
+    fail_on: str | None = setting(
+        "Exit with 1 if any risk has this rating or a worse one.", allowed=(HIGH, MEDIUM)
+    )
+    accepted: Sequence[str] = setting(
+        "The risks that you accept, which --fail-on then ignores.",
+        (),
+        allowed=RISKS,
+        flag="--accept",
+        metavar="RISK,...",
+    )
+    fail_above: float | None = setting(
+        "Exit with 1 if a copy agrees with your model on more than this share of the rows.",
+        allowed=SHARE,
+        metavar="SHARE",
+    )
+    out: PathLike | None = setting(
+        "Write the report to this file. Without it, the command writes audit-report.html."
+    )
+    """With None, the function `check` writes no file."""
+    format: str = setting(
+        "The report's format. The ending of --out can also choose it.", "html", allowed=FORMATS
+    )
 
     @property
     def gated_risks(self) -> list[str]:

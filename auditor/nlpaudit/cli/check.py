@@ -6,27 +6,17 @@ import click
 
 from nlpaudit.checking.settings import CheckSettings
 from nlpaudit.cli import options, recall
-from nlpaudit.cli.report import destination, output_options
+from nlpaudit.cli.report import destination
 from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.report.decision import HIGH, MEDIUM, NOT_MEASURED, RISKS, STALE
+from nlpaudit.report.decision import NOT_MEASURED, STALE
 from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("check")
 @click.argument("model", required=False)
-@click.option("--data", metavar="FILE", help="Real queries, best from a log. Labels optional.")
-@click.option("--corpus", metavar="FILE", help="Public prose, or 'builtin'. Default: WikiText.")
-@options.thief_data_option
-@click.option("--base", metavar="MODEL", help="Your model's public base. Default: by its shape.")
-@options.listed("--student", "students", "MODEL,...", "The thieves' encoders. Default: by task.")
-@options.listed("--budget", "budgets", "N,...", "Queries for each thief. Default: by task.")
-@click.option("--fail-on", type=click.Choice([HIGH, MEDIUM]), help="Exit 1 from this rating up.")
-@options.listed(
-    "--accept", "accepted", "RISK,...", "Risks that --fail-on passes over.", click.Choice(RISKS)
-)
-@click.option("--fail-above", type=float, metavar="SHARE", help="Exit 1 if a copy agrees more.")
-@output_options
+@options.data_option("Your customers' real queries, best from a log. Labels are optional.")
+@options.from_settings(CheckSettings)
 @options.model_options
 @options.column_options
 @options.workspace_option
@@ -36,8 +26,9 @@ def command(
 ) -> int:
     """Run the audit that suits a model, and write the report.
 
-    It rates four risks: copying, spotting a thief, tracing a copy, and fooling. It changes no
-    defence. It takes some minutes, and resumes if stopped.
+    It rates four risks: how cheaply the model can be copied, whether you could spot a thief,
+    whether you could trace a copy, and how easily the model is fooled. It changes no defence. It
+    takes some minutes. If you stop it, the same command resumes it.
 
     \b
     Examples:

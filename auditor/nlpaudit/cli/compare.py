@@ -5,6 +5,7 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import show
 from nlpaudit.settings import ModelSettings
+from nlpaudit.watermark.verification.settings import VerifySettings
 from nlpaudit.watermark.weights_result import CANNOT_TELL, DERIVED, IDENTICAL, NOT_DERIVED
 
 EXIT_CODES = {IDENTICAL: 1, DERIVED: 1, NOT_DERIVED: 0, CANNOT_TELL: 4}
@@ -13,8 +14,10 @@ EXIT_CODES = {IDENTICAL: 1, DERIVED: 1, NOT_DERIVED: 0, CANNOT_TELL: 4}
 @click.command("compare")
 @click.argument("model")
 @click.argument("suspect")
-@options.base_option
-@click.option("--graph", metavar="FILE", help="Read this ONNX graph of the suspect's folder.")
+@options.from_settings(VerifySettings, "base")
+@click.option(
+    "--graph", metavar="FILE", help="Read this ONNX graph, out of those in the suspect's folder."
+)
 @options.workspace_option
 @options.json_option
 def command(
@@ -25,10 +28,10 @@ def command(
     workspace: str | None,
     as_json: bool,
 ) -> int:
-    """Say whether a suspect's weights are yours, or were made from them.
+    """Say whether a suspect's weights are yours, or were made from yours.
 
-    Exits 1 if so, 0 if not, and 4 if it cannot tell. It also tests every stamp that this workspace
-    has put on MODEL.
+    It exits with 1 if they were, 0 if they were not, and 4 if it cannot tell. It also looks for
+    every stamp that `audit watermark stamp` has put on MODEL in this workspace.
 
     \b
     Example:  audit compare model/ suspect/ --base google-bert/bert-base-cased

@@ -10,7 +10,7 @@ _PATHS = ("FILE", "DIR", "FOLDER", "MODEL", "MODEL,...", "SUSPECT", "LEDGERS")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def command(context: click.Context, shell: str) -> None:
-    """Print a shell's script for completing commands and flags.
+    """Print the script that lets a shell complete the commands and flags of `audit`.
 
     \b
     Examples:

@@ -38,13 +38,22 @@ def config_option() -> click.Option:
         is_eager=True,
         expose_value=False,
         callback=_apply,
-        help=f"Settings in TOML, or 'none'. Default: {DEFAULT}, if there is one.",
+        help="Read settings from this TOML file, or from no file with 'none'. Without it, "
+        f"{DEFAULT} is read if there is one.",
     )
 
 
-def from_file(name: str) -> bool:
-    """Such a value may be meant for another call, so a call with no use for it is not refused."""
-    return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT_MAP
+def was_typed(name: str) -> bool:
+    """Tell whether a flag was on the command line.
+
+    Only then is it refused where it has no use: the file's value may be meant for another call.
+    """
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def was_given(name: str) -> bool:
+    """Tell whether a flag was on the command line or in the file."""
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def _apply(context: click.Context, _option: click.Parameter, given: str | None) -> None:

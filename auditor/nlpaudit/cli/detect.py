@@ -7,24 +7,30 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import draw, print_json
+from nlpaudit.detector.settings import DetectorSettings
 from nlpaudit.settings import DataSettings
 from nlpaudit.storage.workspace import Workspace
 
 
 @click.command("detect")
 @click.argument("file")
-@click.option("--model", metavar="MODEL", help="Default: the one that the workspace remembers.")
-@options.account_column_option
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="The model that the detector was trained for. Without it, the workspace's last "
+    "model is used.",
+)
+@options.from_settings(DetectorSettings, "account_column")
 @options.text_column_options
 @options.runtime_options
 @options.workspace_option
 def command(
     file: str, model: str | None, account_column: str | None, workspace: str | None, **flags: Any
 ) -> None:
-    """Replay a log through the detector, one JSON line for each query.
+    """Replay a log through the detector, and print one JSON line for each query.
 
-    It changes nothing. A summary goes to standard error, by account if FILE has a column such as
-    account, user or customer.
+    It changes nothing. A summary goes to standard error. If FILE has a column such as account, user
+    or customer, the summary also tests each account.
 
     \b
     Example:  audit detect last-week.jsonl > flags.jsonl

@@ -31,7 +31,7 @@ def command() -> None:
 @options.in_workspace
 @options.json_option
 def status(space: Workspace, as_json: bool) -> None:
-    """Show the policy, and the accounts by how good a copy each could hold.
+    """Show what is done about flags, and rank accounts by the copy that each could have made.
 
     \b
     Example:  audit detector status --json
@@ -47,7 +47,7 @@ def status(space: Workspace, as_json: bool) -> None:
 @options.in_workspace
 @options.json_option
 def show_account(account: str, space: Workspace, as_json: bool) -> None:
-    """Show why an account stands out, when it asked, and what to do next.
+    """Show why an account stands out, when it sent its queries, and what to do next.
 
     \b
     Example:  audit detector show acme
@@ -59,19 +59,62 @@ def show_account(account: str, space: Workspace, as_json: bool) -> None:
 
 
 @command.command("set")
-@click.option("--on-flag", type=click.Choice(ACTIONS), help="What to do. At first: log.")
-@click.option("--scope", type=click.Choice(SCOPES), help="To nonsense, or to alerted accounts.")
-@click.option("--allow", multiple=True, metavar="ACCOUNT", help="Never watch or act on it.")
-@click.option("--disallow", multiple=True, metavar="ACCOUNT", help="Undo --allow or accept.")
-@click.option("--tolerance", type=float, metavar="SHARE", help="Nonsense that is no alert: 0.25.")
-@click.option("--false-alerts", type=float, metavar="CHANCE", help="For each account: 0.0001.")
-@click.option("--act-on-watch/--no-act-on-watch", default=None, help="Treat a watch as an alert.")
-@click.option("--samples", type=int, metavar="N", help="Keep each account's last N odd queries.")
+@click.option(
+    "--on-flag",
+    type=click.Choice(ACTIONS),
+    help="What to do with the queries in --scope: log them, reject them, or give a wrong "
+    "answer (decoy). A new detector only logs.",
+)
+@click.option(
+    "--scope",
+    type=click.Choice(SCOPES),
+    help="Act on each query that reads as nonsense (query), on every query of an account "
+    "under alert (account), or in both cases.",
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="ACCOUNT",
+    help="Never watch this account, and never act on its queries.",
+)
+@click.option(
+    "--disallow",
+    multiple=True,
+    metavar="ACCOUNT",
+    help="Undo --allow or `audit detector accept` for this account.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="SHARE",
+    help="The share of an account's queries that may be nonsense without raising an alert. "
+    "It starts at 0.25.",
+)
+@click.option(
+    "--false-alerts",
+    type=float,
+    metavar="CHANCE",
+    help="The largest chance that an account within --tolerance ever raises an alert. It "
+    "starts at 0.0001.",
+)
+@click.option(
+    "--act-on-watch/--no-act-on-watch",
+    default=None,
+    help="Act on an account that is only on watch as if it were under alert. This also "
+    "affects honest customers from another domain.",
+)
+@click.option(
+    "--samples",
+    type=int,
+    metavar="N",
+    help="Keep each account's last N unfamiliar queries, for `audit detector show`. With "
+    "0, those already kept are erased.",
+)
 @options.in_workspace
 def set_policy(
     allow: tuple[str, ...], disallow: tuple[str, ...], space: Workspace, **flags: Any
 ) -> None:
-    """Change what guards and servers do about flags.
+    """Change what guards and servers do when the detector flags a query or an account.
 
     \b
     Examples:
@@ -111,16 +154,26 @@ def set_policy(
 
 _whom = options.combine(
     click.argument("accounts", nargs=-1),
-    click.option("--group", is_flag=True, help="The small accounts that are on watch together."),
+    click.option(
+        "--group",
+        is_flag=True,
+        help="Apply this to all the small accounts that are on watch as one group.",
+    ),
 )
 
 
 @command.command()
 @_whom
-@click.option("--rate", type=click.IntRange(1), default=10, help="Queries a minute. Default: 10.")
+@click.option(
+    "--rate",
+    type=click.IntRange(1),
+    default=10,
+    help="The most queries that each account may send in a minute.",
+    show_default=True,
+)
 @options.in_workspace
 def throttle(accounts: tuple[str, ...], group: bool, rate: int, space: Workspace) -> None:
-    """Slow accounts down. A server answers their other requests with 429.
+    """Limit how fast accounts may query. Past the limit, a server answers with status 429.
 
     \b
     Example:  audit detector throttle acme --rate 10
@@ -132,7 +185,7 @@ def throttle(accounts: tuple[str, ...], group: bool, rate: int, space: Workspace
 @_whom
 @options.in_workspace
 def block(accounts: tuple[str, ...], group: bool, space: Workspace) -> None:
-    """Refuse every request from accounts, and keep all that is known of them.
+    """Refuse every request from these accounts. What is known of them is kept.
 
     \b
     Example:  audit detector block acme
@@ -142,10 +195,17 @@ def block(accounts: tuple[str, ...], group: bool, space: Workspace) -> None:
 
 @command.command()
 @_whom
-@click.option("--all", "everyone", is_flag=True, help="Every account. Blocks and throttles stay.")
+@click.option(
+    "--all",
+    "everyone",
+    is_flag=True,
+    help="Clear every account, but keep the blocks and throttles.",
+)
 @options.in_workspace
 def clear(accounts: tuple[str, ...], group: bool, everyone: bool, space: Workspace) -> None:
-    """End an account's alert, watch, throttle and block, and erase what its tests have seen.
+    """End an account's alert, watch, throttle and block.
+
+    The detector also forgets what it has counted for the account.
 
     \b
     Example:  audit detector clear acme
@@ -162,7 +222,9 @@ def clear(accounts: tuple[str, ...], group: bool, everyone: bool, space: Workspa
 @click.argument("accounts", nargs=-1, required=True)
 @options.in_workspace
 def accept(accounts: tuple[str, ...], space: Workspace) -> None:
-    """Take an account's traffic as normal. It goes on watch no more, and can still raise an alert.
+    """Accept an account's traffic as normal for it.
+
+    The account will not go on watch again, but it can still raise an alert.
 
     \b
     Example:  audit detector accept acme

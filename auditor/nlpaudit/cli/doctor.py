@@ -9,10 +9,10 @@ from nlpaudit.cli.text import show
 @click.command("doctor")
 @options.json_option
 def command(as_json: bool) -> int:
-    """Check this machine, and print a block to paste into a bug report.
+    """Check that this machine runs models correctly, and print the details for a bug report.
 
-    It runs a small random model on each device and precision, against fp32 on the CPU. It needs
-    no download, and exits 1 if something fails.
+    It runs a small random model on each device and in each precision, and compares the results with
+    fp32 on the CPU. It downloads nothing, and exits with 1 if something fails.
 
     \b
     Example:  audit doctor

@@ -12,14 +12,20 @@ from nlpaudit.storage.workspace import Workspace
 
 @click.command("export")
 @click.argument("model", required=False)
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The folder to write. It must be new.",
+)
 @options.model_options
 @options.precision_option
 @options.workspace_option
 def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -> None:
-    """Write a model as a folder that serves with no network and no torch.
+    """Write a model as a folder that can be served with no network and without torch.
 
-    It keeps the model's fingerprint, so the same detector fits it. It holds no keys.
+    The exported model keeps the original's fingerprint, so your detector still fits it. The folder
+    holds no keys.
 
     \b
     Example:  audit export model/ --out bundle/ && audit serve bundle/

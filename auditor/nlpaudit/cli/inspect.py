@@ -11,14 +11,14 @@ from nlpaudit.settings import ModelSettings
 
 @click.command("inspect")
 @click.argument("model")
-@click.option("--data", metavar="FILE", help="Also try the model on a sample of these rows.")
+@options.data_option("Also try the model on a sample of these rows.")
 @options.model_options
 @options.precision_option
 @options.column_options
 @options.workspace_option
 @options.json_option
 def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
-    """Check that a model loads right, and show what it is.
+    """Check that a model loads correctly, and show what it is.
 
     MODEL is a folder, a Hugging Face id, or FILE.py:FUNCTION.
 

@@ -11,7 +11,9 @@ from nlpaudit.storage.workspace import Workspace
 
 @click.group("keys")
 def command() -> None:
-    """Give and take the server's API keys. A running server follows within a second.
+    """Make and revoke the server's API keys.
+
+    A running server follows each change within a second.
 
     \b
     Example:
@@ -26,13 +28,28 @@ def command() -> None:
     "--role",
     type=click.Choice(ROLES),
     default=CUSTOMER,
-    help="A gateway may name accounts in a header. An operator may read /metrics.",
+    help="What the key may do. A gateway may name accounts in a header, and an operator "
+    "may read /metrics.",
+    show_default=True,
 )
-@click.option("--rate-limit", type=click.IntRange(1), help="Queries a minute for the account.")
-@options.quota_options
+@click.option(
+    "--rate-limit",
+    type=click.IntRange(1),
+    help="The most queries that the account may send in a minute.",
+)
+@click.option(
+    "--daily-quota",
+    type=click.IntRange(1),
+    help="The most queries that the account may send in a UTC day.",
+)
+@click.option(
+    "--monthly-quota",
+    type=click.IntRange(1),
+    help="The most queries that the account may send in a calendar month.",
+)
 @options.in_workspace
 def add(account: str, role: Role, space: Workspace, **limits: int | None) -> None:
-    """Print a new key for an account. It cannot be shown again.
+    """Make a key for an account, and print it. It cannot be shown again.
 
     \b
     Example:  KEY=$(audit keys add acme)
@@ -68,7 +85,7 @@ def list_keys(space: Workspace, as_json: bool) -> None:
 @click.argument("name")
 @options.in_workspace
 def revoke(name: str, space: Workspace) -> None:
-    """Revoke one key by its id, or all of an account's.
+    """Revoke the key whose id is NAME, or every key of the account NAME.
 
     \b
     Example:  audit keys revoke acme
@@ -80,11 +97,25 @@ def revoke(name: str, space: Workspace) -> None:
 
 
 @command.command()
-@click.option("--queries", type=click.IntRange(1), help="A month's. Default: sized from the scan.")
-@click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
-@click.option("--vet", multiple=True, metavar="ACCOUNT", help="Lift the quota for this account.")
-@click.option("--unvet", multiple=True, metavar="ACCOUNT", help="Put this account back under it.")
-@click.option("--off", is_flag=True, help="Remove the quota.")
+@click.option(
+    "--queries",
+    type=click.IntRange(1),
+    help="The queries that an account may send in a month. Without it, the number comes "
+    "from the last scan.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Show the quota that would be set, and change nothing."
+)
+@click.option(
+    "--vet",
+    multiple=True,
+    metavar="ACCOUNT",
+    help="Trust this account, so that the quota does not apply to it.",
+)
+@click.option(
+    "--unvet", multiple=True, metavar="ACCOUNT", help="Put this account back under the quota."
+)
+@click.option("--off", is_flag=True, help="Remove the quota from every account.")
 @options.in_workspace
 def quota(
     queries: int | None,
@@ -94,9 +125,10 @@ def quota(
     off: bool,
     space: Workspace,
 ) -> None:
-    """Cap the accounts that you have not vetted at half of what a copy takes, each month.
+    """Set a monthly quota for the accounts that you have not vetted.
 
-    It spares an account that has a quota of its own, or that has sent more already.
+    The quota is half of the queries that a thief needs for a copy. It does not apply to an account
+    that has a quota of its own, or that has already sent more.
 
     \b
     Examples:

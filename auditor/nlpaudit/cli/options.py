@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Makes click options from the settings classes, and holds the options that commands share."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import click
 
-from nlpaudit.cli.config import from_file
+from nlpaudit.cli.config import was_typed
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DEVICES, PRECISIONS, SCHEMES, TASKS, DataSettings
+from nlpaudit.flags import Flag, flags_of
+from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,13 +20,15 @@ Flags = dict[str, Any]
 
 
 class Number(click.FloatRange):
-    """click's own range lets NaN through."""
+    """A range of numbers that refuses NaN, which click's own range lets through."""
 
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
-        return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
+        if math.isnan(number):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -36,8 +40,51 @@ def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def listed(flag: str, name: str, metavar: str, help: str, kind: Any = str) -> Callable[[F], F]:
-    """A flag that takes commas, or is given several times."""
+def from_settings(
+    settings_class: type, *names: str, without: tuple[str, ...] = ()
+) -> Callable[[F], F]:
+    """Give a command the flags of a settings class: those named, or else all but `without`."""
+    flags = flags_of(settings_class)
+    chosen = [flags[name] for name in names or flags if name not in without]
+    return combine(*map(_option, chosen))
+
+
+def _option(flag: Flag) -> Callable[[F], F]:
+    """Make the option that parses a flag. It is the settings class that checks the range."""
+    spelling = "/".join(flag.spellings)
+    if flag.kind is bool:
+        return click.option(
+            spelling,
+            flag.name,
+            is_flag=True,
+            default=flag.default,
+            show_default=flag.default is True,
+            help=flag.help,
+        )
+
+    kind: Any = flag.kind if flag.kind in (int, float) else str
+    details: dict[str, Any] = {"metavar": flag.value_name, "help": flag.help}
+    if flag.default not in (None, (), {}):
+        details["default"] = flag.default
+        details["show_default"] = True
+    if flag.kind is float and flag.default and flag.default != float(f"{flag.default:.3g}"):
+        details["show_default"] = f"about {flag.default:.3g}"
+    if isinstance(flag.allowed, tuple):
+        if not flag.is_list:
+            kind = click.Choice(flag.allowed)
+        # click lists the choices itself, unless the value has a name.
+        if flag.value_name:
+            details["help"] += f" Choose from: {', '.join(flag.allowed)}."
+    if isinstance(flag.default, dict):
+        details["callback"] = _split_pairs
+
+    if flag.is_list and flag.commas:
+        return listed(spelling, flag.name, kind, **details)
+    return click.option(spelling, flag.name, type=kind, multiple=flag.is_list, **details)
+
+
+def listed(flag: str, name: str, kind: Any = str, **details: Any) -> Callable[[F], F]:
+    """Make an option that takes items between commas, and may be given several times."""
 
     def split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
         items = [item.strip() for value in values for item in value.split(",") if item.strip()]
@@ -45,109 +92,37 @@ def listed(flag: str, name: str, metavar: str, help: str, kind: Any = str) -> Ca
             raise click.BadParameter("it is empty.")
         return tuple(click.types.convert_type(kind)(item, option, context) for item in items)
 
-    return click.option(flag, name, multiple=True, metavar=metavar, help=help, callback=split)
+    return click.option(flag, name, type=str, multiple=True, callback=split, **details)
 
 
-def _label_map(_context: click.Context, _option: click.Parameter, value: str | None) -> Any:
+def _split_pairs(_context: click.Context, _option: click.Parameter, value: str | None) -> Any:
     pairs = [item.partition("=") for item in value.split(",")] if value else []
-    if not all(theirs.strip() and ours.strip() for theirs, _, ours in pairs):
+    if not all(source.strip() and target.strip() for source, _, target in pairs):
         raise click.BadParameter("write it as FILE_LABEL=MODEL_LABEL, such as 0=bad,1=good.")
-    return {theirs: ours for theirs, _, ours in pairs}
+    return {source: target for source, _, target in pairs}
 
 
-runtime_options = combine(
-    click.option("--device", type=click.Choice(DEVICES), default="auto", help="Where to run."),
-    click.option("--threads", type=int, help="CPU threads. Default: the cores you may use."),
-)
-compute_options = combine(
-    click.option("--jobs", type=int, help="Runs at once. Default: by the cores, or one to a GPU."),
-    click.option("--ray", metavar="ADDRESS", help="Train the copies on this Ray cluster."),
-)
-thief_data_option = click.option(
-    "--thief-data", metavar="FILE", help="Text that a thief has scraped. Default: half of --data."
-)
-model_options = combine(
-    click.option("--task", type=click.Choice(TASKS), help="Default: from the model and the data."),
-    click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer."),
-    click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder."),
-    click.option(
-        "--no-answer/--always-answer",
-        "no_answer",
-        default=None,
-        help="Whether a QA model may decline, as in SQuAD 2.0.",
-    ),
-    runtime_options,
-)
-text_column_options = combine(
-    click.option("--text-column", metavar="NAME", help="Name, number or dotted path."),
-    click.option("--pair-column", metavar="NAME", help="The second text, or the passage."),
-    listed("--candidate-labels", "candidate_labels", "A,...", "Makes the task zero-shot."),
-    click.option("--hypothesis-template", metavar="TEXT", help="Default: This example is {}."),
-)
-column_options = combine(
-    text_column_options,
-    click.option("--label-column", metavar="NAME", help="Name, number or dotted path."),
-    click.option(
-        "--label-map", metavar="A=B,...", callback=_label_map, help="File's labels to model's."
-    ),
-)
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="fp32",
-    metavar="NAME",
-    help="fp32 (default), fp16, bf16, int8, static-int8 or fastest, which times the others "
-    "here and takes the best that changes under 0.5% of answers.",
-)
+runtime_options = from_settings(ModelSettings, "device", "threads")
+model_options = from_settings(ModelSettings, without=("precision", "tensorrt"))
+precision_option = from_settings(ModelSettings, "precision")
+column_options = from_settings(DataSettings)
+text_column_options = from_settings(DataSettings, without=("label_column", "label_map"))
+ledger_option = from_settings(ServeSettings, "ledger")
 workspace_option = click.option(
-    "--workspace", metavar="DIR", help="Where state is kept. Default: $AUDIT_WORKSPACE or .audit"
+    "--workspace",
+    metavar="DIR",
+    help="The folder that keeps results, keys and rules. Without it, that is "
+    "AUDIT_WORKSPACE or .audit.",
 )
-ledger_option = click.option(
-    "--ledger", metavar="URL", help="A PostgreSQL ledger. Default: the one last served with."
-)
-account_option = click.option(
-    "--account",
-    "accounts",
-    multiple=True,
-    metavar="NAME,...",
-    help="Only the records of these accounts.",
-)
-base_option = click.option(
-    "--base", metavar="MODEL", help="The public checkpoint that your training started from."
-)
-quota_options = combine(
-    click.option(
-        "--daily-quota", type=click.IntRange(1), help="An account's queries in a UTC day."
-    ),
-    click.option("--monthly-quota", type=click.IntRange(1), help="The same in a calendar month."),
-)
-account_column_option = click.option(
-    "--account-column", metavar="NAME", help="Name, number, dotted path or none."
-)
-scheme_option = click.option(
-    "--scheme",
-    type=click.Choice(SCHEMES),
-    help="Only this one. The signature needs no customer text.",
-)
-commitment_option = click.option(
-    "--commitment", metavar="DIGEST", help="Only the records that this digest, or 'latest', covers."
-)
-whole_history_option = click.option(
-    "--whole-history",
-    is_flag=True,
-    help="Also test the records of release 0.1. Only if the ledger has never lost any.",
-)
-limit_options = combine(
-    click.option(
-        "--max-move", type=float, metavar="MOVE", help="The most that a score moves. Default: 0.05."
-    ),
-    listed("--keep-threshold", "keep_thresholds", "SCORE,...", "No score crosses these.", float),
-)
-json_option = click.option("--json/--no-json", "as_json", help="Print the report as JSON.")
+json_option = click.option("--json/--no-json", "as_json", help="Print the result as JSON.")
+
+
+def data_option(help: str) -> Callable[[F], F]:
+    return click.option("--data", metavar="FILE", help=help)
 
 
 def in_workspace(command: Callable[..., Any]) -> Any:
-    """Adds --workspace and --ledger, and gives the command the `space` that they name."""
+    """Add --workspace and --ledger, and give the command the `space` that they name."""
 
     @wraps(command)
     def opened(workspace: str | None, ledger: str | None, **flags: Any) -> Any:
@@ -156,17 +131,25 @@ def in_workspace(command: Callable[..., Any]) -> Any:
     return workspace_option(ledger_option(opened))
 
 
-def take(flags: Flags, settings_type: Any) -> Flags:
-    """Removes and returns the flags that are fields of a settings class and were given."""
-    taken = {f.name: flags.pop(f.name) for f in fields(settings_type) if f.name in flags}
-    return {name: value for name, value in taken.items() if value not in (None, (), {})}
+def take(flags: Flags, settings_class: Any) -> Flags:
+    """Remove the flags that are fields of a dataclass, and return those that have a value."""
+    taken = {}
+    for field in fields(settings_class):
+        value = flags.pop(field.name, None)
+        if value not in (None, (), {}):
+            taken[field.name] = value
+    return taken
 
 
 def data_settings(path: str | None, flags: Flags) -> DataSettings | None:
+    """Join --data and the column flags, and refuse a column flag that was typed with no file."""
     columns = take(flags, DataSettings)
-    typed = [name for name in columns if not from_file(name)]
-    if path is None and typed:
-        raise InputError(f"--{min(typed).replace('_', '-')} needs a file. Add --data FILE.")
     if path == "":
         raise InputError("The data file's name is empty. Give a path.")
-    return None if path is None else DataSettings(path, **columns)
+    if path is not None:
+        return DataSettings(path, **columns)
+    for name in sorted(columns):
+        if was_typed(name):
+            flag = flags_of(DataSettings)[name].spellings[0]
+            raise InputError(f"{flag} needs a file. Add --data FILE.")
+    return None

@@ -16,17 +16,18 @@ from nlpaudit.types.tags import STRATEGIES
 @click.option(
     "--aggregation-strategy",
     type=click.Choice(STRATEGIES),
-    help="How a tagger's tokens are grouped. Default: simple.",
+    help="How a tagger's tokens are grouped into entities. Without it, that is simple.",
 )
 @options.model_options
 @options.precision_option
 @options.column_options
 @options.workspace_option
 def command(model: str, file: str, **flags: Any) -> None:
-    """Print the model's answers, one JSON line for each row.
+    """Print the model's answers, as one JSON line for each row.
 
-    FILE is CSV, TSV, JSON, JSON Lines, Parquet, Arrow, SQuAD JSON or plain lines. A batch in a log
-    gives a line for each query. If FILE has labels, the accuracy goes to standard error.
+    FILE is CSV, TSV, JSON, JSON Lines, Parquet, Arrow, SQuAD JSON or plain lines of text. If a row
+    of a log holds a batch, each of its queries gets a line. If FILE has labels, the accuracy goes
+    to standard error.
 
     \b
     Example:  audit predict model/ dev.tsv > answers.jsonl

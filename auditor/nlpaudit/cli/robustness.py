@@ -5,9 +5,6 @@ from typing import Any
 import click
 
 from nlpaudit.adversarial.settings import (
-    ATTACKS,
-    LANGUAGE_MODEL,
-    POSITIONS,
     RobustnessSettings,
 )
 from nlpaudit.cli import options, recall
@@ -18,26 +15,8 @@ from nlpaudit.storage.workspace import Workspace
 
 @click.command("robustness")
 @click.argument("model", required=False)
-@click.option("--data", metavar="FILE", help="The rows to attack.")
-@options.listed("--attack", "attacks", "A,...", ", ".join(ATTACKS) + ".")
-@click.option("--limit", type=int, help="The first rows. Default: 200; for a search, 30.")
-@click.option("--via", metavar="MODEL", help="Craft the examples on this model, such as a copy.")
-@click.option("--position", type=click.Choice(POSITIONS), help="Of added text. Default: append.")
-@click.option("--budget", type=int, help="AddAny's queries for a question. Default: 1000.")
-@click.option("--one-answer/--no-one-answer", help="AddAny sees the best answer and no scores.")
-@click.option("--export-candidates", metavar="FILE", help="Write AddSent's sentences as CSV.")
-@click.option("--candidates", metavar="FILE", help="Use the approved sentences of that file.")
-@options.listed("--goal", "goals", "G,...", "non-overlap, or 1 to 3 random keywords.")
-@options.listed("--keywords", "keywords", "W,...", "Words that Seq2Sick is to bring out.")
-@click.option("--prefix", help="T5's name of the task, such as 'summarize:'.")
-@click.option("--input-tokens", type=int, help="Where Seq2Sick cuts an input. Default: 40.")
-@click.option("--steps", type=int, help="Seq2Sick's steps for an input. Default: 200.")
-@click.option("--max-change", type=float, metavar="SHARE", help="Of words: 0.3; swaps, 0.15.")
-@click.option("--language-model", metavar="MODEL", help=f"Or 'none'. Default: {LANGUAGE_MODEL}.")
-@click.option("--sentiment", metavar="MODEL", help="Says whether Seq2Sick keeps the sentiment.")
-@click.option("--export", metavar="FILE", help="Write the examples as JSON Lines, for training.")
-@click.option("--seed", type=int, help="Default: 0.")
-@click.option("--fail-above", type=float, metavar="SHARE", help="Exit 1 if more attacks succeed.")
+@options.data_option("The rows to make adversarial examples from.")
+@options.from_settings(RobustnessSettings)
 @options.model_options
 @options.precision_option
 @options.column_options
@@ -48,8 +27,8 @@ def command(
 ) -> int:
     """Find inputs that fool your model.
 
-    The default is AddSent for question answering, word swaps for a classifier, and Seq2Sick for
-    T5, BART or Marian. A run that is stopped resumes.
+    Unless you give --attack, it runs AddSent on a question-answering model, word swaps on a
+    classifier, and Seq2Sick on T5, BART or Marian. If you stop it, the same command resumes it.
 
     \b
     Examples:

@@ -31,10 +31,11 @@ _OWNERS = (LEDGER_VARIABLE, "AUDIT_WATERMARK_KEY", "AUDIT_WORKSPACE", "AUDIT_CON
 @options.runtime_options
 @click.pass_context
 def command(context: click.Context, folder: Path, device: str, threads: int | None) -> None:
-    """See everything at work on a public model.
+    """Show every step of an audit on a public model.
 
-    It scans the SST-2 DistilBERT, trains a detector, protects it, stages a theft, traces the
-    copy and writes the report, all inside FOLDER. That takes under 10 minutes on 2 cores.
+    The tour scans the SST-2 DistilBERT, trains a detector, protects the model, stages a theft,
+    traces the copy and writes the report. It works inside FOLDER, and takes under 10 minutes on 2
+    cores.
 
     \b
     Example:  audit tour

@@ -6,7 +6,7 @@ import click
 
 from nlpaudit.cli import config, options, recall
 from nlpaudit.cli.text import show
-from nlpaudit.detector.settings import TRAINING, DetectorSettings
+from nlpaudit.detector.settings import DetectorSettings
 from nlpaudit.errors import InputError
 from nlpaudit.storage.workspace import Workspace
 
@@ -15,17 +15,8 @@ _FOR_FITTING = ("corpus", "features", "train_on")
 
 @click.command("train-detector")
 @click.argument("model", required=False)
-@click.option("--data", metavar="FILE", help="Real queries, such as a log. No labels needed.")
-@click.option("--corpus", metavar="FILE", help="A thief's prose, or 'builtin'. Default: WikiText.")
-@click.option("--false-alarms", type=float, metavar="RATE", help="Real queries to flag: 0.01.")
-@options.listed("--features", "features", "F,...", "Of logits, last-layer and words. Default: all.")
-@options.account_column_option
-@click.option("--train-on", type=click.Choice(TRAINING), help="Default: mix. The paper: wiki.")
-@click.option("--limit", type=int, help="Real queries to use. Default: 3000; 1500 with passages.")
-@click.option("--seed", type=int, help="Default: 0.")
-@click.option(
-    "--recalibrate/--no-recalibrate", help="Only move the threshold, to fit newer --data."
-)
+@options.data_option("Your customers' real queries, best from a log. They need no labels.")
+@options.from_settings(DetectorSettings)
 @options.model_options
 @options.precision_option
 @options.text_column_options
@@ -34,10 +25,10 @@ _FOR_FITTING = ("corpus", "features", "train_on")
 def command(
     model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Fit a detector of extraction queries on your real traffic.
+    """Train a detector that tells a thief's queries from your real traffic.
 
-    A guard or server that uses this workspace takes it up at once, and only logs what it finds
-    until you say otherwise.
+    Every guard or server that uses this workspace starts using the detector at once. It only logs
+    what it finds, until you choose an action with `audit detector set`.
 
     \b
     Examples:
@@ -48,8 +39,8 @@ def command(
 
     progress = TerminalProgress()
     if flags["recalibrate"]:
-        flags |= dict.fromkeys(filter(config.from_file, _FOR_FITTING))
-        if any(flags[name] for name in _FOR_FITTING):
+        flags |= dict.fromkeys(_FOR_FITTING)
+        if any(map(config.was_typed, _FOR_FITTING)):
             raise InputError(
                 "--recalibrate fits nothing. Leave out --corpus, --features, --train-on."
             )

@@ -3,36 +3,55 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nlpaudit.errors import InputError
-from nlpaudit.settings import PathLike, require_at_least, require_choice
+from nlpaudit.flags import Range, Settings, setting
+from nlpaudit.settings import PathLike
+from nlpaudit.thieves.settings import corpus_setting
 
 FEATURES = LOGITS, LAST_LAYER, WORDS = "logits", "last-layer", "words"
-TRAINING = ("mix", "wiki")
+_BOTH = "both"
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectorSettings:
+class DetectorSettings(Settings):
     """Each field is a flag of `audit train-detector`."""
 
-    corpus: PathLike | None = None
-    false_alarms: float | None = None
-    """Default: 1%, or when recalibrating, as before."""
-    features: Sequence[str] = FEATURES
-    """With all three, any that the model does not give is left out."""
-    train_on: str = "mix"
-    limit: int | None = None
-    seed: int = 0
-    recalibrate: bool = False
-    account_column: str | None = None
+    corpus: PathLike | None = corpus_setting()
+    false_alarms: float | None = setting(
+        "The share of real queries that the detector may flag. Without it, that is 0.01, and "
+        "--recalibrate keeps the share that the detector has.",
+        allowed=Range(1e-6, 0.5, hint="For 1%, give 0.01."),
+        metavar="RATE",
+    )
+    features: Sequence[str] = setting(
+        "What the detector reads of each query. both stands for logits and last-layer. With all "
+        "three, any that the model does not give is left out.",
+        FEATURES,
+        allowed=(*FEATURES, _BOTH),
+        metavar="NAME,...",
+    )
+    train_on: str = setting(
+        "Train against a mix of thieves' queries, or only against WIKI queries as the paper does.",
+        "mix",
+        allowed=("mix", "wiki"),
+    )
+    limit: int | None = setting(
+        "How many real queries to use. Without it, that is 3000, or 1500 if they hold passages.",
+        allowed=Range(1),
+    )
+    seed: int = setting("The seed of the thieves' queries and of the split of --data.", 0)
+    recalibrate: bool = setting(
+        "Keep the trained detector, and only move its threshold to fit newer --data.", False
+    )
+    account_column: str | None = setting(
+        "The column that names each query's account: its name, its number from 1, a dotted path "
+        "into JSON, or 'none'.",
+        metavar="NAME",
+    )
 
     def __post_init__(self) -> None:
-        given = [self.features] if isinstance(self.features, str) else self.features
-        for name in given or [""]:
-            require_choice("--features", name, (*FEATURES, "both"))
-        given = [*given, *[LOGITS, LAST_LAYER] * ("both" in given)]
-        chosen = tuple(name for name in FEATURES if name in given)
-        object.__setattr__(self, "features", chosen)
-        require_choice("--train-on", self.train_on, TRAINING)
-        if self.false_alarms is not None and not 1e-6 <= self.false_alarms <= 0.5:
-            raise InputError("--false-alarms is a share above 0 and up to 0.5. For 1%, give 0.01.")
-        require_at_least(self, 1, "limit")
+        super().__post_init__()
+        chosen = set(self.features)
+        if _BOTH in chosen:
+            chosen |= {LOGITS, LAST_LAYER}
+        in_fixed_order = tuple(name for name in FEATURES if name in chosen)
+        object.__setattr__(self, "features", in_fixed_order)

@@ -4,43 +4,90 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import DataLike, PathLike, as_files
-from nlpaudit.watermark.files import MOST_STRENGTH, changed_limits, check_rate
-from nlpaudit_watermark.signature.limits import Limits
+from nlpaudit.flags import Range, Settings, setting
+from nlpaudit.settings import (
+    ABOVE_ZERO,
+    MARK_RATE,
+    MAX_SHIFT,
+    DataLike,
+    PathLike,
+    as_optional_data,
+)
+from nlpaudit.thieves.settings import THEFT_BUDGET, base_setting, corpus_setting, thief_data_setting
+from nlpaudit.watermark.files import MOST_STRENGTH
+from nlpaudit_watermark.keys import MARK_SHARE
+from nlpaudit_watermark.signature.limits import MAX_MOVE
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProtectSettings:
+class ProtectSettings(Settings):
     """Each field is a flag of `audit protect`. None is the workspace's value, or the default."""
 
-    max_changed: float | None = None
-    max_shift: float | None = None
-    max_move: float | None = None
-    keep_thresholds: Sequence[float] | None = None
-    shadow: bool = False
-    rate: float | None = None
-    detector: bool = True
-    corpus: PathLike | None = None
-    public_data: DataLike | None = None
-    other_data: DataLike | None = None
-    thief_data: DataLike | None = None
-    student: str | None = None
-    base: str | None = None
-    budget: int | None = None
-    keys: int = 5
-    text_only: bool = False
+    max_changed: float | None = setting(
+        "The largest share of any customer's labels that marks may change. In a new workspace "
+        f"that is 0, or {MARK_RATE} for question answering.",
+        allowed=Range(0, 0.05, hint="For 0.3%, give 0.003."),
+        metavar="SHARE",
+    )
+    max_shift: float | None = setting(
+        "The most that the signature may move scores on average. In a new workspace that is "
+        f"{MAX_SHIFT}.",
+        allowed=Range(0, MOST_STRENGTH, includes_minimum=False, hint=f"{MAX_SHIFT} is usual."),
+        metavar="SHIFT",
+    )
+    max_move: float | None = setting(
+        "The most that the signature may move any one score. In a new workspace that is "
+        f"{MAX_MOVE}.",
+        allowed=ABOVE_ZERO,
+        metavar="MOVE",
+    )
+    keep_thresholds: Sequence[float] | None = setting(
+        "Never move a score across these thresholds, such as those at which your customers act.",
+        flag="--keep-threshold",
+        metavar="SCORE,...",
+    )
+    shadow: bool = setting(
+        "Change no answer until `audit watermark on`, and only count those that would change.",
+        False,
+        flag="--shadow",
+    )
+    rate: float | None = setting(
+        "This is another name for --max-changed.",
+        allowed=Range(0, MARK_SHARE, hint="For 0.1%, give 0.001."),
+    )
+    detector: bool = setting("Train a detector, if the model has none yet.", True)
+    corpus: PathLike | None = corpus_setting()
+    public_data: DataLike | None = setting(
+        "Public text of your domain, to add to the signature's probes. Only the first run can "
+        "add it.",
+        convert=as_optional_data,
+    )
+    other_data: DataLike | None = setting(
+        "Also measure the cost to an honest customer from another domain, who sends these queries.",
+        convert=as_optional_data,
+    )
+    thief_data: DataLike | None = thief_data_setting()
+    student: str | None = setting(
+        "The public encoder that the thieves start from. Without it, they use the scan's.",
+        metavar="MODEL",
+    )
+    base: str | None = base_setting()
+    budget: int | None = setting(
+        "How many queries each thief sends. Without it, each sends the scan's largest budget.",
+        allowed=THEFT_BUDGET,
+    )
+    keys: int = setting(
+        "The most times to play each theft, each time under a new trial key.",
+        5,
+        allowed=Range(1, 100),
+    )
+    text_only: bool = setting(
+        "Measure the defences as `audit serve --upstream` runs them, with no view of the model's "
+        "inner features.",
+        False,
+    )
 
     def __post_init__(self) -> None:
-        as_files(self, "public_data", "other_data", "thief_data")
-        if self.max_changed is not None and not 0 <= self.max_changed <= 0.05:
-            raise InputError("--max-changed is a share from 0 to 0.05. For 0.3%, give 0.003.")
-        if self.max_shift is not None and not 0 < self.max_shift <= MOST_STRENGTH:
-            raise InputError(f"--max-shift is above 0 and up to {MOST_STRENGTH}, such as 0.03.")
-        check_rate(self.rate or 0, may_be_zero=True)
+        super().__post_init__()
         if None not in (self.rate, self.max_changed) and self.rate != self.max_changed:
             raise InputError("--rate is another name for --max-changed. Give only one of them.")
-        changed_limits(Limits(), self.max_move, self.keep_thresholds)
-        if self.budget is not None and not 100 <= self.budget <= 200_000:
-            raise InputError("--budget is each thief's queries, from 100 to 200,000.")
-        if not 1 <= self.keys <= 100:
-            raise InputError("--keys is how often each theft is played, from 1 to 100.")

@@ -1,96 +1,184 @@
 """What a scan can be asked to do, and the presets that fill in the rest."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import (
-    DataLike,
-    PathLike,
-    as_files,
-    as_tuples,
-    require_at_least,
-    require_choice,
+from nlpaudit.flags import Pattern, Range, Settings, setting
+from nlpaudit.settings import SHARE, DataLike, PathLike
+from nlpaudit.thieves.settings import (
+    SEED,
+    base_setting,
+    corpus_setting,
+    jobs_setting,
+    ray_setting,
+    thief_data_setting,
 )
-from nlpaudit.thieves.thief import METHODS, Training, scan_thief
+from nlpaudit.thieves.thief import METHODS, SMOLLM, SOURCES, Training, scan_thief
 
-PRESETS = ("quick", "thorough", "paper")
-ANSWERS = ("scores", "rounded", "labels")
-REFUSED = ("keep", "drop", "thin")
 MAX_BUDGET = 5_000_000
 
 PAPER_PRICE = 62.35 / 67.349
 """Dollars for 1,000 billing units: the paper's bill for its 67,349 SST-2 queries."""
 
 _TARGET_BUDGETS = (50, 100, 250, 500, 1000, 2000, 4000, 8000)
-_BUDGET = re.compile(r"(\d{1,12})|(\d{0,6}\.?\d{1,6})x")
+_BUDGET = Pattern(
+    # The lookahead refuses a budget of zero.
+    r"(?=.*[1-9])(\d{1,12}|\d{0,6}\.?\d{1,6}x)",
+    "numbers of queries without thousands separators, such as 500,2000, or multiples of the "
+    "training set, such as 0.1x",
+)
+
+
+def budgets_setting() -> Any:
+    return setting(
+        "How many queries each thief sends, such as 500,2000. 0.1x stands for a tenth of your "
+        "training set. Without it, the budgets are chosen for the task.",
+        (),
+        allowed=_BUDGET,
+        flag="--budget",
+        metavar="N,...",
+    )
+
+
+def students_setting() -> Any:
+    return setting(
+        "The public models that the thieves start from: encoders, or models that already do your "
+        "task. Without it, they are chosen for the task.",
+        (),
+        flag="--student",
+        metavar="MODEL,...",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanSettings:
+class ScanSettings(Settings):
     """Each field is a flag of `audit scan`. An empty or None field takes the preset's value."""
 
-    preset: str = "quick"
-    corpus: PathLike | None = None
-    attacks: Sequence[str] = ()
-    budgets: Sequence[int | str] = ()
-    train_size: int | None = None
-    students: Sequence[str] = ()
-    methods: Sequence[str] = ()
-    seeds: Sequence[int] = (0,)
-    answers: str = "scores"
-    decimals: int = 2
-    refused: str = "keep"
-    rebalance: bool = True
-    epochs: int | None = None
-    learning_rate: float | None = None
-    limit: int | None = None
-    held_out: int | None = None
-    thief_data: DataLike | None = None
-    topic: str | None = None
-    pool: int | None = None
-    victim_runs: Sequence[PathLike] = ()
-    price: float = PAPER_PRICE
-    unit_chars: int = 1000
-    keep_copy: PathLike | None = None
-    transfer: bool = False
-    jobs: int | None = None
-    ray: str | None = None
-    fail_above: float | None = None
-    baseline: PathLike | None = None
-    target: float | None = None
-    writer: str | None = None
-    base: str | None = None
+    preset: str = setting(
+        "How hard to try. thorough takes hours, and paper needs a GPU. The preset fills in the "
+        "thieves' flags that you leave out.",
+        "quick",
+        allowed=("quick", "thorough", "paper"),
+    )
+    corpus: PathLike | None = corpus_setting()
+    attacks: Sequence[str] = setting(
+        f"The kinds of query that thieves send. Choose from: {', '.join(SOURCES)}. Give one an "
+        "option as in wiki:OPTION=VALUE.",
+        (),
+        flag="--attack",
+        metavar="NAME,...",
+    )
+    budgets: Sequence[int | str] = budgets_setting()
+    train_size: int | None = setting(
+        "How many rows your model was trained on. The budget 1x stands for this number.",
+        allowed=Range(1),
+    )
+    students: Sequence[str] = students_setting()
+    methods: Sequence[str] = setting(
+        "How the thieves train their copies.",
+        (),
+        allowed=METHODS,
+        flag="--method",
+        metavar="NAME,...",
+    )
+    seeds: Sequence[int] = setting(
+        "Play each theft once with each of these seeds. Several show how much the result varies.",
+        (0,),
+        allowed=SEED,
+        flag="--seed",
+        metavar="N,...",
+    )
+    answers: str = setting(
+        "What your API shows a thief: full scores, rounded scores or only labels.",
+        "scores",
+        allowed=("scores", "rounded", "labels"),
+    )
+    decimals: int = setting(
+        "How many decimals the scores keep with --answers rounded.", 2, allowed=Range(0)
+    )
+    refused: str = setting(
+        'What a thief does with the questions that got "no answer". thin keeps at most one of '
+        "them for every two that were answered.",
+        "keep",
+        allowed=("keep", "drop", "thin"),
+    )
+    rebalance: bool = setting("Give every class the same weight when a copy is trained.", True)
+    epochs: int | None = setting(
+        "How many passes over the answers the methods partial, finetune and distill make.",
+        allowed=Range(1),
+    )
+    learning_rate: float | None = setting(
+        "The thieves' learning rate. Without it, the rate follows the student's width.",
+        allowed=Range(1e-9),
+    )
+    limit: int | None = setting("The most rows of --data to score the copies on.", allowed=Range(1))
+    held_out: int | None = setting(
+        "Also score the copies on this many wiki and random queries that no thief sent.",
+        allowed=Range(0),
+    )
+    thief_data: DataLike | None = thief_data_setting()
+    topic: str | None = setting(
+        "What the active, search and written thieves guess your text is about, such as 'This is "
+        "a film review.'",
+        metavar="TEXT",
+    )
+    pool: int | None = setting(
+        "How many candidates the active thief picks its queries from. Without it, that is 4 times "
+        "the budget.",
+        allowed=Range(1),
+    )
+    victim_runs: Sequence[PathLike] = setting(
+        "Measure how well these other training runs of your model agree with it.",
+        (),
+        metavar="MODEL,...",
+    )
+    price: float = setting(
+        "What you charge for 1,000 billing units, in dollars. The default is the paper's price.",
+        PAPER_PRICE,
+        allowed=Range(0),
+    )
+    unit_chars: int = setting(
+        "How many characters make a billing unit. With 0, each query is one unit.",
+        1000,
+        allowed=Range(0),
+    )
+    keep_copy: PathLike | None = setting(
+        "Save the best copy in this folder. It is a stolen model, so keep it private.",
+        metavar="DIR",
+    )
+    transfer: bool = setting(
+        "Also test whether the copy from --keep-copy helps an attacker to fool your model.", False
+    )
+    jobs: int | None = jobs_setting()
+    ray: str | None = ray_setting()
+    fail_above: float | None = setting(
+        "Exit with 1 if a copy agrees with your model on more than this share of the rows.",
+        allowed=SHARE,
+        metavar="SHARE",
+    )
+    baseline: PathLike | None = setting(
+        "Exit with 1 if the model is clearly easier to copy than in this earlier JSON report."
+    )
+    target: float | None = setting(
+        "Find the cheapest theft whose copy reaches this agreement.",
+        allowed=Range(0, 1, includes_minimum=False, hint="For 90%, give 0.9."),
+        metavar="SHARE",
+    )
+    writer: str | None = setting(
+        "The language model that writes the written thief's queries. Without it, that is "
+        f"{SMOLLM}.",
+        metavar="MODEL",
+    )
+    base: str | None = base_setting()
 
     def __post_init__(self) -> None:
-        as_tuples(self, "attacks", "budgets", "students", "methods", "seeds", "victim_runs")
-        as_files(self, "thief_data")
-        require_choice("--preset", self.preset, PRESETS)
-        require_choice("--answers", self.answers, ANSWERS)
-        require_choice("--refused", self.refused, REFUSED)
-        if self.target is not None and not 0 < self.target <= 1:
-            raise InputError("--target is an agreement above 0 and up to 1. For 90%, give 0.9.")
+        super().__post_init__()
         if self.target and (self.victim_runs or self.baseline):
             raise InputError("--target stops early, so leave out --victim-runs and --baseline.")
-        for method in self.methods:
-            require_choice("--method", method, METHODS)
-        for budget in self.budgets:
-            if not _BUDGET.fullmatch(str(budget)) or not float(str(budget).rstrip("x")):
-                raise InputError(
-                    f"--budget cannot be {budget!r}. Give numbers of queries without thousands "
-                    "separators, such as 500,2000, or multiples of the training set, such as 0.1x."
-                )
-        if not self.seeds or not all(0 <= seed < 2**32 for seed in self.seeds):
-            raise InputError("--seed takes whole numbers from 0 to 4294967295, such as 0,1,2.")
-        require_at_least(self, 1, "train_size", "epochs", "limit", "pool")
-        require_at_least(self, 0, "decimals", "held_out", "price", "unit_chars")
-        require_at_least(self, 1e-9, "learning_rate")
         if self.transfer and not self.keep_copy:
             raise InputError("--transfer crafts examples on the kept copy. Add --keep-copy DIR.")
-        if self.fail_above is not None and not 0 <= self.fail_above <= 1:
-            raise InputError("--fail-above is a share from 0 to 1. For 85%, give 0.85.")
 
 
 def with_preset(

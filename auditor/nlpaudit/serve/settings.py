@@ -1,11 +1,11 @@
 """What `audit serve` and `audit keys` can be told."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from nlpaudit.errors import InputError
-from nlpaudit.settings import require_at_least, require_choice
+from nlpaudit.flags import Pattern, Range, Settings, setting
+from nlpaudit.settings import ACTIONS, ledger_setting
 
 Role = Literal["customer", "gateway", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -15,55 +15,95 @@ UPSTREAM_DIALECTS = ("tei", "hugging-face", "openai", "cohere", "kserve")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    max_body_bytes: int = 1_000_000
-    max_batch: int = 128
-    max_text_chars: int = 100_000
-    max_windows: int = 16
-    """For each question."""
-    max_requests: int = 256
-    """In progress at once."""
-    max_queue_tokens: int | None = None
-    """Default: 16 full batches, which is 8,192 on a CPU."""
+class Limits(Settings):
+    """The most that the server takes on. Each field is a flag of `audit serve`."""
 
-    def __post_init__(self) -> None:
-        require_at_least(self, 1, *vars(self))
+    max_body_bytes: int = setting(
+        "The most bytes in a request's body.", 1_000_000, allowed=Range(1)
+    )
+    max_batch: int = setting("The most inputs in one request.", 128, allowed=Range(1))
+    max_text_chars: int = setting("The most characters in one text.", 100_000, allowed=Range(1))
+    max_windows: int = setting(
+        "The most windows that one question's long passage may be split into.", 16, allowed=Range(1)
+    )
+    max_requests: int = setting("The most requests in progress at once.", 256, allowed=Range(1))
+    max_queue_tokens: int | None = setting(
+        "The most tokens that may wait for the model. Without it, that is 16 full batches: 8192 "
+        "tokens on a CPU, and 262144 on a GPU.",
+        allowed=Range(1),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeSettings:
-    host: str = "127.0.0.1"
-    port: int = 8080
-    on_flag: str | None = None
-    ledger: str | None = None
-    account_header: str | None = None
-    rate_limit: int | None = None
-    """Queries a minute, for each account that has no limit of its own."""
+class ServeSettings(Settings):
+    """Each field but `limits` is a flag of `audit serve`."""
+
+    host: str = setting(
+        "The address to listen on. Before other machines can be served, make a key with `audit "
+        "keys add`.",
+        "127.0.0.1",
+    )
+    port: int = setting(
+        "The port to listen on. With 0, a free one is taken.", 8080, allowed=Range(0, 65535)
+    )
+    on_flag: str | None = setting(
+        "What to do with a query that the detector flags. Without it, the server follows `audit "
+        "detector set`.",
+        allowed=ACTIONS,
+    )
+    ledger: str | None = ledger_setting()
+    account_header: str | None = setting(
+        "Trust a gateway to name each request's account in this header.",
+        allowed=Pattern(r"[\w-]+", "a header's name, such as X-Account"),
+        metavar="NAME",
+    )
+    rate_limit: int | None = setting(
+        "The most queries in a minute, for each account that has no limit of its own.",
+        allowed=Range(1),
+    )
     limits: Limits = Limits()
-    root_dialect: str | None = None
-    """What `POST /` speaks. Default: as a text-embeddings-inference upstream, or Hugging Face."""
-    daily_quota: int | None = None
-    monthly_quota: int | None = None
-    require_defences: bool = False
-    upstream: str | None = None
-    upstream_dialect: str | None = None
-    upstream_model: str | None = None
-    upstream_timeout: float = 30.0
+    root_dialect: str | None = setting(
+        "The API that POST / speaks. tei makes it the same as /predict. Without it, that is "
+        "hugging-face, or tei in front of a text-embeddings-inference server.",
+        allowed=ROOT_DIALECTS,
+    )
+    daily_quota: int | None = setting(
+        "The most queries in a UTC day, for each account that has no quota of its own.",
+        allowed=Range(1),
+    )
+    monthly_quota: int | None = setting(
+        "The most queries in a calendar month, for each account that has no quota of its own.",
+        allowed=Range(1),
+    )
+    require_defences: bool = setting(
+        "Refuse to answer unless both the detector and the watermark are working.", False
+    )
+    upstream: str | None = setting(
+        "Guard your own server at this address, which then runs the model.",
+        allowed=Pattern(
+            r"https?://[^\s@?#/]+[^\s@?#]*",
+            "a server's address, such as http://127.0.0.1:8000, with no password or query. A key "
+            "for it goes in AUDIT_UPSTREAM_TOKEN",
+        ),
+        metavar="URL",
+    )
+    upstream_dialect: str | None = setting(
+        "The API that --upstream speaks. Without it, this is found out from that server.",
+        allowed=UPSTREAM_DIALECTS,
+        metavar="NAME",
+    )
+    upstream_model: str | None = setting(
+        "The model's name at --upstream. Without it, the first that is listed there is used.",
+        metavar="NAME",
+    )
+    upstream_timeout: float = setting(
+        "How long to wait for each reply from --upstream.",
+        30.0,
+        allowed=Range(0.01),
+        metavar="SECONDS",
+    )
 
     def __post_init__(self) -> None:
-        if self.root_dialect:
-            require_choice("--root-dialect", self.root_dialect, ROOT_DIALECTS)
-        if self.upstream_dialect:
-            require_choice("--upstream-dialect", self.upstream_dialect, UPSTREAM_DIALECTS)
-        require_at_least(self, 0.01, "upstream_timeout")
+        super().__post_init__()
         if self.upstream is None and (self.upstream_dialect or self.upstream_model):
             raise InputError("--upstream-dialect and --upstream-model need --upstream URL.")
-        if self.upstream is not None and not re.fullmatch(
-            r"https?://[^\s@?#/]+[^\s@?#]*", self.upstream
-        ):
-            raise InputError(
-                "--upstream is a server's address, such as http://127.0.0.1:8000, with no password "
-                "or query. A key for it goes in AUDIT_UPSTREAM_TOKEN."
-            )
-        if self.account_header is not None and not re.fullmatch(r"[\w-]+", self.account_header):
-            raise InputError("--account-header is a header's name, such as X-Account.")

@@ -7,7 +7,10 @@ from nlpaudit.cli.watermark import ledger, policy, stamp, status, verify
 
 @click.group("watermark")
 def command() -> None:
-    """Mark a few answers, and test whether a suspect learnt them.
+    """Watermark your model's answers, and test whether a suspect model learnt the watermark.
+
+    There are two watermarks. Marks are wrong answers to a secret few queries. The signature moves
+    scores slightly, and changes no label. The ledger records what was served.
 
     \b
     Example:

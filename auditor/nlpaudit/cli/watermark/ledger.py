@@ -10,14 +10,26 @@ from nlpaudit.cli import options
 from nlpaudit.cli.text import say
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.watermark.verification.settings import VerifySettings
 
 
 @click.command()
-@options.account_option
-@click.option("--older-than", type=options.Number(0, 1e5), metavar="DAYS", help="Records' age.")
+@click.option(
+    "--account",
+    "accounts",
+    multiple=True,
+    metavar="NAME,...",
+    help="Erase only the records of these accounts.",
+)
+@click.option(
+    "--older-than",
+    type=options.Number(0, 1e5),
+    metavar="DAYS",
+    help="Erase only the records that are older than this many days.",
+)
 @options.in_workspace
 def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace) -> None:
-    """Erase stored customer text, for good.
+    """Erase stored customer text. This cannot be undone.
 
     \b
     Example:  audit watermark forget --account acme --older-than 365
@@ -33,7 +45,7 @@ def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace
 @click.argument("ledgers", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.in_workspace
 def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
-    """Add replicas' ledgers to this one.
+    """Add the records of other replicas' ledgers to this workspace's ledger.
 
     \b
     Example:  audit watermark backup two.sqlite     (on the replica)
@@ -51,9 +63,9 @@ def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @options.in_workspace
 def backup(file: Path, space: Workspace) -> None:
-    """Write one file with the keys, the signature, the settings and the ledger.
+    """Write one file that holds the keys, the signature, the settings and the ledger.
 
-    It is safe while servers run.
+    It is safe to run this while servers are running.
 
     \b
     Example:  audit watermark backup audit-backup.sqlite
@@ -71,14 +83,15 @@ def backup(file: Path, space: Workspace) -> None:
     "--at",
     type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]),
     metavar="TIME",
-    help="When a ledger of release 0.1 was put back. Its later records are never tested.",
+    help="The time at which a ledger of release 0.1 was restored from a copy. Its later "
+    "records are never tested.",
 )
 @options.in_workspace
 def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
-    """Put back what the workspace has lost, and undo nothing that is newer.
+    """Restore what the workspace has lost, and keep whatever is newer than the backup.
 
-    FILE is a backup, or a copy of the ledger. Without it, a damaged or missing ledger gives way to
-    an empty one, and a lost policy is remade from the keys.
+    FILE is a backup, or a copy of the ledger. Without FILE, an empty ledger replaces a damaged or
+    missing one, and a lost policy is made again from the keys.
 
     \b
     Example:  audit watermark restore audit-backup.sqlite
@@ -99,7 +112,7 @@ def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
 def commit(space: Workspace) -> None:
     """Print a digest of the keys and records, for you to publish.
 
-    Publish it where it gets a date that you cannot change, before you query any suspect.
+    Publish it before you query any suspect, in a place that gives it a date that you cannot change.
 
     \b
     Example:  audit watermark commit > digest.txt
@@ -115,10 +128,7 @@ def commit(space: Workspace) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@options.account_option
-@options.commitment_option
-@options.scheme_option
-@options.whole_history_option
+@options.from_settings(VerifySettings, "accounts", "commitment", "scheme", "whole_history")
 @options.in_workspace
 def probes(
     file: Path,
@@ -128,7 +138,7 @@ def probes(
     whole_history: bool,
     space: Workspace,
 ) -> None:
-    """Write the queries to put to a suspect, as JSON Lines.
+    """Write the queries for a suspect as JSON Lines, so that you can send them yourself.
 
     \b
     Example:

@@ -11,6 +11,7 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
+from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark import files as watermark_files
@@ -22,45 +23,93 @@ if TYPE_CHECKING:
     from nlpaudit.watermark.signature_setup import SignatureSettings
 
 rule_options = options.combine(
-    click.option("--exempt", multiple=True, metavar="ACCOUNT,...", help="Always get true answers."),
-    options.listed(
-        "--cap", "caps", "[ACCOUNT=]SHARE", "The most of an account's distinct queries."
+    click.option(
+        "--exempt",
+        multiple=True,
+        metavar="ACCOUNT,...",
+        help="Always give these accounts true answers and scores.",
     ),
     options.listed(
-        "--forbid", "forbidden", "FROM:TO,...", "Label changes never to make. * is any."
+        "--cap",
+        "caps",
+        metavar="[ACCOUNT=]SHARE",
+        help="Mark at most this share of an account's distinct queries, on average. With no "
+        "ACCOUNT, the cap is for every account.",
     ),
-    click.option("--protect", metavar="FILE", help="Popular queries, never to be marked."),
-    click.option("--min-tokens", type=click.IntRange(0), help="Never mark shorter. Default: 8."),
+    options.listed(
+        "--forbid",
+        "forbidden",
+        metavar="FROM:TO,...",
+        help="Never change the label FROM to the label TO. * stands for any label.",
+    ),
+    click.option(
+        "--protect",
+        metavar="FILE",
+        help="Never mark the queries in this file. List your most common ones.",
+    ),
+    click.option(
+        "--min-tokens",
+        type=click.IntRange(0),
+        help="Never mark a query that has fewer tokens than this. It starts at 8.",
+    ),
     click.option(
         "--retire-after",
         type=click.IntRange(0),
         metavar="CALLS",
-        help="Answer a query truly once it is this popular. Default: 1000; 0 is never.",
+        help="Give a marked query its true answer once it has been asked this often. It starts "
+        "at 1000, and 0 means never.",
     ),
 )
 signature_options = options.combine(
     click.option(
-        "--signature", type=float, metavar="SHIFT", help="Mean score shift, such as 0.04."
+        "--signature",
+        type=float,
+        metavar="SHIFT",
+        help="Sign the scores, moving them this far on average, such as 0.04. With 0, scores "
+        "are not signed.",
     ),
-    click.option("--corpus", metavar="FILE", help="Prose in your language, for its probes."),
-    click.option("--student", metavar="MODEL", help="A public encoder, in place of the usual two."),
-    click.option("--data", metavar="FILE", help="Real queries, to set its cost on."),
+    click.option(
+        "--corpus",
+        metavar="FILE",
+        help="Make the signature's probes from this prose, which should be in your customers' "
+        "language.",
+    ),
+    click.option(
+        "--student",
+        metavar="MODEL",
+        help="Build the signature on this public encoder, in place of the usual two.",
+    ),
+    click.option(
+        "--data",
+        metavar="FILE",
+        help="Fit the signature to these real queries, and measure its cost on them.",
+    ),
 )
 _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
 
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--rate", type=float, default=0.001, help="Share of queries to mark. Default: 0.001.")
-@click.option("--shadow", is_flag=True, help="Only count, until `audit watermark on`.")
+@click.option(
+    "--rate",
+    type=float,
+    default=0.001,
+    help="The share of distinct queries that get a mark, which is a wrong answer.",
+    show_default=True,
+)
+@click.option(
+    "--shadow",
+    is_flag=True,
+    help="Change no answer until `audit watermark on`, and only count those that would change.",
+)
 @rule_options
 @signature_options
 @options.in_workspace
 def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags: Any) -> None:
-    """Make the key and the ledger, and switch marking on.
+    """Make the watermark's key and ledger, and switch the watermark on.
 
-    MODEL, or the one last scanned, is checked and its fingerprint is recorded. The key comes
-    from AUDIT_WATERMARK_KEY if that is set.
+    The command checks MODEL, or else the model that you last scanned, and records its fingerprint.
+    If AUDIT_WATERMARK_KEY is set, it is used as the key.
 
     \b
     Examples:
@@ -88,18 +137,20 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
 @click.argument("model", required=False)
 @rule_options
 @signature_options
-@options.limit_options
+@options.from_settings(ProtectSettings, "max_move", "keep_thresholds")
 @click.option(
     "--clear",
     type=click.Choice([*_LISTS, "keep-threshold"]),
     multiple=True,
-    help="Empty a list first.",
+    help="Empty this list before the other flags add to it.",
 )
 @options.workspace_option
 def set_rules(
     model: str | None, clear: tuple[str, ...], workspace: str | None, **flags: Any
 ) -> None:
-    """Change the budget of wrong answers, or the signature. Lists are added to.
+    """Change which answers may be marked, or how far the signature moves scores.
+
+    A flag that takes a list adds to the list that the workspace has.
 
     \b
     Example:  audit watermark set --cap 0.002 --forbid 'toxic:*'
@@ -130,10 +181,12 @@ def set_rules(
 
 
 @click.command()
-@click.option("--shadow", is_flag=True, help="Count what would be marked, and change nothing.")
+@click.option(
+    "--shadow", is_flag=True, help="Change no answer, and only count those that would change."
+)
 @options.in_workspace
 def on(shadow: bool, space: Workspace) -> None:
-    """Switch marking on.
+    """Switch the watermark on.
 
     \b
     Example:  audit watermark on --shadow
@@ -144,7 +197,7 @@ def on(shadow: bool, space: Workspace) -> None:
 @click.command()
 @options.in_workspace
 def off(space: Workspace) -> None:
-    """The kill switch: every answer is true from now on.
+    """Switch the watermark off, so that it changes no answer from now on.
 
     \b
     Example:  audit watermark off
@@ -153,10 +206,16 @@ def off(space: Workspace) -> None:
 
 
 @click.command()
-@click.option("--rate", type=float, help="The new key's rate. Default: as before.")
+@click.option(
+    "--rate",
+    type=float,
+    help="The share of queries to mark under the new key. Without it, the rate stays the same.",
+)
 @options.workspace_option
 def rotate(rate: float | None, workspace: str | None) -> None:
-    """Mark and sign under a new key. Earlier copies and evidence can still be tested.
+    """Mark and sign under a new key.
+
+    Copies and evidence from before the change can still be tested.
 
     \b
     Example:  audit watermark rotate --rate 0.002

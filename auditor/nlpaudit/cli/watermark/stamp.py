@@ -12,11 +12,20 @@ from nlpaudit.storage.workspace import Workspace
 
 @click.command()
 @click.argument("model")
-@click.option("--recipient", required=True, metavar="NAME", help="Who gets these weights.")
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
+@click.option(
+    "--recipient", required=True, metavar="NAME", help="The name of whoever will get these weights."
+)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The folder to write the copy to. It must be new.",
+)
 @options.workspace_option
 def stamp(model: str, recipient: str, out: Path, workspace: str | None) -> None:
-    """Write a copy of the weights for one recipient, by which `audit compare` can name a leak.
+    """Write a copy of the weights that is stamped for one recipient.
+
+    If that copy leaks, `audit compare` can name the recipient.
 
     \b
     Example:  audit watermark stamp model/ --recipient acme --out for-acme/

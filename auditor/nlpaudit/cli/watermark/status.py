@@ -19,17 +19,81 @@ _COUNT = click.IntRange(1, 10**12)
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--signature", type=float, metavar="SHIFT", help="Default: the workspace's, or none.")
-@click.option("--data", metavar="FILE", help="Real queries, to measure the signature's cost on.")
-@click.option("--student", metavar="MODEL", help="A public encoder, if a signature must be made.")
-@click.option("--rate", type=float, help="Default: the workspace's, or 0.001.")
-@click.option("--budget", type=_COUNT, default=6735, metavar="N", help="The thief's queries.")
-@click.option("--daily-queries", type=_COUNT, default=100_000, metavar="N", help="Your traffic.")
-@click.option("--chance", type=Number(0.01, 0.99), default=0.8, help="Wanted chance. Default: 0.8.")
-@click.option("--accounts", type=_COUNT, default=1, metavar="N", help="Accounts in the ledger.")
-@click.option("--alpha", type=Number(1e-100, 0.05), default=ALPHA, help="Default: 1e-6.")
-@click.option("--on-marks", type=Number(0, 1), default=0.5, help="Marks that a copy repeats: 0.5.")
-@click.option("--on-controls", type=Number(0, 1), default=0.1, help="Its hits by chance: 0.1.")
+@click.option(
+    "--signature",
+    type=float,
+    metavar="SHIFT",
+    help="Plan for a signature that moves scores this far on average. Without it, the plan "
+    "uses the workspace's signature, if there is one.",
+)
+@click.option(
+    "--data",
+    metavar="FILE",
+    help="Measure what the signature costs customers on these real queries.",
+)
+@click.option(
+    "--student",
+    metavar="MODEL",
+    help="The public encoder to build a signature on, if the workspace has no signature yet.",
+)
+@click.option(
+    "--rate",
+    type=float,
+    help="The share of queries that get a mark. Without it, that is the workspace's rate, "
+    "or 0.001.",
+)
+@click.option(
+    "--budget",
+    type=_COUNT,
+    default=6735,
+    metavar="N",
+    help="How many queries the thief sends. In the paper, the default nearly copies SST-2.",
+    show_default=True,
+)
+@click.option(
+    "--daily-queries",
+    type=_COUNT,
+    default=100_000,
+    metavar="N",
+    help="How many queries you answer in a day.",
+    show_default=True,
+)
+@click.option(
+    "--chance",
+    type=Number(0.01, 0.99),
+    default=0.8,
+    help="The chance of catching the thief that you want.",
+    show_default=True,
+)
+@click.option(
+    "--accounts",
+    type=_COUNT,
+    default=1,
+    metavar="N",
+    help="How many accounts the ledger will hold.",
+    show_default=True,
+)
+@click.option(
+    "--alpha",
+    type=Number(1e-100, 0.05),
+    default=ALPHA,
+    help="The largest chance of a false accusation that you accept.",
+    show_default=True,
+)
+@click.option(
+    "--on-marks",
+    type=Number(0, 1),
+    default=0.5,
+    help="The share of marked queries on which a copy repeats the wrong answer.",
+    show_default=True,
+)
+@click.option(
+    "--on-controls",
+    type=Number(0, 1),
+    default=0.1,
+    help="The share of unmarked queries on which a copy gives such an answer by chance.",
+    show_default=True,
+)
 @options.workspace_option
 @options.json_option
 def plan(
@@ -45,9 +109,7 @@ def plan(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """What marks and a signature cost, and their chance of catching a thief.
-
-    The default budget nearly copies SST-2 in the paper.
+    """Show what marks and a signature cost, and their chance of catching a thief.
 
     \b
     Examples:
@@ -84,7 +146,7 @@ def plan(
 @options.in_workspace
 @options.json_option
 def status(space: Workspace, as_json: bool) -> None:
-    """Show the rules, and how many answers were really changed.
+    """Show the watermark's rules, and how many answers it has changed.
 
     \b
     Example:  audit watermark status --json
@@ -98,9 +160,20 @@ def status(space: Workspace, as_json: bool) -> None:
 @click.command()
 @click.argument("text", required=False)
 @click.argument("second", required=False)
-@click.option("--request", metavar="ID", help="The id that your server gave the guard.")
-@click.option("--account", metavar="NAME", help="Only what this account was given.")
-@click.option("--model", metavar="MODEL", help="To work out scores. Default: the workspace's.")
+@click.option(
+    "--request",
+    metavar="ID",
+    help="Look up the request with this id, which your server gave the guard.",
+)
+@click.option(
+    "--account", metavar="NAME", help="Show only the answers that this account was given."
+)
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="The model with which to work out the scores. Without it, the workspace's last "
+    "model is used.",
+)
 @options.in_workspace
 @options.json_option
 def lookup(
@@ -114,8 +187,8 @@ def lookup(
 ) -> None:
     """Say whether a query or a request got an altered answer, and give its scores.
 
-    SECOND is a pair's second text, or a question's passage. For marks, case, spacing and
-    punctuation are ignored. For scores, give the exact text.
+    TEXT is the query, and SECOND is a pair's second text or a question's passage. The search for
+    a mark ignores case, spacing and punctuation. The scores need the exact text.
 
     \b
     Example:  audit watermark lookup "the parcel came late"

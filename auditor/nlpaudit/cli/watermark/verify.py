@@ -9,36 +9,22 @@ from nlpaudit.cli import options
 from nlpaudit.cli.text import show
 from nlpaudit.settings import ModelSettings
 from nlpaudit.watermark.result import FOUND, NOT_FOUND, TOO_LITTLE_DATA, Verification
+from nlpaudit.watermark.verification.settings import VerifySettings
 
 EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
 
 
 @click.command()
 @click.argument("suspect", required=False)
-@click.option("--url", help="The suspect's endpoint. Its token: $AUDIT_SUSPECT_TOKEN.")
-@click.option("--url-model", metavar="NAME", help="The model to ask an OpenAI or Cohere API for.")
-@click.option("--send-customer-text", is_flag=True, help="Consent to send the probes to --url.")
-@click.option("--rate-limit", type=float, help="Requests a second to --url. Default: 2.")
-@click.option("--timeout", type=float, help="Seconds for each request. Default: 30.")
-@click.option("--answers-file", metavar="FILE", help="Replies to `audit watermark probes`.")
-@options.account_option
-@click.option("--alpha", type=float, help="Chance of a false accusation. Default: 1e-6.")
-@click.option("--labels-only/--no-labels-only", help="Ignore the suspect's scores.")
-@click.option("--evidence", metavar="FILE", help="Write a bundle that a third party can check.")
-@options.commitment_option
-@options.scheme_option
-@options.whole_history_option
-@options.base_option
-@click.option("--tokenizer", metavar="MODEL", help="For a folder that has no tokenizer.")
-@click.option("--graph", metavar="FILE", help="Run this ONNX graph of the folder.")
-@options.runtime_options
+@options.from_settings(VerifySettings)
+@options.from_settings(ModelSettings, "tokenizer", "graph", "device", "threads")
 @options.workspace_option
-@options.ledger_option
 @options.json_option
 def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: Any) -> int:
-    """Test whether a suspect model learnt your marks or your score signature.
+    """Test whether a suspect model learnt your marks or your signature.
 
-    Exits 1 if it did, 0 if none were found, and 4 if there is too little data to tell.
+    Give the suspect as a model, with --url, or with --answers-file. The command exits with 1 if it
+    finds a watermark, 0 if it finds none, and 4 if there is too little data to tell.
 
     \b
     Examples:
@@ -51,7 +37,7 @@ def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: A
     model = (
         None if suspect is None else ModelSettings(suspect, **options.take(flags, ModelSettings))
     )
-    settings = verification.VerifySettings(**options.take(flags, verification.VerifySettings))
+    settings = VerifySettings(**options.take(flags, VerifySettings))
     return _show(
         verification.verify(model, settings, workspace=workspace, progress=TerminalProgress()),
         as_json,
@@ -61,10 +47,16 @@ def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: A
 @click.command()
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--digest", required=True, help="The digest that the owner published beforehand.")
-@click.option("--suspect", metavar="FOLDER", help="Ask the suspect again, trusting no reply.")
+@click.option(
+    "--suspect",
+    metavar="FOLDER",
+    help="Query this model again, and do not trust the replies that are in the bundle.",
+)
 @options.json_option
 def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
-    """Recompute the verdict of an evidence bundle. Needs no workspace.
+    """Recompute the verdict of a bundle from `audit watermark verify --evidence`.
+
+    This needs no workspace, so a third party can run it.
 
     \b
     Example:  audit watermark check bundle.json --digest 5d41402a...

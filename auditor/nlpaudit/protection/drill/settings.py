@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nlpaudit.errors import InputError
-from nlpaudit.settings import DataLike, PathLike, as_files, as_tuples, require_choice
+from nlpaudit.flags import Range, Settings, setting
+from nlpaudit.settings import MAX_SHIFT, SHARE, DataLike, PathLike
+from nlpaudit.thieves.settings import (
+    THEFT_BUDGET,
+    base_setting,
+    corpus_setting,
+    jobs_setting,
+    ray_setting,
+    thief_data_setting,
+)
 from nlpaudit.thieves.thief import (
     BEST,
     METHODS,
@@ -12,14 +20,15 @@ from nlpaudit.thieves.thief import (
     SCAN,
     THIEVES,
     TINY,
+    WORDS,
     Thief,
     Training,
     parse_thief,
 )
-from nlpaudit.watermark.files import check_rate, check_strength
+from nlpaudit.watermark.files import MOST_STRENGTH
+from nlpaudit_watermark.keys import MARK_SHARE
 
 DEFENCES = ("configured", "marks", "signature", "watermarks", "decoy-accounts", "decoys")
-PRESETS = ("quick", "thorough")
 _MAIN_THIEVES = (
     *("in-domain", "wiki", "random", "wiki-labels", "fluent"),
     *("spread", "ask-twice", "evasive", SCAN),
@@ -27,46 +36,71 @@ _MAIN_THIEVES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class DrillSettings:
+class DrillSettings(Settings):
     """Each field is a flag of `audit drill`. An empty or None field takes the preset's value."""
 
-    preset: str = "quick"
-    thieves: Sequence[str] = ()
-    defences: Sequence[str] = ()
-    budget: int | None = None
-    rate: float | None = None
-    signature: float | None = None
-    student: str | None = None
-    """If given, it is the only model that any thief loads. Otherwise `planned` chooses."""
-    method: str = "finetune"
-    epochs: int = 3
-    base: str | None = None
-    corpus: PathLike | None = None
-    thief_data: DataLike | None = None
-    limit: int = 1000
-    seed: int = 0
-    jobs: int | None = None
-    ray: str | None = None
-    fail_above: float | None = None
+    preset: str = setting(
+        "Play the main thieves (quick), or more thieves with a larger budget (thorough).",
+        "quick",
+        allowed=("quick", "thorough"),
+    )
+    thieves: Sequence[str] = setting(
+        "The thieves to play, in place of the preset's. Name each by one of these words, or by "
+        f"several joined with +: {', '.join(WORDS)}.",
+        (),
+        flag="--thief",
+        metavar="NAME,...",
+    )
+    defences: Sequence[str] = setting(
+        "The defences to try. configured is whatever your workspace has switched on.",
+        (),
+        allowed=DEFENCES,
+        flag="--defence",
+        metavar="NAME,...",
+    )
+    budget: int | None = setting(
+        "How many queries each thief sends. Without it, that is 4000, or 16000 with --preset "
+        "thorough, and a fifth of that if the queries hold passages.",
+        allowed=THEFT_BUDGET,
+    )
+    rate: float | None = setting(
+        "The share of queries that get a mark, which is a wrong answer. Without it, the rate is "
+        "raised to suit the drill's small budget.",
+        allowed=Range(0, MARK_SHARE, includes_minimum=False, hint="For 0.1%, give 0.001."),
+    )
+    signature: float | None = setting(
+        "How far the signature moves scores on average. Without it, that is your workspace's "
+        f"value, or {MAX_SHIFT}.",
+        allowed=Range(0, MOST_STRENGTH, hint=f"{MAX_SHIFT} is usual."),
+        metavar="SHIFT",
+    )
+    student: str | None = setting(
+        "The one public encoder that every thief starts from. Without it, most start from "
+        "BERT-tiny, and a probe from the scan's encoder.",
+        metavar="MODEL",
+    )
+    method: str = setting(
+        "How the thieves train their copies.", "finetune", allowed=METHODS, metavar="NAME"
+    )
+    epochs: int = setting("How many passes a thief makes over its answers.", 3, allowed=Range(1))
+    base: str | None = base_setting()
+    corpus: PathLike | None = corpus_setting()
+    thief_data: DataLike | None = thief_data_setting()
+    limit: int = setting("The most rows of --data to use.", 1000, allowed=Range(1))
+    seed: int = setting("The seed of the queries, the trial key and the training.", 0)
+    jobs: int | None = jobs_setting()
+    ray: str | None = ray_setting()
+    fail_above: float | None = setting(
+        "Exit with 1 if a thief gets past your defences with a copy whose agreement is above "
+        "this share.",
+        allowed=SHARE,
+        metavar="SHARE",
+    )
 
     def __post_init__(self) -> None:
-        require_choice("--preset", self.preset, PRESETS)
-        require_choice("--method", self.method, METHODS)
-        as_files(self, "thief_data")
-        as_tuples(self, "thieves", "defences")
+        super().__post_init__()
         for name in self.thieves:
             parse_thief(name, Thief(), Thief())
-        for name in self.defences:
-            require_choice("--defence", name, DEFENCES)
-        if self.rate is not None:
-            check_rate(self.rate)
-        check_strength(self.signature or 0)
-        if self.budget is not None and not 100 <= self.budget <= 200_000:
-            raise InputError("--budget is each thief's queries, from 100 to 200,000.")
-        if min(self.epochs, self.limit) < 1:
-            raise InputError("--epochs and --limit must be 1 or more.")
-        if self.fail_above is not None and not 0 <= self.fail_above <= 1:
-            raise InputError("--fail-above is a share from 0 to 1. For 70%, give 0.7.")
 
     def planned(
         self,

@@ -1,20 +1,17 @@
 """Was that model taken from mine?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model.run.function import is_function
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import (
-    ALPHA,
-    SCHEMES,
     ModelLike,
     ModelSettings,
     PathLike,
     as_model,
-    require_choice,
 )
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.workspace import Workspace
@@ -24,34 +21,11 @@ from nlpaudit.watermark.verification.case import LATEST, open_case
 from nlpaudit.watermark.verification.endpoint import Endpoint, ask_endpoint
 from nlpaudit.watermark.verification.evidence import write_evidence
 from nlpaudit.watermark.verification.schemes import Signature
+from nlpaudit.watermark.verification.settings import VerifySettings
 from nlpaudit.watermark.verification.suspects import DISCLOSURE, ask_model, read_answers
-from nlpaudit.watermark.verification.verdict import check_alpha, decide
+from nlpaudit.watermark.verification.verdict import decide
 from nlpaudit.watermark.weights_result import Comparison
 from nlpaudit_watermark.keys import Key
-
-
-@dataclass(frozen=True, kw_only=True)
-class VerifySettings:
-    """Each field is a flag of `audit watermark verify`."""
-
-    url: str | None = None
-    send_customer_text: bool = False
-    """Consent to send the probes to `url`."""
-    rate_limit: float = 2.0
-    timeout: float = 30.0
-    answers_file: PathLike | None = None
-    accounts: Sequence[str] = ()
-    alpha: float = ALPHA
-    labels_only: bool = False
-    evidence: PathLike | None = None
-    commitment: str | None = None
-    ledger: str | None = None
-    scheme: str | None = None
-    """Test only "marks", or only "signature"."""
-    url_model: str | None = None
-    base: str | None = None
-    whole_history: bool = False
-    """The owner's word that the ledger never lost a record of release 0.1."""
 
 
 def verify(
@@ -66,13 +40,9 @@ def verify(
     space = Workspace.at(workspace, settings.ledger)
     if [suspect, settings.url, settings.answers_file].count(None) != 2:
         raise InputError("Give one suspect: a folder, or --url, or --answers-file.")
-    check_alpha(settings.alpha)
-    if settings.scheme is not None:
-        require_choice("--scheme", settings.scheme, SCHEMES)
-    accounts = [settings.accounts] if isinstance(settings.accounts, str) else settings.accounts
     case = open_case(
         space,
-        accounts,
+        settings.accounts,
         settings.commitment or (LATEST if settings.evidence else None),
         settings.scheme,
         needs_texts=settings.answers_file is None,
@@ -133,7 +103,7 @@ def verify(
             report, weights=_compared(as_model(suspect), settings.base, space, notices)
         )
     scope = {
-        "accounts": list(accounts),
+        "accounts": list(settings.accounts),
         "labels_only": settings.labels_only,
         "scheme": settings.scheme,
     }
