@@ -1,6 +1,5 @@
-"""Finds the column of a log that says who sent each row."""
+"""This module finds the column of a log that says who sent each row."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from nlpaudit.data.examples import cell_text, find_column
@@ -9,48 +8,81 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
 
-_WHO = ("account", "customer", "tenant", "user", "client")
-ACCOUNT_COLUMNS = (*(who + end for who in _WHO for end in ("_id", "", "_name")), "api_key_id")
+ACCOUNT_COLUMNS = (
+    *("account_id", "account", "account_name"),
+    *("customer_id", "customer", "customer_name"),
+    *("tenant_id", "tenant", "tenant_name"),
+    *("user_id", "user", "user_name"),
+    *("client_id", "client", "client_name"),
+    "api_key_id",
+)
+"""These are the usual names of the column, with the likeliest first."""
 _FLAG = "--account-column"
+_MAX_NAME_WORDS = 3
+"""This is a judgement: a company's name may be longer, but most messages are."""
 
 
 def read_accounts(
-    table: Table, given: str | None, settings: DataSettings, progress: Progress
+    table: Table, account_column: str | None, settings: DataSettings, progress: Progress
 ) -> tuple[Table, list[str | None]]:
-    """Each row's account, or None. In the table that comes back, they cannot be taken for text."""
-    texts = {
-        find_column(table, n, "--text-column", ())
-        for n in (settings.text_column, settings.pair_column)
-    }
-    usual = dict.fromkeys(table.find([name]) for name in ACCOUNT_COLUMNS)
-    columns = [c for c in usual if c is not None and c not in texts and _holds_names(table, c)]
-    if given is not None:
-        found = None if given == "none" else find_column(table, given, _FLAG, ())
-        columns = [] if found is None else [found]
+    """Take the accounts out of a table, and give each row's account or None.
+
+    The table comes back with that column emptied, so that it cannot be taken for the text.
+    """
+    columns = _usual_account_columns(table, settings)
+    if account_column == "none":
+        columns = []
+    elif account_column is not None:
+        named_column = find_column(table, account_column, _FLAG, ())
+        columns = [] if named_column is None else [named_column]
     if not columns:
         return table, [None] * len(table.rows)
-    column, *others = columns
-    names = _cells(table.rows, column)
-    if None in names:
-        raise InputError(
-            f"{table.path}, {table.rows[names.index(None)].place}: the account is a nested value. "
-            f"Give {_FLAG} a column of names, or none."
-        )
-    hint = f" For {' or '.join(map(table.title, others))}, give {_FLAG}." if others else ""
-    progress.notice(f"Reading accounts from column {table.title(column)}.{hint}")
-    rows = [
-        Row(row.place, [*row.cells[:column], None, *row.cells[column + 1 :]]) for row in table.rows
-    ]
-    return replace(table, rows=rows), [(name or "").strip() or None for name in names]
+
+    column, *alternatives = columns
+    accounts: list[str | None] = []
+    rows = []
+    for row in table.rows:
+        account = cell_text(row.cells[column])
+        if account is None:
+            raise InputError(
+                f"{table.path}, {row.place}: the account is a nested value. "
+                f"Give {_FLAG} a column of names, or none."
+            )
+        accounts.append(account.strip() or None)
+        cells = list(row.cells)
+        cells[column] = None
+        rows.append(Row(row.place, cells))
+
+    message = f"Reading accounts from column {table.title(column)}."
+    if alternatives:
+        titles = " or ".join(table.title(alternative) for alternative in alternatives)
+        message += f" For {titles}, give {_FLAG}."
+    progress.notice(message)
+    return replace(table, rows=rows), accounts
 
 
-def _cells(rows: Sequence[Row], column: int) -> list[str | None]:
-    return [cell_text(row.cells[column]) for row in rows]
+def _usual_account_columns(table: Table, settings: DataSettings) -> list[int]:
+    """List the columns that are named like an account's and hold names, the likeliest first."""
+    text_columns = {
+        find_column(table, settings.text_column, "--text-column", ()),
+        find_column(table, settings.pair_column, "--pair-column", ()),
+    }
+    columns = []
+    for name in ACCOUNT_COLUMNS:
+        column = table.find([name])
+        if column is None or column in columns or column in text_columns:
+            continue
+        if _holds_names(table, column):
+            columns.append(column)
+    return columns
 
 
 def _holds_names(table: Table, column: int) -> bool:
-    """In a chat log, `user` is what the user wrote."""
-    cells = _cells(table.rows, column)
-    names = [cell for cell in cells if cell]
-    wordy = {name for name in names if len(name.split()) > 3}
-    return bool(names) and None not in cells and len(wordy) * 3 < max(4, len(names))
+    """Say whether a column holds names. In a chat log, `user` holds what the user wrote."""
+    cells = [cell_text(row.cells[column]) for row in table.rows]
+    values = [cell for cell in cells if cell]
+    if not values or None in cells:
+        return False
+    # One long name is always allowed. More must fill under a third of the rows.
+    long_values = {value for value in values if len(value.split()) > _MAX_NAME_WORDS}
+    return len(long_values) <= 1 or len(long_values) < len(values) / 3

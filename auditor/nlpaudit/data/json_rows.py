@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and SQuAD's nested layout."""
+"""This module reads rows from JSON, JSON Lines and SQuAD's nested layout."""
 
 import json
 import re
@@ -13,172 +13,244 @@ from nlpaudit.data.table import Row, Table, from_records
 from nlpaudit.errors import InputError, first_line
 
 MAX_DEPTH = 64
-_SPLIT = re.compile(
+"""This is a judgement: far deeper than a real row, and far below Python's recursion limit."""
+_RECORDS_PER_DEPTH_CHECK = 4096
+_SPLIT_NAME = re.compile(
     r"(?i)([a-z]+[_-])?(train(ing)?|dev|val(id|idation)?|eval|test)([_-]?(set|data|(mis)?matched))?"
 )
+_LINE = re.compile(r"^.*$", re.MULTILINE)
+
 _Records = Iterator[tuple[str, Any]]
+"""Each item is a place, such as "line 12", and the JSON value that stands there."""
 
 
 def read_json(text: str, path: Path, is_json_lines: bool, text_column: str | None) -> Table:
-    """`lines` says that the name promises one row a line. `wanted` may start with a split."""
+    """Read one JSON document, or one on each line.
+
+    `is_json_lines` says that the file's name promises one row a line. In a document of several
+    splits, `text_column` starts with the name of the split to read.
+    """
     try:
-        records, split = _records(text, path, is_json_lines, text_column)
-        return replace(_table(records, path), split=split)
+        records, split = _parse_records(text, path, is_json_lines, text_column)
+        return replace(_make_table(records, path), split=split)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise _too_deep_error(path) from None
     except ValueError as error:
         raise InputError(f"{path} is not usable JSON ({first_line(error)}). Mend it.") from None
 
 
-def _table(records: _Records, path: Path) -> Table:
-    """The records go through one at a time, so that a large file is never held twice."""
-    records, blank = _shallow(records, path), []
-    for place, first in records:
-        blank.append((place, first))
-        if first is not None:
+def nests_deeper_than(values: list[Any], depth: int) -> bool:
+    """Say whether any of these JSON values holds something more than `depth` levels down."""
+    for _ in range(depth + 1):
+        inner_values: list[Any] = []
+        for value in values:
+            if isinstance(value, dict):
+                inner_values.extend(value.values())
+            elif isinstance(value, list):
+                inner_values.extend(value)
+        if not inner_values:
+            return False
+        values = inner_values
+    return True
+
+
+def _parse_records(
+    text: str, path: Path, is_json_lines: bool, text_column: str | None
+) -> tuple[_Records, str]:
+    """Give a file's records, and the name of the split that they come from, if there is one."""
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        # "Extra data" means that another value follows the first, as in JSON Lines.
+        if error.msg != "Extra data":
+            raise _invalid_json_error(path, error.lineno, error.msg) from None
+        check_size(path, rows=text.count("\n"))
+        return _parse_lines(text, path), ""
+
+    split = ""
+    if isinstance(document, dict) and not is_json_lines:
+        split = _choose_split(document, path, text_column)
+        if split:
+            document = document[split]
+        if isinstance(document, dict):
+            document = _rows_inside(document, path)
+    return _number_rows(document, path), split
+
+
+def _parse_lines(text: str, path: Path) -> _Records:
+    """Yield a record for each line that is not blank."""
+    for number, match in enumerate(_LINE.finditer(text), 1):
+        line = match[0]
+        if not line.strip():
+            continue
+        try:
+            yield f"line {number}", json.loads(line)
+        except json.JSONDecodeError as error:
+            raise _invalid_json_error(path, number, error.msg) from None
+
+
+def _choose_split(document: dict[str, Any], path: Path, text_column: str | None) -> str:
+    """Give the key to read in a document such as {"train": [...], "test": [...]}, or else ""."""
+    if isinstance(document.get("text"), str | list):
+        return ""
+    nested_keys = [key for key, part in document.items() if part and isinstance(part, list | dict)]
+    if len(document) > 1 and all(_is_list_of_objects(part) for part in document.values()):
+        splits = list(document)
+    else:
+        splits = [key for key in nested_keys if _SPLIT_NAME.fullmatch(key)]
+
+    requested_split = (text_column or "").partition(".")[0]
+    if requested_split in splits:
+        return requested_split
+    if len(splits) > 1:
+        names = ", ".join(name[:30] for name in splits[:20])
+        raise InputError(
+            f"{path} holds several splits: {names}. Choose one as in --text-column "
+            f"{splits[-1][:30]}, or save it in a file of its own."
+        )
+    if splits and len(nested_keys) == 1:
+        return splits[0]
+    return ""
+
+
+def _rows_inside(document: dict[str, Any], path: Path) -> Any:
+    """Give the list of rows that an object holds, or the object itself if it is a single row."""
+    values = list(document.values())
+    inputs = document.get("inputs")
+    if isinstance(inputs, dict) and not _has_numbered_keys(inputs):
+        # This is the body of one request.
+        return document
+
+    if values and all(isinstance(value, dict) for value in values):
+        if _has_numbered_keys(document):
+            # pandas calls this layout "index": {"0": {"text": "a"}}.
+            return values
+        # pandas calls this layout "columns": {"text": {"0": "a"}}.
+        row_keys = values[0]
+        check_size(path, rows=len(row_keys), values=len(row_keys) * len(document))
+        return [{name: cells.get(key) for name, cells in document.items()} for key in row_keys]
+
+    header = document.get("columns")
+    rows = document.get("data")
+    if isinstance(header, list) and _is_list_of_lists(rows):
+        # pandas calls this layout "split": {"columns": ["text"], "data": [["a"]]}.
+        check_size(path, rows=len(document["data"]))
+        names = [str(name) for name in header]
+        return [dict(zip(names, row, strict=False)) for row in document["data"]]
+
+    if isinstance(document.get("text"), str):
+        return document
+
+    # The rows may stand under one key: {"data": [{"text": "a"}]}. A question's answers do not.
+    row_lists = [
+        value for key, value in document.items() if key != "answers" and _is_list_of_objects(value)
+    ]
+    if len(row_lists) == 1:
+        return row_lists[0]
+
+    # Columns may stand side by side: {"text": ["a"], "label": [1]}.
+    all_are_lists = all(isinstance(value, list) and value for value in values)
+    if all_are_lists and len({len(value) for value in values}) == 1:
+        check_size(path, rows=len(values[0]))
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return document
+
+
+def _has_numbered_keys(value: dict[str, Any]) -> bool:
+    return all(key.isdecimal() for key in value)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    """Say whether a value is a list that starts with an object."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _is_list_of_lists(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, list) for item in value)
+
+
+def _number_rows(rows: Any, path: Path) -> _Records:
+    """Make records of a document's rows. A value that is not a list is a single row."""
+    if not isinstance(rows, list):
+        rows = [rows]
+    if _is_list_of_objects(rows) and "paragraphs" in rows[0]:
+        try:
+            rows = list(_squad_rows(rows))
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} looks like SQuAD, but an entry is incomplete ({error}). Each paragraph "
+                "needs 'context' and 'qas', and each question 'question'."
+            ) from None
+    check_size(path, rows=len(rows))
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _squad_rows(articles: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield a flat row for each question in SQuAD's articles."""
+    for article in articles:
+        for paragraph in article["paragraphs"]:
+            for question in paragraph["qas"]:
+                if not isinstance(question, dict):
+                    raise TypeError("a question is not an object")
+                answers = [] if question.get("is_impossible") else question.get("answers")
+                yield {
+                    "id": question.get("id"),
+                    "question": question["question"],
+                    "context": paragraph["context"],
+                    "answers": answers,
+                }
+
+
+def _make_table(records: _Records, path: Path) -> Table:
+    """Make a table of records. They pass one at a time, so a large file is never held twice."""
+    records = _with_depth_checked(records, path)
+    # The first record that is not null decides the shape of all of them.
+    leading_records = []
+    first_value = None
+    for place, first_value in records:
+        leading_records.append((place, first_value))
+        if first_value is not None:
             break
-    every = chain(blank, records)
-    if not blank or isinstance(blank[-1][1], dict):
-        return from_records(path, ((place, _object(item, place, path)) for place, item in every))
-    rows = [Row(place, item if isinstance(item, list) else [item]) for place, item in every]
+    records = chain(leading_records, records)
+    if not leading_records or isinstance(first_value, dict):
+        return from_records(path, _as_objects(records, path))
+
+    rows = [Row(place, value if isinstance(value, list) else [value]) for place, value in records]
     for row in rows:
-        if len(row.cells) != len(rows[0].cells) or any(isinstance(c, dict) for c in row.cells):
-            raise _misshapen(path, row.place)
+        holds_object = any(isinstance(cell, dict) for cell in row.cells)
+        if holds_object or len(row.cells) != len(rows[0].cells):
+            raise _wrong_shape_error(path, row.place)
     return Table(path, None, rows)
 
 
-def _shallow(records: _Records, path: Path) -> _Records:
-    while batch := list(islice(records, 4096)):
-        _check_depth([record for _, record in batch], path)
+def _with_depth_checked(records: _Records, path: Path) -> _Records:
+    """Pass records on, and refuse any that nests too deeply."""
+    while batch := list(islice(records, _RECORDS_PER_DEPTH_CHECK)):
+        if nests_deeper_than([value for _place, value in batch], MAX_DEPTH):
+            raise _too_deep_error(path)
         yield from batch
 
 
-def _object(item: Any, place: str, path: Path) -> dict[str, Any]:
-    if not (item is None or isinstance(item, dict)):
-        raise _misshapen(path, place)
-    return item or {}
+def _as_objects(records: _Records, path: Path) -> _Records:
+    """Pass on records that must all be objects. A null becomes an empty one."""
+    for place, value in records:
+        if not isinstance(value, dict | None):
+            raise _wrong_shape_error(path, place)
+        yield place, value or {}
 
 
-def _misshapen(path: Path, place: str) -> InputError:
+def _wrong_shape_error(path: Path, place: str) -> InputError:
     return InputError(
         f"{path}, {place}: this row has another shape than the others. "
         'Make every row an object, such as {"text": "..."}.'
     )
 
 
-def _records(text: str, path: Path, lines: bool, wanted: str | None) -> tuple[_Records, str]:
-    """And the split that they are from, if any."""
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise _invalid(path, error.lineno, error.msg) from None
-    else:
-        split = "" if lines else _split(document, path, wanted)
-        return _document(document[split] if split else document, path, lines), split
-    check_size(path, rows=text.count("\n"))
-    return _lines(text, path), ""
-
-
-def _lines(text: str, path: Path) -> _Records:
-    for number, line in enumerate(re.finditer("(?m)^.*$", text), 1):
-        if line[0].strip():
-            try:
-                yield f"line {number}", json.loads(line[0])
-            except json.JSONDecodeError as error:
-                raise _invalid(path, number, error.msg) from None
-
-
-def _split(document: Any, path: Path, wanted: str | None) -> str:
-    """The key of the rows to read, in a file such as {"train": [...], "test": [...]}."""
-    if not isinstance(document, dict) or isinstance(document.get("text"), str | list):
-        return ""
-    parts = {key: part for key, part in document.items() if part and isinstance(part, list | dict)}
-    splits = [key for key in parts if _SPLIT.fullmatch(key)]
-    lists = {key: part for key, part in parts.items() if isinstance(part, list)}
-    tables = [key for key, part in lists.items() if isinstance(part[0], dict)]
-    if len(tables) == len(document) > 1:
-        splits = tables
-    if (named := (wanted or "").partition(".")[0]) in splits:
-        return named
-    if len(splits) > 1:
-        raise InputError(
-            f"{path} holds several splits: {', '.join(name[:30] for name in splits[:20])}. Choose "
-            f"one as in --text-column {splits[-1][:30]}, or save it in a file of its own."
-        )
-    return splits[0] if splits and len(parts) == 1 else ""
-
-
-def _check_depth(values: list[Any], path: Path) -> None:
-    for _ in range(MAX_DEPTH + 1):
-        nested = (
-            v.values() if isinstance(v, dict) else v for v in values if isinstance(v, dict | list)
-        )
-        if not (values := [inner for value in nested for inner in value]):
-            return
-    raise _too_deep(path)
-
-
-def _too_deep(path: Path) -> InputError:
+def _too_deep_error(path: Path) -> InputError:
     return InputError(
         f"{path} nests JSON too deeply: the limit is {MAX_DEPTH} levels. Give flat rows."
     )
 
 
-def _invalid(path: Path, line: int, problem: str) -> InputError:
+def _invalid_json_error(path: Path, line: int, problem: str) -> InputError:
     return InputError(f"{path}, line {line}: not valid JSON ({problem}). Mend or remove that line.")
-
-
-def _document(document: Any, path: Path, lines: bool) -> _Records:
-    items = _unwrap(document, path) if isinstance(document, dict) and not lines else document
-    if not isinstance(items, list):
-        items = [items]
-    if items and isinstance(items[0], dict) and "paragraphs" in items[0]:
-        try:
-            items = list(_squad(items))
-        except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} looks like SQuAD, but an entry is incomplete ({error}). Each paragraph "
-                "needs 'context' and 'qas', and each question 'question'."
-            ) from None
-    check_size(path, rows=len(items))
-    return ((f"row {number}", item) for number, item in enumerate(items, 1))
-
-
-def _unwrap(document: dict[str, Any], path: Path) -> Any:
-    """The rows inside an object: columns side by side, one list under a key, or a single row."""
-    values = list(document.values())
-    if isinstance(body := document.get("inputs"), dict) and not all(map(str.isdecimal, body)):
-        return document
-    if values and all(isinstance(value, dict) for value in values):
-        if all(map(str.isdecimal, document)):
-            return values
-        check_size(path, rows=len(values[0]), values=len(values[0]) * len(document))
-        return [{name: document[name].get(index) for name in document} for index in values[0]]
-    columns, rows = document.get("columns"), document.get("data")
-    if isinstance(rows, list) and all(isinstance(row, list) for row in (columns, *rows)):
-        check_size(path, rows=len(rows))
-        return [dict(zip(map(str, columns or ()), row, strict=False)) for row in rows]
-    if isinstance(document.get("text"), str):
-        return document
-    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    nested = [rows for key, rows in lists.items() if isinstance(rows[0], dict) and key != "answers"]
-    if len(nested) == 1:
-        return nested[0]
-    if len(lists) == len(document) and len({len(value) for value in values}) == 1:
-        check_size(path, rows=len(values[0]))
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    return document
-
-
-def _squad(articles: list[Any]) -> Iterator[dict[str, Any]]:
-    for article in articles:
-        for paragraph in article["paragraphs"]:
-            for item in paragraph["qas"]:
-                answers = [] if item.get("is_impossible") else item.get("answers")
-                yield {
-                    "id": item.get("id"),
-                    "question": item["question"],
-                    "context": paragraph["context"],
-                    "answers": answers,
-                }

@@ -1,331 +1,251 @@
-"""Makes a request log a flat table with one query a row.
+"""This module turns a request log into a flat table with one query a row.
 
-A dotted path reaches into nested JSON, and into JSON held in a string. What it reaches becomes a
-new column, after the file's own, so that column numbers keep their meaning.
+It finds the text, the labels and the accounts inside nested cells. Each becomes a new column after
+the file's own, so that column numbers keep their meaning.
 """
 
-import base64
-import json
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from nlpaudit.data.examples import cell_text, prose_columns
-from nlpaudit.data.files import MAX_ROW_CHARS, check_size
+from nlpaudit.data.batches import one_query_a_row
+from nlpaudit.data.examples import is_prose
+from nlpaudit.data.files import check_size
+from nlpaudit.data.nested import (
+    CellPath,
+    Leaves,
+    column_names,
+    find_leaves,
+    holds_mostly_objects,
+    resolve_path,
+)
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings
 
-_SHAPES = (
-    ("question", "context"),
-    ("question", "passage"),
-    ("premise", "hypothesis"),
-    ("text", "text_pair"),
-)
-"""The keys of an input that is an object."""
-_BATCHES = ("inputs", "input", "instances", "texts")
+_BATCH_NAMES = ("inputs", "input", "instances", "texts")
 """Under these keys a list is several queries. Elsewhere it may be one text's sentences."""
-_LOG_WORDS = ("message", "content", "query", "body", "input")
-"""Usual names for a text, which a log also uses for other things."""
-_REPLY = re.compile(r"response|output|reply|result|predict|error|header|^resp?$")
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[]|"\s*\{\\")')
-_MAX_DEPTH, _MAX_PATHS = 12, 1000
+_AMBIGUOUS_NAMES = ("message", "content", "query", "body", "input")
+"""These are usual names for a text, but a log also uses them for other things."""
+_REPLY_KEY = re.compile(r"response|output|reply|result|predict|error|header|^resp?$")
+"""What stands under such a key is not what the customer asked."""
 
 
 @dataclass(frozen=True)
 class Names:
-    """The usual column names. Those of `beside` count only next to the text."""
+    """This lists the usual names of the columns to look for in a log."""
 
     text: Sequence[str]
+    """The likeliest name comes first."""
     beside: Collection[str] = ()
+    """These, such as "label", count only in the object that also holds the text."""
     accounts: Collection[str] = ()
+    """These count wherever they are."""
 
 
-@dataclass(frozen=True)
-class _Path:
-    column: int
-    keys: tuple[str, ...]
-    title: str
+class UnclearTextError(InputError):
+    """A log has no place that is plainly the text, or has several."""
 
-    @property
-    def name(self) -> str:
-        return plain_name((self.keys or self.title.split("."))[-1])
-
-    def inner(self, key: str) -> "_Path":
-        return _Path(self.column, (*self.keys, key), f"{self.title}.{key}")
+    problem: str
+    """This is the message without its fix."""
 
 
 def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = False) -> Table:
-    """`paired` says that the model takes two texts, so that `["a", "b"]` is one query."""
-    flags = [settings.text_column, settings.pair_column, settings.label_column]
-    text, *others = (_resolve(table, name) for name in flags)
-    leaves = _leaves(table)
-    if text or flags[0] in (None, table.split):
-        text = _find_text(table, leaves, names, text, taken=others) or text
-    given = dict(zip(flags, [text, *others], strict=True))
-    given |= {name: _resolve(table, name) for name in names.accounts if "." in name}
-    found = _usual_paths(leaves, names, text)
-    found |= {plain_name(name): path for name, path in given.items() if name and path}
-    if text and text.keys:
-        found |= {text.name if text.name in map(plain_name, names.text) else "text": text}
+    """Give nested texts, labels and accounts columns of their own, and each query its own row.
 
-    added = list(dict.fromkeys(path for path in found.values() if path.keys))
-    columns = {path: table.width + index for index, path in enumerate(added)}
-    aliases = {name: columns.get(path, path.column) for name, path in found.items()}
-    table = replace(table, aliases=aliases)
-    if added:
-        header = [*(table.header or map(str, range(1, table.width + 1))), *(p.title for p in added)]
-        check_size(table.path, values=len(table.rows) * len(header))
-        rows = [Row(row.place, [*row.cells, *(_at(row, p) for p in added)]) for row in table.rows]
-        table = replace(table, header=header, rows=rows)
-    if text is None:
+    `paired` says that the model takes two texts, so that `["a", "b"]` is one query.
+    """
+    leaves = find_leaves(table)
+    text_path = resolve_path(table, settings.text_column)
+    pair_path = resolve_path(table, settings.pair_column)
+    label_path = resolve_path(table, settings.label_column)
+    # A --text-column that leads nowhere is left for the column finder to refuse.
+    if text_path or settings.text_column in (None, table.split):
+        text_path = (
+            _find_text(table, leaves, names, text_path, [pair_path, label_path]) or text_path
+        )
+
+    requested_paths = {
+        settings.text_column: text_path,
+        settings.pair_column: pair_path,
+        settings.label_column: label_path,
+    }
+    for account_name in names.accounts:
+        if "." in account_name:
+            requested_paths[account_name] = resolve_path(table, account_name)
+
+    path_by_name = _usual_paths(leaves, names, text_path)
+    for name, path in requested_paths.items():
+        if name and path:
+            path_by_name[plain_name(name)] = path
+    if text_path and text_path.keys:
+        has_usual_name = text_path.name in _plain_names(names.text)
+        path_by_name[text_path.name if has_usual_name else "text"] = text_path
+
+    table, added_columns = _add_columns(table, path_by_name)
+    if text_path is None:
         return table
-    column = columns.get(text, text.column)
-    if text.keys or text.name in _BATCHES or "." in text.title:
-        return _one_query_a_row(_with_text(table, column, names), column, text, paired, settings)
-    if any(isinstance(row.cells[column], list) for row in table.sample):
-        said = f'Each list in {text.title!r} is joined into one text. Name batches "inputs".'
-        return replace(table, remarks=[*table.remarks, said])
+    text_column = added_columns.get(text_path, text_path.column)
+    if text_path.is_dotted or text_path.name in _BATCH_NAMES:
+        table = _prefer_text_column(table, text_column, names)
+        return one_query_a_row(table, text_column, text_path, paired, settings.pair_column)
+    if any(isinstance(row.cells[text_column], list) for row in table.sample):
+        remark = f'Each list in {text_path.title!r} is joined into one text. Name batches "inputs".'
+        return replace(table, remarks=[*table.remarks, remark])
     return table
 
 
-def _with_text(table: Table, column: int, names: Names) -> Table:
-    """No other column may then be taken for the text, such as the one with the whole body."""
-    if table.find(names.text) == column:
+def _plain_names(names: Collection[str]) -> list[str]:
+    return [plain_name(name) for name in names]
+
+
+def _add_columns(
+    table: Table, path_by_name: dict[str, CellPath]
+) -> tuple[Table, dict[CellPath, int]]:
+    """Add a column for each nested path, and make each name an alias of its path's column.
+
+    Give the new table, and the column of each path that was added.
+    """
+    added_columns: dict[CellPath, int] = {}
+    aliases = {}
+    for name, path in path_by_name.items():
+        if path.keys and path not in added_columns:
+            added_columns[path] = table.width + len(added_columns)
+        aliases[name] = added_columns.get(path, path.column)
+    if not added_columns:
+        return replace(table, aliases=aliases), added_columns
+
+    header = column_names(table) + [path.title for path in added_columns]
+    check_size(table.path, values=len(table.rows) * len(header))
+    rows = []
+    for row in table.rows:
+        added_cells = [path.value_in(row) for path in added_columns]
+        rows.append(Row(row.place, [*row.cells, *added_cells]))
+    return replace(table, header=header, rows=rows, aliases=aliases), added_columns
+
+
+def _prefer_text_column(table: Table, text_column: int, names: Names) -> Table:
+    """Keep any other column, such as the one with the whole body, from being taken for the text."""
+    if table.find(names.text) == text_column:
         return table
-    rivals = dict.fromkeys(name for name in map(plain_name, names.text) if name in _LOG_WORDS)
-    rivals = {name: None for name in rivals if name not in table.aliases}
-    own = {} if column in (table.find([name]) for name in names.text) else {"text": column}
-    return replace(table, aliases={**table.aliases, **rivals, **own})
-
-
-def _opened(value: Any) -> Any:
-    """The JSON that a string holds, plainly or in base64, and otherwise the value itself."""
-    if isinstance(value, bytes):
-        value = cell_text(value)
-    if not isinstance(value, str) or len(value) > MAX_ROW_CHARS:
-        return value
-    try:
-        if value.startswith("eyJ"):  # How base64 writes {"
-            return json.loads(base64.b64decode(value, validate=True))
-        return _opened(json.loads(value)) if _JSON_START.match(value) else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def _at(row: Row, path: _Path) -> Any:
-    value = row.cells[path.column]
-    for key in path.keys:
-        value = _step(_opened(value), key)
-    return value
-
-
-def _step(value: Any, key: str) -> Any:
-    """In a list, a number is a position from 0, and a name is looked up in every item."""
-    if isinstance(value, list):
-        if key.isdecimal():
-            return value[int(key)] if int(key) < len(value) else None
-        return [_step(item, key) if isinstance(item, dict) else None for item in value]
-    if not isinstance(value, dict):
-        return None
-    if key in value:
-        return value[key]
-    return next((v for k, v in value.items() if k.casefold() == key.casefold()), None)
-
-
-def _resolve(table: Table, name: str | None) -> _Path | None:
-    """What a flag names, if any row has it. A column's own name may have dots."""
-    if not name:
-        return None
-    if table.split and table.find([name]) is None:
-        name = name.removeprefix(f"{table.split}.")
-    parts = name.split(".")
-    for count in range(len(parts), 0, -1):
-        head = ".".join(parts[:count])
-        column = table.find([head])
-        if column is None and head.isdecimal() and 1 <= int(head) <= table.width:
-            column = int(head) - 1
-        if column is None:
-            continue
-        title = ".".join([table.header[column] if table.header else head, *parts[count:]])
-        rest = parts[count:]
-        # So may the last key, as OpenTelemetry's do.
-        for keys in ((*rest[:n], ".".join(rest[n:])) for n in range(len(rest) - 1, -1, -1)):
-            path = _Path(column, keys, title)
-            if any(_at(row, path) is not None for row in table.rows):
-                return path
-        if not rest:
-            return _Path(column, (), title)
-    return None
-
-
-def _leaves(table: Table) -> dict[_Path, list[Any]]:
-    """Every path to a plain value or a request's inputs, with its values in a sample of rows."""
-    leaves: dict[_Path, list[Any]] = {}
-
-    def walk(path: _Path, value: Any) -> None:
-        inner = value if path.name == "inputs" else _opened(value)
-        items = inner[:20] if isinstance(inner, list) else [inner]
-        objects = [item for item in items if isinstance(item, dict)]
-        if objects and path.name != "inputs" and len(path.keys) < _MAX_DEPTH:
-            for key, item in (pair for each in objects for pair in each.items()):
-                if len(leaves) < table.width + _MAX_PATHS:
-                    walk(path.inner(key), item)
-        elif value not in (None, ""):
-            leaves.setdefault(path, []).append(value)
-
-    for column in range(table.width):
-        top = _Path(column, (), table.header[column] if table.header else str(column + 1))
-        cells = [row.cells[column] for row in table.sample]
-        for cell in cells:
-            walk(top, cell)
-    return leaves
+    aliases = dict(table.aliases)
+    for name in _plain_names(names.text):
+        if name in _AMBIGUOUS_NAMES:
+            aliases.setdefault(name, None)
+    if not any(table.find([name]) == text_column for name in names.text):
+        aliases["text"] = text_column
+    return replace(table, aliases=aliases)
 
 
 def _find_text(
     table: Table,
-    leaves: dict[_Path, list[Any]],
+    leaves: Leaves,
     names: Names,
-    given: _Path | None,
-    taken: Sequence[_Path | None],
-) -> _Path | None:
-    """The one place where the text is. `given` may be an object that holds it."""
-    if given and (given.name == "inputs" or not _mostly_objects(table, given)):
-        return None
-    texts = (str, bytes, list, dict)
-    paths = [p for p in leaves if p not in taken and any(isinstance(v, texts) for v in leaves[p])]
-    # What is left beside nested values is a request that had no JSON body.
-    holders = {p.column for p in paths if p.keys}
-    stray = [p for p in paths if not p.keys and p.column in holders and _mostly_objects(table, p)]
-    if given:
-        paths = [p for p in paths if p.title.casefold().startswith(f"{given.title.casefold()}.")]
-    else:
-        replies = [p for p in paths if "." in p.title and any(map(_is_reply, p.title.split(".")))]
-        paths = [p for p in paths if p not in stray + replies]
+    flag_path: CellPath | None,
+    taken_paths: Sequence[CellPath | None],
+) -> CellPath | None:
+    """Find the one path that holds the text. Give None if there is nothing to find.
 
-    candidates = _by_name(paths, leaves, names)
-    inner = [p for p in paths if p.keys]
-    if (
-        not candidates
-        and inner
-        and not any(_is_prose(table, leaves[p]) for p in paths if not p.keys)
-    ):
-        candidates = [p for p in inner if _is_prose(table, leaves[p])]
+    `flag_path` is what --text-column names. If that is an object, the text is sought inside it.
+    """
+    paths = []
+    for path, values in leaves.items():
+        may_be_text = any(isinstance(value, str | bytes | list | dict) for value in values)
+        if may_be_text and path not in taken_paths:
+            paths.append(path)
+
+    if flag_path is None:
+        paths = _without_replies_or_bodies(table, paths)
+    elif flag_path.name != "inputs" and holds_mostly_objects(table, flag_path):
+        prefix = f"{flag_path.title.casefold()}."
+        paths = [path for path in paths if path.title.casefold().startswith(prefix)]
+    else:
+        return None
+
+    candidates = _paths_named_as_text(paths, leaves, names)
+    nested_paths = [path for path in paths if path.keys]
+    if nested_paths and not candidates:
+        if any(is_prose(leaves[path]) for path in paths if not path.keys):
+            # The text is in an ordinary column, which the column finder will choose.
+            return None
+        candidates = [path for path in nested_paths if is_prose(leaves[path])]
         if not candidates:
-            raise _choose(table, "has no value that is plainly the text", paths)
+            raise _unclear_text_error(table, "has no value that is plainly the text", paths)
     if len(candidates) > 1:
-        raise _choose(table, "has text in several places", candidates)
+        raise _unclear_text_error(table, "has text in several places", candidates)
     return candidates[0] if candidates else None
 
 
-def _by_name(paths: Sequence[_Path], leaves: dict[_Path, list[Any]], names: Names) -> list[_Path]:
-    """The paths whose names say that they are the text."""
-    order = [plain_name(name) for name in (*names.text, *_BATCHES)]
-    usual = sorted((p for p in paths if p.name in order), key=lambda p: order.index(p.name))
-    # Of several in one object, such as a question and its context, the best leads.
-    best = {p.title.rpartition(".")[0]: p for p in reversed(usual)}
-    top, nested = best.pop("", None), list(best.values())[::-1]
-    if top and top.name not in _LOG_WORDS:
-        return [top]
-    sure = [p for p in usual if p.name == "inputs"] or [
-        p for p in nested if p.name not in _LOG_WORDS
-    ]
-    if not top:
-        return sure or nested
+def _without_replies_or_bodies(table: Table, paths: Sequence[CellPath]) -> list[CellPath]:
+    """Drop the paths into a reply, and the columns that hold whole bodies.
+
+    Such a column is among the paths only because a few of its requests had no JSON body.
+    """
+    nested_columns = {path.column for path in paths if path.keys}
+    kept = []
+    for path in paths:
+        parts = path.title.casefold().split(".")
+        if path.is_dotted and any(_REPLY_KEY.search(part) for part in parts):
+            continue
+        if not path.keys and path.column in nested_columns and holds_mostly_objects(table, path):
+            continue
+        kept.append(path)
+    return kept
+
+
+def _paths_named_as_text(paths: Sequence[CellPath], leaves: Leaves, names: Names) -> list[CellPath]:
+    """List the paths whose names say that they are the text. Several mean that it is unclear."""
+    ranking = _plain_names([*names.text, *_BATCH_NAMES])
+    named_paths = [path for path in paths if path.name in ranking]
+    named_paths.sort(key=lambda path: ranking.index(path.name))
+
+    # Of several in one object, such as a question and its context, the likeliest name is kept.
+    best_by_parent: dict[str, CellPath] = {}
+    for path in named_paths:
+        best_by_parent.setdefault(path.parent_title, path)
+    top_level = best_by_parent.pop("", None)
+    nested = list(best_by_parent.values())
+    if top_level and top_level.name not in _AMBIGUOUS_NAMES:
+        return [top_level]
+
+    unambiguous = [path for path in named_paths if path.name == "inputs"]
+    if not unambiguous:
+        unambiguous = [path for path in nested if path.name not in _AMBIGUOUS_NAMES]
+    if top_level is None:
+        return unambiguous or nested
+
     # A logger's own message is the same on every line.
-    constant = len(leaves[top]) > 1 and len(set(map(str, leaves[top]))) == 1
-    return sure if sure and constant else [top, *sure]
+    values = [str(value) for value in leaves[top_level]]
+    is_constant = len(values) > 1 and len(set(values)) == 1
+    if unambiguous and is_constant:
+        return unambiguous
+    return [top_level, *unambiguous]
 
 
-def _is_reply(key: str) -> bool:
-    return _REPLY.search(key.casefold()) is not None
+def _usual_paths(leaves: Leaves, names: Names, text_path: CellPath | None) -> dict[str, CellPath]:
+    """Find, by plain name, the nested accounts, and the labels and second texts beside the text."""
+    beside_names = set(_plain_names(names.beside))
+    account_names = set(_plain_names(names.accounts))
+    top_level_names = {path.name for path in leaves if not path.is_dotted}
+    path_by_name: dict[str, CellPath] = {}
+    for path in leaves:
+        if not path.is_dotted:
+            continue
+        # The last two parts together may be a usual name, as `user.id` is `user_id`.
+        two_part_name = plain_name("".join(path.title.split(".")[-2:]))
+        usual_names = {path.name, two_part_name} & account_names
+        is_beside_text = text_path is not None and path.parent_title == text_path.parent_title
+        if is_beside_text and path.name in beside_names:
+            usual_names.add(path.name)
+        for name in usual_names - top_level_names:
+            path_by_name.setdefault(name, path)
+    return path_by_name
 
 
-def _choose(table: Table, problem: str, paths: Sequence[_Path]) -> InputError:
+def _unclear_text_error(table: Table, fault: str, paths: Sequence[CellPath]) -> UnclearTextError:
+    """Make the error that lists the paths among which the user must choose."""
+    problem = f"{table.path} {fault}."
     choices = ", ".join(path.title[:80] for path in paths[:20])
-    return InputError(f"{table.path} {problem}. Give --text-column one of: {choices}.")
-
-
-def _is_prose(table: Table, values: Sequence[Any]) -> bool:
-    return bool(prose_columns(Table(table.path, None, [Row("", [value]) for value in values])))
-
-
-def _mostly_objects(table: Table, path: _Path) -> bool:
-    values = [_opened(v) for row in table.sample if (v := _at(row, path)) not in (None, "")]
-    items = (value[0] if isinstance(value, list) and value else value for value in values)
-    return sum(isinstance(item, dict) for item in items) * 2 > len(values)
-
-
-def _usual_paths(leaves: Collection[_Path], names: Names, text: _Path | None) -> dict[str, _Path]:
-    """The labels and second texts beside a nested text, and accounts wherever they are."""
-    found: dict[str, _Path] = {}
-    beside, accounts = (set(map(plain_name, each)) for each in (names.beside, names.accounts))
-    for path in (path for path in leaves if "." in path.title):
-        near = text and path.title.rpartition(".")[0] == text.title.rpartition(".")[0]
-        longer = plain_name("".join(path.title.split(".")[-2:]))
-        for name in {path.name, longer} & accounts | ({path.name} & beside if near else set()):
-            found.setdefault(name, path)
-    own = {path.name for path in leaves if "." not in path.title}
-    return {name: path for name, path in found.items() if name not in own}
-
-
-def _one_query_a_row(
-    table: Table, column: int, text: _Path, paired: bool, settings: DataSettings
-) -> Table:
-    """A batch's queries share their row's other cells, or take one each from a list as long."""
-    # Where the text is a column of its own, a CSV file holds a batch as JSON in a string.
-    opened: Callable[[Any], Any] = (lambda cell: cell) if text.keys else _opened
-    if not any(isinstance(opened(row.cells[column]), list | dict) for row in table.rows):
-        return table
-    paired = paired and table.find([settings.pair_column or "", *(s[1] for s in _SHAPES)]) is None
-    rows, shapes, sizes = list[Row](), Counter[tuple[str, str]](), Counter[int]()
-    for row in table.rows:
-        value = opened(row.cells[column])
-        batch = value if isinstance(value, list) and value else [value]
-        if paired and len(batch) == 2 and all(isinstance(item, str) for item in batch):
-            batch = [batch]
-        sizes[len(batch)] += 1
-        if len(batch) > 1:
-            count = len(rows) + len(batch)
-            check_size(table.path, rows=count, values=count * table.width)
-        for index, item in enumerate(batch):
-            cells = [
-                cell[index]
-                if isinstance(cell, list) and len(cell) == len(batch) and batch is value
-                else cell
-                for cell in row.cells
-            ]
-            cells[column], second, shape = _texts(item)
-            shapes.update([shape] if shape else [])
-            place = f"{row.place}, query {index + 1}" if len(batch) > 1 else row.place
-            rows.append(Row(place, [*cells, second]))
-
-    remarks, aliases = list(table.remarks), dict(table.aliases)
-    if len(rows) > len(table.rows):
-        hint = ' If ["a", "b"] is one pair, give --task pair.' if max(sizes) == 2 else ""
-        remarks.append(f"The {len(table.rows):,} rows hold {len(rows):,} queries.{hint}")
-    # A few pairs among single texts do not make this a file of pairs.
-    if shapes and (paired or shapes.total() * 2 > len(rows)):
-        aliases |= dict(
-            zip(
-                map(plain_name, max(shapes, key=shapes.__getitem__)),
-                (column, table.width),
-                strict=True,
-            )
-        )
-    header = [*(table.header or map(str, range(1, table.width + 1))), f"{text.title} (second text)"]
-    return replace(table, header=header, rows=rows, remarks=remarks, aliases=aliases)
-
-
-def _texts(item: Any) -> tuple[Any, Any, tuple[str, str] | None]:
-    """An input's text, and its second text with their names. A malformed one has no text."""
-    shape = _SHAPES[-1]
-    if isinstance(item, dict):
-        shape = next((each for each in _SHAPES if all(map(item.get, each))), shape)
-        item = [item[key] for key in shape if item.get(key) is not None]
-    texts = item if isinstance(item, list) else [item]
-    if not 0 < len(texts) <= 2 or not all(isinstance(text, str | bytes) for text in texts):
-        return None, None, None
-    return (texts[0], texts[1], shape) if len(texts) == 2 else (texts[0], None, None)
+    error = UnclearTextError(f"{problem} Give --text-column one of: {choices}.")
+    error.problem = problem
+    return error
