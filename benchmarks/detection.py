@@ -28,7 +28,6 @@ from harness import (
 from nlpaudit import Guard, ModelSettings, Progress, Query
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.detector.files import DetectorPolicy, read_detector, write_detector
-from nlpaudit.detector.screen import unseen
 from nlpaudit.detector.training.styles import posted
 from nlpaudit.detector.watcher import POOLS, PROFILES, Watcher
 from nlpaudit.model.answers import Oracle
@@ -38,7 +37,7 @@ from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_attacks.extraction import generators
 from nlpaudit_detectors import words
-from nlpaudit_detectors.monitor import AlertTest, Observation, Sensitivity
+from nlpaudit_detectors.monitor import AlertState, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike
 from nlpaudit_detectors.watching import Profile, sightings
 from nlpaudit_watermark.keys import Key
@@ -154,16 +153,15 @@ def accounts(bench: Bench) -> None:
         """A life is the account's queries, each with a number that names it."""
         alerts, watches, reasons = [], [], Counter()
         for life in lives:
-            test, profile = AlertTest(), Profile()
+            test, profile = AlertState(), Profile()
             for number, (flag, nonsense, sighting) in life:
-                seen = [Observation(sha256(b"%d" % number).digest()[:4], flag, nonsense, 0)]
-                profile = profile.after(
-                    [sighting] * len(unseen(seen, test)), stored.norms.tolerances
-                )
+                seen = Observation(sha256(b"%d" % number).digest()[:4], flag, nonsense, 0)
+                if not test.is_repeat(seen):
+                    profile = profile.after(sighting, stored.norms.tolerances)
                 test = test.after(seen, Sensitivity())
             reasons.update(profile.reasons(stored.norms, None, False))
             alerts += filter(None, [test.alert_at])
-            watches += sorted(filter(None, (own.fired_at for own in profile.tests)))[:1]
+            watches += [profile.first_fired_at] if profile.first_fired_at else []
         when = [
             f"{len(n)} (median {np.median(n):.0f}, latest {max(n)})" if n else 0
             for n in (alerts, watches)

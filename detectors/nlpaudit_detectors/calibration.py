@@ -1,4 +1,4 @@
-"""A threshold on held-out real queries, with the false-alarm rate that their number supports.
+"""These functions set thresholds on held-out real queries, and bound the rate of false alarms.
 
 If the threshold is the k-th highest of n scores, the share of like traffic above it follows
 Beta(k, n + 1 - k), whatever the scores' distribution (Vovk, 2012).
@@ -13,63 +13,88 @@ from scipy.stats import beta
 from nlpaudit_detectors.detector import Detector, Rows, Scores
 
 CONFIDENCE = 0.95
+"""The bound on false alarms holds with this confidence, which is the conventional one."""
+_ROUNDING_SLACK = 1e-9
+"""This keeps a whole number that floating point has just missed from being rounded away."""
+_THRESHOLD_MARGIN = 1e-3
+"""Scores move in their last digits with the batch, and the query at the threshold is honest."""
+_FEWEST_FOR_ADVICE = 9
+"""Fewer calibration queries support no rate of 10% or less, so no other rate is suggested."""
+
+# These three are judgements. Higher values catch more of a thief's queries, and more honest ones.
 _FLUENCY_ALARMS = 0.02
-_EVERYDAY_RATE = 3
+"""At most this share of the calibration queries count as not fluent."""
+_EVERYDAY_MULTIPLE = 3
 """Honest text from another domain may be flagged this many times as often as the owner's."""
+_HIGHEST_EVERYDAY_RATE = 0.9
 
 
 class TooFewQueriesError(ValueError):
-    def __init__(self, found: int, rate: float, besides: int = 0) -> None:
-        """`besides` are needed for training and testing."""
-        spare = found - besides
-        supported = math.ceil(1000 / (spare + 1)) / 1000 if spare >= 9 else 0
-        self.supported_rate = supported if supported > rate else None
+    """The data has too few real queries for the false-alarm rate that was asked for."""
+
+    def __init__(self, count: int, rate: float, reserved: int = 0) -> None:
+        """Of the `count` queries, `reserved` are needed for training and testing."""
+        self.supported_rate: float | None = None
+        """This is a higher rate that the queries do support, if there is a useful one."""
+        spare = count - reserved
+        if spare >= _FEWEST_FOR_ADVICE:
+            lowest_rate = math.ceil(1000 / (spare + 1)) / 1000
+            if lowest_rate > rate:
+                self.supported_rate = lowest_rate
         super().__init__(
-            f"The data has {found:,} different real queries, not counting near-duplicates. A "
-            f"false-alarm rate of {100 * rate:g}% needs {fewest_queries(rate) + besides:,} at the "
+            f"The data has {count:,} different real queries, not counting near-duplicates. A "
+            f"false-alarm rate of {100 * rate:g}% needs {fewest_queries(rate) + reserved:,} at the "
             "very least."
         )
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """This says what share of traffic like the calibration queries a threshold flags."""
+
     false_alarms: float
-    """The rate that was asked for."""
+    """This is the rate that was asked for."""
     queries: int
     expected: float
+    """This is the mean rate, over all the calibration sets that could have been drawn."""
     bound: float
-    """With 95% confidence, the true rate is no higher."""
+    """With 95% confidence, the true rate is no higher than this."""
 
 
 def fewest_queries(rate: float) -> int:
-    """With fewer, even the highest score is exceeded more often than `rate` on average."""
-    return math.ceil(1 / rate - 1 - 1e-9)
+    """Return how many calibration queries `rate` needs at the very least.
+
+    With fewer, even the highest score is exceeded more often than `rate` on average.
+    """
+    return math.ceil(1 / rate - 1 - _ROUNDING_SLACK)
 
 
 def enough_queries(rate: float) -> int:
-    """With this many, the bound is under twice the rate."""
+    """Return how many calibration queries keep the bound under twice `rate`."""
     return math.ceil(5 / rate)
 
 
 def calibrate(scores: Scores, rate: float) -> tuple[float, Calibration]:
-    """The conformal threshold: the lowest that flags at most `rate` of like traffic on average."""
+    """Find the lowest threshold that flags at most `rate` of like traffic on average."""
     count = len(scores)
-    rank = max(1, math.floor(rate * (count + 1) + 1e-9))
-    # Scores move in their last digits with the batch, and the query at the threshold is honest.
-    threshold = float(np.sort(scores)[-rank]) + 1e-3
+    rank = max(1, math.floor(rate * (count + 1) + _ROUNDING_SLACK))
+    threshold = float(np.sort(scores)[-rank]) + _THRESHOLD_MARGIN
     bound = float(beta.ppf(CONFIDENCE, rank, count + 1 - rank))
-    return threshold, Calibration(rate, count, rank / (count + 1), bound)
+    return threshold, Calibration(rate, count, expected=rank / (count + 1), bound=bound)
 
 
-def calibrated(detector: Detector, held: Rows, rate: float) -> tuple[Detector, Calibration]:
-    """With both heads' thresholds set on real queries that it never learnt."""
-    threshold, calibration = calibrate(detector.membership(held), rate)
-    if len(detector.everyday) >= fewest_queries(_EVERYDAY_RATE * rate):
+def calibrated(detector: Detector, held_out: Rows, rate: float) -> tuple[Detector, Calibration]:
+    """Return the detector with both thresholds set on real queries that it was not trained on."""
+    threshold, calibration = calibrate(detector.membership(held_out), rate)
+    everyday_rate = _EVERYDAY_MULTIPLE * rate
+    if len(detector.everyday) >= fewest_queries(everyday_rate):
+        everyday_rate = min(_HIGHEST_EVERYDAY_RATE, everyday_rate)
+        everyday_threshold, _ = calibrate(np.array(detector.everyday), everyday_rate)
         # This only raises the threshold, so the bound for real queries still holds.
-        everyday = calibrate(np.array(detector.everyday), min(0.9, _EVERYDAY_RATE * rate))
-        threshold = max(threshold, everyday[0])
-    # Never under the head's own boundary: other domains score higher than the owner's does.
-    fluent = max(0.0, float(np.quantile(detector.fluency(held), 1 - _FLUENCY_ALARMS)))
+        threshold = max(threshold, everyday_threshold)
     membership = replace(detector.membership, threshold=threshold)
-    fluency = replace(detector.fluency, threshold=fluent)
+
+    fluency_threshold = float(np.quantile(detector.fluency(held_out), 1 - _FLUENCY_ALARMS))
+    # It is never under the head's own boundary, as other domains score higher than the owner's.
+    fluency = replace(detector.fluency, threshold=max(0.0, fluency_threshold))
     return replace(detector, membership=membership, fluency=fluency), calibration

@@ -1,4 +1,4 @@
-"""A fitted detector, and the vector that it reads. Scoring needs only numpy."""
+"""This module scores queries with a fitted detector. It needs only numpy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,121 +14,158 @@ Floats = NDArray[np.float32]
 Scores = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-LOGITS, LAST_LAYER, WORDS = "logits", "last-layer", "words"
-_RANKED = 5
+# A detector reads one or more of these features of a query.
+LOGITS = "logits"
+LAST_LAYER = "last-layer"
+WORDS = "words"
+
+_TOP_LOGITS = 5
+"""A vector has this many of the highest logits. It is a judgement, and stored heads rely on it."""
 
 
 def describe(
-    logits: Floats | None, pooled: Floats | None, features: Sequence[str], per_token: bool
+    logits: Floats | None, last_layer: Floats | None, features: Sequence[str], per_token: bool
 ) -> Floats:
-    """One query's vector. `logits` is (columns,), or (positions, columns) if `per_token`."""
+    """Make one query's vector from those of the model's outputs that are named in `features`.
+
+    `logits` has the shape (columns,), or (positions, columns) if the model answers `per_token`.
+    """
     parts = [np.zeros(0, np.float32)]
     if LOGITS in features and logits is not None:
-        parts += _of_tokens(logits) if per_token else [logits, *_confidence(logits)]
-    if LAST_LAYER in features and pooled is not None:
-        parts.append(pooled)
+        if per_token:
+            parts += _token_summary(logits)
+        else:
+            parts += [logits, *_confidence(logits)]
+    if LAST_LAYER in features and last_layer is not None:
+        parts.append(last_layer)
     return np.hstack(parts, dtype=np.float32)
 
 
-def _of_tokens(logits: Floats) -> list[Floats]:
-    """The paper flattens every position, which ties a detector to one padded length."""
-    return [
-        part
-        for column in logits.T
-        for part in (np.array([column[0], column.mean(), column.std()]), *_confidence(column))
-    ]
+def _token_summary(logits: Floats) -> list[Floats]:
+    """Sum up each column of logits over all positions, in numbers that do not grow with the text.
+
+    The paper flattens every position, which ties a detector to one padded length.
+    """
+    parts = []
+    for column in logits.T:
+        parts.append(np.array([column[0], column.mean(), column.std()]))
+        parts += _confidence(column)
+    return parts
 
 
 def _confidence(logits: Floats) -> list[Floats]:
-    """A linear layer cannot work out from the raw logits how sure the model is."""
-    best = -np.sort(-logits)[:_RANKED]
-    total = np.logaddexp.reduce(logits)
-    entropy = -(np.exp(logits - total) * (logits - total)).sum()
-    return [best[np.minimum(np.arange(_RANKED), len(best) - 1)], np.array([total, entropy])]
+    """Measure how sure the model is, which a linear head cannot work out from the raw logits."""
+    highest = -np.sort(-logits)[:_TOP_LOGITS]
+    # If there are too few logits, the lowest is repeated.
+    places = np.minimum(np.arange(_TOP_LOGITS), len(highest) - 1)
+    log_total = np.logaddexp.reduce(logits)
+    log_probabilities = logits - log_total
+    entropy = -(np.exp(log_probabilities) * log_probabilities).sum()
+    return [highest[places], np.array([log_total, entropy])]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What a detector reads of some queries."""
+    """This is what a detector reads of some queries, with one row for each."""
 
     vectors: Floats
-    """From the model. They have no columns for a detector that reads only words."""
+    """These come from the model's outputs. They have no columns if only words are read."""
     words: Sequence[Words]
 
     def __len__(self) -> int:
         return len(self.words)
 
+    @property
+    def width(self) -> int:
+        """Return the length of each vector."""
+        return int(self.vectors.shape[1])
+
     def only_words(self) -> "Rows":
+        """Return the same rows without the model's outputs."""
         return Rows(self.vectors[:, :0], self.words)
 
 
 @dataclass(frozen=True)
 class Head:
-    """A linear score: the log odds that a query is synthetic, were half of all queries so."""
+    """A head is a linear score: the log odds that a query is synthetic, if half of all were."""
 
     weights: Scores
     bias: float
     threshold: float = 0.0
     words: Floats | None = None
-    """A weight for each bucket."""
+    """This has a weight for each bucket of words, if the head reads words."""
 
     def __call__(self, rows: Rows) -> Scores:
-        # Not `@`: BLAS would wake threads that then compete with the model's.
+        # With `@`, BLAS would wake threads that then compete with the model's.
         scores: Scores = np.einsum("ij,j->i", rows.vectors, self.weights) + self.bias
         if self.words is not None:
-            scores += [self.words[w.buckets].sum() / len(w.buckets) ** 0.5 for w in rows.words]
+            scores += [
+                self.words[query.buckets].sum() / len(query.buckets) ** 0.5 for query in rows.words
+            ]
         return scores
 
 
 @dataclass(frozen=True)
 class Screening:
+    """This is what a detector made of some queries. Each array has an item for each query."""
+
     scores: Scores
-    """The membership head's."""
+    """These are the membership head's scores."""
     fluency: Scores
-    """The fluency head's. Like `scores`, it is higher for a query that looks synthetic."""
+    """These are the fluency head's. They too are higher for a query that looks synthetic."""
     flagged: Flags
     nonsense: Flags
-    """Flagged, and not fluent either. Only these count against an account."""
+    """These queries are flagged, and not fluent either. Only they count toward an alert."""
     garbled_prose: Flags
-    """Nonsense in the form of sentences. A long list of rare keywords is never among these."""
+    """These are nonsense in the form of sentences. A list of rare keywords is never among them."""
 
 
 @dataclass(frozen=True)
 class Detector:
+    """A detector flags queries that are unlike the owner's traffic, and says which are nonsense."""
+
     features: tuple[str, ...]
     membership: Head
-    """Real traffic and everyday messages, against synthetic queries and the corpus's prose."""
+    """This tells real traffic and everyday messages from synthetic queries and corpus prose."""
     fluency: Head
-    """Fluent text on any topic against synthetic queries."""
+    """This tells fluent text on any topic from synthetic queries."""
     everyday: Sequence[float] = ()
-    """Membership scores of honest text from other domains, which it was not trained on."""
+    """These are the membership scores of held-out honest text from other domains."""
     lexicon: Lexicon | None = None
     """A detector of release 0.1 has none, and takes other languages for nonsense."""
 
     @property
     def width(self) -> int:
+        """Return how many numbers it reads from the model. That is 0 if it reads only words."""
         return len(self.membership.weights)
 
-    def rows(self, words: Sequence[Words], logits: Any, pooled: Any, per_token: bool) -> Rows:
-        """From what someone else's server gave. Raises if that does not fit this detector."""
-        count = len(words)
+    def rows(self, words: Sequence[Words], logits: Any, last_layers: Any, per_token: bool) -> Rows:
+        """Make rows from the model's outputs for each query, as any kind of array or list.
+
+        The outputs can come from someone else's server. This raises if they do not fit.
+        """
         if not self.width:
-            return Rows(np.zeros((count, 0), np.float32), words)
-        given = (
-            [np.asarray(row, np.float32) for row in rows]
-            if name in self.features
-            else [None] * count
-            for name, rows in ((LOGITS, logits), (LAST_LAYER, pooled))
+            return Rows(np.zeros((len(words), 0), np.float32), words)
+        outputs = zip(
+            self._arrays_of(LOGITS, logits, len(words)),
+            self._arrays_of(LAST_LAYER, last_layers, len(words)),
+            strict=True,
         )
-        vectors = np.stack(
-            [describe(a, b, self.features, per_token) for a, b in zip(*given, strict=True)]
-        )
-        if vectors.shape != (count, self.width) or not np.isfinite(vectors).all():
+        vectors = np.stack([describe(*output, self.features, per_token) for output in outputs])
+        if vectors.shape != (len(words), self.width) or not np.isfinite(vectors).all():
             raise ValueError("not this detector's model")
         return Rows(vectors, words)
 
+    def _arrays_of(self, feature: str, outputs: Any, count: int) -> Sequence[Floats | None]:
+        """Return each query's array for a feature, or Nones if the detector does not read it."""
+        if feature not in self.features:
+            return [None] * count
+        return [np.asarray(output, np.float32) for output in outputs]
+
     def screen(self, rows: Rows) -> Screening:
-        scores, fluency = self.membership(rows), self.fluency(rows)
+        """Score the queries, and say which are flagged and which are nonsense."""
+        scores = self.membership(rows)
+        fluency = self.fluency(rows)
         flagged = scores > self.membership.threshold
         nonsense = flagged & (fluency > self.fluency.threshold)
         garbled_prose = np.zeros_like(nonsense)

@@ -1,4 +1,4 @@
-"""Tells which texts can be judged as nonsense at all.
+"""This module tells which texts can be judged as nonsense at all.
 
 The fluency head has only seen one language's prose. To it, another language, code and a list of
 keywords all look like nonsense, though honest customers send them.
@@ -10,79 +10,110 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from statistics import fmean
 
 import numpy as np
 
-from nlpaudit_detectors.words import pieces, undressed, word_id
+from nlpaudit_detectors.words import pieces, with_links_as_words, word_id
 
 # These were chosen on the benchmarks' design text.
 _MOST_WORDS = 30_000
-_GLUE_MASS = 0.35
-"""The commonest words, which make up this share of the corpus, hold its sentences together."""
-_COMMON_MASS = 0.7
-_LEAST_KNOWN = 0.8
-_LEAST_GLUE = 0.15
-_FEWEST_IN_PROSE = 6
-_FEWEST_IN_JUMBLE = 10
-_LEAST_KNOWN_IN_JUMBLE = 0.99
-_MOST_COMMON_IN_JUMBLE = 0.5
-_MOST_SEPARATORS = 0.45
-"""For each word. More make a text a list."""
-_CODE = re.compile(r"[={}<>\\|_`*]|\w[(\[]|[a-z]\.[a-z]{2}|[a-z]{2}[A-Z][a-z]|;\s*$|\s--?[a-z]")
-_MOST_READ = 5000
+"""A lexicon keeps this many of the corpus's commonest words."""
+_FUNCTION_WORD_MASS = 0.35
+"""The commonest words, which make up this share of the corpus, count as its function words."""
+_COMMON_WORD_MASS = 0.7
+"""The commonest words, which make up this share of the corpus, count as common."""
+_FEWEST_WORDS_IN_PROSE = 6
+_LEAST_LISTED_SHARE_IN_PROSE = 0.8
+_LEAST_FUNCTION_SHARE_IN_PROSE = 0.15
+_FEWEST_WORDS_IN_JUMBLE = 10
+_LEAST_LISTED_SHARE_IN_JUMBLE = 0.99
+_MOST_COMMON_SHARE_IN_JUMBLE = 0.5
+_MOST_SEPARATORS_PER_WORD = 0.45
+"""A text with more separators is a list."""
+
 _SEPARATORS = frozenset(",;/")
+_SIGN_OF_CODE = re.compile(
+    r"[={}<>\\|_`*]"  # a symbol that is rare in prose
+    r"|\w[(\[]"  # a call or an index
+    r"|[a-z]\.[a-z]{2}"  # a dotted name
+    r"|[a-z]{2}[A-Z][a-z]"  # camelCase
+    r"|;\s*$"  # a closing semicolon
+    r"|\s--?[a-z]"  # a command's flag
+)
+_CHARACTERS_SEARCHED = 5000
+"""Only this much of a text is searched for signs of code, which bounds the time that it takes."""
 
 
 class Form(Enum):
+    """A text has one of these forms. Only the first two can be nonsense."""
+
     PROSE = auto()
-    """Sentences in the corpus's language, whether or not they make sense."""
+    """The text is sentences in the corpus's language, whether or not they make sense."""
     JUMBLE = auto()
-    """A long run of that language's words, as rare as if they were drawn from a dictionary."""
+    """The text is a long run of that language's words, as rare as if drawn from a dictionary."""
     OTHER = auto()
 
 
 @dataclass(frozen=True)
 class Lexicon:
+    """A lexicon lists a public corpus's words. Its fields are stored under these names."""
+
     word_ids: Sequence[int]
-    """The hashes of a public corpus's words, commonest first."""
+    """These are the hashes of the words, commonest first."""
     glue: int
-    """How many of the first words hold sentences together."""
+    """This many of the first words are function words, such as "the" and "of"."""
     common: int
+    """This many of the first words are common."""
 
     @classmethod
     def of(cls, written_counts: Mapping[str, int]) -> "Lexicon":
         """Make it from the counts of a corpus's words, as they are written between spaces."""
         counts: Counter[int] = Counter()
         for written, count in written_counts.items():
-            for word in filter(str.isalpha, pieces(written)):
-                counts[word_id(word)] += count
+            for piece in pieces(written):
+                if piece.isalpha():
+                    counts[word_id(piece)] += count
         ranked = counts.most_common(_MOST_WORDS)
         mass = np.cumsum([count for _, count in ranked]) / max(1, counts.total())
         return cls(
             word_ids=[word for word, _ in ranked],
-            glue=int(np.searchsorted(mass, _GLUE_MASS)) + 1,
-            common=int(np.searchsorted(mass, _COMMON_MASS)) + 1,
+            glue=int(np.searchsorted(mass, _FUNCTION_WORD_MASS)) + 1,
+            common=int(np.searchsorted(mass, _COMMON_WORD_MASS)) + 1,
         )
 
     @cached_property
-    def _ranks(self) -> dict[int, int]:
+    def _rank_of_word(self) -> dict[int, int]:
         return {word: rank for rank, word in enumerate(self.word_ids)}
 
     def form(self, texts: Sequence[str]) -> Form:
-        found = [piece for text in texts for piece in pieces(text)]
-        words = [word_id(piece) for piece in found if piece.isalpha()]
-        if len(words) < _FEWEST_IN_PROSE or any(
-            _CODE.search(undressed(t)[:_MOST_READ]) for t in texts
+        """Return the form of one query's texts, taken together."""
+        all_pieces = [piece for text in texts for piece in pieces(text)]
+        words = [piece for piece in all_pieces if piece.isalpha()]
+        if len(words) < _FEWEST_WORDS_IN_PROSE or any(_looks_like_code(text) for text in texts):
+            return Form.OTHER
+        separators = [piece for piece in all_pieces if piece in _SEPARATORS]
+        if len(separators) > _MOST_SEPARATORS_PER_WORD * len(words):
+            return Form.OTHER
+
+        ranks = [self._rank_of_word.get(word_id(word), _MOST_WORDS) for word in words]
+        listed_share = _share_below(ranks, _MOST_WORDS)
+        if (
+            listed_share >= _LEAST_LISTED_SHARE_IN_PROSE
+            and _share_below(ranks, self.glue) >= _LEAST_FUNCTION_SHARE_IN_PROSE
         ):
-            return Form.OTHER
-        if sum(piece in _SEPARATORS for piece in found) > _MOST_SEPARATORS * len(words):
-            return Form.OTHER
-        ranks = [self._ranks.get(word, _MOST_WORDS) for word in words]
-        known = fmean(rank < _MOST_WORDS for rank in ranks)
-        if known >= _LEAST_KNOWN and fmean(rank < self.glue for rank in ranks) >= _LEAST_GLUE:
             return Form.PROSE
-        is_rare = fmean(rank < self.common for rank in ranks) <= _MOST_COMMON_IN_JUMBLE
-        if is_rare and known >= _LEAST_KNOWN_IN_JUMBLE and len(words) >= _FEWEST_IN_JUMBLE:
+        if (
+            len(words) >= _FEWEST_WORDS_IN_JUMBLE
+            and listed_share >= _LEAST_LISTED_SHARE_IN_JUMBLE
+            and _share_below(ranks, self.common) <= _MOST_COMMON_SHARE_IN_JUMBLE
+        ):
             return Form.JUMBLE
         return Form.OTHER
+
+
+def _looks_like_code(text: str) -> bool:
+    return bool(_SIGN_OF_CODE.search(with_links_as_words(text)[:_CHARACTERS_SEARCHED]))
+
+
+def _share_below(ranks: Sequence[int], limit: int) -> float:
+    return len([rank for rank in ranks if rank < limit]) / len(ranks)

@@ -1,4 +1,8 @@
-"""Reasons to look at an account that sends no nonsense, kept in under 2 KB."""
+"""This module finds reasons to look at an account that sends no nonsense.
+
+An account takes four sequential tests, each on one sign that a query can show. If any of them
+fires, the account is on watch. Its state takes under 2 KB, and holds no text.
+"""
 
 import struct
 from collections import Counter
@@ -10,12 +14,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nlpaudit_detectors.betting import STORED_BYTES, RateTest
 from nlpaudit_detectors.detector import Head, Rows
+from nlpaudit_detectors.sequential import STORED_BYTES, Bet, Rule, SequentialTest
+from nlpaudit_detectors.sketches import SKETCH_BYTES, add_sketch, is_edit, sketch
 from nlpaudit_detectors.words import BUCKETS, Words
 
-TESTS = UNLIKE, TOPICS, BOUNDARY, EDITS = "unlike", "topics", "boundary", "edits"
-VOLUME, GROUP = "volume", "group"
+UNLIKE = "unlike"
+TOPICS = "topics"
+BOUNDARY = "boundary"
+EDITS = "edits"
+VOLUME = "volume"
+GROUP = "group"
+TESTS = (UNLIKE, TOPICS, BOUNDARY, EDITS)
+"""These reasons each have a test. A profile stores the tests in this order."""
 REASONS = {
     UNLIKE: "many of its queries are unlike your traffic",
     TOPICS: "it covers far more topics than a customer does",
@@ -24,150 +35,209 @@ REASONS = {
     VOLUME: "it has sent enough unfamiliar queries to make the copy that your scan found",
     GROUP: "it is one of many small accounts whose queries are unlike your traffic",
 }
+
+FALSE_WATCHES = 0.002
+"""An account takes four tests, so under 1 in 100 that keep to the tolerances ever fires one."""
 TOPIC_COUNT = 127
+"""Topics are numbered from 1, and a stored profile has 128 bits for them."""
+
+# The next six constants are judgements. Lower values put a thief on watch sooner, and more honest
+# accounts with it, unless a constant says otherwise.
+FEWEST_TRIALS = 30
+"""No test fires before an account has sent this many distinct queries."""
 FREE_TOPICS = 40
-"""An account may cover this many before any counts against it."""
-SMALL_ACCOUNT = 100
-"""Queries. A larger account is judged alone."""
-_HASHES, _ALIKE_HASHES, _COMPARED, _FEWEST_WORDS = 16, 13, 32, 5
-_HOURS = 48
-_HOUR, _COUNTS = struct.Struct("<3I"), struct.Struct("<16s2H")
+"""An account may cover this many topics before a further one counts against it."""
+_FEWEST_QUERIES_IN_GROUP = 3
+_UNLIKE_SHARE_IN_GROUP = 2 / 3
+"""More than this share of a group member's queries are unlike the owner's traffic."""
+_MOST_QUERIES_IN_GROUP = 100
+"""A larger account is judged alone. A higher value would name more accounts as members."""
+_THIEF_ODDS = (2.0, 6.0, 30.0)
+"""Each bet expects the odds of a sign to be this multiple of the tolerated odds.
+
+The low one catches a slight excess in the end, and the high one catches a gross excess quickly.
+"""
+
+SECONDS_IN_HOUR = 3600
+_HOURS_KEPT = 48
+_TOPIC_BYTES = 16
+_HOUR_LAYOUT = struct.Struct("<3I")
+_SIZES_LAYOUT = struct.Struct(f"<{_TOPIC_BYTES}s2H")
+"""This holds the topics, the number of bytes of sketches, and the number of hours."""
+
+
+@lru_cache
+def watch_rule(tolerance: float) -> Rule:
+    """Make the rule for a watch, a group or drift, which tolerates this share of events."""
+    if tolerance >= 1:
+        return Rule((), FALSE_WATCHES)
+    bets = tuple(
+        Bet(pays_for_event=odds, pays_otherwise=1, price=1 + tolerance * (odds - 1))
+        for odds in _THIEF_ODDS
+    )
+    return Rule(bets, FALSE_WATCHES, FEWEST_TRIALS)
 
 
 @dataclass(frozen=True)
 class Norms:
-    """What the owner's own traffic is like."""
+    """The norms say what the owner's own traffic is like."""
 
     unlike: Head
-    """On words alone: the owner's queries against all other text."""
+    """This head reads words alone, and tells the owner's queries from all other text."""
     topics: NDArray[np.uint8]
-    """For each word's bucket, the one topic of the corpus that it belongs to, or 0."""
+    """For each word's bucket, this gives the one topic of the corpus that it belongs to, or 0."""
     unsure: float
-    """Few real queries get a lower top score."""
+    """Few real queries get a lower top score from the model than this."""
     usual: Mapping[str, float]
-    """For each test, the share of real queries that count toward it."""
+    """For each test, this share of real queries show its sign."""
     tolerances: Mapping[str, float]
+    """For each test, an account may show its sign in up to this share of its queries."""
 
 
 class Sighting(NamedTuple):
-    """All that is kept of one query."""
+    """This is all that the four tests need of one query."""
 
     time: int
     unlike: bool
     topic: int
+    """This is 0 for a query that has no word of any topic."""
     unsure: bool
     sketch: bytes
 
 
 def sightings(
-    norms: Norms, rows: Rows, flagged: Iterable[bool], scores: Iterable[float], seed: int, now: int
+    norms: Norms,
+    rows: Rows,
+    flagged: Iterable[bool],
+    top_scores: Iterable[float],
+    seed: int,
+    now: int,
 ) -> list[Sighting]:
-    unlike = norms.unlike(rows.only_words()) > norms.unlike.threshold
+    """Make a sighting of each query. A flagged query always counts as unlike the traffic."""
+    unlike_in_words = norms.unlike(rows.only_words()) > norms.unlike.threshold
+    queries = zip(rows.words, unlike_in_words, flagged, top_scores, strict=True)
     return [
         Sighting(
-            now, bool(odd or flag), topic(norms.topics, w), top < norms.unsure, sketch(w, seed)
+            time=now,
+            unlike=bool(is_unlike_in_words or is_flagged),
+            topic=_main_topic(norms.topics, words),
+            unsure=top_score < norms.unsure,
+            sketch=sketch(words, seed),
         )
-        for w, odd, flag, top in zip(rows.words, unlike, flagged, scores, strict=True)
+        for words, is_unlike_in_words, is_flagged, top_score in queries
     ]
 
 
-def topic(topics: NDArray[np.uint8], words: Words) -> int:
-    table = topics.data
-    votes = Counter(filter(None, (table[n % BUCKETS] for own in words.ids for n in own)))
-    return max(votes, key=votes.__getitem__, default=0)
-
-
-def sketch(words: Words, seed: int) -> bytes:
-    """MinHash (Broder, 1997), a byte a hash. Each text has its own, so a shared passage is no edit.
-
-    It is empty for a query so short that unrelated ones would look alike.
-    """
-    if sum(map(len, words.ids)) < _FEWEST_WORDS:
-        return b""
-    factors = _factors(seed)[: _HASHES // len(words.ids)]
-    least = ((np.array(own or [0], np.uint64) * factors).min(axis=1) for own in words.ids)
-    return b"".join((own >> np.uint64(32)).astype(np.uint8).tobytes() for own in least)
-
-
-@lru_cache(4)
-def _factors(seed: int) -> NDArray[np.uint64]:
-    numbers = np.random.default_rng(seed).integers(2**64, size=(_HASHES, 1), dtype=np.uint64)
-    return numbers | np.uint64(1)
-
-
-def is_edit(own: bytes, earlier: bytes) -> bool:
-    if not (own and earlier):
-        return False
-    known = np.frombuffer(earlier, np.uint8).reshape(-1, _HASHES)
-    return bool((known == np.frombuffer(own, np.uint8)).sum(axis=1).max() >= _ALIKE_HASHES)
-
-
-def remembering(earlier: bytes, own: bytes) -> bytes:
-    return (earlier + own)[-_COMPARED * _HASHES :]
+def _main_topic(topics: NDArray[np.uint8], words: Words) -> int:
+    """Return the topic to which the most of a query's words belong, or 0."""
+    # A memoryview is quicker than an array to index one item at a time, and gives plain integers.
+    topic_of_bucket = topics.data
+    votes: Counter[int] = Counter()
+    for text_ids in words.ids:
+        votes.update(topic_of_bucket[word_id % BUCKETS] for word_id in text_ids)
+    del votes[0]
+    return max(votes, key=lambda topic: votes[topic], default=0)
 
 
 class Hour(NamedTuple):
+    """This counts an account's distinct queries in one hour."""
+
     number: int
-    """Since 1970."""
+    """Hours are counted from 1970."""
     queries: int
     unlike: int
 
 
 @dataclass(frozen=True)
 class Profile:
-    tests: Sequence[RateTest] = (RateTest(),) * len(TESTS)
+    """A profile holds an account's four tests, and what they remember of its queries."""
+
+    tests: Sequence[SequentialTest] = (SequentialTest(),) * len(TESTS)
     topics: int = 0
-    """A bit for each that its unfamiliar queries have touched."""
+    """This has a bit for each topic that the account's unfamiliar queries have touched."""
     sketches: bytes = b""
     hours: Sequence[Hour] = ()
-    """The latest in which it sent anything."""
+    """These are the latest hours in which the account sent anything."""
+
+    def test(self, name: str) -> SequentialTest:
+        """Return the test for one of the reasons in `TESTS`."""
+        return self.tests[TESTS.index(name)]
 
     @property
     def queries(self) -> int:
-        return self.tests[0].trials
+        return self.test(UNLIKE).trials
 
-    def after(self, seen: Iterable[Sighting], tolerances: Mapping[str, float]) -> "Profile":
-        tests, topics, sketches, hours = self.tests, self.topics, self.sketches, list(self.hours)
-        limits = [tolerances[name] for name in TESTS]
-        for one in seen:
-            wider = topics | (one.unlike and one.topic and 1 << one.topic)
-            roams = wider != topics and topics.bit_count() >= FREE_TOPICS
-            events = one.unlike, roams, one.unsure, is_edit(one.sketch, sketches)
-            tests = [
-                test.after(event, limit, one.time)
-                for test, event, limit in zip(tests, events, limits, strict=True)
-            ]
-            topics, sketches, hour = wider, remembering(sketches, one.sketch), one.time // 3600
-            last = hours.pop() if hours and hours[-1].number == hour else Hour(hour, 0, 0)
-            hours.append(Hour(hour, last.queries + 1, last.unlike + one.unlike))
-        return Profile(tests, topics, sketches, hours[-_HOURS:])
+    @property
+    def first_fired_at(self) -> int | None:
+        """Return the number of the distinct query at which a test first fired, if any has."""
+        return min((test.fired_at for test in self.tests if test.fired_at), default=None)
 
-    def reasons(self, norms: Norms, copy_queries: int | None, group: bool) -> list[str]:
-        """`group` says whether small accounts as a whole are on watch."""
-        found = [name for name, test in zip(TESTS, self.tests, strict=True) if test.fired_at]
-        own = self.tests[0]
-        # Beyond the tolerated share, or every customer would get here in the end.
-        excess = own.events - norms.tolerances[UNLIKE] * own.trials
-        if own.fired_at and copy_queries and excess >= copy_queries:
-            found.append(VOLUME)
-        if group and 3 <= own.trials <= SMALL_ACCOUNT and own.share > 2 / 3:
-            found.append(GROUP)
-        return found
+    def after(self, sighting: Sighting, tolerances: Mapping[str, float]) -> "Profile":
+        """Return the profile after one more distinct query."""
+        topics = self.topics
+        if sighting.unlike and sighting.topic:
+            topics |= 1 << sighting.topic
+        signs = {
+            UNLIKE: sighting.unlike,
+            TOPICS: topics != self.topics and self.topics.bit_count() >= FREE_TOPICS,
+            BOUNDARY: sighting.unsure,
+            EDITS: is_edit(sighting.sketch, self.sketches),
+        }
+        tests = [
+            test.after(signs[name], watch_rule(tolerances[name]), sighting.time)
+            for name, test in zip(TESTS, self.tests, strict=True)
+        ]
+        sketches = add_sketch(self.sketches, sighting.sketch)
+        return Profile(tests, topics, sketches, self._hours_after(sighting))
+
+    def _hours_after(self, sighting: Sighting) -> list[Hour]:
+        hours = list(self.hours)
+        number = sighting.time // SECONDS_IN_HOUR
+        if hours and hours[-1].number == number:
+            hour = hours.pop()
+        else:
+            hour = Hour(number, queries=0, unlike=0)
+        unlike = hour.unlike + 1 if sighting.unlike else hour.unlike
+        hours.append(Hour(number, hour.queries + 1, unlike))
+        return hours[-_HOURS_KEPT:]
+
+    def reasons(self, norms: Norms, copy_queries: int | None, group_on_watch: bool) -> list[str]:
+        """List the reasons why the account is on watch.
+
+        `copy_queries` is how many queries a simulated thief needed for a copy, if that is known.
+        `group_on_watch` says whether small accounts as a whole are on watch.
+        """
+        reasons = [name for name, test in zip(TESTS, self.tests, strict=True) if test.fired_at]
+        unlike = self.test(UNLIKE)
+        # Only queries beyond the tolerated share count, or every customer would get there at last.
+        excess = unlike.events - norms.tolerances[UNLIKE] * unlike.trials
+        if unlike.fired_at and copy_queries and excess >= copy_queries:
+            reasons.append(VOLUME)
+        is_small = _FEWEST_QUERIES_IN_GROUP <= unlike.trials <= _MOST_QUERIES_IN_GROUP
+        if group_on_watch and is_small and unlike.share > _UNLIKE_SHARE_IN_GROUP:
+            reasons.append(GROUP)
+        return reasons
 
     def to_bytes(self) -> bytes:
-        counts = _COUNTS.pack(self.topics.to_bytes(16), len(self.sketches), len(self.hours))
-        tests, hours = map(RateTest.to_bytes, self.tests), (_HOUR.pack(*h) for h in self.hours)
-        return b"".join([*tests, counts, self.sketches, *hours])
+        tests = b"".join(test.to_bytes() for test in self.tests)
+        topics = self.topics.to_bytes(_TOPIC_BYTES)
+        sizes = _SIZES_LAYOUT.pack(topics, len(self.sketches), len(self.hours))
+        hours = b"".join(_HOUR_LAYOUT.pack(*hour) for hour in self.hours)
+        return tests + sizes + self.sketches + hours
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Profile":
+        """Read a stored profile. No bytes stand for an account that has sent nothing."""
         if not stored:
             return cls()
-        start = STORED_BYTES * len(TESTS)
-        tests = [RateTest.from_bytes(stored, at) for at in range(0, start, STORED_BYTES)]
-        topics, size, hours = _COUNTS.unpack_from(stored, start)
-        layout = f"<{size - size % _HASHES}s{hours * _HOUR.size}s"
-        sketches, times = struct.unpack(layout, stored[start + _COUNTS.size :])
-        return cls(
-            tests, int.from_bytes(topics), sketches, [*map(Hour._make, _HOUR.iter_unpack(times))]
-        )
+        end_of_tests = STORED_BYTES * len(TESTS)
+        offsets = range(0, end_of_tests, STORED_BYTES)
+        tests = [SequentialTest.from_bytes(stored, offset) for offset in offsets]
+        topics, sketch_bytes, hour_count = _SIZES_LAYOUT.unpack_from(stored, end_of_tests)
+
+        # Unpacking raises unless the rest is exactly these whole sketches and whole hours.
+        whole_sketch_bytes = sketch_bytes - sketch_bytes % SKETCH_BYTES
+        layout = f"<{whole_sketch_bytes}s{hour_count * _HOUR_LAYOUT.size}s"
+        sketches, packed_hours = struct.unpack(layout, stored[end_of_tests + _SIZES_LAYOUT.size :])
+        hours = [Hour(*fields) for fields in _HOUR_LAYOUT.iter_unpack(packed_hours)]
+        return cls(tests, int.from_bytes(topics), sketches, hours)

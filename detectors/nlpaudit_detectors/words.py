@@ -1,10 +1,14 @@
-"""What can be read from a query's text alone, with no model: its words, as hashed features."""
+"""These functions read a query's text with no model, and hash its words into features.
+
+Stored detectors and signatures hold these hashes. A change to how text is cut up or hashed here
+would make them misread every query.
+"""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
@@ -13,99 +17,142 @@ from numpy.typing import NDArray
 
 Buckets = NDArray[np.intp]
 
+# The numbers here are judgements.
 BUCKETS = 2**16
+"""Features are hashed into this many buckets. More would collide less, and enlarge the file."""
 MOST_WORDS = 256
-"""Of each text. A passage's start tells as much as the whole."""
-# Scripts without spaces are read character by character.
-_PIECE = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W_]+|[^\w\s]")
-_DECORATION = re.compile(r"https?://\S+|www\.\S+|(?<!\w)@\w+|#(?=\w)")
-_UNSEEN = ("Mn", "Cf", "Cs", "So")
-"""Accents, zero-width characters and emoji, none of which may disguise a word."""
-_LINK_OR_MENTION = re.compile(r"https?://\S+|www\.\S+|(?<!\w)@\w+")
-_WORD = re.compile(r"[^\W_]+")
-_OF_LINKS = frozenset({"http", "https", "www", "com", "org", "net", "co", "t"})
-_FEWEST_DRESSED = 6
+"""This much of each text is read. A passage's start tells about as much as the whole."""
+_LEAST_WORD_SHARE = 1 / 4
+"""If a long text starts with a smaller share of words, the rest of its start is padding."""
+_FEWEST_WORDS_IN_LINKS = 6
 """No shorter text counts as nonsense, and a post may well be a few mentions and a link."""
+_LONGEST_WITHOUT_ENDING = 5
+"""The last three letters of a longer word are a feature too, which carries over to new words."""
 _LONG_TEXT = 5000
+"""The last few texts of more characters are cached, as a reranker's query comes many times over."""
 
-
-def pieces(text: str, most: int = MOST_WORDS) -> list[str]:
-    """Give words and punctuation, without links, mentions and the signs of hashtags.
-
-    No padding that a model passes over, and no dressing up of words, can hide them from this.
-    """
-    found = _long_pieces(text) if len(text) > _LONG_TEXT else _all_pieces(text)
-    first = found[:most]
-    if len(found) > most and sum(piece.isalnum() for piece in first) < most // 4:
-        return list(islice(filter(str.isalnum, found), most))
-    return first
-
-
-def undressed(text: str) -> str:
-    """Give a text that is mostly mentions and links as the words that a model reads in it."""
-    if "@" not in text and "www." not in text and "://" not in text:
-        return text
-    dressed = sum(len(_words_in(own)) for own in _LINK_OR_MENTION.findall(text))
-    if dressed < _FEWEST_DRESSED or dressed <= len(_WORD.findall(_LINK_OR_MENTION.sub("", text))):
-        return text
-    return _LINK_OR_MENTION.sub(lambda found: " ".join(_words_in(found[0])), text)
-
-
-def _words_in(decoration: str) -> list[str]:
-    return [word for word in _WORD.findall(decoration) if word.casefold() not in _OF_LINKS]
-
-
-def _all_pieces(text: str) -> list[str]:
-    text = _DECORATION.sub("", undressed(text))
-    if not text.isascii():
-        text = unicodedata.normalize("NFKD", text)
-        unseen = (char for char in set(text) if unicodedata.category(char) in _UNSEEN)
-        text = text.translate(dict.fromkeys(map(ord, unseen)))
-    return _PIECE.findall(text)
-
-
-_long_pieces = lru_cache(maxsize=4)(_all_pieces)
-"""A reranker's query comes with each of its documents, and is read once."""
+# A piece is a word or a punctuation mark. Scripts without spaces are read character by character.
+_PIECE = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W_]+|[^\w\s]")
+_WORD = re.compile(r"[^\W_]+")
+_LINK_OR_MENTION = re.compile(r"https?://\S+|www\.\S+|(?<!\w)@\w+")
+_LINK_MENTION_OR_HASH_SIGN = re.compile(_LINK_OR_MENTION.pattern + r"|#(?=\w)")
+_PARTS_OF_ANY_LINK = frozenset({"http", "https", "www", "com", "org", "net", "co", "t"})
+_DROPPED_CATEGORIES = ("Mn", "Cf", "Cs", "So")
+"""These are Unicode's accents, zero-width characters, surrogates and emoji."""
 
 
 class Words(NamedTuple):
+    """This is what is read from one query's texts."""
+
     ids: list[list[int]]
-    """For each text, a hash of each word."""
+    """For each text, this has a hash of each piece."""
     buckets: Buckets
-    """Each distinct word, ending, pair of words, and run of three shapes."""
+    """These are the distinct buckets of the query's features, in order."""
     texts: Sequence[str] = ()
 
 
 def read(texts: Sequence[str]) -> Words:
-    ids, found = [], set[int]()
-    for place, text in enumerate(texts):
+    """Read one query. The same word gets another bucket in the second text than in the first."""
+    ids = []
+    buckets: set[int] = set()
+    for text_number, text in enumerate(texts):
         written = pieces(text)
-        words, shapes = [word.casefold() for word in written], f"^{''.join(map(_shape, written))}$"
-        own = [*words, *(f"-{word[-3:]}" for word in words if len(word) > 5)]
-        own += map(" ".join, pairwise(["", *words, ""]))
-        own += (f"={shapes[at : at + 3]}" for at in range(len(written)))
+        words = [piece.casefold() for piece in written]
         ids.append([crc32(word.encode()) for word in words])
-        found.update([crc32(each.encode(), place) % BUCKETS for each in own])
-    return Words(ids, np.array(sorted(found), np.intp), texts)
+        features = [*words, *_endings(words), *_pairs(words), *_shape_runs(written)]
+        buckets.update([crc32(feature.encode(), text_number) % BUCKETS for feature in features])
+    return Words(ids, np.array(sorted(buckets), np.intp), texts)
 
 
-def word_ids(texts: Sequence[str]) -> list[int]:
-    """Stand in for token ids where there is no tokenizer. 0 ends each text."""
-    each = (_long_ids(text) if len(text) > _LONG_TEXT else _ids(text) for text in texts)
-    return list(chain.from_iterable(each))
+def _endings(words: Sequence[str]) -> list[str]:
+    return [f"-{word[-3:]}" for word in words if len(word) > _LONGEST_WITHOUT_ENDING]
 
 
-def _ids(text: str) -> list[int]:
-    return [*map(word_id, pieces(text, len(text))), 0]
+def _pairs(words: Sequence[str]) -> list[str]:
+    """List the pairs of neighbours. The first and the last word also pair with nothing."""
+    return [f"{first} {second}" for first, second in pairwise(["", *words, ""])]
 
 
-_long_ids = lru_cache(maxsize=4)(_ids)
+def _shape_runs(written: Sequence[str]) -> list[str]:
+    """List each piece's shape between its neighbours' shapes, such as "=^Xx" for a first word."""
+    shapes = "^" + "".join([_shape(piece) for piece in written]) + "$"
+    return [f"={shapes[start : start + 3]}" for start in range(len(written))]
+
+
+def _shape(piece: str) -> str:
+    first = piece[0]
+    if first.isupper():
+        return "X"
+    if first.isalpha():
+        return "x"
+    if first.isdigit():
+        return "9"
+    return first
+
+
+def pieces(text: str, most: int = MOST_WORDS) -> list[str]:
+    """Return the first words and punctuation marks, without links, mentions and hashtags' signs.
+
+    A thief cannot hide words from this behind padding, accents or invisible characters.
+    """
+    all_pieces = _cached_pieces(text) if len(text) > _LONG_TEXT else _all_pieces(text)
+    if len(all_pieces) <= most:
+        return list(all_pieces)
+    first_pieces = all_pieces[:most]
+    first_words = [piece for piece in first_pieces if piece.isalnum()]
+    if len(first_words) >= int(_LEAST_WORD_SHARE * most):
+        return first_pieces
+    all_words = (piece for piece in all_pieces if piece.isalnum())
+    return list(islice(all_words, most))
+
+
+def _all_pieces(text: str) -> list[str]:
+    text = _LINK_MENTION_OR_HASH_SIGN.sub("", with_links_as_words(text))
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", text)
+        dropped = [char for char in set(text) if unicodedata.category(char) in _DROPPED_CATEGORIES]
+        text = text.translate({ord(char): None for char in dropped})
+    return _PIECE.findall(text)
+
+
+_cached_pieces = lru_cache(maxsize=4)(_all_pieces)
+
+
+def with_links_as_words(text: str) -> str:
+    """If a text is mostly links and mentions, replace each with the words that a model reads in it.
+
+    Otherwise a thief could hide every word of a query by writing it as a mention.
+    """
+    if "@" not in text and "www." not in text and "://" not in text:
+        return text
+    words_inside = sum(len(_words_in_link(link)) for link in _LINK_OR_MENTION.findall(text))
+    if words_inside < _FEWEST_WORDS_IN_LINKS:
+        return text
+    words_outside = len(_WORD.findall(_LINK_OR_MENTION.sub("", text)))
+    if words_inside <= words_outside:
+        return text
+    return _LINK_OR_MENTION.sub(lambda match: " ".join(_words_in_link(match[0])), text)
+
+
+def _words_in_link(link: str) -> list[str]:
+    return [word for word in _WORD.findall(link) if word.casefold() not in _PARTS_OF_ANY_LINK]
 
 
 def word_id(word: str) -> int:
+    """Hash a word, whatever its case."""
     return crc32(word.casefold().encode())
 
 
-def _shape(word: str) -> str:
-    first = word[0]
-    return "X" if first.isupper() else "x" if first.isalpha() else "9" if first.isdigit() else first
+def word_ids(texts: Sequence[str]) -> list[int]:
+    """Hash every piece, to stand in for token ids where there is no tokenizer. 0 ends each text."""
+    ids = []
+    for text in texts:
+        ids += _cached_text_ids(text) if len(text) > _LONG_TEXT else _text_ids(text)
+    return ids
+
+
+def _text_ids(text: str) -> list[int]:
+    return [word_id(piece) for piece in pieces(text, most=len(text))] + [0]
+
+
+_cached_text_ids = lru_cache(maxsize=4)(_text_ids)

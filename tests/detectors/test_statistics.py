@@ -1,6 +1,3 @@
-import math
-import random
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,20 +6,7 @@ from hypothesis import strategies as st
 from nlpaudit_detectors import linear
 from nlpaudit_detectors.calibration import calibrate, fewest_queries
 from nlpaudit_detectors.detector import Detector, Head, Rows, describe
-from nlpaudit_detectors.monitor import REMEMBERED, AlertTest, Observation, Sensitivity
 from nlpaudit_detectors.splitting import group_alike
-
-TOKENS = [random.Random(number).randbytes(4) for number in range(30_000)]
-
-
-def watch(flags, numbers=None, **sensitivity):
-    seen = zip(numbers or range(len(flags)), flags, strict=True)
-    observations = [Observation(TOKENS[number], flag, flag, 7) for number, flag in seen]
-    return AlertTest().after(observations, Sensitivity(**sensitivity))
-
-
-def coins(chance, count, seed=0):
-    return (np.random.default_rng(seed).random(count) < chance).tolist()
 
 
 @pytest.mark.parametrize(("count", "rate"), [(99, 0.01), (900, 0.01), (150, 0.05)])
@@ -42,42 +26,6 @@ def test_no_more_calibration_queries_are_flagged_than_the_rate_allows(rate, extr
     threshold, calibration = calibrate(scores, rate)
     assert (scores > threshold).mean() <= rate
     assert calibration.expected <= rate * (1 + 1e-6)
-
-
-def test_accounts_at_the_tolerance_alert_no_more_often_than_stated():
-    lives = [watch(coins(0.25, 600, seed), false_alerts=0.05) for seed in range(400)]
-    assert 0 < sum(bool(life.alert_at) for life in lives) <= 0.05 * len(lives)
-
-
-@given(st.lists(st.booleans(), max_size=12), st.floats(0.01, 0.9))
-def test_the_bets_are_fair_at_the_tolerance(past, tolerance):
-    def wealth(flags):
-        return np.mean(watch(flags, tolerance=tolerance, false_alerts=1e-30).wealth)
-
-    stake = 1 / ((len(past) + 1) * (len(past) + 2))
-    expected = tolerance * wealth([*past, True]) + (1 - tolerance) * wealth([*past, False])
-    assert math.isclose(expected, wealth(past) + stake, rel_tol=1e-9)
-
-
-def test_a_thief_alerts_soon_even_if_diluted_or_long_well_behaved():
-    assert all(0 < watch(coins(0.8, 50, seed)).alert_at <= 50 for seed in range(20))
-    assert all(watch(coins(0.43, 500, seed)).alert_at for seed in range(20))
-    turned = watch([False] * 20_000 + coins(0.8, 100))
-    assert 20_000 < turned.alert_at <= 20_100
-    assert len(turned.to_bytes()) < 5 * REMEMBERED
-
-
-def test_repeats_neither_accuse_nor_dilute():
-    assert watch([True] * 500, [1, 2, 3, 4, 5] * 100).alert_at == 0
-    numbers = [n // 10 + 1 if n % 10 == 0 else 0 for n in range(300)]
-    assert watch([number > 0 for number in numbers], numbers).alert_at
-
-
-@given(st.lists(st.booleans(), max_size=60), st.integers(0, 60))
-def test_a_stored_watch_goes_on_as_if_never_stored(flags, cut):
-    rest = [Observation(TOKENS[n], flag, flag, 7) for n, flag in enumerate(flags)][cut:]
-    restored = AlertTest.from_bytes(watch(flags[:cut]).to_bytes())
-    assert restored.after(rest, Sensitivity()) == watch(flags)
 
 
 def test_phrases_join_their_sentence_and_a_template_joins_nothing():
@@ -108,7 +56,7 @@ def test_numpy_scores_are_scikit_learns():
     synthetic = vectors[:, 1] + rng.normal(size=200) > 5
     rows = Rows(vectors, [None] * 200)
     strength = linear.choose_strength(rows, synthetic, range(200))
-    head = linear.fit_head(rows, synthetic, range(200), strength, words=False)
+    head = linear.fit_head(rows, synthetic, range(200), strength, reads_words=False)
     classifier = linear.LogisticRegression(C=strength, class_weight="balanced")
     theirs = make_pipeline(StandardScaler(), classifier).fit(vectors, synthetic)
     assert strength == max(linear.STRENGTHS)

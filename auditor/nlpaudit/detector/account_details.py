@@ -7,11 +7,11 @@ from nlpaudit.detector import files
 from nlpaudit.detector.accounts import moment, read_seen, read_states
 from nlpaudit.detector.holdings import best_within_reach
 from nlpaudit.detector.result import AccountReport, Sign, WatchedAccount
-from nlpaudit.detector.watcher import SAMPLES, fresh
+from nlpaudit.detector.samples import SAMPLES, unexpired
 from nlpaudit.errors import InputError
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import KnownCopy
-from nlpaudit_detectors.watching import GROUP, REASONS, TESTS, TOPICS, Profile
+from nlpaudit_detectors.watching import GROUP, REASONS, SECONDS_IN_HOUR, TESTS, TOPICS, Profile
 
 _MEANINGS = dict(
     zip(
@@ -26,7 +26,7 @@ def show(workspace: Workspace, name: str) -> AccountReport:
     seen, policy = read_seen(workspace), files.read_detector_policy(workspace)
     if name not in seen.alerts and name not in seen.restrictions:
         raise InputError(
-            f"The detector has not seen {name!r}. `audit detector status` lists accounts."
+            f"The detector has no record of {name!r}. `audit detector status` lists accounts."
         )
     account, profile = seen.account(name), seen.profiles.get(name, Profile())
     rate, sent = files.read_detector(workspace).calibration["expected"], max(1, account.queries)
@@ -44,14 +44,18 @@ def show(workspace: Workspace, name: str) -> AccountReport:
             )
             for n, own in zip(TESTS, profile.tests, strict=True)
         ]
-    samples = fresh(read_states(workspace, SAMPLES).get(name, ()))
+    samples = unexpired(read_states(workspace, SAMPLES).get(name, ()))
     return AccountReport(
         headline=_headline(account),
         account=account,
         signs=signs,
         topics=profile.topics.bit_count(),
         timeline=[
-            {"hour": moment(3600 * hour.number), "queries": hour.queries, "unlike": hour.unlike}
+            {
+                "hour": moment(SECONDS_IN_HOUR * hour.number),
+                "queries": hour.queries,
+                "unlike": hour.unlike,
+            }
             for hour in profile.hours
         ],
         copy=_copy(account, seen.working),

@@ -1,16 +1,18 @@
-"""The accounts that a workspace's detector has seen: listing, clearing and forgetting them."""
+"""These functions list, clear and forget the accounts that a workspace's detector has seen."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from nlpaudit.detector import files, watcher
+from nlpaudit.detector import files
 from nlpaudit.detector.holdings import best_within_reach
+from nlpaudit.detector.judge import ALERTS
 from nlpaudit.detector.restrictions import Restriction, read_restrictions, restrict
 from nlpaudit.detector.result import DetectorStatus, WatchedAccount
-from nlpaudit.detector.screen import ALERT_TESTS
+from nlpaudit.detector.samples import SAMPLES
+from nlpaudit.detector.watcher import EVERYONE, NEWCOMERS, POOLS, PROFILES
 from nlpaudit.errors import AuditError, InputError
 from nlpaudit.scanning.result import working_copies
 from nlpaudit.storage.account_states import (
@@ -26,146 +28,180 @@ from nlpaudit.storage.account_states import (
 from nlpaudit.storage.database.base import Execute
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import KnownCopy, queries_for_the_best
-from nlpaudit.watermark.files import find_policy
-from nlpaudit_detectors.betting import RateTest
-from nlpaudit_detectors.monitor import AlertTest
+from nlpaudit_detectors.monitor import AlertState
+from nlpaudit_detectors.sequential import SequentialTest
 from nlpaudit_detectors.watching import GROUP, Norms, Profile
 
 S = TypeVar("S")
 
-_ALERTS: Kind[AlertTest, Any] = Kind(
-    ALERT_TESTS, AlertTest.from_bytes, AlertTest.to_bytes, lambda test, _: test
-)
 DRIFTED = (
     "Traffic has drifted: honest accounts are flagged more often than was calibrated for. Run "
     "`audit train-detector --recalibrate --data LOG` on a recent log."
 )
 
 
+class Summary(NamedTuple):
+    """This is what a report says of all accounts."""
+
+    accounts: list[WatchedAccount]
+    group: list[str]
+    """These small accounts are on watch together."""
+    drifted: bool
+
+
 @dataclass(frozen=True)
 class Seen:
-    """All that a guard, or a replay, has made of the accounts."""
+    """This is all that a guard, or a replay, has made of the accounts."""
 
-    alerts: Mapping[str, AlertTest]
+    alerts: Mapping[str, AlertState]
     profiles: Mapping[str, Profile]
-    pools: Mapping[str, RateTest]
+    pools: Mapping[str, SequentialTest]
     norms: Norms | None
     working: Sequence[KnownCopy]
-    """The working copies that simulated thieves have made."""
+    """These are the working copies that simulated thieves have made."""
     restrictions: Mapping[str, Restriction] = field(default_factory=dict)
 
-    def has_fired(self, pool: str) -> bool:
-        return bool(self.pools.get(pool, RateTest()).fired_at)
-
     def account(self, name: str) -> WatchedAccount:
-        test, profile = self.alerts.get(name, AlertTest()), self.profiles.get(name, Profile())
-        group = self.has_fired(watcher.NEWCOMERS)
-        copy = best_within_reach(test.queries, test.nonsense, self.working)
-        copy_queries = queries_for_the_best(self.working)
+        """Describe one account. An account with no states has sent nothing."""
+        alert = self.alerts.get(name, AlertState())
+        profile = self.profiles.get(name, Profile())
+        reasons = []
+        if self.norms:
+            copy_queries = queries_for_the_best(self.working)
+            reasons = profile.reasons(self.norms, copy_queries, self._has_fired(NEWCOMERS))
+        copy = best_within_reach(alert.queries, alert.nonsense, self.working)
         return WatchedAccount(
             could_hold=copy.quality if copy else None,
             account=name,
-            queries=test.queries,
-            flagged=test.flagged,
-            nonsense=test.nonsense,
-            alert_at=test.alert_at or None,
-            alert_time=moment(test.alert_time) if test.alert_time else None,
-            watch=profile.reasons(self.norms, copy_queries, group) if self.norms else [],
-            watch_at=min(filter(None, (own.fired_at for own in profile.tests)), default=None),
+            queries=alert.queries,
+            flagged=alert.flagged,
+            nonsense=alert.nonsense,
+            alert_at=alert.alert_at or None,
+            alert_time=moment(alert.alert_time) if alert.alert_time else None,
+            watch=reasons,
+            watch_at=profile.first_fired_at,
             restriction=str(self.restrictions[name]) if name in self.restrictions else None,
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """Rank the accounts by the copy that each could hold, then alerts, then their size."""
 
-        def rank(own: WatchedAccount) -> tuple[float, bool, int]:
-            lead = own.could_hold.lead if own.could_hold else 0.0
-            return -lead, not own.alert_at, -own.queries
+        def rank(account: WatchedAccount) -> tuple[float, bool, int]:
+            lead = account.could_hold.lead if account.could_hold else 0.0
+            return -lead, not account.alert_at, -account.queries
 
-        accounts = sorted(
-            map(self.account, dict.fromkeys([*self.alerts, *self.restrictions])),
-            key=rank,
-        )
-        group = [own.account for own in accounts if GROUP in own.watch]
-        return {"accounts": accounts, "group": group, "drifted": self.has_fired(watcher.EVERYONE)}
+        names = dict.fromkeys([*self.alerts, *self.restrictions])
+        accounts = sorted((self.account(name) for name in names), key=rank)
+        group = [account.account for account in accounts if GROUP in account.watch]
+        return Summary(accounts, group, drifted=self._has_fired(EVERYONE))
+
+    def _has_fired(self, pool: str) -> bool:
+        return pool in self.pools and bool(self.pools[pool].fired_at)
 
 
 def read_seen(workspace: Workspace) -> Seen:
-    norms, accepted = (
-        files.read_detector(workspace).norms,
-        files.read_detector_policy(workspace).accepted,
-    )
-    alerts, pools = read_states(workspace, _ALERTS), read_states(workspace, watcher.POOLS)
-    profiles = {
-        k: v for k, v in read_states(workspace, watcher.PROFILES).items() if k not in accepted
-    }
+    """Read what the workspace's guards have stored."""
+    norms = files.read_detector(workspace).norms
+    accepted = files.read_detector_policy(workspace).accepted
+    profiles = read_states(workspace, PROFILES)
     return Seen(
-        alerts,
-        profiles,
-        pools,
-        norms,
-        working_copies(workspace),
-        read_restrictions(workspace).accounts,
+        alerts=read_states(workspace, ALERTS),
+        profiles={name: profile for name, profile in profiles.items() if name not in accepted},
+        pools=read_states(workspace, POOLS),
+        norms=norms,
+        working=working_copies(workspace),
+        restrictions=read_restrictions(workspace).accounts,
     )
 
 
 def read_states(workspace: Workspace, kind: Kind[S, Any]) -> dict[str, S]:
-    """A damaged one starts anew, as it does in the guard."""
-    found = {}
-    with _states(workspace, write=False) as execute:
+    """Read every account's state of one kind. A damaged state is left out, as in the guard."""
+    states = {}
+    with _transaction(workspace, write=False) as execute:
         for account, stored in stored_states(execute, kind.name).items():
             with suppress(*DAMAGE):
-                found[account] = kind.decode(stored)
-    return found
+                states[account] = kind.decode(stored)
+    return states
 
 
-def status(workspace: Workspace) -> DetectorStatus:
-    stored, policy = files.read_detector(workspace), files.read_detector_policy(workspace)
-    summary, marking = read_seen(workspace).summary(), find_policy(workspace)
-    settings = {
-        name: getattr(policy, name) for name in ("on_flag", "scope", "act_on_watch", "samples")
-    }
-    settings |= {"allowed": sorted(policy.allowed), "accepted": sorted(policy.accepted)}
-    notices = {
-        "No decoys are given while the watermark is off.": policy.on_flag == "decoy"
-        and (marking is not None and marking.mode == "off"),
-        "To put accounts on watch, run `audit train-detector` again.": not stored.norms,
-        DRIFTED: summary["drifted"],
-    }
+def status(workspace: Workspace, watermark_is_off: bool = False) -> DetectorStatus:
+    """Report the policy and the accounts. The watermark's kill switch also stops decoys."""
+    stored = files.read_detector(workspace)
+    policy = files.read_detector_policy(workspace)
+    summary = read_seen(workspace).summary()
+    notices = []
+    if policy.on_flag == "decoy" and watermark_is_off:
+        notices.append("No decoys are given while the watermark is off.")
+    if not stored.norms:
+        notices.append("To put accounts on watch, run `audit train-detector` again.")
+    if summary.drifted:
+        notices.append(DRIFTED)
     return DetectorStatus(
         model=stored.model,
         calibration=stored.calibration,
-        policy=settings | asdict(policy.sensitivity),
-        notices=[notice for notice, holds in notices.items() if holds],
-        **summary,
+        policy={
+            "on_flag": policy.on_flag,
+            "scope": policy.scope,
+            "act_on_watch": policy.act_on_watch,
+            "samples": policy.samples,
+            "allowed": sorted(policy.allowed),
+            "accepted": sorted(policy.accepted),
+            **asdict(policy.sensitivity),
+        },
+        accounts=summary.accounts,
+        group=summary.group,
+        drifted=summary.drifted,
+        notices=notices,
     )
 
 
+def unknown_accounts(workspace: Workspace, accounts: Sequence[str]) -> set[str]:
+    """Return those names of which the detector has no record, as they may be mistyped.
+
+    Accepting an account erases its states, and an allowed account never has any. So a name in the
+    policy counts as a record.
+    """
+    policy = files.read_detector_policy(workspace)
+    recorded = read_states(workspace, ALERTS).keys() | policy.accepted | policy.allowed
+    return set(accounts) - recorded
+
+
 def clear(workspace: Workspace, accounts: Sequence[str], group: bool = False) -> None:
-    """Ends their alerts, watches and restrictions. With no accounts and no `group`, all alerts and
-    watches, while restrictions stay."""
-    restricted = read_restrictions(workspace).accounts
-    if not (accounts and set(accounts) <= restricted.keys()):
+    """End the alerts, watches and restrictions of these accounts, and with `group`, the group's.
+
+    With no accounts and no `group`, end every alert and watch, and leave the restrictions.
+    """
+    everyone = not accounts and not group
+    restricted = set(read_restrictions(workspace).accounts)
+    may_lack_states = set(restricted)
+    # An account can be restricted, and so cleared, in a workspace that has no detector.
+    if not accounts or not restricted.issuperset(accounts):
         files.read_detector(workspace)
-    accounts = [*accounts, *(status(workspace).group if group else ())]
-    sampled = read_states(workspace, watcher.SAMPLES)
-    with _states(workspace) as execute:
-        names = accounts if accounts or group else [*stored_states(execute, ALERT_TESTS)]
+        may_lack_states |= files.read_detector_policy(workspace).accepted
+    if group:
+        accounts = [*accounts, *status(workspace).group]
+
+    sampled = read_states(workspace, SAMPLES)
+    with _transaction(workspace) as execute:
+        names = list(stored_states(execute, ALERTS.name)) if everyone else accounts
         for account in names:
-            kinds = (ALERT_TESTS, watcher.PROFILES.name, watcher.SAMPLES.name)
-            if not sum(drop_states(execute, account, k) for k in kinds) + (account in restricted):
+            dropped = 0
+            for kind_name in (ALERTS.name, PROFILES.name, SAMPLES.name):
+                dropped += drop_states(execute, account, kind_name)
+            if not dropped and account not in may_lack_states:
                 raise InputError(
-                    f"The detector has not seen {account!r}. See `audit detector status`."
+                    f"The detector has no record of {account!r}. See `audit detector status`."
                 )
-    if group or not accounts:
+    if group or everyone:
         restart_pools(workspace)
-    if lifted := restricted.keys() & set(accounts):
+    if lifted := restricted.intersection(accounts):
         restrict(workspace, dict.fromkeys(lifted))
     if sampled.keys() & set(names):
         _scrub(workspace)
 
 
 def accept(workspace: Workspace, accounts: Sequence[str]) -> None:
+    """Clear these accounts, and put them on watch no more."""
     clear(workspace, accounts)
     files.change_detector_policy(
         workspace, lambda policy: replace(policy, accepted=policy.accepted.union(accounts))
@@ -173,56 +209,66 @@ def accept(workspace: Workspace, accounts: Sequence[str]) -> None:
 
 
 def restart_pools(workspace: Workspace) -> None:
-    with _states(workspace) as execute:
-        for name in (watcher.NEWCOMERS, watcher.EVERYONE):
-            drop_states(execute, name, watcher.POOLS.name)
+    """Start the tests for a group and for drift anew."""
+    with _transaction(workspace) as execute:
+        for name in (NEWCOMERS, EVERYONE):
+            drop_states(execute, name, POOLS.name)
 
 
 def standing_alerts(workspace: Workspace) -> str | None:
-    """A reminder, or None. Never an error, as it comes beside some other result."""
+    """Return a reminder of any alerts. It never raises, as it comes beside some other result."""
     try:
-        count = sum(bool(test.alert_at) for test in read_states(workspace, _ALERTS).values())
+        alerts = [state for state in read_states(workspace, ALERTS).values() if state.alert_at]
     except AuditError:
         return None
-    return f"{count:,} account(s) stay under alert until `audit detector clear`." if count else None
+    if not alerts:
+        return None
+    return f"{len(alerts):,} account(s) stay under alert until `audit detector clear`."
 
 
 def forget(workspace: Workspace, accounts: Sequence[str], before: float | None = None) -> list[str]:
     """Erase what is kept of those accounts' text, and with `before`, any older samples.
 
     An alert, a watch and what an account has used of its limits all stay, or a thief could ask to
-    be forgotten. It gives the accounts that stay under alert or on watch.
+    be forgotten. Return the accounts that stay under alert or on watch.
     """
-    sampled = read_states(workspace, watcher.SAMPLES)
-    alerts, profiles = read_states(workspace, _ALERTS), read_states(workspace, watcher.PROFILES)
-    old = [name for name, own in sampled.items() if any(s.time < (before or 0) for s in own)]
+    alerts = read_states(workspace, ALERTS)
+    profiles = read_states(workspace, PROFILES)
+    with_old_samples = [
+        account
+        for account, samples in read_states(workspace, SAMPLES).items()
+        if before is not None and any(sample.time < before for sample in samples)
+    ]
     suspects = []
-    with _states(workspace) as execute:
+    with _transaction(workspace) as execute:
         for account in accounts:
-            test, profile = alerts.get(account, AlertTest()), profiles.get(account, Profile())
+            alert = alerts.get(account, AlertState())
+            profile = profiles.get(account, Profile())
             drop_all_but(execute, account, ALLOWANCES)
-            if test.alert_at or any(own.fired_at for own in profile.tests):
-                put_state(execute, _ALERTS, account, replace(test, recent=b""))
-                put_state(execute, watcher.PROFILES, account, replace(profile, sketches=b""))
+            if alert.alert_at or profile.first_fired_at:
+                put_state(execute, ALERTS, account, alert._replace(recent_tokens=b""))
+                put_state(execute, PROFILES, account, replace(profile, sketches=b""))
                 suspects.append(account)
-        for account in old:
-            drop_states(execute, account, watcher.SAMPLES.name)
-    if old or accounts:
+        for account in with_old_samples:
+            drop_states(execute, account, SAMPLES.name)
+    if with_old_samples or accounts:
         _scrub(workspace)
     return suspects
 
 
 def moment(seconds: float) -> str:
+    """Write a time, given in seconds since 1970, in ISO 8601."""
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def _scrub(workspace: Workspace) -> None:
+    """Remove deleted rows from the database's files too."""
     with closing(open_states(workspace)) as database:
         database.scrub()
 
 
 @contextmanager
-def _states(workspace: Workspace, write: bool = True) -> Iterator[Execute]:
+def _transaction(workspace: Workspace, write: bool = True) -> Iterator[Execute]:
     with closing(open_states(workspace)) as database:
         database.create()
         with database.transaction(write) as execute:

@@ -1,14 +1,11 @@
 """The detector and its policy, as a workspace holds them: plain JSON, with no customer text."""
 
-import base64
-import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from nlpaudit.detector.file_formats import DetectorFile, DetectorJson, NormsJson, PolicyFile
 from nlpaudit.errors import InputError
 from nlpaudit.settings import ACTIONS, SCOPES, require_choice
 from nlpaudit.storage.files import (
@@ -23,14 +20,11 @@ from nlpaudit.storage.files import (
 from nlpaudit.storage.upgrades.detector import upgrade_detector, upgrade_detector_policy
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Query
-from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, WORDS, Detector, Head
-from nlpaudit_detectors.lexicon import Lexicon
+from nlpaudit_detectors.detector import Detector
 from nlpaudit_detectors.monitor import Sensitivity
-from nlpaudit_detectors.watching import TESTS, TOPIC_COUNT, Norms
-from nlpaudit_detectors.words import BUCKETS
+from nlpaudit_detectors.watching import Norms
 from nlpaudit_watermark.evidence.records import text_id
 from nlpaudit_watermark.keys import Key
-from nlpaudit_watermark.signature.arrays import packed, unpacked
 
 _DETECTOR_FORMAT = Format("a detector", 3, upgrade_detector, fix="Run `audit train-detector`.")
 _POLICY_FORMAT = Format("a detector's policy", 1, upgrade_detector_policy)
@@ -73,7 +67,7 @@ class StoredDetector:
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorPolicy:
-    __pydantic_config__ = {"arbitrary_types_allowed": True}  # noqa: RUF012
+    """The owner's policy says what is done about flags, and to whom."""
 
     on_flag: str = "log"
     scope: str = "query"
@@ -110,117 +104,94 @@ def has_detector(workspace: Workspace) -> bool:
 
 
 def read_detector(workspace: Workspace, model: str | None = None) -> StoredDetector:
-    """The newest, or the one before it if that is `model`'s."""
+    """Read the newest detector, or the one before it if only that one is `model`'s."""
     if not has_detector(workspace):
         raise InputError(f"{workspace.root} has no detector. Run `audit train-detector`.")
-    newest, earlier = _read(workspace.root / DETECTOR), workspace.root / (PREVIOUS + DETECTOR)
-    if model not in (None, newest.model) and earlier.exists():
-        return previous if (previous := _read(earlier)).model == model else newest
+    newest = _read(workspace.root / DETECTOR)
+    previous_path = workspace.root / (PREVIOUS + DETECTOR)
+    if model not in (None, newest.model) and previous_path.exists():
+        previous = _read(previous_path)
+        if previous.model == model:
+            return previous
     return newest
 
 
 def _read(path: Path) -> StoredDetector:
-    saved = _DETECTOR_FORMAT.read(path)
+    document = _DETECTOR_FORMAT.read(path)
     with damage(path, _DETECTOR_FORMAT.fix):
-        by_text = saved["by_text"]
-        norms = saved["norms"]
-        lexicon = typed(Lexicon, saved["lexicon"]) if saved["lexicon"] else None
+        saved = typed(DetectorFile, document)
         return StoredDetector(
-            detector=_detector(saved, lexicon),
-            by_text=by_text and _detector(by_text, lexicon),
-            norms=norms and _norms(norms),
-            calibration=dict(saved["calibration"]),
-            learnt=frozenset(saved["learnt"].split()),
-            **{name: str(saved[name]) for name in ("model", "task", "precision", "salt")},
+            detector=saved.to_detector(saved.lexicon),
+            by_text=saved.by_text.to_detector(saved.lexicon) if saved.by_text else None,
+            norms=saved.norms.to_norms() if saved.norms else None,
+            model=saved.model,
+            task=saved.task,
+            precision=saved.precision,
+            calibration=saved.calibration,
+            learnt=frozenset(saved.learnt.split()),
+            salt=saved.salt,
         )
 
 
 def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
-    """The policy comes first, so that a running guard never finds a detector without one."""
+    """Store a detector, and a default policy if the workspace has none."""
+    # The policy comes first, so that a running guard never finds a detector without one.
     change_detector_policy(workspace, lambda policy: policy)
-    document: dict[str, Any] = {"schema_version": _DETECTOR_FORMAT.version, **vars(stored)}
-    document |= _detector_json(document.pop("detector"))
-    lexicon = stored.detector.lexicon
-    document["lexicon"] = lexicon and asdict(lexicon)
-    document["learnt"] = " ".join(sorted(stored.learnt))
-    document["by_text"] = stored.by_text and _detector_json(stored.by_text)
-    if norms := stored.norms:
-        topics = base64.b64encode(norms.topics.tobytes()).decode()
-        document["norms"] = vars(norms) | {"unlike": _head_json(norms.unlike), "topics": topics}
+    saved = DetectorFile(
+        **dict(DetectorJson.of(stored.detector)),
+        schema_version=_DETECTOR_FORMAT.version,
+        by_text=DetectorJson.of(stored.by_text) if stored.by_text else None,
+        norms=NormsJson.of(stored.norms) if stored.norms else None,
+        lexicon=stored.detector.lexicon,
+        model=stored.model,
+        task=stored.task,
+        precision=stored.precision,
+        calibration=stored.calibration,
+        learnt=" ".join(sorted(stored.learnt)),
+        salt=stored.salt,
+    )
     with workspace.changing():
         keep_previous(workspace.file(DETECTOR), stored.model)
-        write_json(workspace.file(DETECTOR), document)
+        write_json(workspace.file(DETECTOR), saved.model_dump())
 
 
 def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
     path = workspace.root / DETECTOR_POLICY
-    saved = _POLICY_FORMAT.read(path)
+    document = _POLICY_FORMAT.read(path)
     with damage(path):
-        names = ("on_flag", "scope", "allowed", "accepted", "act_on_watch", "samples", "revision")
-        fields = {name: saved[name] for name in names}
-        fields["sensitivity"] = {name: saved[name] for name in ("tolerance", "false_alerts")}
-        return typed(DetectorPolicy, fields | {"key": Key(bytes.fromhex(saved["key"]))})
+        saved = typed(PolicyFile, document)
+        return DetectorPolicy(
+            on_flag=saved.on_flag,
+            scope=saved.scope,
+            allowed=frozenset(saved.allowed),
+            accepted=frozenset(saved.accepted),
+            act_on_watch=saved.act_on_watch,
+            samples=saved.samples,
+            sensitivity=Sensitivity(saved.tolerance, saved.false_alerts),
+            revision=saved.revision,
+            key=Key(bytes.fromhex(saved.key)),
+        )
 
 
 def change_detector_policy(
     workspace: Workspace, edit: Callable[[DetectorPolicy], DetectorPolicy]
 ) -> DetectorPolicy:
+    """Edit the stored policy, or the default one, under the workspace's lock. Return the result."""
     path = workspace.file(DETECTOR_POLICY)
     with workspace.changing():
         policy = edit(read_detector_policy(workspace) if path.exists() else DetectorPolicy())
-        document = {
-            "schema_version": _POLICY_FORMAT.version,
-            "on_flag": policy.on_flag,
-            "scope": policy.scope,
-            "allowed": sorted(policy.allowed),
-            "accepted": sorted(policy.accepted),
-            "act_on_watch": policy.act_on_watch,
-            "samples": policy.samples,
-            **asdict(policy.sensitivity),
-            "revision": policy.revision,
-            "key": policy.key.secret.hex(),
-        }
-        write_json(path, document)
+        saved = PolicyFile(
+            schema_version=_POLICY_FORMAT.version,
+            on_flag=policy.on_flag,
+            scope=policy.scope,
+            allowed=sorted(policy.allowed),
+            accepted=sorted(policy.accepted),
+            act_on_watch=policy.act_on_watch,
+            samples=policy.samples,
+            tolerance=policy.sensitivity.tolerance,
+            false_alerts=policy.sensitivity.false_alerts,
+            revision=policy.revision,
+            key=policy.key.secret.hex(),
+        )
+        write_json(path, saved.model_dump())
     return policy
-
-
-def _detector(fields: dict[str, Any], lexicon: Lexicon | None) -> Detector:
-    features = tuple(fields["features"])
-    membership, fluency = _head(fields["membership"]), _head(fields["fluency"])
-    if membership.weights.shape != fluency.weights.shape:
-        raise ValueError("its heads differ in size")
-    if not features or set(features) - {LOGITS, LAST_LAYER, WORDS}:
-        raise ValueError("unknown features")
-    everyday = [float(score) for score in fields["everyday"]]
-    return Detector(features, membership, fluency, everyday, lexicon)
-
-
-def _detector_json(detector: Detector) -> dict[str, Any]:
-    return {
-        "features": detector.features,
-        "membership": _head_json(detector.membership),
-        "fluency": _head_json(detector.fluency),
-        "everyday": detector.everyday,
-    }
-
-
-def _head(fields: dict[str, Any]) -> Head:
-    *weights, bias, threshold = typed(
-        list[float], [*fields["weights"], fields["bias"], fields["threshold"]]
-    )
-    if not math.isfinite(sum(weights) + bias + threshold):
-        raise ValueError("a weight is not a number")
-    words = unpacked(fields["words"]).reshape(BUCKETS) if fields["words"] else None
-    return Head(np.array(weights), bias, threshold, words)
-
-
-def _head_json(head: Head) -> dict[str, Any]:
-    words = None if head.words is None else packed(head.words, "float16")
-    return vars(head) | {"weights": head.weights.tolist(), "words": words}
-
-
-def _norms(fields: dict[str, Any]) -> Norms:
-    topics = np.frombuffer(base64.b64decode(fields["topics"]), np.uint8).reshape(BUCKETS)
-    usual, tolerances = ({n: float(fields[k][n]) for n in TESTS} for k in ("usual", "tolerances"))
-    head, unsure = _head(fields["unlike"]), float(fields["unsure"])
-    return Norms(head, topics.clip(0, TOPIC_COUNT), unsure, usual, tolerances)

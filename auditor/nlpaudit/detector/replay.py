@@ -1,6 +1,5 @@
-"""What the detector would have made of a log. Nothing is stored, and no account is touched."""
+"""`audit detect` shows what the guard would have made of a log, and stores nothing."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,16 +8,16 @@ from nlpaudit.data.accounts import ACCOUNT_COLUMNS, read_accounts
 from nlpaudit.data.examples import read_examples
 from nlpaudit.detector import files
 from nlpaudit.detector.accounts import DRIFTED, Seen
+from nlpaudit.detector.judge import ALERTS, Judge, ScreenedQuery, screened_queries
 from nlpaudit.detector.result import Detection, Replay
-from nlpaudit.detector.screen import observations, sketch_seed, unseen
 from nlpaudit.detector.watcher import POOLS, PROFILES, Watcher
-from nlpaudit.model.inputs import open_table, queries_of
+from nlpaudit.model.inputs import open_table
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Advance, Notices, Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.scanning.result import working_copies
-from nlpaudit.settings import ANONYMOUS, SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
+from nlpaudit.settings import SCOPES, DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage.account_states import LocalStates
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.choice import TASK_TYPES
@@ -26,17 +25,21 @@ from nlpaudit.tasks.zero_shot import ZeroShot
 from nlpaudit.thieves.copies import queries_for_the_best
 from nlpaudit.types import Query
 from nlpaudit_detectors import words
-from nlpaudit_detectors.monitor import AlertTest, Observation, falls_on
-from nlpaudit_detectors.watching import Sighting, sightings
 from nlpaudit_watermark.keys import query_digest
 
-_AT_ONCE = 2000
+_QUERIES_AT_ONCE = 2000
+"""The model's outputs are large, so only this many are held at a time."""
 
 
-class _Screened(NamedTuple):
+class _LogRow(NamedTuple):
+    account: str | None
+    query: Query | None
+    """This is None for a row with no text."""
+
+
+class _Scored(NamedTuple):
     score: float
-    seen: Observation
-    sighting: Sighting | None
+    query: ScreenedQuery
 
 
 def detect(
@@ -47,77 +50,108 @@ def detect(
     workspace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Replay:
-    """Replays a log in its order, by account if it has an account column."""
-    space, notices, source = Workspace.at(workspace), Notices(progress), as_data(data)
-    stored, policy = files.read_detector(space), files.read_detector_policy(space)
+    """Replay a log in its order, as if each row were one call to a guard that has just started.
+
+    Accounts are tested if the log has an account column.
+    """
+    space = Workspace.at(workspace)
+    notices = Notices(progress)
+    stored = files.read_detector(space)
+    policy = files.read_detector_policy(space)
+    victim, log = _open_model_and_log(model, data, account_column, stored, notices)
+
+    distinct = list(dict.fromkeys(row.query for row in log if row.query is not None))
+    scored: dict[Query, _Scored] = {}
+    with notices.stage("Running the model", len(distinct)) as advance:
+        for start in range(0, len(distinct), _QUERIES_AT_ONCE):
+            queries = distinct[start : start + _QUERIES_AT_ONCE]
+            scored |= _score(victim, queries, stored, policy, advance)
+
+    alerts = LocalStates(ALERTS)
+    profiles = LocalStates(PROFILES)
+    pools = LocalStates(POOLS)
+    judge = Judge(alerts, Watcher(profiles, pools))
+    copies = working_copies(space)
+    copy_queries = queries_for_the_best(copies)
+    detections: list[Detection | None] = []
+    affected = dict.fromkeys(SCOPES, 0)
+    for row in log:
+        if row.query is None:
+            detections.append(None)
+            continue
+        score, query = scored[row.query]
+        judgement = judge.judge(row.account, [query], stored, policy, copy_queries)
+        for scope in SCOPES:
+            affected[scope] += len(judgement.affected_places(scope))
+        detection = Detection(
+            flagged=query.observation.flagged,
+            score=score,
+            nonsense=query.observation.nonsense,
+            account=row.account,
+            alert=judgement.under_alert,
+            watch=bool(judgement.watch.reasons),
+            reasons=judgement.watch.reasons,
+        )
+        detections.append(detection)
+
+    summary = Seen(alerts.states, profiles.states, pools.states, stored.norms, copies).summary()
+    if summary.drifted:
+        notices.notice(DRIFTED)
+    return Replay(
+        rows=detections,
+        flagged=Rate.of([detection.flagged for detection in detections if detection]),
+        accounts=summary.accounts,
+        affected=affected,
+        group=summary.group,
+        drifted=summary.drifted,
+        notices=notices.messages,
+        cautions=notices.cautions,
+    )
+
+
+def _open_model_and_log(
+    model: ModelLike,
+    data: DataLike,
+    account_column: str | None,
+    stored: files.StoredDetector,
+    notices: Notices,
+) -> tuple[Model, list[_LogRow]]:
+    """Load the model as the detector knows it, and read each query of the log with its account."""
+    source = as_data(data)
     paired = stored.task != ZeroShot.name and TASK_TYPES[stored.task].fields.pair is not None
     table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS], paired)
     settings = replace(as_model(model), task=stored.task, precision=stored.precision)
     victim = load_model(settings, None, notices, features=True).model
     stored.check_model(victim.fingerprint)
+
     table, accounts = read_accounts(table, account_column, source, notices)
     fields = replace(victim.task.row_fields, labelled=False)
-    made = victim.task.from_rows(read_examples(table, fields, source, notices), table, source)
-    examples = [example for own in made for example in own]
-    accounts = [account for account, own in zip(accounts, made, strict=True) for _ in own]
-
-    queries, found = list(dict.fromkeys(queries_of(examples))), dict[Query, _Screened]()
-    with notices.stage("Running the model", len(queries)) as advance:
-        for start in range(0, len(queries), _AT_ONCE):
-            part = queries[start : start + _AT_ONCE]
-            found.update(zip(part, _screen(victim, part, stored, policy, advance), strict=True))
-
-    alerts: dict[str, AlertTest] = defaultdict(AlertTest)
-    profiles, pools = LocalStates(PROFILES), LocalStates(POOLS)
-    working = working_copies(space)
-    copy_queries = queries_for_the_best(working)
-    watcher = Watcher(profiles, pools)
-    rows: list[Detection | None] = []
-    affected: Counter[str] = Counter()
-    for example, account in zip(examples, accounts, strict=True):
-        if example.query is None:
-            rows.append(None)
-            continue
-        (score, seen, sighting), alert, reasons = found[example.query], False, []
-        if account is not None and account not in policy.allowed:
-            new = len(unseen([seen], alerts[account]))
-            alerts[account] = alerts[account].after([seen], policy.sensitivity)
-            alert = bool(alerts[account].alert_at)
-            if sighting and account not in policy.accepted:
-                news = [sighting] * new, [seen.flagged] * new
-                reasons = watcher.see(account, *news, stored, policy, copy_queries).reasons
-        if account not in policy.allowed:
-            suspect, shared = alert or (policy.act_on_watch and bool(reasons)), account == ANONYMOUS
-            affected.update(s for s in SCOPES if falls_on(s, seen.nonsense, suspect, shared))
-        rows.append(
-            Detection(seen.flagged, score, seen.nonsense, account, alert, bool(reasons), reasons)
-        )
-    summary = Seen(alerts, profiles.states, pools.states, stored.norms, working).summary()
-    if summary["drifted"]:
-        notices.notice(DRIFTED)
-    return Replay(
-        rows=rows,
-        flagged=Rate.of([row.flagged for row in rows if row]),
-        affected={scope: affected[scope] for scope in SCOPES},
-        notices=notices.messages,
-        cautions=notices.cautions,
-        **summary,
-    )
+    rows = victim.task.from_rows(read_examples(table, fields, source, notices), table, source)
+    log = []
+    # One row of the file can hold several queries, such as a reranker's documents.
+    for account, examples in zip(accounts, rows, strict=True):
+        log += [_LogRow(account, example.query) for example in examples]
+    return victim, log
 
 
-def _screen(
+def _score(
     model: Model,
     queries: Sequence[Query],
     stored: files.StoredDetector,
     policy: files.DetectorPolicy,
     advance: Advance,
-) -> list[_Screened]:
-    outputs, read = model.run(queries, advance), [words.read(query.texts) for query in queries]
-    given = [o.first_logits for o in outputs], [o.features for o in outputs]
-    rows = stored.detector.rows(read, *given, model.task.kind.per_token)
-    screening, tops = stored.detector.screen(rows), [output.answer.score for output in outputs]
-    seen = observations([query_digest(model.token_ids(q)) for q in queries], screening, policy, 0)
-    watched: Sequence[Sighting | None] = [None] * len(queries)
-    if stored.norms:
-        watched = sightings(stored.norms, rows, screening.flagged, tops, sketch_seed(policy), 0)
-    return [*map(_Screened, screening.scores.round(4).tolist(), seen, watched)]
+) -> dict[Query, _Scored]:
+    """Run the model and the detector on distinct queries."""
+    outputs = model.run(queries, advance)
+    rows = stored.detector.rows(
+        [words.read(query.texts) for query in queries],
+        [output.first_logits for output in outputs],
+        [output.features for output in outputs],
+        model.task.kind.per_token,
+    )
+    screening = stored.detector.screen(rows)
+    digests = [query_digest(model.token_ids(query)) for query in queries]
+    top_scores = [output.answer.score for output in outputs]
+    screened = screened_queries(rows, screening, digests, top_scores, stored.norms, policy, now=0)
+    scores = screening.scores.round(4).tolist()
+    return {query: _Scored(scores[place], screened[place]) for place, query in enumerate(queries)}

@@ -13,7 +13,7 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit import Guard, Label, Query, RejectedError
-from nlpaudit.detector import watcher, webhook
+from nlpaudit.detector import samples, webhook
 from nlpaudit.detector.files import read_detector
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_detectors.words import read
@@ -164,7 +164,7 @@ def test_samples_are_opt_in_bounded_expiring_and_erased(audit, monkeypatch):
         assert audit("watermark", "forget", *erase).code == 0
         assert not on_disk()
     assert sample("third")
-    monkeypatch.setattr(watcher, "SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(samples, "SAMPLE_SECONDS", 0)
     assert audit("detector", "show", "third", "--json").json["samples"] == []
     audit("detector", "set", "--samples", 0)
     assert not on_disk()

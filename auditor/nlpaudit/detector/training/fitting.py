@@ -179,7 +179,9 @@ class _Training:
             fit = fitting.fit(settings.features, found, groups, generators, mix, jobs)
             by_text = fit.detector
             if by_text.width:
-                by_text = fitting.fit([WORDS], bare, groups, generators, mix, jobs, False).detector
+                by_text = fitting.fit(
+                    [WORDS], bare, groups, generators, mix, jobs, will_be_assessed=False
+                ).detector
             prose = fixed_sample(corpus.corpus.paragraphs, _PARAGRAPHS)
             usual = norms.fit(bare, groups, [words.read([paragraph]) for paragraph in prose])
         lexicon = Lexicon.of(corpus.corpus.counts)
