@@ -82,14 +82,15 @@ def _apply(context: click.Context, _option: click.Parameter, given: str | None) 
 
 
 def _read(path: Path) -> dict[str, Any]:
-    from nlpaudit.data.files import decode, open_bytes
+    from nlpaudit.data.files import open_bytes
+    from nlpaudit.data.formats import as_text
 
     with open_bytes(path) as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, the limit for settings. Check the path.")
     try:
-        return tomllib.loads(decode(content, path))
+        return tomllib.loads(as_text(content, path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {first_line(error)}. Mend that.") from error
 

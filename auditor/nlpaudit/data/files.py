@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nlpaudit.errors import InputError, first_line
-from nlpaudit.storage import decoding
 
 # These limits are judgements. Higher ones would take larger files, but a table is held in memory
 # whole, and a clear refusal is better than running out of it.
@@ -110,7 +109,3 @@ def check_size(path: Path, size: int = 0, rows: int = 0, values: int = 0) -> Non
 def expands_too_far(path: Path, unpacked_bytes: int) -> bool:
     """Say whether a file is nearly all repeats. A pipe or a folder has no size to judge by."""
     return path.is_file() and unpacked_bytes > MAX_EXPANSION * path.stat().st_size
-
-
-def decode(content: bytes, path: Path) -> str:
-    return decoding.decode(content, path).text.replace("\r\n", "\n").replace("\r", "\n")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from nlpaudit.apis.table import API_MODULES
 from nlpaudit.errors import InputError
 from nlpaudit.flags import Pattern, Range, Settings, setting
 from nlpaudit.settings import ACTIONS, ledger_setting
@@ -11,7 +12,6 @@ Role = Literal["customer", "gateway", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 CUSTOMER, GATEWAY, OPERATOR = ROLES
 ROOT_DIALECTS = ("hugging-face", "tei")
-UPSTREAM_DIALECTS = ("tei", "hugging-face", "openai", "cohere", "kserve")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class ServeSettings(Settings):
     )
     upstream_dialect: str | None = setting(
         "The API that --upstream speaks. Without it, this is found out from that server.",
-        allowed=UPSTREAM_DIALECTS,
+        allowed=tuple(API_MODULES),
         metavar="NAME",
     )
     upstream_model: str | None = setting(

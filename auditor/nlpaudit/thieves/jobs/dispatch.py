@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from joblib import Parallel, delayed
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from nlpaudit.errors import AuditError, InputError
+from nlpaudit.errors import AuditError
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.load.student import Student
 from nlpaudit.model.run.torch_engine import torch_device
@@ -30,8 +30,6 @@ _WEIGHT_BYTES_AT_ONCE = 2**30
 
 
 def choose_compute(model: ModelSettings, jobs: int | None, ray: str | None) -> Compute:
-    if jobs is not None and jobs < 1:
-        raise InputError("--jobs must be 1 or more.")
     if ray is not None:
         check_cluster(ray)
     return Compute(model.device, model.threads, jobs, ray)
