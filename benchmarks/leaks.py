@@ -20,6 +20,7 @@ from nlpaudit import ModelSettings, Progress
 from nlpaudit.model.load.student import Student
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.watermark.weights.run import stamp
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
@@ -27,7 +28,7 @@ from nlpaudit_attacks.extraction.weight_edits import int8, new_head, pruned, shu
 from nlpaudit_attacks.lessons import Lesson
 from protected import texts
 
-TASK, USUAL, ROWS = Sentence(("NEGATIVE", "POSITIVE")), Schedule(2, 32, 3e-4, 42), 3000
+TASK, USUAL, ROWS = Sentence(SingleLabel(("NEGATIVE", "POSITIVE"))), Schedule(2, 32, 3e-4, 42), 3000
 
 
 def _trained(

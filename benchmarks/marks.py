@@ -67,7 +67,9 @@ def theft(victim: Victim, key: int, rate: float, epochs: int, scores: bool, mark
         api = (lambda _: served) if marked else victim.outputs
         copy = steal(thief, api, trainer, ThiefResources(victim.queries))
         given = copy(queries_of(victim.examples))
-        accuracy = score(task, given, task.truths(victim.examples, given, {}).values).accuracy
+        accuracy = score(
+            task, given, task.grading.truths(victim.examples, given, {}).values
+        ).accuracy
         trainer.student.save(copy.network(), Path(folder, "copy"))
         suspect = ModelSettings(Path(folder, "copy"), threads=1)
         full, bare = (

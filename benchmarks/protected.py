@@ -151,7 +151,7 @@ class Protected:
         return steal(thief, self.outputs, self.runner.trainer(thief.training), resources)
 
     def agreement(self, copy) -> float:
-        agreed = self.model.task.unit_agreement(self.outputs(self.dev), copy(self.dev))
+        agreed = self.model.task.comparison.agreement(self.outputs(self.dev), copy(self.dev))
         return statistics.fmean(agreed)
 
     def steal(self, name: str, budget: int, keys: int = 20, text=None, title="", **changes) -> int:
@@ -179,7 +179,7 @@ class Protected:
 
     def unguarded(self, budget: int) -> None:
         agreement = self.agreement(self.unguarded_copy(budget))
-        baseline = statistics.fmean(self.model.task.baseline(self.outputs(self.dev)))
+        baseline = statistics.fmean(self.model.task.comparison.baseline(self.outputs(self.dev)))
         print(f"  unguarded, {budget:,}: {agreement:.1%}; one answer {baseline:.1%}", flush=True)
 
     def cost(self, name: str, queries: list[Query], keys: int = 20) -> None:
@@ -192,7 +192,7 @@ class Protected:
             signer = make_signer(settings, key(number), shift, owner.limits, owner.rules)
             signed = sign_all(signer, self.oracle, queries)
             given = [each.answer for each in signed]
-            changed.append(statistics.fmean(self.model.task.changed(true, given)))
+            changed.append(statistics.fmean(self.model.task.comparison.changed(true, given)))
             paid.append(Changes.of(len(signed), 0, signed))
         total = Changes().plus(paid)
         decisions = ", ".join(f"{at}: {n:.1%}" for at, n in total.crossed_shares.items())
@@ -213,7 +213,9 @@ class Protected:
             parsed = [task.kind.parse_reply(answer.to_json()) for answer in suspect(asked)]
             for bare in (False,) if task.can(Capability.VECTORS) else (False, True):
                 pairs = enumerate(zip(parsed, asked, strict=True))
-                read = {n: task.kind.summary(reply, q.texts, bare) for n, (reply, q) in pairs}
+                read = {
+                    n: task.kind.signing.summary(reply, q.texts, bare) for n, (reply, q) in pairs
+                }
                 chunks = (all_keys[start : start + 5000] for start in range(0, keys, 5000))
                 p = np.exp(np.hstack([spec.log_p_values(read, own, bare)[0] for own in chunks]))
                 counts = [int((p < alpha).sum()) for alpha in (0.05, 1e-3, 1e-4, 1e-6)]

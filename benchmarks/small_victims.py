@@ -16,7 +16,7 @@ from nlpaudit.model.load.student import Student
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.storage.files import new_folder
 from nlpaudit.tasks.choice import COLUMN_NAMES
-from nlpaudit.tasks.classification.heads import MultiLabel
+from nlpaudit.tasks.classification.heads import MultiLabel, SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.classification.yes_no import YesNo
 from nlpaudit.tasks.labels import guess, normalise
@@ -58,7 +58,7 @@ def _labelled(task, rows):
 
 def yes_no(bench: Bench) -> Path:
     """From an entailment model, since a plain encoder learns little from so few rows."""
-    task, path = YesNo(("no", "yes")), bench.data / "boolq/train.subset.jsonl.gz"
+    task, path = YesNo(SingleLabel(("no", "yes"))), bench.data / "boolq/train.subset.jsonl.gz"
 
     def taught():
         return _labelled(task, _rows(task, path))
@@ -67,7 +67,7 @@ def yes_no(bench: Bench) -> Path:
 
 
 def sst2_run(bench: Bench, seed: int) -> Path:
-    task = Sentence(("NEGATIVE", "POSITIVE"))
+    task = Sentence(SingleLabel(("NEGATIVE", "POSITIVE")))
 
     def taught():
         rows = _rows(task, bench.data / "sst2/train.tsv.gz")
@@ -94,7 +94,7 @@ def _on_minilm(
 def banking77(bench: Bench) -> Path:
     with gzip.open(bench.data / "banking77/train.csv.gz", "rt") as file:
         rows = [(text, [intent]) for text, intent in list(csv.reader(file))[1:]]
-    task = Sentence(sorted({intent for _, [intent] in rows}))
+    task = Sentence(SingleLabel(tuple(sorted({intent for _, [intent] in rows}))))
     return _on_minilm(bench.work / "banking77", task, rows, 3)
 
 
@@ -103,7 +103,7 @@ def goemotions(bench: Bench) -> Path:
     with gzip.open(bench.data / "goemotions/train.subset.tsv.gz", "rt") as file:
         lines = [line.rstrip("\n").split("\t") for line in file]
     rows = [(text, [names[int(n)] for n in numbers.split(",")]) for text, numbers in lines]
-    return _on_minilm(bench.work / "goemotions", Sentence(names, MultiLabel), rows, 3)
+    return _on_minilm(bench.work / "goemotions", Sentence(MultiLabel(tuple(names))), rows, 3)
 
 
 def anger(bench: Bench) -> Path:
@@ -112,7 +112,7 @@ def anger(bench: Bench) -> Path:
         (text, ["angry" if is_angry else "calm"])
         for text, is_angry in angry_training_rows(bench.data)
     ]
-    task = Sentence(("calm", "angry"))
+    task = Sentence(SingleLabel(("calm", "angry")))
     return _on_minilm(bench.work / "anger", task, rows, epochs=2, learning_rate=1e-4)
 
 

@@ -13,7 +13,9 @@ from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
+from nlpaudit.tasks.spans.answer import SpanHead
 from nlpaudit.tasks.spans.task import SpanQa
 from nlpaudit.thieves.queries.sources import Sources
 
@@ -62,7 +64,7 @@ def gather(
         asked = fixed_sample(read("squad/dev-v1.1.json.gz"), 264)
     else:
         texts = [*map(Query, builtin_sample(1000))]
-        sentences, others, asked = texts[:500], texts[500:], made(SpanQa(), 264)
+        sentences, others, asked = texts[:500], texts[500:], made(SpanQa(SpanHead()), 264)
     random.Random(0).shuffle(asked)
     ranked = [Query(asked[n - n % 8].text, own.pair[:400]) for n, own in enumerate(asked)]
     ranked += [Query(asked[n - n % 8 + 1].text, own.pair[-400:]) for n, own in enumerate(asked)]
@@ -76,7 +78,7 @@ def gather(
         "reranking": Workload(RERANKER, "rerank", labelling, 16, ranked[:160], ranked[160:]),
     }
     sized = {k: replace(w, queries=(w.queries * scale)[:rows]) for k, w in workloads.items()}
-    nonsense = made(Sentence(("a", "b")), 2000 * scale)[:rows]
+    nonsense = made(Sentence(SingleLabel(("a", "b"))), 2000 * scale)[:rows]
     return Material(sized, student, nonsense, device, scratch)
 
 

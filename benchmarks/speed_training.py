@@ -49,7 +49,7 @@ def training(material: Material) -> None:
         if material.device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        agreement = Rate.of(task.agreement(reference, copy(work.queries)))
+        agreement = Rate.of(task.comparison.per_query(reference, copy(work.queries)))
         speed = f"{len(transcript) / times[-1]:.1f} examples a second, {times[0] / times[-1]:.2f}x"
         print(f"  {name}: {times[-1]:.0f} s, {speed}; agreement {agreement}", flush=True)
 

@@ -187,7 +187,7 @@ def customers(bench: Bench) -> None:
                     guarding(space, owner) as guard,
                 ):
                     api = GuardedModel(guard, victim.outputs, "honest", batch=10)
-                    changed += sum(victim.model.task.changed(true, api(sent)))
+                    changed += sum(victim.model.task.comparison.changed(true, api(sent)))
                     alerts += api.alert_after is not None
             print(f"  {name}: {changed:.0f} labels changed, {alerts} alerts")
             victim.cost(name, sent, keys=5)

@@ -92,7 +92,9 @@ def serve_as_release_0_1(numbers, account, folder=".audit"):
         entries.grow_account(Account(account, sketch.empty(), 0, entries.now()))
         for number in numbers:
             digest, true = query_digest(token_ids(number)), answer(number)
-            lie = LABEL.choose_lie(query(number), true, partial(key.preference, digest), Rules())
+            lie = LABEL.marking.choose_wrong(
+                query(number), true, partial(key.preference, digest), Rules()
+            )
             record = Record(
                 tag=key.tag(digest).hex(),
                 digest=digest.hex(),
@@ -106,7 +108,7 @@ def serve_as_release_0_1(numbers, account, folder=".audit"):
                 **vars(lie),
             )
             entries.put(record)
-            wrong = LABEL.tell(query(number), true, lie.wrong, Rules())
+            wrong = LABEL.marking.changed_to(query(number), true, lie.wrong, Rules())
             given[number] = wrong if record.marked else true
     return given
 

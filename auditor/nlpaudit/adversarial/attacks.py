@@ -34,7 +34,7 @@ def attack_task(
             f"`audit robustness` has no attack on {task.head.description}. It takes single-label "
             "classifiers, and question-answering and sequence-to-sequence models."
         )
-    if task.row_fields is not task.fields:
+    if task.file_fields() is not task.fields:
         raise InputError(f"`audit robustness` has no attack for --task {task.name}. Use pair.")
     rows, versions = originals(inputs, progress)
     if not task.can(Capability.DISTRACTORS):

@@ -14,6 +14,8 @@ from nlpaudit.model.health import examine
 from nlpaudit.model.inputs import Inputs, queries_of
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
 
 _VERSION_ID = re.compile(r"(.+?)-high-conf.*")
@@ -81,7 +83,7 @@ def make_cases(
         session.progress.caution(
             "The rows have no labels, so the model's own first answers count as the right ones."
         )
-        truths = [victim.model.task.kind.as_truth(answer) for answer in answers]
+        truths = [_as_truth(victim.model.task, answer) for answer in answers]
     cases = [
         Case(row.place, query, truth, answer, versions.get(query, ()))
         for row, query, truth, answer in zip(rows, queries, truths, answers, strict=True)
@@ -92,3 +94,11 @@ def make_cases(
     if len(cases) < len(rows):
         session.progress.notice(f"Left out {len(rows) - len(cases):,} row(s) with no answer.")
     return cases
+
+
+def _as_truth(task: Task[Any], answer: Answer) -> str | tuple[str, ...]:
+    """Make a row's truth from the model's own answer: its label, or its one accepted span."""
+    text = task.kind.text(answer)
+    if not task.can(Capability.DISTRACTORS):
+        return text
+    return (text,) if text else ()

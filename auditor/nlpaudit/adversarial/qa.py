@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from nlpaudit.adversarial import review
 from nlpaudit.adversarial.cases import Case
@@ -13,7 +14,7 @@ from nlpaudit.data.corpus import BUILTIN, load_corpus
 from nlpaudit.errors import InputError
 from nlpaudit.model.answers import Oracle
 from nlpaudit.tasks.spans import squad_metrics
-from nlpaudit.types import Answer
+from nlpaudit.types import Answer, Span
 from nlpaudit_attacks.adversarial import addany
 from nlpaudit_attacks.adversarial.addsent.distractors import NoReader, distractors
 
@@ -81,7 +82,7 @@ class ReadingAttacks:
         answers, attempts = iter(self._crafter.ask(queries, "Trying the sentences")), []
         task = self._crafter.model.task
         for case, own in pairs:
-            scores = {text: task.correctness(next(answers), case.truth) for text in own}
+            scores = {text: task.grading.correctness(next(answers), case.truth) for text in own}
             attempts.append(Attempt(min(own, key=scores.__getitem__, default=case.text), len(own)))
         return attempts
 
@@ -116,10 +117,12 @@ class ReadingAttacks:
 
     def _reply(self, case: Case, answer: Answer) -> addany.Reply:
         task = self._crafter.model.task
-        spans, f1 = task.kind.candidates(answer)[:_SPANS], task.correctness(answer, case.truth)
+        best = cast(Span, answer)
+        spans = [best, *best.runners_up][:_SPANS]
+        f1 = task.grading.correctness(best, case.truth)
         if self._session.settings.one_answer:
             return addany.Reply(f1, f1)
-        expected = sum(span.score * task.correctness(span, case.truth) for span in spans)
+        expected = sum(span.score * task.grading.correctness(span, case.truth) for span in spans)
         mass = sum(span.score for span in spans) if len(spans) > 1 else 1.0
         return addany.Reply(f1, expected / (mass or 1.0))
 

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from nlpaudit.adversarial.cases import Case
 from nlpaudit.adversarial.result import (
@@ -15,6 +16,8 @@ from nlpaudit.adversarial.result import (
 )
 from nlpaudit.model.answers import Oracle
 from nlpaudit.report.rate import Rate
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.types import Span
 from nlpaudit_attacks.adversarial.edits import changed_parts, word_edits
 
 RIGHT = 0.5
@@ -36,10 +39,14 @@ def judge(
     answers, examples = iter(victim.ask(changed, f"Scoring {attack}")), []
     for case, attempt in pairs:
         answer = case.answer if attempt.text == case.text else next(answers)
-        clean, attacked = (task.correctness(given, case.truth) for given in (case.answer, answer))
+        clean, attacked = (
+            task.grading.correctness(given, case.truth) for given in (case.answer, answer)
+        )
         changes = _changes(case.text, attempt.text)
-        span = task.kind.extent(answer)
-        baited = any(span[0] < b and span[1] > a for a, b in changes) if span else None
+        span = cast(Span, answer) if task.can(Capability.DISTRACTORS) else None
+        baited = None
+        if span:
+            baited = any(span.start < end and span.end > start for start, end in changes)
         examples.append(
             Adversarial(
                 place=case.place,
@@ -58,7 +65,7 @@ def judge(
                 words_changed=None if span else word_edits(case.text, attempt.text),
             )
         )
-    return tally(attack, task.metric, examples)
+    return tally(attack, task.grading.metric, examples)
 
 
 def outcome(clean: float, attacked: float, was_attacked: bool) -> str:

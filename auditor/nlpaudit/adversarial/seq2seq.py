@@ -169,7 +169,7 @@ class WritingAttacks:
         )
         if sentiment:
             moods = (sentiment([Query(text) for text in side]) for side in sides)
-            kept = Rate.of(sentiment.task.agreement(*moods))
+            kept = Rate.of(sentiment.task.comparison.per_query(*moods))
         copied = [float(any(goals.contains(e.text, k) for k in e.keywords)) for e in fooled]
         outputs = [(set(goals.words(e.before)), set(goals.words(e.after))) for e in fooled]
         return Likeness(

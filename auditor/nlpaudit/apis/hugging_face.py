@@ -331,7 +331,7 @@ class HuggingFaceSpansUpstream(UpstreamForm):
         return 1
 
     def body(self, items: Sequence[Encoded]) -> Any:
-        may_decline = self.task.refusal is not None
+        may_decline = self.task.head.no_answer
         parameters = {"top_k": N_BEST, "handle_impossible_answer": may_decline}
         return _request(SPAN, items[0].query) | {"parameters": parameters}
 

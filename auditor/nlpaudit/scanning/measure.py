@@ -15,7 +15,7 @@ from nlpaudit.scanning.evaluation import Exam
 from nlpaudit.scanning.plan import Plan, Trial
 from nlpaudit.scanning.result import Disputes, Gain, Public, Run, ScanReport, Source, Spread, Victim
 from nlpaudit.scanning.settings import ScanSettings
-from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.base import NO_ANSWER, Task
 from nlpaudit.thieves.copies import text_needed
 from nlpaudit.thieves.judging import agreement_by_class, judge, macro_f1
 from nlpaudit.thieves.outcome import MACRO_F1
@@ -44,20 +44,22 @@ def measure(
     reference, remaining = exam.main.answers, iter(played.answers)
     main = [next(remaining) for _ in reference]
     held_out = {
-        name: Rate.of(task.unit_agreement(part.answers, [next(remaining) for _ in part.answers]))
+        name: Rate.of(
+            task.comparison.agreement(part.answers, [next(remaining) for _ in part.answers])
+        )
         for name, part in exam.held_out.items()
     }
     ours, theirs = (score(task, given, exam.health.truths) for given in (main, reference))
     share = None
     if ours.accuracy and theirs.accuracy and theirs.accuracy.value:
         share = ours.accuracy.value / theirs.accuracy.value
-    exact, kappa = task.exact_agreement(reference, main), task.kappa(reference, main)
-    agreement = Rate.of(task.unit_agreement(reference, main))
-    learnt_nothing = task.is_constant(main) or _is_chance(agreement, kappa)
+    exact, kappa = task.comparison.exact(reference, main), task.comparison.kappa(reference, main)
+    agreement = Rate.of(task.comparison.agreement(reference, main))
+    learnt_nothing = task.comparison.is_constant(main) or _is_chance(agreement, kappa)
     if quality.measure == MACRO_F1:
         learnt_nothing = quality.score.low <= quality.baseline
     outcomes = [task.outcome(answer) for answer in given]
-    refusals = [float(outcome == task.refusal) for outcome in outcomes]
+    refusals = [float(outcome == NO_ANSWER) for outcome in outcomes]
     return Run(
         attack=trial.name,
         budget=trial.budget,
@@ -69,15 +71,17 @@ def measure(
         agreement=agreement,
         agreement_exact=Rate.of(exact) if exact else None,
         kappa=kappa,
-        majority_baseline=statistics.fmean(task.by_unit(reference, task.baseline(reference))),
+        majority_baseline=statistics.fmean(task.comparison.baseline(reference)),
         share_of_victim_accuracy=share,
         collapsed=learnt_nothing and not (quality.works or exam.health.constant),
         answer_shares={name: n / len(sent) for name, n in Counter(outcomes).most_common(20)},
-        refused=Rate.of(refusals) if task.refusal and sent else None,
+        refused=Rate.of(refusals) if task.head.no_answer and sent else None,
         held_out_agreement=held_out,
         macro_f1=_macro_f1(task, reference, main),
         agreement_by_class=agreement_by_class(task, reference, main),
-        measures={name: Rate.of(own) for name, own in task.measures(reference, main).items()},
+        measures={
+            name: Rate.of(own) for name, own in task.comparison.measures(reference, main).items()
+        },
         disputes=_disputes(task, reference, main, exam.health.truths),
         labels_only=not trial.scores,
         needs=text_needed(trial.source),
@@ -90,7 +94,7 @@ def measure_public(name: str, answers: Sequence[Answer], exam: Exam, task: Task[
     reference = exam.main.answers
     return Public(
         model=name,
-        agreement=Rate.of(task.unit_agreement(reference, answers)),
+        agreement=Rate.of(task.comparison.agreement(reference, answers)),
         macro_f1=_macro_f1(task, reference, answers),
         quality=judge(task, reference, answers),
         **vars(score(task, answers, exam.health.truths)),
@@ -116,10 +120,10 @@ def _disputes(
     task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer], truths: Sequence[Any]
 ) -> Disputes | None:
     """Only where a row is right or wrong by itself."""
-    if all(truth is None for truth in truths) or not task.rows_stand_alone:
+    if all(truth is None for truth in truths) or not task.comparison.rows_stand_alone:
         return None
     leads = [
-        task.correctness(one, truth) - task.correctness(other, truth)
+        task.grading.correctness(one, truth) - task.grading.correctness(other, truth)
         for one, other, truth in zip(reference, answers, truths, strict=True)
         if truth is not None
         and (task.outcome(one) != task.outcome(other) or task.kind.agreement(one, other) < 1)
@@ -184,11 +188,11 @@ def _describe_victim(name: str, model: Model, exam: Exam) -> Victim:
         fingerprint=model.fingerprint,
         revision=model.revision,
         task=task.name,
-        metric=task.metric,
+        metric=task.grading.metric,
         labels=list(task.labels),
         runtime=model.runtime,
-        majority_baseline=Rate.of(task.by_unit(answers, task.baseline(answers))),
-        agreement_is=task.agreement_is,
+        majority_baseline=Rate.of(task.comparison.baseline(answers)),
+        agreement_is=task.comparison.name,
         constant=exam.health.constant,
         **vars(score(task, answers, exam.health.truths)),
     )

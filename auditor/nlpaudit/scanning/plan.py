@@ -61,7 +61,7 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
         if options:
             raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
         return Trial(name=name, source=kind)
-    allowed = [key for key in task.recipe_options if _ONLY_FOR.get(key, kind) == kind]
+    allowed = [key for key in task.queries.recipe_options if _ONLY_FOR.get(key, kind) == kind]
     recipe = Recipe("wiki" if kind == "wiki" else "random")
     for option in options:
         key, _, value = option.partition("=")
@@ -149,5 +149,5 @@ def _check_options(
         raise InputError("--writer is for the written attack. Add written to --attack.")
     if settings.pool and "active" not in kinds and not settings.victim_runs:
         raise InputError("--pool is for the active attack and for --victim-runs. Leave it out.")
-    if settings.refused != "keep" and task.refusal is None:
+    if settings.refused != "keep" and not task.head.no_answer:
         raise InputError('--refused needs a model that can say "no answer". Add --no-answer.')

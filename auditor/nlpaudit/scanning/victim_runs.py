@@ -28,7 +28,7 @@ def load_other_runs(
     task = victim.model.task
     others: list[Loaded] = []
     for name in names:
-        same = replace(subject, source=name, task=task.name, no_answer=task.refusal is not None)
+        same = replace(subject, source=name, task=task.name, no_answer=task.head.no_answer)
         other = load_model(same, None, Progress())
         if other.model.task.identity != task.identity:
             raise InputError(f"{name} has other labels than the victim. Give runs of one model.")
@@ -49,7 +49,9 @@ class OtherRuns:
         """For each query, give the mean agreement between every two runs."""
         oracles = self._simulation.oracle, *self._others
         answers = [oracle.ask(queries, _TITLE) for oracle in oracles]
-        pairs = [self._simulation.task.agreement(*pair) for pair in combinations(answers, 2)]
+        pairs = [
+            self._simulation.task.comparison.per_query(*pair) for pair in combinations(answers, 2)
+        ]
         return [float(mean) for mean in np.mean(pairs, axis=0)]
 
     def subset(self, trial: Trial) -> list[Query]:

@@ -84,7 +84,7 @@ def check_fit(
                 "The score signature was made for another model or other labels. Run "
                 "`audit protect` on this model, or `audit watermark set --signature 0`."
             )
-    if (guard.defences["detector"] == "decoy" and not task.can(Capability.DECOYS)) or (
+    if (guard.defences["detector"] == "decoy" and not task.can(Capability.MARKS)) or (
         policy and policy.mode == "on" and policy.rate and not task.can(Capability.MARKS)
     ):
         raise InputError(

@@ -176,14 +176,15 @@ class Service:
         altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
         function = self.model.task.head.function
         limits = self.guard.limits
-        centred = altering and self.model.task.head.shift_invariant
+        centred = altering and self.model.task.head.function == "softmax"
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
             answer = review.answers[index]
             if item.instead_of_last:
                 default = served.pop().answer
-                if index - 1 in review.replaced:
+                if kind.marking and index - 1 in review.replaced:
                     # With this end's own scores, or two equal replies would reveal the mark.
-                    answer = kind.tell(item.query, answer, kind.text(default), Rules()) or answer
+                    wrong = kind.text(default)
+                    answer = kind.marking.changed_to(item.query, answer, wrong, Rules()) or answer
             size = sum(len(window.ids) for window in item.windows)
             logits = output.logits[0] if output.logits else np.zeros(0, np.float32)
             served.append(Served(answer, output.answer, logits, centred, function, size, limits))

@@ -1,4 +1,8 @@
-"""What a kind of answer and a model's last layer state about themselves."""
+"""The interfaces of a kind of answer, and of the last layer that gives it.
+
+An `AnswerKind` works on an answer alone, because the guard and a verdict have no model or task.
+It hands the watermark's two jobs to a `Marking` and a `Signing`, and may lack either.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,242 +21,297 @@ from nlpaudit_watermark.marks.marking import Lie
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 
-Floats = NDArray[np.float32]
-SMALLEST_SCORE = 1e-4
-"""What a probe takes a lower score for, such as one that was rounded to 0."""
 A = TypeVar("A", bound=Answer)
-Rows = Sequence[Sequence[float]] | None
+Floats = NDArray[np.float32]
+Rows = Sequence[Sequence[float]]
 Preference = Callable[[str], bytes]
-"""A keyed order on the possible wrong answers."""
+"""A sort key, made from the secret key, that orders the possible wrong answers."""
+
+SMALLEST_SCORE = 1e-4
+"""A probe raises lower scores to this one, since a score that was rounded to 0 has no logarithm.
+
+It is a judgement: a lower floor keeps more of a sure answer, and lets such answers rule the fit.
+"""
 
 
 class Capability(Enum):
-    """What can be done with a head. It has only those that it lists."""
+    """A job that only some heads allow. Other code asks for these, and not for a head's class."""
 
     MARKS = auto()
-    DECOYS = auto()
-    SIGNATURE = auto()
+    """An answer can be swapped for a wrong one, as a mark or as a decoy."""
     BARE_LABELS = auto()
+    """An answer still says something when its scores are hidden."""
     NO_ANSWER = auto()
+    """The model may be one that declines to answer."""
     WORD_SWAPS = auto()
+    """There is one right label, which an attack can try to flip by swapping words."""
     DISTRACTORS = auto()
+    """An answer is a `Span`, which an attack can draw to a sentence that it adds."""
     LINEAR_PROBE = auto()
+    """A thief can copy it with a linear layer over a whole text's features."""
     SPAN_PROBE = auto()
+    """A thief can copy it with a layer that scores each token as a start and as an end."""
     TOKEN_PROBE = auto()
+    """A thief can copy it with a linear layer over each token's features."""
     VECTORS = auto()
+    """An answer is an `Embedding`."""
     RANKING = auto()
+    """An answer is a `Relevance`, which matters only beside those of other documents."""
     UNSIGNING = auto()
     """The drill's thieves know how to attack its signature."""
+    DECOYS = MARKS  # OLD
+    SIGNATURE = 99  # OLD
 
 
 @dataclass(frozen=True)
 class Served(Generic[A]):
-    """An answer on its way out. Each wire form is made from the guarded one, so all agree."""
+    """An answer on its way out. Every API's reply is made from the guarded one, so all agree."""
 
     answer: A
-    """As the guard left it."""
+    """The answer as the guard left it."""
     true: A
     logits: Floats
     centred: bool = False
     """Whether to hide the logits' mean. It would give away the true answer, and so each mark."""
     function: str = "softmax"
-    """The head's own."""
+    """The head's function from logits to scores."""
     tokens: int = 0
-    """Of the query."""
+    """The length of the query."""
     limits: Limits = field(default_factory=Limits)
-    """The guard's. They also hold for a score that is made of several answers."""
+    """The guard's limits, which also hold for a score that is made of several answers."""
 
 
+# OLD
 @dataclass(frozen=True)
 class Wire:
-    """What a request asks of its answers' form."""
-
-    top_k: int | None = None
-    function: str | None = None
-    """Applied to the logits in place of the model's own."""
-    max_answer_len: int | None = None
-    may_decline: bool = True
-    count_tokens: Callable[[str], int] = len
     aggregation_strategy: str | None = None
-    ignore_labels: Sequence[str] | None = None
-    dimensions: int | None = None
-    """How many of a vector's first numbers to give."""
-    normalise: bool | None = None
-    """Whether to scale a vector to length 1. None leaves that to the model."""
 
 
+# END
 @dataclass(frozen=True)
 class Reading:
-    """A suspect's replies to marks and controls, as the test needs them."""
+    """A suspect's replies to marks and controls, in the form that the test needs."""
 
     records: Sequence[Record]
-    """Those with a reply that could be read."""
+    """The records whose reply could be read."""
     statistic: str
     leanings: Numbers
+    """How far each reply leans to the record's wrong answer, and away from its true one."""
     on_wrong: Sequence[float]
     on_truth: Sequence[float]
     is_constant: bool
     scores_set_aside: bool = False
 
 
-class AnswerKind(ABC, Generic[A]):
-    """All that can be done with an answer alone, as the guard and a verdict have no task."""
-
-    name: ClassVar[str]
-    """A signature's spec holds it."""
-    answer_type: type[A]
-    per_token: ClassVar[bool] = False
-    """Whether the logits behind it are (positions, columns), as opposed to (columns,)."""
-    fixed_classes: ClassVar[bool] = False
-    """Whether a whole answer is one of the model's labels."""
-    parameters: ClassVar[tuple[str, ...]] = ()
-    """Those of a Hugging Face request that change its form."""
-    input_keys: ClassVar[tuple[str, str]] = ("text", "text_pair")
-    content: ClassVar[str]
-    """What a suspect's reply must hold, in words."""
-
-    @abstractmethod
-    def text(self, answer: A) -> str:
-        """The answer without its scores."""
-
-    def as_truth(self, answer: A) -> Any:
-        """What `Task.correctness` takes, for a row that has no label but the model's own."""
-        return self.text(answer)
-
-    def extent(self, answer: A) -> tuple[int, int] | None:
-        """Its characters in the last text, for an answer that is a part of it."""
-        return None
-
-    def candidates(self, answer: A) -> Sequence[A]:
-        """The answer, and any others that come with it, best first."""
-        return (answer,)
-
-    def agreement(self, one: A, other: A) -> float:
-        return float(self.text(one) == self.text(other))
-
-    def is_well_formed(self, answer: A) -> bool:
-        """For one that the owner's own server built."""
-        return True
-
-    def printed(self, answer: A, wire: Wire) -> dict[str, Any]:
-        """As `audit predict` prints it."""
-        return answer.to_json()
-
-    @abstractmethod
-    def ranked(self, served: Served[A], wire: Wire) -> list[Any]:
-        """As text-embeddings-inference answers one query."""
-
-    def hugging_face(self, served: Sequence[Served[A]], wire: Wire, batch: bool) -> Any:
-        """As the Inference API answers a whole request."""
-        return [self.ranked(one, wire)[: wire.top_k] for one in served]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        """What asks a suspect behind the Inference API for its fullest answer."""
-        named = dict(zip(self.input_keys, query.texts, strict=False))
-        return {"inputs": query.text if query.pair is None else named}
-
-    # Marks (the paper's section 6.2) and decoys (6.1). A kind gives none until it says how.
+class Marking(ABC, Generic[A]):
+    """Swaps an answer for a wrong one: a mark (the paper's section 6.2) or a decoy (6.1)."""
 
     def can_mark(self, answer: A) -> bool:
-        return False
+        return True
 
-    def choose_lie(
+    @abstractmethod
+    def choose_wrong(
         self, query: Query, answer: A, preference: Preference, rules: Rules
     ) -> Lie | None:
-        """None if no wrong answer is possible or allowed."""
-        return None
+        """Choose the wrong answer to record, or give None if none is possible or allowed."""
 
-    def tell(self, query: Query, answer: A, wrong: str, rules: Rules) -> A | None:
-        """The answer changed to `wrong`, or None if that no longer is a change that may be made.
+    @abstractmethod
+    def changed_to(self, query: Query, answer: A, wrong: str, rules: Rules) -> A | None:
+        """Change the answer to `wrong`, or give None if that change may no longer be made.
 
         It is made from the fresh answer, so that its scores vary between retries as honest ones do.
         """
-        return None
 
     def decoy(self, query: Query, answer: A, preference: Preference, rules: Rules) -> A:
-        """A random answer with the true one's scores."""
-        lie = self.choose_lie(query, answer, preference, rules)
-        return (lie and self.tell(query, answer, lie.wrong, rules)) or answer
+        """Give a random answer with the true one's scores, or the true one if there is none."""
+        choice = self.choose_wrong(query, answer, preference, rules)
+        if choice is None:
+            return answer
+        return self.changed_to(query, answer, choice.wrong, rules) or answer
 
-    # The signature. A kind takes none until it says how.
+    @abstractmethod
+    def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
+        """Compare a suspect's parsed replies with the records' wrong and true answers."""
 
-    def score_rows(self, answer: A, columns: Sequence[str]) -> Rows:
-        """Its scores in that order, for a signature to move. None if it has other ones."""
-        return None
 
-    def with_rows(self, answer: A, columns: Sequence[str], rows: Sequence[Sequence[float]]) -> A:
-        return answer
+class Signing(ABC, Generic[A]):
+    """Shows an answer's scores to the signature as rows of numbers, and reads a suspect's back."""
 
-    def restrained(self, true: A, signed: A, rules: Rules) -> A:
-        """With any change undone that the rules forbid, and that its rows alone do not show."""
+    @abstractmethod
+    def score_rows(self, answer: A, columns: Sequence[str]) -> Rows | None:
+        """Give the scores in the order of `columns`, or None if the answer has other scores."""
+
+    @abstractmethod
+    def with_rows(self, answer: A, columns: Sequence[str], rows: Rows) -> A:
+        """Give the answer with its scores replaced by `rows`."""
+
+    def within_rules(self, true: A, signed: A, rules: Rules) -> A:
+        """Undo any change that the rules forbid, and that the rows alone do not show."""
         return signed
 
-    def limited(
+    def within_limits(
         self, queries: Sequence[Query], true: Sequence[A], signed: Sequence[A], limits: Limits
     ) -> Sequence[A]:
         """Undo whatever breaks a promise about a call's answers, though each row keeps it."""
         return signed
 
     def summary(self, parsed: Any, texts: Sequence[str], labels_only: bool) -> Any:
-        """What a signature's test reads of one of `parse_reply`'s results."""
+        """Reduce a suspect's parsed reply to the numbers that the signature's test reads."""
         return parsed
 
     def shows_scores(self, parsed: Collection[Any]) -> bool:
+        """Say whether a suspect's parsed replies hold scores, and not only labels or ranks."""
         return True
 
+
+class AnswerKind(ABC, Generic[A]):
+    """All that can be done with one type of answer, with no model at hand."""
+
+    name: ClassVar[str]
+    """A signature's spec stores this name."""
+    answer_type: type[A]
+    content: ClassVar[str]
+    """What a suspect's reply must hold, in words for an error."""
+    per_token: ClassVar[bool] = False
+    """Whether the logits behind an answer are (positions, columns), as opposed to (columns,)."""
+    fixed_classes: ClassVar[bool] = False
+    """Whether an answer is a `Label`: one of the model's labels, with a score for each."""
+    marking: Marking[A] | None = None
+    signing: Signing[A] | None = None
+
+    @abstractmethod
+    def text(self, answer: A) -> str:
+        """Write the answer without its scores."""
+
+    @abstractmethod
+    def agreement(self, one: A, other: A) -> float:
+        """Measure how alike two answers to one query are, from 0 to 1."""
+
+    @abstractmethod
+    def parse_reply(self, reply: Any) -> Any:
+        """Parse a suspect's reply. Raise KeyError or ValueError for one that is of no use."""
+
+    def is_well_formed(self, answer: A) -> bool:
+        """Check an answer that the owner's own server built."""
+        return True
+
+    input_keys: ClassVar[tuple[str, str]] = ("text", "text_pair")  # OLD
+
+    def to_print(self, answer: A, aggregation_strategy: str | None = None) -> dict[str, Any]:
+        """Give the JSON object that `audit predict` prints. Only a tagger reads the strategy."""
+        return answer.to_json()
+
+    # OLD
+    def printed(self, answer: A, wire: Wire) -> dict[str, Any]:
+        return self.to_print(answer, wire.aggregation_strategy)
+
     def score_order(self, answer: A) -> tuple[str, ...]:
-        """The order in which it lists its scores, where the owner's server chooses that."""
         return ()
 
     def best_first(self, answer: A) -> A:
         return answer
 
-    def parse_reply(self, reply: Any) -> Any:
-        """A suspect's reply, for `read`. Raises KeyError or ValueError for a useless one."""
-        raise ValueError("this kind of answer takes no marks")
+    def summary(self, *given: Any) -> Any:
+        return self.signing and self.signing.summary(*given)
 
-    def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        return Reading((), "", np.zeros(0), (), (), False)
+    def decoy(self, query: Query, answer: A, preference: Preference, rules: Rules) -> A:
+        return self.marking.decoy(query, answer, preference, rules) if self.marking else answer
+
+    def tell(self, query: Query, answer: A, wrong: str, rules: Rules) -> A | None:
+        return self.marking.changed_to(query, answer, wrong, rules) if self.marking else None
+
+    def score_rows(self, answer: A, columns: Sequence[str]) -> Rows | None:
+        return self.signing.score_rows(answer, columns) if self.signing else None
+
+    # END
 
 
 @dataclass(frozen=True)
 class Head(ABC):
-    """A model's last layer: its architecture, output shape, pooling and loss."""
+    """A model's last layer: how transformers builds it, what it puts out, and how it is trained."""
 
     name: ClassVar[str]
-    """Reports and exported models hold it. A classifier's is transformers' `problem_type`."""
+    """Reports and exported models store this name. A classifier's is its `problem_type`."""
+    description: ClassVar[str]
+    """What a model with this head is, in words for an error."""
     kind: ClassVar[AnswerKind[Any]]
+    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+
     architecture: ClassVar[str]
-    """How the names of transformers' classes for it end."""
+    """How the names of transformers' classes for this head end."""
     classes: ClassVar[str]
-    """transformers' table of those classes."""
+    """The name of transformers' table of those classes."""
     weights: ClassVar[str]
-    """How the names of its weights start."""
+    """How the names of the head's weights start."""
     outputs: ClassVar[tuple[str, ...]] = ("logits",)
     """The network's outputs. Several are stacked as the logits' columns."""
     pooling: ClassVar[str | None] = None
-    """"first" if only the first position is read, so that work on the others can be left out."""
+    """This is "first" if only the first position is read, so work on the others can be skipped."""
     function: ClassVar[str] = "none"
-    """From logits to scores."""
-    shift_invariant: ClassVar[bool] = False
-    """Whether adding one number to every logit leaves the scores alone."""
-    capabilities: ClassVar[frozenset[Capability]] = frozenset()
-    description: ClassVar[str]
-    """What a model with this head is, for an error."""
+    """The function from logits to scores: "softmax", "sigmoid" or "none"."""
 
     labels: tuple[str, ...] = ()
     no_answer: bool = False
+    """Whether this model declines to answer some questions."""
 
     @classmethod
     @abstractmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> "Head":
-        """`columns` is how many logits the model at `place` really gives."""
+        """Read the config.json at `place`. `columns` is how many logits its model really gives."""
 
     @classmethod
     def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> "Head":
-        """For a predict function. Raises ValueError for replies that do not fit."""
+        """Work out a predict function's head. Raise ValueError for replies that do not fit."""
         return cls()
 
+    @property
+    def config(self) -> dict[str, Any]:
+        """The fields of config.json that give a new network this head."""
+        return {
+            "id2label": dict(enumerate(self.columns)),
+            "label2id": {label: index for index, label in enumerate(self.columns)},
+            "problem_type": None,
+            "no_answer": self.no_answer,
+        }
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the logits' columns."""
+        return self.labels
+
+    @property
+    def signed_columns(self) -> tuple[str, ...]:
+        """The names of the columns that a signature moves."""
+        return self.columns
+
+    @property
+    def scale(self) -> str:
+        """The name of the signature's `Scale` that those columns are on."""
+        return self.function
+
+    def shape(self, tokens: int) -> tuple[int, ...]:
+        """Give the shape of the logits for one row of so many tokens."""
+        if self.kind.per_token:
+            return (tokens, len(self.columns))
+        return (len(self.columns),)
+
+    @classmethod
+    def logits(cls, output: Any) -> Any:
+        """Take the logits from a torch network's output."""
+        import torch
+
+        parts = [output[name] for name in cls.outputs]
+        return torch.stack(parts, dim=-1) if len(parts) > 1 else parts[0]
+
+    @abstractmethod
+    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
+        """Give a loss for each row of a padded torch batch, against what `Task.targets` gave."""
+
+    def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
+        """Give the logits that would meet rows of targets, for a linear probe to regress on."""
+        return targets
+
+    # OLD
     @classmethod
     def gives(cls, shape: Sequence[int]) -> bool:
         """Whether one row's logits can have this shape."""
@@ -262,54 +321,12 @@ class Head(ABC):
         )
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self.labels
+    def shift_invariant(self) -> bool:
+        return self.function == "softmax"
 
-    @property
-    def signed_columns(self) -> tuple[str, ...]:
-        """Those of the kind's `score_rows`."""
-        return self.columns
-
-    @property
-    def scale(self) -> str:
-        """The name of the `Scale` that those are on."""
-        return self.function
-
-    def shape(self, tokens: int) -> tuple[int, ...]:
-        """Of one row's logits."""
-        return (tokens, len(self.columns)) if self.kind.per_token else (len(self.columns),)
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """What a network with this head has in its config.json."""
-        ids = {label: index for index, label in enumerate(self.columns)}
-        named = {"id2label": dict(enumerate(self.columns)), "label2id": ids}
-        return named | {"problem_type": None, "no_answer": self.no_answer}
-
-    @property
-    @abstractmethod
-    def model_type(self) -> dict[str, Any]:
-        """As text-embeddings-inference's `/info` has it."""
-
-    @classmethod
-    def logits(cls, output: Any) -> Any:
-        """From a torch network's output."""
-        import torch
-
-        parts = [output[name] for name in cls.outputs]
-        return torch.stack(parts, dim=-1) if len(parts) > 1 else parts[0]
-
-    @abstractmethod
-    def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
-        """One for each row of a padded torch batch, against what `Task.targets` gave."""
-
-    def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
-        """Rows of logits that meet rows of targets, for a linear probe to regress on."""
-        return targets
-
-    def agreement(self, reference: Sequence[Any], answers: Sequence[Any]) -> list[float]:
-        return [self.kind.agreement(*pair) for pair in zip(reference, answers, strict=True)]
+    # END
 
 
 def safe_log(score: float) -> float:
+    """Take the logarithm of a score that may be 0."""
     return math.log(max(score, 1e-9))

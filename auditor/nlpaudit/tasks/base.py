@@ -1,12 +1,13 @@
-"""What every task provides. Nothing outside this package compares a task's name."""
+"""The interface of a task.
 
-import random
+A new task states the facts at the top of `Task`, and writes its abstract methods. A classifier of
+a new kind of text needs only the facts: see `classification/yes_no.py`.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
-
-import numpy as np
+from typing import Any, ClassVar, Generic
 
 from nlpaudit.data.examples import Example, Fields
 from nlpaudit.data.table import Table
@@ -14,16 +15,14 @@ from nlpaudit.settings import DataSettings
 from nlpaudit.tasks.answer_kind import A, AnswerKind, Capability, Head
 from nlpaudit.tasks.answer_kind import Floats as Floats
 from nlpaudit.tasks.encoding import Tokenizer, Window
-from nlpaudit.tasks.labels import Truths
+from nlpaudit.tasks.queries import QueryMaker
+from nlpaudit.tasks.scoring import Comparison, Grading
 from nlpaudit.types import Query
 
-if TYPE_CHECKING:
-    from nlpaudit_attacks.extraction.corpus import Corpus
-    from nlpaudit_attacks.extraction.generators import Recipe
-
-CONSTANT_SHARE = 0.98
 ANSWERS_VERSION = 2
 """Raise it when any model's answers change, so that a workspace does not reuse the old ones."""
+NO_ANSWER = "no answer"
+"""The outcome of an answer in which the model declines to answer."""
 
 
 @dataclass(frozen=True)
@@ -43,51 +42,101 @@ class PaperSetup:
     learning_rate: float
 
 
-@dataclass(frozen=True)
-class Signs:
-    """What can tell a model's task when --task is not given."""
-
-    head: Head
-    model_name: str
-    table: Table | None
-    cross_encoder: bool
-
-
 class Task(ABC, Generic[A]):
+    """What a model is for: how a query becomes tokens, and how logits become an answer."""
+
+    # Every task states these.
+
     name: ClassVar[str]
     head_type: ClassVar[type[Head]]
-    """Its usual head. It takes any other that gives the same kind of answer."""
+    """The task's usual head."""
     fields: ClassVar[Fields]
-    paper: ClassVar[PaperSetup]
+    """The names that a file may give to a query's texts and to its label."""
     samples: ClassVar[tuple[Query, ...]]
-    """A few ordinary queries, for the preflight."""
-    recipe_options: ClassVar[tuple[str, ...]]
-    """The fields of `Recipe` that change this task's queries."""
+    """A few ordinary queries, to try a model on."""
+    paper: ClassVar[PaperSetup]
+    queries: ClassVar[QueryMaker]
+    comparison: Comparison[A]
+    grading: Grading[A]
+
+    # Every task writes these.
+
+    @abstractmethod
+    def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> A:
+        """Make the answer from the logits of each of the query's windows."""
+
+    @abstractmethod
+    def parse_reply(self, query: Query, reply: Any) -> A:
+        """Make the answer from a predict function's reply, or raise ValueError."""
+
+    @abstractmethod
+    def disclose(self, answer: A, disclosure: Disclosure) -> A:
+        """Reduce an answer to what a thief learns from an API that discloses so much."""
+
+    @abstractmethod
+    def targets(self, query: Query, windows: Sequence[Window], answer: A) -> list[Floats | None]:
+        """Give what a student should learn for each window, or None to leave the window out."""
+
+    @abstractmethod
+    def outcome(self, answer: A) -> str:
+        """Name the one group that an answer is counted in, when answers are tallied or balanced."""
+
+    @abstractmethod
+    def describe(self, answer: A) -> str:
+        """Put an answer in a few words. A predict function's fingerprint is made from these."""
+
+    # A task overrides these where the default does not fit.
+
     long_queries: ClassVar[bool] = False
     """Whether a query holds a passage, which makes it several times dearer to run."""
-    metric: ClassVar[str] = "accuracy"
-    what_changes: ClassVar[str] = "labels"
-    agreement_is: ClassVar[str] = "agreement"
-    rows_stand_alone: ClassVar[bool] = True
-    """False if a row is judged only against others, as a vector is against its neighbours."""
     truncates: ClassVar[bool] = True
-    """False if `encode` reads a long text in several windows."""
-    head: Head
-    refusal: str | None = None
-    """The outcome that declines to answer, if the model has one."""
+    """Whether `encode` cuts a long text short, as opposed to reading it in several windows."""
 
-    @classmethod
-    @abstractmethod
-    def of(cls, head: Any) -> "Task[A]": ...
+    def __init__(self, head: Head) -> None:
+        self.head = head
 
     @classmethod
     def takes(cls, head: Head) -> bool:
+        """Say whether a model with this head can do the task."""
         return head.kind is cls.head_type.kind
 
+    @property
+    def identity(self) -> list[Any]:
+        """All that decides an answer, apart from the weights. Cache keys are made from it."""
+        refusal = NO_ANSWER if self.head.no_answer else None
+        return [ANSWERS_VERSION, self.name, self.head.name, self.labels, refusal]
+
+    def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
+        return [tokenizer.truncated(query)]
+
+    def confidence(self, answer: A) -> float:
+        """Give a number that is higher where the model is surer. Only the order matters."""
+        return answer.score
+
+    def public_start(self) -> str | None:
+        """Name a public model for the same task, which a thief would begin with."""
+        return None
+
+    # Only a task in which one row of a file makes several queries overrides these.
+
     @classmethod
-    def claims(cls, signs: Signs) -> bool:
-        """Whether a model that it `takes` is for this task, rather than for another that does."""
-        return False
+    def file_fields(cls) -> Fields:
+        """Give the fields that a row of a file holds, before `from_rows` makes queries of it."""
+        return cls.fields
+
+    def from_rows(
+        self, examples: Sequence[Example], table: Table, data: DataSettings
+    ) -> list[list[Example]]:
+        """Give the queries that each row of the table makes."""
+        return [[example] for example in examples]
+
+    def row_answer(
+        self, queries: Sequence[Query], answers: Sequence[A], logits: Sequence[Any]
+    ) -> A:
+        """Join the answers to one row's queries into one."""
+        return answers[0]
+
+    # These are short ways to ask the head.
 
     @property
     def kind(self) -> AnswerKind[A]:
@@ -98,141 +147,84 @@ class Task(ABC, Generic[A]):
         return self.head.labels
 
     def can(self, capability: Capability) -> bool:
+        if capability is Capability.SIGNATURE:  # OLD
+            return self.kind.signing is not None  # OLD
         return capability in self.head.capabilities
 
+    # OLD
     @property
-    def identity(self) -> list[Any]:
-        """All that, beside the weights, decides an answer."""
-        return [ANSWERS_VERSION, self.name, self.head.name, self.labels, self.refusal]
+    def metric(self) -> str:
+        return self.grading.metric
+
+    @property
+    def what_changes(self) -> str:
+        return self.comparison.what_changes
+
+    @property
+    def agreement_is(self) -> str:
+        return self.comparison.name
 
     @property
     def row_fields(self) -> Fields:
-        """What a row of a file holds, where `from_rows` makes something else of it."""
-        return self.fields
+        return self.file_fields()
 
-    def from_rows(
-        self, examples: Sequence[Example], table: Table, data: DataSettings
-    ) -> list[list[Example]]:
-        """For each row of the table, the queries that it makes."""
-        return [[example] for example in examples]
+    @property
+    def refusal(self) -> str | None:
+        return NO_ANSWER if self.head.no_answer else None
 
-    def row_answer(
-        self, queries: Sequence[Query], answers: Sequence[A], logits: Sequence[Any]
-    ) -> A:
-        """From all those of one row."""
-        return answers[0]
+    def unit_agreement(self, *given: Any) -> list[float]:
+        return self.comparison.agreement(*given)
 
-    def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
-        return [tokenizer.truncated(query)]
+    def baseline(self, *given: Any) -> list[float]:
+        return self.comparison.baseline(*given)
 
-    @abstractmethod
-    def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> A: ...
+    def changed(self, *given: Any) -> list[float]:
+        return self.comparison.changed(*given)
 
-    @abstractmethod
-    def parse_reply(self, query: Query, reply: Any) -> A:
-        """A predict function's reply as an answer. Raises ValueError for one that does not fit."""
+    def is_constant(self, *given: Any) -> bool:
+        return self.comparison.is_constant(*given)
 
-    @abstractmethod
-    def synthesise(
-        self, corpus: "Corpus", recipe: "Recipe", rng: random.Random
-    ) -> Iterator[Query]: ...
+    def to_score_on(self, *given: Any) -> list[Example] | None:
+        return self.comparison.sample(*given)
 
-    @abstractmethod
-    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
-        """Endless new queries made from a few real ones."""
+    def exact_agreement(self, *given: Any) -> list[float] | None:
+        return self.comparison.exact(*given)
 
-    @abstractmethod
-    def out_of_domain_queries(
-        self,
-        real: Sequence[Query],
-        sentences: Sequence[str],
-        paragraphs: Sequence[str],
-        rng: random.Random,
-    ) -> Iterator[Query]:
-        """Endless fluent queries about other text: an honest customer from another domain."""
+    def truths(self, *given: Any) -> Any:
+        return self.grading.truths(*given)
 
-    @abstractmethod
-    def disclose(self, answer: A, disclosure: Disclosure) -> A: ...
+    def accuracy(self, *given: Any) -> list[float]:
+        return self.grading.accuracy(*given)
 
-    @abstractmethod
-    def targets(self, query: Query, windows: Sequence[Window], answer: A) -> list[Floats | None]:
-        """What a student should learn for each window, or None to leave the window out."""
+    def correctness(self, *given: Any) -> float:
+        return self.grading.correctness(*given)
 
-    @abstractmethod
-    def outcome(self, answer: A) -> str:
-        """The class that an answer falls in, for balance and for the majority baseline."""
+    def out_of_domain_queries(self, *given: Any) -> Iterator[Query]:
+        return self.queries.out_of_domain(*given)
 
-    def confidence(self, answer: A) -> float:
-        """Higher where the model is surer. Only the order matters."""
-        return answer.score
+    @property
+    def recipe_options(self) -> tuple[str, ...]:
+        return self.queries.recipe_options
 
-    def agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
-        """A number for each query. Their mean is from 0 to 1."""
-        return self.head.agreement(reference, answers)
+    def agreement(self, *given: Any) -> list[float]:
+        return self.comparison.per_query(*given)
 
-    @abstractmethod
-    def baseline(self, reference: Sequence[A]) -> list[float]:
-        """The agreement of the best answer that ignores the query."""
+    def synthesise(self, *given: Any) -> Iterator[Query]:
+        return self.queries.synthesise(*given)
 
-    @abstractmethod
-    def truths(
-        self, examples: Sequence[Example], answers: Sequence[A], label_map: Mapping[str, str]
-    ) -> Truths:
-        """Reads the label cells. The model's answers serve only to notice a wrong reading."""
-
-    @abstractmethod
-    def correctness(self, answer: A, truth: Any) -> float: ...
-
-    def accuracy(self, answers: Sequence[A], truths: Sequence[Any]) -> list[float]:
-        """A number for each row, or list of rows. Their mean is the task's `metric`."""
-        return [self.correctness(*pair) for pair in zip(answers, truths, strict=True)]
-
-    def measures(self, reference: Sequence[A], answers: Sequence[A]) -> dict[str, list[float]]:
-        """Other views of agreement, by name, from 0 to 1 for each independent unit."""
-        return {}
-
-    def changed(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
-        """What a customer who gets `answers` loses. The mean is a share of `what_changes`."""
-        return [float(fit < 1) for fit in self.agreement(reference, answers)]
-
-    def classes(self, answer: A) -> Collection[str] | None:
-        """Those of its labels that an answer falls in, if it has fixed ones."""
-        return None
-
-    def public_start(self) -> str | None:
-        """A public model for the same task, which a thief would begin with."""
-        return None
+    def vary(self, *given: Any) -> Iterator[Query]:
+        return self.queries.vary(*given)
 
     def by_unit(self, reference: Sequence[A], values: Sequence[float]) -> list[float]:
-        """From a value for each query to one for each independent unit, for an honest interval."""
         return list(values)
 
-    def unit_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
-        return self.by_unit(reference, self.agreement(reference, answers))
-
-    def to_score_on(self, examples: Sequence[Example], limit: int | None) -> list[Example] | None:
-        """The rows to judge copies on, if not just a sample of these."""
-        return None
-
-    def exact_agreement(self, reference: Sequence[A], answers: Sequence[A]) -> list[float] | None:
-        """All-or-nothing agreement, for a task whose `agreement` gives partial credit."""
-        return None
-
     def exact_correctness(self, answer: A, truth: Any) -> float | None:
-        return None
+        exact = self.grading.scores([answer], [truth]).accuracy_exact
+        return exact.value if exact else None
 
     def group(self, truth: Any) -> str | None:
-        """The part of the data that a row is also reported under."""
-        return None
+        if not self.can(Capability.NO_ANSWER):
+            return None
+        return "answerable" if truth else "unanswerable"
 
-    def kappa(self, reference: Sequence[A], answers: Sequence[A]) -> float | None:
-        """Agreement beyond chance, where answers fall in a fixed set of classes."""
-        return None
-
-    def is_constant(self, answers: Sequence[A]) -> bool:
-        """Whether nearly every query got the same answer."""
-        return float(np.mean(self.baseline(answers))) >= CONSTANT_SHARE
-
-    @abstractmethod
-    def describe(self, answer: A) -> str:
-        """An answer in a few words, for a person."""
+    # END

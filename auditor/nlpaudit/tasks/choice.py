@@ -11,16 +11,18 @@ from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Head
-from nlpaudit.tasks.base import Signs, Task
+from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.classification.heads import Regression
 from nlpaudit.tasks.classification.pair import Pair
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.classification.task import Classification
 from nlpaudit.tasks.classification.yes_no import YesNo
 from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.tasks.reranking.task import Rerank
-from nlpaudit.tasks.spans.task import SpanQa, gold_answers
+from nlpaudit.tasks.spans.scoring import gold_answers
+from nlpaudit.tasks.spans.task import SpanQa
 from nlpaudit.tasks.tagging.task import Tagging
-from nlpaudit.tasks.zero_shot import ZeroShot
+from nlpaudit.tasks.zero_shot import CANDIDATE_COLUMNS, ZeroShot
 
 _TASKS: tuple[type[Task[Any]], ...] = (
     Sentence,
@@ -45,8 +47,10 @@ def choose_task(
     progress: Progress,
     cross_encoder: bool = False,
 ) -> Task[Any]:
-    *others, last = fitting = [task.name for task in _TASKS if task.takes(head)]
+    """Give the task that --task names, or else the likeliest of those that the head can do."""
+    fitting = [task.name for task in _TASKS if task.takes(head)]
     if settings.task and settings.task not in fitting:
+        *others, last = fitting
         fix = f"{', '.join(others)} or {last}" if others else last
         raise InputError(
             f"{settings.name} is {head.description}, so it cannot do --task {settings.task}. "
@@ -56,10 +60,10 @@ def choose_task(
         head = replace(head, no_answer=_may_refuse(head, settings, table, progress))
     elif settings.no_answer:
         raise InputError("--no-answer is for question-answering models. Leave it out.")
-    name = settings.task or _likeliest(fitting, Signs(head, settings.name, table, cross_encoder))
+    name = settings.task or _likeliest(fitting, head, table, cross_encoder)
     if not settings.task and name != fitting[0]:
         progress.notice(f"Taking the task to be {name}. Change that with --task.")
-    return TASK_TYPES[name].of(head)
+    return TASK_TYPES[name](head)
 
 
 def tasks_for(kind: AnswerKind[Any]) -> list[str]:
@@ -81,13 +85,19 @@ def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
     return Pair if None not in (first, second) else Sentence
 
 
-def _likeliest(fitting: Sequence[str], signs: Signs) -> str:
-    if claimed := [name for name in fitting if TASK_TYPES[name].claims(signs)]:
-        return claimed[0]
+def _likeliest(fitting: Sequence[str], head: Head, table: Table | None, cross_encoder: bool) -> str:
+    # A regression head keeps its task, under which its score is the raw one.
+    if Rerank.name in fitting and cross_encoder and not isinstance(head, Regression):
+        return Rerank.name
+    lists_candidates = table is not None and table.find(CANDIDATE_COLUMNS) is not None
+    if ZeroShot.name in fitting and lists_candidates:
+        return ZeroShot.name
     if Sentence.name not in fitting:
         return fitting[0]
-    task = _classifier_type(signs.head.labels, signs.table)
-    return Pair.name if signs.cross_encoder and task is Sentence else task.name
+    task = _classifier_type(head.labels, table)
+    if cross_encoder and task is Sentence:
+        return Pair.name
+    return task.name
 
 
 def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classification]:

@@ -1,16 +1,18 @@
 """A file for each kind of answer. Nothing outside `tasks/` tests an answer's or a head's class."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from nlpaudit.tasks.answer_kind import AnswerKind, Head
+from nlpaudit.tasks.answer_kind import AnswerKind, Head, Preference, Rows
 from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.classification.heads import MultiLabel, Regression, SingleLabel
 from nlpaudit.tasks.embedding.answer import EmbeddingHead
 from nlpaudit.tasks.reranking.answer import RerankHead
 from nlpaudit.tasks.spans.answer import SPAN, SpanHead
 from nlpaudit.tasks.tagging.answer import TagHead
-from nlpaudit.types import Answer
+from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.evidence.records import Record
+from nlpaudit_watermark.marks.rules import Rules
 
 _HEADS: tuple[type[Head], ...] = (
     RerankHead,
@@ -30,6 +32,23 @@ KIND_NAMED = {kind.name: kind for kind in KINDS}
 
 def kind_of(answer: Answer) -> AnswerKind[Any]:
     return next(kind for kind in KINDS if isinstance(answer, kind.answer_type))
+
+
+def score_rows(answer: Answer, columns: Sequence[str]) -> Rows | None:
+    """Give the scores that a signature over `columns` moves, or None if the answer lacks them."""
+    signing = kind_of(answer).signing
+    if signing is None:
+        return None
+    return signing.score_rows(answer, columns)
+
+
+def decoy(query: Query, answer: Answer, preference: Preference, rules: Rules) -> Answer:
+    """Give a random answer in place of this one, or this one if its kind takes no decoys."""
+    marking = kind_of(answer).marking
+    if marking is None:
+        return answer
+    chosen: Answer = marking.decoy(query, answer, preference, rules)
+    return chosen
 
 
 def kind_of_record(record: Record | None) -> AnswerKind[Any]:

@@ -1,10 +1,12 @@
-"""How tasks make queries, by what a query holds: one text, two, or a question and a passage.
+"""Makes up queries for a task, by what one holds: a text, two texts, or a question and a passage.
 
-The attack package is imported only inside these methods, as a server has no use for it.
+The attack package is imported only inside the methods, as a server has no use for it.
 """
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from nlpaudit.types import Query
@@ -14,8 +16,35 @@ if TYPE_CHECKING:
     from nlpaudit_attacks.extraction.generators import Recipe
 
 
-class SentenceQueries:
-    recipe_options: ClassVar[tuple[str, ...]] = ("sampling", "rare")
+class QueryMaker(ABC):
+    """Makes endless streams of queries, as a thief or an honest customer would send them."""
+
+    recipe_options: ClassVar[tuple[str, ...]]
+    """The fields of `Recipe` that change what `synthesise` makes."""
+
+    @abstractmethod
+    def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
+        """Make the queries of a thief who has only a public corpus."""
+
+    @abstractmethod
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        """Make new queries from a few real ones."""
+
+    @abstractmethod
+    def out_of_domain(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        """Make fluent queries about other text, as an honest customer from another domain does."""
+
+
+class SentenceQueries(QueryMaker):
+    """Makes queries of one text."""
+
+    recipe_options = ("sampling", "rare")
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
         from nlpaudit_attacks.extraction import generators
@@ -27,7 +56,7 @@ class SentenceQueries:
 
         return map(Query, generators.splices([query.text for query in queries], rng))
 
-    def out_of_domain_queries(
+    def out_of_domain(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],
@@ -39,8 +68,10 @@ class SentenceQueries:
         return map(Query, generators.deal(sentences, rng))
 
 
-class PairQueries:
-    recipe_options: ClassVar[tuple[str, ...]] = ("sampling", "rare", "hypothesis", "replace")
+class PairQueries(QueryMaker):
+    """Makes queries of a premise and a hypothesis."""
+
+    recipe_options = ("sampling", "rare", "hypothesis", "replace")
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
         from nlpaudit_attacks.extraction import generators
@@ -50,37 +81,38 @@ class PairQueries:
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
         from nlpaudit_attacks.extraction import corpus, generators
 
-        own = corpus.summarise(text for query in queries for text in query.texts)
-        return self.synthesise(own, generators.Recipe("wiki", rare="keep"), rng)
+        real_texts = corpus.summarise(text for query in queries for text in query.texts)
+        return self.synthesise(real_texts, generators.Recipe("wiki", rare="keep"), rng)
 
-    def out_of_domain_queries(
+    def out_of_domain(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
+        """Mix three kinds of hypothesis about evenly: a restatement, another text, a real one."""
         from nlpaudit_attacks.extraction import generators
 
-        others = generators.deal(sentences, rng)
+        other_sentences = generators.deal(sentences, rng)
         for premise in generators.deal(sentences, rng):
-            # Real second texts often restate the first, so that must not read as nonsense.
-            words, kind = premise.split(), rng.random()
-            part = " ".join(words[: max(3, len(words) * 2 // 3)]).rstrip(",;:.") + "."
-            other = next(others) if kind < 0.6 else rng.choice(real).texts[-1]
-            yield Query(premise, part if kind < 0.3 else other)
+            draw = rng.random()
+            hypothesis = next(other_sentences) if draw < 0.6 else rng.choice(real).texts[-1]
+            if draw < 0.3:
+                # Real second texts often restate the first, so that must not read as nonsense.
+                words = premise.split()
+                opening = words[: max(3, len(words) * 2 // 3)]
+                hypothesis = " ".join(opening).rstrip(",;:.") + "."
+            yield Query(premise, hypothesis)
 
 
-class PassageQueries:
-    recipe_options: ClassVar[tuple[str, ...]] = ("sampling", "starters")
-    long_queries: ClassVar[bool] = True
-    asks_yes_or_no: ClassVar[bool] = False
+@dataclass(frozen=True)
+class PassageQueries(QueryMaker):
+    """Makes queries of a question and a passage."""
 
-    def _question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
-        from nlpaudit_attacks.extraction import generators
+    recipe_options = ("sampling", "starters")
 
-        ask = generators.yes_no_question if self.asks_yes_or_no else generators.span_question
-        return ask(passage, recipe, rng)
+    asks_yes_or_no: bool = False
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
         from nlpaudit_attacks.extraction import generators
@@ -95,15 +127,60 @@ class PassageQueries:
             passage = rng.choice(queries).texts[-1]
             yield Query(self._question(passage, generators.Recipe("wiki"), rng), passage)
 
-    def out_of_domain_queries(
+    def out_of_domain(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        from nlpaudit_attacks.extraction import corpus, generators
+        from nlpaudit_attacks.extraction import generators
 
         for passage in generators.deal(paragraphs, rng):
-            words = [word for word in passage.split() if corpus.UNKNOWN not in word]
-            yield Query(rng.choice(real).text, " ".join(words))
+            yield Query(rng.choice(real).text, _without_unknown_words(passage))
+
+    def _question(self, passage: str, recipe: "Recipe", rng: random.Random) -> str:
+        from nlpaudit_attacks.extraction import generators
+
+        if self.asks_yes_or_no:
+            return generators.yes_no_question(passage, recipe, rng)
+        return generators.span_question(passage, recipe, rng)
+
+
+class SearchQueries(QueryMaker):
+    """Makes queries of a search and a document, with several documents for each search."""
+
+    recipe_options = ("sampling", "starters")
+
+    def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
+        from nlpaudit_attacks.extraction import generators, searches
+
+        documents = searches.passages(generators.paragraphs(corpus, recipe, rng), rng)
+        pairs = searches.searches(documents, rng, recipe.starters)
+        return (Query(*texts) for texts in pairs)
+
+    def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
+        from nlpaudit_attacks.extraction import generators, searches
+
+        real_documents = list(dict.fromkeys(query.texts[-1] for query in queries))
+        documents = generators.deal(real_documents, rng)
+        return (Query(*texts) for texts in searches.searches(documents, rng))
+
+    def out_of_domain(
+        self,
+        real: Sequence[Query],
+        sentences: Sequence[str],
+        paragraphs: Sequence[str],
+        rng: random.Random,
+    ) -> Iterator[Query]:
+        from nlpaudit_attacks.extraction import generators, searches
+
+        for passage in searches.passages(generators.deal(paragraphs, rng), rng):
+            yield Query(rng.choice(real).text, _without_unknown_words(passage))
+
+
+def _without_unknown_words(passage: str) -> str:
+    """Drop the placeholders that a corpus has for rare words, which no customer would send."""
+    from nlpaudit_attacks.extraction.corpus import UNKNOWN
+
+    return " ".join(word for word in passage.split() if UNKNOWN not in word)

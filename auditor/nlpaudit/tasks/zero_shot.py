@@ -5,7 +5,7 @@ no choice of candidates gets round the watermark.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +15,16 @@ from nlpaudit.data.examples import Example, Fields
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings
-from nlpaudit.tasks import labels as label_cells
 from nlpaudit.tasks.answer_kind import Head, Served, safe_log
-from nlpaudit.tasks.base import Floats, Signs
+from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.classification.answer import guarded_logits, softmax
-from nlpaudit.tasks.classification.heads import SingleLabel
+from nlpaudit.tasks.classification.heads import ClassifierHead, SingleLabel
 from nlpaudit.tasks.classification.pair import Pair
+from nlpaudit.tasks.classification.scoring import LabelComparison, LabelGrading
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.encoding import Window
-from nlpaudit.tasks.labels import Truths
+from nlpaudit.tasks.labels import Truths, normalise
+from nlpaudit.tasks.queries import QueryMaker, SentenceQueries
 from nlpaudit.tasks.reranking.answer import group_of, lists
 from nlpaudit.tasks.reranking.rankings import same_first
 from nlpaudit.types import Label, Query
@@ -36,21 +37,27 @@ if TYPE_CHECKING:
     from nlpaudit_attacks.extraction.generators import Recipe
 
 TEMPLATE = "This example is {}."
+"""The default of transformers' pipeline."""
 MOST_CANDIDATES = 200
-_COLUMNS = ("candidate_labels", "candidates")
-_MADE_UP = 4
-"""Candidates for each text that a thief sends."""
+CANDIDATE_COLUMNS = ("candidate_labels", "candidates")
+_CANDIDATES_A_TEXT = 4
+"""A thief sends so many candidates with each text. More would leave its budget fewer texts."""
+_COMMON_WORDS = 3000
 
 
 def entailment(labels: Sequence[str]) -> int | None:
-    """The place of that label, found as transformers' pipeline finds it."""
-    return next((n for n, name in enumerate(labels) if name.lower().startswith("entail")), None)
+    """Find the place of the entailment label, as transformers' pipeline does."""
+    for place, label in enumerate(labels):
+        if label.lower().startswith("entail"):
+            return place
+    return None
 
 
 def candidate_scores(logits: Floats, entails: int, multi_label: bool) -> list[float]:
-    """As the pipeline, from a row of logits for each candidate."""
+    """Score the candidates from a row of logits for each, as transformers' pipeline does."""
     if multi_label or len(logits) == 1:
-        return [float(softmax(row[[-1 if entails == 0 else 0, entails]])[1]) for row in logits]
+        contradicts = -1 if entails == 0 else 0
+        return [float(softmax(row[[contradicts, entails]])[1]) for row in logits]
     scores: list[float] = softmax(logits[:, entails]).tolist()
     return scores
 
@@ -72,94 +79,30 @@ def served_candidate_scores(
     return scores
 
 
-class ZeroShot(Pair):
-    name, rows_stand_alone = "zero-shot", False
-    recipe_options = Sentence.recipe_options
-    samples = tuple(
-        Query(Sentence.samples[1].text, TEMPLATE.format(name)) for name in ("delivery", "sport")
-    )
-    _names: dict[str, str]
+class CandidateQueries(QueryMaker):
+    """Makes queries of a text and a candidate's hypothesis, with several candidates a text."""
 
-    @classmethod
-    def takes(cls, head: Head) -> bool:
-        return isinstance(head, SingleLabel) and entailment(head.labels) is not None
-
-    @classmethod
-    def claims(cls, signs: Signs) -> bool:
-        return signs.table is not None and signs.table.find(_COLUMNS) is not None
-
-    @property
-    def row_fields(self) -> Fields:
-        return Sentence.fields
-
-    def from_rows(
-        self, examples: Sequence[Example], table: Table, data: DataSettings
-    ) -> list[list[Example]]:
-        template, column = data.hypothesis_template or TEMPLATE, table.find(_COLUMNS)
-        if template.count("{}") != 1:
-            raise InputError("--hypothesis-template needs one {} for the label.")
-        seen = sorted({str(e.label).strip() for e in examples if label_cells.normalise(e.label)})
-        usual = data.candidate_labels or [name for name in seen if not name.isdecimal()]
-        self._names, made = {}, []
-        for example, row in zip(examples, table.rows, strict=True):
-            cell = None if column is None or data.candidate_labels else row.cells[column]
-            listed = cell.strip("[]").split(",") if isinstance(cell, str) else cell or usual
-            names = list(dict.fromkeys(filter(None, (str(n).strip(" '\"") for n in listed))))
-            if example.query is None:
-                made.append([example])
-                continue
-            if not 0 < len(names) <= MOST_CANDIDATES:
-                raise InputError(
-                    f"Zero-shot needs 1 to {MOST_CANDIDATES} candidate labels, and {example.place} "
-                    f"has {len(names)}. Give --candidate-labels A,B,C, or a column of that name."
-                )
-            hypotheses = {template.replace("{}", name): name for name in names}
-            self._names |= hypotheses
-            truth = label_cells.normalise(example.label)
-            truth = label_cells.normalise(data.label_map.get(truth, truth))
-            right = [label_cells.normalise(name) == truth for name in names]
-            made.append(
-                [
-                    Example(
-                        Query(example.query.text, text), own if any(right) else None, example.place
-                    )
-                    for text, own in zip(hypotheses, right, strict=True)
-                ]
-            )
-        return made
-
-    def row_answer(
-        self, queries: Sequence[Query], answers: Sequence[Label], logits: Sequence[Any]
-    ) -> Label:
-        """A predict function has no logits, so the logarithms of its scores stand in."""
-        rows = [own[0] if own else _log_scores(a) for a, own in zip(answers, logits, strict=True)]
-        scores = candidate_scores(np.array(rows), entailment(self.labels) or 0, False)
-        named = dict(zip((self._names[q.pair or ""] for q in queries), scores, strict=True))
-        return Label(max(named, key=named.__getitem__), named)
-
-    def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> Label:
-        return replace(super().decode(query, windows, logits), group=group_of(query))
-
-    def parse_reply(self, query: Query, reply: Any) -> Label:
-        return replace(super().parse_reply(query, reply), group=group_of(query))
+    recipe_options = SentenceQueries.recipe_options
 
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
-        """A candidate is a long word of the text itself, or a common word."""
+        """Take a text's longest word as one candidate, and common words as the others."""
         from nlpaudit_attacks.extraction import generators
 
-        common = [word for word in corpus.top_words[:3000] if word.isalpha()] or corpus.top_words
+        common = [word for word in corpus.top_words[:_COMMON_WORDS] if word.isalpha()]
         for text in generators.sentences(corpus, recipe, rng):
-            own = max(text.split(), key=len).strip(".,;:")
-            for name in (own, *rng.choices(common, k=_MADE_UP - 1)):
+            longest = max(text.split(), key=len).strip(".,;:")
+            others = rng.choices(common or corpus.top_words, k=_CANDIDATES_A_TEXT - 1)
+            for name in (longest, *others):
                 yield Query(text, TEMPLATE.format(name.lower()))
 
     def vary(self, queries: Sequence[Query], rng: random.Random) -> Iterator[Query]:
         from nlpaudit_attacks.extraction import generators
 
         for text in generators.splices([query.text for query in queries], rng):
-            yield from (Query(text, other.pair) for other in rng.choices(queries, k=_MADE_UP))
+            for other in rng.choices(queries, k=_CANDIDATES_A_TEXT):
+                yield Query(text, other.pair)
 
-    def out_of_domain_queries(
+    def out_of_domain(
         self,
         real: Sequence[Query],
         sentences: Sequence[str],
@@ -170,74 +113,190 @@ class ZeroShot(Pair):
 
         return (Query(text, rng.choice(real).pair) for text in generators.deal(sentences, rng))
 
-    def to_score_on(self, examples: Sequence[Example], limit: int | None) -> list[Example]:
-        """Whole texts, with all their candidates."""
+
+class CandidateComparison(LabelComparison):
+    """Two models agree on a text when they pick the same best candidate."""
+
+    rows_stand_alone = False
+
+    def per_query(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+        """Give each pair its text's agreement. A pair with no rival has only its label."""
+        agreements = super().per_query(reference, answers)
+        true = _support(self._head, reference)
+        given = _support(self._head, answers)
+        for rows in _rows_by_text(reference):
+            for row in rows:
+                agreements[row] = same_first(true[rows], given[rows])
+        return agreements
+
+    def agreement(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+        """Count each text once. Lone pairs count only if no text has several candidates."""
+        agreements = self.per_query(reference, answers)
+        return [agreements[rows[0]] for rows in _rows_by_text(reference)] or agreements
+
+    def baseline(self, reference: Sequence[Label]) -> list[float]:
+        """Score always picking the candidate in the place that wins most often."""
+        support = _support(self._head, reference)
+        winners = [int(support[rows].argmax()) for rows in _rows_by_text(reference)]
+        if not winners:
+            return super().baseline(reference)
+        commonest = max(set(winners), key=winners.count)
+        return [float(place == commonest) for place in winners]
+
+    def changed(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
+        """Count changed pairs. The server keeps the best candidate unless a pair has changed."""
+        return [1 - same for same in super().per_query(reference, answers)]
+
+    def is_constant(self, answers: Sequence[Label]) -> bool:
+        return float(np.ptp(_support(self._head, answers))) < 1e-5
+
+    def sample(self, examples: Sequence[Example], limit: int | None) -> list[Example]:
+        """Pick whole texts, with all their candidates."""
         groups = lists([example.query.text if example.query else "" for example in examples])
-        rng, chosen = random.Random(0), list[Example]()
-        for rows in rng.sample(groups, len(groups)):
+        chosen: list[Example] = []
+        for rows in random.Random(0).sample(groups, len(groups)):
             if limit is None or len(chosen) < limit:
                 chosen += [examples[row] for row in rows]
         return chosen
 
-    def agreement(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-        """Whether a pair's text gets the same best candidate. A lone pair has only its label."""
-        found = super().agreement(reference, answers)
-        ours, theirs = self._support(reference), self._support(answers)
-        for rows in _texts(reference):
-            for row in rows:
-                found[row] = same_first(ours[rows], theirs[rows])
-        return found
-
-    def changed(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-        """Count changed pairs. The server keeps the best candidate unless a pair has changed."""
-        return [1 - same for same in super().agreement(reference, answers)]
-
-    def by_unit(self, reference: Sequence[Label], values: Sequence[float]) -> list[float]:
-        return [values[rows[0]] for rows in _texts(reference)] or list(values)
-
-    def baseline(self, reference: Sequence[Label]) -> list[float]:
-        """Always the candidate in the most usual place."""
-        groups, ours = _texts(reference), self._support(reference)
-        places = [int(ours[rows].argmax()) for rows in groups]
-        found, usual = [1.0] * len(reference), max(set(places), key=places.count, default=0)
-        for rows, place in zip(groups, places, strict=True):
-            for row in rows:
-                found[row] = float(place == usual)
-        return found if groups else super().baseline(reference)
-
-    def is_constant(self, answers: Sequence[Label]) -> bool:
-        return float(np.ptp(self._support(answers))) < 1e-5
-
     def kappa(self, reference: Sequence[Label], answers: Sequence[Label]) -> None:
         return None
 
-    def classes(self, answer: Label) -> None:
-        return None
+    def classes(self, answer: Label) -> Collection[str]:
+        return ()
+
+
+class CandidateGrading(LabelGrading):
+    """A pair's truth is its text's group, with whether its candidate is the right one."""
 
     def truths(
         self, examples: Sequence[Example], answers: Sequence[Label], label_map: Mapping[str, str]
     ) -> Truths:
-        """Each is the pair's text, with whether its candidate is the right one."""
-        pairs = zip(examples, answers, strict=True)
-        return Truths([None if e.label is None else (a.group, bool(e.label)) for e, a in pairs])
+        values = [
+            None if example.label is None else (answer.group, bool(example.label))
+            for example, answer in zip(examples, answers, strict=True)
+        ]
+        return Truths(values)
 
     def accuracy(self, answers: Sequence[Label], truths: Sequence[Any]) -> list[float]:
-        support, groups = self._support(answers), lists([group for group, _ in truths])
-        return [float(truths[rows[int(support[rows].argmax())]][1]) for rows in groups]
+        """Say for each text whether its best candidate is the right one."""
+        support = _support(self._head, answers)
+        is_right = [right for _, right in truths]
+        groups = lists([group for group, _ in truths])
+        best_rows = [rows[int(support[rows].argmax())] for rows in groups]
+        return [float(is_right[row]) for row in best_rows]
 
     def correctness(self, answer: Label, truth: Any) -> float:
-        return float((answer.label == self.labels[entailment(self.labels) or 0]) == truth[1])
+        """Score one pair, which should be an entailment just if its candidate is the right one."""
+        _, is_right = truth
+        labels = self._head.labels
+        entails = answer.label == labels[entailment(labels) or 0]
+        return float(entails == is_right)
 
-    def _support(self, answers: Sequence[Label]) -> Numbers:
-        logs = np.array([_log_scores(answer) for answer in answers])
-        support: Numbers = logs[:, entailment(self.labels) or 0] - logs.mean(axis=1)
-        return support
+
+class ZeroShot(Pair):
+    name = "zero-shot"
+    samples = (
+        Query(Sentence.samples[1].text, TEMPLATE.format("delivery")),
+        Query(Sentence.samples[1].text, TEMPLATE.format("sport")),
+    )
+    queries = CandidateQueries()
+
+    def __init__(self, head: ClassifierHead) -> None:
+        super().__init__(head)
+        self.comparison = CandidateComparison(head)
+        self.grading = CandidateGrading(head)
+        self._name_by_hypothesis: dict[str, str] = {}
+
+    @classmethod
+    def takes(cls, head: Head) -> bool:
+        return isinstance(head, SingleLabel) and entailment(head.labels) is not None
+
+    def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> Label:
+        return replace(super().decode(query, windows, logits), group=group_of(query))
+
+    def parse_reply(self, query: Query, reply: Any) -> Label:
+        return replace(super().parse_reply(query, reply), group=group_of(query))
+
+    @classmethod
+    def file_fields(cls) -> Fields:
+        return Sentence.fields
+
+    def from_rows(
+        self, examples: Sequence[Example], table: Table, data: DataSettings
+    ) -> list[list[Example]]:
+        template = data.hypothesis_template or TEMPLATE
+        if template.count("{}") != 1:
+            raise InputError("--hypothesis-template needs one {} for the label.")
+        column = None if data.candidate_labels else table.find(CANDIDATE_COLUMNS)
+        default_names = data.candidate_labels or _label_names(examples)
+        self._name_by_hypothesis = {}
+        made = []
+        for example, row in zip(examples, table.rows, strict=True):
+            if example.query is None:
+                made.append([example])
+                continue
+            cell = None if column is None else row.cells[column]
+            names = _candidate_names(cell, default_names, example.place)
+            name_by_hypothesis = {template.replace("{}", name): name for name in names}
+            self._name_by_hypothesis |= name_by_hypothesis
+
+            truth = normalise(example.label)
+            truth = normalise(data.label_map.get(truth, truth))
+            is_labelled = truth in map(normalise, names)
+            pairs = []
+            for hypothesis, name in name_by_hypothesis.items():
+                is_right = normalise(name) == truth if is_labelled else None
+                query = Query(example.query.text, hypothesis)
+                pairs.append(Example(query, is_right, example.place))
+            made.append(pairs)
+        return made
+
+    def row_answer(
+        self, queries: Sequence[Query], answers: Sequence[Label], logits: Sequence[Any]
+    ) -> Label:
+        # A predict function has no logits, so the logarithms of its scores stand in.
+        rows = [
+            windows[0] if windows else _log_scores(answer)
+            for answer, windows in zip(answers, logits, strict=True)
+        ]
+        scores = candidate_scores(np.array(rows), entailment(self.labels) or 0, multi_label=False)
+        names = [self._name_by_hypothesis[query.pair or ""] for query in queries]
+        by_name = dict(zip(names, scores, strict=True))
+        return Label(max(by_name, key=lambda name: by_name[name]), by_name)
+
+
+def _label_names(examples: Sequence[Example]) -> list[str]:
+    """List the file's labels that are words, to serve as candidates where none are given."""
+    labels = {str(example.label).strip() for example in examples if normalise(example.label)}
+    return [label for label in sorted(labels) if not label.isdecimal()]
+
+
+def _candidate_names(cell: Any, default_names: Sequence[str], place: str) -> list[str]:
+    """Read one row's distinct candidates from a list, or from text with commas."""
+    items = cell.strip("[]").split(",") if isinstance(cell, str) else cell or default_names
+    stripped = [str(item).strip(" '\"") for item in items]
+    names = list(dict.fromkeys(name for name in stripped if name))
+    if not 0 < len(names) <= MOST_CANDIDATES:
+        raise InputError(
+            f"Zero-shot needs 1 to {MOST_CANDIDATES} candidate labels, and {place} "
+            f"has {len(names)}. Give --candidate-labels A,B,C, or a column of that name."
+        )
+    return names
+
+
+def _support(head: Head, answers: Sequence[Label]) -> Numbers:
+    """Give each pair's entailment logit, less the mean logit, which scores cannot show."""
+    logs = np.array([_log_scores(answer) for answer in answers])
+    support: Numbers = logs[:, entailment(head.labels) or 0] - logs.mean(axis=1)
+    return support
 
 
 def _log_scores(answer: Label) -> list[float]:
     return [safe_log(score) for score in answer.scores.values()]
 
 
-def _texts(answers: Sequence[Label]) -> list[list[int]]:
+def _rows_by_text(answers: Sequence[Label]) -> list[list[int]]:
+    """List the rows of each text that has several candidates."""
     groups = lists([answer.group for answer in answers])
     return [rows for rows in groups if len(rows) > 1 and answers[rows[0]].group]

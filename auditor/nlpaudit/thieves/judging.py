@@ -23,8 +23,8 @@ def judge(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer
     """Judge a copy's `answers` against the model's own."""
     score = macro_f1(task, reference, answers) if has_rare_class(task, reference) else None
     if score is None:
-        agreement = Rate.of(task.unit_agreement(reference, answers))
-        baseline = statistics.fmean(task.by_unit(reference, task.baseline(reference)))
+        agreement = Rate.of(task.comparison.agreement(reference, answers))
+        baseline = statistics.fmean(task.comparison.baseline(reference))
         return Quality.of(AGREEMENT, agreement, baseline)
     [(commonest, _)] = Counter(map(task.outcome, reference)).most_common(1)
     constant = next(answer for answer in reference if task.outcome(answer) == commonest)
@@ -34,10 +34,7 @@ def judge(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer
 
 
 def has_rare_class(task: Task[Any], reference: Sequence[Answer]) -> bool:
-    # A task with a measure of its own, such as entity F1, is not flattered by a rare class.
-    if task.agreement_is != AGREEMENT:
-        return False
-    rows = Counter(name for answer in reference for name in task.classes(answer) or ())
+    rows = Counter(name for answer in reference for name in task.comparison.classes(answer))
     return any(count < RARE_SHARE * len(reference) for count in rows.values())
 
 
@@ -45,8 +42,8 @@ def macro_f1(
     task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]
 ) -> Rate | None:
     """Give the mean F1 over the classes that the model gives, with a bootstrap interval."""
-    true = [task.classes(answer) or () for answer in reference]
-    given = [task.classes(answer) or () for answer in answers]
+    true = [task.comparison.classes(answer) for answer in reference]
+    given = [task.comparison.classes(answer) for answer in answers]
     rows = Counter(name for names in true for name in names)
     groups = _groups(rows, len(reference))
     if not groups:
@@ -70,8 +67,8 @@ def agreement_by_class(
     """For each class, give the share of the model's rows in it that the copy puts there too."""
     hits: dict[str, list[bool]] = {}
     for true, given in zip(reference, answers, strict=True):
-        for name in task.classes(true) or ():
-            hits.setdefault(name, []).append(name in (task.classes(given) or ()))
+        for name in task.comparison.classes(true):
+            hits.setdefault(name, []).append(name in (task.comparison.classes(given)))
     names = dict.fromkeys([*task.labels, *hits])
     return {name: Rate.of(hits[name]) for name in names if name in hits}
 

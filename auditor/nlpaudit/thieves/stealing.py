@@ -11,7 +11,7 @@ from typing import Any
 from nlpaudit.errors import TooLittleDataError
 from nlpaudit.model.answers import Oracle
 from nlpaudit.tasks.answer_kind import Capability
-from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.base import NO_ANSWER, Task
 from nlpaudit.thieves.copies import text_needed
 from nlpaudit.thieves.queries.sources import Sources, source_named
 from nlpaudit.thieves.queries.steering import SteeredSource, Steering
@@ -122,7 +122,7 @@ def _with_fewer_refusals(thief: Thief, task: Task[Any], sent: Transcript) -> Tra
     """Drop the refusals, or thin them to SQuAD 2.0's third of the training set."""
     if thief.refused == "keep":
         return sent
-    refused = [row for row, (_, answer) in enumerate(sent) if task.outcome(answer) == task.refusal]
+    refused = [row for row, (_, answer) in enumerate(sent) if task.outcome(answer) == NO_ANSWER]
     allowed = 0
     if thief.refused == "thin":
         allowed = min(len(refused), (len(sent) - len(refused)) // 2)

@@ -1,7 +1,7 @@
 """What the watermark did to one query or request."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from nlpaudit.call import Call
 from nlpaudit.errors import InputError
@@ -108,14 +108,13 @@ def _true_and_signed(
     from nlpaudit.model.loader import load_model
 
     model = load_model(settings, None, progress).model
-    [answer] = model([query])
-    if not isinstance(answer, Label):
+    if not model.task.kind.fixed_classes:
         return None, None
+    answer = cast(Label, model([query])[0])
     signer = Setup.load(workspace, model.fingerprint).signer
     if signer is None:
         return dict(answer.scores), dict(answer.scores)
     if not signer.fits(model, model.fingerprint):
         raise InputError("The signature was made for another model or labels. Give that --model.")
     signed = signer.sign(Call([query], (), (), [answer], "", None))[0].answer
-    assert isinstance(signed, Label)
-    return dict(answer.scores), dict(signed.scores)
+    return dict(answer.scores), dict(cast(Label, signed).scores)

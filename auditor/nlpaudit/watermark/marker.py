@@ -10,13 +10,14 @@ from nlpaudit.events import EventCounter
 from nlpaudit.storage.database.base import storable
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.heads import kind_of
-from nlpaudit.types import Answer
+from nlpaudit.types import Answer, Query
 from nlpaudit.watermark.files import Policy, policy_keys, read_policy
 from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
 from nlpaudit.watermark.signature.files import read_semantic, read_signer
 from nlpaudit.watermark.signature.signer import Signed, Signer, make_signer
 from nlpaudit_watermark.keys import Key, selection_bound
 from nlpaudit_watermark.marks.marking import Selected
+from nlpaudit_watermark.marks.rules import Rules
 
 SHADOW = "shadow"
 WORD_VOTES_RETIRED = (
@@ -64,7 +65,8 @@ class Marker:
     def select(self, setup: Setup, call: Call) -> dict[int, Selected]:
         """Count the call's queries, and give those that a key selects, by their place."""
         first = call.answers[0]
-        if setup.policy.rate and not kind_of(first).can_mark(first):
+        marking = kind_of(first).marking
+        if setup.policy.rate and not (marking and marking.can_mark(first)):
             self.events.alert(
                 "unsupported",
                 "Label marks need every label's probability, summing to 1. These answers look "
@@ -111,8 +113,7 @@ class Marker:
             )
             for place, wrong in zip(selected, lies, strict=True):
                 query, answer = call.queries[place], call.answers[place]
-                tell = kind_of(answer).tell
-                if wrong is not None and (mark := tell(query, answer, wrong, policy.rules)):
+                if wrong is not None and (mark := _marked(query, answer, wrong, policy.rules)):
                     told[place] = mark
         if self.hide_delay and policy.is_marking:
             self.ledger.hide_delay(since, wrote=bool(selected))
@@ -128,18 +129,27 @@ class Marker:
         self.events.count("shift_millionths", round(1e6 * sum(each.shift for each in signed)))
 
 
+def _marked(query: Query, answer: Answer, wrong: str, rules: Rules) -> Answer | None:
+    """Change the answer to `wrong`, or give None if its kind or the rules do not allow that."""
+    marking = kind_of(answer).marking
+    return marking.changed_to(query, answer, wrong, rules) if marking else None
+
+
 def _describe(call: Call, place: int, keys: Sequence[Key], setup: Setup) -> Selected:
     query, answer, digest = call.queries[place], call.answers[place], call.digests[place]
     rules = setup.policy.rules
-    kind = kind_of(answer)
+    marking = kind_of(answer).marking
     current, _ = setup.keys[-1]
     key = current if keys[-1] is current else None
+    choice = None
+    if key and marking:
+        choice = marking.choose_wrong(query, answer, partial(key.preference, digest), rules)
     return Selected(
         digest=digest,
         keys=keys,
         key=key,
         texts=query.texts,
         tokens=len(call.token_ids[place]),
-        lie=kind.choose_lie(query, answer, partial(key.preference, digest), rules) if key else None,
-        can_tell=lambda wrong: kind.tell(query, answer, wrong, rules) is not None,
+        lie=choice,
+        can_tell=lambda wrong: _marked(query, answer, wrong, rules) is not None,
     )

@@ -22,6 +22,7 @@ from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import ProtectReport, Theft
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.thieves import staging
 from nlpaudit.thieves.copies import Approach, KnownCopy, keep_copies
@@ -29,7 +30,7 @@ from nlpaudit.thieves.judging import judge
 from nlpaudit.thieves.outcome import TRACED, USELESS, Quality, outcome_of
 from serving import in_thread
 
-TASK = Sentence(("fine", "toxic"))
+TASK = Sentence(SingleLabel(("fine", "toxic")))
 
 
 def labels(toxic):

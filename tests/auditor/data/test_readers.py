@@ -17,7 +17,7 @@ from nlpaudit.data.formats import read_table
 from nlpaudit.storage.files import secret
 from nlpaudit.tasks.choice import COLUMN_NAMES, TASK_TYPES
 from nlpaudit.tasks.labels import normalise
-from nlpaudit.tasks.spans.task import gold_answers
+from nlpaudit.tasks.spans.scoring import gold_answers
 
 ROWS = [
     ('a "fine" film, I thought; truly', "1"),

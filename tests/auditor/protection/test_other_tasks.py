@@ -140,7 +140,7 @@ def test_a_disguised_embedding_copy_is_traced_and_old_vectors_stay_usable(
     )
     agreement = nlpaudit.scan(model, data, kept).best.agreement.value
     task = load_model(nlpaudit.ModelSettings("copy"), None, nlpaudit.Progress()).model.task
-    again = task.agreement(*(nlpaudit.predict(own, data) for own in (model, "copy")))
+    again = task.comparison.per_query(*(nlpaudit.predict(own, data) for own in (model, "copy")))
     assert np.mean(again) == pytest.approx(agreement, abs=0.02)
     digest = audit("watermark", "commit").out.strip()
     audit("watermark", "rotate")

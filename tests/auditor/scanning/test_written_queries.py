@@ -17,6 +17,7 @@ from nlpaudit.protection.playing import UNGUARDED_COPY
 from nlpaudit.scanning import settings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.thieves import lineup, runner
 from nlpaudit.thieves.queries.writer import QueryWriter
@@ -103,7 +104,7 @@ def test_without_its_writer_the_thief_still_searches(
 
 @pytest.mark.parametrize(("has_rare_class", "method"), [(False, "probe"), (True, "distill")])
 def test_the_drills_best_thief_searches_if_a_class_is_rare(has_rare_class, method):
-    task = Sentence(("negative", "positive"))
+    task = Sentence(SingleLabel(("negative", "positive")))
     table = lineup.Lineup(task, has_rare_class=has_rare_class)
     assert table.best(unusable=[task.public_start()]).training.method == method
 
@@ -138,7 +139,7 @@ def test_protect_plays_written_queries_while_no_working_copy_escapes(
 def test_a_public_writer_keeps_to_the_labels(monkeypatch, name):
     """GPT-2 has no padding token, and these prompts differ in length."""
     monkeypatch.setattr("nlpaudit.thieves.queries.writer._PROMPTS_AT_ONCE", 12)
-    task = Sentence(("thanks", "exchange_rate"))
+    task = Sentence(SingleLabel(("thanks", "exchange_rate")))
     context = TrainingContext(task, torch.device("cpu"), Cache.of(Workspace.at(None)), Progress())
     text = " ".join(islice(QueryWriter(name, context).texts(task.labels, None, 0), 8)).lower()
     assert any(word in text for word in ("thank", "rate", "exchange"))

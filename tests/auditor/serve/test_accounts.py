@@ -17,6 +17,7 @@ import tiny
 from nlpaudit import Query
 from nlpaudit.model.load.student import Student
 from nlpaudit.model.run.engine import by_length
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Lesson
@@ -158,7 +159,7 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
         "honest": False,
     }
 
-    start, task = Student(str(student), nlpaudit.Progress()), Sentence(("bad", "good"))
+    start, task = Student(str(student), nlpaudit.Progress()), Sentence(SingleLabel(("bad", "good")))
     lessons = [
         Lesson(
             start.tokenizer.truncated(Query(text)), np.float32([label == "bad", label == "good"])

@@ -13,16 +13,19 @@ import transformers
 
 import tiny
 from nlpaudit import InputError
+from nlpaudit.apis import hugging_face
+from nlpaudit.apis.answers import AnswerOptions, as_json_list
 from nlpaudit.data.examples import Example
 from nlpaudit.model.load.weights import network_class
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.torch_engine import TorchEngine
 from nlpaudit.scanning.plan import parse_attack
 from nlpaudit.settings import TASKS
-from nlpaudit.tasks.answer_kind import Capability, Served, Wire
+from nlpaudit.tasks.answer_kind import Capability, Served
 from nlpaudit.tasks.base import Disclosure
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
-from nlpaudit.tasks.heads import HEADS, kind_of, kind_of_record
+from nlpaudit.tasks.heads import HEADS, decoy, kind_of, kind_of_record, score_rows
+from nlpaudit.tasks.tagging.entities import mentions
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit_attacks.extraction.corpus import summarise
 from nlpaudit_attacks.extraction.generators import Recipe
@@ -34,14 +37,13 @@ TOKENIZER = tiny.tokenizer(max_tokens=128)
 
 @pytest.fixture(params=TASKS)
 def task(request):
-    task_type = TASK_TYPES[request.param]
-    return task_type.of(make_head(task_type.head_type, task_type.name))
+    return make_task(request.param)
 
 
 @pytest.fixture(params=HEADS)
 def task_of_each_head(request):
     head = make_head(HEADS[request.param])
-    return TASK_TYPES[tasks_for(head.kind)[0]].of(head)
+    return TASK_TYPES[tasks_for(head.kind)[0]](head)
 
 
 LABELS = {
@@ -58,9 +60,16 @@ def make_head(head_type, task=None):
     return head_type.from_config(config | {"problem_type": head_type.name}, len(labels), "model")
 
 
+def make_task(name):
+    task_type = TASK_TYPES[name]
+    return task_type(make_head(task_type.head_type, name))
+
+
 def queries(task, recipe=None, seed=0, count=20):
     return list(
-        islice(task.synthesise(CORPUS, recipe or Recipe("wiki"), random.Random(seed)), count)
+        islice(
+            task.queries.synthesise(CORPUS, recipe or Recipe("wiki"), random.Random(seed)), count
+        )
     )
 
 
@@ -78,7 +87,7 @@ def answers(task, asked, seed=0, centre=0):
 def test_honest_queries_from_another_domain_fit_the_task(task):
     real, rng = queries(task), random.Random(0)
     made = list(
-        islice(task.out_of_domain_queries(real, ["Far away."], ["It is far away."], rng), 20)
+        islice(task.queries.out_of_domain(real, ["Far away."], ["It is far away."], rng), 20)
     )
     assert {len(query.texts) for query in made} == {len(real[0].texts)}
     assert all("away" in " ".join(query.texts) for query in made)
@@ -93,7 +102,7 @@ def test_generators_are_seeded_and_fit_the_task(task, source):
     made = queries(task, Recipe(source))
     assert made == queries(task, Recipe(source), count=30)[:20]
     assert made != queries(task, Recipe(source), seed=1)
-    varied = list(islice(task.vary(made, random.Random(0)), 20))
+    varied = list(islice(task.queries.vary(made, random.Random(0)), 20))
     assert set(varied) - set(made)
     for query in [*made, *varied, *task.samples]:
         assert all(query.texts)
@@ -107,7 +116,7 @@ def test_each_offered_variant_changes_the_queries(task):
         "replace": ["wiki", "wiki:replace=1"],
         "starters": ["wiki", "wiki:starters=no"],
     }
-    for option in set(task.recipe_options) - {"rare"}:
+    for option in set(task.queries.recipe_options) - {"rare"}:
         one, other = (parse_attack(name, task).recipe for name in variants[option])
         assert queries(task, one) != queries(task, other)
 
@@ -131,13 +140,17 @@ def test_answers_survive_json_and_a_predict_function(task):
 def test_agreement_is_full_only_for_the_same_answers(task):
     asked = queries(task)
     ours, theirs = answers(task, asked), answers(task, asked, seed=1)
-    assert task.agreement(ours, ours) == [1.0] * 20
-    assert task.agreement(ours, theirs) == pytest.approx(task.agreement(theirs, ours))
-    assert sum(task.changed(ours, ours)) == 0 < sum(task.changed(ours, theirs))
-    assert sum(task.agreement(ours, theirs)) < 20
-    assert 0 <= sum(task.baseline(ours)) < 20
-    assert task.is_constant(ours[:1] * 20)
-    assert not task.is_constant(ours)
+    assert task.comparison.per_query(ours, ours) == [1.0] * 20
+    assert task.comparison.per_query(ours, theirs) == pytest.approx(
+        task.comparison.per_query(theirs, ours)
+    )
+    assert (
+        sum(task.comparison.changed(ours, ours)) == 0 < sum(task.comparison.changed(ours, theirs))
+    )
+    assert sum(task.comparison.per_query(ours, theirs)) < 20
+    assert 0 <= sum(task.comparison.baseline(ours)) < 20
+    assert task.comparison.is_constant(ours[:1] * 20)
+    assert not task.comparison.is_constant(ours)
 
 
 @pytest.mark.parametrize("disclosure", [Disclosure(), Disclosure(False), Disclosure(True, 1)])
@@ -160,8 +173,8 @@ def test_logits_that_lower_the_loss_give_the_victims_answers(task, disclosure):
     pairs = zip(asked, rows, logits.detach().numpy(), strict=True)
     learnt = [task.decode(query, [row], [own]) for query, row, own in pairs]
     # Rounding and bare labels lose the order of close scores.
-    exact = task.rows_stand_alone or disclosure == Disclosure()
-    assert np.mean(task.agreement(given, learnt)) >= (1 if exact else 0.4)
+    exact = task.comparison.rows_stand_alone or disclosure == Disclosure()
+    assert np.mean(task.comparison.per_query(given, learnt)) >= (1 if exact else 0.4)
 
 
 def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
@@ -175,7 +188,7 @@ def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
     assert shape == head.shape(batch.ids.shape[1])
     assert head.gives(shape)
     read = engine.head.from_config(json.loads(config.to_json_string()), shape[-1], "model")
-    assert type(task_of_each_head).of(read).head == head
+    assert type(task_of_each_head)(read).head == head
 
 
 def test_wrong_answers_come_only_from_a_head_that_opts_in(task_of_each_head):
@@ -184,35 +197,39 @@ def test_wrong_answers_come_only_from_a_head_that_opts_in(task_of_each_head):
     # Far below zero, so that no head's scores sum to 1 by chance.
     given = answers(task, asked, centre=-5)
     pairs = list(zip(asked, given, strict=True))
-    decoys = [kind.decoy(query, answer, keyed, Rules()) for query, answer in pairs]
-    assert (decoys != given) == task.can(Capability.DECOYS)
+    decoys = [decoy(query, answer, keyed, Rules()) for query, answer in pairs]
+    assert (decoys != given) == task.can(Capability.MARKS)
+    if kind.marking is None:
+        assert not task.can(Capability.MARKS)
+        return
     for query, answer in pairs:
-        lie = kind.choose_lie(query, answer, keyed, Rules())
-        assert (lie is not None) == kind.can_mark(answer) == task.can(Capability.MARKS)
-        if lie:
-            mark = kind.tell(query, answer, lie.wrong, Rules())
+        choice = kind.marking.choose_wrong(query, answer, keyed, Rules())
+        assert (choice is not None) == kind.marking.can_mark(answer) == task.can(Capability.MARKS)
+        if choice:
+            mark = kind.marking.changed_to(query, answer, choice.wrong, Rules())
             assert kind.agreement(answer, mark) < 0.2
-            record = SimpleNamespace(span=lie.span)
+            record = SimpleNamespace(span=choice.span)
             assert kind_of_record(record) is kind
 
 
-def server_replies(task, answer, wire):
+def server_replies(task, answer, options):
     """Return the answer as a client receives it from each of the server's two APIs."""
     served = Served(answer, answer, np.zeros(task.head.shape(1), np.float32))
-    [inference_api] = task.kind.hugging_face([served], wire, batch=True)
-    text_embeddings_inference = task.kind.ranked(served, wire)
+    text_embeddings_inference = as_json_list(task.kind, served, options)
+    pipeline = hugging_face._PIPELINES[task.kind]
+    [inference_api] = pipeline.arrange([text_embeddings_inference], None, True)
     return json.loads(json.dumps([inference_api, text_embeddings_inference]))
 
 
 def test_a_reply_of_our_server_reads_as_the_same_answer(task):
-    wire = Wire()
+    options = AnswerOptions()
     if task.can(Capability.RANKING):
         # A reranker's reply is read as its raw score, so a client asks for that.
-        wire = Wire(function="none")
+        options = AnswerOptions(function="none")
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
-        for reply in server_replies(task, answer, wire):
-            assert task.agreement([answer], [task.parse_reply(query, reply)]) == [1.0]
+        for reply in server_replies(task, answer, options):
+            assert task.comparison.per_query([answer], [task.parse_reply(query, reply)]) == [1.0]
             assert task.kind.parse_reply(reply) is not None
 
 
@@ -220,7 +237,7 @@ def test_a_reply_of_our_server_reads_as_the_same_answer(task):
 def test_a_rerankers_default_reply_reads_as_the_sigmoid_of_its_raw_score(task):
     asked = queries(task)
     for query, answer in zip(asked, answers(task, asked), strict=True):
-        for reply in server_replies(task, answer, Wire()):
+        for reply in server_replies(task, answer, AnswerOptions()):
             assert task.parse_reply(query, reply).raw_score == pytest.approx(answer.score)
             assert task.kind.parse_reply(reply) == pytest.approx(answer.score)
 
@@ -233,23 +250,31 @@ def test_a_signature_can_move_the_scores_of_a_head_that_opts_in(task_of_each_hea
     )
     asked = queries(task)
     for answer, other in zip(answers(task, asked), answers(task, asked, seed=1), strict=True):
-        rows = kind.score_rows(other, columns)
-        assert (rows is not None) == task.can(Capability.SIGNATURE)
+        rows = score_rows(other, columns)
+        assert (rows is not None) == (kind.signing is not None)
         if rows:
-            moved = kind.score_rows(kind.with_rows(answer, columns, rows), columns)
+            moved = score_rows(kind.signing.with_rows(answer, columns, rows), columns)
             assert np.array(moved) == pytest.approx(np.array(rows), abs=1e-5)
 
 
+def label_cell(task, answer):
+    """Write the answer as a data file would hold it."""
+    if task.name == "tokens":
+        return mentions(answer)
+    text = task.kind.text(answer)
+    return [text] if task.name == "qa" else text
+
+
 @pytest.mark.parametrize(
-    "task", [n for n in TASKS if TASK_TYPES[n].rows_stand_alone], indirect=True
+    "task", [name for name in TASKS if make_task(name).comparison.rows_stand_alone], indirect=True
 )
 def test_a_model_scored_against_its_own_answers_is_always_right(task):
     asked = queries(task)
     given = answers(task, asked)
-    cells = [json.loads(json.dumps(task.kind.as_truth(answer))) for answer in given]
+    cells = [json.loads(json.dumps(label_cell(task, answer))) for answer in given]
     examples = [Example(q, cell, "row") for q, cell in zip(asked, [None, *cells[1:]], strict=True)]
-    truths = task.truths(examples, given, {})
+    truths = task.grading.truths(examples, given, {})
     assert (truths.values[0], truths.doubts) == (None, [])
-    assert {task.correctness(a, t) for a, t in zip(given[1:], truths.values[1:], strict=True)} == {
-        1.0
-    }
+    assert {
+        task.grading.correctness(a, t) for a, t in zip(given[1:], truths.values[1:], strict=True)
+    } == {1.0}

@@ -16,7 +16,7 @@ NLI = ("contradiction", "entailment", "neutral")
 def truths(cells, labels, predicted=None, label_map=None, head=SingleLabel):
     examples = [Example(Query("x"), cell, f"line {n}") for n, cell in enumerate(cells, 1)]
     answers = [Label(label, {}) for label in predicted or [labels[0]] * len(cells)]
-    return Sentence(labels, head).truths(examples, answers, label_map or {})
+    return Sentence(head(tuple(labels))).grading.truths(examples, answers, label_map or {})
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,9 @@ def test_multi_label_cells():
 
 
 def test_regression_agrees_within_a_quarter_deviation_and_has_no_labels():
-    task = Sentence(["y"], Regression)
+    task = Sentence(Regression(("y",)))
     reference, near = ([Label("y", {"y": y}) for y in ys] for ys in ([0, 4], [0.4, 3.4]))
-    assert task.agreement(reference, near) == [1, 0]
+    assert task.comparison.per_query(reference, near) == [1, 0]
     with pytest.raises(InputError, match="no labels"):
         task.disclose(near[0], Disclosure(scores=False))
 
@@ -72,7 +72,9 @@ def test_regression_agrees_within_a_quarter_deviation_and_has_no_labels():
 @given(st.lists(st.tuples(st.sampled_from(NLI), st.sampled_from(NLI)), min_size=1))
 def test_kappa_is_cohens(pairs):
     ours, theirs = zip(*pairs, strict=True)
-    kappa = Sentence(NLI).kappa(*([Label(label, {}) for label in side] for side in (ours, theirs)))
+    kappa = Sentence(SingleLabel(NLI)).comparison.kappa(
+        *([Label(label, {}) for label in side] for side in (ours, theirs))
+    )
     expected = (
         None if len({*ours, *theirs}) == 1 else pytest.approx(cohen_kappa_score(ours, theirs))
     )

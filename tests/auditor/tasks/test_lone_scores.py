@@ -13,7 +13,8 @@ from nlpaudit.tasks.classification.heads import MultiLabel
 from nlpaudit.tasks.classification.pair import Pair
 from nlpaudit.tasks.classification.sentence import Sentence
 
-RERANKER, SPAM = Pair(["score"], MultiLabel), Sentence(["score"], MultiLabel)
+RERANKER = Pair(MultiLabel(("score",)))
+SPAM = Sentence(MultiLabel(("score",)))
 
 
 def answers(scores):
@@ -24,21 +25,25 @@ def answers(scores):
 @pytest.mark.parametrize("count", [20, 1000])
 def test_reversed_scores_on_one_side_of_a_half_do_not_agree(task, count):
     victim = answers(np.linspace(0.01, 0.4, count))
-    assert np.mean(task.agreement(victim, victim)) == 1
-    assert np.mean(task.agreement(victim, victim[::-1])) == 0
-    assert np.mean(task.baseline(victim)) == 0.5
-    assert task.is_constant(victim) == (task is SPAM)
+    assert np.mean(task.comparison.per_query(victim, victim)) == 1
+    assert np.mean(task.comparison.per_query(victim, victim[::-1])) == 0
+    assert np.mean(task.comparison.baseline(victim)) == 0.5
+    assert task.comparison.is_constant(victim) == (task is SPAM)
 
 
 @given(st.permutations(range(12)))
 def test_a_rerankers_agreement_is_kendalls(order):
     victim, copy = (answers(np.divide(side, 12)) for side in (range(12), order))
     tau = kendalltau(range(12), order).statistic
-    assert np.mean(RERANKER.agreement(victim, copy)) == pytest.approx((1 + tau) / 2)
+    assert np.mean(RERANKER.comparison.per_query(victim, copy)) == pytest.approx((1 + tau) / 2)
 
 
 def test_a_classifier_of_one_class_agrees_by_its_decisions():
-    assert SPAM.agreement(answers([0.1, 0.2, 0.9]), answers([0.2, 0.1, 0.4])) == [1, 1, 0]
+    assert SPAM.comparison.per_query(answers([0.1, 0.2, 0.9]), answers([0.2, 0.1, 0.4])) == [
+        1,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import tiny
 from nlpaudit import Query, Span
 from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.spans.answer import SpanHead
 from nlpaudit.tasks.spans.squad_metrics import exact_match, f1
 from nlpaudit.tasks.spans.task import ANSWER_TOKENS, SpanQa
 
@@ -36,7 +37,7 @@ def test_windows_cover_the_passage_and_spans_lie_in_it(question, passage, kind, 
         assert {offset for window in windows for offset in window.offsets} == expected
     rng = np.random.default_rng(seed)
     logits = [5 * rng.normal(size=(len(window.ids), 2)).astype("f") for window in windows]
-    best = SpanQa().decode(Query(question, passage), windows, logits)
+    best = SpanQa(SpanHead()).decode(Query(question, passage), windows, logits)
     spans = [best, *best.runners_up]
     assert all(passage[s.start : s.end] == s.answer == s.answer.strip() for s in spans)
     assert [s.score for s in spans] == sorted((s.score for s in spans), reverse=True)
@@ -55,7 +56,7 @@ def test_the_question_backward_spans_and_long_spans_are_never_chosen():
     [window] = windows = WORDS.windows(*query.texts)
     first = window.passage.start
     for start, end in [(1, 1), (first + 9, first + 2), (first, first + ANSWER_TOKENS)]:
-        span = SpanQa().decode(query, windows, peaked(windows, (0, start, end, 20)))
+        span = SpanQa(SpanHead()).decode(query, windows, peaked(windows, (0, start, end, 20)))
         assert span.score < 0.01
         assert len(span.answer.split()) <= ANSWER_TOKENS
 
@@ -65,7 +66,8 @@ def test_a_span_grows_to_whole_words():
     windows = WORDS.windows(*query.texts)
     middle = windows[0].passage.start + 3
     assert (
-        SpanQa().decode(query, windows, peaked(windows, (0, middle, middle, 20))).answer == "zebra"
+        SpanQa(SpanHead()).decode(query, windows, peaked(windows, (0, middle, middle, 20))).answer
+        == "zebra"
     )
 
 
@@ -74,10 +76,13 @@ def test_no_answer_needs_the_setting_and_every_window():
     windows = WORDS.windows(*query.texts)
     refusing = [(index, 0, 0, 20) for index in range(len(windows))]
     last = windows[-1].passage[-1]
-    assert SpanQa(True).decode(query, windows, peaked(windows, *refusing)).answer == ""
-    assert SpanQa(False).decode(query, windows, peaked(windows, *refusing)).answer != ""
+    assert (
+        SpanQa(SpanHead(no_answer=True)).decode(query, windows, peaked(windows, *refusing)).answer
+        == ""
+    )
+    assert SpanQa(SpanHead()).decode(query, windows, peaked(windows, *refusing)).answer != ""
     one_knows = peaked(windows, *refusing, (len(windows) - 1, last, last, 25))
-    assert SpanQa(True).decode(query, windows, one_knows).answer == "king"
+    assert SpanQa(SpanHead(no_answer=True)).decode(query, windows, one_knows).answer == "king"
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
@@ -85,7 +90,7 @@ def test_targets_come_from_the_text_under_any_tokenizer(kind):
     passage = "the kingdom had a ship. " + "film " * 60 + "the old king had a song."
     query = Query("who had a song", passage)
     windows = TOKENIZERS[kind].windows(*query.texts)
-    targets = SpanQa().targets(query, windows, Span("king", 0, 0, 1.0))
+    targets = SpanQa(SpanHead()).targets(query, windows, Span("king", 0, 0, 1.0))
     assert targets[0].tolist() == [0, 0]
     start, end = (windows[-1].offsets[int(t) - windows[-1].passage.start] for t in targets[-1])
     assert passage[start[0] : end[1]].strip() == "king"
@@ -113,7 +118,7 @@ def pointed_at(definition, passage, first, last):
         max(p for p, (a, b) in zip(window.passage, window.offsets, strict=True) if a <= place < b)
         for place in (first, last)
     )
-    return SpanQa().decode(query, windows, peaked(windows, (0, start, end, 20))).answer
+    return SpanQa(SpanHead()).decode(query, windows, peaked(windows, (0, start, end, 20))).answer
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model.answers import Oracle
 from nlpaudit.model.loader import load_model
 from nlpaudit.storage.cache import Cache
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.thieves.overlap import Overlap
 from nlpaudit.thieves.queries.sources import Sources
@@ -16,7 +17,7 @@ from nlpaudit.thieves.tables import QUERY_SOURCES
 @pytest.mark.parametrize("source", QUERY_SOURCES)
 def test_a_source_is_seeded_and_gives_no_repeat_and_no_evaluation_row(source, corpus):
     own, text = [*map(Query, tiny.sentences(20, 3))], load_corpus(corpus, Progress()).corpus
-    task = Sentence(("bad", "good"))
+    task = Sentence(SingleLabel(("bad", "good")))
     first = Sources(task, text, None, own).queries(source, 60)
     assert len(set(first)) == 60
     assert Sources(task, text, None, own).queries(source, 30) == first[:30]

@@ -16,6 +16,7 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.playing import Defended
 from nlpaudit.storage.cache import Cache
+from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.thieves import stealing
 from nlpaudit.thieves.queries.sources import Sources
@@ -28,7 +29,7 @@ from nlpaudit.thieves.trainers.methods import make_trainer
 from nlpaudit.thieves.victim import VictimOutputs
 
 GOOD, BAD = Label("good", {"bad": 0.2, "good": 0.8}), Label("bad", {"bad": 0.9, "good": 0.1})
-TASK = Sentence(("bad", "good"))
+TASK = Sentence(SingleLabel(("bad", "good")))
 SENT, OTHERS = ([*map(Query, dict.fromkeys(tiny.sentences(60, seed)))][:20] for seed in (1, 2))
 
 

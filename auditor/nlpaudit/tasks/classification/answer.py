@@ -11,11 +11,12 @@ import numpy as np
 from nlpaudit.tasks.answer_kind import (
     AnswerKind,
     Floats,
+    Marking,
     Preference,
     Reading,
     Rows,
     Served,
-    Wire,
+    Signing,
     safe_log,
 )
 from nlpaudit.tasks.labels import normalise
@@ -40,30 +41,8 @@ SCORE_FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-class LabelKind(AnswerKind[Label]):
-    name, answer_type = "label", Label
-    fixed_classes = True
-    parameters = ("top_k", "function_to_apply")
-    content = "a label or scores"
-
-    def text(self, answer: Label) -> str:
-        return answer.label
-
-    def is_well_formed(self, answer: Label) -> bool:
-        return isinstance(answer.label, str) and answer.label in answer.scores
-
-    def ranked(self, served: Served[Label], wire: Wire) -> list[Any]:
-        answer = served.answer
-        scores = np.array([*answer.scores.values()], np.float32)
-        order = sorted(answer.scores, key=lambda name: (name != answer.label, -answer.scores[name]))
-        if wire.function:
-            scores = SCORE_FUNCTIONS[wire.function](guarded_logits(served))
-        # Through 32 bits, or a score's last digits would show that it was changed.
-        by_label = dict(zip(answer.scores, scores.astype(np.float32).tolist(), strict=True))
-        return [{"label": label, "score": by_label[label]} for label in order]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        return super().request(query) | {"parameters": {"top_k": 100}}
+class LabelMarking(Marking[Label]):
+    """Marks an answer by swapping the scores of its label and of a less likely one."""
 
     def can_mark(self, answer: Label) -> bool:
         """False for multi-label and regression heads, which have no one label to move."""
@@ -71,7 +50,7 @@ class LabelKind(AnswerKind[Label]):
         slack = min(0.1, 0.005 * len(scores) + 1e-3)
         return len(scores) > 1 and min(scores) >= 0 and abs(sum(scores) - 1) <= slack
 
-    def choose_lie(
+    def choose_wrong(
         self, query: Query, answer: Label, preference: Preference, rules: Rules
     ) -> Lie | None:
         label = min(self._wrong_labels(answer, rules), key=preference, default=None)
@@ -80,7 +59,7 @@ class LabelKind(AnswerKind[Label]):
         margin = safe_log(answer.score) - safe_log(answer.scores[label])
         return Lie(False, answer.label, label, margin)
 
-    def tell(self, query: Query, answer: Label, wrong: str, rules: Rules) -> Label | None:
+    def changed_to(self, query: Query, answer: Label, wrong: str, rules: Rules) -> Label | None:
         if wrong not in self._wrong_labels(answer, rules):
             return None
         swap = {wrong: answer.score, answer.label: answer.scores[wrong]}
@@ -94,43 +73,8 @@ class LabelKind(AnswerKind[Label]):
         dealt = dict(zip(labels, sorted(answer.scores.values(), reverse=True), strict=True))
         return Label(labels[0], {label: dealt[label] for label in answer.scores})
 
-    def score_rows(self, answer: Label, columns: Sequence[str]) -> Rows:
-        scores = answer.scores
-        fits = len(scores) == len(columns) and all(name in scores for name in columns)
-        return [[scores[name] for name in columns]] if fits else None
-
-    def with_rows(
-        self, answer: Label, columns: Sequence[str], rows: Sequence[Sequence[float]]
-    ) -> Label:
-        by_label = dict(zip(columns, rows[0], strict=True))
-        best = max(by_label, key=lambda name: (by_label[name], name == answer.label))
-        # A server may choose its label in its own way, such as by a threshold.
-        if answer.scores[best] == max(answer.scores.values()):
-            best = answer.label
-        return Label(best, {name: by_label[name] for name in answer.scores})
-
-    def shows_scores(self, parsed: Collection[Mapping[str, float]]) -> bool:
-        return any(score not in (0, 1) for reply in parsed for score in reply.values())
-
-    def score_order(self, answer: Label) -> tuple[str, ...]:
-        return tuple(answer.scores)
-
-    def best_first(self, answer: Label) -> Label:
-        return Label(answer.label, dict(sorted(answer.scores.items(), key=lambda item: -item[1])))
-
-    def parse_reply(self, reply: Any) -> dict[str, float]:
-        if isinstance(reply, str) and reply.startswith(("[", "{")):
-            reply = json.loads(reply)
-        # The Inference API nests one more level than the pipeline does.
-        while isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], list):
-            reply = reply[0]
-        scores = {normalise(label): score for label, score in reply_scores(reply).items()}
-        if "" in scores:
-            raise ValueError("no label")
-        return scores
-
     def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        graded = self.shows_scores(parsed)
+        graded = _has_scores(parsed)
         scores = [{label_matching.top(reply): 1.0} for reply in parsed] if labels_only else parsed
         # The accuracies only describe, so their labels are matched on every control.
         names = label_matching.match_labels(records, scores) if records else {}
@@ -152,7 +96,74 @@ class LabelKind(AnswerKind[Label]):
                     yield label
 
 
+class LabelSigning(Signing[Label]):
+    """Shows the signature one row, which holds every label's score."""
+
+    def score_rows(self, answer: Label, columns: Sequence[str]) -> Rows | None:
+        scores = answer.scores
+        fits = len(scores) == len(columns) and all(name in scores for name in columns)
+        return [[scores[name] for name in columns]] if fits else None
+
+    def with_rows(self, answer: Label, columns: Sequence[str], rows: Rows) -> Label:
+        by_label = dict(zip(columns, rows[0], strict=True))
+        best = max(by_label, key=lambda name: (by_label[name], name == answer.label))
+        # A server may choose its label in its own way, such as by a threshold.
+        if answer.scores[best] == max(answer.scores.values()):
+            best = answer.label
+        return Label(best, {name: by_label[name] for name in answer.scores})
+
+    def shows_scores(self, parsed: Collection[Mapping[str, float]]) -> bool:
+        return _has_scores(parsed)
+
+
+class LabelKind(AnswerKind[Label]):
+    name = "label"
+    answer_type = Label
+    marking = LabelMarking()
+    signing = LabelSigning()
+    fixed_classes = True
+    content = "a label or scores"
+
+    def text(self, answer: Label) -> str:
+        return answer.label
+
+    def agreement(self, one: Label, other: Label) -> float:
+        return float(one.label == other.label)
+
+    # OLD
+    def score_order(self, answer: Label) -> tuple[str, ...]:
+        return tuple(answer.scores)
+
+    def best_first(self, answer: Label) -> Label:
+        return best_first(answer)
+
+    # END
+    def is_well_formed(self, answer: Label) -> bool:
+        return isinstance(answer.label, str) and answer.label in answer.scores
+
+    def parse_reply(self, reply: Any) -> dict[str, float]:
+        if isinstance(reply, str) and reply.startswith(("[", "{")):
+            reply = json.loads(reply)
+        # The Inference API nests one more level than the pipeline does.
+        while isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], list):
+            reply = reply[0]
+        scores = {normalise(label): score for label, score in reply_scores(reply).items()}
+        if "" in scores:
+            raise ValueError("no label")
+        return scores
+
+
 LABEL = LabelKind()
+
+
+def best_first(answer: Label) -> Label:
+    """Give the same answer with its scores listed from the highest down."""
+    return Label(answer.label, dict(sorted(answer.scores.items(), key=lambda item: -item[1])))
+
+
+def _has_scores(replies: Collection[Mapping[str, float]]) -> bool:
+    """Say whether any reply has a score that a bare label would not have."""
+    return any(score not in (0, 1) for reply in replies for score in reply.values())
 
 
 def reply_scores(reply: Any) -> dict[str, float]:

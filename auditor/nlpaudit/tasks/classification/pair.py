@@ -5,11 +5,11 @@ from typing import ClassVar
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
 from nlpaudit.tasks.classification.task import LABEL_COLUMNS, Classification
-from nlpaudit.tasks.queries import PairQueries
+from nlpaudit.tasks.queries import PairQueries, QueryMaker
 from nlpaudit.types import Query
 
 
-class Pair(PairQueries, Classification):
+class Pair(Classification):
     name = "pair"
     fields = Fields(
         text=("premise", "sentence1", "question1", "text1", "text_a", "text", "query", "question"),
@@ -19,6 +19,7 @@ class Pair(PairQueries, Classification):
         ),
         label=(*LABEL_COLUMNS, "is_duplicate"),
     )
+    queries: ClassVar[QueryMaker] = PairQueries()
     lone_score_ranks = True
     paper = PaperSetup(train_size=392_702, batch_size=32, learning_rate=3e-5)
     samples: ClassVar[tuple[Query, ...]] = (

@@ -7,7 +7,7 @@ from nlpaudit.tasks.queries import SentenceQueries
 from nlpaudit.types import Query
 
 
-class Sentence(SentenceQueries, Classification):
+class Sentence(Classification):
     name = "sentence"
     fields = Fields(
         text=(
@@ -18,6 +18,7 @@ class Sentence(SentenceQueries, Classification):
         label=LABEL_COLUMNS,
     )
     paper = PaperSetup(train_size=67_349, batch_size=32, learning_rate=3e-5)
+    queries = SentenceQueries()
     samples = (
         Query("A warm, funny film that I would gladly see again."),
         Query("The parcel came late and the screen was cracked."),

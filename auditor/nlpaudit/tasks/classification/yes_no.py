@@ -9,7 +9,7 @@ from nlpaudit.types import Query
 _PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is free for children."
 
 
-class YesNo(PassageQueries, Classification):
+class YesNo(Classification):
     name = "yes-no"
     fields = Fields(
         text=("question", "query", "text"),
@@ -17,7 +17,8 @@ class YesNo(PassageQueries, Classification):
         label=("answer", *LABEL_COLUMNS),
     )
     paper = PaperSetup(train_size=9_427, batch_size=24, learning_rate=1e-5)
-    asks_yes_or_no = True
+    queries = PassageQueries(asks_yes_or_no=True)
+    long_queries = True
     samples = (
         Query("is the museum free for children", _PASSAGE),
         Query("is the museum open on mondays", _PASSAGE),

@@ -8,8 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Floats, Head, Rows, Served, Wire
-from nlpaudit.types import Query
+from nlpaudit.tasks.answer_kind import (
+    AnswerKind,
+    Capability,
+    Floats,
+    Head,
+    Rows,
+    Signing,
+)
 from nlpaudit.types.retrieval import Embedding
 from nlpaudit_watermark.signature.scales import Direction
 
@@ -29,9 +35,20 @@ def unit(vectors: Floats) -> Floats:
     return scaled
 
 
+class EmbeddingSigning(Signing[Embedding]):
+    """Shows the signature one row, which is the vector."""
+
+    def score_rows(self, answer: Embedding, columns: Sequence[str]) -> Rows | None:
+        return [answer.embedding] if len(answer.embedding) == len(columns) else None
+
+    def with_rows(self, answer: Embedding, columns: Sequence[str], rows: Rows) -> Embedding:
+        return Embedding(tuple(np.array(rows[0], np.float32).tolist()))
+
+
 class EmbeddingKind(AnswerKind[Embedding]):
-    name, answer_type = "embedding", Embedding
-    parameters = ("normalize", "dimensions", "prompt_name")
+    name = "embedding"
+    answer_type = Embedding
+    signing = EmbeddingSigning()
     content = "a vector"
 
     def text(self, answer: Embedding) -> str:
@@ -47,32 +64,6 @@ class EmbeddingKind(AnswerKind[Embedding]):
 
     def is_well_formed(self, answer: Embedding) -> bool:
         return bool(len(answer.embedding) and np.isfinite(answer.embedding).all())
-
-    def vector(self, served: Served[Embedding], wire: Wire) -> Floats:
-        """Cut, and then scaled. In 32 bits, or the last digits would show that it was changed."""
-        whole = np.array(served.answer.embedding, np.float32)
-        cut = whole[: wire.dimensions]
-        was_unit = len(cut) < len(whole) and abs(float(whole @ whole) - 1) < 1e-3
-        return unit(cut) if wire.normalise or (was_unit and wire.normalise is None) else cut
-
-    def ranked(self, served: Served[Embedding], wire: Wire) -> list[Any]:
-        numbers: list[float] = self.vector(served, wire).tolist()
-        return numbers
-
-    def hugging_face(self, served: Sequence[Served[Embedding]], wire: Wire, batch: bool) -> Any:
-        vectors = [self.ranked(one, wire) for one in served]
-        return vectors if batch else vectors[0]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        return {"inputs": query.text}
-
-    def score_rows(self, answer: Embedding, columns: Sequence[str]) -> Rows:
-        return [answer.embedding] if len(answer.embedding) == len(columns) else None
-
-    def with_rows(
-        self, answer: Embedding, columns: Sequence[str], rows: Sequence[Sequence[float]]
-    ) -> Embedding:
-        return Embedding(tuple(np.array(rows[0], np.float32).tolist()))
 
     def parse_reply(self, reply: Any) -> Floats:
         return reply_vector(reply)
@@ -111,7 +102,7 @@ class EmbeddingHead(Head):
     name, kind, weights = "embedding", EMBEDDING, "after_pooling."
     architecture, classes = "SentenceEmbedding", "MODEL_MAPPING"
     outputs = ("sentence_embedding",)
-    capabilities = frozenset({Capability.VECTORS, Capability.SIGNATURE})
+    capabilities = frozenset({Capability.VECTORS})
     description = "an embedding model"
 
     dimensions: int = 0
@@ -156,11 +147,6 @@ class EmbeddingHead(Head):
         dense = {"type": "Dense", "out_features": self.dimensions, "activation": "Identity"}
         layers = [dense, *[{"type": "Normalize"}] * self.normalised]
         return {STACK: {"layers": layers, "prompts": dict(self.prompts), "prompt": self.prompt}}
-
-    @property
-    def model_type(self) -> dict[str, Any]:
-        names = {"lasttoken": "last_token"}
-        return {"embedding": {"pooling": "+".join(names.get(m, m) for m in self.modes)}}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         wanted = logits.new_tensor(np.stack(targets))

@@ -11,14 +11,21 @@ from typing import Any
 import numpy as np
 
 from nlpaudit.tasks import labels as label_cells
-from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Floats, Head, Rows, Served, Wire
-from nlpaudit.tasks.classification.answer import SCORE_FUNCTIONS
+from nlpaudit.tasks.answer_kind import (
+    AnswerKind,
+    Capability,
+    Floats,
+    Head,
+    Rows,
+    Signing,
+)
 from nlpaudit.tasks.classification.heads import ClassifierHead
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Relevance
 from nlpaudit_watermark.signature.limits import Limits
 from nlpaudit_watermark.signature.scales import Sigmoid
 
+_SIGNED_COLUMN = "relevance"
 _SCORE_KEYS = ("raw_score", "relevance_score", "score", "results", "data")
 _SHARE_OF_GAP = 0.9
 """A document may close this share of its distance from the best one."""
@@ -37,49 +44,18 @@ def lists(groups: Sequence[str]) -> list[list[int]]:
     return list(rows.values())
 
 
-class RelevanceKind(AnswerKind[Relevance]):
-    name, answer_type = "relevance", Relevance
-    parameters = ("top_k", "function_to_apply")
-    content = "a score or a rank"
+class RelevanceSigning(Signing[Relevance]):
+    """Shows the signature one number, which is the sigmoid of the raw score."""
 
-    def text(self, answer: Relevance) -> str:
-        return f"{answer.raw_score:.3f}"
+    def score_rows(self, answer: Relevance, columns: Sequence[str]) -> Rows | None:
+        return [[answer.score]] if tuple(columns) == (_SIGNED_COLUMN,) else None
 
-    def as_truth(self, answer: Relevance) -> Any:
-        return answer.score
-
-    def agreement(self, one: Relevance, other: Relevance) -> float:
-        """For a pair with no other documents to be ranked against."""
-        return math.exp(-abs(one.raw_score - other.raw_score))
-
-    def is_well_formed(self, answer: Relevance) -> bool:
-        return math.isfinite(answer.raw_score)
-
-    def printed(self, answer: Relevance, wire: Wire) -> dict[str, Any]:
-        return {key: value for key, value in answer.to_json().items() if key != "group"}
-
-    def shown(self, answer: Relevance, function: str | None) -> float:
-        """Through 32 bits, or a score's last digits would show that it was changed."""
-        raw = np.array([answer.raw_score], np.float32)
-        return float(SCORE_FUNCTIONS[function or RerankHead.function](raw)[0])
-
-    def ranked(self, served: Served[Relevance], wire: Wire) -> list[Any]:
-        return [{"label": served.answer.label, "score": self.shown(served.answer, wire.function)}]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        return super().request(query) | {"parameters": {"function_to_apply": "none"}}
-
-    def score_rows(self, answer: Relevance, columns: Sequence[str]) -> Rows:
-        return [[answer.score]] if tuple(columns) == (self.name,) else None
-
-    def with_rows(
-        self, answer: Relevance, columns: Sequence[str], rows: Sequence[Sequence[float]]
-    ) -> Relevance:
+    def with_rows(self, answer: Relevance, columns: Sequence[str], rows: Rows) -> Relevance:
         """By the move, since a sigmoid loses the ends of the raw score's range."""
         [[before], [after]] = Sigmoid().vectors(np.array([[answer.score], rows[0]]))
         return replace(answer, raw_score=float(np.float32(answer.raw_score + after - before)))
 
-    def limited(
+    def within_limits(
         self,
         queries: Sequence[Query],
         true: Sequence[Relevance],
@@ -101,17 +77,39 @@ class RelevanceKind(AnswerKind[Relevance]):
                     kept[row] = replace(true[row], raw_score=now)
         return kept
 
+    def summary(self, parsed: float, texts: Sequence[str], labels_only: bool) -> dict[str, float]:
+        return {_SIGNED_COLUMN: parsed}
+
+    def shows_scores(self, parsed: Collection[float]) -> bool:
+        return not all(score.is_integer() for score in parsed)
+
+
+class RelevanceKind(AnswerKind[Relevance]):
+    name = "relevance"
+    answer_type = Relevance
+    signing = RelevanceSigning()
+    content = "a score or a rank"
+
+    def text(self, answer: Relevance) -> str:
+        return f"{answer.raw_score:.3f}"
+
+    def agreement(self, one: Relevance, other: Relevance) -> float:
+        """For a pair with no other documents to be ranked against."""
+        return math.exp(-abs(one.raw_score - other.raw_score))
+
+    def is_well_formed(self, answer: Relevance) -> bool:
+        return math.isfinite(answer.raw_score)
+
+    def to_print(
+        self, answer: Relevance, aggregation_strategy: str | None = None
+    ) -> dict[str, Any]:
+        return {key: value for key, value in answer.to_json().items() if key != "group"}
+
     def parse_reply(self, reply: Any) -> float:
         """On whatever scale the suspect shows. A rank counts down."""
         if isinstance(reply, Mapping) and reply.keys() == {"rank"}:
             return -reply_score(reply["rank"])
         return reply_score(reply)
-
-    def summary(self, parsed: float, texts: Sequence[str], labels_only: bool) -> dict[str, float]:
-        return {self.name: parsed}
-
-    def shows_scores(self, parsed: Collection[float]) -> bool:
-        return not all(score.is_integer() for score in parsed)
 
 
 RELEVANCE = RelevanceKind()
@@ -139,7 +137,7 @@ class RerankHead(Head):
     name, kind, function = "rerank", RELEVANCE, "sigmoid"
     architecture, classes = ClassifierHead.architecture, ClassifierHead.classes
     pooling, weights = ClassifierHead.pooling, ClassifierHead.weights
-    capabilities = frozenset({Capability.RANKING, Capability.SIGNATURE})
+    capabilities = frozenset({Capability.RANKING})
     description = "a reranker"
 
     @classmethod
@@ -154,17 +152,13 @@ class RerankHead(Head):
 
     @property
     def signed_columns(self) -> tuple[str, ...]:
-        return (RELEVANCE.name,)
+        return (_SIGNED_COLUMN,)
 
     @property
     def config(self) -> dict[str, Any]:
         """With the mark by which sentence-transformers, and so this tool, knows a cross-encoder."""
         raw = {"activation_fn": "torch.nn.modules.linear.Identity"}
         return super().config | {"sentence_transformers": raw}
-
-    @property
-    def model_type(self) -> dict[str, Any]:
-        return {"reranker": {key: self.config[key] for key in ("id2label", "label2id")}}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         return (logits - logits.new_tensor(np.stack(targets))).square().mean(dim=1) / 2

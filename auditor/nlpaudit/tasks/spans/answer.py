@@ -15,10 +15,9 @@ from nlpaudit.tasks.answer_kind import (
     Capability,
     Floats,
     Head,
+    Marking,
     Preference,
     Reading,
-    Served,
-    Wire,
     safe_log,
 )
 from nlpaudit.tasks.spans import squad_metrics
@@ -35,60 +34,44 @@ _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]{{1,40}}")
 _DROPPED = {"Cc", "Cf", "Cn", "Co", "Cs", "Mn"}
 
 
-class SpanKind(AnswerKind[Span]):
-    name, answer_type = "span", Span
-    per_token = True
-    # The window's own options are not read: another window could undo a mark.
-    parameters = ("top_k", "max_answer_len", "handle_impossible_answer")
-    input_keys = ("question", "context")
-    content = "an answer's text"
+class SpanMarking(Marking[Span]):
+    """Marks an answer by giving one other word of the passage in its place."""
 
-    def text(self, answer: Span) -> str:
-        return answer.answer
-
-    def as_truth(self, answer: Span) -> tuple[str, ...]:
-        return (answer.answer,) if answer.answer else ()
-
-    def extent(self, answer: Span) -> tuple[int, int]:
-        return answer.start, answer.end
-
-    def candidates(self, answer: Span) -> Sequence[Span]:
-        return answer, *answer.runners_up
-
-    def agreement(self, one: Span, other: Span) -> float:
-        return squad_metrics.f1(one.answer, other.answer)
-
-    def ranked(self, served: Served[Span], wire: Wire) -> list[Any]:
-        longest = wire.max_answer_len
-        spans = [
-            span
-            for span in self.candidates(served.answer)
-            if (span.answer or wire.may_decline)
-            and (longest is None or wire.count_tokens(span.answer) <= longest)
-        ]
-        return [span.to_json() for span in spans or [served.answer]]
-
-    def hugging_face(self, served: Sequence[Served[Span]], wire: Wire, batch: bool) -> Any:
-        lists = super().hugging_face(served, wire, batch)
-        answers = lists if (wire.top_k or 1) > 1 else [spans[0] for spans in lists]
-        return answers if batch else answers[0]
-
-    def can_mark(self, answer: Span) -> bool:
-        return True
-
-    def choose_lie(
+    def choose_wrong(
         self, query: Query, answer: Span, preference: Preference, rules: Rules
     ) -> Lie | None:
         word = min(_wrong_words(query, answer), key=preference, default=None)
         margin = safe_log(answer.score) - safe_log(1 - answer.score)
         return None if word is None else Lie(True, answer.answer, word, margin)
 
-    def tell(self, query: Query, answer: Span, wrong: str, rules: Rules) -> Span | None:
+    def changed_to(self, query: Query, answer: Span, wrong: str, rules: Rules) -> Span | None:
         words = _wrong_words(query, answer)
         if wrong not in words:
             return None
         best = replace(words[wrong], score=answer.score)
         return replace(best, runners_up=tuple(_runners_up(query.pair or "", answer, best, words)))
+
+    def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
+        pairs = list(zip(records, parsed, strict=True))
+        wrong = [squad_metrics.f1(" ".join(folded_words(text)), r.wrong) for r, text in pairs]
+        truth = [squad_metrics.f1(text, record.truth) for record, text in pairs]
+        constant = len(set(parsed)) == 1
+        return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth, constant)
+
+
+class SpanKind(AnswerKind[Span]):
+    name = "span"
+    answer_type = Span
+    marking = SpanMarking()
+    per_token = True
+    input_keys = ("question", "context")  # OLD
+    content = "an answer's text"
+
+    def text(self, answer: Span) -> str:
+        return answer.answer
+
+    def agreement(self, one: Span, other: Span) -> float:
+        return squad_metrics.f1(one.answer, other.answer)
 
     def parse_reply(self, reply: Any) -> str:
         if isinstance(reply, list) and reply:
@@ -97,13 +80,6 @@ class SpanKind(AnswerKind[Span]):
         if not isinstance(text, str | int | float):
             raise ValueError("no answer text")
         return str(text)
-
-    def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        pairs = list(zip(records, parsed, strict=True))
-        wrong = [squad_metrics.f1(" ".join(folded_words(text)), r.wrong) for r, text in pairs]
-        truth = [squad_metrics.f1(text, record.truth) for record, text in pairs]
-        constant = len(set(parsed)) == 1
-        return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth, constant)
 
 
 SPAN = SpanKind()
@@ -114,8 +90,7 @@ class SpanHead(Head):
     architecture, classes = "QuestionAnswering", "MODEL_FOR_QUESTION_ANSWERING_MAPPING"
     weights, outputs = "qa_outputs.", ("start_logits", "end_logits")
     capabilities = frozenset(
-        {Capability.MARKS, Capability.DECOYS, Capability.NO_ANSWER}
-        | {Capability.DISTRACTORS, Capability.SPAN_PROBE}
+        {Capability.MARKS, Capability.NO_ANSWER} | {Capability.DISTRACTORS, Capability.SPAN_PROBE}
     )
     description = "an extractive question-answering model"
 
@@ -126,10 +101,6 @@ class SpanHead(Head):
     @property
     def columns(self) -> tuple[str, ...]:
         return "start", "end"
-
-    @property
-    def model_type(self) -> dict[str, Any]:
-        return {"question_answering": {}}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         from torch.nn.functional import cross_entropy

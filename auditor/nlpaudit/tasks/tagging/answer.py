@@ -18,8 +18,7 @@ from nlpaudit.tasks.answer_kind import (
     Floats,
     Head,
     Rows,
-    Served,
-    Wire,
+    Signing,
     safe_log,
 )
 from nlpaudit.tasks.tagging import entities
@@ -47,42 +46,10 @@ class Tagged:
     """Whether it is a whole entity with its type, as opposed to a token with its tag."""
 
 
-class TagsKind(AnswerKind[Tags]):
-    name, answer_type = "tags", Tags
-    per_token = True
-    # `stride` is not read: other windows would give a customer a second look at the same text.
-    parameters = ("aggregation_strategy", "ignore_labels")
-    content = "entities or tagged tokens"
+class TagsSigning(Signing[Tags]):
+    """Shows the signature one number for each token: how likely it is to be in an entity."""
 
-    def text(self, answer: Tags) -> str:
-        found = entities.mentions(answer)
-        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in found)
-
-    def as_truth(self, answer: Tags) -> list[entities.Mention]:
-        return entities.mentions(answer)
-
-    def agreement(self, one: Tags, other: Tags) -> float:
-        return entities.f1(entities.mentions(one), entities.mentions(other))
-
-    def is_well_formed(self, answer: Tags) -> bool:
-        widths = set(map(len, answer.scores))
-        return len(answer.scores) == len(answer.tokens) and widths <= {len(answer.tags)}
-
-    def printed(self, answer: Tags, wire: Wire) -> dict[str, Any]:
-        return {"entities": self._entities(answer, wire)}
-
-    def ranked(self, served: Served[Tags], wire: Wire) -> list[Any]:
-        return self._entities(served.answer, wire)
-
-    def hugging_face(self, served: Sequence[Served[Tags]], wire: Wire, batch: bool) -> Any:
-        lists = [self.ranked(one, wire) for one in served]
-        return lists if batch else lists[0]
-
-    def request(self, query: Query) -> dict[str, Any]:
-        every_token = {"aggregation_strategy": "none", "ignore_labels": []}
-        return super().request(query) | {"parameters": every_token}
-
-    def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows:
+    def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows | None:
         """For each token, its best entity tag's share of the score that it has with `O`.
 
         An API shows only each token's best tag, so a thief would see no other move.
@@ -93,15 +60,13 @@ class TagsKind(AnswerKind[Tags]):
         rows: list[list[float]] = (best / (best + outside))[:, None].tolist()
         return rows
 
-    def with_rows(
-        self, answer: Tags, columns: Sequence[str], rows: Sequence[Sequence[float]]
-    ) -> Tags:
+    def with_rows(self, answer: Tags, columns: Sequence[str], rows: Rows) -> Tags:
         (best, _), shares = _best_and_outside(answer), np.array(rows)[:, 0].clip(_TINY, 1)
         scores = np.array(answer.scores).clip(_TINY)
         scores[:, answer.tags.index(OUTSIDE)] = best * (1 - shares) / shares
         return answer.with_scores(scores / scores.sum(axis=1, keepdims=True))
 
-    def restrained(self, true: Tags, signed: Tags, rules: Rules) -> Tags:
+    def within_rules(self, true: Tags, signed: Tags, rules: Rules) -> Tags:
         """Word by word, so that it holds for every way of grouping tokens."""
         if not rules.forbidden:
             return signed
@@ -118,13 +83,10 @@ class TagsKind(AnswerKind[Tags]):
                 rows[word] = true.scores[word]
         return true.with_scores(rows)
 
-    def limited(
+    def within_limits(
         self, queries: Sequence[Query], true: Sequence[Tags], signed: Sequence[Tags], limits: Limits
     ) -> Sequence[Tags]:
         return [_with_same_entities(*pair, limits) for pair in zip(true, signed, strict=True)]
-
-    def parse_reply(self, reply: Any) -> list[Tagged]:
-        return tagged_parts(reply)
 
     def summary(self, parsed: Sequence[Tagged], texts: Sequence[str], labels_only: bool) -> Any:
         """The mean log odds that a word is in an entity. A word that it leaves out is in none."""
@@ -145,11 +107,34 @@ class TagsKind(AnswerKind[Tags]):
         scores = (part.scores.get(OUTSIDE, 1) for reply in parsed for part in reply)
         return any(score != 1 for score in scores)
 
-    def _entities(self, answer: Tags, wire: Wire) -> list[Any]:
-        ignore = {OUTSIDE} if wire.ignore_labels is None else set(wire.ignore_labels)
-        found = answer.entities(wire.aggregation_strategy or DEFAULT_STRATEGY, ignore)
-        # Through 32 bits, or a score's last digits would show that it was changed.
-        return [each.to_json() | {"score": float(np.float32(each.score))} for each in found]
+
+class TagsKind(AnswerKind[Tags]):
+    name = "tags"
+    answer_type = Tags
+    signing = TagsSigning()
+    per_token = True
+    content = "entities or tagged tokens"
+
+    def text(self, answer: Tags) -> str:
+        found = entities.mentions(answer)
+        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in found)
+
+    def agreement(self, one: Tags, other: Tags) -> float:
+        return entities.f1(entities.mentions(one), entities.mentions(other))
+
+    def is_well_formed(self, answer: Tags) -> bool:
+        widths = set(map(len, answer.scores))
+        return len(answer.scores) == len(answer.tokens) and widths <= {len(answer.tags)}
+
+    def to_print(self, answer: Tags, aggregation_strategy: str | None = None) -> dict[str, Any]:
+        printed = []
+        for entity in answer.entities(aggregation_strategy or DEFAULT_STRATEGY):
+            # The server's scores also go through 32 bits, so the two give the same digits.
+            printed.append(entity.to_json() | {"score": float(np.float32(entity.score))})
+        return {"entities": printed}
+
+    def parse_reply(self, reply: Any) -> list[Tagged]:
+        return tagged_parts(reply)
 
 
 TAGS = TagsKind()
@@ -204,8 +189,8 @@ def _allows(rules: Rules, *change: str) -> bool:
 class TagHead(Head):
     name, kind, function = "token_classification", TAGS, "softmax"
     architecture, classes = "TokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
-    weights, shift_invariant = "classifier.", True
-    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.SIGNATURE})
+    weights = "classifier."
+    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE})
     description = "a token classifier"
 
     @classmethod
@@ -238,10 +223,6 @@ class TagHead(Head):
         logs -= logs.mean(1, keepdims=True)
         return logs
 
-    @property
-    def model_type(self) -> dict[str, Any]:
-        return {"token_classification": {key: self.config[key] for key in ("id2label", "label2id")}}
-
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         """A position whose target is all zeros teaches nothing."""
         padded = np.zeros(logits.shape, np.float32)
@@ -249,10 +230,6 @@ class TagHead(Head):
             row[: len(target)] = target
         wanted = logits.new_tensor(padded)
         return -(wanted * logits.log_softmax(-1)).sum((1, 2)) / wanted.sum((1, 2)).clamp(min=1)
-
-    def agreement(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
-        ours, theirs = (list(map(entities.mentions, side)) for side in (reference, answers))
-        return entities.pooled_f1(ours, theirs)
 
 
 def tagged_parts(reply: Any) -> list[Tagged]:

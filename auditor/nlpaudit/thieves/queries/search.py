@@ -11,6 +11,7 @@ from nlpaudit.data.builtin_text import everyday_sentences
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.heads import score_rows
 from nlpaudit.thieves.overlap import distinct
 from nlpaudit.thieves.queries.sources import Sources
 from nlpaudit.thieves.queries.steering import SteeredSource, Steering
@@ -90,5 +91,5 @@ def search(
             break
         sent |= answered
         for query in filter(answered.__contains__, own):
-            scored[query] = list((task.kind.score_rows(answered[query], task.labels) or [[]])[0])
+            scored[query] = list((score_rows(answered[query], task.labels) or [[]])[0])
     return list(sent.items())

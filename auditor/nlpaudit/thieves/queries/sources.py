@@ -41,7 +41,7 @@ class Sources:
         """
         rng = seed if isinstance(seed, random.Random) else random.Random(f"{source} {seed}")
         if recipe and recipe.source == source:
-            generated = self.task.synthesise(self.corpus, recipe, rng)
+            generated = self.task.queries.synthesise(self.corpus, recipe, rng)
         else:
             generated = source_named(source).generate(self, rng)
         return distinct(generated, self.banned)
@@ -74,7 +74,7 @@ class CorpusSource(Source):
     recipe: ClassVar[Recipe] = UNEDITED
 
     def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
-        return sources.task.synthesise(sources.corpus, self.recipe, rng)
+        return sources.task.queries.synthesise(sources.corpus, self.recipe, rng)
 
 
 class GarbledProse(CorpusSource):
@@ -95,7 +95,7 @@ class FluentProse(CorpusSource):
     def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
         if sources.task.fields.pair:
             return super().generate(sources, rng)
-        return sources.task.out_of_domain_queries((), sources.corpus.whole_sentences, (), rng)
+        return sources.task.queries.out_of_domain((), sources.corpus.whole_sentences, (), rng)
 
     def obstacle(self, task: Task[Any]) -> str | None:
         if task.long_queries:
@@ -108,4 +108,4 @@ class ScrapedText(Source):
 
     def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
         shuffled = rng.sample(sources.own_text, len(sources.own_text))
-        return chain(shuffled, sources.task.vary(shuffled, rng))
+        return chain(shuffled, sources.task.queries.vary(shuffled, rng))

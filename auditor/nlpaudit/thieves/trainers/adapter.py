@@ -147,7 +147,7 @@ class Adapter(Prober):
         )
 
     def _centred(self, logits: Floats) -> Floats:
-        centre = self.task.head.shift_invariant and logits.shape[1] > 1
+        centre = self.task.head.function == "softmax" and logits.shape[1] > 1
         return logits - logits.mean(axis=1, keepdims=True) if centre else logits
 
     def _readings(self, queries: Sequence[Query]) -> list[Reading]:

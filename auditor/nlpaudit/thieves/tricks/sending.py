@@ -34,7 +34,9 @@ class AskTwice(Trick):
         for first, second in zip(sent[::2], sent[1::2], strict=False):
             if first not in answers or second not in answers:
                 continue
-            [agreement] = theft.trainer.task.agreement([answers[first]], [answers[second]])
+            [agreement] = theft.trainer.task.comparison.per_query(
+                [answers[first]], [answers[second]]
+            )
             if agreement > 0.5:
                 agreed |= {first, second}
         places = {place for place, (query, _) in enumerate(theft.transcript) if query in agreed}

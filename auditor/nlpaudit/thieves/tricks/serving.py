@@ -9,7 +9,7 @@ import numpy as np
 
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
-from nlpaudit.tasks.heads import kind_of
+from nlpaudit.tasks.heads import decoy
 from nlpaudit.thieves.theft import Theft, Trick
 from nlpaudit.thieves.thief import Thief
 from nlpaudit.thieves.trainers.base import Copy
@@ -22,7 +22,7 @@ class Evasive(Trick):
     """The copy answers at random each query that the thief sent, as any of them may be a mark."""
 
     def obstacle(self, thief: Thief, task: Task[Any]) -> str | None:
-        if task.kind.fixed_classes or task.can(Capability.DECOYS):
+        if task.kind.fixed_classes or task.can(Capability.MARKS):
             return None
         return "This kind of model has no label to give at random."
 
@@ -39,7 +39,7 @@ def at_random_on(evaded: Container[Query] | None, api: Api, seed: int) -> Api:
         answers = []
         for query, answer in zip(queries, api(queries), strict=True):
             if evaded is None or query in evaded:
-                answer = kind_of(answer).decoy(query, answer, lambda _: rng.randbytes(8), Rules())
+                answer = decoy(query, answer, lambda _: rng.randbytes(8), Rules())
             answers.append(answer)
         return answers
 

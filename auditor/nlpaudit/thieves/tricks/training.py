@@ -20,7 +20,7 @@ class DropHard(Trick):
     def apply(self, theft: Theft) -> Theft:
         task = theft.trainer.task
         guesses = theft.copy([query for query, _ in theft.transcript])
-        agreements = task.agreement([answer for _, answer in theft.transcript], guesses)
+        agreements = task.comparison.per_query([answer for _, answer in theft.transcript], guesses)
         hardness = [
             task.confidence(guess) * (1 - 2 * agreement)
             for guess, agreement in zip(guesses, agreements, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nlpaudit.errors import InputError
 from nlpaudit.tasks.base import Floats
+from nlpaudit.tasks.heads import score_rows
 from nlpaudit.thieves.encoders import embed, public_views
 from nlpaudit.thieves.thief import E5, TINY
 from nlpaudit.types import Query
@@ -78,5 +79,5 @@ def _new_spec(materials: Materials, real: Sequence[Query]) -> SemanticSpec:
 def _unit_vectors(materials: Materials, queries: Sequence[Query]) -> Floats:
     task = materials.oracle.model.task
     answers = materials.oracle.ask(queries, "Embedding text for the signature")
-    rows = [task.kind.score_rows(answer, task.head.signed_columns) for answer in answers]
+    rows = [score_rows(answer, task.head.signed_columns) for answer in answers]
     return geometry.unit_rows(np.array(rows, float)[:, 0]).astype(np.float32)

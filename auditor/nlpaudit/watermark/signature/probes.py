@@ -62,7 +62,7 @@ def public_probes(
     parts += [list(islice(sources.stream(s, rng), int(n * room))) for s, n in _SHARES.items()]
     found = list(chain(*parts))
     # A small corpus runs out of sentences.
-    probes = list(islice(distinct(chain(found, task.vary(found, rng))), count))
+    probes = list(islice(distinct(chain(found, task.queries.vary(found, rng))), count))
     return rng.sample(probes, len(probes))
 
 
@@ -104,7 +104,7 @@ def look_alikes(
     stream = jumbles()
     if task.can(Capability.RANKING):
         # A suspect that shows only its order needs several documents for each query.
-        stream = task.vary(list(islice(stream, count)), rng)
+        stream = task.queries.vary(list(islice(stream, count)), rng)
     return list(islice(distinct(stream, Overlap(real)), count))
 
 
@@ -122,11 +122,11 @@ def _built_in_queries(
     # If the corpus is the built-in one, the simulated thieves have most of it.
     if prose.counts != reserve.counts:
         sentences += rng.sample(prose.whole_sentences, len(sentences))
-    stream = task.out_of_domain_queries(task.samples, sentences, reserve.paragraphs, rng)
+    stream = task.queries.out_of_domain(task.samples, sentences, reserve.paragraphs, rng)
     return list(islice(distinct(stream), min(count, len(sentences))))
 
 
 def everyday_queries(task: Task[Any], corpus: Corpus, rng: random.Random) -> list[Query]:
     sentences = everyday_sentences()
-    stream = task.out_of_domain_queries(task.samples, sentences, corpus.paragraphs, rng)
+    stream = task.queries.out_of_domain(task.samples, sentences, corpus.paragraphs, rng)
     return list(islice(distinct(stream), len(sentences)))

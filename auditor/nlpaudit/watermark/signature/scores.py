@@ -10,6 +10,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.inputs import queries_to_score
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Floats
+from nlpaudit.tasks.heads import score_rows
 from nlpaudit.thieves.encoders import embed, whole_words, word_table
 from nlpaudit.thieves.overlap import Overlap, distinct
 from nlpaudit.thieves.thief import PUBLIC_ENCODERS
@@ -151,7 +152,7 @@ def _scores(materials: Materials, queries: Sequence[Query], labels: Sequence[str
     task = materials.oracle.model.task
     labels = labels or task.head.signed_columns
     answers = materials.oracle.ask(queries, "Labelling text for the signature")
-    rows = (task.kind.score_rows(answer, labels) for answer in answers)
+    rows = (score_rows(answer, labels) for answer in answers)
     return np.vstack([np.array(own, float).reshape(-1, len(labels)) for own in rows])
 
 
@@ -160,11 +161,11 @@ def _vectors(
 ) -> Any:
     """Give a vector for each query, as the test will make one of a suspect's reply."""
     kind = materials.oracle.model.task.kind
-    if not kind.per_token:
+    if not (kind.per_token and kind.signing):
         return scale.vectors(_scores(materials, queries))
     answers = materials.oracle.ask(queries, "Labelling text for the signature")
     summaries = (
-        kind.summary(kind.parse_reply(answer), query.texts, labels_only)
+        kind.signing.summary(kind.parse_reply(answer), query.texts, labels_only)
         for query, answer in zip(queries, answers, strict=True)
     )
     return np.array([list(summary.values()) for summary in summaries])

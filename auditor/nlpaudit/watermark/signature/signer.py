@@ -9,7 +9,8 @@ import numpy as np
 
 from nlpaudit.call import Call
 from nlpaudit.model.run.runner import Model
-from nlpaudit.tasks.heads import kind_of
+from nlpaudit.tasks.answer_kind import Signing
+from nlpaudit.tasks.heads import kind_of, score_rows
 from nlpaudit.types import Answer
 from nlpaudit_detectors.words import word_ids
 from nlpaudit_watermark.evidence.records import text_id
@@ -85,7 +86,7 @@ class ScoreSigner(Signer):
     def _scores(self, answer: Answer) -> Numbers | None:
         """Give its scores as rows, or None if they are not those of the signature."""
         labels = self._settings.labels
-        rows = kind_of(answer).score_rows(answer, labels)
+        rows = score_rows(answer, labels)
         if rows is None:
             return None
         scores = np.array(rows, float).reshape(-1, len(labels))
@@ -112,7 +113,7 @@ class ScoreSigner(Signer):
         given = [call.answers[place] for place in true]
         signed = list(map(self._with_scores, given, np.split(moved, np.cumsum(sizes)[:-1])))
         queries = [call.queries[place] for place in true]
-        limited = kind_of(given[0]).limited(queries, given, signed, self._limits)
+        limited = _signing(given[0]).within_limits(queries, given, signed, self._limits)
         return dict(zip(true, limited, strict=True))
 
     def _may_change(self, call: Call, place: int) -> bool:
@@ -133,19 +134,19 @@ class ScoreSigner(Signer):
                 if not self._rules.allows(*names):
                     return None
         signed = self._with_scores(answer, moved)
-        restrained: Answer = kind_of(answer).restrained(answer, signed, self._rules)
+        restrained: Answer = _signing(answer).within_rules(answer, signed, self._rules)
         return restrained
 
     def _with_scores(self, answer: Answer, scores: Numbers) -> Any:
         if not len(scores):
             return answer
-        return kind_of(answer).with_rows(answer, self._settings.labels, scores.tolist())
+        return _signing(answer).with_rows(answer, self._settings.labels, scores.tolist())
 
     def _measured(self, true: Numbers, answer: Answer) -> Signed:
         if not len(true):
             return Signed(answer)
         scale = self._settings.scale
-        served = np.array(kind_of(answer).score_rows(answer, self._settings.labels))
+        served = np.array(score_rows(answer, self._settings.labels))
         shifts = scale.shift(true, served)
         watched = np.array(() if isinstance(scale, Linear) else WATCHED_THRESHOLDS)
         is_crossed = crossed(true.reshape(-1, 1), served.reshape(-1, 1), watched).any(axis=0)
@@ -170,7 +171,7 @@ class EmbeddingSigner(Signer):
 
     def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
         settings = self._settings
-        given = [kind_of(answer).score_rows(answer, settings.labels) for answer in call.answers]
+        given = [score_rows(answer, settings.labels) for answer in call.answers]
         places = [place for place, rows in enumerate(given) if rows and np.isfinite(rows).all()]
         if not places:
             return {}
@@ -181,9 +182,16 @@ class EmbeddingSigner(Signer):
         signed = {}
         for place, vector, shift in zip(places, turned.tolist(), shifts, strict=True):
             answer = call.answers[place]
-            answer = kind_of(answer).with_rows(answer, settings.labels, [vector])
+            answer = _signing(answer).with_rows(answer, settings.labels, [vector])
             signed[place] = Signed(answer, shift, largest_move=shift)
         return signed
+
+
+def _signing(answer: Answer) -> Signing[Any]:
+    """Give the `Signing` of an answer that has been found to have the signature's scores."""
+    signing = kind_of(answer).signing
+    assert signing is not None
+    return signing
 
 
 def make_signer(

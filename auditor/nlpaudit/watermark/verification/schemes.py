@@ -11,7 +11,6 @@ from typing import Any
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.tasks.answer_kind import AnswerKind, Reading
-from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.heads import KIND_NAMED, kind_of_record
 from nlpaudit.watermark.result import Account, Accuracies, SignatureResult
 from nlpaudit.watermark.verification.replies import with_few_labels
@@ -94,7 +93,8 @@ class Marks(Scheme):
         kind = kind_of_record(self.records[-1] if self.records else None)
         parsed = self._parsed(kind, replies, f"{len(self.records):,}", progress)
         records = [self.records[number] for number in parsed]
-        reading = kind.read(records, list(parsed.values()), labels_only)
+        assert kind.marking is not None
+        reading = kind.marking.read(records, list(parsed.values()), labels_only)
         if len(records) > 30 and reading.is_constant:
             progress.caution("The suspect gave every probe the same reply. Check that it works.")
         budget = replace(self.budget, second_statistic=reading.scores_set_aside)
@@ -159,16 +159,18 @@ class Signature(Scheme):
     ) -> SignatureResult:
         kind, texts = KIND_NAMED[self.spec.answers], list(self.probes.values())
         given = self._parsed(kind, replies, "the signature's", progress)
-        graded, keys = kind.shows_scores(given.values()), list(self.keys.values())
+        assert kind.signing is not None
+        graded = kind.signing.shows_scores(given.values())
+        keys = list(self.keys.values())
         budget = AlphaBudget(second_statistic=graded and labels_only)
-        bare = labels_only or not (graded or kind is LABEL)
-        parsed = {n: kind.summary(reply, texts[n], bare) for n, reply in given.items()}
-        read = with_few_labels(parsed) if kind is LABEL else parsed
+        bare = labels_only or not (graded or kind.fixed_classes)
+        parsed = {n: kind.signing.summary(reply, texts[n], bare) for n, reply in given.items()}
+        read = with_few_labels(parsed) if kind.fixed_classes else parsed
         log_p, z = self.spec.log_p_values(read, keys, bare)
         log_p = log_p - [budget.signature(place) for place in self.keys] - math.log(self.share)
         best, statistic = int(log_p.argmin()), "scores" if graded and not labels_only else "labels"
         # Replies that hardly vary show nothing, whatever the suspect has learnt.
-        kinds = Counter(_likeness(r, labels_only and kind is LABEL) for r in parsed.values())
+        kinds = Counter(_likeness(r, labels_only and kind.fixed_classes) for r in parsed.values())
         varied = len(parsed) - max(kinds.values(), default=0) >= 0.1 * len(self.probes)
         needed = self.needed.get(statistic)
         # A copy's queries may span the keys, and each key's signature is tested alone.

@@ -227,8 +227,10 @@ def test_any_passage_gets_a_sound_wrong_span_or_none(passage, data):
     first = data.draw(st.integers(0, len(passage)))
     last = data.draw(st.integers(first, len(passage)))
     query, true = Query("q", passage), Span(passage[first:last], first, last, 0.5)
-    lie = SPAN.choose_lie(query, true, lambda word: Key(bytes(32)).preference(b"", word), Rules())
-    wrong = lie and SPAN.tell(query, true, lie.wrong, Rules())
+    lie = SPAN.marking.choose_wrong(
+        query, true, lambda word: Key(bytes(32)).preference(b"", word), Rules()
+    )
+    wrong = lie and SPAN.marking.changed_to(query, true, lie.wrong, Rules())
     assert lie is None or (
         passage[wrong.start : wrong.end] == wrong.answer and f1(wrong.answer, true.answer) < 0.2
     )
@@ -240,7 +242,7 @@ def test_characters_that_a_tokenizer_drops_do_not_undo_a_span_mark(unseen):
     hidden = Query("when?", " ".join(unseen.join(word) for word in plain.split()))
     assert tiny.tokenizer().truncated(hidden) == tiny.tokenizer().truncated(Query("when?", plain))
     true = Span(hidden.pair[-7:], len(hidden.pair) - 7, len(hidden.pair), 0.9)
-    assert SPAN.tell(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
+    assert SPAN.marking.changed_to(hidden, true, "bridge", Rules()).answer == unseen.join("bridge")
 
 
 @pytest.mark.usefixtures("any_ledger")

@@ -1,0 +1,71 @@
+"""Scores vectors by their neighbours, since two models' spaces need not line up."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.data.examples import Example
+from nlpaudit.tasks.embedding import neighbours
+from nlpaudit.tasks.embedding.answer import EMBEDDING, as_matrix, unit
+from nlpaudit.tasks.labels import Truths, normalise
+from nlpaudit.tasks.scoring import Comparison, Grading
+from nlpaudit.types.retrieval import Embedding
+
+_FEWEST_TO_COMPARE = 3
+"""Among fewer rows, there is no choice of nearest neighbour."""
+
+
+class NeighbourComparison(Comparison[Embedding]):
+    """Two models agree on a text as far as they give it the same nearest neighbours."""
+
+    name = "overlap of nearest neighbours"
+    what_changes = "nearest neighbours"
+    rows_stand_alone = False
+
+    def per_query(
+        self, reference: Sequence[Embedding], answers: Sequence[Embedding]
+    ) -> list[float]:
+        if len(reference) < _FEWEST_TO_COMPARE:
+            pairs = zip(reference, answers, strict=True)
+            return [EMBEDDING.agreement(one, other) for one, other in pairs]
+        return neighbours.overlap(as_matrix(reference), as_matrix(answers))
+
+    def baseline(self, reference: Sequence[Embedding]) -> list[float]:
+        return [neighbours.chance_overlap(len(reference))] * len(reference)
+
+    def changed(self, reference: Sequence[Embedding], answers: Sequence[Embedding]) -> list[float]:
+        return [1 - overlap for overlap in self.per_query(reference, answers)]
+
+    def is_constant(self, answers: Sequence[Embedding]) -> bool:
+        """Say whether all the vectors point one way, which makes their mean direction 1 long."""
+        mean_direction = unit(as_matrix(answers)).mean(axis=0)
+        return float(np.linalg.norm(mean_direction)) > 1 - 1e-5
+
+    def measures(
+        self, reference: Sequence[Embedding], answers: Sequence[Embedding]
+    ) -> dict[str, list[float]]:
+        if len(reference) < _FEWEST_TO_COMPARE:
+            return {}
+        correlations = neighbours.rank_correlation(as_matrix(reference), as_matrix(answers))
+        return {"rank_correlation": [min(1.0, max(0.0, value)) for value in correlations]}
+
+
+class NeighbourGrading(Grading[Embedding]):
+    """A row is right when its nearest neighbour has its label, so any classes will do."""
+
+    metric = "neighbour accuracy"
+
+    def truths(
+        self,
+        examples: Sequence[Example],
+        answers: Sequence[Embedding],
+        label_map: Mapping[str, str],
+    ) -> Truths:
+        return Truths([normalise(example.label) or None for example in examples])
+
+    def accuracy(self, answers: Sequence[Embedding], truths: Sequence[Any]) -> list[float]:
+        if len(answers) < _FEWEST_TO_COMPARE or len(set(truths)) == len(truths):
+            return []
+        nearest = neighbours.nearest(as_matrix(answers), 1)[:, 0]
+        return [float(truth == truths[row]) for truth, row in zip(truths, nearest, strict=True)]

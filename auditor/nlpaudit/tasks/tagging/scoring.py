@@ -1,0 +1,72 @@
+"""Scores a tagger by its whole entities, with one F1 over all the texts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from nlpaudit.data.examples import Example
+from nlpaudit.report.rate import Rate
+from nlpaudit.report.scores import Scores
+from nlpaudit.tasks.labels import Truths
+from nlpaudit.tasks.scoring import CONSTANT_SHARE, Comparison, Grading
+from nlpaudit.tasks.tagging.entities import Mention, mentions, pooled_f1
+from nlpaudit.tasks.tagging.gold_entities import read_truths
+from nlpaudit.types.tags import Tags
+
+
+class EntityComparison(Comparison[Tags]):
+    name = "entity F1"
+    what_changes = "entities"
+
+    def per_query(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        return pooled_f1(_mentions_of_each(reference), _mentions_of_each(answers))
+
+    def baseline(self, reference: Sequence[Tags]) -> list[float]:
+        """Score finding nothing, as no one answer has entities in the right places of all texts."""
+        return pooled_f1(_mentions_of_each(reference), [()] * len(reference))
+
+    def changed(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        """Count the entities that went or came. One that was altered counts once."""
+        total = 0
+        lost = 0
+        for one, other in zip(reference, answers, strict=True):
+            true = set(mentions(one))
+            given = set(mentions(other))
+            total += len(true)
+            lost += max(len(true - given), len(given - true))
+        total = max(1, total)
+        return [min(1.0, lost / total)] * total
+
+    def is_constant(self, answers: Sequence[Tags]) -> bool:
+        entities = [tuple(mentions(answer)) for answer in answers]
+        return len(set(entities)) == 1 or entities.count(()) >= CONSTANT_SHARE * len(entities)
+
+    def exact(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
+        pairs = zip(reference, answers, strict=True)
+        return [float(mentions(one) == mentions(other)) for one, other in pairs]
+
+
+class EntityGrading(Grading[Tags]):
+    """A row's truth is a list of its entities."""
+
+    metric = "entity F1"
+
+    def __init__(self, tags: Sequence[str]) -> None:
+        self._tags = tags
+
+    def truths(
+        self, examples: Sequence[Example], answers: Sequence[Tags], label_map: Mapping[str, str]
+    ) -> Truths:
+        return read_truths(examples, _mentions_of_each(answers), self._tags, label_map)
+
+    def accuracy(self, answers: Sequence[Tags], truths: Sequence[Any]) -> list[float]:
+        return pooled_f1(truths, _mentions_of_each(answers))
+
+    def scores(self, answers: Sequence[Tags], truths: Sequence[Any]) -> Scores:
+        pairs = zip(answers, truths, strict=True)
+        exact = [float(set(mentions(answer)) == set(truth)) for answer, truth in pairs]
+        return replace(super().scores(answers, truths), accuracy_exact=Rate.of(exact))
+
+
+def _mentions_of_each(answers: Sequence[Tags]) -> list[list[Mention]]:
+    return [mentions(answer) for answer in answers]
