@@ -52,7 +52,7 @@ EXPECTED_OUTPUT = {
     "scan --baseline": r"Corpus builtin",
     "scan --json": r'^\{ "schema_version": \d+, "command": "scan"',
     "scan --target": r"cheapest theft to reach 90% takes 200 queries",
-    "scan": r"Scored on (120|300) rows .* wiki 200 \$0\.19 \d+\.\d%",
+    "scan": r"Scored on (120|300) rows .* wiki( \*)? 200 \$0\.19 \d+\.\d%",
     "train-detector": r"flags (9\d|100)\.\d% of WIKI",
     "watermark backup": r"Wrote audit-backup\.sqlite",
     "watermark check": r"Too little data.* Commitment [0-9a-f]{64}",
