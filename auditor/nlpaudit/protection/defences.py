@@ -16,9 +16,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.watermark import files, setup
 from nlpaudit.watermark.files import Policy
-from nlpaudit.watermark.signature.files import SemanticSignature
 from nlpaudit.watermark.signature.making import can_sign
-from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 
 
@@ -98,31 +96,29 @@ def switch_on(
     model: Model,
     budget: Budget,
     detector: Trained | None,
-    signature: SemanticSignature | None,
+    prepared: setup.PreparedSignature | None,
     shadow: bool,
 ) -> Policy:
     """Write the defences, with the policy last. The keys, the rules and the ledger stay."""
-    with files.lock(space):
-        policy = files.find_policy(space)
-        if policy is None:
-            rates = {key.id: 0.0 for key in setup.first_keys(space)}
-            policy = Policy(mode="on", rates=rates, rules=Rules())
-        if signature:
-            policy = setup.install(space, policy, signature)
+
+    def write_other_defences() -> None:
         if detector:
             detector.install(space)
             detector.save_report(space, "train")
         keep_reference(space, model)
+
+    with files.lock(space):
+        policy = files.find_policy(space) or setup.first_policy(space, rate=0.0)
+        newest_key = list(policy.rates)[-1]
         policy = replace(
             policy,
             # Shadow mode serves true answers too, but the kill switch also stops decoys.
             mode="shadow" if shadow and policy.mode != "off" else policy.mode,
-            rates=policy.rates | {list(policy.rates)[-1]: budget.max_changed},
+            rates=policy.rates | {newest_key: budget.max_changed},
             model=model.fingerprint,
             labels=model.task.labels,
             strength=budget.max_shift,
             limits=budget.limits,
             max_changed=budget.max_changed,
         )
-        files.write_policy(space, policy)
-    return policy
+        return setup.install(space, policy, prepared, write_other_defences)

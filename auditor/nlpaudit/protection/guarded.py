@@ -1,6 +1,5 @@
 """A scratch workspace with one defence on, and a model behind its real guard."""
 
-import hashlib
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,8 +16,8 @@ from nlpaudit.types import Answer, Query
 from nlpaudit.watermark import files as watermark_files
 from nlpaudit.watermark.marks.ledger import Ledger
 from nlpaudit.watermark.signature.files import SemanticSignature, write_signature
+from nlpaudit.watermark.signature.terms import trial_key
 from nlpaudit_detectors.monitor import Sensitivity
-from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 
@@ -76,11 +75,6 @@ class OwnerSetup:
             self.signature.digest if self.signature and defence.signature else None,
             [vars(self.limits), self.bounds_accounts],
         ]
-
-
-def trial_key(number: int, purpose: str = "watermark") -> Key:
-    """Make a key that follows from `number`, so that it is public and never protects anything."""
-    return Key(hashlib.sha256(f"drill {purpose} {number}".encode()).digest())
 
 
 @contextmanager

@@ -1,23 +1,18 @@
 """The result of `audit protect`. It is the one measurement of which thefts are traced."""
 
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
-from nlpaudit.report.base import Report, ResultTable, read_report
+from nlpaudit.report.base import Report, ResultTable
 from nlpaudit.report.rate import Rate
-from nlpaudit.storage.workspace import Workspace
-from nlpaudit.thieves.outcome import ESCAPES, MACRO_F1, SOMETIMES, TRACED, USELESS, Quality
-from nlpaudit.watermark.files import Policy
+from nlpaudit.thieves.outcome import ESCAPES, MACRO_F1, SOMETIMES, USELESS, Quality
+from nlpaudit.watermark import tracing
 
 _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Theft:
-    thief: str
-    description: str
-    queries: int
+class Theft(tracing.TheftOutcome):
     agreement: Rate
     """The median over the keys."""
     keys: int
@@ -25,12 +20,9 @@ class Theft:
     traced: int
     traced_from_labels: int
     """Had the copy shown only its labels."""
-    outcome: str
     source: str = ""
     method: str = ""
     tricks: list[str] = field(default_factory=list)
-    quality: Quality | None = None
-    """A report of release 0.1 has none, and counted copies that do not work as traced."""
 
     @property
     def result(self) -> str:
@@ -83,7 +75,7 @@ class ProtectReport(Report):
 
     @property
     def judges_copies(self) -> bool:
-        return all(theft.quality for theft in self.thefts)
+        return tracing.judges_copies(self.thefts)
 
     @property
     def working(self) -> list[Theft]:
@@ -92,12 +84,7 @@ class ProtectReport(Report):
     @property
     def traced_from(self) -> dict[str, int]:
         """For each thief whose largest theft is traced, give the smallest from which all are."""
-        found = {}
-        for name in self.largest_thefts:
-            own = [theft for theft in reversed(self.thefts) if theft.thief == name]
-            if traced := list(takewhile(lambda theft: theft.outcome == TRACED, own)):
-                found[name] = traced[-1].queries
-        return found
+        return tracing.traced_from(self.thefts)
 
     @property
     def escaping(self) -> list[Theft]:
@@ -115,7 +102,7 @@ class ProtectReport(Report):
     @property
     def largest_thefts(self) -> dict[str, Theft]:
         """Give each thief's theft with the most queries, by the thief's name."""
-        return {theft.thief: theft for theft in self.thefts}
+        return tracing.largest_thefts(self.thefts)
 
     @property
     def tables(self) -> list[ResultTable]:
@@ -188,12 +175,3 @@ class ProtectReport(Report):
 
 def _move(move: float | None) -> str:
     return "-" if move is None else f"{move:.3f}"
-
-
-def current_measurement(workspace: Workspace, policy: Policy | None) -> ProtectReport | None:
-    """None if there is none, or if the defences have changed since."""
-    from nlpaudit.watermark.signature.files import setup_digest
-
-    saved = read_report(workspace, "protect", ProtectReport)
-    current = saved and policy and saved.report.setup == setup_digest(workspace, policy)
-    return saved.report if saved and current and saved.report.judges_copies else None

@@ -22,7 +22,7 @@ from nlpaudit.model.inputs import (
 )
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection import verdict
-from nlpaudit.protection.customers import customer_cost, signed_answers
+from nlpaudit.protection.customers import customer_cost
 from nlpaudit.protection.defences import Budget, switch_on, train_detector_if_needed
 from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.result import ProtectReport
@@ -39,18 +39,14 @@ from nlpaudit.thieves.overlap import Overlap, distinct
 from nlpaudit.thieves.queries.sources import Sources
 from nlpaudit.thieves.rows import SplitRows, split_rows, with_thief_data
 from nlpaudit.thieves.simulation import Simulation
-from nlpaudit.watermark import setup
 from nlpaudit.watermark.files import find_policy
-from nlpaudit.watermark.signature import cost
+from nlpaudit.watermark.preparation import prepare_signature
 from nlpaudit.watermark.signature import files as signature_files
-from nlpaudit.watermark.signature.making import (
-    REAL_ROWS,
-    has_fixed_probes,
-    make_signature,
-    stored_spec,
-)
+from nlpaudit.watermark.signature.cost import CostTrial
+from nlpaudit.watermark.signature.making import REAL_ROWS, has_fixed_probes, stored_spec
 from nlpaudit.watermark.signature.materials import Materials
 from nlpaudit.watermark.signature.probes import probe_count
+from nlpaudit.watermark.signature.terms import SigningTerms
 
 _OTHER_ROWS = 500
 _SIGNATURE, _THEFTS = "signature", "thefts"
@@ -111,13 +107,17 @@ def protect(
             owner, limits=budget.limits, bounds_accounts=True, text_only=settings.text_only
         )
         customers = []
+        prepared = None
         if budget.max_shift:
             begin(_SIGNATURE)
             encoder = lineup.plain.chosen_encoder
             materials = Materials(oracle, compute, corpus.corpus, encoder, public, simulation.quick)
             # Fitted to a thief's own text, the signature would look too good.
             owners_part = list(distinct(queries, Overlap(rows.scraped)))
-            owner = replace(owner, signature=make_signature(materials, owners_part, space))
+            terms = SigningTerms(budget.max_shift, owner.limits, owner.rules)
+            trial = CostTrial(terms, rows.evaluation)
+            prepared = prepare_signature(space, materials, owners_part, trial, refit=True)
+            owner = replace(owner, signature=prepared.signature)
             newcomer = other or Sources(task, materials.reserve).queries("fluent", _OTHER_ROWS)
             name = "--other-data" if other else verdict.PROSE
             traffic = {verdict.REAL: real, name: queries_to_score(task, newcomer, _OTHER_ROWS)}
@@ -132,11 +132,8 @@ def protect(
         higher_limits = thefts.higher_limits()
     simulation.caution_if_text_is_short()
 
-    policy = switch_on(space, victim, budget, trained, owner.signature, settings.shadow)
+    policy = switch_on(space, victim, budget, trained, prepared, settings.shadow)
     remember(space, subject, task, source)
-    if owner.signature:
-        signed = signed_answers(owner, budget.max_shift, oracle, real)
-        setup.keep_cost(space, policy, cost.summarise(budget.max_shift, signed))
     verdict.say_what_is_on(policy, settings, notices)
     in_force = replace(
         settings,

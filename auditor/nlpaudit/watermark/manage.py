@@ -10,9 +10,15 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.tagging.entities import entity_types
 from nlpaudit.watermark import files
 from nlpaudit.watermark.files import Policy
-from nlpaudit.watermark.setup import first_keys
+from nlpaudit.watermark.setup import (
+    PreparedSignature,
+    SignatureSettings,
+    first_policy,
+    install,
+    waiting_keys,
+)
 from nlpaudit.watermark.signature.files import read_semantic
-from nlpaudit.watermark.signature_setup import SignatureSettings, prepare_signature
+from nlpaudit.watermark.signature.terms import SigningTerms
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.marks.rules import ANY, Rules
 from nlpaudit_watermark.signature.limits import Limits
@@ -27,35 +33,43 @@ def init(
     progress: Progress | None = None,
     signature: SignatureSettings | None = None,
 ) -> Policy:
-    """Uses the key that the environment or an interrupted init has, or else makes one."""
-    files.check_rate(rate, may_be_zero=signature is not None and signature.strength > 0)
-    asked = mode, rate, rules, signature.strength if signature else 0
-    if existing := _set_up_alike(workspace, asked):
+    """Set a first watermark up, with a key from the environment, an interrupted run, or anew."""
+    strength = signature.strength if signature else 0.0
+    files.check_rate(rate, may_be_zero=strength > 0)
+    wanted = mode, rate, rules, strength
+    if existing := _set_up_alike(workspace, wanted):
         return existing
-    # The slow work comes before the lock, which a revocation or a block also needs.
     fingerprint, labels = _describe(model, rate, progress) if model else ("unknown", ())
     _check_labels(rules, labels)
-    add_signature = None
-    if signature:
-        add_signature = prepare_signature(workspace, signature, model, progress or Progress())
+    prepared = None
+    key = None
+    if signature and strength:
+        # The cost is measured under the key that will sign. A new one is stored only afterwards.
+        waiting = waiting_keys(workspace)
+        key = waiting[-1] if waiting else Key.generate()
+        terms = SigningTerms(strength, rules=rules, key=key)
+        prepared = _fit_signature(workspace, signature, model, terms, progress or Progress())
     with files.lock(workspace):
-        if existing := _set_up_alike(workspace, asked):
+        if existing := _set_up_alike(workspace, wanted):
             return existing
-        rates = {key.id: rate for key in first_keys(workspace)}
-        policy = Policy(mode=mode, rates=rates, rules=rules, model=fingerprint, labels=labels)
-        if add_signature:
-            policy = add_signature(policy)
-        files.write_policy(workspace, policy)
-    return policy
+        policy = replace(
+            first_policy(workspace, rate, key),
+            mode=mode,
+            rules=rules,
+            model=fingerprint,
+            labels=labels,
+            strength=strength,
+        )
+        return install(workspace, policy, prepared)
 
 
-def _set_up_alike(workspace: Workspace, asked: tuple[str, float, Rules, float]) -> Policy | None:
+def _set_up_alike(workspace: Workspace, wanted: tuple[str, float, Rules, float]) -> Policy | None:
     """Give None if there is no watermark yet, and refuse one that was not asked for."""
     policy = files.find_policy(workspace)
     if policy is None:
         return None
     # A script that sets up each replica alike finds the first one's work in the database.
-    if workspace.ledger_url and (policy.mode, policy.rate, policy.rules, policy.strength) == asked:
+    if workspace.ledger_url and (policy.mode, policy.rate, policy.rules, policy.strength) == wanted:
         return policy
     raise InputError(
         f"{workspace.root} has a watermark already. Change its rules with `audit watermark set`, "
@@ -69,18 +83,46 @@ def set_signature(
     model: ModelSettings | None,
     progress: Progress,
 ) -> Policy:
-    """Outside the lock until its last step, as the kill switch must not wait for a model."""
-    edit = prepare_signature(workspace, signature, model, progress)
-    return change(workspace, edit)
+    """Set the signature's strength. Fit it first if there is none, or if there is data to use."""
+    policy = files.read_policy(workspace)
+    has_signature = read_semantic(workspace, policy) is not None
+    if has_signature and signature.corpus:
+        raise InputError("The signature's probes are fixed already. Leave out --corpus.")
+    can_refit = model is not None and signature.data is not None
+    prepared = None
+    if signature.strength and (can_refit or not has_signature):
+        terms = SigningTerms.of(workspace, policy, signature.strength)
+        prepared = _fit_signature(workspace, signature, model, terms, progress)
+    return change(workspace, lambda now: replace(now, strength=signature.strength), prepared)
 
 
-def change(workspace: Workspace, edit: Callable[[Policy], Policy]) -> Policy:
+def _fit_signature(
+    workspace: Workspace,
+    signature: SignatureSettings,
+    model: ModelSettings | None,
+    terms: SigningTerms,
+    progress: Progress,
+) -> PreparedSignature:
+    if model is None:
+        raise InputError("The signature is fitted to the model's answers. Name the MODEL.")
+    # It loads torch, which the kill switch and the other commands here do without.
+    from nlpaudit.watermark.preparation import load_and_prepare
+
+    return load_and_prepare(workspace, signature, model, terms, progress, refit=True)
+
+
+def change(
+    workspace: Workspace,
+    edit: Callable[[Policy], Policy],
+    prepared: PreparedSignature | None = None,
+) -> Policy:
+    """Edit the policy under the lock, and install it along with any prepared signature."""
+    # This refuses a folder that has no watermark before the lock makes a file in it.
     files.read_policy(workspace)
     with files.lock(workspace):
         policy = edit(files.read_policy(workspace))
         _check_labels(policy.rules, policy.labels)
-        files.write_policy(workspace, policy)
-    return policy
+        return install(workspace, policy, prepared)
 
 
 def check_limits(workspace: Workspace, policy: Policy, limits: Limits) -> None:

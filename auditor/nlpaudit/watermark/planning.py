@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
-from nlpaudit.protection.result import current_measurement
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.files import check_rate, find_policy
 from nlpaudit.watermark.result import MarkPlan
-from nlpaudit.watermark.setup import keep_cost
-from nlpaudit.watermark.signature_setup import SignatureSettings, open_trial
+from nlpaudit.watermark.setup import SignatureSettings, keep_cost
+from nlpaudit.watermark.signature.terms import SigningTerms
+from nlpaudit.watermark.tracing import current_tracing
 from nlpaudit_watermark.evidence.alpha_budget import AlphaBudget
 from nlpaudit_watermark.marks.power import Effect, chance_of_verdict, rate_needed
 
@@ -56,16 +56,23 @@ def with_signature(
     workspace: Workspace,
     progress: Progress,
 ) -> MarkPlan:
-    """Adds the signature's cost on real queries, and what `audit protect` found that it traces."""
+    """Add the signature's cost on real queries, and what `audit protect` found that it traces."""
     policy = find_policy(workspace)
-    in_force = policy is not None and policy.strength == settings.strength
-    measured = current_measurement(workspace, policy) if in_force else None
-    if measured:
-        marks = replace(marks, signed_answers_needed=measured.queries_to_trace.get("scores"))
+    if policy and policy.strength == settings.strength:
+        tracing = current_tracing(workspace, policy)
+        if tracing:
+            marks = replace(marks, signed_answers_needed=tracing.queries_to_trace.get("scores"))
     if not (model and settings.data):
         progress.notice("To measure what the signature costs, give MODEL and --data FILE.")
         return marks
-    cost = open_trial(workspace, settings, model, progress).cost(policy, settings.strength)
-    if policy and in_force:
-        keep_cost(workspace, policy, cost)
-    return replace(marks, signature=cost)
+    # It loads torch, which a plan for marks alone does without.
+    from nlpaudit.watermark.preparation import load_and_prepare
+
+    if policy:
+        terms = SigningTerms.of(workspace, policy, settings.strength)
+    else:
+        terms = SigningTerms(settings.strength)
+    prepared = load_and_prepare(workspace, settings, model, terms, progress, refit=False)
+    if policy:
+        keep_cost(workspace, policy, prepared)
+    return replace(marks, signature=prepared.cost)

@@ -1,5 +1,10 @@
-"""Writes a watermark into a workspace. The caller holds its lock, and then writes the policy."""
+"""This is the second step of setting a watermark up: write it into the workspace.
 
+`preparation` does the slow work first. The caller then takes `files.lock`, reads the policy again,
+changes it, and calls `install`. So the kill switch, which needs that lock, never waits for a model.
+"""
+
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from nlpaudit.errors import InputError
@@ -12,12 +17,16 @@ from nlpaudit.watermark.result import SignatureCost
 from nlpaudit.watermark.signature import files as signature_files
 from nlpaudit.watermark.signature.files import SemanticSignature
 from nlpaudit_watermark.keys import Key
+from nlpaudit_watermark.marks.rules import Rules
+from nlpaudit_watermark.signature.limits import Limits
 
 _COST_REPORT = "signature-cost"
 
 
 @dataclass(frozen=True)
 class SignatureSettings:
+    """These are `--signature` and the flags that go with it, on `init`, `set` and `plan`."""
+
     strength: float
     corpus: PathLike | None = None
     data: DataSettings | None = None
@@ -28,24 +37,62 @@ class SignatureSettings:
         files.check_strength(self.strength)
 
 
-def first_keys(workspace: Workspace) -> list[Key]:
-    """Those that the environment or an interrupted set-up has, or a new one. Makes the ledger."""
-    keys = files.environment_keys() or files.file_keys(workspace)
+@dataclass(frozen=True)
+class PreparedSignature:
+    """This is a signature in memory, with its cost if that was measured."""
+
+    signature: SemanticSignature
+    cost: SignatureCost | None = None
+    cost_limits: Limits | None = None
+    """The cost was measured under these limits."""
+
+
+def waiting_keys(workspace: Workspace) -> list[Key]:
+    """Give the keys that a first policy will take: the environment's, or an interrupted run's."""
+    return files.environment_keys() or files.file_keys(workspace)
+
+
+def first_policy(workspace: Workspace, rate: float, new_key: Key | None = None) -> Policy:
+    """Make the ledger, and give a policy that marks at this rate. Hold `files.lock`.
+
+    If no key is waiting, it stores `new_key`, or else makes one.
+    """
+    keys = waiting_keys(workspace)
     if (local := workspace.file(files.LEDGER)).exists() and not keys:
         raise InputError(
             f"{local} exists and its key does not. Restore {files.KEYS} or set "
             f"{files.KEY_VARIABLE}, or move the ledger away to start afresh."
         )
     if not keys:
-        keys = [Key.generate()]
+        keys = [new_key or Key.generate()]
         files.write_keys(workspace, keys)
     Ledger(workspace.database(files.LEDGER)).database.create()
     if workspace.ledger_url:
         workspace.remember_ledger()
-    return keys
+    return Policy(mode="on", rates={key.id: rate for key in keys}, rules=Rules())
 
 
-def install(workspace: Workspace, policy: Policy, signature: SemanticSignature) -> Policy:
+def install(
+    workspace: Workspace,
+    policy: Policy,
+    prepared: PreparedSignature | None = None,
+    write_other_defences: Callable[[], None] | None = None,
+) -> Policy:
+    """Write the signature and then the policy, which running guards follow. Hold `files.lock`.
+
+    `write_other_defences` is called between the two, once nothing can be refused any more.
+    """
+    if prepared:
+        policy = _write_signature(workspace, policy, prepared.signature)
+    if write_other_defences:
+        write_other_defences()
+    files.write_policy(workspace, policy)
+    if prepared:
+        keep_cost(workspace, policy, prepared)
+    return policy
+
+
+def _write_signature(workspace: Workspace, policy: Policy, signature: SemanticSignature) -> Policy:
     """Let the key in use sign with it. An earlier signature's spec and keys stay."""
     stored = signature_files.stored_semantic(workspace, policy)
     if stored and stored.digest not in [spec.digest for spec in signature.spec.with_earlier]:
@@ -57,7 +104,11 @@ def install(workspace: Workspace, policy: Policy, signature: SemanticSignature) 
     return replace(policy, semantic_from=policy.semantic_from or first_place)
 
 
-def keep_cost(workspace: Workspace, policy: Policy, cost: SignatureCost) -> None:
+def keep_cost(workspace: Workspace, policy: Policy, prepared: PreparedSignature) -> None:
+    """Save the cost for `audit watermark status`, if it was measured as this policy signs."""
+    cost = prepared.cost
+    if cost is None or cost.strength != policy.strength or prepared.cost_limits != policy.limits:
+        return
     saved = {"schema_version": 1, "cost": asdict(cost), "limits": _limits_in_force(policy)}
     workspace.save_report(_COST_REPORT, saved)
 

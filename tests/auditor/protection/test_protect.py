@@ -10,7 +10,15 @@ import pytest
 import nlpaudit
 import simulation as sim
 import tiny
-from nlpaudit import Guard, ModelSettings, Progress, ProtectSettings, Query, VerifySettings
+from nlpaudit import (
+    Guard,
+    InputError,
+    ModelSettings,
+    Progress,
+    ProtectSettings,
+    Query,
+    VerifySettings,
+)
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model.answers import Oracle
 from nlpaudit.model.loader import load_model
@@ -22,8 +30,10 @@ from nlpaudit.thieves.jobs.job import Compute
 from nlpaudit.thieves.queries.sources import Sources
 from nlpaudit.thieves.runner import Runner
 from nlpaudit.thieves.thief import Training
+from nlpaudit.watermark import files
 from nlpaudit.watermark.files import write_keys
 from nlpaudit.watermark.signature import probes
+from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER
 from nlpaudit_watermark.keys import Key
 from serving import in_thread
 
@@ -381,6 +391,19 @@ def test_init_sets_a_signature_up_without_a_detector(graded, reviews, corpus, st
     assert plan["calibration_error_signed"] != plan["calibration_error"]
     tiny.build(Path("other"), id2label={0: "spam", 1: "ham"})
     assert "other labels" in audit("serve", "other").err
+
+
+def test_init_writes_nothing_until_it_has_measured_the_cost(
+    graded, reviews, corpus, student, audit, monkeypatch
+):
+    def interrupted(*_):
+        raise InputError("The measurement was interrupted.")
+
+    monkeypatch.setattr("nlpaudit.watermark.preparation.measure_cost", interrupted)
+    flags = "--signature", 0.1, "--corpus", corpus, "--student", student, "--data", reviews
+    assert "was interrupted" in audit("watermark", "init", graded, *flags).err
+    written = {path.name for path in Workspace.at().root.glob("*")}
+    assert not written & {files.KEYS, files.POLICY, files.LEDGER, SEMANTIC, SIGNER}
 
 
 @pytest.mark.parametrize(

@@ -22,12 +22,11 @@ from nlpaudit.protection.drill.advice import summarise
 from nlpaudit.protection.drill.defences import Lineup, choose_defences
 from nlpaudit.protection.drill.settings import DrillSettings, with_preset
 from nlpaudit.protection.drill_result import DrillReport
-from nlpaudit.protection.guarded import Defence, OwnerSetup, trial_key
+from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.playing import INNOCENTS, UNGUARDED_COPY, Defended, DefendedTheft
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import (
-    MAX_SHIFT,
     DataLike,
     DataSettings,
     ModelLike,
@@ -47,13 +46,11 @@ from nlpaudit.thieves.stealing import needs_scraped_text, obstacle
 from nlpaudit.thieves.thief import BEST, SCAN, SEARCHES, VECTOR_TRICKS, Thief, parse_thief
 from nlpaudit.types import Query
 from nlpaudit.watermark import files as watermark_files
-from nlpaudit.watermark.signature.files import SemanticSignature, current_signature, setup_digest
-from nlpaudit.watermark.signature.making import can_sign, make_signature
+from nlpaudit.watermark.preparation import prepare_signature
+from nlpaudit.watermark.signature.files import setup_digest
+from nlpaudit.watermark.signature.making import can_sign
 from nlpaudit.watermark.signature.materials import Materials
 from nlpaudit.watermark.signature.probes import probe_count
-from nlpaudit.watermark.signature.signer import make_signer
-from nlpaudit_watermark.marks.rules import Rules
-from nlpaudit_watermark.signature.limits import Limits
 
 _NOT_SHOWN = ("thief_data", "jobs", "ray")
 
@@ -128,7 +125,8 @@ def drill(
             materials = Materials(
                 simulation.oracle, compute, corpus.corpus, encoder, (), simulation.quick
             )
-            owner = replace(owner, signature=_signature(space, materials, exam))
+            prepared = prepare_signature(space, materials, exam, trial=None, refit=False)
+            owner = replace(owner, signature=prepared.signature)
         results = _results(
             _attempts(owner, thieves, defences.defences), defences.defences, simulation
         )
@@ -190,21 +188,6 @@ def _split(
     if given is not None:
         rows = with_thief_data(rows, given, source, task, notices)
     return replace(rows, scraped=list(filter(is_new, rows.scraped)))
-
-
-def _signature(space: Workspace, materials: Materials, real: Sequence[Query]) -> SemanticSignature:
-    """Give the workspace's signature, or else one as `audit protect` would make it."""
-    stored = current_signature(space, watermark_files.find_policy(space))
-    if stored is None:
-        return make_signature(materials, real, space)
-    model = materials.oracle.model
-    signer = make_signer(stored.signer, trial_key(0), MAX_SHIFT, Limits(), Rules())
-    if not signer.fits(model, model.fingerprint):
-        raise InputError(
-            "The workspace's signature was made for another model or other labels. Give that "
-            "model, or another --workspace."
-        )
-    return stored
 
 
 def _attempts(

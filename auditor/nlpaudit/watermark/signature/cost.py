@@ -1,18 +1,57 @@
 """What a signature costs customers, measured with the guard's own signer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from nlpaudit.call import Call
+from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.model.answers import Oracle
+from nlpaudit.model.health import examine
+from nlpaudit.model.inputs import queries_of
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.types import Answer, Query
 from nlpaudit.watermark.result import SignatureCost
-from nlpaudit.watermark.signature.signer import Signed, Signer
+from nlpaudit.watermark.signature.files import SemanticSignature
+from nlpaudit.watermark.signature.signer import Signed, Signer, make_signer
+from nlpaudit.watermark.signature.terms import SigningTerms
 
 _BINS = 10
 _NOTICEABLE = 0.005
+
+
+@dataclass(frozen=True)
+class CostTrial:
+    """This says on which terms, and on which real rows, to measure a signature's cost."""
+
+    terms: SigningTerms
+    rows: Sequence[Example]
+    label_map: Mapping[str, str] | None = None
+    """It maps the rows' labels to the model's. With None, calibration is not measured."""
+
+
+def measure_cost(signature: SemanticSignature, trial: CostTrial, oracle: Oracle) -> SignatureCost:
+    """Sign the answers to the trial's rows, and sum up what that changes."""
+    signed = sign_all(signer_for(signature, trial.terms), oracle, queries_of(trial.rows))
+    shifts = np.array([each.shift for each in signed])
+    error_before, error_after = _calibration_errors(trial, signed, oracle)
+    return SignatureCost(
+        strength=trial.terms.strength,
+        rows=len(signed),
+        mean_shift=float(shifts.mean()),
+        largest_shift=max(each.largest_move for each in signed),
+        share_shifted=float(np.mean(shifts > _NOTICEABLE)),
+        labels_changed=sum(each.changed for each in signed),
+        calibration_error=error_before,
+        calibration_error_signed=error_after,
+    )
+
+
+def signer_for(signature: SemanticSignature, terms: SigningTerms) -> Signer:
+    """Make the signer that a guard would use on these terms."""
+    return make_signer(signature.signer, terms.key, terms.strength, terms.limits, terms.rules)
 
 
 def sign_all(signer: Signer, oracle: Oracle, queries: Sequence[Query]) -> list[Signed]:
@@ -25,23 +64,24 @@ def sign_all(signer: Signer, oracle: Oracle, queries: Sequence[Query]) -> list[S
     return [signed.get(place, Signed(answer)) for place, answer in enumerate(answers)]
 
 
-def summarise(
-    strength: float,
-    signed: Sequence[Signed],
-    errors: tuple[float | None, float | None] = (None, None),
-) -> SignatureCost:
-    """`errors` are the calibration errors before and after."""
-    shifts = np.array([each.shift for each in signed])
-    return SignatureCost(
-        strength=strength,
-        rows=len(signed),
-        mean_shift=float(shifts.mean()),
-        largest_shift=max(each.largest_move for each in signed),
-        share_shifted=float(np.mean(shifts > _NOTICEABLE)),
-        labels_changed=sum(each.changed for each in signed),
-        calibration_error=errors[0],
-        calibration_error_signed=errors[1],
-    )
+def _calibration_errors(
+    trial: CostTrial, signed: Sequence[Signed], oracle: Oracle
+) -> tuple[float | None, float | None]:
+    """Give the calibration error before and after signing, if any row has a label to go by."""
+    task = oracle.model.task
+    if trial.label_map is None or not task.can(Capability.MARKS):
+        return None, None
+    unsigned = oracle.ask(queries_of(trial.rows), "Labelling real queries")
+    truths = examine(oracle.model, trial.rows, unsigned, trial.label_map).truths
+    labelled = [row for row, truth in enumerate(truths) if truth is not None]
+    if not labelled:
+        return None, None
+
+    def error_of(answers: Sequence[Answer]) -> float:
+        right = [task.correctness(answers[row], truths[row]) for row in labelled]
+        return calibration_error([answers[row] for row in labelled], right)
+
+    return error_of(unsigned), error_of([each.answer for each in signed])
 
 
 def calibration_error(answers: Sequence[Answer], right: Sequence[float]) -> float:

@@ -2,18 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from itertools import filterfalse
 from typing import Any
 
 from nlpaudit.data.corpus import load_corpus
-from nlpaudit.detector.files import StoredDetector
 from nlpaudit.errors import InputError
-from nlpaudit.model.inputs import queries_to_score
 from nlpaudit.model.run.runner import Model
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
-from nlpaudit.thieves.overlap import distinct
 from nlpaudit.types import Query
 from nlpaudit.watermark.files import find_policy
 from nlpaudit.watermark.signature import embeddings as embedding_signature
@@ -56,15 +52,6 @@ def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
 def has_fixed_probes(spec: SemanticSpec | None) -> bool:
     """Say whether the spec is kept. One that release 0.1 made for scores gets a successor."""
     return isinstance(spec, WordSpec | EmbeddingSpec)
-
-
-def real_sample(
-    task: Task[Any], queries: Sequence[Query], detector: StoredDetector | None
-) -> list[Query]:
-    """Pick real queries to measure on. The detector is kind to those that it was trained on."""
-    real = distinct(queries)
-    unlearnt = filterfalse(detector.has_learnt, real) if detector else real
-    return queries_to_score(task, list(unlearnt), REAL_ROWS)
 
 
 def make_signature(

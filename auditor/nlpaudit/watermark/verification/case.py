@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.protection.result import ProtectReport, current_measurement
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import AnswerKind
 from nlpaudit.tasks.heads import KIND_NAMED, kind_of_record
@@ -15,6 +14,7 @@ from nlpaudit.types import Query
 from nlpaudit.watermark.databases import known_accounts, open_evidence
 from nlpaudit.watermark.files import policy_keys, read_policy
 from nlpaudit.watermark.signature.files import SEMANTIC, WORD_VOTES, read_semantic, read_word_votes
+from nlpaudit.watermark.tracing import Tracing, current_tracing
 from nlpaudit.watermark.verification.schemes import Marks, Scheme, Signature
 from nlpaudit_watermark.evidence.alpha_budget import AlphaBudget
 from nlpaudit_watermark.evidence.commitment import Commitment
@@ -52,7 +52,7 @@ class Case:
     signatures: Sequence[Signature] = ()
     cautions: Sequence[str] = ()
     """Which records were left out, and why."""
-    measured: ProtectReport | None = None
+    measured: Tracing | None = None
     """What `audit protect` found that these defences trace."""
 
     @property
@@ -111,7 +111,7 @@ def open_case(
         records, alpha_budget = commitment.opened(records)
         specs = _committed(specs, commitment)
     signatures = []
-    measured = current_measurement(workspace, policy)
+    measured = current_tracing(workspace, policy)
     # A signature names no account.
     if any(specs) and not accounts and scheme != "marks":
         keys = enumerate(policy_keys(workspace, policy), 1)

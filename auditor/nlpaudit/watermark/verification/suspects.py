@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.embedder_folder import survey_any
-from nlpaudit.model.load.folder import ModelFolder, graph_file, survey
-from nlpaudit.model.load.source import locate
 from nlpaudit.model.loader import load_folder, load_model
 from nlpaudit.model.run.function import is_function
 from nlpaudit.progress import Progress
@@ -18,6 +15,7 @@ from nlpaudit.storage.files import file_digest, write_file
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
 from nlpaudit.tasks.reranking.answer import RELEVANCE
+from nlpaudit.watermark.suspect_folder import survey_suspect
 from nlpaudit.watermark.verification.case import Case
 from nlpaudit.watermark.verification.replies import plain_reply, read_reply_table
 
@@ -108,34 +106,3 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
             "Use the ids from `audit watermark probes`."
         )
     return SuspectReplies({"name": path.name, "fingerprint": file_digest(path)}, known)
-
-
-def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
-    """Its folder may be hostile: no pickle, no code, and no file outside it."""
-    path = locate(settings.name, progress)
-    # A download from the Hub is all links into the client's own cache.
-    if Path(settings.name).expanduser().is_dir():
-        _refuse_links_out(path)
-    tokenizer = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
-    folder = survey_any(path, tokenizer, settings, progress)
-    if all(file.suffix == ".safetensors" for file in (*folder.weights, *folder.layers)):
-        return folder
-    graph = folder.graph or graph_file(path, None)
-    if graph is None:
-        raise InputError(
-            f"{path} holds a pickle, and a suspect's pickle is never opened. Convert it "
-            "to safetensors on a machine that you can throw away, or use --answers-file."
-        )
-    return replace(survey(path, tokenizer, str(graph.relative_to(path))), weights=[])
-
-
-def _refuse_links_out(path: Path) -> None:
-    root = path.resolve()
-    for entry in path.rglob("*"):
-        if not entry.resolve().is_relative_to(root):
-            raise InputError(
-                f"{entry} is a link to outside the suspect's folder. If you made the link, copy "
-                "the folder with `cp -rL`."
-            )
-        if entry.exists() and not (entry.is_file() or entry.is_dir()):
-            raise InputError(f"{entry} is not a plain file. Remove it from the suspect's folder.")

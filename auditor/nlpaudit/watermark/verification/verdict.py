@@ -11,6 +11,7 @@ from nlpaudit.watermark.result import (
     SignatureResult,
     Verification,
 )
+from nlpaudit.watermark.tracing import largest_thefts, traced_from
 from nlpaudit.watermark.verification.case import Case
 from nlpaudit.watermark.verification.schemes import MarksResult
 from nlpaudit.watermark.verification.suspects import SuspectReplies
@@ -93,8 +94,9 @@ def _not_ruled_out(case: Case, signature: SignatureResult | None, marks: MarksRe
         unseen = "any thief who trains a linear head on a frozen encoder, or takes too few marks"
         return [unseen] if marks.enough_data else ["any thief"]
     thieves = []
-    for name, theft in measured.largest_thefts.items():
-        needed = measured.traced_from.get(name)
+    fewest_traced = traced_from(measured.thefts)
+    for name, theft in largest_thefts(measured.thefts).items():
+        needed = fewest_traced.get(name)
         fewer = f", with under {needed:,} queries" if needed else ""
         thieves.append(f"{theft.description}{fewer}")
     untried = "any thief that `audit protect` did not play, such as one who removes the signature"

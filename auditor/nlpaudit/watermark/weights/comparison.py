@@ -17,7 +17,7 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import ALPHA, ModelSettings
 from nlpaudit.storage.files import digest
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.watermark.verification.suspects import survey_suspect
+from nlpaudit.watermark.suspect_folder import survey_suspect
 from nlpaudit.watermark.weights.stamps import read_stamps
 from nlpaudit.watermark.weights.tensors import read_tensors
 from nlpaudit.watermark.weights_result import (

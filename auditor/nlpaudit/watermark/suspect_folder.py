@@ -1,0 +1,42 @@
+"""This opens a suspect's model folder, both to ask the model and to compare its weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nlpaudit.errors import InputError
+from nlpaudit.model.load.embedder_folder import survey_any
+from nlpaudit.model.load.folder import ModelFolder, graph_file, survey
+from nlpaudit.model.load.source import locate
+from nlpaudit.progress import Progress
+from nlpaudit.settings import ModelSettings
+
+
+def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
+    """Survey a folder that may be hostile: open no pickle, no code, and no file outside it."""
+    path = locate(settings.name, progress)
+    # A download from the Hub is all links into the client's own cache.
+    if Path(settings.name).expanduser().is_dir():
+        _refuse_links_out(path)
+    tokenizer = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
+    folder = survey_any(path, tokenizer, settings, progress)
+    if all(file.suffix == ".safetensors" for file in (*folder.weights, *folder.layers)):
+        return folder
+    graph = folder.graph or graph_file(path, None)
+    if graph is None:
+        raise InputError(
+            f"{path} holds a pickle, and a suspect's pickle is never opened. Convert it "
+            "to safetensors on a machine that you can throw away, or use --answers-file."
+        )
+    return replace(survey(path, tokenizer, str(graph.relative_to(path))), weights=[])
+
+
+def _refuse_links_out(path: Path) -> None:
+    root = path.resolve()
+    for entry in path.rglob("*"):
+        if not entry.resolve().is_relative_to(root):
+            raise InputError(
+                f"{entry} is a link to outside the suspect's folder. If you made the link, copy "
+                "the folder with `cp -rL`."
+            )
+        if entry.exists() and not (entry.is_file() or entry.is_dir()):
+            raise InputError(f"{entry} is not a plain file. Remove it from the suspect's folder.")
