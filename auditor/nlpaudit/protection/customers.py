@@ -20,7 +20,7 @@ def customer_cost(
     terms = SigningTerms(max_shift, owner.limits, owner.rules)
     signed = sign_all(signer_for(owner.signature, terms), oracle, queries)
     true = oracle.ask(queries, "Labelling")
-    changed = oracle.model.task.changed(true, [each.answer for each in signed])
+    changed = oracle.model.task.comparison.changed(true, [each.answer for each in signed])
     paid = Changes.of(len(signed), 0, signed)
     has_thresholds = oracle.model.task.head.scale in ("softmax", "sigmoid")
     return CustomerCost(

@@ -133,7 +133,7 @@ class Defended:
             tricks=list(thief.tricks),
             budget=thief.budget,
             queries=len(staged.resources.sent),
-            agreement=Rate.of(task.unit_agreement(true, given)),
+            agreement=Rate.of(task.comparison.agreement(true, given)),
             quality=judge(task, true, given),
             alert_after=None,
             verdict=on_scores.verdict,
@@ -189,7 +189,7 @@ def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query
     """Measure what the guard's first customer pays."""
     replies = zip(customer.victim(queries), customer(queries), strict=True)
     pairs = [(true, given) for true, given in replies if given]
-    changed = task.changed(*zip(*pairs, strict=True)) if pairs else []
+    changed = task.comparison.changed(*zip(*pairs, strict=True)) if pairs else []
     total_shift = customer.guard.counts.get("shift_millionths", 0) / 1e6
     return HonestCost(
         wrong=Rate.of(changed + [True] * (len(queries) - len(pairs))),

@@ -81,7 +81,7 @@ class Trials:
                 hints = list(collect(trial, ask, task, asked))
             if api := trainer.unaided(hints):
                 given = api(exam.queries)
-                self._fits[name] = task.unit_agreement(exam.answers, given)
+                self._fits[name] = task.comparison.agreement(exam.answers, given)
                 found[name] = measure_public(name, given, self._exam, task)
         return sorted(found.values(), key=lambda own: -own.agreement.value)
 
@@ -122,7 +122,7 @@ class Trials:
             run = measure(trial, played, given, exam, simulation.task, self._plan.settings)
             runs[trial] = run
             main = played.answers[: len(exam.main.answers)]
-            self._fits[trial] = simulation.task.unit_agreement(exam.main.answers, main)
+            self._fits[trial] = simulation.task.comparison.agreement(exam.main.answers, main)
             if trial.budget:
                 simulation.progress.result(_in_a_line(run))
             # Of equal copies the first planned wins, in whatever order they finish.

@@ -131,7 +131,7 @@ def drill(
             _attempts(owner, thieves, defences.defences), defences.defences, simulation
         )
     true = simulation.answers
-    baseline = statistics.fmean(task.by_unit(true, task.baseline(true)))
+    baseline = statistics.fmean(task.comparison.baseline(true))
     shown = {k: v for k, v in vars(settings).items() if k not in _NOT_SHOWN}
     report = replace(
         summarise(*results, baseline, defences, settings),

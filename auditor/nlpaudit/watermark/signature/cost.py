@@ -78,7 +78,7 @@ def _calibration_errors(
         return None, None
 
     def error_of(answers: Sequence[Answer]) -> float:
-        right = [task.correctness(answers[row], truths[row]) for row in labelled]
+        right = [task.grading.correctness(answers[row], truths[row]) for row in labelled]
         return calibration_error([answers[row] for row in labelled], right)
 
     return error_of(unsigned), error_of([each.answer for each in signed])

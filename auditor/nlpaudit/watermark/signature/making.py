@@ -10,6 +10,7 @@ from nlpaudit.model.run.runner import Model
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.heads import score_rows
 from nlpaudit.types import Query
 from nlpaudit.watermark.files import find_policy
 from nlpaudit.watermark.signature import embeddings as embedding_signature
@@ -26,12 +27,12 @@ REAL_ROWS = 1000
 
 def can_sign(model: Model) -> bool:
     task = model.task
-    if not task.can(Capability.SIGNATURE):
+    if task.kind.signing is None:
         return False
     if not task.kind.per_token:
         return True
     # A tagger with no tag for "no entity" has nothing that a signature can move.
-    return task.kind.score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
+    return score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
 
 
 def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:

@@ -12,14 +12,21 @@ from nlpaudit.model.run.function import is_function
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import file_digest, write_file
-from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.answer_kind import AnswerKind, Capability
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
 from nlpaudit.tasks.reranking.answer import RELEVANCE
+from nlpaudit.tasks.spans.answer import SPAN
 from nlpaudit.watermark.suspect_folder import survey_suspect
 from nlpaudit.watermark.verification.case import Case
 from nlpaudit.watermark.verification.replies import plain_reply, read_reply_table
 
 DISCLOSURE = "The marks' probes are your customers' own queries, word for word."
+_PROBE_KEYS: dict[AnswerKind[Any], tuple[str, str]] = {SPAN: ("question", "context")}
+_USUAL_PART_COLUMNS = (("label", "score", "scores", "answer"), ("label", "scores", "answer"))
+"""The columns that may hold parts of a reply, and those of them of which a file needs one."""
+_PART_COLUMNS: dict[AnswerKind[Any], tuple[tuple[str, ...], tuple[str, ...]]] = {
+    RELEVANCE: (("raw_score", "score", "rank"), ("raw_score", "score", "rank")),
+}
 _REPLY_COLUMNS = ("reply", "response", "output", "prediction", "result", "embedding", "entities")
 
 
@@ -52,7 +59,8 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
 
 
 def write_probes(case: Case, path: Path) -> int:
-    rows, keys = [], case.kind.input_keys
+    keys = _PROBE_KEYS.get(case.kind, ("text", "text_pair"))
+    rows = []
     for name, query in case.probes.items():
         rows.append(json.dumps({"id": name, **dict(zip(keys, query.texts, strict=False))}) + "\n")
     write_file(path, "".join(rows).encode())
@@ -70,11 +78,10 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
                 f"{len(names):,} probes now. Copy each probe's id into its row."
             )
         progress.notice(f"{path} has no ids, so its rows are taken in the probes' order.")
-    ranks = case.kind is RELEVANCE
-    keys = ("raw_score", "score", "rank") if ranks else ("label", "score", "scores", "answer")
+    keys, sufficient = _PART_COLUMNS.get(case.kind, _USUAL_PART_COLUMNS)
     columns = {key: table.find([key]) for key in keys}
     given = {key: at for key, at in columns.items() if at is not None}
-    if whole is None and table.header and not given.keys() - (set() if ranks else {"score"}):
+    if whole is None and table.header and given.keys().isdisjoint(sufficient):
         raise InputError(f"{path} has no replies. Give it a label, scores, answer or reply column.")
 
     def reply_of(cells: Sequence[Any]) -> Any:
