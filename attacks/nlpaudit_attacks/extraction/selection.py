@@ -16,8 +16,10 @@ _COMMON = 0.03
 
 
 def ranks(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """From just above 0 for the least to 1 for the greatest. Equal values share a rank."""
-    return np.searchsorted(np.sort(values), values, side="right") / len(values)
+    """Rank values from just above 0 for the least to 1 for the greatest. Ties share a rank."""
+    from scipy.stats import rankdata
+
+    return np.asarray(rankdata(values, method="max") / len(values))
 
 
 def lexical_relevance(

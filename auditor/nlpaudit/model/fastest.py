@@ -21,7 +21,7 @@ from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import STATIC_INT8, ModelSettings
-from nlpaudit.storage.files import cache_folder, digest, write_json
+from nlpaudit.storage.files import cache_folder, digest, typed, write_json
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
 
@@ -82,7 +82,7 @@ def fastest(
     )
     path, own = cache_folder("fastest") / f"{key}.json", len(queries) >= FEWEST_ROWS
     with suppress(OSError, ValueError, KeyError, TypeError):
-        choice = Choice(**json.loads(path.read_bytes())["choice"])
+        choice = typed(Choice, json.loads(path.read_bytes())["choice"])
         if choice.own_rows or not own:
             progress.notice(f"--precision fastest is {choice}, as measured before.")
             return choice.precision

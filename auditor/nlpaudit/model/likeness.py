@@ -13,7 +13,7 @@ import numpy as np
 
 from nlpaudit.model.run.runner import Model, Output
 from nlpaudit.settings import PRECISIONS
-from nlpaudit.storage.files import Format, damage, digest, write_file
+from nlpaudit.storage.files import Format, damage, digest, typed, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
@@ -24,7 +24,7 @@ from nlpaudit_watermark.signature.arrays import packed, unpacked
 References = dict[str, list[Output]]
 """By fingerprint, oldest first."""
 
-_FORMAT = Format("a file of reference answers", 1)
+_FORMAT = Format("a file of reference answers", 1, fix="Delete it, and run `audit protect`.")
 REFERENCES = "models.json"
 MOST_ERROR = 0.3
 """Against how much the outputs differ from one query to another."""
@@ -67,8 +67,10 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
 
 
 def references(workspace: Workspace) -> References:
-    with damage(workspace.root / REFERENCES, "Delete it, and run `audit protect`."):
-        return {name: [*map(_output, own)] for name, own in _stored(workspace).items()}
+    """Read the reference outputs of each model that the workspace was set up for."""
+    stored = _stored(workspace)
+    with damage(workspace.root / REFERENCES, _FORMAT.fix):
+        return {model: [_output(fields) for fields in outputs] for model, outputs in stored.items()}
 
 
 def has_same_weights(one: str, other: str) -> bool:
@@ -112,7 +114,9 @@ def _stored(workspace: Workspace) -> dict[str, Any]:
     path = workspace.root / REFERENCES
     if not path.exists():
         return {}
-    return dict(_FORMAT.read(path)["models"])
+    saved = _FORMAT.read(path)
+    with damage(path, _FORMAT.fix):
+        return typed(dict[str, list[Any]], saved["models"])
 
 
 def _output(fields: dict[str, Any]) -> Output:

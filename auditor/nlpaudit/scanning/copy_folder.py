@@ -3,15 +3,24 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.scanning.result import Run
-from nlpaudit.storage.files import Format, new_folder
+from nlpaudit.storage.files import Format, damage, new_folder, typed
 
-_NOTE_FORMAT = Format("a copy's note", 1)
+_NOTE_FORMAT = Format("a copy's note", 1, fix="Give --keep-copy a new folder.")
 NOTE = "nlpaudit-copy.json"
+
+
+@dataclass(frozen=True)
+class _Note:
+    """This is the part of a copy's note that a later scan reads."""
+
+    key: str | None
+    """This identifies the training that made the copy. It is None if there is no copy."""
+    files: list[str]
 
 
 class CopyFolder:
@@ -24,7 +33,7 @@ class CopyFolder:
 
     def holds(self, key: str) -> bool:
         note = self._note()
-        return note.get("key") == key and all((self.folder / n).exists() for n in note["files"])
+        return note.key == key and all((self.folder / name).exists() for name in note.files)
 
     def keep(self, key: str, run: Run, files: Mapping[str, bytes]) -> None:
         # Again, since a scan is long and the folder is the user's.
@@ -41,12 +50,16 @@ class CopyFolder:
             }
             (draft / NOTE).write_text(json.dumps(note, indent=2))
 
-    def _note(self) -> dict[str, Any]:
+    def _note(self) -> _Note:
         path = self.folder / NOTE
-        return _NOTE_FORMAT.read(path) if path.exists() else {}
+        if not path.exists():
+            return _Note(key=None, files=[])
+        saved = _NOTE_FORMAT.read(path)
+        with damage(path, _NOTE_FORMAT.fix):
+            return typed(_Note, saved)
 
     def _check_replaceable(self) -> None:
-        ours = self._note().get("files", []) if self.folder.is_dir() else None
+        ours = self._note().files if self.folder.is_dir() else None
         only_ours = ours is not None and all(file.name in ours for file in self.folder.iterdir())
         if self.folder.exists() and not only_ours:
             raise InputError(

@@ -38,7 +38,7 @@ def cache_folder(kind: str) -> Path:
 
 
 def secret(variable: str) -> str:
-    """From the environment, or from the file that `VARIABLE_FILE` names, as a container has it."""
+    """Read a secret from the environment, or from the file that `VARIABLE_FILE` names."""
     if not (path := os.environ.get(f"{variable}_FILE")):
         return os.environ.get(variable, "").strip()
     try:

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,22 @@ from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.prepared import Manifest, reduced_name
 from nlpaudit.progress import Progress
-from nlpaudit.storage.files import cache_folder, digest, new_folder
+from nlpaudit.storage.files import cache_folder, digest, new_folder, typed
 
 SCHEMA_VERSION = 6
 _MANIFEST = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")
+
+
+@dataclass(frozen=True)
+class _FolderRecord:
+    """This is the file that says what a finished folder of the cache holds."""
+
+    schema_version: int
+    sizes: dict[str, int]
+    """This gives each file's size in bytes, by which a file that was cut short is noticed."""
+    content: dict[str, Any]
+    """These are the fields of the model's `Manifest`. A folder with a converted graph has none."""
 
 
 def prepared_folder(
@@ -30,7 +41,7 @@ def prepared_folder(
     versions = [libraries.version(name) for name in _LIBRARIES]
     path = cache_folder("models") / digest([SCHEMA_VERSION, folder.fingerprint, versions])
     _make(path, "Preparing the model", progress, in_child, "prepare", folder, threads)
-    return path, Manifest(**json.loads((path / _MANIFEST).read_bytes())["content"])
+    return path, typed(Manifest, _read_record(path).content)
 
 
 def reduced_graph(
@@ -56,16 +67,19 @@ def _make(path: Path, title: str, progress: Progress, in_child: bool, *step: Any
             with progress.stage(f"{title} (first use only)"), new_folder(path) as draft:
                 made = (_in_child if in_child else _here)(draft, *step)
                 sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
-                content = {"sizes": sizes, "content": asdict(made) if made else {}}
-                sealed = {"schema_version": SCHEMA_VERSION, **content}
-                (draft / _MANIFEST).write_text(json.dumps(sealed))
+                record = _FolderRecord(SCHEMA_VERSION, sizes, asdict(made) if made else {})
+                (draft / _MANIFEST).write_text(json.dumps(asdict(record)))
+
+
+def _read_record(folder: Path) -> _FolderRecord:
+    return typed(_FolderRecord, json.loads((folder / _MANIFEST).read_bytes()))
 
 
 def _is_whole(path: Path) -> bool:
     try:
-        sizes = json.loads((path / _MANIFEST).read_bytes())["sizes"]
+        sizes = _read_record(path).sizes
         return all((path / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError):
         return False
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.folder import sidecars
-from nlpaudit.storage.files import Format, file_digest, new_folder, write_json
+from nlpaudit.storage.files import Format, file_digest, new_folder, typed, write_json
 from nlpaudit.storage.upgrades.model import upgrade_export
 from nlpaudit.tasks.answer_kind import Head
 from nlpaudit.tasks.encoding import Tokenizer
@@ -112,7 +112,7 @@ def read_exported(path: Path) -> Prepared:
         return Prepared(
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
-            manifest=Manifest(**saved["manifest"]),
+            manifest=typed(Manifest, saved["manifest"]),
             head=HEADS[head.pop("objective")](**{key: _frozen(head[key]) for key in head}),
             **{name: saved[name] for name in ("fingerprint", "precision", "task")},
         )

@@ -12,6 +12,7 @@ from typing import Any
 
 from nlpaudit.data.files import read_bytes
 from nlpaudit.data.formats import as_text, read_table
+from nlpaudit.data.json_rows import nests_deeper_than
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit_watermark.evidence.label_matching import Scores
@@ -67,14 +68,9 @@ def _is_absurd(line: str) -> bool:
     if len(line) > MAX_REPLY_BYTES:
         return True
     try:
-        level = [json.loads(line)]
+        reply = json.loads(line)
     except json.JSONDecodeError:
         return False
     except (ValueError, RecursionError):
         return True
-    for _ in range(MAX_DEPTH):
-        nested = (
-            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-        )
-        level = [inner for value in nested for inner in value]
-    return bool(level)
+    return nests_deeper_than([reply], MAX_DEPTH - 1)
