@@ -18,7 +18,7 @@ def export(settings: ModelSettings, target: Path, progress: Progress) -> str:
     prepared, task = loaded.prepared, loaded.model.task
     if loaded.folder is None or prepared is None:
         raise InputError(f"{settings.name} is an export already. Copy it.")
-    head = replace(prepared.head, no_answer=task.refusal is not None)
+    head = replace(prepared.head, no_answer=task.head.no_answer)
     with progress.stage("Writing"):
         write_exported(replace(prepared, head=head, task=task.name), loaded.folder.config, target)
     return prepared.fingerprint

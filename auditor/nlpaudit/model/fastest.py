@@ -63,8 +63,10 @@ def offered(on_gpu: bool) -> tuple[str, ...]:
 
 
 def changed(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]) -> Rate:
-    same = task.exact_agreement(reference, answers)
-    return Rate.of([1 - agreed for agreed in same] if same else task.changed(reference, answers))
+    same = task.comparison.exact(reference, answers)
+    return Rate.of(
+        [1 - agreed for agreed in same] if same else task.comparison.changed(reference, answers)
+    )
 
 
 def fastest(

@@ -11,7 +11,6 @@ from nlpaudit.data.examples import Example
 from nlpaudit.model.inputs import fixed_sample, queries_of
 from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
-from nlpaudit.report.rate import Rate
 from nlpaudit.report.scores import Scores
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
@@ -50,10 +49,10 @@ def examine(
     label_map: Mapping[str, str],
 ) -> Health:
     task = model.task
-    read = task.truths(examples, answers, label_map)
+    read = task.grading.truths(examples, answers, label_map)
     truths = [None] * len(examples) if read.doubts else read.values
     problems = tokenizer_problems(model, queries_of(examples))
-    constant = task.is_constant(answers)
+    constant = task.comparison.is_constant(answers)
     accuracy = score(task, answers, truths).accuracy
     if constant and len(answers) >= ENOUGH_ROWS:
         usual = Counter(map(task.outcome, answers)).most_common(1)[0][0]
@@ -63,8 +62,8 @@ def examine(
         )
     elif accuracy and accuracy.n >= ENOUGH_ROWS and accuracy.low <= _chance(task, answers, truths):
         problems.append(
-            f"The model is at chance level on this data ({task.metric} {accuracy}). Check the "
-            "weights, the tokenizer, --task and the label column."
+            f"The model is at chance level on this data ({task.grading.metric} {accuracy}). "
+            "Check the weights, the tokenizer, --task and the label column."
         )
     return Health(truths, " ".join(read.doubts) or None, constant, read.doubts, problems)
 
@@ -74,7 +73,7 @@ def _chance(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -
     rng, known = random.Random(0), [truth for truth in truths if truth is not None]
     draws: list[float] = []
     for _ in range(math.ceil(5000 / len(known))):
-        draws += task.accuracy(rng.sample(answers, len(known)), known)
+        draws += task.grading.accuracy(rng.sample(answers, len(known)), known)
     return max(sum(draws) / len(draws), 0 if task.kind.fixed_classes else 0.1)
 
 
@@ -98,15 +97,4 @@ def score(task: Task[Any], answers: Sequence[Answer], truths: Sequence[Any]) -> 
     known = [(a, truth) for a, truth in zip(answers, truths, strict=True) if truth is not None]
     if not known:
         return Scores()
-    marks = task.accuracy(*zip(*known, strict=True))
-    if not marks:
-        return Scores()
-    exact = [mark for pair in known if (mark := task.exact_correctness(*pair)) is not None]
-    groups: dict[str, list[float]] = {}
-    for (_, truth), mark in zip(known, marks, strict=False):
-        groups.setdefault(task.group(truth) or "", []).append(mark)
-    return Scores(
-        accuracy=Rate.of(marks),
-        accuracy_exact=Rate.of(exact) if exact else None,
-        accuracy_by_group={g: Rate.of(groups[g]) for g in sorted(groups) if len(groups) > 1},
-    )
+    return task.grading.scores(*zip(*known, strict=True))

@@ -52,7 +52,7 @@ def open_inputs(
         full = open_inputs(replace(model, precision="fp32"), data, progress, features, labelled)
         task = full.loaded.model.task
         sample = queries_to_score(task, queries_of(full.examples), fastest.ROWS)
-        model = replace(model, task=task.name, no_answer=task.refusal is not None)
+        model = replace(model, task=task.name, no_answer=task.head.no_answer)
         return replace(
             full, loaded=load_model(model, full.table, progress, features, sample=sample)
         )
@@ -66,7 +66,7 @@ def open_inputs(
         loaded = load_model(replace(model, task=Pair.name), table, progress, features)
     if whole is None or table is None or data is None:
         return Inputs(loaded, [])
-    fields = replace(loaded.model.task.row_fields, labelled=labelled)
+    fields = replace(loaded.model.task.file_fields(), labelled=labelled)
     if fields.pair and table.find(fields.pair) is None:
         table = _flatten(whole, data, accounts, paired=True)
     rows = loaded.model.task.from_rows(read_examples(table, fields, data, progress), table, data)
@@ -104,8 +104,8 @@ def identify(settings: ModelSettings, model: Model) -> dict[str, Any]:
 
 def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress) -> list[Query]:
     """With no task, the file's columns decide whether a query has one text or two."""
-    table = open_table(data, paired=bool(task and task.row_fields.pair))
-    fields = task.row_fields if task else (type_for_columns(table) or Sentence).fields
+    table = open_table(data, paired=bool(task and task.file_fields().pair))
+    fields = task.file_fields() if task else (type_for_columns(table) or Sentence).fields
     examples = read_examples(table, fields, data, progress)
     return queries_of(list(chain(*task.from_rows(examples, table, data))) if task else examples)
 
@@ -117,7 +117,7 @@ def queries_of(examples: Sequence[Example]) -> list[Query]:
 def sample_to_score(
     task: Task[Any], examples: Sequence[Example], size: int | None
 ) -> list[Example]:
-    return task.to_score_on(examples, size) or fixed_sample(examples, size)
+    return task.comparison.sample(examples, size) or fixed_sample(examples, size)
 
 
 def queries_to_score(task: Task[Any], queries: Sequence[Query], size: int | None) -> list[Query]:

@@ -6,7 +6,6 @@ from nlpaudit.model.inputs import open_inputs, queries_of, sample_to_score
 from nlpaudit.model.inspection_result import Inspection, Sample
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import DataLike, ModelLike, as_data, as_model
-from nlpaudit.tasks.answer_kind import Wire
 
 ROWS_CHECKED = 200
 
@@ -45,17 +44,17 @@ def inspect(
         task=task.name,
         head=task.head.name,
         labels=list(task.labels),
-        no_answer=task.refusal is not None,
+        no_answer=task.head.no_answer,
         max_tokens=subject.tokenizer.max_tokens if subject.tokenizer else None,
         runtime=subject.runtime,
         fused_attention=inputs.loaded.fused,
         features=outputs[0].features is not None,
         samples=[
-            Sample(list(query.texts), task.kind.printed(o.answer, Wire()), task.describe(o.answer))
+            Sample(list(query.texts), task.kind.to_print(o.answer), task.describe(o.answer))
             for query, o in zip(task.samples, outputs, strict=True)
         ],
         accuracy=accuracy,
-        metric=task.metric,
+        metric=task.grading.metric,
         problems=problems,
         notices=notices.messages,
         cautions=notices.cautions,

@@ -96,7 +96,7 @@ def same_answers(task: Task[Any], reference: Sequence[Output], outputs: Sequence
         logits = np.array([output.logits[0] for output in own])
         if task.can(Capability.VECTORS):
             return unit(logits)
-        if task.head.shift_invariant:
+        if task.head.function == "softmax":
             logits = logits - logits.max(axis=1, keepdims=True)
         return logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
 

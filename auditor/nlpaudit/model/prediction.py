@@ -58,7 +58,7 @@ def predict(
         scores = score(subject.task, answers, health.truths)
         if rate := scores.accuracy:
             exact = scores.accuracy_exact
-            metric = subject.task.metric
+            metric = subject.task.grading.metric
             right = f", {round(rate.value * rate.n):,} right" * metric.endswith("accuracy")
             detail = f", exact match {exact}" if exact else right
             progress.notice(f"On {rate.n:,} labelled rows: {metric} {rate}{detail}.")
@@ -77,7 +77,7 @@ def _report_flips(
     progress: Progress,
 ) -> None:
     task = subject.task
-    full = replace(settings, precision="fp32", task=task.name, no_answer=task.refusal is not None)
+    full = replace(settings, precision="fp32", task=task.name, no_answer=task.head.no_answer)
     queries, answers = zip(*fixed_sample(answered, ROWS_COMPARED), strict=True)
     with progress.stage("Comparing with fp32", len(queries)) as advance:
         reference = load_model(full, None, Progress()).model(queries, advance)

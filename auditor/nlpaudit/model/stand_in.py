@@ -41,7 +41,7 @@ def stand_in(
             given = quick(queries)
     except AuditError:
         return model
-    changed = task.changed(answers, given)
+    changed = task.comparison.changed(answers, given)
     return quick if sum(changed) <= _MOST_CHANGED * len(changed) else model
 
 

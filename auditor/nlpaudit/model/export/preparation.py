@@ -163,9 +163,17 @@ def _try_head(
     if not np.isfinite(logits).all():
         raise InputError(f"{folder.path} gives NaN scores: its training diverged. Train it again.")
     for head in (known or head_named(architecture(folder.config)), SingleLabel, SpanHead):
-        if head and head.gives(logits.shape[1:]):
+        if head and _has_shape_of(head, logits.shape[1:]):
             return head, int(logits.shape[-1])
     raise InputError(
         f"{folder.path} scores every token, like an NER or masked language model. "
         + GIVE_A_KNOWN_HEAD
     )
+
+
+def _has_shape_of(head: type[Head], shape: tuple[int, ...]) -> bool:
+    """Say whether one row's logits can have this shape, if they come from such a head."""
+    axes = 2 if head.kind.per_token else 1
+    if len(shape) != axes:
+        return False
+    return len(head.outputs) == 1 or shape[-1] == len(head.outputs)

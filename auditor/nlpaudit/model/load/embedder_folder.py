@@ -22,8 +22,9 @@ from nlpaudit.model.load.folder import (
 from nlpaudit.model.load.layouts import USE_A_FUNCTION
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.choice import TASK_TYPES
 from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
-from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.tasks.heads import head_named
 
 MODULES, SETTINGS = "modules.json", "config_sentence_transformers.json"
@@ -69,7 +70,9 @@ def survey_any(
     path: Path, tokenizer: Path | None, settings: ModelSettings, progress: Progress
 ) -> ModelFolder:
     """As `survey`. An embedding model's config then also describes what follows its encoder."""
-    modules, asked = _modules(path), settings.task == Embed.name
+    modules = _modules(path)
+    task = TASK_TYPES.get(settings.task or "")
+    asked = task is not None and Capability.VECTORS in task.head_type.capabilities
     kinds = [module.kind for module in modules]
     if kinds[:1] and kinds[0] not in _ENCODERS and not (path / "config.json").exists():
         raise _unknown(path, kinds[0])

@@ -17,9 +17,8 @@ from nlpaudit.model.load.architecture import architecture
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, no_head
 from nlpaudit.model.load.limits import MOST_LABELS, too_large
-from nlpaudit.tasks.answer_kind import Head
+from nlpaudit.tasks.answer_kind import Capability, Head
 from nlpaudit.tasks.classification.heads import SingleLabel
-from nlpaudit.tasks.embedding.answer import EmbeddingHead
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
 State = dict[str, torch.Tensor]
@@ -80,7 +79,8 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     config, state = read_configuration(folder), read_state(folder)
     head = _head_type(name, state)
     network_type = network_class(config, head)
-    if head is EmbeddingHead:
+    gives_vectors = Capability.VECTORS in head.capabilities
+    if gives_vectors:
         state = embedder.whole_state(
             network_type, state, list(map(_read_file, folder.layers)), config
         )
@@ -98,7 +98,7 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
     network, report = build(network_type, config, state, folder, attention)
 
     # An embedding model never reads BERT's own pooler, and is often saved without it.
-    missing = [k for k in report["missing_keys"] if head is not EmbeddingHead or "pooler" not in k]
+    missing = [k for k in report["missing_keys"] if not (gives_vectors and "pooler" in k)]
     missing.sort()
     if missing and not head_named(name):
         kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
@@ -149,7 +149,9 @@ def _head_type(name: str, state: State) -> type[Head]:
     named = head_named(name) or SingleLabel
     others = (head for head in ARCHITECTURES.values() if head.weights != SingleLabel.weights)
     held = (head for head in others if any(key.startswith(head.weights) for key in state))
-    return named if named is EmbeddingHead else next(held, named)
+    if Capability.VECTORS in named.capabilities:
+        return named
+    return next(held, named)
 
 
 def network_class(config: Any, head: type[Head]) -> Any:
@@ -159,7 +161,9 @@ def network_class(config: Any, head: type[Head]) -> Any:
             f"transformers has no such head for a {config.model_type} model. " + USE_A_FUNCTION
         )
     found = classes[type(config)]
-    return embedder.network_class(config, found) if head is EmbeddingHead else found
+    if Capability.VECTORS in head.capabilities:
+        return embedder.network_class(config, found)
+    return found
 
 
 def build(
