@@ -9,9 +9,9 @@ import click
 
 from nlpaudit.cli import options
 from nlpaudit.cli.text import say, show
+from nlpaudit.detector.policy_flags import PolicyFlags
 from nlpaudit.detector.restrictions import Restriction, restrict
 from nlpaudit.errors import InputError
-from nlpaudit.settings import ACTIONS, SCOPES
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -37,9 +37,11 @@ def status(space: Workspace, as_json: bool) -> None:
     Example:  audit detector status --json
     """
     from nlpaudit.detector import accounts as watched
+    from nlpaudit.watermark.files import find_policy
 
-    report = watched.status(space)
-    show(report, as_json)
+    watermark = find_policy(space)
+    watermark_is_off = watermark is not None and watermark.mode == "off"
+    show(watched.status(space, watermark_is_off), as_json)
 
 
 @command.command("show")
@@ -59,18 +61,7 @@ def show_account(account: str, space: Workspace, as_json: bool) -> None:
 
 
 @command.command("set")
-@click.option(
-    "--on-flag",
-    type=click.Choice(ACTIONS),
-    help="What to do with the queries in --scope: log them, reject them, or give a wrong "
-    "answer (decoy). A new detector only logs.",
-)
-@click.option(
-    "--scope",
-    type=click.Choice(SCOPES),
-    help="Act on each query that reads as nonsense (query), on every query of an account "
-    "under alert (account), or in both cases.",
-)
+@options.from_settings(PolicyFlags)
 @click.option(
     "--allow",
     multiple=True,
@@ -82,33 +73,6 @@ def show_account(account: str, space: Workspace, as_json: bool) -> None:
     multiple=True,
     metavar="ACCOUNT",
     help="Undo --allow or `audit detector accept` for this account.",
-)
-@click.option(
-    "--tolerance",
-    type=float,
-    metavar="SHARE",
-    help="The share of an account's queries that may be nonsense without raising an alert. "
-    "It starts at 0.25.",
-)
-@click.option(
-    "--false-alerts",
-    type=float,
-    metavar="CHANCE",
-    help="The largest chance that an account within --tolerance ever raises an alert. It "
-    "starts at 0.0001.",
-)
-@click.option(
-    "--act-on-watch/--no-act-on-watch",
-    default=None,
-    help="Act on an account that is only on watch as if it were under alert. This also "
-    "affects honest customers from another domain.",
-)
-@click.option(
-    "--samples",
-    type=int,
-    metavar="N",
-    help="Keep each account's last N unfamiliar queries, for `audit detector show`. With "
-    "0, those already kept are erased.",
 )
 @options.in_workspace
 def set_policy(
@@ -248,5 +212,5 @@ def _restrict(space: Workspace, names: Sequence[str], group: bool, how: Restrict
         raise InputError("No group is on watch." if group else "Name an account, or give --group.")
     restrict(space, dict.fromkeys(names, how))
     say(f"{len(names):,} account(s) {how}. Running servers follow within a second.")
-    if has_detector(space) and (unknown := set(names) - watched.read_seen(space).alerts.keys()):
-        say(f"The detector has never seen {min(unknown)!r}. Check the name.", err=True)
+    if has_detector(space) and (unknown := watched.unknown_accounts(space, names)):
+        say(f"The detector has no record of {min(unknown)!r}. Check the name.", err=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.detector.file_formats import DetectorFile, DetectorJson, NormsJson, PolicyFile
+from nlpaudit.detector.policy_flags import PolicyFlags
 from nlpaudit.errors import InputError
-from nlpaudit.settings import ACTIONS, SCOPES, require_choice
 from nlpaudit.storage.files import (
     PREVIOUS,
     Format,
@@ -30,7 +30,6 @@ _DETECTOR_FORMAT = Format("a detector", 3, upgrade_detector, fix="Run `audit tra
 _POLICY_FORMAT = Format("a detector's policy", 1, upgrade_detector_policy)
 DETECTOR = "detector.json"
 DETECTOR_POLICY = "detector-policy.json"
-MOST_SAMPLES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,14 +84,14 @@ class DetectorPolicy:
     """Decides the decoys. It is not the watermark's, so rotating that one changes no decoy."""
 
     def __post_init__(self) -> None:
-        require_choice("--on-flag", self.on_flag, ACTIONS)
-        require_choice("--scope", self.scope, SCOPES)
-        if not 0 <= self.samples <= MOST_SAMPLES:
-            raise InputError(f"--samples is from 0 to {MOST_SAMPLES} queries for each account.")
-        if not 0.01 <= self.sensitivity.tolerance <= 0.9:
-            raise InputError("--tolerance is a share from 0.01 to 0.9, such as 0.25.")
-        if not 1e-30 <= self.sensitivity.false_alerts <= 0.05:
-            raise InputError("--false-alerts is a chance from 1e-30 to 0.05, such as 0.0001.")
+        # This raises if any value is one that its flag would refuse.
+        PolicyFlags(
+            on_flag=self.on_flag,
+            scope=self.scope,
+            tolerance=self.sensitivity.tolerance,
+            false_alerts=self.sensitivity.false_alerts,
+            samples=self.samples,
+        )
 
 
 def salted(query: Query, salt: str) -> str:
