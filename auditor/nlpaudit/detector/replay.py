@@ -21,7 +21,6 @@ from nlpaudit.settings import SCOPES, DataLike, ModelLike, PathLike, as_data, as
 from nlpaudit.storage.account_states import LocalStates
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.choice import TASK_TYPES
-from nlpaudit.tasks.zero_shot import ZeroShot
 from nlpaudit.thieves.copies import queries_for_the_best
 from nlpaudit.types import Query
 from nlpaudit_detectors import words
@@ -118,14 +117,14 @@ def _open_model_and_log(
 ) -> tuple[Model, list[_LogRow]]:
     """Load the model as the detector knows it, and read each query of the log with its account."""
     source = as_data(data)
-    paired = stored.task != ZeroShot.name and TASK_TYPES[stored.task].fields.pair is not None
+    paired = TASK_TYPES[stored.task].file_fields().pair is not None
     table = open_table(source, [account_column or "", *ACCOUNT_COLUMNS], paired)
     settings = replace(as_model(model), task=stored.task, precision=stored.precision)
     victim = load_model(settings, None, notices, features=True).model
     stored.check_model(victim.fingerprint)
 
     table, accounts = read_accounts(table, account_column, source, notices)
-    fields = replace(victim.task.row_fields, labelled=False)
+    fields = replace(victim.task.file_fields(), labelled=False)
     rows = victim.task.from_rows(read_examples(table, fields, source, notices), table, source)
     log = []
     # One row of the file can hold several queries, such as a reranker's documents.

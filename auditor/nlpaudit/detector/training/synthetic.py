@@ -58,7 +58,7 @@ def query_sets(
         raise TooLittleDataError("Too few synthetic queries could be made. Give a larger --corpus.")
 
     def honest(sentences: list[str], paragraphs: list[str], count: int) -> list[Query]:
-        stream = task.out_of_domain_queries(real.training, sentences, paragraphs, rng("honest"))
+        stream = task.queries.out_of_domain(real.training, sentences, paragraphs, rng("honest"))
         return in_any_style(islice(distinct(stream, banned), count), rng("style"))
 
     builtin = load_corpus(BUILTIN, Progress()).corpus
