@@ -75,6 +75,7 @@ class AttackResult:
 
 @dataclass(frozen=True, kw_only=True)
 class RobustnessReport(Report):
+    view_function = "nlpaudit.adversarial.view:robustness_view"
     command: str = "robustness"
     headline: str
     next_steps: list[str]

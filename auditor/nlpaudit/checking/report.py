@@ -8,12 +8,13 @@ from pathlib import Path
 
 from nlpaudit.adversarial import section as robustness
 from nlpaudit.checking import operations, ratings
-from nlpaudit.checking import watermark_section as watermark
 from nlpaudit.checking.results import Results
 from nlpaudit.detector import section as detector
 from nlpaudit.errors import TooLittleDataError
+from nlpaudit.protection import section as protection
 from nlpaudit.protection.drill import section as drill
 from nlpaudit.report.base import RERUN, R, Saved
+from nlpaudit.report.blocks import without_customer_text
 from nlpaudit.report.document.markdown import render_markdown
 from nlpaudit.report.document.parts import SIGN, Document, Section
 from nlpaudit.report.document.sarif import render_sarif
@@ -22,6 +23,8 @@ from nlpaudit.settings import FORMATS, PathLike, require_choice
 from nlpaudit.storage.files import check_writable, damage, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
+from nlpaudit.watermark import section as watermark
+from nlpaudit.watermark import suspect_section
 from nlpaudit.watermark.signature.files import ever_signed
 
 _LIMITS = (
@@ -78,11 +81,12 @@ def gather(space: Workspace, with_text: bool = False) -> Document:
         warnings.append("This report holds text from the data. Share it as you would that data.")
     name, decisions = results.name(results.fingerprint), ratings.decide(results)
     short = Path(name).absolute().name if name.startswith((".", "/")) else name
+    thefts = suspect_section.thefts_found([*results.verifications, *results.comparisons])
     return Document(
         title=f"Security audit of {short if results.model else 'a model'}",
         origin=f"Written by nlpaudit {__version__} on {datetime.now(UTC):%Y-%m-%d}.",
         model=name,
-        conclusion=" ".join([*watermark.thefts_found(results), ratings.conclusion(decisions)]),
+        conclusion=" ".join([*thefts, ratings.conclusion(decisions)]),
         decisions=decisions,
         warnings=warnings,
         sections=sections,
@@ -92,20 +96,19 @@ def gather(space: Workspace, with_text: bool = False) -> Document:
 
 def _sections(results: Results, with_text: bool) -> list[Section]:
     def part(saved: Saved[R] | None, make: Callable[[R, str], Section]) -> Section | None:
-        """Adds what every report has: its date, its cautions and what it skipped."""
+        """Make a result's section, with its date and cautions, and no text unless asked."""
         if saved is None:
             return None
         # The types leave a report's settings, and the lengths of its lists, open.
         file = saved.report.command.removeprefix("watermark ")
         with damage(results.space.root / f"reports/{file}.json", RERUN):
             section = make(saved.report, results.name_in(saved))
-        skips = [f"Not measured: {skip.what}. {skip.reason}" for skip in saved.report.skips]
         return replace(
             section,
             date=saved.time[:10] or None,
             stale=results.stale(saved),
             cautions=saved.report.cautions,
-            paragraphs=[*section.paragraphs, *skips],
+            blocks=section.blocks if with_text else without_customer_text(section.blocks),
         )
 
     policy, protect = results.policy, results.protect
@@ -113,20 +116,17 @@ def _sections(results: Results, with_text: bool) -> list[Section]:
     if results.trial and not results.stale(results.trial) and (not trained or trained.stale):
         trained = part(results.trial, detector.trial_section)
     marks = watermark.marks_section(policy, ever_signed(results.space, policy)) if policy else None
-    verdict = partial(watermark.verdict_section, every=results.verifications)
-    suspects = [
-        *(part(saved, verdict) for saved in watermark.telling(results.verifications)),
-        *(
-            part(saved, watermark.weights_section)
-            for saved in watermark.telling(results.comparisons)
-        ),
-    ]
+    verdict = partial(suspect_section.verdict_section, every=results.verifications)
+    verifications = suspect_section.worth_showing(results.verifications)
+    comparisons = suspect_section.worth_showing(results.comparisons)
+    suspects = [part(saved, verdict) for saved in verifications]
+    suspects += [part(saved, suspect_section.weights_section) for saved in comparisons]
     sections = (
         *(section for section in suspects if section and section.incidents),
         operations.section(results),
         part(results.scan, scan.section),
         trained,
-        part(protect, partial(watermark.thefts_section, marks=marks)) if protect else marks,
+        part(protect, partial(protection.section, marks=marks)) if protect else marks,
         part(results.drill, drill.section),
         *(section for section in suspects if section and not section.incidents),
         part(results.robustness, partial(robustness.section, with_text=with_text)),

@@ -8,7 +8,8 @@ import click
 from nlpaudit.report.printable import printable
 
 if TYPE_CHECKING:
-    from nlpaudit.report.base import Report, View
+    from nlpaudit.report.base import Report
+    from nlpaudit.report.blocks import View
 
 
 def say(line: str, err: bool = False) -> None:
@@ -29,9 +30,9 @@ def show(report: "Report", as_json: bool) -> None:
 
 def draw(view: "View", err: bool = False) -> None:
     """Draw a view on standard output, or on standard error."""
-    from nlpaudit.cli import drawings  # It loads rich, which `audit --help` does without.
+    from nlpaudit.cli import drawing  # It loads rich, which `audit --help` does without.
 
-    drawings.draw(view)
+    drawing.draw(view, stderr=err)
 
 
 def print_json(document: object, indent: int | None = 2) -> None:

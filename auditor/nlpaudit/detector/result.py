@@ -26,6 +26,7 @@ class GeneratorResult:
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorReport(Report):
+    view_function = "nlpaudit.detector.view:training_view"
     command: str = "train-detector"
     headline: str
     model: dict[str, Any]
@@ -83,6 +84,7 @@ class Detection:
 
 @dataclass(frozen=True, kw_only=True)
 class Replay(Report):
+    view_function = "nlpaudit.detector.view:replay_view"
     command: str = "detect"
     rows: list[Detection | None]
     """None for a row with no text."""
@@ -97,6 +99,7 @@ class Replay(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorStatus(Report):
+    view_function = "nlpaudit.detector.view:status_view"
     command: str = "detector status"
     model: str
     calibration: dict[str, Any]
@@ -120,6 +123,7 @@ class Sign:
 
 @dataclass(frozen=True, kw_only=True)
 class AccountReport(Report):
+    view_function = "nlpaudit.detector.view:account_view"
     command: str = "detector show"
     headline: str
     account: WatchedAccount

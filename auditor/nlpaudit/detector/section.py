@@ -1,42 +1,42 @@
-"""The detector's part of the report."""
+"""The detector's sections of the report page: how well it does, and whom it has seen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nlpaudit.detector import accounts
 from nlpaudit.detector.result import DetectorReport
 from nlpaudit.detector.settings import FEATURES
-from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.report.wording import command_line, rate
+from nlpaudit.detector.view import REPLAY_ADVICE, accounts_table, training_view
+from nlpaudit.report.blocks import Chart, Line, Paragraph, View
+from nlpaudit.report.document.parts import Section
+from nlpaudit.report.wording import command_line
+from nlpaudit.storage.workspace import Workspace
 
 QUESTION = "How well is a thief spotted?"
 DEFAULTS = {"features": list(FEATURES), "train_on": "mix", "seed": 0}
+_ACCOUNTS_SHOWN = 10
 
 
 def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | None) -> Section:
     settings = trained.settings | {"strength": None}  # The fit chose it, and no flag sets it.
-    model, counts = trained.model, trained.real_queries
-    paragraphs = [
+    introduction = (
         "The detector scores how much a query looks like a thief's nonsense: public prose (wiki), "
         "word salad (random) or real queries with their words shuffled (shuffle). It was tested on "
-        f"{counts['test']:,} real queries that it had not seen. An alert needs many flags from one "
-        "account."
-    ]
+        f"{trained.real_queries['test']:,} real queries that it had not seen. An alert needs many "
+        "flags from one account."
+    )
+    blocks: View = [Paragraph(introduction)]
     if recalibrated:
-        paragraphs.append(f"These figures are for an earlier threshold. {recalibrated.headline}")
-    rows = [
-        [g.generator, rate(g.detection), rate(g.detection_if_left_out)] for g in trained.generators
-    ]
-    columns = ["Thief's queries", "Flagged", "Flagged if never trained on"]
+        caveat = f"These figures are for an earlier threshold. {recalibrated.headline}"
+        blocks.append(Paragraph(caveat))
+    blocks += _charts(trained.score_quantiles, trained.calibration["threshold"])
     return Section(
         question=QUESTION,
         answer=f"The detector flags {in_words(trained)}.",
-        subject=model["fingerprint"],
-        paragraphs=paragraphs,
-        charts=_charts(trained.score_quantiles, trained.calibration["threshold"]),
-        tables=[Table("Detection at the calibrated threshold", columns, rows)],
-        next_steps=["Replay a real log with `audit detect` before the detector acts on anyone."],
+        subject=trained.model["fingerprint"],
+        blocks=[*blocks, *training_view(trained)],
         command=command_line(["train-detector", name, "--data", "LOG"], settings, DEFAULTS),
     )
 
@@ -45,7 +45,35 @@ def trial_section(trial: DetectorReport, name: str) -> Section:
     answer = (
         f"None is installed for this model. A trial one, on words alone, flags {in_words(trial)}."
     )
-    return replace(section(trial, name, None), answer=answer, next_steps=[])
+    as_installed = section(trial, name, None)
+    blocks = [block for block in as_installed.blocks if block != REPLAY_ADVICE]
+    return replace(as_installed, answer=answer, blocks=blocks)
+
+
+def service_section(workspace: Workspace) -> Section | None:
+    """Say which accounts stand out in service. Give None if no account has been seen."""
+    status = accounts.status(workspace)
+    if not status.accounts:
+        return None
+    alerted = [account for account in status.accounts if account.alert_at]
+    watched = [account for account in status.accounts if account.watch and not account.alert_at]
+    notable = [account for account in status.accounts if account.state or account.could_hold]
+    title = "The first accounts, by how good a copy each could hold from its distinct queries"
+    blocks: View = [accounts_table(title, notable, _ACCOUNTS_SHOWN)]
+    if alerted or watched:
+        advice = (
+            "An alert is no proof. `audit detector show ACCOUNT` gives what there is to judge by."
+        )
+        blocks.append(Paragraph(advice))
+    incident = f"Accounts under alert: {len(alerted):,}. `audit detector status` lists them."
+    return Section(
+        question="Which accounts stand out?",
+        answer=f"Accounts seen: {len(status.accounts):,}. Under alert: {len(alerted):,}. "
+        f"On watch: {len(watched):,}.",
+        incidents=[incident] if alerted else [],
+        cautions=[accounts.DRIFTED] if status.drifted else [],
+        blocks=blocks,
+    )
 
 
 def in_words(trained: DetectorReport) -> str:

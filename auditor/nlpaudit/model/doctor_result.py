@@ -20,6 +20,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Report):
+    view_function = "nlpaudit.model.view:diagnosis_view"
     command: str = "doctor"
     system: str
     processor: str

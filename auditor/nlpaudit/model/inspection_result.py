@@ -16,6 +16,7 @@ class Sample:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection(Report):
+    view_function = "nlpaudit.model.view:inspection_view"
     command: str = "inspect"
     model: str
     fingerprint: str

@@ -5,7 +5,7 @@ from typing import Any
 
 from nlpaudit.protection.playing_result import Cell as Cell
 from nlpaudit.protection.playing_result import HonestCost
-from nlpaudit.report.base import Report, ResultTable
+from nlpaudit.report.base import Report
 
 WEAK, ALERTED, WINS, UNCLEAR = "weak", "alerted", "wins", "unclear"
 """A drill splits the outcomes "useless" and "escapes" further. docs/drill.md says how."""
@@ -26,6 +26,7 @@ class DefenceResult:
 
 @dataclass(frozen=True, kw_only=True)
 class DrillReport(Report):
+    view_function = "nlpaudit.protection.drill.view:drill_view"
     command: str = "drill"
     headline: str
     model: dict[str, Any]
@@ -41,12 +42,3 @@ class DrillReport(Report):
     findings: list[str]
     setup: str | None = None
     """A digest of the workspace's defences: empty without a watermark, None in an older report."""
-
-    @property
-    def tables(self) -> list[ResultTable]:
-        columns = "Defence", "Thief", ">Queries", ">Agreement", ">p", "Result"
-        rows = [
-            [c.defence, c.thief, f"{c.queries:,}", str(c.agreement), f"{c.p_value:.2g}", c.outcome]
-            for c in self.cells
-        ]
-        return [ResultTable("Thefts", columns, rows)]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nlpaudit.report.base import Report, ResultTable
+from nlpaudit.report.base import Report
 from nlpaudit.report.rate import Rate
-from nlpaudit.thieves.outcome import ESCAPES, MACRO_F1, SOMETIMES, USELESS, Quality
+from nlpaudit.thieves.outcome import ESCAPES, SOMETIMES, USELESS
 from nlpaudit.watermark import tracing
 
 _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"}
@@ -53,6 +53,7 @@ class HigherLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class ProtectReport(Report):
+    view_function = "nlpaudit.protection.view:protect_view"
     command: str = "protect"
     headline: str
     model: dict[str, Any]
@@ -103,75 +104,3 @@ class ProtectReport(Report):
     def largest_thefts(self) -> dict[str, Theft]:
         """Give each thief's theft with the most queries, by the thief's name."""
         return tracing.largest_thefts(self.thefts)
-
-    @property
-    def tables(self) -> list[ResultTable]:
-        found = [self._needs(), self._costs(), self._decisions(), self._higher_limits()]
-        return [table for table in found if table.rows]
-
-    def _needs(self) -> ResultTable:
-        rows = []
-        for name, largest in self.largest_thefts.items():
-            needed = self.traced_from.get(name)
-            score = largest.quality.score if largest.quality else largest.agreement
-            rows.append(
-                [
-                    largest.description,
-                    f"{largest.queries:,}",
-                    f"{score.value:.1%}",
-                    f"{largest.traced} of {largest.keys}",
-                    f"traced from {needed:,}" if needed else largest.result,
-                ]
-            )
-        measure = ">Macro F1" if self._quality and self._quality.measure == MACRO_F1 else ">Agrees"
-        return ResultTable("Thefts", ("Thief", ">Queries", measure, ">Keys", "Result"), rows)
-
-    @property
-    def _quality(self) -> Quality | None:
-        return self.thefts[0].quality if self.thefts else None
-
-    def _costs(self) -> ResultTable:
-        columns = "Honest customer", f">Change in {self.what_changes}", ">Mean shift", ">Largest"
-        rows = [
-            [own.name, f"{own.changed.value:.1%}", f"{own.mean_shift:.3f}", _move(own.largest_move)]
-            for own in self.customers
-        ]
-        return ResultTable("What the signature costs", columns, rows)
-
-    def _decisions(self) -> ResultTable:
-        customers = [own for own in self.customers if own.changed_decisions]
-        rows = [
-            [threshold, *(f"{own.changed_decisions[threshold]:.1%}" for own in customers)]
-            for threshold in (customers[0].changed_decisions if customers else ())
-        ]
-        columns = "Threshold", *(f">{own.name}" for own in customers)
-        return ResultTable("Decisions that change", columns, rows)
-
-    def _higher_limits(self) -> ResultTable:
-        columns = ">--max-move", ">--max-shift", ">Mean shift", ">Queries", ">Keys"
-        rows = [
-            [
-                f"{own.max_move:g}",
-                f"{own.max_shift:g}",
-                f"{own.paid.mean_shift:.3f}",
-                f"{own.theft.queries:,}",
-                f"{own.theft.traced} of {own.theft.keys}",
-            ]
-            for own in self.higher_limits
-        ]
-        thief = self.higher_limits[0].theft.description if rows else ""
-        return ResultTable(f"Higher limits, against: {thief}", columns, rows)
-
-    @property
-    def how_to_read(self) -> str:
-        baseline = self._quality.baseline if self._quality else self.majority_baseline
-        return (
-            "Each thief trains a copy on a public encoder, under one trial key after another until "
-            "the result is settled. Keys counts those under which `audit watermark verify` finds "
-            "the copy. A traced thief tries again with fewer queries. Always giving one answer "
-            f"scores {baseline:.1%}."
-        )
-
-
-def _move(move: float | None) -> str:
-    return "-" if move is None else f"{move:.3f}"

@@ -1,1 +1,1 @@
-"""Results as data. The terminal and JSON are views of these."""
+"""Results as data, the blocks that their views are made of, and the formats that show them."""

@@ -2,17 +2,16 @@
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Generic, TypeVar
 
-from nlpaudit.report.notebook import notebook_html
+from nlpaudit.report.blocks import Bullets, View
+from nlpaudit.report.html import notebook_html
 from nlpaudit.storage.files import Format, damage, typed
 from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.storage.workspace import Workspace
-
-View = Any
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,13 @@ class Skip:
     reason: str
 
 
-class ResultTable(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    """A name that starts with > heads a column of figures."""
-    rows: list[list[str]]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    view_function: ClassVar[str]
+    """The function that makes this report's view, as `module:name`.
+
+    It is named and not imported, since the view's module imports the report's.
+    """
     schema_version: int = 1
     """Each kind of report has its own. A subclass raises it by stating another default."""
     command: str
@@ -43,16 +40,18 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return as_json(self)
 
-    def view(self) -> "View":
-        return self
-
-    @property
-    def tables(self) -> list[ResultTable]:
-        return []
+    def view(self) -> View:
+        """Say what to show of this report, in blocks that any format can draw."""
+        view: View = resolve_name(self.view_function)(self)
+        return view
 
     def _repr_html_(self) -> str:
-        """Show the report in a notebook."""
-        return notebook_html(self.to_json(), self.tables)
+        """Show the report in a notebook, with the cautions that a terminal prints as they arise."""
+        view = self.view()
+        cautions = Bullets("Cautions", self.cautions)
+        if cautions not in view:
+            view.append(cautions)
+        return notebook_html(view)
 
 
 def as_json(value: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nlpaudit.report.base import Report, ResultTable
+from nlpaudit.report.base import Report
 
 HIGH, MEDIUM, LOW = "high", "medium", "low"
 NOT_MEASURED, STALE, NO_TEST = "not measured", "stale", "no test"
@@ -59,14 +59,10 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport(Report):
+    view_function = "nlpaudit.checking.view:check_view"
     command: str = "check"
     model: str
     headline: str
     decisions: list[Decision]
     findings: list[str]
     report_file: str | None
-
-    @property
-    def tables(self) -> list[ResultTable]:
-        rows = [[own.question, own.label, own.answer, own.action] for own in self.decisions]
-        return [ResultTable("", ("Question", "Rating", "Answer", "What to do"), rows)]

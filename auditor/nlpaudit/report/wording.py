@@ -1,4 +1,4 @@
-"""What the report's sections share: their figures, ratings and command lines."""
+"""What the report's sections share: their ratings and command lines."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.report.decision import STALE
-from nlpaudit.report.rate import Rate
 
 _FLAGS = {
     **{name: name[:-1] for name in ("attacks", "budgets", "students", "methods", "seeds")},
@@ -15,14 +14,6 @@ _FLAGS = {
 }
 _CHANGE_NO_RESULT = ("jobs", "ray", "export", "export_candidates")
 _FILES = ("corpus", "thief_data", "candidates", "baseline", "keep_copy")
-
-
-def rate(share: Rate | None) -> str:
-    return str(share or "-")
-
-
-def p_value(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2g}"
 
 
 def command_line(

@@ -4,17 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.errors import AuditError
-from nlpaudit.report.base import Report, ResultTable, read_report
+from nlpaudit.report.base import Report, read_report
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scores import Scores
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import (
-    NEEDS,
     Approach,
     KnownCopy,
     queries_for_the_best,
     read_copies,
-    text_needed,
 )
 from nlpaudit.thieves.outcome import WORKING_LEAD, Quality
 
@@ -169,6 +167,7 @@ class Transfer:
 
 @dataclass(frozen=True, kw_only=True)
 class ScanReport(Report):
+    view_function = "nlpaudit.scanning.view:scan_view"
     command: str = "scan"
     headline: str
     next_steps: list[str]
@@ -215,40 +214,6 @@ class ScanReport(Report):
         least = best.quality.score.low
         good = [run for run in self.runs if run.quality.works and run.quality.score.value >= least]
         return min(good, key=lambda run: (run.queries, -run.quality.lead), default=best)
-
-    @property
-    def needs_table(self) -> ResultTable:
-        """Say what each kind of thief gets, by the text that it must have."""
-        rows = []
-        for needs, words in NEEDS.items():
-            runs = [run for run in self.runs if text_needed(run.approach.source) == needs]
-            if not runs:
-                rows.append([words, "not played", ""])
-                continue
-            best = max(runs, key=standing)
-            working = [run.queries for run in runs if run.quality.works]
-            first = f"none up to {max(run.queries for run in runs):,} queries"
-            if working:
-                first = f"from {min(working):,} queries"
-            rows.append([words, first, f"{best.quality} from {best.queries:,}"])
-        columns = "A thief with", "Has a working copy", "Its best copy"
-        return ResultTable("What a thief needs", columns, rows)
-
-    @property
-    def tables(self) -> list[ResultTable]:
-        columns = "Thief", "Student", ">Queries", ">Agreement", ">Macro F1", "Works"
-        rows = [
-            [
-                str(run.approach),
-                run.student,
-                f"{run.queries:,}",
-                str(run.agreement),
-                "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}",
-                "yes" if run.quality.works else "no",
-            ]
-            for run in self.runs
-        ]
-        return [self.needs_table, ResultTable("Copies", columns, rows)]
 
     @property
     def copies(self) -> list[KnownCopy]:

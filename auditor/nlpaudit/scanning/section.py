@@ -1,8 +1,10 @@
-"""The scan's part of the report."""
+"""What the report page adds to a scan's view: its question, a chart and its command."""
 
-from nlpaudit.report.document.parts import Chart, Line, Section, Table
-from nlpaudit.report.wording import command_line, rate
+from nlpaudit.report.blocks import Chart, Line, Paragraph
+from nlpaudit.report.document.parts import Section
+from nlpaudit.report.wording import command_line
 from nlpaudit.scanning.result import Run, ScanReport
+from nlpaudit.scanning.view import scan_view
 from nlpaudit.thieves.outcome import MACRO_F1
 
 QUESTION = "How cheaply can it be copied?"
@@ -15,26 +17,10 @@ def section(scan: ScanReport, name: str) -> Section:
     kinds = {run.attack.startswith("in-domain") for run in scan.runs}
     sources = {False: "public text", True: "text like your customers'"}
     text = " and from ".join(sources[kind] for kind in sorted(kinds))
-    paragraphs = [
+    introduction = (
         f"Simulated thieves sent the model queries made from {text}, and trained copies on "
-        "its answers. Agreement is how often a copy gives the model's own answer, on "
-        f"{rows.rows:,} rows of {rows.name}. Brackets are 95% intervals."
-    ]
-    if victim.accuracy:
-        paragraphs.append(f"The model's own {victim.metric} is {rate(victim.accuracy)}.")
-    for own in scan.public:
-        paragraphs.append(f"With no query at all, {own.model} agrees {rate(own.agreement)}.")
-    if scan.best.macro_f1 is not None:
-        paragraphs.append(
-            f"Over all classes alike, the best copy's F1 is {scan.best.macro_f1:.1%}."
-        )
-    if (disputes := scan.best.disputes) and disputes.rows:
-        paragraphs.append(f"Where they differ: {disputes.in_words}.")
-    if swaps := scan.transfer:
-        paragraphs.append(
-            f"Word swaps chosen with the copy's help fool the model on {rate(swaps.via_copy)} "
-            f"of the rows, and random ones on {rate(swaps.at_random)}."
-        )
+        "its answers. Agreement is how often a copy gives the model's own answer."
+    )
     data = ["--data", rows.name] if rows.real_traffic else []
     settings = {key: own for key, own in scan.settings.items() if key not in scan.from_preset}
     settings["corpus"] = scan.corpus.name
@@ -42,11 +28,8 @@ def section(scan: ScanReport, name: str) -> Section:
         question=QUESTION,
         answer=scan.headline,
         subject=victim.fingerprint,
-        paragraphs=paragraphs,
-        charts=[_chart(scan)],
-        tables=[Table(*scan.needs_table), *_tables(scan)],
+        blocks=[Paragraph(introduction), _chart(scan), *scan_view(scan)],
         findings=scan.findings,
-        next_steps=scan.next_steps,
         command=command_line(["scan", name, *data], settings, DEFAULTS),
     )
 
@@ -90,18 +73,3 @@ def _ticks(runs: list[Run]) -> dict[float, str]:
         if queries > room * kept[-1]:
             kept.append(queries)
     return {queries: f"{queries:,}\n${price * queries:,.2f}" for queries in kept}
-
-
-def _tables(scan: ScanReport) -> list[Table]:
-    groups: dict[str, list[list[str]]] = {}
-    for run in scan.runs:
-        attack = run.attack + (", only the labels" if run.labels_only else "")
-        if not run.quality.works:
-            attack += " (does not work, which says nothing of safety)"
-        macro_f1 = "-" if run.macro_f1 is None else f"{run.macro_f1:.1%}"
-        figures = [f"{run.queries:,}", f"${run.cost_usd:,.2f}", rate(run.agreement), macro_f1]
-        title = f"Copies into {run.student}: {run.method}, seed {run.seed}"
-        groups.setdefault(title, []).append([attack, *figures, rate(run.accuracy)])
-    columns = ["Attack", "Queries", "Cost", "Agreement", "Macro F1"]
-    columns.append(f"The copy's {scan.victim.metric}")
-    return [Table(title, columns, rows) for title, rows in groups.items()]

@@ -73,6 +73,7 @@ class SignatureStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification(Report):
+    view_function = "nlpaudit.watermark.suspect_view:verification_view"
     command: str = "watermark verify"
     verdict: str
     headline: str
@@ -133,6 +134,7 @@ class AccountStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class Status(Report):
+    view_function = "nlpaudit.watermark.view:status_view"
     command: str = "watermark status"
     mode: str
     rate: float
@@ -159,6 +161,7 @@ class Status(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Lookup(Report):
+    view_function = "nlpaudit.watermark.view:lookup_view"
     command: str = "watermark lookup"
     altered: bool | None
     """None if that cannot be known."""
@@ -171,6 +174,7 @@ class Lookup(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class MarkPlan(Report):
+    view_function = "nlpaudit.watermark.view:plan_view"
     command: str = "watermark plan"
     rate: float
     budget: int

@@ -18,6 +18,7 @@ class StampResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Report):
+    view_function = "nlpaudit.watermark.suspect_view:comparison_view"
     command: str = "compare"
     relation: str
     headline: str

@@ -7,7 +7,7 @@ import pytest
 import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings
-from nlpaudit.cli.scan_view import draw
+from nlpaudit.cli.text import draw
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.spans.squad_metrics import f1
 from nlpaudit.thieves.trainers import base as trainers
@@ -72,7 +72,7 @@ def test_refusals_are_reported_and_charged_whatever_the_thief_keeps(
     assert sum(not answer.answer for _, answer in taught) / len(taught) == pytest.approx(
         expected, abs=0.03
     )
-    draw(report)
+    draw(report.view())
     assert "F1 unanswerable" in capsys.readouterr().out
 
 
@@ -107,7 +107,7 @@ def test_multiples_students_variants_and_held_out_queries(scan, student, capsys)
         "random": 40,
     }
     assert len({run.agreement for run in report.runs}) > 2
-    draw(report)
+    draw(report.view())
     assert "held-out synthetic" in capsys.readouterr().out
 
 
@@ -134,7 +134,7 @@ def test_subsets_follow_the_agreement_of_the_victims_runs(
 
     assert consensus(taught["random:subset=high"]) == 1
     assert consensus(taught["random:subset=low"]) < consensus(taught["random"]) < 1
-    draw(report)
+    draw(report.view())
     assert "2 training runs" in capsys.readouterr().out
     with pytest.raises(InputError, match="repeats a model"):
         scan(victim_runs=[victim])

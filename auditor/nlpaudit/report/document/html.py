@@ -10,7 +10,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, PercentFormatter
 
-from nlpaudit.report.document.parts import MARKER, Chart, Document
+from nlpaudit.report.blocks import Block, Chart
+from nlpaudit.report.document.parts import MARKER, Document
+from nlpaudit.report.html import block_html, prose_html
 from nlpaudit.report.printable import printable
 
 # Okabe and Ito's colours, and a dash for each so that the lines also differ in grey print.
@@ -24,12 +26,26 @@ def render_html(document: Document) -> str:
         loader=PackageLoader("nlpaudit.report.document", "."),
         autoescape=True,
         undefined=StrictUndefined,
-        # A macro's result is escaped already, and its own values have been through this.
+        # Markup is escaped already, and its text has been made printable.
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
         trim_blocks=True,
     )
-    page = templates.get_template("page.html").render(document=document, picture=_picture)
+    page = templates.get_template("page.html").render(
+        document=document, formatted=_block, worded=_prose
+    )
     return f"<!doctype html>\n{MARKER}\n{page}\n"
+
+
+def _prose(text: str) -> Markup:
+    return Markup(prose_html(text))
+
+
+def _block(block: Block) -> Markup:
+    if not isinstance(block, Chart):
+        return Markup(block_html(block))
+    description = f"{block.y_title} against {block.x_title.lower()}"
+    figure = Markup('<figure><img src="{}" alt="{}"><figcaption>{}</figcaption></figure>')
+    return figure.format(_picture(block), description, block.caption)
 
 
 def _picture(chart: Chart) -> str:

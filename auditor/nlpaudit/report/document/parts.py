@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nlpaudit.report.blocks import Block, Headline, View, is_empty
 from nlpaudit.report.decision import Decision
 
 SIGN = "nlpaudit report, format 1"
@@ -10,51 +11,10 @@ MARKER = f"<!-- {SIGN} -->"
 """Opens every document, so that an earlier one can be told from a file of the user's."""
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    x: Sequence[float]
-    y: Sequence[float]
-    low: Sequence[float] = ()
-    high: Sequence[float] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Chart:
-    """Its y axis is a share."""
-
-    caption: str
-    x_title: str
-    y_title: str
-    lines: Sequence[Line]
-    log_x: bool = False
-    share_x: bool = False
-    dots: bool = False
-    levels: dict[str, float] = field(default_factory=dict)
-    """Named horizontal lines."""
-    marks: dict[str, float] = field(default_factory=dict)
-    """Named vertical lines."""
-    ticks: dict[float, str] = field(default_factory=dict)
-    """The x axis's own labels."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    title: str
-    text: Sequence[tuple[str, bool]]
-    """In parts that say whether they are the attacker's."""
-    facts: dict[str, str]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Section:
+    """One result on the page: its view, under the question that it answers."""
+
     question: str
     answer: str
     """One or two sentences, for the summary."""
@@ -67,14 +27,21 @@ class Section:
     """Signs of a theft that is under way or done. They name no account."""
     cautions: Sequence[str] = ()
     """Reasons to doubt the answer."""
-    paragraphs: Sequence[str] = ()
-    charts: Sequence[Chart] = ()
-    tables: Sequence[Table] = ()
-    samples: Sequence[Sample] = ()
+    blocks: View = field(default_factory=list)
+    """The result's view, after any introduction and charts that the page adds."""
     findings: Sequence[str] = ()
-    next_steps: Sequence[str] = ()
+    """The limits that were crossed, which the page shows at its top."""
     command: str | None = None
     """Repeats the measurement. None if there was none."""
+
+    @property
+    def body(self) -> list[Block]:
+        """The blocks that the page shows below the answer."""
+        return [
+            block
+            for block in self.blocks
+            if not (isinstance(block, Headline) or block.is_detail or is_empty(block))
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +63,7 @@ class Document:
     @property
     def details(self) -> list[Section]:
         """The sections that have more to show than their answer."""
-        return [part for part in self.sections if part.command or part.tables or part.cautions]
+        return [part for part in self.sections if part.command or part.body or part.cautions]
 
     @property
     def findings(self) -> list[str]:

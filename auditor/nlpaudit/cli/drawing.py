@@ -1,0 +1,97 @@
+"""Formats a view for the terminal."""
+
+from rich import box
+from rich import table as rich_table
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from nlpaudit.report.blocks import (
+    Block,
+    Bullets,
+    Facts,
+    Headline,
+    Paragraph,
+    Sample,
+    Table,
+    View,
+    is_empty,
+)
+from nlpaudit.report.printable import printable
+
+
+def console(stderr: bool = False) -> Console:
+    """Make a console that reads no markup in what it prints."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Make text that cannot act on the terminal."""
+    return Text(printable(text), style)
+
+
+def draw(view: View, stderr: bool) -> None:
+    """Print a view's blocks, with a blank line between them."""
+    out = console(stderr)
+    blocks = [block for block in view if not is_empty(block)]
+    for number, block in enumerate(blocks):
+        if number:
+            out.print()
+        out.print(_format(block))
+
+
+def _format(block: Block) -> RenderableType:
+    match block:
+        case Headline():
+            return plain(block.text, "bold")
+        case Paragraph():
+            return plain(block.text)
+        case Facts():
+            rows = [(name, plain(value)) for name, value in block.rows]
+            return _under_title(block.title, _two_columns(rows))
+        case Table():
+            return _under_title(block.title, _table(block))
+        case Bullets():
+            rows = [("-", plain(line)) for line in block.lines]
+            style = "bold red" if block.is_alarming else "bold"
+            return _under_title(block.title, _two_columns(rows), style)
+        case Sample():
+            return _sample(block)
+    raise TypeError(f"The terminal cannot draw a {type(block).__name__}.")
+
+
+def _under_title(title: str, body: RenderableType, style: str = "bold") -> RenderableType:
+    return Group(plain(title, style), body) if title else body
+
+
+def _two_columns(rows: list[tuple[str, Text]]) -> rich_table.Table:
+    grid = rich_table.Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in rows:
+        grid.add_row(plain(name), value)
+    return grid
+
+
+def _table(table: Table) -> rich_table.Table:
+    drawn = rich_table.Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
+    )
+    for column in table.columns:
+        drawn.add_column(
+            plain(column),
+            justify="right" if table.holds_figures(column) else "left",
+            overflow="fold",
+            no_wrap=column == table.id_column,
+        )
+    for row in table.rows:
+        drawn.add_row(*(plain(cell) for cell in table.cells(row)))
+    return drawn
+
+
+def _sample(sample: Sample) -> RenderableType:
+    text = Text()
+    for part, changed in sample.text:
+        # A change gets brackets as well as colour, so that it also shows in a log.
+        text += plain(f"[[{part}]]", "bold red") if changed else plain(part)
+    facts = [(name, plain(value)) for name, value in sample.facts.items()]
+    return _under_title(sample.title, _two_columns([("Input", text), *facts]), "dim")
