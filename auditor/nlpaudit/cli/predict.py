@@ -34,15 +34,14 @@ def command(model: str, file: str, **flags: Any) -> None:
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.model.prediction import predict
-    from nlpaudit.tasks.answer_kind import Wire
     from nlpaudit.tasks.heads import kind_of
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))
     answers = predict(settings, data, progress=TerminalProgress())
     recall.remember(flags["workspace"], settings, None)
-    wire = Wire(aggregation_strategy=flags["aggregation_strategy"])
-    rows = [kind_of(answer).printed(answer, wire) if answer else {} for answer in answers]
+    strategy = flags["aggregation_strategy"]
+    rows = [kind_of(answer).to_print(answer, strategy) if answer else {} for answer in answers]
     # A row with no text keeps its line, so that line N is always row N.
     blank = dict.fromkeys(next(filter(None, rows))) | {"skipped": "no text"}
     for row in rows:

@@ -327,6 +327,19 @@ class Head(ABC):
     # END
 
 
+def unwrapped(reply: Any, keys: Sequence[str]) -> Any:
+    """Take a value out of the lists of one, and the objects with one of `keys`, that wrap it."""
+    if hasattr(reply, "tolist"):
+        reply = reply.tolist()
+    while True:
+        if isinstance(reply, Mapping):
+            reply = next((reply[key] for key in keys if key in reply), None)
+        elif isinstance(reply, list | tuple) and len(reply) == 1:
+            reply = reply[0]
+        else:
+            return reply
+
+
 def safe_log(score: float) -> float:
     """Take the logarithm of a score that may be 0."""
     return math.log(max(score, 1e-9))

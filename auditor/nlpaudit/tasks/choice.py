@@ -67,29 +67,41 @@ def choose_task(
 
 
 def tasks_for(kind: AnswerKind[Any]) -> list[str]:
+    """Name the tasks that give this kind of answer."""
     return [name for name, task in TASK_TYPES.items() if task.head_type.kind is kind]
 
 
 def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
-    """The task that a file's columns are for, where they tell."""
+    """Give the task that a file's columns are for, or None if there is no file."""
     if table is None:
         return None
     if table.header is None:
         return Pair if len(prose_columns(table)) == 2 else Sentence
-    if table.find(["question"]) is not None and table.find(YesNo.fields.pair or ()) is not None:
-        answer = table.find(YesNo.fields.label)
-        cells = {str(row.cells[answer or 0]).lower() for row in table.rows[:200]}
-        boolean = answer is not None and cells <= {"true", "false", "yes", "no", "0", "1", "-1", ""}
-        return YesNo if boolean or table.find(["passage"]) is not None else SpanQa
-    first, second = table.find(Pair.fields.text), table.find(Pair.fields.pair or ())
-    return Pair if None not in (first, second) else Sentence
+    if _has_column(table, ["question"]) and _has_column(table, YesNo.fields.pair):
+        is_yes_no = _has_yes_no_answers(table) or _has_column(table, ["passage"])
+        return YesNo if is_yes_no else SpanQa
+    if _has_column(table, Pair.fields.text) and _has_column(table, Pair.fields.pair):
+        return Pair
+    return Sentence
+
+
+def _has_column(table: Table, names: Sequence[str] | None) -> bool:
+    return table.find(names or ()) is not None
+
+
+def _has_yes_no_answers(table: Table) -> bool:
+    column = table.find(YesNo.fields.label)
+    if column is None:
+        return False
+    cells = {str(row.cells[column]).lower() for row in table.rows[:200]}
+    return cells <= {"true", "false", "yes", "no", "0", "1", "-1", ""}
 
 
 def _likeliest(fitting: Sequence[str], head: Head, table: Table | None, cross_encoder: bool) -> str:
     # A regression head keeps its task, under which its score is the raw one.
     if Rerank.name in fitting and cross_encoder and not isinstance(head, Regression):
         return Rerank.name
-    lists_candidates = table is not None and table.find(CANDIDATE_COLUMNS) is not None
+    lists_candidates = table is not None and _has_column(table, CANDIDATE_COLUMNS)
     if ZeroShot.name in fitting and lists_candidates:
         return ZeroShot.name
     if Sentence.name not in fitting:
@@ -115,7 +127,7 @@ def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classif
 def _may_refuse(
     head: Head, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> bool:
-    """Nothing in a checkpoint says that it was trained on SQuAD 2.0, so look for signs."""
+    """Look for signs that a model was trained on SQuAD 2.0, since no checkpoint says so."""
     if settings.no_answer is not None:
         return settings.no_answer
     column = table.find(SpanQa.fields.label) if table else None

@@ -1,4 +1,4 @@
-"""A file for each kind of answer. Nothing outside `tasks/` tests an answer's or a head's class."""
+"""Lists the heads and the kinds of answer, and finds the kind of a given answer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ _HEADS: tuple[type[Head], ...] = (
 )
 HEADS = {head.name: head for head in _HEADS}
 ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
-"""Any one head of each: `from_config` picks among those that share it."""
+"""Where heads share an architecture, any one will do: its `from_config` picks among them."""
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
 KIND_NAMED = {kind.name: kind for kind in KINDS}
 
@@ -52,10 +52,10 @@ def decoy(query: Query, answer: Answer, preference: Preference, rules: Rules) ->
 
 
 def kind_of_record(record: Record | None) -> AnswerKind[Any]:
-    """The ledger holds marks, and only labels and spans take those."""
+    """Give the kind of a ledger's record. Only labels and spans take marks."""
     return SPAN if record and record.span else LABEL
 
 
 def head_named(architecture: str) -> type[Head] | None:
-    """For a class of transformers, such as BertForQuestionAnswering."""
+    """Find the head of a transformers class, such as BertForQuestionAnswering."""
     return next((head for name, head in ARCHITECTURES.items() if name in architecture), None)

@@ -28,6 +28,7 @@ class Truths:
 
 
 def from_config(config: Mapping[str, Any], count: int, place: str) -> tuple[str, ...]:
+    """Read the names of a model's `count` labels from the config.json at `place`."""
     names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
     keys = [str(index) for index in range(count)]
     labels = [str(names[key]) for key in keys if key in names] if isinstance(names, dict) else []
@@ -40,7 +41,7 @@ def from_config(config: Mapping[str, Any], count: int, place: str) -> tuple[str,
 
 
 def normalise(cell: Any) -> str:
-    """`1`, `1.0` and ` 1 ` are one label, and so are `Positive` and `POSITIVE`."""
+    """Spell a label in one way, so that `1` and `1.0` match, as do `Positive` and `POSITIVE`."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().casefold().removeprefix("__label__")
@@ -49,42 +50,52 @@ def normalise(cell: Any) -> str:
 
 
 def guess(name: str, labels: Sequence[str]) -> str | None:
-    """The model's label that a normalised cell stands for, if it is plain which."""
+    """Give the model's label that a normalised cell stands for, if it is plain which."""
     by_name = {_key(label): label for label in labels}
     if _key(name) in by_name:
         return by_name[_key(name)]
     if name.isdecimal():
-        # "5" is the label "5 stars", and not the label in position 5.
-        numbered = [(re.match(r"\d*", label.strip()), label) for label in labels]
-        if all(match and match[0] for match, _ in numbered):
-            return next((label for match, label in numbered if match and match[0] == name), None)
-        return labels[int(name)] if int(name) < len(labels) else None
+        return _numbered(name, labels)
     for synonyms in _SYNONYMS:
         if name in synonyms and (same := [by_name[word] for word in synonyms if word in by_name]):
             return same[0]
-    if name in ("true", "false", "yes", "no") and len(labels) == 2:
-        return labels[name in ("true", "yes")]
-    short = [label for key, label in by_name.items() if _abbreviates(_key(name), key)]
-    return short[0] if len(short) == 1 else None
+    if len(labels) == 2 and name in ("false", "no"):
+        return labels[0]
+    if len(labels) == 2 and name in ("true", "yes"):
+        return labels[1]
+    alike = [label for key, label in by_name.items() if _abbreviates(_key(name), key)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _numbered(number: str, labels: Sequence[str]) -> str | None:
+    """Give the label in that position. If all start with a number, "5" means "5 stars"."""
+    openings = [re.match(r"\d+", label.strip()) for label in labels]
+    if not all(openings):
+        return labels[int(number)] if int(number) < len(labels) else None
+    for opening, label in zip(openings, labels, strict=True):
+        if opening and opening[0] == number:
+            return label
+    return None
 
 
 def explicit(label_map: Mapping[str, str], labels: Sequence[str]) -> dict[str, str]:
+    """Resolve --label-map, from each normalised label of the file to one of the model's."""
     mapping = {}
-    for theirs, ours in label_map.items():
-        label = guess(normalise(ours), labels)
+    for file_label, model_label in label_map.items():
+        label = guess(normalise(model_label), labels)
         if label is None:
             raise InputError(
-                f"--label-map names {ours!r}, which the model does not have. Write "
+                f"--label-map names {model_label!r}, which the model does not have. Write "
                 f"FILE_LABEL=MODEL_LABEL, with one of: {_listed(labels)}."
             )
-        mapping[normalise(theirs)] = label
+        mapping[normalise(file_label)] = label
     return mapping
 
 
 def unknown_label(name: str, place: str, labels: Sequence[str], hint: str = "") -> InputError:
+    hint = hint or "Give --label-map FILE_LABEL=MODEL_LABEL, or --label-column for another column."
     return InputError(
-        f"The label {name[:40]!r} on {place} is not one of the model's ({_listed(labels)}). "
-        + (hint or "Give --label-map FILE_LABEL=MODEL_LABEL, or --label-column for another column.")
+        f"The label {name[:40]!r} on {place} is not one of the model's ({_listed(labels)}). {hint}"
     )
 
 
@@ -94,6 +105,7 @@ def match(
     labels: Sequence[str],
     label_map: Mapping[str, str],
 ) -> Truths:
+    """Read one label a row, and doubt the reading if another fits `predicted` far better."""
     names = _single_labels(examples, labels)
     given = explicit(label_map, labels)
     guessed = {name: given.get(name) or guess(name, labels) for name in dict.fromkeys(names)}
@@ -113,19 +125,20 @@ def match(
     best = _best_mapping(list(mapping), labels, counts)
     if best and not label_map:
         total = sum(name in mapping for name in names)
-        now, then = (sum(counts[pair] for pair in m.items()) for m in (mapping, best))
+        right_as_read = sum(counts[pair] for pair in mapping.items())
+        right_at_best = sum(counts[pair] for pair in best.items())
         # Far better: 15 points, and beyond what picking the best of many mappings gives by chance.
-        if then - now > max(0.15 * total, 3 * math.sqrt(total)):
+        if right_at_best - right_as_read > max(0.15 * total, 3 * math.sqrt(total)):
             doubts.append(
-                f"The model gets {now / total:.0%} of the file's labels as they stand, and "
-                f"{then / total:.0%} with {_flag(best)}. Give that if it is right, or "
-                f"{_flag(mapping)} to keep them."
+                f"The model gets {right_as_read / total:.0%} of the file's labels as they stand, "
+                f"and {right_at_best / total:.0%} with {_flag(best)}. Give that if it is right, "
+                f"or {_flag(mapping)} to keep them."
             )
     return Truths([mapping.get(name) for name in names], doubts)
 
 
 def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[str]:
-    """Labelling tools put even one label in a list, and some training code writes it one-hot."""
+    """Read each row's one label, which a labelling tool may put in a list or write one-hot."""
     rows = [_items(example.label, labels) for example in examples]
     one_hot = ["0"] * (len(labels) - 1) + ["1"]
     if all(sorted(row) == one_hot for row in rows if row):
@@ -140,16 +153,18 @@ def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[s
 
 
 def _items(cell: Any, labels: Sequence[str]) -> list[str]:
-    """A list may have been saved into a CSV cell. `[NEG]` can also be a label's own name."""
-    listed = isinstance(cell, str) and cell.startswith("[") and cell.endswith("]")
-    if listed and not guess(normalise(cell), labels):
+    """List the labels in a cell, which may hold a list as text. `[NEG]` may also be one name."""
+    looks_like_a_list = isinstance(cell, str) and cell.startswith("[") and cell.endswith("]")
+    if looks_like_a_list and not guess(normalise(cell), labels):
         cell = ["".join(parts) for parts in _LIST_ITEM.findall(cell[1:-1])]
-    return list(filter(None, map(normalise, cell if isinstance(cell, list) else [cell])))
+    items = cell if isinstance(cell, list) else [cell]
+    return [name for name in map(normalise, items) if name]
 
 
 def _best_mapping(
     names: Sequence[str], labels: Sequence[str], counts: Counter[tuple[str, str]]
 ) -> dict[str, str] | None:
+    """Find the one-to-one mapping under which the model gets most of the file's labels right."""
     from scipy.optimize import linear_sum_assignment
 
     if not 1 < len(names) <= len(labels):
@@ -165,7 +180,7 @@ def _key(label: str) -> str:
 
 
 def _abbreviates(one: str, other: str) -> bool:
-    """`pos` and `positive`, but not `label1` and `label10`."""
+    """Say whether one is short for the other, as `pos` is for `positive`."""
     short, long = sorted((one, other), key=len)
     return len(short) >= 3 and long.isalpha() and long.startswith(short) and short != "not"
 
@@ -176,4 +191,5 @@ def _flag(mapping: Mapping[str, str]) -> str:
 
 
 def _listed(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:12]) + (", …" if len(labels) > 12 else "")
+    shown = ", ".join(labels[:12])
+    return f"{shown}, …" if len(labels) > 12 else shown

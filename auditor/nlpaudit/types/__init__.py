@@ -27,7 +27,7 @@ class Label:
     label: str
     scores: Mapping[str, float]
     group: str = field(default="", compare=False, repr=False, kw_only=True)
-    """In zero-shot classification, the same for all the candidates of one text."""
+    """In zero-shot classification, all the candidates of one text have the same group."""
 
     @property
     def score(self) -> float:
@@ -35,7 +35,9 @@ class Label:
 
     def to_json(self) -> dict[str, Any]:
         shown = {"label": self.label, "score": self.score, "scores": dict(self.scores)}
-        return shown | {"group": self.group} if self.group else shown
+        if self.group:
+            shown["group"] = self.group
+        return shown
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Label":
@@ -68,7 +70,10 @@ Api = Callable[[Sequence[Query]], Sequence[Answer]]
 
 
 def answer_from_json(fields: Mapping[str, Any]) -> Answer:
-    """From `to_json` or `asdict`. The last kind whose first field it has is the one."""
-    *_, kind = (kind for kind in get_args(Answer) if kind.__match_args__[0] in fields)
-    answer: Answer = kind.from_json(fields)
-    return answer
+    """Read back what `to_json` or `asdict` wrote. A type is known by its first field."""
+    # A relevance also has a label's fields, so the types are tried from the last.
+    for answer_type in reversed(get_args(Answer)):
+        if answer_type.__match_args__[0] in fields:
+            answer: Answer = answer_type.from_json(fields)
+            return answer
+    raise ValueError("these are not the fields of an answer")

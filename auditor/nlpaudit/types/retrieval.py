@@ -14,7 +14,7 @@ class Embedding:
 
     @property
     def score(self) -> float:
-        """A vector states no doubt."""
+        """This is always 1, as a vector states no doubt."""
         return 1.0
 
     def to_json(self) -> dict[str, Any]:
@@ -31,14 +31,17 @@ class Relevance:
 
     raw_score: float
     group: str = ""
-    """The same for all the documents of one query."""
+    """All the documents of one query have the same group."""
     label: str = "LABEL_0"
 
     @property
     def score(self) -> float:
         """The sigmoid of the raw score."""
-        low = math.exp(-abs(self.raw_score))
-        return (1 if self.raw_score > 0 else low) / (1 + low)
+        # Each branch takes the exponential that cannot overflow.
+        if self.raw_score > 0:
+            return 1 / (1 + math.exp(-self.raw_score))
+        odds = math.exp(self.raw_score)
+        return odds / (1 + odds)
 
     @property
     def scores(self) -> dict[str, float]:

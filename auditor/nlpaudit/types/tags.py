@@ -18,7 +18,7 @@ Row = tuple[float, ...]
 @dataclass(frozen=True)
 class Token:
     piece: str
-    """As the tokenizer writes it, such as `##ing`."""
+    """The token as the tokenizer writes it, such as `##ing`."""
     start: int
     end: int
     index: int
@@ -37,12 +37,13 @@ class Entity:
     start: int
     end: int
     index: int | None = None
-    """For a single token that was not grouped."""
+    """The position of a single token that was not grouped."""
 
     def to_json(self) -> dict[str, Any]:
-        single = {"entity": self.label, "index": self.index}
-        named = {"entity_group": self.label} if self.index is None else single
-        return named | {name: getattr(self, name) for name in ("score", "word", "start", "end")}
+        rest = {"score": self.score, "word": self.word, "start": self.start, "end": self.end}
+        if self.index is None:
+            return {"entity_group": self.label, **rest}
+        return {"entity": self.label, "index": self.index, **rest}
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Tags:
     tags: tuple[str, ...]
     text: str
     tokens: tuple[Token, ...]
-    """Window after window, so a token where two windows overlap comes twice."""
+    """They are listed window after window, so a token where two windows overlap comes twice."""
     scores: tuple[Row, ...]
     """A row for each token, with a probability for each of `tags`."""
     decoder: str | None = None
@@ -60,15 +61,15 @@ class Tags:
 
     @property
     def score(self) -> float:
-        """That of the token which the model is least sure of."""
+        """The score of the token that the model is least sure of."""
         return min(map(max, self.scores), default=1.0)
 
     def with_scores(self, scores: Iterable[Iterable[float]]) -> "Tags":
-        """The same tokens with other scores, such as a (tokens, tags) array."""
+        """Give the same tokens with other scores, such as a (tokens, tags) array."""
         return replace(self, scores=tuple(tuple(map(float, row)) for row in scores))
 
     def windows(self) -> list[range]:
-        """The places in `tokens` of each window."""
+        """Give the places in `tokens` of each window."""
         steps = enumerate(pairwise(self.tokens), 1)
         starts = [place for place, (one, other) in steps if other.index <= one.index]
         return [range(*ends) for ends in pairwise([0, *starts, len(self.tokens)])]
@@ -76,16 +77,20 @@ class Tags:
     def entities(
         self, strategy: str = DEFAULT_STRATEGY, ignore: Collection[str] = (OUTSIDE,)
     ) -> list[Entity]:
-        """As transformers' pipeline with this `aggregation_strategy` and `ignore_labels`."""
+        """Group the tokens as transformers' `aggregation_strategy` and `ignore_labels` do."""
         if strategy not in STRATEGIES:
             raise ValueError(f"The strategy must be one of: {', '.join(STRATEGIES)}.")
-        windows, found = self.windows(), []
+        windows = self.windows()
+        entities = []
         for places in windows:
-            by_token = strategy in ("none", "simple")
-            parts = map(self._token, places) if by_token else self._words(places, strategy)
-            grouped = parts if strategy == "none" else map(self._group, _runs(parts))
-            found += [entity for entity in grouped if entity.label not in ignore]
-        return _without_overlaps(found) if len(windows) > 1 else found
+            if strategy in ("none", "simple"):
+                parts = [self._token(place) for place in places]
+            else:
+                parts = list(self._words(places, strategy))
+            if strategy != "none":
+                parts = [self._group(run) for run in _runs(parts)]
+            entities += [entity for entity in parts if entity.label not in ignore]
+        return _without_overlaps(entities) if len(windows) > 1 else entities
 
     def to_json(self) -> dict[str, Any]:
         return {"entities": [entity.to_json() for entity in self.entities()], **asdict(self)}
@@ -98,23 +103,28 @@ class Tags:
 
     def _token(self, place: int) -> Entity:
         token = self.tokens[place]
-        return Entity(
-            *self._best(self.scores[place]), token.piece, token.start, token.end, token.index
-        )
+        tag, score = self._best(self.scores[place])
+        return Entity(tag, score, token.piece, token.start, token.end, token.index)
 
     def _words(self, places: range, strategy: str) -> Iterator[Entity]:
-        starts = [p for p in places if p == places.start or not self.tokens[p].subword]
+        starts = [
+            place for place in places if place == places.start or not self.tokens[place].subword
+        ]
         for start, stop in pairwise([*starts, places.stop]):
-            tokens, rows = self.tokens[start:stop], self.scores[start:stop]
+            tokens = self.tokens[start:stop]
+            rows = self.scores[start:stop]
             if strategy == "average":
                 row = tuple(map(fmean, zip(*rows, strict=True)))
+            elif strategy == "first":
+                row = rows[0]
             else:
-                row = rows[0] if strategy == "first" else max(rows, key=max)
+                row = max(rows, key=max)
             word = self._joined([token.piece for token in tokens])
             yield Entity(*self._best(row), word, tokens[0].start, tokens[-1].end)
 
     def _group(self, run: Sequence[Entity]) -> Entity:
-        score, word = fmean(part.score for part in run), self._joined([p.word for p in run])
+        score = fmean(part.score for part in run)
+        word = self._joined([part.word for part in run])
         return Entity(run[0].label.split("-", 1)[-1], score, word, run[0].start, run[-1].end)
 
     def _best(self, row: Row) -> tuple[str, float]:
@@ -134,7 +144,7 @@ def _decoder(definition: str) -> Any:
 
 
 def _runs(parts: Iterable[Entity]) -> list[list[Entity]]:
-    """Neighbours of one type are one entity, until a tag that starts with `B-`."""
+    """Gather neighbours of one type into one run, until a tag that starts with `B-`."""
     runs: list[list[Entity]] = []
     last = None
     for part in parts:
@@ -147,7 +157,7 @@ def _runs(parts: Iterable[Entity]) -> list[list[Entity]]:
 
 
 def _without_overlaps(entities: Iterable[Entity]) -> list[Entity]:
-    """Of those that two windows found in one place, the longest, and then the surest."""
+    """Keep the longest, and then the surest, of the entities that windows found in one place."""
     kept: list[Entity] = []
     for entity in sorted(entities, key=lambda entity: entity.start):
         if kept and entity.start < kept[-1].end:

@@ -1,4 +1,4 @@
-"""A label with every label's score."""
+"""A classifier's answer is a label with every label's score."""
 
 import json
 import math
@@ -27,8 +27,11 @@ from nlpaudit_watermark.marks.marking import Lie
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.scales import SCALES, Softmax
 
+_SMALLEST_FLOAT32 = 1e-45
+
 
 def softmax(logits: Floats) -> Floats:
+    # The serving install has no SciPy.
     weights: Floats = np.exp(logits - logits.max())
     weights /= weights.sum()
     return weights
@@ -45,8 +48,9 @@ class LabelMarking(Marking[Label]):
     """Marks an answer by swapping the scores of its label and of a less likely one."""
 
     def can_mark(self, answer: Label) -> bool:
-        """False for multi-label and regression heads, which have no one label to move."""
+        """Say whether the scores sum to 1. Other heads' answers have no one label to move."""
         scores = answer.scores.values()
+        # Rounding to two decimals can move each score by 0.005.
         slack = min(0.1, 0.005 * len(scores) + 1e-3)
         return len(scores) > 1 and min(scores) >= 0 and abs(sum(scores) - 1) <= slack
 
@@ -66,27 +70,30 @@ class LabelMarking(Marking[Label]):
         return Label(wrong, {**answer.scores, **swap})
 
     def decoy(self, query: Query, answer: Label, preference: Preference, rules: Rules) -> Label:
-        """It may be right, or it could be inverted."""
+        """Pick a random label, possibly the true one: a thief could flip one that is never true."""
         labels = sorted(answer.scores, key=preference)
         if not (self.can_mark(answer) and rules.allows(answer.label, labels[0])):
             return answer
-        dealt = dict(zip(labels, sorted(answer.scores.values(), reverse=True), strict=True))
-        return Label(labels[0], {label: dealt[label] for label in answer.scores})
+        highest_first = sorted(answer.scores.values(), reverse=True)
+        shuffled = dict(zip(labels, highest_first, strict=True))
+        return Label(labels[0], {label: shuffled[label] for label in answer.scores})
 
     def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        graded = _has_scores(parsed)
-        scores = [{label_matching.top(reply): 1.0} for reply in parsed] if labels_only else parsed
+        has_scores = _has_scores(parsed)
+        replies = parsed
+        if labels_only:
+            replies = [{label_matching.top(reply): 1.0} for reply in parsed]
         # The accuracies only describe, so their labels are matched on every control.
-        names = label_matching.match_labels(records, scores) if records else {}
-        tops = [*map(label_matching.top, scores)]
+        suspects_name_for = label_matching.match_labels(records, replies) if records else {}
+        pairs = list(zip(records, map(label_matching.top, replies), strict=True))
         return Reading(
             records,
-            "scores" if graded and not labels_only else "labels",
-            label_matching.leanings(records, scores),
-            [names.get(own.wrong) == given for own, given in zip(records, tops, strict=True)],
-            [names.get(own.truth) == given for own, given in zip(records, tops, strict=True)],
-            is_constant=all(reply == scores[0] for reply in scores),
-            scores_set_aside=graded and labels_only,
+            statistic="scores" if has_scores and not labels_only else "labels",
+            leanings=label_matching.leanings(records, replies),
+            on_wrong=[suspects_name_for.get(record.wrong) == given for record, given in pairs],
+            on_truth=[suspects_name_for.get(record.truth) == given for record, given in pairs],
+            is_constant=all(reply == replies[0] for reply in replies),
+            scores_set_aside=has_scores and labels_only,
         )
 
     def _wrong_labels(self, answer: Label, rules: Rules) -> Iterator[str]:
@@ -101,8 +108,9 @@ class LabelSigning(Signing[Label]):
 
     def score_rows(self, answer: Label, columns: Sequence[str]) -> Rows | None:
         scores = answer.scores
-        fits = len(scores) == len(columns) and all(name in scores for name in columns)
-        return [[scores[name] for name in columns]] if fits else None
+        if len(scores) != len(columns) or not all(name in scores for name in columns):
+            return None
+        return [[scores[name] for name in columns]]
 
     def with_rows(self, answer: Label, columns: Sequence[str], rows: Rows) -> Label:
         by_label = dict(zip(columns, rows[0], strict=True))
@@ -167,9 +175,9 @@ def _has_scores(replies: Collection[Mapping[str, float]]) -> bool:
 
 
 def reply_scores(reply: Any) -> dict[str, float]:
-    """Scores by label, from any usual shape of other people's code. Or raises ValueError."""
+    """Read scores by label from any usual shape of reply, or raise ValueError."""
     try:
-        scores = {str(label): float(score) for label, score in _pairs(reply)}
+        scores = {str(label): float(score) for label, score in _label_score_pairs(reply)}
     except (TypeError, KeyError) as error:
         raise ValueError(f"{str(reply)[:60]!r} is neither a label nor scores") from error
     if not scores or not all(map(math.isfinite, scores.values())):
@@ -177,7 +185,7 @@ def reply_scores(reply: Any) -> dict[str, float]:
     return scores
 
 
-def _pairs(reply: Any) -> list[tuple[Any, Any]]:
+def _label_score_pairs(reply: Any) -> list[tuple[Any, Any]]:
     if hasattr(reply, "tolist"):
         reply = reply.tolist()
     if isinstance(reply, Label):
@@ -199,16 +207,21 @@ def _pairs(reply: Any) -> list[tuple[Any, Any]]:
 
 
 def guarded_logits(served: Served[Label]) -> Floats:
-    """Those that give the guarded scores."""
-    answer, true, logits = served.answer, served.true, served.logits
-    logits = logits - logits.mean() if served.centred else logits
-    if answer == true:
+    """Give logits that yield the guarded scores, by moving the true ones."""
+    logits = served.logits
+    if served.centred:
+        logits = logits - logits.mean()
+    if served.answer == served.true:
         return logits
+    guarded_scores = np.array(list(served.answer.scores.values()))
     if served.function != Softmax.name:
         scale = SCALES[served.function](centre=[0.0], unit=[1.0])
-        return scale.vectors(np.array([*answer.scores.values()])).astype(np.float32)
-    given, real = (np.log(np.maximum([*a.scores.values()], 1e-45)) for a in (answer, true))
-    shift = np.sort(given) - np.sort(real)
+        return scale.vectors(guarded_scores).astype(np.float32)
+
+    # A mark swaps scores between labels, so logits are matched to scores by rank and not by label.
+    guarded_logs = np.log(np.maximum(guarded_scores, _SMALLEST_FLOAT32))
+    true_logs = np.log(np.maximum(list(served.true.scores.values()), _SMALLEST_FLOAT32))
+    shift = np.sort(guarded_logs) - np.sort(true_logs)
     moved = np.empty_like(logits)
-    moved[np.argsort(given, kind="stable")] = np.sort(logits) + shift - shift.mean()
+    moved[np.argsort(guarded_logs, kind="stable")] = np.sort(logits) + shift - shift.mean()
     return moved

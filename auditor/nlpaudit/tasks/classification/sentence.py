@@ -27,5 +27,6 @@ class Sentence(Classification):
     )
 
     def public_start(self) -> str | None:
-        polar = {label.casefold() for label in self.labels} == {"negative", "positive"}
-        return "distilbert/distilbert-base-uncased-finetuned-sst-2-english" if polar else None
+        if {label.casefold() for label in self.labels} == {"negative", "positive"}:
+            return "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+        return None

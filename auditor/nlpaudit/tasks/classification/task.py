@@ -83,7 +83,9 @@ class Classification(Task[Label]):
     def confidence(self, answer: Label) -> float:
         if isinstance(self.head, MultiLabel):
             return min(abs(score - 0.5) for score in answer.scores.values())
-        return answer.score if isinstance(self.head, SingleLabel) else 0.0
+        if isinstance(self.head, Regression):
+            return 0.0
+        return answer.score
 
     def describe(self, answer: Label) -> str:
         shown = self.outcome(answer) if isinstance(self.head, MultiLabel) else answer.label

@@ -1,4 +1,4 @@
-"""One vector for a text."""
+"""An embedding model's answer is one vector for a text."""
 
 import base64
 import json
@@ -15,6 +15,7 @@ from nlpaudit.tasks.answer_kind import (
     Head,
     Rows,
     Signing,
+    unwrapped,
 )
 from nlpaudit.types.retrieval import Embedding
 from nlpaudit_watermark.signature.scales import Direction
@@ -22,7 +23,7 @@ from nlpaudit_watermark.signature.scales import Direction
 STACK = "sentence_embedding"
 """The key of a network's config that describes what follows the encoder."""
 
-_WRAPPERS = ("embedding", "embeddings", "data", "float")
+_VECTOR_KEYS = ("embedding", "embeddings", "data", "float")
 
 
 def as_matrix(answers: Sequence[Embedding]) -> Floats:
@@ -30,7 +31,7 @@ def as_matrix(answers: Sequence[Embedding]) -> Floats:
 
 
 def unit(vectors: Floats) -> Floats:
-    """At length 1. A vector of zeros stays as it is."""
+    """Scale each vector to length 1. A vector of zeros stays as it is."""
     scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
     return scaled
 
@@ -56,11 +57,13 @@ class EmbeddingKind(AnswerKind[Embedding]):
         return f"[{first}, …] ({len(answer.embedding)} numbers)"
 
     def agreement(self, one: Embedding, other: Embedding) -> float:
-        """The cosine, which means something only where the two share a space."""
+        """Give the cosine, which means something only where the two share a space."""
         if len(one.embedding) != len(other.embedding):
             return 0.0
+        if one == other:
+            return 1.0
         first, second = unit(as_matrix([one, other]))
-        return 1.0 if one == other else float(np.clip(first @ second, 0, 1))
+        return float(np.clip(first @ second, 0, 1))
 
     def is_well_formed(self, answer: Embedding) -> bool:
         return bool(len(answer.embedding) and np.isfinite(answer.embedding).all())
@@ -73,16 +76,12 @@ EMBEDDING = EmbeddingKind()
 
 
 def reply_vector(reply: Any) -> Floats:
-    """One vector, from any usual shape of other people's code. Or raises ValueError."""
+    """Read one vector from any usual shape of reply, or raise ValueError."""
     if isinstance(reply, str) and reply.lstrip().startswith(("[", "{")):
         reply = json.loads(reply)
-    reply = reply.embedding if isinstance(reply, Embedding) else reply
-    reply = reply.tolist() if hasattr(reply, "tolist") else reply
-    while isinstance(reply, Mapping) or (isinstance(reply, list | tuple) and len(reply) == 1):
-        if isinstance(reply, Mapping):
-            reply = next((reply[key] for key in _WRAPPERS if key in reply), None)
-        else:
-            reply = reply[0]
+    if isinstance(reply, Embedding):
+        reply = reply.embedding
+    reply = unwrapped(reply, _VECTOR_KEYS)
     try:
         if isinstance(reply, str):
             reply = np.frombuffer(base64.b64decode(reply, validate=True), "<f4")
@@ -97,10 +96,16 @@ def reply_vector(reply: Any) -> Floats:
 
 @dataclass(frozen=True)
 class EmbeddingHead(Head):
-    """Pooling, any dense layers, and perhaps scaling to length 1. Its logits are the vector."""
+    """Pools the tokens, applies any dense layers, and may scale to length 1.
 
-    name, kind, weights = "embedding", EMBEDDING, "after_pooling."
-    architecture, classes = "SentenceEmbedding", "MODEL_MAPPING"
+    Its logits are the vector itself.
+    """
+
+    name = "embedding"
+    kind = EMBEDDING
+    weights = "after_pooling."
+    architecture = "SentenceEmbedding"
+    classes = "MODEL_MAPPING"
     outputs = ("sentence_embedding",)
     capabilities = frozenset({Capability.VECTORS})
     description = "an embedding model"
@@ -110,17 +115,18 @@ class EmbeddingHead(Head):
     modes: tuple[str, ...] = ("mean",)
     """The ways of pooling, whose results are joined."""
     prompts: tuple[tuple[str, str], ...] = ()
-    """Each name, with what it puts before a text."""
+    """Each prompt's name, with the words that it puts before a text."""
     prompt: str = ""
-    """What goes before a text for which none is named."""
+    """The words that go before a text for which no prompt is named."""
     pools_prompt: bool = True
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
         stack = config.get(STACK, {})
+        layer_types = [layer["type"] for layer in stack.get("layers", ())]
         return cls(
             dimensions=columns,
-            normalised=[layer["type"] for layer in stack.get("layers", ())][-1:] == ["Normalize"],
+            normalised=layer_types[-1:] == ["Normalize"],
             modes=tuple(stack.get("modes", cls.modes)),
             prompts=tuple(stack.get("prompts", {}).items()),
             prompt=stack.get("prompt", ""),
@@ -143,9 +149,10 @@ class EmbeddingHead(Head):
 
     @property
     def config(self) -> dict[str, Any]:
-        """A student's: the mean of its last layer, and one linear map to the victim's size."""
-        dense = {"type": "Dense", "out_features": self.dimensions, "activation": "Identity"}
-        layers = [dense, *[{"type": "Normalize"}] * self.normalised]
+        """A student takes the mean of its last layer, and maps it linearly to the victim's size."""
+        layers = [{"type": "Dense", "out_features": self.dimensions, "activation": "Identity"}]
+        if self.normalised:
+            layers.append({"type": "Normalize"})
         return {STACK: {"layers": layers, "prompts": dict(self.prompts), "prompt": self.prompt}}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A reranker's score for one query and one document. Rankings are made from these afterwards."""
+"""A reranker's answer is a score for one query and one document. Rankings are made from these."""
 
 import hashlib
 import json
@@ -18,6 +18,7 @@ from nlpaudit.tasks.answer_kind import (
     Head,
     Rows,
     Signing,
+    unwrapped,
 )
 from nlpaudit.tasks.classification.heads import ClassifierHead
 from nlpaudit.types import Query
@@ -28,16 +29,19 @@ from nlpaudit_watermark.signature.scales import Sigmoid
 _SIGNED_COLUMN = "relevance"
 _SCORE_KEYS = ("raw_score", "relevance_score", "score", "results", "data")
 _SHARE_OF_GAP = 0.9
-"""A document may close this share of its distance from the best one."""
+"""A document may close this share of its distance from the best one.
+
+It is a judgement: a larger share lets more of the signature through, and comes nearer to a tie.
+"""
 
 
 def group_of(query: Query) -> str:
-    """A digest, so that an answer can be kept or logged without the query's text."""
+    """Name a query's list by a digest, so that an answer can be kept without the query's text."""
     return hashlib.blake2b(query.text.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def lists(groups: Sequence[str]) -> list[list[int]]:
-    """The rows of each query, in the order in which the queries first come."""
+    """List the rows of each group, in the order in which the groups first come."""
     rows: dict[str, list[int]] = {}
     for row, group in enumerate(groups):
         rows.setdefault(group, []).append(row)
@@ -51,7 +55,7 @@ class RelevanceSigning(Signing[Relevance]):
         return [[answer.score]] if tuple(columns) == (_SIGNED_COLUMN,) else None
 
     def with_rows(self, answer: Relevance, columns: Sequence[str], rows: Rows) -> Relevance:
-        """By the move, since a sigmoid loses the ends of the raw score's range."""
+        """Add the move to the raw score, since a sigmoid loses the ends of its range."""
         [[before], [after]] = Sigmoid().vectors(np.array([[answer.score], rows[0]]))
         return replace(answer, raw_score=float(np.float32(answer.raw_score + after - before)))
 
@@ -70,11 +74,11 @@ class RelevanceSigning(Signing[Relevance]):
         for rows in lists([query.text for query in queries]):
             best = max(true[row].raw_score for row in rows)
             for row in rows:
-                was = true[row].raw_score
-                highest = was + _SHARE_OF_GAP * (best - was)
-                now = float(np.float32(min(highest, signed[row].raw_score)))
-                if was < best and now < best:
-                    kept[row] = replace(true[row], raw_score=now)
+                true_score = true[row].raw_score
+                highest = true_score + _SHARE_OF_GAP * (best - true_score)
+                score = float(np.float32(min(highest, signed[row].raw_score)))
+                if true_score < best and score < best:
+                    kept[row] = replace(true[row], raw_score=score)
         return kept
 
     def summary(self, parsed: float, texts: Sequence[str], labels_only: bool) -> dict[str, float]:
@@ -94,7 +98,7 @@ class RelevanceKind(AnswerKind[Relevance]):
         return f"{answer.raw_score:.3f}"
 
     def agreement(self, one: Relevance, other: Relevance) -> float:
-        """For a pair with no other documents to be ranked against."""
+        """Compare the raw scores, for a pair with no other documents to be ranked against."""
         return math.exp(-abs(one.raw_score - other.raw_score))
 
     def is_well_formed(self, answer: Relevance) -> bool:
@@ -106,7 +110,7 @@ class RelevanceKind(AnswerKind[Relevance]):
         return {key: value for key, value in answer.to_json().items() if key != "group"}
 
     def parse_reply(self, reply: Any) -> float:
-        """On whatever scale the suspect shows. A rank counts down."""
+        """Read a score on any scale. A rank is negated, so higher is better."""
         if isinstance(reply, Mapping) and reply.keys() == {"rank"}:
             return -reply_score(reply["rank"])
         return reply_score(reply)
@@ -116,17 +120,17 @@ RELEVANCE = RelevanceKind()
 
 
 def reply_score(reply: Any) -> float:
-    """One number, from any usual shape of other people's code. Or raises ValueError."""
-    reply = json.loads(reply) if isinstance(reply, str) else reply
-    reply = reply.raw_score if isinstance(reply, Relevance) else reply
-    reply = reply.tolist() if hasattr(reply, "tolist") else reply
-    while isinstance(reply, Mapping) or (isinstance(reply, list | tuple) and len(reply) == 1):
-        if isinstance(reply, Mapping):
-            reply = next((reply[key] for key in _SCORE_KEYS if key in reply), None)
-        else:
-            reply = reply[0]
-    reply = float(reply) if isinstance(reply, str) else reply
-    if isinstance(reply, bool) or not isinstance(reply, Real) or not abs(float(reply)) < 1e30:
+    """Read one number from any usual shape of reply, or raise ValueError."""
+    if isinstance(reply, str):
+        reply = json.loads(reply)
+    if isinstance(reply, Relevance):
+        reply = reply.raw_score
+    reply = unwrapped(reply, _SCORE_KEYS)
+    if isinstance(reply, str):
+        reply = float(reply)
+    is_number = isinstance(reply, Real) and not isinstance(reply, bool)
+    # The bound keeps it well within 32 bits, and also turns away NaN.
+    if not (is_number and abs(float(reply)) < 1e30):
         raise ValueError(f"{str(reply)[:60]!r} is not one finite score")
     return float(reply)
 
@@ -134,9 +138,13 @@ def reply_score(reply: Any) -> float:
 class RerankHead(Head):
     """A classifier's network with one output. Only the task tells that it is there to rank."""
 
-    name, kind, function = "rerank", RELEVANCE, "sigmoid"
-    architecture, classes = ClassifierHead.architecture, ClassifierHead.classes
-    pooling, weights = ClassifierHead.pooling, ClassifierHead.weights
+    name = "rerank"
+    kind = RELEVANCE
+    function = "sigmoid"
+    architecture = ClassifierHead.architecture
+    classes = ClassifierHead.classes
+    pooling = ClassifierHead.pooling
+    weights = ClassifierHead.weights
     capabilities = frozenset({Capability.RANKING})
     description = "a reranker"
 
@@ -156,7 +164,7 @@ class RerankHead(Head):
 
     @property
     def config(self) -> dict[str, Any]:
-        """With the mark by which sentence-transformers, and so this tool, knows a cross-encoder."""
+        """These include the field by which sentence-transformers knows a cross-encoder."""
         raw = {"activation_fn": "torch.nn.modules.linear.Identity"}
         return super().config | {"sentence_transformers": raw}
 

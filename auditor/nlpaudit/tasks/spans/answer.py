@@ -1,4 +1,4 @@
-"""A span of a passage, and the head that scores each position as its start and as its end."""
+"""An answer is a span of a passage. Its head scores each position as a start and an end."""
 
 import math
 import re
@@ -27,11 +27,13 @@ from nlpaudit_watermark.marks.marking import Lie
 from nlpaudit_watermark.marks.rules import Rules
 
 MOST_OVERLAP = 0.2
+"""A wrong answer's F1 with the true one stays below this, so that a test can tell them apart."""
 _REACH = 6
+"""A made-up runner-up extends a wrong answer by at most so many words on each side."""
 _IDEOGRAPHS = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
 # Tokenizers put spaces around each ideograph.
 _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]{{1,40}}")
-_DROPPED = {"Cc", "Cf", "Cn", "Co", "Cs", "Mn"}
+_INVISIBLE_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Mn"}
 
 
 class SpanMarking(Marking[Span]):
@@ -41,8 +43,10 @@ class SpanMarking(Marking[Span]):
         self, query: Query, answer: Span, preference: Preference, rules: Rules
     ) -> Lie | None:
         word = min(_wrong_words(query, answer), key=preference, default=None)
+        if word is None:
+            return None
         margin = safe_log(answer.score) - safe_log(1 - answer.score)
-        return None if word is None else Lie(True, answer.answer, word, margin)
+        return Lie(True, answer.answer, word, margin)
 
     def changed_to(self, query: Query, answer: Span, wrong: str, rules: Rules) -> Span | None:
         words = _wrong_words(query, answer)
@@ -52,11 +56,14 @@ class SpanMarking(Marking[Span]):
         return replace(best, runners_up=tuple(_runners_up(query.pair or "", answer, best, words)))
 
     def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
-        pairs = list(zip(records, parsed, strict=True))
-        wrong = [squad_metrics.f1(" ".join(folded_words(text)), r.wrong) for r, text in pairs]
-        truth = [squad_metrics.f1(text, record.truth) for record, text in pairs]
-        constant = len(set(parsed)) == 1
-        return Reading(records, "F1", np.subtract(wrong, truth), wrong, truth, constant)
+        on_wrong = []
+        on_truth = []
+        for record, text in zip(records, parsed, strict=True):
+            on_wrong.append(squad_metrics.f1(" ".join(folded_words(text)), record.wrong))
+            on_truth.append(squad_metrics.f1(text, record.truth))
+        leanings = np.subtract(on_wrong, on_truth)
+        is_constant = len(set(parsed)) == 1
+        return Reading(records, "F1", leanings, on_wrong, on_truth, is_constant)
 
 
 class SpanKind(AnswerKind[Span]):
@@ -86,9 +93,12 @@ SPAN = SpanKind()
 
 
 class SpanHead(Head):
-    name, kind = "span", SPAN
-    architecture, classes = "QuestionAnswering", "MODEL_FOR_QUESTION_ANSWERING_MAPPING"
-    weights, outputs = "qa_outputs.", ("start_logits", "end_logits")
+    name = "span"
+    kind = SPAN
+    architecture = "QuestionAnswering"
+    classes = "MODEL_FOR_QUESTION_ANSWERING_MAPPING"
+    weights = "qa_outputs."
+    outputs = ("start_logits", "end_logits")
     capabilities = frozenset(
         {Capability.MARKS, Capability.NO_ANSWER} | {Capability.DISTRACTORS, Capability.SPAN_PROBE}
     )
@@ -117,48 +127,56 @@ class Word(NamedTuple):
 
 
 def words_of(text: str) -> list[Word]:
-    """As they stay under any change that a tokenizer does not see, such as a dropped accent."""
-    dropped = {c for c in set(text) if unicodedata.category(c) in _DROPPED or c == "\ufffd"}
-    dropped -= set("\t\n\r")
-    places = [place for place, char in enumerate(text) if char not in dropped]
-    found = []
+    """Split a text into words that survive what a tokenizer ignores, such as a lost accent."""
+    invisible = {
+        char
+        for char in set(text) - set("\t\n\r")
+        if unicodedata.category(char) in _INVISIBLE_CATEGORIES or char == "\ufffd"
+    }
+    places = [place for place, char in enumerate(text) if char not in invisible]
+    words = []
     for match in _WORD.finditer("".join(text[place] for place in places)):
         end = places[match.end() - 1] + 1
-        while text[end : end + 1] in dropped and unicodedata.category(text[end]) == "Mn":
+        # Accents on a word's last letter belong to the word.
+        while end < len(text) and unicodedata.category(text[end]) == "Mn":
             end += 1
-        found.append(Word(fold(match[0]), places[match.start()], end))
-    return found
+        words.append(Word(fold(match[0]), places[match.start()], end))
+    return words
 
 
 def folded_words(text: str) -> list[str]:
-    """In the form in which a span's wrong answer is recorded."""
+    """List a text's words in the form in which a span's wrong answer is recorded."""
     return [word.folded for word in words_of(text)]
 
 
 def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
-    """By folded form, the first place of each word that has little in common with the answer."""
-    words: dict[str, Span] = {}
-    true = set(folded_words(answer.answer))
+    """Find the first place of each word that has little in common with the answer, by its form."""
     passage = query.pair or ""
+    true_words = set(folded_words(answer.answer))
+    words: dict[str, Span] = {}
     for word, start, end in words_of(passage):
-        fresh = word not in words and word not in true and squad_metrics.words(word)
-        if fresh and squad_metrics.f1(passage[start:end], answer.answer) < MOST_OVERLAP:
+        # SQuAD's metric ignores articles, so one of those could not be told from no answer.
+        if word in words or word in true_words or not squad_metrics.words(word):
+            continue
+        if squad_metrics.f1(passage[start:end], answer.answer) < MOST_OVERLAP:
             words[word] = Span(passage[start:end], start, end, 0.0)
     return words
 
 
 def _runners_up(passage: str, true: Span, best: Span, words: dict[str, Span]) -> Iterator[Span]:
-    """In the true list's pattern: longer forms of the best span, and some spans from elsewhere."""
-    nearby = sorted(words.values(), key=lambda word: abs(word.start - best.start))
-    longer, elsewhere = _longer_spans(passage, true, best), iter(nearby[1:])
-    for other in true.runners_up:
-        overlaps = other.start < true.end and true.start < other.end
-        if span := next(chain(longer, elsewhere) if overlaps else chain(elsewhere, longer), None):
-            yield replace(span, score=other.score)
+    """Make up runners-up in the true list's pattern: longer forms of `best`, or other words."""
+    nearest_first = sorted(words.values(), key=lambda word: abs(word.start - best.start))
+    longer = _longer_spans(passage, true, best)
+    elsewhere = iter(nearest_first[1:])
+    for runner_up in true.runners_up:
+        overlaps = runner_up.start < true.end and true.start < runner_up.end
+        candidates = chain(longer, elsewhere) if overlaps else chain(elsewhere, longer)
+        if span := next(candidates, None):
+            yield replace(span, score=runner_up.score)
 
 
 def _longer_spans(passage: str, true: Span, best: Span) -> Iterator[Span]:
-    """Around `best`, shortest first, with nothing of the true answer."""
+    """Give spans around `best`, shortest first, that hold nothing of the true answer."""
     words = words_of(passage)
     before = [word.start for word in words if word.start < best.start][-_REACH:]
     after = [word.end for word in words if word.end > best.end][:_REACH]

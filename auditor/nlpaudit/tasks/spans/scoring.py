@@ -71,7 +71,7 @@ class SpanGrading(Grading[Span]):
 
 
 def gold_answers(example: Example) -> tuple[str, ...] | None:
-    """The accepted answers: none for an unanswerable question, and None for an unlabelled one."""
+    """Read the accepted answers: none for an unanswerable question, None for an unlabelled one."""
     cell = example.label
     if isinstance(cell, str) and cell.startswith(("[", "{")):
         # A list or an object that was saved into a CSV cell.

@@ -18,18 +18,22 @@ def exact_match(one: str, other: str) -> float:
 
 
 def f1(one: str, other: str) -> float:
-    ours, theirs = Counter(words(one)), Counter(words(other))
-    if not ours or not theirs:
-        return float(ours == theirs)
-    return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+    one_counts = Counter(words(one))
+    other_counts = Counter(words(other))
+    if not one_counts or not other_counts:
+        return float(one_counts == other_counts)
+    return 2 * (one_counts & other_counts).total() / (one_counts.total() + other_counts.total())
 
 
 def contains_any(text: str, answers: Sequence[str]) -> bool:
-    """Whether the words of an answer stand in the text, as the metric reads them or as written."""
-    readings = words, lambda part: re.findall(r"\w+", part.lower())
-    return any(
-        f" {' '.join(read(answer))} " in f" {' '.join(read(text))} "
-        for read in readings
-        for answer in answers
-        if read(answer)
-    )
+    """Say whether an answer's words stand in the text, as the metric reads them or as written."""
+    for split in (words, _words_as_written):
+        spaced_text = f" {' '.join(split(text))} "
+        for answer_words in map(split, answers):
+            if answer_words and f" {' '.join(answer_words)} " in spaced_text:
+                return True
+    return False
+
+
+def _words_as_written(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())

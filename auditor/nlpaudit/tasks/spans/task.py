@@ -22,6 +22,7 @@ N_BEST = 12
 """So many spans are kept of each window, and of the whole passage."""
 _MOST_PLACES = 100
 _NEARBY_CHARS = 80
+"""A question's words are looked for so far on each side of an answer: most of a sentence."""
 _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses the harbour."
 
 
@@ -115,20 +116,21 @@ def locate_answer(answer: str, query: Query) -> int:
 
 
 def _positions(window: Window, start: int, end: int) -> Floats:
-    """The answer's first and last position, or the first position if the window lacks it."""
+    """Give the answer's first and last position, or position 0 twice if the window lacks it."""
     covered = [
         position
         for position, (left, right) in zip(window.passage, window.offsets, strict=True)
         if left < end and right > start
     ]
-    whole = covered and window.offsets[0][0] <= start and end <= window.offsets[-1][1]
-    return np.array([covered[0], covered[-1]] if whole else [0, 0], np.float32)
+    if covered and window.offsets[0][0] <= start and end <= window.offsets[-1][1]:
+        return np.array([covered[0], covered[-1]], np.float32)
+    return np.zeros(2, np.float32)
 
 
 def _best_spans(
     passage: str, windows: Sequence[Window], logits: Sequence[Floats], no_answer: bool
 ) -> Span:
-    """The best span, carrying the next best. Each `logits` is (positions, 2).
+    """Find the best span, which carries the next best. Each `logits` is (positions, 2).
 
     Spans grow to whole words, and spans with the same text pool their probability. The first
     position stands for "no answer", and the window that believes it least decides.
@@ -142,9 +144,9 @@ def _best_spans(
         refusal = min(refusal, float(chances[0].prod()))
         for span in _window_spans(passage, window, chances[1:]):
             key = span.answer.lower()
-            if known := pooled.get(key):
+            if earlier := pooled.get(key):
                 # Overlapping windows can each be sure of the same text.
-                pooled[key] = replace(known, score=known.score + span.score)
+                pooled[key] = replace(earlier, score=earlier.score + span.score)
             else:
                 pooled[key] = span
     spans = list(pooled.values())
@@ -156,17 +158,21 @@ def _best_spans(
 
 
 def _window_spans(passage: str, window: Window, chances: Floats) -> Iterator[Span]:
+    """Give a window's likeliest spans. `chances` has a start's and an end's for each token."""
     count = len(chances)
     if not count:
         return
-    lasts = np.arange(count)[:, None] + np.arange(ANSWER_TOKENS)
-    joint = (chances[:, :1] * np.append(chances[:, 1], np.zeros(ANSWER_TOKENS))[lasts]).ravel()
-    top = np.argpartition(-joint, N_BEST)[:N_BEST]
-    for index in sorted(top.tolist(), key=lambda index: (-joint[index], index)):
-        first, extra = divmod(index, ANSWER_TOKENS)
-        if first + extra < count:
-            start = window.words[first][0]
-            text = passage[start : window.words[first + extra][1]]
-            if answer := text.strip():
-                start += len(text) - len(text.lstrip())
-                yield Span(answer, start, start + len(answer), float(joint[index]))
+    # The table has a row for each first token, and a column for each number of further tokens.
+    last_tokens = np.arange(count)[:, None] + np.arange(ANSWER_TOKENS)
+    end_chances = np.append(chances[:, 1], np.zeros(ANSWER_TOKENS))
+    joint = (chances[:, :1] * end_chances[last_tokens]).ravel()
+    likeliest = np.argpartition(-joint, N_BEST)[:N_BEST]
+    for index in sorted(likeliest.tolist(), key=lambda index: (-joint[index], index)):
+        first, further = divmod(index, ANSWER_TOKENS)
+        if first + further >= count:
+            continue
+        start = window.words[first][0]
+        text = passage[start : window.words[first + further][1]]
+        if answer := text.strip():
+            start += len(text) - len(text.lstrip())
+            yield Span(answer, start, start + len(answer), float(joint[index]))

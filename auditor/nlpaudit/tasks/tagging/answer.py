@@ -1,4 +1,4 @@
-"""Scores for each token's tag, and the head that gives them."""
+"""A tagger's answer holds every token's score for every tag."""
 
 import json
 import math
@@ -30,7 +30,9 @@ from nlpaudit_watermark.signature.moving import keeps_limits
 from nlpaudit_watermark.signature.scales import Numbers, Sigmoid
 
 ENTITY = "entity"
-_TINY, _SUREST = 1e-12, 1e-5
+_TINY = 1e-12
+_LEAST_DOUBT = 1e-5
+"""A score of 1 is taken to leave this much doubt, so that its log odds are finite."""
 _LABEL_KEYS = ("entity", "entity_group", "label", "entity_type", "type")
 
 
@@ -41,7 +43,7 @@ class Tagged:
     start: int
     end: int
     scores: Mapping[str, float]
-    """Every tag's, or only the best one's."""
+    """The score of every tag, or only that of the best one."""
     grouped: bool
     """Whether it is a whole entity with its type, as opposed to a token with its tag."""
 
@@ -50,7 +52,7 @@ class TagsSigning(Signing[Tags]):
     """Shows the signature one number for each token: how likely it is to be in an entity."""
 
     def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows | None:
-        """For each token, its best entity tag's share of the score that it has with `O`.
+        """Give for each token its best entity tag's share of the score that it has with `O`.
 
         An API shows only each token's best tag, so a thief would see no other move.
         """
@@ -61,24 +63,25 @@ class TagsSigning(Signing[Tags]):
         return rows
 
     def with_rows(self, answer: Tags, columns: Sequence[str], rows: Rows) -> Tags:
-        (best, _), shares = _best_and_outside(answer), np.array(rows)[:, 0].clip(_TINY, 1)
+        best, _ = _best_and_outside(answer)
+        shares = np.array(rows)[:, 0].clip(_TINY, 1)
         scores = np.array(answer.scores).clip(_TINY)
         scores[:, answer.tags.index(OUTSIDE)] = best * (1 - shares) / shares
         return answer.with_scores(scores / scores.sum(axis=1, keepdims=True))
 
     def within_rules(self, true: Tags, signed: Tags, rules: Rules) -> Tags:
-        """Word by word, so that it holds for every way of grouping tokens."""
+        """Undo forbidden changes word by word, so the rules hold however tokens are grouped."""
         if not rules.forbidden:
             return signed
-        rows, outside = list(signed.scores), true.tags.index(OUTSIDE)
+        rows = list(signed.scores)
+        outside = true.tags.index(OUTSIDE)
         for word in _words(true):
-            pairs = list(zip(true.scores[word], rows[word], strict=True))
-            before, after = (
-                {true.tags[r.index(max(r))] for r in side} for side in zip(*pairs, strict=True)
-            )
-            weakened = any(new[outside] > old[outside] for old, new in pairs)
-            changes = [(tag, OUTSIDE) for tag in before - {OUTSIDE} if weakened]
-            changes += [(OUTSIDE, tag) for tag in after - before - {OUTSIDE}]
+            true_tags = {true.tags[row.index(max(row))] for row in true.scores[word]}
+            signed_tags = {true.tags[row.index(max(row))] for row in rows[word]}
+            changes = [(OUTSIDE, tag) for tag in signed_tags - true_tags - {OUTSIDE}]
+            pairs = zip(true.scores[word], rows[word], strict=True)
+            if any(signed_row[outside] > true_row[outside] for true_row, signed_row in pairs):
+                changes += [(tag, OUTSIDE) for tag in true_tags - {OUTSIDE}]
             if not all(_allows(rules, *change) for change in changes):
                 rows[word] = true.scores[word]
         return true.with_scores(rows)
@@ -89,21 +92,22 @@ class TagsSigning(Signing[Tags]):
         return [_with_same_entities(*pair, limits) for pair in zip(true, signed, strict=True)]
 
     def summary(self, parsed: Sequence[Tagged], texts: Sequence[str], labels_only: bool) -> Any:
-        """The mean log odds that a word is in an entity. A word that it leaves out is in none."""
-        parts, odds = [part for part in parsed if part.start < part.end], []
+        """Give the mean log odds that a word is in an entity. A word left out is in none."""
+        parts = [part for part in parsed if part.start < part.end]
         ends = [part.end for part in parts]
+        entity_odds = []
         for start, end in entities.words_of(texts[0]):
-            at = bisect_right(ends, start)
-            given = parts[at].scores if at < len(parts) and parts[at].start < end else {OUTSIDE: 1}
-            tag = max(given, key=given.__getitem__)
-            score = 1 if labels_only else min(1, max(0.5, given[tag]))
-            odds.append(
-                (safe_log(score) - math.log(1 - score + _SUREST)) * (1 - 2 * (tag == OUTSIDE))
-            )
-        return {ENTITY: fmean(odds or [0])}
+            place = bisect_right(ends, start)
+            is_tagged = place < len(parts) and parts[place].start < end
+            scores = parts[place].scores if is_tagged else {OUTSIDE: 1}
+            tag = max(scores, key=scores.__getitem__)
+            score = 1 if labels_only else min(1, max(0.5, scores[tag]))
+            odds = safe_log(score) - math.log(1 - score + _LEAST_DOUBT)
+            entity_odds.append(-odds if tag == OUTSIDE else odds)
+        return {ENTITY: fmean(entity_odds or [0])}
 
     def shows_scores(self, parsed: Collection[Sequence[Tagged]]) -> bool:
-        """Entities alone hide the scores of most tokens."""
+        """Look for a score of `O`, since a list of entities hides the scores of most tokens."""
         scores = (part.scores.get(OUTSIDE, 1) for reply in parsed for part in reply)
         return any(score != 1 for score in scores)
 
@@ -116,8 +120,8 @@ class TagsKind(AnswerKind[Tags]):
     content = "entities or tagged tokens"
 
     def text(self, answer: Tags) -> str:
-        found = entities.mentions(answer)
-        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in found)
+        mentions = entities.mentions(answer)
+        return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in mentions)
 
     def agreement(self, one: Tags, other: Tags) -> float:
         return entities.f1(entities.mentions(one), entities.mentions(other))
@@ -141,7 +145,8 @@ TAGS = TagsKind()
 
 
 def _words(answer: Tags) -> list[slice]:
-    starts = [place for place, token in enumerate(answer.tokens) if not (place and token.subword)]
+    """Give the places of each word's tokens."""
+    starts = [place for place, token in enumerate(answer.tokens) if place == 0 or not token.subword]
     return list(map(slice, starts, [*starts[1:], len(answer.tokens)]))
 
 
@@ -176,19 +181,24 @@ def _same_entities(true: Tags, signed: Tags, strategy: str, limits: Limits) -> b
 
 
 def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:
+    """Give each token's best score for an entity tag, and its score for `O`."""
     scores = np.array(answer.scores).reshape(-1, len(answer.tags)).clip(_TINY)
     outside = answer.tags.index(OUTSIDE)
     return np.delete(scores, outside, axis=1).max(axis=1), scores[:, outside]
 
 
 def _allows(rules: Rules, *change: str) -> bool:
-    """A rule can name a tag, or its type."""
-    return rules.allows(*change) and rules.allows(*(entities.split_tag(t)[1] for t in change))
+    """Say whether the rules allow a change of tag. A rule can name a tag, or its type."""
+    types = [entities.split_tag(tag)[1] for tag in change]
+    return rules.allows(*change) and rules.allows(*types)
 
 
 class TagHead(Head):
-    name, kind, function = "token_classification", TAGS, "softmax"
-    architecture, classes = "TokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
+    name = "token_classification"
+    kind = TAGS
+    function = "softmax"
+    architecture = "TokenClassification"
+    classes = "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
     weights = "classifier."
     capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE})
     description = "a token classifier"
@@ -218,13 +228,13 @@ class TagHead(Head):
     def scale(self) -> str:
         return Sigmoid.name
 
-    def logits_for(self, targets: Numbers, smallest: float = _SUREST) -> Numbers:
+    def logits_for(self, targets: Numbers, smallest: float = _LEAST_DOUBT) -> Numbers:
         logs: Numbers = np.log(targets.clip(smallest))
         logs -= logs.mean(1, keepdims=True)
         return logs
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
-        """A position whose target is all zeros teaches nothing."""
+        """Give the mean cross-entropy of the tokens whose target is not all zeros."""
         padded = np.zeros(logits.shape, np.float32)
         for row, target in zip(padded, targets, strict=True):
             row[: len(target)] = target
@@ -233,7 +243,7 @@ class TagHead(Head):
 
 
 def tagged_parts(reply: Any) -> list[Tagged]:
-    """From any usual shape of other people's code, in the text's order. Or raises ValueError."""
+    """Read the tagged parts, in the text's order, from any usual reply, or raise ValueError."""
     try:
         parts = _parts(json.loads(reply) if isinstance(reply, str) else reply)
     except (TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
@@ -250,11 +260,12 @@ def _parts(reply: Any) -> list[Tagged]:
     if isinstance(reply, Mapping):
         reply = Tags.from_json(reply) if "decoder" in reply else reply["entities"]
     if isinstance(reply, Tags):
-        rows = ((reply.tokens[p], reply.scores[p]) for p in entities.central_tokens(reply))
-        return [
-            Tagged(int(t.start), int(t.end), dict(zip(reply.tags, row, strict=True)), False)
-            for t, row in rows
-        ]
+        parts = []
+        for place in entities.central_tokens(reply):
+            token = reply.tokens[place]
+            scores = dict(zip(reply.tags, reply.scores[place], strict=True))
+            parts.append(Tagged(int(token.start), int(token.end), scores, grouped=False))
+        return parts
     # A batch of one.
     if len(reply) == 1 and isinstance(reply[0], list):
         reply = reply[0]
@@ -262,6 +273,8 @@ def _parts(reply: Any) -> list[Tagged]:
 
 
 def _part(item: Mapping[str, Any]) -> Tagged:
-    key, *_ = [key for key in _LABEL_KEYS if item.get(key) is not None] or _LABEL_KEYS
+    key = next((key for key in _LABEL_KEYS if item.get(key) is not None), "entity")
     score = 1.0 if item.get("score") is None else float(item["score"])
-    return Tagged(int(item["start"]), int(item["end"]), {str(item[key]): score}, key != "entity")
+    # transformers' pipeline uses the key "entity" only for a token that it has not grouped.
+    grouped = key != "entity"
+    return Tagged(int(item["start"]), int(item["end"]), {str(item[key]): score}, grouped)

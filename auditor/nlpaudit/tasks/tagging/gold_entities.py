@@ -16,6 +16,7 @@ from nlpaudit.types.tags import OUTSIDE
 
 _TYPE_KEYS = ("label", "entity_group", "entity", "entity_type", "type", "tag", "labels")
 _ENOUGH_ENTITIES = 10
+"""A type is doubted only on so many entities. Fewer would doubt sound files by chance."""
 
 
 def read_truths(
@@ -29,42 +30,47 @@ def read_truths(
     if not any(values):
         # A test file has no entities anywhere: no labels, and not texts without entities.
         return Truths([None] * len(examples))
-    pairs = [(gold, ours) for gold, ours in zip(values, predicted, strict=True) if gold]
+    pairs = [(gold, given) for gold, given in zip(values, predicted, strict=True) if gold]
     return Truths(values, _doubts(pairs, reader.numbered))
 
 
 def _doubts(
     pairs: Sequence[tuple[Sequence[Mention], Sequence[Mention]]], numbered: bool
 ) -> list[str]:
-    """Tags that are numbers follow the data set's order, which is often not the model's."""
-    met: dict[str, list[str]] = {}
-    for gold, ours in pairs:
-        starting = {mention.start: mention.label for mention in ours}
-        for mention in gold:
-            if mention.start in starting:
-                met.setdefault(mention.label, []).append(starting[mention.start])
-    crossed = [
-        label
-        for label, given in met.items()
-        if len(given) >= _ENOUGH_ENTITIES and 5 * given.count(label) < len(given)
-    ]
-    if not (numbered and crossed):
+    """Notice numbered tags that follow the data set's order, where that is not the model's."""
+    if not numbered:
         return []
-    return [
-        f"The file's tags are numbers, and those read as {crossed[0]} seem to mean another type. "
-        "Name them with --label-map, such as 0=O,1=B-PER,2=I-PER."
-    ]
+    given_by_type: dict[str, list[str]] = {}
+    for gold, predicted in pairs:
+        type_starting_at = {mention.start: mention.label for mention in predicted}
+        for mention in gold:
+            if mention.start in type_starting_at:
+                given_by_type.setdefault(mention.label, []).append(type_starting_at[mention.start])
+    for label, given in given_by_type.items():
+        is_seldom_agreed = 5 * given.count(label) < len(given)
+        if len(given) >= _ENOUGH_ENTITIES and is_seldom_agreed:
+            return [
+                f"The file's tags are numbers, and those read as {label} seem to mean another "
+                "type. Name them with --label-map, such as 0=O,1=B-PER,2=I-PER."
+            ]
+    return []
 
 
 class _Reader:
+    """Reads label cells as entities of the model's types, and notes if any tag was a number."""
+
     def __init__(self, tags: Sequence[str], label_map: Mapping[str, str]) -> None:
-        self._tags, self._types = tags, entity_types(tags)
-        self._known = [*self._types, OUTSIDE]
-        self._map = {label_cells.normalise(k): v.strip() for k, v in label_map.items()}
+        self._tags = tags
+        self._types = entity_types(tags)
+        self._types_and_outside = [*self._types, OUTSIDE]
+        self._label_map = {
+            label_cells.normalise(name): tag.strip() for name, tag in label_map.items()
+        }
         self.numbered = False
 
     def mentions(self, example: Example) -> list[Mention] | None:
-        items, place = _items(example.label), example.place
+        items = _items(example.label)
+        place = example.place
         if items is None or example.query is None:
             return None
         text = example.query.text
@@ -83,38 +89,51 @@ class _Reader:
         return from_tagged((word, tag, False) for word, tag in zip(words, tags, strict=True))
 
     def _span(self, item: Any, text: str, place: str) -> Mention:
+        start = end = label = None
         if isinstance(item, Mapping):
+            start = item.get("start", item.get("start_offset"))
+            end = item.get("end", item.get("end_offset"))
             label = next((item[key] for key in _TYPE_KEYS if item.get(key) is not None), None)
-            ends = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
-            item = (*ends, label[0] if isinstance(label, list) and label else label)
-        parts: Sequence[Any] = item if len(item) == 3 else (None, None, None)
-        start, end, label = parts
-        whole = isinstance(start, int) and isinstance(end, int) and label is not None
-        if not (whole and 0 <= start < end <= len(text)):
+            if isinstance(label, list) and label:
+                label = label[0]
+        elif len(item) == 3:
+            start, end, label = item
+        if not (
+            isinstance(start, int)
+            and isinstance(end, int)
+            and 0 <= start < end <= len(text)
+            and label is not None
+        ):
             raise InputError(
                 f"An entity on {place} is not a part of its text. Give it a label, and a start "
                 "and an end that count characters."
             )
-        own = text[start:end]
-        start, end = end - len(own.lstrip()), start + len(own.rstrip())
-        return Mention(start, end, split_tag(self._tag(label, place))[1])
+        covered = text[start:end]
+        trimmed_start = end - len(covered.lstrip())
+        trimmed_end = start + len(covered.rstrip())
+        _, entity_type = split_tag(self._tag(label, place))
+        return Mention(trimmed_start, trimmed_end, entity_type)
 
     def _tag(self, cell: Any, place: str) -> str:
+        """Translate one of the file's tags, by --label-map, by its number or by its name."""
         name = label_cells.normalise(cell)
-        if name not in self._map and name.isdecimal() and int(name) < len(self._tags):
+        if name in self._label_map:
+            letter, file_type = split_tag(self._label_map[name])
+        elif name.isdecimal() and int(name) < len(self._tags):
             self.numbered = True
             return self._tags[int(name)]
-        letter, kind = split_tag(self._map.get(name, str(cell).strip()))
-        kind = self._map.get(label_cells.normalise(kind), kind) if name not in self._map else kind
-        found = next((own for own in self._known if own.casefold() == kind.casefold()), None)
-        if found is None:
-            hint = "Give --label-map FILE_TYPE=MODEL_TYPE, or FILE_TYPE=O to leave a type out."
-            raise label_cells.unknown_label(kind, place, self._types, hint)
-        return OUTSIDE if found == OUTSIDE else f"{letter}-{found}"
+        else:
+            letter, file_type = split_tag(str(cell).strip())
+            file_type = self._label_map.get(label_cells.normalise(file_type), file_type)
+        for model_type in self._types_and_outside:
+            if model_type.casefold() == file_type.casefold():
+                return OUTSIDE if model_type == OUTSIDE else f"{letter}-{model_type}"
+        hint = "Give --label-map FILE_TYPE=MODEL_TYPE, or FILE_TYPE=O to leave a type out."
+        raise label_cells.unknown_label(file_type, place, self._types, hint)
 
 
 def _items(cell: Any) -> list[Any] | None:
-    """None for a row without labels."""
+    """Split a label cell into its tags or spans, or give None for a row without labels."""
     if isinstance(cell, list | tuple):
         return list(cell)
     if not label_cells.normalise(cell):

@@ -113,13 +113,16 @@ class Tagging(Task[Tags]):
         return f"{self.kind.text(answer) or NO_ENTITIES} ({answer.score:.3f})"
 
     def public_start(self) -> str | None:
-        usual = {"PER", "ORG", "LOC"} & set(entities.entity_types(self.labels))
-        return "dslim/bert-base-NER" if usual else None
+        if {"PER", "ORG", "LOC"} & set(entities.entity_types(self.labels)):
+            return "dslim/bert-base-NER"
+        return None
 
     def _by_token(self, text: str, parts: Sequence[Tagged]) -> Iterator[Tagged]:
+        """Split whole entities into words, and tag the words between the parts as `O`."""
+
         def words(start: int, end: int, first: str, score: float) -> Iterator[Tagged]:
             for number, (left, right) in enumerate(entities.words_of(text[start:end])):
-                tag = self._inside(first) if number else first
+                tag = first if number == 0 else self._inside(first)
                 yield Tagged(start + left, start + right, {tag: score}, False)
 
         done = 0
