@@ -15,11 +15,11 @@ from starlette.datastructures import Headers
 import nlpaudit
 import simulation as sim
 from nlpaudit import AuditError, Guard, Progress
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.detector.restrictions import Restriction, restrict
 from nlpaudit.serve.access import Access, add_key, hashed, revoke_keys
 from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.preflight import check_present
-from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.sharing import Sharing
 from nlpaudit.storage.workspace import Workspace
@@ -124,12 +124,12 @@ class Deployment:
 
     def _problems(self, space, verifies):
         check_present(space, ServeSettings())
-        access = Access(space, ServeSettings(), loopback=True)
-        for secret in (*self._revoked, "no key"):
-            with suppress(Refusal):
-                access.admit(Headers({"authorization": f"Bearer {secret}"}))
-                yield "a revoked key works"
         with Guard(space) as guard:
+            access = Access(guard.state, ServeSettings(), loopback=True)
+            for secret in (*self._revoked, "no key"):
+                with suppress(Refusal):
+                    access.admit(Headers({"authorization": f"Bearer {secret}"}))
+                    yield "a revoked key works"
             if not all(guard.restriction(name).blocked for name in self._blocked):
                 yield "a block is lost"
             if self._is_off and guard.defences["watermark"] != "off":

@@ -1,26 +1,39 @@
-"""The detector and the watermark around any model's answers, for any server. Loads no torch."""
+"""Puts the detector and the watermark around any model's answers, in any server.
+
+A call goes through four steps:
+
+1. Screen: the detector flags queries, and may reject the call.
+2. Decoy: if the owner has asked for it, a suspect's flagged queries get random answers.
+3. Mark: a keyed few of the other queries get a wrong answer, once the ledger has recorded it.
+4. Sign: every answer's scores move a little, in a way that a copy of the model learns.
+
+This module loads no torch.
+"""
 
 import logging
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from nlpaudit.call import Call, checked_call
-from nlpaudit.detector.restrictions import RESTRICTIONS, Restriction, read_restrictions
+from nlpaudit.detector.restrictions import (
+    RESTRICTIONS,
+    Restriction,
+    Restrictions,
+    read_restrictions,
+)
 from nlpaudit.detector.screen import Finding, Screen
 from nlpaudit.detector.webhook import Webhook
 from nlpaudit.errors import RejectedError
-from nlpaudit.events import EventCounter
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
-from nlpaudit.storage.following import Follower
-from nlpaudit.storage.live_file import LiveFile
 from nlpaudit.storage.parts import check_parts
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.workspace import Workspace
-from nlpaudit.tasks.heads import kind_of
-from nlpaudit.types import Answer, Query
-from nlpaudit.watermark.files import KEYS, LEDGER, POLICY
+from nlpaudit.tasks.classification.answer import best_first
+from nlpaudit.tasks.heads import decoy, kind_of
+from nlpaudit.types import Answer, Label, Query
+from nlpaudit.watermark.files import KEYS, POLICY
 from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, Marker, Setup
 from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
 from nlpaudit.watermark.signature.changed_labels import ChangedLabels, Changes
@@ -59,7 +72,7 @@ class Guard:
 
     def __init__(
         self,
-        workspace: PathLike | Workspace | None = None,
+        workspace: PathLike | Workspace | SharedState | None = None,
         *,
         model: str | None = None,
         shadow: bool = False,
@@ -81,50 +94,54 @@ class Guard:
         """
         if on_flag is not None:
             require_choice("on_flag", on_flag, ACTIONS)
-        given = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace, ledger)
-        self._follower = Follower(given)
-        space = self.workspace = self._follower.workspace
-        self._shadow, self._pad_id, self._text_only = shadow, pad_id, text_only
+        self._shadow = shadow
+        self._pad_id = pad_id
+        self._text_only = text_only
         self._label_orders: set[tuple[str, ...]] = set()
-        events = self._events = EventCounter()
-        self._ledger = LedgerWriter(space.database(LEDGER), events)
-        hook = Webhook(space, partial(events.alert, "unsent")) if webhook else None
+        self.state = _shared_state(workspace, ledger)
+        self.workspace = self.state.workspace
+        self._events = self.state.events
         try:
-            check_parts(space.root)
-            self._screen = Screen(space, events, model, on_flag, hook)
-            self._setup = LiveFile(
-                [space.root / POLICY],
-                partial(Setup.load, space, model),
-                lambda reason: events.alert("bad_policy", f"Marking has stopped. {reason}"),
-                [space.root / name for name in (KEYS, SEMANTIC, SIGNER)],
-            )
-            self._restrictions = LiveFile(
-                [space.root / RESTRICTIONS],
-                partial(read_restrictions, space),
-                lambda reason: events.alert(
-                    "bad_policy", f"The last blocks stay in force. {reason}"
-                ),
-                keeps_last=True,
-            )
+            self._set_up(model, hide_delay, on_flag, webhook)
         except BaseException:
-            self._follower.close()
+            self.state.close()
             raise
-        if hook:
-            hook.start()
-        self._marker = Marker(self._ledger, events, model, shadow, hide_delay)
-        self._changes = ChangedLabels(space, self.count_unshared)
-        self._shadow_changes = ChangedLabels(space, self.count_unshared, shadow=True)
-        parts = (
-            self._screen,
-            self._changes,
-            self._shadow_changes,
-            hook,
-            self._ledger,
-            self._follower,
+        self._warn_of_missing_defences()
+
+    def _set_up(
+        self, model: str | None, hide_delay: bool, on_flag: str | None, webhook: bool
+    ) -> None:
+        state = self.state
+        check_parts(self.workspace.root)
+        hook = Webhook(state) if webhook else None
+        self._screen = Screen(state, model, on_flag, hook)
+        self._ledger = LedgerWriter(state)
+        self._marker = Marker(self._ledger, self._events, model, self._shadow, hide_delay)
+        self._changes = ChangedLabels(state)
+        self._shadow_changes = ChangedLabels(state, shadow=True)
+        self._setup = state.follow(
+            [POLICY],
+            partial(Setup.load, self.workspace, model),
+            partial(self._report_bad_policy, "Marking has stopped."),
+            optional=[KEYS, SEMANTIC, SIGNER],
         )
-        self._finish = weakref.finalize(self, _close, *parts)
+        self._restrictions = state.follow(
+            [RESTRICTIONS],
+            partial(read_restrictions, self.workspace),
+            partial(self._report_bad_policy, "The last blocks stay in force."),
+            keeps_last=True,
+        )
+        if hook:
+            state.on_close(hook.close)
+            hook.start()
+
+    def _report_bad_policy(self, consequence: str, reason: str) -> None:
+        self._events.alert("bad_policy", f"{consequence} {reason}")
+
+    def _warn_of_missing_defences(self) -> None:
         if not any(self.defences.values()):
-            log.warning("%s has no watermark or detector, so answers pass unchanged.", space.root)
+            root = self.workspace.root
+            log.warning("%s has no watermark or detector, so answers pass unchanged.", root)
         setup = self._setup.current()
         if setup and setup.policy.has_only_word_votes:
             log.warning(WORD_VOTES_RETIRED)
@@ -140,7 +157,7 @@ class Guard:
         features: object = None,
         logits: object = None,
     ) -> list[A]:
-        """The answers to send out, for one account's queries. May raise `RejectedError`.
+        """Give the answers to send out for one account's queries, or raise `RejectedError`.
 
         `token_ids` are what the model sees under your default truncation, whatever the request
         asked for. `request` is your id for it, for `audit watermark lookup`. The detector needs
@@ -171,35 +188,40 @@ class Guard:
         features: object = None,
         logits: object = None,
     ) -> Review[A]:
-        """As `protect`, with what the detector found, and without raising for a rejection."""
+        """Do as `protect` does, and also give what the detector found. Raise for no rejection."""
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
         if self.restriction(account).blocked:
-            self._events.count("rejected", len(call.answers))
-            return Review([], rejected=True)
+            return self._reject(call)
         text_only = self._text_only or (call.by_words and features is None)
         finding = self._screen.examine(call, logits, features, text_only)
-        outgoing, replaced = self._answer(call, finding)
-        review: Review[A] = Review(outgoing or [], outgoing is None, frozenset(replaced))
+        if self._action(finding) == "reject":
+            review = self._reject(call)
+        else:
+            review = self._answer(call, finding)
         if finding is None:
             return review
-        scores, flagged = finding.screening.scores.tolist(), finding.screening.flagged.tolist()
-        alert, watch = finding.under_alert, finding.watch
-        return replace(review, scores=scores, flagged=flagged, under_alert=alert, watch=watch)
+        return replace(
+            review,
+            scores=finding.screening.scores.tolist(),
+            flagged=finding.screening.flagged.tolist(),
+            under_alert=finding.under_alert,
+            watch=finding.watch,
+        )
 
     def restriction(self, account: str) -> Restriction:
-        """The guard refuses a `blocked` account itself. A `rate_limit` is the server's to apply."""
-        known = None if self._shadow else self._restrictions.current()
-        return (known and known.accounts.get(account)) or Restriction()
+        """Give the account's restriction. The guard applies a block, and the server a limit."""
+        return self._restrictions_in_force().accounts.get(account, Restriction())
 
     def monthly_quota(self, account: str) -> int | None:
         """Give the quota that `audit keys quota` has set for it, which is the server's to apply."""
-        known = None if self._shadow else self._restrictions.current()
-        return known.quota_of(account) if known else None
+        return self._restrictions_in_force().quota_of(account)
 
     def may_wait(self, account: str) -> bool:
-        """Whether a call may sleep or ask the database. Only raising an alert does so otherwise."""
+        """Say whether a call may sleep or ask the database. Otherwise only a new alert does."""
         setup = self._setup.current()
-        return bool(setup and setup.policy.is_marking) or not self._screen.knows(account)
+        if setup and setup.policy.is_marking:
+            return True
+        return not self._screen.knows(account)
 
     def has_lost_a_part(self) -> bool:
         """Say whether a defence that it had has gone, or no longer reads."""
@@ -208,7 +230,7 @@ class Guard:
         return self._setup.faulty or self._restrictions.faulty or self._screen.is_faulty()
 
     def stopped(self) -> str | None:
-        """Which defence is missing or failing, if any. The kill switch is no failure."""
+        """Say which defence is missing or failing, if any. The kill switch is no failure."""
         if self.has_lost_a_part():
             return "a file of the workspace is lost or damaged"
         setup = self._setup.current()
@@ -216,42 +238,39 @@ class Guard:
             return "there is no watermark"
         if self._screen.action() is None:
             return "there is no detector"
-        marking = setup.policy.mode == "on" and setup.policy.rate
-        return "the ledger cannot be written" if marking and self._ledger.is_failing() else None
+        is_marking = setup.policy.mode == "on" and setup.policy.rate > 0
+        if is_marking and self._ledger.is_failing():
+            return "the ledger cannot be written"
+        return None
 
     @property
     def counts(self) -> dict[str, int]:
-        """What has happened in this process. docs/runbook.md lists those to alert on."""
-        behind = self._follower.failures
-        return self._events.totals() | ({"unsynced": behind} if behind else {})
+        """These count what has happened in this process. docs/runbook.md says which to alert on."""
+        return self._events.totals()
 
     @property
     def changed_labels(self) -> dict[str, Changes]:
-        """For the accounts that were last signed for: `answers`, `changed`, `share`, `is_high`."""
+        """Each recent account has its `answers`, `changed`, `share` and `is_high` here."""
         return self._changes.recent()
 
     @property
     def limits(self) -> Limits:
-        """The owner's limits on each score: `max_move` and `thresholds`."""
+        """These are the owner's limits on each score: `max_move` and `thresholds`."""
         setup = self._setup.current()
         return setup.policy.limits if setup else Limits()
 
     @property
     def defences(self) -> dict[str, str | None]:
-        """The watermark's mode and the detector's action. None for one that is not at work."""
+        """This has the watermark's mode and the detector's action, or None for one not at work."""
         setup = self._setup.current()
         return {
             "watermark": setup.policy.mode if setup else None,
             "detector": self._screen.action(),
         }
 
-    def count_unshared(self, reason: str) -> None:
-        """Logs and counts a failure to share an account's state, such as its rate limit."""
-        self._events.alert("unshared", reason)
-
     def close(self) -> None:
-        """Saves the counts and the accounts' states. Marks never wait for this."""
-        self._finish()
+        """Save the counts and the accounts' states. Marks never wait for this."""
+        self.state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -259,91 +278,132 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(
-        self, call: Call, finding: Finding | None
-    ) -> tuple[list[Any] | None, Iterable[int]]:
-        """The answers, or None for a rejection, and the places of the marks and decoys."""
-        action = finding.action if finding and finding.affected and not self._shadow else "log"
-        if action == "reject":
-            self._events.count("rejected", len(call.answers))
-            return None, ()
-        setup = self._setup.current()
-        replaced = self._decoys(call, finding, setup) if finding and action == "decoy" else {}
-        if not (setup and call.answers):
-            return self._assembled(call.answers, replaced), replaced
-        stolen = finding.stolen if finding else frozenset()
-        # It is read on every call, or the time that it takes would tell which are selected.
-        earlier_answers = (
-            self._changes.so_far(call.account).answers if setup.policy.is_marking else 0
-        )
-        selected = self._marker.select(setup, call)
-        if reason := self._marker.reason_to_pass(setup.policy, call.account):
-            withheld = self._marker.withhold(setup, call, selected, reason)
-            if reason == SHADOW:
-                self._count_in_shadow(setup, call, withheld, stolen)
-            return self._assembled(call.answers, replaced), replaced
+    def _restrictions_in_force(self) -> Restrictions:
+        if self._shadow:
+            return Restrictions()
+        return self._restrictions.current() or Restrictions()
 
+    def _action(self, finding: Finding | None) -> str:
+        """Say what to do about the detector's finding: "log", "decoy" or "reject"."""
+        if finding is None or not finding.affected or self._shadow:
+            return "log"
+        return finding.action
+
+    def _reject(self, call: Call) -> Review[Any]:
+        self._events.count("rejected", len(call.answers))
+        return Review([], rejected=True)
+
+    def _answer(self, call: Call, finding: Finding | None) -> Review[Any]:
+        """Decoy, mark and sign a call that has been screened."""
+        setup = self._setup.current()
+        decoys = self._decoy(call, finding, setup)
+        if setup is None or not call.answers:
+            return self._outgoing(call, decoys, signed={})
+
+        stolen = finding.stolen if finding else frozenset()
+        if reason := self._marker.reason_to_pass(setup.policy, call.account):
+            self._count_withheld(setup, call, reason, stolen)
+            return self._outgoing(call, decoys, signed={})
+
+        marks = self._mark(setup, call, decoys)
+        replaced = decoys | marks
+        signed = self._sign(setup, call, replaced, stolen)
+        return self._outgoing(call, replaced, signed)
+
+    def _decoy(self, call: Call, finding: Finding | None, setup: Setup | None) -> dict[int, Answer]:
+        """Give the decoys, by their place in the call.
+
+        The watermark's kill switch, exemptions and forbidden changes hold for these too.
+        """
+        if finding is None or self._action(finding) != "decoy":
+            return {}
+        rules = setup.policy.rules if setup else Rules()
+        is_switched_off = setup is not None and setup.policy.mode == "off"
+        # A policy that does not read may be one that switches the watermark off.
+        if is_switched_off or self._setup.faulty or call.account in rules.exempt:
+            return {}
+        decoys = {}
+        for place in finding.affected:
+            answer = call.answers[place]
+            preference = partial(finding.policy.key.decoy_preference, call.digests[place])
+            decoys[place] = decoy(call.queries[place], answer, preference, rules)
+        self._events.count("decoyed", len(decoys))
+        return decoys
+
+    def _mark(self, setup: Setup, call: Call, decoys: dict[int, Answer]) -> dict[int, Answer]:
+        """Give the marks, by their place in the call. Each is on disk by now."""
+        earlier_answers = 0
+        if setup.policy.is_marking:
+            # This is read on every call, or the time that it takes would tell which are selected.
+            earlier_answers = self._changes.so_far(call.account).answers
+        selected = self._marker.select(setup, call)
         # A decoyed query never reaches the ledger. That was settled without the draw between
         # mark and control, so the two stay exchangeable.
-        decoyed = {place: selected.pop(place) for place in replaced if place in selected}
+        decoyed = {place: query for place, query in selected.items() if place in decoys}
+        markable = {place: query for place, query in selected.items() if place not in decoys}
         self._marker.withhold(setup, call, decoyed, "under_decoy")
-        replaced |= self._marker.marks(setup, call, selected, earlier_answers)
-        return self._assembled(call.answers, self._sign(setup, call, replaced, stolen)), replaced
+        return self._marker.marks(setup, call, markable, earlier_answers)
 
     def _sign(
         self, setup: Setup, call: Call, replaced: dict[int, Answer], stolen: frozenset[int]
     ) -> dict[int, Answer]:
-        """Sign a call's answers, and count what its account has paid in all.
+        """Give the signed answers by their place, and count all that has changed for the account.
 
         Marks and decoys are signed too, or they would stand out.
         """
-        told = [replaced.get(place, answer) for place, answer in enumerate(call.answers)]
+        answers = [replaced.get(place, answer) for place, answer in enumerate(call.answers)]
         signed = {}
         if setup.signer:
-            signed = setup.signer.sign(call._replace(answers=told), stolen.difference(replaced))
+            signed = setup.signer.sign(call._replace(answers=answers), stolen.difference(replaced))
             self._marker.count_signed(call, signed.values())
-        text = kind_of(told[0]).text
-        changed = {place for place in replaced if text(told[place]) != text(call.answers[place])}
-        changed.update(place for place, each in signed.items() if each.changed)
-        self._changes.add(call.account, Changes.of(len(told), len(changed), signed.values()))
-        return replaced | {place: each.answer for place, each in signed.items()}
+        text = kind_of(answers[0]).text
+        changed = {place for place in replaced if text(answers[place]) != text(call.answers[place])}
+        changed.update(place for place, result in signed.items() if result.changed)
+        self._changes.add(call.account, Changes.of(len(answers), len(changed), signed.values()))
+        return {place: result.answer for place, result in signed.items()}
 
-    def _count_in_shadow(
-        self, setup: Setup, call: Call, marks: Sequence[int], stolen: frozenset[int]
+    def _count_withheld(
+        self, setup: Setup, call: Call, reason: str, stolen: frozenset[int]
     ) -> None:
-        """Count what the account would have seen, had the watermark been on."""
+        """Count the marks that a call is spared, and in shadow mode all that would have changed."""
+        selected = self._marker.select(setup, call)
+        withheld = self._marker.withhold(setup, call, selected, reason)
+        if reason != SHADOW:
+            return
         signed = setup.signer.sign(call, stolen) if setup.signer else {}
         before = self._shadow_changes.so_far(call.account)
         room = setup.policy.most_wrong(before.answers + len(call.answers)) - before.changed
-        changed = {place for count, place in enumerate(marks, 1) if count <= room}
-        changed.update(place for place, each in signed.items() if each.changed)
-        paid = Changes.of(len(call.answers), len(changed), signed.values())
-        self._shadow_changes.add(call.account, paid)
+        changed = {place for count, place in enumerate(withheld, 1) if count <= room}
+        changed.update(place for place, result in signed.items() if result.changed)
+        changes = Changes.of(len(call.answers), len(changed), signed.values())
+        self._shadow_changes.add(call.account, changes)
 
-    def _decoys(self, call: Call, finding: Finding, setup: Setup | None) -> dict[int, Answer]:
-        """The kill switch, exemptions and forbidden changes hold for every wrong answer."""
-        rules = setup.policy.rules if setup else Rules()
-        switched_off = self._setup.faulty or (setup is not None and setup.policy.mode == "off")
-        if switched_off or call.account in rules.exempt:
-            return {}
-        decoys = {}
-        for index in finding.affected:
-            preference = partial(finding.policy.key.decoy_preference, call.digests[index])
-            query, answer = call.queries[index], call.answers[index]
-            decoys[index] = kind_of(answer).decoy(query, answer, preference, rules)
-        self._events.count("decoyed", len(decoys))
-        return decoys
+    def _outgoing(
+        self, call: Call, replaced: dict[int, Answer], signed: dict[int, Answer]
+    ) -> Review[Any]:
+        """Put the changed answers in their places, with their scores in the server's own order."""
+        is_best_first = self._lists_best_first(call.answers)
+        answers = list(call.answers)
+        for place, answer in (replaced | signed).items():
+            if is_best_first and kind_of(answer).fixed_classes:
+                answer = best_first(cast(Label, answer))
+            answers[place] = answer
+        return Review(answers, replaced=frozenset(replaced))
 
-    def _assembled(self, answers: Sequence[Answer], changed: dict[int, Answer]) -> list[Answer]:
-        """If the server lists scores best first, a changed answer that does not would stand out."""
+    def _lists_best_first(self, answers: Sequence[Answer]) -> bool:
+        """Say whether the server sorts scores, as it must if labels have come in two orders."""
         if len(self._label_orders) < 2:
-            self._label_orders.update(filter(None, (kind_of(a).score_order(a) for a in answers)))
-        outgoing, ranked = list(answers), len(self._label_orders) > 1
-        for index, answer in changed.items():
-            outgoing[index] = kind_of(answer).best_first(answer) if ranked else answer
-        return outgoing
+            for answer in answers:
+                if kind_of(answer).fixed_classes:
+                    self._label_orders.add(tuple(cast(Label, answer).scores))
+        return len(self._label_orders) > 1
 
 
-def _close(*parts: Screen | ChangedLabels | Webhook | LedgerWriter | Follower | None) -> None:
-    for part in filter(None, parts):
-        part.close()
+def _shared_state(
+    workspace: PathLike | Workspace | SharedState | None, ledger: str | None
+) -> SharedState:
+    if isinstance(workspace, SharedState):
+        return workspace
+    if isinstance(workspace, Workspace):
+        return SharedState(workspace)
+    return SharedState(Workspace.at(workspace, ledger))

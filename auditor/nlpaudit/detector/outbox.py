@@ -6,16 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from nlpaudit.storage.account_states import (
-    PATIENCE_SECONDS,
-    Kind,
-    drop_states,
-    open_states,
-    put_state,
-    stored_states,
-)
+from nlpaudit.storage.account_states import Kind, drop_states, put_state, stored_states
 from nlpaudit.storage.files import digest
-from nlpaudit.storage.workspace import Workspace
+from nlpaudit.storage.shared_state import SharedState
 
 CLAIM_SECONDS = 15.0
 """No other process takes an event for this long, which is more than one try can last."""
@@ -41,29 +34,44 @@ _EVENTS: Kind[Waiting, None] = Kind(
 
 
 class Outbox:
-    """Each method raises `DatabaseError` while the database is away."""
+    """Stores events over the process's one connection. A failure raises `DatabaseError`."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._database = open_states(workspace, PATIENCE_SECONDS)
-        self._database.survive_forks(lambda: None)
-        self.close = self._database.close
+    def __init__(self, state: SharedState) -> None:
+        self._store = state.accounts
+        self._next_look = 0.0
+        """Before this `time.monotonic()`, no event that this process has seen is due.
+
+        It changes only inside a transaction, where threads take turns.
+        """
 
     def put(self, waiting: Waiting) -> None:
-        self._database.create()
-        with self._database.transaction() as execute:
+        """Store an event, or the time of its next try."""
+        with self._store.transaction() as execute:
             put_state(execute, _EVENTS, waiting.name, waiting)
+            self._next_look = 0.0
 
     def claim(self) -> Waiting | None:
-        """Take the event that has been due for longest, if any is."""
-        self._database.create()
-        with self._database.transaction() as execute:
+        """Take the event that has been due for longest, if any is.
+
+        Each process delivers the events that it stores. So with none due, this asks the database
+        only once in `CLAIM_SECONDS`, for those of a process that has ended.
+        """
+        if time.monotonic() < self._next_look or self._store.is_stalled:
+            return None
+        with self._store.transaction() as execute:
             stored = map(_EVENTS.decode, stored_states(execute, _EVENTS.name).values())
             first = min(stored, key=lambda waiting: waiting.due, default=None)
-            if first is None or first.due > time.time():
-                return None
-            put_state(execute, _EVENTS, first.name, replace(first, due=time.time() + CLAIM_SECONDS))
-        return first
+            now = time.time()
+            if first is not None and first.due <= now:
+                put_state(execute, _EVENTS, first.name, replace(first, due=now + CLAIM_SECONDS))
+                return first
+            pause = CLAIM_SECONDS
+            if first is not None:
+                pause = min(pause, first.due - now)
+            self._next_look = time.monotonic() + pause
+        return None
 
     def remove(self, waiting: Waiting) -> None:
-        with self._database.transaction() as execute:
+        """Delete an event that has been delivered."""
+        with self._store.transaction() as execute:
             drop_states(execute, waiting.name, _EVENTS.name)

@@ -18,12 +18,9 @@ from nlpaudit.detector.judge import ALERTS, Judge, Judgement, screened_queries
 from nlpaudit.detector.samples import SAMPLE_CHARACTERS, SAMPLES, Sample
 from nlpaudit.detector.watcher import EVERYONE, NEWCOMERS, POOLS, PROFILES, Watcher, WatchResult
 from nlpaudit.detector.webhook import Webhook
-from nlpaudit.events import EventCounter
 from nlpaudit.scanning.result import queries_to_copy
-from nlpaudit.storage.account_states import PATIENCE_SECONDS, AccountStates, Kind, open_states
 from nlpaudit.storage.files import PREVIOUS
-from nlpaudit.storage.live_file import LiveFile
-from nlpaudit.storage.workspace import Workspace
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.tasks.heads import kind_of
 from nlpaudit_detectors import words
 from nlpaudit_detectors.detector import Detector, Rows, Screening
@@ -61,24 +58,23 @@ class Screen:
 
     def __init__(
         self,
-        workspace: Workspace,
-        events: EventCounter,
+        state: SharedState,
         model: str | None,
         on_flag: str | None,
         webhook: Webhook | None,
     ) -> None:
-        self._events = events
+        workspace = state.workspace
+        self._events = state.events
         self._model = model
         self._webhook = webhook
-        root = workspace.root
-        self._files = LiveFile(
-            [root / files.DETECTOR, root / files.DETECTOR_POLICY],
+        self._files = state.follow(
+            [files.DETECTOR, files.DETECTOR_POLICY],
             lambda: (files.read_detector(workspace, model), files.read_detector_policy(workspace)),
             lambda reason: self._unscreened(reason, 0),
-            [root / (PREVIOUS + files.DETECTOR)],
+            optional=[PREVIOUS + files.DETECTOR],
         )
-        self._copy_queries = LiveFile(
-            [root / "reports/scan.json", root / "reports/copies.json"],
+        self._copy_queries = state.follow(
+            ["reports/scan.json", "reports/copies.json"],
             lambda: queries_to_copy(workspace),
             log.debug,
         )
@@ -87,16 +83,10 @@ class Screen:
         self._revision_at_start = loaded[1].revision if loaded else 0
         self._announced_alerts: deque[tuple[str, int]] = deque(maxlen=1000)
 
-        def states(kind: Kind[Any, Any]) -> AccountStates[Any, Any]:
-            database = open_states(workspace, PATIENCE_SECONDS)
-            return AccountStates(database, kind, lambda message: events.alert("unshared", message))
-
-        self._alerts = states(ALERTS)
-        self._samples = states(SAMPLES)
-        profiles = states(PROFILES)
-        pools = states(POOLS)
-        self._states = [self._alerts, self._samples, profiles, pools]
-        self._judge = Judge(self._alerts, Watcher(profiles, pools), self._alerts.sync)
+        self._alerts = state.table(ALERTS)
+        self._samples = state.table(SAMPLES)
+        watcher = Watcher(state.table(PROFILES), state.table(POOLS))
+        self._judge = Judge(self._alerts, watcher, self._alerts.sync)
 
     def action(self) -> str | None:
         """Return what is done about flags, or None if no detector is at work."""
@@ -151,7 +141,6 @@ class Screen:
         self._announce_alert(call.account, judgement)
         self._announce_watch(call.account, judgement.watch, now)
         self._keep_samples(call, judgement, now)
-        self._samples.keep_up()
         self._events.count("screened", len(rows))
         self._events.count("flagged", int(screening.flagged.sum()))
 
@@ -167,10 +156,6 @@ class Screen:
             policy=policy,
             stolen=stolen,
         )
-
-    def close(self) -> None:
-        for states in self._states:
-            states.close()
 
     def _detector_and_rows(
         self, stored: files.StoredDetector, call: Call, logits: Any, features: Any, text_only: bool

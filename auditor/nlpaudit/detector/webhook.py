@@ -11,9 +11,10 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,7 +25,7 @@ from nlpaudit.detector.outbox import Outbox, Waiting
 from nlpaudit.errors import InputError
 from nlpaudit.storage.database.base import DatabaseError
 from nlpaudit.storage.files import secret
-from nlpaudit.storage.workspace import Workspace
+from nlpaudit.storage.shared_state import SharedState
 
 URL, SECRET, ROUTING_KEY = "AUDIT_WEBHOOK_URL", "AUDIT_WEBHOOK_SECRET", "AUDIT_WEBHOOK_ROUTING_KEY"
 WAITS = (1.0, 5.0, 30.0, 120.0, 600.0)
@@ -36,10 +37,12 @@ _MOST_UNSTORED = 1000
 
 
 class Webhook:
-    def __init__(self, workspace: Workspace, fault: Callable[[str], None]) -> None:
+    def __init__(self, state: SharedState) -> None:
         """From the environment, as the address of a chat's hook is itself a secret."""
-        self.url, self._routing_key, self._fault = secret(URL), secret(ROUTING_KEY), fault
-        self._outbox = Outbox(workspace)
+        self.url = secret(URL)
+        self._routing_key = secret(ROUTING_KEY)
+        self._fault = partial(state.events.alert, "unsent")
+        self._outbox = Outbox(state)
         self._unstored: deque[Waiting] = deque(maxlen=_MOST_UNSTORED)
         """These events wait in memory while the database is away."""
         self._woken, self._lock = threading.Event(), threading.Lock()
@@ -94,7 +97,6 @@ class Webhook:
         self._stopped = True
         for _ in range(len(self._unstored)):
             self._keep(self._unstored.popleft())
-        self._outbox.close()
 
     def _body(self, event: Mapping[str, Any], name: str) -> dict[str, Any]:
         if not self._routing_key:

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 from starlette.datastructures import Headers
 
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.errors import InputError
 from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.logs import log
-from nlpaudit.serve.refusals import Refusal
 from nlpaudit.serve.settings import GATEWAY, OPERATOR, Role, ServeSettings
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.files import Format, write_urgent_json
-from nlpaudit.storage.live_file import LiveFile
 from nlpaudit.storage.merging import API_KEYS
 from nlpaudit.storage.parts import refuse_if_lost
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.upgrades.serving import upgrade_api_keys
 from nlpaudit.storage.workspace import Workspace
 
@@ -66,14 +66,14 @@ class _Keyring:
 
 
 class Access:
-    def __init__(self, workspace: Workspace, settings: ServeSettings, loopback: bool) -> None:
+    def __init__(self, state: SharedState, settings: ServeSettings, loopback: bool) -> None:
         def load() -> _Keyring:
-            keys = read_keys(workspace)
+            keys = read_keys(state.workspace)
             live = {key.sha256: key for key in keys if not key.revoked}
             return _Keyring(live, any(key.role != OPERATOR for key in keys))
 
         self._settings, self._loopback = settings, loopback
-        self._file = LiveFile([workspace.root / API_KEYS], load, self._unreadable)
+        self._file = state.follow([API_KEYS], load, self._unreadable)
         roles = {key.role for key in self._keyring().live.values()}
         if not loopback and not roles - {OPERATOR}:
             raise InputError(

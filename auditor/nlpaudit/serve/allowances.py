@@ -3,22 +3,15 @@
 import math
 import struct
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from nlpaudit.serve.refusals import Refusal
-from nlpaudit.storage.account_states import (
-    PATIENCE_SECONDS,
-    RATES,
-    USAGE,
-    AccountStates,
-    Kind,
-    open_states,
-)
+from nlpaudit.apis.refusals import Refusal
+from nlpaudit.storage.account_states import RATES, USAGE, Kind
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.upgrades.serving import upgrade_rate_debt
-from nlpaudit.storage.workspace import Workspace
 
 _MINUTE = 60.0
 _CLOCK_SKEW = 5.0
@@ -94,9 +87,9 @@ class Allowance:
 
 
 class Allowances:
-    def __init__(self, space: Workspace, fault: Callable[[str], None]) -> None:
-        self._rates = AccountStates(open_states(space, PATIENCE_SECONDS), _RATES, fault)
-        self._usage = AccountStates(open_states(space, PATIENCE_SECONDS), _USAGE, fault)
+    def __init__(self, state: SharedState) -> None:
+        self._rates = state.table(_RATES)
+        self._usage = state.table(_USAGE)
 
     def knows(self, account: str, allowed: Allowance) -> bool:
         """Whether `charge` will return without asking the database."""
@@ -115,10 +108,6 @@ class Allowances:
         """For a request that the server failed. A minute's limit is not worth giving back."""
         if allowed.daily_quota or allowed.monthly_quota:
             self._usage.update(account, lambda _: [(_now().date(), -queries)])
-
-    def close(self) -> None:
-        self._rates.close()
-        self._usage.close()
 
     def _charge_quotas(self, account: str, queries: int, allowed: Allowance) -> None:
         now = _now()

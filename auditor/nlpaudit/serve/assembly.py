@@ -23,8 +23,8 @@ from nlpaudit.serve.preflight import check_fit, check_present, known_as
 from nlpaudit.serve.service import Service
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import ModelSettings
-from nlpaudit.storage.following import Follower
 from nlpaudit.storage.parts import check_mounted
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
@@ -43,15 +43,15 @@ def assemble(
     open_databases(workspace, progress)
     with ExitStack() as on_failure:
         # A replica may have nothing but the database's settings.
-        with closing(Follower(workspace)) as follower:
-            if follower.workspace.root == workspace.root:
-                check_mounted(workspace.root)
-            check_present(follower.workspace, settings)
-            # This refuses a missing key now, and not after the model has loaded.
-            Access(follower.workspace, settings, loopback)
-            if follower.workspace.root.is_dir():
-                follower.workspace.note_parts()
-            known = references(follower.workspace)
+        state = on_failure.enter_context(closing(SharedState(workspace)))
+        if state.workspace.root == workspace.root:
+            check_mounted(workspace.root)
+        check_present(state.workspace, settings)
+        # This refuses a missing key now, and not after the model has loaded.
+        access = Access(state, settings, loopback)
+        if state.workspace.root.is_dir():
+            state.workspace.note_parts()
+        known = references(state.workspace)
         # Always with the last layer, so that a detector trained later works without a restart.
         proxy = settings.upstream is not None
         loaded = load_model(subject, None, progress, True, without_torch=True, runs=not proxy)
@@ -68,12 +68,10 @@ def assemble(
                 batcher = _start_batcher(model, threads, settings.limits.max_queue_tokens, metrics)
             backend = LocalModel(model, batcher)
         on_failure.callback(backend.close)
-        guard = Guard(workspace, model=fingerprint, on_flag=settings.on_flag, text_only=proxy)
-        on_failure.callback(guard.close)
+        guard = Guard(state, model=fingerprint, on_flag=settings.on_flag, text_only=proxy)
         check_fit(guard, model, fingerprint, subject.name, proxy, progress)
         if settings.require_defences and (stopped := guard.stopped()):
             raise InputError(f"--require-defences was given, and {stopped}. Run `audit protect`.")
-        access = Access(guard.workspace, settings, loopback)
         on_failure.pop_all()
     metrics.watch(guard, backend)
     service = Service(model, backend, guard, settings.limits)

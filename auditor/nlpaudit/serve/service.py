@@ -33,7 +33,7 @@ _QUICK_CHARS = 2000
 class Service:
     def __init__(self, model: NetworkModel, backend: Backend, guard: Guard, limits: Limits) -> None:
         self.model, self.backend, self.guard, self.limits = model, backend, guard, limits
-        self._allowances = Allowances(guard.workspace, guard.count_unshared)
+        self._allowances = Allowances(guard.state)
         # A thread for each request, so that a stalled ledger holds up only those who wait on it.
         self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
         # Only one, which bounds the cores and the memory that long texts can take.
@@ -106,7 +106,6 @@ class Service:
         self.backend.close()
         self._reader.shutdown()
         self._threads.shutdown()
-        self._allowances.close()
         self.guard.close()
 
     def _check_size(self, queries: Sequence[Query]) -> None:

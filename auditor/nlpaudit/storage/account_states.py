@@ -8,12 +8,14 @@ import struct
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from nlpaudit.storage.database import open_database
 from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema, storable
+from nlpaudit.storage.worker import Worker
 from nlpaudit.storage.workspace import Workspace
 
 S = TypeVar("S")
@@ -30,6 +32,12 @@ SCHEMA = Schema(
 )
 SYNC_SECONDS = 1.0
 PATIENCE_SECONDS = 1.0
+_STALL_SECONDS = PATIENCE_SECONDS / 2
+"""A failure that took this long came from a lock or a hung server, so the next would too."""
+_AVOID_SECONDS = 5.0
+"""After such a failure, customers are answered from memory alone for this long."""
+_BATCH_ACCOUNTS = 100
+"""A transaction takes this many. More would save commits, and make other replicas wait longer."""
 MAX_ACCOUNTS = 10_000
 """In memory. The others wait in the database."""
 MAX_UNSAVED = 200_000
@@ -126,26 +134,65 @@ def _stamp(seconds: float) -> bytes:
     return max(0, int(seconds)).to_bytes(8)
 
 
-class AccountStates(Generic[S, E]):
-    def __init__(self, database: Database, kind: Kind[S, E], fault: Callable[[str], None]) -> None:
-        self._database, self._kind, self._fault = database, kind, fault
-        self._created, self._shunned_until = False, 0.0
-        self._start()
-        database.survive_forks(self._start)
+class AccountStore:
+    """Holds the connection and the thread that all of a process's tables of states share."""
 
-    def _start(self) -> None:
+    def __init__(self, database: Database, worker: Worker) -> None:
+        self.worker = worker
+        self._database = database
+        self._is_created = False
+        self._avoid_until = 0.0
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether someone has just waited for the database in vain. No customer need do so too."""
+        return time.monotonic() < self._avoid_until
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[Execute]:
+        """Open a transaction, after making the database if it is new or may have been lost."""
+        start = time.monotonic()
+        try:
+            if not self._is_created:
+                self._database.create()
+                self._is_created = True
+            with self._database.transaction(write) as execute:
+                yield execute
+        except DatabaseError:
+            self._is_created = False
+            now = time.monotonic()
+            if now - start >= _STALL_SECONDS:
+                self._avoid_until = now + _AVOID_SECONDS
+            raise
+
+
+class AccountStates(Generic[S, E]):
+    """Holds one kind of state for every account. Get one from `SharedState.table`.
+
+    A failure to read or save is counted and logged, and never raised.
+    """
+
+    def __init__(self, store: AccountStore, kind: Kind[S, E]) -> None:
+        self._store = store
+        self._kind = kind
+        self.reset()
+        store.worker.repeat(self.sync, SYNC_SECONDS)
+        store.worker.repeat(self.expire, EXPIRY_SECONDS, first_after=SYNC_SECONDS)
+
+    def reset(self) -> None:
+        """Drop all that is in memory. A forked process must, as its parent saves those events."""
         self._copies: OrderedDict[str, _Copy[S, E]] = OrderedDict()
         self._dirty: dict[str, _Copy[S, E]] = {}
         self._unsaved = 0
-        self._lock, self._syncing = threading.Lock(), threading.Lock()
-        self._stopped, self._syncer_started = threading.Event(), threading.Lock()
+        self._lock = threading.Lock()
+        self._syncing = threading.Lock()
 
     def knows(self, account: str) -> bool:
-        """Whether `update` will return without asking the database."""
+        """Say whether `update` will return without asking the database."""
         return storable(account) in self._copies
 
     def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
-        """Applies the events that `choose` makes of the state. Gives the state before and after."""
+        """Apply the events that `choose` makes of the state. Give the state before and after."""
         name = storable(account)
         fresh = self._copies.get(name) or self._dirty.get(name) or _Copy(self._fetch(name))
         with self._lock:
@@ -153,123 +200,102 @@ class AccountStates(Generic[S, E]):
             self._copies.move_to_end(name)
             if len(self._copies) > MAX_ACCOUNTS:
                 self._copies.popitem(last=False)
-            before, events = copy.state, choose(copy.state)
-            after = copy.state = self._kind.apply(before, events)
-            room = name in self._dirty or len(self._dirty) < MAX_ACCOUNTS
-            if room and self._unsaved < MAX_UNSAVED:
+            before = copy.state
+            events = choose(before)
+            after = self._kind.apply(before, events)
+            copy.state = after
+            has_room = name in self._dirty or len(self._dirty) < MAX_ACCOUNTS
+            if has_room and self._unsaved < MAX_UNSAVED:
                 copy.unsaved.extend(events)
                 self._unsaved += len(events)
                 self._dirty[name] = copy
-        self.keep_up()
+        self._store.worker.start()
         return before, after
 
-    def keep_up(self) -> None:
-        """Starts saving and expiring, unless that has started."""
-        if self._syncer_started.acquire(blocking=False):
-            threading.Thread(target=self._keep_syncing, name="nlpaudit-states", daemon=True).start()
-
     def sync(self, account: str | None = None) -> None:
-        """Saves one account's events, or everyone's, and adopts the stored states."""
-        if not self._syncing.acquire(
-            timeout=PATIENCE_SECONDS if account else 10 * PATIENCE_SECONDS
-        ):
+        """Save everyone's events, and adopt the stored states.
+
+        With `account`, do so for that one alone, unless its customer would have to wait long.
+        """
+        patience = PATIENCE_SECONDS if account else 10 * PATIENCE_SECONDS
+        if not self._syncing.acquire(timeout=patience):
             return
         try:
+            if account and self._store.is_stalled:
+                return
             with self._lock:
                 names = [storable(account)] if account else list(self._dirty)
-            # In small transactions, so that no replica waits long behind them.
-            for start in range(0, len(names), 100):
-                if not self._save(names[start : start + 100]):
-                    return
+            with self._store.worker.reporting_failure():
+                for start in range(0, len(names), _BATCH_ACCOUNTS):
+                    self._save(names[start : start + _BATCH_ACCOUNTS])
         finally:
             self._syncing.release()
 
     def expire(self) -> None:
-        """A state with no time, or one in the future, starts to age now."""
-        kind, now = self._kind, time.time()
-        used, cutoff = _USED + kind.name, _stamp(now - kind.idle_seconds)
-        due = """
+        """Delete the idle states. One with no time, or a time in the future, starts to age now."""
+        now = time.time()
+        cutoff = _stamp(now - self._kind.idle_seconds)
+        query = """
             SELECT s.account FROM states s
             LEFT JOIN states u ON u.kind = ? AND u.account = s.account
             WHERE s.kind = ? AND (u.value IS NULL OR u.value < ? OR u.value > ?)"""
-        try:
-            with self._ready().transaction(write=False) as execute:
-                names = execute(due, (used, kind.name, cutoff, _stamp(now))).fetchall()
-            for start in range(0, len(names), 100):
-                with self._ready().transaction() as execute:
-                    for (name,) in names[start : start + 100]:
-                        idle = (_value(execute, used, name) or cutoff) < cutoff
-                        if idle and not kind.stays(self._read(execute, name)):
-                            drop_states(execute, name, kind.name)
-                            with self._lock:
-                                self._copies.pop(name, None)
-                        elif _value(execute, kind.name, name):
-                            _put(execute, used, name, _stamp(now))
-        except DatabaseError as error:
-            self._failed(error)
+        values = (_USED + self._kind.name, self._kind.name, cutoff, _stamp(now))
+        with self._store.worker.reporting_failure():
+            with self._store.transaction(write=False) as execute:
+                names = [name for (name,) in execute(query, values).fetchall()]
+            for start in range(0, len(names), _BATCH_ACCOUNTS):
+                if self._store.worker.is_stopped:
+                    return
+                with self._store.transaction() as execute:
+                    for name in names[start : start + _BATCH_ACCOUNTS]:
+                        self._expire_account(execute, name, cutoff, now)
 
-    def close(self) -> None:
-        self._stopped.set()
-        self.sync()
-        self._database.close()
+    def _expire_account(self, execute: Execute, name: str, cutoff: bytes, now: float) -> None:
+        kind = self._kind
+        last_used = _value(execute, _USED + kind.name, name)
+        is_idle = bool(last_used) and last_used < cutoff
+        if is_idle and not kind.stays(self._read(execute, name)):
+            drop_states(execute, name, kind.name)
+            with self._lock:
+                self._copies.pop(name, None)
+        elif _value(execute, kind.name, name):
+            _put(execute, _USED + kind.name, name, _stamp(now))
 
-    def _keep_syncing(self) -> None:
-        next_expiry = 0.0
-        while not self._stopped.wait(SYNC_SECONDS):
-            self.sync()
-            if time.monotonic() >= next_expiry:
-                next_expiry = time.monotonic() + EXPIRY_SECONDS
-                self.expire()
-
-    def _save(self, names: Sequence[str]) -> bool:
+    def _save(self, names: Sequence[str]) -> None:
         with self._lock:
-            batch = {n: list(self._dirty[n].unsaved) for n in names if n in self._dirty}
+            batch = {name: list(self._dirty[name].unsaved) for name in names if name in self._dirty}
         if not batch:
-            return True
-        kind, merged = self._kind, {}
-        try:
-            with self._ready().transaction() as execute:
-                for name, events in batch.items():
-                    merged[name] = kind.apply(self._read(execute, name), events)
-                    if events:
-                        put_state(execute, kind, name, merged[name])
-        except DatabaseError as error:
-            self._failed(error)
-            return False
+            return
+        merged = {}
+        with self._store.transaction() as execute:
+            for name, events in batch.items():
+                merged[name] = self._kind.apply(self._read(execute, name), events)
+                if events:
+                    put_state(execute, self._kind, name, merged[name])
         with self._lock:
             for name, events in batch.items():
                 copy = self._dirty[name]
                 for _ in events:
                     copy.unsaved.popleft()
                 self._unsaved -= len(events)
-                copy.state = kind.apply(merged[name], copy.unsaved)
+                copy.state = self._kind.apply(merged[name], copy.unsaved)
                 if not copy.unsaved:
                     del self._dirty[name]
-        return True
 
     def _fetch(self, name: str) -> S:
-        try:
-            if time.monotonic() >= self._shunned_until:
-                with self._ready().transaction(write=False) as execute:
-                    return self._read(execute, name)
-        except DatabaseError as error:
-            self._failed(error)
-        return self._kind.decode(b"")
+        """Read an account's state. If that fails it starts as new, until the next sync."""
+        state = self._kind.decode(b"")
+        if not self._store.is_stalled:
+            with (
+                self._store.worker.reporting_failure(),
+                self._store.transaction(write=False) as execute,
+            ):
+                state = self._read(execute, name)
+        return state
 
     def _read(self, execute: Execute, name: str) -> S:
         try:
             return self._kind.decode(_value(execute, self._kind.name, name))
         except DAMAGE:
-            self._fault(f"The stored state of {name!r} is damaged, and starts anew.")
+            self._store.worker.report(f"The stored state of {name!r} is damaged, and starts anew.")
             return self._kind.decode(b"")
-
-    def _ready(self) -> Database:
-        if not self._created:
-            self._database.create()
-            self._created = True
-        return self._database
-
-    def _failed(self, error: DatabaseError) -> None:
-        # Customers need not each wait to learn the same. The next sync brings their state.
-        self._created, self._shunned_until = False, time.monotonic() + 5 * SYNC_SECONDS
-        self._fault(f"Account states are not being shared or saved. {error}")

@@ -1,6 +1,7 @@
 """Finished work, kept in the workspace under a digest of all that went into it."""
 
 import errno
+import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -33,8 +34,8 @@ class Cache:
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         with self._transaction() as database:
-            query = "SELECT key, value FROM memo WHERE key = ?"
-            return dict(row for key in keys for row in database.execute(query, (key,)))
+            query = "SELECT key, value FROM memo WHERE key IN (SELECT value FROM json_each(?))"
+            return dict(database.execute(query, (json.dumps(list(keys)),)))
 
     def put(self, entries: Mapping[str, bytes]) -> None:
         with self._transaction() as database:

@@ -1,72 +1,51 @@
-"""Keeps a running process's settings up to date from PostgreSQL."""
+"""Keeps the folder that a running process reads its settings from up to date with PostgreSQL."""
 
 import logging
 import os
 import shutil
 import tempfile
-import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 
-from nlpaudit.errors import AuditError
 from nlpaudit.storage.files import write_file
 from nlpaudit.storage.sharing import AGREED, KEYS, SHARED, Sharing, stamps
 from nlpaudit.storage.workspace import Workspace
 
 SYNC_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
-_LOG_SECONDS = 60.0
 
 log = logging.getLogger("nlpaudit.guard")
 
 
 class Follower:
-    """`workspace` is the one to read. For a read-only folder, it is a private temporary copy."""
+    """Updates `workspace`, which is the given one, or a private copy if that is read-only."""
 
     def __init__(self, given: Workspace) -> None:
-        self.workspace, self._source, self._pid = given, given.root, os.getpid()
-        self.failures, self._next_log = 0, 0.0
-        self._stopped = threading.Event()
-        self._thread: threading.Thread | None = None
-        if not given.ledger_url:
-            return
+        assert given.ledger_url is not None
+        self.workspace = given
         if not given.is_writable():
             self.workspace = replace(given, root=Path(tempfile.mkdtemp(prefix="nlpaudit-")))
-        self._copied: dict[str, object] = {}
+        self._given_root = given.root
+        self._creator_pid = os.getpid()
+        self._copied_stamps: dict[str, object] = {}
         self._sharing = Sharing(self.workspace.root, given.ledger_url, _PATIENCE_SECONDS)
-        self._sync()
-        self._thread = threading.Thread(target=self._follow, name="nlpaudit-settings", daemon=True)
-        self._thread.start()
+        self.database = self._sharing.database
 
-    def close(self) -> None:
-        """A forked worker reads the folder that its parent keeps up to date."""
-        if self._thread and os.getpid() == self._pid:
-            self._stopped.set()
-            self._thread.join()
-            self._sharing.close()
-            if self.workspace.root != self._source:
-                shutil.rmtree(self.workspace.root, ignore_errors=True)
+    def sync(self) -> None:
+        """Exchange settings with the database once."""
+        if self.workspace.root != self._given_root:
+            self._copy_changes()
+        for name in self._sharing.sync():
+            log.warning("A later %s has replaced this one, which is kept beside it.", name)
 
-    def _follow(self) -> None:
-        while not self._stopped.wait(SYNC_SECONDS):
-            self._sync()
-
-    def _sync(self) -> None:
-        try:
-            if self.workspace.root != self._source:
-                self._copy_changes()
-            for name in self._sharing.sync():
-                log.warning("A later %s has replaced this one, which is kept beside it.", name)
-        except (AuditError, OSError) as error:
-            self.failures += 1
-            if time.monotonic() >= self._next_log:
-                self._next_log = time.monotonic() + _LOG_SECONDS
-                log.error("Changes to keys and policies are not reaching this process. %s", error)
+    def delete_private_copy(self) -> None:
+        """Delete the copy, if there is one. A forked process leaves that to its parent."""
+        if self.workspace.root != self._given_root and os.getpid() == self._creator_pid:
+            shutil.rmtree(self.workspace.root, ignore_errors=True)
 
     def _copy_changes(self) -> None:
-        found = stamps(self._source, (KEYS, AGREED, *SHARED))
-        for name, stamp in found.items():
-            if self._copied.get(name) != stamp:
-                write_file(self.workspace.root / name, (self._source / name).read_bytes())
-        self._copied = found
+        current_stamps = stamps(self._given_root, (KEYS, AGREED, *SHARED))
+        for name, stamp in current_stamps.items():
+            if self._copied_stamps.get(name) != stamp:
+                write_file(self.workspace.root / name, (self._given_root / name).read_bytes())
+        self._copied_stamps = current_stamps

@@ -1,53 +1,80 @@
-"""Settings that a running process follows as their files change."""
+"""Gives a running process the current value of settings whose files may change."""
 
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from nlpaudit.errors import AuditError
+from nlpaudit.storage.parts import refuse_if_lost
 
 T = TypeVar("T")
 
 RELOAD_SECONDS = 0.5
+"""Changes are promised to apply within a second, which leaves the other half for loading."""
+
+
+class _Loaded(NamedTuple, Generic[T]):
+    value: T
+    stamps: list[tuple[int, int, int]]
+    """These are the inode, time and size that each file had."""
 
 
 class LiveFile(Generic[T]):
-    """Needs no lock: threads that reload together each swap in a whole value."""
+    """Loads a value again when its files have changed.
+
+    The caller's own thread looks at the files, so no database can hold a change up. It needs no
+    lock: threads that reload together each swap in a whole value.
+    """
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        root: Path,
+        names: Sequence[str],
         load: Callable[[], T],
         fault: Callable[[str], None],
-        optional: Sequence[Path] = (),
-        keeps_last: bool = False,
+        optional: Sequence[str],
+        keeps_last: bool,
     ) -> None:
-        """There is no value until the first path exists. `load` may need some `optional` ones.
+        """There is no value until the first of `names` exists. `load` may read `optional` too.
 
         A fault raises now, while someone is watching. Later it goes to `fault`, and there is no
         value until the files read again: the change that cannot be read may be a kill switch.
         With `keeps_last`, the last value that did read stays in force instead.
         """
-        self._paths, self._optional, self._load, self._fault = paths, optional, load, fault
-        self._next_look, self._keeps_last = 0.0, keeps_last
+        self._root = root
+        self._names = names
+        self._optional = optional
+        self._load = load
+        self._fault = fault
+        self._keeps_last = keeps_last
+        self._next_look = 0.0
         self.faulty = False
-        self._known = self._refreshed(None)
+        self._loaded = self._refreshed(None)
 
     def current(self) -> T | None:
+        """Give the value, as of at most `RELOAD_SECONDS` ago."""
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + RELOAD_SECONDS
             try:
-                self._known, self.faulty = self._refreshed(self._known), False
+                self._loaded = self._refreshed(self._loaded)
+                self.faulty = False
             except (AuditError, OSError) as error:
-                self._known, self.faulty = self._known if self._keeps_last else None, True
+                self.faulty = True
+                if not self._keeps_last:
+                    self._loaded = None
                 self._fault(str(error))
-        known = self._known
-        return known[1] if known else None
+        loaded = self._loaded
+        return loaded.value if loaded else None
 
-    def _refreshed(self, known: tuple[object, T] | None) -> tuple[object, T] | None:
-        if known is None and not self.faulty and not self._paths[0].exists():
-            return None
-        present = [*self._paths, *filter(Path.exists, self._optional)]
-        stamp = [(s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, present)]
-        return known if known and known[0] == stamp else (stamp, self._load())
+    def _refreshed(self, last: _Loaded[T] | None) -> _Loaded[T] | None:
+        if not (self._root / self._names[0]).exists():
+            if last is None and not self.faulty:
+                return None
+            refuse_if_lost(self._root, self._names[0])
+        present = [name for name in self._optional if (self._root / name).exists()]
+        statuses = [(self._root / name).stat() for name in (*self._names, *present)]
+        stamps = [(status.st_ino, status.st_mtime_ns, status.st_size) for status in statuses]
+        if last and last.stamps == stamps:
+            return last
+        return _Loaded(self._load(), stamps)

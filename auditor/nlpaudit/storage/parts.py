@@ -59,12 +59,18 @@ def missing_parts(root: Path) -> list[str]:
 
 def check_parts(root: Path) -> None:
     """Refuse a workspace that has lost a defence."""
-    if missing := missing_parts(root):
-        raise InputError(
-            f"{root} has lost {', '.join(missing)}, so it would serve with a defence switched off. "
-            "Put that back, or run `audit watermark restore BACKUP`. If you removed it on purpose, "
-            f"take its name out of {PARTS} there."
-        )
+    missing = missing_parts(root)
+    if not missing:
+        return
+    message = (
+        f"{root} has lost {', '.join(missing)}. Put that back, or run `audit watermark restore "
+        "BACKUP`."
+    )
+    if POLICY in missing:
+        message += f" With no backup, `audit watermark restore` remakes {POLICY} from the keys."
+    raise InputError(
+        f"{message} If you removed a file on purpose, take its name out of {PARTS} there."
+    )
 
 
 def refuse_if_lost(root: Path, name: str) -> None:

@@ -6,7 +6,6 @@ belongs to the machine that changed it last, and both sides note when that was.
 """
 
 import hashlib
-import hmac
 import json
 import os
 import time
@@ -28,6 +27,7 @@ from nlpaudit.storage.files import (
     write_json,
 )
 from nlpaudit.storage.merging import MERGED, PARTS, POLICY, merged, parsed
+from nlpaudit.storage.upgrades.keys import SEALED_ROW, unseal_key
 from nlpaudit_watermark.keys import Key
 
 SCHEMA = Schema(
@@ -44,7 +44,9 @@ SHARED = (
     *("previous-signer.json", "signer.json", POLICY, PARTS),
 )
 """A file comes after those that it needs."""
-_SEALED, _TIME = "sealed key ", "time of "
+_WRAPPED_ROW = "wrapped key "
+"""The row of an encrypted watermark key has this name, followed by the key's id."""
+_TIME = "time of "
 _NEVER_REMADE = ("signature.json", "semantic-signature.json")
 
 
@@ -57,15 +59,17 @@ class _Agreed(NamedTuple):
 
 class Sharing:
     def __init__(self, root: Path, url: str, patience: float) -> None:
-        self._root, self._database = root, open_database(url, SCHEMA, patience)
-        self._patience, self._created = patience, False
+        self.database = open_database(url, SCHEMA, patience)
+        self._root = root
+        self._patience = patience
+        self._created = False
         self._key_file: dict[str, object] | None = None
         self._digests: dict[str, tuple[object, str]] = {}
 
     def sync(self) -> list[str]:
         """Give the files whose changes here were given up for another machine's later ones."""
         if not self._created:
-            self._database.create()
+            self.database.create()
             self._created = True
         try:
             with settings_lock(self._root, 10 * self._patience):
@@ -76,16 +80,16 @@ class Sharing:
             raise
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     def _sync(self) -> list[str]:
         own, agreed = self._own(), self._agreed()
         key_file = stamps(self._root, [KEYS])
-        with self._database.transaction(write=False) as execute:
+        with self.database.transaction(write=False) as execute:
             is_agreed = own == agreed.digests == _stored(execute)
         if is_agreed and key_file == self._key_file:
             return []
-        with self._database.transaction() as execute:
+        with self.database.transaction() as execute:
             self._check_watermark(execute)
             stored = _stored(execute)
             lost = [
@@ -102,7 +106,7 @@ class Sharing:
         firsts = {key for text in (here, _content(execute, POLICY)) for key in _key_ids(text)[:1]}
         if len(firsts) > 1:
             raise InputError(
-                f"{self._database.name} holds the settings of another watermark than "
+                f"{self.database.name} holds the settings of another watermark than "
                 f"{self._root}'s. Give --ledger a database of its own."
             )
 
@@ -128,8 +132,7 @@ class Sharing:
         if content is None:
             return False
         if name == POLICY:
-            self._seal_keys(execute, _key_ids(content))
-            self._unseal_keys(execute, _key_ids(content))
+            self._exchange_keys(execute, _key_ids(content))
         if content != there:
             _put(execute, name, content)
             _put(execute, _TIME + name, str(max(own_time, stored_time)).encode())
@@ -141,19 +144,35 @@ class Sharing:
         write_file(self._root / name, content)
         return is_lost
 
-    def _seal_keys(self, execute: Execute, ids: list[str]) -> None:
-        """Later keys travel under the first, which never enters the database."""
-        known = self._keys() if ids[1:] else {}
-        for later in ids[1:]:
-            if later in known and ids[0] in known:
-                _put(execute, _SEALED + later, _padded(known[later].secret, known[ids[0]], later))
+    def _exchange_keys(self, execute: Execute, key_ids: list[str]) -> None:
+        """Store the later keys that this machine has, and fetch those that it lacks.
 
-    def _unseal_keys(self, execute: Execute, ids: list[str]) -> None:
-        known = self._keys() if ids[1:] else {}
-        sealed = {n: _content(execute, _SEALED + n) for n in ids[1:] if n not in known}
-        if any(sealed.values()) and (first := known.get(ids[0])):
-            new = [_padded(content, first, n).hex() for n, content in sealed.items() if content]
-            write_json(self._root / KEYS, {"schema_version": 1, "keys": [*self._file_keys(), *new]})
+        They are encrypted under the first key, which never enters the database.
+        """
+        if len(key_ids) < 2:
+            return
+        # Every command loads this module, and few of them need the cryptography library.
+        from nlpaudit.storage.key_wrapping import unwrap_key, wrap_key
+
+        held = self._keys()
+        first = held.get(key_ids[0])
+        if first is None:
+            return
+        fetched = []
+        for key_id in key_ids[1:]:
+            if key_id in held:
+                _put(execute, _WRAPPED_ROW + key_id, wrap_key(held[key_id], first))
+                continue
+            key = unwrap_key(_content(execute, _WRAPPED_ROW + key_id), key_id, first)
+            if key is None:
+                key = unseal_key(_content(execute, SEALED_ROW + key_id), key_id, first)
+            # A key that does not open must not hold up other settings, such as a revocation.
+            # Whatever needs that key says that it is missing.
+            if key is not None:
+                fetched.append(key.secret.hex())
+        if fetched:
+            keys = [*self._file_keys(), *fetched]
+            write_json(self._root / KEYS, {"schema_version": 1, "keys": keys})
 
     def _keys(self) -> dict[str, Key]:
         keys = []
@@ -240,9 +259,3 @@ def _key_ids(policy: bytes) -> list[str]:
     with suppress(ValueError, LookupError, TypeError):
         return [str(key["id"]) for key in json.loads(policy)["keys"]]
     return []
-
-
-def _padded(content: bytes, first: Key, key_id: str) -> bytes:
-    """Its own inverse. Each pad is used for one key only, which its id then authenticates."""
-    pad = hmac.digest(first.secret, f"nlpaudit/seal/{key_id}".encode(), "sha256")
-    return bytes(a ^ b for a, b in zip(content, pad, strict=True))

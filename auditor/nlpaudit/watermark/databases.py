@@ -84,7 +84,7 @@ def _move_in(workspace: Workspace, ledger: Ledger, progress: Progress) -> None:
 
 
 def _move_states(workspace: Workspace) -> None:
-    """Or every account under alert would be released."""
+    """Copy account states to PostgreSQL, so that alerts survive the move."""
     local = workspace.root / STATES
     if local.exists():
         earlier = open_states(Workspace(workspace.root))

@@ -12,7 +12,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.storage.files import Document, Format, damage, secret, typed, write_json
 from nlpaudit.storage.merging import POLICY as POLICY
 from nlpaudit.storage.merging import write_settings
-from nlpaudit.storage.parts import missing_parts
+from nlpaudit.storage.parts import missing_parts, refuse_if_lost
 from nlpaudit.storage.sharing import KEY_VARIABLE as KEY_VARIABLE
 from nlpaudit.storage.sharing import KEYS as KEYS
 from nlpaudit.storage.upgrades.watermark import upgrade_policy
@@ -130,12 +130,8 @@ def find_policy(workspace: Workspace) -> Policy | None:
 
 def read_policy(workspace: Workspace) -> Policy:
     path = workspace.root / POLICY
-    if not path.exists() and POLICY in missing_parts(workspace.root):
-        raise InputError(
-            f"{workspace.root} had a watermark, and has lost {POLICY}. Run `audit watermark "
-            "restore BACKUP`. With no backup, `audit watermark restore` remakes it from the keys."
-        )
     if not path.exists():
+        refuse_if_lost(workspace.root, POLICY)
         raise InputError(
             f"{workspace.root} has no watermark. Run `audit protect`, or `audit watermark init` "
             "for marks alone."

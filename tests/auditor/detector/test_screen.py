@@ -219,7 +219,7 @@ def test_idle_accounts_expire_unless_under_alert(audit, monkeypatch):
         on_day(9999, "misdated")
         assert "misdated" in on_day(92)
         assert on_day(183) == {"thief"}
-        with states._database.transaction(write=False) as execute:
+        with running.state.accounts.transaction(write=False) as execute:
             assert {name for (name,) in execute("SELECT account FROM states")} == {"thief"}
 
 

@@ -14,6 +14,7 @@ from nlpaudit import Guard, InputError
 from nlpaudit.detector import webhook
 from nlpaudit.storage import files
 from nlpaudit.storage.merging import merged, write_settings
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.workspace import Workspace
 from serving import scripted, until
 
@@ -118,11 +119,13 @@ def test_webhook_events_outlast_the_process_and_wait_as_asked(monkeypatch):
     sim.start()
     with scripted(hook) as url:
         monkeypatch.setenv("AUDIT_WEBHOOK_URL", url)
-        first = webhook.Webhook(Workspace.at(), lambda _: None)
+        state = SharedState(Workspace.at())
+        first = webhook.Webhook(state)
         for number in range(24):
             first.send({"event": "alert", "text": str(number)})
         until(lambda: len(refusals) == 2)
         first.close()
+        state.close()
         early = [when for _, when in heard if when < refusals[1] + 0.9]
         with Guard():
             until(lambda: len({text for text, _ in heard}) == 24)

@@ -1,8 +1,6 @@
 """What SQLite and PostgreSQL have in common. Callers write SQL that both take."""
 
-import os
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -70,7 +68,6 @@ class Database(ABC):
         self._schema, self._patience = schema, patience
         self._lock = threading.Lock()
         self._connection: Any = None
-        self._restart: Callable[[], None]
 
     @abstractmethod
     def create(self) -> None:
@@ -94,11 +91,12 @@ class Database(ABC):
     def checkpoint(self) -> None:  # noqa: B027
         """Upkeep to do now and then."""
 
-    def survive_forks(self, restart: Callable[[], None]) -> None:
-        """Servers fork workers from a loaded parent. Each worker first calls `restart`."""
-        with _fork_lock:
-            self._restart = restart
-            _watched.add(self)
+    @contextmanager
+    def disconnected(self) -> Iterator[None]:
+        """Close the connection, and keep other threads from opening one until the block ends."""
+        with self._lock:
+            self._disconnect()
+            yield
 
     def close(self) -> None:
         with self._lock:
@@ -156,32 +154,3 @@ class Database(ABC):
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
-
-
-_watched: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_forking: list[Database] = []
-_fork_lock = threading.Lock()
-
-
-def _before_fork() -> None:
-    """A connection must not cross a fork."""
-    _fork_lock.acquire()
-    _forking.extend(_watched)
-    for database in _forking:
-        database._lock.acquire()
-        database._disconnect()
-
-
-def _after_fork(in_child: bool = False) -> None:
-    while _forking:
-        database = _forking.pop()
-        database._lock.release()
-        if in_child:
-            database._restart()
-    _fork_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=lambda: _after_fork(True)
-    )

@@ -1,9 +1,13 @@
 """These functions upgrade what the server stores about its customers."""
 
+import struct
+
 from nlpaudit.storage.files import Document
 
 _ONE_TIME_BYTES = 8
 """The size of one time, stored as a 64-bit float."""
+_TWO_COUNTS_BYTES = struct.calcsize("<2Q")
+_SHIFTS_AND_CROSSINGS_BYTES = struct.calcsize("<2d8Q")
 
 
 def upgrade_api_keys(stored: Document) -> Document:
@@ -25,4 +29,15 @@ def upgrade_rate_debt(stored: bytes) -> bytes:
     """
     if len(stored) == _ONE_TIME_BYTES:
         return stored + stored
+    return stored
+
+
+def upgrade_changes(stored: bytes) -> bytes:
+    """Upgrade what the guard has changed in an account's answers, which is a row of a database.
+
+    A row of release 0.1 holds only two counts: the answers, and those with a changed label. The
+    sizes of the scores' moves and the crossings of eight thresholds came later, and start at zero.
+    """
+    if len(stored) == _TWO_COUNTS_BYTES:
+        return stored + bytes(_SHIFTS_AND_CROSSINGS_BYTES)
     return stored

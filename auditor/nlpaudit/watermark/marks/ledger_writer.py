@@ -7,10 +7,10 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from nlpaudit.events import EventCounter
 from nlpaudit.storage.database.base import DamagedError, DatabaseError, storable
+from nlpaudit.storage.shared_state import SharedState
+from nlpaudit.watermark.files import LEDGER
 from nlpaudit.watermark.marks.ledger import Ledger
 from nlpaudit_watermark.marks import sketch
 from nlpaudit_watermark.marks.ledger import Account, Entries, Erasure
@@ -63,16 +63,24 @@ class WriteDelay:
 class LedgerWriter:
     """Records are written at once. Counts wait in memory, and are saved every few seconds."""
 
-    def __init__(self, location: Path | str, events: EventCounter) -> None:
+    def __init__(self, state: SharedState) -> None:
+        location = state.workspace.database(LEDGER)
+        self._events = state.events
         self._ledger = Ledger(location, PATIENCE_SECONDS)
-        self._events = events
-        # A connection of its own, so that no mark waits while the ledger is read through.
+        # A SQLite file is read through on a second connection, so that no mark waits for that.
+        # PostgreSQL is never read through, so there this one stays unopened.
         self._inspected = Ledger(location, PATIENCE_SECONDS).database
-        self._start()
-        self._ledger.database.survive_forks(self._restart_after_fork)
-        self._inspected.survive_forks(lambda: None)
+        self._reset()
+        state.adopt(self._ledger.database)
+        state.adopt(self._inspected)
+        state.after_fork(self._reset)
+        state.on_close(self._save)
+        self._worker = state.worker("ledger", "unsaved", "The ledger cannot be written.")
+        self._worker.repeat(self.inspect, WATCH_SECONDS)
+        self._worker.repeat(self._keep_up, SAVE_SECONDS)
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
+        """Start with nothing counted. A forked process must, as its parent saves those counts."""
         # Each process keeps totals of its own, so that saving or merging twice adds nothing.
         self._origin = uuid.uuid4().hex
         self._sketches: dict[str, bytearray] = {}
@@ -83,14 +91,7 @@ class LedgerWriter:
         self._saved_at_ns = time.time_ns()
         self._delay = WriteDelay()
         self._lock = threading.Lock()
-        self._stopped = threading.Event()
-        self._saver_started = threading.Lock()
         self._timed = threading.Lock()
-
-    def _restart_after_fork(self) -> None:
-        """Drop the counts that a worker inherits: its parent saves those."""
-        self._events.reset()
-        self._start()
 
     def see(self, account: str, tags: Sequence[bytes]) -> None:
         """Count an account's queries, and add their tags to its sketch of distinct queries."""
@@ -102,12 +103,7 @@ class LedgerWriter:
             for tag in tags:
                 sketch.add(registers, tag)
             self._events.count("calls", len(tags))
-        self._start_upkeep()
-
-    def _start_upkeep(self) -> None:
-        if self._saver_started.acquire(blocking=False):
-            for work in (self._keep_saving, self._keep_watching):
-                threading.Thread(target=work, name="nlpaudit-ledger", daemon=True).start()
+        self._worker.start()
 
     def settle(
         self,
@@ -151,14 +147,8 @@ class LedgerWriter:
 
     def is_failing(self) -> bool:
         """Whether the ledger was out of use within the last few seconds."""
-        self._start_upkeep()
+        self._worker.start()
         return time.monotonic() < self._failing_until
-
-    def close(self) -> None:
-        self._stopped.set()
-        self._save()
-        self._ledger.close()
-        self._inspected.close()
 
     @contextmanager
     def _writing(self) -> Iterator[Entries]:
@@ -183,11 +173,6 @@ class LedgerWriter:
         if thorough:
             self._next_inspection = start + (time.monotonic() - start) / _INSPECTING_SHARE
 
-    def _keep_watching(self) -> None:
-        while not self._stopped.wait(WATCH_SECONDS):
-            self.inspect()
-        self._inspected.close()
-
     def _time_writes(self) -> None:
         """Real writes are too rare to show how fast the ledger is just now."""
         with suppress(DatabaseError):
@@ -198,14 +183,14 @@ class LedgerWriter:
                     entries.raise_counts(self._origin, self._events.totals())
                 self._delay.observe(time.perf_counter() - start)
 
-    def _keep_saving(self) -> None:
-        while not self._stopped.wait(SAVE_SECONDS):
-            busy = self._events.totals().get("calls") != self._saved.get("calls")
-            if busy and self._timed.locked():
-                self._time_writes()
-            self._save()
-            with suppress(DatabaseError):
-                self._ledger.database.checkpoint()
+    def _keep_up(self) -> None:
+        """Time some writes if there were calls, save the counts, and shorten SQLite's log."""
+        had_calls = self._events.totals().get("calls") != self._saved.get("calls")
+        if had_calls and self._timed.locked():
+            self._time_writes()
+        self._save()
+        with suppress(DatabaseError):
+            self._ledger.database.checkpoint()
 
     def _save(self) -> None:
         with self._lock:
@@ -213,8 +198,9 @@ class LedgerWriter:
             sketches = {account: bytes(seen) for account, seen in self._sketches.items()}
         if counts == self._saved or "calls" not in counts:
             return
-        accounts, now_ns = list(sketches), time.time_ns()
-        try:
+        accounts = list(sketches)
+        now_ns = time.time_ns()
+        with self._worker.reporting_failure():
             # In small transactions, so that no mark waits long behind them.
             for start in range(0, max(1, len(accounts)), 50):
                 with self._writing() as entries:
@@ -225,11 +211,9 @@ class LedgerWriter:
                         erasure = erasures.get(Erasure.digest(account))
                         if erasure is None or erasure.time_ns < self._saved_at_ns:
                             entries.grow_account(Account(account, sketches[account]))
-        except DatabaseError as error:
-            self._events.alert("unsaved", f"The ledger cannot be written. {error}")
-            return
-        self._saved, self._saved_at_ns = counts, now_ns
-        with self._lock:
-            for account, saved in sketches.items():
-                if bytes(self._sketches.get(account, b"")) == saved:
-                    del self._sketches[account]
+            self._saved = counts
+            self._saved_at_ns = now_ns
+            with self._lock:
+                for account, saved in sketches.items():
+                    if bytes(self._sketches.get(account, b"")) == saved:
+                        del self._sketches[account]

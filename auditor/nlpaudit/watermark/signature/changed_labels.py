@@ -3,20 +3,15 @@
 import logging
 import struct
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from nlpaudit.storage.account_states import (
-    DAMAGE,
-    PATIENCE_SECONDS,
-    AccountStates,
-    Kind,
-    open_states,
-    stored_states,
-)
+from nlpaudit.storage.account_states import DAMAGE, Kind, open_states, stored_states
 from nlpaudit.storage.database.base import storable
+from nlpaudit.storage.shared_state import SharedState
+from nlpaudit.storage.upgrades.serving import upgrade_changes
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.signature.signer import WATCHED_THRESHOLDS, Signed
 
@@ -54,7 +49,8 @@ class Changes(NamedTuple):
     def from_bytes(cls, stored: bytes) -> "Changes":
         if not stored:
             return cls()
-        answers, changed, total_shift, largest_move, *crossings = _FIELDS.unpack(_upgraded(stored))
+        fields = _FIELDS.unpack(upgrade_changes(stored))
+        answers, changed, total_shift, largest_move, *crossings = fields
         return cls(answers, changed, total_shift, largest_move, tuple(crossings))
 
     def to_bytes(self) -> bytes:
@@ -89,23 +85,13 @@ class Changes(NamedTuple):
         )
 
 
-def _upgraded(stored: bytes) -> bytes:
-    """Fill out an entry of release 0.1, which held only `answers` and `changed`, with zeros."""
-    if len(stored) == struct.calcsize("<2Q"):
-        return stored.ljust(_FIELDS.size, b"\0")
-    return stored
-
-
 _SERVED = Kind("changed labels", Changes.from_bytes, Changes.to_bytes, Changes.plus)
 _SHADOWED = replace(_SERVED, name="changes in shadow")
 
 
 class ChangedLabels:
-    def __init__(
-        self, workspace: Workspace, fault: Callable[[str], None], shadow: bool = False
-    ) -> None:
-        database = open_states(workspace, PATIENCE_SECONDS)
-        self._states = AccountStates(database, _SHADOWED if shadow else _SERVED, fault)
+    def __init__(self, state: SharedState, shadow: bool = False) -> None:
+        self._states = state.table(_SHADOWED if shadow else _SERVED)
         self._shadow = shadow
         self._recent: OrderedDict[str, tuple[Changes, bool]] = OrderedDict()
         """With whether this process has warned of the account."""
@@ -130,9 +116,6 @@ class ChangedLabels:
 
     def recent(self) -> dict[str, Changes]:
         return {name: changes for name, (changes, _) in self._recent.copy().items()}
-
-    def close(self) -> None:
-        self._states.close()
 
 
 def stored_changes(workspace: Workspace, shadow: bool = False) -> dict[str, Changes]:

@@ -23,6 +23,7 @@ from nlpaudit.serve.allowances import Allowance
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import file_digest
+from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark import manage
 from nlpaudit.watermark.marks.ledger import Ledger
@@ -95,10 +96,10 @@ def test_a_detector_and_its_accounts_give_the_same_alerts_and_decoys(guarded, au
 
 
 def test_a_stored_api_key_still_opens(guarded):
-    access = Access(Workspace(guarded), ServeSettings(), loopback=False)
-    assert access.caller(Headers({"authorization": "Bearer nla_test"})) == Caller(
-        "acme", Allowance(60)
-    )
+    with closing(SharedState(Workspace(guarded))) as state:
+        access = Access(state, ServeSettings(), loopback=False)
+        caller = access.caller(Headers({"authorization": "Bearer nla_test"}))
+    assert caller == Caller("acme", Allowance(60))
 
 
 def test_a_bundle_with_word_votes_gives_the_same_verdict(guarded, audit):

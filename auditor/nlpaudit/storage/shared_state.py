@@ -1,0 +1,163 @@
+"""The one owner of all that a running guard or server shares with other processes.
+
+A workspace has up to three databases: the accounts' states, the ledger, and with PostgreSQL the
+settings. A process keeps one connection to each, and one thread that does its recurring work. The
+databases do not share a thread, because each can be locked for seconds. A revoked key must reach
+every replica even while a command holds the ledger.
+"""
+
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from nlpaudit.events import EventCounter
+from nlpaudit.storage import following
+from nlpaudit.storage.account_states import (
+    PATIENCE_SECONDS,
+    AccountStates,
+    AccountStore,
+    Kind,
+    open_states,
+)
+from nlpaudit.storage.database.base import Database
+from nlpaudit.storage.live_file import LiveFile
+from nlpaudit.storage.worker import Worker
+from nlpaudit.storage.workspace import Workspace
+
+S = TypeVar("S")
+E = TypeVar("E")
+T = TypeVar("T")
+
+
+class SharedState:
+    """Owns a process's connections, background threads and event counts for one workspace.
+
+    Ask it for a `table` of account states, or to `follow` a file. It keeps them working across a
+    fork, and saves what is unsaved when it is closed or the process exits.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        """Read settings from this one. It is a private copy if the given folder is read-only."""
+        self.events = EventCounter()
+        self._databases: list[Database] = []
+        self._workers: list[Worker] = []
+        self._tables: dict[str, AccountStates[Any, Any]] = {}
+        self._fork_steps: list[Callable[[], None]] = [self.events.reset]
+        self._closing_steps = ExitStack()
+
+        database = open_states(workspace, PATIENCE_SECONDS)
+        self.adopt(database)
+        worker = self.worker(
+            "accounts", "unshared", "Account states are not being shared or saved."
+        )
+        self.accounts = AccountStore(database, worker)
+        if workspace.ledger_url:
+            self._follow_database()
+        with _fork_lock:
+            _all_states.add(self)
+        atexit.register(self.close)
+
+    def table(self, kind: Kind[S, E]) -> AccountStates[S, E]:
+        """Give the table of the accounts' states of one kind. A process has one of each name."""
+        if kind.name not in self._tables:
+            table = AccountStates(self.accounts, kind)
+            self._tables[kind.name] = table
+            self.after_fork(table.reset)
+            self.on_close(table.sync)
+        return self._tables[kind.name]
+
+    def follow(
+        self,
+        names: Sequence[str],
+        load: Callable[[], T],
+        fault: Callable[[str], None],
+        optional: Sequence[str] = (),
+        keeps_last: bool = False,
+    ) -> LiveFile[T]:
+        """Follow some of the workspace's files. `LiveFile` describes the arguments."""
+        return LiveFile(self.workspace.root, names, load, fault, optional, keeps_last)
+
+    def adopt(self, database: Database) -> None:
+        """Keep a database's connection from crossing a fork, and close it at the end."""
+        self._databases.append(database)
+        self.on_close(database.close)
+
+    def worker(self, name: str, event: str, consequence: str) -> Worker:
+        """Make the thread for a database. Its failures count as `event`, and log `consequence`."""
+
+        def report(reason: str) -> None:
+            self.events.alert(event, f"{consequence} {reason}")
+
+        worker = Worker(f"nlpaudit-{name}", report)
+        self._workers.append(worker)
+        self.after_fork(worker.reset)
+        return worker
+
+    def after_fork(self, step: Callable[[], None]) -> None:
+        """Have every forked process run `step` first, to drop the locks and counts it inherits."""
+        self._fork_steps.append(step)
+
+    def on_close(self, step: Callable[[], None]) -> None:
+        """Have `close` run `step`, before the steps that were added earlier."""
+        self._closing_steps.callback(step)
+
+    def close(self) -> None:
+        """Stop the threads, save what is unsaved, and close the connections. Safe to repeat."""
+        atexit.unregister(self.close)
+        for worker in self._workers:
+            worker.stop()
+        self._closing_steps.close()
+
+    def _follow_database(self) -> None:
+        """Fetch the settings from PostgreSQL, now and then every second.
+
+        A forked process does not start this again. It reads the folder that its parent updates.
+        """
+        follower = following.Follower(self.workspace)
+        self.workspace = follower.workspace
+        self.on_close(follower.delete_private_copy)
+        self.adopt(follower.database)
+        worker = self.worker(
+            "settings", "unsynced", "Changes to keys and policies are not reaching this process."
+        )
+        with worker.reporting_failure():
+            follower.sync()
+        worker.repeat(follower.sync, following.SYNC_SECONDS)
+        worker.start()
+
+
+_all_states: weakref.WeakSet[SharedState] = weakref.WeakSet()
+_fork_lock = threading.Lock()
+_held_for_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    """Close every connection, as one that two processes share corrupts its database."""
+    _fork_lock.acquire()
+    for state in _all_states:
+        for database in state._databases:
+            _held_for_fork.enter_context(database.disconnected())
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+    _fork_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    _after_fork()
+    for state in _all_states:
+        for step in state._fork_steps:
+            step()
+
+
+# Windows cannot fork.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )
