@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from nlpaudit.cli import options
 from nlpaudit.cli.main import audit as root_command
 from nlpaudit.flags import Pattern, Range, Settings, flags_of, setting
 from nlpaudit.given_rows import GivenRows
+from nlpaudit.report.wording import command_line
 from nlpaudit.serve.settings import Limits, ServeSettings
 
 COMMANDS = {
@@ -126,6 +128,21 @@ def test_flags_give_what_python_gives(settings_class, data, with_commas):
     parsed = parse(settings_class, words)
     for flag in flags:
         assert flag.checked(parsed[flag.name]) == flag.checked(values[flag.name]), flag.name
+
+
+@pytest.mark.parametrize(
+    "settings_class", [ScanSettings, DrillSettings, DetectorSettings, RobustnessSettings]
+)
+@settings(seeded, max_examples=8)
+@given(data=st.data())
+def test_a_reports_command_gives_back_its_settings(settings_class, data):
+    flags = [flag for flag in flags_of(settings_class).values() if flag.affects_result]
+    saved = {flag.name: data.draw(st.just(flag.default) | good_values(flag)) for flag in flags}
+    command = command_line([], json.loads(json.dumps(saved)), settings_class)
+    parsed = parse(settings_class, shlex.split(command)[1:])
+    for flag in flags:
+        repeated = parsed.get(flag.name, flag.default)
+        assert flag.checked(repeated) == flag.checked(saved[flag.name]), flag.name
 
 
 def test_every_flag_is_a_key_of_the_settings_file():

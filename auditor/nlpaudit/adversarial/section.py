@@ -1,13 +1,13 @@
 """What the report page adds to the view of a robustness test: a plain answer and its command."""
 
 from nlpaudit.adversarial.result import RobustnessReport
+from nlpaudit.adversarial.settings import RobustnessSettings
 from nlpaudit.adversarial.view import SWAP_ATTACKS, robustness_view
 from nlpaudit.report.blocks import Paragraph, View
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.wording import command_line
 
 QUESTION = "How can it be fooled?"
-DEFAULTS = {"seed": 0, "position": "append", "budget": 1000, "input_tokens": 40, "steps": 200}
 _CHANGES = {**dict.fromkeys(SWAP_ATTACKS, "A few swapped words"), "seq2sick": "A few changed words"}
 
 
@@ -27,7 +27,7 @@ def section(report: RobustnessReport, model: str, with_text: bool) -> Section:
         blocks=[*blocks, *robustness_view(report)],
         findings=report.findings,
         command=command_line(
-            ["robustness", model, "--data", report.data], report.settings, DEFAULTS
+            ["robustness", model, "--data", report.data], report.settings, RobustnessSettings
         ),
     )
 

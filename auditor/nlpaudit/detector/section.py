@@ -7,7 +7,7 @@ import numpy as np
 
 from nlpaudit.detector import accounts
 from nlpaudit.detector.result import DetectorReport
-from nlpaudit.detector.settings import FEATURES
+from nlpaudit.detector.settings import DetectorSettings
 from nlpaudit.detector.view import REPLAY_ADVICE, accounts_table, training_view
 from nlpaudit.report.blocks import Chart, Line, Paragraph, View
 from nlpaudit.report.document.parts import Section
@@ -15,12 +15,10 @@ from nlpaudit.report.wording import command_line
 from nlpaudit.storage.workspace import Workspace
 
 QUESTION = "How well is a thief spotted?"
-DEFAULTS = {"features": list(FEATURES), "train_on": "mix", "seed": 0}
 _ACCOUNTS_SHOWN = 10
 
 
 def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | None) -> Section:
-    settings = trained.settings | {"strength": None}  # The fit chose it, and no flag sets it.
     introduction = (
         "The detector scores how much a query looks like a thief's nonsense: public prose (wiki), "
         "word salad (random) or real queries with their words shuffled (shuffle). It was tested on "
@@ -37,7 +35,9 @@ def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | N
         answer=f"The detector flags {in_words(trained)}.",
         subject=trained.model["fingerprint"],
         blocks=[*blocks, *training_view(trained)],
-        command=command_line(["train-detector", name, "--data", "LOG"], settings, DEFAULTS),
+        command=command_line(
+            ["train-detector", name, "--data", "LOG"], trained.settings, DetectorSettings
+        ),
     )
 
 

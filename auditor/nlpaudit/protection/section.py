@@ -1,6 +1,7 @@
 """What the report page adds to the view of `audit protect`: its question and its command."""
 
 from nlpaudit.protection.result import ProtectReport
+from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.protection.view import protect_view
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.wording import command_line
@@ -20,5 +21,5 @@ def section(measured: ProtectReport, model: str, marks: Section | None) -> Secti
         answer=measured.headline,
         subject=measured.model["fingerprint"],
         blocks=blocks,
-        command=command_line(["protect", model, "--data", "FILE"], limits, {}),
+        command=command_line(["protect", model, "--data", "FILE"], limits, ProtectSettings),
     )

@@ -6,36 +6,43 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.flags import Flag, flags_of
 from nlpaudit.report.decision import STALE
 
-_FLAGS = {
-    **{name: name[:-1] for name in ("attacks", "budgets", "students", "methods", "seeds")},
-    **{"thieves": "thief", "defences": "defence", "goals": "goal", "accounts": "account"},
-}
-_CHANGE_NO_RESULT = ("jobs", "ray", "export", "export_candidates")
-_FILES = ("corpus", "thief_data", "candidates", "baseline", "keep_copy")
+_DEFAULT_CORPUS = "WikiText-103"
+"""A report names the corpus that was used, and this one needs no flag."""
 
 
-def command_line(
-    start: Sequence[str], settings: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> str:
-    """With a flag for each setting that is set, unless `defaults` has it at that value."""
+def command_line(start: Sequence[str], saved: Mapping[str, Any], settings_class: type) -> str:
+    """Write the command that repeats a result, from the settings that its report saved."""
+    flags = flags_of(settings_class)
     words = ["audit", *start]
-    for name, value in settings.items():
-        flag, off = _FLAGS.get(name, name).replace("_", "-"), value is False
-        if name in _CHANGE_NO_RESULT or value in (None, []) or (off and name not in defaults):
-            continue
-        if value == defaults.get(name):
-            continue
-        if isinstance(value, bool):
-            words.append(f"--no-{flag}" if off else f"--{flag}")
-        elif name in _FILES:
-            file = Path(value["path"] if isinstance(value, Mapping) else str(value)).name
-            words += [] if file == "WikiText-103" else [f"--{flag}", file]
-        else:
-            parts = value if isinstance(value, list) else [value]
-            words += [f"--{flag}", ",".join(map(str, parts))]
+    for name, value in saved.items():
+        if name in flags and flags[name].affects_result:
+            words += _typed(flags[name], value)
     return shlex.join(words)
+
+
+def _typed(flag: Flag, value: Any) -> list[str]:
+    """Give the words that set a flag to a value from JSON. A default needs none."""
+    if isinstance(value, list):
+        value = tuple(value)
+    if value in (None, (), flag.default):
+        return []
+    spelling = flag.spellings[0]
+    if flag.kind is bool:
+        return [spelling if value else flag.spellings[1]]
+    if isinstance(value, tuple):
+        return [spelling, ",".join(map(str, value))]
+    if flag.value_name not in ("FILE", "DIR"):
+        return [spelling, str(value)]
+
+    # A report is passed around, so it names a file without its folder.
+    path = value["path"] if isinstance(value, Mapping) else value
+    file_name = Path(str(path)).name
+    if file_name == _DEFAULT_CORPUS:
+        return []
+    return [spelling, file_name]
 
 
 @dataclass(frozen=True)

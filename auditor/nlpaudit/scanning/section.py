@@ -4,12 +4,11 @@ from nlpaudit.report.blocks import Chart, Line, Paragraph
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.wording import command_line
 from nlpaudit.scanning.result import Run, ScanReport
+from nlpaudit.scanning.settings import ScanSettings
 from nlpaudit.scanning.view import scan_view
 from nlpaudit.thieves.outcome import MACRO_F1
 
 QUESTION = "How cheaply can it be copied?"
-DEFAULTS = {"preset": "quick", "seeds": [0], "answers": "scores", "decimals": 2, "refused": "keep"}
-DEFAULTS |= {"rebalance": True, "price": 62.35 / 67.349, "unit_chars": 1000}
 
 
 def section(scan: ScanReport, name: str) -> Section:
@@ -30,7 +29,7 @@ def section(scan: ScanReport, name: str) -> Section:
         subject=victim.fingerprint,
         blocks=[Paragraph(introduction), _chart(scan), *scan_view(scan)],
         findings=scan.findings,
-        command=command_line(["scan", name, *data], settings, DEFAULTS),
+        command=command_line(["scan", name, *data], settings, ScanSettings),
     )
 
 

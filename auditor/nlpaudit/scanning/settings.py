@@ -96,7 +96,9 @@ class ScanSettings(Settings):
         allowed=("scores", "rounded", "labels"),
     )
     decimals: int = setting(
-        "How many decimals the scores keep with --answers rounded.", 2, allowed=Range(0)
+        "How many decimals rounded scores keep. On its own, this flag implies --answers rounded.",
+        2,
+        allowed=Range(0),
     )
     refused: str = setting(
         'What a thief does with the questions that got "no answer". thin keeps at most one of '

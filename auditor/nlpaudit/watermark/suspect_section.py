@@ -9,9 +9,9 @@ from nlpaudit.report.cells import p_value
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.lists import next_steps
 from nlpaudit.report.wording import command_line
-from nlpaudit.settings import ALPHA
 from nlpaudit.watermark.result import FOUND, SavedVerification
 from nlpaudit.watermark.suspect_view import comparison_view, verification_view
+from nlpaudit.watermark.verification.settings import VerifySettings
 from nlpaudit.watermark.weights_result import DERIVED, IDENTICAL, Comparison
 
 S = TypeVar("S", SavedVerification, Comparison)
@@ -64,7 +64,7 @@ def weights_section(compared: Comparison, _model: str) -> Section:
         blocks=comparison_view(compared),
         incidents=_leak(compared),
         command=command_line(
-            ["compare", compared.model, compared.suspect], {"base": compared.base}, {}
+            ["compare", compared.model, compared.suspect], {"base": compared.base}, VerifySettings
         ),
     )
 
@@ -103,7 +103,7 @@ def verdict_section(
         command=command_line(
             ["watermark", "verify", *([f"--{flag}"] if flag else []), suspect],
             {**scope, "alpha": verified.alpha, "commitment": verified.commitment},
-            {"alpha": ALPHA},
+            VerifySettings,
         ),
     )
 

@@ -1,5 +1,6 @@
 """What the report page adds to a drill's view: its question and its command."""
 
+from nlpaudit.protection.drill.settings import DrillSettings
 from nlpaudit.protection.drill.view import drill_view
 from nlpaudit.protection.drill_result import DrillReport
 from nlpaudit.report.blocks import Paragraph
@@ -7,7 +8,6 @@ from nlpaudit.report.document.parts import Section
 from nlpaudit.report.wording import command_line
 
 QUESTION = "Do the defences hold?"
-DEFAULTS = {"preset": "quick", "epochs": 3, "limit": 1000, "seed": 0}
 _INTRODUCTION = (
     "Simulated thieves queried a trial copy of the defences. The smaller p is, the stronger the "
     "evidence against the copy."
@@ -21,5 +21,5 @@ def section(drill: DrillReport, name: str) -> Section:
         subject=drill.model["fingerprint"],
         blocks=[Paragraph(_INTRODUCTION), *drill_view(drill)],
         findings=drill.findings,
-        command=command_line(["drill", name, "--data", "FILE"], drill.settings, DEFAULTS),
+        command=command_line(["drill", name, "--data", "FILE"], drill.settings, DrillSettings),
     )

@@ -13,13 +13,10 @@ import pytest
 import nlpaudit
 import simulation as sim
 from nlpaudit import InputError
-from nlpaudit.adversarial import section as robustness
 from nlpaudit.cli.main import audit as root
-from nlpaudit.detector import section as detector
 from nlpaudit.detector.files import read_detector_policy
-from nlpaudit.protection.drill import section as drill
 from nlpaudit.report.base import Report, as_json, read_report
-from nlpaudit.scanning import section as scan
+from nlpaudit.report.wording import command_line
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.files import read_policy
 
@@ -124,18 +121,29 @@ def test_a_damaged_policy_is_refused_and_not_quoted(name, change):
 
 
 @pytest.mark.parametrize(
-    ("section", "settings"),
+    "settings",
     [
-        (scan, nlpaudit.ScanSettings),
-        (drill, nlpaudit.DrillSettings),
-        (detector, nlpaudit.DetectorSettings),
-        (robustness, nlpaudit.RobustnessSettings),
+        nlpaudit.ScanSettings,
+        nlpaudit.DrillSettings,
+        nlpaudit.DetectorSettings,
+        nlpaudit.RobustnessSettings,
     ],
 )
-def test_a_flag_is_left_out_only_at_its_default(section, settings):
-    defaults = as_json(settings())
-    assert section.DEFAULTS.items() <= defaults.items()
-    assert {name for name, value in defaults.items() if value is True} <= section.DEFAULTS.keys()
+def test_a_flag_is_left_out_at_its_default(settings):
+    assert command_line(["run"], as_json(settings()), settings) == "audit run"
+
+
+def test_a_printed_command_names_no_folder_and_no_cluster():
+    settings = nlpaudit.ScanSettings(
+        seeds=[0, 1],
+        rebalance=False,
+        held_out=0,
+        thief_data=nlpaudit.DataSettings("private/scraped text.csv"),
+        ray="127.0.0.1:6379",
+    )
+    assert command_line(["scan"], as_json(settings), nlpaudit.ScanSettings) == (
+        "audit scan --seed 0,1 --no-rebalance --held-out 0 --thief-data 'scraped text.csv'"
+    )
 
 
 def test_every_printed_command_parses():
