@@ -12,7 +12,7 @@ from nlpaudit.errors import AuditError
 from nlpaudit.model.likeness import has_same_weights
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.progress import Progress
-from nlpaudit.protection.drill_result import DrillReport
+from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.report.base import RERUN, Saved, read_report, read_reports
 from nlpaudit.scanning.result import ScanReport, known_copies

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nlpaudit.checking.results import Results
 from nlpaudit.detector.result import DetectorReport
-from nlpaudit.protection.drill_result import ALERTED, WINS, Cell
+from nlpaudit.protection.drill.result import ALERTED, WINS
+from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.report.decision import COPYING, HIGH, LOW, MEDIUM, NOT_MEASURED, SPOTTING, TRACING
 from nlpaudit.report.wording import Rated, stale

@@ -7,8 +7,8 @@ import click
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.protection.drill.result import UNCLEAR
 from nlpaudit.protection.drill.settings import DrillSettings
-from nlpaudit.protection.drill_result import UNCLEAR
 from nlpaudit.storage.workspace import Workspace
 
 

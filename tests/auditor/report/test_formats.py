@@ -15,7 +15,7 @@ import nlpaudit
 from nlpaudit.adversarial.result import RobustnessReport
 from nlpaudit.cli.text import draw
 from nlpaudit.detector.result import DetectorReport
-from nlpaudit.protection.drill_result import DrillReport
+from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.report.base import Report, read_report
 from nlpaudit.report.blocks import Bullets, Facts, Headline, Paragraph, Sample, Table
 from nlpaudit.report.html import notebook_html

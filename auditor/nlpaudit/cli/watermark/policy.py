@@ -20,7 +20,7 @@ from nlpaudit_watermark.keys import MARK_SHARE
 from nlpaudit_watermark.marks.rules import ANY, Rules
 
 if TYPE_CHECKING:
-    from nlpaudit.watermark.signature_setup import SignatureSettings
+    from nlpaudit.watermark.setup import SignatureSettings
 
 rule_options = options.combine(
     click.option(
@@ -236,7 +236,7 @@ def _subject(
     progress: Progress,
     only_for_signature: bool = False,
 ) -> "tuple[ModelSettings | None, SignatureSettings | None]":
-    from nlpaudit.watermark.signature_setup import SignatureSettings
+    from nlpaudit.watermark.setup import SignatureSettings
 
     strength, subject, data = flags["signature"], None, None
     if not strength and (flags["corpus"] or flags["data"]):

@@ -118,8 +118,8 @@ def plan(
     """
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark import planning
+    from nlpaudit.watermark.setup import SignatureSettings
     from nlpaudit.watermark.signature.files import ever_signed
-    from nlpaudit.watermark.signature_setup import SignatureSettings
     from nlpaudit_watermark.marks.power import Effect
 
     space = Workspace.at(workspace)

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nlpaudit.protection.drill.defences import Lineup
-from nlpaudit.protection.drill.settings import DrillSettings
-from nlpaudit.protection.drill_result import (
+from nlpaudit.protection.drill.result import (
     ALERTED,
     UNCLEAR,
     WEAK,
@@ -13,6 +12,7 @@ from nlpaudit.protection.drill_result import (
     DefenceResult,
     DrillReport,
 )
+from nlpaudit.protection.drill.settings import DrillSettings
 from nlpaudit.protection.guarded import Defence
 from nlpaudit.protection.playing import UNGUARDED_COPY
 from nlpaudit.protection.playing_result import Cell, HonestCost

@@ -20,8 +20,8 @@ from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.protection.drill.advice import summarise
 from nlpaudit.protection.drill.defences import Lineup, choose_defences
+from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.drill.settings import DrillSettings, with_preset
-from nlpaudit.protection.drill_result import DrillReport
 from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.playing import INNOCENTS, UNGUARDED_COPY, Defended, DefendedTheft
 from nlpaudit.protection.playing_result import Cell, HonestCost

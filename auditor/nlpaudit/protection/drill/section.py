@@ -1,8 +1,8 @@
 """What the report page adds to a drill's view: its question and its command."""
 
+from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.drill.settings import DrillSettings
 from nlpaudit.protection.drill.view import drill_view
-from nlpaudit.protection.drill_result import DrillReport
 from nlpaudit.report.blocks import Paragraph
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.wording import command_line

@@ -1,14 +1,14 @@
 """The view of a drill."""
 
-from nlpaudit.protection.drill_result import (
+from nlpaudit.protection.drill.result import (
     ALERTED,
     UNCLEAR,
     WEAK,
     WINS,
-    Cell,
     DefenceResult,
     DrillReport,
 )
+from nlpaudit.protection.playing_result import Cell
 from nlpaudit.report.blocks import Bullets, Headline, Paragraph, Table, View
 from nlpaudit.report.cells import p_value, rate, share
 from nlpaudit.report.lists import findings, skips

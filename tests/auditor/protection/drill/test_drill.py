@@ -12,7 +12,7 @@ from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Notices
 from nlpaudit.protection.drill import advice, defences, settings
 from nlpaudit.protection.drill import run as workflow
-from nlpaudit.protection.drill_result import DefenceResult
+from nlpaudit.protection.drill.result import DefenceResult
 from nlpaudit.protection.guarded import Defence
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.rate import Rate

@@ -12,7 +12,7 @@ import pytest
 from nlpaudit import DataSettings, InputError, ModelSettings
 from nlpaudit.detector.files import read_detector, read_detector_policy
 from nlpaudit.model.load.prepared import DESCRIPTION, Manifest, read_exported, write_exported
-from nlpaudit.protection.drill_result import DrillReport
+from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.report.base import read_report
 from nlpaudit.report.rate import Rate
 from nlpaudit.scanning.result import ScanReport

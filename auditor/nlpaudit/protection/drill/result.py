@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nlpaudit.protection.playing_result import Cell as Cell
-from nlpaudit.protection.playing_result import HonestCost
+from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.base import Report
 
 WEAK, ALERTED, WINS, UNCLEAR = "weak", "alerted", "wins", "unclear"

@@ -1,3 +1,0 @@
-"""`SignatureSettings` has moved to `setup`."""
-
-from nlpaudit.watermark.setup import SignatureSettings as SignatureSettings
