@@ -59,8 +59,6 @@ class Capability(Enum):
     """An answer is a `Relevance`, which matters only beside those of other documents."""
     UNSIGNING = auto()
     """The drill's thieves know how to attack its signature."""
-    DECOYS = MARKS  # OLD
-    SIGNATURE = 99  # OLD
 
 
 @dataclass(frozen=True)
@@ -81,13 +79,6 @@ class Served(Generic[A]):
     """The guard's limits, which also hold for a score that is made of several answers."""
 
 
-# OLD
-@dataclass(frozen=True)
-class Wire:
-    aggregation_strategy: str | None = None
-
-
-# END
 @dataclass(frozen=True)
 class Reading:
     """A suspect's replies to marks and controls, in the form that the test needs."""
@@ -195,35 +186,9 @@ class AnswerKind(ABC, Generic[A]):
         """Check an answer that the owner's own server built."""
         return True
 
-    input_keys: ClassVar[tuple[str, str]] = ("text", "text_pair")  # OLD
-
     def to_print(self, answer: A, aggregation_strategy: str | None = None) -> dict[str, Any]:
         """Give the JSON object that `audit predict` prints. Only a tagger reads the strategy."""
         return answer.to_json()
-
-    # OLD
-    def printed(self, answer: A, wire: Wire) -> dict[str, Any]:
-        return self.to_print(answer, wire.aggregation_strategy)
-
-    def score_order(self, answer: A) -> tuple[str, ...]:
-        return ()
-
-    def best_first(self, answer: A) -> A:
-        return answer
-
-    def summary(self, *given: Any) -> Any:
-        return self.signing and self.signing.summary(*given)
-
-    def decoy(self, query: Query, answer: A, preference: Preference, rules: Rules) -> A:
-        return self.marking.decoy(query, answer, preference, rules) if self.marking else answer
-
-    def tell(self, query: Query, answer: A, wrong: str, rules: Rules) -> A | None:
-        return self.marking.changed_to(query, answer, wrong, rules) if self.marking else None
-
-    def score_rows(self, answer: A, columns: Sequence[str]) -> Rows | None:
-        return self.signing.score_rows(answer, columns) if self.signing else None
-
-    # END
 
 
 @dataclass(frozen=True)
@@ -310,21 +275,6 @@ class Head(ABC):
     def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
         """Give the logits that would meet rows of targets, for a linear probe to regress on."""
         return targets
-
-    # OLD
-    @classmethod
-    def gives(cls, shape: Sequence[int]) -> bool:
-        """Whether one row's logits can have this shape."""
-        stacked = len(cls.outputs) > 1
-        return len(shape) == 1 + cls.kind.per_token and (
-            not stacked or shape[-1] == len(cls.outputs)
-        )
-
-    @property
-    def shift_invariant(self) -> bool:
-        return self.function == "softmax"
-
-    # END
 
 
 def unwrapped(reply: Any, keys: Sequence[str]) -> Any:

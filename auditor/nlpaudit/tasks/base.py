@@ -5,7 +5,7 @@ a new kind of text needs only the facts: see `classification/yes_no.py`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic
 
@@ -147,84 +147,4 @@ class Task(ABC, Generic[A]):
         return self.head.labels
 
     def can(self, capability: Capability) -> bool:
-        if capability is Capability.SIGNATURE:  # OLD
-            return self.kind.signing is not None  # OLD
         return capability in self.head.capabilities
-
-    # OLD
-    @property
-    def metric(self) -> str:
-        return self.grading.metric
-
-    @property
-    def what_changes(self) -> str:
-        return self.comparison.what_changes
-
-    @property
-    def agreement_is(self) -> str:
-        return self.comparison.name
-
-    @property
-    def row_fields(self) -> Fields:
-        return self.file_fields()
-
-    @property
-    def refusal(self) -> str | None:
-        return NO_ANSWER if self.head.no_answer else None
-
-    def unit_agreement(self, *given: Any) -> list[float]:
-        return self.comparison.agreement(*given)
-
-    def baseline(self, *given: Any) -> list[float]:
-        return self.comparison.baseline(*given)
-
-    def changed(self, *given: Any) -> list[float]:
-        return self.comparison.changed(*given)
-
-    def is_constant(self, *given: Any) -> bool:
-        return self.comparison.is_constant(*given)
-
-    def to_score_on(self, *given: Any) -> list[Example] | None:
-        return self.comparison.sample(*given)
-
-    def exact_agreement(self, *given: Any) -> list[float] | None:
-        return self.comparison.exact(*given)
-
-    def truths(self, *given: Any) -> Any:
-        return self.grading.truths(*given)
-
-    def accuracy(self, *given: Any) -> list[float]:
-        return self.grading.accuracy(*given)
-
-    def correctness(self, *given: Any) -> float:
-        return self.grading.correctness(*given)
-
-    def out_of_domain_queries(self, *given: Any) -> Iterator[Query]:
-        return self.queries.out_of_domain(*given)
-
-    @property
-    def recipe_options(self) -> tuple[str, ...]:
-        return self.queries.recipe_options
-
-    def agreement(self, *given: Any) -> list[float]:
-        return self.comparison.per_query(*given)
-
-    def synthesise(self, *given: Any) -> Iterator[Query]:
-        return self.queries.synthesise(*given)
-
-    def vary(self, *given: Any) -> Iterator[Query]:
-        return self.queries.vary(*given)
-
-    def by_unit(self, reference: Sequence[A], values: Sequence[float]) -> list[float]:
-        return list(values)
-
-    def exact_correctness(self, answer: A, truth: Any) -> float | None:
-        exact = self.grading.scores([answer], [truth]).accuracy_exact
-        return exact.value if exact else None
-
-    def group(self, truth: Any) -> str | None:
-        if not self.can(Capability.NO_ANSWER):
-            return None
-        return "answerable" if truth else "unanswerable"
-
-    # END

@@ -16,6 +16,7 @@ from nlpaudit import InputError
 from nlpaudit.apis import hugging_face
 from nlpaudit.apis.answers import AnswerOptions, as_json_list
 from nlpaudit.data.examples import Example
+from nlpaudit.model.export.preparation import _has_shape_of
 from nlpaudit.model.load.weights import network_class
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.torch_engine import TorchEngine
@@ -186,7 +187,7 @@ def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
     batch = pad(task_of_each_head.encode(TOKENIZER, task_of_each_head.samples[0]), 0)
     shape = engine.run(batch).logits.shape[1:]
     assert shape == head.shape(batch.ids.shape[1])
-    assert head.gives(shape)
+    assert _has_shape_of(type(head), shape)
     read = engine.head.from_config(json.loads(config.to_json_string()), shape[-1], "model")
     assert type(task_of_each_head)(read).head == head
 

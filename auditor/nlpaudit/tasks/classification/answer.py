@@ -138,14 +138,6 @@ class LabelKind(AnswerKind[Label]):
     def agreement(self, one: Label, other: Label) -> float:
         return float(one.label == other.label)
 
-    # OLD
-    def score_order(self, answer: Label) -> tuple[str, ...]:
-        return tuple(answer.scores)
-
-    def best_first(self, answer: Label) -> Label:
-        return best_first(answer)
-
-    # END
     def is_well_formed(self, answer: Label) -> bool:
         return isinstance(answer.label, str) and answer.label in answer.scores
 

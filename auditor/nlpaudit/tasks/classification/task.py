@@ -30,7 +30,6 @@ class Classification(Task[Label]):
     """Whether a model with one sigmoid output is there to order texts, as a reranker is."""
 
     def __init__(self, head: ClassifierHead) -> None:
-        head = head if isinstance(head, ClassifierHead) else SingleLabel(tuple(head))  # OLD
         super().__init__(head)
         if isinstance(head, MultiLabel):
             self.comparison = scoring.MultiLabelComparison(head, self.lone_score_ranks)

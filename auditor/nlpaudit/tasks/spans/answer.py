@@ -71,7 +71,6 @@ class SpanKind(AnswerKind[Span]):
     answer_type = Span
     marking = SpanMarking()
     per_token = True
-    input_keys = ("question", "context")  # OLD
     content = "an answer's text"
 
     def text(self, answer: Span) -> str:

@@ -13,7 +13,6 @@ from nlpaudit.tasks.queries import PassageQueries
 from nlpaudit.tasks.spans import squad_metrics
 from nlpaudit.tasks.spans.answer import SpanHead
 from nlpaudit.tasks.spans.scoring import SpanComparison, SpanGrading
-from nlpaudit.tasks.spans.scoring import gold_answers as gold_answers  # OLD
 from nlpaudit.types import Query, Span
 
 ANSWER_TOKENS = 30
