@@ -18,6 +18,11 @@ from nlpaudit.report.blocks import (
 )
 from nlpaudit.report.printable import printable
 
+_GAP = 2
+"""The characters between two columns of a table."""
+_NARROWEST_WORD_COLUMN = 8
+"""Words in a narrower column are harder to read than a figure that is broken over two lines."""
+
 
 def console(stderr: bool = False) -> Console:
     """Make a console that reads no markup in what it prints."""
@@ -36,10 +41,10 @@ def draw(view: View, stderr: bool) -> None:
     for number, block in enumerate(blocks):
         if number:
             out.print()
-        out.print(_format(block))
+        out.print(_format(block, out.width))
 
 
-def _format(block: Block) -> RenderableType:
+def _format(block: Block, width: int) -> RenderableType:
     match block:
         case Headline():
             return plain(block.text, "bold")
@@ -49,7 +54,7 @@ def _format(block: Block) -> RenderableType:
             rows = [(name, plain(value)) for name, value in block.rows]
             return _under_title(block.title, _two_columns(rows))
         case Table():
-            return _under_title(block.title, _table(block))
+            return _under_title(block.title, _table(block, width))
         case Bullets():
             rows = [("-", plain(line)) for line in block.lines]
             style = "bold red" if block.is_alarming else "bold"
@@ -72,7 +77,8 @@ def _two_columns(rows: list[tuple[str, Text]]) -> rich_table.Table:
     return grid
 
 
-def _table(table: Table) -> rich_table.Table:
+def _table(table: Table, width: int) -> rich_table.Table:
+    fixed_widths = _figure_widths(table, width)
     drawn = rich_table.Table(
         box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
     )
@@ -80,12 +86,31 @@ def _table(table: Table) -> rich_table.Table:
         drawn.add_column(
             plain(column),
             justify="right" if table.holds_figures(column) else "left",
+            width=fixed_widths.get(column),
             overflow="fold",
             no_wrap=column == table.id_column,
         )
     for row in table.rows:
         drawn.add_row(*(plain(cell) for cell in table.cells(row)))
     return drawn
+
+
+def _figure_widths(table: Table, width: int) -> dict[str, int]:
+    """Fix the widths of a wide table's figures, so that its headings and words wrap instead.
+
+    Left to itself, rich narrows the widest columns, and would break an interval in the middle.
+    """
+    room = width - _GAP * (len(table.columns) - 1)
+    unwrapped_width = 0
+    figure_widths = {}
+    for number, column in enumerate(table.columns):
+        widest_cell = max(len(table.cells(row)[number]) for row in table.rows)
+        unwrapped_width += max(widest_cell, len(column))
+        if table.holds_figures(column):
+            figure_widths[column] = max([widest_cell, *map(len, column.split())])
+    word_columns = len(table.columns) - len(figure_widths)
+    least_width = sum(figure_widths.values()) + _NARROWEST_WORD_COLUMN * word_columns
+    return figure_widths if least_width <= room < unwrapped_width else {}
 
 
 def _sample(sample: Sample) -> RenderableType:

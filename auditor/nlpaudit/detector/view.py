@@ -50,13 +50,13 @@ def training_view(report: DetectorReport) -> View:
     return [*view, *_detection_tables(report), nearest_a_flag, skips(report), REPLAY_ADVICE]
 
 
-def _detection_tables(report: DetectorReport) -> list[Table]:
+def _detection_tables(report: DetectorReport) -> View:
     at_threshold = [
         {
             "Thief's queries": result.generator.upper(),
             "Flagged": rate(result.detection),
-            "If never trained on": rate(result.detection_if_left_out),
-            "Toward an alert": f"{result.nonsense.value:.0%}",
+            "If unseen": rate(result.detection_if_left_out),
+            "Nonsense": f"{result.nonsense.value:.0%}",
         }
         for result in report.generators
     ]
@@ -64,14 +64,19 @@ def _detection_tables(report: DetectorReport) -> list[Table]:
         {
             "Thief's queries": result.generator.upper(),
             "Balanced accuracy": share(result.balanced_accuracy.value),
-            "From length alone": share(result.length_only_accuracy.value),
+            "By length": share(result.length_only_accuracy.value),
             "AUROC": f"{result.auroc:.3f}",
         }
         for result in report.generators
     ]
     return [
         Table("Detection at the calibrated threshold", at_threshold),
+        Paragraph(
+            "If unseen is the share flagged by a detector that was trained without that kind. "
+            "Nonsense is the share that counts toward an account's alert."
+        ),
         Table("Telling a thief's queries from real ones", as_classifier, is_detail=True),
+        Paragraph("By length is the accuracy from token counts alone.", is_detail=True),
     ]
 
 

@@ -94,6 +94,17 @@ def test_text_stays_text_in_every_block(block, capsys):
     assert "<script>" not in formatted
 
 
+def test_a_wide_table_wraps_its_words_and_keeps_each_figure_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    drill = saved("drill", DrillReport)
+    cell = replace(drill.cells[0], thief="fluent+labels+drop-hard", verdict="not_found")
+    draw(replace(drill, cells=[replace(cell, outcome="wins")]).view())
+    drawn = capsys.readouterr().out
+    assert str(cell.agreement) in drawn
+    assert "THIEF WINS" in drawn
+    assert max(map(len, drawn.splitlines())) <= 80
+
+
 def test_only_the_terminal_quotes_the_data(capsys):
     query = {"score": 1.0, "flagged": True, "place": "line 3", "query": ["secret"]}
     detector = replace(saved("train-detector", DetectorReport), most_flagged=[query])

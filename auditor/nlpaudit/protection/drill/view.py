@@ -1,9 +1,6 @@
 """The view of a drill."""
 
 from nlpaudit.protection.drill.result import (
-    ALERTED,
-    UNCLEAR,
-    WEAK,
     WINS,
     DefenceResult,
     DrillReport,
@@ -12,16 +9,7 @@ from nlpaudit.protection.playing_result import Cell
 from nlpaudit.report.blocks import Bullets, Headline, Paragraph, Table, View
 from nlpaudit.report.cells import p_value, rate, share
 from nlpaudit.report.lists import findings, skips
-from nlpaudit.thieves.outcome import TRACED, USELESS
 
-_OUTCOME_WORDS = {
-    TRACED: "traced",
-    USELESS: "useless",
-    WEAK: "weak",
-    ALERTED: "alert only",
-    WINS: "THIEF WINS",
-    UNCLEAR: "unclear",
-}
 _VERDICT_WORDS = {"found": "found", "not_found": "not found", "too_little_data": "too few"}
 
 
@@ -72,7 +60,7 @@ def _thief_row(cell: Cell) -> dict[str, str]:
         "Agreement": rate(cell.agreement),
         "Alert at": f"{cell.alert_after:,}" if cell.alert_after else "-",
         **_watermark_cells(cell),
-        "Result": _OUTCOME_WORDS[cell.outcome],
+        "Result": "THIEF WINS" if cell.outcome == WINS else cell.outcome,
     }
 
 
