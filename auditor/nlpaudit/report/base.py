@@ -5,13 +5,14 @@ import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from nlpaudit.report.blocks import Bullets, View
-from nlpaudit.report.html import notebook_html
 from nlpaudit.storage.files import Format, damage, typed
 from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nlpaudit.report.blocks import View
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,17 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return as_json(self)
 
-    def view(self) -> View:
+    def view(self) -> "View":
         """Say what to show of this report, in blocks that any format can draw."""
         view: View = resolve_name(self.view_function)(self)
         return view
 
     def _repr_html_(self) -> str:
         """Show the report in a notebook, with the cautions that a terminal prints as they arise."""
+        # These are imported late, since `audit --help` and the guard load this module.
+        from nlpaudit.report.blocks import Bullets
+        from nlpaudit.report.html import notebook_html
+
         view = self.view()
         cautions = Bullets("Cautions", self.cautions)
         if cautions not in view:
