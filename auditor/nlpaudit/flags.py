@@ -1,4 +1,4 @@
-"""Declares a setting once, as a field of a settings class.
+"""This module lets a setting be declared once, as a field of a settings class.
 
     @dataclass(frozen=True, kw_only=True)
     class DrillSettings(Settings):
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Range:
-    """The numbers that a setting accepts. NaN and infinity are never among them."""
+    """A range holds the numbers that a setting accepts. NaN and infinity are never among them."""
 
     minimum: float
     maximum: float | None = None
     includes_minimum: bool = True
     hint: str = ""
-    """A sentence that follows the error, to show a good value."""
+    """This sentence follows the error, to show a good value."""
 
     def __str__(self) -> str:
         if self.maximum is None:
@@ -47,11 +47,11 @@ class Range:
 
 @dataclass(frozen=True)
 class Pattern:
-    """The texts that a setting accepts."""
+    """A pattern describes the texts that a setting accepts."""
 
     regex: str
     meaning: str
-    """What the pattern stands for. It completes the sentence "--flag must be ..."."""
+    """These words explain the pattern, by completing the sentence "--flag must be ..."."""
 
     def require_match(self, value: object) -> object:
         if not re.fullmatch(self.regex, str(value)):
@@ -72,6 +72,7 @@ def setting(
     commas: bool = True,
     convert: Callable[[Any], Any] | None = None,
     affects_result: bool = True,
+    command_line_only: bool = False,
 ) -> Any:
     """Declare a field of a `Settings` class. The field's annotation gives its type.
 
@@ -82,6 +83,8 @@ def setting(
     commas: Whether a comma separates the items of a `Sequence` on the command line.
     convert: Makes the value from whatever was given, in place of pydantic's check.
     affects_result: Whether the flag belongs in the command that repeats a result.
+    command_line_only: Whether audit.toml may not set it. Give this for a flag that discloses,
+        erases or switches off, which a forgotten file must never do.
     """
     declared = {
         "help": help,
@@ -92,6 +95,7 @@ def setting(
         "commas": commas,
         "convert": convert,
         "affects_result": affects_result,
+        "command_line_only": command_line_only,
     }
     if isinstance(default, dict):
         return field(default_factory=default.copy, metadata=declared)
@@ -100,7 +104,7 @@ def setting(
 
 @dataclass(frozen=True)
 class Settings:
-    """The base of the settings classes. It checks and converts each field that `setting` made.
+    """This base class checks and converts each field that `setting` made.
 
     A rule that joins several fields goes in the subclass's `__post_init__`, after this one's.
     """
@@ -123,7 +127,7 @@ def flags_of(settings_class: type) -> Mapping[str, "Flag"]:
 
 @dataclass(frozen=True)
 class Flag:
-    """One declared setting: a field's name and annotation, and the arguments of `setting`."""
+    """A flag holds a field's name and annotation, and the arguments that `setting` was given."""
 
     name: str
     annotation: Any
@@ -135,6 +139,7 @@ class Flag:
     commas: bool
     convert: Callable[[Any], Any] | None
     affects_result: bool
+    command_line_only: bool
 
     @property
     def is_list(self) -> bool:
@@ -142,9 +147,11 @@ class Flag:
 
     @property
     def kind(self) -> Any:
-        """The type of the value, or of each item of a list."""
+        """This is the type of the value, or of each item of a list."""
         declared = _without_none(self.annotation)
-        return get_args(declared)[0] if self.is_list else declared
+        if self.is_list:
+            return get_args(declared)[0]
+        return declared
 
     @property
     def is_path(self) -> bool:
@@ -152,7 +159,7 @@ class Flag:
 
     @property
     def spellings(self) -> list[str]:
-        """The flag, followed by its opposite if it has one."""
+        """This lists the flag, followed by its opposite if it has one."""
         if self.flag:
             return self.flag.split("/")
         dashed = self.name.replace("_", "-")
@@ -162,13 +169,14 @@ class Flag:
 
     @property
     def value_name(self) -> str | None:
-        """What `--help` calls the value. With None, click names it by its type."""
+        """This is what `--help` calls the value. With None, click names it by its type."""
         if self.metavar is None and self.is_path:
             return "FILE"
         return self.metavar
 
     def checked(self, value: Any) -> Any:
         """Give the value as the field keeps it, or raise an `InputError` that names the flag."""
+        # A default needs no check, and so does not load pydantic.
         if type(value) is type(self.default) and value == self.default:
             return value
         if self.convert:
@@ -224,7 +232,7 @@ class Flag:
         return Annotated[int | FiniteFloat, bounds]
 
     def _refusal(self, value: object) -> str:
-        """Word the error. It quotes only a wrong choice, as other values may hold a secret."""
+        """Write the error. It quotes only a wrong choice, as other values may hold a secret."""
         flag = self.spellings[0]
         if isinstance(self.allowed, tuple):
             shown = " ".join(repr(value).split())

@@ -1,4 +1,7 @@
-"""How to load a model and how to read a data file. Shared by every workflow."""
+"""These settings say how to load a model and read a data file, for every command.
+
+The choices and defaults that several commands share are here too.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,21 +23,31 @@ TASKS = (
     "zero-shot",
 )
 DEVICES = ("auto", "cpu", "cuda")
-STATIC_INT8, FASTEST = "static-int8", "fastest"
+STATIC_INT8 = "static-int8"
+FASTEST = "fastest"
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", STATIC_INT8, FASTEST)
 ANONYMOUS = "anonymous"
-"""The account of everyone on a server that has no keys."""
+"""Every caller has this account on a server that has no keys."""
 FORMATS = ("html", "markdown", "sarif")
 ALPHA = 1e-6
-"""The usual limit on the chance of a false accusation."""
+"""This is the default limit on the chance of a false accusation.
+
+It is a judgement: a smaller one needs more evidence, and so lets more small thefts go untraced.
+"""
 MAX_SHIFT = 0.03
-"""The usual limit on the mean move of a score."""
+"""This is the default limit on how far the signature moves a score on average.
+
+It is a judgement: a larger shift traces a copy from fewer queries, but customers see it.
+"""
 MARK_RATE = 0.003
-"""The usual share of marks for a model that takes no signature."""
+"""This is the default share of queries to mark, for a model that cannot carry a signature.
+
+It is a judgement: each mark is a wrong answer to a customer, and a verdict needs dozens of them.
+"""
 SCHEMES = ("marks", "signature")
 ACTIONS = ("log", "reject", "decoy")
 SCOPES = ("query", "account", "both")
-"""What an action falls on: flagged queries, all from an account under alert, or either."""
+"""An action applies to flagged queries, to all queries of an account under alert, or to both."""
 
 ABOVE_ZERO = Range(0, includes_minimum=False)
 SHARE = Range(0, 1, hint="For 85%, give 0.85.")
@@ -45,10 +58,10 @@ PredictFunction = Callable[[list[Any]], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
-    """A model, and how to load and run it."""
+    """These settings name a model, and say how to load and run it."""
 
     source: PathLike | PredictFunction = field(kw_only=False)
-    """A folder, a Hugging Face id, `file.py:function`, or a predict function."""
+    """This is a folder, a Hugging Face id, `file.py:function`, or a predict function."""
     task: str | None = setting(
         "What the model does. Without it, the task is worked out from the model and the data.",
         allowed=TASKS,
@@ -58,7 +71,7 @@ class ModelSettings(Settings):
         "Use this model's tokenizer, for a folder that has none.", metavar="MODEL"
     )
     graph: str | None = setting(
-        "Run this ONNX graph, out of those in the model's folder.", metavar="FILE"
+        "The ONNX file to run, if the model's folder holds several.", metavar="FILE"
     )
     no_answer: bool | None = setting(
         'Whether a question-answering model may say "no answer", as in SQuAD 2.0. Without either '
@@ -90,10 +103,10 @@ class ModelSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
-    """A data file, and how to read it."""
+    """These settings name a data file, and say how to read it."""
 
     path: PathLike = field(kw_only=False)
-    """A file. A list of rows or a data frame can stand here too."""
+    """This is the file. A list of rows or a data frame is accepted too."""
     text_column: str | None = setting(
         "The column that holds the text: its name, its number from 1, or a dotted path into JSON. "
         "The usual names are found without it.",
@@ -133,15 +146,22 @@ DataLike = DataSettings | PathLike | Iterable[Any]
 
 
 def as_model(model: ModelLike) -> ModelSettings:
-    return model if isinstance(model, ModelSettings) else ModelSettings(model)
+    if isinstance(model, ModelSettings):
+        return model
+    return ModelSettings(model)
 
 
 def as_data(data: DataLike) -> DataSettings:
-    return data if isinstance(data, DataSettings) else DataSettings(as_file(data))
+    if isinstance(data, DataSettings):
+        return data
+    return DataSettings(as_file(data))
 
 
 def as_file(data: object) -> PathLike:
-    return data if isinstance(data, str | os.PathLike) else GivenRows(data)
+    """Return a path as it is, and wrap rows from Python so that they can be read like a file."""
+    if isinstance(data, str | os.PathLike):
+        return data
+    return GivenRows(data)
 
 
 def as_optional_data(data: DataLike | None) -> DataSettings | PathLike | None:
@@ -152,6 +172,7 @@ def as_optional_data(data: DataLike | None) -> DataSettings | PathLike | None:
 
 
 def ledger_setting() -> Any:
+    """Declare --ledger, which several settings classes have."""
     return setting(
         "The address of a PostgreSQL ledger. Without it, the ledger is the one that this "
         "workspace last served with.",
