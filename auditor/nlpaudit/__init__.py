@@ -71,7 +71,8 @@ __all__ = [
     "verify",
 ]
 
-# Imported on first use, so that `audit --help` loads no numeric library.
+# Each name is imported from its module on first use, so that `audit --help` loads no numeric
+# library.
 _LAZY = {
     "Guard": "guard",
     "check": "checking.run",

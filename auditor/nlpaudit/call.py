@@ -1,4 +1,4 @@
-"""One account's call to the guard."""
+"""This module checks the arguments of one call to the guard, and bundles them."""
 
 import struct
 from collections.abc import Sequence
@@ -12,14 +12,18 @@ from nlpaudit_watermark.keys import query_digest
 
 
 class Call(NamedTuple):
+    """A call holds one account's queries, with the token ids, digest and true answer of each."""
+
     queries: Sequence[Query]
     token_ids: Sequence[Sequence[int]]
     digests: Sequence[bytes]
     answers: Sequence[Answer]
     account: str
     request: str | None
+    """This is the server's own id for the request, if it has one."""
     by_words: bool = False
-    """Whether hashes of the words stand in for token ids."""
+    """This is true if the caller gave no token ids, so that hashes of the words stand in for them.
+    """
 
 
 def checked_call(
@@ -30,26 +34,40 @@ def checked_call(
     request: Any,
     pad_id: int | None,
 ) -> Call:
-    """On every call, or a mistake would first show on the rare query that is selected."""
-    if len(queries) != len(answers) or (token_ids is not None and len(token_ids) != len(answers)):
+    """Check the arguments of `Guard.protect`, drop any padding, and hash each query.
+
+    Every call is checked in full. Otherwise a mistake would first show on the rare query that the
+    watermark selects.
+    """
+    has_wrong_id_count = token_ids is not None and len(token_ids) != len(answers)
+    if len(queries) != len(answers) or has_wrong_id_count:
         raise InputError("Give protect() one list of token ids and one answer for each query.")
     if not isinstance(account, str) or not isinstance(request, str | None):
         raise InputError("Give protect() the account and the request as strings.")
     for query, answer in zip(queries, answers, strict=True):
-        known = isinstance(answer, Answer) and kind_of(answer).is_well_formed(answer)
-        if not (known and isinstance(query, Query) and isinstance(query.text, str)):
+        is_valid_answer = isinstance(answer, Answer) and kind_of(answer).is_well_formed(answer)
+        is_valid_query = isinstance(query, Query) and isinstance(query.text, str)
+        if not (is_valid_answer and is_valid_query):
             raise InputError(
                 "Give protect() each query as a Query, and each answer as a Span, Tags, an "
                 "Embedding, a Relevance, or a Label whose scores include its label."
             )
     if token_ids is None:
         rows = [word_ids(query.texts) for query in queries]
-        return Call(queries, rows, [*map(query_digest, rows)], answers, account, request, True)
+        digests = [query_digest(row) for row in rows]
+        return Call(queries, rows, digests, answers, account, request, by_words=True)
     try:
-        rows = [ids.tolist() if hasattr(ids, "tolist") else ids for ids in token_ids]
-        if pad_id is not None:
-            rows = [[token for token in row if token != pad_id] for row in rows]
+        rows = [_without_padding(ids, pad_id) for ids in token_ids]
         digests = [query_digest(row) for row in rows]
     except (struct.error, TypeError):
         raise InputError("Give protect() token ids as lists of whole numbers from 0.") from None
     return Call(queries, rows, digests, answers, account, request)
+
+
+def _without_padding(ids: Any, pad_id: int | None) -> Any:
+    """Give one query's token ids as plain numbers. They may come as an array or a tensor."""
+    if hasattr(ids, "tolist"):
+        ids = ids.tolist()
+    if pad_id is None:
+        return ids
+    return [token for token in ids if token != pad_id]

@@ -1,4 +1,4 @@
-"""Errors that a user can act on. Each message is one line: the cause, then the fix."""
+"""These are the errors that a user can act on. Each message gives the cause, and then the fix."""
 
 
 class AuditError(Exception):
@@ -24,6 +24,8 @@ class RejectedError(AuditError):
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut to fit inside one of our messages."""
+    """Cut a library's error to one short line that fits inside a message of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return lines[0][:200].rstrip(".")

@@ -1,4 +1,4 @@
-"""Counts what happens in one process's guard, and logs its faults without flooding the log."""
+"""This module counts what happens in a process's guard, and logs faults without a flood."""
 
 import logging
 import threading
@@ -12,7 +12,7 @@ log = logging.getLogger("nlpaudit.guard")
 
 
 class EventCounter:
-    """Holds a running total of each event in memory. Threads may share it."""
+    """This holds a running total of each event in memory. Threads may share it."""
 
     def __init__(self) -> None:
         self.reset()

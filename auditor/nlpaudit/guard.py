@@ -1,4 +1,4 @@
-"""Puts the detector and the watermark around any model's answers, in any server.
+"""The guard puts the detector and the watermark around any model's answers, in any server.
 
 A call goes through four steps:
 
@@ -48,23 +48,23 @@ log = logging.getLogger("nlpaudit.guard")
 
 @dataclass(frozen=True)
 class Review(Generic[A]):
-    """What the guard made of a call. Only `answers` may reach the customer."""
+    """A review says what the guard made of a call. Only `answers` may reach the customer."""
 
     answers: list[A]
-    """Empty if the call is rejected."""
+    """These are the answers to send. There are none if the call is rejected."""
     rejected: bool = False
     replaced: frozenset[int] = frozenset()
-    """The places of the marks and decoys."""
+    """These are the indexes of the answers that are marks or decoys."""
     scores: Sequence[float] = ()
-    """The detector's, if it ran."""
+    """These are the detector's scores for the queries, if it ran."""
     flagged: Sequence[bool] = ()
     under_alert: bool = False
     watch: Sequence[str] = ()
-    """Why the account is on watch, if it is."""
+    """These are the reasons why the account is on watch, if it is."""
 
 
 class Guard:
-    """Screens queries, and changes a keyed few of the answers, recording each before it returns.
+    """A guard screens queries, changes a keyed few answers, and records each before it returns.
 
     One guard serves all the threads of a process, and any number of processes may share a
     workspace. It does what the workspace is set up for, and follows changes within a second.
@@ -83,8 +83,10 @@ class Guard:
         text_only: bool = False,
         webhook: bool = True,
     ) -> None:
-        """`model` goes on each record, and must be the model's fingerprint for the detector to
-        have its full strength.
+        """Open the workspace's defences.
+
+        `model` goes on each record. It must be the model's fingerprint for the detector to have its
+        full strength.
 
         With `shadow`, no answer is changed or refused, and the guard only counts. Give `pad_id` if
         token ids come padded. Switch off `hide_delay` only if something else evens out your
@@ -111,6 +113,7 @@ class Guard:
     def _set_up(
         self, model: str | None, hide_delay: bool, on_flag: str | None, webhook: bool
     ) -> None:
+        """Make the screen and the marker, and start to follow the workspace's files."""
         state = self.state
         check_parts(self.workspace.root)
         hook = Webhook(state) if webhook else None
@@ -188,7 +191,10 @@ class Guard:
         features: object = None,
         logits: object = None,
     ) -> Review[A]:
-        """Do as `protect` does, and also give what the detector found. Raise for no rejection."""
+        """Do as `protect` does, and also give what the detector found.
+
+        A rejection does not raise.
+        """
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
         if self.restriction(account).blocked:
             return self._reject(call)
@@ -217,14 +223,18 @@ class Guard:
         return self._restrictions_in_force().quota_of(account)
 
     def may_wait(self, account: str) -> bool:
-        """Say whether a call may sleep or ask the database. Otherwise only a new alert does."""
+        """Say whether a call for this account may sleep or ask the database.
+
+        If not, a server can make the call on its event loop: only raising a new alert would wait.
+        """
         setup = self._setup.current()
         if setup and setup.policy.is_marking:
             return True
         return not self._screen.knows(account)
 
     def has_lost_a_part(self) -> bool:
-        """Say whether a defence that it had has gone, or no longer reads."""
+        """Say whether a defence that the guard had has gone, or can no longer be read."""
+        # These look at the files, which brings `faulty` up to date.
         self._setup.current()
         self._restrictions.current()
         return self._setup.faulty or self._restrictions.faulty or self._screen.is_faulty()
@@ -250,7 +260,7 @@ class Guard:
 
     @property
     def changed_labels(self) -> dict[str, Changes]:
-        """Each recent account has its `answers`, `changed`, `share` and `is_high` here."""
+        """This gives each recent account's `answers`, `changed`, `share` and `is_high`."""
         return self._changes.recent()
 
     @property
@@ -263,10 +273,8 @@ class Guard:
     def defences(self) -> dict[str, str | None]:
         """This has the watermark's mode and the detector's action, or None for one not at work."""
         setup = self._setup.current()
-        return {
-            "watermark": setup.policy.mode if setup else None,
-            "detector": self._screen.action(),
-        }
+        mode = setup.policy.mode if setup else None
+        return {"watermark": mode, "detector": self._screen.action()}
 
     def close(self) -> None:
         """Save the counts and the accounts' states. Marks never wait for this."""
@@ -301,7 +309,8 @@ class Guard:
             return self._outgoing(call, decoys, signed={})
 
         stolen = finding.stolen if finding else frozenset()
-        if reason := self._marker.reason_to_pass(setup.policy, call.account):
+        reason = self._marker.reason_to_pass(setup.policy, call.account)
+        if reason:
             self._count_withheld(setup, call, reason, stolen)
             return self._outgoing(call, decoys, signed={})
 
@@ -319,7 +328,7 @@ class Guard:
             return {}
         rules = setup.policy.rules if setup else Rules()
         is_switched_off = setup is not None and setup.policy.mode == "off"
-        # A policy that does not read may be one that switches the watermark off.
+        # A policy that cannot be read may be one that switches the watermark off.
         if is_switched_off or self._setup.faulty or call.account in rules.exempt:
             return {}
         decoys = {}
@@ -354,7 +363,9 @@ class Guard:
         answers = [replaced.get(place, answer) for place, answer in enumerate(call.answers)]
         signed = {}
         if setup.signer:
-            signed = setup.signer.sign(call._replace(answers=answers), stolen.difference(replaced))
+            # The signature may change a label only in a known thief's nonsense, and not in a mark.
+            may_change_label = stolen.difference(replaced)
+            signed = setup.signer.sign(call._replace(answers=answers), may_change_label)
             self._marker.count_signed(call, signed.values())
         text = kind_of(answers[0]).text
         changed = {place for place in replaced if text(answers[place]) != text(call.answers[place])}
@@ -372,6 +383,7 @@ class Guard:
             return
         signed = setup.signer.sign(call, stolen) if setup.signer else {}
         before = self._shadow_changes.so_far(call.account)
+        # Only the marks that fit under the account's cap on wrong answers would have been sent.
         room = setup.policy.most_wrong(before.answers + len(call.answers)) - before.changed
         changed = {place for count, place in enumerate(withheld, 1) if count <= room}
         changed.update(place for place, result in signed.items() if result.changed)

@@ -1,18 +1,20 @@
-"""How long work reports on itself. Silent unless the caller passes a subclass."""
+"""This module lets long work report its progress. It is silent unless a subclass shows it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 Advance = Callable[[int], None]
+"""Work calls this function with the number of steps that it has just finished."""
 Begin = Callable[[str], None]
-"""Calling it with the name of a job's part says that the parts before it are done."""
+"""A job calls this with the name of a part as it begins, which marks the earlier parts as done."""
 
 
 def ignore(_steps: int) -> None:
-    """An `Advance` for work that nobody watches."""
+    """Do nothing. This is the `Advance` for work that nobody watches."""
 
 
 def in_words(seconds: float) -> str:
+    """Give a rough duration in words, such as "about 5 minutes"."""
     if seconds < 45:
         return "under a minute"
     if seconds < 90:
@@ -23,11 +25,13 @@ def in_words(seconds: float) -> str:
 
 
 class Progress:
+    """This receives what long work has to say, and shows none of it. Subclass it to show some."""
+
     def notice(self, message: str) -> None:
-        """Something the user should know now, before the result."""
+        """Tell the user something that they should know now, before the result."""
 
     def caution(self, message: str) -> None:
-        """A notice that limits how far the result can be trusted. It never quotes the data."""
+        """Give a notice that limits how far the result can be trusted. It never quotes the data."""
         self.notice(message)
 
     def result(self, message: str) -> None:
@@ -44,12 +48,12 @@ class Progress:
 
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[Advance]:
-        """A piece of work with `total` steps. Yields the function that counts them."""
+        """Open one piece of work with `total` steps, and yield the function that counts them."""
         yield ignore
 
 
 class Notices(Progress):
-    """Passes everything on, and keeps the notices for the report."""
+    """This passes everything on to `inner`, and keeps each distinct notice for the report."""
 
     def __init__(self, inner: Progress | None) -> None:
         self._inner = inner or Progress()

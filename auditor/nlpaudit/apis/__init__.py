@@ -1,1 +1,4 @@
-"""The HTTP APIs that nlpaudit serves, proxies and verifies through. Start at `table.py`."""
+"""These are the HTTP APIs that nlpaudit serves, proxies and verifies through.
+
+Start at `table.py`.
+"""

@@ -1,4 +1,4 @@
-"""How a guarded answer is written as JSON, in the forms that several APIs share.
+"""This module writes a guarded answer as JSON, in the forms that several APIs share.
 
 Every form is made from the answer as the guard left it, so that no route shows the true one. Every
 score passes through 32 bits, or its last digits would show that the guard had changed it.
@@ -27,28 +27,35 @@ _UNIT_TOLERANCE = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerOptions:
-    """What a request asks of the form of its answers. Each kind reads only its own options."""
+    """A request asks for this form of its answers.
+
+    Each kind of answer reads only its own options.
+    """
 
     function: str | None = None
-    """The name of a function to apply to the logits, in place of the model's own."""
+    """This names a function to apply to the logits, in place of the model's own."""
     max_answer_len: int | None = None
     count_tokens: Callable[[str], int] = len
     may_decline: bool = True
-    """Whether the empty answer may be among a question's spans."""
+    """This allows the empty answer among a question's spans."""
     aggregation_strategy: str | None = None
     ignore_labels: Sequence[str] | None = None
     dimensions: int | None = None
-    """How many of a vector's first numbers to give."""
+    """Only this many of a vector's first numbers are given."""
     normalise: bool | None = None
-    """Whether to scale a vector to length 1. None leaves that to the model."""
+    """This says whether to scale a vector to length 1. None leaves that to the model."""
 
 
 class ScoredLabel(JsonObject):
+    """This is a label with its score."""
+
     label: str
     score: float
 
 
 class ScoredSpan(JsonObject):
+    """This is an answer to a question, with its place in the context and its score."""
+
     answer: str
     start: int
     end: int
@@ -93,7 +100,7 @@ def ranking(
     kind: AnswerKind[Any], served: Sequence[Served[Any]], raw_scores: bool = False
 ) -> list[tuple[int, float]]:
     """Return each document's index and score, best first, from a model with one output."""
-    logits = [float(raw_outputs(kind, one)[0]) for one in served]
+    logits = [float(raw_outputs(kind, document)[0]) for document in served]
     order = sorted(range(len(logits)), key=lambda index: -logits[index])
     function = "none" if raw_scores else None
     return [(index, _relevance_score(logits[index], function)) for index in order]

@@ -1,4 +1,4 @@
-"""What an API's file tells the server, the proxy and the verifier."""
+"""This module defines what an API's file tells the server, the proxy and the verifier."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,22 +13,22 @@ from nlpaudit.tasks.answer_kind import AnswerKind
 
 @dataclass(frozen=True, kw_only=True)
 class Api:
-    """One HTTP API. The first three fields are for serving, proxying and verifying."""
+    """This describes one HTTP API. Its first three fields serve, proxy and verify."""
 
     routes: Mapping[str, type[RequestBody]]
-    """The body that each POST route takes. A path may hold `{name}` and `{version}`."""
+    """This gives the body that each POST route takes. A path may hold `{name}` and `{version}`."""
     upstream_forms: Mapping[AnswerKind[Any], type[UpstreamForm]]
-    """How the proxy asks the owner's server, for each kind of answer that the API can carry."""
+    """These say how the proxy asks the owner's server, for each kind of answer that the API has."""
     suspect_forms: Sequence[type[SuspectForm]]
-    """How `verify --url` asks a suspect's server."""
+    """These say how `verify --url` asks a suspect's server."""
 
     root_bodies: Mapping[AnswerKind[Any], type[RequestBody]] = field(default_factory=dict)
-    """The body that `/` takes for each kind of answer, if `--root-dialect` can name this API."""
+    """This gives the body of `/` for each kind of answer, if `--root-dialect` can name this API."""
     metadata_routes: Mapping[str, Callable[[NetworkModel, str], Any]] = field(default_factory=dict)
-    """GET routes that describe the model. Each function takes the model and its public name."""
+    """These GET routes describe the model. Each function takes the model and its public name."""
     ready_paths: Sequence[str] = ()
-    """GET routes that answer as `/health` does."""
+    """These GET routes answer as `/health` does."""
     live_paths: Sequence[str] = ()
-    """GET routes that answer as `/live` does."""
+    """These GET routes answer as `/live` does."""
     fact_source: FactSource | None = None
-    """Where an upstream with this API describes itself."""
+    """This says where an upstream with this API describes itself."""

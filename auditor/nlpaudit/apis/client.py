@@ -1,4 +1,4 @@
-"""The HTTP client that asks a suspect and delivers to a webhook.
+"""This is the HTTP client that asks a suspect and delivers to a webhook.
 
 Its requests carry customers' text or a secret, and its replies may be hostile. So it uses httpx's
 transport, and not `httpx.Client`. A client would log each address, which for a webhook is the
@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 CONNECTION_ERRORS = (httpx.TransportError, httpx.InvalidURL, UnicodeError)
-"""What `post` and `read_body` raise when no reply comes. Its words may hold the address."""
+"""`post` and `read_body` raise one of these when no reply comes. Its words may hold the address."""
 
 
 class ReplyTooLargeError(Exception):

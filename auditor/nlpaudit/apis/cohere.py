@@ -1,4 +1,4 @@
-"""Cohere's reranking API."""
+"""This is Cohere's reranking API."""
 
 import uuid
 from collections.abc import Sequence
@@ -28,7 +28,15 @@ from nlpaudit.types import Query
 
 
 class Document(JsonObject):
+    """This is a document that is given as an object, and not as a string."""
+
     text: Text = Field("", description="a string")
+
+
+def _text_of(document: str | Document) -> str:
+    if isinstance(document, str):
+        return document
+    return document.text
 
 
 class CohereRerankBody(RequestBody, title="Cohere: reranking"):
@@ -49,7 +57,7 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
     rank_fields: list[Literal["text"]] | None = Field(None, description='["text"], or left out')
 
     def inference(self, model: NetworkModel) -> Inference:
-        texts = [item if isinstance(item, str) else item.text for item in self.documents]
+        texts = [_text_of(document) for document in self.documents]
 
         def render(served: Sequence[Served[Any]]) -> dict[str, Any]:
             results = []
@@ -65,7 +73,10 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
 
 
 class CohereUpstream(UpstreamForm):
-    """Sends one query with its documents. The API has no raw scores, so the sigmoid is undone."""
+    """This sends a query with its documents.
+
+    The API has no raw scores, so the sigmoid is undone.
+    """
 
     paths = ("/v2/rerank", "/v1/rerank", "/rerank")
 
@@ -86,7 +97,7 @@ class CohereUpstream(UpstreamForm):
 
 
 class CohereSuspect(RerankingForm):
-    """Asks a `/rerank` route that has a version in its address, or that needs a model's name."""
+    """This asks a `/rerank` route that has a version in its address, or needs a model's name."""
 
     def fits(self, query: Query) -> bool:
         suspect = self.suspect

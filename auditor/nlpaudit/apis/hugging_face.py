@@ -1,4 +1,4 @@
-"""The Hugging Face Inference API, whose one route takes the inputs of a transformers pipeline."""
+"""This is the Hugging Face Inference API, whose one route takes a pipeline's inputs."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -47,7 +47,10 @@ _ZERO_SHOT_PARAMETERS = ("candidate_labels", "hypothesis_template", "multi_label
 _MAX_ZERO_SHOT_PAIRS = 10_000
 _MAX_TEMPLATE_CHARS = 1000
 _OUTSIDE_WEIGHT = 10.0
-"""How much likelier `O` is taken to be than another tag whose score is hidden. It is a guess."""
+"""`O` is taken to be this many times likelier than another tag with a hidden score.
+
+It is a guess.
+"""
 
 
 def _label_lists(answers: list[list[Any]], top_k: int | None, is_batch: bool) -> Any:
@@ -70,14 +73,14 @@ def _whole_answers(answers: list[list[Any]], top_k: int | None, is_batch: bool) 
 
 @dataclass(frozen=True)
 class _Pipeline:
-    """How the API carries one kind of answer."""
+    """This says how the API carries one kind of answer."""
 
     parameters: tuple[str, ...]
-    """The parameters that the server reads. It ignores any other."""
+    """The server reads these parameters, and ignores any other."""
     arrange: Callable[[list[list[Any]], int | None, bool], Any]
     """This makes a reply of the answers, given `top_k` and whether the inputs were a batch."""
     fullest: Mapping[str, Any] | None = None
-    """The parameters that ask someone else's server for its fullest answer."""
+    """These parameters ask someone else's server for its fullest answer."""
     pair_keys: tuple[str, str] = ("text", "text_pair")
 
 
@@ -117,7 +120,7 @@ def _request(kind: AnswerKind[Any], query: Query) -> dict[str, Any]:
 
 
 class NamedTexts(pydantic.BaseModel, strict=True):
-    """Has "question" and "context", "question" and "passage", or "text" and perhaps "text_pair"."""
+    """This has "question" with "context" or "passage", or else "text" and perhaps "text_pair"."""
 
     question: Text | None = None
     text: Text | None = None
@@ -178,9 +181,11 @@ def _read_parameters(sent: Mapping[str, Any], names: Sequence[str]) -> Parameter
 
 
 class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
-    """A list of inputs is a batch. Labels come in one list for each input. A question gets one
-    span, or a list if top_k is over 1. A tagger gives entities, and an embedding model vectors.
-    With candidate_labels, an entailment model gives those labels, best first.
+    """A list of inputs is a batch.
+
+    Labels come in one list for each input. A question gets one span, or a list if top_k is over 1.
+    A tagger gives entities, and an embedding model vectors. With candidate_labels, an entailment
+    model gives those labels, best first.
     """
 
     examples: ClassVar[dict[str, Any]] = {
@@ -241,7 +246,7 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
         )
 
         def render(served: Sequence[Served[Any]]) -> Any:
-            answers = [as_json_list(kind, one, options) for one in served]
+            answers = [as_json_list(kind, answer, options) for answer in served]
             return pipeline.arrange(answers, parameters.top_k, isinstance(self.inputs, list))
 
         return self.ask(queries, render)
@@ -282,7 +287,7 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
 
 
 class HuggingFaceScoresUpstream(UpstreamForm):
-    """Asks a classifier or a reranker for every label's score."""
+    """This asks a classifier or a reranker for every label's score."""
 
     paths = ("",)
 
@@ -303,19 +308,21 @@ class HuggingFaceScoresUpstream(UpstreamForm):
         for answer in answers:
             # Some servers put a single answer inside a list of its own.
             is_nested = isinstance(answer, list) and isinstance(answer[0], list)
-            scores = self.in_label_order(answer[0] if is_nested else answer)
+            labelled_scores = answer[0] if is_nested else answer
+            scores = self.in_label_order(labelled_scores)
             logits.append(self.as_logits(scores))
         return self.outputs(items, logits)
 
 
 class HuggingFaceVectorsUpstream(UpstreamForm):
-    """Asks an embedding model for its vectors."""
+    """This asks an embedding model for its vectors."""
 
     paths = ("",)
 
     def body(self, items: Sequence[Encoded]) -> Any:
         texts = [self.text(item) for item in items]
-        return {"inputs": texts if len(texts) > 1 else texts[0]}
+        inputs = texts if len(texts) > 1 else texts[0]
+        return {"inputs": inputs}
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
         vectors = reply if len(items) > 1 else [reply]
@@ -323,7 +330,7 @@ class HuggingFaceVectorsUpstream(UpstreamForm):
 
 
 class HuggingFaceSpansUpstream(UpstreamForm):
-    """Asks for one question's best spans. The API shows no logits, so the output has none."""
+    """This asks for one question's best spans. The API shows no logits, so the output has none."""
 
     paths = ("",)
 
@@ -344,7 +351,7 @@ class HuggingFaceSpansUpstream(UpstreamForm):
 
 
 class HuggingFaceTagsUpstream(UpstreamForm):
-    """Asks for the tag of every token of one text."""
+    """This asks for the tag of every token of one text."""
 
     paths = ("",)
 
@@ -400,7 +407,7 @@ class HuggingFaceTagsUpstream(UpstreamForm):
 
 
 class HuggingFaceSuspect(SuspectForm):
-    """Sends one query of any kind. It is the first guess at an address that no API recognises."""
+    """This sends one query of any kind. It is the first guess at an unrecognised address."""
 
     is_guess = True
 
@@ -412,7 +419,7 @@ class HuggingFaceSuspect(SuspectForm):
 
 
 class HuggingFacePairInListSuspect(SuspectForm):
-    """Sends a classifier a pair inside a list, as Hugging Face's own container requires."""
+    """This sends a classifier a pair inside a list, as Hugging Face's own container requires."""
 
     is_guess = True
 

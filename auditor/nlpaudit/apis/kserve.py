@@ -1,4 +1,4 @@
-"""The open inference protocol of KServe and Triton, version 2, in JSON.
+"""This is the open inference protocol of KServe and Triton, version 2, in JSON.
 
 An upstream's address ends in /v2/models/NAME. A suspect cannot be asked through this API.
 """
@@ -27,6 +27,8 @@ _MAX_ROWS = 10_000
 
 
 class Tensor(JsonObject):
+    """This is one input, with its values in JSON."""
+
     name: str = Field("", description="a string")
     datatype: str = Field("", description="a string")
     shape: list[int] = Field(min_length=1, max_length=2, description="one or two sizes")
@@ -34,12 +36,16 @@ class Tensor(JsonObject):
 
 
 class RequestedOutput(JsonObject):
+    """This names an output that the request asks for."""
+
     name: str = Field("", description="a string")
 
 
 class KServeInferBody(RequestBody, title="KServe v2"):
-    """Send one or two BYTES tensors of text, or input_ids. The one output is each row's logits, or
-    its vector. Token ids are read back into text, so that the guard sees what the model does.
+    """Send one or two BYTES tensors of text, or input_ids.
+
+    The one output is each row's logits, or its vector. Token ids are read back into text, so that
+    the guard sees what the model does.
     """
 
     examples: ClassVar[dict[str, Any]] = {
@@ -61,7 +67,7 @@ class KServeInferBody(RequestBody, title="KServe v2"):
             raise Refusal("malformed", f"The only output is {model.output_name}.")
 
         def render(served: Sequence[Served[Any]]) -> dict[str, Any]:
-            table = np.array([raw_outputs(kind, one) for one in served], np.float32)
+            table = np.array([raw_outputs(kind, answer) for answer in served], np.float32)
             output = {
                 "name": model.output_name,
                 "datatype": "FP32",
@@ -118,7 +124,7 @@ def _describe_model(model: NetworkModel, name: str) -> dict[str, Any]:
 
 
 class KServeUpstream(UpstreamForm):
-    """Sends the tensors that the upstream's metadata lists, which hold text or token ids.
+    """This sends the tensors that the upstream's metadata lists, which hold text or token ids.
 
     The first reply settles which outputs are the model's. Later requests ask only for those.
     """

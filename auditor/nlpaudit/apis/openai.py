@@ -1,4 +1,4 @@
-"""OpenAI's embeddings API."""
+"""This is OpenAI's embeddings API."""
 
 import base64
 from collections.abc import Sequence
@@ -43,12 +43,12 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
         return self.ask(queries, self._render)
 
     def _render(self, served: Sequence[Served[Any]]) -> dict[str, Any]:
-        tokens = sum(one.tokens for one in served)
+        tokens = sum(answer.tokens for answer in served)
         return {
             "object": "list",
             "data": [
-                {"object": "embedding", "index": index, "embedding": self._encode(one)}
-                for index, one in enumerate(served)
+                {"object": "embedding", "index": index, "embedding": self._encode(answer)}
+                for index, answer in enumerate(served)
             ],
             "model": self.model or "",
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
@@ -62,7 +62,7 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
 
 
 class OpenAiUpstream(UpstreamForm):
-    """Asks for vectors in base64, which is shorter than a list of numbers."""
+    """This asks for vectors in base64, which is shorter than a list of numbers."""
 
     paths = ("/v1/embeddings", "/embeddings")
 
@@ -83,7 +83,7 @@ def _read_model_list(listing: dict[str, Any]) -> Facts:
 
 
 class OpenAiSuspect(EmbeddingForm):
-    """Asks an address that ends in `/embeddings`."""
+    """This asks an address that ends in `/embeddings`."""
 
     def fits(self, query: Query) -> bool:
         return self.suspect.kind is EMBEDDING and self.suspect.has_route("/embeddings")

@@ -1,4 +1,4 @@
-"""What every API uses to ask the owner's own server, the upstream, for its fullest answers.
+"""Every API uses this module to ask the owner's own server, the upstream, for its fullest answers.
 
 A customer's request is never passed on. Its queries are, in a request that is made here. The reply
 is held to the model: one that does not fit raises one of `MISFITS`.
@@ -20,63 +20,66 @@ from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
 
 MISFITS = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
-"""What reading JSON of the wrong shape can raise."""
+"""Reading JSON of the wrong shape raises one of these."""
 SMALLEST_PROBABILITY = 1e-30
 """A lower score is raised to this, so that its logarithm is finite."""
 _SMALLEST_COMPLEMENT = 1e-8
-"""The same for 1 minus a score. It is just under the least that 32 bits can show there."""
+"""This does the same for 1 minus a score.
+
+It is just under the least that 32 bits can show there.
+"""
 _SUM_TOLERANCE = 0.02
-"""How far from 1 probabilities may sum. It allows for a server that rounds them."""
+"""Probabilities may sum to this far from 1, which allows for a server that rounds them."""
 
 # These leave room for indented JSON, and for a few fields that nobody asked for.
 _BYTES_OF_ANY_REPLY = 50_000
 _BYTES_A_NUMBER = 100
 _BYTES_A_TOKEN = 400
 _BYTES_A_CHARACTER = 6
-"""The length of a character that JSON has escaped."""
+"""This is the length of a character that JSON has escaped."""
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A query with its tokens, ready for the model or for an upstream."""
+    """This is a query with its tokens, ready for the model or for an upstream."""
 
     query: Query
     windows: Sequence[Window]
     instead_of_last: bool = False
-    """Whether this is the other end of the query before it."""
+    """If true, this is the other end of the long query before it, and its answer replaces that."""
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What an upstream says of itself. The defaults stand in for what it does not say."""
+    """These are what an upstream says of itself. The defaults stand in for what it does not say."""
 
     model_name: str = "default"
     max_batch: int = 32
-    """The most queries in a request. The default is text-embeddings-inference's."""
+    """A request may hold this many queries. The default is text-embeddings-inference's."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """Anything more that one API's own forms need."""
+    """This holds anything more that one API's own forms need."""
 
 
 @dataclass(frozen=True)
 class FactSource:
-    """Where servers with one API describe themselves, and how to read the description."""
+    """This says where servers with one API describe themselves, and how to read the description."""
 
     paths: Sequence[str]
     read: Callable[[dict[str, Any]], Facts]
     address_part: str | None = None
-    """What `--upstream` holds, if it is a model's address in this API and not a server's.
+    """`--upstream` holds this text if it is a model's address in this API, and not a server's.
 
-    Such a source is used only for such an address, and then no other is.
+    A source that has one is used only for such an address, and then no other source is.
     """
 
 
 class UpstreamForm(ABC):
-    """One way to ask an upstream about some queries, and to read its reply."""
+    """A form is one way to ask an upstream about some queries, and to read its reply."""
 
     paths: ClassVar[Sequence[str]]
-    """The routes to try, each relative to `--upstream`."""
+    """These are the routes to try, each relative to `--upstream`."""
     output_names: Sequence[str] = ()
-    """What the upstream calls its outputs, in an API that names them."""
+    """These are the upstream's names for its outputs, in an API that names them."""
 
     def __init__(self, model: NetworkModel, facts: Facts) -> None:
         self.model = model

@@ -1,4 +1,4 @@
-"""Every way in which a request fails, and its status. No message quotes the customer's text."""
+"""This module lists each way in which a request fails. No message quotes the customer's text."""
 
 STATUSES = {
     "malformed": 400,
@@ -22,16 +22,21 @@ STATUSES = {
     "not_ready": 503,
     "upstream_timeout": 504,
 }
+"""This gives the HTTP status of each kind of refusal. A reply names the kind as `error_type`."""
 
 
 class Refusal(Exception):
+    """A request is not answered. The customer gets the message, and the seconds to wait if any."""
+
     def __init__(self, kind: str, message: str, retry_after: int | None = None) -> None:
         super().__init__(message)
-        self.kind, self.status, self.retry_after = kind, STATUSES[kind], retry_after
+        self.kind = kind
+        self.status = STATUSES[kind]
+        self.retry_after = retry_after
 
 
 def overloaded() -> Refusal:
-    return Refusal("overloaded", "The server is at capacity. Try again shortly.", 1)
+    return Refusal("overloaded", "The server is at capacity. Try again shortly.", retry_after=1)
 
 
 def too_many_inputs(limit: int) -> Refusal:

@@ -1,4 +1,4 @@
-"""What every API uses to read a customer's request. A bad request raises `Refusal`."""
+"""Every API uses this module to read a customer's request. A bad request raises `Refusal`."""
 
 import json
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.types import Query
 
 MAX_DEPTH = 8
-"""How deep a body's JSON may be nested. This leaves room above what any route needs."""
+"""A body's JSON may be nested this deep, which leaves room above what any route needs."""
 
 EXAMPLE_QUERY = "When did it open?"
 EXAMPLE_DOCUMENTS = ["It opened in 1962.", "It is made of steel."]
@@ -32,27 +32,35 @@ TextOrBatch = Annotated[
 Count = Annotated[int | None, Field(ge=1, description="a whole number from 1")]
 Flag = Annotated[bool | None, Field(description="true or false")]
 PromptName = Annotated[str | None, Field(description="the name of one of the model's prompts")]
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def _lower_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.lower()
+    return value
+
+
+AnyCase = BeforeValidator(_lower_case)
 
 Render = Callable[[Sequence[Served[Any]]], Any]
-"""A function that makes a reply's JSON from the guarded answer to each query."""
+"""This function makes a reply's JSON from the guarded answer to each query."""
 
 
 @dataclass(frozen=True)
 class Inference:
-    """What a request asks of the model, whichever API it came through."""
+    """An inference is what a request asks of the model, whichever API it came through."""
 
     queries: Sequence[Query]
     render: Render
     truncate: bool = True
     keep_end: bool | None = None
-    """Whether to keep the end of a long text, and not its start. None leaves it to the model."""
+    """If true, a long text keeps its end and not its start. None leaves that to the model."""
     without_model: Callable[[], Any] | None = None
     """This makes the whole response, for a request that asks nothing of the model."""
 
 
 class JsonObject(pydantic.BaseModel, strict=True):
-    """An object in a body. Each field's description completes the error "... must be"."""
+    """This is an object in a body. Each field's description completes the error "... must be"."""
 
     @pydantic.field_validator("*", mode="wrap")
     @classmethod
@@ -66,14 +74,14 @@ class JsonObject(pydantic.BaseModel, strict=True):
 
 
 class RequestBody(JsonObject):
-    """The body of a POST route. A subclass's title and docstring go on the OpenAPI page."""
+    """This is the body of a POST route. A subclass's title and docstring go on the OpenAPI page."""
 
     examples: ClassVar[dict[str, Any]]
-    """Example bodies for the OpenAPI page, by name."""
+    """These example bodies are shown on the OpenAPI page, by name."""
     reply: ClassVar[Any]
-    """The type of the reply, for the OpenAPI page."""
+    """This is the type of the reply, for the OpenAPI page."""
     batch_key: ClassVar[str] = "inputs"
-    """The field that must be there, and that may hold a batch."""
+    """This names the field that must be there, and that may hold a batch."""
 
     # These are text-embeddings-inference's. Its clients also send them to `/`.
     raw_scores: Flag = None
@@ -155,7 +163,8 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
     except RecursionError:
         raise too_deep from None
     except ValueError:
-        raise Refusal("malformed" if content else "empty", "The body is not valid JSON.") from None
+        kind = "malformed" if content else "empty"
+        raise Refusal(kind, "The body is not valid JSON.") from None
     key = body_type.batch_key
     inputs = document.get(key) if isinstance(document, dict) else None
     # A list of two may be one pair.

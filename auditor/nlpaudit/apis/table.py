@@ -1,4 +1,4 @@
-"""The list of HTTP APIs, from which the server, the proxy and `verify --url` all work.
+"""This is the list of HTTP APIs, from which the server, the proxy and `verify --url` all work.
 
 To add an API, write a file in this folder that defines `API`, and add its line to `API_MODULES`.
 The files are imported only when they are needed, so that `audit --help` can list their names.
@@ -21,7 +21,7 @@ API_MODULES = {
     "cohere": "nlpaudit.apis.cohere",
     "hugging-face": "nlpaudit.apis.hugging_face",
 }
-"""Each API's file, by the name that `--upstream-dialect` takes.
+"""This gives each API's file, by the name that `--upstream-dialect` takes.
 
 The proxy tries them from the top, where those that give raw scores are. Verifying goes from the
 bottom, so a line that is added at the end wins an address that an earlier API would also take.

@@ -1,4 +1,4 @@
-"""The API of Hugging Face's text-embeddings-inference server."""
+"""This is the API of Hugging Face's text-embeddings-inference server."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -73,11 +73,12 @@ class TeiPredictBody(RequestBody, title="text-embeddings-inference"):
     ) = Field(description='a string, one pair as ["a", "b"], or a batch as [["a"], ["b"], ["c"]]')
 
     def inference(self, model: NetworkModel) -> Inference:
-        options = AnswerOptions(function="none" if self.raw_scores else None)
+        function = "none" if self.raw_scores else None
+        options = AnswerOptions(function=function)
         is_batch = isinstance(self.inputs, list)
 
         def render(served: Sequence[Served[Any]]) -> list[Any]:
-            answers = [as_json_list(model.task.kind, one, options) for one in served]
+            answers = [as_json_list(model.task.kind, answer, options) for answer in served]
             return answers if is_batch else answers[0]
 
         return self.ask(as_list(self.inputs), render)
@@ -99,10 +100,16 @@ class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
         check_dimensions(self.dimensions, model)
         queries = with_prompt(queries, self.prompt_name, model)
         options = AnswerOptions(dimensions=self.dimensions, normalise=self.normalize is not False)
-        return self.ask(queries, lambda served: [vector(one, options).tolist() for one in served])
+
+        def render(served: Sequence[Served[Any]]) -> list[Any]:
+            return [vector(answer, options).tolist() for answer in served]
+
+        return self.ask(queries, render)
 
 
 class RankedText(JsonObject):
+    """This is a text's index in the request, with its score."""
+
     index: int
     score: float
     text: str | None = None
@@ -177,7 +184,8 @@ def _label_maps(head: Head) -> dict[str, Any]:
 
 
 def _pooling(head: Any) -> dict[str, Any]:
-    modes = ["last_token" if mode == "lasttoken" else mode for mode in head.modes]
+    # This is the one mode that text-embeddings-inference spells otherwise.
+    modes = [mode.replace("lasttoken", "last_token") for mode in head.modes]
     return {"pooling": "+".join(modes)}
 
 
@@ -193,7 +201,7 @@ _MODEL_TYPES: dict[AnswerKind[Any], Callable[[Head], dict[str, Any]]] = {
 
 
 class TeiPredictUpstream(UpstreamForm):
-    """Asks a classifier for its logits."""
+    """This asks a classifier for its logits."""
 
     paths = ("/predict",)
 
@@ -206,7 +214,7 @@ class TeiPredictUpstream(UpstreamForm):
 
 
 class TeiEmbedUpstream(UpstreamForm):
-    """Asks for vectors as the model gives them, unscaled."""
+    """This asks for vectors as the model gives them, unscaled."""
 
     paths = ("/embed",)
 
@@ -222,7 +230,7 @@ class TeiEmbedUpstream(UpstreamForm):
 
 
 class TeiRerankUpstream(UpstreamForm):
-    """Asks for the logits of one query with its documents."""
+    """This asks for the logits of one query with its documents."""
 
     paths = ("/rerank",)
 
@@ -248,7 +256,7 @@ def _read_info(info: dict[str, Any]) -> Facts:
 
 
 class TeiEmbedSuspect(EmbeddingForm):
-    """Asks an embedding model at any address, since the Inference API reads this body too."""
+    """This asks an embedding model at any address, since the Inference API reads this body too."""
 
     def fits(self, query: Query) -> bool:
         return self.suspect.kind is EMBEDDING
@@ -258,7 +266,7 @@ class TeiEmbedSuspect(EmbeddingForm):
 
 
 class TeiRerankSuspect(RerankingForm):
-    """Asks an address that ends in `/rerank`."""
+    """This asks an address that ends in `/rerank`."""
 
     def fits(self, query: Query) -> bool:
         return self.suspect.kind is RELEVANCE and self.suspect.has_route("/rerank")
@@ -269,7 +277,7 @@ class TeiRerankSuspect(RerankingForm):
 
 
 class TeiPairInBatchSuspect(SuspectForm):
-    """Sends a classifier a pair as a batch of one, which is hard to take for two texts."""
+    """This sends a classifier a pair as a batch of one, which is hard to take for two texts."""
 
     is_guess = True
 
@@ -281,7 +289,7 @@ class TeiPairInBatchSuspect(SuspectForm):
 
 
 class TeiPredictSuspect(SuspectForm):
-    """Sends a classifier one text, or a pair as a list of two."""
+    """This sends a classifier one text, or a pair as a list of two."""
 
     is_guess = True
 

@@ -1,4 +1,4 @@
-"""What every API uses to ask a suspect's server.
+"""Every API uses this module to ask a suspect's server.
 
 A suspect chooses its replies, so nothing here may raise on one, whatever its shape. A reply is only
 divided among its queries. The kind of answer reads each part later, and skips a useless one.
@@ -14,18 +14,19 @@ from nlpaudit.tasks.answer_kind import AnswerKind
 from nlpaudit.types import Query
 
 BATCH_SIZE = 16
-"""The queries in a batch. It is half of what text-embeddings-inference takes by default."""
+"""A batch has this many queries, which is half of what text-embeddings-inference takes by default.
+"""
 _LIST_KEYS = ("data", "results", "embeddings")
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """What is known of a suspect's server before it is asked anything."""
+    """This is what is known of a suspect's server before it is asked anything."""
 
     url: str
     kind: AnswerKind[Any]
     model_name: str | None = None
-    """The model to ask for, at a server that has several."""
+    """This names the model to ask for, at a server that has several."""
 
     def has_route(self, *paths: str) -> bool:
         """Say whether the address ends in one of these paths, such as `/rerank`."""
@@ -33,10 +34,10 @@ class Suspect:
 
 
 class SuspectForm(ABC):
-    """One way to send queries to a suspect. By default, each has a request of its own."""
+    """A form is one way to send queries to a suspect. By default, each has a request of its own."""
 
     is_guess: ClassVar[bool] = False
-    """Whether to try this form only if no API recognises the address, among other guesses."""
+    """A guess is tried only if no API recognises the address, in turn with the other guesses."""
     batch_size: ClassVar[int] = 1
     max_reply_megabytes: ClassVar[int] = 1
 
@@ -72,7 +73,7 @@ class SuspectForm(ABC):
 
 
 class BatchForm(SuspectForm):
-    """A form whose reply lists a result for each query, in order or with an `index`."""
+    """This form's reply lists a result for each query, in order or with an `index`."""
 
     batch_size = BATCH_SIZE
 
@@ -92,13 +93,16 @@ class BatchForm(SuspectForm):
 
 
 class EmbeddingForm(BatchForm):
-    """A batch of texts to embed. Each vector may take as much room as any other whole reply."""
+    """This form sends texts to embed.
+
+    Each vector may take as much room as any other whole reply.
+    """
 
     max_reply_megabytes = BATCH_SIZE
 
 
 class RerankingForm(BatchForm):
-    """A query with its documents. They go together, since the reply may give only their order."""
+    """This form sends a query with all its documents, as the reply may give only their order."""
 
     def batch_group(self, query: Query) -> str:
         return query.text

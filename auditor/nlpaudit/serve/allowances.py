@@ -1,4 +1,11 @@
-"""How much each account may ask: a minute's rate limit, and daily and monthly quotas."""
+"""This module holds each account to its rate limit a minute, and its daily and monthly quotas.
+
+The rate limit uses the generic cell rate algorithm. At a limit of N queries a minute, each query
+costs 1/N of a minute. The account stores the time until which it has spent its allowance, and a
+request is refused if that would be more than a minute ahead. So an account may use a minute's
+allowance at once. Replicas share that time, and what they overspend within a second is owed
+afterwards.
+"""
 
 import math
 import struct
@@ -14,24 +21,38 @@ from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.upgrades.serving import upgrade_rate_debt
 
 _MINUTE = 60.0
-_CLOCK_SKEW = 5.0
-Charge = tuple[float, float]
-"""When, and how many seconds of the allowance."""
+_DAY = 86400.0
+_CLOCK_SKEW_SECONDS = 5.0
+"""Replicas' clocks may differ by this much. A larger step back means that a clock was set."""
+_ROUNDING_SECONDS = 1e-3
+"""This keeps rounding from refusing the last query that a limit allows."""
+
+
+class _Charge(NamedTuple):
+    """This is a request's cost against a rate limit, in seconds of the allowance."""
+
+    made_at: float
+    seconds: float
 
 
 class _Debt(NamedTuple):
-    paid_until: float
+    """This says until when an account has spent its rate limit, and when it was last charged."""
+
+    spent_until: float
     last_charge: float
 
 
-def _charged(debt: _Debt, charges: Iterable[Charge]) -> _Debt:
-    paid_until, last = debt
+def _charged(debt: _Debt, charges: Iterable[_Charge]) -> _Debt:
+    """Give the debt after these charges."""
+    spent_until, last_charge = debt
     for now, seconds in charges:
-        if now < last - _CLOCK_SKEW:
+        if now < last_charge - _CLOCK_SKEW_SECONDS:
             # The clock has stepped back. What was owed then is owed now, and no more.
-            paid_until, last = paid_until - (last - now), now
-        paid_until, last = max(paid_until, now) + seconds, max(last, now)
-    return _Debt(paid_until, last)
+            spent_until -= last_charge - now
+            last_charge = now
+        spent_until = max(spent_until, now) + seconds
+        last_charge = max(last_charge, now)
+    return _Debt(spent_until, last_charge)
 
 
 def _stored_debt(stored: bytes) -> _Debt:
@@ -41,119 +62,157 @@ def _stored_debt(stored: bytes) -> _Debt:
     return _Debt(*struct.unpack("<2d", upgrade_rate_debt(stored)))
 
 
-_RATES: Kind[_Debt, Charge] = Kind(
-    RATES, _stored_debt, lambda debt: struct.pack("<2d", *debt), _charged, idle_seconds=86400.0
+_RATES: Kind[_Debt, _Charge] = Kind(
+    name=RATES,
+    decode=_stored_debt,
+    encode=lambda debt: struct.pack("<2d", *debt),
+    apply=_charged,
+    idle_seconds=_DAY,
 )
 
 
 class _Usage(NamedTuple):
-    """Queries in a day and in its month, by UTC."""
+    """This counts an account's queries on one day and in that day's month, by UTC."""
 
     day: int = 1
+    """This is the day's `date.toordinal()`."""
     daily: int = 0
     monthly: int = 0
 
     def on(self, today: date) -> "_Usage":
+        """Give the counts as of `today`. A new day or month starts from zero."""
         # Replicas' clocks differ a little at midnight. The later one counts.
         if 0 <= self.day - today.toordinal() <= 1:
             return self
-        same_month = date.fromordinal(self.day).replace(day=1) == today.replace(day=1)
-        return _Usage(today.toordinal(), 0, self.monthly * same_month)
+        is_same_month = date.fromordinal(self.day).replace(day=1) == today.replace(day=1)
+        monthly = self.monthly if is_same_month else 0
+        return _Usage(day=today.toordinal(), daily=0, monthly=monthly)
 
 
 def _used(usage: _Usage, charges: Iterable[tuple[date, int]]) -> _Usage:
+    """Give the usage after these charges. Each is a day and its queries, negative for a refund."""
     for today, queries in charges:
         day, daily, monthly = usage.on(today)
         usage = _Usage(day, max(0, daily + queries), max(0, monthly + queries))
     return usage
 
 
+def _stored_usage(stored: bytes) -> _Usage:
+    """Decode an account's row. An account that has no row has used nothing."""
+    if not stored:
+        return _Usage()
+    return _Usage(*struct.unpack("<3Q", stored))
+
+
 _USAGE: Kind[_Usage, tuple[date, int]] = Kind(
-    USAGE,
-    lambda stored: _Usage(*struct.unpack("<3Q", stored)) if stored else _Usage(),
-    lambda usage: struct.pack("<3Q", *usage),
-    _used,
-    idle_seconds=32 * 86400.0,
+    name=USAGE,
+    decode=_stored_usage,
+    encode=lambda usage: struct.pack("<3Q", *usage),
+    apply=_used,
+    # A count must outlast the longest month.
+    idle_seconds=32 * _DAY,
 )
+
+
+class _ExceededQuota(NamedTuple):
+    """This is a quota that a request would exceed, and the time at which it starts anew."""
+
+    period: str
+    queries: int
+    renewal: datetime
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """In queries. None is no limit."""
+    """An account may send this many queries a minute, a day and a month. None is no limit."""
 
     rate_limit: int | None = None
     daily_quota: int | None = None
     monthly_quota: int | None = None
 
+    @property
+    def has_quota(self) -> bool:
+        return bool(self.daily_quota or self.monthly_quota)
+
 
 class Allowances:
+    """This counts what each account has used of its allowance, across all replicas."""
+
     def __init__(self, state: SharedState) -> None:
         self._rates = state.table(_RATES)
         self._usage = state.table(_USAGE)
 
-    def knows(self, account: str, allowed: Allowance) -> bool:
-        """Whether `charge` will return without asking the database."""
-        counted = allowed.daily_quota or allowed.monthly_quota
-        rate_known = not allowed.rate_limit or self._rates.knows(account)
-        return rate_known and (not counted or self._usage.knows(account))
+    def knows(self, account: str, allowance: Allowance) -> bool:
+        """Say whether `charge` will return without asking the database."""
+        if allowance.rate_limit and not self._rates.knows(account):
+            return False
+        return not allowance.has_quota or self._usage.knows(account)
 
-    def charge(self, account: str, queries: int, allowed: Allowance) -> None:
-        """Raises a refusal, or counts the queries."""
-        if allowed.rate_limit:
-            self._charge_minute(account, queries, allowed.rate_limit)
-        if allowed.daily_quota or allowed.monthly_quota:
-            self._charge_quotas(account, queries, allowed)
+    def charge(self, account: str, queries: int, allowance: Allowance) -> None:
+        """Count the queries against the allowance, or raise a refusal if they exceed it."""
+        if allowance.rate_limit:
+            self._charge_rate_limit(account, queries, allowance.rate_limit)
+        if allowance.has_quota:
+            self._charge_quotas(account, queries, allowance)
 
-    def refund(self, account: str, queries: int, allowed: Allowance) -> None:
-        """For a request that the server failed. A minute's limit is not worth giving back."""
-        if allowed.daily_quota or allowed.monthly_quota:
+    def refund(self, account: str, queries: int, allowance: Allowance) -> None:
+        """Give a failed request's queries back to the quotas. The rate limit recovers by itself."""
+        if allowance.has_quota:
             self._usage.update(account, lambda _: [(_now().date(), -queries)])
 
-    def _charge_quotas(self, account: str, queries: int, allowed: Allowance) -> None:
+    def _charge_quotas(self, account: str, queries: int, allowance: Allowance) -> None:
         now = _now()
-        today, midnight = now.date(), now.replace(hour=0, minute=0, second=0, microsecond=0)
+        today = now.date()
+        midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
 
-        def spent(usage: _Usage) -> tuple[str, int, datetime] | None:
+        def exceeded_quota(usage: _Usage) -> _ExceededQuota | None:
             _, daily, monthly = usage.on(today)
-            if allowed.monthly_quota and monthly + queries > allowed.monthly_quota:
-                first = (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
-                return "month", allowed.monthly_quota, first
-            if allowed.daily_quota and daily + queries > allowed.daily_quota:
-                return "day", allowed.daily_quota, midnight + timedelta(days=1)
+            if allowance.monthly_quota and monthly + queries > allowance.monthly_quota:
+                in_next_month = midnight.replace(day=1) + timedelta(days=32)
+                return _ExceededQuota(
+                    "month", allowance.monthly_quota, in_next_month.replace(day=1)
+                )
+            if allowance.daily_quota and daily + queries > allowance.daily_quota:
+                return _ExceededQuota("day", allowance.daily_quota, midnight + timedelta(days=1))
             return None
 
-        before, _ = self._usage.update(
-            account, lambda own: [] if spent(own) else [(today, queries)]
-        )
-        if over := spent(before):
-            period, quota, renewal = over
-            message = f"Your quota is {quota:,} queries a {period}."
-            if queries > quota:
-                raise Refusal("over_limit", f"{message} Send fewer.")
-            raise Refusal("quota_exceeded", message, math.ceil((renewal - now).total_seconds()))
+        def charges(usage: _Usage) -> list[tuple[date, int]]:
+            if exceeded_quota(usage):
+                return []
+            return [(today, queries)]
 
-    def _charge_minute(self, account: str, queries: int, limit: int) -> None:
-        """The generic cell rate algorithm: an account may use a minute's allowance at once.
+        before, _ = self._usage.update(account, charges)
+        quota = exceeded_quota(before)
+        if quota is None:
+            return
+        message = f"Your quota is {quota.queries:,} queries a {quota.period}."
+        if queries > quota.queries:
+            raise Refusal("over_limit", f"{message} Send fewer.")
+        seconds_to_renewal = math.ceil((quota.renewal - now).total_seconds())
+        raise Refusal("quota_exceeded", message, retry_after=seconds_to_renewal)
 
-        Replicas share it, and what they overspend within a second is owed after.
-        """
+    def _charge_rate_limit(self, account: str, queries: int, limit: int) -> None:
         if queries > limit:
             raise Refusal("over_limit", f"Your limit is {limit:,} queries a minute. Send fewer.")
-        charge = now, _ = time.time(), _MINUTE * queries / limit
+        now = time.time()
+        charge = _Charge(now, _MINUTE * queries / limit)
 
-        def wait(debt: _Debt) -> float:
-            return _charged(debt, [charge]).paid_until - now - _MINUTE - 1e-3
+        def seconds_to_wait(debt: _Debt) -> float:
+            return _charged(debt, [charge]).spent_until - now - _MINUTE - _ROUNDING_SECONDS
 
-        def charges(debt: _Debt) -> list[Charge]:
-            """A refusal is free, but must record a step of the clock, or the wait never ends."""
-            if wait(debt) <= 0:
+        def charges(debt: _Debt) -> list[_Charge]:
+            if seconds_to_wait(debt) <= 0:
                 return [charge]
-            return [(now, 0.0)] if now < debt.last_charge - _CLOCK_SKEW else []
+            # A refusal is free. But a step back of the clock is stored, or the wait never ends.
+            if now < debt.last_charge - _CLOCK_SKEW_SECONDS:
+                return [_Charge(now, 0.0)]
+            return []
 
         before, _ = self._rates.update(account, charges)
-        if wait(before) > 0:
+        wait = seconds_to_wait(before)
+        if wait > 0:
             message = f"Your limit is {limit:,} queries a minute."
-            raise Refusal("rate_limited", message, math.ceil(wait(before)))
+            raise Refusal("rate_limited", message, retry_after=math.ceil(wait))
 
 
 def _now() -> datetime:

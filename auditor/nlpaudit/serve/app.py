@@ -1,4 +1,4 @@
-"""The HTTP routes."""
+"""This module holds the server's HTTP routes, and turns each refusal into a response."""
 
 import asyncio
 import json
@@ -28,13 +28,28 @@ from nlpaudit.serve.service import Service
 from nlpaudit.settings import ANONYMOUS
 
 BODY_SECONDS = 10.0
+"""A body must arrive within this time. Longer suits slow links, but lets a client hold a place."""
 _QUICK_BYTES = 20_000
+"""A smaller body is parsed on the event loop. A larger one would stall it, so goes to a thread."""
 _BODIES_AT_ONCE = 8
 """One account may have as many bytes in progress as so many of the largest bodies."""
 
 
 @dataclass
+class _Exchange:
+    """This holds what is learnt about one inference request while it is handled."""
+
+    request_id: str
+    account: str | None = None
+    """This is set once the request counts as one of that account's in progress."""
+    reserved_bytes: int = 0
+    log_fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
 class Routes:
+    """This answers the server's routes, and limits the requests that are in progress at once."""
+
     service: Service
     access: Access
     metrics: Metrics
@@ -42,10 +57,11 @@ class Routes:
     require_defences: bool = False
     root_dialect: str | None = None
     _in_progress: int = 0
-    _by_account: Counter[str] = field(default_factory=Counter)
+    _requests_by_account: Counter[str] = field(default_factory=Counter)
     _bytes_by_account: Counter[str] = field(default_factory=Counter)
 
     def app(self) -> Starlette:
+        """Build the ASGI application, with the routes of every API."""
         bodies = post_routes(self.root_dialect, self.service.model.task)
         specification = openapi.specification(bodies)
         page = openapi.page(specification)
@@ -76,65 +92,95 @@ class Routes:
         )
 
     async def _infer(self, body_type: type[RequestBody], request: Request) -> Response:
-        start, facts = time.perf_counter(), dict[str, Any](request=uuid.uuid4().hex)
+        """Answer or refuse an inference request, and count and log it either way."""
+        start = time.perf_counter()
+        exchange = _Exchange(request_id=uuid.uuid4().hex)
         self._in_progress += 1
         try:
-            response, outcome = _json(await self._respond(body_type, request, facts)), "answered"
+            response = _json(await self._respond(body_type, request, exchange))
+            outcome = "answered"
             self.metrics.seconds.observe(time.perf_counter() - start)
         except Exception as error:
-            refusal = _as_refusal(error, facts["request"])
-            response, outcome = await _refused(request, refusal), refusal.kind
+            refusal = _as_refusal(error, exchange.request_id)
+            response = await _refused(request, refusal)
+            outcome = refusal.kind
         finally:
             self._in_progress -= 1
-            if account := facts.get("account"):
-                self._by_account -= Counter([account])
-                self._bytes_by_account -= Counter({account: facts.pop("bytes", 0)})
+            if exchange.account:
+                # Subtracting a counter also drops the accounts that reach zero.
+                self._requests_by_account -= Counter([exchange.account])
+                self._bytes_by_account -= Counter({exchange.account: exchange.reserved_bytes})
         self.metrics.requests.labels(outcome).inc()
-        spent = round(1000 * (time.perf_counter() - start), 1)
-        logs.record("request", **facts, outcome=outcome, status=response.status_code, ms=spent)
-        response.headers["x-request-id"] = facts["request"]
+        logs.record(
+            "request",
+            request=exchange.request_id,
+            **exchange.log_fields,
+            outcome=outcome,
+            status=response.status_code,
+            ms=round(1000 * (time.perf_counter() - start), 1),
+        )
+        response.headers["x-request-id"] = exchange.request_id
         return response
 
     async def _respond(
-        self, body_type: type[RequestBody], request: Request, facts: dict[str, Any]
+        self, body_type: type[RequestBody], request: Request, exchange: _Exchange
     ) -> Any:
-        """Fills `facts` for the log as it learns them."""
-        service, caller = self.service, self.access.caller(request.headers)
-        facts["account"] = caller.account
-        self._by_account[caller.account] += 1
-        most = service.limits.max_requests
-        # No named account may take every place.
-        greedy = caller.account != ANONYMOUS and self._by_account[caller.account] > (most + 1) // 2
-        if self._in_progress > most or greedy or service.backend.is_full:
-            raise overloaded()
+        """Give the JSON of the reply, or raise a refusal. Fill `exchange` in along the way."""
+        service = self.service
+        caller = self.access.caller(request.headers)
+        exchange.log_fields["account"] = caller.account
+        self._take_place(caller.account, exchange)
         self._check_defences()
         service.refuse_if_blocked(caller.account)
-        self._hold_bytes(request, facts)
-        body = await _body(request, service.limits.max_body_bytes)
+        self._reserve_bytes(caller.account, request, exchange)
+        body = await _read_body(request, service.limits.max_body_bytes)
 
-        def read() -> Inference:
+        def parse() -> Inference:
             return parse_body(body, body_type, service.limits.max_batch).inference(service.model)
 
-        asked = read() if len(body) < _QUICK_BYTES else await asyncio.to_thread(read)
-        facts["queries"] = len(asked.queries)
-        if asked.without_model:
-            return await service.answer_without_model(asked, caller)
-        work = service.answer(asked, caller, facts["request"])
+        if len(body) < _QUICK_BYTES:
+            inference = parse()
+        else:
+            inference = await asyncio.to_thread(parse)
+        exchange.log_fields["queries"] = len(inference.queries)
+        if inference.without_model:
+            return await service.answer_without_model(inference, caller)
+
+        work = service.answer(inference, caller, exchange.request_id)
         document, review = await _unless_abandoned(request, work)
         if review.scores:
             for score in review.scores:
                 self.metrics.scores.observe(score)
-            facts |= {"flagged": sum(review.flagged), "score": round(max(review.scores), 2)}
-            facts |= {"under_alert": review.under_alert, "on_watch": bool(review.watch)}
+            exchange.log_fields |= {
+                "flagged": review.flagged.count(True),
+                "score": round(max(review.scores), 2),
+                "under_alert": review.under_alert,
+                "on_watch": bool(review.watch),
+            }
         if review.rejected:
             raise Refusal("rejected", "The request was refused.")
         return document
 
-    def _hold_bytes(self, request: Request, facts: dict[str, Any]) -> None:
-        """Bound the memory that one named account's requests in progress can take."""
-        account, limit = facts["account"], self.service.limits.max_body_bytes
-        facts["bytes"] = min(limit, int(request.headers.get("content-length", limit)))
-        self._bytes_by_account[account] += facts["bytes"]
+    def _take_place(self, account: str, exchange: _Exchange) -> None:
+        """Count a request as its account's, and refuse it if too many are in progress."""
+        exchange.account = account
+        self._requests_by_account[account] += 1
+        places = self.service.limits.max_requests
+        # No named account may take more than half of the places.
+        is_over_half = self._requests_by_account[account] > (places + 1) // 2
+        if account != ANONYMOUS and is_over_half:
+            raise overloaded()
+        if self._in_progress > places or self.service.backend.is_full:
+            raise overloaded()
+
+    def _reserve_bytes(self, account: str, request: Request, exchange: _Exchange) -> None:
+        """Bound the memory that one named account's requests in progress can take.
+
+        A body that does not declare its length counts as the largest that is allowed.
+        """
+        limit = self.service.limits.max_body_bytes
+        exchange.reserved_bytes = min(limit, int(request.headers.get("content-length", limit)))
+        self._bytes_by_account[account] += exchange.reserved_bytes
         if account != ANONYMOUS and self._bytes_by_account[account] > _BODIES_AT_ONCE * limit:
             raise overloaded()
 
@@ -144,18 +190,19 @@ class Routes:
             self.service.refuse_if_blocked(key.account)
 
     async def _health(self, request: Request) -> Response:
-        _ = self.access.needs_keys
+        """Answer 200 only if the keys, the model and the defences are all in working order."""
+        self.access.check_keys_are_readable()
         if fault := self.service.backend.fault:
             raise Refusal("not_ready", fault)
         if self.service.guard.has_lost_a_part():
-            raise Refusal("not_ready", "The server is not ready.", 5)
+            raise Refusal("not_ready", "The server is not ready.", retry_after=5)
         self._check_defences()
         return _json({"status": "ok"})
 
     def _check_defences(self) -> None:
-        """A customer must not learn which has stopped. The guard's own log says."""
+        """Refuse if a required defence has stopped. A customer is not told which: the log says."""
         if self.require_defences and self.service.guard.stopped():
-            raise Refusal("not_ready", "The server is not ready.", 5)
+            raise Refusal("not_ready", "The server is not ready.", retry_after=5)
 
     async def _metadata(
         self, describe: Callable[[NetworkModel, str], Any], request: Request
@@ -169,6 +216,7 @@ class Routes:
 
     async def _metrics(self, request: Request) -> Response:
         if not self.access.is_operator(request.headers):
+            # A request with no valid key gets a 401 from this, and any other the 403 below.
             self.access.admit(request.headers)
             raise Refusal("forbidden", "This route needs an operator's key.")
         return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
@@ -178,7 +226,8 @@ async def _live(request: Request) -> Response:
     return _json({"live": True})
 
 
-async def _body(request: Request, limit: int) -> bytes:
+async def _read_body(request: Request, limit: int) -> bytes:
+    """Read a request's body, and refuse one that is too large or too slow."""
     too_large = Refusal("too_large", f"The body may have {limit:,} bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -195,24 +244,27 @@ async def _body(request: Request, limit: int) -> bytes:
 
 
 async def _unless_abandoned(request: Request, work: Awaitable[Any]) -> Any:
-    """Once the body is read, the only message left to come is that the client has gone."""
-    task, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    """Wait for the work, but cancel it if the client hangs up first."""
+    task = asyncio.ensure_future(work)
+    # Once the body is read, the only message left to come is that the client has gone.
+    disconnection = asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([task, disconnection], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
             raise ClientDisconnect
         return task.result()
     finally:
         task.cancel()
-        gone.cancel()
+        disconnection.cancel()
 
 
-def _as_refusal(error: Exception, request: str) -> Refusal:
+def _as_refusal(error: Exception, request_id: str) -> Refusal:
+    """Give the refusal for any error. One that nobody foresaw is logged, and told as a 500."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, ClientDisconnect):
         return Refusal("abandoned", "The client has gone.")
-    logs.log.error("A request failed.", exc_info=error, extra={"fields": {"request": request}})
+    logs.log.error("A request failed.", exc_info=error, extra={"fields": {"request": request_id}})
     return Refusal("internal", "The server failed.")
 
 
@@ -235,5 +287,5 @@ async def _no_route(request: Request, error: Exception) -> Response:
 
 
 def _json(document: object, status: int = 200) -> Response:
-    """In ASCII, since an answer can hold half a surrogate pair."""
+    """Make a JSON response. It is in ASCII, since an answer can hold half a surrogate pair."""
     return Response(json.dumps(document, allow_nan=False), status, media_type="application/json")

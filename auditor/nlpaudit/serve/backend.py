@@ -1,4 +1,4 @@
-"""What gives a service its true answers: the model in this process, or the owner's own server."""
+"""A backend gives the service its true answers, from this process's model or the owner's server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -14,29 +14,39 @@ from nlpaudit.settings import ANONYMOUS
 
 
 class Backend(Protocol):
+    """This is what the service needs of a source of true answers."""
+
     @property
-    def is_full(self) -> bool: ...
+    def is_full(self) -> bool:
+        """This is true while new requests should be refused."""
 
     @property
     def fault(self) -> str | None:
-        """Why it is not ready, in words for a customer."""
+        """This says why the backend is not ready, in words for a customer. It is None if ready."""
 
     @property
-    def queued_tokens(self) -> int: ...
+    def queued_tokens(self) -> int:
+        """This is the number of tokens that wait for an answer."""
 
     async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
-        """Decoding is left to the caller's thread, to keep it off the event loop."""
+        """Run the model on the items, and give a function that decodes their outputs.
+
+        The caller can run that function in a thread, to keep it off the event loop.
+        """
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Around all of the server's requests."""
+        """Hold whatever the backend needs on the event loop, for as long as the server runs."""
         yield
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop the backend's threads, if it has any."""
 
 
 @dataclass(frozen=True)
 class LocalModel(Backend):
+    """This backend runs the model in this process, in batches that requests share."""
+
     model: NetworkModel
     batcher: Batcher
 
@@ -46,7 +56,9 @@ class LocalModel(Backend):
 
     @property
     def fault(self) -> str | None:
-        return None if self.batcher.is_healthy else "The model has stopped."
+        if self.batcher.is_healthy:
+            return None
+        return "The model has stopped."
 
     @property
     def queued_tokens(self) -> int:
@@ -54,12 +66,19 @@ class LocalModel(Backend):
 
     async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
         rows = [window for item in items for window in item.windows]
-        named = None if account == ANONYMOUS else account
-        passes = iter(await asyncio.wrap_future(self.batcher.submit(rows, named)))
-        return lambda: [
-            self.model.output(item.query, item.windows, list(islice(passes, len(item.windows))))
-            for item in items
-        ]
+        # Anonymous requests may come from many customers, so they do not share one account's turn.
+        named_account = None if account == ANONYMOUS else account
+        forwards = await asyncio.wrap_future(self.batcher.submit(rows, named_account))
+
+        def decode() -> list[Output]:
+            remaining = iter(forwards)
+            outputs = []
+            for item in items:
+                item_forwards = list(islice(remaining, len(item.windows)))
+                outputs.append(self.model.output(item.query, item.windows, item_forwards))
+            return outputs
+
+        return decode
 
     def close(self) -> None:
         self.batcher.close()

@@ -1,4 +1,4 @@
-"""What `GET /info` says: text-embeddings-inference's fields, and this server's own limits."""
+"""This module answers `GET /info` with text-embeddings-inference's fields, and our own limits."""
 
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,14 @@ from nlpaudit.version import __version__
 
 
 def describe(
-    subject: ModelSettings, model: NetworkModel, settings: ServeSettings, precision: str
+    model_settings: ModelSettings, model: NetworkModel, settings: ServeSettings, precision: str
 ) -> dict[str, Any]:
-    """Customers read this, so it has no path and says nothing of the defences."""
-    limits, local = settings.limits, Path(subject.name).expanduser()
-    name = local.absolute().name if local.exists() else subject.name
+    """Describe the server. Customers read this, so it has no path and nothing on the defences."""
+    limits = settings.limits
+    name = model_settings.name
+    local_path = Path(name).expanduser()
+    if local_path.exists():
+        name = local_path.absolute().name
     return {
         "model_id": name,
         "served_model_name": name,
@@ -24,7 +27,7 @@ def describe(
         "model_sha": model.fingerprint,
         "model_type": model_type(model.task.head),
         "task": model.task.name,
-        "prompt_names": [name for name, _ in getattr(model.task.head, "prompts", ())],
+        "prompt_names": [prompt_name for prompt_name, _ in getattr(model.task.head, "prompts", ())],
         "provider": model.engine.provider,
         "version": __version__,
         "auto_truncate": True,

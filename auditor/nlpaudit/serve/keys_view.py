@@ -1,4 +1,4 @@
-"""The view of `audit keys list`."""
+"""This module lays out what `audit keys list` shows."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The server's log: a JSON object a line, on standard error, with no customer's text."""
+"""The server logs one JSON object a line to standard error. No line holds a query's text."""
 
 import json
 import logging
@@ -11,10 +11,13 @@ log = logging.getLogger("nlpaudit.serve")
 
 
 def record(event: str, **fields: object) -> None:
+    """Log an event, with each keyword as a field of its line."""
     log.info("", extra={"fields": {"event": event, **fields}})
 
 
 class _JsonLines(logging.Formatter):
+    """This formats a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -24,8 +27,9 @@ class _JsonLines(logging.Formatter):
         }
         if message := record.getMessage():
             line["message"] = message
-        if record.exc_info and (error := record.exc_info[1]):
-            # Not the error's own message, which may quote a query.
+        if record.exc_info and record.exc_info[1]:
+            # The error's own message is left out, as it may quote a query.
+            error = record.exc_info[1]
             frames = traceback.extract_tb(error.__traceback__)
             line["error"] = type(error).__name__
             line["where"] = [f"{frame.filename}:{frame.lineno}" for frame in frames[-5:]]
@@ -34,16 +38,15 @@ class _JsonLines(logging.Formatter):
 
 @contextmanager
 def json_logs() -> Iterator[None]:
-    handler, root, ours = (
-        logging.StreamHandler(),
-        logging.getLogger(),
-        logging.getLogger("nlpaudit"),
-    )
+    """Write all logging as JSON lines until the block ends, with this package's from INFO up."""
+    root_logger = logging.getLogger()
+    package_logger = logging.getLogger("nlpaudit")
+    handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
-    root.addHandler(handler)
-    ours.setLevel(logging.INFO)
+    root_logger.addHandler(handler)
+    package_logger.setLevel(logging.INFO)
     try:
         yield
     finally:
-        ours.setLevel(logging.NOTSET)
-        root.removeHandler(handler)
+        package_logger.setLevel(logging.NOTSET)
+        root_logger.removeHandler(handler)

@@ -1,4 +1,4 @@
-"""The OpenAPI description, made from the types of the bodies, and a self-contained page of it."""
+"""This module makes the OpenAPI description from the bodies' types, and a page that shows it."""
 
 import json
 from html import escape
@@ -37,23 +37,27 @@ def specification(routes: dict[str, type[RequestBody]]) -> dict[str, Any]:
 
 
 def _post(body_type: type[RequestBody]) -> dict[str, Any]:
-    def content(schema: Any, **more: Any) -> dict[str, Any]:
-        return {"content": {"application/json": {"schema": schema, **more}}}
-
+    """Describe a POST route, with its body, its reply and every kind of refusal."""
     body = _schema(body_type)
-    reply = _schema(body_type.reply)
-    kinds = {n: ", ".join(k for k in STATUSES if STATUSES[k] == n) for n in STATUSES.values()}
     examples = {name: {"value": value} for name, value in body_type.examples.items()}
+    reply = _json_content(_schema(body_type.reply))
+    responses = {"200": {"description": "the answers, best first", **reply}}
+    kinds_by_status: dict[int, list[str]] = {}
+    for kind, status in STATUSES.items():
+        kinds_by_status.setdefault(status, []).append(kind)
+    for status, kinds in kinds_by_status.items():
+        responses[str(status)] = {"description": ", ".join(kinds), **_json_content(_ERROR)}
     operation = {
         "summary": body["title"],
         "description": body["description"],
-        "requestBody": {"required": True, **content(body, examples=examples)},
-        "responses": {
-            "200": {"description": "the answers, best first", **content(reply)},
-            **{str(n): {"description": text, **content(_ERROR)} for n, text in kinds.items()},
-        },
+        "requestBody": {"required": True, **_json_content(body, examples=examples)},
+        "responses": responses,
     }
     return {"post": operation}
+
+
+def _json_content(schema: Any, **more: Any) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema, **more}}}
 
 
 def _get(summary: str, **more: Any) -> dict[str, Any]:
@@ -61,29 +65,30 @@ def _get(summary: str, **more: Any) -> dict[str, Any]:
 
 
 def _schema(annotation: Any) -> Any:
-    """With definitions in place: in an OpenAPI document, references start from its own root."""
+    """Give a type's JSON schema, with each reference replaced by its definition.
+
+    Inside an OpenAPI document, a reference would start from that document's root, and miss.
+    """
     schema = TypeAdapter(annotation).json_schema()
-    known = {f"#/$defs/{name}": part for name, part in schema.pop("$defs", {}).items()}
-    text = json.dumps(schema)
-    return json.loads(text, object_hook=lambda part: known.get(part.get("$ref", ""), part))
+    definitions = {f"#/$defs/{name}": part for name, part in schema.pop("$defs", {}).items()}
+
+    def resolved(part: dict[str, Any]) -> Any:
+        return definitions.get(part.get("$ref", ""), part)
+
+    # The parser's hook is an easy way to visit every object in the schema.
+    return json.loads(json.dumps(schema), object_hook=resolved)
 
 
-def page(described: dict[str, Any]) -> str:
-    def block(value: object, indent: int | None = None) -> str:
-        return f"<pre>{escape(json.dumps(value, indent=indent))}</pre>"
+def page(description: dict[str, Any]) -> str:
+    """Show an OpenAPI description as an HTML page, which loads nothing from anywhere else."""
 
     parts = []
-    for path, methods in described["paths"].items():
+    for path, methods in description["paths"].items():
         for method, operation in methods.items():
             text = f"{operation['summary']}. {operation.get('description', '')}"
             parts.append(f"<h2>{method.upper()} {path}</h2><p>{escape(text)}</p>")
-            if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-                parts += [block(example["value"]) for example in body["examples"].values()]
-                parts.append(
-                    f"<details><summary>Schema</summary>{block(body['schema'], 1)}</details>"
-                )
-                codes = (f"{n} {r['description']}" for n, r in operation["responses"].items())
-                parts.append(f"<p><small>{escape('; '.join(codes))}</small></p>")
+            if "requestBody" in operation:
+                parts.append(_body_and_statuses(operation))
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Inference API</title>'
         "<style>body{font:16px/1.5 system-ui;max-width:50em;margin:2em auto;padding:0 1em}"
@@ -91,3 +96,20 @@ def page(described: dict[str, Any]) -> str:
         "<p>Send your key as <code>Authorization: Bearer KEY</code>. The full description is "
         f'<a href="openapi.json">openapi.json</a>.</p>{"".join(parts)}</html>'
     )
+
+
+def _body_and_statuses(operation: dict[str, Any]) -> str:
+    """Show a POST route's example bodies, its schema and its statuses."""
+    body = operation["requestBody"]["content"]["application/json"]
+    parts = [_json_block(example["value"]) for example in body["examples"].values()]
+    schema = _json_block(body["schema"], indent=1)
+    parts.append(f"<details><summary>Schema</summary>{schema}</details>")
+    statuses = [
+        f"{status} {response['description']}" for status, response in operation["responses"].items()
+    ]
+    parts.append(f"<p><small>{escape('; '.join(statuses))}</small></p>")
+    return "".join(parts)
+
+
+def _json_block(value: object, indent: int | None = None) -> str:
+    return f"<pre>{escape(json.dumps(value, indent=indent))}</pre>"

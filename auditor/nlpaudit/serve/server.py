@@ -1,4 +1,4 @@
-"""Runs the server until it is told to stop, and then lets the requests in progress finish."""
+"""This module runs the server until it is told to stop, and lets requests in progress finish."""
 
 import gc
 import ipaddress
@@ -18,32 +18,34 @@ from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import Workspace
 
 DRAIN_SECONDS = 25
-"""Under the 30 after which Kubernetes kills."""
+"""Requests get this long to finish. It is under the 30 seconds after which Kubernetes kills."""
 _IDLE_SECONDS = 75
-"""Over the 60 for which load balancers reuse a connection."""
+"""An idle connection stays open this long, which is over the 60 for which load balancers reuse it.
+"""
 
 
 def serve(
     model: ModelSettings, settings: ServeSettings, workspace: Workspace, progress: Progress
 ) -> None:
+    """Load the model and the workspace's defences, and answer requests until a signal comes."""
     # The tokenizer's own threads would take cores from the model.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     family, address = _resolve(settings)
     loopback = ipaddress.ip_address(address[0]).is_loopback
+    ledger_kind = "postgresql" if workspace.ledger_url else "sqlite"
     with logs.json_logs():
         routes = assemble(model, settings, workspace, loopback, progress)
         with closing(routes.service), _listen(family, address) as listener:
-            host, port = listener.getsockname()[:2]
             logs.record(
                 "ready",
-                url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
+                url=_url_of(listener),
                 **{key: routes.info[key] for key in ("model_id", "model_sha", "task", "provider")},
                 **routes.service.guard.defences,
                 upstream=settings.upstream,
-                ledger="postgresql" if workspace.ledger_url else "sqlite",
+                ledger=ledger_kind,
                 keys=routes.access.needs_keys,
             )
-            # What was loaded stays, and the collector need not go through it again.
+            # What was loaded stays, and the garbage collector need not go through it again.
             gc.freeze()
             # Having drained, uvicorn raises again the signal that stopped it.
             with suppress(KeyboardInterrupt):
@@ -52,6 +54,7 @@ def serve(
 
 
 def http_server(routes: Routes) -> uvicorn.Server:
+    """Make the uvicorn server for these routes. It is not started."""
     config = uvicorn.Config(
         routes.app(),
         lifespan="on",
@@ -69,11 +72,13 @@ def http_server(routes: Routes) -> uvicorn.Server:
 
 
 def _resolve(settings: ServeSettings) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    """Give the address to listen on. A host that has both kinds gets its IPv4 address."""
     try:
-        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        entries = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise InputError(f"--host {settings.host!r} is no address. Try 127.0.0.1.") from error
-    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    ipv4_entries = [entry for entry in entries if entry[0] == socket.AF_INET]
+    family, *_, address = (ipv4_entries or entries)[0]
     return family, (str(address[0]), settings.port)
 
 
@@ -88,3 +93,11 @@ def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.so
     # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if ":" in host:
+        # An IPv6 address goes in brackets.
+        host = f"[{host}]"
+    return f"http://{host}:{port}"

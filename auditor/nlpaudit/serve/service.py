@@ -1,10 +1,11 @@
-"""From an account's queries to guarded answers. It knows no HTTP."""
+"""This module takes an account's queries to guarded answers. It knows no HTTP."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,7 @@ from nlpaudit.apis.serving import Inference
 from nlpaudit.guard import Guard, Review
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.access import Caller
-from nlpaudit.serve.allowances import Allowances
+from nlpaudit.serve.allowances import Allowance, Allowances
 from nlpaudit.serve.backend import Backend
 from nlpaudit.serve.settings import Limits
 from nlpaudit.tasks.answer_kind import Served
@@ -31,82 +32,105 @@ _QUICK_CHARS = 2000
 
 
 class Service:
+    """The service admits a request, tokenises it, runs the model and guards the answers.
+
+    Its coroutines run on the event loop, and hand any work that could take long to a thread.
+    """
+
     def __init__(self, model: NetworkModel, backend: Backend, guard: Guard, limits: Limits) -> None:
-        self.model, self.backend, self.guard, self.limits = model, backend, guard, limits
+        self.model = model
+        self.backend = backend
+        self.guard = guard
+        self.limits = limits
         self._allowances = Allowances(guard.state)
-        # A thread for each request, so that a stalled ledger holds up only those who wait on it.
-        self._threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
-        # Only one, which bounds the cores and the memory that long texts can take.
-        self._reader = ThreadPoolExecutor(1, "nlpaudit-reader")
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Each request can have a thread, so a stalled ledger holds up only those who wait on it.
+        self._request_threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
+        # One thread tokenises all long texts, which bounds the cores and the memory that they take.
+        self._tokenizer_thread = ThreadPoolExecutor(1, "nlpaudit-reader")
+        self._account_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def refuse_if_blocked(self, account: str) -> None:
+        """Raise a refusal if the owner has blocked this account."""
         if self.guard.restriction(account).blocked:
             # The guard counts the refusal.
             self.guard.review([], [], [], account=account)
             raise Refusal("rejected", "The request was refused.")
 
     async def answer(
-        self, asked: Inference, caller: Caller, request: str
+        self, inference: Inference, caller: Caller, request_id: str
     ) -> tuple[Any, Review[Answer]]:
-        """Give the response, which is None if the guard rejects the request."""
-        self._check_shape(asked.queries)
+        """Give the reply's JSON and the guard's review. The JSON is None if the guard rejects."""
+        self._check_shape(inference.queries)
         account = caller.account
-        async with self._admitted(asked.queries, caller):
-            short = sum(len(t) for query in asked.queries for t in query.texts) < _QUICK_CHARS
-            items = self._encode(asked) if short else await self._read(account, self._encode, asked)
-            call = asked, items, await self.backend.run(items, account), account, request
+        async with self._admitted(inference.queries, caller):
+            characters = sum(len(text) for query in inference.queries for text in query.texts)
+            is_short = characters < _QUICK_CHARS
+            if is_short:
+                items = self._encode(inference)
+            else:
+                items = await self._in_tokenizer_thread(account, partial(self._encode, inference))
+            decode = await self.backend.run(items, account)
+            finish = partial(self._finish, inference, items, decode, account, request_id)
             # Threads that take turns at such short work cost a third of a proxy's throughput.
-            if short and not self.guard.may_wait(account):
-                return self._finish(*call)
-            return await self._in_thread(self._finish, *call)
+            if is_short and not self.guard.may_wait(account):
+                return finish()
+            return await self._in_request_thread(finish)
 
-    async def answer_without_model(self, asked: Inference, caller: Caller) -> Any:
+    async def answer_without_model(self, inference: Inference, caller: Caller) -> Any:
+        """Answer a request that needs only the tokenizer. It still counts against the limits."""
+
         def respond() -> Any:
-            tokenizer, most = self.model.tokenizer, self.limits.max_windows
-            room = max(most, len(asked.queries)) * tokenizer.max_tokens
-            for query in asked.queries:
-                room -= tokenizer.length(query)
-                if room < 0:
+            tokenizer = self.model.tokenizer
+            max_windows = self.limits.max_windows
+            tokens_left = max(max_windows, len(inference.queries)) * tokenizer.max_tokens
+            for query in inference.queries:
+                tokens_left -= tokenizer.length(query)
+                if tokens_left < 0:
                     raise Refusal(
-                        "over_limit", f"The texts may fill {most} of the model's windows."
+                        "over_limit", f"The texts may fill {max_windows} of the model's windows."
                     )
-            return asked.without_model and asked.without_model()
+            assert inference.without_model is not None
+            return inference.without_model()
 
-        async with self._admitted(asked.queries, caller):
-            return await self._read(caller.account, respond)
+        async with self._admitted(inference.queries, caller):
+            return await self._in_tokenizer_thread(caller.account, respond)
+
+    def close(self) -> None:
+        """Stop the backend and the threads, and then have the guard save its state."""
+        self.backend.close()
+        self._tokenizer_thread.shutdown()
+        self._request_threads.shutdown()
+        self.guard.close()
 
     @asynccontextmanager
     async def _admitted(self, queries: Sequence[Query], caller: Caller) -> AsyncIterator[None]:
-        """Hold a request to the limits and its account's quotas. Every route comes through here."""
+        """Hold a request to the limits and its account's quotas. Every route comes through here.
+
+        If the block raises a refusal, the queries do not count against the quotas.
+        """
         self._check_size(queries)
-        allowed = caller.allowance
-        if throttle := self.guard.restriction(caller.account).rate_limit:
-            allowed = replace(allowed, rate_limit=min(throttle, allowed.rate_limit or throttle))
-        if not (allowed.daily_quota or allowed.monthly_quota):
-            allowed = replace(allowed, monthly_quota=self.guard.monthly_quota(caller.account))
-        bill = caller.account, len(queries), allowed
-        if self._allowances.knows(caller.account, allowed):
-            self._allowances.charge(*bill)
+        account = caller.account
+        allowance = self._allowance_in_force(caller)
+        charge = partial(self._allowances.charge, account, len(queries), allowance)
+        if self._allowances.knows(account, allowance):
+            charge()
         else:
-            await self._in_thread(self._allowances.charge, *bill)
+            await self._in_request_thread(charge)
         try:
             yield
         except Refusal:
-            self._allowances.refund(*bill)
+            self._allowances.refund(account, len(queries), allowance)
             raise
 
-    async def _read(self, account: str, work: Callable[..., T], *arguments: object) -> T:
-        """Tokenise in the reader's thread, whose queue holds one request of each account."""
-        turn = self._turns.setdefault(account, asyncio.Lock())
-        async with turn:
-            return await asyncio.wrap_future(self._reader.submit(work, *arguments))
-
-    def close(self) -> None:
-        self.backend.close()
-        self._reader.shutdown()
-        self._threads.shutdown()
-        self.guard.close()
+    def _allowance_in_force(self, caller: Caller) -> Allowance:
+        """Add the workspace's restrictions to the allowance that the caller's key has."""
+        allowance = caller.allowance
+        throttle = self.guard.restriction(caller.account).rate_limit
+        if throttle and (not allowance.rate_limit or throttle < allowance.rate_limit):
+            allowance = replace(allowance, rate_limit=throttle)
+        if not allowance.has_quota:
+            allowance = replace(allowance, monthly_quota=self.guard.monthly_quota(caller.account))
+        return allowance
 
     def _check_size(self, queries: Sequence[Query]) -> None:
         limits = self.limits
@@ -118,76 +142,111 @@ class Service:
             raise overloaded()
 
     def _check_shape(self, queries: Sequence[Query]) -> None:
-        if self.model.task.long_queries and any(query.pair is None for query in queries):
+        """Refuse single texts where the model needs pairs, and pairs where it cannot take them."""
+        task = self.model.task
+        if task.long_queries and any(query.pair is None for query in queries):
             raise Refusal(
                 "malformed", "This model needs two texts, such as a question and a context."
             )
-        single = not (self.model.task.fields.pair or self.model.task.kind.fixed_classes)
-        if single and any(query.pair is not None for query in queries):
+        takes_pairs = task.fields.pair or task.kind.fixed_classes
+        if not takes_pairs and any(query.pair is not None for query in queries):
             raise Refusal("malformed", "This model takes single texts.")
 
-    def _encode(self, asked: Inference) -> list[Encoded]:
-        task, tokenizer, items = self.model.task, self.model.tokenizer, []
+    def _encode(self, inference: Inference) -> list[Encoded]:
+        """Tokenise the queries.
+
+        A long query that the request cuts at the other end than usual gives two items: the usual
+        end, and then the other. Both go through the guard. With only the usual end, a fixed opening
+        would hide every query from it. With only the other, a customer could undo a mark.
+        """
         if self.backend.is_full:
             raise overloaded()
-        other_end = asked.keep_end not in (None, tokenizer.keep_end)
-        for query in asked.queries:
+        task = self.model.task
+        tokenizer = self.model.tokenizer
+        max_windows = self.limits.max_windows
+        max_tokens = tokenizer.max_tokens
+        wants_other_end = inference.keep_end not in (None, tokenizer.keep_end)
+        takes_usual_cut = inference.truncate and not wants_other_end
+        items = []
+        for query in inference.queries:
             windows = task.encode(tokenizer, query)
-            if len(windows) > self.limits.max_windows:
-                most = self.limits.max_windows
-                raise Refusal("over_limit", f"A context may fill {most} of the model's windows.")
+            if len(windows) > max_windows:
+                raise Refusal(
+                    "over_limit", f"A context may fill {max_windows} of the model's windows."
+                )
             items.append(Encoded(query, windows))
-            full = task.truncates and len(windows[0].ids) >= tokenizer.max_tokens
-            if full and (other_end or not asked.truncate):
-                if tokenizer.length(query) <= tokenizer.max_tokens:
-                    continue
-                if not asked.truncate:
-                    most = tokenizer.max_tokens
-                    raise Refusal("over_limit", f"Without truncation, {most} tokens is the limit.")
-                # Both ends go through the guard. Were it only the default one, a fixed opening
-                # would hide every query. Were it only the other, it would undo a mark.
-                rest, window = tokenizer.other_end(query)
-                items.append(Encoded(rest, [window], instead_of_last=True))
+            may_be_cut = task.truncates and len(windows[0].ids) >= max_tokens
+            if takes_usual_cut or not may_be_cut or tokenizer.length(query) <= max_tokens:
+                continue
+            if not inference.truncate:
+                raise Refusal(
+                    "over_limit", f"Without truncation, {max_tokens} tokens is the limit."
+                )
+            other_end, window = tokenizer.other_end(query)
+            items.append(Encoded(other_end, [window], instead_of_last=True))
         return items
 
     def _finish(
         self,
-        asked: Inference,
+        inference: Inference,
         items: Sequence[Encoded],
         decode: Callable[[], list[Output]],
         account: str,
-        request: str,
+        request_id: str,
     ) -> tuple[Any, Review[Answer]]:
+        """Decode the model's outputs, pass them through the guard, and write the reply."""
         outputs = decode()
         review = self.guard.review(
             [item.query for item in items],
             [joined_ids(item.windows) for item in items],
             [output.answer for output in outputs],
             account=account,
-            request=request,
+            request=request_id,
             logits=[output.first_logits for output in outputs],
             features=[output.features for output in outputs],
         )
         if review.rejected:
             return None, review
-        served: list[Served[Any]] = []
-        kind, defences = self.model.task.kind, self.guard.defences
-        altering = defences["watermark"] == "on" or defences["detector"] == "decoy"
+        return inference.render(self._served(items, outputs, review)), review
+
+    def _served(
+        self, items: Sequence[Encoded], outputs: Sequence[Output], review: Review[Answer]
+    ) -> list[Served[Any]]:
+        """Give one guarded answer for each of the request's queries, even if it had two items."""
+        kind = self.model.task.kind
         function = self.model.task.head.function
-        limits = self.guard.limits
-        centred = altering and self.model.task.head.function == "softmax"
+        defences = self.guard.defences
+        score_limits = self.guard.limits
+        may_alter = defences["watermark"] == "on" or defences["detector"] == "decoy"
+        served: list[Served[Any]] = []
         for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
             answer = review.answers[index]
             if item.instead_of_last:
-                default = served.pop().answer
+                usual_end_answer = served.pop().answer
                 if kind.marking and index - 1 in review.replaced:
-                    # With this end's own scores, or two equal replies would reveal the mark.
-                    wrong = kind.text(default)
-                    answer = kind.marking.changed_to(item.query, answer, wrong, Rules()) or answer
-            size = sum(len(window.ids) for window in item.windows)
+                    # The mark keeps this end's own scores, as two equal replies would reveal it.
+                    wrong_text = kind.text(usual_end_answer)
+                    marked = kind.marking.changed_to(item.query, answer, wrong_text, Rules())
+                    answer = marked or answer
             logits = output.logits[0] if output.logits else np.zeros(0, np.float32)
-            served.append(Served(answer, output.answer, logits, centred, function, size, limits))
-        return asked.render(served), review
+            served.append(
+                Served(
+                    answer=answer,
+                    true=output.answer,
+                    logits=logits,
+                    centred=may_alter and function == "softmax",
+                    function=function,
+                    tokens=sum(len(window.ids) for window in item.windows),
+                    limits=score_limits,
+                )
+            )
+        return served
 
-    async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+    async def _in_tokenizer_thread(self, account: str, work: Callable[[], T]) -> T:
+        """Run work in the tokenizer's thread, whose queue holds one request of each account."""
+        turn = self._account_turns.setdefault(account, asyncio.Lock())
+        async with turn:
+            return await asyncio.wrap_future(self._tokenizer_thread.submit(work))
+
+    async def _in_request_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._request_threads, work)

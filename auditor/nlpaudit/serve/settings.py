@@ -1,4 +1,4 @@
-"""What `audit serve` and `audit keys` can be told."""
+"""These are the settings of `audit serve`, and the roles that `audit keys` can give."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -16,7 +16,7 @@ ROOT_DIALECTS = ("hugging-face", "tei")
 
 @dataclass(frozen=True, kw_only=True)
 class Limits(Settings):
-    """The most that the server takes on. Each field is a flag of `audit serve`."""
+    """These bound what the server takes on. Each field is a flag of `audit serve`."""
 
     max_body_bytes: int = setting(
         "The most bytes in a request's body.", 1_000_000, allowed=Range(1)

@@ -1,7 +1,10 @@
-"""The owner's own server, as a source of true answers that may be slow, down or wrong.
+"""This backend gets the true answers from the owner's own server, which may be slow, down or wrong.
 
 `apis/` says how a request is written and its reply read. This file carries them, with aiohttp and
 not httpx: every customer's request passes through here, and httpx takes several times the CPU.
+
+The upstream is asked a few fixed reference queries at the start, and again while the proxy runs. If
+its answers change, it is running another model than the defences were made for, and is not used.
 """
 
 import asyncio
@@ -27,18 +30,26 @@ from nlpaudit.storage.files import secret
 
 TOKEN_VARIABLE = "AUDIT_UPSTREAM_TOKEN"
 CHECK_SECONDS = 10.0
-"""Between two checks that it still runs the same model."""
+"""This is the pause between checks of the upstream's model. A shorter one costs it more queries."""
+_RECHECK_SECONDS = 1.0
+"""This is the pause while the upstream is at fault. It is short, so that recovery shows soon."""
 MAX_REPLY_BYTES = 32 * 2**20
+"""This bounds the replies whose size cannot be foreseen, which all come at the start."""
 _CONNECTIONS = 64
+"""This many calls can be in progress. Any more wait here, which spares the upstream."""
 _IDLE_SECONDS = 4.0
-"""Under the 5 after which uvicorn, and so many a model server, closes a connection."""
+"""This is under the 5 seconds after which uvicorn, and so many a model server, hangs up."""
 _OTHER_MODEL = "The server is not running its usual model."
 _UNREACHABLE = "The model cannot be reached."
-_CUSTOMERS_FAULTS = {400: "malformed", 413: "over_limit", 422: "over_limit"}
+_REFUSALS_BY_STATUS = {400: "malformed", 413: "over_limit", 422: "over_limit"}
+"""These statuses from the upstream blame the input, so the customer gets this kind of refusal."""
 
 
 class UpstreamError(Refusal):
-    """A customer gets only the usual words. `cause` is for the owner, and quotes no reply."""
+    """The upstream failed.
+
+    The customer is not told why: `cause` is the owner's, and quotes no reply.
+    """
 
     def __init__(self, cause: str, kind: str = "upstream", retry_after: int | None = None) -> None:
         super().__init__(kind, "The model could not answer this request.", retry_after)
@@ -46,32 +57,41 @@ class UpstreamError(Refusal):
 
 
 class Upstream(Backend):
-    """The owner's server. `connect` finds the API that it speaks, and sets these three."""
+    """This is the owner's server.
+
+    `connect` finds the API that it speaks, and sets the fields below.
+    """
 
     api_name: str
     form: UpstreamForm
     _path: str
 
     def __init__(self, model: NetworkModel, settings: ServeSettings) -> None:
-        self._model, self._settings = model, settings
-        self._url, self._token = (settings.upstream or "").rstrip("/"), secret(TOKEN_VARIABLE)
-        self._canary = [
-            Encoded(q, model.task.encode(model.tokenizer, q)) for q in reference_queries(model.task)
+        self._model = model
+        self._settings = settings
+        self._url = (settings.upstream or "").rstrip("/")
+        self._token = secret(TOKEN_VARIABLE)
+        self._reference_items = [
+            Encoded(query, model.task.encode(model.tokenizer, query))
+            for query in reference_queries(model.task)
         ]
         self._fault: str | None = None
         self._tokens = 0
         self._is_discovered = False
-        self._doubted = asyncio.Event()
+        self._check_now = asyncio.Event()
         self.failures: Counter[str] = Counter()
 
     def connect(self) -> list[Output]:
-        """Finds how to ask it. Gives its answers to the reference queries, and holds it to them."""
-        self._reference = asyncio.run(self._discover())
-        return self._reference
+        """Find how to ask the upstream, and give its answers to the reference queries.
+
+        Later checks hold it to these answers.
+        """
+        self._reference_outputs = asyncio.run(self._discover())
+        return self._reference_outputs
 
     @property
     def is_full(self) -> bool:
-        """The limit on requests in progress bounds what waits here."""
+        """This is never true, as the limit on requests in progress already bounds what waits."""
         return False
 
     @property
@@ -84,7 +104,7 @@ class Upstream(Backend):
 
     async def run(self, items: Sequence[Encoded], account: str) -> Callable[[], list[Output]]:
         if self._fault == _OTHER_MODEL:
-            raise Refusal("not_ready", _OTHER_MODEL, 5)
+            raise Refusal("not_ready", _OTHER_MODEL, retry_after=5)
         tokens = sum(len(window.ids) for item in items for window in item.windows)
         self._tokens += tokens
         try:
@@ -92,7 +112,7 @@ class Upstream(Backend):
         except UpstreamError as error:
             if error.kind == "not_ready":
                 self._fault = self._fault or _UNREACHABLE
-                self._doubted.set()
+                self._check_now.set()
             raise
         finally:
             self._tokens -= tokens
@@ -107,36 +127,42 @@ class Upstream(Backend):
                 checks.cancel()
 
     def close(self) -> None:
-        """Its connections end with `running`."""
+        """Do nothing, as the connections end with `running`."""
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
+        """Open the pool of connections. It has no timeout of its own, as `_in_time` sets one."""
+        headers = {}
+        if self._token:
+            headers["authorization"] = f"Bearer {self._token}"
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
-            headers={"authorization": f"Bearer {self._token}"} if self._token else {},
+            headers=headers,
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
         ) as self._session:
             yield
 
     async def _ask(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
+        """Send the items in as many calls as it takes. Give a function that reads the replies."""
         form = self.form
-        is_customers = items is not self._canary
+        is_for_customer = items is not self._reference_items
         exchanges = []
         async with self._in_time():
             # They go in turn, so that one large request takes only one of the connections.
             for indexes in form.batches(items):
                 batch = [items[index] for index in indexes]
                 # At first, a server may also send outputs that it was not asked for.
-                most = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
-                reply = await self._call(self._path, form.body(batch), most, is_customers)
+                max_bytes = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
+                reply = await self._call(self._path, form.body(batch), max_bytes, is_for_customer)
                 exchanges.append((indexes, batch, reply))
 
         def decode() -> list[Output]:
             outputs: dict[int, Output] = {}
             try:
                 for indexes, batch, reply in exchanges:
-                    outputs.update(zip(indexes, form.read(json.loads(reply), batch), strict=True))
+                    batch_outputs = form.read(json.loads(reply), batch)
+                    outputs.update(zip(indexes, batch_outputs, strict=True))
             except MISFITS:
                 raise self._failed("its reply does not fit the model") from None
             return [outputs[index] for index in range(len(items))]
@@ -155,63 +181,89 @@ class Upstream(Backend):
         self,
         path: str,
         body: Any = None,
-        most_bytes: int = MAX_REPLY_BYTES,
-        is_customers: bool = False,
-        again: bool = True,
+        max_bytes: int = MAX_REPLY_BYTES,
+        is_for_customer: bool = False,
+        may_retry: bool = True,
     ) -> bytearray:
-        method, content = "GET" if body is None else "POST", bytearray()
+        """POST a body, or GET if there is none. Give the reply's content, or raise a refusal."""
+        method = "GET" if body is None else "POST"
+        content = bytearray()
         try:
             async with self._session.request(
                 method, self._url + path, json=body, allow_redirects=False
             ) as reply:
                 async for chunk in reply.content.iter_any():
                     content += chunk
-                    if len(content) > most_bytes:
+                    if len(content) > max_bytes:
                         raise self._failed("its reply is too large")
         except aiohttp.ClientError as error:
             # It may close an idle connection just as that is used. Asking twice does no harm.
-            if again and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError):
-                return await self._call(path, body, most_bytes, is_customers, again=False)
+            was_dropped = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
+            if may_retry and was_dropped:
+                return await self._call(path, body, max_bytes, is_for_customer, may_retry=False)
             raise self._failed("it cannot be reached") from None
-        if reply.status == 200:
-            return content
+        if reply.status != 200:
+            raise self._refusal_for(reply, is_for_customer)
+        return content
+
+    def _refusal_for(self, reply: aiohttp.ClientResponse, is_for_customer: bool) -> Refusal:
+        """Make the refusal for a reply whose status is not 200."""
         if reply.status == 503:
             self.failures["it is not ready"] += 1
-            raise UpstreamError("it is not ready", "not_ready", 1)
-        if is_customers and reply.status in _CUSTOMERS_FAULTS:
+            return UpstreamError("it is not ready", "not_ready", retry_after=1)
+        if is_for_customer and reply.status in _REFUSALS_BY_STATUS:
             # It takes the checks' requests, which have the same form, so the input is at fault.
-            raise UpstreamError(f"it answered {reply.status}", _CUSTOMERS_FAULTS[reply.status])
+            return UpstreamError(f"it answered {reply.status}", _REFUSALS_BY_STATUS[reply.status])
         if reply.status == 429:
-            wait = reply.headers.get("retry-after", "")[:4]
             self.failures["it is busy"] += 1
-            raise Refusal(
-                "overloaded", str(overloaded()), max(1, int(wait)) if wait.isdecimal() else 1
-            )
-        raise self._failed(f"it answered {reply.status}")
+            # Only four digits are read, which bounds the wait that is passed on.
+            digits = reply.headers.get("retry-after", "")[:4]
+            retry_after = 1
+            if digits.isdecimal():
+                retry_after = max(1, int(digits))
+            return Refusal("overloaded", str(overloaded()), retry_after)
+        return self._failed(f"it answered {reply.status}")
 
     def _failed(self, cause: str, kind: str = "upstream") -> UpstreamError:
+        """Count a failure for the metrics, and make its error."""
         self.failures[cause] += 1
         return UpstreamError(cause, kind)
 
     async def _keep_checking(self) -> None:
+        """Check the upstream regularly, and soon after a customer's request finds it not ready."""
         while True:
             if not self._fault:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._doubted.wait(), CHECK_SECONDS)
+                    await asyncio.wait_for(self._check_now.wait(), CHECK_SECONDS)
             if self._fault:
-                await asyncio.sleep(1.0)
-            self._doubted.clear()
-            try:
-                outputs = (await self._ask(self._canary))()
-                same = same_answers(self._model.task, self._reference, outputs)
-                fault, cause = None if same else _OTHER_MODEL, "it answers as another model would"
-            except UpstreamError as error:
-                fault, cause = self._fault or _UNREACHABLE, error.cause
-            except Refusal:
-                continue
-            if fault != self._fault:
-                logs.record("upstream", ready=not fault, **{"cause": cause} if fault else {})
-            self._fault = fault
+                await asyncio.sleep(_RECHECK_SECONDS)
+            self._check_now.clear()
+            await self._check()
+
+    async def _check(self) -> None:
+        """Ask the reference queries again, and set the fault by the answers."""
+        try:
+            outputs = await self._ask_reference_queries()
+        except UpstreamError as error:
+            self._set_fault(self._fault or _UNREACHABLE, error.cause)
+            return
+        except Refusal:
+            # An upstream that is only busy says nothing of its model.
+            return
+        if not same_answers(self._model.task, self._reference_outputs, outputs):
+            self._set_fault(_OTHER_MODEL, "it answers as another model would")
+        elif self._fault:
+            logs.record("upstream", ready=True)
+            self._fault = None
+
+    def _set_fault(self, fault: str, cause: str) -> None:
+        if fault != self._fault:
+            logs.record("upstream", ready=False, cause=cause)
+        self._fault = fault
+
+    async def _ask_reference_queries(self) -> list[Output]:
+        decode = await self._ask(self._reference_items)
+        return decode()
 
     async def _discover(self) -> list[Output]:
         """Try each API's routes, until one gives answers to the reference queries that fit."""
@@ -223,7 +275,7 @@ class Upstream(Backend):
                 for path in form.paths:
                     self._path = path
                     try:
-                        outputs = (await self._ask(self._canary))()
+                        outputs = await self._ask_reference_queries()
                     except (Refusal, *MISFITS) as error:
                         cause = getattr(error, "cause", "it is busy, or takes other inputs")
                         causes[f"{api_name} at {path or '/'}"] = cause
@@ -263,10 +315,12 @@ class Upstream(Backend):
             for path in source.paths:
                 with suppress(Refusal, *MISFITS):
                     async with self._in_time():
-                        return source.read(dict(json.loads(await self._call(path))))
+                        description = json.loads(await self._call(path))
+                        return source.read(dict(description))
         return Facts()
 
     def _fact_sources(self) -> list[FactSource]:
+        """Give the places where the upstream may describe itself, given its address."""
         sources = []
         for name, api in load_apis().items():
             source = api.fact_source

@@ -1,1 +1,1 @@
-"""The workspace and every stored format, each with its version and its reader."""
+"""This package holds the workspace, its files and databases, and the upgrades of old formats."""

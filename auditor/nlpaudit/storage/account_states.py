@@ -1,7 +1,8 @@
-"""Each account's small state, shared by processes and replicas through a database.
+"""This module keeps a small state for each account, which processes share through a database.
 
-A process applies events to its own copy at once, and about once a second replays them on the
-stored state, which it then adopts. So spreading queries over replicas hides them for a second.
+A state changes by events, such as a charge against a quota. A process applies each event to its own
+copy at once. About once a second it replays its new events on the stored state, and adopts the
+result. So an account that spreads its queries over replicas hides them for only a second.
 """
 
 import struct
@@ -19,7 +20,9 @@ from nlpaudit.storage.worker import Worker
 from nlpaudit.storage.workspace import Workspace
 
 S = TypeVar("S")
+"""This is the type of a state."""
 E = TypeVar("E")
+"""This is the type of an event."""
 
 STATES = "accounts.sqlite"
 SCHEMA = Schema(
@@ -31,23 +34,28 @@ SCHEMA = Schema(
     ),
 )
 SYNC_SECONDS = 1.0
+"""This is the pause between saves. A shorter one shares events sooner, for more transactions."""
 PATIENCE_SECONDS = 1.0
+"""A server waits this long for the database. It is short, as a customer may be waiting too."""
 _STALL_SECONDS = PATIENCE_SECONDS / 2
 """A failure that took this long came from a lock or a hung server, so the next would too."""
 _AVOID_SECONDS = 5.0
-"""After such a failure, customers are answered from memory alone for this long."""
+"""Customers are answered from memory alone for this long after such a failure."""
 _BATCH_ACCOUNTS = 100
 """A transaction takes this many. More would save commits, and make other replicas wait longer."""
 MAX_ACCOUNTS = 10_000
-"""In memory. The others wait in the database."""
+"""A table keeps this many accounts in memory. Any other costs a read from the database."""
 MAX_UNSAVED = 200_000
-"""Events, while the database is away. Past it they count in this process alone."""
+"""This bounds the events that wait for a database that is down. More count only in this process."""
 IDLE_SECONDS = 90 * 86400.0
+"""An idle account is forgotten after this long. Longer catches slower thieves, but keeps names."""
 EXPIRY_SECONDS = 3600.0
-"""Between two looks for idle states."""
+"""This is the pause between two searches for idle states."""
 DAMAGE = struct.error, TypeError, ValueError
-"""What decoding a damaged state raises."""
-ALLOWANCES = RATES, USAGE = "quota", "usage"
+"""Decoding a damaged state raises one of these."""
+RATES = "quota"
+USAGE = "usage"
+ALLOWANCES = (RATES, USAGE)
 """These kinds hold what an account has used of its rate limit and of its quotas."""
 _USED = "used: "
 """Beside each state, a row of this kind holds the time of its last change."""
@@ -55,61 +63,77 @@ _USED = "used: "
 
 @dataclass(frozen=True)
 class Kind(Generic[S, E]):
+    """A kind of state says how it is stored, and how events change it."""
+
     name: str
     decode: Callable[[bytes], S]
-    """No bytes stand for an account that has not been seen."""
+    """This reads a stored state. Given no bytes, it returns the state of a new account."""
     encode: Callable[[S], bytes]
     apply: Callable[[S, Iterable[E]], S]
+    """This gives the state after some events. It must leave its argument unchanged."""
     idle_seconds: float = IDLE_SECONDS
     """A state that has not changed for this long is deleted, with its account's name."""
     stays: Callable[[S], bool] = lambda _: False
-    """Whether a state never expires."""
+    """This says whether a state must be kept, however long it has been idle."""
 
 
 @dataclass
 class _Copy(Generic[S, E]):
+    """This is a process's copy of one account's state, with the events that it has yet to save."""
+
     state: S
     unsaved: deque[E] = field(default_factory=deque)
 
 
 class LocalStates(Generic[S, E]):
-    """The same in memory alone, for a replay."""
+    """This stands in for `AccountStates` when a log is replayed. It keeps states in memory."""
 
     def __init__(self, kind: Kind[S, E]) -> None:
-        self._kind, self.states = kind, dict[str, S]()
+        self._kind = kind
+        self.states: dict[str, S] = {}
 
     def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
-        before = self.states[account] if account in self.states else self._kind.decode(b"")
-        after = self.states[account] = self._kind.apply(before, choose(before))
+        """Apply the events that `choose` makes of the state. Give the state before and after."""
+        if account not in self.states:
+            self.states[account] = self._kind.decode(b"")
+        before = self.states[account]
+        after = self._kind.apply(before, choose(before))
+        self.states[account] = after
         return before, after
 
 
 def open_states(workspace: Workspace, patience: float = 30.0) -> Database:
+    """Open the workspace's database of account states."""
     return open_database(workspace.database(STATES), SCHEMA, patience)
 
 
 def stored_states(execute: Execute, kind: str) -> dict[str, bytes]:
+    """Give every account's state of one kind, still encoded."""
     return dict(execute("SELECT account, value FROM states WHERE kind = ?", (kind,)).fetchall())
 
 
 def drop_states(execute: Execute, account: str, kind: str) -> int:
+    """Delete an account's state of one kind, and its time. Give the number of rows deleted."""
     query = "DELETE FROM states WHERE account = ? AND kind IN (?, ?)"
     return int(execute(query, (account, kind, _USED + kind)).rowcount)
 
 
-def drop_all_but(execute: Execute, account: str, kept: Sequence[str]) -> None:
-    kinds = execute("SELECT kind FROM states WHERE account = ?", (account,)).fetchall()
-    for kind in {kind.removeprefix(_USED) for (kind,) in kinds}.difference(kept):
+def drop_all_but(execute: Execute, account: str, kinds_to_keep: Sequence[str]) -> None:
+    """Delete all of an account's states, except those of the kinds named."""
+    rows = execute("SELECT kind FROM states WHERE account = ?", (account,)).fetchall()
+    kinds = {kind.removeprefix(_USED) for (kind,) in rows}
+    for kind in kinds.difference(kinds_to_keep):
         drop_states(execute, account, kind)
 
 
 def put_state(execute: Execute, kind: Kind[S, E], account: str, state: S) -> None:
+    """Store an account's state, and note that it changed now."""
     _put(execute, kind.name, account, kind.encode(state))
     _put(execute, _USED + kind.name, account, _stamp(time.time()))
 
 
 def copy_states(source: Database, target: Database) -> None:
-    """Those that the target lacks."""
+    """Copy the states that `target` lacks, so that alerts survive a move to another database."""
     with source.transaction(write=False) as read, target.transaction() as write:
         for row in read("SELECT kind, account, value FROM states"):
             write("INSERT INTO states VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
@@ -130,12 +154,12 @@ def _put(execute: Execute, kind: str, account: str, value: bytes) -> None:
 
 
 def _stamp(seconds: float) -> bytes:
-    """Big-endian, so that a database orders these as times."""
+    """Encode a time as big-endian bytes, which a database compares in the order of time."""
     return max(0, int(seconds)).to_bytes(8)
 
 
 class AccountStore:
-    """Holds the connection and the thread that all of a process's tables of states share."""
+    """This holds the connection and the thread that all of a process's tables of states share."""
 
     def __init__(self, database: Database, worker: Worker) -> None:
         self.worker = worker
@@ -145,7 +169,7 @@ class AccountStore:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether someone has just waited for the database in vain. No customer need do so too."""
+        """This is true just after a long wait for the database failed. No customer waits then."""
         return time.monotonic() < self._avoid_until
 
     @contextmanager
@@ -167,7 +191,7 @@ class AccountStore:
 
 
 class AccountStates(Generic[S, E]):
-    """Holds one kind of state for every account. Get one from `SharedState.table`.
+    """This table holds one kind of state for every account. Get one from `SharedState.table`.
 
     A failure to read or save is counted and logged, and never raised.
     """
@@ -183,9 +207,12 @@ class AccountStates(Generic[S, E]):
         """Drop all that is in memory. A forked process must, as its parent saves those events."""
         self._copies: OrderedDict[str, _Copy[S, E]] = OrderedDict()
         self._dirty: dict[str, _Copy[S, E]] = {}
-        self._unsaved = 0
+        """These copies await a save. They stay here even when `_copies` has no room for them."""
+        self._unsaved_count = 0
         self._lock = threading.Lock()
+        """This guards what is in memory. It is never held while the database is asked."""
         self._syncing = threading.Lock()
+        """This lets one thread save at a time, so that no event is stored twice."""
 
     def knows(self, account: str) -> bool:
         """Say whether `update` will return without asking the database."""
@@ -194,9 +221,12 @@ class AccountStates(Generic[S, E]):
     def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
         """Apply the events that `choose` makes of the state. Give the state before and after."""
         name = storable(account)
-        fresh = self._copies.get(name) or self._dirty.get(name) or _Copy(self._fetch(name))
+        candidate = self._copies.get(name) or self._dirty.get(name)
+        if candidate is None:
+            candidate = _Copy(self._fetch(name))
         with self._lock:
-            copy = self._copies.setdefault(name, fresh)
+            # Another thread may have fetched the account meanwhile, and then its copy is used.
+            copy = self._copies.setdefault(name, candidate)
             self._copies.move_to_end(name)
             if len(self._copies) > MAX_ACCOUNTS:
                 self._copies.popitem(last=False)
@@ -205,9 +235,9 @@ class AccountStates(Generic[S, E]):
             after = self._kind.apply(before, events)
             copy.state = after
             has_room = name in self._dirty or len(self._dirty) < MAX_ACCOUNTS
-            if has_room and self._unsaved < MAX_UNSAVED:
+            if has_room and self._unsaved_count < MAX_UNSAVED:
                 copy.unsaved.extend(events)
-                self._unsaved += len(events)
+                self._unsaved_count += len(events)
                 self._dirty[name] = copy
         self._store.worker.start()
         return before, after
@@ -251,6 +281,7 @@ class AccountStates(Generic[S, E]):
                         self._expire_account(execute, name, cutoff, now)
 
     def _expire_account(self, execute: Execute, name: str, cutoff: bytes, now: float) -> None:
+        """Delete one state if it is still idle and need not stay. Otherwise restart its clock."""
         kind = self._kind
         last_used = _value(execute, _USED + kind.name, name)
         is_idle = bool(last_used) and last_used < cutoff
@@ -262,6 +293,7 @@ class AccountStates(Generic[S, E]):
             _put(execute, _USED + kind.name, name, _stamp(now))
 
     def _save(self, names: Sequence[str]) -> None:
+        """Replay these accounts' unsaved events on their stored states, and adopt the results."""
         with self._lock:
             batch = {name: list(self._dirty[name].unsaved) for name in names if name in self._dirty}
         if not batch:
@@ -277,7 +309,8 @@ class AccountStates(Generic[S, E]):
                 copy = self._dirty[name]
                 for _ in events:
                     copy.unsaved.popleft()
-                self._unsaved -= len(events)
+                self._unsaved_count -= len(events)
+                # Events that came during the transaction still count, and wait for the next one.
                 copy.state = self._kind.apply(merged[name], copy.unsaved)
                 if not copy.unsaved:
                     del self._dirty[name]

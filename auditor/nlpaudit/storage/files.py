@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and the digests that name them."""
+"""This module writes files so that each is either whole or absent, and reads versioned JSON."""
 
 import errno
 import hashlib
@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Document = dict[str, Any]
-"""A JSON object, as plain values."""
+"""This is a JSON object, as plain values."""
 PREVIOUS = "previous-"
+"""The file of the model that was protected before has this prefix to its name."""
 _RESTORE_ALONE = "Restore that file alone from a backup."
 _SPARE_BYTES = 8192
 """This is room to block about a hundred more accounts."""
 
 
 def cache_folder(kind: str) -> Path:
-    """Where things that can be made again are kept: `AUDIT_CACHE`, or the user's cache folder."""
+    """Give a folder for things that can be made again, in `AUDIT_CACHE` or the user's cache."""
     folder = Path(os.environ.get("AUDIT_CACHE") or user_cache_path("nlpaudit")) / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -39,7 +40,8 @@ def cache_folder(kind: str) -> Path:
 
 def secret(variable: str) -> str:
     """Read a secret from the environment, or from the file that `VARIABLE_FILE` names."""
-    if not (path := os.environ.get(f"{variable}_FILE")):
+    path = os.environ.get(f"{variable}_FILE")
+    if not path:
         return os.environ.get(variable, "").strip()
     try:
         return decode(Path(path).read_bytes(), Path(path)).text.strip()
@@ -50,17 +52,18 @@ def secret(variable: str) -> str:
 
 
 def digest(value: object) -> str:
-    """SHA-256 of a JSON value."""
+    """Give the SHA-256 of a JSON value, in hexadecimal. The order of its keys does not matter."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:
+    """Give the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Write, sync, rename. Only the owner can read the file."""
+    """Write a file whole and durably, by way of a draft. Only its owner can read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
@@ -74,7 +77,10 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def keep_previous(path: Path, model: str) -> None:
-    """Before another model's file replaces it, so that the old model can go on serving."""
+    """Keep a copy of a file that belongs to another model than `model`, before it is replaced.
+
+    The old model can then go on serving until the new one is deployed.
+    """
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         content = path.read_bytes()
         if json.loads(content)["model"] != model:
@@ -82,7 +88,7 @@ def keep_previous(path: Path, model: str) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """For a file that a user names: say so before the work, and never replace another file."""
+    """Check, before any long work, that a file that the user named is new and can be written."""
     if path.exists():
         raise InputError(f"{path} exists already. Give another name, or remove it.")
     if not os.access(path.absolute().parent, os.W_OK):
@@ -90,23 +96,31 @@ def check_writable(path: Path) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a value as indented JSON, whole and durably."""
     write_file(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
 def write_urgent_json(path: Path, value: object) -> None:
-    """Write a switch that must work on a full disk. Each write leaves blank room for the next."""
+    """Write a file that must be written even on a full disk, such as a kill switch or a block.
+
+    Each write leaves blank room at the end. If the disk is full, the next one overwrites the file
+    in place, without indentation.
+    """
     try:
         write_file(path, with_spare_room(json.dumps(value, indent=2, allow_nan=False).encode()))
     except OSError as error:
         content = json.dumps(value, separators=(",", ":")).encode()
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        if not (full and path.exists() and len(content) <= path.stat().st_size):
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        fits_in_place = path.exists() and len(content) <= path.stat().st_size
+        if not fits_in_place:
             raise
         overwrite_json(path, content)
         _sync(path)
 
 
 def with_spare_room(content: bytes) -> bytes:
+    """Pad JSON with blanks, which reserve disk space for `write_urgent_json`."""
     return content.rstrip() + b"\n" + b" " * _SPARE_BYTES + b"\n"
 
 
@@ -119,26 +133,29 @@ def set_aside(path: Path) -> Path:
 
 
 def overwrite_json(path: Path, content: bytes) -> None:
-    """In one write, padded to the old length. It is quick, and needs no new space if it fits."""
+    """Overwrite a file in place with one write, padded with blanks to its old length.
+
+    This is quick, and needs no new disk space if the content fits. It does not sync the file.
+    """
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(content.ljust(os.fstat(file.fileno()).st_size))
 
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of JSON file that this program stores, with a version in `schema_version`."""
+    """A format is a kind of JSON file that is stored with its version in `schema_version`."""
 
     name: str
-    """What messages call such a file, such as "a detector"."""
+    """Messages call such a file by this name, such as "a detector"."""
     version: int
-    """The newest version, which is the one that this release writes."""
+    """This is the newest version, which is the one that this release writes."""
     upgrade: Callable[[Document], Document] | None = None
-    """A function in `storage.upgrades` that gives a document the fields of the newest version.
+    """This function, from `storage.upgrades`, gives a document the fields of the newest version.
 
     It gets every document, even the newest, as some fields were added within a version.
     """
     fix: str = _RESTORE_ALONE
-    """What to tell the user if such a file is damaged."""
+    """This tells the user what to do if such a file is damaged."""
 
     def read(self, path: Path) -> Document:
         """Read and upgrade a file. Refuse one that a later release wrote."""
@@ -167,23 +184,31 @@ class Format:
 
 @contextmanager
 def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
-    """Around the use of a file's fields: one that is missing or wrong means a damaged file."""
+    """Report the file as damaged if the block meets a field that is missing or wrong."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, InputError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        reason = first_line(error)
+        if isinstance(error, KeyError):
+            reason = f"it lacks {error}"
         raise InputError(f"{path} is damaged ({reason}). {fix}") from error
 
 
 def typed(kind: type[T], value: object) -> T:
-    """Plain values as a dataclass, each field checked. The error quotes no value or inner key."""
+    """Build a `kind`, such as a dataclass, from plain values, and check each of its fields.
+
+    The `ValueError` for a bad field quotes no value and no inner key, as those may be users' text.
+    """
     from pydantic import ValidationError
 
     try:
         checked: T = _validator(cast(Hashable, kind)).validate_python(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(": ".join(map(str, [*first["loc"][:1], first["msg"]]))) from None
+        first_error = error.errors()[0]
+        message = first_error["msg"]
+        if first_error["loc"]:
+            message = f"{first_error['loc'][0]}: {message}"
+        raise ValueError(message) from None
     return checked
 
 
@@ -222,7 +247,10 @@ def new_folder(path: Path, may_replace: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def settings_lock(root: Path, seconds: float = -1) -> Iterator[None]:
-    """Keep other threads and processes from a workspace's settings. One thread may nest it."""
+    """Keep other threads and processes from a workspace's settings. One thread may nest it.
+
+    `seconds` is the longest wait for the lock. By default there is no limit.
+    """
     from filelock import FileLock
 
     with FileLock(root / "shared.lock", is_singleton=True).acquire(seconds):
@@ -230,6 +258,7 @@ def settings_lock(root: Path, seconds: float = -1) -> Iterator[None]:
 
 
 def _sync(path: Path) -> None:
+    """Flush a file or a folder to the disk, on the systems that allow it."""
     if os.name == "posix":
         handle = os.open(path, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""Gives a running process the current value of settings whose files may change."""
+"""This module gives a running process the current value of settings whose files may change."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -15,13 +15,15 @@ RELOAD_SECONDS = 0.5
 
 
 class _Loaded(NamedTuple, Generic[T]):
+    """This is a value, with the state of the files from which it was loaded."""
+
     value: T
     stamps: list[tuple[int, int, int]]
     """These are the inode, time and size that each file had."""
 
 
 class LiveFile(Generic[T]):
-    """Loads a value again when its files have changed.
+    """A live file loads its value again when the files behind it have changed.
 
     The caller's own thread looks at the files, so no database can hold a change up. It needs no
     lock: threads that reload together each swap in a whole value.
@@ -36,11 +38,14 @@ class LiveFile(Generic[T]):
         optional: Sequence[str],
         keeps_last: bool,
     ) -> None:
-        """There is no value until the first of `names` exists. `load` may read `optional` too.
+        """Load the value for the first time, by calling `load`.
 
-        A fault raises now, while someone is watching. Later it goes to `fault`, and there is no
-        value until the files read again: the change that cannot be read may be a kill switch.
-        With `keeps_last`, the last value that did read stays in force instead.
+        `names` are the files under `root` that `load` needs, and `optional` are those that it reads
+        if they exist. The value is None until the first of `names` exists.
+
+        A failure to load raises here, while someone is watching. A later failure is reported to
+        `fault`, and the value is None until the files can be read again, because the unreadable
+        change may be a kill switch. With `keeps_last`, the last good value stays in force instead.
         """
         self._root = root
         self._names = names
@@ -65,9 +70,12 @@ class LiveFile(Generic[T]):
                     self._loaded = None
                 self._fault(str(error))
         loaded = self._loaded
-        return loaded.value if loaded else None
+        if loaded is None:
+            return None
+        return loaded.value
 
     def _refreshed(self, last: _Loaded[T] | None) -> _Loaded[T] | None:
+        """Give `last` if no file has changed since it was loaded, and otherwise load again."""
         if not (self._root / self._names[0]).exists():
             if last is None and not self.faulty:
                 return None

@@ -1,7 +1,7 @@
-"""Merges two versions of a file of settings, so that nothing in either goes backwards.
+"""This module merges two versions of a file of settings, so that no change in either is undone.
 
-Each setting belongs to the change that set it last. Its file says when that was, under `changed`.
-A revocation and a watermark key have no such time, as nothing ever undoes them.
+A file records under `changed` when each of its settings was last set, and the later value wins. A
+revocation and a watermark key need no such time, as nothing ever undoes them.
 """
 
 import json
@@ -13,9 +13,12 @@ from typing import Any
 
 from nlpaudit.storage.files import write_urgent_json
 
-POLICY, API_KEYS = "watermark.json", "api-keys.json"
-RESTRICTIONS, PARTS = "restrictions.json", "parts.json"
+POLICY = "watermark.json"
+API_KEYS = "api-keys.json"
+RESTRICTIONS = "restrictions.json"
+PARTS = "parts.json"
 MERGED = (API_KEYS, RESTRICTIONS, POLICY, PARTS)
+"""These files are merged. Any other shared file is replaced whole by its later version."""
 
 Document = dict[str, Any]
 _CHANGED = "changed"
@@ -35,7 +38,9 @@ def parsed(content: bytes) -> Document | None:
 
 def parsed_file(path: Path) -> Document | None:
     """Give the file's document, or None if it is missing, cut or damaged."""
-    return parsed(path.read_bytes()) if path.exists() else None
+    if not path.exists():
+        return None
+    return parsed(path.read_bytes())
 
 
 def write_settings(path: Path, document: Document) -> None:
@@ -43,9 +48,14 @@ def write_settings(path: Path, document: Document) -> None:
     before = parsed_file(path) or {}
     times = dict(before.get(_CHANGED, {}))
     # A change always counts as later than those that it has seen, whatever the clocks say.
-    now = max([time.time_ns() // 1000, *(known + 1 for known in times.values())])
-    old, new = _settings(before), _settings(json.loads(json.dumps(document)))
-    times |= {name: now for name in {**old, **new} if old.get(name) != new.get(name)}
+    now_microseconds = time.time_ns() // 1000
+    change_time = max([now_microseconds, *(earlier + 1 for earlier in times.values())])
+    old_settings = _flattened(before)
+    # A trip through JSON turns tuples into lists, so that equal values compare as equal.
+    new_settings = _flattened(json.loads(json.dumps(document)))
+    for name in old_settings | new_settings:
+        if old_settings.get(name) != new_settings.get(name):
+            times[name] = change_time
     write_urgent_json(path, {**document, _CHANGED: times})
 
 
@@ -58,52 +68,71 @@ def merged(name: str, first: Document, second: Document) -> Document:
         return {"schema_version": version, "parts": sorted({*first["parts"], *second["parts"]})}
     document = {"schema_version": version, **_latest_settings(first, second)}
     if name == POLICY:
-        places = [own["semantic_from"] for own in (first, second) if own.get("semantic_from")]
-        document["semantic_from"] = min(places, default=0)
+        # This is the number of the first key with the semantic signature, or 0 if none has it.
+        starts = [policy.get("semantic_from") for policy in (first, second)]
+        document["semantic_from"] = min((start for start in starts if start), default=0)
     return document
 
 
 def _all_keys(keys: list[Document]) -> list[Document]:
-    found: dict[str, Document] = {}
+    """List each API key once. A key is revoked if any of its entries says so."""
+    keys_by_hash: dict[str, Document] = {}
     for key in keys:
-        known = found.setdefault(key["sha256"], dict(key))
-        known["revoked"] = known.get("revoked") or key.get("revoked")
-    return list(found.values())
+        merged_key = keys_by_hash.setdefault(key["sha256"], dict(key))
+        merged_key["revoked"] = merged_key.get("revoked") or key.get("revoked")
+    return list(keys_by_hash.values())
 
 
 def _latest_settings(first: Document, second: Document) -> Document:
-    first_times, second_times = first.get(_CHANGED, {}), second.get(_CHANGED, {})
-    first_settings, second_settings = _settings(first), _settings(second)
+    """Take each setting from the version that changed it last."""
+    first_times = first.get(_CHANGED, {})
+    second_times = second.get(_CHANGED, {})
+    first_settings = _flattened(first)
+    second_settings = _flattened(second)
     settings = {}
-    for name in {**first_settings, **second_settings}:
+    for name, value in (first_settings | second_settings).items():
         is_second_later = second_times.get(name, 0) > first_times.get(name, 0)
-        later = second_settings if is_second_later else first_settings
-        if name in later:
-            settings[name] = later[name]
+        later_settings = second_settings if is_second_later else first_settings
+        if name in later_settings:
+            settings[name] = later_settings[name]
         elif not name.startswith(("accounts/", "vetted/")):
-            # Only an account can be taken off a list. Anything else is new to that version.
-            settings[name] = {**first_settings, **second_settings}[name]
-    names = {**first_times, **second_times}
-    times = {name: max(first_times.get(name, 0), second_times.get(name, 0)) for name in names}
-    return _document(settings, {**first, **second}) | {_CHANGED: times}
+            # Only an account is ever removed. Any other setting that one version lacks is kept.
+            settings[name] = value
+    times = {
+        name: max(first_times.get(name, 0), second_times.get(name, 0))
+        for name in {**first_times, **second_times}
+    }
+    return _nested(settings, template=first | second) | {_CHANGED: times}
 
 
-def _settings(document: Mapping[str, Any]) -> Document:
-    settings = {k: v for k, v in document.items() if k not in (*_BOOKKEEPING, *_LISTS)}
-    settings |= {f"accounts/{name}": own for name, own in document.get("accounts", {}).items()}
-    settings |= {f"vetted/{name}": True for name in document.get("vetted", ())}
-    settings |= {f"keys/{key['id']}": key for key in document.get("keys", ())}
+def _flattened(document: Mapping[str, Any]) -> Document:
+    """Give a document's settings by name, with each item of a list as a setting of its own."""
+    settings = {
+        name: value for name, value in document.items() if name not in (*_BOOKKEEPING, *_LISTS)
+    }
+    for account, restriction in document.get("accounts", {}).items():
+        settings[f"accounts/{account}"] = restriction
+    for account in document.get("vetted", ()):
+        settings[f"vetted/{account}"] = True
+    for key in document.get("keys", ()):
+        settings[f"keys/{key['id']}"] = key
     return settings
 
 
-def _document(settings: Mapping[str, Any], like: Mapping[str, Any]) -> Document:
-    def items(prefix: str) -> Document:
-        return {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+def _nested(settings: Mapping[str, Any], template: Mapping[str, Any]) -> Document:
+    """Undo `_flattened`. The result has only those lists that `template` has."""
+
+    def items_under(prefix: str) -> Document:
+        return {
+            name.removeprefix(prefix): value
+            for name, value in settings.items()
+            if name.startswith(prefix)
+        }
 
     lists = {
-        "accounts": items("accounts/"),
-        "vetted": sorted(items("vetted/")),
-        "keys": list(items("keys/").values()),
+        "accounts": items_under("accounts/"),
+        "vetted": sorted(items_under("vetted/")),
+        "keys": list(items_under("keys/").values()),
     }
-    plain = {name: value for name, value in settings.items() if "/" not in name}
-    return plain | {name: own for name, own in lists.items() if name in like}
+    single_settings = {name: value for name, value in settings.items() if "/" not in name}
+    return single_settings | {name: items for name, items in lists.items() if name in template}

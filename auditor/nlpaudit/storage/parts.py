@@ -1,4 +1,8 @@
-"""Remembers which defences a workspace has had, so that a lost file never switches one off."""
+"""This module remembers which defences a workspace has had, so that losing a file turns none off.
+
+A part is a file without which a server would still start, but be less safe. `parts.json` lists
+every part that the workspace has ever had. A listed part that is missing is an error.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +20,7 @@ from nlpaudit.storage.merging import API_KEYS, PARTS, POLICY, RESTRICTIONS
 
 _FORMAT = Format("a list of defences", 1)
 _WATCHED = (API_KEYS, RESTRICTIONS, POLICY, "detector.json")
-"""A server would start without any of these, and be less safe."""
+"""These files are the parts."""
 
 
 def note_parts(root: Path) -> None:
@@ -24,7 +28,7 @@ def note_parts(root: Path) -> None:
     listed = listed_parts(root)
     present = {name for name in _WATCHED if (root / name).exists()}
     if present and RESTRICTIONS not in {*present, *listed}:
-        # It is made ahead of the first block, which must work on a full disk.
+        # Make this file now, so that blocking the first account works even on a full disk.
         write_urgent_json(root / RESTRICTIONS, {"schema_version": 2, "accounts": {}})
         present.add(RESTRICTIONS)
     if present.difference(listed):
@@ -35,11 +39,12 @@ def note_parts(root: Path) -> None:
 def note_on_this_machine(root: Path) -> None:
     """Leave a note outside the workspace, as a missing mount takes the list away too."""
     with suppress(OSError):
-        if (root / PARTS).exists() and not _note(root).exists():
-            write_file(_note(root), f"{root}\n".encode())
+        if (root / PARTS).exists() and not _note_path(root).exists():
+            write_file(_note_path(root), f"{root}\n".encode())
 
 
 def listed_parts(root: Path) -> list[str]:
+    """Give the names of the parts that the workspace has ever had."""
     path = root / PARTS
     if not path.exists():
         return []
@@ -49,8 +54,9 @@ def listed_parts(root: Path) -> list[str]:
 
 
 def missing_parts(root: Path) -> list[str]:
+    """Give the names of the parts that the workspace once had, and has lost."""
     missing = [name for name in listed_parts(root) if not (root / name).exists()]
-    # A signature is written only together with a policy. That tells even where there is no list.
+    # A signature is written only together with a policy, so it proves one even with no list.
     had_policy = (root / "semantic-signature.json").exists()
     if had_policy and not (root / POLICY).exists() and POLICY not in missing:
         missing.append(POLICY)
@@ -74,7 +80,7 @@ def check_parts(root: Path) -> None:
 
 
 def refuse_if_lost(root: Path, name: str) -> None:
-    """Refuse to start a file anew, which would hide for good that its content was lost."""
+    """Raise if the file `name` has been lost. Starting it anew would hide that loss for good."""
     if name in missing_parts(root):
         check_parts(root)
 
@@ -82,12 +88,13 @@ def refuse_if_lost(root: Path, name: str) -> None:
 def check_mounted(root: Path) -> None:
     """Refuse a workspace that had defences on this machine, and now has none at all."""
     with suppress(OSError):
-        if _note(root).exists() and not any((root / name).exists() for name in _WATCHED):
+        if _note_path(root).exists() and not any((root / name).exists() for name in _WATCHED):
             raise InputError(
                 f"{root} had keys or defences, and now has none. Check its mount, or run `audit "
-                f"watermark restore BACKUP`. To serve with no defence, delete {_note(root)}."
+                f"watermark restore BACKUP`. To serve with no defence, delete {_note_path(root)}."
             )
 
 
-def _note(root: Path) -> Path:
+def _note_path(root: Path) -> Path:
+    """Give the file, in the user's cache, which says that this workspace has had defences."""
     return cache_folder("workspaces") / digest(str(root))[:16]

@@ -1,4 +1,4 @@
-"""The one owner of all that a running guard or server shares with other processes.
+"""This module owns all that a running guard or server shares with other processes.
 
 A workspace has up to three databases: the accounts' states, the ledger, and with PostgreSQL the
 settings. A process keeps one connection to each, and one thread that does its recurring work. The
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class SharedState:
-    """Owns a process's connections, background threads and event counts for one workspace.
+    """This owns a process's connections, background threads and event counts for one workspace.
 
     Ask it for a `table` of account states, or to `follow` a file. It keeps them working across a
     fork, and saves what is unsaved when it is closed or the process exits.
@@ -53,7 +53,9 @@ class SharedState:
         database = open_states(workspace, PATIENCE_SECONDS)
         self.adopt(database)
         worker = self.worker(
-            "accounts", "unshared", "Account states are not being shared or saved."
+            "accounts",
+            event="unshared",
+            consequence="Account states are not being shared or saved.",
         )
         self.accounts = AccountStore(database, worker)
         if workspace.ledger_url:
@@ -123,7 +125,9 @@ class SharedState:
         self.on_close(follower.delete_private_copy)
         self.adopt(follower.database)
         worker = self.worker(
-            "settings", "unsynced", "Changes to keys and policies are not reaching this process."
+            "settings",
+            event="unsynced",
+            consequence="Changes to keys and policies are not reaching this process.",
         )
         with worker.reporting_failure():
             follower.sync()

@@ -1,8 +1,8 @@
-"""Keeps a workspace's settings equal on every machine that uses one PostgreSQL database.
+"""This module keeps a workspace's settings equal on all machines that use one PostgreSQL database.
 
-Neither side is trusted to be the newer, as a database can be put back and a folder can be stale.
-Keys, restrictions and the policy are merged setting by setting (see `merging`). Any other file
-belongs to the machine that changed it last, and both sides note when that was.
+Neither side is trusted to be the newer, as a database can be restored from a backup and a folder
+can be stale. Keys, restrictions and the policy are merged setting by setting (see `merging`). For
+any other file the version that was changed last wins, and both sides note when that was.
 """
 
 import hashlib
@@ -36,113 +36,147 @@ SCHEMA = Schema(
     application_id=0x4E4C5046,
     statements=("CREATE TABLE settings (name TEXT PRIMARY KEY, digest TEXT, content BLOB)",),
 )
-KEYS, KEY_VARIABLE = "watermark.key", "AUDIT_WATERMARK_KEY"
+KEYS = "watermark.key"
+KEY_VARIABLE = "AUDIT_WATERMARK_KEY"
 AGREED = "shared.json"
+"""This file records what the folder and the database both held after their last exchange."""
 SHARED = (
-    *("api-keys.json", "restrictions.json", "models.json", "detector-policy.json"),
-    *("previous-detector.json", "detector.json", "signature.json", "semantic-signature.json"),
-    *("previous-signer.json", "signer.json", POLICY, PARTS),
+    "api-keys.json",
+    "restrictions.json",
+    "models.json",
+    "detector-policy.json",
+    "previous-detector.json",
+    "detector.json",
+    "signature.json",
+    "semantic-signature.json",
+    "previous-signer.json",
+    "signer.json",
+    POLICY,
+    PARTS,
 )
-"""A file comes after those that it needs."""
+"""These files are exchanged, in this order. A file comes after those that it needs."""
 _WRAPPED_ROW = "wrapped key "
 """The row of an encrypted watermark key has this name, followed by the key's id."""
-_TIME = "time of "
+_TIME_ROW = "time of "
+"""The row that says when a file last changed has this name, followed by the file's name."""
 _NEVER_REMADE = ("signature.json", "semantic-signature.json")
+"""These files cannot be made again, so a copy is always kept of one that is replaced."""
 
 
 class _Agreed(NamedTuple):
-    """What a folder last agreed on with the database, by the name of each file."""
+    """These are each file's digest and time of change, as of the folder's last exchange."""
 
     digests: dict[str, str]
     times: dict[str, int]
 
 
 class Sharing:
+    """This exchanges the shared files of the folder `root` with the database at `url`."""
+
     def __init__(self, root: Path, url: str, patience: float) -> None:
         self.database = open_database(url, SCHEMA, patience)
         self._root = root
         self._patience = patience
-        self._created = False
-        self._key_file: dict[str, object] | None = None
-        self._digests: dict[str, tuple[object, str]] = {}
+        self._is_created = False
+        self._key_file_stamp: dict[str, object] | None = None
+        self._digest_cache: dict[str, tuple[object, str]] = {}
+        """This holds each file's stamp and digest, so that an unchanged file is not read again."""
 
     def sync(self) -> list[str]:
-        """Give the files whose changes here were given up for another machine's later ones."""
-        if not self._created:
+        """Exchange the settings once.
+
+        Give the names of the files whose local changes were given up for another machine's later
+        ones.
+        """
+        if not self._is_created:
             self.database.create()
-            self._created = True
+            self._is_created = True
         try:
             with settings_lock(self._root, 10 * self._patience):
                 return self._sync()
         except DatabaseError:
-            # A database that was put back may have lost its tables too.
-            self._created = False
+            # A database that was restored may have lost its tables too.
+            self._is_created = False
             raise
 
     def close(self) -> None:
         self.database.close()
 
     def _sync(self) -> list[str]:
-        own, agreed = self._own(), self._agreed()
-        key_file = stamps(self._root, [KEYS])
+        local_digests = self._local_digests()
+        agreed = self._agreed()
+        key_file_stamp = stamps(self._root, [KEYS])
         with self.database.transaction(write=False) as execute:
-            is_agreed = own == agreed.digests == _stored(execute)
-        if is_agreed and key_file == self._key_file:
+            is_agreed = local_digests == agreed.digests == _stored_digests(execute)
+        if is_agreed and key_file_stamp == self._key_file_stamp:
             return []
+
+        overridden = []
         with self.database.transaction() as execute:
             self._check_watermark(execute)
-            stored = _stored(execute)
-            lost = [
-                name for name in SHARED if self._exchange(execute, name, stored.get(name), agreed)
-            ]
+            stored_digests = _stored_digests(execute)
+            for name in SHARED:
+                is_overridden = self._exchange(execute, name, stored_digests.get(name), agreed)
+                if is_overridden:
+                    overridden.append(name)
             times = {name: _time_of(execute, name) for name in SHARED}
-            document = {"schema_version": 1, "files": _stored(execute), "times": times}
+            document = {"schema_version": 1, "files": _stored_digests(execute), "times": times}
         overwrite_json(self._root / AGREED, json.dumps(document).encode())
-        self._key_file = stamps(self._root, [KEYS])
-        return lost
+        self._key_file_stamp = stamps(self._root, [KEYS])
+        return overridden
 
     def _check_watermark(self, execute: Execute) -> None:
-        here = self._read(POLICY) if (self._root / POLICY).exists() else b""
-        firsts = {key for text in (here, _content(execute, POLICY)) for key in _key_ids(text)[:1]}
-        if len(firsts) > 1:
+        """Refuse a database whose watermark has another first key than this folder's."""
+        local_ids = []
+        if (self._root / POLICY).exists():
+            local_ids = _key_ids(self._read(POLICY))
+        stored_ids = _key_ids(_content(execute, POLICY))
+        if local_ids and stored_ids and local_ids[0] != stored_ids[0]:
             raise InputError(
                 f"{self.database.name} holds the settings of another watermark than "
                 f"{self._root}'s. Give --ledger a database of its own."
             )
 
-    def _exchange(self, execute: Execute, name: str, stored: str | None, agreed: _Agreed) -> bool:
-        """Make both sides hold one version of a file. Say whether a change here was given up.
-
-        `stored` is the digest of the database's version.
-        """
-        own = self._own().get(name)
-        if own == stored and name != POLICY:
+    def _exchange(
+        self, execute: Execute, name: str, stored_digest: str | None, agreed: _Agreed
+    ) -> bool:
+        """Make both sides hold one version of a file. Say whether a local change was given up."""
+        local_digest = self._local_digests().get(name)
+        # An unchanged policy may still have keys to exchange.
+        if local_digest == stored_digest and name != POLICY:
             return False
-        here = self._read(name) if own else b""
-        there = _content(execute, name)
-        is_changed_here = own not in (None, agreed.digests.get(name))
+        local_content = self._read(name) if local_digest else b""
+        stored_content = _content(execute, name)
+        is_changed_here = local_digest not in (None, agreed.digests.get(name))
+        is_changed_there = stored_digest not in (None, agreed.digests.get(name))
+
         stored_time = _time_of(execute, name)
-        own_time = agreed.times.get(name, 0)
-        if is_changed_here and stored in (None, agreed.digests.get(name)):
-            own_time = max(time.time_ns(), own_time + 1, stored_time + 1)
+        local_time = agreed.times.get(name, 0)
+        if is_changed_here and not is_changed_there:
+            # This is the only change, so it must count as the later one whatever the clocks say.
+            local_time = max(time.time_ns(), local_time + 1, stored_time + 1)
         elif is_changed_here and name in agreed.digests:
-            own_time = (self._root / name).stat().st_mtime_ns
-        versions = (here, there) if own_time > stored_time else (there, here)
-        content = _winner(name, *versions)
+            local_time = (self._root / name).stat().st_mtime_ns
+        if local_time > stored_time:
+            content = _winner(name, later=local_content, earlier=stored_content)
+        else:
+            content = _winner(name, later=stored_content, earlier=local_content)
         if content is None:
             return False
+
         if name == POLICY:
             self._exchange_keys(execute, _key_ids(content))
-        if content != there:
+        if content != stored_content:
             _put(execute, name, content)
-            _put(execute, _TIME + name, str(max(own_time, stored_time)).encode())
-        if content == here:
+            _put(execute, _TIME_ROW + name, str(max(local_time, stored_time)).encode())
+        if content == local_content:
             return False
-        is_lost = is_changed_here and name not in MERGED
-        if here and (is_lost or parsed(here) is None or name in _NEVER_REMADE):
+        is_overridden = is_changed_here and name not in MERGED
+        is_worth_keeping = is_overridden or parsed(local_content) is None or name in _NEVER_REMADE
+        if local_content and is_worth_keeping:
             set_aside(self._root / name)
         write_file(self._root / name, content)
-        return is_lost
+        return is_overridden
 
     def _exchange_keys(self, execute: Execute, key_ids: list[str]) -> None:
         """Store the later keys that this machine has, and fetch those that it lacks.
@@ -154,18 +188,18 @@ class Sharing:
         # Every command loads this module, and few of them need the cryptography library.
         from nlpaudit.storage.key_wrapping import unwrap_key, wrap_key
 
-        held = self._keys()
-        first = held.get(key_ids[0])
-        if first is None:
+        local_keys = self._local_keys()
+        first_key = local_keys.get(key_ids[0])
+        if first_key is None:
             return
         fetched = []
         for key_id in key_ids[1:]:
-            if key_id in held:
-                _put(execute, _WRAPPED_ROW + key_id, wrap_key(held[key_id], first))
+            if key_id in local_keys:
+                _put(execute, _WRAPPED_ROW + key_id, wrap_key(local_keys[key_id], first_key))
                 continue
-            key = unwrap_key(_content(execute, _WRAPPED_ROW + key_id), key_id, first)
+            key = unwrap_key(_content(execute, _WRAPPED_ROW + key_id), key_id, first_key)
             if key is None:
-                key = unseal_key(_content(execute, SEALED_ROW + key_id), key_id, first)
+                key = unseal_key(_content(execute, SEALED_ROW + key_id), key_id, first_key)
             # A key that does not open must not hold up other settings, such as a revocation.
             # Whatever needs that key says that it is missing.
             if key is not None:
@@ -174,7 +208,8 @@ class Sharing:
             keys = [*self._file_keys(), *fetched]
             write_json(self._root / KEYS, {"schema_version": 1, "keys": keys})
 
-    def _keys(self) -> dict[str, Key]:
+    def _local_keys(self) -> dict[str, Key]:
+        """Give the watermark keys in this machine's environment and key file, by their ids."""
         keys = []
         for text in [*secret(KEY_VARIABLE).split(","), *self._file_keys()]:
             with suppress(TypeError, ValueError):
@@ -182,6 +217,7 @@ class Sharing:
         return {key.id: key for key in keys}
 
     def _file_keys(self) -> list[str]:
+        """Give the keys in the key file, in hexadecimal."""
         if not (self._root / KEYS).exists():
             return []
         try:
@@ -189,15 +225,19 @@ class Sharing:
         except (ValueError, LookupError, TypeError) as error:
             raise AuditError(f"{self._root / KEYS} is damaged. Restore that file alone.") from error
 
-    def _own(self) -> dict[str, str]:
-        found = {}
+    def _local_digests(self) -> dict[str, str]:
+        """Give the digest of each shared file that is in the folder."""
+        digests = {}
         for name, stamp in stamps(self._root, SHARED).items():
-            if self._digests.get(name, (None,))[0] != stamp:
-                self._digests[name] = stamp, hashlib.sha256(self._read(name)).hexdigest()
-            found[name] = self._digests[name][1]
-        return found
+            cached_stamp, digest = self._digest_cache.get(name, (None, ""))
+            if cached_stamp != stamp:
+                digest = hashlib.sha256(self._read(name)).hexdigest()
+                self._digest_cache[name] = (stamp, digest)
+            digests[name] = digest
+        return digests
 
     def _agreed(self) -> _Agreed:
+        """Read the record of the last exchange. A missing or damaged one counts as empty."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             saved = json.loads(self._read(AGREED))
             return _Agreed(dict(saved["files"]), dict(saved.get("times", {})))
@@ -208,21 +248,22 @@ class Sharing:
 
 
 def stamps(root: Path, names: Iterable[str]) -> dict[str, object]:
-    """For each of those files that is there, something that changes when it does."""
-    found: dict[str, object] = {}
+    """Give, for each of these files that exists, a value that changes whenever the file does."""
+    stamps_by_name: dict[str, object] = {}
     for name in names:
         with suppress(FileNotFoundError):
-            facts = os.stat(root / name)
-            found[name] = facts.st_ino, facts.st_mtime_ns, facts.st_size
-    return found
+            status = os.stat(root / name)
+            stamps_by_name[name] = status.st_ino, status.st_mtime_ns, status.st_size
+    return stamps_by_name
 
 
-def _stored(execute: Execute) -> dict[str, str]:
+def _stored_digests(execute: Execute) -> dict[str, str]:
     rows = execute("SELECT name, digest FROM settings").fetchall()
     return {name: digest for name, digest in rows if name in SHARED}
 
 
 def _content(execute: Execute, name: str) -> bytes:
+    """Give the content of a row, or no bytes if there is no such row."""
     row = execute("SELECT content FROM settings WHERE name = ?", (name,)).fetchone()
     return bytes(row[0]) if row else b""
 
@@ -236,26 +277,34 @@ def _put(execute: Execute, name: str, content: bytes) -> None:
 
 
 def _time_of(execute: Execute, name: str) -> int:
-    return int(_content(execute, _TIME + name) or 0)
+    """Give the time in nanoseconds at which the database's version of a file changed, or 0."""
+    return int(_content(execute, _TIME_ROW + name) or 0)
 
 
 def _winner(name: str, later: bytes, earlier: bytes) -> bytes | None:
     """Give the content that both sides are to hold. A cut or damaged version never wins."""
-    first, second = parsed(later), parsed(earlier)
-    if first is None:
-        return None if second is None else earlier
-    if second is None or name not in MERGED or first == second:
+    later_document = parsed(later)
+    earlier_document = parsed(earlier)
+    if later_document is None and earlier_document is None:
+        return None
+    if later_document is None:
+        return earlier
+    if earlier_document is None or name not in MERGED or later_document == earlier_document:
         return later
     try:
-        document = merged(name, first, second)
+        document = merged(name, later_document, earlier_document)
     except (LookupError, TypeError, AttributeError) as error:
         raise AuditError(f"{name} is damaged here or in the database. Put it back.") from error
-    if document in (first, second):
-        return later if document == first else earlier
+    # If one side has the result already, keep its bytes, so that it need not be written again.
+    if document == later_document:
+        return later
+    if document == earlier_document:
+        return earlier
     return with_spare_room(json.dumps(document, indent=2).encode())
 
 
 def _key_ids(policy: bytes) -> list[str]:
+    """Give the ids of a policy's keys, oldest first, or none if the policy cannot be read."""
     with suppress(ValueError, LookupError, TypeError):
         return [str(key["id"]) for key in json.loads(policy)["keys"]]
     return []

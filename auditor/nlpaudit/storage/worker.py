@@ -1,4 +1,4 @@
-"""Runs recurring jobs on a background thread, which goes on when one of them fails."""
+"""This module runs recurring jobs on a background thread, which goes on when one of them fails."""
 
 import threading
 import time
@@ -11,6 +11,8 @@ from nlpaudit.errors import AuditError
 
 @dataclass
 class _Job:
+    """This is a function to run again and again, with the pauses between its runs."""
+
     run: Callable[[], object]
     pause_seconds: float
     first_pause_seconds: float
@@ -19,10 +21,13 @@ class _Job:
 
 
 class Worker:
-    """Runs jobs in turn on one thread. There is no thread until `start` is called."""
+    """A worker runs jobs in turn on one thread. There is no thread until `start` is called."""
 
     def __init__(self, name: str, report: Callable[[str], None]) -> None:
-        """`report` is given the reason for each failure."""
+        """Make a worker whose thread has this name.
+
+        `report` is given the reason for each failure.
+        """
         self._name = name
         self.report = report
         self._jobs: list[_Job] = []

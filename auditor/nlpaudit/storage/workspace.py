@@ -1,4 +1,4 @@
-"""The folder that remembers the model and data last used, and holds results."""
+"""A workspace is the folder that holds results and defences, and remembers the last inputs."""
 
 import hashlib
 import os
@@ -25,13 +25,15 @@ from nlpaudit.storage.files import (
 
 LEDGER_VARIABLE = "AUDIT_LEDGER"
 _PATIENCE_SECONDS = 3.0
+"""A command waits this long for PostgreSQL's settings. Longer would stall it when that is down."""
 _STATE = "workspace.json"
 _STATE_FORMAT = Format("a workspace file", 1, fix="Delete it, and name the model again.")
 """It needs no upgrade: a setting that an earlier file lacks takes its default."""
 _LEDGER_ADDRESS = "ledger.json"
 _LEDGER_ADDRESS_FORMAT = Format("a ledger's address", 1)
 _REPORT_FORMAT = Format("a report", 1)
-# Split as libpq does. With a stray @ or /, it would take part of a password for the host.
+# This splits a URL as libpq does. It refuses a stray @ or /, with which libpq would take part of a
+# password for the host.
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<options>[^@]*))?"
 )
@@ -39,21 +41,28 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Workspace:
+    """This is a workspace's folder, with the address of its database if that is elsewhere."""
+
     root: Path
     ledger_url: str | None = field(default=None, repr=False)
-    """The PostgreSQL database to use in place of the workspace's own SQLite files."""
+    """This PostgreSQL database, if any, is used in place of the workspace's own SQLite files."""
     is_scratch: bool = False
-    """Whether it lasts only for one trial."""
+    """This is true of a workspace that lasts only for one trial."""
 
     @classmethod
     def at(
         cls, folder: str | os.PathLike[str] | None = None, ledger: str | None = None
     ) -> "Workspace":
+        """Open a workspace, and fetch its settings if they are shared through PostgreSQL.
+
+        `folder` defaults to `AUDIT_WORKSPACE`, and then to `.audit`. `ledger` defaults to
+        `AUDIT_LEDGER`, and then to the address that the workspace remembers.
+        """
         root = Path(folder or os.environ.get("AUDIT_WORKSPACE") or ".audit")
         root = root.expanduser().absolute()
-        nearest = next(path for path in (root, *root.parents) if path.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file. Give --workspace a folder.")
+        nearest_existing = next(path for path in (root, *root.parents) if path.exists())
+        if not nearest_existing.is_dir():
+            raise InputError(f"{nearest_existing} is a file. Give --workspace a folder.")
         url: str | None = ledger or secret(LEDGER_VARIABLE)
         if not url and os.path.exists(root / _LEDGER_ADDRESS):
             url = _LEDGER_ADDRESS_FORMAT.read(root / _LEDGER_ADDRESS).get("url")
@@ -62,22 +71,24 @@ class Workspace:
                 "--ledger takes a URL such as postgresql://USER@HOST/DATABASE, with other @ or / "
                 "written as %40 or %2F. Without it, the ledger is a SQLite file in the workspace."
             )
-        space = cls(root, url or None)
-        # What cannot be fetched now is met again by whatever needs the database.
+        workspace = cls(root, url or None)
+        # A failure is ignored here. Whatever really needs the database will report it.
         with suppress(AuditError, OSError):
-            space.share()
-        return space
+            workspace.share()
+        return workspace
 
     def is_writable(self) -> bool:
+        """Say whether files can be written here. This makes the folder if there is none."""
         try:
             return os.access(self.file(""), os.W_OK)
         except OSError:
             return False
 
     def share(self) -> list[str]:
-        """Exchanges settings with PostgreSQL, if that is in use and this folder can be written.
+        """Exchange settings with PostgreSQL, if that is in use and this folder can be written.
 
-        Gives the files whose changes here were given up for another machine's later ones.
+        Give the names of the files whose local changes were given up for another machine's later
+        ones.
         """
         if not (self.ledger_url and self.is_writable()):
             return []
@@ -96,7 +107,10 @@ class Workspace:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Wrap a change to the settings that servers follow. It is to be quick, and may nest."""
+        """Wrap a change to the settings that servers follow, and share it when the block ends.
+
+        The block holds the settings' lock, so it should be quick. Such blocks may be nested.
+        """
         # A running server must not fetch a file between its being read and written here.
         with settings_lock(self.file("")):
             with suppress(AuditError, OSError):
@@ -104,63 +118,88 @@ class Workspace:
             yield
             self.note_parts()
             try:
-                lost = self.share()
+                overridden = self.share()
             except AuditError as error:
                 raise AuditError(
                     "The change is saved in this folder, and servers that read it follow. Other "
                     f"replicas do not have it yet. {error}"
                 ) from error
-            if lost:
-                raise AuditError(f"Another machine changed {lost[0]} meanwhile. Run this again.")
+            if overridden:
+                raise AuditError(
+                    f"Another machine changed {overridden[0]} meanwhile. Run this again."
+                )
 
     def note_parts(self) -> None:
-        """Note which defences it has. A full disk must not stop the change that asked for this."""
+        """Record which defences the workspace has, so that the loss of one is noticed.
+
+        A failure is ignored, as a full disk must not stop the change that led to this.
+        """
         with suppress(OSError, InputError):
             parts.note_parts(self.root)
         if not self.is_scratch:
             parts.note_on_this_machine(self.root)
 
     def database(self, name: str) -> Path | str:
-        """Where the database lives that would otherwise be the file `name`."""
+        """Give the location of a database: the PostgreSQL URL, or else the SQLite file `name`."""
         return self.ledger_url or self.root / name
 
     def remember_ledger(self) -> None:
-        """So that no later command tests a suspect on the stale local file. Keeps no password."""
-        given = _URL.fullmatch(self.ledger_url or "")
-        assert given is not None
-        options = [o for o in (given["options"] or "").split("&") if "password=" not in o]
-        user = f"{given['user']}@" if given["user"] else ""
-        url = f"postgresql://{user}{given['place']}?{'&'.join(options)}"
+        """Save the PostgreSQL address, without any password, for later commands.
+
+        Otherwise one that is run without `--ledger` would test a suspect on the stale local file.
+        """
+        url_parts = _URL.fullmatch(self.ledger_url or "")
+        assert url_parts is not None
+        options = (url_parts["options"] or "").split("&")
+        safe_options = [option for option in options if "password=" not in option]
+        user = f"{url_parts['user']}@" if url_parts["user"] else ""
+        url = f"postgresql://{user}{url_parts['place']}?{'&'.join(safe_options)}"
         address = {"schema_version": _LEDGER_ADDRESS_FORMAT.version, "url": url.rstrip("?")}
         write_json(self.file(_LEDGER_ADDRESS), address)
 
     def file(self, name: str) -> Path:
-        """The path of a file to write. Makes the workspace, private and ignored by git."""
+        """Give the path of a file to write.
+
+        Make the folder if need be, private and ignored by git.
+        """
         if not self.root.exists():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(self.root / ".gitignore", b"*\n")
         return self.root / name
 
     def recall_inputs(self) -> tuple[ModelSettings | None, DataSettings | None]:
+        """Give the model and the data that were last used here, or None for either."""
         path = self.root / _STATE
-        state = _STATE_FORMAT.read(path) if path.exists() else {}
-        model = state.get("model")
-        data = state.get("data")
+        if not path.exists():
+            return None, None
+        state = _STATE_FORMAT.read(path)
+        model = None
+        data = None
         with damage(path, _STATE_FORMAT.fix):
-            if data:
+            if state.get("model"):
+                model = ModelSettings(**state["model"])
+            if state.get("data"):
                 # JSON has no tuples.
-                data["candidate_labels"] = tuple(data.get("candidate_labels", ()))
-            return model and ModelSettings(**model), data and DataSettings(**data)
+                candidate_labels = tuple(state["data"].get("candidate_labels", ()))
+                data = DataSettings(**state["data"] | {"candidate_labels": candidate_labels})
+        return model, data
 
     def remember_inputs(self, model: ModelSettings, data: DataSettings | None) -> None:
-        """Where and how to run are not remembered: they belong to the machine and the moment."""
+        """Save the model and the data, so that later commands need not name them.
+
+        Settings such as the device are left out, as they belong to the machine and the moment. A
+        Python function, or rows passed from Python, cannot be saved.
+        """
         if callable(model.source):
             return
+        tokenizer = model.tokenizer
+        if tokenizer:
+            tokenizer = portable(tokenizer)
         state: dict[str, Any] = {"schema_version": _STATE_FORMAT.version, "data": None}
         state["model"] = {
             "source": portable(model.name),
             "task": model.task,
-            "tokenizer": model.tokenizer and portable(model.tokenizer),
+            "tokenizer": tokenizer,
             "graph": model.graph,
             "no_answer": model.no_answer,
         }
@@ -175,6 +214,7 @@ class Workspace:
         return _REPORT_FORMAT.read(path) if path.exists() else {}
 
     def save_report(self, command: str, report: Mapping[str, Any]) -> None:
+        """Save a command's report with the time, in place of its last one."""
         path = self.file(f"reports/{command}.json")
         write_json(path, {**report, "saved_at": datetime.now(UTC).isoformat()})
 
@@ -187,6 +227,7 @@ class Workspace:
             self._keep_latest(command)
 
     def _keep_latest(self, command: str) -> None:
+        """Copy a command's latest report to a file that is named by its digest, and so stays."""
         latest = self.root / f"reports/{command}.json"
         if latest.exists():
             content = latest.read_bytes()
@@ -195,7 +236,9 @@ class Workspace:
 
 
 def portable(name: str) -> str:
-    """A path that works from any folder. A Hugging Face id stays as it is."""
+    """Make a local path absolute, so that it works from any folder. Leave a Hugging Face id."""
     path = Path(name).expanduser()
-    local = path.exists() or (":" in name and Path(name.rpartition(":")[0]).is_file())
-    return os.path.abspath(path) if local else name
+    names_a_function = ":" in name and Path(name.rpartition(":")[0]).is_file()
+    if path.exists() or names_a_function:
+        return os.path.abspath(path)
+    return name

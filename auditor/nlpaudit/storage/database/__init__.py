@@ -1,4 +1,4 @@
-"""A database that processes share: a SQLite file, or PostgreSQL for several machines."""
+"""This package opens a database that processes share: a SQLite file, or PostgreSQL."""
 
 from pathlib import Path
 
@@ -8,7 +8,11 @@ from nlpaudit.storage.database.sqlite import SqliteDatabase
 
 
 def open_database(location: Path | str, schema: Schema, patience: float = 30.0) -> Database:
-    """`location` is a SQLite file, or a PostgreSQL URL."""
+    """Open the SQLite file or the PostgreSQL URL at `location`. It connects on first use.
+
+    `patience` is how many seconds to wait for another writer. The default suits a command, and a
+    server gives less, as a customer may be waiting.
+    """
     if isinstance(location, Path):
         return SqliteDatabase(location, schema, patience)
     try:

@@ -1,4 +1,4 @@
-"""What SQLite and PostgreSQL have in common. Callers write SQL that both take."""
+"""This module holds what SQLite and PostgreSQL have in common. Callers write SQL that both take."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from typing import Any
 from nlpaudit.errors import AuditError
 
 Execute = Callable[..., Any]
-"""Takes SQL with `?` for each value, and the values. Gives a cursor."""
+"""This function takes SQL with a `?` for each value, and then the values. It returns a cursor."""
 
 
 def storable(name: str) -> str:
@@ -23,14 +23,15 @@ class DatabaseError(AuditError):
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem, fix)
-        self.problem, self.fix = problem, fix
+        self.problem = problem
+        self.fix = fix
 
     def __str__(self) -> str:
         return f"Cannot use {self.problem}. {self.fix}"
 
 
 class DamagedError(DatabaseError):
-    """Its content is broken, so trying again will not help."""
+    """A database's content is broken, so trying again will not help."""
 
 
 @dataclass(frozen=True)
@@ -47,31 +48,39 @@ class Upgrade:
 
 @dataclass(frozen=True)
 class Schema:
+    """A schema describes one kind of database: its tables, its version and how to upgrade it."""
+
     name: str
+    """Messages call the database by this name, such as "store of accounts"."""
     version: int
     application_id: int
+    """This number marks a SQLite file as being of this kind, and names its lock in PostgreSQL."""
     statements: Sequence[str]
+    """These make the tables. They are written for SQLite."""
     recovery: str = "If it is damaged, delete it."
+    """This tells the user what to do about a damaged database."""
     upgrades: Mapping[int, Upgrade] = field(default_factory=dict)
     """Each is listed under the version that it starts from."""
 
 
 class Database(ABC):
-    """One connection, shared by a process's threads. Opening it never creates anything."""
+    """A database is one connection that a process's threads share. Opening it creates nothing."""
 
     name: str
-    """For messages. It holds no password."""
+    """This names the database in messages. It holds no password."""
     _fix: str
+    """This tells the user what to check when the database fails."""
 
     def __init__(self, schema: Schema, patience: float) -> None:
-        """`patience` is how many seconds to wait for another writer."""
-        self._schema, self._patience = schema, patience
+        """Prepare to connect. `patience` is how many seconds to wait for another writer."""
+        self._schema = schema
+        self._patience = patience
         self._lock = threading.Lock()
         self._connection: Any = None
 
     @abstractmethod
     def create(self) -> None:
-        """Makes the tables, unless they are there."""
+        """Make the tables, unless they are there."""
 
     @abstractmethod
     def transaction(self, write: bool = True) -> AbstractContextManager[Execute]:
@@ -83,13 +92,13 @@ class Database(ABC):
 
     @abstractmethod
     def scrub(self) -> None:
-        """Leaves no deleted row in the database's files, or raises and says why not."""
+        """Remove every trace of deleted rows from the database's files, or raise and say why."""
 
     def inspect(self, thorough: bool = True) -> None:  # noqa: B027
-        """Raises if it is damaged. To be `thorough` takes time in proportion to its size."""
+        """Raise if the database is damaged. A `thorough` check takes longer as it grows."""
 
     def checkpoint(self) -> None:  # noqa: B027
-        """Upkeep to do now and then."""
+        """Do the upkeep that this kind of database needs now and then, if any."""
 
     @contextmanager
     def disconnected(self) -> Iterator[None]:
@@ -99,10 +108,12 @@ class Database(ABC):
             yield
 
     def close(self) -> None:
+        """Close the connection. The next transaction opens a new one."""
         with self._lock:
             self._disconnect()
 
     def damaged(self, reason: object) -> DamagedError:
+        """Make the error that says that this database is damaged, and how to recover."""
         problem = f"the {self._schema.name} {self.name}: {reason}"
         return DamagedError(problem, self._schema.recovery)
 
@@ -114,6 +125,7 @@ class Database(ABC):
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
+        """Keep this process's other threads off the connection. Raise if the wait is too long."""
         if not self._lock.acquire(timeout=self._patience):
             raise self._failure("busy")
         try:
@@ -151,6 +163,7 @@ class Database(ABC):
         return DatabaseError(f"the {self._schema.name} {self.name}: {reason}", self._fix)
 
     def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         if connection is not None:
             connection.close()

@@ -1,4 +1,4 @@
-"""A PostgreSQL database, which any number of replicas share."""
+"""This module keeps a database in PostgreSQL, which any number of replicas can share."""
 
 import math
 import re
@@ -16,20 +16,28 @@ from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Sch
 
 NAMESPACE = "nlpaudit"
 RETRY_SECONDS = 1.0
-"""After a failed connection, calls fail at once for this long, and do not each wait."""
-_UNHURRIED = 30.0
-"""Whoever has this much patience is a command, and may be merging a large ledger."""
+"""Calls fail at once for this long after a failed connection, so that they do not each wait."""
+_COMMAND_PATIENCE_SECONDS = 30.0
+"""This is `open_database`'s default.
+
+Such a caller may be merging a large ledger, so is not cut off.
+"""
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
+"""These are PostgreSQL's words for those in a schema that only SQLite reads as they are meant."""
 SCRUB_SECONDS = 5.0
-"""How long erasing waits for older transactions, and for each table's lock."""
-_TABLES = f"""
+"""Scrubbing waits this long for older transactions, and for each table's lock, before it gives up.
+"""
+_PERSONAL_TABLES = f"""
     SELECT oid::regclass::text, pg_has_role(relowner, 'USAGE'), relowner::regrole::text
     FROM pg_class WHERE relnamespace = '{NAMESPACE}'::regnamespace AND relkind = 'r'
     AND relname IN ('records', 'calls', 'accounts', 'states')"""
+"""This lists each table with customers' names or text, whether this role owns it, and its owner."""
 _SAMPLED_COLUMNS = """
     SELECT quote_ident(attname), format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND atttypid IN ('text'::regtype, 'bytea'::regtype)
     AND attstattarget IS DISTINCT FROM 0"""
+"""This lists a table's columns of text or bytes from which the query planner still takes samples.
+"""
 _HAS_SAMPLES = f"""
     SELECT 1 FROM pg_stats WHERE schemaname = '{NAMESPACE}' AND attname IN ('texts', 'name')"""
 _OWNS_DATABASE = """
@@ -43,6 +51,11 @@ _KEPT_NOTHING = "SELECT age(relfrozenxid) < age(%s::xid) FROM pg_class WHERE oid
 
 
 class PostgresDatabase(Database):
+    """This database's tables are in the PostgreSQL schema `nlpaudit`.
+
+    The table `formats` holds the version of each kind of database that is stored there.
+    """
+
     _fix = (
         "Check the server and the URL. A password goes in PGPASSWORD or AUDIT_LEDGER, and "
         "`audit serve --ledger URL` makes the tables."
@@ -55,13 +68,15 @@ class PostgresDatabase(Database):
         except psycopg.Error:
             # The library's message can quote the password.
             raise DatabaseError("that URL", "Write postgresql://USER@HOST:PORT/DATABASE.") from None
-        self._url, self._retry_at, self._last_failure = url, 0.0, ""
+        self._url = url
+        self._retry_at = 0.0
+        self._last_failure = ""
         self._is_outdated = False
-        place = ":".join(str(parts[key]) for key in ("host", "port") if parts.get(key))
-        self.name = f"postgresql://{place}/{parts.get('dbname', '')}"
+        host_and_port = ":".join(str(parts[key]) for key in ("host", "port") if parts.get(key))
+        self.name = f"postgresql://{host_and_port}/{parts.get('dbname', '')}"
 
     def create(self) -> None:
-        with self._connected(checked=False) as connection:
+        with self._connected(check_version=False) as connection:
             execute = connection.execute
             execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('nlpaudit set-up'))")
             if not execute(f"SELECT to_regnamespace('{NAMESPACE}')").fetchone()[0]:
@@ -72,8 +87,8 @@ class PostgresDatabase(Database):
             if self._version(connection) is None:
                 for statement in self._schema.statements:
                     execute(self._in_dialect(statement))
-                for table, owned, _ in execute(_TABLES).fetchall():
-                    if owned and not execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
+                for table, is_owned, _owner in execute(_PERSONAL_TABLES).fetchall():
+                    if is_owned and not execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
                         _stop_sampling(connection, table)
                 row = self._schema.name, self._schema.version
                 execute("INSERT INTO formats VALUES (%s, %s)", row)
@@ -82,29 +97,35 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[Execute]:
-        # Settings are local, and go with each transaction, so that a pooler may stand between.
-        wait = math.ceil(1000 * self._patience)
-        start = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-        opening = f"BEGIN ISOLATION LEVEL {start}; SET LOCAL search_path = {NAMESPACE};"
-        opening += f"SET LOCAL lock_timeout = {wait};"
-        if write:
-            # A replica that freezes must not keep the others from writing.
-            opening += (
-                f"SET LOCAL idle_in_transaction_session_timeout = {2 * wait};"
-                "SELECT set_config('synchronous_commit', 'on', true) "
-                "WHERE current_setting('synchronous_commit') = 'off';"
-                f"SELECT pg_advisory_xact_lock({self._schema.application_id})"
-            )
-        with self._connected(opening) as connection:
+        with self._connected(self._opening_statements(write)) as connection:
 
             def execute(sql: str, values: Sequence[Any] = ()) -> Any:
-                plain = [int(value) if isinstance(value, bool) else value for value in values]
-                return connection.execute(sql.replace("?", "%s"), plain)
+                return connection.execute(sql.replace("?", "%s"), _with_bools_as_ints(values))
 
             if self._is_outdated:
                 self._bring_up_to_date(connection, execute, write)
             yield execute
             connection.execute("COMMIT" if write else "ROLLBACK")
+
+    def _opening_statements(self, write: bool) -> str:
+        """Give the SQL that begins a transaction. A writer's also waits for its turn.
+
+        Every setting is local to the transaction, so that a connection pooler may stand between.
+        """
+        wait_ms = math.ceil(1000 * self._patience)
+        isolation = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        opening = f"BEGIN ISOLATION LEVEL {isolation}; SET LOCAL search_path = {NAMESPACE};"
+        opening += f"SET LOCAL lock_timeout = {wait_ms};"
+        if write:
+            # A replica that freezes must not keep the others from writing.
+            opening += f"SET LOCAL idle_in_transaction_session_timeout = {2 * wait_ms};"
+            # A commit must be durable, even on a server that is set up for speed.
+            opening += (
+                "SELECT set_config('synchronous_commit', 'on', true) "
+                "WHERE current_setting('synchronous_commit') = 'off';"
+            )
+            opening += f"SELECT pg_advisory_xact_lock({self._schema.application_id})"
+        return opening
 
     def _bring_up_to_date(self, connection: Any, execute: Execute, write: bool) -> None:
         """Upgrade the tables, unless another process has done so since this one connected.
@@ -136,35 +157,42 @@ class PostgresDatabase(Database):
         return re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], statement)
 
     def scrub(self) -> None:
-        """VACUUM reports success also where it skips a table, or keeps rows for a snapshot."""
+        """Rewrite the tables and the planner's statistics, so that they hold no deleted row.
+
+        VACUUM reports success even when it skips a table that this role does not own, or keeps rows
+        for an older snapshot. So both are checked here.
+        """
         with self._connected() as connection:
             execute = connection.execute
-            owners = execute(_TABLES).fetchall()
-            for table, owned, owner in owners:
-                if not owned:
+            tables = []
+            for table, is_owned, owner in execute(_PERSONAL_TABLES).fetchall():
+                if not is_owned:
                     reason = f"only the owner of {table} may rewrite it"
                     raise self._not_scrubbed(reason, f"Give --ledger the role {owner}")
-            tables = [table for table, _, _ in owners]
-            sampled = execute(_HAS_SAMPLES).fetchone()
+                tables.append(table)
+            has_samples = execute(_HAS_SAMPLES).fetchone()
             (owns_database,) = execute(_OWNS_DATABASE).fetchone()
-            # On any error the connection is closed, and this goes with it.
+            # Any error closes the connection, which resets this setting too.
             execute(f"SET lock_timeout = {math.ceil(1000 * SCRUB_SECONDS)}")
             try:
-                self._await_older(connection)
+                self._await_older_transactions(connection)
                 for table in tables:
                     _stop_sampling(connection, table)
-                self._rewrite(connection, tables + ["pg_catalog.pg_statistic"] * owns_database)
+                if owns_database:
+                    tables.append("pg_catalog.pg_statistic")
+                self._rewrite(connection, tables)
             except psycopg.errors.LockNotAvailable:
                 raise self._not_scrubbed("another session locks a table", "End it") from None
             execute("RESET lock_timeout")
-        if sampled and not owns_database:
+        if has_samples and not owns_database:
             raise self._not_scrubbed(
                 "the planner's old samples are in a file that this role may not rewrite",
                 "Have the database's owner run `VACUUM FULL pg_statistic`",
             )
 
     def _rewrite(self, connection: Any, tables: Sequence[str]) -> None:
-        xid = self._await_older(connection)
+        """Rewrite each table's file, and check that no deleted row was carried over."""
+        xid = self._await_older_transactions(connection)
         for table in tables:
             connection.execute(f"VACUUM FULL {table}")
             if not connection.execute(_KEPT_NOTHING, [xid, table]).fetchone()[0]:
@@ -173,8 +201,12 @@ class PostgresDatabase(Database):
                     "Let that catch up or end",
                 )
 
-    def _await_older(self, connection: Any) -> str:
-        """Until nobody can see what has been deleted so far. Gives a transaction id from now."""
+    def _await_older_transactions(self, connection: Any) -> str:
+        """Wait until no transaction can see the rows deleted so far.
+
+        Give a current transaction id.
+        """
+        # The high bits count wraparounds, and the type `xid` has only the low 32.
         xid = str(connection.execute("SELECT txid_current()").fetchone()[0] % 2**32)
         deadline = time.monotonic() + SCRUB_SECONDS
         while older := connection.execute(_OLDER_TRANSACTIONS, {"xid": xid}).fetchall():
@@ -186,11 +218,12 @@ class PostgresDatabase(Database):
         return xid
 
     @contextmanager
-    def _connected(self, opening: str = "SELECT 1", checked: bool = True) -> Iterator[Any]:
+    def _connected(self, opening: str = "SELECT 1", check_version: bool = True) -> Iterator[Any]:
+        """Yield the connection after running `opening` on it, and reconnect first if need be."""
         with self._exclusive(), self._deadline():
             try:
                 if not self._still_answers(opening):
-                    self._connect(checked)
+                    self._connect(check_version)
                     self._connection.execute(opening)
                 yield self._connection
             except BaseException as error:
@@ -202,18 +235,22 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _deadline(self) -> Iterator[None]:
-        """A frozen server trips none of its own timeouts, and its kernel still answers."""
+        """Shut the socket down if the block takes more than twice the patience.
+
+        Nothing else would end the wait for a frozen server. It trips none of its own timeouts, and
+        its kernel still answers TCP's keep-alive probes.
+        """
         done = threading.Event()
 
         def cut_off() -> None:
             while not done.wait(2 * self._patience):
                 with (
                     suppress(AttributeError, OSError, psycopg.Error),
-                    socket.socket(fileno=socket.dup(self._connection.fileno())) as line,
+                    socket.socket(fileno=socket.dup(self._connection.fileno())) as duplicate,
                 ):
-                    line.shutdown(socket.SHUT_RDWR)
+                    duplicate.shutdown(socket.SHUT_RDWR)
 
-        if self._patience < _UNHURRIED:
+        if self._patience < _COMMAND_PATIENCE_SECONDS:
             threading.Thread(target=cut_off, name="nlpaudit-deadline", daemon=True).start()
         try:
             yield
@@ -221,7 +258,10 @@ class PostgresDatabase(Database):
             done.set()
 
     def _still_answers(self, opening: str) -> bool:
-        """A connection from before a restart fails on first use, and a new one would not."""
+        """Run `opening` on the existing connection, and say whether there was a live one.
+
+        A connection from before the server restarted fails on first use, where a new one works.
+        """
         if self._connection is None:
             return False
         try:
@@ -232,7 +272,7 @@ class PostgresDatabase(Database):
             self._disconnect()
         return self._connection is not None
 
-    def _connect(self, checked: bool) -> None:
+    def _connect(self, check_version: bool) -> None:
         if time.monotonic() < self._retry_at:
             raise self._failure(self._last_failure)
         try:
@@ -240,6 +280,7 @@ class PostgresDatabase(Database):
                 self._url,
                 autocommit=True,
                 prepare_threshold=None,
+                # libpq takes whole seconds, and treats fewer than 2 as 2.
                 connect_timeout=max(2, min(10, math.ceil(self._patience))),
                 tcp_user_timeout=math.ceil(2000 * self._patience),
                 keepalives_idle=max(1, math.ceil(self._patience)),
@@ -251,13 +292,15 @@ class PostgresDatabase(Database):
             self._retry_at = time.monotonic() + RETRY_SECONDS
             self._last_failure = self._describe(error)
             raise
-        if checked:
+        if check_version:
             self._is_outdated = self._checked_version(self._connection) < self._schema.version
 
     def _checked_version(self, connection: Any) -> int:
         """Read the stored version, and refuse a database that has none or a later one."""
         (formats,) = connection.execute(f"SELECT to_regclass('{NAMESPACE}.formats')").fetchone()
-        version = self._version(connection) if formats else None
+        version = None
+        if formats:
+            version = self._version(connection)
         if version is None:
             raise self._failure(f"it has no {self._schema.name} yet")
         self._check_version(version)
@@ -269,19 +312,33 @@ class PostgresDatabase(Database):
         return int(row[0]) if row else None
 
     def _describe(self, error: psycopg.Error) -> str:
-        """Errors about data can quote it."""
-        quotes = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
-        return type(error).__name__ if quotes else (str(error).splitlines() or ["lost"])[0]
+        """Describe an error in one line. One about data may quote it, so only its type is given."""
+        if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+            return type(error).__name__
+        lines = str(error).splitlines()
+        return lines[0] if lines else "lost"
+
+
+def _with_bools_as_ints(values: Sequence[Any]) -> list[Any]:
+    """Turn each boolean into a number, as SQLite does. The schemas have no boolean column."""
+    converted = []
+    for value in values:
+        if isinstance(value, bool):
+            converted.append(int(value))
+        else:
+            converted.append(value)
+    return converted
 
 
 def _stop_sampling(connection: Any, table: str) -> None:
-    """The planner's statistics hold whole values, and ANALYZE leaves an emptied table's alone.
+    """Delete the query planner's samples of a table's text, and have it take no more.
 
-    Restating a column's type drops them.
+    The samples hold whole values, and ANALYZE leaves those of an emptied table in place. Restating
+    a column's type is what drops them.
     """
     changes = [
-        f"ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0"
-        for column, kind in connection.execute(_SAMPLED_COLUMNS, [table]).fetchall()
+        f"ALTER {column} TYPE {column_type}, ALTER {column} SET STATISTICS 0"
+        for column, column_type in connection.execute(_SAMPLED_COLUMNS, [table]).fetchall()
     ]
     if changes:
         connection.execute(f"ALTER TABLE {table} {', '.join(changes)}")

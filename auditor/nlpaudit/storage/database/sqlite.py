@@ -1,4 +1,4 @@
-"""A SQLite file: its durability and its failures."""
+"""This module keeps a database in a SQLite file, and notices if that is damaged or replaced."""
 
 import os
 import sqlite3
@@ -13,29 +13,39 @@ from filelock import FileLock
 from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema
 
 QUICK_BYTES = 2**21
-"""A file this small is read through in milliseconds, so it is whenever it has changed."""
+"""A file up to this size is checked in full whenever it changes, as that takes only milliseconds.
+"""
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+"""These error codes mean that the content is broken, and not just out of reach."""
 
 
 class _Stamp(NamedTuple):
-    """Taken without opening the file: closing it again would drop the process's locks on it."""
+    """A stamp tells whether a file has changed.
+
+    It is taken without opening the file, because closing it again would drop the process's locks on
+    it.
+    """
 
     identity: tuple[int, int]
+    """These are the file's device and inode."""
     size: int
     changed_ns: int
 
 
 class SqliteDatabase(Database):
+    """This database is one SQLite file with a write-ahead log. Every commit is synced to disk."""
+
     def __init__(self, path: Path, schema: Schema, patience: float) -> None:
         super().__init__(schema, patience)
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
         self._fix = f"Check the disk and the permissions. {schema.recovery}"
         self._stamp: _Stamp | None = None
-        self._log: int | None = None
-        self._inspected: _Stamp | None = None
+        self._log_inode: int | None = None
+        self._inspected_stamp: _Stamp | None = None
 
     def create(self) -> None:
-        """Put into place whole, since several processes may try at once."""
+        """Make the file under another name and move it into place, as processes may race to."""
         if self.path.exists():
             return
         script = [
@@ -76,55 +86,62 @@ class SqliteDatabase(Database):
             raise self._not_scrubbed("a reader still holds its log", "Let that reader finish")
 
     def checkpoint(self) -> None:
-        """Moves the log into the file if it can, so that a plain copy of the file is less stale."""
+        """Move the log into the file if possible, so that a plain copy of it is less stale."""
         with self._connected() as connection:
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def inspect(self, thorough: bool = True) -> None:
         with self._connected() as connection:
-            _read_some(connection)
-            if thorough and self._inspected != self._stamp:
-                self._read_all(connection, self._stamp)
+            _read_first_rows(connection)
+            if thorough and self._inspected_stamp != self._stamp:
+                self._check_integrity(connection, self._stamp)
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._exclusive():
             try:
-                yield self._checked()
+                yield self._checked_connection()
             except (sqlite3.Error, OSError) as error:
                 self._disconnect()
-                damaged = getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
-                if damaged:
+                # The low byte of an extended error code is the primary code.
+                primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if primary_code in _DAMAGE:
                     raise self.damaged(error) from error
                 raise self._failure(getattr(error, "strerror", error)) from error
 
-    def _checked(self) -> sqlite3.Connection:
-        """Writes to a file that was deleted, replaced or overwritten would succeed, and be lost."""
-        status, known = self.path.stat(), self._stamp
+    def _checked_connection(self) -> sqlite3.Connection:
+        """Give a connection to the file that is at the path now, checking it if it has changed.
+
+        Writes to a file that was deleted, replaced or overwritten would succeed, and be lost.
+        """
+        status = self.path.stat()
+        previous = self._stamp
         stamp = _Stamp((status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns)
         if not stamp.size:
             raise self.damaged("the file is empty")
-        if known is None or known.identity != stamp.identity or self._log != self._log_identity():
+        is_same_file = previous is not None and previous.identity == stamp.identity
+        if not is_same_file or self._log_inode != self._current_log_inode():
             self._disconnect()
         if self._connection is None:
             self._connection = self._connect()
-            self._log = self._log_identity()
+            self._log_inode = self._current_log_inode()
         connection: sqlite3.Connection = self._connection
         # Pages in memory would hide what has become of those on the disk.
         connection.execute("PRAGMA shrink_memory")
-        if stamp != known:
-            _read_some(connection)
-            if stamp.size <= QUICK_BYTES or (known and stamp.size < known.size):
-                self._read_all(connection, stamp)
+        if stamp != previous:
+            _read_first_rows(connection)
+            has_shrunk = previous is not None and stamp.size < previous.size
+            if stamp.size <= QUICK_BYTES or has_shrunk:
+                self._check_integrity(connection, stamp)
             self._stamp = stamp
         return connection
 
-    def _read_all(self, connection: sqlite3.Connection, stamp: _Stamp | None) -> None:
+    def _check_integrity(self, connection: sqlite3.Connection, stamp: _Stamp | None) -> None:
         if connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
             raise self.damaged("it fails SQLite's integrity check")
-        self._inspected = stamp
+        self._inspected_stamp = stamp
 
-    def _log_identity(self) -> int | None:
+    def _current_log_inode(self) -> int | None:
         with suppress(FileNotFoundError):
             return os.stat(f"{self.path}-wal").st_ino
         return None
@@ -138,8 +155,8 @@ class SqliteDatabase(Database):
             check_same_thread=False,
         )
         try:
-            (kind,) = connection.execute("PRAGMA application_id").fetchone()
-            if kind != self._schema.application_id:
+            (application_id,) = connection.execute("PRAGMA application_id").fetchone()
+            if application_id != self._schema.application_id:
                 raise self.damaged(f"not a {self._schema.name}")
             self._check_version(connection.execute("PRAGMA user_version").fetchone()[0])
             # fullfsync is for macOS, and temp_store keeps VACUUM's copy of the text off the disk.
@@ -151,15 +168,18 @@ class SqliteDatabase(Database):
         return connection
 
 
-def _read_some(connection: sqlite3.Connection) -> None:
-    """Each table's first page is seldom in the log, so this reaches the file itself."""
+def _read_first_rows(connection: sqlite3.Connection) -> None:
+    """Read a row of each table, as a quick check for damage.
+
+    A table's first page is seldom in the log, so this reaches the file itself.
+    """
     tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
     for (table,) in tables:
         connection.execute(f"SELECT * FROM {table} LIMIT 1").fetchall()
 
 
 def _place(draft: Path, path: Path) -> None:
-    """Never over a file that another process has made meanwhile."""
+    """Move the draft to `path`, unless another process has made a file there meanwhile."""
     try:
         os.link(draft, path)
     except FileExistsError:

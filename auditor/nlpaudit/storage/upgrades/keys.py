@@ -8,13 +8,15 @@ SEALED_ROW = "sealed key "
 """Such a row of the table `settings` has this name, followed by the key's id."""
 
 
-def unseal_key(sealed: bytes, key_id: str, first: Key) -> Key | None:
+def unseal_key(sealed: bytes, key_id: str, first_key: Key) -> Key | None:
     """Give the key with this id, or None if `sealed` is empty, damaged or another key.
 
     That release stored a later key XORed with a pad, which it made from the first key and the id.
     """
     if len(sealed) != KEY_BYTES:
         return None
-    pad = hmac.digest(first.secret, f"nlpaudit/seal/{key_id}".encode(), "sha256")
+    pad = hmac.digest(first_key.secret, f"nlpaudit/seal/{key_id}".encode(), "sha256")
     key = Key(bytes(byte ^ pad_byte for byte, pad_byte in zip(sealed, pad, strict=True)))
-    return key if key.id == key_id else None
+    if key.id != key_id:
+        return None
+    return key

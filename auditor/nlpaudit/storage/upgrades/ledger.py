@@ -1,4 +1,4 @@
-"""Brings the ledger of an earlier release up to date, so that other code sees one version.
+"""These functions bring an earlier release's ledger up to date, so other code sees one version.
 
 Version 1 had one table, `counts`, of (origin, event, total). Most origins were processes, but a few
 reserved ones held other things, packed into the `event` column. Version 2 has a table for each.
@@ -50,33 +50,33 @@ def _split_counts(execute: Execute) -> None:
 UPGRADES = {1: Upgrade(_VERSION_2_TABLES, _split_counts, old_tables=("counts",))}
 
 
-def recover_erasures(ours: Entries, theirs: Entries) -> None:
-    """Note our erasures that lack a name's digest, where a ledger about to be merged has the name.
+def recover_erasures(target: Entries, incoming: Entries) -> None:
+    """Work out whose accounts `target` has erased, before the ledger `incoming` is merged into it.
 
     The first release erased an account without noting whose it was, so no upgrade of that ledger
-    alone can tell. But the alias kept the time of the account's first record. If the other ledger
-    still holds that record, it names the account, which the merge must not bring back.
+    alone can tell. But the alias kept the time of the account's first record. If `incoming` still
+    holds that record, it names the account, which the merge must not bring back.
     """
-    noted = [*ours.erasure_history(), *theirs.erasure_history()]
+    noted = [*target.erasure_history(), *incoming.erasure_history()]
     noted_aliases = {erasure.alias for erasure in noted}
     noted_digests = {erasure.name_digest for erasure in noted}
     aliases_by_first_time = {
         account.first_ns: account.name
-        for account in ours.accounts()
+        for account in target.accounts()
         if account.erased and account.name not in noted_aliases
     }
     if not aliases_by_first_time:
         return
 
-    forgotten_tags = ours.forgotten_tags()
+    forgotten_tags = target.forgotten_tags()
     aliases_by_digest = {}
-    for record in theirs.records():
+    for record in incoming.records():
         if record.tag in forgotten_tags and record.time_ns in aliases_by_first_time:
             name_digest = Erasure.digest(record.account)
             aliases_by_digest[name_digest] = aliases_by_first_time[record.time_ns]
 
     # The time of the erasure is not known either, so it covers all that the other ledger holds.
-    until_ns = max(theirs.last_time(theirs.now()), theirs.last_call())
+    until_ns = max(incoming.last_time(incoming.now()), incoming.last_call())
     for name_digest, alias in aliases_by_digest.items():
         if name_digest not in noted_digests:
-            ours.add_erasure(Erasure(name_digest, alias, until_ns))
+            target.add_erasure(Erasure(name_digest, alias, until_ns))

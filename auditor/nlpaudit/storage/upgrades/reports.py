@@ -57,8 +57,8 @@ def _with_quality(copy: Document, baseline: float) -> Document:
     works = False
     if baseline < 1:
         lead = (agreement["value"] - baseline) / (1 - baseline)
-        least_lead = (agreement["low"] - baseline) / (1 - baseline)
-        works = lead >= _WORKING_LEAD and least_lead >= _LEAD_BEYOND_LUCK
+        lowest_plausible_lead = (agreement["low"] - baseline) / (1 - baseline)
+        works = lead >= _WORKING_LEAD and lowest_plausible_lead >= _LEAD_BEYOND_LUCK
     quality = {"measure": "agreement", "score": agreement, "baseline": baseline, "works": works}
     return copy | {"quality": quality}
 
