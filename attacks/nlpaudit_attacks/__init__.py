@@ -1,1 +1,1 @@
-"""Simulated attacks. They see text and a function to call, as a customer would."""
+"""This package simulates attacks. They see only text and a function to call, as a customer does."""

@@ -1,72 +1,110 @@
-"""Swaps a few words of a classifier's input for near ones: by the gradient, or at random."""
+"""This attack swaps a few words of a classifier's input for similar ones.
+
+The guided form uses the network's gradient to choose the swaps. The random form chooses from the
+same words, and shows how much of the harm any change would have done.
+"""
 
 import random
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from nlpaudit_attacks.adversarial.stand_ins import is_swappable, may_replace
 from nlpaudit_attacks.lessons import Tokens
-from nlpaudit_attacks.networks import embedded, tensors
+from nlpaudit_attacks.networks import record_embeddings, tensors
 
 NEIGHBOURS = 20
-_SHORTLIST = 12
+"""This is a judgement: more neighbours make a stronger attack, but stray further in meaning."""
+_SWAPS_TRIED = 12
+"""This is a judgement: trying more swaps in each step finds a worse one, and costs more passes."""
+_BELOW_ANY_COSINE = -2
+
+
+class _Swap(NamedTuple):
+    """This is one possible swap. Swaps sort by how steeply the gradient says they act."""
+
+    steepness: float
+    position: int
+    token: int
 
 
 class Swapper:
-    """`words` spells each token that is a whole word, and has "" for the others."""
+    """This chooses swaps for one network. A set of swaps maps each position to its new token."""
 
     def __init__(self, network: Any, words: Sequence[str]) -> None:
-        self._network, self.words = network.eval().requires_grad_(False), words
-        self._table = network.get_input_embeddings().weight[: len(words)]
-        self._directions = torch.nn.functional.normalize(self._table - self._table.mean(0), dim=1)
-        self._usable = torch.tensor([*map(is_swappable, words)], device=self._table.device)
+        """Take the spelling of each token in `words`, with "" for one that is no whole word."""
+        self.words = words
+        self._network = network.eval().requires_grad_(False)
+        self._embeddings = network.get_input_embeddings().weight[: len(words)]
+        centred = self._embeddings - self._embeddings.mean(0)
+        self._directions = torch.nn.functional.normalize(centred, dim=1)
+        swappable = [is_swappable(word) for word in words]
+        self._swappable = torch.tensor(swappable, device=self._embeddings.device)
         self.options = cache(self._options)
 
     def guided(
         self, row: Tokens, positions: Sequence[int], count: int, label: int
     ) -> tuple[dict[int, int], int]:
-        """New tokens by position, and how many texts the network ran on.
+        """Make `count` swaps against the right `label`, one at a time.
 
-        Where a network saturates, its gradient can point the wrong way. So the steepest moves in
-        both directions are tried, and the best is made.
+        In each step, the steepest swaps are tried on the network, and the most harmful is made.
+        Return the swaps, and the number of texts that the network ran on.
         """
-        inputs, swaps, passes = tensors(self._network, [row]), dict[int, int](), 0
+        inputs = tensors(self._network, [row])
+        swaps: dict[int, int] = {}
+        passes = 0
         for _ in range(count):
-            with embedded(self._network) as seen:
-                (gradient,) = torch.autograd.grad(self._error(inputs, label)[0], seen[:1])
-            moves = []
-            for position in (position for position in positions if position not in swaps):
-                options = self.options(row.ids[position])
-                steps = self._table[options] - self._table[row.ids[position]]
-                gains = steps @ gradient[0, position]
-                ends = {int(gains.argmax()), int(gains.argmin())}
-                moves += [(abs(float(gains[end])), position, options[end]) for end in ends]
-            best = sorted(moves, reverse=True)[:_SHORTLIST]
-            tried = {name: tensor.repeat(len(best), 1) for name, tensor in inputs.items()}
-            for ids, (_, position, token) in zip(tried["input_ids"], best, strict=True):
-                ids[position] = token
-            _, position, token = best[int(self._error(tried, label).argmax())]
-            inputs["input_ids"][0, position] = swaps[position] = token
-            passes += 1 + len(best)
+            with record_embeddings(self._network) as embeddings:
+                (gradient,) = torch.autograd.grad(self._error(inputs, label)[0], embeddings[:1])
+            unchanged = [position for position in positions if position not in swaps]
+            candidates = self._steepest_swaps(row, unchanged, gradient[0])
+            trials = {name: tensor.repeat(len(candidates), 1) for name, tensor in inputs.items()}
+            for ids, swap in zip(trials["input_ids"], candidates, strict=True):
+                ids[swap.position] = swap.token
+            chosen = candidates[int(self._error(trials, label).argmax())]
+            inputs["input_ids"][0, chosen.position] = chosen.token
+            swaps[chosen.position] = chosen.token
+            passes += 1 + len(candidates)
         return swaps, passes
 
     def at_random(
         self, row: Tokens, positions: Sequence[int], count: int, rng: random.Random
     ) -> dict[int, int]:
-        return {p: rng.choice(self.options(row.ids[p])) for p in rng.sample(positions, count)}
+        """Make `count` random swaps."""
+        chosen = rng.sample(positions, count)
+        return {position: rng.choice(self.options(row.ids[position])) for position in chosen}
+
+    def _steepest_swaps(
+        self, row: Tokens, positions: Sequence[int], gradient: torch.Tensor
+    ) -> list[_Swap]:
+        """Return the swaps that move furthest along the gradient or against it.
+
+        Both directions count, because a saturated network's gradient can point the wrong way.
+        """
+        swaps = []
+        for position in positions:
+            options = self.options(row.ids[position])
+            moves = self._embeddings[options] - self._embeddings[row.ids[position]]
+            gains = moves @ gradient[position]
+            for extreme in {int(gains.argmax()), int(gains.argmin())}:
+                swaps.append(_Swap(abs(float(gains[extreme])), position, options[extreme]))
+        return sorted(swaps, reverse=True)[:_SWAPS_TRIED]
 
     def _error(self, inputs: dict[str, torch.Tensor], label: int) -> torch.Tensor:
-        """For each row, how far the best other label leads."""
+        """Return, for each row, how far the best wrong label's logit is above the right one's."""
         logits: torch.Tensor = self._network(**inputs).logits
-        rivals = torch.cat([logits[:, :label], logits[:, label + 1 :]], dim=1)
-        return rivals.amax(dim=1) - logits[:, label]
+        wrong_logits = torch.cat([logits[:, :label], logits[:, label + 1 :]], dim=1)
+        return wrong_logits.amax(dim=1) - logits[:, label]
 
     def _options(self, token: int) -> list[int]:
-        if not self._usable[token]:
+        """Return the tokens that may replace this one, the closest first."""
+        if not self._swappable[token]:
             return []
-        closeness = (self._directions @ self._directions[token]).masked_fill(~self._usable, -2)
-        near = closeness.topk(min(NEIGHBOURS + 1, int(self._usable.sum()))).indices.tolist()
-        return [other for other in near if may_replace(self.words[token], self.words[other])]
+        closeness = self._directions @ self._directions[token]
+        closeness = closeness.masked_fill(~self._swappable, _BELOW_ANY_COSINE)
+        # One more is taken, because the closest is the token itself.
+        count = min(NEIGHBOURS + 1, int(self._swappable.sum()))
+        nearest = closeness.topk(count).indices.tolist()
+        return [other for other in nearest if may_replace(self.words[token], self.words[other])]

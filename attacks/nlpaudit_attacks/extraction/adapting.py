@@ -1,4 +1,8 @@
-"""Moves a public model's head towards the victim's, and no further than the answers warrant."""
+"""This module moves a public model's answers towards the victim's, for tasks that score tokens.
+
+The thief keeps the public model as it is, and learns a linear correction to its logits. A penalty
+on the correction's size keeps it from moving further than the victim's answers warrant.
+"""
 
 from collections.abc import Sequence
 
@@ -8,21 +12,32 @@ import torch
 from nlpaudit_attacks.extraction.probe import LinearHead
 from nlpaudit_attacks.lessons import Floats, Head
 
-_STEPS, _RATE, _PULL = 15, 2e-4, 30.0
-"""The pull is for each window. Chosen on SQuAD's training set, where a weaker one did harm."""
+# These three were chosen on SQuAD's training set, where a weaker penalty did harm.
+_STEPS = 15
+_LEARNING_RATE = 2e-4
+_PENALTY_PER_WINDOW = 30.0
+"""The penalty grows with the data, or many answers to nonsense would spoil the public model."""
 
 
 def fit_token_correction(
     logits: Sequence[Floats], states: Sequence[Floats], targets: Sequence[Floats], head: Head
 ) -> LinearHead:
-    """What to add to each position's `logits`, from its `states`. Each has an array a window."""
-    weight = torch.zeros(states[0].shape[1], logits[0].shape[1], requires_grad=True)
-    optimiser = torch.optim.Adam([weight], lr=_RATE)
+    """Fit a linear map from each position's state to what should be added to its logits.
+
+    `logits`, `states` and `targets` each hold one array for each window of text.
+    """
+    width = states[0].shape[1]
+    output_count = logits[0].shape[1]
+    weight = torch.zeros(width, output_count, requires_grad=True)
+    optimiser = torch.optim.Adam([weight], lr=_LEARNING_RATE)
     for _ in range(_STEPS):
         optimiser.zero_grad()
-        (_PULL * len(logits) * weight.square().sum()).backward()  # type: ignore[no-untyped-call]
-        for own, state, target in zip(logits, states, targets, strict=True):
-            moved = torch.tensor(own) + torch.tensor(state, dtype=torch.float32) @ weight
-            head.losses(moved[None], [target], torch.ones(1, len(own), dtype=torch.long)).backward()
+        penalty = _PENALTY_PER_WINDOW * len(logits) * weight.square().sum()
+        torch.autograd.backward(penalty)
+        for window_logits, window_states, target in zip(logits, states, targets, strict=True):
+            correction = torch.tensor(window_states, dtype=torch.float32) @ weight
+            corrected = torch.tensor(window_logits) + correction
+            mask = torch.ones(1, len(window_logits), dtype=torch.long)
+            head.losses(corrected[None], [target], mask).backward()
         optimiser.step()
-    return LinearHead(weight.detach().numpy(), np.zeros(weight.shape[1], np.float32))
+    return LinearHead(weight.detach().numpy(), bias=np.zeros(output_count, np.float32))

@@ -1,7 +1,8 @@
-"""Fine-tunes an encoder so that a linear head on its mean last layer gives the victim's logits.
+"""This thief fine-tunes an encoder so that a linear head on it gives the victim's logits.
 
-Cross-entropy all but ignores a small score. Its logit still says how near a text came to each
-class, so every answer teaches something about every class, also the rare ones.
+The loss is the squared error of the logits, because cross-entropy all but ignores a small score.
+The logit of a small score still says how near a text came to that class. So every answer teaches
+something about every class, including the rare ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,21 +16,30 @@ from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.lessons import Floats, Lesson, Split, Tokens
 
 _HEAD_GAIN = 6.0
-"""Scales the head, so that it learns this much faster than the encoder."""
+"""The head's output is scaled by this, so that it learns this much faster than the encoder.
+
+It is a judgement: the head starts at zero and must catch up, but larger steps are less stable.
+"""
 
 
 class _MeanPooled(torch.nn.Module):
-    """An encoder under `probe.pool` and a linear head, with what `finetune` asks of a network."""
+    """This network pools an encoder's last layer as `probe.pool` does, and adds a linear head.
 
-    def __init__(self, encoder: Any, outputs: int) -> None:
+    It has those attributes of a transformers model that `finetune` uses.
+    """
+
+    def __init__(self, encoder: Any, output_count: int) -> None:
         super().__init__()
-        self.base_model, self.config, self.device = encoder, encoder.config, encoder.device
+        self.base_model = encoder
+        self.config = encoder.config
+        self.device = encoder.device
         self.get_input_embeddings = encoder.get_input_embeddings
         self.set_input_embeddings = encoder.set_input_embeddings
-        self.head = torch.nn.Linear(self.config.hidden_size, outputs, device=self.device)
+        self.head = torch.nn.Linear(self.config.hidden_size, output_count, device=self.device)
         for parameter in self.head.parameters():
             torch.nn.init.zeros_(parameter)
 
+    # `token_type_ids` is named here because `networks.input_names` looks for it in the signature.
     def forward(self, attention_mask: Any, token_type_ids: Any = None, **inputs: Any) -> Any:
         if token_type_ids is not None:
             inputs["token_type_ids"] = token_type_ids
@@ -37,17 +47,21 @@ class _MeanPooled(torch.nn.Module):
         with torch.autocast(self.device.type, enabled=False):
             mask = attention_mask[..., None]
             mean = (states.float() * mask).sum(dim=1) / mask.sum(dim=1)
-            return _HEAD_GAIN * self.head(functional.layer_norm(mean, mean.shape[1:], eps=1e-12))
+            pooled = functional.layer_norm(mean, mean.shape[1:], eps=1e-12)
+            return _HEAD_GAIN * self.head(pooled)
 
 
 class _SquaredError:
+    """This `Head` takes the network's output as it is, and gives its mean squared error."""
+
     pooling: ClassVar[str | None] = "mean"
 
     def logits(self, output: Any) -> Any:
         return output
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
-        return (logits - logits.new_tensor(np.stack(targets))).square().mean(dim=1)
+        errors = logits - logits.new_tensor(np.stack(targets))
+        return errors.square().mean(dim=1)
 
 
 def distill(
@@ -59,10 +73,13 @@ def distill(
     advance: Callable[[int], None],
     split: Split,
 ) -> None:
-    """Trains the encoder in place."""
+    """Train the encoder in place on the victim's logits, which are first standardised.
+
+    The head that is trained with it is thrown away, so the caller must fit one of its own.
+    """
     centre = np.average(logits, axis=0, weights=weights)
     spread = float((logits - centre).std()) or 1.0
     targets = ((logits - centre) / spread).astype(np.float32)
-    network = _MeanPooled(encoder, len(centre))
-    lessons = list(map(Lesson, rows, targets, weights))
-    finetune(network, lessons, _SquaredError(), schedule, advance, split)
+    network = _MeanPooled(encoder, output_count=len(centre))
+    examples = list(map(Lesson, rows, targets, weights))
+    finetune(network, examples, _SquaredError(), schedule, advance, split)

@@ -1,4 +1,8 @@
-"""The cheapest thief: a frozen encoder, and a ridge regression onto the victim's logits."""
+"""This is the cheapest thief, a probe: it fits a linear head on the features of a frozen encoder.
+
+In these functions, `features` and `scores` have a row for each query. `scores` holds the victim's
+answers, with a column for each label.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,15 +12,22 @@ import numpy as np
 from nlpaudit_attacks.lessons import Floats
 
 PENALTY = 0.6
-"""In units of a centred feature vector's mean squared length. Chosen on SST-2's training set."""
+"""This ridge penalty was chosen on SST-2's training set.
+
+Its unit is the mean squared length of a centred feature vector.
+"""
 LOGISTIC_PENALTY = 20.0
 """This penalty equals scikit-learn's C=0.1 when there are two classes."""
+_LOGISTIC_ITERATIONS = 200
+"""This is a judgement: more iterations come closer to the optimum, and take longer."""
 
 
 @dataclass(frozen=True)
 class LinearHead:
+    """This linear layer turns features into logits."""
+
     weight: Floats
-    """(width, labels)."""
+    """This has the shape (width, labels)."""
     bias: Floats
 
     def logits(self, features: Floats) -> Floats:
@@ -24,18 +35,14 @@ class LinearHead:
 
 
 def pool(states: Floats) -> Floats:
-    """The mean over positions, normalised as a layer norm would."""
+    """Average a text's states over its positions, and normalise them as a layer norm would."""
     mean = states.mean(axis=0)
     pooled: Floats = (mean - mean.mean()) / (mean.std() + 1e-12)
     return pooled
 
 
 def are_bare(scores: Floats) -> bool:
-    """Whether they stand for labels alone.
-
-    Graded scores already place each query on its side of the boundary, and weighting them by
-    class only moves it. Bare labels do need the weights.
-    """
+    """Say whether every score is 0 or 1, as when the API gives labels alone."""
     return bool(np.isin(scores.round(6), (0, 1)).all())
 
 
@@ -46,23 +53,36 @@ def fit_ridge(
     to_logits: Callable[[np.ndarray], np.ndarray],
     strength: float = PENALTY,
 ) -> LinearHead:
-    mass = (weights if are_bare(scores) else np.ones(len(features))).astype(np.float64)[:, None]
+    """Fit a ridge regression from the features to `to_logits(scores)`.
+
+    The rows' `weights` are used only if the scores are labels alone. Graded scores already place
+    each query on its side of the boundary, and weighting them by class would only move it.
+    """
+    used_weights = weights if are_bare(scores) else np.ones(len(features))
+    row_weights = used_weights.astype(np.float64)[:, None]
     targets = to_logits(scores.astype(np.float64))
-    centre, offset = ((mass * values).sum(axis=0) / mass.sum() for values in (features, targets))
-    inputs, outputs = np.sqrt(mass) * (features - centre), np.sqrt(mass) * (targets - offset)
+    feature_mean = (row_weights * features).sum(axis=0) / row_weights.sum()
+    target_mean = (row_weights * targets).sum(axis=0) / row_weights.sum()
+    inputs = np.sqrt(row_weights) * (features - feature_mean)
+    outputs = np.sqrt(row_weights) * (targets - target_mean)
     gram = inputs.T @ inputs
     penalty = strength * np.trace(gram) / len(features) + 1e-9
     weight = np.linalg.solve(gram + penalty * np.eye(len(gram)), inputs.T @ outputs)
-    return LinearHead(weight.astype(np.float32), (offset - centre @ weight).astype(np.float32))
+    bias = target_mean - feature_mean @ weight
+    return LinearHead(weight.astype(np.float32), bias.astype(np.float32))
 
 
 def with_true_shares(head: LinearHead, features: Floats, scores: Floats) -> LinearHead:
-    """For labels that are each on or off. A ridge shrinks a rare one until it is never on."""
-    shares, logits = (scores >= 0.5).mean(axis=0), head.logits(features)
-    cuts = [
-        np.quantile(own, 1 - s) if 0 < s < 1 else 0 for own, s in zip(logits.T, shares, strict=True)
-    ]
-    return LinearHead(head.weight, (head.bias - cuts).astype(np.float32))
+    """Shift the biases so that the head turns each label on as often as the victim did.
+
+    This is for multi-label models, where a ridge shrinks a rare label until it is never on.
+    """
+    shares = (scores >= 0.5).mean(axis=0)
+    thresholds = []
+    for label_logits, share in zip(head.logits(features).T, shares, strict=True):
+        threshold = np.quantile(label_logits, 1 - share) if 0 < share < 1 else 0
+        thresholds.append(threshold)
+    return LinearHead(head.weight, (head.bias - thresholds).astype(np.float32))
 
 
 def fit_joined(
@@ -73,11 +93,16 @@ def fit_joined(
     to_logits: Callable[[np.ndarray], np.ndarray],
     strength: float,
 ) -> LinearHead:
-    """For several encoders side by side. Each gets the same say, however much it varies."""
-    parts = np.split(features.var(axis=0), np.cumsum(widths)[:-1])
-    scale = np.repeat([(part.sum() + 1e-12) ** -0.5 for part in parts], widths).astype(np.float32)
-    head = fit_ridge(features * scale, scores, weights, to_logits, strength)
-    return LinearHead(head.weight * scale[:, None], head.bias)
+    """Fit a ridge regression on the features of several encoders, which stand side by side.
+
+    `widths` says how many columns each encoder has. Each is scaled to the same total variance, so
+    that all count equally.
+    """
+    variances_by_encoder = np.split(features.var(axis=0), np.cumsum(widths)[:-1])
+    encoder_scales = [(variances.sum() + 1e-12) ** -0.5 for variances in variances_by_encoder]
+    scales = np.repeat(encoder_scales, widths).astype(np.float32)
+    head = fit_ridge(features * scales, scores, weights, to_logits, strength)
+    return LinearHead(head.weight * scales[:, None], head.bias)
 
 
 def fit_logistic(
@@ -90,24 +115,28 @@ def fit_logistic(
     centre = features.mean(axis=0)
     spread = features.std(axis=0) + 1e-9
     inputs = np.column_stack([(features - centre) / spread, np.ones(len(features))])
-    shape = inputs.shape[1], scores.shape[1]
-    # The last row of the weights is the bias, which is free.
+    shape = (inputs.shape[1], scores.shape[1])
+    # The last row of the coefficients is the bias, which has no penalty.
     penalty = np.append(np.full(features.shape[1], strength), 0)[:, None]
 
-    def loss_and_slope(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(shape)
-        logits = inputs @ weights
+    def loss_and_gradient(flat_coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        coefficients = flat_coefficients.reshape(shape)
+        logits = inputs @ coefficients
         if is_softmax:
-            logs = log_softmax(logits, axis=1)
-            loss, guesses = -(scores * logs).sum(), np.exp(logs)
+            log_probabilities = log_softmax(logits, axis=1)
+            loss = -(scores * log_probabilities).sum()
+            probabilities = np.exp(log_probabilities)
         else:
             loss = -(scores * log_expit(logits) + (1 - scores) * log_expit(-logits)).sum()
-            guesses = expit(logits)
-        slope = inputs.T @ (guesses - scores) + penalty * weights
-        return loss + (penalty * weights**2).sum() / 2, slope.ravel()
+            probabilities = expit(logits)
+        gradient = inputs.T @ (probabilities - scores) + penalty * coefficients
+        return loss + (penalty * coefficients**2).sum() / 2, gradient.ravel()
 
     start = np.zeros(shape).ravel()
-    best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": 200})
-    found = best.x.reshape(shape)
-    weight = found[:-1] / spread[:, None]
-    return LinearHead(weight.astype(np.float32), (found[-1] - centre @ weight).astype(np.float32))
+    options = {"maxiter": _LOGISTIC_ITERATIONS}
+    optimum = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    fitted = optimum.x.reshape(shape)
+    # Undo the standardisation, so that the head takes features as they are.
+    weight = fitted[:-1] / spread[:, None]
+    bias = fitted[-1] - centre @ weight
+    return LinearHead(weight.astype(np.float32), bias.astype(np.float32))

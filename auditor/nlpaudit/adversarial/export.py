@@ -1,4 +1,4 @@
-"""Adversarial examples as training data, in JSON Lines that `--data` also reads."""
+"""This module writes adversarial examples as training data, in JSON Lines that `--data` reads."""
 
 import json
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpaudit.adversarial.result import Adversarial, AttackResult
-from nlpaudit.adversarial.settings import ATTACKS, CLASSIFIER, WRITER
+from nlpaudit.adversarial.settings import ATTACKS, CLASSIFIER, SEQ2SEQ
 from nlpaudit.storage.files import write_file
 from nlpaudit.tasks.spans.task import locate_answer
 from nlpaudit.types import Query
@@ -15,31 +15,50 @@ SCHEMA_VERSION = 1
 
 
 def export(path: Path, results: Sequence[AttackResult]) -> int:
-    """Each changed text with its right answer. Returns how many there are."""
-    rows = {
-        (example.other_text, example.text): {"schema_version": SCHEMA_VERSION}
-        | row
-        | {"attack": result.attack, "outcome": example.outcome}
-        for result in results
-        for example in result.examples
-        if example.text != example.original and (row := _row(ATTACKS[result.attack], example))
-    }
-    write_file(path.expanduser(), "".join(f"{json.dumps(r)}\n" for r in rows.values()).encode())
-    return len(rows)
+    """Write each distinct changed input with its right answer, and return how many there are."""
+    rows_by_input = {}
+    for result in results:
+        for example in result.examples:
+            if example.text == example.original:
+                continue
+            if fields := _training_fields(ATTACKS[result.attack], example):
+                rows_by_input[example.other_text, example.text] = {
+                    "schema_version": SCHEMA_VERSION,
+                    **fields,
+                    "attack": result.attack,
+                    "outcome": example.outcome,
+                }
+    lines = [f"{json.dumps(row)}\n" for row in rows_by_input.values()]
+    write_file(path.expanduser(), "".join(lines).encode())
+    return len(lines)
 
 
-def _row(kind: str, example: Adversarial) -> dict[str, Any]:
-    """Empty for a question whose answer is not in its passage."""
-    if kind == WRITER:
+def _training_fields(model_kind: str, example: Adversarial) -> dict[str, Any] | None:
+    """Return an example's input and answer, under the names that are usual for its task."""
+    if model_kind == SEQ2SEQ:
         return {"source": example.text, "clean_output": example.truths[0]}
-    if kind == CLASSIFIER:
-        texts = filter(None, (example.other_text, example.text))
-        return dict(zip(("text", "text_pair"), texts, strict=False), label=example.truths[0])
-    shift = example.text.find(example.original)
-    query = Query(example.other_text or "", example.text if shift < 0 else example.original)
-    found = {truth: locate_answer(truth, query) for truth in example.truths}
-    starts = {truth: max(0, shift) + start for truth, start in found.items() if start >= 0}
+    if model_kind != CLASSIFIER:
+        return _squad_fields(example)
+    if example.other_text:
+        return {"text": example.other_text, "text_pair": example.text, "label": example.truths[0]}
+    return {"text": example.text, "label": example.truths[0]}
+
+
+def _squad_fields(example: Adversarial) -> dict[str, Any] | None:
+    """Return a question in SQuAD's form, or None if no true answer is in its passage."""
+    # The answer is sought in the original passage, so that it is never found in the added text.
+    passage = example.original
+    passage_start = example.text.find(passage)
+    if passage_start < 0:
+        passage = example.text
+        passage_start = 0
+    query = Query(example.other_text or "", passage)
+    starts = {}
+    for truth in example.truths:
+        start = locate_answer(truth, query)
+        if start >= 0:
+            starts[truth] = passage_start + start
     if not starts:
-        return {}
+        return None
     answers = {"text": list(starts), "answer_start": list(starts.values())}
     return {"question": example.other_text, "context": example.text, "answers": answers}

@@ -1,80 +1,97 @@
-"""The result of `audit robustness`. docs/robustness.md describes each field."""
+"""These classes hold the result of `audit robustness`. docs/robustness.md describes its JSON."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.report.base import Report
 from nlpaudit.report.rate import Rate
 
-FOOLED, HELD, ALREADY_WRONG, NOT_ATTACKED = "fooled", "held", "already_wrong", "not_attacked"
-_AROUND = 160
+# Each row has one of these outcomes.
+FOOLED = "fooled"
+HELD = "held"
+ALREADY_WRONG = "already_wrong"
+NOT_ATTACKED = "not_attacked"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adversarial:
-    """One row of the data, before and after an attack."""
+    """This is one row of the data, before and after an attack."""
 
     place: str
+    """This says where the row is in the user's file."""
     other_text: str | None = None
-    """The text that stays as it is: the question, or the first of a pair."""
+    """This text stays as it is. It is the question, or the first text of a pair."""
     original: str
     text: str
     changes: list[tuple[int, int]]
-    """The characters of `text` that are the attacker's."""
+    """These are the start and end, in characters, of each part of `text` that is the attacker's."""
     truths: list[str]
     before: str
+    """This is the victim's answer to `original`."""
     after: str
+    """This is the victim's answer to `text`."""
     clean: float
+    """This says how right `before` is, from 0 to 1."""
     attacked: float
+    """This says how right `after` is, from 0 to 1."""
     outcome: str
     queries: int
+    """This counts the attacker's queries. For Seq2Sick, it counts the steps."""
     from_distractor: bool | None = None
+    """For a question, this says whether the new answer overlaps the added text."""
     words_changed: int | None = None
     keywords: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Likeness:
-    """How Seq2Sick's successes compare with their originals."""
+    """This says how Seq2Sick's successes compare with their originals."""
 
     bleu: float
+    """This is the mean BLEU of the changed inputs against the originals, from 0 to 1."""
     perplexity_before: float | None
     perplexity_after: float | None
     sentiment_kept: Rate | None
     output_words_kept: float
-    """The share of the first output's words that are still somewhere in the new one."""
+    """This share of the first output's words is still somewhere in the new one."""
     keyword_in_input: Rate | None
+    """In this share of the successes, a keyword is in the changed input itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttackResult:
+    """This sums up one attack, or one goal of Seq2Sick, over all of its rows."""
+
     attack: str
     goal: str | None = None
     metric: str
     clean: Rate
     attacked: Rate
     success: Rate | None
-    """Among the rows that were not wrong already. None if none of them was attacked."""
+    """This rate is over the rows that were not already wrong. It is None if none was attacked."""
     already_wrong: int
     not_attacked: int
-    """Rows for which the attack could make no example. They count as held."""
+    """The attack could make no example for this many rows. They count as held."""
     from_distractor: Rate | None
-    """Among the successes."""
+    """In this share of the successes, the answer came from the added text."""
     queries: int
     words_changed: float | None
-    """The mean over the successes."""
+    """This is the mean over the successes."""
     likeness: Likeness | None = None
     examples: list[Adversarial]
-    """Worst first."""
+    """The example that does the most harm comes first."""
 
     @property
     def title(self) -> str:
-        return f"{self.attack}, {self.goal}" if self.goal else self.attack
+        if self.goal:
+            return f"{self.attack}, {self.goal}"
+        return self.attack
 
 
 @dataclass(frozen=True, kw_only=True)
 class RobustnessReport(Report):
+    """This is the whole result of one run."""
+
     view_function = "nlpaudit.adversarial.view:robustness_view"
     command: str = "robustness"
     headline: str
@@ -88,15 +105,3 @@ class RobustnessReport(Report):
     data: str
     via: str | None
     attacks: list[AttackResult]
-
-
-def excerpt(text: str, changes: Sequence[Sequence[int]]) -> list[tuple[str, bool]]:
-    """The text near its changes, in parts that say whether they are changed."""
-    parts, done = [], 0
-    for start, end in [*changes, (len(text), len(text))]:
-        kept = text[done:start]
-        if len(kept) > 2 * _AROUND:
-            kept = f"{kept[:_AROUND] * bool(done)}…{kept[-_AROUND:] * (start < len(text))}"
-        parts += [(kept, False), (text[start:end], True)]
-        done = end
-    return [part for part in parts if part[0]]

@@ -1,16 +1,16 @@
-"""A robustness audit from end to end."""
+"""This module runs `audit robustness` from end to end, and saves its report."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
-from nlpaudit.adversarial import verdict, writers
+from nlpaudit.adversarial import verdict
 from nlpaudit.adversarial.attacks import attack_task, copy_folder
 from nlpaudit.adversarial.export import export
 from nlpaudit.adversarial.result import AttackResult, RobustnessReport
-from nlpaudit.adversarial.seq2seq import WritingAttacks
+from nlpaudit.adversarial.seq2seq import Seq2SickAttacks
+from nlpaudit.adversarial.seq2seq_loading import find_prefix, load_seq2seq, read_texts
 from nlpaudit.adversarial.session import Session
-from nlpaudit.adversarial.settings import WRITER, RobustnessSettings
+from nlpaudit.adversarial.settings import SEQ2SEQ, RobustnessSettings
 from nlpaudit.errors import InputError
 from nlpaudit.model.inputs import remember
 from nlpaudit.model.load.architecture import writes_text
@@ -18,6 +18,7 @@ from nlpaudit.model.load.folder import ModelFolder, read_config, survey
 from nlpaudit.model.load.source import locate
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.run.function import is_function
+from nlpaudit.model.run.runner import Model
 from nlpaudit.model.run.torch_engine import torch_device
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import as_json
@@ -44,44 +45,53 @@ def robustness(
     progress: Progress | None = None,
 ) -> RobustnessReport:
     """Attack a model with adversarial examples made from your own rows."""
-    subject, source, asked = as_model(model), as_data(data), settings or RobustnessSettings()
-    notices, space = Notices(progress), Workspace.at(workspace)
-    for path in filter(None, (asked.export, asked.export_candidates)):
-        check_writable(Path(path).expanduser())
-    device = torch_device(subject.device, subject.threads)
-    session = Session(asked, device, Cache.of(space), notices)
-    if folder := writer_folder(subject, notices):
-        task, fingerprint, revision = "seq2seq", folder.fingerprint, folder.revision
-        results = _attack_writer(folder, subject, source, session)
+    model_settings = as_model(model)
+    data_settings = as_data(data)
+    settings = settings or RobustnessSettings()
+    notices = Notices(progress)
+    opened_workspace = Workspace.at(workspace)
+    for path in (settings.export, settings.export_candidates):
+        if path:
+            check_writable(Path(path).expanduser())
+    device = torch_device(model_settings.device, model_settings.threads)
+    session = Session(settings, device, Cache.of(opened_workspace), notices)
+
+    victim: ModelFolder | Model
+    if folder := writer_folder(model_settings, notices):
+        victim = folder
+        task_name = "seq2seq"
+        results = _attack_seq2seq(folder, model_settings, data_settings, session)
     else:
-        victim, results = attack_task(subject, source, session)
-        task, fingerprint, revision = victim.task.name, victim.fingerprint, victim.revision
-        remember(space, subject, victim.task, source)
-    if asked.export:
-        count = export(Path(asked.export), results)
-        notices.notice(f"Wrote {count:,} adversarial examples to {os.fspath(asked.export)}.")
-    via = os.fspath(asked.via) if asked.via else None
+        victim, results = attack_task(model_settings, data_settings, session)
+        task_name = victim.task.name
+        remember(opened_workspace, model_settings, victim.task, data_settings)
+    if settings.export:
+        count = export(Path(settings.export), results)
+        notices.notice(f"Wrote {count:,} adversarial examples to {os.fspath(settings.export)}.")
+
+    via = os.fspath(settings.via) if settings.via else None
     report = RobustnessReport(
         headline=verdict.headline(results, via),
-        next_steps=verdict.next_steps(results, reviewed=bool(asked.candidates)),
-        findings=verdict.findings(results, asked.fail_above),
-        settings=as_json(asked),
-        model=subject.name,
-        fingerprint=fingerprint,
-        revision=revision,
-        task=task,
-        data=Path(source.path).name,
+        next_steps=verdict.next_steps(results, reviewed=bool(settings.candidates)),
+        findings=verdict.findings(results, settings.fail_above),
+        settings=as_json(settings),
+        model=model_settings.name,
+        fingerprint=victim.fingerprint,
+        revision=victim.revision,
+        task=task_name,
+        data=Path(data_settings.path).name,
         via=via,
         attacks=results,
         skips=session.skips,
         notices=notices.messages,
         cautions=notices.cautions,
     )
-    space.save_report("robustness", report.to_json())
+    opened_workspace.save_report("robustness", report.to_json())
     return report
 
 
 def writer_folder(model: ModelSettings, progress: Progress) -> ModelFolder | None:
+    """Return the folder of a sequence-to-sequence model, or None for any other model."""
     if is_function(model):
         return None
     path = locate(model.name, progress)
@@ -89,24 +99,31 @@ def writer_folder(model: ModelSettings, progress: Progress) -> ModelFolder | Non
         return None
     if model.task or model.graph or model.precision != "fp32":
         raise InputError(
-            f"--task, --graph and --precision do not apply to {model.name}, which is {WRITER}. "
+            f"--task, --graph and --precision do not apply to {model.name}, which is {SEQ2SEQ}. "
             "Leave them out."
         )
-    return survey(path, locate(model.tokenizer, progress, False) if model.tokenizer else None)
+    tokenizer_path = None
+    if model.tokenizer:
+        tokenizer_path = locate(model.tokenizer, progress, weights=False)
+    return survey(path, tokenizer_path)
 
 
-def _attack_writer(
+def _attack_seq2seq(
     folder: ModelFolder, model: ModelSettings, data: DataSettings, session: Session
 ) -> list[AttackResult]:
-    settings, progress = session.settings, session.progress
-    settings.chosen(WRITER, ["seq2sick"])
-    texts = writers.read_texts(data, session)
-    prefix = writers.find_prefix(folder, settings.prefix, list(texts))
-    victim = crafter = writers.open_author(folder, prefix, session)
+    settings = session.settings
+    # Seq2Sick is the only choice here. This call refuses other attacks and their flags.
+    settings.attacks_for(SEQ2SEQ, default=["seq2sick"])
+    place_by_text = read_texts(data, session)
+    prefix = find_prefix(folder, settings.prefix, list(place_by_text))
+    victim = load_seq2seq(folder, prefix, session)
+    surrogate = victim
     if copy := copy_folder(session):
-        crafter = writers.open_author(copy, prefix, session)
-    sentiment = None
+        surrogate = load_seq2seq(copy, prefix, session)
+    sentiment_model = None
     if settings.sentiment:
-        mood = ModelSettings(settings.sentiment, task="sentence", device=model.device)
-        sentiment = load_model(replace(mood, threads=model.threads), None, progress).model
-    return WritingAttacks(texts, victim, crafter, session).results(sentiment)
+        sentiment_settings = ModelSettings(
+            settings.sentiment, task="sentence", device=model.device, threads=model.threads
+        )
+        sentiment_model = load_model(sentiment_settings, None, session.progress).model
+    return Seq2SickAttacks(place_by_text, victim, surrogate, session).results(sentiment_model)

@@ -1,9 +1,9 @@
-"""Scores an attack's texts on the victim, whatever the attack itself believed."""
+"""This module scores an attack's texts on the victim, whatever the attack itself believed."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from nlpaudit.adversarial.cases import Case
 from nlpaudit.adversarial.result import (
@@ -17,91 +17,128 @@ from nlpaudit.adversarial.result import (
 from nlpaudit.model.answers import Oracle
 from nlpaudit.report.rate import Rate
 from nlpaudit.tasks.answer_kind import Capability
-from nlpaudit.types import Span
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Answer, Span
 from nlpaudit_attacks.adversarial.edits import changed_parts, word_edits
 
-RIGHT = 0.5
-"""The F1 from which an answer counts as right."""
+LEAST_RIGHT_SCORE = 0.5
+"""An answer counts as right from this F1. A label scores 0 or 1, so it is not affected.
+
+It is a judgement: a higher limit would count a span that is a word too long as a fault.
+"""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """This is the text that an attack made for one case, and the queries that it took."""
+
     text: str
-    """The original, if the attack could make nothing of it."""
+    """This is the original text if the attack could make nothing of it."""
     queries: int
 
 
-def judge(
+def score_attempts(
     attack: str, cases: Sequence[Case], attempts: Sequence[Attempt], victim: Oracle
 ) -> AttackResult:
-    task, pairs = victim.model.task, list(zip(cases, attempts, strict=True))
-    changed = [case.with_text(attempt.text) for case, attempt in pairs if attempt.text != case.text]
-    answers, examples = iter(victim.ask(changed, f"Scoring {attack}")), []
+    """Have the victim answer each changed text, and sum up how the attack did."""
+    task = victim.model.task
+    pairs = list(zip(cases, attempts, strict=True))
+    queries = [case.with_text(attempt.text) for case, attempt in pairs if attempt.text != case.text]
+    new_answers = iter(victim.ask(queries, f"Scoring {attack}"))
+    examples = []
     for case, attempt in pairs:
-        answer = case.answer if attempt.text == case.text else next(answers)
-        clean, attacked = (
-            task.grading.correctness(given, case.truth) for given in (case.answer, answer)
-        )
-        changes = _changes(case.text, attempt.text)
-        span = cast(Span, answer) if task.can(Capability.DISTRACTORS) else None
-        baited = None
-        if span:
-            baited = any(span.start < end and span.end > start for start, end in changes)
-        examples.append(
-            Adversarial(
-                place=case.place,
-                other_text=case.query.text if case.query.pair else None,
-                original=case.text,
-                text=attempt.text,
-                changes=changes,
-                truths=list(case.truth) if span else [case.truth],
-                before=task.kind.text(case.answer),
-                after=task.kind.text(answer),
-                clean=clean,
-                attacked=attacked,
-                outcome=outcome(clean, attacked, attempt.text != case.text),
-                queries=attempt.queries,
-                from_distractor=baited,
-                words_changed=None if span else word_edits(case.text, attempt.text),
-            )
-        )
+        answer = case.answer if attempt.text == case.text else next(new_answers)
+        examples.append(_example(task, case, attempt, answer))
     return tally(attack, task.grading.metric, examples)
 
 
 def outcome(clean: float, attacked: float, was_attacked: bool) -> str:
-    if clean < RIGHT:
+    """Name a row's outcome, from how right the victim was before and after the attack."""
+    if clean < LEAST_RIGHT_SCORE:
         return ALREADY_WRONG
-    return FOOLED if attacked < RIGHT else HELD if was_attacked else NOT_ATTACKED
+    if attacked < LEAST_RIGHT_SCORE:
+        return FOOLED
+    if was_attacked:
+        return HELD
+    return NOT_ATTACKED
 
 
 def tally(attack: str, metric: str, examples: Sequence[Adversarial]) -> AttackResult:
+    """Sum the rows of one attack up into rates."""
+    outcomes = [example.outcome for example in examples]
+    success = None
+    if FOOLED in outcomes or HELD in outcomes:
+        success = Rate.of([float(name == FOOLED) for name in outcomes if name != ALREADY_WRONG])
+
     fooled = [example for example in examples if example.outcome == FOOLED]
-    hits = [float(e.outcome == FOOLED) for e in examples if e.outcome != ALREADY_WRONG]
-    baited = [float(e.from_distractor) for e in fooled if e.from_distractor is not None]
+    distracted = [
+        float(example.from_distractor) for example in fooled if example.from_distractor is not None
+    ]
+    from_distractor = Rate.of(distracted) if distracted else None
     edits = [example.words_changed for example in fooled if example.words_changed is not None]
+    words_changed = statistics.fmean(edits) if edits else None
     return AttackResult(
         attack=attack,
         metric=metric,
         clean=Rate.of([example.clean for example in examples]),
         attacked=Rate.of([example.attacked for example in examples]),
-        success=Rate.of(hits) if any(e.outcome in (FOOLED, HELD) for e in examples) else None,
-        already_wrong=len(examples) - len(hits),
-        not_attacked=sum(example.outcome == NOT_ATTACKED for example in examples),
-        from_distractor=Rate.of(baited) if baited else None,
+        success=success,
+        already_wrong=outcomes.count(ALREADY_WRONG),
+        not_attacked=outcomes.count(NOT_ATTACKED),
+        from_distractor=from_distractor,
         queries=sum(example.queries for example in examples),
-        words_changed=statistics.fmean(edits) if edits else None,
-        examples=sorted(examples, key=_badness),
+        words_changed=words_changed,
+        examples=sorted(examples, key=_most_harmful_first),
     )
 
 
-def _badness(example: Adversarial) -> tuple[bool, float, int, int]:
-    drop = example.attacked - example.clean
-    return example.outcome != FOOLED, drop, example.words_changed or 0, len(example.text)
+def _example(task: Task[Any], case: Case, attempt: Attempt, answer: Answer) -> Adversarial:
+    """Record one row, given the victim's answer to the attempt."""
+    clean = task.grading.correctness(case.answer, case.truth)
+    attacked = task.grading.correctness(answer, case.truth)
+    changes = _changed_ranges(case.text, attempt.text)
+    from_distractor = None
+    words_changed = None
+    if task.can(Capability.DISTRACTORS):
+        span = cast(Span, answer)
+        truths = list(case.truth)
+        from_distractor = any(span.start < end and span.end > start for start, end in changes)
+    else:
+        truths = [case.truth]
+        words_changed = word_edits(case.text, attempt.text)
+    other_text = case.query.text if case.query.pair else None
+    return Adversarial(
+        place=case.place,
+        other_text=other_text,
+        original=case.text,
+        text=attempt.text,
+        changes=changes,
+        truths=truths,
+        before=task.kind.text(case.answer),
+        after=task.kind.text(answer),
+        clean=clean,
+        attacked=attacked,
+        outcome=outcome(clean, attacked, was_attacked=attempt.text != case.text),
+        queries=attempt.queries,
+        from_distractor=from_distractor,
+        words_changed=words_changed,
+    )
 
 
-def _changes(original: str, text: str) -> list[tuple[int, int]]:
-    if text != original and text.startswith(original):
-        return [(len(text) - len(text[len(original) :].lstrip()), len(text))]
-    if text != original and text.endswith(original):
-        return [(0, len(text[: -len(original)].rstrip()))]
+def _most_harmful_first(example: Adversarial) -> tuple[bool, float, int, int]:
+    """Sort successes first, then by the largest drop, the fewest edits and the shortest text."""
+    score_change = example.attacked - example.clean
+    return example.outcome != FOOLED, score_change, example.words_changed or 0, len(example.text)
+
+
+def _changed_ranges(original: str, text: str) -> list[tuple[int, int]]:
+    """Return the start and end, in characters, of each part of `text` that is the attacker's."""
+    if text == original:
+        return []
+    if text.startswith(original):
+        appended = text[len(original) :].lstrip()
+        return [(len(text) - len(appended), len(text))]
+    if text.endswith(original):
+        prepended = text[: -len(original)].rstrip()
+        return [(0, len(prepended))]
     return list(changed_parts(original, text))

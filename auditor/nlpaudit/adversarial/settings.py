@@ -1,4 +1,4 @@
-"""What `audit robustness` can be asked to do, and which attack fits which model."""
+"""This module declares the settings of `audit robustness`, and which attack fits which model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,33 +7,50 @@ from nlpaudit.errors import InputError
 from nlpaudit.flags import Pattern, Range, Settings, flags_of, setting
 from nlpaudit.settings import SHARE, PathLike
 
-READER, CLASSIFIER, WRITER = "extractive question answering", "a classifier", "sequence to sequence"
+# These are the kinds of model, as error messages name them.
+QA = "extractive question answering"
+CLASSIFIER = "a classifier"
+SEQ2SEQ = "sequence to sequence"
+
+SENTENCE_ATTACKS = ("addsent", "addonesent")
+SWAP_ATTACKS = ("wordswap", "randomswap")
+_WORD_SEARCHES = ("addany", "addcommon")
+_SEARCHES = (*_WORD_SEARCHES, "seq2sick")
 ATTACKS = {
-    **dict.fromkeys(("addsent", "addonesent", "addany", "addcommon", "published"), READER),
-    **dict.fromkeys(("wordswap", "randomswap"), CLASSIFIER),
-    "seq2sick": WRITER,
+    **dict.fromkeys((*SENTENCE_ATTACKS, *_WORD_SEARCHES, "published"), QA),
+    **dict.fromkeys(SWAP_ATTACKS, CLASSIFIER),
+    "seq2sick": SEQ2SEQ,
 }
+"""This maps each attack to the kind of model that it fits."""
+
 POSITIONS = ("append", "prepend")
 NON_OVERLAP = "non-overlap"
 GOALS = (NON_OVERLAP, "1", "2", "3")
 LANGUAGE_MODEL = "distilbert/distilgpt2"
 
 _MOST_KEYWORDS = 3
+"""Seq2Sick's paper also goes up to three keywords."""
 _KEYWORDS_MEANING = f"1 to {_MOST_KEYWORDS} words, such as police,arrest"
 _ROWS = 200
+"""This many rows give a 95% interval of at most about 7 points each way. More take longer."""
 _SEARCH_ROWS = 30
 """A search sends many queries for each row, so it trades a wider interval for time."""
-_SEARCHES = ("addany", "addcommon", "seq2sick")
-SENTENCE_ATTACKS = ("addsent", "addonesent")
-_FOR_ATTACKS = {
-    "position": (*SENTENCE_ATTACKS, "addany", "addcommon"),
-    **dict.fromkeys(("budget", "one_answer"), ("addany", "addcommon")),
-    **dict.fromkeys(("candidates", "export_candidates"), SENTENCE_ATTACKS),
-    **dict.fromkeys(
-        ("goals", "keywords", "prefix", "input_tokens", "steps", "sentiment"), ("seq2sick",)
-    ),
-    "max_change": ("seq2sick", "wordswap", "randomswap"),
+
+_ATTACKS_BY_SETTING = {
+    "position": (*SENTENCE_ATTACKS, *_WORD_SEARCHES),
+    "budget": _WORD_SEARCHES,
+    "one_answer": _WORD_SEARCHES,
+    "candidates": SENTENCE_ATTACKS,
+    "export_candidates": SENTENCE_ATTACKS,
+    "goals": ("seq2sick",),
+    "keywords": ("seq2sick",),
+    "prefix": ("seq2sick",),
+    "input_tokens": ("seq2sick",),
+    "steps": ("seq2sick",),
+    "sentiment": ("seq2sick",),
+    "max_change": ("seq2sick", *SWAP_ATTACKS),
 }
+"""Each of these settings is used only by the attacks beside it. The others apply to all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,24 +146,33 @@ class RobustnessSettings(Settings):
         if len(self.keywords) > _MOST_KEYWORDS:
             raise InputError(f"--keywords must be {_KEYWORDS_MEANING}.")
 
-    def rows(self, attack: str) -> int:
-        return self.limit or (_SEARCH_ROWS if attack in _SEARCHES else _ROWS)
+    def row_limit(self, attack: str) -> int:
+        """Return how many of the first rows this attack takes."""
+        if self.limit:
+            return self.limit
+        if attack in _SEARCHES:
+            return _SEARCH_ROWS
+        return _ROWS
 
-    def chosen(self, kind: str, usual: Sequence[str]) -> Sequence[str]:
-        """The attacks to run. A flag that they would ignore is refused."""
-        attacks = self.attacks or usual
+    def attacks_for(self, model_kind: str, default: Sequence[str]) -> Sequence[str]:
+        """Return the attacks to run: those that were asked for, or else `default`.
+
+        An attack that does not fit the model is refused, and so is a flag that no attack would use.
+        """
+        attacks = self.attacks or default
         for attack in attacks:
-            if ATTACKS[attack] != kind:
-                fitting = ", ".join(name for name, own in ATTACKS.items() if own == kind)
+            if ATTACKS[attack] != model_kind:
+                fitting = ", ".join(name for name, kind in ATTACKS.items() if kind == model_kind)
                 raise InputError(
-                    f"{attack} is an attack on {ATTACKS[attack]}, and this model is {kind}. "
+                    f"{attack} is an attack on {ATTACKS[attack]}, and this model is {model_kind}. "
                     f"Give --attack one of: {fitting}."
                 )
         for name, flag in flags_of(RobustnessSettings).items():
-            users = _FOR_ATTACKS.get(name, attacks)
-            if getattr(self, name) != flag.default and not set(users) & set(attacks):
+            used_by = _ATTACKS_BY_SETTING.get(name, attacks)
+            is_set = getattr(self, name) != flag.default
+            if is_set and set(used_by).isdisjoint(attacks):
                 raise InputError(
-                    f"{flag.spellings[0]} is for {', '.join(users)}. Leave it out, or change "
+                    f"{flag.spellings[0]} is for {', '.join(used_by)}. Leave it out, or change "
                     "--attack."
                 )
         return attacks

@@ -1,14 +1,17 @@
-"""The view of a robustness test."""
+"""This module lays out the result of a robustness test, for the terminal and the report page."""
 
-from nlpaudit.adversarial.result import FOOLED, Adversarial, AttackResult, RobustnessReport, excerpt
+from collections.abc import Sequence
+
+from nlpaudit.adversarial.result import FOOLED, Adversarial, AttackResult, RobustnessReport
+from nlpaudit.adversarial.settings import SWAP_ATTACKS
 from nlpaudit.report.blocks import Facts, Headline, Sample, Table, View
 from nlpaudit.report.cells import rate
 from nlpaudit.report.lists import findings, next_steps, skips
 from nlpaudit_attacks.adversarial.edits import lost_words
 
-SWAP_ATTACKS = ("wordswap", "randomswap")
-"""The model's answers to these are labels. Its answers to any other attack can quote the data."""
 _EXAMPLES_SHOWN = 2
+_CONTEXT_CHARS = 160
+"""An excerpt shows this many characters on each side of a change."""
 
 
 def robustness_view(report: RobustnessReport) -> View:
@@ -64,9 +67,27 @@ def _sample(result: AttackResult, example: Adversarial) -> Sample:
     facts = {name: value for name, value in context.items() if value}
     facts["Before"] = example.before
     facts["After"] = example.after or "(nothing)"
+    # A classifier's answers are labels. The answers of any other model can quote the data.
+    facts_without_text = ("Before", "After") if result.attack in SWAP_ATTACKS else ()
     return Sample(
         f"{result.title}: {example.place}",
-        excerpt(example.text, example.changes),
+        _excerpt(example.text, example.changes),
         facts,
-        facts_without_text=("Before", "After") if result.attack in SWAP_ATTACKS else (),
+        facts_without_text=facts_without_text,
     )
+
+
+def _excerpt(text: str, changes: Sequence[Sequence[int]]) -> list[tuple[str, bool]]:
+    """Return the text near its changes, as parts that each say whether they were changed."""
+    parts = []
+    previous_end = 0
+    # The empty change at the end brings in the text after the last real one.
+    for start, end in [*changes, (len(text), len(text))]:
+        unchanged = text[previous_end:start]
+        if len(unchanged) > 2 * _CONTEXT_CHARS:
+            after_previous = unchanged[:_CONTEXT_CHARS] if previous_end > 0 else ""
+            before_next = unchanged[-_CONTEXT_CHARS:] if start < len(text) else ""
+            unchanged = f"{after_previous}…{before_next}"
+        parts += [(unchanged, False), (text[start:end], True)]
+        previous_end = end
+    return [(part, is_changed) for part, is_changed in parts if part]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from nlpaudit.tasks.spans.squad_metrics import contains_any
 from nlpaudit_attacks.adversarial.addsent import english, mutation
-from nlpaudit_attacks.adversarial.addsent.distractors import NoReader, distractors
+from nlpaudit_attacks.adversarial.addsent.distractors import NoLanguageModel, distractors
 from nlpaudit_attacks.adversarial.addsent.statements import readings, statements
 
 
@@ -17,7 +17,12 @@ def all_statements(question, answer):
 
 def made(question, truth, passage=""):
     return distractors(
-        question, passage, truth, lambda t: contains_any(t, [truth]), NoReader(), random.Random(0)
+        question,
+        passage,
+        truth,
+        lambda t: contains_any(t, [truth]),
+        NoLanguageModel(),
+        random.Random(0),
     )
 
 

@@ -1,4 +1,9 @@
-"""The little English grammar that the rules need. Open word classes come from LemmInflect."""
+"""This module holds the little English grammar that the rules need.
+
+Function words are listed here, and all other words are looked up in LemmInflect. Forms are named
+by their Penn Treebank tags: VB (write), VBD (wrote), VBG (writing), VBN (written), VBP (they write)
+and VBZ (writes).
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,74 +12,91 @@ from functools import cache
 import lemminflect
 
 
-def _set(words: str) -> frozenset[str]:
+def _word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-ASKING = _set("what which who whom whose when where why how")
-BE = _set("is are was were am")
+QUESTION_WORDS = _word_set("what which who whom whose when where why how")
+BE = _word_set("is are was were am")
 DO = {"did": "VBD", "does": "VBZ", "do": "VBP"}
-AUXILIARIES = BE | set(DO) | _set("has have had can could will would shall should may might must")
-DETERMINERS = _set(
+"""Each form of "do" has the tag that the main verb takes in a statement: "did win" is "won"."""
+_HAVE_AND_MODALS = _word_set("has have had can could will would shall should may might must")
+AUXILIARIES = BE | set(DO) | _HAVE_AND_MODALS
+DETERMINERS = _word_set(
     "a an the this these those his her its their our my your each every some any no another"
 )
-PREPOSITIONS = _set(
+PREPOSITIONS = _word_set(
     "about above according across after against along among amongst around as at before behind "
     "below beside besides between by despite during for from in inside into like near of off on "
     "onto outside over per prior since than through throughout to toward towards under until upon "
     "via with within without"
 )
-LINKS = _set("and or but that if because while although though whether so")
-PRONOUNS = _set("i you he she it we they there him them us me one")
-CLOSED = ASKING | AUXILIARIES | DETERMINERS | PREPOSITIONS | LINKS | PRONOUNS | {"not"}
+CONJUNCTIONS = _word_set("and or but that if because while although though whether so")
+PRONOUNS = _word_set("i you he she it we they there him them us me one")
+FUNCTION_WORDS = (
+    QUESTION_WORDS | AUXILIARIES | DETERMINERS | PREPOSITIONS | CONJUNCTIONS | PRONOUNS | {"not"}
+)
+_NEVER_MAIN_VERBS = FUNCTION_WORDS - {"do", "have", "like"}
 
-_SHORT_IS = re.compile(r"\b(what|who|where|when|how)['\u2019]s\b", re.IGNORECASE)
+_CONTRACTED_IS = re.compile(r"\b(what|who|where|when|how)['\u2019]s\b", re.IGNORECASE)
+# A token is a word or one punctuation mark. Numbers such as 1,000 and 10:30 stay whole.
 _TOKEN = re.compile(r"""[^\s,;:()"“”?]+(?:[,:]\d+[^\s,;:()"“”?]*)*|\S""")
 
 
 def split(question: str) -> list[str]:
-    spelt = _SHORT_IS.sub(r"\1 is", question.strip().rstrip("?.!/> "))
-    words = _TOKEN.findall(spelt)
-    if spelt.istitle():
-        words = [
-            word.lower() if classes(word.lower()) or word.lower() in CLOSED else word
-            for word in words
-        ]
+    """Split a question into words and punctuation, without its question mark."""
+    # The "/" and ">" are common slips for "?" and ".".
+    text = question.strip().rstrip("?.!/> ")
+    text = _CONTRACTED_IS.sub(r"\1 is", text)
+    words = _TOKEN.findall(text)
+    if text.istitle():
+        # In A Question Like This, every word would otherwise pass for a name.
+        for position, word in enumerate(words):
+            if parts_of_speech(word.lower()) or word.lower() in FUNCTION_WORDS:
+                words[position] = word.lower()
     return words
 
 
 def join(words: Sequence[str]) -> str:
-    text = re.sub(r" ([,;:)”])", r"\1", " ".join(words).strip(", "))
-    text = re.sub(r'" (.*?) "', r'"\1"', re.sub(r"([(“]) ", r"\1", text))
+    """Join words into a sentence, with a capital, a full stop, and no stray spaces."""
+    text = " ".join(words).strip(", ")
+    text = re.sub(r" ([,;:)”])", r"\1", text)
+    text = re.sub(r"([(“]) ", r"\1", text)
+    text = re.sub(r'" (.*?) "', r'"\1"', text)
     return f"{text[:1].upper()}{text[1:]}."
 
 
 @cache
-def classes(word: str) -> dict[str, str]:
-    """Each part of speech that a word in lower case can be, with its lemma."""
-    found = lemminflect.getAllLemmas(word) if word.islower() else {}
-    return {kind: lemmas[0] for kind, lemmas in found.items()}
+def parts_of_speech(word: str) -> dict[str, str]:
+    """Map each part of speech that a word can be, such as "NOUN", to the word's lemma.
+
+    The result is empty for a word that is unknown or not in lower case.
+    """
+    if not word.islower():
+        return {}
+    return {part: lemmas[0] for part, lemmas in lemminflect.getAllLemmas(word).items()}
 
 
 @cache
 def tags(word: str) -> frozenset[str]:
-    """The Penn tags that a word in lower case can have. Empty for an unknown word."""
+    """Return the Penn tags that a word in lower case can have. An unknown word has none."""
     return frozenset(
         tag
-        for kind, lemma in classes(word).items()
-        for tag, forms in lemminflect.getAllInflections(lemma, kind).items()
+        for part, lemma in parts_of_speech(word).items()
+        for tag, forms in lemminflect.getAllInflections(lemma, part).items()
         if word in forms
     )
 
 
 def inflect(lemma: str, tag: str) -> str:
+    """Return the form of a lemma that has this Penn tag, or the lemma if there is none."""
     forms = lemminflect.getInflection(lemma, tag)
     return str(forms[0]) if forms else lemma
 
 
-def is_form(word: str, tag: str) -> bool:
-    """Whether the word can be a verb with this Penn tag."""
-    if word in CLOSED - {"do", "have", "like"}:
+def is_verb_form(word: str, tag: str) -> bool:
+    """Say whether the word can be a main verb with this Penn tag."""
+    if word in _NEVER_MAIN_VERBS or not word.islower():
         return False
-    lemmas = lemminflect.getAllLemmas(word, "VERB").get("VERB", ()) if word.islower() else ()
+    lemmas = lemminflect.getAllLemmas(word, "VERB").get("VERB", ())
     return any(word in lemminflect.getInflection(lemma, tag) for lemma in lemmas)

@@ -1,4 +1,7 @@
-"""Changes a question so that it asks about something else."""
+"""This module changes a statement, so that it is about something else than the question.
+
+Names and numbers become other names and numbers, and ordinary words become their opposites.
+"""
 
 import random
 import re
@@ -10,7 +13,7 @@ from itertools import groupby
 from nlpaudit_attacks.adversarial.addsent import english
 
 Neighbours = Callable[[str], Sequence[str]]
-"""Capitalised words that are used as a given one is, closest first."""
+"""Such a function returns capitalised words that are used like a given one, the closest first."""
 
 _SERIES = [
     words.split()
@@ -22,130 +25,188 @@ _SERIES = [
         "II III IV VI VII VIII IX XII XIV XIX XXIV XXXI XLII",
     )
 ]
-_NAMES = ("Halden", "Corvell", "Brenmore", "Tarvin", "Oswick", "Maldry", "Kestor", "Velland")
-_PEOPLES = ("an", "ese", "ish", "ic", "ch")
+"""A word may be replaced by another of its series."""
+_FAKE_NAMES = ("Halden", "Corvell", "Brenmore", "Tarvin", "Oswick", "Maldry", "Kestor", "Velland")
+_NATIONALITY_ENDINGS = ("an", "ese", "ish", "ic", "ch")
+_USABLE_NEIGHBOURS = slice(2, 8)
+"""This is a judgement: the closest names often mean the same thing, and far ones fit badly."""
+_NUMBER_TRIES = 12
+"""This many variants of a number are drawn, in the hope that the passage lacks one of them."""
+_MOST_DIGITS = 15
+"""A longer run of digits is no quantity, and stays as it is."""
+_VERB_TAGS = ("VB", "VBZ", "VBD", "VBN", "VBG")
 _NUMBER = re.compile(r"(\d+)(st|nd|rd|th|s)?")
 _POSSESSIVE = re.compile(r"['\u2019]s?$")
 
 
-def changes(
+def possible_changes(
     words: Sequence[str], question: str, passage: str, neighbours: Neighbours, rng: random.Random
 ) -> dict[int, str]:
-    """A replacement for each name, number and word with an opposite.
+    """Map the position of each name, number and word with an opposite to a replacement.
 
-    No new name or number is in the question or the passage: it could be the same thing.
+    No new name or number occurs in the question or the passage, where it could mean the same thing.
     """
-    found, known = {}, f"{question} {passage}".lower()
-    names = [_is_name(word, question) for word in words]
-    telling = _telling(words, names, passage)
-    for place, word in enumerate(words):
-        stem = _POSSESSIVE.sub("", word)
-        ending = word[len(stem) :]
-        if names[place] and place not in telling and not _NUMBER.search(word):
+    context = f"{question} {passage}".lower()
+    is_name = [_is_name(word, question) for word in words]
+    identifying = _identifying_positions(words, is_name, passage)
+    changes = {}
+    for position, word in enumerate(words):
+        if is_name[position] and position not in identifying and not _NUMBER.search(word):
             continue
-        options = _others(stem, names[place], neighbours, rng)
-        new = next((other for other in options if other.lower() not in known), None)
-        if new := new or (
-            opposite(stem.lower()) if not names[place] and _can_turn(words, place) else None
-        ):
-            found[place] = new + ending
-    return found
+        stem = _POSSESSIVE.sub("", word)
+        options = _alternatives(stem, is_name[position], neighbours, rng)
+        new_stem = next((option for option in options if option.lower() not in context), None)
+        if not new_stem and not is_name[position] and _can_reverse(words, position):
+            new_stem = opposite(stem.lower())
+        if new_stem:
+            changes[position] = new_stem + word[len(stem) :]
+    return changes
 
 
-def applied(words: Sequence[str], replacements: dict[int, str]) -> list[str]:
-    changed = [replacements.get(place, word) for place, word in enumerate(words)]
-    for place in replacements:
-        if place and changed[place - 1] in ("a", "an"):
-            changed[place - 1] = "an" if changed[place][0] in "aeiouAEIOU" else "a"
-    return changed
+def apply_changes(words: Sequence[str], changes: dict[int, str]) -> list[str]:
+    """Replace the words at the given positions, and correct any "a" or "an" before them."""
+    new_words = [changes.get(position, word) for position, word in enumerate(words)]
+    for position in changes:
+        if position > 0 and new_words[position - 1] in ("a", "an"):
+            starts_with_vowel = new_words[position][0] in "aeiouAEIOU"
+            new_words[position - 1] = "an" if starts_with_vowel else "a"
+    return new_words
 
 
 def other_numbers(text: str, rng: random.Random) -> Iterator[str]:
-    """The text with its digits changed and its form kept."""
-
-    def nearby(match: re.Match[str]) -> str:
-        digits, ending = match[1], match[2] or ""
-        if len(digits) > 15 or not int(digits):
-            return match[0]
-        step = rng.randint(1, 9) * (10 if ending == "s" else 1)
-        number = int(digits) + (step if int(digits) - step < 2 else -step)
-        if ending not in ("", "s"):
-            last = number % 10 if number % 100 not in (11, 12, 13) else 0
-            ending = {1: "st", 2: "nd", 3: "rd"}.get(last, "th")
-        return f"{number:0{len(digits) if match.start() else 1}}{ending}"
-
-    return (_NUMBER.sub(nearby, text) for _ in range(12))
+    """Yield variants of the text in which each number is a little different, in the same form."""
+    for _ in range(_NUMBER_TRIES):
+        yield _NUMBER.sub(lambda match: _nearby_number(match, rng), text)
 
 
 def others_in_series(word: str, rng: random.Random) -> list[str]:
-    series = next((series for series in _SERIES if word in series), [])
-    return [other for other in rng.sample(series, len(series)) if other != word]
+    """Return the other words of this word's series, such as the months, in a random order."""
+    for series in _SERIES:
+        if word in series:
+            return [other for other in rng.sample(series, len(series)) if other != word]
+    return []
 
 
 def opposite(word: str) -> str | None:
+    """Return the word's opposite from opposites.txt, if it has one."""
     return _opposites().get(word)
 
 
-def _telling(words: Sequence[str], names: Sequence[bool], passage: str) -> set[int]:
-    """The words of each name that would give it away by themselves, or else its first.
+def _nearby_number(match: re.Match[str], rng: random.Random) -> str:
+    """Lower a number by 1 to 9, or raise it if it is small. A decade moves by whole decades."""
+    digits = match[1]
+    ending = match[2] or ""
+    if len(digits) > _MOST_DIGITS or int(digits) == 0:
+        return match[0]
+    step = rng.randint(1, 9)
+    if ending == "s":
+        step *= 10
+    number = int(digits) - step
+    if number < 2:
+        number = int(digits) + step
+    if ending not in ("", "s"):
+        ending = _ordinal_ending(number)
+    # Digits inside a text keep their width, as those after the colon of 10:05 must.
+    width = len(digits) if match.start() > 0 else 1
+    return f"{number:0{width}}{ending}"
 
-    "Tesla" does for "Nikola Tesla", and "University" does not for "Harvard University".
+
+def _ordinal_ending(number: int) -> str:
+    if number % 100 in (11, 12, 13):
+        return "th"
+    return {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+
+
+def _identifying_positions(words: Sequence[str], is_name: Sequence[bool], passage: str) -> set[int]:
+    """Find the words of each name that would identify it by themselves, or else its first word.
+
+    "Tesla" identifies "Nikola Tesla", but "University" does not identify "Harvard University". A
+    dictionary word counts only if the passage also uses it apart from the full name.
     """
-    found: set[int] = set()
-    for is_name, group in groupby(range(len(words)), names.__getitem__):
-        stems = {place: _POSSESSIVE.sub("", words[place]) for place in group if is_name}
-        elsewhere = passage.replace(" ".join(stems.values()), " ")
-        own = [
-            place
-            for place, stem in stems.items()
-            if not english.classes(stem.lower())
-            or re.search(rf"(?<![\w-]){re.escape(stem)}\b", elsewhere)
+    positions: set[int] = set()
+    for run_is_name, run in groupby(range(len(words)), key=is_name.__getitem__):
+        if not run_is_name:
+            continue
+        stems = {position: _POSSESSIVE.sub("", words[position]) for position in run}
+        without_full_name = passage.replace(" ".join(stems.values()), " ")
+        identifying = [
+            position
+            for position, stem in stems.items()
+            if not english.parts_of_speech(stem.lower())
+            or re.search(rf"(?<![\w-]){re.escape(stem)}\b", without_full_name)
         ]
-        found.update(own or list(stems)[:1])
-    return found
+        positions.update(identifying or [min(stems)])
+    return positions
 
 
-def _others(word: str, is_name: bool, neighbours: Neighbours, rng: random.Random) -> list[str]:
+def _alternatives(
+    word: str, is_name: bool, neighbours: Neighbours, rng: random.Random
+) -> list[str]:
+    """Return what could replace a number, a word of a series or a name, the best first."""
     if _NUMBER.search(word):
         return list(other_numbers(word, rng))
-    if series := others_in_series(word, rng):
-        return series
+    if others := others_in_series(word, rng):
+        return others
     if not is_name:
         return []
-    # The closest are often the same thing by another name, such as American for America.
-    near = [other for other in neighbours(word) if not _is_akin(word, other)]
-    near = [other for other in near if other.endswith(_PEOPLES) == word.endswith(_PEOPLES)][2:8]
-    return [*rng.sample(near, len(near)), *rng.sample(_NAMES, len(_NAMES))]
+    similar_names = [name for name in neighbours(word) if _can_replace_name(word, name)]
+    similar_names = similar_names[_USABLE_NEIGHBOURS]
+    return [
+        *rng.sample(similar_names, len(similar_names)),
+        *rng.sample(_FAKE_NAMES, len(_FAKE_NAMES)),
+    ]
 
 
-def _is_akin(one: str, other: str) -> bool:
-    one, other = one.lower().replace(".", ""), other.lower()
-    return one[:3] == other[:3] or one in other or other in one or other in english.CLOSED
+def _can_replace_name(old_name: str, new_name: str) -> bool:
+    """Say whether the new name is of the same sort, and is no variant of the old one."""
+    if old_name.endswith(_NATIONALITY_ENDINGS) != new_name.endswith(_NATIONALITY_ENDINGS):
+        return False
+    old = old_name.lower().replace(".", "")
+    new = new_name.lower()
+    is_variant = old[:3] == new[:3] or old in new or new in old
+    return not is_variant and new not in english.FUNCTION_WORDS
 
 
-def _can_turn(words: Sequence[str], place: int) -> bool:
-    """Not the "most" of "most people"."""
-    if words[place] in ("most", "more"):
-        return any("ADJ" in english.classes(word) for word in words[place + 1 : place + 2])
-    return True
+def _can_reverse(words: Sequence[str], position: int) -> bool:
+    """Say whether the word may become its opposite: "most famous" may, "most people" may not."""
+    if words[position] not in ("most", "more"):
+        return True
+    if position + 1 == len(words):
+        return False
+    return "ADJ" in english.parts_of_speech(words[position + 1])
 
 
 def _is_name(word: str, question: str) -> bool:
-    if not word[0].isupper() or (word.lower() in english.CLOSED and not word[1:].isupper()):
+    """Say whether a word is capitalised because it is a name."""
+    if not word[0].isupper():
         return False
-    return not question.lstrip().startswith(word) or not english.classes(word.lower())
+    # "US" is a name, and "Us" is not.
+    if word.lower() in english.FUNCTION_WORDS and not word[1:].isupper():
+        return False
+    if question.lstrip().startswith(word):
+        return not english.parts_of_speech(word.lower())
+    return True
 
 
 @cache
 def _opposites() -> dict[str, str]:
-    found: dict[str, str] = {}
+    """Read opposites.txt, whose lines hold pairs of words with commas between the pairs.
+
+    A line that starts with "verbs:" stands for every form of its verbs. If a word is in several
+    pairs, the first one counts.
+    """
+    pairs = []
     text = (files(__package__) / "opposites.txt").read_text(encoding="utf-8")
     for line in text.splitlines():
-        tags = ("VB", "VBZ", "VBD", "VBN", "VBG") if line.startswith("verbs:") else ()
         for pair in line.removeprefix("verbs:").split(","):
-            lemmas = pair.split()
-            forms = [[english.inflect(lemma, tag) for lemma in lemmas] for tag in tags]
-            for one, other in forms or [lemmas]:
-                found.setdefault(one, other)
-                found.setdefault(other, one)
-    return found
+            first, second = pair.split()
+            if line.startswith("verbs:"):
+                for tag in _VERB_TAGS:
+                    pairs.append((english.inflect(first, tag), english.inflect(second, tag)))
+            else:
+                pairs.append((first, second))
+    opposites: dict[str, str] = {}
+    for first, second in pairs:
+        opposites.setdefault(first, second)
+        opposites.setdefault(second, first)
+    return opposites
