@@ -50,33 +50,48 @@ def _split_counts(execute: Execute) -> None:
 UPGRADES = {1: Upgrade(_VERSION_2_TABLES, _split_counts, old_tables=("counts",))}
 
 
-def recover_erasures(target: Entries, incoming: Entries) -> None:
-    """Work out whose accounts `target` has erased, before the ledger `incoming` is merged into it.
+def recover_erasures(target: Entries, source: Entries) -> None:
+    """Note in the target the erasures that either ledger made without noting the name's digest.
+
+    Call it before merging the source into the target, so that the merge erases those accounts.
+    """
+    erasures = [
+        *_unnoted_erasures(with_alias=target, with_name=source),
+        *_unnoted_erasures(with_alias=source, with_name=target),
+    ]
+    for erasure in erasures:
+        target.add_erasure(erasure)
+
+
+def _unnoted_erasures(with_alias: Entries, with_name: Entries) -> list[Erasure]:
+    """Work out whose accounts one ledger erased, from another ledger that still names them.
 
     The first release erased an account without noting whose it was, so no upgrade of that ledger
-    alone can tell. But the alias kept the time of the account's first record. If `incoming` still
-    holds that record, it names the account, which the merge must not bring back.
+    alone can tell. But the alias kept the time of the account's first record. If the other ledger
+    still holds that record, it names the account.
     """
-    noted = [*target.erasure_history(), *incoming.erasure_history()]
+    noted = [*with_alias.erasure_history(), *with_name.erasure_history()]
     noted_aliases = {erasure.alias for erasure in noted}
     noted_digests = {erasure.name_digest for erasure in noted}
     aliases_by_first_time = {
         account.first_ns: account.name
-        for account in target.accounts()
+        for account in with_alias.accounts()
         if account.erased and account.name not in noted_aliases
     }
     if not aliases_by_first_time:
-        return
+        return []
 
-    forgotten_tags = target.forgotten_tags()
+    forgotten_tags = with_alias.forgotten_tags()
     aliases_by_digest = {}
-    for record in incoming.records():
+    for record in with_name.records():
         if record.tag in forgotten_tags and record.time_ns in aliases_by_first_time:
             name_digest = Erasure.digest(record.account)
             aliases_by_digest[name_digest] = aliases_by_first_time[record.time_ns]
 
     # The time of the erasure is not known either, so it covers all that the other ledger holds.
-    until_ns = max(incoming.last_time(incoming.now()), incoming.last_call())
-    for name_digest, alias in aliases_by_digest.items():
-        if name_digest not in noted_digests:
-            target.add_erasure(Erasure(name_digest, alias, until_ns))
+    until_ns = max(with_name.last_time(with_name.now()), with_name.last_call())
+    return [
+        Erasure(name_digest, alias, until_ns)
+        for name_digest, alias in aliases_by_digest.items()
+        if name_digest not in noted_digests
+    ]

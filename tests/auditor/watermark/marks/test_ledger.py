@@ -295,8 +295,9 @@ def everything_stored():
         return "".join(connection.iterdump())
 
 
-@pytest.mark.parametrize("forgotten_on", [".audit", "replica", "the first release"])
-def test_a_merge_never_brings_back_an_erased_name(forgotten_on, audit):
+@pytest.mark.parametrize("by_first_release", [False, True])
+@pytest.mark.parametrize("place", [".audit", "replica"])
+def test_a_merge_never_brings_back_an_erased_name(place, by_first_release, audit):
     start()
     start("replica")
     serve(range(100), "leaver-4711")
@@ -304,10 +305,10 @@ def test_a_merge_never_brings_back_an_erased_name(forgotten_on, audit):
     serve(range(100, 200), "leaver-4711", "replica")
     serve(range(300, 400), "stayer", "replica")
     serve(range(300, 400), "leaver-4711", "replica")
-    place = "replica" if forgotten_on == "replica" else ".audit"
     audit("watermark", "forget", "--account", "leaver-4711", "--workspace", place)
-    if forgotten_on == "the first release":
-        with closing(sqlite3.connect(".audit/ledger.sqlite")) as connection, connection:
+    if by_first_release:
+        # That release did not note whose account it had erased.
+        with closing(sqlite3.connect(f"{place}/ledger.sqlite")) as connection, connection:
             connection.execute("DELETE FROM erasures")
     for _ in range(2):
         assert audit("watermark", "merge", "replica").code == 0
