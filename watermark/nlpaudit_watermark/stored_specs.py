@@ -13,7 +13,7 @@ from nlpaudit_watermark.v1.layer_scores import LayerScoreSpec
 
 
 def spec_from_json(document: Mapping[str, Any]) -> SemanticSpec:
-    """Build the spec whose `to_json` gave this document."""
+    """Build the spec whose `to_json` returned this document."""
     if document["schema_version"] > SCHEMA_VERSION:
         raise ValueError("a later release wrote it")
     scale = scale_from_json(document["scale"], len(document["labels"]))

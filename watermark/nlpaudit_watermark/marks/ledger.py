@@ -1,4 +1,8 @@
-"""The durable record of marks and controls, in SQL that SQLite and PostgreSQL both take."""
+"""This module reads and writes the ledger, which is the durable record of marks and controls.
+
+Its SQL works in both SQLite and PostgreSQL, and `schema` has the tables. Most writes can be
+repeated, or made in another order, with the same result. That is what lets ledgers be merged.
+"""
 
 import hashlib
 import json
@@ -6,8 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
-from itertools import starmap
+from functools import lru_cache
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -15,45 +18,10 @@ from nlpaudit_watermark.evidence.alpha_budget import AlphaBudget
 from nlpaudit_watermark.evidence.records import FRESH, STORED_FIELDS, Record, text_id
 from nlpaudit_watermark.marks import sketch
 
-SCHEMA_VERSION = 2
-TABLES = (
-    """CREATE TABLE records (
-        tag TEXT PRIMARY KEY, digest TEXT, key_id TEXT, model TEXT, account TEXT,
-        time_ns INTEGER, texts TEXT, span INTEGER, truth TEXT, wrong TEXT, margin REAL,
-        marked INTEGER, salt TEXT, shared INTEGER, text_id TEXT
-    )""",
-    "CREATE INDEX records_by_text ON records (text_id)",
-    "CREATE INDEX records_by_time ON records (time_ns)",
-    # Selected queries that stay unmarked for good. Only their keyed tag is kept.
-    "CREATE TABLE closed (tag TEXT PRIMARY KEY, forgotten INTEGER, marked INTEGER)",
-    "CREATE TABLE contested (tag TEXT PRIMARY KEY)",
-    """CREATE TABLE calls (
-        tag TEXT, time_ns INTEGER, account TEXT, request TEXT, altered INTEGER, text_id TEXT,
-        PRIMARY KEY (tag, time_ns, account)
-    ) WITHOUT ROWID""",
-    """CREATE TABLE accounts (
-        name TEXT PRIMARY KEY, seen BLOB, selected INTEGER, first_ns INTEGER, erased INTEGER
-    )""",
-    "CREATE TABLE commitments (digest TEXT PRIMARY KEY, time_ns INTEGER, content TEXT)",
-    # Each process that serves has an `origin` of its own, and running totals under it.
-    """CREATE TABLE event_counts (
-        origin TEXT, event TEXT, total INTEGER, PRIMARY KEY (origin, event)
-    )""",
-    """CREATE TABLE losses (
-        key_id TEXT, start_ns INTEGER, end_ns INTEGER, PRIMARY KEY (key_id, start_ns, end_ns)
-    )""",
-    """CREATE TABLE erasures (
-        name_digest TEXT, alias TEXT, time_ns INTEGER, PRIMARY KEY (name_digest, alias, time_ns)
-    )""",
-    # An account's total starts anew each time that it is erased.
-    """CREATE TABLE wrong_answers (
-        name_digest TEXT, times_erased INTEGER, total INTEGER,
-        PRIMARY KEY (name_digest, times_erased)
-    )""",
-)
 _CALL_COLUMNS = ("tag", "time_ns", "account", "request", "altered", "text_id")
 _ACCOUNT_COLUMNS = ("name", "seen", "selected", "first_ns", "erased")
-_decoded = lru_cache(1024)(json.loads)
+_decode_answer = lru_cache(1024)(json.loads)
+"""Most records repeat a few labels, so each is decoded, and held in memory, only once."""
 
 
 class DamagedRowError(Exception):
@@ -62,38 +30,45 @@ class DamagedRowError(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    """One time that a recorded query was asked."""
+    """A call is one time that a recorded query was sent."""
 
     tag: str
     time_ns: int
     account: str
     request: str | None
     altered: bool
+    """This says whether the call got the wrong answer."""
     text_id: str
-    """It can differ from the record's, in text that the model does not read."""
+    """This can differ from the record's, if the texts differ where the model does not read."""
 
 
 @dataclass(frozen=True)
 class Account:
+    """This is what the ledger holds about one account."""
+
     name: str
     seen: bytes = bytes(sketch.empty())
-    """The sketch of all its queries."""
+    """This is the sketch of all its queries."""
     selected: int = 0
+    """This counts the records that were made for it."""
     first_ns: int | None = None
-    """The time of its first record, which fixes its place even when that record is gone."""
+    """The time of its first record fixes its place, even when that record is gone."""
     erased: bool = False
+    """This says whether the account was erased. If so, `name` is an alias."""
 
 
 @dataclass(frozen=True)
 class Erasure:
-    """An account was erased. This lets a merge erase it again, without keeping its name."""
+    """This notes that an account was erased, so that a merge can erase it again. It has no name."""
 
     name_digest: str
     alias: str
     time_ns: int
+    """What the account sent up to this time is erased."""
 
     @staticmethod
     def digest(name: str) -> str:
+        """Return the hash that stands for an account's name in rows that outlast its erasure."""
         return hashlib.sha256(f"erased {name}".encode(errors="replace")).hexdigest()
 
 
@@ -106,66 +81,194 @@ class Loss(NamedTuple):
 
 
 class Entries:
-    """The ledger's content, within one transaction."""
+    """This is the ledger's content, within one transaction."""
 
     def __init__(self, execute: Callable[..., Any]) -> None:
-        """`execute` takes SQL with `?` for each value, and the values, and gives a cursor."""
+        """Wrap `execute`, which takes SQL with `?` marks and their values, and returns a cursor."""
         self._sql = execute
 
+    # Records
+
     def now(self) -> int:
-        """Later than every record, even if the clock steps back. The test relies on the order."""
-        latest = self._sql("SELECT max(time_ns) FROM records").fetchone()[0]
-        return max(time.time_ns(), int(latest or 0) + 1)
+        """Return a time later than every record's, even if the clock has stepped back.
+
+        The test relies on the records being in the order in which they were drawn.
+        """
+        latest_ns = self._number("SELECT max(time_ns) FROM records")
+        return max(time.time_ns(), latest_ns + 1)
 
     def last_time(self, up_to_ns: int) -> int:
-        """Of the records up to a time, or 0."""
-        query = "SELECT max(time_ns) FROM records WHERE time_ns <= ?"
-        return int(self._sql(query, (up_to_ns,)).fetchone()[0] or 0)
+        """Return the time of the last record up to `up_to_ns`, or 0 if there is none."""
+        return self._number("SELECT max(time_ns) FROM records WHERE time_ns <= ?", up_to_ns)
 
     def has_key(self, key_id: str) -> bool:
-        query = "SELECT 1 FROM records WHERE key_id = ? LIMIT 1"
-        return self._sql(query, (key_id,)).fetchone() is not None
+        """Say whether any record was made with this key."""
+        return self._has_row("SELECT 1 FROM records WHERE key_id = ? LIMIT 1", key_id)
 
     def record(self, tag: str) -> Record | None:
-        return next(iter(self._records("WHERE tag = ?", tag)), None)
+        records = self._records("WHERE tag = ?", tag)
+        return records[0] if records else None
 
     def records(self) -> list[Record]:
-        """Oldest first."""
+        """List every record, oldest first."""
         return self._records("")
 
     def outlines(self) -> Iterator[Record]:
-        """The records, oldest first, with only what it takes to test a file of replies.
+        """Yield the records, oldest first, with only what it takes to test a file of replies.
 
-        They have no digest, and only the start of their salt. Only spans, and queries with several
-        records, have texts.
+        To save memory they have no digest, and only the start of their salt. Only spans, and
+        queries with several records, have texts.
         """
         repeated = "SELECT text_id FROM records GROUP BY text_id HAVING count(*) > 1"
-        texts = f"CASE WHEN span = 1 OR text_id IN ({repeated}) THEN texts ELSE '[]' END"
-        left_out = {"digest": "''", "salt": f"substr(salt, 1, {len(FRESH)})", "texts": texts}
-        return self._read(", ".join(left_out.get(name, name) for name in STORED_FIELDS), "")
+        shortened = {
+            "digest": "''",
+            "salt": f"substr(salt, 1, {len(FRESH)})",
+            "texts": f"CASE WHEN span = 1 OR text_id IN ({repeated}) THEN texts ELSE '[]' END",
+        }
+        columns = [shortened.get(name, name) for name in STORED_FIELDS]
+        return self._read_records(columns, where="")
 
     def kinds(self) -> Counter[tuple[str, bool]]:
-        """How many marks (True) and controls (False) each account has."""
+        """Count the records by their account, and by whether they are marks."""
         rows = self._sql("SELECT account, marked, count(*) FROM records GROUP BY account, marked")
         return Counter({(account, bool(marked)): int(count) for account, marked, count in rows})
 
     def records_like(self, texts: Sequence[str]) -> list[Record]:
+        """List the records that have these texts, or that answered a call with them."""
         where = "WHERE text_id = ? OR tag IN (SELECT tag FROM calls WHERE text_id = ?)"
         return self._records(where, text_id(texts), text_id(texts))
 
     def text_counts(self) -> set[int]:
-        """Whether the latest queries have one text, two, or both."""
+        """Return how many texts the latest queries have: {1}, {2}, or both."""
         latest = self._sql("SELECT texts FROM records ORDER BY time_ns DESC LIMIT 1000")
         return {len(json.loads(texts)) for (texts,) in latest}
 
     def put(self, record: Record) -> None:
+        """Store a record, in place of any that has the same tag."""
         row = record.to_json() | {"text_id": text_id(record.texts)}
-        # JSON, since an answer can hold what SQLite's text cannot.
-        row |= {name: json.dumps(row[name]) for name in ("texts", "truth", "wrong")}
+        for name in ("texts", "truth", "wrong"):
+            row[name] = json.dumps(row[name])
         self._replace("records", row)
 
     def share(self, tag: str) -> None:
+        """Note that another account has got this record's answer too."""
         self._sql("UPDATE records SET shared = 1 WHERE tag = ?", (tag,))
+
+    def contest(self, tag: str) -> None:
+        """Note that two replicas made this record at about the same time."""
+        self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
+
+    def contested(self) -> list[str]:
+        """List the tags of the contested records."""
+        return [tag for (tag,) in self._sql("SELECT tag FROM contested")]
+
+    def alpha_budget(self) -> AlphaBudget:
+        """Return the budget for testing this ledger. Each account that had a record has a place."""
+        accounts = [account for account in self.accounts() if account.first_ns is not None]
+        places = {account.name: place for place, account in enumerate(accounts, 1)}
+        erased = [places[account.name] for account in accounts if account.erased]
+        return AlphaBudget(places, erased, contested=len(self.contested()))
+
+    # Closed tags, whose queries can never get a new record
+
+    def close(self, tag: str, forgotten: bool = False, marked: bool = False) -> None:
+        """Close a tag. If it is `forgotten`, delete its record and its calls too."""
+        self._sql(
+            "INSERT INTO closed VALUES (?, ?, ?) ON CONFLICT (tag) DO UPDATE SET forgotten = "
+            "closed.forgotten | excluded.forgotten, marked = closed.marked | excluded.marked",
+            (tag, forgotten, marked),
+        )
+        if forgotten:
+            for table in ("records", "calls", "contested"):
+                self._sql(f"DELETE FROM {table} WHERE tag = ?", (tag,))
+
+    def is_closed(self, tag: str) -> bool:
+        return self._has_row("SELECT 1 FROM closed WHERE tag = ?", tag)
+
+    def closed(self) -> list[tuple[str, bool, bool]]:
+        """List each closed tag, whether it once had a record, and whether that was a mark."""
+        rows = self._sql("SELECT tag, forgotten, marked FROM closed")
+        return [(tag, bool(forgotten), bool(marked)) for tag, forgotten, marked in rows]
+
+    def forgotten_tags(self) -> set[str]:
+        """Return the tags whose records were deleted, and must never come back."""
+        return {tag for (tag,) in self._sql("SELECT tag FROM closed WHERE forgotten = 1")}
+
+    # Calls
+
+    def add_call(self, call: Call) -> None:
+        row = [getattr(call, name) for name in _CALL_COLUMNS]
+        self._sql("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
+
+    def next_call(self, tag: str) -> tuple[int, int]:
+        """Return how many calls a record has had, and a time for the next that is after theirs."""
+        query = "SELECT count(*), max(time_ns) FROM calls WHERE tag = ?"
+        count, latest_ns = self._sql(query, (tag,)).fetchone()
+        return int(count), max(time.time_ns(), int(latest_ns or 0) + 1)
+
+    def last_call(self) -> int:
+        """Return the time of the latest call, or 0 if there is none."""
+        return self._number("SELECT max(time_ns) FROM calls")
+
+    def first_calls(self) -> dict[str, int]:
+        """Return the time of each record's first call, by tag.
+
+        That is what the clock said. The record's own time may be later, to keep records in order.
+        """
+        return dict(self._sql("SELECT tag, min(time_ns) FROM calls GROUP BY tag").fetchall())
+
+    def calls(self, tag: str | None = None, request: str | None = None) -> list[Call]:
+        """List the calls, oldest first. Pass a tag or a request id to get only those with it."""
+        query = "SELECT * FROM calls WHERE 1 = 1"
+        values = []
+        if tag is not None:
+            query += " AND tag = ?"
+            values.append(tag)
+        if request is not None:
+            query += " AND request = ?"
+            values.append(request)
+        return [_call_from_row(row) for row in self._sql(f"{query} ORDER BY time_ns", values)]
+
+    def most_altered(self, count: int) -> list[tuple[str, int]]:
+        """List the tags of the marks that gave the most wrong answers, with how many each gave."""
+        query = "SELECT tag, count(*) AS n FROM calls WHERE altered = 1 GROUP BY tag"
+        return list(self._sql(f"{query} ORDER BY n DESC LIMIT ?", (count,)))
+
+    def count_altered(self) -> int:
+        """Count the calls that got a wrong answer."""
+        return self._number("SELECT count(*) FROM calls WHERE altered = 1")
+
+    # Accounts
+
+    def account(self, name: str) -> Account:
+        """Return the account with this name, which is empty if the ledger does not have it."""
+        row = self._sql("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
+        return _account_from_row(row) if row else Account(name)
+
+    def accounts(self) -> list[Account]:
+        """List the accounts in the order of their first records."""
+        rows = self._sql("SELECT * FROM accounts ORDER BY first_ns, name")
+        return [_account_from_row(row) for row in rows]
+
+    def distinct_queries(self) -> int:
+        """Estimate how many distinct queries all accounts have sent, to within about 3%."""
+        seen = bytes(sketch.empty())
+        for account in self.accounts():
+            seen = sketch.union(seen, account.seen)
+        return round(sketch.count(seen))
+
+    def grow_account(self, update: Account) -> None:
+        """Join an update with the stored account. The order of updates, or a repeat, is no harm."""
+        stored = self.account(update.name)
+        first_times = [time_ns for time_ns in (stored.first_ns, update.first_ns) if time_ns]
+        joined = Account(
+            name=update.name,
+            seen=sketch.union(stored.seen, update.seen),
+            selected=max(stored.selected, update.selected),
+            first_ns=min(first_times, default=None),
+            erased=update.erased,
+        )
+        self._replace("accounts", {name: getattr(joined, name) for name in _ACCOUNT_COLUMNS})
 
     def wrong_answers(self, account: str) -> int:
         """Count the wrong answers that marks have given an account since it was last erased."""
@@ -175,6 +278,7 @@ class Entries:
         return int(row[0]) if row else 0
 
     def count_wrong_answer(self, account: str) -> None:
+        """Add one to an account's total of wrong answers."""
         name_digest = Erasure.digest(account)
         total = self.wrong_answers(account) + 1
         self.raise_wrong_answers(name_digest, self._times_erased(name_digest), total)
@@ -191,99 +295,15 @@ class Entries:
             (name_digest, times_erased, total),
         )
 
-    def _times_erased(self, name_digest: str) -> int:
-        query = "SELECT count(*) FROM erasures WHERE name_digest = ?"
-        return int(self._sql(query, (name_digest,)).fetchone()[0])
-
-    def is_closed(self, tag: str) -> bool:
-        return self._sql("SELECT 1 FROM closed WHERE tag = ?", (tag,)).fetchone() is not None
-
-    def closed(self) -> list[tuple[str, bool, bool]]:
-        """Each closed tag, whether it once had a record, and whether that was a mark."""
-        return [(row[0], bool(row[1]), bool(row[2])) for row in self._sql("SELECT * FROM closed")]
-
-    def forgotten_tags(self) -> set[str]:
-        """Give the tags whose records were deleted, and must never come back."""
-        return {tag for (tag,) in self._sql("SELECT tag FROM closed WHERE forgotten = 1")}
-
-    def contest(self, tag: str) -> None:
-        self._sql("INSERT INTO contested VALUES (?) ON CONFLICT DO NOTHING", (tag,))
-
-    def contested(self) -> list[str]:
-        return [tag for (tag,) in self._sql("SELECT tag FROM contested")]
-
-    def close(self, tag: str, forgotten: bool = False, marked: bool = False) -> None:
-        self._sql(
-            "INSERT INTO closed VALUES (?, ?, ?) ON CONFLICT (tag) DO UPDATE SET forgotten = "
-            "closed.forgotten | excluded.forgotten, marked = closed.marked | excluded.marked",
-            (tag, forgotten, marked),
-        )
-        if forgotten:
-            for table in ("records", "calls", "contested"):
-                self._sql(f"DELETE FROM {table} WHERE tag = ?", (tag,))
-
-    def add_call(self, call: Call) -> None:
-        row = [getattr(call, name) for name in _CALL_COLUMNS]
-        self._sql("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
-
-    def next_call(self, tag: str) -> tuple[int, int]:
-        """How many calls came before it, and its time: the clock's, or just after those."""
-        query = "SELECT count(*), max(time_ns) FROM calls WHERE tag = ?"
-        count, last = self._sql(query, (tag,)).fetchone()
-        return int(count), max(time.time_ns(), int(last or 0) + 1)
-
-    def last_call(self) -> int:
-        return int(self._sql("SELECT max(time_ns) FROM calls").fetchone()[0] or 0)
-
-    def first_calls(self) -> dict[str, int]:
-        """By tag. Unlike a record's time, which keeps the order, it is what the clock said."""
-        return dict(self._sql("SELECT tag, min(time_ns) FROM calls GROUP BY tag").fetchall())
-
-    def calls(self, tag: str | None = None, request: str | None = None) -> list[Call]:
-        given = {k: v for k, v in {"tag": tag, "request": request}.items() if v is not None}
-        where = " AND ".join(["1 = 1", *(f"{name} = ?" for name in given)])
-        rows = self._sql(f"SELECT * FROM calls WHERE {where} ORDER BY time_ns", [*given.values()])
-        return [Call(row[0], row[1], row[2], row[3], bool(row[4]), row[5]) for row in rows]
-
-    def most_altered(self, count: int) -> list[tuple[str, int]]:
-        """Tags, with how many wrong answers each has caused."""
-        query = "SELECT tag, count(*) AS n FROM calls WHERE altered = 1 GROUP BY tag"
-        return list(self._sql(f"{query} ORDER BY n DESC LIMIT ?", (count,)))
-
-    def count_altered(self) -> int:
-        return int(self._sql("SELECT count(*) FROM calls WHERE altered = 1").fetchone()[0])
-
-    def account(self, name: str) -> Account:
-        row = self._sql("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
-        return _account(row) if row else Account(name)
-
-    def accounts(self) -> list[Account]:
-        return [*map(_account, self._sql("SELECT * FROM accounts ORDER BY first_ns, name"))]
-
-    def distinct_queries(self) -> int:
-        """Over all accounts, within about 3%."""
-        seen = (account.seen for account in self.accounts())
-        return round(sketch.count(reduce(sketch.union, seen, bytes(sketch.empty()))))
-
-    def grow_account(self, more: Account) -> None:
-        """Joins it with what is known, so the order and any repeats do not matter."""
-        known = self.account(more.name)
-        joined = Account(
-            more.name,
-            sketch.union(known.seen, more.seen),
-            max(known.selected, more.selected),
-            min(filter(None, (known.first_ns, more.first_ns)), default=None),
-            more.erased,
-        )
-        self._replace("accounts", {name: getattr(joined, name) for name in _ACCOUNT_COLUMNS})
+    # Erasures
 
     def erasure_history(self) -> list[Erasure]:
         """List every erasure, oldest first."""
         query = "SELECT name_digest, alias, time_ns FROM erasures ORDER BY time_ns, alias"
-        return list(starmap(Erasure, self._sql(query)))
+        return [Erasure(*row) for row in self._sql(query)]
 
     def erasures(self) -> dict[str, Erasure]:
-        """Give the latest erasure of each account, by its name's digest."""
+        """Return the latest erasure of each account, by its name's digest."""
         return {erasure.name_digest: erasure for erasure in self.erasure_history()}
 
     def add_erasure(self, erasure: Erasure) -> None:
@@ -294,35 +314,40 @@ class Entries:
         )
 
     def erase_account(self, name: str, erasure: Erasure) -> bool:
-        """Its place and its counts stay, under the alias. Says whether anything was deleted.
+        """Delete an account's records, calls and name. Say whether anything was deleted.
 
+        Its place and its counts stay, under the alias, so other accounts keep their share of alpha.
         What the account has sent since the erasure stays, under its name and in a new place.
         """
         self.add_erasure(erasure)
-        known, until = self.account(name), (name, erasure.time_ns)
-        old = self._sql("SELECT tag, marked FROM records WHERE account = ? AND time_ns <= ?", until)
-        gone = old.fetchall()
-        for tag, marked in gone:
+        account = self.account(name)
+        where = "WHERE account = ? AND time_ns <= ?"
+        values = (name, erasure.time_ns)
+        erased_records = self._sql(f"SELECT tag, marked FROM records {where}", values).fetchall()
+        for tag, marked in erased_records:
             self.close(tag, forgotten=True, marked=bool(marked))
-        calls = self._sql("DELETE FROM calls WHERE account = ? AND time_ns <= ?", until).rowcount
+        erased_calls = self._sql(f"DELETE FROM calls {where}", values).rowcount
         self._sql("DELETE FROM accounts WHERE name = ?", (name,))
-        query = "SELECT count(*), min(time_ns) FROM records WHERE account = ?"
-        later, first_ns = self._sql(query, (name,)).fetchone()
-        place = None if known.first_ns == first_ns else known.first_ns
-        self.grow_account(Account(erasure.alias, known.seen, known.selected, place, erased=True))
-        active = later or self._sql("SELECT 1 FROM calls WHERE account = ?", (name,)).fetchone()
-        if active:
-            self.grow_account(Account(name, known.seen, later, first_ns))
-        return bool(gone or calls or not active)
 
-    def alpha_budget(self) -> AlphaBudget:
-        ranked = list(enumerate((a for a in self.accounts() if a.first_ns is not None), 1))
-        places = {account.name: place for place, account in ranked}
-        erased = [place for place, account in ranked if account.erased]
-        return AlphaBudget(places, erased, len(self.contested()))
+        query = "SELECT count(*), min(time_ns) FROM records WHERE account = ?"
+        later_records, later_first_ns = self._sql(query, (name,)).fetchone()
+        # If the account's first record is later than the erasure, its place is not the alias's.
+        alias_first_ns = None if account.first_ns == later_first_ns else account.first_ns
+        alias = Account(erasure.alias, account.seen, account.selected, alias_first_ns, erased=True)
+        self.grow_account(alias)
+        if later_records or self._has_row("SELECT 1 FROM calls WHERE account = ?", name):
+            self.grow_account(Account(name, account.seen, later_records, later_first_ns))
+            return bool(erased_records or erased_calls)
+        # The name, at least, is gone.
+        return True
+
+    def _times_erased(self, name_digest: str) -> int:
+        return self._number("SELECT count(*) FROM erasures WHERE name_digest = ?", name_digest)
+
+    # Losses, counts of events, and commitments
 
     def losses(self) -> list[Loss]:
-        return list(starmap(Loss, self._sql("SELECT key_id, start_ns, end_ns FROM losses")))
+        return [Loss(*row) for row in self._sql("SELECT key_id, start_ns, end_ns FROM losses")]
 
     def add_loss(self, loss: Loss) -> None:
         self._sql("INSERT INTO losses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", loss)
@@ -346,7 +371,7 @@ class Entries:
             )
 
     def commitments(self) -> list[tuple[str, int, str]]:
-        """(digest, time, content), oldest first."""
+        """List each commitment as (digest, time, content), oldest first."""
         return list(self._sql("SELECT * FROM commitments ORDER BY time_ns"))
 
     def add_commitment(self, digest: str, time_ns: int, content: str) -> None:
@@ -355,26 +380,41 @@ class Entries:
             (digest, time_ns, content),
         )
 
+    # SQL
+
+    def _number(self, query: str, *values: str | int) -> int:
+        """Run a query for one aggregate. A maximum of no rows is NULL, and is returned as 0."""
+        return int(self._sql(query, values).fetchone()[0] or 0)
+
+    def _has_row(self, query: str, *values: str) -> bool:
+        return self._sql(query, values).fetchone() is not None
+
     def _replace(self, table: str, row: Mapping[str, Any]) -> None:
-        """The row's first column is the table's key."""
-        key, *others = row
+        """Insert a row, or overwrite the one with its key. Its first column must be the key."""
+        key_column, *other_columns = row
+        columns = ", ".join(row)
+        placeholders = ", ".join("?" * len(row))
+        updates = ", ".join(f"{column} = excluded.{column}" for column in other_columns)
         self._sql(
-            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
-            f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in others)}",
-            [*row.values()],
+            f"INSERT INTO {table} ({columns}) VALUES ({placeholders}) "
+            f"ON CONFLICT ({key_column}) DO UPDATE SET {updates}",
+            list(row.values()),
         )
 
     def _records(self, where: str, *values: str) -> list[Record]:
-        return list(self._read(", ".join(STORED_FIELDS), where, *values))
+        return list(self._read_records(STORED_FIELDS, where, values))
 
-    def _read(self, columns: str, where: str, *values: str) -> Iterator[Record]:
-        rows = self._sql(f"SELECT {columns} FROM records {where} ORDER BY time_ns, tag", values)
-        return starmap(_record, rows)
+    def _read_records(
+        self, columns: Sequence[str], where: str, values: Sequence[str] = ()
+    ) -> Iterator[Record]:
+        query = f"SELECT {', '.join(columns)} FROM records {where} ORDER BY time_ns, tag"
+        return map(_record_from_row, self._sql(query, values))
 
 
-def _record(*row: Any) -> Record:
-    """The strings that most records repeat are held once."""
-    tag, digest, key_id, model, account, time_ns, texts, span, truth, wrong, margin, *rest = row
+def _record_from_row(row: Sequence[Any]) -> Record:
+    """Build a record from `STORED_FIELDS`. Strings that most records repeat are held only once."""
+    tag, digest, key_id, model, account, time_ns, texts = row[:7]
+    span, truth, wrong, margin, marked, salt, shared = row[7:]
     try:
         return Record(
             tag=tag,
@@ -383,20 +423,33 @@ def _record(*row: Any) -> Record:
             model=intern(model),
             account=intern(account),
             time_ns=time_ns,
-            texts=() if texts == "[]" else tuple(json.loads(texts)),
+            texts=_decode_texts(texts),
             span=bool(span),
-            truth=_decoded(truth),
-            wrong=_decoded(wrong),
+            truth=_decode_answer(truth),
+            wrong=_decode_answer(wrong),
             margin=margin,
-            marked=bool(rest[0]),
-            salt=rest[1],
-            shared=bool(rest[2]),
+            marked=bool(marked),
+            salt=salt,
+            shared=bool(shared),
         )
     except (TypeError, ValueError):
         raise DamagedRowError from None
 
 
-def _account(row: Sequence[Any]) -> Account:
-    if not isinstance(row[1], bytes) or len(row[1]) != sketch.REGISTERS:
+def _decode_texts(texts: str) -> tuple[str, ...]:
+    # Most outlines have no texts, and a large ledger is read sooner if those are not parsed.
+    if texts == "[]":
+        return ()
+    return tuple(json.loads(texts))
+
+
+def _call_from_row(row: Sequence[Any]) -> Call:
+    tag, time_ns, account, request, altered, call_text_id = row
+    return Call(tag, time_ns, account, request, bool(altered), call_text_id)
+
+
+def _account_from_row(row: Sequence[Any]) -> Account:
+    account = Account(*row)
+    if not isinstance(account.seen, bytes) or len(account.seen) != sketch.REGISTERS:
         raise DamagedRowError
-    return Account(*row)
+    return account

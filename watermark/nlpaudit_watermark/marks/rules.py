@@ -1,4 +1,7 @@
-"""The owner's budget of wrong answers. Every rule treats marks and controls alike."""
+"""This module holds the owner's rules on which queries may get a wrong answer.
+
+Every rule treats marks and controls alike. One that did not would bias the test.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,34 +10,57 @@ from typing import Any
 from nlpaudit_watermark.keys import MARK_SHARE
 
 ANY = "*"
+"""In a rule, this stands for every account or every label."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """These rules limit the harm that marks do to honest customers."""
+
     exempt: frozenset[str] = frozenset()
-    """Accounts that always get the true answer."""
+    """These accounts always get the true answer."""
     caps: Mapping[str, float] = field(default_factory=dict)
-    """By account, or for `ANY`: the largest share of its distinct queries to mark."""
+    """This has the largest share of an account's distinct queries to mark, by name or for `ANY`."""
     forbidden: frozenset[tuple[str, str]] = frozenset()
-    """Changes from one label to another. Either may be `ANY`."""
+    """A mark never changes the first label of such a pair to the second. Either may be `ANY`."""
     min_tokens: int = 8
-    """Short phrases are the ones that many customers send."""
+    """A shorter query gets no record, because short phrases are the ones that many customers send.
+
+    The default is a judgement. A higher one spares more phrases, and leaves a thief more unmarked.
+    """
     protected: frozenset[str] = frozenset()
-    """The `text_id` of each query that is known to be popular."""
+    """A query with one of these `text_id`s is known to be popular, and gets no record."""
     retire_after: int = 1000
-    """After this many calls a query has proved popular, and gets the true answer. 0 is never."""
+    """After this many calls a query has proved popular, and gets the true answer. 0 means never.
+
+    The default is a judgement. A lower one means fewer wrong answers, but makes it cheaper for a
+    thief to get the true answer by repeating a query.
+    """
 
     def to_json(self) -> dict[str, Any]:
-        return {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self).items()}
+        fields = dict(vars(self))
+        for name, value in vars(self).items():
+            if isinstance(value, frozenset):
+                fields[name] = sorted(value)
+        return fields
 
     def allows(self, truth: str, wrong: str) -> bool:
-        truth, wrong = truth.casefold(), wrong.casefold()
+        """Say whether a mark may change the label `truth` to `wrong`. Case does not matter."""
+        sources = (ANY, truth.casefold())
+        targets = (ANY, wrong.casefold())
         return not any(
-            source.casefold() in (ANY, truth) and target.casefold() in (ANY, wrong)
+            source.casefold() in sources and target.casefold() in targets
             for source, target in self.forbidden
         )
 
-    def has_room(self, account: str, selected: int, distinct: float) -> bool:
-        """A share and never a total, or a thief would spend the cap on junk first."""
+    def has_room(self, account: str, selected: int, distinct_queries: float) -> bool:
+        """Say whether the cap allows another record for an account that has `selected` already.
+
+        A cap is a share of the account's queries. If it were a total, a thief would use it up on
+        junk first. It counts the marks to expect, so that it does not depend on any draw.
+        """
         cap = self.caps.get(account, self.caps.get(ANY))
-        return cap is None or (selected + 1) * MARK_SHARE <= cap * distinct
+        if cap is None:
+            return True
+        expected_marks = (selected + 1) * MARK_SHARE
+        return expected_marks <= cap * distinct_queries

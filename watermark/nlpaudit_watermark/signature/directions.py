@@ -1,4 +1,8 @@
-"""The key's part of a signature: how much each feature counts for each score."""
+"""This module draws the key's part of a signature: how much each feature counts for each score.
+
+The weights are independent normal numbers. Taken together they are equally likely to point in any
+direction, and that is what makes the p-value in `reading` exact.
+"""
 
 import numpy as np
 
@@ -20,8 +24,13 @@ def for_layer(key: Key, features: int, columns: int) -> Numbers:
 
 
 def _normals(key: Key, purpose: str, shape: tuple[int, ...]) -> Numbers:
-    """Turn the key's bytes into normal numbers (Box and Muller, 1958)."""
+    """Turn the key's bytes into normal numbers (Box and Muller, 1958).
+
+    NumPy's generators are not used, because their numbers may change from one release to the next.
+    """
+    # Each normal number takes two uniform ones, of 8 bytes each.
     integers = np.frombuffer(key.stream(purpose, 16 * int(np.prod(shape))), ">u8")
+    # A float holds 53 bits. Adding a half keeps the result above 0, so that it has a logarithm.
     top_bits = integers >> np.uint64(11)
-    radius, angle = ((top_bits + 0.5) / 2**53).reshape(2, *shape)
-    return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
+    for_radius, for_angle = ((top_bits + 0.5) / 2**53).reshape(2, *shape)
+    return np.asarray(np.sqrt(-2 * np.log(for_radius)) * np.cos(2 * np.pi * for_angle))

@@ -1,4 +1,14 @@
-"""The features of a query's meaning that the key weighs. Nothing here depends on the key."""
+"""This module turns a query's meaning into the features that the key weighs. It uses no key.
+
+A signature reaches a copy only if the copy can learn it. A thief starts from a public encoder, so
+the features are those directions of meaning that public encoders express best. A `view` below is
+one such encoder's embeddings of some texts, with a row for each. Canonical correlation finds the
+shared directions: it whitens both sides, so that every direction has about the same variance, and
+then takes the directions along which the two sides correlate most.
+
+Scores are signed from a query's words, with a `TokenTable`. Embeddings are signed from the vector
+itself, with a `Projection`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,87 +23,114 @@ from nlpaudit_watermark.signature.scales import Numbers
 
 Floats = NDArray[np.float32]
 
-WIDTH = 64
-"""An embedding's features. More would each be learnt less well, and fewer weaken the test."""
+_LAYER_WIDTH = 64
+"""A last layer gives this many features.
+
+It is a judgement. More would each be learnt less well, and fewer would weaken the test.
+"""
 WORD_WIDTH = 128
-"""The same for scores. Chosen on the benchmarks' design text."""
-_OWN_RIDGE, _PUBLIC_RIDGE, _REFIT_RIDGE = 0.05, 1.0, 0.01
-"""In units of a table's mean variance."""
+"""A query's words give this many features. It was chosen on the benchmarks' design text."""
+
+# A ridge is added to each variance before it is divided by. A larger one trusts the faint
+# directions less, as they are mostly noise. These are judgements, except where one says otherwise.
+# The first five are in units of a table's mean variance.
+_LAYER_RIDGE = 0.05
+_PUBLIC_RIDGE = 1.0
+_PROJECTION_RIDGE = 0.01
 _WORD_RIDGE = 0.5
-"""The same for bags of words. Chosen on the benchmarks' design text."""
+"""This one is for bags of words. It was chosen on the benchmarks' design text."""
 _LEAST_RIDGE = 1e-3
-"""It only keeps an empty direction from being blown up."""
-_TOKEN_RIDGE, _GAIN_RIDGE = 0.3, 0.05
-_FAITHFUL = 0.8
-"""The least mean cosine between projected features and the true ones."""
+"""This one only keeps an empty direction from being blown up."""
+_TOKEN_RIDGE = 0.3
+_GAIN_RIDGE = 0.05
+
+_EMPTY_DIRECTION = 1e-3
+"""A direction that is smaller than this share of the largest holds only rounding errors."""
+_LEAST_COSINE = 0.8
+"""Projected features must have this mean cosine with the true ones.
+
+It is a judgement. A lower one accepts more retrained models, whose signature then shows less.
+"""
+_SPECIAL_TOKENS = 2
+"""An encoder's mean over a text also counts the tokens that it adds at the start and the end."""
 
 
-def shared_features(own: Floats | None, public: Sequence[Floats]) -> Floats:
-    """For each probe, uncorrelated features of unit variance, the easiest to learn first.
+def shared_features(layer: Floats, views: Sequence[Floats]) -> Floats:
+    """Return uncorrelated features of unit variance for each probe, the easiest to learn first.
 
-    They are those parts of the owner's last layer that the `public` views of the same texts can
-    express (canonical correlation). So a copy on any encoder can learn them, while a thief cannot
-    compute them. With only one side, they are its principal components.
+    They are those parts of the owner's last `layer` that the public `views` of the same texts can
+    express. So a copy on any encoder can learn them, while a thief cannot compute them. Without
+    any view, they are the layer's principal components.
     """
-    seen = np.hstack([_standard(view) for view in public]) if public else None
-    if own is None or seen is None:
-        table = seen if own is None else _standard(own)
-        assert table is not None
-        found = table @ np.linalg.eigh(table.T @ table)[1][:, ::-1]
-    else:
-        ours, theirs = _whitened(_standard(own), _OWN_RIDGE), _whitened(seen, _PUBLIC_RIDGE)
-        found = ours @ np.linalg.svd(ours.T @ theirs, full_matrices=False)[0]
-    return _uncorrelated(found)
+    table = _standardised(layer)
+    if not views:
+        _, principal_axes = np.linalg.eigh(table.T @ table)
+        return _uncorrelated(table @ principal_axes[:, ::-1])
+    owner = _whitened(table, _LAYER_RIDGE)
+    public = _whitened(np.hstack([_standardised(view) for view in views]), _PUBLIC_RIDGE)
+    shared_axes, _, _ = np.linalg.svd(owner.T @ public, full_matrices=False)
+    return _uncorrelated(owner @ shared_axes)
 
 
-def _uncorrelated(found: Floats) -> Floats:
-    basis, triangle = np.linalg.qr(found[:, :WIDTH].astype(float))
+def _uncorrelated(candidates: Floats) -> Floats:
+    """Keep the first columns, made uncorrelated and of unit variance."""
+    basis, triangle = np.linalg.qr(candidates[:, :_LAYER_WIDTH].astype(float))
     sizes = np.abs(np.diag(triangle))
-    # A layer norm leaves a direction empty, and it would hold only rounding errors.
-    return np.asarray(basis[:, sizes > 1e-3 * sizes.max()] * np.sqrt(len(basis)), np.float32)
+    # A layer norm leaves one direction empty.
+    is_used = sizes > _EMPTY_DIRECTION * sizes.max()
+    return np.asarray(basis[:, is_used] * np.sqrt(len(basis)), np.float32)
 
 
 def gains(features: Floats, learnt: Floats) -> Floats:
-    """`learnt` is what a linear copy makes of each feature, when it is trained on that feature."""
-    kept = features.T @ learnt / len(features)
-    return np.asarray(np.linalg.inv(kept + _GAIN_RIDGE * np.eye(len(kept))), np.float32)
+    """Return the table that undoes a copy's shrinking of the features.
+
+    `learnt` is what a linear copy makes of each feature, when it is trained on that feature.
+    """
+    shrinking = features.T @ learnt / len(features)
+    return np.asarray(np.linalg.inv(shrinking + _GAIN_RIDGE * np.eye(len(shrinking))), np.float32)
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Gives the features from one model's last layer."""
+    """A projection computes the features from one model's last layer."""
 
     mean: Floats
     weights: Floats
-    """(features, the layer's width)."""
+    """This has a row for each feature, and a column for each of the layer's units."""
 
     @classmethod
     def fit(cls, layer: Floats, features: Floats) -> "Projection | None":
-        """A retrained model gets a projection onto the same features, so the signature goes on.
+        """Fit a projection from a model's last layer to the probes' features, by ridge regression.
 
-        None if the layer does not hold them, as when training has left it little but the label.
+        A retrained model is projected onto the same features, so the signature goes on. Return None
+        if the layer does not hold them, as when training has left it little but the label.
         """
         mean = layer.mean(axis=0)
         centred = (layer - mean).astype(float)
         gram = centred.T @ centred
-        ridge = (_REFIT_RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
+        ridge = (_PROJECTION_RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
         weights = np.linalg.solve(gram + ridge, centred.T @ features)
-        if np.mean(unit_length(centred @ weights) * unit_length(features)) < _FAITHFUL:
+        mean_cosine = np.mean(unit_length(centred @ weights) * unit_length(features))
+        if mean_cosine < _LEAST_COSINE:
             return None
         return cls(mean, np.ascontiguousarray(weights.T, np.float32))
 
     def __call__(self, layer: Floats | Numbers) -> Numbers:
-        # Not `@`: BLAS would wake threads that then compete with the model's.
+        """Return the features of each row of the last layer."""
+        # With `@`, BLAS would wake threads that then compete with the model's.
         return unit_length(np.einsum("ij,kj->ik", layer - self.mean, self.weights))
 
 
 @dataclass(frozen=True)
 class TokenTable:
-    """Gives a text's features from the hashes of its words, by adding up a vector for each."""
+    """A table computes a text's features by adding up a vector for each of its distinct words."""
 
     tokens: Sequence[int]
+    """These are the ids of the words that it knows, which are hashes. Other words are ignored."""
     vectors: Floats
+    """This has a row for each token."""
     mean: Floats
+    """This is subtracted from every text's features, to centre them."""
 
     @classmethod
     def of_embeddings(
@@ -103,52 +140,65 @@ class TokenTable:
         token_ids: Sequence[Sequence[int]],
         views: Sequence[Floats],
     ) -> "TokenTable":
-        """Keep those parts of some word `embeddings` that a copy learns most easily.
+        """Make a table of those parts of some word `embeddings` that a copy learns most easily.
 
-        They are the parts that the `views`, which public encoders have of the same texts, can
-        express (canonical correlation). The table's features are uncorrelated on those texts.
+        `token_ids` has the words of some texts, and `views` are of the same texts. The parts are
+        those that the views can express. The table's features are uncorrelated on those texts.
         """
-        whole = cls(tokens, embeddings, np.zeros(embeddings.shape[1], np.float32))
-        counts = np.array([len(whole._rows_of(ids)) for ids in token_ids])[:, None]
-        # An encoder's mean also counts its two special tokens.
-        bags = whole._sums(token_ids) / (counts + 2)
-        filled = counts / (counts + 2)
-        average_word = bags.mean(axis=0) / filled.mean()
-        bags = bags - filled * average_word
+        whole_table = cls._uncentred(tokens, embeddings)
+        word_counts = np.array([len(whole_table._rows_of(ids)) for ids in token_ids])[:, None]
+        # A bag is the mean of a text's word embeddings, taken as an encoder would take it.
+        bags = whole_table._sums(token_ids) / (word_counts + _SPECIAL_TOKENS)
+        word_shares = word_counts / (word_counts + _SPECIAL_TOKENS)
+        average_word = bags.mean(axis=0) / word_shares.mean()
+        bags = bags - word_shares * average_word
 
         whitening = _whitening(bags, _WORD_RIDGE)
-        seen = np.hstack([_whitened(_standard(view), _PUBLIC_RIDGE) for view in views])
-        easiest = np.linalg.svd((bags @ whitening).T @ seen, full_matrices=False)[0]
+        public = np.hstack([_whitened(_standardised(view), _PUBLIC_RIDGE) for view in views])
+        easiest_first, _, _ = np.linalg.svd((bags @ whitening).T @ public, full_matrices=False)
         # A small encoder has few directions, and a copy hardly learns the worse half of them.
-        weights = whitening @ easiest[:, : min(WORD_WIDTH, len(easiest) // 2)]
+        width = min(WORD_WIDTH, len(easiest_first) // 2)
+        weights = whitening @ easiest_first[:, :width]
         weights = weights @ _whitening(bags @ weights, _LEAST_RIDGE)
         vectors = (embeddings - average_word) @ weights
         vectors /= vectors.std()
-        return cls(tokens, vectors.astype(np.float32), np.zeros(vectors.shape[1], np.float32))
+        return cls._uncentred(tokens, vectors.astype(np.float32))
 
     @classmethod
     def fit(cls, token_ids: Sequence[Sequence[int]], features: Floats) -> "TokenTable":
-        """Estimate a table from some texts and their features. It knows only their words."""
+        """Estimate a table from some texts and their features. It knows only those texts' words.
+
+        This is a ridge regression on TF-IDF, solved with one unknown for each text.
+        """
         from scipy.linalg import solve
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        counter = TfidfVectorizer(analyzer=list, binary=True, dtype=np.float32)
-        present = counter.fit_transform(token_ids)
-        gram = (present @ present.T).toarray() + _TOKEN_RIDGE * np.eye(len(features), dtype="f4")
-        vectors = (present.T @ solve(gram, features, assume_a="pos")) * counter.idf_[:, None]
-        tokens = [int(token) for token in counter.get_feature_names_out()]
-        table = cls(tokens, vectors.astype(np.float32), np.zeros(features.shape[1], np.float32))
-        return cls(tokens, table.vectors, table(token_ids).mean(axis=0).astype(np.float32))
+        vectorizer = TfidfVectorizer(analyzer=list, binary=True, dtype=np.float32)
+        tf_idf = vectorizer.fit_transform(token_ids)
+        ridge = _TOKEN_RIDGE * np.eye(len(features), dtype=np.float32)
+        text_weights = solve((tf_idf @ tf_idf.T).toarray() + ridge, features, assume_a="pos")
+        vectors = (tf_idf.T @ text_weights) * vectorizer.idf_[:, None]
+        tokens = [int(token) for token in vectorizer.get_feature_names_out()]
+        uncentred = cls._uncentred(tokens, vectors.astype(np.float32))
+        mean = uncentred(token_ids).mean(axis=0).astype(np.float32)
+        return cls(tokens, uncentred.vectors, mean)
+
+    @classmethod
+    def _uncentred(cls, tokens: Sequence[int], vectors: Floats) -> "TokenTable":
+        return cls(tokens, vectors, mean=np.zeros(vectors.shape[1], np.float32))
 
     @cached_property
-    def _rows(self) -> dict[int, int]:
+    def _row_by_token(self) -> dict[int, int]:
         return {token: row for row, token in enumerate(self.tokens)}
 
     def __call__(self, token_ids: Sequence[Sequence[int]]) -> Numbers:
+        """Return the features of each text, from the ids of its words."""
         return unit_length(unit_length(self._sums(token_ids)) - self.mean)
 
     def _rows_of(self, ids: Sequence[int]) -> list[int]:
-        return [self._rows[token] for token in dict.fromkeys(ids) if token in self._rows]
+        """List the rows of a text's words. A word that is repeated counts once."""
+        row_by_token = self._row_by_token
+        return [row_by_token[token] for token in dict.fromkeys(ids) if token in row_by_token]
 
     def _sums(self, token_ids: Sequence[Sequence[int]]) -> Floats:
         return np.stack([self.vectors[self._rows_of(ids)].sum(axis=0) for ids in token_ids])
@@ -164,16 +214,19 @@ class TokenTable:
     def from_json(cls, fields: Mapping[str, Any]) -> "TokenTable":
         tokens = [int(token) for token in fields["tokens"]]
         mean = unpacked(fields["mean"])
-        return cls(tokens, unpacked(fields["vectors"]).reshape(len(tokens), len(mean)), mean)
+        vectors = unpacked(fields["vectors"]).reshape(len(tokens), len(mean))
+        return cls(tokens, vectors, mean)
 
 
 def unit_length(features: Floats | Numbers) -> Numbers:
-    """With a mean square of 1 in each row, so that text from any domain is signed as strongly."""
+    """Scale each row to a mean square of 1, so that text from any domain is signed as strongly."""
     rows = features.astype(float)
-    return np.asarray(rows / (np.sqrt(np.square(rows).mean(axis=1, keepdims=True)) + 1e-12))
+    root_mean_squares = np.sqrt(np.square(rows).mean(axis=1, keepdims=True))
+    return np.asarray(rows / (root_mean_squares + 1e-12))
 
 
-def _standard(table: Floats) -> Floats:
+def _standardised(table: Floats) -> Floats:
+    """Centre each column, and scale the whole table to a norm of 1, so that tables weigh alike."""
     centred = table - table.mean(axis=0)
     return np.asarray(centred / (np.linalg.norm(centred) + 1e-12), np.float32)
 
@@ -183,5 +236,6 @@ def _whitened(table: Floats, ridge: float) -> Floats:
 
 
 def _whitening(table: Floats | Numbers, ridge: float) -> Any:
+    """Return the matrix that makes a centred table's columns uncorrelated, and about as large."""
     variances, axes = np.linalg.eigh(table.T @ table)
     return axes / np.sqrt(variances.clip(0) + ridge * variances.mean() + 1e-20)

@@ -1,4 +1,12 @@
-"""All that signing needs beside the key. Unlike the spec, it is remade for each model version."""
+"""This module holds all that signing needs beside the key.
+
+Unlike the spec, these settings are made again for each version of the model.
+
+Scores are signed in three steps. A query's features, times the key's directions, give a signal for
+each score. The signal becomes a push between -1 and 1. The push then moves the score by that share
+of its room, which is never more than the reach. The reach is set so that the mean move stays within
+the owner's limit.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,47 +24,64 @@ from nlpaudit_watermark.signature.scales import Numbers, Scale, scale_from_json
 
 SCHEMA_VERSION = 2
 _STEEPNESS = 3.0
-"""Three signals in four then use all their room. Chosen on the benchmarks' design text."""
+"""A push is its signal times this, up to 1. Three pushes in four then use all their room.
+
+It was chosen on the benchmarks' design text.
+"""
 _STRONG_SPREADS = 2.0
-"""The move on a thief's nonsense, in standard deviations of the model's own score vectors."""
+"""A thief's nonsense moves by this many standard deviations of the model's own score vectors.
+
+It is a judgement. More would put the signature into more labels, but be easier to notice.
+"""
 _REACHES = np.concatenate([[0.0], np.geomspace(1e-4, 1.0, 60)])
-"""The reaches at which the mean shift is measured."""
+"""The mean shift is measured at these reaches. Stored settings rely on this very list."""
 _SHARE_OF_SHIFT = 0.9
-"""The share of the limit on the mean shift to aim at, as other traffic and keys differ a little."""
+"""Signing aims at this share of the limit on the mean shift.
+
+It is a judgement. The rest allows for other traffic and other keys, which cost a little more.
+"""
 _TRIAL_KEYS = 8
 _MOST_TRIAL_SCORES = 20_000
+"""The mean shift is measured as if with 8 keys, on at most this many scores. More take longer."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScoreSettings:
-    """Signs scores from a query's words alone, so it works the same behind a proxy."""
+    """These settings sign scores from a query's words alone, so they work behind a proxy too."""
 
     labels: Sequence[str]
     scale: Scale
     model: str
-    """The fingerprint of the model on which the range and the shifts were measured."""
+    """This is the fingerprint of the model on which the range and the shifts were measured."""
     spec_digest: str | None
-    """The digest of the spec that finds this signature. None if release 0.1 made that spec."""
+    """This is the digest of the spec that finds the signature, or None if release 0.1 made it."""
     words: TokenTable
     usual: ScoreRange
+    """A gentle move never takes a score out of this range, where it would stand out."""
     spread: float
-    """The standard deviation of the model's score vectors."""
+    """This is the standard deviation of the model's score vectors."""
     mean_shifts: Sequence[float]
-    """On real traffic, at each of the reaches."""
+    """This has the mean shift of real traffic's scores at each of `_REACHES`."""
 
     def directions(self, key: Key) -> Numbers:
-        """Give a (features, columns) table that turns features into signals of unit variance."""
-        shape = len(self.words.mean), len(self.labels)
+        """Return a (features, columns) table that turns features into signals of unit variance."""
+        feature_count = len(self.words.mean)
+        column_count = len(self.labels)
         if self.spec_digest is None:
-            return _unit_columns(self.scale, directions.for_layer(key, *shape)[1])
-        return _unit_columns(self.scale, directions.for_scores(key, self.spec_digest, *shape))
+            # A spec of release 0.1 has two tables, and the second is the one for a query's words.
+            _, table = directions.for_layer(key, feature_count, column_count)
+        else:
+            table = directions.for_scores(key, self.spec_digest, feature_count, column_count)
+        visible = self.scale.visible(table)
+        return np.asarray(visible / np.linalg.norm(visible, axis=0))
 
     def reach(self, max_shift: float) -> float:
         """Find how far scores may go, if they are to move by `max_shift` on average at most."""
-        wanted = _SHARE_OF_SHIFT * max_shift
-        last_affordable = int(np.flatnonzero(np.array(self.mean_shifts) <= wanted)[-1])
-        between = slice(last_affordable, last_affordable + 2)
-        return float(np.interp(wanted, self.mean_shifts[between], _REACHES[between]))
+        target_shift = _SHARE_OF_SHIFT * max_shift
+        is_affordable = np.array(self.mean_shifts) <= target_shift
+        last_affordable = int(np.flatnonzero(is_affordable)[-1])
+        neighbours = slice(last_affordable, last_affordable + 2)
+        return float(np.interp(target_shift, self.mean_shifts[neighbours], _REACHES[neighbours]))
 
     def gently(self, scores: Numbers, signals: Numbers, reach: float, limits: Limits) -> Numbers:
         """Sign scores within every limit."""
@@ -112,13 +137,18 @@ class ScoreSettings:
         highest = np.array(fields["highest"], float).reshape(len(labels))
         mean_shifts = np.array(fields["mean_shifts"], float).reshape(len(_REACHES))
         spread = float(fields["spread"])
-        if mean_shifts[0] or not np.isfinite([*lowest, *highest, *mean_shifts, spread]).all():
+        are_finite = np.isfinite([*lowest, *highest, *mean_shifts, spread]).all()
+        # The first reach is 0, and must cost nothing, or `reach` might find none to afford.
+        if mean_shifts[0] != 0 or not are_finite:
             raise ValueError("its range or its shifts are not usable numbers")
+        spec_digest = fields["spec_digest"]
+        if spec_digest:
+            spec_digest = str(spec_digest)
         return cls(
             labels=labels,
             scale=scale_from_json(fields["scale"], len(labels)),
             model=str(fields["model"]),
-            spec_digest=fields["spec_digest"] and str(fields["spec_digest"]),
+            spec_digest=spec_digest,
             words=TokenTable.from_json(fields["words"]),
             usual=ScoreRange(lowest, highest),
             spread=spread,
@@ -128,15 +158,15 @@ class ScoreSettings:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EmbeddingSettings:
-    """Signs an embedding from the vector itself."""
+    """These settings sign an embedding from the vector itself."""
 
     labels: Sequence[str]
-    """The names of the vector's dimensions."""
+    """These are the names of the vector's dimensions."""
     model: str
-    """The fingerprint of the only model whose vectors the projection can read."""
+    """This is the fingerprint of the only model whose vectors the projection can read."""
     projection: Projection
     axes: Floats
-    """For each feature, the direction in which it moves a vector."""
+    """This has a row for each feature: the direction in which it moves a vector."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -166,14 +196,10 @@ SignerSettings = ScoreSettings | EmbeddingSettings
 
 
 def settings_from_json(fields: Mapping[str, Any]) -> SignerSettings:
+    """Build the settings of either kind that `to_json` stored."""
     if fields["signs"] == "embeddings":
         return EmbeddingSettings.from_json(fields)
     return ScoreSettings.from_json(fields)
-
-
-def _unit_columns(scale: Scale, drawn: Numbers) -> Numbers:
-    visible = scale.visible(drawn)
-    return np.asarray(visible / np.linalg.norm(visible, axis=0))
 
 
 def _pushes(signals: Numbers) -> Numbers:
@@ -181,14 +207,18 @@ def _pushes(signals: Numbers) -> Numbers:
 
 
 def _mean_shifts(scale: Scale, scores: Numbers) -> list[float]:
-    """Measure each reach's cost. Over the keys, a query's signals are normal numbers."""
+    """Measure the mean shift of these scores at each reach.
+
+    No key is needed. Over all keys a query's signals are normal numbers, so those stand in.
+    """
     rng = np.random.default_rng(0)
-    rows = min(_TRIAL_KEYS * len(scores), _MOST_TRIAL_SCORES // scores.shape[1] + 1)
-    sample = scores[rng.integers(len(scores), size=rows)]
+    sample_size = min(_TRIAL_KEYS * len(scores), _MOST_TRIAL_SCORES // scores.shape[1] + 1)
+    sample = scores[rng.integers(len(scores), size=sample_size)]
     pushes = _pushes(scale.visible(rng.standard_normal(sample.shape)))
     usual = ScoreRange.of(scores)
     unlimited = Limits(max_move=max(scale.unit, default=1.0))
-    return [
-        float(scale.shift(sample, moved(scale, sample, pushes, reach, unlimited, usual)).mean())
-        for reach in _REACHES
-    ]
+    mean_shifts = []
+    for reach in _REACHES:
+        signed = moved(scale, sample, pushes, reach, unlimited, usual)
+        mean_shifts.append(float(scale.shift(sample, signed).mean()))
+    return mean_shifts

@@ -1,6 +1,10 @@
-"""All that a test of the semantic signature needs beside the key. It is made once and for good.
+"""This module holds a spec, which is all that the test of a signature needs apart from the key.
 
-None of it may depend on the key. Features that lined up with it would accuse innocent models.
+A spec has the probes, their features, and how unsigned models answer them. It is made once and
+never changes, because commitments hold its hash. None of it may depend on the key: features that
+lined up with the key would accuse innocent models. `reading` explains the test.
+
+The guard reads specs too, and should not wait for SciPy to load. So `reading` is imported late.
 """
 
 import hashlib
@@ -19,15 +23,21 @@ from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.signature import directions, geometry
 from nlpaudit_watermark.signature.arrays import packed
 from nlpaudit_watermark.signature.features import Floats
-from nlpaudit_watermark.signature.scales import Numbers, Scale
+from nlpaudit_watermark.signature.scales import Flags, Numbers, Scale
 
 SCHEMA_VERSION = 2
-_LARGEST = 60_000
-"""Of a 16-bit float."""
-_MIXES = np.array([[1.0, 0.0], [0.0, 1.0], [0.5**0.5, 0.5**0.5]])
-"""A `LayerSpec` has two tables of directions. A copy learns the one, the other, or some of each."""
-_SHARES = (0.55, 0.15, 0.15, 0.15)
-"""A `WordSpec` tests all probes, the look-alikes, the others, and all again as probabilities."""
+_LARGEST_STORED = 60_000
+"""Arrays are stored as 16-bit floats, which overflow a little above this."""
+_TABLE_MIXES = np.array([[1.0, 0.0], [0.0, 1.0], [0.5**0.5, 0.5**0.5]])
+"""A key gives a `LayerSpec` two tables of directions, and a copy may learn either or both.
+
+So three mixes are tested. The squares of each row sum to 1, which keeps the mix standard normal.
+"""
+_WORD_TEST_SHARES = (0.55, 0.15, 0.15, 0.15)
+"""A `WordSpec` runs the four tests that its `_coefficients` lists, with these shares of alpha.
+
+They are a judgement that favours the test of all probes. Any that sum to 1 would be valid.
+"""
 
 
 class ProbeTables(NamedTuple):
@@ -41,34 +51,42 @@ class ProbeTables(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SemanticSpec(ABC):
-    """Holds the probes, and what the owner knows about each. Arrays have a row for each probe."""
+    """This holds the probes, and what the owner knows of them. Arrays have a row for each probe."""
 
     name: ClassVar[str] = "semantic"
 
     answers: str = "label"
-    """The kind of answer that it signs."""
+    """This is the kind of answer that the signature is put on."""
     ranked: bool = False
-    """Whether probes with the same first text are one list, of which a suspect shows the order."""
+    """This says whether probes with the same first text are one list, which a suspect orders."""
     labels: Sequence[str]
     scale: Scale
     texts: Sequence[tuple[str, ...]]
+    """This has each probe's text, or its pair of texts."""
     features: Floats
     reference: Floats
-    """The owner's unsigned score vectors."""
+    """These are the unsigned score vectors of the owner's model."""
     copies: Floats
-    """The same from some unsigned copies. Where they all err, an innocent copy would too."""
+    """These are the same from some unsigned copies. Where they all err, an innocent one may too."""
 
     def __post_init__(self) -> None:
-        rows, table = len(self.texts), (len(self.texts), len(self.labels))
-        shaped = self.features.ndim == 2 and len(self.features) == rows and self.features.size
-        if not (shaped and self.reference.shape == self.copies.shape[1:] == table):
-            raise ValueError("a signature has features and scores for each probe")
-        named = all(isinstance(t, str) for texts in (self.labels, *self.texts) for t in texts)
-        if not (named and {*map(len, self.texts)} <= {1, 2} and len(self.probes) == rows):
-            raise ValueError("a signature has labels, and probes that all differ")
+        probe_count = len(self.texts)
+        has_features = (
+            self.features.ndim == 2 and len(self.features) == probe_count and self.features.size > 0
+        )
+        scores_shape = (probe_count, len(self.labels))
+        has_scores = self.reference.shape == self.copies.shape[1:] == scores_shape
+        if not (has_features and has_scores):
+            raise ValueError("a signature must have features and scores for each probe")
+
+        probe_texts = [text for texts in self.texts for text in texts]
+        are_texts = all(isinstance(text, str) for text in (*self.labels, *probe_texts))
+        are_singles_or_pairs = all(len(texts) in (1, 2) for texts in self.texts)
+        if not (are_texts and are_singles_or_pairs and len(self.probes) == probe_count):
+            raise ValueError("a signature must have labels, and probes that all differ")
 
     def to_json(self) -> dict[str, Any]:
-        """Give the document that commitments hash. For each version, it never changes."""
+        """Return the document that commitments hash. For each version, it never changes."""
         return {
             "answers": self.answers,
             "ranked": self.ranked,
@@ -82,47 +100,55 @@ class SemanticSpec(ABC):
 
     @cached_property
     def digest(self) -> str:
+        """This is the spec's hash, which a commitment holds."""
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
 
     @cached_property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
-        ids = (hashlib.sha256(json.dumps(["probe", t]).encode()).hexdigest() for t in self.texts)
-        return {name[:20]: texts for name, texts in zip(ids, self.texts, strict=True)}
+        """This has each probe's texts by its id, in the order of the arrays' rows."""
+        return {_probe_id(texts): texts for texts in self.texts}
 
     @property
     def with_earlier(self) -> list["SemanticSpec"]:
-        """Every spec that the workspace has signed with, oldest first."""
+        """This lists every spec that the workspace has signed with, oldest first."""
         return [self]
 
     @abstractmethod
     def log_p_values(
         self, replies: Mapping[int, Any], keys: Sequence[Key], labels_only: bool
     ) -> tuple[Numbers, Numbers]:
-        """Give each key's log p-value and its z. `replies` are by probe number."""
+        """Return each key's log p-value and its z-score. `replies` are by probe number."""
 
     def _no_coefficients(self) -> Numbers:
-        """Give the coefficients of a suspect that answered too few probes to show anything."""
+        """Return the coefficients of a suspect that answered too few probes to show anything."""
         return np.zeros((self.features.shape[1], len(self.labels)))
 
     def _tables(
         self, replies: Mapping[int, Any], rows: list[int], labels_only: bool
     ) -> ProbeTables:
+        """Line the suspect's replies to the probes in `rows` up with what the spec has for them."""
         from nlpaudit_watermark.signature import reading
 
         reference = self.reference[rows].astype(float)
-        given = [replies[row] for row in rows]
-        # Only a label can be read off its scores here. Other kinds come hardened already.
-        harden = labels_only and self.answers == "label"
+        suspect = reading.suspect_vectors(
+            self.scale,
+            self.labels,
+            reference,
+            replies=[replies[row] for row in rows],
+            # Only a label can be read off its scores here. The caller reduces other kinds.
+            labels_only=labels_only and self.answers == "label",
+        )
         tables = ProbeTables(
             features=self.features[rows].astype(float),
             reference=reference,
             copies=self.copies[:, rows].astype(float),
-            suspect=reading.suspect_vectors(self.scale, self.labels, reference, given, harden),
+            suspect=suspect,
         )
-        if not (self.ranked and labels_only):
-            return tables
-        lists = np.unique([self.texts[row][0] for row in rows], return_inverse=True)[1]
-        return ProbeTables(*reading.by_order(lists, *tables))
+        if self.ranked and labels_only:
+            first_texts = [self.texts[row][0] for row in rows]
+            _, list_numbers = np.unique(first_texts, return_inverse=True)
+            return ProbeTables(*reading.by_order(list_numbers, *tables))
+        return tables
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -130,12 +156,13 @@ class LayerSpec(SemanticSpec):
     """This spec's features come from the model's last layer. It is stored as version 1."""
 
     gains: Floats
-    """(features, features). It undoes the shrinking of each feature by a copy that learns it."""
+    """A copy learns each feature only in part. This (features, features) table undoes that."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.gains.shape != 2 * self.features.shape[1:]:
-            raise ValueError("a signature has a gain for each pair of features")
+        feature_count = self.features.shape[1]
+        if self.gains.shape != (feature_count, feature_count):
+            raise ValueError("a signature must have a gain for each pair of features")
 
     def to_json(self) -> dict[str, Any]:
         return {"schema_version": 1, **super().to_json(), "gains": _packed(self.gains)}
@@ -146,10 +173,12 @@ class LayerSpec(SemanticSpec):
         from nlpaudit_watermark.signature import reading
 
         coefficients = self._coefficients(replies, labels_only)
-        keyed = np.stack([directions.for_layer(key, *coefficients.shape) for key in keys])
-        mixes = np.einsum("mt,ktfc->mkfc", _MIXES, keyed)
-        tails = [reading.log_tail(self.scale, coefficients, mix) for mix in mixes]
-        return reading.best_of(tails, [1 / len(tails)] * len(tails))
+        key_tables = np.stack([directions.for_layer(key, *coefficients.shape) for key in keys])
+        # The letters stand for mix, table, key, feature and column.
+        mixes = np.einsum("mt,ktfc->mkfc", _TABLE_MIXES, key_tables)
+        log_tails = [reading.log_tail(self.scale, coefficients, mix) for mix in mixes]
+        equal_shares = [1 / len(log_tails)] * len(log_tails)
+        return reading.best_of(log_tails, equal_shares)
 
     @abstractmethod
     def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
@@ -163,6 +192,7 @@ class EmbeddingSpec(LayerSpec):
     def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> Numbers:
         rows = sorted(replies)
         if rows:
+            # Vectors of another length than most have cannot be in the same table.
             usual_length = mode(len(replies[row]) for row in rows)
             rows = [row for row in rows if len(replies[row]) == usual_length]
         if len(rows) < FEWEST_REPLIES:
@@ -177,20 +207,23 @@ class WordSpec(SemanticSpec):
     """This spec finds the signature on scores, whose features come from a query's words."""
 
     look_alikes: int
-    """How many of the first probes are like the owner's traffic. The others are public text."""
+    """This many of the first probes are like the owner's traffic. The others are public text."""
     earlier: SemanticSpec | None = None
-    """The spec that it took over from. Copies from before then still carry that signature."""
+    """This is the spec that it replaced. Copies from before then still carry that signature."""
 
     @property
     def with_earlier(self) -> list[SemanticSpec]:
-        return [self.earlier, self] if self.earlier else [self]
+        if self.earlier is None:
+            return [self]
+        return [self.earlier, self]
 
     def to_json(self) -> dict[str, Any]:
+        earlier = None if self.earlier is None else self.earlier.to_json()
         return {
             "schema_version": 2,
             **super().to_json(),
             "look_alikes": self.look_alikes,
-            "earlier": self.earlier and self.earlier.to_json(),
+            "earlier": earlier,
         }
 
     def log_p_values(
@@ -198,38 +231,52 @@ class WordSpec(SemanticSpec):
     ) -> tuple[Numbers, Numbers]:
         from nlpaudit_watermark.signature import reading
 
-        shape = self.features.shape[1], len(self.labels)
-        keyed = np.stack([directions.for_scores(key, self.digest, *shape) for key in keys])
-        found = self._coefficients(replies, labels_only)
-        tails = [reading.log_tail(self.scale, each, keyed) for each in found]
-        return reading.best_of(tails, _SHARES)
+        shape = (self.features.shape[1], len(self.labels))
+        key_tables = np.stack([directions.for_scores(key, self.digest, *shape) for key in keys])
+        log_tails = [
+            reading.log_tail(self.scale, coefficients, key_tables)
+            for coefficients in self._coefficients(replies, labels_only)
+        ]
+        return reading.best_of(log_tails, _WORD_TEST_SHARES)
 
     def _coefficients(self, replies: Mapping[int, Any], labels_only: bool) -> list[Numbers]:
-        """Find, for each test, how each feature moves each score. The key plays no part."""
+        """Find, for each of four tests, how each feature moves each score. The key plays no part.
+
+        A copy shows the signature best on text like that which its thief sent, which is unknown. So
+        all probes are tested, then the look-alikes, then the others. The last test reads all probes
+        again as probabilities, for a copy that was fitted to those and not to their logarithms.
+        """
         from nlpaudit_watermark.signature import reading
 
-        nothing = self._no_coefficients()
         rows = sorted(replies)
         if len(rows) < FEWEST_REPLIES:
-            return [nothing] * len(_SHARES)
-        features, own, copies, suspect = self._tables(replies, rows, labels_only)
+            return [self._no_coefficients() for _ in _WORD_TEST_SHARES]
+        tables = self._tables(replies, rows, labels_only)
 
-        def on(chosen: Any, theirs: Numbers) -> Numbers:
-            if chosen.sum() < FEWEST_REPLIES:
-                return nothing
+        def coefficients_on(is_chosen: Flags, suspect: Numbers) -> Numbers:
+            if is_chosen.sum() < FEWEST_REPLIES:
+                return self._no_coefficients()
             return reading.residual_coefficients(
-                self.scale, features[chosen], own[chosen], copies[:, chosen], theirs[chosen]
+                self.scale,
+                features=tables.features[is_chosen],
+                reference=tables.reference[is_chosen],
+                copies=tables.copies[:, is_chosen],
+                suspect=suspect[is_chosen],
             )
 
-        every = np.full(len(rows), True)
-        alike = np.array(rows) < self.look_alikes
+        every_probe = np.full(len(rows), True)
+        is_look_alike = np.array(rows) < self.look_alikes
         return [
-            on(every, suspect),
-            on(alike, suspect),
-            on(~alike, suspect),
-            on(every, self.scale.scores(suspect)),
+            coefficients_on(every_probe, tables.suspect),
+            coefficients_on(is_look_alike, tables.suspect),
+            coefficients_on(~is_look_alike, tables.suspect),
+            coefficients_on(every_probe, self.scale.scores(tables.suspect)),
         ]
 
 
+def _probe_id(texts: tuple[str, ...]) -> str:
+    return hashlib.sha256(json.dumps(["probe", texts]).encode()).hexdigest()[:20]
+
+
 def _packed(array: Floats) -> dict[str, Any]:
-    return packed(array.clip(-_LARGEST, _LARGEST), "float16")
+    return packed(array.clip(-_LARGEST_STORED, _LARGEST_STORED), "float16")

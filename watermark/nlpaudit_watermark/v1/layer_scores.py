@@ -1,4 +1,7 @@
-"""This module tests for the semantic signature that release 0.1 put on scores."""
+"""This module tests for the semantic signature that release 0.1 put on scores.
+
+The test is the one that `signature.reading` explains. Only the regression before it differs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +30,11 @@ class LayerScoreSpec(LayerSpec):
 
 
 def _feature_effects(scale: Scale, tables: ProbeTables) -> Numbers:
-    """Find how each feature moves the suspect's scores, beyond what unsigned models explain."""
+    """Find how each feature moves the suspect's scores, beyond what unsigned models explain.
+
+    Each of the suspect's columns is fitted to several views of the owner's, and to the unsigned
+    copies. The effect of a feature is its covariance with what is left.
+    """
     # The guard reads specs too, and should not wait for SciPy to load.
     from scipy.stats import rankdata
 

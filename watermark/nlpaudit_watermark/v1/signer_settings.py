@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.01
 
 
 def converted_settings(saved: Mapping[str, Any], spec: SemanticSpec) -> ScoreSettings:
-    """Give settings that sign with the same features, and move scores no further on average."""
+    """Return settings that sign with the same features, and move scores no further on average."""
     settings = ScoreSettings.measured(
         spec.scale.scores(spec.reference.astype(float)),
         labels=spec.labels,
@@ -25,14 +25,19 @@ def converted_settings(saved: Mapping[str, Any], spec: SemanticSpec) -> ScoreSet
         # A model without a tokenizer had only one table, whose tokens were words.
         words=TokenTable.from_json(saved["words"] or saved["table"]),
     )
-    # That release mostly used only a part of the limit on the mean shift. So do these settings.
+    # That release mostly used only a part of the limit on the mean shift. Overstating each reach's
+    # shift by the same factor makes these settings use no more of it.
     share_used = _shift_on_familiar_text(saved["strength"], spec) / float(saved["max_shift"])
     share_used = min(1.0, max(_LEAST_SHARE, share_used))
     return replace(settings, mean_shifts=[shift / share_used for shift in settings.mean_shifts])
 
 
 def _shift_on_familiar_text(strength: Mapping[str, Any], spec: SemanticSpec) -> float:
-    """Estimate it on the probes. A normal number scaled each move, and the move's limit."""
+    """Estimate, on the probes, how far release 0.1 moved the scores of familiar text on average.
+
+    That release moved each score vector by a normal number times `gentle`. It cut the resulting
+    shift off at the same number times `reach`.
+    """
     scale = spec.scale
     vectors = spec.reference.astype(float)
     moves = scale.visible(np.random.default_rng(0).standard_normal(vectors.shape))

@@ -9,7 +9,8 @@ from nlpaudit.storage.database import open_database
 from nlpaudit.storage.database.base import Schema
 from nlpaudit.storage.upgrades.ledger import UPGRADES, recover_erasures
 from nlpaudit_watermark.marks import upkeep
-from nlpaudit_watermark.marks.ledger import SCHEMA_VERSION, TABLES, DamagedRowError, Entries
+from nlpaudit_watermark.marks.ledger import DamagedRowError, Entries
+from nlpaudit_watermark.marks.schema import SCHEMA_VERSION, TABLES
 
 SCHEMA = Schema(
     "ledger",
