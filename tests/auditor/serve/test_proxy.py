@@ -215,7 +215,10 @@ def test_the_serving_install_needs_nothing_else(victim, detector, audit, tmp_pat
     """Every library that deploy/requirements.txt leaves out fails to import."""
     sim.start(rate=0.2)
     assert audit("export", victim, "--out", "bundle").code == 0
-    absent = "torch transformers matplotlib sklearn scipy pyarrow onnx safetensors jinja2 bs4"
+    absent = (
+        "jinja2 lemminflect matplotlib ml_dtypes onnx py3langid pyarrow sacrebleu safetensors "
+        "scipy sentencepiece sklearn tenacity threadpoolctl torch transformers vaderSentiment"
+    )
     Path("sitecustomize.py").write_text(
         f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))"
     )
