@@ -1,4 +1,8 @@
-"""Prepares each model once. A server does so in a child process, so as to load no torch."""
+"""This module prepares each model once, and keeps the result in the user's cache.
+
+Preparing needs torch, which a server must not load, so a server prepares in a child process.
+The child runs this module as a script.
+"""
 
 import json
 import os
@@ -20,8 +24,10 @@ from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder, typed
 
 SCHEMA_VERSION = 6
-_MANIFEST = "manifest.json"
+"""This is part of each folder's name, so raising it makes every model be prepared again."""
+_RECORD_FILE = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")
+"""A new version of any of these can change an export, so their versions are in the name too."""
 
 
 @dataclass(frozen=True)
@@ -35,47 +41,68 @@ class _FolderRecord:
     """These are the fields of the model's `Manifest`. A folder with a converted graph has none."""
 
 
+@dataclass(frozen=True)
+class _Step:
+    """This is a call to a function of `preparation`, which fills the folder that it is given."""
+
+    function_name: str
+    """The function is given by name, because importing `preparation` loads torch."""
+    arguments: tuple[object, ...]
+    """These follow the folder in the call."""
+
+
 def prepared_folder(
     folder: ModelFolder, threads: int | None, progress: Progress, in_child: bool
 ) -> tuple[Path, Manifest]:
+    """Return the cache's folder for a model and its manifest, preparing the model on first use."""
     versions = [libraries.version(name) for name in _LIBRARIES]
     path = cache_folder("models") / digest([SCHEMA_VERSION, folder.fingerprint, versions])
-    _make(path, "Preparing the model", progress, in_child, "prepare", folder, threads)
+    step = _Step("prepare", (folder, threads))
+    _fill_once(path, "Preparing the model", step, progress, in_child)
     return path, typed(Manifest, _read_record(path).content)
 
 
 def reduced_graph(
     home: Path, manifest: Manifest, graph: Path, precision: str, progress: Progress, in_child: bool
 ) -> Path:
+    """Return a graph's conversion to a lower precision, converting it on first use.
+
+    `home` is the model's folder in the cache, as `prepared_folder` returned it.
+    """
     path = home.with_name(f"{home.name}-{graph.stem}-{precision}")
-    step = "prepare_reduced", home, graph, precision, manifest
-    _make(path, f"Converting to {precision}", progress, in_child, *step)
+    step = _Step("prepare_reduced", (home, graph, precision, manifest))
+    _fill_once(path, f"Converting to {precision}", step, progress, in_child)
     return path / reduced_name(graph)
 
 
-def _make(path: Path, title: str, progress: Progress, in_child: bool, *step: Any) -> None:
-    """`step` is the name of a function of `preparation` that fills a folder, and its arguments."""
-    if _is_whole(path):
+def _fill_once(path: Path, title: str, step: _Step, progress: Progress, in_child: bool) -> None:
+    """Run the step to make the folder at `path`, unless that folder is complete already."""
+    if _is_complete(path):
         return
     if not libraries.version("torch"):
         raise InputError(
             "Preparing a model needs torch, which the serving install leaves out. Run `audit "
             "export MODEL --out DIR` with the full install, and serve that folder."
         )
+    run_step = _in_child if in_child else _here
     with FileLock(f"{path}.lock"):
-        if not _is_whole(path):
-            with progress.stage(f"{title} (first use only)"), new_folder(path) as draft:
-                made = (_in_child if in_child else _here)(draft, *step)
-                sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
-                record = _FolderRecord(SCHEMA_VERSION, sizes, asdict(made) if made else {})
-                (draft / _MANIFEST).write_text(json.dumps(asdict(record)))
+        # Another process may have made the folder while this one waited for the lock.
+        if _is_complete(path):
+            return
+        with progress.stage(f"{title} (first use only)"), new_folder(path) as draft:
+            manifest = run_step(draft, step)
+            sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
+            content = asdict(manifest) if manifest else {}
+            record = _FolderRecord(SCHEMA_VERSION, sizes, content)
+            (draft / _RECORD_FILE).write_text(json.dumps(asdict(record)))
 
 
 def _read_record(folder: Path) -> _FolderRecord:
-    return typed(_FolderRecord, json.loads((folder / _MANIFEST).read_bytes()))
+    return typed(_FolderRecord, json.loads((folder / _RECORD_FILE).read_bytes()))
 
 
-def _is_whole(path: Path) -> bool:
+def _is_complete(path: Path) -> bool:
+    """Say whether the folder holds every file that its record lists, at the recorded size."""
     try:
         sizes = _read_record(path).sizes
         return all((path / name).stat().st_size == size for name, size in sizes.items())
@@ -83,38 +110,46 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _here(draft: Path, name: str, *arguments: object) -> Any:
+def _here(draft: Path, step: _Step) -> Any:
+    """Run a step in this process, and return its result."""
     from nlpaudit.model.export import preparation
 
-    return getattr(preparation, name)(draft, *arguments)
+    function = getattr(preparation, step.function_name)
+    return function(draft, *step.arguments)
 
 
-def _in_child(*step: object) -> Any:
-    """Not `multiprocessing`, which would run the caller's main script again."""
+def _in_child(draft: Path, step: _Step) -> Any:
+    """Run a step in a child process, and return its result or raise its error.
+
+    This does not use `multiprocessing`, which would run the caller's main script again.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        message = Path(scratch, "call")
-        message.write_bytes(pickle.dumps(step))
+        message_file = Path(scratch, "call")
+        message_file.write_bytes(pickle.dumps((draft, step)))
         # -P keeps the current folder, which may be a model's, off the import path.
-        command = [sys.executable, "-P", "-W", "ignore", "-m", __name__, str(message)]
-        noise = None if os.environ.get("AUDIT_DEBUG") else subprocess.DEVNULL
-        if code := subprocess.run(command, stdout=subprocess.DEVNULL, stderr=noise).returncode:
+        command = [sys.executable, "-P", "-W", "ignore", "-m", __name__, str(message_file)]
+        stderr = None if os.environ.get("AUDIT_DEBUG") else subprocess.DEVNULL
+        child = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=stderr)
+        if child.returncode:
             raise AuditError(
-                f"Exporting the model failed (status {code}). If memory ran out, run "
+                f"Exporting the model failed (status {child.returncode}). If memory ran out, run "
                 "`audit export` on a larger machine. Set AUDIT_DEBUG=1 for the traceback."
             )
-        result = pickle.loads(message.read_bytes())
+        result = pickle.loads(message_file.read_bytes())
     if isinstance(result, Exception):
         raise result
     return result
 
 
-def _answer(message: Path) -> None:
+def _run_as_child(message_file: Path) -> None:
+    """Run the step that the parent wrote to the file, and replace it with the result or error."""
+    draft, step = pickle.loads(message_file.read_bytes())
     try:
-        result = _here(*pickle.loads(message.read_bytes()))
+        result = _here(draft, step)
     except (AuditError, OSError) as error:
         result = error
-    message.write_bytes(pickle.dumps(result))
+    message_file.write_bytes(pickle.dumps(result))
 
 
 if __name__ == "__main__":
-    _answer(Path(sys.argv[1]))
+    _run_as_child(Path(sys.argv[1]))

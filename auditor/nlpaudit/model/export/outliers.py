@@ -1,7 +1,9 @@
-"""Rewrites a graph's feed-forward blocks so that they lose little in int8.
+"""This module rewrites a graph's feed-forward blocks so that they lose little in int8.
 
-A few channels are tens of times louder than the rest, and one scale for all would leave the rest
-a handful of levels. Both rewrites give the same answers in fp32.
+A few channels, the outliers, reach values tens of times larger than the rest. With one int8 scale
+for a whole tensor, the rest would be left a handful of levels. So the neurons with the largest
+values become a small network that stays in fp32, and the inputs with the largest values are each
+split over several channels (Zhao et al., 2019). Neither change alters the answers in fp32.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,81 +17,113 @@ from nlpaudit.model.export.graph_builder import Builder
 from nlpaudit.tasks.base import Floats
 
 _EXTRA_INPUTS = 32
-_NEURONS_APART = 32
+"""Each block gains this many input channels. More would lose less in int8, and run slower."""
+_FP32_NEURONS = 32
+"""This many neurons of each block stay in fp32. More would lose less in int8, and run slower."""
 
-Loudness = Callable[[Sequence[str]], Mapping[str, Floats]]
-"""For each named tensor, the largest size that each of its channels has on sample text."""
+MeasurePeaks = Callable[[Sequence[str]], Mapping[str, Floats]]
+"""This takes tensors' names, and gives each channel's largest absolute value on sample text."""
 
 
 @dataclass(frozen=True)
 class _Block:
+    """These are the three nodes of a feed-forward block: a MatMul, a BiasGelu and a MatMul."""
+
     widen: Any
     activate: Any
     narrow: Any
 
 
-def spare_outliers(graph: Any, loudness: Loudness, skipped: Sequence[str]) -> list[str]:
-    """Edits the graph, apart from the `skipped` nodes. Gives the new nodes to keep in fp32."""
+def spare_outliers(graph: Any, measure_peaks: MeasurePeaks, skipped: Sequence[str]) -> list[str]:
+    """Rewrite the graph in place, and return the names of the new nodes that must stay in fp32.
+
+    A block is left as it is if its first node is named in `skipped`.
+    """
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    blocks = [block for block in _blocks(graph, weights) if block.widen.name not in skipped]
+    blocks = [block for block in _find_blocks(graph, weights) if block.widen.name not in skipped]
     if not blocks:
         return []
-    loud = loudness([name for b in blocks for name in (b.widen.input[0], b.activate.output[0])])
-    builder, kept = Builder("outliers"), []
-    replaced: dict[str, list[Any]] = {}
+    tensor_names = []
+    for block in blocks:
+        tensor_names += [block.widen.input[0], block.activate.output[0]]
+    peaks = measure_peaks(tensor_names)
+
+    builder = Builder("outliers")
+    fp32_nodes = []
+    replacements: dict[str, list[Any]] = {}
     for block in blocks:
         start = len(builder.nodes)
-        kept += _rewrite(block, weights, loud, builder)
-        replaced |= {block.widen.name: [], block.activate.name: []}
-        replaced[block.narrow.name] = builder.nodes[start:]
-    nodes = [new for node in graph.node for new in replaced.get(node.name, [node])]
-    used = {name for node in nodes for name in node.input}
-    for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
-        graph.initializer.remove(tensor)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    graph.initializer.extend(builder.constants)
-    return kept
+        fp32_nodes += _rewrite_block(block, weights, peaks, builder)
+        replacements[block.widen.name] = []
+        replacements[block.activate.name] = []
+        replacements[block.narrow.name] = builder.nodes[start:]
+
+    nodes = []
+    for node in graph.node:
+        nodes += replacements.get(node.name, [node])
+    builder.replace_nodes(graph, nodes)
+    return fp32_nodes
 
 
-def _blocks(graph: Any, weights: Mapping[str, Any]) -> list[_Block]:
-    products = [n for n in graph.node if n.op_type == "MatMul" and n.input[1] in weights]
-    by_output, by_input = {n.output[0]: n for n in products}, {n.input[0]: n for n in products}
-    return [
-        _Block(by_output[node.input[0]], node, by_input[node.output[0]])
-        for node in graph.node
-        if node.op_type == "BiasGelu" and node.input[1] in weights
-        if node.input[0] in by_output and node.output[0] in by_input
+def _find_blocks(graph: Any, weights: Mapping[str, Any]) -> list[_Block]:
+    products = [
+        node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights
     ]
+    product_by_output = {node.output[0]: node for node in products}
+    product_by_input = {node.input[0]: node for node in products}
+    blocks = []
+    for node in graph.node:
+        if node.op_type != "BiasGelu" or node.input[1] not in weights:
+            continue
+        widen = product_by_output.get(node.input[0])
+        narrow = product_by_input.get(node.output[0])
+        if widen is not None and narrow is not None:
+            blocks.append(_Block(widen, node, narrow))
+    return blocks
 
 
-def _rewrite(
-    block: _Block, weights: Mapping[str, Any], loud: Mapping[str, Floats], builder: Builder
+def _rewrite_block(
+    block: _Block, weights: Mapping[str, Any], peaks: Mapping[str, Floats], builder: Builder
 ) -> list[str]:
-    op, states, domain = builder.op, block.widen.input[0], block.activate.domain
-    nodes = block.widen, block.activate, block.narrow
-    up, bias, down = (numpy_helper.to_array(weights[node.input[1]]) for node in nodes)
+    """Add the nodes that replace one block, and return the names of those that stay in fp32."""
+    op = builder.op
+    states = block.widen.input[0]
+    widen_weights = numpy_helper.to_array(weights[block.widen.input[1]])
+    bias = numpy_helper.to_array(weights[block.activate.input[1]])
+    narrow_weights = numpy_helper.to_array(weights[block.narrow.input[1]])
+    width = len(widen_weights)
 
-    def network(inputs: str, first: Floats, neurons: Any) -> str:
-        hidden = op("MatMul", inputs, np.ascontiguousarray(first[:, neurons]))
-        return op("MatMul", op("BiasGelu", hidden, bias[neurons], domain=domain), down[neurons])
+    def feed_forward(inputs: str, first_weights: Floats, neurons: Any) -> str:
+        """Add the three nodes that run the block for only these neurons."""
+        hidden = op("MatMul", inputs, np.ascontiguousarray(first_weights[:, neurons]))
+        activated = op("BiasGelu", hidden, bias[neurons], domain=block.activate.domain)
+        return op("MatMul", activated, narrow_weights[neurons])
 
-    # The loudest neurons become a small network of their own, in fp32.
-    order = np.argsort(loud[block.activate.output[0]])
-    count = min(_NEURONS_APART, len(order) // 2)
-    small = network(states, up, order[-count:])
-    kept = [node.name for node in builder.nodes[-3:]]
+    # The neurons with the largest values become a small network of their own, in fp32.
+    neurons_by_peak = np.argsort(peaks[block.activate.output[0]])
+    outlier_count = min(_FP32_NEURONS, len(neurons_by_peak) // 2)
+    outlier_output = feed_forward(states, widen_weights, neurons_by_peak[-outlier_count:])
+    fp32_nodes = [node.name for node in builder.nodes[-3:]]
 
-    # A loud input is dealt out over several channels (Zhao et al., 2019).
-    copies = np.ones(len(up), np.float32)
+    # An input with large values is divided equally among several channels with the same weights.
+    copy_counts = _copy_counts(peaks[states], width)
+    copied_channels = np.repeat(np.arange(width), copy_counts.astype(int) - 1)
+    divided = op("Mul", states, 1 / copy_counts)
+    # A product picks the channels out several times faster than Gather does.
+    copies = op("MatMul", divided, np.eye(width, dtype=np.float32)[:, copied_channels])
+    fp32_nodes.append(builder.nodes[-1].name)
+    split_inputs = op("Concat", divided, copies, axis=-1)
+    split_weights = np.vstack([widen_weights, widen_weights[copied_channels]])
+
+    other_neurons = np.sort(neurons_by_peak[:-outlier_count])
+    other_output = feed_forward(split_inputs, split_weights, other_neurons)
+    op("Add", other_output, outlier_output, output=block.narrow.output[0])
+    return fp32_nodes
+
+
+def _copy_counts(input_peaks: Floats, width: int) -> Floats:
+    """Return how many channels carry each input. Each extra one goes where the peak is highest."""
+    counts = np.ones(width, np.float32)
     for _ in range(_EXTRA_INPUTS):
-        copies[np.argmax(loud[states] / copies)] += 1
-    extra = np.repeat(np.arange(len(up)), copies.astype(int) - 1)
-    quiet = op("Mul", states, 1 / copies)
-    # A product picks them out several times faster than Gather does.
-    picked = op("MatMul", quiet, np.eye(len(up), dtype=np.float32)[:, extra])
-    kept.append(builder.nodes[-1].name)
-    dealt = op("Concat", quiet, picked, axis=-1)
-    rest = network(dealt, np.vstack([up, up[extra]]), np.sort(order[:-count]))
-    op("Add", rest, small, output=block.narrow.output[0])
-    return kept
+        counts[np.argmax(input_peaks / counts)] += 1
+    return counts

@@ -1,13 +1,18 @@
-"""The slow, once-only part of loading: read the weights, check them, export and compare."""
+"""This module does the slow part of loading a model, which `cache` runs only once for each.
+
+It reads the weights and the tokenizer, checks both against transformers, exports the network to
+ONNX and compares the export with torch. If the owner supplies a graph, that is checked instead.
+"""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.export import own_graph, reference
+from nlpaudit.model.export import owner_graph, reference
 from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph
 from nlpaudit.model.export.tracing import ExportError, attempt, export
 from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, architecture, usable_length
@@ -29,46 +34,74 @@ from nlpaudit.tasks.heads import head_named
 from nlpaudit.tasks.spans.answer import SpanHead
 from nlpaudit_attacks.networks import PLAIN_ENCODERS
 
-_FUSES_SINCE = 1, 31
-"""Earlier releases of ONNX Runtime do not know the attention mask of transformers 5."""
+_FIRST_RELEASE_THAT_FUSES = (1, 31)
+"""Earlier releases of ONNX Runtime do not recognise the attention mask of transformers 5."""
 
 
 def prepare(draft: Path, folder: ModelFolder, threads: int | None) -> Manifest:
+    """Check a model, write its tokenizer and graphs into `draft`, and return their manifest.
+
+    Notices and cautions go into the manifest, so that every later load can show them again.
+    """
     notices = Notices(None)
     network = load_network(folder, attention="eager") if folder.weights else None
-    loaded, theirs = load_pretrained(folder, notices), load_reference(folder)
-    (draft / TOKENIZER).write_text(loaded.backend_tokenizer.to_str(), encoding="utf-8")
-    tokenizer = from_pretrained(loaded, folder, reference=theirs)
-    comparable = reference.check_tokens(tokenizer, theirs, folder, notices)
-    limits = tokenizer.max_tokens, tokenizer.pad_id, tokenizer.keep_end
-    manifest = Manifest(None, *limits, False, False, [], tokenizer.token_types)
+    pretrained = load_pretrained(folder, notices)
+    auto_tokenizer = load_reference(folder)
+    (draft / TOKENIZER).write_text(pretrained.backend_tokenizer.to_str(), encoding="utf-8")
+    tokenizer = from_pretrained(pretrained, folder, reference=auto_tokenizer)
+    comparable_queries = reference.check_tokens(tokenizer, auto_tokenizer, folder, notices)
+    manifest = _manifest_for(tokenizer)
 
     engine = None
-    if network is not None:
+    if network is None:
+        manifest = replace(manifest, one_row=_reads_last_token(folder, pretrained, auto_tokenizer))
+    else:
         engine = TorchEngine(network, torch_device("cpu", threads), tokenizer.token_types)
-        head, columns = _try_head(engine, engine.head, tokenizer, folder)
-        reference.check_scores(engine, tokenizer, theirs, comparable, folder)
+        head, columns = _find_head(engine, engine.head, tokenizer, folder)
+        reference.check_scores(engine, tokenizer, auto_tokenizer, comparable_queries, folder)
         expected = parity.Parity(engine, tokenizer, head, paired=head.kind.per_token)
         if not expected.holds_in_batches(engine):
             engine.token_budget = 1
-        manifest = replace(manifest, outputs=columns, architecture=head.architecture)
-        manifest = replace(manifest, one_row=engine.token_budget == 1)
+        one_row = engine.token_budget == 1
+        manifest = replace(
+            manifest, outputs=columns, architecture=head.architecture, one_row=one_row
+        )
         if not folder.graph:
-            manifest = _exported(draft, manifest, engine, expected, tokenizer, threads, notices)
-    else:
-        # With no weights to try it on, these are the signs of a model that reads the last token.
-        pads_left = getattr(theirs, "padding_side", None) == "left"
-        unpadded = folder.config.get("model_type") == "gpt2" and loaded.pad_token_id is None
-        manifest = replace(manifest, one_row=pads_left or unpadded)
+            manifest = _try_export(draft, manifest, engine, expected, tokenizer, threads, notices)
+
     if folder.graph:
-        manifest = _with_own_graph(draft, manifest, folder, engine, threads, notices)
+        manifest = _prepare_owner_graph(draft, manifest, folder, engine, threads, notices)
     if manifest.one_row:
         notices.notice("This model cannot take padded batches, so it gets one row at a time.")
-    plain = [message for message in notices.messages if message not in notices.cautions]
-    return replace(manifest, notices=plain, cautions=notices.cautions)
+    plain_notices = [message for message in notices.messages if message not in notices.cautions]
+    return replace(manifest, notices=plain_notices, cautions=notices.cautions)
 
 
-def _exported(
+def _manifest_for(tokenizer: Tokenizer) -> Manifest:
+    """Start a manifest with what the tokenizer decides. Later steps fill in the rest."""
+    return Manifest(
+        outputs=None,
+        max_tokens=tokenizer.max_tokens,
+        pad_id=tokenizer.pad_id,
+        keep_end=tokenizer.keep_end,
+        exported=False,
+        fused=False,
+        notices=[],
+        token_types=tokenizer.token_types,
+    )
+
+
+def _reads_last_token(folder: ModelFolder, pretrained: Any, auto_tokenizer: Any) -> bool:
+    """Guess from its tokenizer whether a model reads the last token, which padding would replace.
+
+    This is for a folder that has no weights on which to try a padded batch.
+    """
+    pads_left = getattr(auto_tokenizer, "padding_side", None) == "left"
+    is_gpt2 = folder.config.get("model_type") == "gpt2"
+    return pads_left or (is_gpt2 and pretrained.pad_token_id is None)
+
+
+def _try_export(
     draft: Path,
     manifest: Manifest,
     engine: TorchEngine,
@@ -77,6 +110,7 @@ def _exported(
     threads: int | None,
     notices: Notices,
 ) -> Manifest:
+    """Export the network into `draft`. If that fails, leave the model to run on torch."""
     try:
         fused = export(engine, expected, tokenizer, draft, threads)
     except ExportError as error:
@@ -85,84 +119,119 @@ def _exported(
         notices.notice(f"The model does not export to ONNX ({error}), so it runs on torch.")
         return manifest
     if not fused and engine.network().config.model_type in PLAIN_ENCODERS:
-        version = libraries.onnxruntime().__version__
-        old = tuple(map(int, version.split(".")[:2])) < _FUSES_SINCE
-        notices.notice(
-            f"ONNX Runtime {version} did not fuse this model's attention, so it runs slower, with "
-            "the same answers." + f" Upgrade to {'.'.join(map(str, _FUSES_SINCE))} or later." * old
-        )
+        notices.notice(_not_fused_message())
     return replace(manifest, exported=True, fused=fused)
 
 
-def _with_own_graph(
+def _not_fused_message() -> str:
+    version = libraries.onnxruntime().__version__
+    message = (
+        f"ONNX Runtime {version} did not fuse this model's attention, so it runs slower, with "
+        "the same answers."
+    )
+    release = tuple(int(part) for part in version.split(".")[:2])
+    if release < _FIRST_RELEASE_THAT_FUSES:
+        major, minor = _FIRST_RELEASE_THAT_FUSES
+        message += f" Upgrade to {major}.{minor} or later."
+    return message
+
+
+def _prepare_owner_graph(
     draft: Path,
     manifest: Manifest,
     folder: ModelFolder,
-    weights: TorchEngine | None,
+    torch_engine: TorchEngine | None,
     threads: int | None,
     notices: Notices,
 ) -> Manifest:
+    """Check the graph that the owner supplied. `torch_engine` is None if there are no weights."""
     graph = folder.graph
     assert graph is not None
     engine = OnnxEngine(graph, threads, manifest.pad_id, one_row=manifest.one_row)
-    scored = folder.config.get("problem_type") != Regression.name
-    if scored and (found := own_graph.expose_logits(graph, engine.logits, draft / GRAPH)):
-        manifest = replace(manifest, exported=True, problem_type=found)
-        engine = OnnxEngine(draft / GRAPH, threads, manifest.pad_id, one_row=manifest.one_row)
-    if (length := engine.fixed_length) and length < manifest.max_tokens:
+    # A regression model's sigmoid is part of its answer, so it must stay.
+    needs_logits = folder.config.get("problem_type") != Regression.name
+    if needs_logits:
+        problem_type = owner_graph.expose_logits(graph, engine.logits, draft / GRAPH)
+        if problem_type:
+            manifest = replace(manifest, exported=True, problem_type=problem_type)
+            engine = OnnxEngine(draft / GRAPH, threads, manifest.pad_id, one_row=manifest.one_row)
+
+    length = engine.fixed_length
+    if length and length < manifest.max_tokens:
         notices.caution(
             f"The graph takes only {length} tokens where the model takes {usable_length(folder)}, "
-            f"so longer rows are cut or split, and score otherwise. {DYNAMIC_AXES}"
+            f"so longer rows are cut or split, and get different scores. {DYNAMIC_AXES}"
         )
         manifest = replace(manifest, max_tokens=length, short_graph=True)
-    if length and weights is None and (manifest.one_row or not engine.masked):
+    sees_padding = manifest.one_row or not engine.takes_mask
+    if length and sees_padding and torch_engine is None:
         notices.caution(
             f"The graph takes exactly {length} tokens, and the padding that fills a shorter row "
             f"may change its scores. {DYNAMIC_AXES}"
         )
+
     tokenizer = read_tokenizer(draft / TOKENIZER, manifest)
-    head, columns = _try_head(engine, weights.head if weights else None, tokenizer, folder)
-    if scored and not manifest.problem_type:
-        own_graph.refuse_probabilities(graph, engine, tokenizer)
-    own_graph.check(graph, engine, weights or engine, head, tokenizer, notices)
+    head_of_weights = torch_engine.head if torch_engine else None
+    head, columns = _find_head(engine, head_of_weights, tokenizer, folder)
+    if needs_logits and not manifest.problem_type:
+        owner_graph.refuse_probabilities(graph, engine, tokenizer)
+    owner_graph.check(graph, engine, torch_engine or engine, head, tokenizer, notices)
     return replace(manifest, outputs=columns, architecture=head.architecture)
 
 
 def prepare_reduced(
     draft: Path, home: Path, source: Path, precision: str, manifest: Manifest
 ) -> None:
+    """Write the graph `source` into `draft` at a lower precision.
+
+    `home` is the folder that `prepare` filled.
+    """
     tokenizer = read_tokenizer(home / TOKENIZER, manifest)
+    target = draft / reduced_name(source)
     try:
         with attempt():
-            if precision == "int8":
-                to_int8(source, draft / reduced_name(source), tokenizer if manifest.fused else None)
+            if precision == "int8" and manifest.fused:
+                to_int8(source, target, tokenizer)
+            elif precision == "int8":
+                to_int8(source, target, tokenizer=None)
             elif precision == "fp16":
-                to_fp16(source, draft / reduced_name(source))
+                to_fp16(source, target)
+            elif precision == STATIC_INT8:
+                to_standard_graph(source, target, manifest.fused, tokenizer)
             else:
-                calibrated = tokenizer if precision == STATIC_INT8 else None
-                to_standard_graph(source, draft / reduced_name(source), manifest.fused, calibrated)
+                # OpenVINO itself converts this graph to bf16 as it loads it.
+                to_standard_graph(source, target, manifest.fused, tokenizer=None)
     except ExportError as error:
         raise InputError(
             f"The graph does not convert to {precision} ({error}). Use --precision fp32."
         ) from error
 
 
-def _try_head(
-    engine: Engine, known: type[Head] | None, tokenizer: Tokenizer, folder: ModelFolder
+def _find_head(
+    engine: Engine, head_of_weights: type[Head] | None, tokenizer: Tokenizer, folder: ModelFolder
 ) -> tuple[type[Head], int]:
-    """The head and its number of columns. Only a graph that states no head is judged by shape."""
+    """Run the model, and return its kind of head and the number of columns in its logits.
+
+    The head that the weights or config.json name comes first. Only if that does not fit the logits
+    is the head guessed from their shape.
+    """
     rows = parity.trial_rows(tokenizer)
+    short_pair = rows[1]
+    long_pair = rows[-1]
     try:
-        logits, _ = (engine.run(pad([row], tokenizer.pad_id)).logits for row in (rows[1], rows[-1]))
+        logits = engine.run(pad([short_pair], tokenizer.pad_id)).logits
+        engine.run(pad([long_pair], tokenizer.pad_id))
     except Exception as error:  # torch and the ONNX runtime share no other base class.
+        other_fix = DYNAMIC_AXES if folder.graph else USE_A_FUNCTION
         raise InputError(
             f"{folder.path} fails on ordinary text of up to {tokenizer.max_tokens} tokens "
             f"({first_line(error)}). Check its tokenizer, and model_max_length in "
-            f"tokenizer_config.json. Or: {DYNAMIC_AXES if folder.graph else USE_A_FUNCTION}"
+            f"tokenizer_config.json. Or: {other_fix}"
         ) from error
     if not np.isfinite(logits).all():
         raise InputError(f"{folder.path} gives NaN scores: its training diverged. Train it again.")
-    for head in (known or head_named(architecture(folder.config)), SingleLabel, SpanHead):
+    stated_head = head_of_weights or head_named(architecture(folder.config))
+    for head in (stated_head, SingleLabel, SpanHead):
         if head and _has_shape_of(head, logits.shape[1:]):
             return head, int(logits.shape[-1])
     raise InputError(

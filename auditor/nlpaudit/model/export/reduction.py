@@ -1,8 +1,13 @@
-"""Converts a graph to a lower precision."""
+"""This module converts an ONNX graph to a lower precision.
+
+Both kinds of int8 need to know how large each channel's values get. That is much the same for any
+text, so it is measured on built-in sentences, and none of the user's data is needed.
+"""
 
 import copy
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +16,9 @@ import onnx
 
 from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.model import libraries
-from nlpaudit.model.export import first_position
+from nlpaudit.model.export.first_position import trimmed_part_start
+from nlpaudit.model.export.graph_builder import load_with_weights, save_with_weights
 from nlpaudit.model.export.outliers import spare_outliers
-from nlpaudit.model.export.own_graph import load_whole
 from nlpaudit.model.export.standard_graph import to_standard
 from nlpaudit.model.export.static_int8 import quantise
 from nlpaudit.model.run.engine import pad
@@ -22,38 +27,46 @@ from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.types import Query
 
-_SAMPLES, _CALIBRATION_ROWS = 24, 256
+_OUTLIER_ROWS = 24
+"""This many texts find the outlier channels. Only their order matters, so a few are enough."""
+_CALIBRATION_ROWS = 256
+"""This many texts fix static int8's scales. More would clip fewer values, and take longer."""
 
 
 def to_fp16(source: Path, target: Path) -> None:
+    """Write the graph in fp16, with its inputs and outputs still in their original types."""
     libraries.onnxruntime()
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = OnnxModel(load_whole(source, target.parent))
+    model = OnnxModel(load_with_weights(source, target.parent))
     model.convert_float_to_float16(keep_io_types=True)
     model.save_model_to_file(str(target), use_external_data_format=True)
 
 
 def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
-    """With a tokenizer, the graph is our own export, and its loud channels are spared."""
+    """Write the graph in dynamic int8, which scales each batch by that batch's own values.
+
+    Give a tokenizer only for a fused graph that we exported. Its outlier channels are then spared.
+    """
     libraries.onnxruntime()
     from onnxruntime.quantization import quantize_dynamic
 
-    model = load_whole(source, target.parent)
-    names = [node.name for node in model.graph.node]
+    model = load_with_weights(source, target.parent)
     # What runs on one position costs next to nothing in fp32.
-    trimmed = [n for n, name in enumerate(names) if name.startswith(f"{first_position.PREFIX}/")]
-    kept = names[min(trimmed, default=len(names)) :]
+    fp32_nodes = [node.name for node in model.graph.node[trimmed_part_start(model.graph) :]]
     if tokenizer:
-        kept += spare_outliers(model.graph, lambda own: _loudness(source, own, tokenizer), kept)
+        measure_peaks = partial(_channel_peaks, source, tokenizer)
+        fp32_nodes += spare_outliers(model.graph, measure_peaks, skipped=fp32_nodes)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        onnx.save(model, Path(scratch, target.name), save_as_external_data=True)
+        rewritten = Path(scratch, target.name)
+        onnx.save(model, rewritten, save_as_external_data=True)
+        # The quantiser loads the weights again, so this copy is freed first.
         del model
         quantize_dynamic(
-            Path(scratch, target.name),
+            rewritten,
             target,
             op_types_to_quantize=["MatMul", "Attention"],
-            nodes_to_exclude=kept,
+            nodes_to_exclude=fp32_nodes,
             per_channel=True,
             # Without VNNI, full-range weights overflow the CPU's 16-bit sums.
             reduce_range=True,
@@ -63,49 +76,64 @@ def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
 
 
 def to_standard_graph(source: Path, target: Path, fused: bool, tokenizer: Tokenizer | None) -> None:
-    """For OpenVINO. With a tokenizer, in static int8."""
-    model = load_whole(source, target.parent)
+    """Write the graph in standard operators, for OpenVINO. With a tokenizer, use static int8."""
+    model = load_with_weights(source, target.parent)
     if fused:
         to_standard(model.graph)
     if tokenizer:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            plain = Path(scratch, target.name)
-            _save(copy.deepcopy(model), plain)
+            fp32_graph = Path(scratch, target.name)
+            # Saving moves the weights out of the model that is saved, so a copy is saved.
+            save_with_weights(copy.deepcopy(model), fp32_graph)
             texts = builtin_sample(_CALIBRATION_ROWS)
-            quantise(model.graph, lambda names: _ranges(plain, names, tokenizer, texts))
-    _save(model, target)
+            quantise(model.graph, partial(_channel_ranges, fp32_graph, tokenizer, texts))
+    save_with_weights(model, target)
 
 
-def _save(model: Any, target: Path) -> None:
-    onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
+def _channel_peaks(graph: Path, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, Floats]:
+    """Return the largest absolute value of each channel of the named tensors, on built-in text."""
+    ranges = _channel_ranges(graph, tokenizer, builtin_sample(_OUTLIER_ROWS), names)
+    return {name: np.maximum(-low, high) for name, (low, high) in ranges.items()}
 
 
-def _loudness(source: Path, names: Sequence[str], tokenizer: Tokenizer) -> dict[str, Floats]:
-    found = _ranges(source, names, tokenizer, builtin_sample(_SAMPLES))
-    return {name: np.maximum(-low, high) for name, (low, high) in found.items()}
-
-
-def _ranges(
-    source: Path, names: Sequence[str], tokenizer: Tokenizer, texts: Sequence[str]
+def _channel_ranges(
+    graph: Path, tokenizer: Tokenizer, texts: Sequence[str], names: Sequence[str]
 ) -> dict[str, tuple[Floats, Floats]]:
-    """The loud channels are much the same for any text, so built-in sentences find them."""
-    model = onnx.load(source, load_external_data=False)
-    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    # Beside the source, whose weights file it shares.
-    with tempfile.NamedTemporaryFile(dir=source.parent, prefix=".draft-", delete=False) as file:
-        file.write(model.SerializeToString())
-    try:
-        session = open_session(Path(file.name), None)
-    finally:
-        Path(file.name).unlink()
+    """Return the least and the greatest value of each channel of the named tensors."""
+    session = _session_with_outputs(graph, names)
     ranges: dict[str, tuple[Floats, Floats]] = {}
-    for number, text in enumerate(texts):
-        # Some are pairs, and a few of those are long.
-        others = texts[max(0, number - (8 if number % 32 == 0 else number % 4 == 0)) : number]
-        row = tokenizer.truncated(Query(text, " ".join(others) or None))
+    for index in range(len(texts)):
+        row = tokenizer.truncated(_sample_query(texts, index))
         arrays = pad([row], tokenizer.pad_id).named()
         feed = {item.name: arrays[item.name] for item in session.get_inputs()}
-        for name, values in zip(names, session.run(list(names), feed), strict=True):
-            seen = np.vstack([values.reshape(-1, values.shape[-1]), *ranges.get(name, ())])
-            ranges[name] = seen.min(axis=0), seen.max(axis=0)
+        for name, tensor in zip(names, session.run(list(names), feed), strict=True):
+            token_values = tensor.reshape(-1, tensor.shape[-1])
+            range_so_far = ranges.get(name, ())
+            values = np.vstack([token_values, *range_so_far])
+            ranges[name] = (values.min(axis=0), values.max(axis=0))
     return ranges
+
+
+def _sample_query(texts: Sequence[str], index: int) -> Query:
+    """Make a query of one text. Some get earlier texts as a second text, to cover pairs too."""
+    if index % 32 == 0:
+        joined_count = 8
+    elif index % 4 == 0:
+        joined_count = 1
+    else:
+        joined_count = 0
+    second_text = " ".join(texts[max(0, index - joined_count) : index])
+    return Query(texts[index], second_text or None)
+
+
+def _session_with_outputs(graph: Path, names: Sequence[str]) -> Any:
+    """Open a session in which the named inner tensors of the graph are outputs too."""
+    model = onnx.load(graph, load_external_data=False)
+    model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in names)
+    # The new graph must be in the same folder, to share the weights file.
+    with tempfile.NamedTemporaryFile(dir=graph.parent, prefix=".draft-", delete=False) as file:
+        file.write(model.SerializeToString())
+    try:
+        return open_session(Path(file.name), threads=None)
+    finally:
+        Path(file.name).unlink()

@@ -1,6 +1,7 @@
-"""Holds our encoding and our way of running a model against transformers' own, row by row.
+"""This module checks our encoding and our way of running a model against transformers' own.
 
-`parity` compares runtimes on the same token ids, and so cannot see a fault in those.
+`parity` compares runtimes on the same token ids, so it cannot see a fault in those ids. Here
+`auto_tokenizer` is what transformers' `AutoTokenizer` loads from the folder.
 """
 
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.folder import ModelFolder, read_config
+from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, python_tokenizer
 from nlpaudit.model.load.tokenizer import needs_python, stated_class
 from nlpaudit.model.run.engine import pad
@@ -19,77 +20,94 @@ from nlpaudit.progress import Progress
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.types import Query
 
-_QUERIES = (
+_SHORT_QUERIES = (
     Query("the old town was not a good place"),
     Query("what did they have ?", "the people had a great time ."),
     Query(
         "It's 12.5 km to the Caf\u00e9 Z\u00fcrich, isn't it?", "No: \u6771\u4eac is (far) away!"
     ),
 )
+"""These cover a single text, a pair, and capitals, accents, punctuation and CJK characters."""
+_LONG_QUERY = Query(" ".join(["a great time in the old town"] * 100) + " was not good")
+"""This shows which end of a long text is cut off."""
 
 
 def check_tokens(
-    ours: Tokenizer, theirs: Any, folder: ModelFolder, progress: Progress
+    tokenizer: Tokenizer, auto_tokenizer: Any, folder: ModelFolder, progress: Progress
 ) -> list[Query]:
-    """Gives the trial queries that both encode alike. `theirs` is None if it did not load."""
-    name = stated_class(folder)
-    if theirs is None:
-        if name:
+    """Report where the two tokenizers differ, and return the short queries that both encode alike.
+
+    `auto_tokenizer` is None if transformers could not load it.
+    """
+    class_name = stated_class(folder)
+    if auto_tokenizer is None:
+        if class_name:
             progress.caution(
-                f"transformers cannot load the tokenizer's class, {name}, so tokenizer.json is "
-                "used unchecked. Compare a few scores with your own."
+                f"transformers cannot load the tokenizer's class, {class_name}, so tokenizer.json "
+                "is used unchecked. Compare a few scores with your own."
             )
         return []
-    long = Query(" ".join(["a great time in the old town"] * 100) + " was not good")
-    same = [query for query in (*_QUERIES, long) if _is_same(ours, theirs, query)]
-    # With no class named, transformers only guesses one, and tokenizer.json knows better.
-    if name and len(same) <= len(_QUERIES):
+
+    queries = (*_SHORT_QUERIES, _LONG_QUERY)
+    alike = [query for query in queries if _encode_alike(tokenizer, auto_tokenizer, query)]
+    # If no class is named, transformers only guesses one, and tokenizer.json is the better guide.
+    if class_name and len(alike) < len(queries):
         if needs_python(folder):
-            raise python_tokenizer(folder.path, name)
+            raise python_tokenizer(folder.path, class_name)
         progress.caution(
-            f"tokenizer.json is used, and transformers' {name} splits some text otherwise, so its "
-            "scores differ. If you serve with that class, load the tokenizer with AutoTokenizer "
-            "and save it again."
+            f"tokenizer.json is used, and transformers' {class_name} splits some text differently, "
+            "so its scores differ. If you serve with that class, load the tokenizer with "
+            "AutoTokenizer and save it again."
         )
-    stated = "model_input_names" in read_config(folder.tokenizer / "tokenizer_config.json")
-    if not (ours.token_types or stated) and folder.config.get("type_vocab_size") == 2:
+
+    model_has_token_types = folder.config.get("type_vocab_size") == 2
+    inputs_are_stated = "model_input_names" in folder.tokenizer_config()
+    if model_has_token_types and not tokenizer.token_types and not inputs_are_stated:
         progress.notice(
             "The tokenizer gives no token types in transformers, so it gives none here. If the "
             'model was trained on pairs with them, add "model_input_names": ["input_ids", '
             '"token_type_ids", "attention_mask"] to tokenizer_config.json.'
         )
-    return [query for query in same if query is not long]
+    return [query for query in alike if query is not _LONG_QUERY]
 
 
 def check_scores(
-    engine: TorchEngine, ours: Tokenizer, theirs: Any, queries: list[Query], folder: ModelFolder
+    engine: TorchEngine,
+    tokenizer: Tokenizer,
+    auto_tokenizer: Any,
+    queries: list[Query],
+    folder: ModelFolder,
 ) -> None:
+    """Check that each query gets the same logits from our engine as from a plain call."""
     for query in queries:
-        given = _encoded(ours, theirs, query)
-        inputs = {name: torch.tensor([row]) for name, row in given.items()}
+        encoding = _encode(auto_tokenizer, query, tokenizer.max_tokens)
+        inputs = {name: torch.tensor([row]) for name, row in encoding.items()}
         try:
             with torch.inference_mode():
-                expected = engine.head.logits(engine.network()(**inputs, return_dict=True)).numpy()
+                output = engine.network()(**inputs, return_dict=True)
+                expected = engine.head.logits(output).numpy()
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
-            # Such as a pair for a model with one token type. transformers has no score to match.
+            # transformers has no score to match, as for a pair in a model with one token type.
             continue
-        found = engine.run(pad([ours.truncated(query)], ours.pad_id)).logits
-        if np.abs(found - expected).max() > FP32_TOLERANCE * max(1, np.abs(expected).max()):
+        actual = engine.run(pad([tokenizer.truncated(query)], tokenizer.pad_id)).logits
+        tolerance = FP32_TOLERANCE * max(1, np.abs(expected).max())
+        if np.abs(actual - expected).max() > tolerance:
             raise InputError(
                 f"{folder.path} gives other scores here than in transformers, whose tokenizer "
-                f"passes it {', '.join(given)}. {USE_A_FUNCTION}"
+                f"passes it {', '.join(encoding)}. {USE_A_FUNCTION}"
             )
 
 
-def _encoded(ours: Tokenizer, theirs: Any, query: Query) -> Any:
-    return theirs(*query.texts, truncation=True, max_length=ours.max_tokens)
+def _encode(auto_tokenizer: Any, query: Query, max_tokens: int) -> Any:
+    return auto_tokenizer(*query.texts, truncation=True, max_length=max_tokens)
 
 
-def _is_same(ours: Tokenizer, theirs: Any, query: Query) -> bool:
+def _encode_alike(tokenizer: Tokenizer, auto_tokenizer: Any, query: Query) -> bool:
+    """Say whether both tokenizers give the query the same token ids and token types."""
     try:
-        given = _encoded(ours, theirs, query)
+        encoding = _encode(auto_tokenizer, query, tokenizer.max_tokens)
     except Exception:  # The Rust library raises plain Exception.
         return False
-    row = ours.truncated(query)
-    types = given.get("token_type_ids", row.type_ids)
-    return bool(given["input_ids"] == row.ids and types == row.type_ids)
+    row = tokenizer.truncated(query)
+    type_ids = encoding.get("token_type_ids", row.type_ids)
+    return bool(encoding["input_ids"] == row.ids and type_ids == row.type_ids)

@@ -1,4 +1,4 @@
-"""Writes a graph's fused operators out in ONNX's standard ones, which any runtime can read.
+"""This module rewrites ONNX Runtime's fused operators as standard ones, which any runtime reads.
 
 Every product with a weight then stands alone, as a MatMul, and can be quantised.
 """
@@ -7,68 +7,97 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from nlpaudit.model.export import unpadding
-from nlpaudit.model.export.graph_builder import Builder
-
-_HIDDEN = -1e4
-"""Added to the attention that padding would get."""
+from nlpaudit.model.export.graph_builder import (
+    PADDING_PENALTY,
+    Builder,
+    attention_scale,
+    attributes_of,
+)
 
 
 def to_standard(graph: Any) -> None:
-    """For our own exports, whose attention looks at all of a row's text."""
+    """Replace the graph's fused operators in place.
+
+    This is only for our own exports, in which every position attends to all of its row's text.
+    """
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    writer = _Writer(weights)
+    writer = _StandardWriter(weights)
     for node in graph.node:
         writer.add(node)
-    writer.replace_nodes(graph)
+    writer.replace_nodes(graph, writer.nodes)
 
 
-class _Writer(Builder):
+class _StandardWriter(Builder):
+    """This takes a graph's nodes in order, and collects standard nodes that do the same."""
+
     def __init__(self, weights: Mapping[str, Any]) -> None:
         super().__init__("standard")
         self._weights = weights
-        self._mask = ""
+        self._padding_penalties: str | None = None
 
     def add(self, node: Any) -> None:
-        op, given = self.op, {a.name: helper.get_attribute_value(a) for a in node.attribute}
         if node.op_type == "Attention":
-            states, weight, bias = node.input[:3]
-            pairs = zip(self._thirds(weight), self._thirds(bias), strict=True)
-            parts = [op("Add", op("MatMul", states, w), b) for w, b in pairs]
-            self._attend(parts, self._weights[bias].dims[0] // 3, given, node.output[0])
+            self._add_attention(node)
         elif node.op_type == "MultiHeadAttention" and node.name.startswith(unpadding.PREFIX):
-            biases = self._thirds(node.input[3])
-            parts = [op("Add", *pair) for pair in zip(node.input, biases, strict=False)]
-            self._attend(parts, len(biases[0]), given, node.output[0])
+            self._add_unpadded_attention(node)
         elif node.op_type == "BiasGelu":
-            self._gelu(op("Add", *node.input), node.output[0])
+            self._add_gelu(self.op("Add", *node.input), node.output[0])
         elif node.op_type == "Gelu" and node.domain:
-            self._gelu(node.input[0], node.output[0])
+            self._add_gelu(node.input[0], node.output[0])
         else:
             self.nodes.append(node)
 
+    def _add_attention(self, node: Any) -> None:
+        """Replace an Attention node, which projects its input to queries, keys and values."""
+        states, weights_name, bias_name = node.input[:3]
+        projections = []
+        for weights, bias in zip(self._thirds(weights_name), self._thirds(bias_name), strict=True):
+            projections.append(self.op("Add", self.op("MatMul", states, weights), bias))
+        width = self._weights[bias_name].dims[0] // 3
+        self._attend(node, projections, width)
+
+    def _add_unpadded_attention(self, node: Any) -> None:
+        """Replace a node that `unpadding` made. Its inputs are projected, but lack their bias."""
+        biases = self._thirds(node.input[3])
+        projections = [
+            self.op("Add", product, bias)
+            for product, bias in zip(node.input[:3], biases, strict=True)
+        ]
+        self._attend(node, projections, width=len(biases[0]))
+
     def _thirds(self, name: str) -> list[Any]:
-        whole = numpy_helper.to_array(self._weights[name])
-        return [np.ascontiguousarray(part) for part in np.split(whole, 3, axis=-1)]
+        """Split a fused weight or bias into the query's part, the key's and the value's."""
+        fused = numpy_helper.to_array(self._weights[name])
+        return [np.ascontiguousarray(part) for part in np.split(fused, 3, axis=-1)]
 
-    def _attend(self, parts: list[str], width: int, given: Mapping[str, Any], output: str) -> None:
-        op, heads = self.op, given["num_heads"]
-        if not self._mask:
-            real = op("Unsqueeze", op("Cast", "attention_mask", to=TensorProto.FLOAT), [1, 2])
-            self._mask = op("Mul", op("Sub", 1.0, real), _HIDDEN)
-        orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
-        query, key, value = (
-            op("Transpose", op("Reshape", part, [0, 0, heads, width // heads]), perm=order)
-            for part, order in zip(parts, orders, strict=True)
-        )
-        scores = op("Mul", op("MatMul", query, key), given.get("scale") or (width / heads) ** -0.5)
-        shares = op("Softmax", op("Add", scores, self._mask), axis=-1)
-        mixed = op("Transpose", op("MatMul", shares, value), perm=[0, 2, 1, 3])
-        op("Reshape", mixed, [0, 0, width], output=output)
+    def _attend(self, node: Any, projections: list[str], width: int) -> None:
+        """Add scaled dot-product attention over the query, key and value in `projections`."""
+        op = self.op
+        attributes = attributes_of(node)
+        heads = attributes["num_heads"]
+        # Every layer shares one tensor of penalties.
+        if self._padding_penalties is None:
+            mask = op("Cast", "attention_mask", to=TensorProto.FLOAT)
+            mask = op("Unsqueeze", mask, [1, 2])
+            self._padding_penalties = op("Mul", op("Sub", 1.0, mask), -PADDING_PENALTY)
 
-    def _gelu(self, x: str, output: str) -> None:
+        def split_heads(tensor: str, axis_order: list[int]) -> str:
+            by_head = op("Reshape", tensor, [0, 0, heads, width // heads])
+            return op("Transpose", by_head, perm=axis_order)
+
+        query = split_heads(projections[0], [0, 2, 1, 3])
+        transposed_key = split_heads(projections[1], [0, 2, 3, 1])
+        value = split_heads(projections[2], [0, 2, 1, 3])
+        scores = op("Mul", op("MatMul", query, transposed_key), attention_scale(attributes, width))
+        probabilities = op("Softmax", op("Add", scores, self._padding_penalties), axis=-1)
+        attended = op("Transpose", op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
+        op("Reshape", attended, [0, 0, width], output=node.output[0])
+
+    def _add_gelu(self, x: str, output: str) -> None:
+        """Add the exact GELU, x * (erf(x / sqrt(2)) + 1) / 2."""
         op = self.op
         gate = op("Add", op("Erf", op("Div", x, 2**0.5)), 1.0)
         op("Mul", op("Mul", x, gate), 0.5, output=output)

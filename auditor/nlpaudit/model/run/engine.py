@@ -1,4 +1,4 @@
-"""What the ONNX and torch runtimes have in common, and the batches that they run."""
+"""This module defines what every runtime offers, and the padded batches that they all run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,16 @@ from nlpaudit.tasks.encoding import Window
 
 Ints = NDArray[np.int64]
 
-# On a CPU small batches stay in cache and pad little. A GPU needs large ones to be busy.
 CPU_TOKEN_BUDGET = 512
+"""On a CPU, a batch this small stays in the cache and needs little padding."""
 GPU_TOKEN_BUDGET = 16_384
+"""A GPU needs large batches to stay busy. This size is a judgement, and was not measured on one."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """These are rows of tokens, padded on the right. Each array is shaped (rows, positions)."""
+
     ids: Ints
     mask: Ints
     type_ids: Ints
@@ -28,57 +31,70 @@ class Batch:
         return Batch(self.ids[part], self.mask[part], self.type_ids[part])
 
     def named(self) -> dict[str, Ints]:
+        """Return the arrays under the names that transformers gives a model's inputs."""
         return {"input_ids": self.ids, "attention_mask": self.mask, "token_type_ids": self.type_ids}
 
 
 @dataclass(frozen=True)
 class Forward:
+    """This is the result of a forward pass, for a batch or for one row of it."""
+
     logits: Floats
-    """For each row, in the head's shape."""
+    """Each row's logits have the shape that the head gives them."""
     features: Floats | None
-    """The last layer's first position, then its mean. None if the graph does not give them."""
+    """These are the last layer's first position and then its mean, if the graph gives them."""
 
 
 class Engine(Protocol):
+    """An engine runs one model's network on batches of tokens, on one runtime and device."""
+
     description: str
-    """The runtime and the device that are really in use."""
+    """This names the runtime and the device that are really in use."""
     provider: str
     precisions: tuple[str, ...]
-    """Those that it gains from, or at least runs at full speed."""
+    """The engine gains from these precisions, or at least runs them at full speed."""
     token_budget: int
-    """1 for a model that must get each row alone, and so without padding."""
+    """A batch has at most this many positions. It is 1 if each row must run alone, unpadded."""
     padding_cost: float
-    """Of a position that is padding, against one that is text."""
+    """This is the cost of a position of padding, where a position of text costs 1."""
     splits_cores: bool
-    """Whether it pays to run several batches at once, each on a share of the cores."""
+    """This says whether it pays to run several batches at once, each on a share of the cores."""
 
     def with_threads(self, threads: int) -> "Engine":
-        """The same model on such a share. Only for an engine that `splits_cores`."""
+        """Return the same model on a share of the cores. Call this only if `splits_cores`."""
         return self
 
     def lanes(self, tokens: int) -> tuple["Engine", int]:
-        """For this much work: the engine to use, and how many threads should call it."""
+        """Return the engine to use for this many tokens, and how many threads should call it."""
         return self, 1
 
     def run(self, batch: Batch) -> Forward: ...
 
 
 def pad(rows: Sequence[Window], pad_id: int) -> Batch:
-    shape = len(rows), max(len(row.ids) for row in rows)
+    """Make a batch of the rows, padding each to the length of the longest."""
+    shape = (len(rows), max(len(row.ids) for row in rows))
     ids = np.full(shape, pad_id, np.int64)
-    mask, type_ids = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    mask = np.zeros(shape, np.int64)
+    type_ids = np.zeros(shape, np.int64)
     for index, row in enumerate(rows):
         length = len(row.ids)
-        ids[index, :length], type_ids[index, :length] = row.ids, row.type_ids
+        ids[index, :length] = row.ids
         mask[index, :length] = 1
+        type_ids[index, :length] = row.type_ids
     return Batch(ids, mask, type_ids)
 
 
 def by_length(rows: Sequence[Any], token_budget: int) -> Iterator[list[int]]:
-    """Indices of rows of similar length: at most `token_budget` tokens with padding, or one row."""
+    """Group rows of similar length into batches, and yield the indices of each batch's rows.
+
+    With its padding, a batch has at most `token_budget` positions. A longer row goes alone.
+    """
+    shortest_first = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))
     batch: list[int] = []
-    for index in sorted(range(len(rows)), key=lambda index: len(rows[index].ids)):
-        if batch and (len(batch) + 1) * len(rows[index].ids) > token_budget:
+    for index in shortest_first:
+        positions_with_row = (len(batch) + 1) * len(rows[index].ids)
+        if batch and positions_with_row > token_budget:
             yield batch
             batch = []
         batch.append(index)
@@ -87,11 +103,14 @@ def by_length(rows: Sequence[Any], token_budget: int) -> Iterator[list[int]]:
 
 
 class NoEngine(Engine):
-    """For a proxy, which needs the model's task and tokenizer, and never runs it."""
+    """This stands in for an engine in a proxy, which needs only the model's task and tokenizer."""
 
-    description = provider = "upstream"
+    description = "upstream"
+    provider = "upstream"
     precisions: tuple[str, ...] = ()
-    token_budget, padding_cost, splits_cores = CPU_TOKEN_BUDGET, 1.0, False
+    token_budget = CPU_TOKEN_BUDGET
+    padding_cost = 1.0
+    splits_cores = False
 
     def run(self, batch: Batch) -> Forward:
         raise AuditError("A proxy does not run the model.")

@@ -1,15 +1,18 @@
-"""Chooses the runtime and the device for a prepared model, and says why when it is not the GPU."""
+"""This module chooses the runtime and the device for a prepared model.
+
+If the machine has a GPU that cannot be used, the user is told why.
+"""
 
 from pathlib import Path
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder
-from nlpaudit.model.load.prepared import GRAPH, UNPADDED_GRAPH, Prepared
+from nlpaudit.model.load.prepared import GRAPH, UNPADDED_GRAPH, Manifest, Prepared
 from nlpaudit.model.run import gpu
 from nlpaudit.model.run.engine import Engine, pad
 from nlpaudit.model.run.onnx_engine import OnnxEngine
-from nlpaudit.model.run.openvino_session import INSTALL, OPENVINO
+from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO, OPENVINO
 from nlpaudit.model.run.parity import trial_rows
 from nlpaudit.model.run.session import CPU
 from nlpaudit.progress import Progress
@@ -19,10 +22,24 @@ from nlpaudit.tasks.encoding import Tokenizer
 GPU_PRECISIONS = ("fp32", "fp16")
 OPENVINO_PRECISIONS = ("bf16", STATIC_INT8)
 _SHAPE_OPERATORS = {
-    *("Shape", "Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Equal"),
-    *("Where", "Add", "Sub", "Mul", "Div"),
+    "Shape",
+    "Gather",
+    "Slice",
+    "Concat",
+    "Unsqueeze",
+    "Squeeze",
+    "Reshape",
+    "Cast",
+    "Equal",
+    "Where",
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
 }
 """The runtime keeps these on the CPU on purpose, where they only work out a tensor's shape."""
+_UNPADDED_PADDING_COST = 0.1
+"""In the unpadded graph only the attention sees padding. This estimates its share of the work."""
 
 
 def open_engine(
@@ -32,17 +49,17 @@ def open_engine(
     tokenizer: Tokenizer,
     progress: Progress,
 ) -> Engine:
-    engine: Engine
+    """Open the best engine for the model. `folder` is needed only if the model has no graph."""
     if prepared.graph is None:
         assert folder is not None
         engine = _on_torch(prepared, folder, settings)
     else:
-        asked = prepared, prepared.graph, settings
-        engine = _on_gpu(*asked, tokenizer, progress) or _on_cpu(*asked)
+        gpu_engine = _on_gpu(prepared, prepared.graph, settings, tokenizer, progress)
+        engine = gpu_engine or _on_cpu(prepared, prepared.graph, settings)
     if prepared.precision not in engine.precisions and prepared.precision != "fp32":
         progress.notice(
             f"{prepared.precision} gains nothing with {engine.description} here. "
-            "--precision fastest finds what does."
+            "Use --precision fastest to find a precision that does."
         )
     return engine
 
@@ -51,23 +68,39 @@ def _on_torch(prepared: Prepared, folder: ModelFolder, settings: ModelSettings) 
     from nlpaudit.model.load.weights import load_network
     from nlpaudit.model.run.torch_engine import TorchEngine, torch_device
 
-    manifest, device = prepared.manifest, torch_device(settings.device, settings.threads)
-    bf16 = prepared.precision == "bf16"
-    return TorchEngine(load_network(folder), device, manifest.token_types, manifest.one_row, bf16)
+    device = torch_device(settings.device, settings.threads)
+    return TorchEngine(
+        load_network(folder),
+        device,
+        token_types=prepared.manifest.token_types,
+        one_row=prepared.manifest.one_row,
+        bf16=prepared.precision == "bf16",
+    )
 
 
 def _on_cpu(prepared: Prepared, graph: Path, settings: ModelSettings) -> Engine:
-    manifest, provider = prepared.manifest, CPU
+    """Open the graph on the CPU, in its unpadded form if it has one."""
+    manifest = prepared.manifest
+    provider = CPU
     if prepared.precision in OPENVINO_PRECISIONS:
         if libraries.openvino() is None:
-            raise InputError(f"This graph runs in {prepared.precision} on OpenVINO. {INSTALL}")
+            raise InputError(
+                f"This graph runs in {prepared.precision} on OpenVINO. {INSTALL_OPENVINO}"
+            )
         provider = OPENVINO
-    unpadded = graph.with_name(UNPADDED_GRAPH)
-    ragged = manifest.exported and graph.name in (GRAPH, UNPADDED_GRAPH) and unpadded.exists()
-    graph = unpadded if ragged else graph
+    unpadded_graph = graph.with_name(UNPADDED_GRAPH)
+    is_our_full_graph = manifest.exported and graph.name in (GRAPH, UNPADDED_GRAPH)
+    skips_padding = is_our_full_graph and unpadded_graph.exists()
+    if skips_padding:
+        graph = unpadded_graph
     engine = OnnxEngine(graph, settings.threads, manifest.pad_id, provider, manifest.one_row)
-    engine.padding_cost = 0.1 if ragged else 1.0
+    if skips_padding:
+        engine.padding_cost = _UNPADDED_PADDING_COST
     return engine
+
+
+class _GpuUnusable(Exception):
+    """The GPU cannot run the model. The message gives the cause and the fix."""
 
 
 def _on_gpu(
@@ -77,28 +110,66 @@ def _on_gpu(
     tokenizer: Tokenizer,
     progress: Progress,
 ) -> Engine | None:
-    asked = "--tensorrt" if settings.tensorrt else "--device cuda" * (settings.device == "cuda")
+    """Open the graph on the GPU, or return None if the CPU is to be used.
+
+    If the user insisted on the GPU, a GPU that cannot be used is an error.
+    """
+    gpu_flag = _flag_that_demands_gpu(settings)
     card = None if settings.device == "cpu" else gpu.find_card()
-    if card is None and not asked:
+    if card is None and not gpu_flag:
         return None
-    if prepared.precision not in GPU_PRECISIONS:
-        problem = f"{prepared.precision} is multiplied on the CPU. For a GPU, use --precision fp16."
-    elif not (problem := gpu.obstacle(card, settings.tensorrt) or ""):
-        manifest, provider = prepared.manifest, gpu.TENSORRT if settings.tensorrt else gpu.CUDA
-        try:
-            engine = OnnxEngine(
-                graph, settings.threads, manifest.pad_id, provider, manifest.one_row
-            )
-            # A session opens even on a card that it has no kernels for.
-            engine.run(pad(trial_rows(tokenizer, paired=True)[:1], manifest.pad_id))
-        except Exception as error:  # The runtime's errors share no other base class.
-            problem = f"A trial batch failed on the {card} ({first_line(error)}). {gpu.CARDS}"
-        else:
-            left = engine.left_on_the_cpu()
-            if slow := [f"{left[kind]} {kind}" for kind in sorted(left.keys() - _SHAPE_OPERATORS)]:
-                progress.notice(f"The GPU leaves these operators to the CPU: {', '.join(slow)}.")
-            return engine
-    if asked:
-        raise InputError(f"{asked} was asked for, and cannot be used. {problem} Or leave it out.")
-    progress.notice(f"Running on the CPU, and not on the GPU. {problem}")
+    try:
+        _check_gpu(card, prepared.precision, settings)
+        engine = _open_and_try(card, graph, prepared.manifest, settings, tokenizer)
+    except _GpuUnusable as problem:
+        if gpu_flag:
+            raise InputError(
+                f"{gpu_flag} was asked for, and cannot be used. {problem} Or leave it out."
+            ) from None
+        progress.notice(f"Running on the CPU, and not on the GPU. {problem}")
+        return None
+
+    cpu_counts = engine.left_on_the_cpu()
+    slow_operators = sorted(cpu_counts.keys() - _SHAPE_OPERATORS)
+    if slow_operators:
+        listed = ", ".join(f"{cpu_counts[name]} {name}" for name in slow_operators)
+        progress.notice(f"The GPU leaves these operators to the CPU: {listed}.")
+    return engine
+
+
+def _flag_that_demands_gpu(settings: ModelSettings) -> str | None:
+    if settings.tensorrt:
+        return "--tensorrt"
+    if settings.device == "cuda":
+        return "--device cuda"
     return None
+
+
+def _check_gpu(card: gpu.Card | None, precision: str, settings: ModelSettings) -> None:
+    """Check what can be known of the GPU before the graph is opened on it."""
+    if precision not in GPU_PRECISIONS:
+        raise _GpuUnusable(
+            f"{precision} is multiplied on the CPU. For a GPU, use --precision fp16."
+        )
+    problem = gpu.obstacle(card, settings.tensorrt)
+    if problem:
+        raise _GpuUnusable(problem)
+
+
+def _open_and_try(
+    card: gpu.Card | None,
+    graph: Path,
+    manifest: Manifest,
+    settings: ModelSettings,
+    tokenizer: Tokenizer,
+) -> OnnxEngine:
+    """Open the graph on the GPU and run one row, since it opens even on an unsupported card."""
+    provider = gpu.TENSORRT if settings.tensorrt else gpu.CUDA
+    try:
+        engine = OnnxEngine(graph, settings.threads, manifest.pad_id, provider, manifest.one_row)
+        engine.run(pad(trial_rows(tokenizer, paired=True)[:1], manifest.pad_id))
+    except Exception as error:  # The runtime's errors share no other base class.
+        raise _GpuUnusable(
+            f"A trial batch failed on the {card} ({first_line(error)}). {gpu.SUPPORTED_CARDS}"
+        ) from error
+    return engine

@@ -1,4 +1,4 @@
-"""Whether there is an NVIDIA GPU, and what would keep ONNX Runtime from using it."""
+"""This module finds an NVIDIA GPU, and explains what would keep ONNX Runtime from using it."""
 
 import contextlib
 import ctypes
@@ -10,49 +10,63 @@ from dataclasses import dataclass
 from nlpaudit.errors import first_line
 from nlpaudit.model import libraries
 
-CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-CARDS = (
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+SUPPORTED_CARDS = (
     "ONNX Runtime's wheel has kernels for Turing, Ampere, Ada, Hopper and RTX Blackwell cards, and "
     "none for Pascal, V100 or B200."
 )
 NO_DRIVER = "No NVIDIA GPU was found. Check `nvidia-smi`, and in a container, `--gpus`."
 _CUDA_13 = 13_000
-_ON_WINDOWS = sys.platform == "win32"
-_DRIVER = "nvcuda.dll" if _ON_WINDOWS else "libcuda.so.1"
-_CUDA_LIBRARIES = (
-    ("cudart64_13.dll", "cublas64_13.dll")
-    if _ON_WINDOWS
-    else ("libcudart.so.13", "libcublas.so.13", "libcurand.so.10")
-)
-_TENSORRT_LIBRARY = "nvinfer_10.dll" if _ON_WINDOWS else "libnvinfer.so.10"
+"""The runtime's GPU wheel is built for CUDA 13, which a driver reports as this number."""
+
+_CUDA_LIBRARIES: tuple[str, ...]
+if sys.platform == "win32":
+    _DRIVER_LIBRARY = "nvcuda.dll"
+    _CUDA_LIBRARIES = ("cudart64_13.dll", "cublas64_13.dll")
+    _TENSORRT_LIBRARY = "nvinfer_10.dll"
+else:
+    _DRIVER_LIBRARY = "libcuda.so.1"
+    _CUDA_LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcurand.so.10")
+    _TENSORRT_LIBRARY = "libnvinfer.so.10"
 
 
 @dataclass(frozen=True)
 class Card:
+    """This is a GPU, as its driver describes it."""
+
     name: str
     cuda: int
-    """The newest that its driver runs, as 1000 * major + 10 * minor."""
+    """This is the newest version of CUDA that the driver runs, as 1000 * major + 10 * minor."""
 
     def __str__(self) -> str:
-        return f"{self.name}, with a driver for CUDA {self.cuda // 1000}.{self.cuda % 1000 // 10}"
+        major = self.cuda // 1000
+        minor = self.cuda % 1000 // 10
+        return f"{self.name}, with a driver for CUDA {major}.{minor}"
 
 
 def find_card() -> Card | None:
-    """The first that this process may use."""
+    """Return the first GPU that this process may use, by asking NVIDIA's driver."""
     try:
-        driver = ctypes.CDLL(_DRIVER)
+        driver = ctypes.CDLL(_DRIVER_LIBRARY)
     except OSError:
         return None
-    version, device, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+    # The driver's functions return 0 for success, and write their results to their arguments.
+    device = ctypes.c_int()
+    if driver.cuInit(0) != 0 or driver.cuDeviceGet(ctypes.byref(device), 0) != 0:
         return None
+    version = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
+    name = ctypes.create_string_buffer(256)
     driver.cuDeviceGetName(name, len(name), device)
     return Card(name.value.decode(errors="replace"), version.value)
 
 
 def obstacle(card: Card | None, tensorrt: bool = False) -> str | None:
-    """The cause and its fix. The runtime itself would only log it, and go on with the CPU."""
+    """Return why the GPU cannot be used and how to fix that, or None if nothing is in the way.
+
+    The runtime itself would only log the cause, and go on with the CPU.
+    """
     runtime = libraries.onnxruntime()
     if card is None:
         return NO_DRIVER
@@ -62,21 +76,25 @@ def obstacle(card: Card | None, tensorrt: bool = False) -> str | None:
         return f"The GPU is a {card}. CUDA 13 is needed: upgrade the driver to 580 or later."
     with contextlib.redirect_stdout(io.StringIO()):
         runtime.preload_dlls()
-    if problem := next(filter(None, map(_unloadable, _CUDA_LIBRARIES)), None):
-        return (
-            f"CUDA 13's libraries do not load ({problem}). A torch for the CPU or for CUDA 12 does "
-            'not bring them. Run `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
-        )
+    for library in _CUDA_LIBRARIES:
+        problem = _unloadable(library)
+        if problem:
+            return (
+                f"CUDA 13's libraries do not load ({problem}). A torch for the CPU or for CUDA 12 "
+                'does not bring them. Run `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+            )
     if tensorrt:
-        # pip puts its libraries on no path. Importing their package loads them.
+        # pip puts TensorRT's libraries on no search path. Importing their package loads them.
         with contextlib.suppress(ImportError):
             importlib.import_module("tensorrt_libs")
-        if problem := _unloadable(_TENSORRT_LIBRARY):
+        problem = _unloadable(_TENSORRT_LIBRARY)
+        if problem:
             return f'TensorRT 10 does not load ({problem}). Run `pip install "tensorrt-cu13<11"`.'
     return None
 
 
 def _unloadable(library: str) -> str | None:
+    """Return why a shared library does not load, or None if it does."""
     try:
         ctypes.CDLL(library)
     except OSError as error:

@@ -1,4 +1,9 @@
-"""Checks a graph on the inputs that expose a bad export: padded pairs of mixed length."""
+"""This module checks that an engine gives the same outputs as a reference.
+
+A bad export often gets a single text right, and fails only on token types or on padding. So the
+reference runs each trial row alone, and the engine runs them in padded batches, which mix single
+texts and pairs of different lengths.
+"""
 
 import numpy as np
 
@@ -9,70 +14,108 @@ from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.types import Query
 
 FP32_TOLERANCE = 2e-3
-"""As a share of the largest output."""
+"""An fp32 engine may be off by this share of the largest output.
+
+It is a judgement: less could refuse ordinary rounding, and more could pass a wrong graph.
+"""
 REDUCED_TOLERANCE = 0.25
-LONGEST_CHECK = 1024
-"""Attention's memory grows with the square of this."""
+"""A quantised or fp16 graph may be off by this share, so only a gross fault in one is caught."""
+_LONGEST_TRIAL_ROW = 1024
+"""The long trial row has about this many words at most, as attention's memory is quadratic."""
+_SAME_OUTPUT_SHARE = 1e-4
+"""Two outputs count as the same if their gap is under this share of an ordinary gap."""
 
 _WORDS = "the old town was not a good place for 12 people , but they had a great time ."
+_TRIAL_BATCHES = ([0, 1, 2, 3], [1, 4])
+"""These index the trial rows. The second batch gives a short pair a great deal of padding."""
 
 
 def trial_rows(tokenizer: Tokenizer, paired: bool = False) -> list[Window]:
-    """`paired` is for a span model: Longformer's refuses a single text."""
+    """Return five fixed rows: a short text, two short pairs, a longer text and a long pair.
+
+    `paired` makes all five pairs. A span model needs that, as Longformer's refuses a single text.
+    """
     words = _WORDS.split()
     rng = np.random.default_rng(0)
 
-    def text(count: int) -> str:
-        return " ".join(rng.choice(words, count))
+    def text(word_count: int) -> str:
+        return " ".join(rng.choice(words, word_count))
 
     queries = [Query(text(2)), Query(text(3), text(9)), Query(text(14), text(2)), Query(text(30))]
     if paired:
         queries = [Query(query.text, query.pair or text(1)) for query in queries]
-    half = min(tokenizer.max_tokens, LONGEST_CHECK) // 2
-    return [tokenizer.truncated(query) for query in [*queries, Query(text(half), text(half))]]
+    half_length = min(tokenizer.max_tokens, _LONGEST_TRIAL_ROW) // 2
+    queries.append(Query(text(half_length), text(half_length)))
+    return [tokenizer.truncated(query) for query in queries]
 
 
 class Parity:
-    """A reference's outputs for each trial row, with no padding at all."""
+    """This holds a reference's outputs for each trial row, run alone and so with no padding."""
 
     def __init__(
         self, reference: Engine, tokenizer: Tokenizer, head: type[Head], paired: bool = False
     ) -> None:
-        self._rows, self._pad_id, self._head = trial_rows(tokenizer, paired), tokenizer.pad_id, head
+        self._rows = trial_rows(tokenizer, paired)
+        self._pad_id = tokenizer.pad_id
+        self._head = head
         self._expected = [self._outputs(reference, [row])[0] for row in self._rows]
 
     def gap(self, engine: Engine) -> float:
-        """How far the engine's outputs for padded batches are from those."""
-        rows, expected, worst = self._rows, self._expected, 0.0
-        for indices in by_length(rows, 1) if engine.token_budget == 1 else ([0, 1, 2, 3], [1, 4]):
-            found = self._outputs(engine, [rows[index] for index in indices])
-            for index, outputs in zip(indices, found, strict=True):
-                for kind, (ours, theirs) in enumerate(zip(outputs, expected[index], strict=False)):
-                    if ours.shape != theirs.shape or not np.isfinite(ours).all():
-                        return np.inf
-                    scale = max(float(np.abs(row[kind]).max()) for row in expected)
-                    worst = max(worst, float(np.abs(ours - theirs).max()) / max(scale, 1e-6))
+        """Return the engine's worst error on padded batches, as a share of the largest output."""
+        batches = list(_TRIAL_BATCHES)
+        if engine.token_budget == 1:
+            batches = list(by_length(self._rows, token_budget=1))
+        worst = 0.0
+        for indices in batches:
+            batch_outputs = self._outputs(engine, [self._rows[index] for index in indices])
+            for index, outputs in zip(indices, batch_outputs, strict=True):
+                worst = max(worst, self._row_gap(outputs, self._expected[index]))
+                if worst == np.inf:
+                    return worst
         return worst
 
     def holds_in_batches(self, engine: Engine) -> bool:
-        """Some models read the last position or mix padding in, and some refuse a batch."""
+        """Say whether the engine can be given padded batches.
+
+        Some models read the last position or mix the padding in, and some refuse a batch.
+        """
         try:
             return engine.token_budget > 1 and self.gap(engine) <= FP32_TOLERANCE
         except Exception:  # torch and the ONNX runtime share no other base class.
             return False
 
     def reads_only_second_texts(self) -> bool:
-        """When token types are taken for the mask, every single text gets one answer."""
-        single, pair, _, other_single, _ = (outputs[0].ravel()[:2] for outputs in self._expected)
-        return bool(np.abs(single - other_single).max() < 1e-4 * np.abs(single - pair).max())
+        """Say whether the reference gives different single texts the same logits.
+
+        That happens when a graph takes the token types for the attention mask.
+        """
+        first_logits = [outputs[0].ravel()[:2] for outputs in self._expected]
+        short_text, pair, _other_pair, longer_text, _long_pair = first_logits
+        gap_between_texts = np.abs(short_text - longer_text).max()
+        ordinary_gap = np.abs(short_text - pair).max()
+        return bool(gap_between_texts < _SAME_OUTPUT_SHARE * ordinary_gap)
+
+    def _row_gap(self, outputs: list[Floats], expected_outputs: list[Floats]) -> float:
+        """Compare one row's logits, and also its features if both engines give them."""
+        worst = 0.0
+        for part, (actual, expected) in enumerate(zip(outputs, expected_outputs, strict=False)):
+            if actual.shape != expected.shape or not np.isfinite(actual).all():
+                return np.inf
+            largest_output = max(float(np.abs(row[part]).max()) for row in self._expected)
+            error = float(np.abs(actual - expected).max())
+            worst = max(worst, error / max(largest_output, 1e-6))
+        return worst
 
     def _outputs(self, engine: Engine, rows: list[Window]) -> list[list[Floats]]:
+        """Run one batch. Return for each row its logits without padding, then any features."""
         forward = engine.run(pad(rows, self._pad_id))
-        found = []
+        outputs = []
         for index, row in enumerate(rows):
             logits = forward.logits[index]
-            features = [] if forward.features is None else [forward.features[index]]
-            found.append(
-                [logits[: len(row.ids)] if self._head.kind.per_token else logits, *features]
-            )
-        return found
+            if self._head.kind.per_token:
+                logits = logits[: len(row.ids)]
+            if forward.features is None:
+                outputs.append([logits])
+            else:
+                outputs.append([logits, forward.features[index]])
+        return outputs

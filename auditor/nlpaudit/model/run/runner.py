@@ -1,4 +1,8 @@
-"""A model that answers queries: a task, a tokenizer and an engine."""
+"""This module defines a model that answers queries, and builds one from a network.
+
+The task encodes each query as one or more windows of tokens, the engine runs the windows, and the
+task decodes their logits into an answer.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,15 +21,18 @@ from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.words import word_ids
 
 _QUERIES_AT_ONCE = 4096
+"""This many queries are sorted by length together. More would pad less, and use more memory."""
 
 
 @dataclass(frozen=True)
 class Output:
+    """This is a model's answer to one query, with the network's outputs behind it."""
+
     answer: Answer
     logits: Sequence[Floats] = ()
-    """One array for each window. Empty for a predict function."""
+    """This has one array for each window. It is empty for a predict function."""
     features: Floats | None = None
-    """Of the first window."""
+    """These come from the first window."""
 
     @property
     def first_logits(self) -> Floats | None:
@@ -33,21 +40,25 @@ class Output:
 
 
 class Model(ABC):
-    """Calling a model makes it an `Api`."""
+    """A model answers queries. It can be called with them, so it serves as an `Api`."""
 
     task: Task[Any]
     fingerprint: str
+    """This changes whenever the model's answers could, so cached answers are filed under it."""
     runtime: str
+    """This tells the user what runs the model."""
     tokenizer: Tokenizer | None = None
     revision: str | None = None
-    """The commit, for a model from the Hub."""
+    """This is the commit, for a model from the Hub."""
     short_graph = False
-    """Whether its graph takes fewer tokens than the model does."""
+    """This says whether the owner's graph takes fewer tokens than the model does."""
 
     @abstractmethod
-    def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]: ...
+    def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]:
+        """Return an output for each query, and tell `advance` how many more are done."""
 
     def token_ids(self, query: Query) -> list[int]:
+        """Return the ids of a query's tokens, or of its words if the model has no tokenizer."""
         if self.tokenizer is None:
             return word_ids(query.texts)
         return joined_ids(self.task.encode(self.tokenizer, query))
@@ -61,9 +72,11 @@ class Model(ABC):
 
 
 class NetworkModel(Model):
+    """This model is a task, a tokenizer and an engine that runs the network."""
+
     tokenizer: Tokenizer
     output_name = "logits"
-    """As a client of KServe's protocol knows it."""
+    """A client of KServe's protocol knows the model's output by this name."""
 
     def __init__(
         self, task: Task[Any], tokenizer: Tokenizer, engine: Engine, fingerprint: str = ""
@@ -75,43 +88,65 @@ class NetworkModel(Model):
         self.engine = engine
 
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]:
-        encoded = [self.task.encode(self.tokenizer, query) for query in queries]
-        rows = [window for windows in encoded for window in windows]
-        firsts = np.cumsum([0, *map(len, encoded)]).tolist()
-        is_first = set(firsts)
-        passes: dict[int, Forward] = {}
-        engine, lanes = self.engine.lanes(sum(len(row.ids) for row in rows))
+        windows_by_query = [self.task.encode(self.tokenizer, query) for query in queries]
+        rows: list[Window] = []
+        first_rows = []
+        for windows in windows_by_query:
+            first_rows.append(len(rows))
+            rows += windows
+        passes = self._forward_all(rows, set(first_rows), advance)
+        return [
+            self.output(query, windows, passes[first : first + len(windows)])
+            for query, windows, first in zip(queries, windows_by_query, first_rows, strict=True)
+        ]
+
+    def _forward_all(
+        self, rows: Sequence[Window], first_rows: set[int], advance: Advance
+    ) -> list[Forward]:
+        """Run any number of rows in batches of similar length, and return the results in order.
+
+        Progress counts queries, so only the rows in `first_rows` advance it.
+        """
+        engine, lanes = self.engine.lanes(tokens=sum(len(row.ids) for row in rows))
         batches = list(by_length(rows, engine.token_budget))
+
+        def run_batch(indices: list[int]) -> list[Forward]:
+            return self.forward([rows[index] for index in indices], engine)
+
+        passes: dict[int, Forward] = {}
         with ThreadPoolExecutor(lanes) as pool:
-            each = pool.map if lanes > 1 else map
-            results = each(lambda own: self.forward([rows[i] for i in own], engine), batches)
+            # One lane runs in the calling thread, and the pool then starts no thread at all.
+            map_batches = pool.map if lanes > 1 else map
+            results = map_batches(run_batch, batches)
             try:
                 for indices, result in zip(batches, results, strict=True):
                     passes.update(zip(indices, result, strict=True))
-                    advance(len(is_first.intersection(indices)))
+                    advance(len(first_rows.intersection(indices)))
             finally:
+                # After an error or Ctrl-C, the batches that have not started are dropped.
                 pool.shutdown(cancel_futures=True)
-        return [
-            self.output(query, windows, [passes[first + n] for n in range(len(windows))])
-            for query, windows, first in zip(queries, encoded, firsts, strict=False)
-        ]
+        return [passes[index] for index in range(len(rows))]
 
     def forward(self, rows: Sequence[Window], engine: Engine | None = None) -> list[Forward]:
-        """Runs one batch, and gives each row its own part, without the padding."""
+        """Run one batch, and return each row's part of the result, without the padding."""
         engine = engine or self.engine
         if engine.token_budget == 1 and len(rows) > 1:
-            return [part for row in rows for part in self.forward([row], engine)]
-        batch, parts = engine.run(pad(rows, self.tokenizer.pad_id)), []
-        for place, row in enumerate(rows):
-            logits = batch.logits[place]
-            logits = logits[: len(row.ids)] if self.task.kind.per_token else logits
+            return [self.forward([row], engine)[0] for row in rows]
+        result = engine.run(pad(rows, self.tokenizer.pad_id))
+        parts = []
+        for index, row in enumerate(rows):
+            logits = result.logits[index]
+            if self.task.kind.per_token:
+                logits = logits[: len(row.ids)]
             if not np.isfinite(logits).all():
                 raise AuditError(
                     "The model gave NaN scores. Use --precision fp32, or check its weights."
                 )
-            parts.append(Forward(logits, None if batch.features is None else batch.features[place]))
+            features = None if result.features is None else result.features[index]
+            parts.append(Forward(logits, features))
         return parts
 
     def output(self, query: Query, windows: Sequence[Window], passes: Sequence[Forward]) -> Output:
-        logits = [each.logits for each in passes]
+        """Decode a query's output from the forward pass of each of its windows."""
+        logits = [forward.logits for forward in passes]
         return Output(self.task.decode(query, windows, logits), logits, passes[0].features)

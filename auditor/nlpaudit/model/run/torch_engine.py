@@ -1,4 +1,8 @@
-"""Runs a transformers network on torch: for copies, for parity, and when export fails."""
+"""This module runs a transformers network on torch.
+
+It serves thieves' copies, the reference that exports are checked against, and any model that does
+not export.
+"""
 
 from typing import Any
 
@@ -12,48 +16,61 @@ from nlpaudit_attacks.networks import half_type, input_names
 
 
 def torch_device(device: str, threads: int | None) -> torch.device:
+    """Return the device that a --device value means, and set torch's number of threads."""
     torch.set_num_threads(thread_count(threads))
-    if device == "cuda" and not torch.cuda.is_available():
+    if device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if device == "cuda":
         raise InputError(
             "--device cuda was asked for, and torch finds no usable GPU. "
             "Check `nvidia-smi` and that torch is a CUDA build, or use --device cpu."
         )
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    return torch.device("cpu")
 
 
 class WithFeatures(torch.nn.Module):
-    """Logits and pooled last-layer features from one pass. This is what gets exported."""
+    """This gives a network's logits and its pooled last layer in one pass. It is what we export."""
 
     def __init__(self, network: Any, token_types: bool = False) -> None:
-        """`token_types` says that the model's own tokenizer gives them."""
+        """Wrap the network. `token_types` says whether the model's own tokenizer gives them."""
         super().__init__()
         self.network = network
         head = head_named(type(network).__name__)
         assert head is not None
         self.head = head
-        self.inputs: list[str] = getattr(network, "inputs", None) or input_names(
-            network, token_types
-        )
+        # The network of an embedding model names its own inputs.
+        stated_inputs = getattr(network, "inputs", None)
+        self.inputs: list[str] = stated_inputs or input_names(network, token_types)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the logits and the features. The tensors come in the order of `self.inputs`."""
         inputs = dict(zip(self.inputs, tensors, strict=True))
-        states = []
+        last_layers = []
+
+        def keep_last_layer(_encoder: Any, _inputs: Any, encoder_output: Any) -> None:
+            last_layers.append(encoder_output[0])
+
         # Asking for hidden states would keep every layer's, and only the last is needed.
-        hook = self.network.base_model.register_forward_hook(lambda *io: states.append(io[2][0]))
+        hook = self.network.base_model.register_forward_hook(keep_last_layer)
         try:
             output = self.network(**inputs, return_dict=True)
         finally:
             hook.remove()
-        mask = inputs["attention_mask"].unsqueeze(-1).to(states[0].dtype)
-        if states[0].shape[1] != mask.shape[1]:
+        states = last_layers[0]
+        mask = inputs["attention_mask"].unsqueeze(-1).to(states.dtype)
+        if states.shape[1] != mask.shape[1]:
             # Funnel pools its positions. It takes no padding, so all of them count.
-            mask = torch.ones_like(states[0][..., :1])
-        mean = (states[0] * mask).sum(dim=1) / mask.sum(dim=1)
-        return self.head.logits(output), torch.cat([states[0][:, 0], mean], dim=-1)
+            mask = torch.ones_like(states[..., :1])
+        mean = (states * mask).sum(dim=1) / mask.sum(dim=1)
+        return self.head.logits(output), torch.cat([states[:, 0], mean], dim=-1)
 
 
 class TorchEngine(Engine):
-    provider, padding_cost, splits_cores = "torch", 1.0, False
+    """This is the `Engine` for a torch network. With `bf16`, it converts the network in place."""
+
+    provider = "torch"
+    padding_cost = 1.0
+    splits_cores = False
 
     def __init__(
         self,
@@ -64,32 +81,44 @@ class TorchEngine(Engine):
         bf16: bool = False,
     ) -> None:
         self._bf16 = bf16
-        for module in network.modules() if bf16 else ():
-            if isinstance(module, torch.nn.Linear):
-                module.to(torch.bfloat16)
+        if bf16:
+            for module in network.modules():
+                if isinstance(module, torch.nn.Linear):
+                    module.to(torch.bfloat16)
         self._module = WithFeatures(network, token_types).to(device).eval()
+        self._device = device
+        self.head = self._module.head
         self.sparse = getattr(network.config, "attention_type", None) == "block_sparse"
-        """BigBird attends in another way to a short row, so no one graph stands for it."""
-        self._device, self.head = device, self._module.head
-        self.precisions = ("fp32", *["bf16"] * (half_type(network) == torch.bfloat16))
+        """This is true of BigBird, whose attention depends on length, so it cannot be exported."""
+        self.precisions = ("fp32",)
+        if half_type(network) == torch.bfloat16:
+            self.precisions = ("fp32", "bf16")
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
         if one_row or self.sparse:
             self.token_budget = 1
 
     def network(self) -> Any:
-        """As it was loaded. One short row would switch BigBird to full attention for good."""
-        network = self._module.network
-        if self.sparse:
-            encoder = network.base_model
-            encoder = encoder if hasattr(encoder, "set_attention_type") else encoder.encoder
-            encoder.set_attention_type("block_sparse")
-        return network
+        """Return the transformers network, with the kind of attention that it was loaded with."""
+        self._restore_sparse_attention()
+        return self._module.network
 
     def run(self, batch: Batch) -> Forward:
-        self.network()
+        self._restore_sparse_attention()
         arrays = batch.named()
         tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]
-        with torch.inference_mode(), torch.autocast(self._device.type, torch.bfloat16, self._bf16):
+        with (
+            torch.inference_mode(),
+            torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16),
+        ):
             logits, features = self._module(*tensors)
         return Forward(logits.float().cpu().numpy(), features.float().cpu().numpy())
+
+    def _restore_sparse_attention(self) -> None:
+        """Undo BigBird's switch to full attention, which one short row would make permanent."""
+        if not self.sparse:
+            return
+        encoder = self._module.network.base_model
+        if not hasattr(encoder, "set_attention_type"):
+            encoder = encoder.encoder
+        encoder.set_attention_type("block_sparse")
