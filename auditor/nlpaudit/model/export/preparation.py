@@ -15,9 +15,9 @@ from nlpaudit.model import libraries
 from nlpaudit.model.export import owner_graph, reference
 from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph
 from nlpaudit.model.export.tracing import ExportError, attempt, export
-from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, architecture, usable_length
+from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, usable_length
 from nlpaudit.model.load.folder import ModelFolder
-from nlpaudit.model.load.layouts import USE_A_FUNCTION
+from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
 from nlpaudit.model.load.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer, reduced_name
 from nlpaudit.model.load.tokenizer import from_pretrained, load_pretrained, load_reference
 from nlpaudit.model.load.weights import load_network

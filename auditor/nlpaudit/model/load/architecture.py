@@ -1,4 +1,4 @@
-"""What a model's config.json says about its head and its longest input."""
+"""This module reads what a model's config.json says about its head and its longest input."""
 
 import re
 from collections.abc import Mapping
@@ -6,63 +6,96 @@ from pathlib import PurePath
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.folder import ModelFolder, read_config
+from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.layouts import architecture
 from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
 GIVE_A_KNOWN_HEAD = f"Give {' or '.join(head.description for head in ARCHITECTURES.values())}."
-DEFAULT_TOKENS = 512
+_DEFAULT_TOKENS = 512
+"""This is BERT's limit, which is assumed for a model that states none."""
+_LARGEST_REAL_LIMIT = 1e6
+"""A tokenizer that knows no limit says 1e30, so a limit this large is taken to mean none."""
 
-# These count positions from just after the padding id, so 514 positions hold 512 tokens.
-_OFFSET_POSITIONS = {
-    *("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm", "camembert"),
-    *("data2vec-text", "longformer", "mpnet", "ibert", "luke", "xmod"),
+_TYPES_WITH_OFFSET_POSITIONS = {
+    "roberta",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "roberta-prelayernorm",
+    "camembert",
+    "data2vec-text",
+    "longformer",
+    "mpnet",
+    "ibert",
+    "luke",
+    "xmod",
 }
-_POSITION_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
-_CROSS_ENCODER = re.compile(r"cross[-_ ]?encoder|rerank", re.IGNORECASE)
-_WRITERS = "ConditionalGeneration|MTModel|T5WithLMHeadModel"
+"""These count positions from just after the padding id, so 514 positions hold 512 tokens."""
+_POSITION_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_CROSS_ENCODER_KEYS = {"sbert_ce_default_activation_function", "sentence_transformers"}
+_CROSS_ENCODER_NAME = re.compile(r"cross[-_ ]?encoder|rerank", re.IGNORECASE)
+_SEQ2SEQ_ENDINGS = ("ConditionalGeneration", "MTModel", "T5WithLMHeadModel")
 _OTHER_HEADS = {
-    "MultipleChoice": "a multiple-choice model",
-    _WRITERS: "a sequence-to-sequence model, which only `audit robustness` takes",
-    "CausalLM|LMHeadModel": "a text generator",
+    ("MultipleChoice",): "a multiple-choice model",
+    _SEQ2SEQ_ENDINGS: "a sequence-to-sequence model, which only `audit robustness` takes",
+    ("CausalLM", "LMHeadModel"): "a text generator",
 }
-
-
-def architecture(config: Mapping[str, Any]) -> str:
-    names = config.get("architectures")
-    return str(names[0]) if isinstance(names, list) and names else ""
+"""This describes each kind of model that no task fits, by the endings of its class's name."""
 
 
 def writes_text(config: Mapping[str, Any]) -> bool:
-    name = architecture(config)
-    return bool(re.search(f"(?:{_WRITERS})$", name) if name else config.get("is_encoder_decoder"))
+    """Say whether the config is that of a sequence-to-sequence model."""
+    class_name = architecture(config)
+    if class_name:
+        return class_name.endswith(_SEQ2SEQ_ENDINGS)
+    return bool(config.get("is_encoder_decoder"))
 
 
 def is_cross_encoder(config: Mapping[str, Any], name: str, columns: int | None) -> bool:
-    """sentence-transformers marks its own. A reranker from elsewhere has only its name to tell."""
-    marked = config.keys() & {"sbert_ce_default_activation_function", "sentence_transformers"}
-    names = f"{'/'.join(PurePath(name).parts[-2:])} {config.get('_name_or_path')}"
-    return columns == 1 and bool(marked or _CROSS_ENCODER.search(names))
+    """Say whether a model with this many columns of logits is a reranker.
+
+    sentence-transformers marks the config of one that it saves. Of any other, only the name tells.
+    """
+    if columns != 1:
+        return False
+    if config.keys() & _CROSS_ENCODER_KEYS:
+        return True
+    short_name = "/".join(PurePath(name).parts[-2:])
+    original_name = config.get("_name_or_path")
+    return _CROSS_ENCODER_NAME.search(f"{short_name} {original_name}") is not None
 
 
 def refuse_other_heads(folder: ModelFolder) -> None:
-    name = architecture(folder.config)
-    for ending, kind in _OTHER_HEADS.items():
-        if re.search(f"(?:{ending})$", name) and not head_named(name):
-            raise InputError(f"{folder.path} is {kind}: {name}. {GIVE_A_KNOWN_HEAD}")
+    """Raise an error that says what the model is, if it is of a kind that no task fits."""
+    class_name = architecture(folder.config)
+    for endings, description in _OTHER_HEADS.items():
+        if class_name.endswith(endings) and not head_named(class_name):
+            raise InputError(f"{folder.path} is {description}: {class_name}. {GIVE_A_KNOWN_HEAD}")
 
 
 def usable_length(folder: ModelFolder) -> int:
-    config = folder.config
-    limits = []
-    positions = next((config[key] for key in _POSITION_LIMITS if key in config), None)
-    if isinstance(positions, int) and positions > 0:
-        offset = config.get("model_type") in _OFFSET_POSITIONS
-        padding = config.get("pad_token_id")
-        limits.append(positions - offset * (1 + (padding if isinstance(padding, int) else 1)))
-    # A tokenizer that knows no limit says 1e30.
-    declared = read_config(folder.tokenizer / "tokenizer_config.json").get("model_max_length")
-    declared = config.get(STACK, {}).get("max_seq_length") or declared
-    if isinstance(declared, int | float) and 0 < declared < 1e6:
-        limits.append(int(declared))
-    return min(limits, default=DEFAULT_TOKENS)
+    """Return the most tokens that both the model's positions and its tokenizer allow."""
+    limits = [_position_limit(folder.config), _declared_limit(folder)]
+    return min((limit for limit in limits if limit is not None), default=_DEFAULT_TOKENS)
+
+
+def _position_limit(config: Mapping[str, Any]) -> int | None:
+    """Return how many tokens the position embeddings cover, if the config says."""
+    positions = next((config[key] for key in _POSITION_LIMIT_KEYS if key in config), None)
+    if not isinstance(positions, int) or positions <= 0:
+        return None
+    if config.get("model_type") not in _TYPES_WITH_OFFSET_POSITIONS:
+        return positions
+    pad_id = config.get("pad_token_id")
+    if not isinstance(pad_id, int):
+        pad_id = 1
+    return positions - (pad_id + 1)
+
+
+def _declared_limit(folder: ModelFolder) -> int | None:
+    """Return the limit that sentence-transformers saved, or else the tokenizer's, if any."""
+    tokenizer_limit = folder.tokenizer_config().get("model_max_length")
+    limit = folder.config.get(STACK, {}).get("max_seq_length") or tokenizer_limit
+    if isinstance(limit, int | float) and 0 < limit < _LARGEST_REAL_LIMIT:
+        return int(limit)
+    return None

@@ -1,4 +1,9 @@
-"""An embedding model as one transformers network: an encoder, its pooling and the layers after."""
+"""This module builds an embedding model as one transformers network.
+
+sentence-transformers keeps an encoder, its pooling and any later layers as separate modules. Here
+they are joined, so that the model loads, exports and trains as a classifier does. What follows the
+encoder is called the stack, and `embedder_folder` describes it in the config, under `STACK`.
+"""
 
 import functools
 import json
@@ -10,37 +15,55 @@ import torch
 from safetensors.torch import save_file
 
 from nlpaudit.model import libraries
-from nlpaudit.model.load.embedder_folder import MODES, MODULES, SETTINGS
+from nlpaudit.model.load.embedder_folder import MODULES_FILE, POOLING_FLAGS, SETTINGS_FILE
 from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
 from nlpaudit_attacks.networks import input_names
 
 State = dict[str, torch.Tensor]
+"""This holds a network's weights by name."""
 
 
 def pool(states: torch.Tensor, mask: torch.Tensor, mode: str) -> torch.Tensor:
-    """`mask` is (rows, positions, 1), with 1 for the positions that count."""
+    """Pool each row's states into one vector, in one of sentence-transformers' modes.
+
+    `mask` is shaped (rows, positions, 1), with 1 for the positions that count.
+    """
     if mode == "max":
         return (states - 1e9 * (1 - mask)).amax(dim=1)
-    if mode in ("cls", "lasttoken"):
-        place = 1 if mode == "cls" else mask.sum(dim=1, keepdim=True)
-        mask = mask * (mask.cumsum(dim=1) == place)
+    # Every other mode is a weighted sum over the positions.
+    if mode == "cls":
+        weights = _keep_nth_position(mask, 1)
+    elif mode == "lasttoken":
+        weights = _keep_nth_position(mask, mask.sum(dim=1, keepdim=True))
     elif mode == "weightedmean":
-        mask = mask * torch.ones_like(mask).cumsum(dim=1)
-    weight = mask.sum(dim=1).clamp(min=1e-9)
-    return (states * mask).sum(dim=1) / (weight.sqrt() if "sqrt" in mode else weight)
+        weights = mask * torch.ones_like(mask).cumsum(dim=1)
+    else:
+        weights = mask
+    total_weight = weights.sum(dim=1).clamp(min=1e-9)
+    weighted_sum = (states * weights).sum(dim=1)
+    if mode == "mean_sqrt_len_tokens":
+        return weighted_sum / total_weight.sqrt()
+    return weighted_sum / total_weight
+
+
+def _keep_nth_position(mask: torch.Tensor, nth: torch.Tensor | int) -> torch.Tensor:
+    """Return a mask of only the nth position that counts in each row, where the first is 1."""
+    is_nth = mask.cumsum(dim=1) == nth
+    return mask * is_nth
 
 
 class _Layer(torch.nn.Module):
-    """Its weights have the names that sentence-transformers gives them."""
+    """This is a layer after the pooling. Its weights have sentence-transformers' names."""
 
-    def __init__(self, description: Mapping[str, Any], width: int) -> None:
+    def __init__(self, description: Mapping[str, Any], input_width: int) -> None:
         super().__init__()
-        self.kind, self.width = description["type"], description.get("out_features", width)
+        self.kind = description["type"]
+        self.width = description.get("out_features", input_width)
         if self.kind == "Dense":
-            self.linear = torch.nn.Linear(width, self.width, description.get("bias", True))
+            self.linear = torch.nn.Linear(input_width, self.width, description.get("bias", True))
             self.activation = getattr(torch.nn, description["activation"])()
         elif self.kind == "LayerNorm":
-            self.norm = torch.nn.LayerNorm(width)
+            self.norm = torch.nn.LayerNorm(input_width)
 
     def forward(self, vectors: torch.Tensor) -> Any:
         if self.kind == "Dense":
@@ -49,18 +72,21 @@ class _Layer(torch.nn.Module):
             return self.norm(vectors)
         if self.kind == "Truncate":
             return vectors[:, : self.width]
-        return vectors / vectors.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
+        # The only kind left is Normalize.
+        lengths = vectors.square().sum(dim=1, keepdim=True).sqrt()
+        return vectors / lengths.clamp(min=1e-12)
 
 
 class Pooler(torch.nn.Sequential):
-    """From the last layer to the vector."""
+    """This runs the stack, which turns the encoder's last layer into one vector for each row."""
 
-    def __init__(self, stack: Mapping[str, Any], width: int) -> None:
+    def __init__(self, stack: Mapping[str, Any], encoder_width: int) -> None:
         super().__init__()
         self.modes = stack.get("modes", EmbeddingHead.modes)
-        width *= len(self.modes)
+        width = encoder_width * len(self.modes)
         for description in stack.get("layers", ()):
-            self.append(layer := _Layer(description, width))
+            layer = _Layer(description, width)
+            self.append(layer)
             width = layer.width
 
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> Any:  # type: ignore[override]
@@ -72,7 +98,11 @@ class Pooler(torch.nn.Sequential):
 
 
 class _Embedder(torch.nn.Module):
-    """`network_class` joins it to the transformers class of one family of encoders."""
+    """This is an encoder followed by its stack.
+
+    It is never built alone. `network_class` joins it to the transformers base class of one family
+    of encoders, which supplies the attributes that are only declared here.
+    """
 
     encoder_class: Any
     base_model_prefix: str
@@ -84,10 +114,16 @@ class _Embedder(torch.nn.Module):
         setattr(self, self.base_model_prefix, self.encoder_class(config))
         stack = getattr(config, STACK)
         self.after_pooling = Pooler(stack, config.hidden_size)
+        # If the pooling skips the prompt, token type 1 marks the prompt's tokens, and the encoder
+        # gets no token types.
         self._skips_prompt = not stack.get("include_prompt", True)
-        own = input_names(self.base_model)
-        self._typed = "token_type_ids" in own and not self._skips_prompt
-        self.inputs = [*own[:2], "token_type_ids"] if self._skips_prompt else own
+        encoder_inputs = input_names(self.base_model)
+        if self._skips_prompt:
+            self.inputs = [*encoder_inputs[:2], "token_type_ids"]
+            self._passes_token_types = False
+        else:
+            self.inputs = encoder_inputs
+            self._passes_token_types = "token_type_ids" in encoder_inputs
         self.post_init()  # type: ignore[operator]
 
     def forward(
@@ -97,68 +133,106 @@ class _Embedder(torch.nn.Module):
         token_type_ids: torch.Tensor | None = None,
         return_dict: bool = True,
     ) -> dict[str, torch.Tensor]:
-        types = {"token_type_ids": token_type_ids} if self._typed else {}
-        states = self.base_model(input_ids=input_ids, attention_mask=attention_mask, **types)[0]
+        inputs: dict[str, Any] = {"input_ids": input_ids, "attention_mask": attention_mask}
+        if self._passes_token_types:
+            inputs["token_type_ids"] = token_type_ids
+        states = self.base_model(**inputs)[0]
+        pooling_mask = attention_mask
         if self._skips_prompt and token_type_ids is not None:
-            attention_mask = attention_mask * (1 - token_type_ids)
-        return {STACK: self.after_pooling(states, attention_mask)}
+            pooling_mask = attention_mask * (1 - token_type_ids)
+        return {STACK: self.after_pooling(states, pooling_mask)}
 
     def save_pretrained(self, folder: Path) -> None:
-        """As sentence-transformers would, for a student's mean pooling, dense layer and norm."""
-        stack, encoder = getattr(self.config, STACK), self.base_model
+        """Save the model as sentence-transformers would.
+
+        This covers only a student's stack: mean pooling, a dense layer and normalisation.
+        """
+        stack = getattr(self.config, STACK)
+        # The stack goes into files of its own, and not into the encoder's config.json.
         delattr(self.config, STACK)
         try:
-            encoder.save_pretrained(folder)
+            self.base_model.save_pretrained(folder)
         finally:
             setattr(self.config, STACK, stack)
-        flags = {f"pooling_mode_{flag}": mode == "mean" for mode, flag in MODES.items()}
-        modules = {"": "Transformer", "1_Pooling": "Pooling"}
-        files = {"1_Pooling": {"word_embedding_dimension": self.config.hidden_size, **flags}}
+
+        _save_mean_pooling(folder / "1_Pooling", self.config.hidden_size)
+        module_kinds = {"": "Transformer", "1_Pooling": "Pooling"}
         for layer in self.after_pooling.children():
-            name = f"{len(modules)}_{layer.kind}"
-            modules[name] = str(layer.kind)
-            if isinstance(linear := getattr(layer, "linear", None), torch.nn.Linear):
-                files[name] = {
-                    "in_features": linear.in_features,
-                    "out_features": linear.out_features,
-                    "activation_function": "torch.nn.modules.linear.Identity",
-                }
-                (folder / name).mkdir(exist_ok=True)
-                save_file(layer.state_dict(), folder / name / "model.safetensors")
-        listed = [
-            {"idx": n, "name": str(n), "path": name, "type": f"sentence_transformers.models.{kind}"}
-            for n, (name, kind) in enumerate(modules.items())
-        ]
-        default = next((n for n, text in stack["prompts"].items() if text == stack["prompt"]), None)
-        own = {"prompts": stack["prompts"], "default_prompt_name": default}
-        documents = {f"{name}/config.json": config for name, config in files.items()}
-        for name, content in {**documents, MODULES: listed, SETTINGS: own}.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_text(json.dumps(content, indent=2))
+            subfolder = f"{len(module_kinds)}_{layer.kind}"
+            module_kinds[subfolder] = str(layer.kind)
+            if layer.kind == "Dense":
+                _save_dense(folder / subfolder, layer)
+        _save_module_list(folder, module_kinds)
+        _save_prompts(folder, stack)
 
 
-def network_class(config: Any, whole: Any) -> Any:
-    """`whole` is transformers' model without a head. Of a T5, only the encoder is wanted."""
-    encoders = libraries.transformers().MODEL_FOR_TEXT_ENCODING_MAPPING
-    return _class_for(encoders.get(type(config), whole))
+def _save_mean_pooling(folder: Path, width: int) -> None:
+    flags = {flag: mode == "mean" for mode, flag in POOLING_FLAGS.items()}
+    _write_json(folder / "config.json", {"word_embedding_dimension": width, **flags})
+
+
+def _save_dense(folder: Path, layer: Any) -> None:
+    config = {
+        "in_features": layer.linear.in_features,
+        "out_features": layer.linear.out_features,
+        "activation_function": "torch.nn.modules.linear.Identity",
+    }
+    _write_json(folder / "config.json", config)
+    save_file(layer.state_dict(), folder / "model.safetensors")
+
+
+def _save_module_list(folder: Path, kinds_by_subfolder: Mapping[str, str]) -> None:
+    modules = []
+    for index, (subfolder, kind) in enumerate(kinds_by_subfolder.items()):
+        class_path = f"sentence_transformers.models.{kind}"
+        modules.append({"idx": index, "name": str(index), "path": subfolder, "type": class_path})
+    _write_json(folder / MODULES_FILE, modules)
+
+
+def _save_prompts(folder: Path, stack: Mapping[str, Any]) -> None:
+    default_names = (name for name, text in stack["prompts"].items() if text == stack["prompt"])
+    settings = {"prompts": stack["prompts"], "default_prompt_name": next(default_names, None)}
+    _write_json(folder / SETTINGS_FILE, settings)
+
+
+def _write_json(file: Path, content: object) -> None:
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(content, indent=2))
+
+
+def network_class(config: Any, headless_class: Any) -> Any:
+    """Return the class of an embedding model with this config.
+
+    `headless_class` is transformers' model without a head. For a model such as T5, whose headless
+    class includes a decoder, only the encoder is used.
+    """
+    encoder_classes = libraries.transformers().MODEL_FOR_TEXT_ENCODING_MAPPING
+    return _embedder_class(encoder_classes.get(type(config), headless_class))
 
 
 @functools.cache
-def _class_for(encoder: Any) -> Any:
-    family = next(base for base in encoder.__mro__ if base.__name__.endswith("PreTrainedModel"))
-    name = f"{family.__name__.removesuffix('PreTrainedModel')}For{EmbeddingHead.architecture}"
+def _embedder_class(encoder_class: Any) -> Any:
+    family = next(
+        base for base in encoder_class.__mro__ if base.__name__.endswith("PreTrainedModel")
+    )
+    family_name = family.__name__.removesuffix("PreTrainedModel")
     # transformers reads a class's module to learn which kinds of attention it can have.
-    fields = {"encoder_class": encoder, "__module__": encoder.__module__}
-    return type(name, (_Embedder, family), fields)
+    attributes = {"encoder_class": encoder_class, "__module__": encoder_class.__module__}
+    return type(f"{family_name}For{EmbeddingHead.architecture}", (_Embedder, family), attributes)
 
 
 def whole_state(network_type: Any, encoder: State, layers: Sequence[State], config: Any) -> State:
-    """The encoder's weights and those of each later layer that has any, named as in the network."""
+    """Join the encoder's weights with those of the later layers, under the network's names.
+
+    `layers` has an entry for each later layer that has weights, in order.
+    """
     prefix = f"{network_type.base_model_prefix}."
-    own = {key: value for key, value in encoder.items() if key.startswith(prefix)}
-    state = own or {prefix + key: value for key, value in encoder.items()}
+    state = {key: value for key, value in encoder.items() if key.startswith(prefix)}
+    if not state:
+        state = {prefix + key: value for key, value in encoder.items()}
     kinds = [layer["type"] for layer in getattr(config, STACK).get("layers", ())]
-    places = (n for n, kind in enumerate(kinds) if kind in ("Dense", "LayerNorm"))
-    for place, weights in zip(places, layers, strict=True):
-        state |= {f"{EmbeddingHead.weights}{place}.{key}": value for key, value in weights.items()}
+    indices = [index for index, kind in enumerate(kinds) if kind in ("Dense", "LayerNorm")]
+    for index, weights in zip(indices, layers, strict=True):
+        for key, value in weights.items():
+            state[f"{EmbeddingHead.weights}{index}.{key}"] = value
     return state

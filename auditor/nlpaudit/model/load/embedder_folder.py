@@ -1,4 +1,9 @@
-"""Reads what sentence-transformers saves around an encoder: pooling, layers, prompts and length."""
+"""This module reads what sentence-transformers saves around an encoder.
+
+That is the pooling, any later layers, the prompts and the longest input, which together are called
+the stack. The stack is added to the model's config, so it is part of the fingerprint, and
+`embedder` builds the network from it.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +14,6 @@ from typing import Any
 import pydantic
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.architecture import architecture
 from nlpaudit.model.load.folder import (
     ModelFolder,
     check_weights,
@@ -19,7 +23,7 @@ from nlpaudit.model.load.folder import (
     survey,
     weight_files,
 )
-from nlpaudit.model.load.layouts import USE_A_FUNCTION
+from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, is_setfit
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.answer_kind import Capability
@@ -27,35 +31,41 @@ from nlpaudit.tasks.choice import TASK_TYPES
 from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
 from nlpaudit.tasks.heads import head_named
 
-MODULES, SETTINGS = "modules.json", "config_sentence_transformers.json"
-MODES = {
-    "cls": "cls_token",
-    "max": "max_tokens",
-    "mean": "mean_tokens",
-    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "weightedmean": "weightedmean_tokens",
-    "lasttoken": "lasttoken",
+MODULES_FILE = "modules.json"
+SETTINGS_FILE = "config_sentence_transformers.json"
+POOLING_FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
 }
-"""Each way of pooling, with how its flag ends in older folders, in the order of their results."""
-ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
+"""Older folders turn each mode of pooling on with a flag. Their results join in this order."""
 
-_LAYERS = ("Dense", "LayerNorm", "Normalize")
-_ENCODERS = ("Transformer", "BERT", "RoBERTa", "DistilBERT", "XLMRoBERTa")
+_ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
+_LAYER_KINDS = ("Dense", "LayerNorm", "Normalize")
+_ENCODER_KINDS = ("Transformer", "BERT", "RoBERTa", "DistilBERT", "XLMRoBERTa")
 _MOST_MODULES = 16
+"""A real model has a handful of modules. This bounds what a hostile folder can make us build."""
 
 
 class _Module(pydantic.BaseModel):
+    """This is one entry of modules.json."""
+
     path: str
     type: str
 
     @property
     def kind(self) -> str:
-        own = self.type.startswith("sentence_transformers.")
-        return self.type.rpartition(".")[2] if own else self.type
+        """This is the class's short name, or its whole path if it is from another library."""
+        if self.type.startswith("sentence_transformers."):
+            return self.type.rpartition(".")[2]
+        return self.type
 
 
 class _Settings(pydantic.BaseModel):
-    """From the folder's own settings, its encoder's and its pooling's."""
+    """These settings come from three files: the whole model's, the encoder's and the pooling's."""
 
     max_seq_length: int | None = pydantic.Field(None, ge=3)
     do_lower_case: bool | None = None
@@ -69,124 +79,154 @@ class _Settings(pydantic.BaseModel):
 def survey_any(
     path: Path, tokenizer: Path | None, settings: ModelSettings, progress: Progress
 ) -> ModelFolder:
-    """As `survey`. An embedding model's config then also describes what follows its encoder."""
-    modules = _modules(path)
-    task = TASK_TYPES.get(settings.task or "")
-    asked = task is not None and Capability.VECTORS in task.head_type.capabilities
-    kinds = [module.kind for module in modules]
-    if kinds[:1] and kinds[0] not in _ENCODERS and not (path / "config.json").exists():
-        raise _unknown(path, kinds[0])
-    folder = survey(inside(path, modules[0].path) if modules else path, tokenizer, settings.graph)
-    headed = head_named(architecture(folder.config)) is not None
-    if len(modules) > 1 and (asked or not (headed or _is_setfit(path))):
-        return _with_stack(folder, *_stack(path, folder.path, modules))
-    if asked and not headed:
+    """Survey a folder as `survey` does, and add the stack to an embedding model's config."""
+    modules = _read_modules(path)
+    encoder_path = path
+    if modules:
+        if modules[0].kind not in _ENCODER_KINDS and not (path / "config.json").exists():
+            raise _unsupported(path, modules[0].kind)
+        encoder_path = inside(path, modules[0].path)
+    folder = survey(encoder_path, tokenizer, settings.graph)
+
+    task_type = TASK_TYPES.get(settings.task or "")
+    wants_vectors = task_type is not None and Capability.VECTORS in task_type.head_type.capabilities
+    has_head = head_named(architecture(folder.config)) is not None
+    # A SetFit folder looks like an embedding model, but what its owner sells is the classifier.
+    is_classifier = has_head or is_setfit(path)
+    if len(modules) > 1 and (wants_vectors or not is_classifier):
+        stack, layer_files = _read_stack(path, folder.path, modules)
+        return _with_stack(folder, stack, layer_files)
+    if wants_vectors and not has_head:
         progress.notice(f"{path} names no pooling, so a vector is the mean of the last layer.")
-        return _with_stack(folder, {}, [])
+        return _with_stack(folder, stack={}, layer_files=[])
     return folder
 
 
-def _with_stack(folder: ModelFolder, stack: dict[str, Any], layers: list[Path]) -> ModelFolder:
-    added = {STACK: stack, "architectures": [EmbeddingHead.architecture]}
-    return replace(folder, config={**folder.config, **added}, layers=layers)
+def _with_stack(folder: ModelFolder, stack: dict[str, Any], layer_files: list[Path]) -> ModelFolder:
+    config = {**folder.config, STACK: stack, "architectures": [EmbeddingHead.architecture]}
+    return replace(folder, config=config, layers=layer_files)
 
 
-def _is_setfit(path: Path) -> bool:
-    """Its owner sells the classifier, whose head is elsewhere."""
-    return any((path / name).exists() for name in ("model_head.pkl", "config_setfit.json"))
-
-
-def _modules(path: Path) -> list[_Module]:
-    if not (path / MODULES).exists():
+def _read_modules(path: Path) -> list[_Module]:
+    file = path / MODULES_FILE
+    if not file.exists():
         return []
-    listed = read_json(path / MODULES)
+    content = read_json(file)
     try:
-        modules = pydantic.TypeAdapter(list[_Module]).validate_python(listed)
+        modules = pydantic.TypeAdapter(list[_Module]).validate_python(content)
     except pydantic.ValidationError as error:
-        raise InputError(f"{path / MODULES} is not a list of modules. Restore it.") from error
+        raise InputError(f"{file} is not a list of modules. Restore it.") from error
     if len(modules) > _MOST_MODULES:
-        raise InputError(f"{path / MODULES} lists over {_MOST_MODULES} modules. Restore it.")
+        raise InputError(f"{file} lists over {_MOST_MODULES} modules. Restore it.")
     return modules
 
 
-def _stack(path: Path, encoder: Path, modules: list[_Module]) -> tuple[dict[str, Any], list[Path]]:
-    first, pooling, *rest = (module for module in modules if module.kind != "Dropout")
-    for module, known in (
-        (first, _ENCODERS),
-        (pooling, ("Pooling",)),
-        *((m, _LAYERS) for m in rest),
-    ):
-        if module.kind not in known:
-            raise _unknown(path, module.kind)
-    own, pooled = read_config(path / SETTINGS), _config(path, pooling)
-    if (kind := own.get("model_type", "SentenceTransformer")) != "SentenceTransformer":
-        raise InputError(f"{path} is a {kind} that is made of modules. {USE_A_FUNCTION}")
-    named = sorted(encoder.glob("sentence_*_config.json"))
-    given = {**own, **(read_config(named[0]) if named else {}), **pooled}
-    try:
-        read = _Settings.model_validate(given)
-    except pydantic.ValidationError as error:
-        field = error.errors()[0]["loc"][0]
+def _read_stack(
+    path: Path, encoder_path: Path, modules: list[_Module]
+) -> tuple[dict[str, Any], list[Path]]:
+    """Return the description of the stack, and the weights file of each layer that has one."""
+    # Dropout does nothing at inference.
+    encoder, pooling, *layers = (module for module in modules if module.kind != "Dropout")
+    _check_kind(path, encoder, _ENCODER_KINDS)
+    _check_kind(path, pooling, ("Pooling",))
+    for layer in layers:
+        _check_kind(path, layer, _LAYER_KINDS)
+
+    pooling_config = _module_config(path, pooling)
+    settings = _read_settings(path, encoder_path, pooling_config)
+    prompts = {name: text or "" for name, text in (settings.prompts or {}).items()}
+    if settings.default_prompt_name not in (None, *prompts):
         raise InputError(
-            f"{path} has the unusable {field} {json.dumps(given[str(field)])[:60]}. Correct it."
-        ) from error
-    prompts = {name: text or "" for name, text in (read.prompts or {}).items()}
-    if read.default_prompt_name not in (None, *prompts):
-        raise InputError(f"{path / SETTINGS} names a default prompt that it lacks. Correct it.")
+            f"{path / SETTINGS_FILE} names a default prompt that it lacks. Correct it."
+        )
     stack = {
-        **read.model_dump(include={"max_seq_length", "do_lower_case", "include_prompt"}),
-        "modes": _modes(read.pooling_mode, pooled, path),
+        **settings.model_dump(include={"max_seq_length", "do_lower_case", "include_prompt"}),
+        "modes": _pooling_modes(settings.pooling_mode, pooling_config, path),
         "prompts": prompts,
-        "prompt": prompts.get(read.default_prompt_name or "", ""),
-        "layers": [_layer(path, module) for module in rest],
+        "prompt": prompts.get(settings.default_prompt_name or "", ""),
+        "layers": [_describe_layer(path, layer) for layer in layers],
     }
-    if read.truncate_dim:
-        stack["layers"].append({"type": "Truncate", "out_features": read.truncate_dim})
-    return stack, [_weights(path, module) for module in rest if module.kind != "Normalize"]
+    if settings.truncate_dim:
+        stack["layers"].append({"type": "Truncate", "out_features": settings.truncate_dim})
+    layer_files = [_weights_file(path, layer) for layer in layers if layer.kind != "Normalize"]
+    return stack, layer_files
 
 
-def _modes(stated: str | list[str] | None, config: Mapping[str, Any], path: Path) -> list[str]:
-    flagged = [mode for mode, flag in MODES.items() if config.get(f"pooling_mode_{flag}")]
-    modes = [stated] if isinstance(stated, str) else stated or flagged or ["mean"]
-    if not set(modes) <= MODES.keys() or len(modes) > len(MODES):
-        raise InputError(f"{path} has an unknown pooling_mode. Use one of: {', '.join(MODES)}.")
+def _check_kind(path: Path, module: _Module, allowed_kinds: tuple[str, ...]) -> None:
+    if module.kind not in allowed_kinds:
+        raise _unsupported(path, module.kind)
+
+
+def _read_settings(path: Path, encoder_path: Path, pooling_config: Mapping[str, Any]) -> _Settings:
+    """Merge the model's settings, the encoder's and the pooling's. A later one wins."""
+    fields = read_config(path / SETTINGS_FILE)
+    model_type = fields.get("model_type", "SentenceTransformer")
+    if model_type != "SentenceTransformer":
+        raise InputError(f"{path} is a {model_type} that is made of modules. {USE_A_FUNCTION}")
+    encoder_files = sorted(encoder_path.glob("sentence_*_config.json"))
+    if encoder_files:
+        fields.update(read_config(encoder_files[0]))
+    fields.update(pooling_config)
+    try:
+        return _Settings.model_validate(fields)
+    except pydantic.ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        value = json.dumps(fields[name])[:60]
+        raise InputError(f"{path} has the unusable {name} {value}. Correct it.") from error
+
+
+def _pooling_modes(
+    stated: str | list[str] | None, pooling_config: Mapping[str, Any], path: Path
+) -> list[str]:
+    """Return the modes that `pooling_mode` states, or else those that older flags turn on."""
+    if isinstance(stated, str):
+        modes = [stated]
+    else:
+        flagged = [mode for mode, flag in POOLING_FLAGS.items() if pooling_config.get(flag)]
+        modes = stated or flagged or ["mean"]
+    if not set(modes) <= POOLING_FLAGS.keys() or len(modes) > len(POOLING_FLAGS):
+        choices = ", ".join(POOLING_FLAGS)
+        raise InputError(f"{path} has an unknown pooling_mode. Use one of: {choices}.")
     return modes
 
 
-def _layer(path: Path, module: _Module) -> dict[str, Any]:
+def _describe_layer(path: Path, module: _Module) -> dict[str, Any]:
     if module.kind != "Dense":
         return {"type": module.kind}
-    config = _config(path, module)
-    activation = str(config.get("activation_function", "torch.nn.Tanh"))
-    name = activation.rpartition(".")[2]
-    reads = {config.get(key) or STACK for key in ("module_input_name", "module_output_name")}
-    if not activation.startswith("torch.") or name not in ACTIVATIONS:
-        raise _unknown(path, activation)
-    if reads != {STACK} or config.get("use_residual"):
-        raise _unknown(path, "Dense with a residual or another input")
-    if not isinstance(size := config.get("out_features"), int) or size < 1:
+    config = _module_config(path, module)
+    activation_path = str(config.get("activation_function", "torch.nn.Tanh"))
+    activation = activation_path.rpartition(".")[2]
+    if not activation_path.startswith("torch.") or activation not in _ACTIVATIONS:
+        raise _unsupported(path, activation_path)
+    # `STACK` is also sentence-transformers' name for the pooled vector.
+    tensor_names = {config.get(key) or STACK for key in ("module_input_name", "module_output_name")}
+    if tensor_names != {STACK} or config.get("use_residual"):
+        raise _unsupported(path, "Dense with a residual or another input")
+    width = config.get("out_features")
+    if not isinstance(width, int) or width < 1:
         raise InputError(f"{path / module.path}/config.json has no out_features. Restore it.")
     bias = bool(config.get("bias", True))
-    return {"type": module.kind, "out_features": size, "activation": name, "bias": bias}
+    return {"type": module.kind, "out_features": width, "activation": activation, "bias": bias}
 
 
-def _config(path: Path, module: _Module) -> dict[str, Any]:
+def _module_config(path: Path, module: _Module) -> dict[str, Any]:
     file = inside(path, module.path) / "config.json"
     if not file.exists():
         raise InputError(f"{file} is missing. Copy or download the whole model, with its folders.")
     return read_config(file)
 
 
-def _weights(path: Path, module: _Module) -> Path:
+def _weights_file(path: Path, module: _Module) -> Path:
     folder = inside(path, module.path)
-    if not (files := weight_files(folder)):
+    files = weight_files(folder)
+    if not files:
         raise InputError(f"{folder} has no weights. Copy or download the whole model again.")
     check_weights(files[0])
     return files[0]
 
 
-def _unknown(path: Path, module: str) -> InputError:
+def _unsupported(path: Path, module_name: str) -> InputError:
     return InputError(
-        f"{path} uses {module[:80]}, and only an encoder with pooling, dense layers and "
+        f"{path} uses {module_name[:80]}, and only an encoder with pooling, dense layers and "
         f"normalisation is known. {USE_A_FUNCTION} Add --task embedding."
     )

@@ -1,4 +1,8 @@
-"""Loads networks that write text. They are no `Task`: only `audit robustness` uses them."""
+"""This module loads networks that write text.
+
+No `Task` fits them. `audit robustness` attacks them or judges text with them, and a thief can have
+one write its queries.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,31 +18,34 @@ from nlpaudit.storage.files import digest
 
 @dataclass(frozen=True)
 class Generator:
+    """This is a transformers network that writes text, with its transformers tokenizer."""
+
     network: Any
     tokenizer: Any
     fingerprint: str
+    """This covers the generation settings as well as the model's files."""
 
 
 def load_generator(folder: ModelFolder, from_text: bool, progress: Progress) -> Generator:
-    """`from_text` asks for a sequence-to-sequence model, and otherwise it is a language model."""
-    transformers, config = libraries.transformers(), read_configuration(folder)
-    classes, wanted = (
-        (transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, "a T5, BART or Marian model")
-        if from_text
-        else (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, "a GPT-style model")
-    )
+    """Load a sequence-to-sequence model if `from_text`, and otherwise a language model."""
+    transformers = libraries.transformers()
+    config = read_configuration(folder)
+    if from_text:
+        classes = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        wanted = "a T5, BART or Marian model"
+    else:
+        classes = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        wanted = "a GPT-style model"
     if type(config) not in classes or not folder.weights:
         raise InputError(f"{folder.path} cannot be used here. Give {wanted} with PyTorch weights.")
     network, report = build(classes[type(config)], config, read_state(folder), folder)
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise InputError(
             f"{folder.path} lacks {len(missing)} weights, such as {missing[0]}, so what it writes "
             f"would be random. Give {wanted}, saved with save_pretrained()."
         )
-    # Older folders keep these in config.json.
-    known = transformers.GenerationConfig().to_dict().keys() - {"transformers_version"}
-    given = read_config(folder.path / "generation_config.json") or folder.config
-    settings = {key: value for key, value in given.items() if key in known and key[0] != "_"}
+    settings = _generation_settings(folder)
     try:
         network.generation_config.update(**settings)
     except (ValueError, TypeError) as error:
@@ -46,5 +53,13 @@ def load_generator(folder: ModelFolder, from_text: bool, progress: Progress) -> 
             f"The generation settings of {folder.path} are not valid ({first_line(error)}). "
             "Correct its generation_config.json."
         ) from error
-    tokenizer = load_pretrained(folder, progress, any_kind=True)
+    tokenizer = load_pretrained(folder, progress, allow_python=True)
     return Generator(network.eval(), tokenizer, digest([folder.fingerprint, settings]))
+
+
+def _generation_settings(folder: ModelFolder) -> dict[str, Any]:
+    """Read the folder's settings for generation, which older folders keep in config.json."""
+    defaults = libraries.transformers().GenerationConfig().to_dict()
+    names = {key for key in defaults if key != "transformers_version" and not key.startswith("_")}
+    saved = read_config(folder.path / "generation_config.json") or folder.config
+    return {key: value for key, value in saved.items() if key in names}

@@ -1,4 +1,4 @@
-"""Fetches a model from the Hugging Face Hub, and does without the Hub once it has a copy."""
+"""This module fetches a model from the Hugging Face Hub, and does without it once it has a copy."""
 
 import logging
 import os
@@ -12,84 +12,110 @@ from nlpaudit.model.load.layouts import VOCABULARY_FILES
 from nlpaudit.progress import Progress
 
 PATIENCE = 5.0
-"""Seconds to wait for the Hub when a copy is at hand."""
+"""The Hub gets this many seconds to answer if there is a cached copy to fall back on."""
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "bpe.codes", "adapter_model.safetensors"]
-_WEIGHT_FILES = (
+_WEIGHT_FORMATS = (
     ["model*.safetensors", "?_*/*.safetensors"],
     ["pytorch_model*.bin", "?_*/*.bin"],
     ["*.onnx", "*.onnx?data*"],
 )
+"""These match the files of each format, best first. An embedder has subfolders like 2_Dense."""
 
 
 def fetch(name: str, revision: str | None, weights: bool, progress: Progress) -> Path:
-    """Takes the first kind of weights that the repository has, and never its code."""
+    """Return the folder of a model from the Hub, downloading whatever is new.
+
+    This takes the best format of weights that the repository has, and never its code. Without
+    `weights`, it takes only the small files, among which are the tokenizer's.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import HfApi, constants
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    choices = _WEIGHT_FILES if weights else (list(VOCABULARY_FILES),)
-    kept = next(filter(None, (_cached(name, revision, patterns) for patterns in choices)), None)
-    if kept and (kept.name == revision or constants.HF_HUB_OFFLINE):
-        return kept
+    formats = _WEIGHT_FORMATS if weights else (list(VOCABULARY_FILES),)
+    cached = _cached_copy(name, revision, formats)
+    # A cached folder is named for its commit, and a commit never changes.
+    if cached and (cached.name == revision or constants.HF_HUB_OFFLINE):
+        return cached
     try:
         # The download asks the same with no time limit, and hides why it failed.
-        patience = PATIENCE if kept else constants.HF_HUB_ETAG_TIMEOUT
-        HfApi().model_info(name, revision=revision, timeout=patience)
-        return _download(name, revision, choices)
+        timeout = PATIENCE if cached else constants.HF_HUB_ETAG_TIMEOUT
+        HfApi().model_info(name, revision=revision, timeout=timeout)
+        return _download(name, revision, formats)
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        if kept is None:
+        if cached is None:
             raise _explained(name, revision, error) from error
         progress.notice(
             f"The Hub did not give {name}, so the copy fetched earlier is used, revision "
-            f"{kept.name[:12]}. HF_HUB_OFFLINE=1 skips the attempt."
+            f"{cached.name[:12]}. HF_HUB_OFFLINE=1 skips the attempt."
         )
-        return kept
+        return cached
 
 
-def _download(name: str, revision: str | None, choices: Sequence[list[str]]) -> Path:
-    """File by file, as transformers does. `snapshot_download` lists the files by commit, which a
-    mirror of the Hub may not offer."""
+def _download(name: str, revision: str | None, formats: Sequence[list[str]]) -> Path:
+    """Download the small files and the first format that exists, and return their folder.
+
+    This goes file by file, as transformers does. `snapshot_download` lists the files by commit,
+    which a mirror of the Hub may not offer.
+    """
     from huggingface_hub import HfApi, hf_hub_download
 
-    files = HfApi().list_repo_files(name, revision=revision)
-    small, *kinds = (
-        [file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns)]
-        for patterns in (_SMALL_FILES, *choices)
-    )
+    repository_files = HfApi().list_repo_files(name, revision=revision)
+    wanted_files = _matching(repository_files, _SMALL_FILES)
     # Weights come last, so that a folder which has them is whole.
-    first, *others = [*small, *next(filter(None, kinds), ())] or ["config.json"]
-    folder = Path(hf_hub_download(name, first, revision=revision)).parents[first.count("/")]
-    for file in others:
+    for patterns in formats:
+        files_in_format = _matching(repository_files, patterns)
+        if files_in_format:
+            wanted_files += files_in_format
+            break
+    # If nothing matched, asking for config.json makes the client raise its usual error.
+    first_file, *other_files = wanted_files or ["config.json"]
+
+    first_path = Path(hf_hub_download(name, first_file, revision=revision))
+    folder = first_path.parents[first_file.count("/")]
+    # The rest come from the same commit, even if the branch moves meanwhile.
+    for file in other_files:
         hf_hub_download(name, file, revision=folder.name)
     return folder
 
 
-def _cached(name: str, revision: str | None, patterns: list[str]) -> Path | None:
-    """transformers fetches fewer small files than we do, and its copy serves too."""
+def _matching(files: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return [file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns)]
+
+
+def _cached_copy(name: str, revision: str | None, formats: Sequence[list[str]]) -> Path | None:
+    """Return the model's folder in the Hub client's cache, if it holds one of the formats.
+
+    transformers fetches fewer small files than we do, so only those are required, and a copy that
+    it fetched serves too.
+    """
     from huggingface_hub import snapshot_download
 
-    needed = ["config.json", *TOKENIZER_FILES, *patterns]
-    try:
-        found = snapshot_download(
-            name, revision=revision, allow_patterns=needed, local_files_only=True
-        )
-    except (OSError, ValueError):
-        return None
-    return Path(found) if _holds(Path(found), patterns) else None
-
-
-def _holds(folder: Path, patterns: list[str]) -> bool:
-    return any(any(folder.rglob(pattern)) for pattern in patterns)
+    for patterns in formats:
+        needed = ["config.json", *TOKENIZER_FILES, *patterns]
+        try:
+            snapshot = snapshot_download(
+                name, revision=revision, allow_patterns=needed, local_files_only=True
+            )
+        except (OSError, ValueError):
+            continue
+        folder = Path(snapshot)
+        if any(any(folder.rglob(pattern)) for pattern in patterns):
+            return folder
+    return None
 
 
 def _explained(name: str, revision: str | None, error: BaseException) -> AuditError:
+    """Turn an error of the Hub's client into one that names the cause and the fix."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError):
         error = error.__cause__ or error
-    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    status = None
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
     if isinstance(error, errors.GatedRepoError):
         return InputError(
             f"{name} is a gated model. Accept its terms on its Hugging Face page, and set HF_TOKEN "

@@ -1,4 +1,8 @@
-"""The other forms in which models are saved: where the model is, or what to do to get one."""
+"""This module recognises the ways in which models are saved, besides `save_pretrained()`.
+
+Where such a model can be used, it finds the model's parts. Where it cannot, it builds an error that
+says what the files are, and how to get a model that can.
+"""
 
 import os
 import shlex
@@ -10,96 +14,153 @@ from nlpaudit.errors import InputError
 
 USE_A_FUNCTION = "Wrap it in a Python function, and give the model as FILE.py:FUNCTION."
 VOCABULARY_FILES = (
-    *("tokenizer.json", "vocab.txt", "vocab.json"),
-    *("sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"),
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "spm.model",
+    "tokenizer.model",
 )
+"""A folder has a tokenizer if it has one of these."""
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.onnx")
 _PICKLES = ("*.pt", "*.pth", "*.pkl", "*.pickle", "*.joblib", "*.ckpt")
 _TARS = ("*.tar", "*.tar.*", "*.tgz")
 _ZIPS = ("*.zip", "*.mar")
-_WITHOUT_FILES = ("CanineTokenizer", "ByT5Tokenizer", "PerceiverTokenizer")
+_TENSORFLOW_OR_FLAX = ("*.h5", "*.keras", "*.ckpt.index", "saved_model.pb", "*.msgpack")
+_OTHER_RUNTIMES = ("*.gguf", "*.tflite", "*.engine", "*.plan", "openvino_model.xml")
+_TRAINING_STATE_PREFIXES = ("optimizer", "sched", "rng", "scaler")
+"""A Trainer's checkpoint has pickles whose names start with these, and none of them is a head."""
+_TOKENIZERS_WITHOUT_FILES = ("CanineTokenizer", "ByT5Tokenizer", "PerceiverTokenizer")
 _ADAPTER_CLASSES = {"QUESTION_ANS": "QuestionAnswering", "SEQ_2_SEQ_LM": "Seq2SeqLM"}
+"""This maps an adapter's `task_type` to the ending of the name of peft's class for it."""
+_MOST_MODELS_LISTED = 8
+
+
+def architecture(config: Mapping[str, Any]) -> str:
+    """Return the name of the class that a config.json states, or "" if it states none."""
+    names = config.get("architectures")
+    if isinstance(names, list) and names:
+        return str(names[0])
+    return ""
 
 
 def model_within(path: Path) -> Path:
-    """MLflow keeps the model one folder down."""
+    """Return the folder that holds the model itself, which MLflow keeps one level down."""
     inner = path / "model"
-    logged = (path / "MLmodel").is_file() and inner.is_dir() and not inner.is_symlink()
-    return inner if logged else path
+    if (path / "MLmodel").is_file() and inner.is_dir() and not inner.is_symlink():
+        return inner
+    return path
 
 
-def own_tokenizer(path: Path) -> Path:
-    """MLflow keeps it beside the model's folder. A link could lead anywhere, so none may."""
+def tokenizer_folder(path: Path) -> Path:
+    """Return the folder of a model's tokenizer, which MLflow keeps beside the model's."""
     root = path.resolve().parent
     beside = root / "components" / "tokenizer"
     if _has_vocabulary(path) or not (root / "MLmodel").is_file() or not _has_vocabulary(beside):
         return path
-    return beside if all(file.resolve() == file for file in beside.iterdir()) else path
+    # A link could lead anywhere, so a folder with one is not used.
+    has_links = any(file.resolve() != file for file in beside.iterdir())
+    return path if has_links else beside
 
 
 def standard_config(path: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """simpletransformers' multi-label classes are the standard ones with a sigmoid."""
-    names = config.get("architectures")
-    name = str(names[0]) if isinstance(names, list) and names else ""
-    if "ForMultiLabelSequence" not in name or not (path / "model_args.json").exists():
+    """Replace a multi-label class of simpletransformers with the standard class and a sigmoid."""
+    class_name = architecture(config)
+    if "ForMultiLabelSequence" not in class_name or not (path / "model_args.json").exists():
         return config
-    standard = name.replace("MultiLabel", "")
-    return config | {"architectures": [standard], "problem_type": "multi_label_classification"}
+    standard_name = class_name.replace("MultiLabel", "")
+    return config | {"architectures": [standard_name], "problem_type": "multi_label_classification"}
+
+
+def is_setfit(path: Path) -> bool:
+    """Say whether the folder is a SetFit model: an embedding model with a separate classifier."""
+    return any((path / name).exists() for name in ("model_head.pkl", "config_setfit.json"))
 
 
 def not_a_folder(file: Path) -> InputError:
+    """Build the error for a model that was given as a file."""
     folder = file.absolute().parent
     if file.suffix == ".py":
         return InputError(f"{file} is Python code. Name its function too: {file}:FUNCTION.")
     if file.suffix == ".onnx":
         return InputError(f"{file} is a file. Give its folder, {folder} with --graph {file.name}.")
-    if problem := _other_format(file):
-        return InputError(f"{file} is {problem}")
-    own = f": {folder}" if _has_weights(folder) else ""
-    return InputError(f"{file} is a file. Give the folder that save_pretrained() wrote{own}.")
+    description = _describe_other_format(file)
+    if description:
+        return InputError(f"{file} is {description}")
+    suggestion = f": {folder}" if _has_weights(folder) else ""
+    return InputError(
+        f"{file} is a file. Give the folder that save_pretrained() wrote{suggestion}."
+    )
 
 
 def no_weights(path: Path) -> InputError:
+    """Build the error for a folder with no weights that we read, from what it holds instead."""
     files = sorted(file for file in path.iterdir() if file.is_file())
-    inner = [file.parent for depth in ("*", "*/*") for file in path.glob(f"{depth}/config.json")]
-    if models := sorted(filter(_has_weights, inner), key=lambda p: (len(str(p)), str(p))):
-        listed = ", ".join(str(folder.relative_to(path)) for folder in models[-8:])
-        words = None if _has_vocabulary(models[-1]) else _tokenizer_near(models[-1])
-        flag = f" with --tokenizer {words}" if words else ""
-        return InputError(
-            f"{path} holds models but is not one: {listed}. Give one: {models[-1]}{flag}."
-        )
+    inner_models = _models_under(path)
+    if inner_models:
+        return _choose_a_model(path, inner_models)
     if (path / "MLmodel").is_file():
         return InputError(
             f"{path} is an MLflow model that holds no weights in transformers' format. Load it "
             "with `mlflow.pyfunc.load_model` in a Python function, and give FILE.py:FUNCTION."
         )
     for file in files:
-        if problem := _other_format(file):
-            return InputError(f"{path} has no standard weights file, and {file.name} is {problem}")
-    if odd := [f for f in files if f.suffix in (".safetensors", ".bin") and "args" not in f.name]:
-        usual = "model.safetensors" if odd[0].suffix == ".safetensors" else "pytorch_model.bin"
-        return InputError(
-            f"{path} has {odd[0].name} and no {usual}. If it holds all the weights, rename it. "
-            f"If it is a shard, restore {usual}.index.json."
-        )
+        description = _describe_other_format(file)
+        if description:
+            return InputError(
+                f"{path} has no standard weights file, and {file.name} is {description}"
+            )
+    usual_names = {".safetensors": "model.safetensors", ".bin": "pytorch_model.bin"}
+    for file in files:
+        # A Trainer's training_args.bin holds no weights.
+        if file.suffix in usual_names and "args" not in file.name:
+            usual_name = usual_names[file.suffix]
+            return InputError(
+                f"{path} has {file.name} and no {usual_name}. If it holds all the weights, rename "
+                f"it. If it is a shard, restore {usual_name}.index.json."
+            )
     return InputError(
         f"{path} has no model.safetensors, pytorch_model.bin or .onnx file. "
         "Give the folder that save_pretrained() wrote."
     )
 
 
+def _models_under(path: Path) -> list[Path]:
+    """Return the models one or two levels down, with checkpoint-1000 after checkpoint-500."""
+    configs = [*path.glob("*/config.json"), *path.glob("*/*/config.json")]
+    models = [config.parent for config in configs if _has_weights(config.parent)]
+    return sorted(models, key=lambda folder: (len(str(folder)), str(folder)))
+
+
+def _choose_a_model(path: Path, models: Sequence[Path]) -> InputError:
+    listed = ", ".join(str(folder.relative_to(path)) for folder in models[-_MOST_MODELS_LISTED:])
+    latest = models[-1]
+    suggestion = str(latest)
+    if not _has_vocabulary(latest):
+        tokenizer = _tokenizer_near(latest)
+        if tokenizer:
+            suggestion += f" with --tokenizer {tokenizer}"
+    return InputError(f"{path} holds models but is not one: {listed}. Give one: {suggestion}.")
+
+
 def no_tokenizer(path: Path, model: Path, tokenizer_class: object) -> InputError:
-    if tokenizer_class in _WITHOUT_FILES:
+    """Build the error for a folder, `path`, that should hold the tokenizer of `model`."""
+    if tokenizer_class in _TOKENIZERS_WITHOUT_FILES:
         return python_tokenizer(model, tokenizer_class)
-    near = _tokenizer_near(path)
-    fix = "the folder or Hugging Face id that the model was trained with"
+    nearby = _tokenizer_near(path)
+    if nearby:
+        suggestion = f"{nearby}, if the model was trained with that one"
+    else:
+        suggestion = "the folder or Hugging Face id that the model was trained with"
     return InputError(
-        f"{path} has no tokenizer files (tokenizer.json or vocab.txt). Give --tokenizer "
-        + (f"{near}, if the model was trained with that one." if near else f"{fix}.")
+        f"{path} has no tokenizer files (tokenizer.json or vocab.txt). "
+        f"Give --tokenizer {suggestion}."
     )
 
 
 def python_tokenizer(path: Path, name: object) -> InputError:
+    """Build the error for a tokenizer that no tokenizer.json can describe."""
     return InputError(
         f"{path} has a Python-only tokenizer, {name}, so it needs a predict function. For a "
         f"classifier of single texts, put `predict = transformers.pipeline('text-classification', "
@@ -107,73 +168,92 @@ def python_tokenizer(path: Path, name: object) -> InputError:
     )
 
 
-def no_head(path: Path, kind: str, missing: str) -> InputError:
-    """For an encoder whose weights have no head. It may have been saved apart."""
-    if any((path / name).exists() for name in ("model_head.pkl", "config_setfit.json")):
+def no_head(path: Path, description: str, missing_weight: str) -> InputError:
+    """Build the error for an encoder whose weights have no head, which may be in another file."""
+    if is_setfit(path):
         return InputError(
             f"{path} is a SetFit model. Its head, model_head.pkl, is a pickle, and opening that "
             f"could run code. If you trust it, put `predict = setfit.SetFitModel.from_pretrained("
             f"{str(path)!r}).predict_proba` in a file, and give the model as FILE.py:predict."
         )
-    apart = [file for pattern in (*_PICKLES, "*head*.*") for file in sorted(path.glob(pattern))]
-    if heads := [
-        f for f in apart if not f.name.startswith(("optimizer", "sched", "rng", "scaler"))
-    ]:
-        return InputError(
-            f"{path} is {kind}, and its head seems to be apart, in {heads[0].name}. "
-            + USE_A_FUNCTION
-        )
+    for pattern in (*_PICKLES, "*head*.*"):
+        for file in sorted(path.glob(pattern)):
+            if not file.name.startswith(_TRAINING_STATE_PREFIXES):
+                return InputError(
+                    f"{path} is {description}, and its head seems to be apart, in {file.name}. "
+                    + USE_A_FUNCTION
+                )
     return InputError(
-        f"{path} is {kind} with no trained head (it lacks {missing}), so its answers would be "
-        "random. Give the fine-tuned model, or --task embedding to take the mean of its last "
-        f"layer. If its head is in your own code: {USE_A_FUNCTION}"
+        f"{path} is {description} with no trained head (it lacks {missing_weight}), so its answers "
+        "would be random. Give the fine-tuned model, or --task embedding to take the mean of its "
+        f"last layer. If its head is in your own code: {USE_A_FUNCTION}"
     )
 
 
 def unmerged_adapter(
-    path: Path, adapter: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
+    path: Path, adapter_config: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
 ) -> InputError:
-    """`shapes` are those of the adapter's weights, which alone tell its number of labels."""
-    head = _ADAPTER_CLASSES.get(str(adapter.get("task_type")), "SequenceClassification")
-    last = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
-    counts = [s[0] for end in last for key, s in shapes.items() if key.endswith(f".{end}") and s]
-    labels = f", num_labels={counts[0]}" if counts else ""
-    words = path if _has_vocabulary(path) else adapter.get("base_model_name_or_path") or "BASE"
-    stale = " If the full weights here are merged already, remove adapter_config.json instead."
-    return InputError(
+    """Build the error for a LoRA adapter, with the code that merges it into its base model.
+
+    `shapes` are those of the adapter's weights, which alone tell its number of labels.
+    """
+    head = _ADAPTER_CLASSES.get(str(adapter_config.get("task_type")), "SequenceClassification")
+    arguments = repr(str(path))
+    label_count = _label_count(shapes)
+    if label_count is not None:
+        arguments += f", num_labels={label_count}"
+    if _has_vocabulary(path):
+        tokenizer = str(path)
+    else:
+        tokenizer = adapter_config.get("base_model_name_or_path") or "BASE"
+    message = (
         f"{path} holds a LoRA adapter, and the base model would be audited in its place. Run "
-        f"`peft.AutoPeftModelFor{head}.from_pretrained({str(path)!r}{labels}).merge_and_unload()"
-        f".save_pretrained('merged')`, and give the folder merged with --tokenizer {words}."
-        + stale
-        * _has_weights(path)
+        f"`peft.AutoPeftModelFor{head}.from_pretrained({arguments}).merge_and_unload()"
+        f".save_pretrained('merged')`, and give the folder merged with --tokenizer {tokenizer}."
     )
+    if _has_weights(path):
+        message += (
+            " If the full weights here are merged already, remove adapter_config.json instead."
+        )
+    return InputError(message)
 
 
-def _other_format(file: Path) -> str | None:
-    def among(*patterns: str) -> bool:
-        return any(map(file.match, patterns))
+def _label_count(shapes: Mapping[str, Sequence[int]]) -> int | None:
+    """Return the number of outputs of a classifier's last layer, if the weights include one."""
+    for ending in (".classifier.out_proj.weight", ".classifier.weight", ".score.weight"):
+        for name, shape in shapes.items():
+            if name.endswith(ending) and shape:
+                return shape[0]
+    return None
 
-    if among(*_TARS, *_ZIPS):
+
+def _describe_other_format(file: Path) -> str | None:
+    """Say what a file in a format that we do not read is, and what to do. It follows "FILE is"."""
+
+    def matches(patterns: Sequence[str]) -> bool:
+        return any(file.match(pattern) for pattern in patterns)
+
+    if matches(_ZIPS) or matches(_TARS):
         name = shlex.quote(str(file))
-        command = f"unzip {name} -d unpacked" if among(*_ZIPS) else f"tar -xf {name} -C unpacked"
+        command = f"unzip {name} -d unpacked" if matches(_ZIPS) else f"tar -xf {name} -C unpacked"
         return f"an archive. Unpack it with `mkdir unpacked && {command}`, and give that folder."
-    if among("*.h5", "*.keras", "*.ckpt.index", "saved_model.pb", "*.msgpack"):
+    if matches(_TENSORFLOW_OR_FLAX):
         return (
             "TensorFlow or Flax weights. Convert them to PyTorch with transformers 4 "
             "(`from_tf=True` or `from_flax=True`), or export to ONNX."
         )
-    if among(*_PICKLES):
+    if matches(_PICKLES):
         return (
             "a pickle, and opening it could run code. Load it in your own code, and save the model "
             "with save_pretrained(), or give a function as FILE.py:FUNCTION."
         )
-    if among("*.gguf", "*.tflite", "*.engine", "*.plan", "openvino_model.xml"):
+    if matches(_OTHER_RUNTIMES):
         return f"made for another runtime. Give the PyTorch weights instead. Or: {USE_A_FUNCTION}"
     return None
 
 
 def _has_weights(path: Path) -> bool:
-    return any(any(path.glob(p)) for p in ("model*.safetensors", "pytorch_model*.bin", "*.onnx"))
+    return any(any(path.glob(pattern)) for pattern in _WEIGHTS)
 
 
 def _has_vocabulary(path: Path) -> bool:
@@ -181,9 +261,13 @@ def _has_vocabulary(path: Path) -> bool:
 
 
 def _tokenizer_near(path: Path) -> Path | None:
-    """Only to suggest: a neighbour's tokenizer may be another model's."""
+    """Return a nearby folder with a tokenizer. It may be another model's, so only suggest it."""
     parent = path.absolute().parent
-    named = (
-        root / name for root in (path, parent) for name in ("tokenizer", "components/tokenizer")
+    candidates = (
+        path / "tokenizer",
+        path / "components" / "tokenizer",
+        parent / "tokenizer",
+        parent / "components" / "tokenizer",
+        parent,
     )
-    return next(filter(_has_vocabulary, (*named, parent)), None)
+    return next((folder for folder in candidates if _has_vocabulary(folder)), None)

@@ -1,6 +1,7 @@
-"""A model's files, checked and ready to run with no network and no torch.
+"""This module describes a prepared model, whose files are checked and ready to run.
 
-The cache holds them, and `audit export` writes them as a folder of their own.
+The cache holds prepared models. `audit export` writes one as a folder of its own, which runs on a
+host that has no torch and no connection to the Hub.
 """
 
 import shutil
@@ -21,63 +22,85 @@ _FORMAT = Format("an exported model", 3, upgrade_export, fix="Copy the export ag
 _NOT_EXPORTED = ("architecture", "problem_type", "short_graph", "cautions")
 """An export needs none of these fields: it names its head, and its maker has seen the cautions."""
 DESCRIPTION = "nlpaudit-model.json"
+"""A folder that has this file is one that `audit export` wrote."""
 GRAPH = "model.onnx"
+"""This graph gives logits and features."""
 ANSWERS_GRAPH = "answers.onnx"
-"""A faster graph that gives no features. Not every model has one."""
+"""This graph is faster, and gives no features. Not every model has one."""
 UNPADDED_GRAPH = "unpadded.onnx"
-"""As GRAPH, for ragged batches on a CPU. Not every model has one."""
+"""This does the same as `GRAPH`, and on a CPU it skips the padding. Not every model has one."""
 TOKENIZER = "tokenizer.json"
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """This records what was learnt about a model while it was prepared."""
+
     outputs: int | None
-    """The number of the logits' columns. An older export has None for spans."""
+    """This is the number of the logits' columns. An older export has None for spans."""
     max_tokens: int
     pad_id: int
     keep_end: bool
+    """This says whether a text that is too long loses its start, and not its end."""
     exported: bool
+    """This says whether we wrote the graph: from torch, or from the owner's without its softmax."""
     fused: bool
+    """This says whether the graph's attention is ONNX Runtime's fused operator."""
     notices: list[str]
     token_types: bool = True
+    """This says whether the model's tokenizer gives token types."""
     one_row: bool = False
+    """This says whether each row must run alone, as padding or a batch would change its answer."""
     architecture: str = ""
+    """This is the kind of head, as a key of `ARCHITECTURES`."""
     problem_type: str | None = None
-    """What the end of the owner's graph showed, whatever config.json says."""
+    """This is what the end of the owner's graph showed, whatever config.json says."""
     short_graph: bool = False
+    """This says whether the owner's graph takes fewer tokens than the model does."""
     cautions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
+    """This is all that is needed to run a model at one precision."""
+
     tokenizer: Path
     graph: Path | None
-    """None for a model that runs on torch."""
+    """This is None for a model that runs on torch."""
     manifest: Manifest
     head: Head
     fingerprint: str
     precision: str
     task: str | None = None
+    """An export remembers the task that it was made for."""
 
 
 def reduced_name(source: Path) -> str:
-    """Of a graph's conversion. Its name tells that it is made for ragged batches."""
+    """Return the file name for a graph's conversion. An unpadded graph is known by its name."""
     return UNPADDED_GRAPH if source.name == UNPADDED_GRAPH else GRAPH
 
 
 def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
-    definition = path.read_text(encoding="utf-8")
-    limits = manifest.max_tokens, manifest.pad_id, manifest.keep_end
-    return Tokenizer(definition, *limits, manifest.token_types)
+    """Read a prepared tokenizer.json, and give it the limits that the manifest records."""
+    return Tokenizer(
+        path.read_text(encoding="utf-8"),
+        manifest.max_tokens,
+        manifest.pad_id,
+        manifest.keep_end,
+        manifest.token_types,
+    )
 
 
 def write_exported(prepared: Prepared, config: Mapping[str, object], target: Path) -> None:
+    """Write a prepared model as a folder of its own, with a digest of each file that it runs."""
     graph = prepared.graph
     assert graph is not None
     sources = {TOKENIZER: prepared.tokenizer}
-    sources |= {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
-    if prepared.manifest.exported and graph.with_name(UNPADDED_GRAPH).exists():
-        sources[UNPADDED_GRAPH] = graph.with_name(UNPADDED_GRAPH)
+    for file in (graph, *sidecars(graph)):
+        sources[str(file.relative_to(graph.parent))] = file
+    unpadded_graph = graph.with_name(UNPADDED_GRAPH)
+    if prepared.manifest.exported and unpadded_graph.exists():
+        sources[UNPADDED_GRAPH] = unpadded_graph
     manifest = asdict(prepared.manifest)
     for name in _NOT_EXPORTED:
         del manifest[name]
@@ -88,37 +111,49 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
         write_json(draft / "config.json", config)
         description = {
             "schema_version": _FORMAT.version,
-            **vars(prepared),
             "tokenizer": TOKENIZER,
             "graph": graph.name,
             "manifest": manifest,
             "head": asdict(prepared.head) | {"objective": prepared.head.name},
+            "fingerprint": prepared.fingerprint,
+            "precision": prepared.precision,
+            "task": prepared.task,
             "files": {name: file_digest(draft / name) for name in sources},
         }
         write_json(draft / DESCRIPTION, description)
-        # The user who serves is often not the one who exported.
+        # `write_json` makes private files, but the user who serves is often not the one who
+        # exported.
         for file in draft.glob("*.json"):
             shutil.copymode(draft / graph.name, file)
 
 
 def read_exported(path: Path) -> Prepared:
-    """It keeps its source's fingerprint, so that the detector goes with it."""
+    """Read a folder that `audit export` wrote, and check that none of its files has changed.
+
+    It keeps the fingerprint of its source, so a detector that was trained for that still applies.
+    """
     saved = _FORMAT.read(path / DESCRIPTION)
     try:
-        for name, expected in saved["files"].items():
-            if not (path / name).is_file() or file_digest(path / name) != expected:
-                raise InputError(f"{path / name} is missing or changed. Copy the export again.")
-        head = saved["head"]
+        for name, expected_digest in saved["files"].items():
+            file = path / name
+            if not file.is_file() or file_digest(file) != expected_digest:
+                raise InputError(f"{file} is missing or changed. Copy the export again.")
+        head_type = HEADS[saved["head"].pop("objective")]
+        head_fields = {name: _lists_to_tuples(value) for name, value in saved["head"].items()}
         return Prepared(
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
             manifest=typed(Manifest, saved["manifest"]),
-            head=HEADS[head.pop("objective")](**{key: _frozen(head[key]) for key in head}),
-            **{name: saved[name] for name in ("fingerprint", "precision", "task")},
+            head=head_type(**head_fields),
+            fingerprint=saved["fingerprint"],
+            precision=saved["precision"],
+            task=saved["task"],
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _lists_to_tuples(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_lists_to_tuples(item) for item in value)
+    return value

@@ -1,4 +1,4 @@
-"""The public encoder that a thief starts from."""
+"""This module loads a student, which is the public encoder that a simulated thief starts from."""
 
 import copy
 import tempfile
@@ -10,10 +10,10 @@ import torch
 
 from nlpaudit.errors import InputError
 from nlpaudit.model import libraries
-from nlpaudit.model.load.architecture import architecture
 from nlpaudit.model.load.folder import ModelFolder, survey
+from nlpaudit.model.load.layouts import architecture
 from nlpaudit.model.load.source import locate
-from nlpaudit.model.load.tokenizer import from_pretrained, load_pretrained, needs_python
+from nlpaudit.model.load.tokenizer import from_pretrained, has_python_tokenizer, load_pretrained
 from nlpaudit.model.load.weights import build, network_class, read_configuration, read_state
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import digest
@@ -21,59 +21,74 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.tasks.heads import head_named
 
 SCRATCH = "scratch:"
-LONGEST_INPUT = 512
-_SAME_HEAD = 0.8
+"""The student `scratch:NAME` has the architecture and tokenizer of NAME, and random weights."""
+_LONGEST_INPUT = 512
+"""A student reads at most BERT's number of tokens, which bounds the cost of training it."""
+_SAME_HEAD_COSINE = 0.8
+"""Heads more alike than this come from one training run. Separate runs give a cosine near 0."""
+_SKETCH_SIZE = 256
+"""This many weights of a matrix are compared, which is too many to be equal by chance."""
 
 
 class Student:
-    """`scratch:NAME` has the architecture and tokenizer of NAME, and random weights."""
+    """This is an encoder and its tokenizer, from which a thief's copies are built."""
 
     def __init__(self, name: str, progress: Progress) -> None:
         self.name = name
         self.pretrained = not name.startswith(SCRATCH)
         self.folder = survey(locate(name.removeprefix(SCRATCH), progress))
         self.config = read_configuration(self.folder)
-        portable = (self.folder.tokenizer / "tokenizer.json").exists() or not needs_python(
-            self.folder
-        )
-        if not (self.folder.weights and portable) or getattr(
-            self.config, "is_encoder_decoder", False
-        ):
+        has_decoder = getattr(self.config, "is_encoder_decoder", False)
+        if has_python_tokenizer(self.folder) or has_decoder or not self.folder.weights:
             raise InputError(
                 f"{name} cannot be a student. Give --student a BERT-style encoder with PyTorch "
                 "weights and a fast tokenizer, such as distilbert/distilbert-base-uncased."
             )
         self._pretrained_tokenizer = load_pretrained(self.folder, progress)
-        self.tokenizer = from_pretrained(self._pretrained_tokenizer, self.folder, LONGEST_INPUT)
+        self.tokenizer = from_pretrained(
+            self._pretrained_tokenizer, self.folder, longest=_LONGEST_INPUT
+        )
         self.fingerprint = digest([self.folder.fingerprint, self.pretrained])
 
     @property
     def local_name(self) -> str:
-        """Opens the same files in another process, without asking the Hub again."""
-        return f"{'' if self.pretrained else SCRATCH}{self.folder.path.absolute()}"
+        """This name opens the same files in another process, without asking the Hub again."""
+        prefix = "" if self.pretrained else SCRATCH
+        return f"{prefix}{self.folder.path.absolute()}"
 
     def files(self) -> dict[str, bytes]:
-        """All that another machine needs to open it."""
+        """Return, by name, every file that another machine needs to open this student."""
         path = self.folder.path
-        used = [path / "config.json", *path.glob("*.index.json"), *self.folder.tokenizer_files]
-        return {file.name: file.read_bytes() for file in (*used, *self.folder.weights)}
+        files = [
+            path / "config.json",
+            *path.glob("*.index.json"),
+            *self.folder.tokenizer_files,
+            *self.folder.weights,
+        ]
+        return {file.name: file.read_bytes() for file in files}
 
     def network(self, task: Task[Any], seed: int, extra_layers: int = 0) -> Any:
-        """The encoder under a new random head for the task. Any head it came with is dropped."""
+        """Build the encoder under a new random head for the task, dropping any head that it had.
+
+        Any `extra_layers` go on top of the encoder's, and are random too.
+        """
         config = copy.deepcopy(self.config)
         config.pad_token_id = self.tokenizer.pad_id
         config.update(task.head.config)
         config.num_hidden_layers += extra_layers
         network_type = network_class(config, type(task.head))
+        prefix = f"{network_type.base_model_prefix}."
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             if not self.pretrained:
                 return network_type(config).float().eval()
-            prefix = f"{network_type.base_model_prefix}."
             state = read_state(self.folder)
-            state = {key: value for key, value in state.items() if key.startswith(prefix)} or state
-            network, report = build(network_type, config, state, self.folder)
-        missing = [k for k in report["missing_keys"] if k.startswith(prefix) and "pooler" not in k]
+            # An encoder that was saved with no head has no prefix on its weights' names.
+            encoder_state = {key: value for key, value in state.items() if key.startswith(prefix)}
+            network, report = build(network_type, config, encoder_state or state, self.folder)
+        missing = [
+            key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key
+        ]
         if missing and not extra_layers:
             raise InputError(
                 f"The student {self.name} lacks {len(missing)} encoder weights, such as "
@@ -82,38 +97,45 @@ class Student:
         return network.eval()
 
     def save(self, network: Any, folder: Path) -> None:
+        """Save a network that was built from this student, with the student's tokenizer."""
         libraries.transformers()
-        self._pretrained_tokenizer.model_max_length = self.tokenizer.max_tokens
-        self._pretrained_tokenizer.backend_tokenizer.no_padding()
-        self._pretrained_tokenizer.backend_tokenizer.no_truncation()
+        tokenizer = self._pretrained_tokenizer
+        tokenizer.model_max_length = self.tokenizer.max_tokens
+        tokenizer.backend_tokenizer.no_padding()
+        tokenizer.backend_tokenizer.no_truncation()
         try:
             network.save_pretrained(folder)
-            self._pretrained_tokenizer.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
         except Exception as error:  # safetensors reports a full disk with a class of its own.
             raise OSError(getattr(error, "errno", None), str(error), str(folder)) from error
 
     def saved(self, network: Any) -> dict[str, bytes]:
-        """As `save`, for a folder on another machine."""
+        """Return the files that `save` writes, by their paths, to send to another machine."""
         with tempfile.TemporaryDirectory(prefix="nlpaudit-copy-") as folder:
             self.save(network, Path(folder))
-            files = filter(Path.is_file, Path(folder).rglob("*"))
+            files = [file for file in Path(folder).rglob("*") if file.is_file()]
             return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
     def has_head_for(self, task: Task[Any]) -> bool:
-        own = architecture(self.folder.config)
-        return self.pretrained and own.endswith(task.head.architecture)
+        """Say whether the student comes with a trained head of the kind that the task uses."""
+        class_name = architecture(self.folder.config)
+        return self.pretrained and class_name.endswith(task.head.architecture)
 
     def check_apart_from(
         self, victims: Sequence[ModelFolder], progress: Progress, as_start: bool, chosen: bool
     ) -> None:
-        """A thief does not have the victim's weights, so a student must not be made of them.
+        """Check that the student is not made of a victim's weights, which no thief has.
 
-        One that is used `as_start`, head and all, must not be derived from them either.
+        `as_start` says that the student's head is used too, so it must not share a training run
+        with a victim either. `chosen` says that the user chose it, and should be cautioned if it is
+        already fine-tuned.
         """
-        tuned = head_named(architecture(self.folder.config)) is not None
+        is_fine_tuned = head_named(architecture(self.folder.config)) is not None
         for victim in victims:
-            same = self.shares_layers(victim)
-            if same and (tuned or self.folder.weight_digests == victim.weight_digests):
+            same_encoder = self.shares_layers(victim)
+            if same_encoder and (
+                is_fine_tuned or self.folder.weight_digests == victim.weight_digests
+            ):
                 raise InputError(
                     f"The student {self.name} has the victim's own weights, which no thief has. "
                     "Give --student a public base encoder."
@@ -123,42 +145,55 @@ class Student:
                     f"The student {self.name} and the victim come from one trained model: their "
                     "heads are nearly the same. Give --student a model that was trained apart."
                 )
-            if same:
+            if same_encoder:
                 progress.caution(
                     f"The student {self.name} has the same encoder weights as the victim. That is "
                     "a fair test only if the victim is a head on that public encoder, left frozen."
                 )
-        if tuned and self.pretrained and chosen:
+        if is_fine_tuned and self.pretrained and chosen:
             progress.caution(
                 f"The student {self.name} is already fine-tuned. Unless a thief could get it too, "
                 "the result overstates the risk: another checkpoint of your model is no student."
             )
 
     def _shares_head(self, victim: ModelFolder) -> bool:
-        """Training moves a head little from its random start, which two runs do not share."""
+        """Say whether the student's head and the victim's come from one training run.
+
+        Training moves a head little from its random start, and two runs do not share that start.
+        """
         head = head_named(architecture(self.folder.config))
         if not (head and victim.weights):
             return False
-        ours, theirs = read_state(self.folder), read_state(victim)
-        alike = [k for k in ours if k in theirs and ours[k].shape == theirs[k].shape]
-        matrices = [key for key in alike if head.weights in key and ours[key].ndim == 2]
-        if not matrices:
+        student_state = read_state(self.folder)
+        victim_state = read_state(victim)
+        student_matrices = []
+        victim_matrices = []
+        for key, tensor in student_state.items():
+            is_head_matrix = head.weights in key and tensor.ndim == 2
+            if is_head_matrix and key in victim_state and victim_state[key].shape == tensor.shape:
+                student_matrices.append(tensor.flatten().float())
+                victim_matrices.append(victim_state[key].flatten().float())
+        if not student_matrices:
             return False
-        one, other = (torch.cat([s[k].flatten().float() for k in matrices]) for s in (ours, theirs))
-        return float(torch.cosine_similarity(one, other, dim=0)) > _SAME_HEAD
+        cosine = torch.cosine_similarity(
+            torch.cat(student_matrices), torch.cat(victim_matrices), dim=0
+        )
+        return float(cosine) > _SAME_HEAD_COSINE
 
     def shares_layers(self, victim: ModelFolder) -> bool:
+        """Say whether the student's encoder has the same attention weights as the victim's."""
         same_type = victim.config.get("model_type") == self.config.model_type
         if not (self.pretrained and victim.weights and same_type):
             return False
-        ours, theirs = (_attention_sketches(folder) for folder in (self.folder, victim))
-        return bool(ours) and ours == theirs
+        student_sketches = _attention_sketches(self.folder)
+        victim_sketches = _attention_sketches(victim)
+        return bool(student_sketches) and student_sketches == victim_sketches
 
 
 def _attention_sketches(folder: ModelFolder) -> set[tuple[float, ...]]:
-    """A few weights of each attention matrix, coarse enough to survive a save in bf16."""
+    """Return the first weights of each attention matrix, rounded to survive a save in bf16."""
     return {
-        tuple(tensor.flatten()[:256].bfloat16().tolist())
+        tuple(tensor.flatten()[:_SKETCH_SIZE].bfloat16().tolist())
         for key, tensor in read_state(folder).items()
         if tensor.ndim == 2 and ("attention" in key or "attn" in key)
     }

@@ -1,4 +1,10 @@
-"""Loads a folder's tokenizer, and checks that it belongs to the model."""
+"""This module loads a folder's tokenizer, and checks that it belongs to the model.
+
+There are two ways to load one. tokenizer.json says what the model was trained with, so it is
+preferred. `AutoTokenizer` builds the tokenizer from its class, and is used where tokenizer.json is
+missing, or is not what transformers used in training. Either gives a transformers tokenizer, which
+`from_pretrained` turns into our own `Tokenizer`, which needs no transformers.
+"""
 
 import json
 import shutil
@@ -18,26 +24,43 @@ from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.encoding import Tokenizer
 
 _FIX = "Give --tokenizer the folder or Hugging Face id that the model was trained with."
-_LOADS_MORE = ("auto_map", "vocab", "merges", "init_inputs")
+_KEYS_THAT_LOAD_MORE = ("auto_map", "vocab", "merges", "init_inputs")
+"""These keys of tokenizer_config.json could make transformers read other files or run code."""
+_SPARE_EMBEDDING_SHARE = 0.05
+"""Embedding tables are often padded past the vocabulary, so this share may go unused."""
+_SPARE_EMBEDDING_ROWS = 256
+"""A small table may have this many unused rows, which allows for rounding its size up."""
 _FEWEST_TOKENS = 30
+"""A vocabulary that is smaller than this can hold little besides special tokens."""
+_CASED_SHARE = 0.01
+"""A vocabulary is cased if over this share of it is capitalised. That allows a few strays."""
 _SPECIAL_TOKENS = {
     "pad_token": ("[PAD]", "<pad>"),
     "unk_token": ("[UNK]", "<unk>"),
     "cls_token": ("[CLS]", "<s>"),
     "sep_token": ("[SEP]", "</s>"),
 }
+"""This gives BERT's and RoBERTa's spelling of each special token."""
 
 
-def load_pretrained(folder: ModelFolder, progress: Progress, any_kind: bool = False) -> Any:
-    """The transformers tokenizer. `any_kind` admits one, like Marian's, that is all Python."""
-    if not (any_kind or (folder.tokenizer / "tokenizer.json").exists()) and needs_python(folder):
+def load_pretrained(folder: ModelFolder, progress: Progress, allow_python: bool = False) -> Any:
+    """Load the folder's tokenizer as a transformers one, and check its size against the model.
+
+    `allow_python` admits a tokenizer, such as Marian's, that is written in Python.
+    """
+    if not allow_python and has_python_tokenizer(folder):
         raise python_tokenizer(folder.path, stated_class(folder))
     try:
-        loaded = _from_definition(folder)
-        loaded = _from_class(folder, progress) if loaded is None else loaded
-        if not (any_kind or _is_portable(loaded)):
-            raise python_tokenizer(folder.path, type(loaded).__name__)
-        size = max((loaded if any_kind else loaded.backend_tokenizer).get_vocab().values()) + 1
+        pretrained = _from_definition(folder)
+        if pretrained is None:
+            pretrained = _from_class(folder, progress)
+        if allow_python:
+            vocabulary = pretrained.get_vocab()
+        elif _is_serialisable(pretrained):
+            vocabulary = pretrained.backend_tokenizer.get_vocab()
+        else:
+            raise python_tokenizer(folder.path, type(pretrained).__name__)
+        size = max(vocabulary.values()) + 1
     except InputError:
         raise
     except Exception as error:  # The Rust library raises plain Exception.
@@ -45,156 +68,208 @@ def load_pretrained(folder: ModelFolder, progress: Progress, any_kind: bool = Fa
             f"The tokenizer in {folder.tokenizer} does not load ({first_line(error)}). Restore its "
             f"files, or give --tokenizer another copy. If your own code loads it: {USE_A_FUNCTION}"
         ) from error
-    _check_size(folder, size, loaded.pad_token_id, progress)
-    return _lower_cased(loaded, folder)
+    _check_size(folder, size, pretrained.pad_token_id, progress)
+    _add_lower_casing(pretrained, folder)
+    return pretrained
 
 
 def from_pretrained(
-    loaded: Any, folder: ModelFolder, longest: int | None = None, reference: Any = None
+    pretrained: Any, folder: ModelFolder, longest: int | None = None, reference: Any = None
 ) -> Tokenizer:
-    """`reference` is what `load_reference` gave. It decides what tokenizer.json does not hold."""
+    """Turn a transformers tokenizer into ours, which keeps at most `longest` tokens of a row.
+
+    tokenizer.json does not say which end to cut, or whether the model gets token types. Those come
+    from `reference`, the result of `load_reference`, or without one from the folder's configs.
+    """
+    max_tokens = usable_length(folder)
+    if longest:
+        max_tokens = min(max_tokens, longest)
     pad_id = folder.config.get("pad_token_id")
-    limit, settings = usable_length(folder), _settings(folder)
-    side = settings.get("truncation_side") if reference is None else reference.truncation_side
-    typed = "type_vocab_size" in folder.config or not folder.weights
-    return Tokenizer(
-        loaded.backend_tokenizer.to_str(),
-        min(limit, longest or limit),
-        pad_id if isinstance(pad_id, int) and pad_id >= 0 else loaded.pad_token_id or 0,
-        side == "left",
-        typed if reference is None else "token_type_ids" in reference.model_input_names,
-    )
+    if not isinstance(pad_id, int) or pad_id < 0:
+        pad_id = pretrained.pad_token_id or 0
+    if reference is None:
+        truncation_side = folder.tokenizer_config().get("truncation_side")
+        token_types = "type_vocab_size" in folder.config or not folder.weights
+    else:
+        truncation_side = reference.truncation_side
+        token_types = "token_type_ids" in reference.model_input_names
+    keep_end = truncation_side == "left"
+    definition = pretrained.backend_tokenizer.to_str()
+    return Tokenizer(definition, max_tokens, pad_id, keep_end, token_types)
 
 
 def load_reference(folder: ModelFolder) -> Any:
-    """What `AutoTokenizer` makes of the folder, or None if it cannot load it."""
+    """Return what `AutoTokenizer` makes of the folder, or None if it cannot load it."""
     try:
-        return _lower_cased(_from_class(folder, Progress()), folder)
-    except Exception:  # As in `load_pretrained`.
+        reference = _from_class(folder, Progress())
+        _add_lower_casing(reference, folder)
+    except Exception:  # The Rust library raises plain Exception.
         return None
+    return reference
 
 
 def stated_class(folder: ModelFolder) -> str | None:
-    own = read_config(folder.tokenizer / "config.json")
-    name = _settings(folder).get("tokenizer_class") or own.get("tokenizer_class")
+    """Return the name of the tokenizer's class, if either config beside the tokenizer gives it."""
+    model_config = read_config(folder.tokenizer / "config.json")
+    name = folder.tokenizer_config().get("tokenizer_class") or model_config.get("tokenizer_class")
     return str(name) if name else None
 
 
 def needs_python(folder: ModelFolder) -> bool:
-    """Whether the class that the folder names is not one that a tokenizer.json can stand for."""
-    transformers, name = libraries.transformers(), stated_class(folder)
+    """Say whether the class that the folder names does more than a tokenizer.json can describe."""
+    transformers = libraries.transformers()
+    name = stated_class(folder)
     if name is None:
         return False
-    kind = getattr(transformers, name, None) or getattr(
-        transformers, name.removesuffix("Fast"), None
-    )
-    if not isinstance(kind, type):
-        return "auto_map" in _settings(folder)
-    return not issubclass(kind, transformers.PreTrainedTokenizerFast)
+    tokenizer_class = getattr(transformers, name, None)
+    if not tokenizer_class:
+        tokenizer_class = getattr(transformers, name.removesuffix("Fast"), None)
+    if not isinstance(tokenizer_class, type):
+        # `auto_map` points to code that comes with the model.
+        return "auto_map" in folder.tokenizer_config()
+    return not issubclass(tokenizer_class, transformers.PreTrainedTokenizerFast)
 
 
-def _lower_cased(loaded: Any, folder: ModelFolder) -> Any:
-    """sentence-transformers can do that ahead of a cased tokenizer."""
-    if folder.config.get(STACK, {}).get("do_lower_case"):
-        backend = loaded.backend_tokenizer
-        own = [backend.normalizer] if backend.normalizer else []
-        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
-    return loaded
+def has_python_tokenizer(folder: ModelFolder) -> bool:
+    """Say whether the tokenizer exists only as a Python class, with no tokenizer.json."""
+    return not (folder.tokenizer / "tokenizer.json").exists() and needs_python(folder)
 
 
-def _is_portable(loaded: Any) -> bool:
+def _add_lower_casing(pretrained: Any, folder: ModelFolder) -> None:
+    """Make the tokenizer lower-case its input, if sentence-transformers does so ahead of it."""
+    if not folder.config.get(STACK, {}).get("do_lower_case"):
+        return
+    backend = pretrained.backend_tokenizer
+    steps = [normalizers.Lowercase()]
+    if backend.normalizer:
+        steps.append(backend.normalizer)
+    backend.normalizer = normalizers.Sequence(steps)
+
+
+def _is_serialisable(pretrained: Any) -> bool:
+    """Say whether the tokenizer can be written as a tokenizer.json."""
     try:
-        return bool(loaded.backend_tokenizer.to_str())
+        return bool(pretrained.backend_tokenizer.to_str())
     except Exception:  # It has no Rust part, or like RoFormer's, calls Python from there.
         return False
 
 
 def _check_size(folder: ModelFolder, size: int, pad_id: int | None, progress: Progress) -> None:
-    rows = folder.config.get("vocab_size")
-    if not isinstance(rows, int):
+    """Check that a vocabulary of `size` tokens could be the one that the model was trained with."""
+    embeddings = folder.config.get("vocab_size")
+    if not isinstance(embeddings, int):
         return
-    sizes = f"has {size:,} tokens and the model has {rows:,} embeddings"
-    apart = f"The tokenizer in {folder.tokenizer} {sizes}, so they do not belong together. {_FIX}"
-    if size > rows:
+    sizes = f"has {size:,} tokens and the model has {embeddings:,} embeddings"
+    mismatch = (
+        f"The tokenizer in {folder.tokenizer} {sizes}, so they do not belong together. {_FIX}"
+    )
+    if size > embeddings:
         raise InputError(
-            f"{apart} If tokens were added to it, call `resize_token_embeddings({size})` on the "
+            f"{mismatch} If tokens were added to it, call `resize_token_embeddings({size})` on the "
             "model and save that."
         )
-    # Embedding tables are often padded a little past the vocabulary.
-    if rows - size <= max(0.05 * rows, min(256, size)):
+    usual_spare = max(_SPARE_EMBEDDING_SHARE * embeddings, min(_SPARE_EMBEDDING_ROWS, size))
+    if embeddings - size <= usual_spare:
         return
     if size < _FEWEST_TOKENS:
-        raise InputError(apart)
+        raise InputError(mismatch)
     if pad_id is not None and folder.config.get("pad_token_id") not in (None, pad_id):
-        raise InputError(f'{apart} If it is this one, set "pad_token_id": {pad_id} in config.json.')
+        raise InputError(
+            f'{mismatch} If it is this one, set "pad_token_id": {pad_id} in config.json.'
+        )
     progress.caution(
         f"The tokenizer {sizes}. Spare embeddings do no harm, but with another model's tokenizer "
         "every answer is wrong. Check the accuracy on labelled rows."
     )
 
 
-def _settings(folder: ModelFolder) -> dict[str, Any]:
-    return read_config(folder.tokenizer / "tokenizer_config.json")
-
-
 def _from_definition(folder: ModelFolder) -> Any:
-    """`AutoTokenizer` rebuilds the normaliser from its class's defaults, and so lower-cases a
-    cased vocabulary. tokenizer.json says what the model was trained with."""
-    definition = folder.tokenizer / "tokenizer.json"
-    if not definition.exists():
+    """Load tokenizer.json as it stands, or return None if it is missing or not to be trusted.
+
+    `AutoTokenizer` would rebuild the normaliser from its class's defaults, and so could lower-case
+    the input of a cased vocabulary.
+    """
+    definition_file = folder.tokenizer / "tokenizer.json"
+    if not definition_file.exists():
         return None
-    loaded = libraries.transformers().PreTrainedTokenizerFast(
-        tokenizer_file=str(definition),
+    pretrained = libraries.transformers().PreTrainedTokenizerFast(
+        tokenizer_file=str(definition_file),
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
     )
-    find = loaded.backend_tokenizer.token_to_id
+
+    def has_token(token: str) -> bool:
+        return pretrained.backend_tokenizer.token_to_id(token) is not None
+
     for role, spellings in _SPECIAL_TOKENS.items():
-        setattr(loaded, role, next((s for s in spellings if find(s) is not None), None))
-    added = read_config(folder.tokenizer / "added_tokens.json")
-    stale = any(find(token) is None for token in added)
-    return None if stale or _overrides(_settings(folder), read_config(definition)) else loaded
+        spelling = next((token for token in spellings if has_token(token)), None)
+        setattr(pretrained, role, spelling)
+    # A tokenizer.json that lacks tokens which were added later is out of date.
+    added_tokens = read_config(folder.tokenizer / "added_tokens.json")
+    if not all(has_token(token) for token in added_tokens):
+        return None
+    if _is_overruled(read_config(definition_file), folder.tokenizer_config()):
+        return None
+    return pretrained
 
 
 def _from_class(folder: ModelFolder, progress: Progress) -> Any:
-    settings, own = _settings(folder), read_config(folder.tokenizer / "config.json")
+    """Load the tokenizer with `AutoTokenizer`, from a cleaned copy of its files.
+
+    Only known files and settings are copied, so that a config cannot send the loader to other
+    paths, or to code.
+    """
+    settings = folder.tokenizer_config()
     if "do_lower_case" not in settings and _is_cased(folder.tokenizer / "vocab.txt"):
         progress.notice("vocab.txt has capitals and no tokenizer config, so case is kept.")
         settings["do_lower_case"] = False
-    if name := stated_class(folder):
-        settings["tokenizer_class"] = name
-    # Only known files are copied, so that a config cannot send the loader to other paths or code.
+    class_name = stated_class(folder)
+    if class_name:
+        settings["tokenizer_class"] = class_name
+    safe_settings = {
+        key: value
+        for key, value in settings.items()
+        if "file" not in key and key not in _KEYS_THAT_LOAD_MORE
+    }
+    # A tokenizer from another folder has its own model's config.json beside it.
+    config_beside = read_config(folder.tokenizer / "config.json")
+    model_type = config_beside.get("model_type") or folder.config.get("model_type", "bert")
     with tempfile.TemporaryDirectory() as scratch:
         for file in (*folder.tokenizer_files, *folder.tokenizer.glob("bpe.codes")):
             shutil.copyfile(file, Path(scratch, file.name))
-        safe = {k: v for k, v in settings.items() if "file" not in k and k not in _LOADS_MORE}
-        Path(scratch, "tokenizer_config.json").write_text(json.dumps(safe))
-        kind = own.get("model_type") or folder.config.get("model_type", "bert")
-        Path(scratch, "config.json").write_text(json.dumps({"model_type": kind}))
-        auto = libraries.transformers().AutoTokenizer
-        return auto.from_pretrained(scratch, trust_remote_code=False)
+        Path(scratch, "tokenizer_config.json").write_text(json.dumps(safe_settings))
+        Path(scratch, "config.json").write_text(json.dumps({"model_type": model_type}))
+        auto_tokenizer = libraries.transformers().AutoTokenizer
+        return auto_tokenizer.from_pretrained(scratch, trust_remote_code=False)
 
 
-def _overrides(settings: dict[str, Any], definition: dict[str, Any]) -> bool:
-    """Whether transformers would overrule tokenizer.json, as it did in training.
+def _is_overruled(definition: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """Say whether transformers would overrule tokenizer.json, as it then did in training.
 
-    It follows the config where the two differ, and adds the special tokens if the file does not.
+    It follows tokenizer_config.json where the two differ, and adds the special tokens if
+    tokenizer.json does not.
     """
     normaliser = definition.get("normalizer") or {}
-    splitter = definition.get("pre_tokenizer") or {}
-    strips = normaliser.get("strip_accents")
-    stated = [
-        (settings.get("do_lower_case"), normaliser.get("lowercase")),
-        (settings.get("tokenize_chinese_chars"), normaliser.get("handle_chinese_chars")),
-        (settings.get("strip_accents"), normaliser.get("lowercase") if strips is None else strips),
-        (settings.get("add_prefix_space"), splitter.get("add_prefix_space")),
-    ]
-    differs = any(None not in values and values[0] != values[1] for values in stated)
-    return differs or definition.get("post_processor") is None
+    pre_tokenizer = definition.get("pre_tokenizer") or {}
+    strips_accents = normaliser.get("strip_accents")
+    if strips_accents is None:
+        # BERT's normaliser then strips accents if it lower-cases.
+        strips_accents = normaliser.get("lowercase")
+    defined_values = {
+        "do_lower_case": normaliser.get("lowercase"),
+        "tokenize_chinese_chars": normaliser.get("handle_chinese_chars"),
+        "strip_accents": strips_accents,
+        "add_prefix_space": pre_tokenizer.get("add_prefix_space"),
+    }
+    for name, defined in defined_values.items():
+        configured = settings.get(name)
+        if configured is not None and defined is not None and configured != defined:
+            return True
+    return definition.get("post_processor") is None
 
 
 def _is_cased(vocabulary: Path) -> bool:
     if not vocabulary.exists():
         return False
     tokens = vocabulary.read_text(encoding="utf-8", errors="replace").split("\n")
-    capitalised = sum(token[:1].isupper() for token in tokens)
-    return capitalised > 0.01 * len(tokens)
+    capitalised = [token for token in tokens if token[:1].isupper()]
+    return len(capitalised) > _CASED_SHARE * len(tokens)

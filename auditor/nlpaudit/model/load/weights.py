@@ -1,4 +1,9 @@
-"""Builds the torch network from a folder, and insists that every weight was really loaded."""
+"""This module builds a torch network from a folder, and insists that every weight was loaded.
+
+transformers fills a missing weight with random numbers, and skips one that it does not expect.
+Either would give confident wrong answers, so here both are errors. Code that comes with a model is
+never run, and a pickle is opened only for its tensors.
+"""
 
 import copy
 import pickle
@@ -13,27 +18,31 @@ from safetensors.torch import load_file
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.load import embedder
-from nlpaudit.model.load.architecture import architecture
+from nlpaudit.model.load.embedder import State
 from nlpaudit.model.load.folder import ModelFolder
-from nlpaudit.model.load.layouts import USE_A_FUNCTION, no_head
+from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, no_head
 from nlpaudit.model.load.limits import MOST_LABELS, too_large
 from nlpaudit.tasks.answer_kind import Capability, Head
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
-State = dict[str, torch.Tensor]
-
-# Left by DataParallel, torch.compile and Lightning.
-_WRAPPERS = {"module", "_orig_mod", "model"}
-_HARMLESS = re.compile(
+_WRAPPER_PREFIXES = {"module", "_orig_mod", "model"}
+"""DataParallel, torch.compile and Lightning put these before the name of every weight."""
+_HARMLESS_IF_UNUSED = re.compile(
     r"position_ids|token_type_ids|pooler|^cls\.|lm_head|^vocab_|predictions|sop_classifier"
     r"|mask_predictions|^decoder\.(weight|bias)|embeddings\.position_embeddings|^loss|^criterion"
 )
-_SPARE_TENSORS, _SPARE_NUMBERS = 500, 50_000_000
-_LOADS_CODE = ("auto_map", "custom_pipelines", "_implementation")
+"""These match buffers, pretraining heads and losses, which a checkpoint often still holds."""
+_SPARE_TENSORS = 500
+"""A network may have twice its file's tensors and this many more, for buffers and tied weights."""
+_SPARE_NUMBERS = 50_000_000
+"""It may also have twice its file's numbers and this many more, which take 200 MB in fp32."""
+_KEYS_THAT_LOAD_CODE = ("auto_map", "custom_pipelines", "_implementation")
+"""A key of config.json that contains one of these could make transformers fetch and run code."""
 
 
 def read_state(folder: ModelFolder) -> State:
+    """Read all of a folder's weights, under their names in the bare model."""
     state: State = {}
     for file in folder.weights:
         state |= _read_file(file)
@@ -42,90 +51,132 @@ def read_state(folder: ModelFolder) -> State:
             f"{folder.path} holds LoRA weights that were not merged. Where you trained it, call "
             "`model.merge_and_unload().save_pretrained('merged')`."
         )
-    while len(outer := {key.partition(".")[0] for key in state}) == 1 and outer <= _WRAPPERS:
+    while _is_wrapped(state):
         state = {key.partition(".")[2]: tensor for key, tensor in state.items()}
     return state
 
 
+def _is_wrapped(state: State) -> bool:
+    prefixes = {key.partition(".")[0] for key in state}
+    return len(prefixes) == 1 and prefixes <= _WRAPPER_PREFIXES
+
+
 def read_configuration(folder: ModelFolder) -> Any:
+    """Turn the folder's config.json into transformers' config object."""
     transformers = libraries.transformers()
-    kind = folder.config.get("model_type")
-    if kind is None:
-        named = getattr(transformers, architecture(folder.config), None)
-        usual = getattr(getattr(named, "config_class", None), "model_type", None)
-        fix = f'"model_type": "{usual}" to it' if usual else 'it, such as "model_type": "bert"'
-        raise InputError(f"{folder.path}/config.json has no model_type. Add {fix}.")
-    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+    model_type = folder.config.get("model_type")
+    if model_type is None:
+        raise _no_model_type(folder)
+    if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
         raise InputError(
-            f"{folder.path} has the model_type {kind!r}, which transformers does not know, and "
-            f"code that comes with a model is never run. {USE_A_FUNCTION}"
+            f"{folder.path} has the model_type {model_type!r}, which transformers does not know, "
+            f"and code that comes with a model is never run. {USE_A_FUNCTION}"
         )
     if "quantization_config" in folder.config:
         raise InputError(f"{folder.path} is quantised. Give the full weights or an ONNX export.")
-    fields = {k: v for k, v in folder.config.items() if not any(w in k for w in _LOADS_CODE)}
+    safe_fields = {
+        key: value
+        for key, value in folder.config.items()
+        if not any(part in key for part in _KEYS_THAT_LOAD_CODE)
+    }
     try:
-        return transformers.CONFIG_MAPPING[kind](**fields)
+        return transformers.CONFIG_MAPPING[model_type](**safe_fields)
     except Exception as error:  # Config validation has error classes of its own.
         raise InputError(
-            f"{folder.path}/config.json is not a valid {kind} config ({first_line(error)}). "
+            f"{folder.path}/config.json is not a valid {model_type} config ({first_line(error)}). "
             "Restore it."
         ) from error
 
 
+def _no_model_type(folder: ModelFolder) -> InputError:
+    """Build the error for a config with no model_type, suggesting the one that its class has."""
+    network_type = getattr(libraries.transformers(), architecture(folder.config), None)
+    config_class = getattr(network_type, "config_class", None)
+    model_type = getattr(config_class, "model_type", None)
+    if model_type:
+        fix = f'Add "model_type": "{model_type}" to it.'
+    else:
+        fix = 'Add it, such as "model_type": "bert".'
+    return InputError(f"{folder.path}/config.json has no model_type. {fix}")
+
+
 def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
-    """The model with its trained head, in fp32, ready for inference."""
-    transformers = libraries.transformers()
-    name = architecture(folder.config)
-    config, state = read_configuration(folder), read_state(folder)
-    head = _head_type(name, state)
+    """Load the model with its trained head, in fp32, ready for inference.
+
+    `attention` is transformers' `attn_implementation`.
+    """
+    class_name = architecture(folder.config)
+    config = read_configuration(folder)
+    state = read_state(folder)
+    head = _head_type(class_name, state)
     network_type = network_class(config, head)
     gives_vectors = Capability.VECTORS in head.capabilities
     if gives_vectors:
-        state = embedder.whole_state(
-            network_type, state, list(map(_read_file, folder.layers)), config
-        )
-    elif name and not hasattr(transformers, name):
+        layer_states = [_read_file(file) for file in folder.layers]
+        state = embedder.whole_state(network_type, state, layer_states, config)
+    elif class_name and not hasattr(libraries.transformers(), class_name):
         raise InputError(
-            f"{folder.path} has a custom head, {name}. If it differs from the standard class only "
-            f'in training, set "architectures": ["{network_type.__name__}"] in config.json, with '
-            f'"problem_type": "multi_label_classification" if its labels are independent. If not: '
-            + USE_A_FUNCTION
+            f"{folder.path} has a custom head, {class_name}. If it differs from the standard class "
+            f'only in training, set "architectures": ["{network_type.__name__}"] in config.json, '
+            'with "problem_type": "multi_label_classification" if its labels are independent. '
+            f"If not: {USE_A_FUNCTION}"
         )
-    last = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
-    if last is not None and last.ndim and "id2label" not in folder.config:
-        config.num_labels = min(len(last), MOST_LABELS)
+    # If the config names no labels, the classifier's last layer shows how many there are.
+    last_layer = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
+    if last_layer is not None and last_layer.ndim and "id2label" not in folder.config:
+        config.num_labels = min(len(last_layer), MOST_LABELS)
     _check_size(network_type, config, state, folder)
     network, report = build(network_type, config, state, folder, attention)
+    _refuse_missing_weights(report, folder, gives_vectors)
+    _refuse_unused_weights(report, folder, network)
+    return network.eval()
 
-    # An embedding model never reads BERT's own pooler, and is often saved without it.
-    missing = [k for k in report["missing_keys"] if not (gives_vectors and "pooler" in k)]
-    missing.sort()
-    if missing and not head_named(name):
-        kind = "a masked language model" if re.search("MaskedLM|PreTraining", name) else None
-        raise no_head(folder.path, kind or "a base encoder", missing[0])
-    if missing:
+
+def _refuse_missing_weights(
+    report: Mapping[str, Any], folder: ModelFolder, gives_vectors: bool
+) -> None:
+    missing = sorted(report["missing_keys"])
+    if gives_vectors:
+        # An embedding model never reads BERT's own pooler, and is often saved without it.
+        missing = [key for key in missing if "pooler" not in key]
+    if not missing:
+        return
+    class_name = architecture(folder.config)
+    if head_named(class_name):
         raise InputError(
             f"{folder.path} lacks {len(missing)} weights, such as {missing[0]}, so its answers "
-            f"would be random. Save it again with save_pretrained(). If the head is your own: "
+            "would be random. Save it again with save_pretrained(). If the head is your own: "
             + USE_A_FUNCTION
         )
-    if unused := sorted(key for key in report["unexpected_keys"] if not _HARMLESS.search(key)):
+    if re.search("MaskedLM|PreTraining", class_name):
+        raise no_head(folder.path, "a masked language model", missing[0])
+    raise no_head(folder.path, "a base encoder", missing[0])
+
+
+def _refuse_unused_weights(report: Mapping[str, Any], folder: ModelFolder, network: Any) -> None:
+    unused = sorted(key for key in report["unexpected_keys"] if not _HARMLESS_IF_UNUSED.search(key))
+    if unused:
         raise InputError(
             f"{folder.path} has {len(unused)} weights that {type(network).__name__} would ignore, "
             f"such as {unused[0]}. Check config.json. If the head is your own: {USE_A_FUNCTION}"
         )
-    return network.eval()
 
 
 def _check_size(network_type: Any, config: Any, state: State, folder: ModelFolder) -> None:
-    """Builds the network without memory, and stops once it is far larger than its weights."""
-    tensors = 2 * len(state) + _SPARE_TENSORS
-    numbers = 2 * sum(tensor.numel() for tensor in state.values()) + _SPARE_NUMBERS
+    """Check that the config does not describe a network far larger than its weights.
+
+    The network is built on torch's meta device, which takes no memory, and each tensor is counted
+    as it is made, so that building stops as soon as there are too many.
+    """
+    tensors_left = 2 * len(state) + _SPARE_TENSORS
+    numbers_left = 2 * sum(tensor.numel() for tensor in state.values()) + _SPARE_NUMBERS
 
     def count(_module: object, _name: str, tensor: torch.Tensor | None) -> None:
-        nonlocal tensors, numbers
-        tensors, numbers = tensors - 1, numbers - (0 if tensor is None else tensor.numel())
-        if min(tensors, numbers) < 0:
+        nonlocal tensors_left, numbers_left
+        tensors_left -= 1
+        if tensor is not None:
+            numbers_left -= tensor.numel()
+        if tensors_left < 0 or numbers_left < 0:
             raise too_large(folder.path, "describes a far larger model than its weights hold")
 
     hooks = torch.nn.modules.module
@@ -139,37 +190,48 @@ def _check_size(network_type: Any, config: Any, state: State, folder: ModelFolde
     except InputError:
         raise
     except Exception as error:  # Each architecture fails in its own way on a senseless size.
-        raise InputError(
-            f"{folder.path} does not load ({first_line(error)}). Check its config.json."
-        ) from error
+        raise _does_not_load(folder, error) from error
 
 
-def _head_type(name: str, state: State) -> type[Head]:
-    """A config can name no head, or a classifier over the weights of another head."""
-    named = head_named(name) or SingleLabel
-    others = (head for head in ARCHITECTURES.values() if head.weights != SingleLabel.weights)
-    held = (head for head in others if any(key.startswith(head.weights) for key in state))
-    if Capability.VECTORS in named.capabilities:
-        return named
-    return next(held, named)
+def _head_type(class_name: str, state: State) -> type[Head]:
+    """Return the kind of head that the weights hold.
+
+    The weights overrule the config, which can name no head, or a classifier where they hold
+    another kind. Only for an embedding model is the config always believed.
+    """
+    stated_head = head_named(class_name) or SingleLabel
+    if Capability.VECTORS in stated_head.capabilities:
+        return stated_head
+    for head in ARCHITECTURES.values():
+        # Several kinds of head share the name of a classifier's weights, so that tells nothing.
+        if head.weights == SingleLabel.weights:
+            continue
+        if any(key.startswith(head.weights) for key in state):
+            return head
+    return stated_head
 
 
 def network_class(config: Any, head: type[Head]) -> Any:
+    """Return the class of the network that has this config and this kind of head."""
     classes = getattr(libraries.transformers(), head.classes)
     if type(config) not in classes:
         raise InputError(
             f"transformers has no such head for a {config.model_type} model. " + USE_A_FUNCTION
         )
-    found = classes[type(config)]
+    network_type = classes[type(config)]
     if Capability.VECTORS in head.capabilities:
-        return embedder.network_class(config, found)
-    return found
+        return embedder.network_class(config, network_type)
+    return network_type
 
 
 def build(
     network_type: Any, config: Any, state: State, folder: ModelFolder, attention: str | None = None
 ) -> tuple[Any, Mapping[str, Any]]:
-    """The network, and transformers' account of the keys that it did and did not use."""
+    """Build a network with these weights.
+
+    Return it with transformers' report of the `missing_keys` and the `unexpected_keys`, which the
+    caller must judge. A weight of the wrong shape is always an error.
+    """
     try:
         network, report = network_type.from_pretrained(
             None,
@@ -178,19 +240,22 @@ def build(
             dtype=torch.float32,
             attn_implementation=attention,
             output_loading_info=True,
+            # The report then lists the mismatches, from which a clearer error is made below.
             ignore_mismatched_sizes=True,
         )
     except (ValueError, TypeError, KeyError, AssertionError) as error:
+        raise _does_not_load(folder, error) from error
+    if report["mismatched_keys"]:
+        key, saved_shape, expected_shape = min(report["mismatched_keys"])
         raise InputError(
-            f"{folder.path} does not load ({first_line(error)}). Check its config.json."
-        ) from error
-    if mismatched := sorted(report["mismatched_keys"]):
-        key, found, expected = mismatched[0]
-        raise InputError(
-            f"{folder.path}: {key} has the shape {list(found)}, and config.json implies "
-            f"{list(expected)}. Use the config.json that was saved with these weights."
+            f"{folder.path}: {key} has the shape {list(saved_shape)}, and config.json implies "
+            f"{list(expected_shape)}. Use the config.json that was saved with these weights."
         )
     return network, report
+
+
+def _does_not_load(folder: ModelFolder, error: Exception) -> InputError:
+    return InputError(f"{folder.path} does not load ({first_line(error)}). Check its config.json.")
 
 
 def _read_file(file: Path) -> State:
@@ -198,6 +263,7 @@ def _read_file(file: Path) -> State:
 
 
 def _unpickle(file: Path) -> State:
+    """Read the weights from a file that `torch.save` wrote, without running any code in it."""
     try:
         content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -207,6 +273,7 @@ def _unpickle(file: Path) -> State:
         ) from error
     except (RuntimeError, EOFError, OSError) as error:
         raise InputError(f"{file} is cut off or damaged. Copy or download it again.") from error
+    # A training checkpoint keeps the weights under one of these keys, beside the optimiser's state.
     if isinstance(content, dict):
         content = content.get("state_dict", content.get("model_state_dict", content))
     if not isinstance(content, dict) or not all(map(torch.is_tensor, content.values())):
