@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from nlpaudit.detector.settings import DetectorSettings
     from nlpaudit.detector.training.run import train_detector
     from nlpaudit.guard import Guard
-    from nlpaudit.model.inspection import inspect
-    from nlpaudit.model.prediction import predict
+    from nlpaudit.model.commands.inspect import inspect
+    from nlpaudit.model.commands.predict import predict
     from nlpaudit.protection.drill.run import drill
     from nlpaudit.protection.drill.settings import DrillSettings
     from nlpaudit.protection.run import protect
@@ -85,8 +85,8 @@ _LAZY = {
     "train_detector": "detector.training.run",
     "verify": "watermark.verification.run",
     "VerifySettings": "watermark.verification.settings",
-    "inspect": "model.inspection",
-    "predict": "model.prediction",
+    "inspect": "model.commands.inspect",
+    "predict": "model.commands.predict",
     "protect": "protection.run",
     "ProtectSettings": "protection.settings",
     "render_report": "checking.report",

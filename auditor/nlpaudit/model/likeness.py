@@ -1,7 +1,7 @@
-"""Whether a running model is the one that a workspace was set up for.
+"""This module tells whether a running model is the one that a workspace was set up for.
 
-A fingerprint cannot say so of another precision, or of a model behind someone else's server. Its
-outputs on a few fixed queries can.
+A fingerprint cannot tell that of another precision, or of a model behind someone else's server. So
+the workspace keeps the model's outputs on a few fixed queries, as a reference to compare with.
 """
 
 import json
@@ -16,102 +16,131 @@ from nlpaudit.settings import PRECISIONS
 from nlpaudit.storage.files import Format, damage, digest, typed, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
-from nlpaudit.tasks.base import Task
+from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.embedding.answer import unit
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit_watermark.signature.arrays import packed, unpacked
 
 References = dict[str, list[Output]]
-"""By fingerprint, oldest first."""
+"""This holds each model's reference outputs by its fingerprint, oldest first."""
 
 _FORMAT = Format("a file of reference answers", 1, fix="Delete it, and run `audit protect`.")
-REFERENCES = "models.json"
-MOST_ERROR = 0.3
-"""Against how much the outputs differ from one query to another."""
-_KEPT_MODELS = 4
+_FILE = "models.json"
+_MOST_ERROR = 0.3
+"""Outputs may be off by this share of how much they differ from one query to another.
+
+It is a judgement: less could refuse the same model in int8, and more could accept another model.
+"""
+_MODELS_KEPT = 4
+"""Only the latest few models are kept, which bounds the size of the file."""
 _LARGEST_LOGIT = 9.0
-"""A server that rounds its scores shows none beyond."""
+"""A server that rounds its scores hides any logit beyond this, where a score is about 0.0001."""
+_SPREAD_FLOOR = 0.01
+"""This share of the outputs' size is added to their spread, as that is 0 for a constant model."""
 _OPENINGS = (
-    *("I loved every minute.", "What a dreadful waste.", "Where is my card?", "It was fine."),
-    *("Maria Lopez flew to Berlin.", "Nobody said so, and yet", "In 1962 the river froze."),
+    "I loved every minute.",
+    "What a dreadful waste.",
+    "Where is my card?",
+    "It was fine.",
+    "Maria Lopez flew to Berlin.",
+    "Nobody said so, and yet",
+    "In 1962 the river froze.",
 )
-"""Part of the stored format."""
+"""The stored outputs are answers to these texts, so they must not change."""
 
 
 def reference_queries(task: Task[Any]) -> list[Query]:
-    first = task.samples[0]
-    others = [
-        Query(f"{opening} {first.text}" if n % 2 else opening, first.pair)
-        for n, opening in enumerate(_OPENINGS)
-    ]
-    return [first, *others]
+    """Return the fixed queries on which models of this task are compared."""
+    sample = task.samples[0]
+    queries = [sample]
+    for index, opening in enumerate(_OPENINGS):
+        text = opening
+        if index % 2 == 1:
+            text = f"{opening} {sample.text}"
+        queries.append(Query(text, sample.pair))
+    return queries
 
 
 def keep_reference(workspace: Workspace, model: Model) -> None:
+    """Store the model's reference outputs. A predict function has no logits, and is skipped."""
     outputs = model.run(reference_queries(model.task))
     if not outputs[0].logits:
         return
-    own = [
-        {
-            "answer": asdict(output.answer),
-            "logits": packed(output.logits[0], "float32"),
-            "features": None if output.features is None else packed(output.features, "float32"),
-        }
-        for output in outputs
-    ]
+    stored_outputs = [_output_to_json(output) for output in outputs]
     with workspace.changing():
-        models = {k: v for k, v in _stored(workspace).items() if k != model.fingerprint}
-        kept = dict([*models.items(), (model.fingerprint, own)][-_KEPT_MODELS:])
-        document = {"schema_version": _FORMAT.version, "models": kept}
-        write_file(workspace.file(REFERENCES), json.dumps(document).encode())
+        models = _read_stored(workspace)
+        # Removing the model first makes it the newest.
+        models.pop(model.fingerprint, None)
+        models[model.fingerprint] = stored_outputs
+        latest_models = dict(list(models.items())[-_MODELS_KEPT:])
+        document = {"schema_version": _FORMAT.version, "models": latest_models}
+        write_file(workspace.file(_FILE), json.dumps(document).encode())
 
 
 def references(workspace: Workspace) -> References:
     """Read the reference outputs of each model that the workspace was set up for."""
-    stored = _stored(workspace)
-    with damage(workspace.root / REFERENCES, _FORMAT.fix):
-        return {model: [_output(fields) for fields in outputs] for model, outputs in stored.items()}
+    stored = _read_stored(workspace)
+    with damage(workspace.root / _FILE, _FORMAT.fix):
+        return {
+            fingerprint: [_output_from_json(fields) for fields in outputs]
+            for fingerprint, outputs in stored.items()
+        }
 
 
-def has_same_weights(one: str, other: str) -> bool:
-    """Say whether two fingerprints are one model's. A lower precision has one of its own."""
-    pairs = (one, other), (other, one)
-    return one == other or any(a == digest([b, own]) for a, b in pairs for own in PRECISIONS)
+def has_same_weights(first: str, second: str) -> bool:
+    """Say whether two fingerprints are one model's, where one may be at a lower precision."""
+    return first == second or _is_reduced_from(first, second) or _is_reduced_from(second, first)
+
+
+def _is_reduced_from(fingerprint: str, fp32_fingerprint: str) -> bool:
+    return any(fingerprint == digest([fp32_fingerprint, precision]) for precision in PRECISIONS)
 
 
 def same_layer(reference: Sequence[Output], outputs: Sequence[Output]) -> bool:
-    """Then a detector and a signature that read one can read the other."""
-    one, other = ([o.features for o in own] for own in (reference, outputs))
-    given = one[0] is not None and other[0] is not None
-    return given and error(np.array(one), np.array(other)) <= MOST_ERROR
+    """Say whether two models have nearly the same features.
+
+    If so, a detector or a signature that was made for the one can read the other.
+    """
+    if reference[0].features is None or outputs[0].features is None:
+        return False
+    expected = np.array([output.features for output in reference])
+    actual = np.array([output.features for output in outputs])
+    return _relative_error(expected, actual) <= _MOST_ERROR
 
 
 def same_answers(task: Task[Any], reference: Sequence[Output], outputs: Sequence[Output]) -> bool:
+    """Say whether two models give nearly the same answers to the reference queries."""
     if task.kind.per_token:
-        pairs = zip(reference, outputs, strict=True)
-        agreed = np.mean([task.kind.agreement(a.answer, b.answer) for a, b in pairs])
-        return bool(agreed >= 1 - MOST_ERROR)
-
-    def table(own: Sequence[Output]) -> Any:
-        logits = np.array([output.logits[0] for output in own])
-        if task.can(Capability.VECTORS):
-            return unit(logits)
-        if task.head.function == "softmax":
-            logits = logits - logits.max(axis=1, keepdims=True)
-        return logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-
-    return error(table(reference), table(outputs)) <= MOST_ERROR
+        agreements = [
+            task.kind.agreement(expected.answer, actual.answer)
+            for expected, actual in zip(reference, outputs, strict=True)
+        ]
+        return bool(np.mean(agreements) >= 1 - _MOST_ERROR)
+    error = _relative_error(_visible_logits(task, reference), _visible_logits(task, outputs))
+    return error <= _MOST_ERROR
 
 
-def error(reference: Any, found: Any) -> float:
-    if reference.shape != found.shape:
+def _visible_logits(task: Task[Any], outputs: Sequence[Output]) -> Any:
+    """Return the logits with only as much in them as a server's replies would show."""
+    logits = np.array([output.logits[0] for output in outputs])
+    if task.can(Capability.VECTORS):
+        return unit(logits)
+    if task.head.function == "softmax":
+        logits = logits - logits.max(axis=1, keepdims=True)
+    return logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+
+
+def _relative_error(expected: Floats, actual: Floats) -> float:
+    """Return the distance between two arrays, as a share of how much the expected rows vary."""
+    if expected.shape != actual.shape:
         return np.inf
-    spread = np.linalg.norm(reference - reference.mean(axis=0)) + 0.01 * np.linalg.norm(reference)
-    return float(np.linalg.norm(found - reference) / (spread + 1e-9))
+    variation = np.linalg.norm(expected - expected.mean(axis=0))
+    spread = variation + _SPREAD_FLOOR * np.linalg.norm(expected)
+    return float(np.linalg.norm(actual - expected) / (spread + 1e-9))
 
 
-def _stored(workspace: Workspace) -> dict[str, Any]:
-    path = workspace.root / REFERENCES
+def _read_stored(workspace: Workspace) -> dict[str, Any]:
+    path = workspace.root / _FILE
     if not path.exists():
         return {}
     saved = _FORMAT.read(path)
@@ -119,6 +148,14 @@ def _stored(workspace: Workspace) -> dict[str, Any]:
         return typed(dict[str, list[Any]], saved["models"])
 
 
-def _output(fields: dict[str, Any]) -> Output:
-    features = fields["features"] and unpacked(fields["features"])
+def _output_to_json(output: Output) -> dict[str, Any]:
+    features = None
+    if output.features is not None:
+        features = packed(output.features, "float32")
+    logits = packed(output.logits[0], "float32")
+    return {"answer": asdict(output.answer), "logits": logits, "features": features}
+
+
+def _output_from_json(fields: dict[str, Any]) -> Output:
+    features = unpacked(fields["features"]) if fields["features"] else None
     return Output(answer_from_json(fields["answer"]), [unpacked(fields["logits"])], features)

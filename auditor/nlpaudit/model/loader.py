@@ -1,4 +1,9 @@
-"""The one way in which every command loads a model."""
+"""This module is the one way in which every command loads a model.
+
+A model is a predict function, a folder that `audit export` wrote, or a transformers folder, which
+may come from the Hub. The last is surveyed, then prepared once in the cache, and then opened on an
+engine. An export was prepared already, so it is only opened.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +14,10 @@ from nlpaudit.errors import InputError
 from nlpaudit.model import libraries
 from nlpaudit.model.export import cache
 from nlpaudit.model.fastest import fastest
-from nlpaudit.model.load.architecture import architecture, is_cross_encoder, refuse_other_heads
+from nlpaudit.model.load.architecture import is_cross_encoder, refuse_other_heads
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.layouts import architecture
 from nlpaudit.model.load.prepared import (
     ANSWERS_GRAPH,
     DESCRIPTION,
@@ -24,10 +30,10 @@ from nlpaudit.model.load.prepared import (
     read_tokenizer,
 )
 from nlpaudit.model.load.source import locate
-from nlpaudit.model.run.engine import NoEngine
+from nlpaudit.model.run.engine import Engine, NoEngine
 from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine
 from nlpaudit.model.run.function import FunctionModel, is_function
-from nlpaudit.model.run.openvino_session import INSTALL
+from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO
 from nlpaudit.model.run.runner import Model, NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
@@ -39,10 +45,13 @@ from nlpaudit.types import Query
 
 @dataclass(frozen=True)
 class Loaded:
+    """This is a model that is ready to answer, with what is known of its files."""
+
     model: Model
     folder: ModelFolder | None = None
-    """None for a predict function, and for what `audit export` wrote."""
+    """This is None for a predict function, and for what `audit export` wrote."""
     prepared: Prepared | None = None
+    """This is None for a predict function."""
 
     @property
     def precision(self) -> str:
@@ -50,12 +59,15 @@ class Loaded:
 
     @property
     def fused(self) -> bool:
+        """This says whether the model runs on a graph whose attention is fused."""
         return self.prepared is not None and self.prepared.manifest.fused
 
     @property
     def architecture(self) -> str | None:
-        config = self.folder.config if self.folder else {}
-        return architecture(config) or config.get("model_type")
+        """This is the class that config.json names, or else its model_type."""
+        if self.folder is None:
+            return None
+        return architecture(self.folder.config) or self.folder.config.get("model_type")
 
 
 def load_model(
@@ -67,35 +79,25 @@ def load_model(
     runs: bool = True,
     sample: Sequence[Query] = (),
 ) -> Loaded:
-    """`table` is the data that the model will get. Its columns help to tell the task.
+    """Load the model that the settings name.
 
-    Without `features`, the model may skip the work that only they need. Unless it `runs`,
-    it gets no engine. The fastest precision is chosen on the `sample`.
+    Args:
+        settings: These say which model to load, and how to run it.
+        table: This is the data that the model will get. Its columns help to tell the task.
+        progress: This is told of slow steps, and of anything doubtful about the model.
+        features: If this is false, the model may skip the work that only its features need.
+        without_torch: If this is true, this process never loads torch, so the model needs a graph.
+        runs: If this is false, the model gets no engine, and serves only to encode and decode.
+        sample: `--precision fastest` is chosen on these queries.
     """
     if settings.precision == FASTEST:
-
-        def load(precision: str, progress: Progress) -> Loaded:
-            own = replace(settings, precision=precision)
-            return load_model(own, table, progress, features, without_torch, runs)
-
-        full = load("fp32", progress)
-        if full.folder is None or not runs:
-            return full
-        best = fastest(settings, full.model, lambda p: load(p, Progress()).model, sample, progress)
-        return full if best == "fp32" else load(best, Progress())
+        return _load_fastest(settings, table, progress, features, without_torch, runs, sample)
     if is_function(settings):
-        if without_torch:
-            raise InputError(
-                f"{settings.name} is a predict function, which has no ONNX graph. Give the model's "
-                "folder, or put nlpaudit.Guard around the function in your own server."
-            )
-        if settings.precision != "fp32" or settings.tokenizer or settings.graph:
-            raise InputError(
-                "--precision, --tokenizer and --graph do not apply to a function. Leave them out."
-            )
-        return Loaded(FunctionModel(settings, table, progress))
-    if conflict := libraries.runtime_conflict():
+        return _load_function(settings, table, progress, without_torch)
+    conflict = libraries.runtime_conflict()
+    if conflict:
         progress.notice(conflict)
+
     path = locate(settings.name, progress)
     if (path / DESCRIPTION).exists():
         prepared = read_exported(path)
@@ -104,58 +106,110 @@ def load_model(
                 f"{path} was exported in {prepared.precision}. Leave out --precision, or export "
                 "it again."
             )
-        return _opened(prepared, None, settings, table, progress, runs)
-    other = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
-    folder = survey_any(path, other, settings, progress)
-    prepared = _prepared(folder, settings, progress, features, without_torch)
+        return _open(prepared, None, settings, table, progress, runs)
+
+    tokenizer_path = None
+    if settings.tokenizer:
+        tokenizer_path = locate(settings.tokenizer, progress, weights=False)
+    folder = survey_any(path, tokenizer_path, settings, progress)
+    prepared = _prepare(folder, settings, progress, features, in_child=without_torch)
     if without_torch and runs and prepared.graph is None:
+        # A model that did export is left on torch only by bf16 without OpenVINO.
         if prepared.manifest.exported:
-            raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL}")
+            raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL_OPENVINO}")
         raise InputError(
             f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
             "server."
         )
-    return _opened(prepared, folder, settings, table, progress, runs)
+    return _open(prepared, folder, settings, table, progress, runs)
 
 
 def load_folder(
     folder: ModelFolder, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> Loaded:
-    prepared = _prepared(folder, settings, progress, features=False, in_child=False)
-    return _opened(prepared, folder, settings, table, progress)
+    """Load a model from a folder that the caller has surveyed already."""
+    prepared = _prepare(folder, settings, progress, features=False, in_child=False)
+    return _open(prepared, folder, settings, table, progress)
 
 
-def _prepared(
+def _load_fastest(
+    settings: ModelSettings,
+    table: Table | None,
+    progress: Progress,
+    features: bool,
+    without_torch: bool,
+    runs: bool,
+    sample: Sequence[Query],
+) -> Loaded:
+    """Load the model in fp32, and then at whichever precision proves fastest."""
+
+    def load(precision: str, load_progress: Progress) -> Loaded:
+        at_precision = replace(settings, precision=precision)
+        return load_model(at_precision, table, load_progress, features, without_torch, runs)
+
+    # Only the first load reports its notices, since the others would repeat them.
+    def load_quietly(precision: str) -> Model:
+        return load(precision, Progress()).model
+
+    in_fp32 = load("fp32", progress)
+    # A function and an export have only one precision.
+    if in_fp32.folder is None or not runs:
+        return in_fp32
+    best_precision = fastest(settings, in_fp32.model, load_quietly, sample, progress)
+    if best_precision == "fp32":
+        return in_fp32
+    return load(best_precision, Progress())
+
+
+def _load_function(
+    settings: ModelSettings, table: Table | None, progress: Progress, without_torch: bool
+) -> Loaded:
+    if without_torch:
+        raise InputError(
+            f"{settings.name} is a predict function, which has no ONNX graph. Give the model's "
+            "folder, or put nlpaudit.Guard around the function in your own server."
+        )
+    if settings.precision != "fp32" or settings.tokenizer or settings.graph:
+        raise InputError(
+            "--precision, --tokenizer and --graph do not apply to a function. Leave them out."
+        )
+    return Loaded(FunctionModel(settings, table, progress))
+
+
+def _prepare(
     folder: ModelFolder,
     settings: ModelSettings,
     progress: Progress,
     features: bool,
     in_child: bool,
 ) -> Prepared:
+    """Get the model's prepared files from the cache, and choose the graph that is to run."""
     refuse_other_heads(folder)
     home, manifest = cache.prepared_folder(folder, settings.threads, progress, in_child)
     for notice in manifest.notices:
         progress.notice(notice)
     for caution in manifest.cautions:
         progress.caution(caution)
-    config = {
-        **folder.config,
-        "problem_type": manifest.problem_type or folder.config.get("problem_type"),
-    }
     if folder.graph:
         progress.notice(f"Running the graph {folder.graph.relative_to(folder.path)}.")
-    paired = is_cross_encoder(config, settings.name, manifest.outputs)
-    if manifest.outputs == 1 and not (config["problem_type"] or paired):
+
+    problem_type = manifest.problem_type or folder.config.get("problem_type")
+    config = {**folder.config, "problem_type": problem_type}
+    is_reranker = is_cross_encoder(config, settings.name, manifest.outputs)
+    if manifest.outputs == 1 and not problem_type and not is_reranker:
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'
         )
-    graph = home / GRAPH if manifest.exported else folder.graph
+
+    graph = folder.graph
     if not features and (home / ANSWERS_GRAPH).exists():
         graph = home / ANSWERS_GRAPH
+    elif manifest.exported:
+        graph = home / GRAPH
     fingerprint = folder.fingerprint
     if settings.precision != "fp32":
-        graph = _reduced(home, manifest, graph, settings.precision, progress, in_child)
+        graph = _reduced_graph(home, manifest, graph, settings.precision, progress, in_child)
         fingerprint = digest([folder.fingerprint, settings.precision])
     head_type = ARCHITECTURES[manifest.architecture]
     return Prepared(
@@ -168,7 +222,7 @@ def _prepared(
     )
 
 
-def _reduced(
+def _reduced_graph(
     home: Path,
     manifest: Manifest,
     graph: Path | None,
@@ -176,23 +230,25 @@ def _reduced(
     progress: Progress,
     in_child: bool,
 ) -> Path | None:
-    """None if it is to run on torch."""
-    if precision in OPENVINO_PRECISIONS and not libraries.version("openvino"):
-        if precision == STATIC_INT8 or (graph and graph.parent != home):
-            raise InputError(f"--precision {precision} runs on OpenVINO. {INSTALL}")
-        progress.notice(f"bf16 runs on torch here, and faster on OpenVINO. {INSTALL}")
+    """Return the graph at a lower precision, or None if the model is to run on torch in bf16."""
+    needs_openvino = precision in OPENVINO_PRECISIONS
+    if needs_openvino and not libraries.version("openvino"):
+        is_owners_graph = graph is not None and graph.parent != home
+        if precision == STATIC_INT8 or is_owners_graph:
+            raise InputError(f"--precision {precision} runs on OpenVINO. {INSTALL_OPENVINO}")
+        progress.notice(f"bf16 runs on torch here, and faster on OpenVINO. {INSTALL_OPENVINO}")
         return None
     if graph is None:
         if precision == "bf16":
             return None
         raise InputError("A model that runs on torch runs in fp32 or bf16. Leave out --precision.")
-    unpadded = home / UNPADDED_GRAPH
-    if precision in OPENVINO_PRECISIONS and graph == home / GRAPH and unpadded.exists():
-        graph = unpadded
+    unpadded_graph = home / UNPADDED_GRAPH
+    if needs_openvino and graph == home / GRAPH and unpadded_graph.exists():
+        graph = unpadded_graph
     return cache.reduced_graph(home, manifest, graph, precision, progress, in_child)
 
 
-def _opened(
+def _open(
     prepared: Prepared,
     folder: ModelFolder | None,
     settings: ModelSettings,
@@ -200,11 +256,17 @@ def _opened(
     progress: Progress,
     runs: bool = True,
 ) -> Loaded:
-    manifest, settings = prepared.manifest, replace(settings, task=settings.task or prepared.task)
-    paired = is_cross_encoder(folder.config if folder else {}, settings.name, manifest.outputs)
-    task = choose_task(prepared.head, settings, table, progress, paired)
+    """Choose a prepared model's task, and open its tokenizer and its engine."""
+    manifest = prepared.manifest
+    settings = replace(settings, task=settings.task or prepared.task)
+    config = folder.config if folder else {}
+    is_reranker = is_cross_encoder(config, settings.name, manifest.outputs)
+    task = choose_task(prepared.head, settings, table, progress, is_reranker)
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
-    engine = open_engine(prepared, folder, settings, tokenizer, progress) if runs else NoEngine()
+    engine: Engine = NoEngine()
+    if runs:
+        engine = open_engine(prepared, folder, settings, tokenizer, progress)
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
-    model.revision, model.short_graph = folder.revision if folder else None, manifest.short_graph
+    model.revision = folder.revision if folder else None
+    model.short_graph = manifest.short_graph
     return Loaded(model, folder, prepared)

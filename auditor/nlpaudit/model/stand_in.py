@@ -1,4 +1,4 @@
-"""A quicker form of the owner's model, to answer the many queries that a simulation makes up."""
+"""This module finds a quicker form of the owner's model, to answer a simulation's queries."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +14,9 @@ from nlpaudit.types import Answer, Query
 _SMALLEST_WORTH_CONVERTING = 6 * 512**2
 """This is layers times width squared. A smaller model gains less than converting it costs."""
 _ROWS_COMPARED = 400
+"""The two forms are compared on this many rows. More would be surer, and save less time."""
 _MOST_CHANGED = 0.015
-"""This is a tenth of the share of answers that the best copies get wrong."""
+"""int8 may change this share of answers, a tenth of the share that the best copies get wrong."""
 
 
 def stand_in(
@@ -26,33 +27,40 @@ def stand_in(
     progress: Progress,
     features: bool = False,
 ) -> Model:
-    """Give the model in int8 if that is faster and keeps its `answers`, or else the model itself.
+    """Return the model in int8 if that is faster and keeps its answers, or else the model itself.
 
-    No copy is ever judged against the stand-in, and it never answers a customer.
+    `answers` are the model's answers to `queries` in fp32. No copy is ever judged against the
+    stand-in, and it never answers a customer.
     """
-    model, task = loaded.model, loaded.model.task
+    model = loaded.model
     if not _is_worth_converting(loaded):
         return model
-    queries, answers = queries[:_ROWS_COMPARED], answers[:_ROWS_COMPARED]
-    reduced = replace(settings, precision="int8", task=task.name)
+    int8_settings = replace(settings, precision="int8", task=model.task.name)
     try:
         with progress.stage("Trying the model in int8"):
-            quick = load_model(reduced, None, Progress(), features).model
-            given = quick(queries)
+            int8_model = load_model(int8_settings, None, Progress(), features).model
+            int8_answers = int8_model(queries[:_ROWS_COMPARED])
     except AuditError:
         return model
-    changed = task.comparison.changed(answers, given)
-    return quick if sum(changed) <= _MOST_CHANGED * len(changed) else model
+    changed = model.task.comparison.changed(answers[:_ROWS_COMPARED], int8_answers)
+    if sum(changed) <= _MOST_CHANGED * len(changed):
+        return int8_model
+    return model
 
 
 def _is_worth_converting(loaded: Loaded) -> bool:
-    model, folder, prepared = loaded.model, loaded.folder, loaded.prepared
-    if not (folder and prepared and prepared.manifest.exported and loaded.precision == "fp32"):
+    """Say whether the model is a large classifier that runs our fp32 export on a CPU."""
+    model = loaded.model
+    folder = loaded.folder
+    if folder is None or loaded.prepared is None:
+        return False
+    if not loaded.prepared.manifest.exported or loaded.precision != "fp32":
         return False
     # int8 changes too many spans and neighbours, so it is tried on classifiers alone.
     is_classifier = model.task.can(Capability.BARE_LABELS) and not model.task.kind.per_token
     if not (is_classifier and model.runtime.endswith("cpu")):
         return False
+    # DistilBERT has names of its own for these.
     layers = folder.config.get("num_hidden_layers") or folder.config.get("n_layers") or 0
     width = folder.config.get("hidden_size") or folder.config.get("dim") or 0
     return bool(layers * width**2 >= _SMALLEST_WORTH_CONVERTING)

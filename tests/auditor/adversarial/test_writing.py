@@ -58,7 +58,7 @@ def build(kind, folder=Path("model"), seed=0, steps=100, **settings):
     torch.manual_seed(seed)
     network = transformers.AutoModelForSeq2SeqLM.from_config(config)
     network.save_pretrained(folder)
-    teach(network, load_pretrained(survey(folder), Progress(), any_kind=True), steps)
+    teach(network, load_pretrained(survey(folder), Progress(), allow_python=True), steps)
     network.save_pretrained(folder)
     return folder
 

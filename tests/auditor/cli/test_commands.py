@@ -7,7 +7,7 @@ import pytest
 
 import nlpaudit
 import tiny
-from nlpaudit.model import inspection
+from nlpaudit.model.commands import inspect as inspection
 
 
 @pytest.fixture

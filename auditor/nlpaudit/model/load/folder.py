@@ -246,7 +246,7 @@ def sidecars(graph: Path) -> list[Path]:
         model = onnx.load(graph, load_external_data=False)
     except DecodeError as error:
         raise InputError(f"{graph} is cut off or damaged. Copy or export it again.") from error
-    names = set()
+    names: set[str] = set()
     for tensor in _get_all_tensors(model):
         names.update(entry.value for entry in tensor.external_data if entry.key == "location")
     files = [inside(graph.parent, name) for name in sorted(names)]

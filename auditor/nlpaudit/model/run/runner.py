@@ -20,7 +20,7 @@ from nlpaudit.tasks.encoding import Tokenizer, Window, joined_ids
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.words import word_ids
 
-_QUERIES_AT_ONCE = 4096
+QUERIES_AT_ONCE = 4096
 """This many queries are sorted by length together. More would pad less, and use more memory."""
 
 
@@ -65,8 +65,8 @@ class Model(ABC):
 
     def __call__(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Answer]:
         answers = []
-        for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            outputs = self.run(queries[start : start + _QUERIES_AT_ONCE], advance)
+        for start in range(0, len(queries), QUERIES_AT_ONCE):
+            outputs = self.run(queries[start : start + QUERIES_AT_ONCE], advance)
             answers += [output.answer for output in outputs]
         return answers
 

@@ -12,8 +12,6 @@ from nlpaudit.storage.files import cache_folder, file_digest
 CPU = "CPUExecutionProvider"
 DEVICES = {CPU: "cpu", CUDA: "cuda", TENSORRT: "tensorrt"}
 """This gives the name by which a user knows each of the runtime's providers."""
-_LOG_ONLY_FATAL_ERRORS = 4
-"""This is the highest of the runtime's log severity levels."""
 
 
 def open_session(graph: Path, threads: int | None, provider: str = CPU) -> Any:
@@ -21,7 +19,7 @@ def open_session(graph: Path, threads: int | None, provider: str = CPU) -> Any:
     runtime = libraries.onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = libraries.thread_count(threads)
-    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS
+    options.log_severity_level = libraries.ONLY_FATAL_ERRORS
     # Threads that spin on after a batch take the cores from torch and the tokenizer.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # `count_cpu_operators` reads this record.

@@ -90,7 +90,7 @@ class TorchEngine(Engine):
         self.head = self._module.head
         self.sparse = getattr(network.config, "attention_type", None) == "block_sparse"
         """This is true of BigBird, whose attention depends on length, so it cannot be exported."""
-        self.precisions = ("fp32",)
+        self.precisions: tuple[str, ...] = ("fp32",)
         if half_type(network) == torch.bfloat16:
             self.precisions = ("fp32", "bf16")
         self.description = f"torch on {device.type}"

@@ -76,7 +76,7 @@ def test_a_definition_that_its_class_would_overrule_is_a_problem(tmp_path):
     folder = tiny.build_any(tmp_path, "bert", **tiny.SMALL)
     tiny.edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "WhitespaceSplit"})
     [problem] = nlpaudit.inspect(folder).problems
-    assert "BertTokenizer splits some text otherwise" in problem
+    assert "BertTokenizer splits some text differently" in problem
     tiny.transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
     assert not nlpaudit.inspect(folder).problems
 

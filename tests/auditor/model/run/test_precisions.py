@@ -141,12 +141,12 @@ def test_int8_is_never_reported_as_running_on_a_gpu(victim, card, heard):
 
 
 def test_the_doctor_needs_no_download_and_reports_what_fails(audit, monkeypatch):
-    from nlpaudit.model import doctor
+    from nlpaudit.model.commands import doctor
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr(gpu, "find_card", lambda: None)
     monkeypatch.setattr(doctor, "ROWS", 16)
-    monkeypatch.setattr(doctor, "offered", lambda _: ("int8", "bf16"))
+    monkeypatch.setattr(doctor, "offered", lambda on_gpu: ("int8", "bf16"))
     monkeypatch.setattr(engines.libraries, "openvino", lambda: None)
     result = audit("doctor", "--json")
     full, int8, bf16 = result.json["trials"]

@@ -1,7 +1,6 @@
-"""The views of `audit inspect` and `audit doctor`."""
+"""This module lays out the results of `audit inspect` and `audit doctor`."""
 
-from nlpaudit.model.doctor_result import Diagnosis, Trial
-from nlpaudit.model.inspection_result import Inspection
+from nlpaudit.model.commands.result import Diagnosis, Inspection, Trial
 from nlpaudit.report.blocks import Block, Bullets, Facts, Paragraph, Table, View
 from nlpaudit.report.cells import figure
 
@@ -14,6 +13,8 @@ def inspection_view(report: Inspection) -> View:
     runtime = report.runtime
     if report.fused_attention:
         runtime += ", attention fused"
+    longest_input = f"{report.max_tokens} tokens" if report.max_tokens else None
+    gives = "logits and last-layer features" if report.features else "scores only"
     facts = {
         "Model": report.model,
         "Revision": report.revision,
@@ -21,9 +22,9 @@ def inspection_view(report: Inspection) -> View:
         "Task": task,
         "Head": report.head.replace("_", " "),
         "Labels": ", ".join(report.labels),
-        "Longest input": f"{report.max_tokens} tokens" if report.max_tokens else None,
+        "Longest input": longest_input,
         "Runs on": runtime,
-        "Gives": "logits and last-layer features" if report.features else "scores only",
+        "Gives": gives,
         "Fingerprint": report.fingerprint[:16],
     }
     if report.accuracy:
@@ -64,12 +65,13 @@ def diagnosis_view(report: Diagnosis) -> View:
 
 
 def _trial_row(trial: Trial) -> dict[str, str]:
+    error = "FAILED" if trial.error is None else f"{trial.error:.2%}"
     return {
         "Device": trial.device,
         "Precision": trial.precision,
         "Runtime": trial.runtime,
         "Queries a second": figure(trial.queries_a_second, ",.0f"),
-        "Error": "FAILED" if trial.error is None else f"{trial.error:.2%}",
+        "Error": error,
     }
 
 

@@ -1,0 +1,1 @@
+"""These modules do the work of the commands that need only a model, with a file for each."""

@@ -1,0 +1,132 @@
+"""This module runs `audit predict`, which answers a file's rows with the model and no defences."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from nlpaudit.data.examples import Example
+from nlpaudit.errors import InputError
+from nlpaudit.model.fastest import changed
+from nlpaudit.model.health import examine, score
+from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
+from nlpaudit.model.loader import load_model
+from nlpaudit.model.run.runner import QUERIES_AT_ONCE, Model, Output
+from nlpaudit.progress import Progress
+from nlpaudit.settings import (
+    FASTEST,
+    DataLike,
+    ModelLike,
+    ModelSettings,
+    as_data,
+    as_model,
+)
+from nlpaudit.tasks.base import Task
+from nlpaudit.types import Answer, Query
+
+_ROWS_COMPARED = 500
+"""A lower precision is compared with fp32 on this many rows. More would undo the time it saves."""
+
+
+def predict(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    progress: Progress | None = None,
+) -> list[Answer | None]:
+    """Return one answer for each row of the file, in order, and None for a row with no text."""
+    model_settings = as_model(model)
+    data_settings = as_data(data)
+    progress = progress or Progress()
+    inputs = open_inputs(model_settings, data_settings, progress)
+    loaded_model = inputs.loaded.model
+    examples = [example for example in inputs.examples if example.query]
+    queries = queries_of(examples)
+    outputs = _run(loaded_model, queries, progress)
+    answers = [output.answer for output in outputs]
+
+    # `fastest` has already reported how many answers it changes.
+    if model_settings.precision not in ("fp32", FASTEST):
+        _report_changed_answers(model_settings, loaded_model.task, queries, answers, progress)
+    _report_accuracy(loaded_model, examples, answers, data_settings.label_map, progress)
+    return _answers_by_row(loaded_model.task, inputs.rows, outputs)
+
+
+def _run(model: Model, queries: Sequence[Query], progress: Progress) -> list[Output]:
+    """Answer the queries, and keep no more of each output than `_answers_by_row` needs."""
+    outputs = []
+    with progress.stage("Answering", len(queries)) as advance:
+        for start in range(0, len(queries), QUERIES_AT_ONCE):
+            for output in model.run(queries[start : start + QUERIES_AT_ONCE], advance):
+                # Logits for every token would fill the memory, and no such task needs them.
+                logits = () if model.task.kind.per_token else output.logits
+                outputs.append(Output(output.answer, logits))
+    return outputs
+
+
+def _answers_by_row(
+    task: Task[Any], rows: Sequence[Sequence[Example]], outputs: Sequence[Output]
+) -> list[Answer | None]:
+    """Join the outputs into one answer a row. A zero-shot row has an output for each label."""
+    row_answers: list[Answer | None] = []
+    start = 0
+    for row in rows:
+        queries = queries_of(row)
+        if not queries:
+            row_answers.append(None)
+            continue
+        row_outputs = outputs[start : start + len(queries)]
+        start += len(queries)
+        answers = [output.answer for output in row_outputs]
+        logits = [output.logits for output in row_outputs]
+        row_answers.append(task.row_answer(queries, answers, logits))
+    return row_answers
+
+
+def _report_accuracy(
+    model: Model,
+    examples: Sequence[Example],
+    answers: Sequence[Answer],
+    label_map: Mapping[str, str],
+    progress: Progress,
+) -> None:
+    """Report any problem with the model's answers, and their accuracy if the rows have labels."""
+    try:
+        health = examine(model, examples, answers, label_map)
+    except InputError as error:
+        # The answers do not depend on the labels, so bad labels must not lose them.
+        progress.notice(f"The file's labels were not scored. {error}")
+        return
+    health.report(progress)
+    scores = score(model.task, answers, health.truths)
+    accuracy = scores.accuracy
+    if not accuracy:
+        return
+    metric = model.task.grading.metric
+    summary = f"On {accuracy.n:,} labelled rows: {metric} {accuracy}"
+    if scores.accuracy_exact:
+        summary += f", exact match {scores.accuracy_exact}"
+    elif metric.endswith("accuracy"):
+        summary += f", {round(accuracy.value * accuracy.n):,} right"
+    progress.notice(f"{summary}.")
+
+
+def _report_changed_answers(
+    settings: ModelSettings,
+    task: Task[Any],
+    queries: Sequence[Query],
+    answers: Sequence[Answer],
+    progress: Progress,
+) -> None:
+    """Report the share of answers that the lower precision changed, on a sample of the rows."""
+    fp32_settings = replace(
+        settings, precision="fp32", task=task.name, no_answer=task.head.no_answer
+    )
+    indices = fixed_sample(range(len(queries)), _ROWS_COMPARED)
+    with progress.stage("Comparing with fp32", len(indices)) as advance:
+        fp32_model = load_model(fp32_settings, None, Progress()).model
+        reference = fp32_model([queries[index] for index in indices], advance)
+    share = changed(task, reference, [answers[index] for index in indices])
+    notice = f"{settings.precision} changes {share} of the answers, on {share.n:,} of these rows."
+    if settings.precision == "int8":
+        notice += " Scores also vary a little with the other rows of a batch."
+    progress.notice(notice)
