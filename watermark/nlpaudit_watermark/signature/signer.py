@@ -68,7 +68,7 @@ class ScoreSettings:
         feature_count = len(self.words.mean)
         column_count = len(self.labels)
         if self.spec_digest is None:
-            # A spec of release 0.1 has two tables, and the second is the one for a query's words.
+            # A spec of release 0.1 has two tables. That release signed familiar text by the second.
             _, table = directions.for_layer(key, feature_count, column_count)
         else:
             table = directions.for_scores(key, self.spec_digest, feature_count, column_count)
