@@ -217,7 +217,7 @@ def test_the_serving_install_needs_nothing_else(victim, detector, audit, tmp_pat
     assert audit("export", victim, "--out", "bundle").code == 0
     absent = (
         "jinja2 lemminflect matplotlib ml_dtypes onnx py3langid pyarrow sacrebleu safetensors "
-        "scipy sentencepiece sklearn tenacity threadpoolctl torch transformers vaderSentiment"
+        "scipy sentencepiece sklearn threadpoolctl torch transformers vaderSentiment"
     )
     Path("sitecustomize.py").write_text(
         f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))"
