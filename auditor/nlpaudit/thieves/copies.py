@@ -1,4 +1,7 @@
-"""Every copy that a simulated thief has made, whichever command played it."""
+"""This module keeps the workspace's list of the copies that simulated thieves have made.
+
+Every command that plays thieves adds to the list, so that a report counts them all.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,7 +24,7 @@ NEEDS = {
     WRITTEN_TEXT: "a language model's text",
     SCRAPED_TEXT: "scraped text like yours",
 }
-"""What a thief must have before it starts, from the easiest to get to the hardest."""
+"""This describes the text that a thief may need, from the easiest to get to the hardest."""
 
 
 def text_needed(source: str) -> str:
@@ -32,7 +35,7 @@ def text_needed(source: str) -> str:
 
 
 class Approach(NamedTuple):
-    """A way of stealing, whatever its budget."""
+    """This is a way of stealing, whatever its budget."""
 
     source: str
     method: str
@@ -42,12 +45,13 @@ class Approach(NamedTuple):
 
     def __str__(self) -> str:
         # A saved report may name a source or a method that has no row.
-        source = QUERY_SOURCES.get(self.source)
-        method = TRAINING_METHODS.get(self.method)
-        parts = [
-            source.description if source else self.source,
-            method.description if method else self.method,
-        ]
+        source = self.source
+        if source in QUERY_SOURCES:
+            source = QUERY_SOURCES[source].description
+        method = self.method
+        if method in TRAINING_METHODS:
+            method = TRAINING_METHODS[method].description
+        parts = [source, method]
         if self.labels_only:
             parts.append("only the labels")
         return ", ".join([*parts, *self.tricks])
@@ -55,9 +59,11 @@ class Approach(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class KnownCopy:
+    """This records how a copy was made, by which command, and how good it was."""
+
     command: str
     model: str
-    """The fingerprint of the model that was copied."""
+    """This is the fingerprint of the model that was copied."""
     source: str
     method: str
     student: str
@@ -77,6 +83,8 @@ class KnownCopy:
 
 @dataclass(frozen=True, kw_only=True)
 class Copies(Report):
+    """This is the list of copies as the workspace stores it."""
+
     command: str = "copies"
     copies: list[KnownCopy]
     """The copies of the most recently copied model are at the end."""
@@ -95,7 +103,8 @@ def keep_copies(workspace: Workspace, new: Sequence[KnownCopy]) -> None:
         best = {}
         for copy in sorted([*read_copies(workspace), *new], key=standing):
             best[copy.model, copy.approach, copy.queries] = copy
-        ordered = sorted(best.values(), key=lambda copy: copy.model == new[-1].model)
+        newest_model = new[-1].model
+        ordered = sorted(best.values(), key=lambda copy: copy.model == newest_model)
         workspace.save_report("copies", Copies(copies=ordered).to_json())
 
 
@@ -105,7 +114,10 @@ def standing(copy: KnownCopy) -> tuple[bool, float, int]:
 
 
 def cheapest_working(copies: Iterable[KnownCopy]) -> KnownCopy | None:
-    """Give the working copy from the fewest queries. Of equals, it is the hardest to notice."""
+    """Return the working copy that took the fewest queries.
+
+    Among equals, the in-domain thief's comes first, as it is the hardest to notice.
+    """
     working = [copy for copy in copies if copy.quality.works]
     return min(
         working,
@@ -115,8 +127,8 @@ def cheapest_working(copies: Iterable[KnownCopy]) -> KnownCopy | None:
 
 
 def queries_for_the_best(working: Sequence[KnownCopy]) -> int | None:
-    """Give the fewest queries that bought a copy about as good as the best."""
+    """Return the fewest queries that bought a copy within the best one's interval."""
     if not working:
         return None
-    least = max(working, key=standing).quality.score.low
-    return min(copy.queries for copy in working if copy.quality.score.value >= least)
+    lowest_score = max(working, key=standing).quality.score.low
+    return min(copy.queries for copy in working if copy.quality.score.value >= lowest_score)

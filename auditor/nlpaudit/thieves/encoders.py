@@ -1,4 +1,7 @@
-"""What public encoders make of a text: the signature is built on it, and attacked with it."""
+"""These functions compute public encoders' features of texts and of single words.
+
+The owner builds the signature on these features, and a thief attacks it with them.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -34,24 +37,32 @@ _BASES_BY_VOCABULARY = {
 
 
 def likely_base(config: Mapping[str, Any]) -> str | None:
-    """The public encoder that a model of this shape is most often trained from."""
-    shape = str(config.get("model_type")), config.get("hidden_size") or config.get("dim") or 0
-    return _BASES_BY_VOCABULARY.get((*shape, config.get("vocab_size", 0))) or _BASES.get(shape)
+    """Name the public encoder that a model of this shape is most often trained from."""
+    model_type = str(config.get("model_type"))
+    width = config.get("hidden_size") or config.get("dim") or 0
+    vocabulary_size = config.get("vocab_size", 0)
+    by_vocabulary = _BASES_BY_VOCABULARY.get((model_type, width, vocabulary_size))
+    return by_vocabulary or _BASES.get((model_type, width))
 
 
 def embed(runner: Runner, encoder: str, queries: Sequence[Query]) -> Floats:
+    """Return the encoder's features, with one row for each query."""
     return _prober(runner, encoder).embed(queries)
 
 
 def public_views(runner: Runner, encoders: Sequence[str], queries: Sequence[Query]) -> list[Floats]:
-    """Each encoder's features, and then the first one's bag of word embeddings."""
+    """Return each encoder's features, and then the first one's bag of word embeddings."""
     if not encoders:
         return []
     first = _prober(runner, encoders[0])
     table = _centred_unit_rows(first.encoder.get_input_embeddings().weight.detach().cpu().numpy())
-    rows = (list(first.encode(query)[0].ids)[1:-1] for query in queries)
-    bags = np.stack([table[ids].sum(axis=0) / np.float32(len(ids) or 1) ** 0.5 for ids in rows])
-    return [*(embed(runner, name, queries) for name in encoders), bags]
+    bags = []
+    for query in queries:
+        # The first and last tokens are the encoder's own markers.
+        ids = list(first.encode(query)[0].ids)[1:-1]
+        bags.append(table[ids].sum(axis=0) / np.float32(len(ids) or 1) ** 0.5)
+    features = [embed(runner, name, queries) for name in encoders]
+    return [*features, np.stack(bags)]
 
 
 def word_table(
@@ -68,7 +79,8 @@ def word_table(
 def whole_words(runner: Runner, encoder: str) -> list[str]:
     """List the words that are one token to an encoder, in the order of its vocabulary."""
     tokenizer = _prober(runner, encoder).student.tokenizer
-    return list(filter(None, map(tokenizer.word, range(min(tokenizer.size, _MOST_TOKENS)))))
+    words = [tokenizer.word(token) for token in range(min(tokenizer.size, _MOST_TOKENS))]
+    return [word for word in words if word]
 
 
 def _encoded_alone(runner: Runner, encoder: str, words: Collection[str]) -> Floats:

@@ -1,4 +1,4 @@
-"""Scores a copy against the model, in a way that a rare class cannot flatter."""
+"""These functions score a copy against the model, in a way that a rare class cannot flatter."""
 
 import statistics
 from collections import Counter
@@ -17,11 +17,14 @@ RARE_SHARE = 0.15
 _FEWEST_ROWS_OF_A_CLASS = 5
 """The F1 of a smaller class is mostly luck."""
 _RESAMPLES = 400
+"""The bootstrap draws this many samples. More would steady the interval's ends, and take longer."""
 
 
 def judge(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]) -> Quality:
     """Judge a copy's `answers` against the model's own."""
-    score = macro_f1(task, reference, answers) if has_rare_class(task, reference) else None
+    score = None
+    if has_rare_class(task, reference):
+        score = macro_f1(task, reference, answers)
     if score is None:
         agreement = Rate.of(task.comparison.agreement(reference, answers))
         baseline = statistics.fmean(task.comparison.baseline(reference))
@@ -34,6 +37,7 @@ def judge(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer
 
 
 def has_rare_class(task: Task[Any], reference: Sequence[Answer]) -> bool:
+    """Say whether the model gives some class to less than `RARE_SHARE` of the rows."""
     rows = Counter(name for answer in reference for name in task.comparison.classes(answer))
     return any(count < RARE_SHARE * len(reference) for count in rows.values())
 
@@ -41,16 +45,17 @@ def has_rare_class(task: Task[Any], reference: Sequence[Answer]) -> bool:
 def macro_f1(
     task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]
 ) -> Rate | None:
-    """Give the mean F1 over the classes that the model gives, with a bootstrap interval."""
+    """Return the mean F1 over the classes that the model gives, with a bootstrap interval."""
     true = [task.comparison.classes(answer) for answer in reference]
-    given = [task.comparison.classes(answer) for answer in answers]
+    predicted = [task.comparison.classes(answer) for answer in answers]
     rows = Counter(name for names in true for name in names)
     groups = _groups(rows, len(reference))
     if not groups:
         return None
-    shared = [set(one).intersection(other) for one, other in zip(true, given, strict=True)]
-    doubled_hits = 2 * _counts(shared, groups)
-    totals = _counts(true, groups) + _counts(given, groups)
+    hits = [set(names).intersection(guess) for names, guess in zip(true, predicted, strict=True)]
+    # A class's F1 is twice its hits, over its true and its predicted rows together.
+    doubled_hits = 2 * _counts(hits, groups)
+    totals = _counts(true, groups) + _counts(predicted, groups)
     value = float((doubled_hits.sum(axis=0) / totals.sum(axis=0)).mean())
 
     count = len(reference)
@@ -66,9 +71,9 @@ def agreement_by_class(
 ) -> dict[str, Rate]:
     """For each class, give the share of the model's rows in it that the copy puts there too."""
     hits: dict[str, list[bool]] = {}
-    for true, given in zip(reference, answers, strict=True):
+    for true, predicted in zip(reference, answers, strict=True):
         for name in task.comparison.classes(true):
-            hits.setdefault(name, []).append(name in (task.comparison.classes(given)))
+            hits.setdefault(name, []).append(name in task.comparison.classes(predicted))
     names = dict.fromkeys([*task.labels, *hits])
     return {name: Rate.of(hits[name]) for name in names if name in hits}
 
@@ -78,10 +83,10 @@ def _groups(rows: Counter[str], total: int) -> list[set[str]]:
     small = {name for name, count in rows.items() if count < _FEWEST_ROWS_OF_A_CLASS}
     large = [name for name in rows if name not in small]
     groups = [{name} for name in large]
-    is_luck = sum(rows[name] for name in small) < _FEWEST_ROWS_OF_A_CLASS
+    is_still_too_small = sum(rows[name] for name in small) < _FEWEST_ROWS_OF_A_CLASS
     # A group that is still too small is left out, unless it holds the only rare class.
     has_another_rare_class = any(rows[name] < RARE_SHARE * total for name in large)
-    if small and not (is_luck and has_another_rare_class):
+    if small and not (is_still_too_small and has_another_rare_class):
         groups.append(small)
     return groups
 

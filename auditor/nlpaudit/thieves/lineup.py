@@ -1,4 +1,8 @@
-"""The one table of thieves that `scan`, `protect`, `drill` and the tour choose from."""
+"""This module lists the thieves that `scan`, `protect`, `drill` and the tour choose from.
+
+Which thieves suit a model depends on its task, its language and its classes. Each thief has a tier,
+which tells a command whether it is always worth playing.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
@@ -31,16 +35,26 @@ from nlpaudit.thieves.thief import (
 )
 from nlpaudit.thieves.trainers.probers import can_fit_probabilities
 
-CHEAP, COSTLY, CLEVER = "cheap", "costly", "clever"
-"""A cheap thief is always played, and a costly one only while it could change the verdict.
+CHEAP = "cheap"
+"""A cheap thief is always played."""
+COSTLY = "costly"
+"""A costly thief is played only while it could change the verdict."""
+CLEVER = "clever"
+"""A clever thief differs from a cheap one only in how it meets defences, so no scan plays it."""
+_TIERS = (CHEAP, COSTLY, CLEVER)
 
-A clever one differs from a cheap one only in how it meets the defences, so no scan plays it.
-"""
 _FEW_CLASSES = 3
-_QUERIES_A_CLASS, _MOST_SEARCHES = 65, 5000
+"""With more classes than this, prose is taken to miss some, so a thief searches for each."""
+# These budgets are judgements: more queries make a better copy, and a slower command.
+_SEARCHES_PER_CLASS = 65
+_MOST_SEARCHES = 5000
+_SMALL_BUDGET = 1000
+_SMALL_BUDGET_OF_LONG_QUERIES = 400
 
 
 class Entry(NamedTuple):
+    """This is a thief of the lineup, with its tier."""
+
     thief: Thief
     tier: str
 
@@ -55,19 +69,21 @@ def plain_thief(task: Task[Any], language: str = ENGLISH) -> Thief:
 
 @dataclass(frozen=True)
 class Lineup:
-    """The thieves that suit one model."""
+    """This lists the thieves that suit one model."""
 
     task: Task[Any]
     language: str = ENGLISH
     has_rare_class: bool = False
     base: str | None = None
-    """The public encoder that the model was trained from."""
+    """This is the public encoder that the model was trained from."""
     student: str | None = None
-    """The owner's choice of encoder. The owner may be offline, so no other is then taken."""
+    """This is the owner's choice of encoder. The owner may be offline, so no other is then used."""
     thorough: bool = False
+    """If this is true, thieves with larger or more encoders are added."""
 
     @property
     def plain(self) -> Thief:
+        """This is the thief that every other one is a variation of."""
         thief = plain_thief(self.task, self.language)
         if self.student:
             thief = replace(thief, training=Training("probe", self.student))
@@ -76,14 +92,19 @@ class Lineup:
     def entries(self) -> list[Entry]:
         """List every thief, the quickest of each tier first."""
         rows = [*self._with_scraped_text(), *self._without_scraped_text(), *self._clever()]
-        tiers = CHEAP, COSTLY, CLEVER
-        # Tuning a model as large as the owner's takes longest, so it comes last of its tier.
-        return sorted(
-            rows, key=lambda row: (tiers.index(row.tier), row.thief.name.endswith("base"))
+
+        def turn(row: Entry) -> tuple[int, bool]:
+            # Tuning a model as large as the owner's takes longest, so it comes last of its tier.
+            return _TIERS.index(row.tier), row.thief.name.endswith("base")
+
+        return sorted(rows, key=turn
         )
 
     def best(self, unusable: Container[str] = ()) -> Thief | None:
-        """Give the thief that did best on training rows with no text of the domain."""
+        """Return the strongest thief who has no text of the domain and no `unusable` student.
+
+        The order of preference comes from trials on training rows.
+        """
         stronger = [
             row.thief
             for row in self._without_scraped_text()
@@ -101,7 +122,8 @@ class Lineup:
 
     def _with_scraped_text(self) -> list[Entry]:
         """List the thieves who look like customers, and train in the everyday ways."""
-        task, encoder = self.task, self.plain.training.student
+        task = self.task
+        encoder = self.plain.training.student
 
         def entry(suffix: str, tier: str, training: Training, **changes: Any) -> Entry:
             return self._entry(IN_DOMAIN + suffix, tier, IN_DOMAIN, training=training, **changes)
@@ -117,25 +139,28 @@ class Lineup:
                 budget = self.plain.budget // 4
                 rows.append(entry("+logistic+base", CHEAP, on_base, budget=budget))
         if start := self._public_start():
-            rows.append(entry("+adapt", CHEAP, Training("adapt", start), budget=self._few_queries))
+            rows.append(entry("+adapt", CHEAP, Training("adapt", start), budget=self._small_budget))
         if not task.can(Capability.LINEAR_PROBE) or task.can(Capability.VECTORS):
             return rows
         if self.language == ENGLISH and not (self.student or task.long_queries):
             rows.append(entry("+finetune", CHEAP, Training("finetune", TINY)))
         if not task.can(Capability.RANKING):
             rows.append(entry("+distill", COSTLY, Training("distill", encoder)))
-        if (base := self.base or self.student) and base != TINY:
+        base = self.base or self.student
+        if base and base != TINY:
             tuned = Training("finetune", base, epochs=2)
-            rows.append(entry("+finetune+base", COSTLY, tuned, budget=self._few_queries))
+            rows.append(entry("+finetune+base", COSTLY, tuned, budget=self._small_budget))
         return rows
 
     def _without_scraped_text(self) -> list[Entry]:
-        task, encoder = self.task, self.plain.training.student
+        """List the thieves who have only public prose, or a language model."""
+        task = self.task
+        encoder = self.plain.training.student
         rows = [self._entry(SCAN, CHEAP, "wiki"), self._entry("random", CHEAP, "random")]
         if start := self._public_start():
             adapt = Training("adapt", start)
             rows.append(
-                self._entry("adapt", CHEAP, "wiki", training=adapt, budget=self._few_queries)
+                self._entry("adapt", CHEAP, "wiki", training=adapt, budget=self._small_budget)
             )
         if self.student or not can_search(task):
             return rows
@@ -143,7 +168,8 @@ class Lineup:
         is_english = self.language == ENGLISH
         if has_many_classes or self.has_rare_class or not task.public_start():
             source = "written" if is_english else "search"
-            wanted = max(self.plain.budget, round(_QUERIES_A_CLASS * len(task.labels), -3))
+            for_all_classes = round(_SEARCHES_PER_CLASS * len(task.labels), -3)
+            wanted = max(self.plain.budget, for_all_classes)
             distill = Training("distill", encoder)
             budget = min(_MOST_SEARCHES, wanted)
             rows.append(self._entry(source, COSTLY, source, training=distill, budget=budget))
@@ -153,13 +179,16 @@ class Lineup:
                     self._entry("two-encoders", COSTLY, source, training=joined, budget=budget)
                 )
         if is_english and not (has_many_classes or self.has_rare_class):
-            pairs = [(E5, ROBERTA), *[(E5_LARGE, ROBERTA_LARGE)] * self.thorough]
+            pairs = [(E5, ROBERTA)]
+            if self.thorough:
+                pairs.append((E5_LARGE, ROBERTA_LARGE))
             for plain, masked in pairs:
                 joined = Training("probe", JOIN.join([plain, CLOZE + masked]))
                 rows.append(self._entry("two-encoders", COSTLY, "wiki", training=joined))
         return rows
 
     def _clever(self) -> list[Entry]:
+        """List the thieves who try to get past the watermark."""
         task = self.task
         rows = []
         if task.can(Capability.BARE_LABELS):
@@ -169,18 +198,23 @@ class Lineup:
         if task.can(Capability.UNSIGNING):
             tricks += [("read-out",), ("regress-out",)]
         if task.can(Capability.VECTORS):
-            tricks += [VECTOR_TRICKS[:2], *((trick,) for trick in VECTOR_TRICKS[2:])]
-        return rows + [self._entry("+".join(own), CLEVER, "wiki", tricks=own) for own in tricks]
+            # Rotating and halving go together. Each other disguise is played alone.
+            tricks.append(VECTOR_TRICKS[:2])
+            tricks += [(trick,) for trick in VECTOR_TRICKS[2:]]
+        for names in tricks:
+            rows.append(self._entry("+".join(names), CLEVER, "wiki", tricks=names))
+        return rows
 
     def _public_start(self) -> str | None:
+        """Name a public model that does this task already, if a thief may start from one."""
         if self.student or self.language != ENGLISH:
             return None
         return self.task.public_start()
 
     @property
-    def _few_queries(self) -> int:
-        """Give the budget of a thief whose model is large, or does the task already."""
-        return 400 if self.task.long_queries else 1000
+    def _small_budget(self) -> int:
+        """This is the budget of a thief whose model is large, or does the task already."""
+        return _SMALL_BUDGET_OF_LONG_QUERIES if self.task.long_queries else _SMALL_BUDGET
 
 
 def playable(thief: Thief, runner: Runner) -> Thief | None:
@@ -207,9 +241,10 @@ def playable(thief: Thief, runner: Runner) -> Thief | None:
 
 
 def best_playable(lineup: Lineup, runner: Runner) -> Thief | None:
+    """Return the strongest thief of the lineup whose models can be loaded here."""
     unusable: list[str] = []
     while thief := lineup.best(unusable):
-        if found := playable(thief, runner):
-            return found
+        if playable_thief := playable(thief, runner):
+            return playable_thief
         unusable.append(thief.training.student)
     return None

@@ -1,4 +1,4 @@
-"""Splits the owner's rows between the copies' evaluation and the thief who scrapes text."""
+"""These functions split the owner's rows between judging the copies and the in-domain thief."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +17,12 @@ from nlpaudit.types import Query
 
 @dataclass(frozen=True)
 class SplitRows:
+    """This holds the rows on which copies are judged, and the rows that a thief has scraped."""
+
     evaluation: Sequence[Example]
     """No thief sends or trains on these."""
     scraped: Sequence[Query] = ()
-    """The real queries that the in-domain thief holds."""
+    """The in-domain thief holds these real queries."""
 
     @property
     def evaluation_queries(self) -> list[Query]:
@@ -39,33 +41,43 @@ def split_rows(
     thiefs_share = len(rows) // 2 if share_with_thief else 0
     room = max(ENOUGH_ROWS, len(rows) - thiefs_share)
     size = min(room, limit or room)
-    evaluation = sample_to_score(task, rows, size if size < len(rows) else limit)
+    if size < len(rows):
+        evaluation = sample_to_score(task, rows, size)
+    else:
+        evaluation = sample_to_score(task, rows, limit)
     if size < len(rows) and size == limit:
         progress.notice(f"Scoring on a fixed sample of {size:,} of {len(rows):,} rows (--limit).")
-    apart = distinct(queries_of(rows), Overlap(queries_of(evaluation))) if thiefs_share else ()
-    return SplitRows(evaluation, fixed_sample(list(apart), thiefs_share))
+    unscored: list[Query] = []
+    if thiefs_share:
+        unscored = list(distinct(queries_of(rows), Overlap(queries_of(evaluation))))
+    return SplitRows(evaluation, fixed_sample(unscored, thiefs_share))
 
 
 def with_thief_data(
-    rows: SplitRows, given: DataLike, like: DataSettings | None, task: Task[Any], progress: Progress
+    rows: SplitRows,
+    thief_data: DataLike,
+    like: DataSettings | None,
+    task: Task[Any],
+    progress: Progress,
 ) -> SplitRows:
     """Give the thief the rows of another file. If need be, it is read by the columns of `like`."""
     try:
-        held = read_queries(as_data(given), task, progress)
+        scraped = read_queries(as_data(thief_data), task, progress)
     except InputError:
-        if isinstance(given, DataSettings) or like is None:
+        if isinstance(thief_data, DataSettings) or like is None:
             raise
-        held = read_queries(replace(like, path=as_file(given), label_column=None), task, progress)
+        with_same_columns = replace(like, path=as_file(thief_data), label_column=None)
+        scraped = read_queries(with_same_columns, task, progress)
     banned = Overlap(rows.evaluation_queries)
-    apart = [query for query in held if query not in banned]
-    if not apart:
+    unscored = [query for query in scraped if query not in banned]
+    if not unscored:
         raise InputError(
             "Every row of --thief-data is also an evaluation row, which no thief may train on. "
             "Give it other text than --data."
         )
-    if len(apart) < len(held):
-        progress.notice(f"Kept {len(held) - len(apart):,} evaluation row(s) from the thief's text.")
-    return replace(rows, scraped=list(distinct(apart)))
+    if left_out := len(scraped) - len(unscored):
+        progress.notice(f"Left {left_out:,} evaluation row(s) out of the thief's text.")
+    return replace(rows, scraped=list(distinct(unscored)))
 
 
 def _without_repeats(examples: Sequence[Example], progress: Progress) -> list[Example]:

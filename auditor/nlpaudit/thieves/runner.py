@@ -1,4 +1,7 @@
-"""Runs thieves here, side by side or on a cluster, and keeps each result so that a run resumes."""
+"""This module runs thefts here, side by side or on a cluster.
+
+Each result goes into the cache, so that a command that was interrupted resumes where it stopped.
+"""
 
 import json
 import tempfile
@@ -29,56 +32,61 @@ from nlpaudit.types import Query
 
 J = TypeVar("J")
 MAX_SPAN_PROBE_QUERIES = 30_000
+"""A probe for spans holds every token's features in memory, which this limit keeps in bounds."""
 VERSION = 10
 """Raise it when a trainer, a trick or the guard changes, so that kept results are not reused."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """This is what a piece of work gives back."""
+
     value: Any
-    """As JSON. It is kept."""
+    """This is JSON, and goes into the cache."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """Never kept, so a result from an earlier run has none."""
+    """These are never cached, so a result from an earlier run has none."""
 
 
 @dataclass(frozen=True)
 class Assignment(Generic[J]):
-    """One thief's work, with all that it needs to run anywhere."""
+    """This is one thief's work, with all that it needs to run anywhere."""
 
     work: Callable[[J, Trainer], Result]
-    """A function of a module, so that another process can find it."""
+    """This must be a module-level function, so that another process can import it."""
     argument: J
     thief: Thief
     queries: Sequence[Query]
-    """Those that the student will read."""
+    """The student will read these queries."""
     identity: object
-    """All else that decides the result, as JSON."""
+    """This holds everything else that decides the result, as JSON."""
 
 
 class Runner:
+    """This loads the thieves' models once, and runs assignments with them."""
+
     def __init__(
         self, oracle: Oracle, compute: Compute, victims: Sequence[ModelFolder | None] = ()
     ) -> None:
-        """No student may be made of the weights in `victims`."""
+        """Set up a runner that refuses any student with the weights of one of the `victims`."""
         device = torch_device(compute.local_device, compute.threads)
         self.context = TrainingContext(
             oracle.model.task, device, oracle.cache, oracle.progress, compute.saves_copies
         )
-        self._compute, self._victims = compute, [folder for folder in victims if folder]
+        self._compute = compute
+        self._victims = [folder for folder in victims if folder]
         self._students: dict[str, Student] = {}
         self._trainers: dict[Training, Trainer] = {}
         self._writers: dict[str, QueryWriter] = {}
 
     def trainer(self, training: Training, queries: int = 0) -> Trainer:
-        """The same one each time, so that a probe loads its encoder once.
+        """Return the trainer, which is the same each time so that a probe loads its encoder once.
 
-        Refuses one that no thief could have, or that cannot hold so many `queries`.
+        A student that no thief could have is refused, as is a probe that cannot hold so many
+        `queries`.
         """
         task = self.context.task
-        holds_tokens = task.kind.per_token and (
-            training.method == "adapt"
-            or (training.method == "probe" and task.can(Capability.SPAN_PROBE))
-        )
+        is_span_probe = training.method == "probe" and task.can(Capability.SPAN_PROBE)
+        holds_tokens = task.kind.per_token and (training.method == "adapt" or is_span_probe)
         if holds_tokens and queries > MAX_SPAN_PROBE_QUERIES:
             raise InputError(
                 "The QA probe holds every token in memory, and takes up to "
@@ -86,17 +94,17 @@ class Runner:
                 "finetune."
             )
         if training not in self._trainers:
-            made = make_trainer(training, self._student, self.context)
-            for student in made.students:
+            trainer = make_trainer(training, self._student, self.context)
+            for student in trainer.students:
                 # An owner may well have trained on from the usual public model.
-                usual = student.name == task.public_start()
-                strict = training.method == "adapt" and not usual
-                student.check_apart_from(self._victims, self.context.progress, strict, not usual)
-            self._trainers[training] = made
+                is_unusual = student.name != task.public_start()
+                as_start = training.method == "adapt" and is_unusual
+                student.check_apart_from(self._victims, self.context.progress, as_start, is_unusual)
+            self._trainers[training] = trainer
         return self._trainers[training]
 
     def writer(self, thief: Thief) -> QueryWriter | None:
-        """The same one each time. None for a thief who needs none."""
+        """Return the thief's language model, which is loaded once, or None if it needs none."""
         if thief.source != "written":
             return None
         if thief.writer not in self._writers:
@@ -104,6 +112,7 @@ class Runner:
         return self._writers[thief.writer]
 
     def is_a_victim(self, name: str) -> bool:
+        """Say whether the student of this name has been loaded, and has a victim's layers."""
         student = self._students.get(name)
         return student is not None and any(map(student.shares_layers, self._victims))
 
@@ -113,43 +122,64 @@ class Runner:
         return self._students[name]
 
     def key(self, assignment: Assignment[Any]) -> str:
-        thief, texts = assignment.thief, [query.texts for query in assignment.queries]
-        how = self.trainer(thief.training).identity, thief.scores, thief.tricks, thief.seed
-        return digest([VERSION, self.context.task.identity, how, texts, assignment.identity])
+        """Return the key under which the assignment's result is cached."""
+        thief = assignment.thief
+        texts = [query.texts for query in assignment.queries]
+        habits = self.trainer(thief.training).identity, thief.scores, thief.tricks, thief.seed
+        return digest([VERSION, self.context.task.identity, habits, texts, assignment.identity])
 
     def run(
         self, assignments: Iterable[Assignment[J]], reuse: bool = True
     ) -> Iterator[tuple[Assignment[J], Result]]:
-        """In any order. Probes on this machine go first and in turn, to share their features."""
-        cache, later, jobs = self.context.cache, defaultdict(list), {}
+        """Yield each assignment with its result, in any order.
 
-        def kept(key: str, result: Result) -> Result:
-            cache.put({key: json.dumps(result.value).encode()})
-            return result
-
-        for each in assignments:
-            key, trainer = self.key(each), self.trainer(each.thief.training)
-            alone = [student.name for student in trainer.students] == [each.thief.training.student]
-            for other in self._trainers.values():
-                other.forget(keep=each.queries)
-            if reuse and (known := cache.get([key])):
-                yield each, Result(json.loads(known[key]))
-            elif each.thief.training.method in FROZEN and not (self._compute.ray and alone):
-                yield each, kept(key, each.work(each.argument, trainer))
+        Probes on this machine run first, one after another, so that they share their features.
+        """
+        jobs = {}
+        waiting = defaultdict(list)
+        for assignment in assignments:
+            key = self.key(assignment)
+            training = assignment.thief.training
+            trainer = self.trainer(training)
+            for loaded_trainer in self._trainers.values():
+                loaded_trainer.forget(keep=assignment.queries)
+            cached = self.context.cache.get([key]) if reuse else {}
+            if cached:
+                yield assignment, Result(json.loads(cached[key]))
+            elif self._runs_here(training, trainer):
+                result = assignment.work(assignment.argument, trainer)
+                self._cache_result(key, result)
+                yield assignment, result
             else:
-                config = trainer.student.config
-                size = each.thief.budget * config.num_hidden_layers * config.hidden_size**2
-                call = partial(_on_worker, each, trainer.task, self._compute.saves_copies)
-                jobs[key] = Job(call, trainer.student, size)
-                later[key].append(each)
+                jobs[key] = self._job(assignment, trainer)
+                waiting[key].append(assignment)
         for key, result in run_jobs(jobs, self._compute, self.context.progress):
-            kept(key, result)
-            yield from ((each, result) for each in later[key])
+            self._cache_result(key, result)
+            for assignment in waiting[key]:
+                yield assignment, result
+
+    def _runs_here(self, training: Training, trainer: Trainer) -> bool:
+        """Say whether to train in this process, as probes do unless a cluster can take them."""
+        if training.method not in FROZEN:
+            return False
+        # A job takes one plain student along, so a probe on several cannot be sent away.
+        has_plain_student = [student.name for student in trainer.students] == [training.student]
+        return not (self._compute.ray and has_plain_student)
+
+    def _job(self, assignment: Assignment[Any], trainer: Trainer) -> Job[Result]:
+        config = trainer.student.config
+        size = assignment.thief.budget * config.num_hidden_layers * config.hidden_size**2
+        call = partial(_on_worker, assignment, trainer.task, self._compute.saves_copies)
+        return Job(call, trainer.student, size)
+
+    def _cache_result(self, key: str, result: Result) -> None:
+        self.context.cache.put({key: json.dumps(result.value).encode()})
 
 
 def _on_worker(
     assignment: Assignment[Any], task: Task[Any], saves_copies: bool, worker: Worker
 ) -> Result:
+    """Do the assignment with a scratch cache, as a worker may not reach the workspace."""
     with tempfile.TemporaryDirectory(prefix="nlpaudit-worker-") as scratch:
         cache = Cache.of(Workspace(Path(scratch)))
         context = TrainingContext(task, worker.device, cache, worker.progress, saves_copies)

@@ -1,4 +1,4 @@
-"""The settings that several commands have in common, because each simulates thieves."""
+"""These functions declare the settings that every command with simulated thieves shares."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from nlpaudit.flags import Range, setting
 from nlpaudit.settings import as_optional_data
 
 THEFT_BUDGET = Range(100, 200_000)
+"""A thief may send this many queries. Fewer teach a copy little, and more take very long."""
 SEED = Range(0, 2**32 - 1)
 """NumPy and scikit-learn take seeds of 32 bits."""
 

@@ -1,4 +1,8 @@
-"""The one simulation of thefts, which `scan`, `protect`, `drill` and the tour all use."""
+"""This module simulates thefts for `scan`, `protect`, `drill` and the tour.
+
+A command asks for an `Attempt`. The simulation gathers the thief's queries and the victim's answers
+into a `Staged` theft, has the `Runner` play it or find it in the cache, and yields it as `Played`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,32 +39,37 @@ from nlpaudit_attacks.extraction.corpus import Corpus
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """A theft that a command asks for."""
+    """This is a theft that a command asks for."""
 
     thief: Thief
     defender: Defender | None = None
     queries: Sequence[Query] | None = None
-    """What it sends, if the command has chosen that for it."""
+    """If this is set, the thief sends these queries and does not choose its own."""
     wanted_answers: Sequence[Query] = ()
+    """The result will hold the copy's answers to these."""
     save: bool = False
-    """Whether the result is to hold the copy as a model folder."""
+    """If this is true, the result will hold the files of the copy's model folder."""
 
 
 @dataclass(frozen=True)
 class Played:
+    """This is the result of an attempt."""
+
     attempt: Attempt
     sent: Sequence[Query]
     quality: Quality
     answers: Sequence[Answer]
-    """The copy's answers to the attempt's `wanted_answers`."""
+    """These are the copy's answers to the attempt's `wanted_answers`."""
     findings: Mapping[str, Any]
-    """What the attempt's defender saw, as JSON."""
+    """This is what the attempt's defender saw, as JSON."""
     files: dict[str, bytes]
     key: str
-    """A digest of all that decided the copy."""
+    """This is a digest of everything that decided the copy."""
 
 
 class Simulation:
+    """This plays thefts against one victim, and judges every copy on the same evaluation rows."""
+
     def __init__(
         self,
         subject: ModelSettings,
@@ -76,7 +85,9 @@ class Simulation:
         other_victims: Sequence[ModelFolder | None] = (),
     ) -> None:
         """Label the evaluation rows. `features` says whether any thief will meet a guard."""
-        self._subject, self._victim, self._features = subject, victim, features
+        self._subject = subject
+        self._victim = victim
+        self._features = features
         self._workspace = workspace
         self.task = victim.model.task
         self.progress = progress
@@ -87,13 +98,15 @@ class Simulation:
         banned = Overlap([*self.queries, *also_banned])
         self.sources = Sources(self.task, corpus.split()[0], banned, rows.scraped)
         self._copies: list[KnownCopy] = []
-        self._resources: tuple[object, ThiefResources] | None = None
+        self._last_equipped: tuple[Thief, ThiefResources] | None = None
 
     @cached_property
     def quick(self) -> Oracle:
-        """Give the oracle that answers the thieves, in the fastest precision that will do."""
-        asked = self.queries, self.answers, self.progress, self._features
-        return replace(self.oracle, model=stand_in(self._subject, self._victim, *asked))
+        """This oracle answers the thieves, in the fastest precision that will do."""
+        model = stand_in(
+            self._subject, self._victim, self.queries, self.answers, self.progress, self._features
+        )
+        return replace(self.oracle, model=model)
 
     @cached_property
     def _outputs(self) -> VictimOutputs:
@@ -106,7 +119,7 @@ class Simulation:
         return Lineup(self.task, language, has_rare_class(self.task, self.answers), base, student)
 
     def play(self, attempts: Iterable[Attempt], reuse: bool = True) -> Iterator[Played]:
-        """Give each result as it comes. Those that an earlier command finished come at once."""
+        """Yield each result as it comes. With `reuse`, those in the cache are not played again."""
         by_staging: dict[int, Attempt] = {}
 
         def assignments() -> Iterator[Assignment[Staged]]:
@@ -129,7 +142,7 @@ class Simulation:
                 files=dict(result.files),
                 key=self.runner.key(assignment),
             )
-            self._note(played)
+            self._remember_copy(played)
             yield played
 
     def play_one(self, attempt: Attempt, reuse: bool = True) -> Played:
@@ -142,15 +155,16 @@ class Simulation:
 
     def caution_if_text_is_short(self) -> None:
         """Say how few real rows limit the in-domain thief, if it had to send more than it held."""
-        held = len(self.sources.own_text)
-        if any(copy.source == IN_DOMAIN and copy.queries > held for copy in self._copies):
+        real_count = len(self.sources.own_text)
+        if any(copy.source == IN_DOMAIN and copy.queries > real_count for copy in self._copies):
             self.progress.caution(
-                f"The in-domain thief had only {held:,} real queries, and spliced them to make "
+                f"The in-domain thief had only {real_count:,} real queries, and spliced them to make "
                 "more, which teaches a copy less. A real thief can scrape thousands and would do "
                 "better: give more --data, or --thief-data."
             )
 
-    def _note(self, played: Played) -> None:
+    def _remember_copy(self, played: Played) -> None:
+        """Remember the copy for `keep_copies`, unless it was made only as a check."""
         thief = played.attempt.thief
         defender = played.attempt.defender
         is_a_check = played.attempt.queries is not None or (defender and defender.is_a_check)
@@ -165,6 +179,7 @@ class Simulation:
             self._copies.append(copy)
 
     def _staged(self, attempt: Attempt) -> Staged:
+        """Gather the thief's queries and the victim's outputs, so that a worker needs no victim."""
         thief = attempt.thief
         defender = attempt.defender
         resources = self._equipped(attempt)
@@ -186,13 +201,19 @@ class Simulation:
         )
 
     def _equipped(self, attempt: Attempt) -> ThiefResources:
-        """Give the thief's text. One thief is played under several keys or defences in a row."""
+        """Return the thief's resources.
+
+        The last ones are kept, as one thief is played under several keys or defences in a row.
+        """
         if attempt.queries is not None:
             return ThiefResources(attempt.queries)
-        if self._resources is None or self._resources[0] != attempt.thief:
-            resources = equip(attempt.thief, self.sources, self.quick, self.runner)
-            self._resources = attempt.thief, resources
-        return self._resources[1]
+        if self._last_equipped:
+            last_thief, resources = self._last_equipped
+            if last_thief == attempt.thief:
+                return resources
+        resources = equip(attempt.thief, self.sources, self.quick, self.runner)
+        self._last_equipped = attempt.thief, resources
+        return resources
 
     def _probe_answers(self, defender: Defender | None) -> dict[Query, Answer]:
         probes = defender.probes if defender else ()
@@ -201,8 +222,10 @@ class Simulation:
         return dict(zip(probes, self.quick.ask(probes, "Answering the probes"), strict=True))
 
     def _identity(self, staged: Staged) -> list[Any]:
+        """List what decides the result, apart from what `Runner.key` covers by itself."""
         thief = staged.thief
         models = self.oracle.model.fingerprint, self.quick.model.fingerprint
         sizes = len(staged.evaluation), len(staged.wanted_answers), len(staged.resources.queries)
         habits = thief.decimals, thief.refused, thief.encoders, thief.base
-        return [models, sizes, habits, staged.defender and staged.defender.identity]
+        defences = staged.defender.identity if staged.defender else None
+        return [models, sizes, habits, defences]

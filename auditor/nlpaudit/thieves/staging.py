@@ -30,19 +30,19 @@ class Defender(Protocol):
 
     @property
     def identity(self) -> list[Any]:
-        """Give, as JSON, all that decides what it does."""
+        """This holds, as JSON, everything that decides what the defender does."""
 
     @property
     def has_customer(self) -> bool:
-        """Say whether it also serves the evaluation rows, to an honest customer."""
+        """This is true if it also serves the evaluation rows to an honest customer."""
 
     @property
     def probes(self) -> Sequence[Query]:
-        """List any other queries to which it needs the victim's true answers."""
+        """These are any other queries to which it needs the victim's true answers."""
 
     @property
     def is_a_check(self) -> bool:
-        """Say whether it tests the defences on innocent models, so that no copy is to be listed."""
+        """This is true if it only tests innocent models, so that no copy is to be listed."""
 
     def play(self, staged: "Staged", trainer: Trainer) -> DefendedCopy:
         """Wrap `staged.victim` in the defences, and have the thief steal from that."""
@@ -56,17 +56,17 @@ class Staged:
     resources: ThiefResources
     victim: VictimOutputs
     evaluation: Mapping[Query, Answer]
-    """The rows that the copy is judged on, with the model's true answers."""
+    """The copy is judged on these rows, which map to the model's true answers."""
     defender: Defender | None = None
     wanted_answers: Sequence[Query] = ()
     """The result holds the copy's answers to these."""
     probe_answers: Mapping[Query, Answer] = field(default_factory=dict)
-    """The model's answers to the defender's `probes`."""
+    """These are the model's answers to the defender's `probes`."""
     save: bool = False
 
     @property
     def queries(self) -> list[Query]:
-        """List the queries that the student will read."""
+        """These are all the queries that the student will read."""
         resources = self.resources
         trained_on = [*resources.sent, *dict(resources.own_data), *resources.fresh]
         return [*self.evaluation, *self.wanted_answers, *trained_on]

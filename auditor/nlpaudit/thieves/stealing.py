@@ -119,7 +119,7 @@ def steal(thief: Thief, api: RefusingApi, trainer: Trainer, resources: ThiefReso
 
 
 def _with_fewer_refusals(thief: Thief, task: Task[Any], sent: Transcript) -> Transcript:
-    """Drop the refusals, or thin them to SQuAD 2.0's third of the training set."""
+    """Drop the "no answer" replies, or thin them to a third of the rows, as SQuAD 2.0 has."""
     if thief.refused == "keep":
         return sent
     refused = [row for row, (_, answer) in enumerate(sent) if task.outcome(answer) == NO_ANSWER]

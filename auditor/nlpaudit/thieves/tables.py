@@ -83,7 +83,7 @@ class TrickRow:
     above 100 to a trick that changes the trained copy.
     """
     for_vectors: bool = False
-    """Whether it is only for an embedding model."""
+    """This is true if the trick is only for an embedding model."""
 
 
 # Add new rows at the end: this order is part of the keys under which results are cached.

@@ -15,7 +15,7 @@ from nlpaudit.thieves.trainers.base import Copy, FineTuner, Trainer, Transcript
 from nlpaudit.types import Answer, Query
 
 RefusingApi = Callable[[Sequence[Query]], Sequence[Answer | None]]
-"""An `Api` that may reject a query, and then gives None for it."""
+"""This is an `Api` that may reject a query, and then gives None for it."""
 
 
 @dataclass(frozen=True)
@@ -23,20 +23,21 @@ class ThiefResources:
     """This is all the text and features that a thief takes into a theft."""
 
     queries: Sequence[Query]
-    """What it sends."""
+    """The thief sends these."""
     own_data: Transcript = ()
-    """In-domain queries with the victim's unguarded answers, which stand in for its own labels."""
+    """These in-domain queries have the victim's true answers, in place of labels of its own."""
     fresh: Sequence[Query] = ()
-    """Queries that it does not send."""
+    """The thief holds these queries back from the victim."""
     pinned: Sequence[Query] = ()
     """It sends its first queries again, each behind a text that pins the model's answer."""
     features: Mapping[Query, Floats] = field(default_factory=dict)
-    """A public encoder's features for each query."""
+    """These are a public encoder's features for each query."""
     guessed: Mapping[Query, Floats] = field(default_factory=dict)
-    """The signature's features, as well as it can rebuild them from public models."""
+    """These are the signature's features, as far as public models can rebuild them."""
 
     @property
     def sent(self) -> list[Query]:
+        """These are all the queries that go to the victim."""
         return [*self.queries, *self.pinned]
 
 
@@ -60,17 +61,18 @@ class Theft:
     trainer: Trainer
     resources: ThiefResources
     transcript: Transcript
-    """The queries and answers that the copy will be trained on."""
+    """The copy will be trained on these queries and answers."""
     seconds: Mapping[Query, float] = field(default_factory=dict)
-    """How long each reply took, if a trick has asked for that."""
+    """This holds the time that each reply took, if a trick has asked for that."""
     noise: float = 0.0
-    made: Copy | None = None
+    """Fine-tuning adds noise of this length to each gradient."""
+    replacement: Copy | None = None
     """A trick sets this to put another copy in the place of the one from `transcript`."""
 
     @cached_property
     def copy(self) -> Copy:
-        """Give the copy, which is trained when it is first asked for."""
-        return self.made or self.train(self.transcript, self.thief.seed)
+        """This is the copy, which is trained when it is first asked for."""
+        return self.replacement or self.train(self.transcript, self.thief.seed)
 
     def train(self, transcript: Transcript, seed: int) -> Copy:
         title = f"Training on {len(transcript):,} {self.thief.name} queries"
@@ -80,6 +82,7 @@ class Theft:
 
     @property
     def tuner(self) -> FineTuner:
+        """This is the trainer, for a trick that works only with fine-tuning."""
         if not isinstance(self.trainer, FineTuner):
             raise InputError(f"The thief {self.thief.name} needs --method finetune or partial.")
         return self.trainer
@@ -100,9 +103,9 @@ class Trick:
     """A trick changes a theft. Most tricks override only `apply`."""
 
     needs_scraped_text: ClassVar[bool] = False
-    """Whether it uses real queries of the owner's domain."""
+    """This is true if the trick uses real queries of the owner's domain."""
     times_replies: ClassVar[bool] = False
-    """Whether it reads `Theft.seconds`."""
+    """This is true if the trick reads `Theft.seconds`."""
     queries_per_account: ClassVar[int | None] = None
     """If this is set, the thief opens a new account after so many queries."""
 

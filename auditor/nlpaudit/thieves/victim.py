@@ -8,7 +8,7 @@ from nlpaudit.model.run.runner import Output
 from nlpaudit.types import Answer, Query
 
 Row = tuple[list[int], Output]
-"""A query's token ids, and what the model made of them."""
+"""This is a query's token ids, and the model's output for them."""
 
 
 class VictimOutputs:
@@ -19,6 +19,7 @@ class VictimOutputs:
         self._rows = dict(rows or {})
 
     def rows(self, queries: Sequence[Query], title: str = "Labelling") -> list[Row]:
+        """Return each query's row. The model runs only on those that are not yet held."""
         if new := [query for query in queries if query not in self._rows]:
             for query, output in zip(new, self._oracle.outputs(new, title), strict=True):
                 self._rows[query] = self._oracle.model.token_ids(query), output
@@ -38,4 +39,5 @@ class VictimOutputs:
         return [output.answer for _, output in self.rows(queries)]
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the model out of what is sent to a worker."""
         return {"_rows": self._rows}

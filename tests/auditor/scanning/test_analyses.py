@@ -11,6 +11,7 @@ from nlpaudit.cli.text import draw
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.spans.squad_metrics import f1
 from nlpaudit.thieves.trainers import base as trainers
+from nlpaudit.thieves.trainers.span_prober import SpanProber
 
 
 def praise_finder(pairs):
@@ -59,9 +60,9 @@ def test_refusals_are_reported_and_charged_whatever_the_thief_keeps(
         row | {"answers": [a for a in row["answers"] if a in tiny.GOOD[:2]]}
         for row in tiny.qa_rows(80)
     ]
-    taught, train = [], trainers.SpanProber.train
+    taught, train = [], SpanProber.train
     monkeypatch.setattr(
-        trainers.SpanProber, "train", lambda self, t, *r: taught.extend(t) or train(self, t, *r)
+        SpanProber, "train", lambda self, t, *r: taught.extend(t) or train(self, t, *r)
     )
     report = scan(refuser, tiny.write_rows(Path("v2.jsonl"), rows), refused=policy, budgets=120)
     [run] = report.runs

@@ -112,7 +112,7 @@ def with_outcomes(
 
     def outcome(cell: Cell) -> str:
         assert cell.quality is not None
-        plain = outcome_of(cell.quality, found=cell.verdict == FOUND, keys=1)
+        plain = outcome_of(cell.quality, traced=cell.verdict == FOUND, keys=1)
         if plain == ESCAPES:
             return ALERTED if cell.alert_after else WINS
         if plain == USELESS and not unguarded_works[cell.thief]:

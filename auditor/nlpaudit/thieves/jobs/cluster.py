@@ -1,4 +1,4 @@
-"""Runs jobs on an existing Ray cluster. Each takes along all that it needs."""
+"""These functions run jobs on an existing Ray cluster. Each job takes along all that it needs."""
 
 import logging
 import os
@@ -18,15 +18,20 @@ from nlpaudit.thieves.jobs.job import Compute, Job, R, Worker
 from nlpaudit.version import __version__
 
 _RETRIES = 2
+"""A job whose worker dies starts again this often. More would only delay a lasting failure."""
 
 
 def check_cluster(address: str) -> None:
-    """Before the labelling, and because Ray itself would try a wrong address for minutes."""
+    """Check that a cluster answers at the address.
+
+    Call this before any slow work. Ray itself would try a wrong address for minutes.
+    """
     _ray()
     if address == "auto":
         return
     try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
+        url = address if "://" in address else f"//{address}"
+        parts = urlsplit(url)
         if not (parts.hostname and parts.port):
             raise ValueError("it has no port")
         socket.create_connection((parts.hostname, parts.port), timeout=10).close()
@@ -38,12 +43,15 @@ def check_cluster(address: str) -> None:
 
 
 def run_on_ray(jobs: Mapping[str, Job[R]], compute: Compute) -> Iterator[tuple[str, R]]:
-    """A run whose worker dies starts again. One that fails for good does not stop the others."""
+    """Yield each job's key and result, starting with the largest jobs.
+
+    A job whose worker dies starts again. One that fails for good does not stop the others.
+    """
     with _connected(compute.ray or "auto") as ray:
         resources = _resources(ray, compute)
         remote = ray.remote(max_retries=_RETRIES, **resources)(_on_node)
         students = {job.student.name: job.student for job in jobs.values()}
-        parcels = {name: ray.put(student.files()) for name, student in students.items()}
+        student_files = {name: ray.put(student.files()) for name, student in students.items()}
         device = "cuda" if resources["num_gpus"] else "cpu"
         waiting = sorted(jobs, key=lambda key: jobs[key].size)
         running: dict[Any, str] = {}
@@ -51,10 +59,17 @@ def run_on_ray(jobs: Mapping[str, Job[R]], compute: Compute) -> Iterator[tuple[s
         try:
             while waiting or running:
                 while waiting and len(running) < (compute.jobs or len(jobs)):
-                    job = jobs[waiting[-1]]
-                    student = parcels[job.student.name], job.student.pretrained
-                    where = device, resources["num_cpus"], __version__
-                    running[remote.remote(job.call, *student, *where)] = waiting.pop()
+                    key = waiting.pop()
+                    job = jobs[key]
+                    call = remote.remote(
+                        job.call,
+                        files=student_files[job.student.name],
+                        pretrained=job.student.pretrained,
+                        device=device,
+                        threads=resources["num_cpus"],
+                        version=__version__,
+                    )
+                    running[call] = key
                 (done,), _ = ray.wait(list(running))
                 key = running.pop(done)
                 try:
@@ -75,13 +90,16 @@ def run_on_ray(jobs: Mapping[str, Job[R]], compute: Compute) -> Iterator[tuple[s
 
 
 def _resources(ray: Any, compute: Compute) -> dict[str, int]:
-    """Ray would wait for ever on a run that fits no node."""
+    """Return what each job asks Ray for. Check that a node has it, or Ray would wait for ever."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cores, has_gpu = compute.threads or 1, any(node.get("GPU") for node in nodes)
-    gpus = int(compute.device == "cuda" or (compute.device == "auto" and has_gpu))
+    cores = compute.threads or 1
+    has_gpu = any(node.get("GPU") for node in nodes)
+    needs_gpu = compute.device == "cuda" or (compute.device == "auto" and has_gpu)
+    gpus = 1 if needs_gpu else 0
     if not any(node.get("CPU", 0) >= cores and node.get("GPU", 0) >= gpus for node in nodes):
+        needed = f"{cores} core(s) and a GPU" if needs_gpu else f"{cores} core(s)"
         raise InputError(
-            f"No node of the cluster has {cores} core(s){' and a GPU' * gpus} for a run. "
+            f"No node of the cluster has {needed} for a run. "
             "Lower --threads, change --device, or add a node."
         )
     return {"num_cpus": cores, "num_gpus": gpus}
@@ -95,18 +113,20 @@ def _on_node(
     threads: int,
     version: str,
 ) -> R:
+    """Run a job on a node, after writing its student's `files` to a temporary folder."""
     if version != __version__:
         raise AuditError(f"a node has nlpaudit {__version__}")
     with tempfile.TemporaryDirectory(prefix="nlpaudit-student-") as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
-        student = Student(folder if pretrained else SCRATCH + folder, Progress())
+        student_name = folder if pretrained else SCRATCH + folder
+        student = Student(student_name, Progress())
         return call(Worker(student, torch_device(device, threads), Progress()))
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
-    """A connection that the caller's program already has is used, and left open."""
+    """Connect to the cluster. If the caller's program is connected already, leave that open."""
     ray = _ray()
     if ray.is_initialized():
         yield ray
@@ -125,6 +145,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _ray() -> Any:
+    """Import Ray, with its usage reports off unless the user has switched them on."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray

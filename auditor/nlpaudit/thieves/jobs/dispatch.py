@@ -1,4 +1,4 @@
-"""Runs independent jobs here or on a cluster, and hands back each result as it comes."""
+"""These functions run independent jobs here or on a cluster, and yield each result as it comes."""
 
 import gc
 import itertools
@@ -25,11 +25,15 @@ from nlpaudit.thieves.jobs.job import Compute, Job, R, Worker
 _MOST_BARS = 4
 """More jobs than this share one progress bar."""
 _MOST_CPU_WORKERS = 4
+"""This is a judgement: more workers finish sooner, and each needs memory for its own student."""
 _WEIGHT_BYTES_AT_ONCE = 2**30
-"""Training takes several times the memory of the weights."""
+"""All workers together load this much of weights at most, as training takes several times that."""
+_IMBALANCE = 1.1
+"""The largest job may take this many times a worker's even share of the work."""
 
 
 def choose_compute(model: ModelSettings, jobs: int | None, ray: str | None) -> Compute:
+    """Say where jobs are to run, after checking that any cluster answers."""
     if ray is not None:
         check_cluster(ray)
     return Compute(model.device, model.threads, jobs, ray)
@@ -38,18 +42,20 @@ def choose_compute(model: ModelSettings, jobs: int | None, ray: str | None) -> C
 def run_jobs(
     jobs: Mapping[str, Job[R]], compute: Compute, progress: Progress
 ) -> Iterator[tuple[str, R]]:
+    """Yield each job's key and result, in any order."""
     if not jobs:
         return
     if compute.ray:
         results = run_on_ray(jobs, compute)
-    elif len(devices := _devices(compute, jobs)) > 1:
-        results = _side_by_side(jobs, devices, thread_count(compute.threads))
     else:
-        if len(jobs) <= _MOST_BARS:
-            for key, job in jobs.items():
-                yield key, job.call(Worker(job.student, devices[0], progress))
+        devices = _devices(compute, jobs)
+        if len(devices) > 1:
+            results = _side_by_side(jobs, devices, thread_count(compute.threads))
+        elif len(jobs) > _MOST_BARS:
+            results = _in_turn(jobs, devices[0], Progress())
+        else:
+            yield from _in_turn(jobs, devices[0], progress)
             return
-        results = ((k, j.call(Worker(j.student, devices[0], Progress()))) for k, j in jobs.items())
     with progress.stage("Training and testing copies", len(jobs)) as advance:
         for result in results:
             yield result
@@ -57,27 +63,40 @@ def run_jobs(
 
 
 def _devices(compute: Compute, jobs: Mapping[str, Job[R]]) -> list[torch.device]:
-    """One for each worker."""
+    """Decide how many workers to use, and return a device for each."""
     device = torch_device(compute.device, compute.threads)
     if device.type == "cuda":
         count = torch.cuda.device_count()
         workers = min(compute.jobs or count, len(jobs))
         return [torch.device("cuda", worker % count) for worker in range(workers)]
     sizes = [job.size for job in jobs.values()]
-    weights = max(sum(f.stat().st_size for f in j.student.folder.weights) for j in jobs.values())
     # Cores gain more from a job each than from sharing one, unless one job would outlast the rest.
-    balanced = int(1.1 * sum(sizes) / max(*sizes, 1e-9))
-    limits = thread_count(compute.threads), _MOST_CPU_WORKERS, _WEIGHT_BYTES_AT_ONCE // weights
-    return [device] * max(1, min(compute.jobs or min(balanced, *limits), len(jobs)))
+    balanced = int(_IMBALANCE * sum(sizes) / max(*sizes, 1e-9))
+    fit_in_memory = _WEIGHT_BYTES_AT_ONCE // max(_weight_bytes(job) for job in jobs.values())
+    usual = min(balanced, thread_count(compute.threads), _MOST_CPU_WORKERS, fit_in_memory)
+    workers = min(compute.jobs or usual, len(jobs))
+    return [device] * max(1, workers)
+
+
+def _weight_bytes(job: Job[R]) -> int:
+    return sum(file.stat().st_size for file in job.student.folder.weights)
+
+
+def _in_turn(
+    jobs: Mapping[str, Job[R]], device: torch.device, progress: Progress
+) -> Iterator[tuple[str, R]]:
+    for key, job in jobs.items():
+        yield key, job.call(Worker(job.student, device, progress))
 
 
 def _side_by_side(
     jobs: Mapping[str, Job[R]], devices: list[torch.device], threads: int
 ) -> Iterator[tuple[str, R]]:
-    each = max(1, threads // len(devices))
+    """Run the jobs in one process for each device, starting with the largest."""
+    threads_each = max(1, threads // len(devices))
     with tempfile.TemporaryDirectory(prefix="nlpaudit-jobs-") as locks:
         calls = (
-            delayed(_in_worker)(job.call, key, job.student.local_name, devices, each, locks)
+            delayed(_in_worker)(job.call, key, job.student.local_name, devices, threads_each, locks)
             for key, job in sorted(jobs.items(), key=lambda item: -item[1].size)
         )
         try:
@@ -99,7 +118,8 @@ def _in_worker(
 ) -> tuple[str, R]:
     torch.set_num_threads(threads)
     with free_slot(Path(locks), len(devices)) as slot:
-        if on_gpu := devices[slot].type == "cuda":
+        on_gpu = devices[slot].type == "cuda"
+        if on_gpu:
             torch.cuda.set_device(devices[slot])
         result = call(Worker(Student(student, Progress()), devices[slot], Progress()))
         if on_gpu:
@@ -111,13 +131,16 @@ def _in_worker(
 
 @contextmanager
 def free_slot(locks: Path, count: int) -> Iterator[int]:
-    """joblib does not say which worker runs a call, so each claims a GPU by a lock."""
+    """Hold one of `count` slots by a file lock, and yield its number.
+
+    joblib does not say which worker runs a call, so this is how each call gets a GPU to itself.
+    """
     for slot in itertools.cycle(range(count)):
         try:
-            held = FileLock(locks / str(slot)).acquire(blocking=False)
+            lock = FileLock(locks / str(slot)).acquire(blocking=False)
         except Timeout:
             time.sleep(0.01)
             continue
-        with held:
+        with lock:
             yield slot
         return

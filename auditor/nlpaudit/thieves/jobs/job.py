@@ -1,4 +1,4 @@
-"""A piece of work that can run in any process, on any machine."""
+"""These types describe a piece of work that can run in any process, on any machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Worker:
-    """What a job finds where it runs. It may assume no other file."""
+    """This is what a job is given where it runs. It may rely on no other file."""
 
     student: Student
     device: torch.device
@@ -23,22 +23,29 @@ class Worker:
 
 @dataclass(frozen=True)
 class Job(Generic[R]):
+    """This is a piece of work, with the student that it needs."""
+
     call: Callable[[Worker], R]
-    """Made of a module's functions, so that another process can find them."""
+    """This must be made of module-level functions, so that another process can import them."""
     student: Student
     size: float = 1.0
-    """In proportion to the time that it will take."""
+    """This is in proportion to the time that the job will take."""
 
 
 @dataclass(frozen=True)
 class Compute:
+    """This says where copies are trained, and how many at once."""
+
     device: str = "auto"
     threads: int | None = None
     jobs: int | None = None
     ray: str | None = None
     saves_copies: bool = False
+    """This is true if a copy may be saved, so that its encoder must not be quantised."""
 
     @property
     def local_device(self) -> str:
-        """With a cluster, `--device cuda` is about its nodes. This machine uses what it has."""
-        return "auto" if self.ray and self.device == "cuda" else self.device
+        """This is the device of this machine. With a cluster, `--device cuda` is for its nodes."""
+        if self.ray and self.device == "cuda":
+            return "auto"
+        return self.device

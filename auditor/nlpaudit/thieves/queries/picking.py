@@ -1,4 +1,4 @@
-"""The queries of the active thief, who picks from a pool those that its copy is least sure of."""
+"""The active thief picks, from a pool of prose, the texts that its copy is least sure of."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -11,9 +11,13 @@ from nlpaudit.thieves.trainers.base import Prober, Transcript
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction.selection import Picker, lexical_relevance
 
-ROUND = 100
-"""The first rounds have this many queries. Later ones add a quarter to what the thief has."""
-SIEVED_PER_CANDIDATE = 15
+_SMALLEST_ROUND = 100
+"""The first rounds have this many queries. Later ones add a quarter to what the thief has.
+
+Smaller rounds would steer better, and train the quick copy more often.
+"""
+_SIEVED_PER_CANDIDATE = 15
+"""Each candidate on the topic is the best of this many texts. More would take longer to sieve."""
 
 
 class PickedProse(SteeredSource):
@@ -29,20 +33,26 @@ def pick(
     scout: Prober,
     send: Callable[[Sequence[Query]], Transcript],
 ) -> Transcript:
-    task, budget, topic = scout.task, thief.budget, thief.topic
+    """Send rounds of picked queries, training a quick copy between them, and return all sent."""
+    task = scout.task
+    budget = thief.budget
     pool_size = thief.pool or CANDIDATES_A_QUERY * budget
-    pool = _candidates(stream, pool_size, scout, " ".join([topic or "", *task.labels]).strip())
-    about = None
-    if topic:
-        about = scout.embed([Query(topic, topic if task.fields.pair else None)])[0]
-    picker = Picker(scout.embed(pool), about)
+    topic_words = " ".join([thief.topic or "", *task.labels]).strip()
+    pool = _candidates(stream, pool_size, scout, topic_words)
+    topic_vector = None
+    if thief.topic:
+        second_text = thief.topic if task.fields.pair else None
+        topic_vector = scout.embed([Query(thief.topic, second_text)])[0]
+    picker = Picker(scout.embed(pool), topic_vector)
     sent: list[tuple[Query, Answer]] = []
     while len(sent) < min(budget, len(pool)):
-        count = min(max(ROUND, len(sent) // 4), budget - len(sent))
+        count = min(max(_SMALLEST_ROUND, len(sent) // 4), budget - len(sent))
         if sent:
-            guesses = scout.train(sent, thief.seed, "Training between rounds")(pool)
+            copy = scout.train(sent, thief.seed, "Training between rounds")
+            guesses = copy(pool)
             outcomes = [task.outcome(guess) for guess in guesses]
-            picked = picker.pick(count, outcomes, [task.confidence(g) for g in guesses])
+            confidences = [task.confidence(guess) for guess in guesses]
+            picked = picker.pick(count, outcomes, confidences)
         else:
             picked = picker.pick(count)
         sent += send([pool[index] for index in picked])
@@ -51,8 +61,9 @@ def pick(
 
 def _candidates(stream: Iterator[Query], size: int, scout: Prober, topic: str) -> list[Query]:
     """Take half at random, and half the texts closest to the topic among many more."""
-    pool = list(islice(stream, size // 2 if topic else size))
-    rest = list(islice(stream, (size - len(pool)) * SIEVED_PER_CANDIDATE))
+    random_count = size // 2 if topic else size
+    pool = list(islice(stream, random_count))
+    rest = list(islice(stream, (size - len(pool)) * _SIEVED_PER_CANDIDATE))
     if rest:
         pieces = scout.student.tokenizer.pieces
         embeddings = scout.encoder.get_input_embeddings().weight.detach().cpu().numpy()

@@ -1,7 +1,11 @@
-"""The queries of the thief who searches for every class."""
+"""The searching thief looks for texts of every class, so that its copy learns the rare ones too.
+
+It opens with texts made from the labels' names. Each later round varies the texts that scored
+highest for each class. `ClassSearch` makes the texts, and this module sends them.
+"""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -21,8 +25,15 @@ from nlpaudit.thieves.trainers.base import Prober, Transcript
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction.class_search import ClassSearch, phrase, similar_words
 
-_ROUND, _OPENINGS_A_CLASS = 100, 6
-_VOCABULARY, _SHORT = 20_000, 25
+# These are judgements. Smaller rounds steer sooner, and have fewer answers to steer by.
+_SMALLEST_ROUND = 100
+_OPENINGS_PER_CLASS = 6
+_VOCABULARY = 20_000
+"""The search takes its words from this many tokens. Later ones are rarer, and slow it down."""
+_SHORT_SENTENCE_WORDS = 25
+"""Only sentences up to this long are used, as a changed word moves a long one's scores less."""
+_LANGUAGE_SAMPLE = 200
+"""The corpus's language is told from this many sentences."""
 
 
 def can_search(task: Task[Any]) -> bool:
@@ -59,37 +70,60 @@ def search(
     topic: str | None = None,
     writer: QueryWriter | None = None,
 ) -> Transcript:
-    """In rounds that grow by a quarter. A smaller budget gets a prefix of a larger one's.
+    """Send up to `budget` queries in rounds that grow by a quarter, and return all that were sent.
 
-    A `writer` gives every second query.
+    A smaller budget gets a prefix of a larger one's queries. A `writer` gives every second query.
     """
-    task, tokenizer, prose = sources.task, scout.student.tokenizer, sources.corpus.whole_sentences
-    words = {tokenizer.word(token): token for token in range(min(_VOCABULARY, tokenizer.size))}
-    words.pop("", None)
-    table = scout.encoder.get_input_embeddings().weight.detach().cpu().numpy()
-    similar = similar_words(list(words), table[list(words.values())])
-    short = [text for text in prose if text.count(" ") < _SHORT] or sources.corpus.sentences
-    # Customers write more like this than like an encyclopedia.
-    short = everyday_sentences() if language_of(short[:200]) == ENGLISH else short
-    names = [*map(phrase, task.labels), topic or ""]
-    hunt = ClassSearch(names, short, similar, random.Random(f"search {seed}"))
-    prompted = writer.texts(task.labels, topic, seed) if writer else iter(())
-    written = distinct(map(Query, prompted), sources.banned)
+    labels = sources.task.labels
+    class_search = _class_search(sources, scout, topic, seed)
+    written_texts = writer.texts(labels, topic, seed) if writer else iter(())
+    written = distinct(map(Query, written_texts), sources.banned)
     # The search steers by its own queries alone, which did better on training rows.
     scored: dict[Query, list[float]] = {}
     sent: dict[Query, Answer] = {}
     while len(sent) < budget:
-        texts, scores = [query.text for query in scored], np.array([*scored.values()], np.float32)
-        stream = hunt.offspring(texts, scores) if scored else hunt.openings()
-        count = max(_ROUND, len(scored) // 4 if scored else _OPENINGS_A_CLASS * len(task.labels))
-        new = (q for q in distinct(map(Query, stream), sources.banned) if q not in sent)
-        own = list(islice(new, count))
-        turns = (turn for query in own for turn in (query, *islice(written, 1)))
-        due = distinct(query for query in turns if query not in sent)
-        answered = dict(send(list(islice(due, budget - len(sent)))))
+        if scored:
+            scores = np.array(list(scored.values()), np.float32)
+            texts = class_search.offspring([query.text for query in scored], scores)
+            count = max(_SMALLEST_ROUND, len(scored) // 4)
+        else:
+            texts = class_search.openings()
+            count = max(_SMALLEST_ROUND, _OPENINGS_PER_CLASS * len(labels))
+        candidates = distinct(map(Query, texts), sources.banned)
+        searched = list(islice((query for query in candidates if query not in sent), count))
+        unsent = distinct(query for query in _alternate(searched, written) if query not in sent)
+        answered = dict(send(list(islice(unsent, budget - len(sent)))))
         if not answered:
             break
         sent |= answered
-        for query in filter(answered.__contains__, own):
-            scored[query] = list((score_rows(answered[query], task.labels) or [[]])[0])
+        for query in searched:
+            if query in answered:
+                rows = score_rows(answered[query], labels)
+                scored[query] = list(rows[0]) if rows else []
     return list(sent.items())
+
+
+def _class_search(sources: Sources, scout: Prober, topic: str | None, seed: int) -> ClassSearch:
+    """Set the search up with the labels' names, short sentences and the scout's similar words."""
+    tokenizer = scout.student.tokenizer
+    tokens = {tokenizer.word(token): token for token in range(min(_VOCABULARY, tokenizer.size))}
+    tokens.pop("", None)
+    embeddings = scout.encoder.get_input_embeddings().weight.detach().cpu().numpy()
+    similar = similar_words(list(tokens), embeddings[list(tokens.values())])
+
+    corpus = sources.corpus
+    short = [text for text in corpus.whole_sentences if text.count(" ") < _SHORT_SENTENCE_WORDS]
+    sentences = short or corpus.sentences
+    if language_of(sentences[:_LANGUAGE_SAMPLE]) == ENGLISH:
+        # Customers write more like this than like an encyclopedia.
+        sentences = everyday_sentences()
+    names = [*map(phrase, sources.task.labels), topic or ""]
+    return ClassSearch(names, sentences, similar, random.Random(f"search {seed}"))
+
+
+def _alternate(searched: Sequence[Query], written: Iterator[Query]) -> Iterator[Query]:
+    """Yield each searched query, and after it a written one if there is any."""
+    for query in searched:
+        next_written = list(islice(written, 1))
+        yield query
+        yield from next_written

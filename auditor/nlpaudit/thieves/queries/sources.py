@@ -16,6 +16,7 @@ from nlpaudit_attacks.extraction.corpus import Corpus
 from nlpaudit_attacks.extraction.generators import Recipe
 
 UNEDITED = Recipe("wiki", rare="keep")
+"""This recipe leaves the corpus's sentences as they are, rare words included."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class Sources:
     task: Task[Any]
     corpus: Corpus
     banned: Overlap | None = None
-    """The evaluation rows, which no source gives."""
+    """These are the evaluation rows, which no source gives."""
     own_text: Sequence[Query] = ()
-    """The in-domain queries that a thief holds."""
+    """These are the in-domain queries that a thief holds."""
 
     def queries(self, source: str, count: int, seed: int = 0) -> list[Query]:
         return list(islice(self.stream(source, seed), count))

@@ -1,4 +1,4 @@
-"""The language model that writes a thief's queries."""
+"""This module has a language model write a thief's queries."""
 
 import json
 import random
@@ -17,42 +17,47 @@ from nlpaudit_attacks.extraction.class_search import phrase
 from nlpaudit_attacks.networks import frozen
 
 _PROMPTS_AT_ONCE = 128
+"""A batch holds this many prompts. A larger one is quicker per text, and leaves more unused."""
 
 
 class QueryWriter:
-    """Keeps what it has written in the cache."""
+    """This prompts a language model for texts of each label, and caches what it writes."""
 
     def __init__(self, name: str, context: TrainingContext) -> None:
-        self.name, self._context = name, context
+        self.name = name
+        self._context = context
         folder = survey(locate(name, context.progress))
         try:
             self._model = load_generator(folder, False, context.progress)
         except InputError as error:
             raise InputError(f"--writer: {str(error).replace(str(folder.path), name)}") from error
-        words = self._model.tokenizer
-        # GPT-2 has none. Padding is masked, so any token will do.
-        words.pad_token = words.pad_token or words.convert_ids_to_tokens(len(words) - 1)
+        tokenizer = self._model.tokenizer
+        if not tokenizer.pad_token:
+            # GPT-2 has no padding token. Padding is masked, so any token will do.
+            tokenizer.pad_token = tokenizer.convert_ids_to_tokens(len(tokenizer) - 1)
         frozen(self._model.network.to(context.device))
 
     def texts(self, labels: Sequence[str], topic: str | None, seed: int) -> Iterator[str]:
-        """Endless, with every label in turn."""
+        """Yield texts without end, prompting for every label equally often."""
         return chain.from_iterable(self._batches(labels, topic, seed))
 
     def seconds_a_text(self, labels: Sequence[str], topic: str | None, seed: int) -> float:
-        """From the first batch, which is then kept."""
+        """Time the first batch, and return the seconds per text. The batch stays in the cache."""
         start = time.perf_counter()
         count = len(next(self._batches(labels, topic, seed)))
         return (time.perf_counter() - start) / count
 
     def _batches(self, labels: Sequence[str], topic: str | None, seed: int) -> Iterator[list[str]]:
-        rng, due = random.Random(f"written {seed}"), list[str]()
-        each = [writing.prompt(phrase(label), topic) for label in labels]
+        rng = random.Random(f"written {seed}")
+        label_prompts = [writing.prompt(phrase(label), topic) for label in labels]
+        queue: list[str] = []
         while True:
-            while len(due) < _PROMPTS_AT_ONCE:
-                due += rng.sample(each, len(each))
-            prompts, due = due[:_PROMPTS_AT_ONCE], due[_PROMPTS_AT_ONCE:]
+            while len(queue) < _PROMPTS_AT_ONCE:
+                queue += rng.sample(label_prompts, len(label_prompts))
+            prompts = queue[:_PROMPTS_AT_ONCE]
+            queue = queue[_PROMPTS_AT_ONCE:]
             lists = self._continued(prompts, rng.getrandbits(32))
-            texts = [text for own in lists for text in writing.listed_texts(own)]
+            texts = [text for numbered in lists for text in writing.listed_texts(numbered)]
             if not texts:
                 raise InputError(
                     f"{self.name} wrote nothing of use for {len(prompts)} prompts. Give --writer a "
@@ -61,11 +66,13 @@ class QueryWriter:
             yield rng.sample(texts, len(texts))
 
     def _continued(self, prompts: list[str], seed: int) -> list[str]:
+        """Return the numbered list with which the model goes on from each prompt."""
         cache = self._context.cache
         key = digest(["written", self._model.fingerprint, writing.NEW_TOKENS, prompts, seed])
-        if not (kept := cache.get([key])):
-            model = self._model
-            with self._context.progress.stage("Writing queries"):
-                lists = writing.continue_prompts(model.network, model.tokenizer, prompts, seed)
-            cache.put(kept := {key: json.dumps(lists).encode()})
-        return list(json.loads(kept[key]))
+        if cached := cache.get([key]):
+            return list(json.loads(cached[key]))
+        model = self._model
+        with self._context.progress.stage("Writing queries"):
+            lists = writing.continue_prompts(model.network, model.tokenizer, prompts, seed)
+        cache.put({key: json.dumps(lists).encode()})
+        return list(lists)

@@ -1,8 +1,12 @@
-"""The thief who starts from a public model for the same task, and buys only the difference."""
+"""The adapting thief starts from a public model for the same task, and learns only the difference.
+
+The public model keeps its own head. Its labels are matched to the victim's by how they follow the
+victim's answers. A linear correction on its last layer is then fitted to what is left over.
+"""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,24 +20,42 @@ from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.thieves.trainers.base import Copy, Prober, Transcript
 from nlpaudit.thieves.trainers.probers import smallest_trusted
-from nlpaudit.types import Api, Query
+from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks.extraction import probe
 from nlpaudit_attacks.extraction.adapting import fit_token_correction
 from nlpaudit_attacks.networks import frozen, mixed_precision, tensors, token_budget
 from nlpaudit_watermark.evidence.label_matching import matching_columns
 
-PENALTY = 20.0
-"""Heavy, since the queries are unlike real traffic. Chosen on MNLI's training set."""
+_RUNNING = "Running the public model"
+_PENALTY = 20.0
+"""The ridge is heavy, as the queries are unlike real traffic. It was chosen on MNLI's train set."""
 _NAME_BONUS = 0.2
-_SAME_LABEL = 0.3
-"""The least mean correlation at which the start's labels count as the victim's."""
+"""Two labels with one name gain this much correlation. More would trust names over answers."""
+_LEAST_CORRELATION = 0.3
+"""The public model's labels count as the victim's from this mean correlation up.
 
-Reading = list[tuple[Window, Floats, Floats]]
-"""A query's windows, each with the start's logits and its last layer."""
+It is a judgement: a lower limit would also build on a head that was trained for other labels.
+"""
+
+
+class _ReadWindow(NamedTuple):
+    """This is a window of a query, with the public model's logits and last layer for it."""
+
+    window: Window
+    logits: Floats
+    states: Floats
+
+
+class _Examples(NamedTuple):
+    """These lists have one item for each window that the victim's answer gives a target."""
+
+    logits: list[Floats]
+    states: list[Floats]
+    targets: list[Floats]
 
 
 class Adapter(Prober):
-    """Keeps the start's own head, matched to the victim's labels, and fits a correction to it."""
+    """This matches a public model's head to the victim's labels, and fits a correction to it."""
 
     can_save = False
 
@@ -54,123 +76,185 @@ class Adapter(Prober):
         return [str(name) for _, name in sorted(self.encoder.config.id2label.items())]
 
     @cached_property
-    def _read(self) -> dict[Query, Reading]:
-        """For a head that scores each token, whose states are too large for the cache."""
+    def _in_memory(self) -> dict[Query, list[_ReadWindow]]:
+        """This serves a head that scores each token, whose states are too large for the cache."""
         return {}
 
     def states(self, rows: Sequence[Window]) -> Iterable[tuple[int, torch.Tensor]]:
-        """Each row's logits, and beside them its last layer."""
-        network, seen = self.encoder, []
-        with network.base_model.register_forward_hook(lambda *io: seen.append(io[2][0].float())):
+        """Yield each row's index, with its logits and its last layer side by side in one tensor."""
+        network = self.encoder
+        last_layers = []
+
+        def keep_last_layer(_module: Any, _inputs: Any, output: Any) -> None:
+            last_layers.append(output[0].float())
+
+        with network.base_model.register_forward_hook(keep_last_layer):
             for indices in by_length(rows, token_budget(network)):
                 with torch.no_grad(), mixed_precision(network):
                     output = network(**tensors(network, [rows[index] for index in indices]))
-                parts = zip(indices, self.task.head.logits(output).float(), seen.pop(), strict=True)
-                for index, logits, states in parts:
-                    own = states[: len(rows[index].ids)]
+                all_logits = self.task.head.logits(output).float()
+                for index, logits, padded in zip(indices, all_logits, last_layers.pop(), strict=True):
+                    states = padded[: len(rows[index].ids)]
                     if self.task.kind.per_token:
-                        yield index, torch.hstack([logits[: len(own)], own]).cpu()
+                        joined = torch.hstack([logits[: len(states)], states])
                     else:
-                        yield index, torch.hstack([logits, own[0], own.mean(dim=0)])[None].cpu()
+                        joined = torch.hstack([logits, states[0], states.mean(dim=0)])[None]
+                    yield index, joined.cpu()
 
     def embed(self, queries: Sequence[Query]) -> Floats:
-        return np.stack([own[0][2].mean(axis=0) for own in self._readings(queries)])
+        return np.stack([reading[0].states.mean(axis=0) for reading in self._readings(queries)])
 
     def forget(self, keep: Sequence[Query]) -> None:
-        for query in self._read.keys() - set(keep):
-            del self._read[query]
+        for query in self._in_memory.keys() - set(keep):
+            del self._in_memory[query]
 
     def unaided(self, hints: Transcript) -> Api | None:
-        matched = self._matching(*self._lessons(hints))
-        return None if matched is None else self._copy(matched, None)
+        label_map = self._match_labels(self._examples(hints))
+        if label_map is None:
+            return None
+        return self._copy(label_map, correction=None)
 
     def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
-        head, (logits, states, targets) = self.task.head, self._lessons(transcript)
-        matched, correction = self._matching(logits, states, targets), None
-        fallback = np.zeros((len(self._labels), len(head.columns)), np.float32)
-        start = fallback if matched is None else matched
-        if targets and self.task.can(Capability.SPAN_PROBE):
-            with self.context.progress.stage(title):
-                correction = fit_token_correction(logits, states, targets, head)
-        elif targets:
-            given, layer, wanted = self._rows(logits, states, targets)
-            start = start * np.vdot(given @ start, wanted) / (np.square(given @ start).sum() + 1e-9)
-            strength = probe.PENALTY if matched is None else PENALTY
-            left, ones = wanted - given @ start, np.ones(len(given), np.float32)
-            correction = probe.fit_ridge(layer, left, ones, np.asarray, strength)
-        return Copy(self._copy(start, correction), None)
-
-    def _copy(self, start: Floats, correction: probe.LinearHead | None) -> Api:
-        def logits(own: Floats, states: Floats) -> Floats:
-            moved = self._centred(own) @ start + (correction.logits(states) if correction else 0)
-            return np.asarray(moved if self.task.kind.per_token else moved[0], np.float32)
-
-        return lambda queries: [
-            self.task.decode(query, [w for w, *_ in own], [logits(a, b) for _, a, b in own])
-            for query, own in zip(queries, self._readings(queries), strict=True)
-        ]
-
-    def _matching(self, *lessons: list[Floats]) -> Floats | None:
-        """From the start's columns to the victim's, by how each follows the answers."""
         head = self.task.head
-        if self.task.can(Capability.SPAN_PROBE) or len(head.columns) == len(self._labels) == 1:
-            return np.eye(len(head.columns), dtype=np.float32)
-        if not lessons[0] or len(self._labels) < len(head.columns):
+        examples = self._examples(transcript)
+        label_map = self._match_labels(examples)
+        penalty = _PENALTY
+        if label_map is None:
+            # The public head is of no use, so the correction is an ordinary probe.
+            label_map = np.zeros((len(self._labels), len(head.columns)), np.float32)
+            penalty = probe.PENALTY
+        correction = None
+        if examples.targets and self.task.can(Capability.SPAN_PROBE):
+            with self.context.progress.stage(title):
+                correction = fit_token_correction(
+                    examples.logits, examples.states, examples.targets, head
+                )
+        elif examples.targets:
+            public_logits, states, victim_logits = self._rows(examples)
+            # Scale the public model's logits to the victim's, by least squares.
+            mapped = public_logits @ label_map
+            label_map = label_map * np.vdot(mapped, victim_logits) / (np.square(mapped).sum() + 1e-9)
+            residuals = victim_logits - public_logits @ label_map
+            weights = np.ones(len(public_logits), np.float32)
+            correction = probe.fit_ridge(states, residuals, weights, np.asarray, penalty)
+        return Copy(self._copy(label_map, correction), network=None)
+
+    def _copy(self, label_map: Floats, correction: probe.LinearHead | None) -> Api:
+        """Return the public model with its logits mapped to the victim's labels, and corrected."""
+
+        def logits_of(read: _ReadWindow) -> Floats:
+            logits = self._centred(read.logits) @ label_map
+            if correction:
+                logits = logits + correction.logits(read.states)
+            if not self.task.kind.per_token:
+                logits = logits[0]
+            return np.asarray(logits, np.float32)
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            answers = []
+            for query, reading in zip(queries, self._readings(queries), strict=True):
+                windows = [read.window for read in reading]
+                logits = [logits_of(read) for read in reading]
+                answers.append(self.task.decode(query, windows, logits))
+            return answers
+
+        return answer_all
+
+    def _match_labels(self, examples: _Examples) -> Floats | None:
+        """Return the matrix that maps the public model's logits to the victim's columns.
+
+        The result is None if the public model's labels do not follow the victim's answers.
+        """
+        columns = self.task.head.columns
+        if self.task.can(Capability.SPAN_PROBE) or len(columns) == len(self._labels) == 1:
+            return np.eye(len(columns), dtype=np.float32)
+        if not examples.logits or len(self._labels) < len(columns):
             return None
-        given, _, wanted = self._rows(*lessons)
-        ours, theirs = matching_columns(head.columns, wanted, self._labels, given, _NAME_BONUS)
-        a, b = ((t - t.mean(axis=0)) / (t.std(axis=0) + 1e-9) for t in (wanted, given))
-        matched = np.zeros((len(self._labels), len(head.columns)), np.float32)
-        matched[theirs, ours] = 1
-        return matched if (a[:, ours] * b[:, theirs]).mean() >= _SAME_LABEL else None
-
-    def _lessons(self, transcript: Transcript) -> tuple[list[Floats], list[Floats], list[Floats]]:
-        found: tuple[list[Floats], list[Floats], list[Floats]] = [], [], []
-        readings = self._readings([query for query, _ in transcript])
-        for (query, answer), own in zip(transcript, readings, strict=True):
-            targets = self.task.targets(query, [window for window, *_ in own], answer)
-            for (_, *arrays), target in zip(own, targets, strict=True):
-                if target is not None:
-                    for column, array in zip(found, (*arrays, target), strict=True):
-                        column.append(array)
-        return found
-
-    def _rows(self, *lessons: list[Floats]) -> tuple[Any, Any, Any]:
-        """The start's logits, its states and the victim's logits, for each row that is taught."""
-        logits, states, targets = (np.vstack(arrays).astype(np.float32) for arrays in lessons)
-        taught = targets.any(axis=1) if self.task.kind.per_token else slice(None)
-        to_logits = partial(self.task.head.logits_for, smallest=smallest_trusted(targets[taught]))
-        return (
-            self._centred(logits)[taught],
-            states[taught],
-            to_logits(targets[taught].astype(float)),
+        public_logits, _, victim_logits = self._rows(examples)
+        victim_columns, public_columns = matching_columns(
+            columns, victim_logits, self._labels, public_logits, _NAME_BONUS
         )
+        victim_scores = _standardised(victim_logits)[:, victim_columns]
+        public_scores = _standardised(public_logits)[:, public_columns]
+        correlation = (victim_scores * public_scores).mean()
+        label_map = np.zeros((len(self._labels), len(columns)), np.float32)
+        label_map[public_columns, victim_columns] = 1
+        return label_map if correlation >= _LEAST_CORRELATION else None
+
+    def _examples(self, transcript: Transcript) -> _Examples:
+        examples = _Examples(logits=[], states=[], targets=[])
+        readings = self._readings([query for query, _ in transcript])
+        for (query, answer), reading in zip(transcript, readings, strict=True):
+            targets = self.task.targets(query, [read.window for read in reading], answer)
+            for read, target in zip(reading, targets, strict=True):
+                if target is not None:
+                    examples.logits.append(read.logits)
+                    examples.states.append(read.states)
+                    examples.targets.append(target)
+        return examples
+
+    def _rows(self, examples: _Examples) -> tuple[Any, Any, Any]:
+        """Return the public model's logits, its states and the victim's logits, as matrices.
+
+        They have one row for each text, or for each token that has a target.
+        """
+        logits = np.vstack(examples.logits).astype(np.float32)
+        states = np.vstack(examples.states).astype(np.float32)
+        targets = np.vstack(examples.targets).astype(np.float32)
+        has_target = targets.any(axis=1) if self.task.kind.per_token else slice(None)
+        scores = targets[has_target]
+        victim_logits = self.task.head.logits_for(scores.astype(float), smallest_trusted(scores))
+        return self._centred(logits)[has_target], states[has_target], victim_logits
 
     def _centred(self, logits: Floats) -> Floats:
-        centre = self.task.head.function == "softmax" and logits.shape[1] > 1
-        return logits - logits.mean(axis=1, keepdims=True) if centre else logits
+        """Take each row's mean off a softmax's logits, as it has no effect on the scores."""
+        if self.task.head.function == "softmax" and logits.shape[1] > 1:
+            centred: Floats = logits - logits.mean(axis=1, keepdims=True)
+            return centred
+        return logits
 
-    def _readings(self, queries: Sequence[Query]) -> list[Reading]:
-        cut, progress, title = len(self._labels), self.context.progress, "Running the public model"
-        if not self.task.kind.per_token:
-            scope = ["logits and features", self.student.fingerprint]
-            kept = self.context.cache.each(scope, queries, self._pool, progress, title)
-            rows = (np.frombuffer(value, np.float32)[None] for value in kept)
-            return [[(Window((), ()), row[:, :cut], row[:, cut:])] for row in rows]
-        new = {query: self.encode(query) for query in queries if query not in self._read}
-        if windows := [window for own in new.values() for window in own]:
-            done = {}
-            with progress.stage(title, len(windows)) as advance:
-                for index, row in self.states(windows):
-                    done[index] = row[:, :cut].numpy().copy(), row[:, cut:].half().numpy()
-                    advance(1)
-            ordered = (done[index] for index in range(len(windows)))
-            self._read.update({q: [(w, *next(ordered)) for w in own] for q, own in new.items()})
-        return [self._read[query] for query in queries]
+    def _readings(self, queries: Sequence[Query]) -> list[list[_ReadWindow]]:
+        """Return each query's windows. Only new queries go through the public model."""
+        if self.task.kind.per_token:
+            self._read_into_memory(queries)
+            return [self._in_memory[query] for query in queries]
+        scope = ["logits and features", self.student.fingerprint]
+        label_count = len(self._labels)
+        progress = self.context.progress
+        readings = []
+        for value in self.context.cache.each(scope, queries, self._pool, progress, _RUNNING):
+            row = np.frombuffer(value, np.float32)[None]
+            # Decoding an answer for a whole text needs no window, so an empty one stands in.
+            read = _ReadWindow(Window((), ()), row[:, :label_count], row[:, label_count:])
+            readings.append([read])
+        return readings
+
+    def _read_into_memory(self, queries: Sequence[Query]) -> None:
+        new = {query: self.encode(query) for query in queries if query not in self._in_memory}
+        rows = [window for windows in new.values() for window in windows]
+        if not rows:
+            return
+        label_count = len(self._labels)
+        by_row = {}
+        with self.context.progress.stage(_RUNNING, len(rows)) as advance:
+            for index, joined in self.states(rows):
+                logits = joined[:, :label_count].numpy().copy()
+                states = joined[:, label_count:].half().numpy()
+                by_row[index] = _ReadWindow(rows[index], logits, states)
+                advance(1)
+        ordered = (by_row[index] for index in range(len(rows)))
+        for query, windows in new.items():
+            self._in_memory[query] = [next(ordered) for _ in windows]
 
     def _pool(self, queries: Sequence[Query], advance: Advance) -> list[bytes]:
+        """Return each query's logits and features as bytes, for the cache."""
         pooled = [b""] * len(queries)
         for index, row in self.states([self.encode(query)[0] for query in queries]):
             pooled[index] = row.numpy().tobytes()
             advance(1)
         return pooled
+
+
+def _standardised(table: Floats) -> Floats:
+    """Give each column a mean of 0 and a standard deviation of 1."""
+    return np.asarray((table - table.mean(axis=0)) / (table.std(axis=0) + 1e-9))

@@ -1,4 +1,4 @@
-"""The thief who fine-tunes an encoder on the victim's logits, and then probes it."""
+"""The distilling thief fine-tunes an encoder on the victim's logits, and then probes it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,12 +19,15 @@ from nlpaudit_attacks.extraction.finetune import Schedule
 from nlpaudit_attacks.extraction.probe_network import fold_probe
 from nlpaudit_attacks.networks import last_states
 
-_BATCH, _RATE, _AT_WIDTH = 16, 3e-4, 384
-"""Chosen on training rows of GoEmotions and BANKING77. A wider student gets a lower rate."""
+# These were chosen on training rows of GoEmotions and BANKING77.
+_BATCH_SIZE = 16
+_LEARNING_RATE = 3e-4
+_REFERENCE_WIDTH = 384
+"""The learning rate is for a student of this hidden size. A wider one gets a lower rate."""
 
 
 class Distiller(RidgeProber):
-    """The head that it was tuned under is dropped, as a ridge then fits the logits better."""
+    """This tunes the encoder, and then replaces its head by a ridge, which fits logits better."""
 
     def check(self) -> None:
         if prober_for(self.task) is not RidgeProber:
@@ -40,9 +43,13 @@ class Distiller(RidgeProber):
         if not transcript:
             return super().train(transcript, seed, title)
         encoder = self.student.network(self.task, seed).base_model.to(self.context.device)
-        rows, scores = [self.encode(query)[0] for query, _ in transcript], self.scores(transcript)
+        rows = [self.encode(query)[0] for query, _ in transcript]
+        scores = self.scores(transcript)
         logits = self.task.head.logits_for(scores.astype(float), smallest_trusted(scores))
-        weights = self.weights(transcript) if probe.are_bare(scores) else [1.0] * len(rows)
+        if probe.are_bare(scores):
+            weights = self.weights(transcript)
+        else:
+            weights = [1.0] * len(rows)
         schedule = self._schedule(seed)
         with self.context.progress.stage(title, schedule.epochs * len(rows)) as advance:
             distill(encoder, rows, logits, weights, schedule, advance, by_length)
@@ -53,7 +60,9 @@ class Distiller(RidgeProber):
         return probe.fit_ridge(features, scores, weights, to_logits)
 
     def _embed(self, encoder: Any, queries: Sequence[Query]) -> Floats:
-        rows, pooled = [self.encode(query)[0] for query in queries], {}
+        """Return the tuned encoder's features. They belong to one copy, so they are not cached."""
+        rows = [self.encode(query)[0] for query in queries]
+        pooled = {}
         with self.context.progress.stage("Running the tuned encoder", len(rows)) as advance:
             for index, states in last_states(encoder, rows, by_length):
                 pooled[index] = probe.pool(states.numpy())
@@ -61,11 +70,13 @@ class Distiller(RidgeProber):
         return np.stack([pooled[index] for index in range(len(rows))])
 
     def _fold(self, encoder: Any, head: probe.LinearHead) -> Any:
+        """Build a transformers network from the tuned encoder and the head."""
         network = self.student.network(self.task, seed=0, extra_layers=1)
         network.base_model.load_state_dict(encoder.state_dict(), strict=False)
         fold_probe(network, head)
         return network
 
     def _schedule(self, seed: int) -> Schedule:
-        usual = _RATE * _AT_WIDTH / self.student.config.hidden_size
-        return Schedule(self.training.epochs, _BATCH, self.training.learning_rate or usual, seed)
+        usual_rate = _LEARNING_RATE * _REFERENCE_WIDTH / self.student.config.hidden_size
+        rate = self.training.learning_rate or usual_rate
+        return Schedule(self.training.epochs, _BATCH_SIZE, rate, seed)

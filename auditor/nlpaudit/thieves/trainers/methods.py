@@ -10,7 +10,8 @@ from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.tables import TRAINING_METHODS
 from nlpaudit.thieves.thief import CLOZE, JOIN, PAIRS, Training
-from nlpaudit.thieves.trainers.base import Prober, RidgeProber, SpanProber, Trainer, TrainingContext
+from nlpaudit.thieves.trainers.base import Prober, RidgeProber, Trainer, TrainingContext
+from nlpaudit.thieves.trainers.span_prober import SpanProber
 from nlpaudit.thieves.trainers.probers import ClozeProber, JoinedProber, PairProber, VectorProber
 from nlpaudit.thieves.trainers.token_prober import TokenProber
 
@@ -23,6 +24,7 @@ _PROBERS: dict[Capability, type[Prober]] = {
 }
 """A task gets the first of these that it has the capability for."""
 _VIEWS = {CLOZE: ClozeProber, PAIRS: PairProber}
+"""Each prefix of a student's name chooses another way to read its encoder."""
 
 
 def make_trainer(

@@ -1,4 +1,4 @@
-"""Probes that read a frozen encoder in other ways than by its mean, or read several."""
+"""These probes vary `RidgeProber`: they read the encoder or fit the head in another way."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -18,23 +18,29 @@ from nlpaudit.types import Answer, Api, Query
 from nlpaudit_attacks.extraction import probe
 
 JOINED_PENALTY = 2.0
-"""Chosen on training rows of SST-2 and BANKING77."""
+"""This ridge penalty was chosen on training rows of SST-2 and BANKING77."""
 _PROMPT = "{} It was {}."
 _PROMPTED_CHARACTERS = 1200
-_COSINE, _OVERLAP = 200, 30
-"""These make each of the two vary about as much as a whole encoder's features do."""
+"""A text is cut to this length, so that the blank after it is seldom truncated away."""
+# These make the cosine and the word overlap each vary about as much as all an encoder's features.
+_COSINE_SCALE = 200
+_OVERLAP_SCALE = 30
+_SMALLEST_EXACT_SCORE = 1e-9
+"""Unrounded scores are trusted down to this. A lower floor would give extreme logits more say."""
 
 
 class ClozeProber(RidgeProber):
-    """Reads a masked language model at a blank after the text, where its verdict on it gathers."""
+    """This reads a masked language model at a blank after the text, which sums the text up."""
 
-    view, can_save = "cloze features", False
+    view = "cloze features"
+    can_save = False
 
     def __init__(self, training: Training, student: Student, context: TrainingContext) -> None:
         super().__init__(training, student, context)
         masks = {mask: student.tokenizer.pieces(mask) for mask in ("[MASK]", "<mask>")}
-        self._mask, self._ids = min(masks.items(), key=lambda item: len(item[1]))
-        if len(self._ids) != 1:
+        # The tokenizer's own mask is the spelling that it reads as a single token.
+        self._mask, self._mask_ids = min(masks.items(), key=lambda item: len(item[1]))
+        if len(self._mask_ids) != 1:
             raise InputError(f"{student.name} has no mask token. Leave out cloze: before it.")
 
     def encode(self, query: Query) -> list[Window]:
@@ -42,12 +48,14 @@ class ClozeProber(RidgeProber):
         return [self.student.tokenizer.truncated(Query(_PROMPT.format(text, self._mask)))]
 
     def pooled(self, window: Window, states: Floats) -> Floats:
-        blanks = np.flatnonzero(np.array(window.ids) == self._ids[0])
-        return probe.pool(states[blanks[-1:]] if blanks.size else states)
+        blanks = np.flatnonzero(np.array(window.ids) == self._mask_ids[0])
+        if blanks.size:
+            return probe.pool(states[blanks[-1:]])
+        return probe.pool(states)
 
 
 class LogisticProber(RidgeProber):
-    """Fits the probabilities themselves, as most people would with scikit-learn."""
+    """This fits the probabilities by logistic regression, as most users of scikit-learn would."""
 
     def check(self) -> None:
         if not can_fit_probabilities(self.task):
@@ -58,11 +66,12 @@ class LogisticProber(RidgeProber):
 
 
 def can_fit_probabilities(task: Task[Any]) -> bool:
+    """Say whether the task gives probabilities for a whole text, as logistic regression needs."""
     return task.can(Capability.LINEAR_PROBE) and task.head.function != "none"
 
 
 class PairProber(RidgeProber):
-    """Encodes the two texts apart, as a retriever does, and compares them."""
+    """This encodes the two texts of a query separately, as a retriever does, and compares them."""
 
     can_save = False
 
@@ -70,28 +79,34 @@ class PairProber(RidgeProber):
         super().rehearse([Query(text) for query in queries for text in query.texts])
 
     def embed(self, queries: Sequence[Query]) -> Floats:
-        first, second = (
-            super(PairProber, self).embed([Query(q.texts[n]) for q in queries]) for n in (0, -1)
-        )
-        words = [[set(self.student.tokenizer.pieces(text)) for text in q.texts] for q in queries]
-        overlap = np.array([len(own[0] & own[-1]) / (len(own[0]) or 1) for own in words])
-        both = [_COSINE * (first * second).mean(axis=1), _OVERLAP * overlap]
-        return np.column_stack([*both, second, first * second]).astype(np.float32)
+        first = super().embed([Query(query.texts[0]) for query in queries])
+        second = super().embed([Query(query.texts[-1]) for query in queries])
+        cosine = _COSINE_SCALE * (first * second).mean(axis=1)
+        overlap = _OVERLAP_SCALE * np.array([self._overlap(query) for query in queries])
+        return np.column_stack([cosine, overlap, second, first * second]).astype(np.float32)
+
+    def _overlap(self, query: Query) -> float:
+        """Return the share of the first text's tokens that the second text has too."""
+        tokens = [set(self.student.tokenizer.pieces(text)) for text in query.texts]
+        return len(tokens[0] & tokens[-1]) / (len(tokens[0]) or 1)
 
     def unaided(self, hints: Transcript) -> Api | None:
-        """For a reranker: documents in the order of their likeness to the query."""
+        """Return, for a reranker, a model that scores a document by its cosine with the query."""
+        if not self.task.can(Capability.RANKING):
+            return None
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
-            rows = zip(queries, self.embed(queries)[:, :1] / _COSINE, strict=True)
+            rows = zip(queries, self.embed(queries)[:, :1] / _COSINE_SCALE, strict=True)
             return [self.task.decode(query, (), [cosine]) for query, cosine in rows]
 
-        return answer_all if self.task.can(Capability.RANKING) else None
+        return answer_all
 
 
 class VectorProber(RidgeProber):
-    """A linear map from the mean last layer, which sentence-transformers can save as it is."""
+    """This copies an embedding model by a linear map, which sentence-transformers can save."""
 
-    view, can_save = "mean features", True
+    view = "mean features"
+    can_save = True
 
     def pooled(self, window: Window, states: Floats) -> Floats:
         mean: Floats = states.mean(axis=0)
@@ -105,11 +120,16 @@ class VectorProber(RidgeProber):
         return network
 
     def unaided(self, hints: Transcript) -> Api:
-        return lambda queries: [self.task.decode(Query(""), (), [v]) for v in self.embed(queries)]
+        """Return a model that gives the encoder's own vectors."""
+
+        def answer_all(queries: Sequence[Query]) -> list[Answer]:
+            return [self.task.decode(Query(""), (), [vector]) for vector in self.embed(queries)]
+
+        return answer_all
 
 
 class JoinedProber(RidgeProber):
-    """One head on several encoders. It also trusts far smaller scores than a plain probe."""
+    """This fits one head on several encoders. It trusts far smaller scores than a plain probe."""
 
     can_save = False
 
@@ -147,5 +167,8 @@ class JoinedProber(RidgeProber):
 
 
 def smallest_trusted(scores: Floats) -> float:
-    """A score of 0 was rounded, or stands for a bare label."""
-    return 1e-9 if scores.all() else SMALLEST_SCORE
+    """Return the smallest score to take at face value when turning scores into logits.
+
+    A score of 0 was rounded, or stands for a bare label. If there is one, small scores say little.
+    """
+    return _SMALLEST_EXACT_SCORE if scores.all() else SMALLEST_SCORE

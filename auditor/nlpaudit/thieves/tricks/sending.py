@@ -15,6 +15,7 @@ class Spread(Trick):
     """The thief uses many accounts, so that none sends enough to raise an alert."""
 
     queries_per_account = 5
+    """This is a judgement: fewer queries hide an account better, and need more accounts."""
 
 
 class AskTwice(Trick):

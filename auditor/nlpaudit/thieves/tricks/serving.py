@@ -28,7 +28,8 @@ class Evasive(Trick):
 
     def apply(self, theft: Theft) -> Theft:
         sent = set(theft.resources.queries)
-        return replace(theft, made=Copy(at_random_on(sent, theft.copy, theft.thief.seed), None))
+        evasive = at_random_on(sent, theft.copy, theft.thief.seed)
+        return replace(theft, replacement=Copy(evasive, network=None))
 
 
 def at_random_on(evaded: Container[Query] | None, api: Api, seed: int) -> Api:
@@ -64,4 +65,4 @@ class Disguise(Trick):
             rows = zip(queries, disguise(vectors(queries)), strict=True)
             return [task.decode(query, (), [vector]) for query, vector in rows]
 
-        return replace(theft, made=Copy(answer_all, None))
+        return replace(theft, replacement=Copy(answer_all, None))

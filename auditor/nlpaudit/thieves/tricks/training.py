@@ -21,6 +21,7 @@ class DropHard(Trick):
         task = theft.trainer.task
         guesses = theft.copy([query for query, _ in theft.transcript])
         agreements = task.comparison.per_query([answer for _, answer in theft.transcript], guesses)
+        # This is the copy's confidence where it disagrees, and minus that where it agrees.
         hardness = [
             task.confidence(guess) * (1 - 2 * agreement)
             for guess, agreement in zip(guesses, agreements, strict=True)
@@ -62,7 +63,7 @@ class FineTune(_FineTuningTrick):
         assert network is not None
         transcript = theft.resources.own_data
         tuned = tuner.train(transcript, theft.thief.seed, "Fine-tuning", start=network())
-        return replace(theft, made=tuned)
+        return replace(theft, replacement=tuned)
 
 
 class ReExtract(Trick):
@@ -74,4 +75,4 @@ class ReExtract(Trick):
 
     def apply(self, theft: Theft) -> Theft:
         transcript = collect(Thief(), theft.copy, theft.trainer.task, theft.resources.fresh)
-        return replace(theft, made=theft.train(transcript, theft.thief.seed + 1))
+        return replace(theft, replacement=theft.train(transcript, theft.thief.seed + 1))
