@@ -1,4 +1,4 @@
-"""Measures what the signature costs honest customers."""
+"""This module measures what the signature costs honest customers."""
 
 from collections.abc import Sequence
 
@@ -20,13 +20,15 @@ def customer_cost(
     terms = SigningTerms(max_shift, owner.limits, owner.rules)
     signed = sign_all(signer_for(owner.signature, terms), oracle, queries)
     true = oracle.ask(queries, "Labelling")
-    changed = oracle.model.task.comparison.changed(true, [each.answer for each in signed])
-    paid = Changes.of(len(signed), 0, signed)
+    served = [result.answer for result in signed]
+    changed = oracle.model.task.comparison.changed(true, served)
+    changes = Changes.of(len(signed), 0, signed)
     has_thresholds = oracle.model.task.head.scale in ("softmax", "sigmoid")
+    changed_decisions = changes.crossed_shares if has_thresholds else {}
     return CustomerCost(
         name=name,
         changed=Rate.of(changed),
-        mean_shift=paid.mean_shift,
-        largest_move=paid.largest_move,
-        changed_decisions=paid.crossed_shares if has_thresholds else {},
+        mean_shift=changes.mean_shift,
+        largest_move=changes.largest_move,
+        changed_decisions=changed_decisions,
     )

@@ -1,4 +1,4 @@
-"""Prepares the defences of `audit protect` in memory, and switches them on in one last step."""
+"""These functions prepare the defences of `audit protect` in memory, and then switch them on."""
 
 from dataclasses import dataclass, replace
 
@@ -22,15 +22,16 @@ from nlpaudit_watermark.signature.limits import Limits
 
 @dataclass(frozen=True)
 class Budget:
-    """What customers may be made to pay."""
+    """These are the limits on what the defences may cost an honest customer."""
 
     max_changed: float
-    """The share of an account's labels. Marks spend it."""
+    """Marks may change this share of an account's labels."""
     max_shift: float
+    """The signature may move scores this far on average. It is 0 if there is no signature."""
     limits: Limits
 
     @classmethod
-    def of(cls, asked: ProtectSettings, policy: Policy | None, model: Model) -> "Budget":
+    def of(cls, settings: ProtectSettings, policy: Policy | None, model: Model) -> "Budget":
         """Take each limit from the flags, or else from the workspace, or else the default."""
         signs = can_sign(model)
         takes_marks = model.task.can(Capability.MARKS)
@@ -39,11 +40,16 @@ class Budget:
                 "A tagger's signature moves scores between each entity and the tag O, and this "
                 "model has no such tag. Name it O in config.json."
             )
-        choices = asked.max_changed, asked.rate, policy.rate if policy else None
-        default = 0.0 if signs else MARK_RATE
-        max_changed = next((choice for choice in choices if choice is not None), default)
+        if settings.max_changed is not None:
+            max_changed = settings.max_changed
+        elif settings.rate is not None:
+            max_changed = settings.rate
+        elif policy:
+            max_changed = policy.rate
+        else:
+            max_changed = 0.0 if signs else MARK_RATE
         if max_changed and not takes_marks:
-            if asked.max_changed is None:
+            if settings.max_changed is None:
                 head = model.task.head.name
                 raise InputError(f"A {head} head takes no marks. Set their rate to 0.")
             max_changed = 0.0
@@ -52,15 +58,22 @@ class Budget:
                 "This model's only watermark is marks, which change answers. Give --max-changed a "
                 f"share above 0, such as {MARK_RATE}."
             )
-        max_shift = asked.max_shift or (policy and policy.strength) or MAX_SHIFT
+        if not signs:
+            max_shift = 0.0
+        elif settings.max_shift:
+            max_shift = settings.max_shift
+        elif policy and policy.strength:
+            max_shift = policy.strength
+        else:
+            max_shift = MAX_SHIFT
         limits = policy.limits if policy else Limits()
-        limits = files.changed_limits(limits, asked.max_move, asked.keep_thresholds)
+        limits = files.changed_limits(limits, settings.max_move, settings.keep_thresholds)
         files.check_limits_fit(limits, model.task.head.scale)
-        return cls(max_changed, max_shift if signs else 0.0, limits)
+        return cls(max_changed, max_shift, limits)
 
 
 def train_detector_if_needed(
-    space: Workspace,
+    workspace: Workspace,
     subject: ModelSettings,
     inputs: Inputs,
     source: DataSettings,
@@ -68,18 +81,20 @@ def train_detector_if_needed(
     stand_in: Model,
     notices: Notices,
 ) -> Trained | None:
-    """Give None if the workspace's own detector will do, or if none can be trained."""
-    if detector_files.has_detector(space):
-        stored = detector_files.read_detector(space)
+    """Train a detector in memory. Return None if the workspace's will do, or if none can be had."""
+    if detector_files.has_detector(workspace):
+        stored = detector_files.read_detector(workspace)
         is_current = stored.model == inputs.loaded.model.fingerprint and stored.detector.lexicon
-        can_read = stored.without_model or not settings.text_only
-        if not settings.detector or (is_current and can_read):
+        suits_serving = stored.without_model or not settings.text_only
+        if not settings.detector or (is_current and suits_serving):
             return None
     reason = "--no-detector was given."
     if settings.detector:
         try:
-            asked = DetectorSettings(corpus=settings.corpus)
-            trained = train(subject, inputs, source, asked, space, Notices(notices), stand_in)
+            training = DetectorSettings(corpus=settings.corpus)
+            trained = train(
+                subject, inputs, source, training, workspace, Notices(notices), stand_in
+            )
             notices.notice(f"Trained a detector. {trained.report.headline}")
             return trained
         except (TooLittleDataError, InputError) as error:
@@ -92,7 +107,7 @@ def train_detector_if_needed(
 
 
 def switch_on(
-    space: Workspace,
+    workspace: Workspace,
     model: Model,
     budget: Budget,
     detector: Trained | None,
@@ -103,17 +118,20 @@ def switch_on(
 
     def write_other_defences() -> None:
         if detector:
-            detector.install(space)
-            detector.save_report(space, "train")
-        keep_reference(space, model)
+            detector.install(workspace)
+            detector.save_report(workspace, "train")
+        keep_reference(workspace, model)
 
-    with files.lock(space):
-        policy = files.find_policy(space) or setup.first_policy(space, rate=0.0)
+    with files.lock(workspace):
+        policy = files.find_policy(workspace) or setup.first_policy(workspace, rate=0.0)
         newest_key = list(policy.rates)[-1]
+        mode = policy.mode
+        # Shadow mode serves true answers too, but the kill switch also stops decoys.
+        if shadow and mode != "off":
+            mode = "shadow"
         policy = replace(
             policy,
-            # Shadow mode serves true answers too, but the kill switch also stops decoys.
-            mode="shadow" if shadow and policy.mode != "off" else policy.mode,
+            mode=mode,
             rates=policy.rates | {newest_key: budget.max_changed},
             model=model.fingerprint,
             labels=model.task.labels,
@@ -121,4 +139,4 @@ def switch_on(
             limits=budget.limits,
             max_changed=budget.max_changed,
         )
-        return setup.install(space, policy, prepared, write_other_defences)
+        return setup.install(workspace, policy, prepared, write_other_defences)

@@ -36,6 +36,7 @@ UNGUARDED_COPY = "an unguarded copy"
 THE_VICTIM = "the victim"
 RANDOM_MODEL = "a random model"
 INNOCENTS = (THE_VICTIM, UNGUARDED_COPY, RANDOM_MODEL)
+"""A drill tests these models too, to check that the watermark is not found where it is absent."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,20 @@ class Defended:
     owner: OwnerSetup
     defence: Defence
     key: int = 0
-    """The number of the trial key."""
+    """This is the number of the trial key."""
     batch: int = 1
-    """How many queries go to the guard in one call."""
+    """This many queries go to the guard in one call."""
     has_customer: bool = True
-    """Whether an honest customer sends the evaluation rows first."""
+    """If this is true, an honest customer sends the evaluation rows first."""
     innocents: Sequence[str] = ()
     """These `INNOCENTS` are tested in place of the thief's copy. They saw no guarded reply."""
     workspace: Workspace | None = None
-    """A workspace whose own defences, keys and ledger to use, in place of trial ones."""
+    """If this is set, its own defences, keys and ledger are used in place of trial ones."""
 
     @property
     def identity(self) -> list[Any]:
-        how = self.key, self.batch, self.has_customer, self.innocents
-        return [self.owner.identity(self.defence), how]
+        options = self.key, self.batch, self.has_customer, self.innocents
+        return [self.owner.identity(self.defence), options]
 
     @property
     def is_a_check(self) -> bool:
@@ -66,7 +67,7 @@ class Defended:
 
     @property
     def probes(self) -> list[Query]:
-        """List the signature's probes, if the victim itself is to be tested on them."""
+        """These are the signature's probes, if the victim itself is to be tested on them."""
         if THE_VICTIM not in self.innocents or self.owner.signature is None:
             return []
         specs = self.owner.signature.spec.with_earlier
@@ -84,8 +85,8 @@ class Defended:
             default=None,
         )
         customer_paid = None
-        with self._open_workspace() as space:
-            with guarding(space, self.owner, hide_delay) as guard:
+        with self._open_workspace() as workspace:
+            with guarding(workspace, self.owner, hide_delay) as guard:
                 if self.has_customer:
                     customer = GuardedModel(guard, staged.victim, "customer", batch=self.batch)
                     customer_paid = honest_cost(task, customer, list(staged.evaluation))
@@ -96,7 +97,7 @@ class Defended:
                     copy = steal(thief, staged.victim, trainer, staged.resources)
                 else:
                     copy = steal(thief, api, trainer, staged.resources)
-            case = open_case(space, (), None)
+            case = open_case(workspace, (), None)
         if self.innocents:
             models = _innocent_models(staged, copy)
             cells = [self._test(staged, task, case, name, models[name]) for name in self.innocents]
@@ -119,11 +120,16 @@ class Defended:
         answers = zip(probes, api(list(probes.values())), strict=True)
         by_probe = {probe: answer.to_json() for probe, answer in answers}
         replies = SuspectReplies({"name": name}, by_probe)
-        on_scores = decide(case, replies, ALPHA, False, Notices(None))
-        on_labels = decide(case, replies, ALPHA, True, Notices(None))
-        true = list(staged.evaluation.values())
-        given = api(list(staged.evaluation))
-        signature = on_scores.signature
+        on_scores = decide(case, replies, ALPHA, labels_only=False, notices=Notices(None))
+        on_labels = decide(case, replies, ALPHA, labels_only=True, notices=Notices(None))
+        true_answers = list(staged.evaluation.values())
+        suspect_answers = api(list(staged.evaluation))
+        marks_p_value = on_scores.marks_p_value if self.defence.rate else None
+        signature_p_value = None
+        signature_z = None
+        if on_scores.signature:
+            signature_p_value = on_scores.signature.p_value
+            signature_z = on_scores.signature.z
         return Cell(
             thief=name,
             defence="",
@@ -133,15 +139,15 @@ class Defended:
             tricks=list(thief.tricks),
             budget=thief.budget,
             queries=len(staged.resources.sent),
-            agreement=Rate.of(task.comparison.agreement(true, given)),
-            quality=judge(task, true, given),
+            agreement=Rate.of(task.comparison.agreement(true_answers, suspect_answers)),
+            quality=judge(task, true_answers, suspect_answers),
             alert_after=None,
             verdict=on_scores.verdict,
             p_value=on_scores.p_value,
-            marks_p_value=on_scores.marks_p_value if self.defence.rate else None,
-            signature_p_value=signature.p_value if signature else None,
+            marks_p_value=marks_p_value,
+            signature_p_value=signature_p_value,
             labels_p_value=on_labels.p_value,
-            signature_z=signature.z if signature else None,
+            signature_z=signature_z,
         )
 
 
@@ -186,13 +192,19 @@ def _innocent_models(staged: Staged, unguarded_copy: Copy) -> dict[str, Api]:
 
 
 def honest_cost(task: Task[Any], customer: GuardedModel, queries: Sequence[Query]) -> HonestCost:
-    """Measure what the guard's first customer pays."""
-    replies = zip(customer.victim(queries), customer(queries), strict=True)
-    pairs = [(true, given) for true, given in replies if given]
-    changed = task.comparison.changed(*zip(*pairs, strict=True)) if pairs else []
+    """Measure what the guard's first customer pays. A rejected query counts as a wrong answer."""
+    true_answers = []
+    served_answers = []
+    for true, served in zip(customer.victim(queries), customer(queries), strict=True):
+        if served:
+            true_answers.append(true)
+            served_answers.append(served)
+    changed = task.comparison.changed(true_answers, served_answers) if served_answers else []
+    rejected = [True] * (len(queries) - len(served_answers))
+    # The guard's count covers all accounts, which is why this customer must be the first.
     total_shift = customer.guard.counts.get("shift_millionths", 0) / 1e6
     return HonestCost(
-        wrong=Rate.of(changed + [True] * (len(queries) - len(pairs))),
-        score_shift=total_shift / max(1, len(pairs)),
+        wrong=Rate.of(changed + rejected),
+        score_shift=total_shift / max(1, len(served_answers)),
         alert=customer.alert_after is not None,
     )

@@ -15,20 +15,20 @@ class Cell:
     queries: int
     agreement: Rate
     alert_after: int | None
-    """The thief's queries, over all its accounts, until the first alert."""
+    """The thief sent this many queries, over all its accounts, until the first alert."""
     verdict: str
     p_value: float
     marks_p_value: float | None
     signature_p_value: float | None
     labels_p_value: float
-    """Had the suspect shown only its labels."""
+    """This would be the p-value if the suspect showed only its labels."""
     outcome: str = ""
     signature_z: float | None = None
     student: str = ""
     method: str = ""
     budget: int = 0
     search: str = ""
-    """The source of the unguarded copy that it is held against, unless that is WIKI."""
+    """This is the source of the unguarded copy that it is compared with. It is empty for WIKI."""
     source: str = ""
     tricks: list[str] = field(default_factory=list)
     quality: Quality | None = None
@@ -36,6 +36,7 @@ class Cell:
 
     @property
     def trained(self) -> tuple[str, str, int]:
+        """This is equal for copies that were trained alike, on as many queries."""
         return self.student, self.method, self.budget
 
 
@@ -44,6 +45,6 @@ class HonestCost:
     """This is what a defence cost the honest customer who was served before the thief."""
 
     wrong: Rate
-    """Answers that were changed or refused."""
+    """This is the share of answers that were changed or refused."""
     score_shift: float
     alert: bool

@@ -1,4 +1,4 @@
-"""The result of `audit protect`. It is the one measurement of which thefts are traced."""
+"""This is the result of `audit protect`, which alone measures which thefts are traced."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,25 +13,29 @@ _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"
 
 @dataclass(frozen=True, kw_only=True)
 class Theft(tracing.TheftOutcome):
+    """This is the result of one thief at one budget, over all the trial keys."""
+
     agreement: Rate
-    """The median over the keys."""
+    """This is the agreement of the median copy, over the keys."""
     keys: int
-    """How many keys it took to settle the outcome."""
+    """It took this many keys to settle the outcome."""
     traced: int
+    """The copy was found under this many of those keys."""
     traced_from_labels: int
-    """Had the copy shown only its labels."""
+    """The copy would have been found under this many, had it shown only its labels."""
     source: str = ""
     method: str = ""
     tricks: list[str] = field(default_factory=list)
 
     @property
     def result(self) -> str:
+        """This is the outcome as a table shows it."""
         return _RESULTS.get(self.outcome, self.outcome)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomerCost:
-    """What the signature costs one kind of customer, under a trial key. Marks come on top."""
+    """This is what the signature alone costs one kind of customer, under a trial key."""
 
     name: str
     changed: Rate
@@ -43,7 +47,7 @@ class CustomerCost:
 
 @dataclass(frozen=True)
 class HigherLimit:
-    """An untraced theft, played again with larger moves."""
+    """This is the result of playing an untraced theft again with larger moves."""
 
     max_move: float
     max_shift: float
@@ -53,13 +57,15 @@ class HigherLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class ProtectReport(Report):
+    """This says which thefts the defences trace, and what they cost honest customers."""
+
     view_function = "nlpaudit.protection.view:protect_view"
     command: str = "protect"
     headline: str
     model: dict[str, Any]
     settings: dict[str, Any]
     setup: str
-    """A digest of the defences that were measured."""
+    """This is a digest of the defences that were measured."""
     detector: bool
     signature: bool
     rate: float
@@ -67,11 +73,11 @@ class ProtectReport(Report):
     customers: list[CustomerCost]
     thefts: list[Theft]
     queries_to_trace: dict[str, int]
-    """A plain thief's working copies are traced from so many, by `scores` and by `labels`."""
+    """A plain thief's copy is traced from this many queries, by its `scores` and its `labels`."""
     next_steps: list[str]
     what_changes: str = "labels"
     promise: str = ""
-    """What holds for every honest account, whatever it sends."""
+    """This says what holds for every honest account, whatever it sends."""
     higher_limits: list[HigherLimit] = field(default_factory=list)
 
     @property
@@ -84,7 +90,7 @@ class ProtectReport(Report):
 
     @property
     def traced_from(self) -> dict[str, int]:
-        """For each thief whose largest theft is traced, give the smallest from which all are."""
+        """This maps each traced thief to the budget from which all its thefts are traced."""
         return tracing.traced_from(self.thefts)
 
     @property
@@ -93,14 +99,15 @@ class ProtectReport(Report):
 
     @property
     def worst_escape(self) -> Theft | None:
-        """Give the best working copy that is not reliably traced, from a plain thief if any."""
+        """This is the best working copy that is not reliably traced, from a plain thief if any."""
 
-        def gravity(theft: Theft) -> tuple[bool, float]:
-            return not theft.tricks, theft.quality.lead if theft.quality else 0.0
+        def severity(theft: Theft) -> tuple[bool, float]:
+            lead = theft.quality.lead if theft.quality else 0.0
+            return not theft.tricks, lead
 
-        return max(self.escaping, key=gravity, default=None)
+        return max(self.escaping, key=severity, default=None)
 
     @property
     def largest_thefts(self) -> dict[str, Theft]:
-        """Give each thief's theft with the most queries, by the thief's name."""
+        """This maps each thief's name to its theft with the most queries."""
         return tracing.largest_thefts(self.thefts)

@@ -1,4 +1,4 @@
-"""What the report page adds to the view of `audit protect`: its question and its command."""
+"""This module makes the report page's section on `audit protect`, from its view and its command."""
 
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.protection.settings import ProtectSettings

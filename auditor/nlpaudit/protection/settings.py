@@ -1,4 +1,4 @@
-"""What `audit protect` can be told."""
+"""This module declares the settings of `audit protect`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from nlpaudit_watermark.signature.limits import MAX_MOVE
 
 @dataclass(frozen=True, kw_only=True)
 class ProtectSettings(Settings):
-    """Each field is a flag of `audit protect`. None is the workspace's value, or the default."""
+    """Each field is a flag of `audit protect`. None takes the workspace's value, or the default."""
 
     max_changed: float | None = setting(
         "The largest share of any customer's labels that marks may change. In a new workspace "

@@ -1,4 +1,4 @@
-"""Stages the tour's theft: traffic goes through a workspace's real guard, and a copy is kept."""
+"""This module stages the tour's theft through a workspace's real guard, and saves the copy."""
 
 from pathlib import Path
 
@@ -21,12 +21,13 @@ def stage_theft(
 ) -> DefendedTheft:
     """Have the account "customer" send the data, and the account "thief" its own queries."""
     inputs = open_inputs(model, DataSettings(data), progress, features=True, labelled=False)
-    victim, space = inputs.loaded, Workspace.at()
+    victim = inputs.loaded
+    workspace = Workspace.at()
     rows = split_rows(victim.model.task, inputs.examples, None, progress, share_with_thief=False)
-    text = load_corpus(corpus, progress).corpus
+    prose = load_corpus(corpus, progress).corpus
     compute = Compute(model.device, model.threads, saves_copies=True)
-    simulation = Simulation(model, victim, rows, text, compute, space, progress, features=True)
-    defended = Defended(OwnerSetup(victim.model.fingerprint), Defence(0, 0), workspace=space)
+    simulation = Simulation(model, victim, rows, prose, compute, workspace, progress, features=True)
+    defended = Defended(OwnerSetup(victim.model.fingerprint), Defence(0, 0), workspace=workspace)
     played = simulation.play_one(Attempt(thief, defended, save=True), reuse=False)
     with new_folder(folder) as draft:
         for name, content in played.files.items():

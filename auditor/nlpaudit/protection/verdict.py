@@ -1,4 +1,4 @@
-"""What the simulated thefts mean, in words."""
+"""These functions put the results of `audit protect` into words."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -14,9 +14,11 @@ from nlpaudit.thieves.outcome import TRACED, USELESS, keys_needed
 from nlpaudit.thieves.thief import SCAN
 from nlpaudit.watermark.files import Policy
 
-REAL, PROSE = "like --data", "from another domain"
+# These name the two kinds of honest customer whose cost is measured.
+REAL = "like --data"
+PROSE = "from another domain"
 _NOTICEABLE = 0.01
-"""The share of changed decisions from which a threshold is pointed out."""
+"""A threshold is pointed out if this share of decisions change at it. Less would list them all."""
 
 
 def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
@@ -25,16 +27,27 @@ def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
     That thief is the scan's own, or if its copy does not work, the one with scraped text.
     """
     for name in (SCAN, IN_DOMAIN):
-        own = sorted((theft for theft in thefts if theft.thief == name), key=lambda t: -t.queries)
-        scores = list(takewhile(lambda theft: theft.outcome == TRACED, own))
-        labels = list(takewhile(lambda t: t.traced_from_labels >= keys_needed(t.keys), scores))
-        if own and own[0].outcome != USELESS:
-            traced = {"scores": scores, "labels": labels}
-            return {shown: found[-1].queries for shown, found in traced.items() if found}
+        by_thief = [theft for theft in thefts if theft.thief == name]
+        largest_first = sorted(by_thief, key=lambda theft: -theft.queries)
+        if not largest_first or largest_first[0].outcome == USELESS:
+            continue
+        by_scores = list(takewhile(lambda theft: theft.outcome == TRACED, largest_first))
+        by_labels = list(takewhile(_is_traced_from_labels, by_scores))
+        budgets = {}
+        if by_scores:
+            budgets["scores"] = by_scores[-1].queries
+        if by_labels:
+            budgets["labels"] = by_labels[-1].queries
+        return budgets
     return {}
 
 
+def _is_traced_from_labels(theft: Theft) -> bool:
+    return theft.traced_from_labels >= keys_needed(theft.keys)
+
+
 def headline(report: ProtectReport) -> str:
+    """Say how many thieves are traced, and name the worst one who is not."""
     largest = [theft for theft in report.largest_thefts.values() if theft.outcome != USELESS]
     if not report.thefts:
         return "The defences are set up, but no thief could be played against them."
@@ -46,7 +59,8 @@ def headline(report: ProtectReport) -> str:
     traced = [theft for theft in largest if theft.outcome == TRACED]
     text = f"Of {len(largest)} thieves who get a working copy, the watermark traces {len(traced)}."
     if len(largest) == 1:
-        text = f"One thief gets a working copy, and it is {'' if traced else 'not '}traced."
+        result = "traced" if traced else "not traced"
+        text = f"One thief gets a working copy, and it is {result}."
     if traced:
         needed = max(report.traced_from[theft.thief] for theft in traced)
         text += f" That holds from {needed:,} queries up."
@@ -66,25 +80,32 @@ def promise(policy: Policy, task: Task[Any]) -> str:
     marks = f"up to {100 * policy.rate:g}% of each account's answers"
     if not policy.strength:
         return f"This model takes no signature, so its only watermark is marks: {marks} are wrong."
-    kept = "entity" if task.kind.per_token else "label"
-    kept = "ranking's first place" if task.can(Capability.RANKING) else kept
-    text = f"No honest account has any {kept} changed, and no score moves"
+    if task.can(Capability.RANKING):
+        protected = "ranking's first place"
+    elif task.kind.per_token:
+        protected = "entity"
+    else:
+        protected = "label"
     if policy.rate:
         text = f"Marks change the label of {marks}. Otherwise no score moves"
+    else:
+        text = f"No honest account has any {protected} changed, and no score moves"
     text += f" by more than {policy.limits.max_move:g}"
     if thresholds := policy.limits.thresholds:
-        text += f" or crosses {', '.join(f'{threshold:g}' for threshold in thresholds)}"
+        listed = ", ".join(f"{threshold:g}" for threshold in thresholds)
+        text += f" or crosses {listed}"
     if task.can(Capability.RANKING):
         text += ". Below the first place, documents with close scores can change places"
     return f"{text}."
 
 
-def say_what_is_on(policy: Policy, asked: ProtectSettings, progress: Progress) -> None:
-    if asked.shadow and policy.mode == "shadow":
+def say_what_is_on(policy: Policy, settings: ProtectSettings, progress: Progress) -> None:
+    """Tell the owner what the new policy does that they might not expect."""
+    if settings.shadow and policy.mode == "shadow":
         progress.notice("Shadow mode is on: answers go out true until `audit watermark on`.")
     elif policy.mode != "on":
         progress.caution(f"The watermark's mode stays {policy.mode}, so nothing is traced yet.")
-    if asked.max_changed and not policy.rate:
+    if settings.max_changed and not policy.rate:
         progress.caution("This model takes no marks, so --max-changed buys nothing and stays 0.")
     if policy.rate:
         progress.notice("Marks keep the text of the queries that they select, in the ledger.")
@@ -96,13 +117,18 @@ def say_what_is_on(policy: Policy, asked: ProtectSettings, progress: Progress) -
 
 
 def next_steps(report: ProtectReport, policy: Policy, task: Task[Any]) -> list[str]:
+    """List what the owner should do now that the defences are set up."""
     steps = ["Run `audit watermark backup FILE`, and keep that file safe. A test needs it."]
     if policy.mode == "shadow":
         steps.append("Run `audit serve`. `audit watermark status` shows what accounts would see.")
-    steps.append("Run `audit serve`." if policy.mode == "on" else "Run `audit watermark on`.")
+    if policy.mode == "on":
+        steps.append("Run `audit serve`.")
+    else:
+        steps.append("Run `audit watermark on`.")
     steps.append("Run `audit watermark commit`, and publish its digest before any dispute.")
     decisions = report.customers[0].changed_decisions if report.customers else {}
-    if changing := [threshold for threshold, share in decisions.items() if share >= _NOTICEABLE]:
+    changing = [threshold for threshold, share in decisions.items() if share >= _NOTICEABLE]
+    if changing:
         steps.append(
             f"Up to {max(decisions.values()):.0%} of decisions change at the thresholds "
             f"{', '.join(changing)}. Keep those that your customers use, with --keep-threshold."

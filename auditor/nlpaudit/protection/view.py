@@ -1,4 +1,4 @@
-"""The view of `audit protect`."""
+"""This module lays out the result of `audit protect`, for the terminal and for the page."""
 
 from dataclasses import replace
 
@@ -39,12 +39,13 @@ def _thefts(report: ProtectReport, measure: str) -> Table:
     for thief, theft in report.largest_thefts.items():
         traced_from = report.traced_from.get(thief)
         score = theft.quality.score if theft.quality else theft.agreement
+        result = f"traced from {traced_from:,}" if traced_from else theft.result
         row = {
             "Thief": theft.description,
             "Queries": f"{theft.queries:,}",
             measure: share(score.value),
             "Keys": f"{theft.traced} of {theft.keys}",
-            "Result": f"traced from {traced_from:,}" if traced_from else theft.result,
+            "Result": result,
         }
         rows.append(row)
     return Table("Thefts", rows, word_columns=("Result",))

@@ -69,7 +69,7 @@ def macro_f1(
 def agreement_by_class(
     task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]
 ) -> dict[str, Rate]:
-    """For each class, give the share of the model's rows in it that the copy puts there too."""
+    """Return, for each class, the share of the model's rows in it that the copy puts there too."""
     hits: dict[str, list[bool]] = {}
     for true, predicted in zip(reference, answers, strict=True):
         for name in task.comparison.classes(true):

@@ -97,8 +97,7 @@ class Lineup:
             # Tuning a model as large as the owner's takes longest, so it comes last of its tier.
             return _TIERS.index(row.tier), row.thief.name.endswith("base")
 
-        return sorted(rows, key=turn
-        )
+        return sorted(rows, key=turn)
 
     def best(self, unusable: Container[str] = ()) -> Thief | None:
         """Return the strongest thief who has no text of the domain and no `unusable` student.

@@ -158,9 +158,9 @@ class Simulation:
         real_count = len(self.sources.own_text)
         if any(copy.source == IN_DOMAIN and copy.queries > real_count for copy in self._copies):
             self.progress.caution(
-                f"The in-domain thief had only {real_count:,} real queries, and spliced them to make "
-                "more, which teaches a copy less. A real thief can scrape thousands and would do "
-                "better: give more --data, or --thief-data."
+                f"The in-domain thief had only {real_count:,} real queries, and spliced them to "
+                "make more, which teaches a copy less. A real thief can scrape thousands and would "
+                "do better: give more --data, or --thief-data."
             )
 
     def _remember_copy(self, played: Played) -> None:

@@ -148,8 +148,8 @@ def with_encoders(thief: Thief, student: str | None, base: str | None) -> Thief:
 def parse_thief(name: str, usual: Thief, from_scan: Thief, best: Thief | None = None) -> Thief:
     """Make the thief that `name` describes, which is one or more of `WORDS` joined with +.
 
-    The words change a starting thief. That is `best` or `from_scan` if the name has the word "best" or
-    "scan", and otherwise `usual`.
+    The words change a starting thief. That is `best` if the name has the word "best", `from_scan`
+    if it has the word "scan", and otherwise `usual`.
     """
     words = name.replace(f"-{LABELS}", f"+{LABELS}").split("+")
     sources = [word for word in words if word in SOURCES]

@@ -1,4 +1,4 @@
-"""The settings that a drill tries: the owner's own, and some to compare it with."""
+"""This module chooses the defences that a drill tries: the owner's, and some to compare with."""
 
 from dataclasses import dataclass, replace
 
@@ -11,20 +11,28 @@ from nlpaudit.settings import MAX_SHIFT
 from nlpaudit.watermark.files import Policy
 from nlpaudit_watermark.keys import MARK_SHARE
 
-MARKS_FOR_A_VERDICT = 80
+_MARKS_FOR_A_VERDICT = 80
+"""The mark rate is raised until a thief's queries hold this many marks.
+
+It is a judgement: more marks give a surer verdict, at a rate that is further from a real one.
+"""
+_NO_DEFENCE = Defence(rate=0.0, signature=0.0)
 
 
 @dataclass(frozen=True)
-class Lineup:
-    defences: dict[str, Defence]
-    """By name, each once."""
+class DefencePlan:
+    """This holds the defences that a drill tries, and says how they relate to the workspace's."""
+
+    by_name: dict[str, Defence]
+    """No defence is here under two names."""
     configured: str | None
-    """Which of them stands for the workspace's own."""
-    own_rate: bool
-    """Whether that one runs at the workspace's own mark rate."""
+    """This names the one that stands for the workspace's defences, if that is tried."""
+    keeps_configured_rate: bool
+    """This is true if that one runs at the workspace's own mark rate."""
     actual: Defence
-    """As the workspace has it, with no raised rate."""
+    """This is what the workspace has stored, with no raised rate, even if it is switched off."""
     mode: str | None
+    """This is the watermark's mode, or None if the workspace has no watermark."""
 
 
 def choose_defences(
@@ -34,36 +42,86 @@ def choose_defences(
     can_sign: bool,
     can_mark: bool,
     progress: Progress,
-) -> Lineup:
-    live = policy if policy and policy.mode == "on" else None
-    own_rate, budget = live.rate if live else 0.0, settings.budget or 0
-    rate = settings.rate or max(own_rate, min(MARK_SHARE, MARKS_FOR_A_VERDICT / budget))
-    gated = settings.fail_above is not None
-    if not can_mark:
-        rate = own_rate = 0.0
-    elif gated and own_rate and not settings.rate:
-        rate = own_rate
-    own_strength = live.strength if live and live.semantic_from else 0.0
-    strength = own_strength or MAX_SHIFT if settings.signature is None else settings.signature
-    both = Defence(rate, strength * can_sign)
-    offered = {"watermarks": both} | ({"marks": replace(both, signature=0.0)} if rate else {})
-    if both.signature:
-        offered["signature"] = replace(both, rate=0.0)
-    if screening and can_mark:
-        offered["decoy-accounts"] = replace(both, on_flag="decoy", scope="account")
-        offered["decoys"] = replace(both, on_flag="decoy", scope="both")
+) -> DefencePlan:
+    """Choose those of the settings' defences that can run here, and the rate of their marks."""
+    live_rate = 0.0
+    live_strength = 0.0
+    if policy and policy.mode == "on":
+        if can_mark:
+            live_rate = policy.rate
+        if can_sign and policy.semantic_from:
+            live_strength = policy.strength
+    rate = _mark_rate(settings, live_rate) if can_mark else 0.0
+    strength = _signature_strength(settings, live_strength) if can_sign else 0.0
+    offered = _standard_defences(rate, strength, has_decoys=screening is not None and can_mark)
 
-    own = Defence(rate * bool(own_rate), own_strength * can_sign)
-    switched_off = policy is not None and policy.mode == "off"
-    idle = ("log", "decoy") if switched_off else ("log",)
-    if screening and screening.on_flag not in idle:
-        own = replace(own, on_flag=screening.on_flag, scope=screening.scope)
+    configured_rate = rate if live_rate else 0.0
+    configured = Defence(configured_rate, live_strength)
+    if screening and _acts_on_flags(screening, policy):
+        configured = replace(configured, on_flag=screening.on_flag, scope=screening.scope)
+    chosen, configured_name = _select(settings, offered, configured)
+    if not settings.rate and any(defence.rate > live_rate for defence in chosen.values()):
+        progress.caution(
+            f"Marks run at a raised rate of {rate:.2%}, so that {settings.budget:,} queries hold "
+            "enough for a verdict. `audit watermark plan` shows what your own rate does."
+        )
+
+    actual = Defence(policy.rate, policy.strength) if policy else _NO_DEFENCE
+    if screening:
+        actual = replace(actual, on_flag=screening.on_flag, scope=screening.scope)
+    mode = policy.mode if policy else None
+    return DefencePlan(chosen, configured_name, configured.rate == live_rate, actual, mode)
+
+
+def _mark_rate(settings: DrillSettings, live_rate: float) -> float:
+    if settings.rate:
+        return settings.rate
+    if settings.fail_above is not None and live_rate:
+        # A gate must test the rate that is really served.
+        return live_rate
+    assert settings.budget, "The preset has filled the budget in."
+    return max(live_rate, min(MARK_SHARE, _MARKS_FOR_A_VERDICT / settings.budget))
+
+
+def _signature_strength(settings: DrillSettings, live_strength: float) -> float:
+    if settings.signature is not None:
+        return settings.signature
+    return live_strength or MAX_SHIFT
+
+
+def _standard_defences(rate: float, strength: float, has_decoys: bool) -> dict[str, Defence]:
+    """Return, by name, every defence that can run here, apart from the configured one."""
+    watermarks = Defence(rate, strength)
+    defences = {"watermarks": watermarks}
+    if rate:
+        defences["marks"] = replace(watermarks, signature=0.0)
+    if strength:
+        defences["signature"] = replace(watermarks, rate=0.0)
+    if has_decoys:
+        defences["decoy-accounts"] = replace(watermarks, on_flag="decoy", scope="account")
+        defences["decoys"] = replace(watermarks, on_flag="decoy", scope="both")
+    return defences
+
+
+def _acts_on_flags(screening: DetectorPolicy, policy: Policy | None) -> bool:
+    """Say whether a flag changes any reply. The watermark's kill switch also stops decoys."""
+    if screening.on_flag == "decoy":
+        return policy is None or policy.mode != "off"
+    return screening.on_flag != "log"
+
+
+def _select(
+    settings: DrillSettings, offered: dict[str, Defence], configured: Defence
+) -> tuple[dict[str, Defence], str | None]:
+    """Return the defences to try, each once, and the name under which the configured one is."""
+    is_a_gate = settings.fail_above is not None
     chosen = {name: offered[name] for name in settings.defences if name in offered}
-    name = None
-    if own != Defence(0.0, 0.0) and (gated or "configured" in settings.defences):
-        name = next((name for name in chosen if chosen[name] == own), "configured")
-        chosen = {name: own} | chosen
-    if gated and name is None:
+    configured_name = None
+    if configured != _NO_DEFENCE and (is_a_gate or "configured" in settings.defences):
+        equal_names = (name for name, defence in chosen.items() if defence == configured)
+        configured_name = next(equal_names, "configured")
+        chosen = {configured_name: configured} | chosen
+    if is_a_gate and configured_name is None:
         raise InputError(
             "--fail-above tests the workspace's defences, and none is on. Run `audit protect`, "
             "or `audit detector set --on-flag decoy`."
@@ -73,14 +131,8 @@ def choose_defences(
             "None of those defences can run here. Decoys need `audit train-detector`, a signature "
             "needs a classifier, and `configured` needs one that is on."
         )
-    if not settings.rate and any(defence.rate > own_rate for defence in chosen.values()):
-        progress.caution(
-            f"Marks run at a raised rate of {rate:.2%}, so that {budget:,} queries hold enough for "
-            "a verdict. `audit watermark plan` shows what your own rate does."
-        )
-    first = {defence: title for title, defence in reversed(chosen.items())}
-    actual = Defence(policy.rate, policy.strength) if policy else Defence(0.0, 0.0)
-    if screening:
-        actual = replace(actual, on_flag=screening.on_flag, scope=screening.scope)
-    distinct = {title: defence for title, defence in chosen.items() if first[defence] == title}
-    return Lineup(distinct, name, own.rate == own_rate, actual, policy.mode if policy else None)
+    distinct: dict[str, Defence] = {}
+    for name, defence in chosen.items():
+        if defence not in distinct.values():
+            distinct[name] = defence
+    return distinct, configured_name

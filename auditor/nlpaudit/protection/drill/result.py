@@ -1,4 +1,4 @@
-"""The result of `audit drill`."""
+"""These records hold the result of `audit drill`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,12 +6,21 @@ from typing import Any
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.base import Report
 
-WEAK, ALERTED, WINS, UNCLEAR = "weak", "alerted", "wins", "unclear"
-"""A drill splits the outcomes "useless" and "escapes" further. docs/drill.md says how."""
+# A drill splits the outcomes "useless" and "escapes" further.
+WEAK = "weak"
+"""The copy does not work, and this thief also fails against a defence that never acts on a flag."""
+UNCLEAR = "unclear"
+"""The copy does not work, and neither does one of the unguarded model."""
+ALERTED = "alerted"
+"""The copy works and is not traced, but the thief raised an alert."""
+WINS = "wins"
+"""The copy works and is not traced, and the thief raised no alert."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DefenceResult:
+    """This is a defence that the drill tried, with what it cost the honest customer."""
+
     name: str
     rate: float
     signature: float
@@ -20,11 +29,13 @@ class DefenceResult:
     configured: bool
     honest: HonestCost
     yours: bool = False
-    """It is the configured one, and its marks ran at the workspace's own rate."""
+    """This is true for the configured defence, if its marks ran at the workspace's own rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DrillReport(Report):
+    """This says how each thief fared against each defence, and which defence did best."""
+
     view_function = "nlpaudit.protection.drill.view:drill_view"
     command: str = "drill"
     headline: str
@@ -32,7 +43,7 @@ class DrillReport(Report):
     settings: dict[str, Any]
     majority_baseline: float
     inconclusive: bool
-    """Even a copy of the unguarded model learnt nothing."""
+    """This is true if no copy works, not even one of the unguarded model."""
     defences: list[DefenceResult]
     cells: list[Cell]
     innocents: list[Cell]
@@ -40,4 +51,7 @@ class DrillReport(Report):
     next_steps: list[str]
     findings: list[str]
     setup: str | None = None
-    """A digest of the workspace's defences: empty without a watermark, None in an older report."""
+    """This is a digest of the workspace's defences.
+
+    It is empty if there is no watermark, and None in an older report.
+    """

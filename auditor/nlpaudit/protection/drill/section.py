@@ -1,4 +1,4 @@
-"""What the report page adds to a drill's view: its question and its command."""
+"""This module makes the report page's section on a drill, from its view and its command."""
 
 from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.drill.settings import DrillSettings

@@ -1,4 +1,4 @@
-"""The thieves and defences of a drill, and what it can be told."""
+"""This module declares the settings of `audit drill`, and the thieves that its presets play."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,8 +30,15 @@ from nlpaudit_watermark.keys import MARK_SHARE
 
 DEFENCES = ("configured", "marks", "signature", "watermarks", "decoy-accounts", "decoys")
 _MAIN_THIEVES = (
-    *("in-domain", "wiki", "random", "wiki-labels", "fluent"),
-    *("spread", "ask-twice", "evasive", SCAN),
+    "in-domain",
+    "wiki",
+    "random",
+    "wiki-labels",
+    "fluent",
+    "spread",
+    "ask-twice",
+    "evasive",
+    SCAN,
 )
 
 
@@ -100,6 +107,7 @@ class DrillSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.thieves:
+            # This refuses a wrong name now, before any model is loaded.
             parse_thief(name, Thief(), Thief())
 
     def planned(

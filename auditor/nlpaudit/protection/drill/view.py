@@ -1,4 +1,4 @@
-"""The view of a drill."""
+"""This module lays out the result of a drill, for the terminal and for the page."""
 
 from nlpaudit.protection.drill.result import (
     WINS,
@@ -55,12 +55,14 @@ def _title(defence: DefenceResult) -> str:
 
 
 def _thief_row(cell: Cell) -> dict[str, str]:
+    alert_at = f"{cell.alert_after:,}" if cell.alert_after else "-"
+    result = "THIEF WINS" if cell.outcome == WINS else cell.outcome
     return {
         "Thief": cell.thief,
         "Agreement": rate(cell.agreement),
-        "Alert at": f"{cell.alert_after:,}" if cell.alert_after else "-",
+        "Alert at": alert_at,
         **_watermark_cells(cell),
-        "Result": "THIEF WINS" if cell.outcome == WINS else cell.outcome,
+        "Result": result,
     }
 
 

@@ -93,7 +93,9 @@ class Adapter(Prober):
                 with torch.no_grad(), mixed_precision(network):
                     output = network(**tensors(network, [rows[index] for index in indices]))
                 all_logits = self.task.head.logits(output).float()
-                for index, logits, padded in zip(indices, all_logits, last_layers.pop(), strict=True):
+                for index, logits, padded in zip(
+                    indices, all_logits, last_layers.pop(), strict=True
+                ):
                     states = padded[: len(rows[index].ids)]
                     if self.task.kind.per_token:
                         joined = torch.hstack([logits[: len(states)], states])
@@ -133,7 +135,9 @@ class Adapter(Prober):
             public_logits, states, victim_logits = self._rows(examples)
             # Scale the public model's logits to the victim's, by least squares.
             mapped = public_logits @ label_map
-            label_map = label_map * np.vdot(mapped, victim_logits) / (np.square(mapped).sum() + 1e-9)
+            label_map = (
+                label_map * np.vdot(mapped, victim_logits) / (np.square(mapped).sum() + 1e-9)
+            )
             residuals = victim_logits - public_logits @ label_map
             weights = np.ones(len(public_logits), np.float32)
             correction = probe.fit_ridge(states, residuals, weights, np.asarray, penalty)

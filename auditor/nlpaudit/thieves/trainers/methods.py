@@ -11,8 +11,8 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.tables import TRAINING_METHODS
 from nlpaudit.thieves.thief import CLOZE, JOIN, PAIRS, Training
 from nlpaudit.thieves.trainers.base import Prober, RidgeProber, Trainer, TrainingContext
-from nlpaudit.thieves.trainers.span_prober import SpanProber
 from nlpaudit.thieves.trainers.probers import ClozeProber, JoinedProber, PairProber, VectorProber
+from nlpaudit.thieves.trainers.span_prober import SpanProber
 from nlpaudit.thieves.trainers.token_prober import TokenProber
 
 _PROBERS: dict[Capability, type[Prober]] = {

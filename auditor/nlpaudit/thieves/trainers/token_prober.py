@@ -72,7 +72,9 @@ class TokenProber(Prober):
         """Yield each query's windows and states, from the cache where it has them."""
         scope = [self.view, self.student.fingerprint]
         progress = self.context.progress
-        stored = self.context.cache.each(scope, queries, self._read, progress, "Running the encoder")
+        stored = self.context.cache.each(
+            scope, queries, self._read, progress, "Running the encoder"
+        )
         for query, value in zip(queries, stored, strict=True):
             windows = self.encode(query)
             ends = np.cumsum([len(window.ids) for window in windows])
