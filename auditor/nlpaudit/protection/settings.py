@@ -50,6 +50,7 @@ class ProtectSettings(Settings):
         "Change no answer until `audit watermark on`, and only count those that would change.",
         False,
         flag="--shadow",
+        command_line_only=True,
     )
     rate: float | None = setting(
         "This is another name for --max-changed.",
