@@ -1,10 +1,10 @@
-"""All that there is to judge one account by."""
+"""`audit detector show` gathers all that an owner has to judge one account by."""
 
 import shlex
 from collections.abc import Sequence
 
 from nlpaudit.detector import files
-from nlpaudit.detector.accounts import moment, read_seen, read_states
+from nlpaudit.detector.accounts import Seen, moment, read_seen, read_states
 from nlpaudit.detector.holdings import best_within_reach
 from nlpaudit.detector.result import AccountReport, Sign, WatchedAccount
 from nlpaudit.detector.samples import SAMPLES, unexpired
@@ -13,69 +13,91 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import KnownCopy
 from nlpaudit_detectors.watching import GROUP, REASONS, SECONDS_IN_HOUR, TESTS, TOPICS, Profile
 
-_MEANINGS = dict(
+_MEANING_OF_TEST = dict(
     zip(
         TESTS,
         ("unlike your traffic", "on yet another topic", "near the boundary", "small edits"),
         strict=True,
     )
 )
+"""Each phrase completes "Queries that are", which heads their column."""
 
 
 def show(workspace: Workspace, name: str) -> AccountReport:
-    seen, policy = read_seen(workspace), files.read_detector_policy(workspace)
+    """Report why one account stands out, what it has sent, and what to do about it."""
+    seen = read_seen(workspace)
+    policy = files.read_detector_policy(workspace)
     if name not in seen.alerts and name not in seen.restrictions:
         raise InputError(
             f"The detector has no record of {name!r}. `audit detector status` lists accounts."
         )
-    account, profile = seen.account(name), seen.profiles.get(name, Profile())
-    rate, sent = files.read_detector(workspace).calibration["expected"], max(1, account.queries)
-    limit = policy.sensitivity.tolerance
-    signs = [Sign("nonsense", "nonsense", account.nonsense / sent, rate, limit, account.alert_at)]
-    if norms := seen.norms:
-        signs += [
-            Sign(
-                n,
-                _MEANINGS[n],
-                own.share,
-                norms.usual[n],
-                norms.tolerances[n],
-                own.fired_at or None,
-            )
-            for n, own in zip(TESTS, profile.tests, strict=True)
-        ]
+    account = seen.account(name)
+    profile = seen.profiles.get(name, Profile())
+    nonsense_sign = Sign(
+        name="nonsense",
+        meaning="nonsense",
+        share=account.nonsense / max(1, account.queries),
+        typical=files.read_detector(workspace).calibration["expected"],
+        tolerated=policy.sensitivity.tolerance,
+        fired_at=account.alert_at,
+    )
+    timeline = [
+        {
+            "hour": moment(SECONDS_IN_HOUR * hour.number),
+            "queries": hour.queries,
+            "unlike": hour.unlike,
+        }
+        for hour in profile.hours
+    ]
     samples = unexpired(read_states(workspace, SAMPLES).get(name, ()))
     return AccountReport(
         headline=_headline(account),
         account=account,
-        signs=signs,
+        signs=[nonsense_sign, *_watch_signs(seen, profile)],
         topics=profile.topics.bit_count(),
-        timeline=[
-            {
-                "hour": moment(SECONDS_IN_HOUR * hour.number),
-                "queries": hour.queries,
-                "unlike": hour.unlike,
-            }
-            for hour in profile.hours
-        ],
-        copy=_copy(account, seen.working),
+        timeline=timeline,
+        copy=_copy_within_reach(account, seen.working),
         samples=[{"time": moment(sample.time), "text": sample.text} for sample in samples],
-        next_steps=_next_steps(account, bool(policy.samples)),
+        next_steps=_next_steps(account, keeps_samples=bool(policy.samples)),
     )
 
 
+def _watch_signs(seen: Seen, profile: Profile) -> list[Sign]:
+    """Compare the account with the owner's traffic on each test that can put it on watch."""
+    norms = seen.norms
+    if not norms:
+        return []
+    return [
+        Sign(
+            name=name,
+            meaning=_MEANING_OF_TEST[name],
+            share=test.share,
+            typical=norms.usual[name],
+            tolerated=norms.tolerances[name],
+            fired_at=test.fired_at or None,
+        )
+        for name, test in zip(TESTS, profile.tests, strict=True)
+    ]
+
+
 def _headline(account: WatchedAccount) -> str:
-    name, reasons = repr(account.account), "; ".join(REASONS[reason] for reason in account.watch)
+    name = repr(account.account)
+    reasons = "; ".join(REASONS[reason] for reason in account.watch)
     if account.alert_at:
         text = f"{name} is under alert: {account.nonsense:,} of its queries are nonsense."
-        return text + f" Also, {reasons}." * bool(reasons)
-    return f"{name} is on watch: {reasons}." if reasons else f"Nothing stands out about {name}."
+        if reasons:
+            text += f" Also, {reasons}."
+        return text
+    if reasons:
+        return f"{name} is on watch: {reasons}."
+    return f"Nothing stands out about {name}."
 
 
-def _copy(account: WatchedAccount, working: Sequence[KnownCopy]) -> str:
+def _copy_within_reach(account: WatchedAccount, working: Sequence[KnownCopy]) -> str:
+    """Say how good a copy the account could have made from the answers that it has had."""
     sent = f"It has sent {account.queries:,} distinct queries."
     if not working:
-        return f"{sent} Run `audit scan` to learn what copy so many can buy."
+        return f"{sent} Run `audit scan` to learn how good a copy that many can buy."
     best = best_within_reach(account.queries, account.nonsense, working)
     if best is None:
         return f"{sent} No simulated thief made a working copy from so few."
@@ -85,22 +107,23 @@ def _copy(account: WatchedAccount, working: Sequence[KnownCopy]) -> str:
     )
 
 
-def _next_steps(account: WatchedAccount, sampling: bool) -> list[str]:
+def _next_steps(account: WatchedAccount, keeps_samples: bool) -> list[str]:
     name = shlex.quote(account.account)
     if account.restriction:
         return [f"It is {account.restriction}. `audit detector clear {name}` lifts that."]
     if not account.is_suspect:
         return []
     steps = ["Ask the customer what the traffic is for. None of this is proof."]
-    if not (account.alert_at or {TOPICS, GROUP} & set(account.watch)):
+    has_strong_sign = account.alert_at or TOPICS in account.watch or GROUP in account.watch
+    if not has_strong_sign:
         steps[0] += " An honest customer from a new domain looks the same."
-    if not sampling:
+    if not keeps_samples:
         steps.append("To see its next queries: `audit detector set --samples 20`.")
-    whom = "--group" if GROUP in account.watch else name
+    target = "--group" if GROUP in account.watch else name
     return [
         *steps,
         f"If it is honest: `audit detector accept {name}`.",
-        f"If you doubt it: `audit detector throttle {whom} --rate 10`, or `audit detector block "
-        f"{whom}`.",
+        f"If you doubt it: `audit detector throttle {target} --rate 10`, or `audit detector block "
+        f"{target}`.",
         "Keep the evidence: `audit watermark commit`, and publish the digest.",
     ]

@@ -32,7 +32,7 @@ from nlpaudit_detectors.monitor import AlertState
 from nlpaudit_detectors.sequential import SequentialTest
 from nlpaudit_detectors.watching import GROUP, Norms, Profile
 
-S = TypeVar("S")
+State = TypeVar("State")
 
 DRIFTED = (
     "Traffic has drifted: honest accounts are flagged more often than was calibrated for. Run "
@@ -114,7 +114,7 @@ def read_seen(workspace: Workspace) -> Seen:
     )
 
 
-def read_states(workspace: Workspace, kind: Kind[S, Any]) -> dict[str, S]:
+def read_states(workspace: Workspace, kind: Kind[State, Any]) -> dict[str, State]:
     """Read every account's state of one kind. A damaged state is left out, as in the guard."""
     states = {}
     with _transaction(workspace, write=False) as execute:
@@ -194,8 +194,9 @@ def clear(workspace: Workspace, accounts: Sequence[str], group: bool = False) ->
                 )
     if group or everyone:
         restart_pools(workspace)
-    if lifted := restricted.intersection(accounts):
-        restrict(workspace, dict.fromkeys(lifted))
+    lifted = restricted.intersection(accounts)
+    if lifted:
+        restrict(workspace, dict.fromkeys(lifted, None))
     if sampled.keys() & set(names):
         _scrub(workspace)
 

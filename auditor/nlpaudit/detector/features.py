@@ -1,4 +1,7 @@
-"""From queries to what the detector reads, in one pass of the model."""
+"""This module turns queries into the features that the detector reads, and caches them.
+
+The model runs once on each query, whichever features are wanted.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,6 +19,8 @@ from nlpaudit_detectors.detector import LAST_LAYER, LOGITS, WORDS, Rows, describ
 
 
 class Described(NamedTuple):
+    """This holds the detector's features of some queries, and the model's confidence in each."""
+
     rows: Rows
     top_scores: list[float]
 
@@ -24,43 +29,65 @@ Describe = Callable[[Sequence[Query], Advance], Described]
 
 
 def only_words(queries: Sequence[Query]) -> Rows:
-    return Rows(np.zeros((len(queries), 0), np.float32), [words.read(q.texts) for q in queries])
+    """Describe queries by their words alone, which needs no model."""
+    no_model_features = np.zeros((len(queries), 0), np.float32)
+    return Rows(no_model_features, [words.read(query.texts) for query in queries])
 
 
-def usable_features(model: Model, name: str, asked: Sequence[str], progress: Progress) -> list[str]:
+def usable_features(
+    model: Model, model_name: str, requested: Sequence[str], progress: Progress
+) -> list[str]:
+    """Return the requested features that the model gives.
+
+    A missing one is an error, unless the request is the default of all features.
+    """
     output = model.run(model.task.samples[:1])[0]
-    given = {WORDS: True, LOGITS: bool(output.logits), LAST_LAYER: output.features is not None}
-    if lacking := [feature for feature in asked if not given[feature]]:
-        problem = f"{name} gives the detector no {' or '.join(lacking)} features"
-        if tuple(asked) != FEATURES:
+    is_available = {
+        WORDS: True,
+        LOGITS: bool(output.logits),
+        LAST_LAYER: output.features is not None,
+    }
+    missing = [feature for feature in requested if not is_available[feature]]
+    if missing:
+        problem = f"{model_name} gives the detector no {' or '.join(missing)} features"
+        if tuple(requested) != FEATURES:
             raise InputError(
                 f"{problem}. Give the PyTorch weights, or a graph with last_hidden_state, or leave "
                 "out --features."
             )
         progress.notice(f"{problem}, so it goes mainly by each query's words, which is weaker.")
-    return [feature for feature in asked if given[feature]]
+    return [feature for feature in requested if is_available[feature]]
 
 
 def describer(model: Model, features: Sequence[str], cache: Cache) -> Describe:
-    """Keeps numbers only. `Oracle` would also keep each answer, which can be a customer's text."""
-    logits, per_token = model.run(model.task.samples[:1])[0].first_logits, model.task.kind.per_token
-    edge = 1 + len(describe(logits, None, [LOGITS], per_token))
-    columns = slice(1 if LOGITS in features else edge, None if LAST_LAYER in features else edge)
+    """Return a function that runs the model on queries, and gives these features of each.
 
-    def described(queries: Sequence[Query], advance: Advance) -> Described:
-        def compute(due: Sequence[Query], _: Advance) -> list[bytes]:
-            # Every feature is kept, so that an ablation runs the model no more.
-            rows = (
-                [o.answer.score, *describe(o.first_logits, o.features, FEATURES, per_token)]
-                for o in model.run(due, advance)
-            )
-            return [np.array(row, "<f4").tobytes() for row in rows]
+    It caches only numbers. `Oracle` would also cache each answer, which can be a customer's text.
+    A cached row holds the top score, then the logits' features, then the last layer's. It holds
+    them all, so that trying other features does not run the model again.
+    """
+    sample_logits = model.run(model.task.samples[:1])[0].first_logits
+    per_token = model.task.kind.per_token
+    last_layer_start = 1 + len(describe(sample_logits, None, [LOGITS], per_token))
+    first_column = 1 if LOGITS in features else last_layer_start
+    end_column = None if LAST_LAYER in features else last_layer_start
 
-        # Under the whole set: no key then confirms a guess at one query, and as batches move the
-        # last digits, the fit does not depend on what ran before.
-        scope = ["described", model.fingerprint, model.task.identity, [q.texts for q in queries]]
-        kept = cache.each(scope, queries, compute, Progress(), "")
-        table = np.stack([np.frombuffer(row, "<f4") for row in kept])
-        return Described(Rows(table[:, columns], only_words(queries).words), table[:, 0].tolist())
+    def describe_queries(queries: Sequence[Query], advance: Advance) -> Described:
+        def compute(uncached: Sequence[Query], _: Advance) -> list[bytes]:
+            encoded_rows = []
+            for output in model.run(uncached, advance):
+                values = describe(output.first_logits, output.features, FEATURES, per_token)
+                encoded_rows.append(np.array([output.answer.score, *values], "<f4").tobytes())
+            return encoded_rows
 
-    return described
+        # Each cache key depends on the whole set of queries, so no key can confirm a guess at one
+        # query. Also, batching moves the last digits, and this way the fit never depends on what
+        # was run before.
+        all_texts = [query.texts for query in queries]
+        scope = ["described", model.fingerprint, model.task.identity, all_texts]
+        cached_rows = cache.each(scope, queries, compute, Progress(), "")
+        table = np.stack([np.frombuffer(row, "<f4") for row in cached_rows])
+        rows = Rows(table[:, first_column:end_column], only_words(queries).words)
+        return Described(rows, top_scores=table[:, 0].tolist())
+
+    return describe_queries

@@ -17,6 +17,8 @@ from nlpaudit_watermark.signature.arrays import packed, unpacked
 
 
 class HeadJson(BaseModel):
+    """This is one logistic regression, with its threshold."""
+
     weights: list[FiniteFloat]
     bias: FiniteFloat
     threshold: FiniteFloat
@@ -67,6 +69,8 @@ class DetectorJson(BaseModel):
 
 
 class NormsJson(BaseModel):
+    """This describes the owner's usual traffic, against which accounts are put on watch."""
+
     unlike: HeadJson
     topics: str
     """This is one byte for each bucket, in base64."""
@@ -112,6 +116,8 @@ class DetectorFile(DetectorJson):
 
 
 class PolicyFile(BaseModel):
+    """This is the whole of `detector-policy.json`."""
+
     schema_version: int
     on_flag: str
     scope: str

@@ -1,4 +1,4 @@
-"""The detector and its policy, as a workspace holds them: plain JSON, with no customer text."""
+"""This module reads and writes the detector and its policy. Neither holds customer text."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -34,28 +34,36 @@ DETECTOR_POLICY = "detector-policy.json"
 
 @dataclass(frozen=True, kw_only=True)
 class StoredDetector:
+    """This is a trained detector, with all that the workspace stores beside it."""
+
     detector: Detector
     by_text: Detector | None = None
-    """Stands in where the model's outputs are not at hand. It reads only words."""
+    """This one reads only words. It stands in where the model's outputs are not at hand."""
     norms: Norms | None = None
+    """These describe the owner's usual traffic. Without them, no account goes on watch."""
     model: str
-    """The fingerprint of the only model whose outputs it can read."""
+    """This is the fingerprint of the only model whose outputs it can read."""
     task: str
     precision: str
     calibration: dict[str, Any]
     learnt: frozenset[str]
-    """Salted digests of the real training queries."""
+    """These are salted digests of the real training queries."""
     salt: str
 
     def has_learnt(self, query: Query) -> bool:
-        """The detector is kind to these queries, so they must never calibrate or test it."""
+        """Say whether the detector was trained on this query.
+
+        Such a query looks more honest to it than a new one, so it must never calibrate or test it.
+        """
         return salted(query, self.salt) in self.learnt
 
     @property
     def without_model(self) -> Detector | None:
+        """This is the detector that needs none of the model's outputs, if there is one."""
         return self.by_text if self.detector.width else self.detector
 
     def check_model(self, fingerprint: str) -> None:
+        """Refuse a model whose outputs the detector cannot read. One on words alone suits any."""
         if fingerprint != self.model and self.detector.width:
             raise InputError(
                 f"The detector was trained for another model or precision ({self.model[:12]}, "
@@ -71,17 +79,17 @@ class DetectorPolicy:
     on_flag: str = "log"
     scope: str = "query"
     allowed: frozenset[str] = frozenset()
-    """Accounts that are neither watched nor acted on."""
+    """These accounts are neither watched nor acted on."""
     accepted: frozenset[str] = frozenset()
-    """Accounts whose traffic is normal for them. They go on no watch, and can raise an alert."""
+    """The owner has judged these accounts honest. They go on no watch, but can raise an alert."""
     act_on_watch: bool = False
     samples: int = 0
-    """How many of each account's unfamiliar queries to keep."""
+    """This many of each account's unfamiliar queries are kept."""
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     revision: int = 0
-    """Rises whenever the action is set, which ends a running server's own --on-flag."""
+    """This rises whenever the action is set, which ends a running server's own --on-flag."""
     key: Key = field(default_factory=Key.generate)
-    """Decides the decoys. It is not the watermark's, so rotating that one changes no decoy."""
+    """This decides the decoys. It is not the watermark's key, so rotating that changes no decoy."""
 
     def __post_init__(self) -> None:
         # This raises if any value is one that its flag would refuse.
@@ -95,6 +103,7 @@ class DetectorPolicy:
 
 
 def salted(query: Query, salt: str) -> str:
+    """Return a short digest that recognises a query without revealing its text."""
     return digest([salt, text_id(query.texts)])[:12]
 
 

@@ -1,4 +1,4 @@
-"""Holds webhook events until they are delivered, in the database that replicas share."""
+"""The outbox holds webhook events in the replicas' shared database until they are delivered."""
 
 import json
 import time
@@ -16,12 +16,16 @@ CLAIM_SECONDS = 15.0
 
 @dataclass(frozen=True)
 class Waiting:
+    """This is an event that the webhook has not taken yet."""
+
     event: Mapping[str, Any]
     due: float = 0.0
+    """The next try is at this time, in seconds since 1970."""
     tries: int = 0
 
     @property
     def name(self) -> str:
+        """The same event always has the same name, so a receiver can drop a repeat."""
         return f"msg_{digest(self.event)[:32]}"
 
 
@@ -34,7 +38,10 @@ _EVENTS: Kind[Waiting, None] = Kind(
 
 
 class Outbox:
-    """Stores events over the process's one connection. A failure raises `DatabaseError`."""
+    """An outbox stores events over the process's one connection to the database.
+
+    Each method raises `DatabaseError` if that fails.
+    """
 
     def __init__(self, state: SharedState) -> None:
         self._store = state.accounts

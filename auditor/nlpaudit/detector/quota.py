@@ -1,4 +1,4 @@
-"""Sizes a monthly quota from the copies that thieves made, for accounts that are not vetted."""
+"""`audit keys quota` caps the accounts that are not vetted, below what a good copy takes."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,16 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import KnownCopy, queries_for_the_best
 
 MONTHS_TO_COPY = 2
-"""Under the quota, one account needs this many months for a copy about as good as the best."""
+"""Under the quota, one account needs this many months for a copy about as good as the best.
+
+The value is a judgement. A larger one slows a thief more, and caps more honest customers.
+"""
 
 
 @dataclass(frozen=True)
 class Quota:
+    """This is a proposed monthly quota, and what it would and would not stop."""
+
     queries: int
     spared: list[str]
     """These accounts may be past the quota already, so it would only cut their service off."""
@@ -24,8 +29,10 @@ class Quota:
     """One month's quota still buys these working copies."""
 
 
-def size_quota(workspace: Workspace, queries: int | None, keyed: Collection[str]) -> Quota:
-    """Work the quota out, and change nothing. `keyed` are the accounts that have a key today."""
+def size_quota(
+    workspace: Workspace, queries: int | None, accounts_with_keys: Collection[str]
+) -> Quota:
+    """Propose a quota of `queries`, or else one sized by the simulated thefts. Change nothing."""
     working = working_copies(workspace)
     if queries is None:
         needed = queries_for_the_best(working)
@@ -36,33 +43,45 @@ def size_quota(workspace: Workspace, queries: int | None, keyed: Collection[str]
             )
         queries = max(1, needed // MONTHS_TO_COPY)
     # Without a detector nothing is known of what accounts have sent, so only new ones are capped.
-    spared = set(keyed)
+    spared = set(accounts_with_keys)
     if has_detector(workspace):
-        seen = read_seen(workspace).alerts
-        spared = {name for name, own in seen.items() if own.queries > queries and not own.alert_at}
-    return Quota(queries, sorted(spared), [copy for copy in working if copy.queries <= queries])
+        spared = {
+            account
+            for account, state in read_seen(workspace).alerts.items()
+            if state.queries > queries and not state.alert_at
+        }
+    within_reach = [copy for copy in working if copy.queries <= queries]
+    return Quota(queries, sorted(spared), within_reach)
 
 
 def apply_quota(workspace: Workspace, quota: Quota) -> None:
-    def edit(known: Restrictions) -> Restrictions:
-        # Only the first quota spares anyone. Later, an account is past it only by waiting.
-        spared = [] if known.monthly_quota else quota.spared
-        return replace(known, monthly_quota=quota.queries, vetted=sorted({*known.vetted, *spared}))
+    """Store the quota. If it is the first, vet the accounts that it spares."""
+
+    def edit(current: Restrictions) -> Restrictions:
+        vetted = set(current.vetted)
+        # Once a quota holds, any account can pass that total by waiting, so it earns no exemption.
+        if not current.monthly_quota:
+            vetted.update(quota.spared)
+        return replace(current, monthly_quota=quota.queries, vetted=sorted(vetted))
 
     change_restrictions(workspace, edit)
 
 
 def remove_quota(workspace: Workspace) -> None:
-    change_restrictions(workspace, lambda known: replace(known, monthly_quota=None))
+    change_restrictions(workspace, lambda current: replace(current, monthly_quota=None))
 
 
 def vet(workspace: Workspace, vetted: Sequence[str], unvetted: Sequence[str]) -> None:
-    if unknown := set(unvetted).difference(read_restrictions(workspace).vetted):
+    """Exempt the `vetted` accounts from the quota, and end the exemption of the `unvetted`."""
+    never_vetted = set(unvetted).difference(read_restrictions(workspace).vetted)
+    if never_vetted:
         raise InputError(
-            f"{min(unknown)!r} is not vetted. `audit keys quota --dry-run` lists them."
+            f"{min(never_vetted)!r} is not vetted. "
+            "`audit keys quota --dry-run` lists the accounts that are."
         )
 
-    def edit(known: Restrictions) -> Restrictions:
-        return replace(known, vetted=sorted({*known.vetted, *vetted}.difference(unvetted)))
+    def edit(current: Restrictions) -> Restrictions:
+        accounts = {*current.vetted, *vetted}.difference(unvetted)
+        return replace(current, vetted=sorted(accounts))
 
     change_restrictions(workspace, edit)

@@ -31,12 +31,16 @@ _QUERIES_AT_ONCE = 2000
 
 
 class _LogRow(NamedTuple):
+    """This is one query of a log, with the account that sent it if the log names one."""
+
     account: str | None
     query: Query | None
     """This is None for a row with no text."""
 
 
 class _Scored(NamedTuple):
+    """This is what the detector made of one distinct query."""
+
     score: float
     query: ScreenedQuery
 
@@ -53,24 +57,19 @@ def detect(
 
     Accounts are tested if the log has an account column.
     """
-    space = Workspace.at(workspace)
+    opened_workspace = Workspace.at(workspace)
     notices = Notices(progress)
-    stored = files.read_detector(space)
-    policy = files.read_detector_policy(space)
+    stored = files.read_detector(opened_workspace)
+    policy = files.read_detector_policy(opened_workspace)
     victim, log = _open_model_and_log(model, data, account_column, stored, notices)
 
-    distinct = list(dict.fromkeys(row.query for row in log if row.query is not None))
-    scored: dict[Query, _Scored] = {}
-    with notices.stage("Running the model", len(distinct)) as advance:
-        for start in range(0, len(distinct), _QUERIES_AT_ONCE):
-            queries = distinct[start : start + _QUERIES_AT_ONCE]
-            scored |= _score(victim, queries, stored, policy, advance)
+    scored = _score_log(victim, log, stored, policy, notices)
 
     alerts = LocalStates(ALERTS)
     profiles = LocalStates(PROFILES)
     pools = LocalStates(POOLS)
     judge = Judge(alerts, Watcher(profiles, pools))
-    copies = working_copies(space)
+    copies = working_copies(opened_workspace)
     copy_queries = queries_for_the_best(copies)
     detections: list[Detection | None] = []
     affected = dict.fromkeys(SCOPES, 0)
@@ -131,6 +130,23 @@ def _open_model_and_log(
     for account, examples in zip(accounts, rows, strict=True):
         log += [_LogRow(account, example.query) for example in examples]
     return victim, log
+
+
+def _score_log(
+    model: Model,
+    log: Sequence[_LogRow],
+    stored: files.StoredDetector,
+    policy: files.DetectorPolicy,
+    progress: Progress,
+) -> dict[Query, _Scored]:
+    """Score each distinct query of the log once."""
+    distinct = list(dict.fromkeys(row.query for row in log if row.query is not None))
+    scored: dict[Query, _Scored] = {}
+    with progress.stage("Running the model", len(distinct)) as advance:
+        for start in range(0, len(distinct), _QUERIES_AT_ONCE):
+            queries = distinct[start : start + _QUERIES_AT_ONCE]
+            scored |= _score(model, queries, stored, policy, advance)
+    return scored
 
 
 def _score(

@@ -1,4 +1,4 @@
-"""The accounts that the owner has blocked or throttled, and the quota for those not vetted."""
+"""This module stores the blocked and throttled accounts, and the quota for those not vetted."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -18,9 +18,11 @@ _FORMAT = Format(
 
 @dataclass(frozen=True)
 class Restriction:
+    """An account is either blocked or throttled."""
+
     blocked: bool = False
     rate_limit: int | None = None
-    """Queries a minute."""
+    """A throttled account may send this many queries a minute."""
 
     def __str__(self) -> str:
         return "blocked" if self.blocked else f"throttled to {self.rate_limit} a minute"
@@ -28,29 +30,35 @@ class Restriction:
 
 @dataclass(frozen=True)
 class Restrictions:
+    """These are all the limits that the owner has put on accounts."""
+
     accounts: dict[str, Restriction] = field(default_factory=dict)
     monthly_quota: int | None = None
     """It holds for every account that has no quota of its own and is not `vetted`."""
     vetted: list[str] = field(default_factory=list)
 
     def quota_of(self, account: str) -> int | None:
+        """Return the monthly quota that holds for an account, or None if it is exempt."""
         # All callers without a key share one account, so one of them could spend it for all.
         is_spared = account == ANONYMOUS or account in self.vetted
         return None if is_spared else self.monthly_quota
 
 
 def read_restrictions(workspace: Workspace) -> Restrictions:
+    """Read the restrictions. A workspace without the file has none."""
     path = workspace.root / RESTRICTIONS
     if not path.exists():
         return Restrictions()
     saved = _FORMAT.read(path)
     with damage(path, _FORMAT.fix):
+        # "accounts" has a default, but a file without it is damaged and must not unblock anyone.
         return typed(Restrictions, {**saved, "accounts": saved["accounts"]})
 
 
 def change_restrictions(
     workspace: Workspace, edit: Callable[[Restrictions], Restrictions]
 ) -> Restrictions:
+    """Edit the stored restrictions under the workspace's lock, and return the result."""
     with workspace.changing():
         refuse_if_lost(workspace.root, RESTRICTIONS)
         changed = edit(read_restrictions(workspace))
@@ -62,8 +70,9 @@ def change_restrictions(
 def restrict(workspace: Workspace, changes: Mapping[str, Restriction | None]) -> None:
     """Block or throttle accounts. None lifts an account's restriction."""
 
-    def edit(known: Restrictions) -> Restrictions:
-        merged = {**known.accounts, **changes}
-        return replace(known, accounts={name: own for name, own in merged.items() if own})
+    def edit(current: Restrictions) -> Restrictions:
+        merged = {**current.accounts, **changes}
+        remaining = {name: restriction for name, restriction in merged.items() if restriction}
+        return replace(current, accounts=remaining)
 
     change_restrictions(workspace, edit)

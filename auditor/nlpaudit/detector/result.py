@@ -1,4 +1,4 @@
-"""The results of training, replaying and running the detector."""
+"""These are the results of training, replaying and running the detector."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,22 +10,27 @@ from nlpaudit.thieves.outcome import Quality
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratorResult:
+    """This says how well the detector tells one kind of thief's queries from real ones."""
+
     generator: str
     trained_on: bool
     balanced_accuracy: Rate
-    """At the classifier's own boundary, as in the paper's table 6."""
+    """This is measured at the classifier's own boundary, as in the paper's table 6."""
     auroc: float
     detection: Rate
-    """At the calibrated threshold."""
+    """This share of the queries is flagged at the calibrated threshold."""
     nonsense: Rate
-    """The share that would count against an account."""
+    """This share would count toward an account's alert."""
     detection_if_left_out: Rate | None
-    """For a detector that never saw this generator."""
+    """This share is flagged by a detector that was trained without this kind of query."""
     length_only_accuracy: Rate
+    """This is the balanced accuracy of a classifier that sees only token counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorReport(Report):
+    """This is the result of `audit train-detector`."""
+
     view_function = "nlpaudit.detector.view:training_view"
     command: str = "train-detector"
     headline: str
@@ -34,28 +39,31 @@ class DetectorReport(Report):
     real_queries: dict[str, int]
     calibration: dict[str, Any]
     false_alarms: Rate | None
-    """Measured on real queries that took no part in training or calibration."""
+    """This is measured on real queries that took no part in training or calibration."""
     generators: list[GeneratorResult] = field(default_factory=list)
     score_quantiles: dict[str, list[float]] = field(default_factory=dict)
-    """Each percentile of the test scores, for real queries and for each generator."""
+    """This holds each percentile of the test scores, for real queries and for each generator."""
     most_flagged: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WatchedAccount:
+    """This is what the detector knows of one account."""
+
     account: str
     queries: int
-    """Distinct ones."""
+    """This counts distinct queries."""
     flagged: int
     nonsense: int
     alert_at: int | None
+    """The alert was raised when the account had sent this many queries."""
     alert_time: str | None = None
     watch: list[str] = field(default_factory=list)
-    """Why it is on watch, if it is."""
+    """These are the reasons why it is on watch, if it is."""
     watch_at: int | None = None
     restriction: str | None = None
     could_hold: Quality | None = None
-    """The best working copy that a simulated thief made from no more queries than it has sent."""
+    """This is the best working copy that a simulated thief made from as many queries, or fewer."""
 
     @property
     def is_suspect(self) -> bool:
@@ -63,42 +71,52 @@ class WatchedAccount:
 
     @property
     def state(self) -> str:
-        alert = f"alert at query {self.alert_at:,}" if self.alert_at else None
-        watch = f"on watch: {', '.join(self.watch)}" if self.watch else None
-        return "; ".join(filter(None, (alert, watch, self.restriction)))
+        """This names the account's alert, watch and restriction. It is empty if there are none."""
+        parts = []
+        if self.alert_at:
+            parts.append(f"alert at query {self.alert_at:,}")
+        if self.watch:
+            parts.append(f"on watch: {', '.join(self.watch)}")
+        if self.restriction:
+            parts.append(self.restriction)
+        return "; ".join(parts)
 
 
 @dataclass(frozen=True)
 class Detection:
-    """What the guard would have made of one row of a log."""
+    """This is what the guard would have made of one row of a log."""
 
     flagged: bool
     score: float
     nonsense: bool
     account: str | None
     alert: bool
-    """Whether its account is under alert once this row is counted."""
+    """This says whether its account is under alert once this row is counted."""
     watch: bool = False
     reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replay(Report):
+    """This is the result of `audit detect`."""
+
     view_function = "nlpaudit.detector.view:replay_view"
     command: str = "detect"
     rows: list[Detection | None]
-    """None for a row with no text."""
+    """A row with no text has None."""
     flagged: Rate
     accounts: list[WatchedAccount]
     affected: dict[str, int]
-    """For each scope, how many rows would have been rejected or given a decoy."""
+    """For each scope, this counts the rows that would have been rejected or given a decoy."""
     group: list[str] = field(default_factory=list)
-    """The small accounts that are on watch together."""
+    """These small accounts are on watch together."""
     drifted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorStatus(Report):
+    """This is the result of `audit detector status`."""
+
     view_function = "nlpaudit.detector.view:status_view"
     command: str = "detector status"
     model: str
@@ -111,7 +129,7 @@ class DetectorStatus(Report):
 
 @dataclass(frozen=True)
 class Sign:
-    """One reason for suspicion: the share of the account's queries that show it."""
+    """A sign is one reason for suspicion, with the share of an account's queries that show it."""
 
     name: str
     meaning: str
@@ -119,10 +137,13 @@ class Sign:
     typical: float
     tolerated: float
     fired_at: int | None
+    """The sign's test fired when the account had sent this many queries."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AccountReport(Report):
+    """This is the result of `audit detector show`."""
+
     view_function = "nlpaudit.detector.view:account_view"
     command: str = "detector show"
     headline: str
@@ -131,6 +152,6 @@ class AccountReport(Report):
     topics: int
     timeline: list[dict[str, Any]]
     copy: str
-    """How much of a copy it could hold, in words."""
+    """This says in words how good a copy the account could hold."""
     samples: list[dict[str, str]]
     next_steps: list[str]

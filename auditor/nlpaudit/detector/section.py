@@ -1,4 +1,4 @@
-"""The detector's sections of the report page: how well it does, and whom it has seen."""
+"""These sections of the report page say how well the detector does, and whom it has seen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,9 +16,11 @@ from nlpaudit.storage.workspace import Workspace
 
 QUESTION = "How well is a thief spotted?"
 _ACCOUNTS_SHOWN = 10
+_HISTOGRAM_BINS = 20
 
 
 def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | None) -> Section:
+    """Describe the installed detector. `name` is the model's, as a command would give it."""
     introduction = (
         "The detector scores how much a query looks like a thief's nonsense: public prose (wiki), "
         "word salad (random) or real queries with their words shuffled (shuffle). It was tested on "
@@ -42,6 +44,7 @@ def section(trained: DetectorReport, name: str, recalibrated: DetectorReport | N
 
 
 def trial_section(trial: DetectorReport, name: str) -> Section:
+    """Describe a detector that was trained only to be measured, and was not installed."""
     answer = (
         f"None is installed for this model. A trial one, on words alone, flags {in_words(trial)}."
     )
@@ -51,7 +54,7 @@ def trial_section(trial: DetectorReport, name: str) -> Section:
 
 
 def service_section(workspace: Workspace) -> Section | None:
-    """Say which accounts stand out in service. Give None if no account has been seen."""
+    """Say which accounts stand out in service. Return None if no account has been seen."""
     status = accounts.status(workspace)
     if not status.accounts:
         return None
@@ -77,31 +80,42 @@ def service_section(workspace: Workspace) -> Section | None:
 
 
 def in_words(trained: DetectorReport) -> str:
-    shares = sorted(own.detection.value for own in trained.generators)
-    caught = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
+    """Say what the detector flags, in words that follow "It flags"."""
+    detection_rates = [result.detection.value for result in trained.generators]
+    lowest = f"{min(detection_rates):.0%}"
+    highest = f"{max(detection_rates):.0%}"
+    caught = lowest if lowest == highest else f"{lowest} to {highest}"
     real = f"{trained.false_alarms.value:.1%}" if trained.false_alarms else "an unknown share"
     return f"{caught} of a thief's queries, depending on their kind, and {real} of real ones"
 
 
 def _charts(quantiles: dict[str, list[float]], threshold: float) -> list[Chart]:
-    def above(name: str, scores: Sequence[float]) -> list[float]:
-        own = quantiles[name]
-        return list(np.interp(scores, own, np.linspace(1, 0, len(own))))
+    """Draw a histogram of the scores and an ROC curve, from each kind of query's percentiles."""
 
-    every = sorted(score for own in quantiles.values() for score in own)
-    edges = np.linspace(every[0], every[-1], 21)
+    def shares_above(kind: str, scores: Sequence[float]) -> list[float]:
+        percentiles = quantiles[kind]
+        return list(np.interp(scores, percentiles, np.linspace(1, 0, len(percentiles))))
+
+    all_scores = sorted(score for percentiles in quantiles.values() for score in percentiles)
+    edges = np.linspace(all_scores[0], all_scores[-1], _HISTOGRAM_BINS + 1)
     centres = list((edges[1:] + edges[:-1]) / 2)
-    spread = [Line(name, centres, list(-np.diff(above(name, list(edges))))) for name in quantiles]
-    false_alarms = above("real", every)
-    # Real queries come first here too, so that each kind keeps its colour.
+    histograms = []
+    for kind in quantiles:
+        share_in_each_bin = -np.diff(shares_above(kind, list(edges)))
+        histograms.append(Line(kind, centres, list(share_in_each_bin)))
+
+    false_alarms = shares_above("real", all_scores)
+    # The chance line takes the place of the real queries, so that each kind keeps its colour.
     curves = [Line("chance", [0, 1], [0, 1])]
-    curves += [Line(name, false_alarms, above(name, every)) for name in quantiles if name != "real"]
+    for kind in quantiles:
+        if kind != "real":
+            curves.append(Line(kind, false_alarms, shares_above(kind, all_scores)))
     return [
         Chart(
             caption="Scores of held-out queries. Those right of the threshold are flagged.",
             x_title="Detector score",
             y_title="Share of queries",
-            lines=sorted(spread, key=lambda line: line.name != "real"),
+            lines=sorted(histograms, key=lambda line: line.name != "real"),
             marks={"threshold": threshold},
         ),
         Chart(

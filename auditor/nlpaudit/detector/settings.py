@@ -1,4 +1,4 @@
-"""What `audit train-detector` can be told."""
+"""These are the settings of `audit train-detector`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from nlpaudit.flags import Range, Settings, setting
 from nlpaudit.settings import PathLike
 from nlpaudit.thieves.settings import corpus_setting
 
-FEATURES = LOGITS, LAST_LAYER, WORDS = "logits", "last-layer", "words"
+LOGITS = "logits"
+LAST_LAYER = "last-layer"
+WORDS = "words"
+FEATURES = (LOGITS, LAST_LAYER, WORDS)
 _BOTH = "both"
 
 

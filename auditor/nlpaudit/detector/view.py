@@ -1,4 +1,4 @@
-"""The views of a trained detector, of a replayed log, and of the accounts that it watches."""
+"""These views show a trained detector, a replayed log, and the accounts that are watched."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Can I spot a thief? Opens the model and the log, and trains the detector on them."""
+"""These functions open a model and a log of real queries, and train a detector on them."""
 
 from dataclasses import replace
 
@@ -28,15 +28,18 @@ def train_detector(
     workspace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> DetectorReport:
-    """Fits a detector on real queries, labelled or not, and stores it in the workspace."""
-    settings, subject, source = settings or DetectorSettings(), as_model(model), as_data(data)
-    space, notices = Workspace.at(workspace), Notices(progress)
+    """Fit a detector on real queries, labelled or not, and store it in the workspace."""
+    settings = settings or DetectorSettings()
+    subject = as_model(model)
+    source = as_data(data)
+    opened_workspace = Workspace.at(workspace)
+    notices = Notices(progress)
     if settings.recalibrate:
-        stored = read_detector(space)
+        stored = read_detector(opened_workspace)
         subject = replace(subject, task=stored.task, precision=stored.precision)
     inputs = open_inputs(subject, source, notices, features=True, labelled=False)
-    report = train_and_store(subject, inputs, source, settings, space, notices)
-    remember(space, subject, inputs.loaded.model.task, source)
+    report = train_and_store(subject, inputs, source, settings, opened_workspace, notices)
+    remember(opened_workspace, subject, inputs.loaded.model.task, source)
     return report
 
 
@@ -44,11 +47,14 @@ def try_detector(
     model: ModelSettings,
     data: DataSettings,
     settings: DetectorSettings,
-    space: Workspace,
+    workspace: Workspace,
     progress: Progress,
 ) -> None:
-    """Measures what a detector would catch, unless the model has one, and installs nothing."""
+    """Save a report of what a detector would catch, unless the model has one. Install nothing."""
     notices = Notices(progress)
     inputs = open_inputs(model, data, notices, labelled=False)
-    if not has_detector(space) or read_detector(space).model != inputs.loaded.model.fingerprint:
-        train(model, inputs, data, settings, space, notices).save_report(space, "trial")
+    fingerprint = inputs.loaded.model.fingerprint
+    if has_detector(workspace) and read_detector(workspace).model == fingerprint:
+        return
+    trained = train(model, inputs, data, settings, workspace, notices)
+    trained.save_report(workspace, "trial")
