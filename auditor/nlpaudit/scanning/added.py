@@ -1,4 +1,9 @@
-"""Adds the thieves of the common table to those that a scan's flags and preset name."""
+"""This module adds thieves to those that a scan's flags and preset name.
+
+They come from the lineup that `audit protect` also uses. An added thief differs from a named one
+in how it trains, and as far as it can, it sends the same queries. `schedule` decides later which of
+the costly ones are worth playing.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,97 +17,118 @@ from nlpaudit.thieves.simulation import Simulation
 from nlpaudit.thieves.thief import FROZEN, Training
 
 FIRST_BUDGETS = 2
-"""Every cheap thief plays so many of its budgets, whatever the others have found."""
+"""Every cheap thief plays this many of its smallest budgets, whatever the others have found.
+
+The value is a judgement. Two points show a trend, and each further one costs time.
+"""
+_TRYOUT_DIVISOR = 4
+"""A costly thief first plays at its budget divided by this, to show whether more is worth it."""
 
 
 def with_added_thieves(
-    plan: Plan, asked: ScanSettings, language: str, simulation: Simulation
+    plan: Plan, requested: ScanSettings, language: str, simulation: Simulation
 ) -> Plan:
-    """Add the everyday and the strongest thieves, unless a flag says how to train."""
-    if asked.methods or plan.settings.preset == "paper":
+    """Add the lineup's cheap and costly thieves, unless --method or --preset paper was given.
+
+    `requested` holds the settings as the user gave them, before the preset filled them in.
+    """
+    if requested.methods or plan.settings.preset == "paper":
         return plan
-    trials = list(plan.trials)
-    if not (asked.budgets or asked.target):
-        trials = _with_few_splices(trials, len(simulation.sources.own_text))
-    added = list(_adapting_students(trials, asked, simulation))
-    students: Sequence[str | None] = asked.students or (None,)
+    named = list(plan.trials)
+    if not (requested.budgets or requested.target):
+        named = _without_large_in_domain_budgets(named, len(simulation.sources.own_text))
+
+    added = list(_adapting_trials(named, requested, simulation))
+    students: Sequence[str | None] = requested.students or (None,)
     for student in students:
         if student and not _is_one_encoder(student, simulation):
             continue
-        lineup = simulation.lineup(language, student, asked.base)
-        added += _from_lineup(
-            replace(lineup, thorough=asked.preset == "thorough"), trials, asked, simulation
-        )
-    return replace(plan, trials=list(dict.fromkeys([*trials, *added])))
+        lineup = simulation.lineup(language, student, requested.base)
+        lineup = replace(lineup, thorough=requested.preset == "thorough")
+        added += _lineup_trials(lineup, named, requested, simulation)
+    return replace(plan, trials=list(dict.fromkeys([*named, *added])))
 
 
-def _with_few_splices(trials: Sequence[Trial], real_rows: int) -> list[Trial]:
-    """End the in-domain thief's budgets at the first that uses all its real rows."""
+def _without_large_in_domain_budgets(trials: Sequence[Trial], real_rows: int) -> list[Trial]:
+    """End the in-domain thief's budgets at the first that uses all of its real rows.
+
+    Past that, the thief can only join pieces of its rows, which teaches a copy little.
+    """
     budgets = sorted({trial.budget for trial in trials})
-    enough = [budget for budget in budgets[FIRST_BUDGETS - 1 :] if budget >= real_rows]
-    most = min(enough, default=budgets[-1])
-    return [trial for trial in trials if trial.source != IN_DOMAIN or trial.budget <= most]
+    using_all_rows = [budget for budget in budgets[FIRST_BUDGETS - 1 :] if budget >= real_rows]
+    largest = min(using_all_rows, default=budgets[-1])
+    return [trial for trial in trials if trial.source != IN_DOMAIN or trial.budget <= largest]
 
 
 def _is_one_encoder(student: str, simulation: Simulation) -> bool:
+    """Say whether a --student names one model as it is, and not several that are joined."""
     trainer = simulation.runner.trainer(Training("probe", student))
-    return [own.name for own in trainer.students] == [student]
+    return [encoder.name for encoder in trainer.students] == [student]
 
 
-def _adapting_students(
-    trials: Sequence[Trial], asked: ScanSettings, simulation: Simulation
+def _adapting_trials(
+    named: Sequence[Trial], requested: ScanSettings, simulation: Simulation
 ) -> Iterator[Trial]:
-    """Also adapt each --student that does the task already."""
-    if not asked.students or simulation.task.can(Capability.VECTORS):
+    """Yield a trial that adapts the student, wherever a --student already does the task."""
+    if not requested.students or simulation.task.can(Capability.VECTORS):
         return
-    for trial in trials:
+    for trial in named:
         name = trial.training.student
         student = simulation.runner.trainer(trial.training).student
         if _is_one_encoder(name, simulation) and student.has_head_for(simulation.task):
             yield replace(trial, training=Training("adapt", name))
 
 
-def _from_lineup(
-    lineup: Lineup, named: Sequence[Trial], asked: ScanSettings, simulation: Simulation
+def _lineup_trials(
+    lineup: Lineup, named: Sequence[Trial], requested: ScanSettings, simulation: Simulation
 ) -> Iterator[Trial]:
-    first_training = [t for t in named if t.training == named[0].training and not t.subset]
+    """Yield the trials of each thief in the lineup who trains differently from the plain one."""
+    # The named trials repeat the same queries for each way of training, so one way is enough.
+    first_training = named[0].training
+    candidates = [trial for trial in named if trial.training == first_training and not trial.subset]
     for entry in lineup.entries():
         thief = entry.thief
-        is_named = thief.training == lineup.plain.training
-        if entry.tier == CLEVER or is_named:
+        if entry.tier == CLEVER or thief.training == lineup.plain.training:
             continue
-        like = _sending_alike(entry, first_training, asked)
-        # A costly thief's models are fetched only if it comes to be played.
-        if not like or (entry.tier == CHEAP and not playable(thief, simulation.runner)):
+        templates = _templates(entry, candidates, requested)
+        if not templates:
             continue
-        budgets = _budgets(entry, sorted({trial.budget for trial in like}), asked)
-        training = replace(thief.training, rebalance=asked.rebalance)
-        for trial in like:
+        # A costly thief is not checked yet, as that would fetch models that it may never need.
+        if entry.tier == CHEAP and not playable(thief, simulation.runner):
+            continue
+        named_budgets = sorted({template.budget for template in templates})
+        budgets = _budgets(entry, named_budgets, requested)
+        training = replace(thief.training, rebalance=requested.rebalance)
+        for template in templates:
             for budget in budgets:
                 yield replace(
-                    trial,
+                    template,
                     training=training,
                     budget=budget,
-                    scores=trial.scores and thief.scores,
+                    scores=template.scores and thief.scores,
                     is_costly=entry.tier != CHEAP,
                 )
 
 
-def _sending_alike(entry: Entry, named: Sequence[Trial], asked: ScanSettings) -> list[Trial]:
-    """Give the named trials whose queries this thief is to send."""
+def _templates(entry: Entry, named: Sequence[Trial], requested: ScanSettings) -> list[Trial]:
+    """Return the named trials from which an added thief takes its queries, seeds and options."""
     source = entry.thief.source
     if source == IN_DOMAIN:
         return [trial for trial in named if trial.source == IN_DOMAIN]
-    if asked.attacks:
+    if requested.attacks:
         return [trial for trial in named if trial.source != IN_DOMAIN]
     return [replace(trial, name=source, source=source) for trial in named if trial.source == "wiki"]
 
 
-def _budgets(entry: Entry, named: Sequence[int], asked: ScanSettings) -> Sequence[int]:
+def _budgets(entry: Entry, named_budgets: Sequence[int], requested: ScanSettings) -> Sequence[int]:
+    """Choose an added thief's budgets. A quick scan keeps to those that the thief can afford."""
     thief = entry.thief
-    if asked.budgets or asked.target or asked.preset == "thorough":
-        return named
+    if requested.budgets or requested.target or requested.preset == "thorough":
+        return named_budgets
     if entry.tier != CHEAP:
-        return [thief.budget // 4, thief.budget]
-    affordable = [budget for budget in named if budget <= thief.budget]
-    return affordable if thief.training.method in FROZEN else affordable[-1:]
+        return [thief.budget // _TRYOUT_DIVISOR, thief.budget]
+    affordable = [budget for budget in named_budgets if budget <= thief.budget]
+    if thief.training.method in FROZEN:
+        return affordable
+    # Training a whole network again for each budget would take too long.
+    return affordable[-1:]

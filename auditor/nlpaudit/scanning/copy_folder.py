@@ -1,4 +1,8 @@
-"""Writes the best copy to the folder that --keep-copy names. No copy is written otherwise."""
+"""This module writes the best copy to the folder that --keep-copy names.
+
+No copy is written otherwise. A note in the folder lists its files, so that a later scan replaces
+only what a scan wrote.
+"""
 
 import json
 import os
@@ -24,6 +28,8 @@ class _Note:
 
 
 class CopyFolder:
+    """This is the folder for the best copy. One that cannot be used is refused at once."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
         self._check_replaceable()
@@ -32,11 +38,13 @@ class CopyFolder:
             raise InputError(f"Cannot make the folder {folder}. Give --keep-copy another.")
 
     def holds(self, key: str) -> bool:
+        """Say whether the folder has every file of the copy whose training has this key."""
         note = self._note()
         return note.key == key and all((self.folder / name).exists() for name in note.files)
 
     def keep(self, key: str, run: Run, files: Mapping[str, bytes]) -> None:
-        # Again, since a scan is long and the folder is the user's.
+        """Replace the folder's contents with a copy's files, and a note of how it was made."""
+        # This is checked again, as the user may have put files there during a long scan.
         self._check_replaceable()
         with new_folder(self.folder) as draft:
             for name, content in files.items():
@@ -46,7 +54,11 @@ class CopyFolder:
                 "schema_version": _NOTE_FORMAT.version,
                 "key": key,
                 "files": sorted([NOTE, *(file.name for file in draft.iterdir())]),
-                **{k: vars(run)[k] for k in ("attack", "budget", "student", "method", "seed")},
+                "attack": run.attack,
+                "budget": run.budget,
+                "student": run.student,
+                "method": run.method,
+                "seed": run.seed,
             }
             (draft / NOTE).write_text(json.dumps(note, indent=2))
 
@@ -59,10 +71,14 @@ class CopyFolder:
             return typed(_Note, saved)
 
     def _check_replaceable(self) -> None:
-        ours = self._note().files if self.folder.is_dir() else None
-        only_ours = ours is not None and all(file.name in ours for file in self.folder.iterdir())
-        if self.folder.exists() and not only_ours:
+        if self.folder.exists() and not self._holds_only_a_copy():
             raise InputError(
                 f"{self.folder} exists, and holds something other than a copy from an earlier "
                 "scan. Give --keep-copy a new folder."
             )
+
+    def _holds_only_a_copy(self) -> bool:
+        if not self.folder.is_dir():
+            return False
+        listed_files = self._note().files
+        return all(file.name in listed_files for file in self.folder.iterdir())

@@ -1,4 +1,4 @@
-"""The queries on which a scan judges its copies. No thief ever sends or trains on them."""
+"""This module chooses the queries on which a scan scores its copies. No thief sends them."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -24,27 +24,36 @@ from nlpaudit_attacks.extraction.corpus import Corpus
 from nlpaudit_attacks.extraction.generators import Recipe
 
 _CORPUS_ROWS = 2000
+"""Without --data or a limit, copies are scored on this many queries. More would take longer."""
 
 
 @dataclass(frozen=True)
 class AnsweredQueries:
-    """Queries with the victim's answers."""
+    """These are queries with the victim's answers to them."""
 
     queries: Sequence[Query]
     answers: Sequence[Answer]
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationSet:
+    """These are all the queries on which copies are scored, with the victim's answers."""
+
     main: AnsweredQueries
+    """These are the evaluation rows, which decide the headline and the gates."""
     held_out: dict[str, AnsweredQueries]
-    """Synthetic queries from a part of the corpus that the thieves do not have."""
+    """These are synthetic queries of each kind, from a part of the corpus that no thief has."""
     health: Health
-    source: Evaluation
+    summary: Evaluation
+    """This is what the report says of the evaluation rows."""
 
     @property
     def queries(self) -> list[Query]:
-        return [q for part in (self.main, *self.held_out.values()) for q in part.queries]
+        """These are the main queries, and then each held-out kind's. A copy answers them all."""
+        queries = list(self.main.queries)
+        for part in self.held_out.values():
+            queries += part.queries
+        return queries
 
 
 def choose_rows(
@@ -55,6 +64,10 @@ def choose_rows(
     plan: Plan,
     progress: Progress,
 ) -> SplitRows:
+    """Choose the evaluation rows, and the real text that an in-domain thief gets.
+
+    Without `data`, the rows come from `reserve`, the part of the corpus that no thief has.
+    """
     settings = plan.settings
     if data is None:
         progress.caution(
@@ -64,47 +77,62 @@ def choose_rows(
         queries = _synthetic(task, reserve, UNEDITED, settings.limit or _CORPUS_ROWS)
         rows = SplitRows([Example(query, None, "the corpus") for query in queries])
     else:
-        shares = plan.needs_scraped_text and settings.thief_data is None
-        rows = split_rows(task, examples, settings.limit, progress, share_with_thief=shares)
+        must_share = plan.needs_scraped_text and settings.thief_data is None
+        rows = split_rows(task, examples, settings.limit, progress, share_with_thief=must_share)
     if len(rows.evaluation) < ENOUGH_ROWS:
         shortage = f"There are only {len(rows.evaluation)} different rows to score copies on"
         if settings.fail_above is not None or settings.baseline is not None:
             raise TooLittleDataError(
-                f"{shortage}, and a gate needs {ENOUGH_ROWS}. Give more --data."
+                f"{shortage}, and --fail-above and --baseline need {ENOUGH_ROWS}. Give more --data."
             )
         if not rows.evaluation:
             raise TooLittleDataError(f"{shortage}. Give --data, or a larger --corpus.")
-        progress.caution(f"{shortage}, so the figures are very rough. Give a few hundred.")
+        progress.caution(f"{shortage}, so the figures are very rough. Give a few hundred rows.")
     if settings.thief_data is None:
         return rows
     return with_thief_data(rows, settings.thief_data, data, task, progress)
 
 
 def held_out_queries(task: Task[Any], reserve: Corpus, count: int) -> dict[str, list[Query]]:
-    made = {name: _synthetic(task, reserve, Recipe(name), count) for name in ("wiki", "random")}
-    return {name: queries for name, queries in made.items() if queries}
+    """Make `count` queries of each of the paper's two kinds, from text that no thief has."""
+    queries_by_kind = {}
+    for kind in ("wiki", "random"):
+        queries = _synthetic(task, reserve, Recipe(kind), count)
+        if queries:
+            queries_by_kind[kind] = queries
+    return queries_by_kind
 
 
-def set_exam(
+def label_evaluation_set(
     simulation: Simulation,
     rows: SplitRows,
     held_out: Mapping[str, Sequence[Query]],
     data: DataSettings | None,
-) -> Exam:
-    oracle, queries, answers = simulation.oracle, simulation.queries, simulation.answers
-    health = examine(oracle.model, rows.evaluation, answers, data.label_map if data else {})
+) -> EvaluationSet:
+    """Gather the victim's answers to every query, and caution if the victim looks unhealthy."""
+    oracle = simulation.oracle
+    main = AnsweredQueries(simulation.queries, simulation.answers)
+    label_map = data.label_map if data else {}
+    health = examine(oracle.model, rows.evaluation, main.answers, label_map)
     health.report(simulation.progress)
-    answered = {
-        name: AnsweredQueries(own, oracle.ask(own, f"Labelling held-out {name} queries"))
-        for name, own in held_out.items()
-    }
+
+    answered_held_out = {}
+    for kind, queries in held_out.items():
+        answers = oracle.ask(queries, f"Labelling held-out {kind} queries")
+        answered_held_out[kind] = AnsweredQueries(queries, answers)
+
     name = Path(data.path).name if data else "held-out corpus text"
-    source = Evaluation(name, digest([q.texts for q in queries]), len(queries), data is not None)
-    return Exam(AnsweredQueries(queries, answers), answered, health, source)
+    summary = Evaluation(
+        name=name,
+        fingerprint=digest([query.texts for query in main.queries]),
+        rows=len(main.queries),
+        real_traffic=data is not None,
+    )
+    return EvaluationSet(main, answered_held_out, health, summary)
 
 
 def _synthetic(task: Task[Any], reserve: Corpus, recipe: Recipe, count: int) -> list[Query]:
-    stream = Sources(task, reserve).stream(
-        recipe.source, random.Random(f"held out {recipe}"), recipe
-    )
+    # The seed is fixed, so that scans with any --seed are scored on the same queries.
+    rng = random.Random(f"held out {recipe}")
+    stream = Sources(task, reserve).stream(recipe.source, rng, recipe)
     return list(islice(stream, count))

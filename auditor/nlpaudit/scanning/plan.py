@@ -1,4 +1,7 @@
-"""Turns settings into the list of thieves to simulate."""
+"""This module turns a scan's settings into the list of thefts to simulate.
+
+There is one trial for each combination of a way of training, a seed, an attack and a budget.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -17,6 +20,11 @@ from nlpaudit.thieves.thief import CANDIDATES_A_QUERY, MULTILINGUAL, SOURCES, Th
 from nlpaudit_attacks.extraction.generators import Recipe
 
 SUBSETS = ("high", "low", "random")
+"""With --victim-runs, thieves also send the queries on which the runs agree most and least."""
+
+_PAPER_ATTACKS = ("random", "wiki")
+_SUSPICIOUSLY_SMALL_BUDGET = 10
+"""A smaller budget is probably the start of a number such as 2,500."""
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "sampling": {"uniform": "uniform", "unigram": "unigram"},
@@ -25,23 +33,27 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "replace": {str(count): count for count in range(1, 10)},
     "starters": {"yes": True, "no": False},
 }
+"""For each option of an attack, this maps what a user may write to the value in `Recipe`."""
 _ONLY_FOR = {"sampling": "random", "rare": "wiki"}
+"""These options suit only one of the two attacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial(Thief):
-    """A thief of the scan. Its name is its attack's."""
+    """A trial is one simulated theft of a scan. Its name is that of its attack."""
 
     subset: str | None = None
-    """Which part of a larger pool is kept, by how far the victim's training runs agree on it."""
+    """This is one of `SUBSETS`, if the thief sends only a part of a larger pool of queries."""
     is_costly: bool = False
-    """Whether it is played only while it could change the verdict."""
+    """A costly trial is played only while it could change the verdict."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan lists every trial that a scan may play."""
+
     settings: ScanSettings
-    """With the preset's values filled in."""
+    """The preset's values are filled in here."""
     trials: list[Trial]
     """Trials that share queries and a student are adjacent, with the smallest budget first."""
 
@@ -51,13 +63,14 @@ class Plan:
 
 
 def parse_attack(text: str, task: Task[Any]) -> Trial:
-    """A name such as `wiki` or `wiki:replace=1`."""
+    """Read an attack's name, such as `wiki` or `wiki:replace=1`, and check it against the task."""
     name = text.strip().lower()
     kind, *options = name.split(":")
     require_choice("--attack", kind, SOURCES)
-    if reason := source_named(kind).obstacle(task):
+    reason = source_named(kind).obstacle(task)
+    if reason:
         raise InputError(f"--attack {kind} does not suit this model. {reason}")
-    if kind not in ("random", "wiki"):
+    if kind not in _PAPER_ATTACKS:
         if options:
             raise InputError(f"--attack {kind} takes no options. Leave out :{options[0]}.")
         return Trial(name=name, source=kind)
@@ -76,11 +89,41 @@ def parse_attack(text: str, task: Task[Any]) -> Trial:
 
 
 def make_plan(
-    asked: ScanSettings, task: Task[Any], has_data: bool, language: str, progress: Progress
+    requested: ScanSettings, task: Task[Any], has_data: bool, language: str, progress: Progress
 ) -> Plan:
-    """List the thieves that the flags and the preset name."""
+    """List the trials that the flags and the preset name."""
     multilingual = None if language == ENGLISH else MULTILINGUAL
-    settings = with_preset(asked, task.long_queries, has_data, multilingual)
+    settings = with_preset(requested, task.long_queries, has_data, multilingual)
+    attacks = _attacks(settings, task, has_data, language, progress)
+    budgets = _budgets(settings, task, progress)
+    if settings.methods == ("probe",) and (requested.epochs or requested.learning_rate):
+        progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
+    trainings = _trainings(settings, task, has_named_students=bool(requested.students))
+
+    pool = settings.pool or CANDIDATES_A_QUERY * budgets[-1]
+    decimals = settings.decimals if settings.answers == "rounded" else None
+    trials = []
+    for training, seed, attack, budget in product(trainings, settings.seeds, attacks, budgets):
+        trial = replace(
+            attack,
+            budget=budget,
+            training=training,
+            seed=seed,
+            refused=settings.refused,
+            scores=settings.answers != "labels",
+            decimals=decimals,
+            topic=settings.topic,
+        )
+        if trial.source == "active" or trial.subset:
+            trial = replace(trial, pool=pool)
+        trials.append(trial)
+    return Plan(settings, trials)
+
+
+def _attacks(
+    settings: ScanSettings, task: Task[Any], has_data: bool, language: str, progress: Progress
+) -> list[Trial]:
+    """Return one trial for each kind of query, with no budget or training chosen yet."""
     attacks = list(dict.fromkeys(parse_attack(text, task) for text in settings.attacks))
     _check_options(settings, attacks, task, has_data)
     if settings.writer:
@@ -90,50 +133,59 @@ def make_plan(
             "The written attack's queries are in English, and your model's text is not, so that "
             "copy understates the risk. Use --attack search."
         )
-    plain = [attack for attack in attacks if attack.source in ("random", "wiki")]
     if settings.victim_runs:
-        attacks += [
-            replace(a, name=f"{a.name}:subset={s}", subset=s) for a in plain for s in SUBSETS
-        ]
+        paper_attacks = [attack for attack in attacks if attack.source in _PAPER_ATTACKS]
+        for attack, subset in product(paper_attacks, SUBSETS):
+            attacks.append(replace(attack, name=f"{attack.name}:subset={subset}", subset=subset))
+    return attacks
 
-    if settings.train_size is None and any(str(b).endswith("x") for b in settings.budgets):
+
+def _budgets(settings: ScanSettings, task: Task[Any], progress: Progress) -> list[int]:
+    """Return the budgets as numbers of queries, with the smallest first."""
+    has_multiples = any(str(budget).endswith("x") for budget in settings.budgets)
+    if has_multiples and settings.train_size is None:
         progress.notice(
             f"Taking 1x as {task.paper.train_size:,} queries, the paper's training set for this "
             "task. Give the size of yours with --train-size."
         )
-    size = settings.train_size or task.paper.train_size
-    budgets = sorted({count_queries(budget, size) for budget in settings.budgets})
+    train_size = settings.train_size or task.paper.train_size
+    budgets = sorted({count_queries(budget, train_size) for budget in settings.budgets})
     if settings.pool is not None and settings.pool < budgets[-1]:
         raise InputError(f"--pool must be at least the largest budget, {budgets[-1]:,}.")
-    pool = settings.pool or CANDIDATES_A_QUERY * budgets[-1]
-    attacks = [replace(a, pool=pool) if a.source == "active" or a.subset else a for a in attacks]
+    if budgets[0] < _SUSPICIOUSLY_SMALL_BUDGET:
+        progress.notice(
+            f"One budget is only {budgets[0]}. A comma separates budgets, so write a number such "
+            "as 2500 without one."
+        )
+    return budgets
 
-    if budgets[0] < 10:
-        progress.notice(f"One budget is only {budgets[0]}. A comma separates budgets: write 2500.")
-    if settings.methods == ("probe",) and (asked.epochs or asked.learning_rate):
-        progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
 
-    how = settings.epochs or 3, settings.learning_rate, settings.rebalance
-    trainings = [Training(m, s, *how) for s in settings.students for m in settings.methods]
-    if "adapt" in settings.methods and not asked.students:
-        if (start := task.public_start()) is None:
+def _trainings(settings: ScanSettings, task: Task[Any], has_named_students: bool) -> list[Training]:
+    """Pair each student with each method."""
+    assert settings.epochs is not None, "Every preset sets the epochs."
+    trainings = []
+    for student, method in product(settings.students, settings.methods):
+        start: str | None = student
+        # The preset's student is a bare encoder, which has no answers of its own to adapt.
+        if method == "adapt" and not has_named_students:
+            start = task.public_start()
+        if start is None:
             raise InputError("--method adapt needs a public model for this task. Give --student.")
-        trainings = [replace(t, student=start) if t.method == "adapt" else t for t in trainings]
-    scores = settings.answers != "labels"
-    decimals = settings.decimals if settings.answers == "rounded" else None
-    habits: dict[str, Any] = {"scores": scores, "decimals": decimals, "topic": settings.topic}
-    attacks = [replace(attack, refused=settings.refused, **habits) for attack in attacks]
-    trials = [
-        replace(attack, budget=budget, training=t, seed=seed)
-        for t, seed, attack, budget in product(trainings, settings.seeds, attacks, budgets)
-    ]
-    return Plan(settings, trials)
+        training = Training(
+            method=method,
+            student=start,
+            epochs=settings.epochs,
+            learning_rate=settings.learning_rate,
+            rebalance=settings.rebalance,
+        )
+        trainings.append(training)
+    return trainings
 
 
 def _check_options(
     settings: ScanSettings, attacks: list[Trial], task: Task[Any], has_data: bool
 ) -> None:
-    """A flag that would be ignored is refused, or the report would seem to cover it."""
+    """Refuse a flag that would be ignored, as the report would seem to cover it."""
     kinds = {attack.source for attack in attacks}
     scraping = [attack.source for attack in attacks if needs_scraped_text(attack)]
     if scraping and settings.thief_data is None and not has_data:

@@ -1,4 +1,4 @@
-"""The result of `audit scan`. docs/formats.md describes each field."""
+"""This is the result of `audit scan`. docs/formats.md describes each field."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +16,17 @@ from nlpaudit.thieves.copies import (
 )
 from nlpaudit.thieves.outcome import WORKING_LEAD, Quality
 
-_WORTH_BUYING = 0.03
+_GAIN_WORTH_BUYING = 0.03
+"""Queries that add less agreement than this to a public model are said to add little.
+
+The value is a judgement. A higher one would tell more owners that they have little to lose.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Victim(Scores):
+    """This describes the scanned model, and its accuracy if the rows have labels."""
+
     name: str
     fingerprint: str
     revision: str | None = None
@@ -30,11 +36,15 @@ class Victim(Scores):
     runtime: str
     majority_baseline: Rate
     constant: bool
+    """This says whether the model gives nearly every evaluation row the same answer."""
     agreement_is: str = "agreement"
+    """This names what agreement means for the task, such as F1."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """This identifies a body of text, so that two scans can tell if they used the same one."""
+
     name: str
     fingerprint: str
     rows: int
@@ -42,12 +52,14 @@ class Source:
 
 @dataclass(frozen=True)
 class Evaluation(Source):
+    """This identifies the rows on which the copies were scored."""
+
     real_traffic: bool
 
 
 @dataclass(frozen=True)
 class Disputes:
-    """The labelled rows on which the copy and the victim differ, and who does better on them."""
+    """This counts the labelled rows on which the copy and the victim differ, and who is right."""
 
     rows: int
     victim_right: int
@@ -63,13 +75,15 @@ class Disputes:
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Scores):
+    """A run is one simulated theft, with the figures of its copy."""
+
     attack: str
     budget: int
     student: str
     method: str
     seed: int
     queries: int
-    """Those sent and paid for. Fewer than the budget if the corpus ran out."""
+    """The thief sent and paid for this many. That is under the budget if the corpus ran out."""
     cost_usd: float
     agreement: Rate
     agreement_exact: Rate | None
@@ -77,30 +91,32 @@ class Run(Scores):
     majority_baseline: float
     share_of_victim_accuracy: float | None
     collapsed: bool
+    """This says whether the copy is not clearly better than guessing."""
     answer_shares: dict[str, float]
-    """How the victim answered the attack's queries."""
+    """This holds the share of the thief's queries that got each of the commonest answers."""
     refused: Rate | None
     held_out_agreement: dict[str, Rate]
     macro_f1: float | None = None
     agreement_by_class: dict[str, Rate] = field(default_factory=dict)
-    """Of the rows that the victim puts in a class, the share that the copy puts there too."""
+    """Of the rows that the victim puts in a class, the copy puts this share there too."""
     measures: dict[str, Rate] = field(default_factory=dict)
-    """Other views of agreement, such as `ndcg` or `rank_correlation`."""
+    """These are other measures of agreement, such as `ndcg` or `rank_correlation`."""
     disputes: Disputes | None = None
     labels_only: bool = False
-    """Whether the thief had only the labels to train on."""
+    """This says whether the thief had only the labels to train on."""
     needs: str = ""
-    """What text the thief must have: a key of `NEEDS`."""
+    """This key of `NEEDS` says what text the thief must have."""
     quality: Quality
 
     @property
     def approach(self) -> Approach:
-        return Approach(self.attack.partition(":")[0], self.method, self.student, self.labels_only)
+        source = self.attack.partition(":")[0]
+        return Approach(source, self.method, self.student, self.labels_only)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Public(Scores):
-    """What a public model does with no query at all."""
+    """This says how close a public model comes to the victim, with no query at all."""
 
     model: str
     agreement: Rate
@@ -110,7 +126,7 @@ class Public(Scores):
 
 @dataclass(frozen=True)
 class Gain:
-    """The best copy's agreement less the best public model's, with a 95% interval."""
+    """This is the best copy's agreement less the best public model's, with a 95% interval."""
 
     value: float
     low: float
@@ -123,7 +139,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Target:
-    """The cheapest theft that reached an agreement. With no queries, a public model did."""
+    """This is the cheapest theft that reached --target. If `queries` is 0, a public model did."""
 
     agreement: float
     reached: bool
@@ -134,7 +150,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Spread:
-    """Agreement across the seeds of one setting."""
+    """This summarises the agreement across the seeds of one setting."""
 
     attack: str
     budget: int
@@ -150,7 +166,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class VictimRuns:
-    """Section 5.1 of the paper."""
+    """This says how far the victim's training runs agree, as in section 5.1 of the paper."""
 
     names: list[str]
     agreement: dict[str, Rate]
@@ -159,7 +175,7 @@ class VictimRuns:
 
 @dataclass(frozen=True)
 class Transfer:
-    """How often swapping a few words turns the victim's right answer into a wrong one."""
+    """This says how often swapping a few words turns the victim's right answer into a wrong one."""
 
     via_copy: Rate
     at_random: Rate
@@ -167,14 +183,16 @@ class Transfer:
 
 @dataclass(frozen=True, kw_only=True)
 class ScanReport(Report):
+    """This is all that a scan measured, and what it means in words."""
+
     view_function = "nlpaudit.scanning.view:scan_view"
     command: str = "scan"
     headline: str
     next_steps: list[str]
     findings: list[str] = field(default_factory=list)
-    """The requested thresholds that were crossed."""
+    """There is a sentence here for each of --fail-above and --baseline that was crossed."""
     inconclusive: bool
-    """Every copy collapsed, so a gate that passes would mean nothing."""
+    """This says whether every copy collapsed. A gate that passes then means nothing."""
     settings: dict[str, Any]
     victim: Victim
     student_revisions: dict[str, str] = field(default_factory=dict)
@@ -182,16 +200,18 @@ class ScanReport(Report):
     evaluation: Evaluation
     runs: list[Run]
     untrained: list[Run] = field(default_factory=list)
+    """These show what each student scores before it has seen an answer."""
     spread: list[Spread]
     victim_runs: VictimRuns | None
     kept_copy: str | None = None
     transfer: Transfer | None = None
     public: list[Public] = field(default_factory=list)
+    """The model with the highest agreement comes first."""
     gain: Gain | None = None
     target: Target | None = None
     language: str = "en"
     from_preset: list[str] = field(default_factory=list)
-    """The settings that the preset filled in."""
+    """The preset filled in these settings."""
 
     @property
     def best(self) -> Run:
@@ -199,24 +219,29 @@ class ScanReport(Report):
 
     @property
     def is_public(self) -> bool:
-        """Whether a public model is useful, and the queries add little to it."""
+        """This says whether a public model is a working copy, to which the queries add little."""
         if not (self.public and self.gain):
             return False
-        quality = self.public[0].quality
+        public_quality = self.public[0].quality
         # With a rare class, a small gain in agreement can be the whole of that class.
-        useful = quality.works and self.best.quality.lead - quality.lead < WORKING_LEAD
-        return useful and (self.gain.low <= 0 or self.gain.value < _WORTH_BUYING)
+        has_similar_lead = self.best.quality.lead - public_quality.lead < WORKING_LEAD
+        adds_little = self.gain.low <= 0 or self.gain.value < _GAIN_WORTH_BUYING
+        return public_quality.works and has_similar_lead and adds_little
 
     @property
     def cheapest(self) -> Run:
-        """The smallest theft whose copy is about as good as the best."""
+        """This is the smallest theft whose copy works, and lies within the best one's interval."""
         best = self.best
-        least = best.quality.score.low
-        good = [run for run in self.runs if run.quality.works and run.quality.score.value >= least]
-        return min(good, key=lambda run: (run.queries, -run.quality.lead), default=best)
+        about_as_good = [
+            run
+            for run in self.runs
+            if run.quality.works and run.quality.score.value >= best.quality.score.low
+        ]
+        return min(about_as_good, key=lambda run: (run.queries, -run.quality.lead), default=best)
 
     @property
     def copies(self) -> list[KnownCopy]:
+        """These are the runs in the form that every command's copies are listed in."""
         return [
             KnownCopy(
                 command=self.command,
@@ -256,4 +281,5 @@ def working_copies(workspace: Workspace) -> list[KnownCopy]:
 
 
 def queries_to_copy(workspace: Workspace) -> int | None:
+    """Return how many queries buy a copy about as good as the best, or None if none works."""
     return queries_for_the_best(working_copies(workspace))

@@ -1,4 +1,4 @@
-"""What a scan can be asked to do, and the presets that fill in the rest."""
+"""These are the settings of `audit scan`, and the presets that fill in those left out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +20,11 @@ from nlpaudit.thieves.thief import METHODS, SMOLLM, SOURCES, Training, scan_thie
 MAX_BUDGET = 5_000_000
 
 PAPER_PRICE = 62.35 / 67.349
-"""Dollars for 1,000 billing units: the paper's bill for its 67,349 SST-2 queries."""
+"""This is in dollars for 1,000 billing units, from the paper's bill for 67,349 SST-2 queries."""
 
 _TARGET_BUDGETS = (50, 100, 250, 500, 1000, 2000, 4000, 8000)
+"""--target tries these in turn. Each about doubles the last, to trade precision for time."""
+_LONG_TARGET_BUDGETS = _TARGET_BUDGETS[:-2]
 _BUDGET = Pattern(
     # The lookahead refuses a budget of zero.
     r"(?=.*[1-9])(\d{1,12}|\d{0,6}\.?\d{1,6}x)",
@@ -32,6 +34,7 @@ _BUDGET = Pattern(
 
 
 def budgets_setting() -> Any:
+    """Declare --budget, which `audit check` has too."""
     return setting(
         "How many queries each thief sends, such as 500,2000. 0.1x stands for a tenth of your "
         "training set. Without it, the budgets are chosen for the task.",
@@ -43,6 +46,7 @@ def budgets_setting() -> Any:
 
 
 def students_setting() -> Any:
+    """Declare --student, which `audit check` has too."""
     return setting(
         "The public models that the thieves start from: encoders, or models that already do your "
         "task. Without it, they are chosen for the task.",
@@ -186,40 +190,19 @@ class ScanSettings(Settings):
 def with_preset(
     settings: ScanSettings, long_queries: bool, has_data: bool, multilingual: str | None = None
 ) -> ScanSettings:
-    """`long_queries` hold passages and cost several times more to run, so they get less."""
-    thief = scan_thief(long_queries)
-    student = thief.training.student
-    presets: dict[str, dict[str, Any]] = {
-        "quick": {
-            "budgets": (*((100, 400) if long_queries else (250, 500, 1000)), thief.budget),
-            "students": student,
-            "methods": thief.training.method,
-            "epochs": 1,
-            "limit": 500 if long_queries else 1000,
-        },
-        "thorough": {
-            "attacks": ("wiki", "random", "active"),
-            "budgets": (500, 2000, 8000),
-            "students": "distilbert/distilbert-base-uncased" if long_queries else student,
-            "methods": ("probe", "finetune"),
-            "limit": 2000 if long_queries else 5000,
-            "held_out": 500,
-        },
-        "paper": {
-            "budgets": "1x",
-            "students": "google-bert/bert-large-uncased",
-            "methods": "finetune",
-            "held_out": 1000,
-        },
-    }
+    """Fill in the settings that the user left out.
+
+    `long_queries` says that the queries hold passages. `multilingual` is the student to use if the
+    model's text is not English.
+    """
     defaults: dict[str, Any] = {"attacks": ("wiki", "random"), "epochs": 3, "held_out": 0}
-    defaults |= presets[settings.preset]
+    defaults |= _preset_values(settings.preset, long_queries)
     if "distill" in settings.methods:
         defaults["epochs"] = Training().epochs
     if multilingual:
         defaults["students"] = multilingual
     if settings.target:
-        defaults["budgets"] = _TARGET_BUDGETS[: -2 if long_queries else None]
+        defaults["budgets"] = _LONG_TARGET_BUDGETS if long_queries else _TARGET_BUDGETS
     if settings.thief_data is not None or (has_data and settings.preset != "paper"):
         defaults["attacks"] = ("in-domain", *defaults["attacks"])
     if settings.writer:
@@ -228,9 +211,48 @@ def with_preset(
     return replace(settings, **unset)
 
 
+def _preset_values(preset: str, long_queries: bool) -> dict[str, Any]:
+    """Return a preset's settings. Passages cost several times more to run, so they get fewer rows.
+
+    The numbers of quick and thorough are judgements, which trade a stronger thief and narrower
+    intervals against time.
+    """
+    if preset == "paper":
+        return {
+            "budgets": "1x",
+            "students": "google-bert/bert-large-uncased",
+            "methods": "finetune",
+            "held_out": 1000,
+        }
+    thief = scan_thief(long_queries)
+    student = thief.training.student
+    if preset == "thorough":
+        return {
+            "attacks": ("wiki", "random", "active"),
+            "budgets": (500, 2000, 8000),
+            "students": "distilbert/distilbert-base-uncased" if long_queries else student,
+            "methods": ("probe", "finetune"),
+            "limit": 2000 if long_queries else 5000,
+            "held_out": 500,
+        }
+    smaller_budgets = (100, 400) if long_queries else (250, 500, 1000)
+    return {
+        "budgets": (*smaller_budgets, thief.budget),
+        "students": student,
+        "methods": thief.training.method,
+        "epochs": 1,
+        "limit": 500 if long_queries else 1000,
+    }
+
+
 def count_queries(budget: int | str, train_size: int) -> int:
+    """Turn a budget such as 500 or "0.1x" into a number of queries."""
     text = str(budget)
-    count = max(1, round(float(text[:-1]) * train_size)) if text.endswith("x") else int(text)
+    if text.endswith("x"):
+        multiple = float(text.removesuffix("x"))
+        count = max(1, round(multiple * train_size))
+    else:
+        count = int(text)
     if count > MAX_BUDGET:
         raise InputError(
             f"--budget {budget} is over the limit of {MAX_BUDGET:,} queries. Lower it."

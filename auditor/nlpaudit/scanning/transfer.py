@@ -1,4 +1,4 @@
-"""What the kept copy gains an attacker who wants to fool the victim."""
+"""--transfer measures how much the kept copy helps an attacker to fool the victim."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from nlpaudit.thieves.trainers.base import TrainingContext
 
 
 def check_transfer(task: Task[Any], data: DataSettings | None) -> None:
+    """Refuse --transfer before the scan starts, if it could not be measured afterwards."""
     if not (data and task.can(Capability.WORD_SWAPS)):
         raise InputError(
             "--transfer needs --data and a single-label classifier. For question answering, run "
@@ -25,12 +26,18 @@ def check_transfer(task: Task[Any], data: DataSettings | None) -> None:
 def measure_transfer(
     model: ModelSettings, data: DataSettings, copy: Path, context: TrainingContext
 ) -> Transfer | None:
-    """None, with a notice, if it cannot be measured: that must not cost the scan."""
+    """Compare word swaps that the copy guides with swaps at random.
+
+    If that fails, give a notice and return None, as the failure must not lose the scan's results.
+    """
     settings = RobustnessSettings(attacks=("wordswap", "randomswap"), via=copy)
     session = Session(settings, context.device, context.cache, context.progress)
     try:
-        guided, at_random = (result.success for result in attack_task(model, data, session)[1])
+        _, results = attack_task(model, data, session)
     except AuditError as error:
         context.progress.notice(f"--transfer was not measured. {error}")
         return None
-    return Transfer(guided, at_random) if guided and at_random else None
+    guided, at_random = results
+    if guided.success and at_random.success:
+        return Transfer(via_copy=guided.success, at_random=at_random.success)
+    return None

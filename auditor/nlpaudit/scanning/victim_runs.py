@@ -1,4 +1,8 @@
-"""Compares several training runs of the victim, as in section 5.1 of the paper."""
+"""--victim-runs compares several training runs of the victim, as in section 5.1 of the paper.
+
+It measures how far the runs agree on each kind of query, and whether the queries on which they
+agree make better copies.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +16,7 @@ from nlpaudit.model.answers import Oracle
 from nlpaudit.model.loader import Loaded, load_model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
-from nlpaudit.scanning.evaluation import Exam
+from nlpaudit.scanning.evaluation import EvaluationSet
 from nlpaudit.scanning.plan import Trial
 from nlpaudit.scanning.result import Run, VictimRuns
 from nlpaudit.settings import ModelSettings, PathLike
@@ -25,50 +29,60 @@ _TITLE = "Asking the victim's runs"
 def load_other_runs(
     names: Sequence[PathLike], subject: ModelSettings, victim: Loaded
 ) -> list[Loaded]:
+    """Load the victim's other training runs. Refuse one with other labels, or a repeat."""
     task = victim.model.task
     others: list[Loaded] = []
     for name in names:
-        same = replace(subject, source=name, task=task.name, no_answer=task.head.no_answer)
-        other = load_model(same, None, Progress())
+        settings = replace(subject, source=name, task=task.name, no_answer=task.head.no_answer)
+        other = load_model(settings, None, Progress())
         if other.model.task.identity != task.identity:
             raise InputError(f"{name} has other labels than the victim. Give runs of one model.")
-        if other.model.fingerprint in [known.model.fingerprint for known in (victim, *others)]:
+        earlier_fingerprints = [loaded.model.fingerprint for loaded in (victim, *others)]
+        if other.model.fingerprint in earlier_fingerprints:
             raise InputError(f"{name} repeats a model already given. Name each other run once.")
         others.append(other)
     return others
 
 
 class OtherRuns:
+    """These are the victim's other training runs. Without --victim-runs there are none."""
+
     def __init__(self, simulation: Simulation, others: Sequence[Loaded]) -> None:
         self._simulation = simulation
-        self._others: list[Oracle] = [replace(simulation.oracle, model=o.model) for o in others]
+        self._others: list[Oracle] = [
+            replace(simulation.oracle, model=other.model) for other in others
+        ]
         for oracle in self._others:
             oracle.calibrate(simulation.queries, _TITLE)
 
     def consensus(self, queries: Sequence[Query]) -> list[float]:
-        """For each query, give the mean agreement between every two runs."""
-        oracles = self._simulation.oracle, *self._others
-        answers = [oracle.ask(queries, _TITLE) for oracle in oracles]
+        """Return each query's mean agreement over all pairs of runs, with the victim among them."""
+        comparison = self._simulation.task.comparison
+        oracles = [self._simulation.oracle, *self._others]
+        answers_by_run = [oracle.ask(queries, _TITLE) for oracle in oracles]
         pairs = [
-            self._simulation.task.comparison.per_query(*pair) for pair in combinations(answers, 2)
+            comparison.per_query(first, second) for first, second in combinations(answers_by_run, 2)
         ]
         return [float(mean) for mean in np.mean(pairs, axis=0)]
 
     def subset(self, trial: Trial) -> list[Query]:
-        """Give the part of a pool on which the runs agree most, or least, or a random part."""
+        """Return the part of a pool on which the runs agree most, or least, or a random part."""
         stream = self._simulation.sources.stream(trial.source, trial.seed, trial.recipe)
         if trial.subset == "random":
             return list(islice(stream, trial.budget))
         pool = list(islice(stream, trial.pool))
         scores = dict(zip(pool, self.consensus(pool), strict=True))
-        return sorted(pool, key=scores.__getitem__, reverse=trial.subset == "high")[: trial.budget]
+        ranked = sorted(pool, key=lambda query: scores[query], reverse=trial.subset == "high")
+        return ranked[: trial.budget]
 
     def summary(
-        self, names: Sequence[PathLike], exam: Exam, runs: Mapping[Trial, Run]
+        self, names: Sequence[PathLike], evaluation: EvaluationSet, runs: Mapping[Trial, Run]
     ) -> VictimRuns | None:
+        """Report the runs' agreement on each kind of query, and the copies made from subsets."""
         if not self._others:
             return None
-        parts = {"real" if exam.source.real_traffic else "corpus": exam.main, **exam.held_out}
+        main_name = "real" if evaluation.summary.real_traffic else "corpus"
+        parts = {main_name: evaluation.main, **evaluation.held_out}
         agreement = {name: Rate.of(self.consensus(part.queries)) for name, part in parts.items()}
         subsets = [run for trial, run in runs.items() if trial.subset]
         return VictimRuns([os.fspath(name) for name in names], agreement, subsets)

@@ -1,4 +1,4 @@
-"""The view of a scan."""
+"""This view shows a scan's result, in the terminal and on the report page."""
 
 from collections.abc import Sequence
 
@@ -69,7 +69,8 @@ def _figures(scan: ScanReport) -> Facts:
     for public in scan.public:
         rows.append(("With no query", f"{public.agreement}, by {public.model}"))
     rows += _best_copy_facts(scan.best)
-    if swaps := scan.transfer:
+    swaps = scan.transfer
+    if swaps:
         fooled = f"{swaps.via_copy} with the copy's help, {swaps.at_random} at random"
         rows.append(("Word swaps fool it", fooled))
     return Facts(rows)

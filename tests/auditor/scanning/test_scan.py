@@ -158,7 +158,7 @@ def test_a_chance_level_victim_is_called_so(scan):
 def test_a_collapsed_copy_is_flagged_and_never_called_safe(scan):
     report = scan(methods="finetune", learning_rate=1e-9, budgets=20)
     assert report.runs[0].collapsed
-    assert report.headline.endswith("that is not safety.")
+    assert report.headline.endswith("this does not show that the model is safe.")
 
 
 def test_misordered_labels_withhold_accuracy(scan):
