@@ -70,6 +70,7 @@ class Seen:
             copy_queries = queries_for_the_best(self.working)
             reasons = profile.reasons(self.norms, copy_queries, self._has_fired(NEWCOMERS))
         copy = best_within_reach(alert.queries, alert.nonsense, self.working)
+        restriction = self.restrictions.get(name)
         return WatchedAccount(
             could_hold=copy.quality if copy else None,
             account=name,
@@ -80,7 +81,7 @@ class Seen:
             alert_time=moment(alert.alert_time) if alert.alert_time else None,
             watch=reasons,
             watch_at=profile.first_fired_at,
-            restriction=str(self.restrictions[name]) if name in self.restrictions else None,
+            restriction=str(restriction) if restriction else None,
         )
 
     def summary(self) -> Summary:

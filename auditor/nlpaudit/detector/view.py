@@ -110,6 +110,7 @@ def status_view(status: DetectorStatus) -> View:
         f"above {policy['tolerance']:.0%} nonsense; for an account that stays below, "
         f"the chance of ever raising one is at most {policy['false_alerts']:g}"
     )
+    watch = "counts as under alert" if policy["act_on_watch"] else "changes no answer"
     facts = [
         ("Model", status.model),
         ("Action", f"{action}, unless a server has --on-flag"),
@@ -118,7 +119,7 @@ def status_view(status: DetectorStatus) -> View:
             f"at most {status.calibration['bound']:.2%} of distinct queries like yours",
         ),
         ("Alerts", alerts),
-        ("On watch", "counts as under alert" if policy["act_on_watch"] else "changes no answer"),
+        ("On watch", watch),
         ("Samples", f"{policy['samples']} queries for each account"),
         ("Allowed", ", ".join(map(repr, policy["allowed"])) or "nobody"),
         ("Accepted", ", ".join(map(repr, policy["accepted"])) or "nobody"),

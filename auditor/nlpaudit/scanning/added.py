@@ -34,19 +34,19 @@ def with_added_thieves(
     """
     if requested.methods or plan.settings.preset == "paper":
         return plan
-    named = list(plan.trials)
+    planned = list(plan.trials)
     if not (requested.budgets or requested.target):
-        named = _without_large_in_domain_budgets(named, len(simulation.sources.own_text))
+        planned = _without_large_in_domain_budgets(planned, len(simulation.sources.own_text))
 
-    added = list(_adapting_trials(named, requested, simulation))
+    added = list(_adapting_trials(planned, requested, simulation))
     students: Sequence[str | None] = requested.students or (None,)
     for student in students:
         if student and not _is_one_encoder(student, simulation):
             continue
         lineup = simulation.lineup(language, student, requested.base)
         lineup = replace(lineup, thorough=requested.preset == "thorough")
-        added += _lineup_trials(lineup, named, requested, simulation)
-    return replace(plan, trials=list(dict.fromkeys([*named, *added])))
+        added += _lineup_trials(lineup, planned, requested, simulation)
+    return replace(plan, trials=list(dict.fromkeys([*planned, *added])))
 
 
 def _without_large_in_domain_budgets(trials: Sequence[Trial], real_rows: int) -> list[Trial]:
@@ -67,12 +67,12 @@ def _is_one_encoder(student: str, simulation: Simulation) -> bool:
 
 
 def _adapting_trials(
-    named: Sequence[Trial], requested: ScanSettings, simulation: Simulation
+    planned: Sequence[Trial], requested: ScanSettings, simulation: Simulation
 ) -> Iterator[Trial]:
     """Yield a trial that adapts the student, wherever a --student already does the task."""
     if not requested.students or simulation.task.can(Capability.VECTORS):
         return
-    for trial in named:
+    for trial in planned:
         name = trial.training.student
         student = simulation.runner.trainer(trial.training).student
         if _is_one_encoder(name, simulation) and student.has_head_for(simulation.task):
@@ -80,12 +80,14 @@ def _adapting_trials(
 
 
 def _lineup_trials(
-    lineup: Lineup, named: Sequence[Trial], requested: ScanSettings, simulation: Simulation
+    lineup: Lineup, planned: Sequence[Trial], requested: ScanSettings, simulation: Simulation
 ) -> Iterator[Trial]:
     """Yield the trials of each thief in the lineup who trains differently from the plain one."""
     # The named trials repeat the same queries for each way of training, so one way is enough.
-    first_training = named[0].training
-    candidates = [trial for trial in named if trial.training == first_training and not trial.subset]
+    first_training = planned[0].training
+    candidates = [
+        trial for trial in planned if trial.training == first_training and not trial.subset
+    ]
     for entry in lineup.entries():
         thief = entry.thief
         if entry.tier == CLEVER or thief.training == lineup.plain.training:
@@ -110,14 +112,16 @@ def _lineup_trials(
                 )
 
 
-def _templates(entry: Entry, named: Sequence[Trial], requested: ScanSettings) -> list[Trial]:
+def _templates(entry: Entry, planned: Sequence[Trial], requested: ScanSettings) -> list[Trial]:
     """Return the named trials from which an added thief takes its queries, seeds and options."""
     source = entry.thief.source
     if source == IN_DOMAIN:
-        return [trial for trial in named if trial.source == IN_DOMAIN]
+        return [trial for trial in planned if trial.source == IN_DOMAIN]
     if requested.attacks:
-        return [trial for trial in named if trial.source != IN_DOMAIN]
-    return [replace(trial, name=source, source=source) for trial in named if trial.source == "wiki"]
+        return [trial for trial in planned if trial.source != IN_DOMAIN]
+    return [
+        replace(trial, name=source, source=source) for trial in planned if trial.source == "wiki"
+    ]
 
 
 def _budgets(entry: Entry, named_budgets: Sequence[int], requested: ScanSettings) -> Sequence[int]:

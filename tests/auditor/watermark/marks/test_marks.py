@@ -310,6 +310,7 @@ def test_the_guard_and_the_server_load_no_heavy_library_and_no_attack():
     guard, server = (set(line.split()) for line in run.stdout.splitlines())
     assert "nlpaudit.tasks.classification.sentence" in server
     assert not (guard | server) & {"torch", "transformers", "sklearn", "scipy", "nlpaudit_attacks"}
+    assert "httpx" not in guard
 
 
 def test_scores_listed_best_first_stay_so_in_a_mark():
