@@ -1,7 +1,7 @@
-"""Writes one file with all that a verdict needs, and puts back what a workspace has lost.
+"""This module writes a backup of all that a verdict needs, and puts lost files back from one.
 
-The file is a copy of the ledger, with one more table for the workspace's files. So `merge` takes
-it as it takes any ledger.
+A backup is a copy of the ledger with one more table, which holds the workspace's files. So `audit
+watermark merge` accepts a backup as it does any other ledger.
 """
 
 import json
@@ -29,15 +29,16 @@ from nlpaudit_watermark.keys import Key
 _TABLE = "workspace_files_1"
 """The number is the version of this table's format."""
 _FILES = (STAMPS, *SHARED)
-_RESULTS = re.compile(r"reports/(protect|scan|copies|(verify|compare)(/\w+)?)\.json")
-"""These reports are kept too: what thieves can copy, and every verdict on a suspect."""
+_REPORTS = re.compile(r"reports/(protect|scan|copies|(verify|compare)(/\w+)?)\.json")
+"""A backup also holds these reports: what thieves can copy, and every verdict on a suspect."""
 
 
 def backup(workspace: Workspace, path: Path) -> None:
+    """Write the ledger, keys, settings and reports into a new SQLite file at `path`."""
     check_writable(path)
     with open_evidence(workspace) as ledger, TemporaryDirectory(dir=path.parent) as scratch:
         with files.lock(workspace):
-            contents = _contents(workspace)
+            contents = _read_files(workspace)
         draft = Path(scratch, path.name)
         with closing(Ledger(draft)) as target:
             target.database.create()
@@ -50,25 +51,31 @@ def backup(workspace: Workspace, path: Path) -> None:
         os.rename(draft, path)
 
 
-def _contents(workspace: Workspace) -> dict[str, bytes]:
-    """Read the files, and refuse to make a backup that could not give a verdict."""
+def _read_files(workspace: Workspace) -> dict[str, bytes]:
+    """Read the files to back up, and refuse to make a backup that could not give a verdict."""
     policy = files.read_policy(workspace)
+    # This raises if the signature's spec is lost or damaged.
     read_semantic(workspace, policy)
+    # Keys from the environment are written out too.
     keys = files.keys_document(files.policy_keys(workspace, policy))
     contents = {files.KEYS: json.dumps(keys).encode()}
-    present = [name for name in _FILES if (workspace.root / name).exists()]
-    reports = workspace.root.glob("reports/**/*.json")
-    names = (path.relative_to(workspace.root).as_posix() for path in reports)
-    present += filter(_RESULTS.fullmatch, names)
-    return contents | {name: (workspace.root / name).read_bytes() for name in present}
+
+    names = [name for name in _FILES if (workspace.root / name).exists()]
+    for report in workspace.root.glob("reports/**/*.json"):
+        name = report.relative_to(workspace.root).as_posix()
+        if _REPORTS.fullmatch(name):
+            names.append(name)
+    for name in names:
+        contents[name] = (workspace.root / name).read_bytes()
+    return contents
 
 
 def _is_backed_up(name: str) -> bool:
-    return name in _FILES or bool(_RESULTS.fullmatch(name))
+    return name in _FILES or bool(_REPORTS.fullmatch(name))
 
 
 def files_in(backup: Ledger) -> dict[str, bytes]:
-    """Give the workspace's files that a backup holds. A plain copy of a ledger has none."""
+    """Return the workspace's files that a backup holds. A plain copy of a ledger has none."""
     with backup.database.transaction(write=False) as execute:
         if not execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_TABLE,)).fetchone():
             return {}
@@ -78,27 +85,30 @@ def files_in(backup: Ledger) -> dict[str, bytes]:
 
 
 def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progress) -> None:
-    """Add what the workspace lacks. Nothing that it has set since the backup is undone."""
+    """Add what the workspace lacks from a backup's files. No later setting is undone."""
     _check_same_watermark(workspace, saved)
     _add_keys(workspace, saved[files.KEYS])
     written = []
     for name in filter(_is_backed_up, saved):
-        path, content = workspace.file(name), saved[name]
-        present = parsed_file(path)
-        earlier = parsed(content)
-        if earlier is None:
+        path = workspace.file(name)
+        in_workspace = parsed_file(path)
+        in_backup = parsed(saved[name])
+        if in_backup is None:
             continue
-        if present is None:
+        if in_workspace is None:
             if path.exists():
                 set_aside(path)
-            write_file(path, content)
+            write_file(path, saved[name])
             written.append(name)
-        elif name in MERGED and (document := merged(name, present, earlier)) != present:
-            write_file(path, with_spare_room(json.dumps(document, indent=2).encode()))
-        elif name == SEMANTIC and present != earlier and not present.get("earlier"):
-            # A signature is made once, so another one here was made after the loss.
-            progress.notice(f"The signature that was here is now {set_aside(path)}.")
-            write_file(path, content)
+        elif name in MERGED:
+            document = merged(name, in_workspace, in_backup)
+            if document != in_workspace:
+                write_file(path, with_spare_room(json.dumps(document, indent=2).encode()))
+        elif name == SEMANTIC and in_workspace != in_backup and not in_workspace.get("earlier"):
+            # A signature is made only once, so a different one here was made after the loss.
+            moved_to = set_aside(path)
+            progress.notice(f"The signature that was here is now {moved_to}.")
+            write_file(path, saved[name])
             if SIGNER in saved:
                 write_file(workspace.file(SIGNER), saved[SIGNER])
     if written:
@@ -112,8 +122,8 @@ def put_back(workspace: Workspace, saved: Mapping[str, bytes], progress: Progres
 def _allow_for_later_changes(workspace: Workspace, progress: Progress) -> None:
     """Keep a backup's policy from undoing a rotation or a kill switch that it cannot know of."""
     policy = files.read_policy(workspace)
-    later = [key.id for key in files.file_keys(workspace) if key.id not in policy.rates]
-    rates = {**policy.rates, **dict.fromkeys(later, policy.rate)}
+    later_key_ids = [key.id for key in files.file_keys(workspace) if key.id not in policy.rates]
+    rates = {**policy.rates, **dict.fromkeys(later_key_ids, policy.rate)}
     files.write_policy(workspace, replace(policy, mode="off", rates=rates))
     if policy.mode != "off":
         switch = "on --shadow" if policy.mode == "shadow" else "on"
@@ -124,24 +134,28 @@ def _allow_for_later_changes(workspace: Workspace, progress: Progress) -> None:
 
 
 def _check_same_watermark(workspace: Workspace, saved: Mapping[str, bytes]) -> None:
-    present = parsed_file(workspace.root / files.POLICY)
-    earlier = parsed(saved.get(files.POLICY, b""))
-    if earlier is None or parsed(saved.get(files.KEYS, b"")) is None:
+    """Refuse a backup that is damaged, or whose first key is not the workspace's first key."""
+    current_policy = parsed_file(workspace.root / files.POLICY)
+    saved_policy = parsed(saved.get(files.POLICY, b""))
+    if saved_policy is None or parsed(saved.get(files.KEYS, b"")) is None:
         raise InputError("The backup is damaged: it lacks its policy or its keys. Give another.")
-    if present and present["keys"][0]["id"] != earlier["keys"][0]["id"]:
+    if current_policy and current_policy["keys"][0]["id"] != saved_policy["keys"][0]["id"]:
         raise InputError(
             f"The backup is of another watermark than {workspace.root}'s. Restore it into a new "
             "folder, with --workspace."
         )
 
 
-def _add_keys(workspace: Workspace, saved: bytes) -> None:
+def _add_keys(workspace: Workspace, saved_key_file: bytes) -> None:
+    """Add the backup's keys to the key file, unless the workspace already has them all."""
+    secrets = json.loads(saved_key_file).get("keys")
+    saved_keys = files.parse_keys(secrets, "The backup", fix="Give another.")
     path = workspace.file(files.KEYS)
     if path.exists() and parsed(path.read_bytes()) is None:
         set_aside(path)
         path.unlink()
-    present = files.file_keys(workspace)
-    known = {key.id for key in (*present, *files.environment_keys())}
-    earlier = [Key(bytes.fromhex(secret)) for secret in json.loads(saved)["keys"]]
-    if any(key.id not in known for key in earlier):
-        files.write_keys(workspace, list({key.id: key for key in (*earlier, *present)}.values()))
+    file_keys = files.file_keys(workspace)
+    available_ids = {key.id for key in (*file_keys, *files.environment_keys())}
+    if any(key.id not in available_ids for key in saved_keys):
+        keys_by_id = {key.id: key for key in (*saved_keys, *file_keys)}
+        files.write_keys(workspace, list(keys_by_id.values()))

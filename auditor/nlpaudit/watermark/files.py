@@ -1,10 +1,14 @@
-"""The watermark's policy and keys, as a workspace and the environment hold them."""
+"""This module reads and writes the watermark's policy and keys.
+
+The policy is a file in the workspace, and names its keys by their ids. The keys themselves are in a
+private file beside it, or in an environment variable.
+"""
 
 import math
 import os
 import stat
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,26 +30,36 @@ _POLICY_FORMAT = Format("a watermark policy", 3, upgrade_policy)
 MODES = ("on", "shadow", "off")
 LEDGER = "ledger.sqlite"
 MOST_STRENGTH = 0.2
+"""This caps the signature's strength. A stronger one is easier to trace, but moves scores more."""
 _RULES = ("exempt", "caps", "forbidden", "min_tokens", "protected", "retire_after")
 """Every stored policy has all of these rules. A default must not stand in for a lost one."""
+_BAD_KEYS_FIX = f"Restore it, or for a first key use `openssl rand -hex {KEY_BYTES}`."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """This holds the owner's settings for the watermark. Running guards follow changes to it."""
+
     mode: str
     rates: dict[str, float]
-    """By key id, oldest first. The last key marks, and the others replay their marks."""
+    """This maps each key's id to its rate of marks, oldest key first.
+
+    Only the last key makes new marks. The others replay the marks that they made.
+    """
     rules: Rules
     model: str = "unknown"
-    """The fingerprint to record for a guard that gives none."""
+    """This fingerprint is recorded with a mark if the guard was given none."""
     labels: Sequence[str] = ()
     strength: float = 0.0
-    """The score signature's mean shift, at most. 0 is none."""
+    """The signature may shift scores by this much on average. At 0, answers are not signed."""
     semantic_from: int = 0
-    """The place of the first key with the semantic signature, from 1. 0 if there is none."""
+    """This is the position in `rates`, from 1, of the first key to use the semantic signature.
+
+    It is 0 if there is no such signature.
+    """
     limits: Limits = field(default_factory=Limits)
     max_changed: float | None = None
-    """The most of any account's answers that marks may make wrong. `audit protect` sets it."""
+    """Marks may make at most this share of any account's answers wrong. `audit protect` sets it."""
 
     def __post_init__(self) -> None:
         if (
@@ -60,20 +74,21 @@ class Policy:
 
     @property
     def rate(self) -> float:
+        """This is the rate of marks under the key in use."""
         return list(self.rates.values())[-1]
 
     @property
     def is_marking(self) -> bool:
-        """Whether a query can get a mark, a new one or an earlier key's."""
+        """This says whether a query can get a mark, either a new one or an earlier key's."""
         return any(self.rates.values()) and self.max_changed != 0
 
     @property
     def has_only_word_votes(self) -> bool:
-        """Whether it asks for a signature and has only release 0.1's, which no longer signs."""
+        """This says whether signing is on with only release 0.1's signature, which is retired."""
         return self.strength > 0 and not self.semantic_from
 
     def most_wrong(self, answers: int) -> float:
-        """Give how many of an account's `answers` marks may make wrong."""
+        """Return how many of an account's `answers` the marks may make wrong."""
         return math.inf if self.max_changed is None else self.max_changed * answers
 
 
@@ -85,12 +100,13 @@ def check_strength(strength: float) -> None:
 def changed_limits(
     limits: Limits, max_move: float | None, thresholds: Sequence[float] | None
 ) -> Limits:
-    """Give `limits` with whatever the owner has asked for in their place."""
+    """Return `limits` with the owner's changes. An argument that is None changes nothing."""
+    if max_move is None:
+        max_move = limits.max_move
     try:
-        return Limits(
-            limits.max_move if max_move is None else max_move,
-            limits.thresholds if thresholds is None else tuple(sorted(set(thresholds))),
-        )
+        if thresholds is None:
+            return Limits(max_move, limits.thresholds)
+        return Limits(max_move, tuple(sorted(set(thresholds))))
     except (TypeError, ValueError):
         raise InputError(
             "--max-move is a number above 0, such as 0.05. --keep-threshold is a list of scores, "
@@ -118,17 +134,19 @@ def check_rate(rate: float, may_be_zero: bool = False) -> None:
 
 
 def lock(workspace: Workspace) -> AbstractContextManager[None]:
-    """Held by every command that changes the policy, the keys or where the ledger is."""
+    """Return the lock that a command holds to change the policy, the keys or the ledger's place."""
     return workspace.changing()
 
 
 def find_policy(workspace: Workspace) -> Policy | None:
-    """Give None if the workspace never had a watermark."""
-    has_one = (workspace.root / POLICY).exists() or POLICY in missing_parts(workspace.root)
-    return read_policy(workspace) if has_one else None
+    """Return the policy, or None if there never was a watermark. A lost policy is an error."""
+    if (workspace.root / POLICY).exists() or POLICY in missing_parts(workspace.root):
+        return read_policy(workspace)
+    return None
 
 
 def read_policy(workspace: Workspace) -> Policy:
+    """Return the policy, and refuse a workspace that has no watermark."""
     path = workspace.root / POLICY
     if not path.exists():
         refuse_if_lost(workspace.root, POLICY)
@@ -170,24 +188,30 @@ def write_policy(workspace: Workspace, policy: Policy) -> None:
 
 
 def environment_keys() -> list[Key]:
-    """Hexadecimal keys, separated by commas."""
+    """Return the keys in the environment, where they are hexadecimal and separated by commas."""
     value = secret(KEY_VARIABLE)
-    return _parse(value.split(","), KEY_VARIABLE) if value else []
+    if not value:
+        return []
+    return parse_keys(value.split(","), KEY_VARIABLE)
 
 
 def file_keys(workspace: Workspace) -> list[Key]:
+    """Return the keys in the workspace's key file, and refuse a file that is not private."""
     path = workspace.root / KEYS
     if not path.exists():
         return []
     mode = stat.S_IMODE(path.stat().st_mode)
-    # Kubernetes mounts a secret read-only, and lets the pod's own group read it.
-    if os.name == "posix" and mode & (0o077 if mode & 0o200 else 0o037):
+    forbidden_bits = stat.S_IRWXG | stat.S_IRWXO
+    if not mode & stat.S_IWUSR:
+        # Kubernetes mounts a secret read-only, and lets the pod's own group read it.
+        forbidden_bits &= ~stat.S_IRGRP
+    if os.name == "posix" and mode & forbidden_bits:
         raise InputError(f"Other users can read or change the key {path}. Run `chmod 600` on it.")
-    return _parse(_KEYS_FORMAT.read(path).get("keys"), path)
+    return parse_keys(_KEYS_FORMAT.read(path).get("keys"), path)
 
 
 def keys_document(keys: Sequence[Key]) -> Document:
-    """Give the content of a key file that holds these keys."""
+    """Return the content of a key file that holds these keys."""
     return {"schema_version": _KEYS_FORMAT.version, "keys": [key.secret.hex() for key in keys]}
 
 
@@ -196,24 +220,20 @@ def write_keys(workspace: Workspace, keys: Sequence[Key]) -> None:
 
 
 def policy_keys(workspace: Workspace, policy: Policy) -> list[Key]:
-    """Every key that the policy names, in its order. A lost key is never made anew."""
-    known = {key.id: key for key in [*environment_keys(), *file_keys(workspace)]}
+    """Return every key that the policy names, oldest first. A lost key is never made anew."""
+    keys_by_id = {key.id: key for key in [*environment_keys(), *file_keys(workspace)]}
     for key_id in policy.rates:
-        if key_id not in known:
+        if key_id not in keys_by_id:
             raise InputError(
                 f"The watermark key {key_id[:12]} is neither in {workspace.root / KEYS} nor in "
                 f"{KEY_VARIABLE}. Restore that file alone: a new key would change the answers."
             )
-    return [known[key_id] for key_id in policy.rates]
+    return [keys_by_id[key_id] for key_id in policy.rates]
 
 
-def _parse(texts: object, origin: str | Path) -> list[Key]:
-    try:
-        if not isinstance(texts, list):
-            raise TypeError
-        return [Key(bytes.fromhex(text)) for text in texts]
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{origin} does not hold keys of {2 * KEY_BYTES} hexadecimal digits. Restore it, or "
-            f"for a first key use `openssl rand -hex {KEY_BYTES}`."
-        ) from None
+def parse_keys(secrets: object, origin: str | Path, fix: str = _BAD_KEYS_FIX) -> list[Key]:
+    """Turn a list of hexadecimal secrets into keys. `origin` and `fix` go into the error."""
+    if isinstance(secrets, list):
+        with suppress(TypeError, ValueError):
+            return [Key(bytes.fromhex(digits)) for digits in secrets]
+    raise InputError(f"{origin} does not hold keys of {2 * KEY_BYTES} hexadecimal digits. {fix}")

@@ -1,4 +1,4 @@
-"""The changes that an owner makes to a watermark."""
+"""This module makes an owner's changes to a watermark: `init`, `set`, `rotate`, `on`, `off`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,13 +33,19 @@ def init(
     progress: Progress | None = None,
     signature: SignatureSettings | None = None,
 ) -> Policy:
-    """Set a first watermark up, with a key from the environment, an interrupted run, or anew."""
+    """Set up a workspace's first watermark.
+
+    The key comes from the environment or from an interrupted run. If there is none, one is made.
+    """
     strength = signature.strength if signature else 0.0
     files.check_rate(rate, may_be_zero=strength > 0)
     wanted = mode, rate, rules, strength
-    if existing := _set_up_alike(workspace, wanted):
+    if existing := _existing_policy(workspace, wanted):
         return existing
-    fingerprint, labels = _describe(model, rate, progress) if model else ("unknown", ())
+    fingerprint = "unknown"
+    labels: Sequence[str] = ()
+    if model:
+        fingerprint, labels = _fingerprint_and_labels(model, rate, progress)
     _check_labels(rules, labels)
     prepared = None
     key = None
@@ -50,7 +56,7 @@ def init(
         terms = SigningTerms(strength, rules=rules, key=key)
         prepared = _fit_signature(workspace, signature, model, terms, progress or Progress())
     with files.lock(workspace):
-        if existing := _set_up_alike(workspace, wanted):
+        if existing := _existing_policy(workspace, wanted):
             return existing
         policy = replace(
             first_policy(workspace, rate, key),
@@ -63,12 +69,15 @@ def init(
         return install(workspace, policy, prepared)
 
 
-def _set_up_alike(workspace: Workspace, wanted: tuple[str, float, Rules, float]) -> Policy | None:
-    """Give None if there is no watermark yet, and refuse one that was not asked for."""
+def _existing_policy(workspace: Workspace, wanted: tuple[str, float, Rules, float]) -> Policy | None:
+    """Return the policy if another replica has set up the same one, or None if there is none.
+
+    `wanted` holds the mode, rate, rules and strength. Any other existing watermark is refused.
+    """
     policy = files.find_policy(workspace)
     if policy is None:
         return None
-    # A script that sets up each replica alike finds the first one's work in the database.
+    # Every replica may run the same `init`. All but the first find its policy in the database.
     if workspace.ledger_url and (policy.mode, policy.rate, policy.rules, policy.strength) == wanted:
         return policy
     raise InputError(
@@ -93,7 +102,11 @@ def set_signature(
     if signature.strength and (can_refit or not has_signature):
         terms = SigningTerms.of(workspace, policy, signature.strength)
         prepared = _fit_signature(workspace, signature, model, terms, progress)
-    return change(workspace, lambda now: replace(now, strength=signature.strength), prepared)
+
+    def set_strength(latest: Policy) -> Policy:
+        return replace(latest, strength=signature.strength)
+
+    return change(workspace, set_strength, prepared)
 
 
 def _fit_signature(
@@ -132,32 +145,42 @@ def check_limits(workspace: Workspace, policy: Policy, limits: Limits) -> None:
 
 
 def rotate(workspace: Workspace, rate: float | None = None) -> Policy:
-    """Adds a key for new marks. The old ones stay, to replay theirs."""
+    """Add a key, which makes all new marks. The old keys stay, to replay the marks they made."""
 
     def add_key(policy: Policy) -> Policy:
-        files.check_rate(policy.rate if rate is None else rate, may_be_zero=True)
-        files.policy_keys(workspace, policy)
-        stored = files.file_keys(workspace)
-        key = next((k for k in files.environment_keys() if k.id not in policy.rates), None)
-        if key is None and not stored:
-            raise InputError(
-                f"The keys are in {files.KEY_VARIABLE}. Append a comma and a new one there "
-                "(`openssl rand -hex 32`) for every server, then run this again."
-            )
-        if key is None:
-            key = Key.generate()
-            files.write_keys(workspace, [*stored, key])
-        if rate is None:
-            return replace(policy, rates=policy.rates | {key.id: policy.rate})
-        max_changed = None if policy.max_changed is None else rate
-        return replace(policy, rates=policy.rates | {key.id: rate}, max_changed=max_changed)
+        new_rate = policy.rate if rate is None else rate
+        files.check_rate(new_rate, may_be_zero=True)
+        key = _next_key(workspace, policy)
+        max_changed = policy.max_changed
+        if rate is not None and max_changed is not None:
+            max_changed = rate
+        return replace(policy, rates=policy.rates | {key.id: new_rate}, max_changed=max_changed)
 
     return change(workspace, add_key)
 
 
-def _describe(
+def _next_key(workspace: Workspace, policy: Policy) -> Key:
+    """Return an unused key from the environment, or else add a new one to the key file."""
+    # This raises if one of the policy's keys is lost.
+    files.policy_keys(workspace, policy)
+    file_keys = files.file_keys(workspace)
+    for key in files.environment_keys():
+        if key.id not in policy.rates:
+            return key
+    if not file_keys:
+        raise InputError(
+            f"The keys are in {files.KEY_VARIABLE}. Append a comma and a new one there "
+            "(`openssl rand -hex 32`) for every server, then run this again."
+        )
+    new_key = Key.generate()
+    files.write_keys(workspace, [*file_keys, new_key])
+    return new_key
+
+
+def _fingerprint_and_labels(
     model: ModelSettings, rate: float, progress: Progress | None
 ) -> tuple[str, Sequence[str]]:
+    """Load the model to identify it. If `rate` asks for marks, check that it can take them."""
     from nlpaudit.model.loader import load_model
     from nlpaudit.tasks.answer_kind import Capability
 
@@ -171,8 +194,12 @@ def _describe(
 
 
 def _check_labels(rules: Rules, labels: Sequence[str]) -> None:
-    """A misspelt label would forbid nothing, silently."""
-    known = {ANY, *(label.casefold() for label in (*labels, *entity_types(labels)))}
-    for label in (label for pair in rules.forbidden for label in pair):
-        if labels and label.casefold() not in known:
-            raise InputError(f"--forbid names {label!r}. The labels are: {', '.join(labels)}.")
+    """Refuse a rule that names a label which the model lacks, as it would forbid nothing."""
+    if not labels:
+        return
+    valid_names = {label.casefold() for label in (*labels, *entity_types(labels))}
+    valid_names.add(ANY)
+    for pair in rules.forbidden:
+        for label in pair:
+            if label.casefold() not in valid_names:
+                raise InputError(f"--forbid names {label!r}. The labels are: {', '.join(labels)}.")

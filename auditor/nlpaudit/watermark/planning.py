@@ -1,4 +1,4 @@
-"""What a mark rate costs customers, and what it buys against a thief."""
+"""`audit watermark plan` works out what a rate of marks costs, and how likely it is to work."""
 
 import math
 from dataclasses import asdict, replace
@@ -27,14 +27,18 @@ def plan(
     accounts: int,
     beside_signature: bool = False,
 ) -> MarkPlan:
-    """Assumes the worst place for the thief among `accounts`: the last to appear."""
+    """Calculate the cost of marks, and the chance of tracing a thief who sends `budget` queries.
+
+    Accounts that appear later get less of alpha, so this assumes that the thief is the last of
+    `accounts`. The plan also gives the rate at which the thief is traced with the wanted `chance`.
+    """
     check_rate(rate, may_be_zero=beside_signature)
     if not effect.on_marks > effect.on_controls:
         raise InputError("--on-marks must be above --on-controls, or there is nothing to find.")
     alpha_budget = AlphaBudget({"thief": accounts}, beside_signature=beside_signature)
-    level = math.log(alpha) + (
-        alpha_budget.whole() if accounts == 1 else alpha_budget.account("thief")
-    )
+    log_share = alpha_budget.whole() if accounts == 1 else alpha_budget.account("thief")
+    level = math.log(alpha) + log_share
+    verdict_chance = chance_of_verdict(rate, budget, effect, level) if rate else 0.0
     return MarkPlan(
         rate=rate,
         budget=budget,
@@ -43,7 +47,7 @@ def plan(
         expected_marks=rate * budget,
         daily_queries=daily_queries,
         wrong_answers_a_day=rate * daily_queries,
-        chance_of_verdict=chance_of_verdict(rate, budget, effect, level) if rate else 0.0,
+        chance_of_verdict=verdict_chance,
         wanted_chance=chance,
         rate_needed=rate_needed(chance, budget, effect, level),
     )

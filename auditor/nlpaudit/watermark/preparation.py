@@ -65,9 +65,10 @@ def load_and_prepare(
     real = queries_of(inputs.examples)
     trial = None
     if settings.data:
-        row_of = {row.query: row for row in inputs.examples}
+        row_by_query = {row.query: row for row in inputs.examples}
         sample = queries_to_score(victim.task, list(distinct(real)), REAL_ROWS)
-        trial = CostTrial(terms, [row_of[query] for query in sample], settings.data.label_map)
+        rows = [row_by_query[query] for query in sample]
+        trial = CostTrial(terms, rows, settings.data.label_map)
     return prepare_signature(workspace, materials, real, trial, refit=refit)
 
 

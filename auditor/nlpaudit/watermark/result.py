@@ -1,4 +1,4 @@
-"""The results of the `audit watermark` commands."""
+"""These are the results of the `audit watermark` commands. Their fields are those of `--json`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,12 +7,17 @@ from nlpaudit.report.base import Report
 from nlpaudit.report.rate import Rate
 from nlpaudit.watermark.weights_result import Comparison
 
-FOUND, NOT_FOUND, TOO_LITTLE_DATA = "found", "not_found", "too_little_data"
+FOUND = "found"
+NOT_FOUND = "not_found"
+TOO_LITTLE_DATA = "too_little_data"
 
 
 @dataclass(frozen=True)
 class Accuracies:
-    """The paper's two (table 8). F1 for spans."""
+    """These say how often a suspect gives the mark's answer, and how often the owner's model's.
+
+    They are the two measures in table 8 of the paper (see docs/paper.md). For spans they are F1.
+    """
 
     watermark_label: Rate
     victim_label: Rate
@@ -20,34 +25,46 @@ class Accuracies:
 
 @dataclass(frozen=True, kw_only=True)
 class Account:
+    """This is the test of the marks and controls that one account was given."""
+
     account: str
     marks: int
     controls: int
     p_value: float
+    """This comes from the queries that the account was the first to send."""
     exclusive_p_value: float
+    """This comes from the queries that no other account sent."""
     power: float
     named: bool
+    """The verdict names an account only if both of its p-values are below alpha."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SignatureResult:
+    """This is the test of a suspect for the score signature, under the key that fits it best."""
+
     p_value: float
-    """Corrected."""
+    """This is corrected for the test's share of alpha, so it can be compared with alpha itself."""
     z: float
     key_id: str
     statistic: str
     probes: int
-    """Those that were answered."""
+    """This counts the probes that got a usable reply."""
     signed: int
-    """About how many distinct queries were signed, under all keys together."""
+    """This estimates how many distinct queries were signed, under all keys together."""
     enough_data: bool
     scheme: str = "word-votes"
     queries_needed: int | None = None
-    """From which `audit protect` traced its copies. None if that is not known for this set-up."""
+    """`audit protect` traced its simulated copies from this many queries on.
+
+    It is None if that is not known for the present defences.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class SignatureCost:
+    """This says how much the signature changes the answers to a sample of real queries."""
+
     strength: float
     rows: int
     mean_shift: float
@@ -55,24 +72,28 @@ class SignatureCost:
     share_shifted: float
     labels_changed: int
     calibration_error: float | None
-    """None without labels."""
+    """This is None if the rows have no labels."""
     calibration_error_signed: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class SignatureStatus:
+    """This says what the signature has done in service."""
+
     strength: float
     signed: int
     mean_shift: float | None
     cost: SignatureCost | None
-    """As last measured at this strength."""
+    """This is the cost as it was last measured at this strength."""
     labels_changed: int = 0
     distinct_signed: int = 0
-    """The count that `verify` gives. `signed` counts answers, with their repeats."""
+    """This estimates distinct queries, as `verify` does. `signed` counts their repeats too."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verification(Report):
+    """This is the verdict of `audit watermark verify` on one suspect, with its evidence."""
+
     view_function = "nlpaudit.watermark.suspect_view:verification_view"
     command: str = "watermark verify"
     verdict: str
@@ -93,16 +114,16 @@ class Verification(Report):
     marks_p_value: float
     signature: SignatureResult | None = None
     weights: Comparison | None = None
-    """If both folders were at hand. It is no part of the verdict."""
+    """The weights are compared if both model folders are at hand. The verdict does not use this."""
     lead: bool = False
-    """Whether nothing was found, though an innocent model would seldom come this close."""
+    """This is set if nothing was found, though an innocent model would seldom come this close."""
     not_ruled_out: list[str] = field(default_factory=list)
     """If nothing was found, these are the thieves whose copies this test could have missed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SavedVerification(Verification):
-    """With what the workspace keeps beside it, to repeat the test."""
+    """This is a verdict as the workspace saves it, with what is needed to repeat the test."""
 
     settings: dict[str, Any] = field(default_factory=dict)
     suspect_flag: str | None = None
@@ -110,6 +131,8 @@ class SavedVerification(Verification):
 
 @dataclass(frozen=True, kw_only=True)
 class AccountCost:
+    """This says how much one account's answers were changed."""
+
     answers: int
     changed_labels: int
     mean_shift: float
@@ -120,20 +143,24 @@ class AccountCost:
 
 @dataclass(frozen=True, kw_only=True)
 class AccountStatus:
+    """This says what one account has sent, and what the watermark did to its answers."""
+
     account: str
     distinct_queries: int
     marks: int
     controls: int
     changed_labels: int = 0
     changed_share: float | None = None
-    """The share of its answers whose label the signature, a mark or a decoy has changed."""
+    """The signature, a mark or a decoy has changed the label of this share of its answers."""
     served: AccountCost | None = None
     shadow: AccountCost | None = None
-    """What it would have been served while the watermark was in shadow mode."""
+    """This is what the account would have been served while the watermark was in shadow mode."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Status(Report):
+    """This is the result of `audit watermark status`: the policy, and what it has done so far."""
+
     view_function = "nlpaudit.watermark.view:status_view"
     command: str = "watermark status"
     mode: str
@@ -161,19 +188,23 @@ class Status(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Lookup(Report):
+    """This is the result of `audit watermark lookup`: what was done to one query or request."""
+
     view_function = "nlpaudit.watermark.view:lookup_view"
     command: str = "watermark lookup"
     altered: bool | None
-    """None if that cannot be known."""
+    """This is None if it cannot be known whether the answer was altered."""
     matches: list[dict[str, Any]]
-    """The marks that it has had."""
+    """These are the marks that the query or the request was given."""
     true_scores: dict[str, float] | None = None
     served_scores: dict[str, float] | None = None
-    """What the signature makes of them today. Both need the model."""
+    """These are the scores as they are signed today. Both sets of scores need the model."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MarkPlan(Report):
+    """This is the result of `audit watermark plan`: a rate's cost, and its chance of a verdict."""
+
     view_function = "nlpaudit.watermark.view:plan_view"
     command: str = "watermark plan"
     rate: float

@@ -30,7 +30,7 @@ class SignatureSettings:
     strength: float
     corpus: PathLike | None = None
     data: DataSettings | None = None
-    """Real queries, on which to choose and measure its cost."""
+    """These are real queries, to which the signature is fitted and on which its cost is measured."""
     student: str | None = None
 
     def __post_init__(self) -> None:
@@ -48,17 +48,18 @@ class PreparedSignature:
 
 
 def waiting_keys(workspace: Workspace) -> list[Key]:
-    """Give the keys that a first policy will take: the environment's, or an interrupted run's."""
+    """Return the keys for a first policy: those in the environment, or an interrupted run's."""
     return files.environment_keys() or files.file_keys(workspace)
 
 
 def first_policy(workspace: Workspace, rate: float, new_key: Key | None = None) -> Policy:
-    """Make the ledger, and give a policy that marks at this rate. Hold `files.lock`.
+    """Make the ledger, and return a policy that marks at this rate. The caller holds `files.lock`.
 
     If no key is waiting, it stores `new_key`, or else makes one.
     """
     keys = waiting_keys(workspace)
-    if (local := workspace.file(files.LEDGER)).exists() and not keys:
+    local = workspace.file(files.LEDGER)
+    if local.exists() and not keys:
         raise InputError(
             f"{local} exists and its key does not. Restore {files.KEYS} or set "
             f"{files.KEY_VARIABLE}, or move the ledger away to start afresh."
@@ -78,9 +79,10 @@ def install(
     prepared: PreparedSignature | None = None,
     write_other_defences: Callable[[], None] | None = None,
 ) -> Policy:
-    """Write the signature and then the policy, which running guards follow. Hold `files.lock`.
+    """Write the signature, and then the policy, which running guards follow.
 
-    `write_other_defences` is called between the two, once nothing can be refused any more.
+    The caller holds `files.lock`. `write_other_defences` is called between the two writes, once
+    nothing can be refused any more.
     """
     if prepared:
         policy = _write_signature(workspace, policy, prepared.signature)
@@ -93,10 +95,14 @@ def install(
 
 
 def _write_signature(workspace: Workspace, policy: Policy, signature: SemanticSignature) -> Policy:
-    """Let the key in use sign with it. An earlier signature's spec and keys stay."""
+    """Store the signature, and return a policy under which the key in use signs with it.
+
+    The spec and the keys of an earlier signature stay, so that earlier copies can still be tested.
+    """
     stored = signature_files.stored_semantic(workspace, policy)
     if stored and stored.digest not in [spec.digest for spec in signature.spec.with_earlier]:
         raise InputError("Another command has set a signature up meanwhile. Run this one again.")
+    # This raises if a key is lost, before anything is written.
     files.policy_keys(workspace, policy)
     signature_files.write_signature(workspace, signature)
     # A spec that no policy names is from before a loss, and any key may have signed with it.
@@ -114,14 +120,16 @@ def keep_cost(workspace: Workspace, policy: Policy, prepared: PreparedSignature)
 
 
 def kept_cost(workspace: Workspace, policy: Policy) -> SignatureCost | None:
-    """Give the cost as last measured, unless the policy now signs in another way."""
+    """Return the cost as it was last measured, unless the policy now signs in another way."""
     saved = workspace.saved_report(_COST_REPORT)
-    kept = saved.get("cost")
+    cost = saved.get("cost")
     has_same_limits = saved.get("limits") == _limits_in_force(policy)
-    if kept and kept["strength"] == policy.strength and has_same_limits:
-        return SignatureCost(**kept)
+    if cost and cost["strength"] == policy.strength and has_same_limits:
+        return SignatureCost(**cost)
     return None
 
 
 def _limits_in_force(policy: Policy) -> list[float] | None:
-    return [policy.limits.max_move, *policy.limits.thresholds] if policy.semantic_from else None
+    if not policy.semantic_from:
+        return None
+    return [policy.limits.max_move, *policy.limits.thresholds]

@@ -17,20 +17,25 @@ def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
     # A download from the Hub is all links into the client's own cache.
     if Path(settings.name).expanduser().is_dir():
         _refuse_links_out(path)
-    tokenizer = locate(settings.tokenizer, progress, weights=False) if settings.tokenizer else None
+    tokenizer = None
+    if settings.tokenizer:
+        tokenizer = locate(settings.tokenizer, progress, weights=False)
     folder = survey_any(path, tokenizer, settings, progress)
     if all(file.suffix == ".safetensors" for file in (*folder.weights, *folder.layers)):
         return folder
+    # The weights are pickled, so only an ONNX graph beside them may be used.
     graph = folder.graph or graph_file(path, None)
     if graph is None:
         raise InputError(
             f"{path} holds a pickle, and a suspect's pickle is never opened. Convert it "
             "to safetensors on a machine that you can throw away, or use --answers-file."
         )
-    return replace(survey(path, tokenizer, str(graph.relative_to(path))), weights=[])
+    graph_folder = survey(path, tokenizer, str(graph.relative_to(path)))
+    return replace(graph_folder, weights=[])
 
 
 def _refuse_links_out(path: Path) -> None:
+    """Refuse a folder that holds a link to outside it, or a special file such as a pipe."""
     root = path.resolve()
     for entry in path.rglob("*"):
         if not entry.resolve().is_relative_to(root):

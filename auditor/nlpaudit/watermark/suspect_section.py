@@ -1,4 +1,4 @@
-"""The report page's sections on suspects: their verdicts, and whether their weights are yours."""
+"""These sections of the report page give the verdicts on suspects, and on their weights."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -26,20 +26,27 @@ def worth_showing(history: Sequence[Saved[S]]) -> list[Saved[S]]:
 
 
 def thefts_found(history: Sequence[Saved[SavedVerification | Comparison]]) -> list[str]:
-    """Give the sentence that leads the report, if any suspect was ever found."""
+    """Return the sentence that leads the report if any suspect was ever found, or else nothing."""
     names = dict.fromkeys(_suspect(saved.report) for saved in history if _incidents(saved.report))
-    return [f"A stolen copy has been found: {', '.join(names)}."] if names else []
+    if not names:
+        return []
+    return [f"A stolen copy has been found: {', '.join(names)}."]
 
 
 def _suspect(report: SavedVerification | Comparison) -> str:
-    return report.suspect if isinstance(report, Comparison) else str(report.suspect.get("name"))
+    if isinstance(report, Comparison):
+        return report.suspect
+    return str(report.suspect.get("name"))
 
 
 def _incidents(report: SavedVerification | Comparison) -> list[str]:
+    """Return a sentence for each theft that the report found."""
     if isinstance(report, Comparison):
         return _leak(report)
-    carried = [f"The suspect {_suspect(report)} carries your watermark."]
-    return (carried if report.verdict == FOUND else []) + _leak(report.weights)
+    incidents = []
+    if report.verdict == FOUND:
+        incidents.append(f"The suspect {_suspect(report)} carries your watermark.")
+    return incidents + _leak(report.weights)
 
 
 def _history(every: Sequence[Saved[SavedVerification]]) -> Table:
@@ -58,6 +65,7 @@ def _history(every: Sequence[Saved[SavedVerification]]) -> Table:
 
 
 def weights_section(compared: Comparison, _model: str) -> Section:
+    """Show one comparison of a suspect's weights with the owner's."""
     return Section(
         question="Were its weights leaked?",
         answer=compared.headline,
@@ -78,6 +86,7 @@ def _leak(compared: Comparison | None) -> list[str]:
 def verdict_section(
     verified: SavedVerification, _model: str, every: Sequence[Saved[SavedVerification]]
 ) -> Section:
+    """Show one verdict. The latest also gets a table of `every` verdict in the workspace."""
     suspect = _suspect(verified)
     introduction = "p bounds the chance that an innocent model looks this much like a copy."
     blocks: View = [Paragraph(introduction), *verification_view(verified)]
@@ -93,18 +102,17 @@ def verdict_section(
             "This clears nobody: a thief may have sent few queries, or washed the watermark out."
         )
         blocks.append(Paragraph(caveat))
-    scope = verified.settings
-    flag = verified.suspect_flag
+    arguments = ["watermark", "verify"]
+    if verified.suspect_flag:
+        arguments.append(f"--{verified.suspect_flag}")
+    arguments.append(suspect)
+    settings = {**verified.settings, "alpha": verified.alpha, "commitment": verified.commitment}
     return Section(
         question="Was the suspect taken from it?",
         answer=" ".join([verified.headline, *_limits_of_the_test(verified)]),
         incidents=_incidents(verified),
         blocks=blocks,
-        command=command_line(
-            ["watermark", "verify", *([f"--{flag}"] if flag else []), suspect],
-            {**scope, "alpha": verified.alpha, "commitment": verified.commitment},
-            VerifySettings,
-        ),
+        command=command_line(arguments, settings, VerifySettings),
     )
 
 

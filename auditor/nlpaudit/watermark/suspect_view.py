@@ -1,4 +1,4 @@
-"""The views of what was found of a suspect: `watermark verify` and `compare`."""
+"""These views show what `watermark verify` and `compare` found out about a suspect."""
 
 from nlpaudit.report.blocks import Bullets, Facts, Headline, Paragraph, Table, View
 from nlpaudit.report.cells import p_value, rate

@@ -22,7 +22,7 @@ class TheftOutcome:
     queries: int
     outcome: str
     quality: Quality | None = None
-    """A report of release 0.1 has none, and counted copies that do not work as traced."""
+    """A report of release 0.1 has no quality, and counted even useless copies as traced."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Tracing(Report):
 
 
 def current_tracing(workspace: Workspace, policy: Policy) -> Tracing | None:
-    """Read the measurement, or give None if there is none that holds for the present defences."""
+    """Read the measurement, or return None if there is none that holds for the present defences."""
     # It loads numpy, and `audit --help` imports this module.
     from nlpaudit.watermark.signature.files import setup_digest
 
@@ -57,12 +57,15 @@ T = TypeVar("T", bound=TheftOutcome)
 
 
 def largest_thefts(thefts: Sequence[T]) -> dict[str, T]:
-    """Give each thief's largest theft, by name. A report lists a thief's smallest first."""
+    """Return each thief's largest theft, by name. A report lists a thief's smallest first."""
     return {theft.thief: theft for theft in thefts}
 
 
 def traced_from(thefts: Sequence[TheftOutcome]) -> dict[str, int]:
-    """For each thief whose largest theft is traced, give the fewest queries from which all are."""
+    """Return, for each thief, the smallest budget from which all of its thefts are traced.
+
+    A thief whose largest theft is not traced is left out.
+    """
     fewest: dict[str, int] = {}
     for theft in thefts:
         if theft.outcome == TRACED:

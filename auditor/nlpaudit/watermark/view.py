@@ -1,4 +1,4 @@
-"""The views of what the watermark costs: `plan`, `status` and `lookup`."""
+"""These views show what the watermark costs, for `plan`, `status` and `lookup`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

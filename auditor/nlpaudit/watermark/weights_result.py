@@ -1,23 +1,30 @@
-"""The result of `audit compare`."""
+"""This is the result of `audit compare`. Its fields are those of `--json`."""
 
 from dataclasses import dataclass, field
 
 from nlpaudit.report.base import Report
 
-IDENTICAL, DERIVED, NOT_DERIVED, CANNOT_TELL = "identical", "derived", "not_derived", "cannot_tell"
+IDENTICAL = "identical"
+DERIVED = "derived"
+NOT_DERIVED = "not_derived"
+CANNOT_TELL = "cannot_tell"
 
 
 @dataclass(frozen=True)
 class StampResult:
+    """This is the test of a suspect's weights for the stamp of one recipient."""
+
     recipient: str
     z: float
     p_value: float
-    """Corrected for the number of recipients."""
+    """This is corrected for the number of recipients."""
     found: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Report):
+    """This says whether a suspect's weights are the owner's, or were made from them."""
+
     view_function = "nlpaudit.watermark.suspect_view:comparison_view"
     command: str = "compare"
     relation: str
@@ -26,8 +33,10 @@ class Comparison(Report):
     suspect: str
     base: str | None = None
     neurons_found: float
+    """The suspect has this share of the owner's neurons."""
     change_kept: float | None = None
+    """The suspect has this share of the change that the owner's training made to the base."""
     own_change_kept: float | None = None
-    """Of the part of the owner's change that another run on the same data does not share."""
+    """This is the same share, of only that part which another run on the same data would not make."""
     cosine: float | None = None
     stamps: list[StampResult] = field(default_factory=list)
