@@ -71,7 +71,7 @@ class Marker:
     """If this is set, calls are held so that those which wrote to the ledger do not stand out."""
 
     def reason_to_pass(self, policy: Policy, account: str) -> str | None:
-        """Return the reason why this account's answers go out unchanged, or None if there is none."""
+        """Return why this account's answers go out unchanged, or None if they may be changed."""
         if policy.mode == "off":
             return "switched_off"
         if account in policy.rules.exempt:

@@ -30,7 +30,7 @@ class SignatureSettings:
     strength: float
     corpus: PathLike | None = None
     data: DataSettings | None = None
-    """These are real queries, to which the signature is fitted and on which its cost is measured."""
+    """The signature is fitted to these real queries, and its cost is measured on them."""
     student: str | None = None
 
     def __post_init__(self) -> None:

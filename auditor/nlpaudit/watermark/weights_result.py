@@ -37,6 +37,6 @@ class Comparison(Report):
     change_kept: float | None = None
     """The suspect has this share of the change that the owner's training made to the base."""
     own_change_kept: float | None = None
-    """This is the same share, of only that part which another run on the same data would not make."""
+    """This counts only the part of that change which a second run on the same data would lack."""
     cosine: float | None = None
     stamps: list[StampResult] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The watermark's ledger, in a SQLite file or in PostgreSQL."""
+"""This module keeps the watermark's ledger in a SQLite file or in PostgreSQL."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -23,13 +23,19 @@ SCHEMA = Schema(
 
 
 class Ledger:
+    """This is a connection to the ledger, which records each mark and control and its account."""
+
     def __init__(self, location: Path | str, patience: float = 30.0) -> None:
+        """`patience` is how many seconds to wait for a database that is busy."""
         self.database = open_database(location, SCHEMA, patience)
         self.close = self.database.close
 
     @contextmanager
     def writing(self) -> Iterator[Entries]:
-        """One writer at a time, across processes. Durable once the block has ended."""
+        """Open a transaction that excludes all other writers, in any process.
+
+        What it wrote is on disk once the block has ended.
+        """
         with self._entries(write=True) as entries:
             yield entries
 
@@ -39,16 +45,17 @@ class Ledger:
             yield entries
 
     def forget(self, accounts: Collection[str], before_ns: int | None) -> int:
+        """Erase the accounts' records and those from before `before_ns`, and count them."""
         with self.writing() as entries:
             count = upkeep.forget(entries, accounts, before_ns, time.time_ns())
         self.database.scrub()
         return count
 
     def merge(self, other: "Ledger") -> int:
-        """Adds a replica's ledger, and returns how many records were new. Safe to repeat."""
-        with other.reading() as theirs, self.writing() as ours:
-            recover_erasures(ours, theirs)
-            added, deleted = upkeep.merge(ours, theirs)
+        """Add a replica's ledger, and return how many records were new. It is safe to repeat."""
+        with other.reading() as source, self.writing() as target:
+            recover_erasures(target, source)
+            added, deleted = upkeep.merge(target, source)
         if deleted:
             self.database.scrub()
         return added

@@ -1,4 +1,7 @@
-"""What the guard has changed in each account's answers, or in shadow mode would have."""
+"""This module counts what the guard has changed in each account's answers.
+
+In shadow mode it counts, apart from those, the changes that the guard would have made.
+"""
 
 import logging
 import struct
@@ -16,17 +19,26 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.signature.signer import WATCHED_THRESHOLDS, Signed
 
 WARNING_SHARE = 0.02
+"""The owner is warned of an account that has had more than this share of its labels changed.
+
+It is a judgement: a lower share shows harm to an honest customer sooner, and warns more often.
+"""
 _FEWEST_ANSWERS = 100
+"""An account with fewer answers gets no warning, as a few changes would make a high share."""
 _RECENT_ACCOUNTS = 1000
+"""A process remembers this many accounts, and whether it has warned of each."""
 _FIELDS = struct.Struct(f"<2Q2d{len(WATCHED_THRESHOLDS)}Q")
+"""This is how `Changes` is stored, so its layout must stay as it is."""
 
 log = logging.getLogger("nlpaudit.guard")
 
 
 class Changes(NamedTuple):
+    """These are the totals of what was changed in one call's answers, or in all of an account's."""
+
     answers: int = 0
     changed: int = 0
-    """The answers whose label was changed."""
+    """This counts the answers whose label was changed."""
     total_shift: float = 0.0
     largest_move: float = 0.0
     crossings: tuple[int, ...] = (0,) * len(WATCHED_THRESHOLDS)
@@ -34,15 +46,17 @@ class Changes(NamedTuple):
 
     @classmethod
     def of(cls, answers: int, changed: int, signed: Collection[Signed]) -> "Changes":
+        """Sum up a call that had this many answers, and this many changed labels."""
+        crossings = [
+            sum(1 for answer in signed if threshold in answer.crossed)
+            for threshold in WATCHED_THRESHOLDS
+        ]
         return cls(
             answers=answers,
             changed=changed,
-            total_shift=sum(each.shift for each in signed),
-            largest_move=max((each.largest_move for each in signed), default=0.0),
-            crossings=tuple(
-                sum(threshold in each.crossed for each in signed)
-                for threshold in WATCHED_THRESHOLDS
-            ),
+            total_shift=sum(answer.shift for answer in signed),
+            largest_move=max((answer.largest_move for answer in signed), default=0.0),
+            crossings=tuple(crossings),
         )
 
     @classmethod
@@ -54,7 +68,7 @@ class Changes(NamedTuple):
         return cls(answers, changed, total_shift, largest_move, tuple(crossings))
 
     def to_bytes(self) -> bytes:
-        return _FIELDS.pack(*self[:-1], *self.crossings)
+        return _FIELDS.pack(self.answers, self.changed, self.total_shift, self.largest_move, *self.crossings)
 
     @property
     def mean_shift(self) -> float:
@@ -62,12 +76,13 @@ class Changes(NamedTuple):
 
     @property
     def crossed_shares(self) -> dict[str, float]:
-        """Give each threshold the share of answers in which a score crossed it."""
+        """This maps each watched threshold to the share of answers in which a score crossed it."""
         counts = zip(WATCHED_THRESHOLDS, self.crossings, strict=True)
         return {f"{threshold:g}": count / max(1, self.answers) for threshold, count in counts}
 
     @property
     def share(self) -> float:
+        """This is the share of the answers whose label was changed."""
         return self.changed / max(1, self.answers)
 
     @property
@@ -76,12 +91,13 @@ class Changes(NamedTuple):
 
     def plus(self, more: Iterable["Changes"]) -> "Changes":
         parts = [self, *more]
+        crossings_by_threshold = zip(*(part.crossings for part in parts), strict=True)
         return Changes(
             answers=sum(part.answers for part in parts),
             changed=sum(part.changed for part in parts),
             total_shift=sum(part.total_shift for part in parts),
             largest_move=max(part.largest_move for part in parts),
-            crossings=tuple(map(sum, zip(*(part.crossings for part in parts), strict=True))),
+            crossings=tuple(sum(counts) for counts in crossings_by_threshold),
         )
 
 
@@ -90,18 +106,23 @@ _SHADOWED = replace(_SERVED, name="changes in shadow")
 
 
 class ChangedLabels:
+    """This keeps each account's totals for a guard, and warns of an account that pays too much."""
+
     def __init__(self, state: SharedState, shadow: bool = False) -> None:
         self._states = state.table(_SHADOWED if shadow else _SERVED)
         self._shadow = shadow
         self._recent: OrderedDict[str, tuple[Changes, bool]] = OrderedDict()
-        """With whether this process has warned of the account."""
+        """This maps an account to its totals, and to whether this process has warned of it."""
 
     def so_far(self, account: str) -> Changes:
+        """Return the account's totals, without changing them."""
         before, _ = self._states.update(account, lambda _: ())
         return before
 
     def add(self, account: str, more: Changes) -> None:
-        name, (_, total) = storable(account), self._states.update(account, lambda _: [more])
+        """Add a call's changes to the account's totals, and warn once if they are high."""
+        name = storable(account)
+        _, total = self._states.update(account, lambda _: [more])
         _, warned = self._recent.pop(name, (total, False))
         self._recent[name] = total, warned or total.is_high
         if len(self._recent) > _RECENT_ACCOUNTS:
@@ -110,22 +131,24 @@ class ChangedLabels:
             log.warning(
                 "%.1f%% of the labels given to the account %r were changed. If it is honest, "
                 "exempt it.",
-                *(100 * total.share, account),
+                100 * total.share,
+                account,
                 extra={"fields": {"event": "changed_labels", "account": account}},
             )
 
     def recent(self) -> dict[str, Changes]:
+        """Return the totals of the accounts that this process has served most recently."""
         return {name: changes for name, (changes, _) in self._recent.copy().items()}
 
 
 def stored_changes(workspace: Workspace, shadow: bool = False) -> dict[str, Changes]:
     """Read the totals of all replicas. A damaged entry starts anew, as it does in the guard."""
     kind = _SHADOWED if shadow else _SERVED
-    found = {}
+    changes_by_account = {}
     with closing(open_states(workspace)) as database:
         database.create()
         with database.transaction(write=False) as execute:
             for account, stored in stored_states(execute, kind.name).items():
                 with suppress(*DAMAGE):
-                    found[account] = kind.decode(stored)
-    return found
+                    changes_by_account[account] = kind.decode(stored)
+    return changes_by_account

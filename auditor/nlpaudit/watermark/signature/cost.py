@@ -1,4 +1,4 @@
-"""What a signature costs customers, measured with the guard's own signer."""
+"""This module measures what a signature costs customers, with the signer that a guard uses."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,9 @@ from nlpaudit.watermark.signature.signer import Signed, Signer, make_signer
 from nlpaudit.watermark.signature.terms import SigningTerms
 
 _BINS = 10
-_NOTICEABLE = 0.005
+"""Calibration error is measured over this many equal bins of score, as is conventional."""
+_NOTICEABLE_SHIFT = 0.005
+"""An answer counts as shifted above this, which is half a step of a score with two decimals."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,15 @@ class CostTrial:
 def measure_cost(signature: SemanticSignature, trial: CostTrial, oracle: Oracle) -> SignatureCost:
     """Sign the answers to the trial's rows, and sum up what that changes."""
     signed = sign_all(signer_for(signature, trial.terms), oracle, queries_of(trial.rows))
-    shifts = np.array([each.shift for each in signed])
+    shifts = np.array([answer.shift for answer in signed])
     error_before, error_after = _calibration_errors(trial, signed, oracle)
     return SignatureCost(
         strength=trial.terms.strength,
         rows=len(signed),
         mean_shift=float(shifts.mean()),
-        largest_shift=max(each.largest_move for each in signed),
-        share_shifted=float(np.mean(shifts > _NOTICEABLE)),
-        labels_changed=sum(each.changed for each in signed),
+        largest_shift=max(answer.largest_move for answer in signed),
+        share_shifted=float(np.mean(shifts > _NOTICEABLE_SHIFT)),
+        labels_changed=sum(1 for answer in signed if answer.changed),
         calibration_error=error_before,
         calibration_error_signed=error_after,
     )
@@ -60,14 +62,15 @@ def sign_all(signer: Signer, oracle: Oracle, queries: Sequence[Query]) -> list[S
     if not signer.fits(model, model.fingerprint):
         raise InputError("The signature was made for another model or labels. Give that MODEL.")
     answers = oracle.ask(queries, "Measuring the signature's cost")
-    signed = signer.sign(Call(queries, (), (), answers, "", None))
+    call = Call(queries, token_ids=(), digests=(), answers=answers, account="", request=None)
+    signed = signer.sign(call)
     return [signed.get(place, Signed(answer)) for place, answer in enumerate(answers)]
 
 
 def _calibration_errors(
     trial: CostTrial, signed: Sequence[Signed], oracle: Oracle
 ) -> tuple[float | None, float | None]:
-    """Give the calibration error before and after signing, if any row has a label to go by."""
+    """Return the calibration error before and after signing, if any row has a label."""
     task = oracle.model.task
     if trial.label_map is None or not task.can(Capability.MARKS):
         return None, None
@@ -81,11 +84,12 @@ def _calibration_errors(
         right = [task.grading.correctness(answers[row], truths[row]) for row in labelled]
         return calibration_error([answers[row] for row in labelled], right)
 
-    return error_of(unsigned), error_of([each.answer for each in signed])
+    return error_of(unsigned), error_of([result.answer for result in signed])
 
 
 def calibration_error(answers: Sequence[Answer], right: Sequence[float]) -> float:
-    """The expected gap between the top score and the share right, over ten bins of score."""
+    """Return the expected calibration error: the gap between the top score and the share right."""
     scores = np.array([answer.score for answer in answers])
     bins = np.minimum((scores * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, scores - right)).sum() / len(scores))
+    gap_by_bin = np.bincount(bins, weights=scores - right)
+    return float(np.abs(gap_by_bin).sum() / len(scores))

@@ -1,6 +1,7 @@
-"""The score signatures, as a workspace holds them.
+"""This module reads and writes a workspace's signature.
 
-A spec outlives its signature's being switched off, since copies may still carry it.
+The spec holds the probes and all else that a test needs, and the signer's settings hold what a
+guard needs. A spec is kept when its signature is switched off, since copies may still carry it.
 """
 
 import json
@@ -36,6 +37,8 @@ _SEMANTIC_FORMAT = Format("a signature", spec.SCHEMA_VERSION)
 
 @dataclass(frozen=True)
 class SemanticSignature:
+    """This is a whole signature: the spec that tests a suspect, and the settings that sign."""
+
     spec: spec.SemanticSpec
     signer: signer.SignerSettings
 
@@ -50,17 +53,21 @@ def ever_signed(workspace: Workspace, policy: Policy | None) -> bool:
 
 
 def read_word_votes(workspace: Workspace) -> word_votes.WordVoteSpec | None:
+    """Read the signature that release 0.1 made, if the workspace has one."""
     path = workspace.root / WORD_VOTES
     if not path.exists():
         return None
-    # Not through `typed`, which would turn 0 into 0.0 and so change the digest.
+    # `typed` is not used here, as it would turn 0 into 0.0 and so change the digest.
     saved = _WORD_VOTES_FORMAT.read(path)
     with damage(path):
         return word_votes.WordVoteSpec(**saved)
 
 
 def read_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticSpec | None:
-    return _read_spec(workspace) if policy and policy.semantic_from else None
+    """Read the spec if the policy says that there is one. A lost spec is an error."""
+    if policy and policy.semantic_from:
+        return _read_spec(workspace)
+    return None
 
 
 def stored_semantic(workspace: Workspace, policy: Policy | None) -> spec.SemanticSpec | None:
@@ -78,7 +85,11 @@ def _read_spec(workspace: Workspace) -> spec.SemanticSpec:
 
 
 def read_signer(workspace: Workspace, model: str | None = None) -> signer.SignerSettings:
-    """Read the newest settings, or the ones before them if those are `model`'s."""
+    """Read the newest settings, or the previous ones if those were made for `model`.
+
+    `model` is a fingerprint. A replica that still serves the previous model thus keeps its
+    settings.
+    """
     newest = _read_signer(workspace, workspace.root / SIGNER)
     earlier = workspace.root / (PREVIOUS + SIGNER)
     if model in (None, newest.model) or not earlier.exists():
@@ -100,22 +111,28 @@ def _read_signer(workspace: Workspace, path: Path) -> signer.SignerSettings:
 
 
 def current_signature(workspace: Workspace, policy: Policy | None) -> SemanticSignature | None:
+    """Read the spec and the newest settings, if the policy says that there is a signature."""
     semantic = read_semantic(workspace, policy)
-    return SemanticSignature(semantic, read_signer(workspace)) if semantic else None
+    if semantic is None:
+        return None
+    return SemanticSignature(semantic, read_signer(workspace))
 
 
 def write_signature(workspace: Workspace, signature: SemanticSignature) -> None:
     """Write a signature's files. Write the policy afterwards, as a running guard follows that."""
     write_file(workspace.file(SEMANTIC), json.dumps(signature.spec.to_json()).encode())
-    if (path := workspace.file(SIGNER)).exists() and parsed(path.read_bytes()) is None:
-        set_aside(path)
-    keep_previous(workspace.file(SIGNER), signature.signer.model)
-    write_file(workspace.file(SIGNER), json.dumps(signature.signer.to_json()).encode())
+    signer_path = workspace.file(SIGNER)
+    if signer_path.exists() and parsed(signer_path.read_bytes()) is None:
+        set_aside(signer_path)
+    keep_previous(signer_path, signature.signer.model)
+    write_file(signer_path, json.dumps(signature.signer.to_json()).encode())
 
 
 def setup_digest(workspace: Workspace, policy: Policy) -> str:
-    """Of all, beside the key, that decides whether a copy is traced."""
-    paths = [workspace.root / name for name in (SIGNER, DETECTOR)]
-    rules = {name: own for name, own in policy.rules.to_json().items() if name != "exempt"}
-    stored = [file_digest(path) if path.exists() else None for path in paths]
-    return digest([stored, policy.rate, policy.strength, rules, vars(policy.limits)])
+    """Return a digest of all that decides whether a copy is traced, apart from the key."""
+    file_digests: list[str | None] = []
+    for name in (SIGNER, DETECTOR):
+        path = workspace.root / name
+        file_digests.append(file_digest(path) if path.exists() else None)
+    rules = {name: rule for name, rule in policy.rules.to_json().items() if name != "exempt"}
+    return digest([file_digests, policy.rate, policy.strength, rules, vars(policy.limits)])

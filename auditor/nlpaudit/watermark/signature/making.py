@@ -1,4 +1,4 @@
-"""Makes the semantic signature for a model. Nothing here depends on a key."""
+"""This module makes the semantic signature for a model. Nothing in it depends on a key."""
 
 import random
 from collections.abc import Sequence
@@ -23,16 +23,19 @@ from nlpaudit_watermark.signature.signer import ScoreSettings
 from nlpaudit_watermark.signature.spec import EmbeddingSpec, SemanticSpec, WordSpec
 
 REAL_ROWS = 1000
+"""A signature is tried on at most this many real rows. More would be slower and more precise."""
 
 
 def can_sign(model: Model) -> bool:
+    """Say whether the model's answers have scores that a signature can move."""
     task = model.task
     if task.kind.signing is None:
         return False
     if not task.kind.per_token:
         return True
     # A tagger with no tag for "no entity" has nothing that a signature can move.
-    return score_rows(model(task.samples[:1])[0], task.head.signed_columns) is not None
+    sample_answer = model(task.samples[:1])[0]
+    return score_rows(sample_answer, task.head.signed_columns) is not None
 
 
 def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
@@ -40,9 +43,11 @@ def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
     spec = stored_semantic(workspace, find_policy(workspace))
     if spec is None:
         return None
-    named = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
-    alike = named and spec.scale.name == task.head.scale
-    if not (alike and len(spec.texts[0]) == len(task.samples[0].texts)):
+    # An embedding model has no labels to compare.
+    same_labels = task.can(Capability.VECTORS) or set(spec.labels) == set(task.head.signed_columns)
+    same_scale = spec.scale.name == task.head.scale
+    same_text_count = len(spec.texts[0]) == len(task.samples[0].texts)
+    if not (same_labels and same_scale and same_text_count):
         raise InputError(
             "The workspace's signature was made for other labels or another task. Give that "
             "model, or another --workspace."
@@ -51,7 +56,10 @@ def stored_spec(workspace: Workspace, task: Task[Any]) -> SemanticSpec | None:
 
 
 def has_fixed_probes(spec: SemanticSpec | None) -> bool:
-    """Say whether the spec is kept. One that release 0.1 made for scores gets a successor."""
+    """Say whether fitting again keeps this spec's probes.
+
+    It does not for the older kind of spec for scores, which gets a successor with new probes.
+    """
     return isinstance(spec, WordSpec | EmbeddingSpec)
 
 
@@ -60,9 +68,10 @@ def make_signature(
 ) -> SemanticSignature:
     """Fit a signature to the model and its `real` queries, and write nothing.
 
-    It keeps the workspace's spec, or earlier copies could no longer be tested.
+    A spec that the workspace already has is kept, so that earlier copies can still be tested.
     """
-    model, progress = materials.oracle.model, materials.oracle.progress
+    model = materials.oracle.model
+    progress = materials.oracle.progress
     if not can_sign(model):
         raise InputError(
             "The signature does not cover question answering, or a tagger without the tag O. "
@@ -87,10 +96,11 @@ def make_signature(
             "are still found. If you have a backup, stop now and run `audit watermark restore`."
         )
         words = score_signature.estimated_words(spec)
-    return score_signature.measured(materials, real, spec, words)
+    return score_signature.fit_settings(materials, real, spec, words)
 
 
 def _stored_words(workspace: Workspace, spec: WordSpec) -> TokenTable | None:
+    """Return the stored table of word features, or None if it is lost or is for another spec."""
     try:
         stored = read_signer(workspace)
     except InputError:

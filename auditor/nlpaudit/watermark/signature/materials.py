@@ -1,4 +1,4 @@
-"""What a signature is made from: the owner's model, public encoders and public text."""
+"""A signature is made from these: the owner's model, public encoders and public text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,46 +23,53 @@ from nlpaudit_watermark.signature.scales import Numbers
 
 @dataclass(frozen=True)
 class Materials:
+    """This holds the model and the public resources from which a signature is fitted."""
+
     oracle: Oracle
     compute: Compute
     corpus: Corpus | PathLike | None = None
     student: str | None = None
-    """The only encoder to use, for an owner who may be offline."""
+    """If this is set, it is the only encoder that is used. That suits an owner who is offline."""
     public: Sequence[Query] = ()
-    """Text from the owner's domain that may be stored, and sent to a suspect."""
+    """These texts are from the owner's domain, and may be stored and sent to a suspect."""
     stand_in: Oracle | None = None
-    """A quicker form of the model, to answer the probes."""
+    """This quicker form of the model answers the probes, if there is one."""
 
     @cached_property
     def runner(self) -> Runner:
-        """Runs the encoders. Unlike a thief's, they may share layers with the owner's model."""
+        """This runs the encoders.
+
+        Unlike a thief's, they may share layers with the owner's model.
+        """
         return Runner(self.oracle, self.compute)
 
     @cached_property
     def reserve(self) -> Corpus:
-        """The part of the corpus that no simulated thief has."""
+        """This is the part of the corpus that no simulated thief has."""
         corpus = self.corpus
         if not isinstance(corpus, Corpus):
             corpus = load_corpus(corpus, self.oracle.progress).corpus
-        return corpus.split()[1]
+        _, reserve = corpus.split()
+        return reserve
 
     def encoders(self, usual: Sequence[str]) -> list[str]:
-        """Give the owner's choice, or else those of the `usual` ones that can be loaded."""
+        """Return the owner's choice, or else those of the `usual` encoders that can be loaded."""
         if self.student:
             return [self.student]
-        found = []
+        usable = []
         for name in usual:
             try:
                 self.runner.trainer(Training("probe", name))
-                found.append(name)
+                usable.append(name)
             except AuditError:
                 self.oracle.progress.caution(
                     f"{name} could not be used, so copies will learn the signature less well."
                 )
-        return found
+        return usable
 
 
-def unsigned_copy(seen: Floats, vectors: Numbers | Floats, probes: Floats) -> Any:
-    """Give the probes' vectors from a linear copy that learnt `vectors` for the texts `seen`."""
-    weights = np.ones(len(seen), np.float32)
-    return fit_ridge(seen, vectors.astype(np.float32), weights, np.asarray).logits(probes)
+def unsigned_copy(inputs: Floats, targets: Numbers | Floats, probe_inputs: Floats) -> Any:
+    """Fit a linear copy from `inputs` to `targets`, and return what it predicts for the probes."""
+    weights = np.ones(len(inputs), np.float32)
+    copy = fit_ridge(inputs, targets.astype(np.float32), weights, np.asarray)
+    return copy.logits(probe_inputs)

@@ -1,4 +1,9 @@
-"""Makes the signature of a model that gives scores. Its features come from a query's words."""
+"""This module makes the signature of a model that gives scores.
+
+Its features come from a query's words, through a table that is fitted to public encoders. The spec
+stores the probes' features, the model's own answers to them, and the answers of unsigned copies.
+The test uses those answers to reduce its noise.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,43 +31,42 @@ from nlpaudit_watermark.signature.spec import SemanticSpec, WordSpec
 from nlpaudit_watermark.stored_specs import spec_from_json
 
 _REAL_ROWS_FOR_EACH_PROBE = 0.6
+"""This limits the real queries that are used.
+
+More would fit the traffic better, and take longer.
+"""
 _LOOK_ALIKE_SHARE = 0.3
 """Look-alikes make up this share of the probes. It was chosen on the benchmarks' design text."""
 _MOST_WORDS = 30_000
+"""The table of features has at most this many words. A larger one makes a larger file to load."""
 
 
 def make(
     materials: Materials, real: Sequence[Query], earlier: SemanticSpec | None
 ) -> SemanticSignature:
-    """Make a new spec and its settings. Neither holds any of the `real` queries."""
-    model = materials.oracle.model
-    task = model.task
+    """Make a new spec and its settings. Neither holds any of the `real` queries.
+
+    The new spec holds the `earlier` one, so that copies of that can still be tested.
+    """
+    task = materials.oracle.model.task
     encoders = materials.encoders(PUBLIC_ENCODERS)
-    count = probe_texts.probe_count(task)
     real = _sample(materials, real)
 
-    public_words = [word for text in materials.reserve.top_words for word in pieces(text)]
-    public_words += whole_words(materials.runner, encoders[0]) if encoders else []
-    public_words = list(dict.fromkeys(word.casefold() for word in public_words))
-    own_words = probe_texts.shared_words(real)
-    rng = probe_texts.secret_rng(materials.oracle.cache)
-    usable = set(own_words).intersection(public_words)
-    alike = probe_texts.look_alikes(task, real, usable, int(_LOOK_ALIKE_SHARE * count), rng)
-    public = probe_texts.public_probes(
-        model, materials.reserve, materials.public, count - len(alike), rng
-    )
-    public = list(distinct(public, Overlap(alike)))
-    probes = [*alike, *public]
+    public_words = _public_words(materials, encoders)
+    traffic_words = probe_texts.shared_words(real)
+    usable_words = set(traffic_words).intersection(public_words)
+    look_alikes, public = _draw_probes(materials, real, usable_words)
+    probes = [*look_alikes, *public]
 
     if encoders:
-        vocabulary = list(dict.fromkeys([*own_words, *public_words]))[:_MOST_WORDS]
+        vocabulary = list(dict.fromkeys([*traffic_words, *public_words]))[:_MOST_WORDS]
         words = word_table(materials.runner, encoders, [*real, *public], vocabulary)
     else:
         words = _words_from_last_layer(materials, probes)
-    # As it will be stored, so that the spec has the very features that a guard signs with.
+    # The round trip gives the spec the very features that a guard will load and sign with.
     words = TokenTable.from_json(words.to_json())
     scale = SCALES[task.head.scale].fitted(_scores(materials, real))
-    reference = _vectors(_quicker(materials), probes, scale)
+    reference = _vectors(_with_stand_in(materials), probes, scale)
     copies = _unsigned_copies(materials, encoders, scale, real, public, probes)
     spec = WordSpec(
         answers=task.kind.name,
@@ -73,16 +77,40 @@ def make(
         features=words([word_ids(probe.texts) for probe in probes]).astype(np.float32),
         reference=reference.astype(np.float32),
         copies=np.array(copies, np.float32).reshape(len(copies), *reference.shape),
-        look_alikes=len(alike),
+        look_alikes=len(look_alikes),
         earlier=earlier,
     )
-    return measured(materials, real, spec_from_json(spec.to_json()), words)
+    return fit_settings(materials, real, spec_from_json(spec.to_json()), words)
 
 
-def measured(
+def _public_words(materials: Materials, encoders: Sequence[str]) -> list[str]:
+    """List the words of the public corpus and of the first encoder's vocabulary, in lower case."""
+    words = [word for text in materials.reserve.top_words for word in pieces(text)]
+    if encoders:
+        words += whole_words(materials.runner, encoders[0])
+    return list(dict.fromkeys(word.casefold() for word in words))
+
+
+def _draw_probes(
+    materials: Materials, real: Sequence[Query], usable_words: set[str]
+) -> tuple[list[Query], list[Query]]:
+    """Return the probes that imitate the `real` queries, and those made from public text."""
+    model = materials.oracle.model
+    count = probe_texts.probe_count(model.task)
+    rng = probe_texts.secret_rng(materials.oracle.cache)
+    look_alike_count = int(_LOOK_ALIKE_SHARE * count)
+    look_alikes = probe_texts.look_alikes(model.task, real, usable_words, look_alike_count, rng)
+    public_count = count - len(look_alikes)
+    public = probe_texts.public_probes(
+        model, materials.reserve, materials.public, public_count, rng
+    )
+    return look_alikes, list(distinct(public, Overlap(look_alikes)))
+
+
+def fit_settings(
     materials: Materials, real: Sequence[Query], spec: SemanticSpec, words: TokenTable
 ) -> SemanticSignature:
-    """Measure the range and the shifts of this version of the model, for a spec that exists."""
+    """Fit the signer's settings to this version of the model, for a spec that exists already."""
     settings = ScoreSettings.measured(
         _scores(materials, _sample(materials, real), spec.labels),
         labels=spec.labels,
@@ -95,16 +123,23 @@ def measured(
 
 
 def estimated_words(spec: SemanticSpec) -> TokenTable:
-    """Stand in for a lost table. It knows only the probes' words, so it signs more weakly."""
+    """Estimate a lost table from the spec.
+
+    It has only the probes' words, so it signs more weakly.
+    """
     return TokenTable.fit([word_ids(texts) for texts in spec.texts], spec.features)
 
 
-def _quicker(materials: Materials) -> Materials:
-    """The probes' true answers only cut the test's noise, so a stand-in may give them."""
+def _with_stand_in(materials: Materials) -> Materials:
+    """Swap the model for its quicker form, if there is one.
+
+    The probes' true answers only reduce the test's noise, so they need not be exact.
+    """
     return replace(materials, oracle=materials.stand_in or materials.oracle)
 
 
 def _sample(materials: Materials, real: Sequence[Query]) -> list[Query]:
+    """Choose as many distinct real queries as the fit needs."""
     task = materials.oracle.model.task
     most = int(_REAL_ROWS_FOR_EACH_PROBE * probe_texts.probe_count(task))
     return queries_to_score(task, list(distinct(real)), most)
@@ -132,16 +167,20 @@ def _unsigned_copies(
     probes: Sequence[Query],
 ) -> list[Numbers | Floats]:
     """Answer the probes with copies that were trained on each kind of thief's text, unsigned."""
-    training_texts = real, public, [*real, *probes]
-    of_real = _vectors(materials, real, scale)
-    of_public, of_probes = (_vectors(_quicker(materials), own, scale) for own in (public, probes))
-    true_vectors = of_real, of_public, np.vstack([of_real, of_probes])
+    real_vectors = _vectors(materials, real, scale)
+    public_vectors = _vectors(_with_stand_in(materials), public, scale)
+    probe_vectors = _vectors(_with_stand_in(materials), probes, scale)
+    training_sets = [
+        (real, real_vectors),
+        (public, public_vectors),
+        ([*real, *probes], np.vstack([real_vectors, probe_vectors])),
+    ]
     copies = []
     for encoder in encoders:
-        asked = embed(materials.runner, encoder, probes)
-        for texts, vectors in zip(training_texts, true_vectors, strict=True):
-            seen = embed(materials.runner, encoder, texts)
-            copies.append(unsigned_copy(seen, vectors, asked))
+        probe_inputs = embed(materials.runner, encoder, probes)
+        for queries, vectors in training_sets:
+            inputs = embed(materials.runner, encoder, queries)
+            copies.append(unsigned_copy(inputs, vectors, probe_inputs))
     if materials.oracle.model.task.kind.per_token:
         copies.append(_vectors(materials, probes, scale, labels_only=True))
     return copies
@@ -152,14 +191,14 @@ def _scores(materials: Materials, queries: Sequence[Query], labels: Sequence[str
     task = materials.oracle.model.task
     labels = labels or task.head.signed_columns
     answers = materials.oracle.ask(queries, "Labelling text for the signature")
-    rows = (score_rows(answer, labels) for answer in answers)
-    return np.vstack([np.array(own, float).reshape(-1, len(labels)) for own in rows])
+    rows_by_answer = (score_rows(answer, labels) for answer in answers)
+    return np.vstack([np.array(rows, float).reshape(-1, len(labels)) for rows in rows_by_answer])
 
 
 def _vectors(
     materials: Materials, queries: Sequence[Query], scale: Scale, labels_only: bool = False
 ) -> Any:
-    """Give a vector for each query, as the test will make one of a suspect's reply."""
+    """Return a vector for each query's answer, as the test makes one from a suspect's reply."""
     kind = materials.oracle.model.task.kind
     if not (kind.per_token and kind.signing):
         return scale.vectors(_scores(materials, queries))

@@ -28,6 +28,6 @@ class SigningTerms:
 
     @classmethod
     def of(cls, workspace: Workspace, policy: Policy, strength: float) -> "SigningTerms":
-        """Give the terms on which a guard would sign under this policy, at that strength."""
+        """Return the terms on which a guard would sign under this policy, at that strength."""
         newest_key = files.policy_keys(workspace, policy)[-1]
         return cls(strength, policy.limits, policy.rules, newest_key)

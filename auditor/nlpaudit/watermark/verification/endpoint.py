@@ -1,6 +1,6 @@
-"""Sends the probes' text, and nothing else, to a suspect's endpoint.
+"""This module sends the probes' text, and nothing else, to a suspect's endpoint.
 
-`apis/` says how a request is written. This file decides when to send one, and when to give up.
+`apis/` says how a request is written. This file decides when to send first_part, and when to give up.
 """
 
 import json
@@ -31,13 +31,13 @@ TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
 
 # These trade the number of probes that get a reply against pestering someone else's server.
 ATTEMPTS = 4
-"""How often a request is sent, in one round."""
+"""A request is sent at most this many times in first_part round."""
 FAILURES_IN_A_ROW = 5
-"""How many failed requests end a round."""
+"""A round ends once this many requests in a row have failed."""
 ROUNDS = 3
-"""How often the probes that have no reply yet are gone through."""
+"""The probes that have no reply yet are gone through this many times."""
 COLD_START_SECONDS = 300.0
-"""How long 503s are waited out, in all."""
+"""A server that answers 503 may be starting, and is waited for this long in all."""
 _SECONDS_BETWEEN_ROUNDS = 5.0
 _LONGEST_WAIT = 60.0
 
@@ -47,14 +47,14 @@ _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A suspect's address, and how hard to press it."""
+    """This is a suspect's address, with the limits on how it is asked."""
 
     url: str
     rate_limit: float = 2.0
-    """Requests a second, retries included."""
+    """At most this many requests are sent in a second, retries included."""
     timeout: float = 30.0
     model: str | None = None
-    """The model to ask for, at an API that serves several."""
+    """This is the model to ask for, at an API that serves several."""
 
     def __post_init__(self) -> None:
         try:
@@ -71,7 +71,7 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        """The address without its query string, which often holds a key."""
+        """This is the address without its query string, which often holds a key."""
         return self.url.partition("?")[0]
 
 
@@ -94,8 +94,8 @@ def _is_temporary(error: BaseException) -> bool:
 def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
     """Ask a suspect every probe, and return the replies that it gave."""
     probes = case.probes
-    interviewer = _Interviewer(endpoint, case.kind, progress)
-    batches = interviewer.batches(probes)
+    suspect = _SuspectClient(endpoint, case.kind, progress)
+    batches = suspect.batches(probes)
     replies: dict[str, Any] = {}
     errors: dict[tuple[str, ...], _NoReplyError] = {}
     due = batches
@@ -106,7 +106,7 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
             for batch in due:
                 is_first_try = batch not in errors
                 try:
-                    parts = interviewer.ask([probes[probe_id] for probe_id in batch])
+                    parts = suspect.ask([probes[probe_id] for probe_id in batch])
                 except _NoReplyError as error:
                     errors[batch] = last_error = error
                     failures += 1
@@ -126,7 +126,7 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
             failed = [batch for batch in errors if batch[0] not in replies]
             # Those not yet sent come first, so that a few bad probes cannot hold them up.
             due = unsent + [batch for batch in failed if _is_temporary(errors[batch])]
-            interviewer.sender.pause(_SECONDS_BETWEEN_ROUNDS)
+            suspect.sender.pause(_SECONDS_BETWEEN_ROUNDS)
     if failed:
         failed_probes = sum(map(len, failed))
         unsent_probes = sum(map(len, unsent))
@@ -135,14 +135,14 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
-class _Interviewer:
-    """Finds the form of request that a suspect takes, and asks in it."""
+class _SuspectClient:
+    """This finds the form of request that a suspect accepts, and asks it in that form."""
 
     def __init__(self, endpoint: Endpoint, kind: AnswerKind[Any], progress: Progress) -> None:
         self.sender = _Sender(endpoint, progress)
         self._suspect = Suspect(endpoint.url, kind, endpoint.model)
         self._pair_form: SuspectForm | None = None
-        """The first form that worked for a pair. Another could be read as two single texts."""
+        """This form worked for a pair, and is kept, as another might be read as two texts."""
 
     def batches(self, probes: Mapping[str, Query]) -> list[tuple[str, ...]]:
         """Divide the probes among requests, and return the ids in each."""
@@ -152,7 +152,7 @@ class _Interviewer:
         return suspect_forms(self._suspect, first_probe)[0].batches(probes)
 
     def ask(self, queries: Sequence[Query]) -> list[Any]:
-        """Return the reply to each query of a batch, trying each form until one is taken."""
+        """Return the reply to each query of a batch, trying each form until first_part is taken."""
         first = queries[0]
         is_pair = first.pair is not None
         if is_pair and self._pair_form:
@@ -180,7 +180,7 @@ class _Interviewer:
         raise _NoReplyError("; ".join(problems), refusals[0].status)
 
     def _check_pair_is_read_as_one(self, form: SuspectForm, query: Query) -> None:
-        """Send one text twice. A server that reads them as two texts gives two equal answers."""
+        """Send first_part text twice. A server that reads them as two texts gives two equal answers."""
         reply = self.sender.send(form, [Query(query.text, query.text)])
         while isinstance(reply, list) and len(reply) == 1:
             reply = reply[0]
@@ -195,8 +195,8 @@ class _Interviewer:
         return True
 
 
-def _name_same_labels(one: Any, other: Any) -> bool:
-    """Say whether two parts of a reply name the same labels, which one answer never does."""
+def _name_same_labels(first_part: Any, second_part: Any) -> bool:
+    """Say whether two parts of a reply name the same labels, which first_part answer never does."""
 
     def labels(part: Any) -> Any:
         if isinstance(part, list):
@@ -205,11 +205,11 @@ def _name_same_labels(one: Any, other: Any) -> bool:
             return part.get("label", list(part))
         return part
 
-    return bool(labels(one) == labels(other)) and not isinstance(one, int | float)
+    return bool(labels(first_part) == labels(second_part)) and not isinstance(first_part, int | float)
 
 
 class _Sender:
-    """Sends requests within the rate limit, retries them, and keeps secrets out of their errors."""
+    """This sends requests within the rate limit, retries them, and keeps secrets out of errors."""
 
     def __init__(self, endpoint: Endpoint, progress: Progress) -> None:
         self._endpoint = endpoint
@@ -217,7 +217,9 @@ class _Sender:
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"{TOKEN_VARIABLE} holds characters that no token has. Set it again.")
-        self._headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        self._headers = {}
+        if self._token:
+            self._headers["Authorization"] = f"Bearer {self._token}"
         self._next_request_at = 0.0
         self._cold_start_waited = 0.0
         self._was_admitted = False

@@ -1,4 +1,7 @@
-"""A suspect chooses its replies, and one absurd reply must not stop the test of the others."""
+"""This module bounds the size and shape of a suspect's replies.
+
+A suspect can reply with anything, and one absurd reply must not stop the test of the others.
+"""
 
 import json
 import math
@@ -17,34 +20,42 @@ from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit_watermark.evidence.label_matching import Scores
 
+# These are meant to be above what a real model returns, while they bound time and memory.
 MAX_REPLY_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_LABELS = 4000
-"""Over all of a signature's replies. Past it, only the commonest are read."""
+"""If a signature's replies name more labels than this in all, only the commonest are read."""
 _COMMONEST = 500
+"""This many labels are read in that case."""
 _LONG_LINE = re.compile(rf"^.{{{2 * MAX_DEPTH},}}$", re.MULTILINE)
+"""A shorter line has no room for the brackets that would nest it too deeply."""
 
 
 def plain_reply(reply: Any, depth: int = 0) -> Any:
-    """As JSON can hold it in a bundle. What it cannot hold becomes text, or null."""
+    """Return the reply as plain JSON values, which a bundle can hold.
+
+    What is nested too deeply becomes None, and any other value that JSON lacks becomes text.
+    """
     if depth > MAX_DEPTH:
         return None
     if isinstance(reply, Mapping):
         return {str(key): plain_reply(value, depth + 1) for key, value in reply.items()}
     if isinstance(reply, list | tuple):
         return [plain_reply(value, depth + 1) for value in reply]
-    finite = isinstance(reply, float) and math.isfinite(reply)
-    return reply if finite or isinstance(reply, str | int | None) else str(reply)
+    is_finite_float = isinstance(reply, float) and math.isfinite(reply)
+    if is_finite_float or isinstance(reply, str | int | None):
+        return reply
+    return str(reply)
 
 
 def read_reply_table(path: Path, columns: Collection[str]) -> Table:
-    """A line of JSON that is too deep or too large to read is a row with no reply."""
+    """Read a file of replies. A line of JSON that is too deep or too large becomes an empty row."""
     try:
         return read_table(path, columns)
     except InputError:
         with suppress(InputError), tempfile.TemporaryDirectory() as folder:
             text = as_text(read_bytes(path), path)
-            mended = _LONG_LINE.sub(lambda line: "{}" if _is_absurd(line[0]) else line[0], text)
+            mended = _LONG_LINE.sub(_emptied_if_absurd, text)
             if mended != text and mended.strip() != "{}":
                 copy = Path(folder, "replies.jsonl")
                 copy.write_text(mended, "utf-8")
@@ -53,16 +64,27 @@ def read_reply_table(path: Path, columns: Collection[str]) -> Table:
 
 
 def with_few_labels(replies: Mapping[int, Scores]) -> Mapping[int, Scores]:
-    """A signature's test has a column for each label name."""
-    counts = Counter(name for reply in replies.values() for name in reply)
+    """Drop the rarer labels if there are too many, as the test needs a column for each."""
+    counts = Counter(label for reply in replies.values() for label in reply)
     if len(counts) <= MAX_LABELS:
         return replies
-    kept = set(sorted(counts, key=lambda name: (-counts[name], name))[:_COMMONEST])
-    cut = {n: {k: v for k, v in reply.items() if k in kept} for n, reply in replies.items()}
-    return {number: reply for number, reply in cut.items() if reply}
+    commonest_first = sorted(counts, key=lambda label: (-counts[label], label))
+    common_labels = set(commonest_first[:_COMMONEST])
+    trimmed = {}
+    for number, reply in replies.items():
+        scores = {label: score for label, score in reply.items() if label in common_labels}
+        if scores:
+            trimmed[number] = scores
+    return trimmed
+
+
+def _emptied_if_absurd(match: re.Match[str]) -> str:
+    line = match[0]
+    return "{}" if _is_absurd(line) else line
 
 
 def _is_absurd(line: str) -> bool:
+    """Say whether the line is a JSON object that is too large or too deep to be a real reply."""
     if not line.lstrip().startswith("{"):
         return False
     if len(line) > MAX_REPLY_BYTES:

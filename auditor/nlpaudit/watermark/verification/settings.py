@@ -1,4 +1,4 @@
-"""The settings of `audit watermark verify`."""
+"""These are the settings of `audit watermark verify`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The verdict on a case. `verify` and a third party's `check` both come through here."""
+"""This module gives the verdict on a case, both for `verify` and for a third party's `check`.
+
+The watermark is found if any scheme's corrected p-value is below alpha. Otherwise it is "not found"
+if some scheme had enough data to find a copy, and "too little data" if none had.
+"""
 
 from dataclasses import asdict
 
@@ -18,10 +22,13 @@ from nlpaudit.watermark.verification.suspects import SuspectReplies
 from nlpaudit_watermark.marks.power import ENOUGH_POWER, Effect
 
 LEAD = 1e-3
-"""Under this p, a result that is no finding is a lead. One innocent in 1,000 gives one."""
+"""A result that is no finding is called a lead if its p-value is below this.
+
+At most one innocent model in 1,000 gives one. A higher value would raise more needless suspicion.
+"""
 _MARKS_ONLY = (
-    "That clears nobody: marks show only in a copy that memorised them, and a linear head on a "
-    "frozen encoder, which is the scan's thief, escapes them."
+    "That clears nobody: marks show only in a copy that memorised them. The scan's thief, which "
+    "trains a linear head on a frozen encoder, escapes them."
 )
 
 
@@ -31,28 +38,38 @@ def check_alpha(alpha: float) -> None:
 
 
 def decide(
-    case: Case, given: SuspectReplies, alpha: float, labels_only: bool, notices: Notices
+    case: Case, suspect_replies: SuspectReplies, alpha: float, labels_only: bool, notices: Notices
 ) -> Verification:
-    asked = given.replies, alpha, labels_only, notices
-    marks, signatures = case.marks.test(*asked), [each.test(*asked) for each in case.signatures]
+    """Test the replies under each of the case's schemes, and combine them into one verdict."""
+    replies = suspect_replies.replies
+    marks = case.marks.test(replies, alpha, labels_only, notices)
+    signatures = [scheme.test(replies, alpha, labels_only, notices) for scheme in case.signatures]
     results: list[MarksResult | SignatureResult] = [marks, *signatures]
-    if given.replies and not any(result.probes for result in results):
+    if replies and not any(result.probes for result in results):
         raise InputError(
             f"None of the suspect's replies holds {case.kind.content}. "
             "Check that its task is yours."
         )
-    p_value, enough = min(r.p_value for r in results), any(r.enough_data for r in results)
-    verdict = FOUND if p_value < alpha else NOT_FOUND if enough else TOO_LITTLE_DATA
+    p_value = min(result.p_value for result in results)
+    verdict = _verdict(p_value, alpha, results)
+    # The report shows the signature with the smallest p-value, and the newest if they tie.
     signature = min(reversed(signatures), key=lambda result: result.p_value, default=None)
-    headline = _headline(verdict, p_value, marks)
-    if signature and marks.p_value >= alpha:
-        headline = _signature_headline(verdict, p_value, signature, marks)
+    statistic = marks.statistic
+    if signature and not marks.probes:
+        statistic = signature.statistic
+
     is_lead = verdict != FOUND and p_value < LEAD
     if is_lead:
         headline = _lead_headline(p_value, alpha, signature)
+    elif signature and marks.p_value >= alpha:
+        headline = _signature_headline(verdict, p_value, signature, marks)
+    else:
+        headline = _marks_headline(verdict, p_value, marks)
+    not_ruled_out = [] if verdict == FOUND else _not_ruled_out(case, signature, marks)
+    commitment = case.commitment.digest if case.commitment else None
     return Verification(
         lead=is_lead,
-        not_ruled_out=[] if verdict == FOUND else _not_ruled_out(case, signature, marks),
+        not_ruled_out=not_ruled_out,
         verdict=verdict,
         headline=headline,
         p_value=p_value,
@@ -61,11 +78,11 @@ def decide(
         alpha=alpha,
         power=marks.power,
         effect=asdict(Effect()),
-        statistic=signature.statistic if signature and not marks.probes else marks.statistic,
-        suspect=given.suspect,
+        statistic=statistic,
+        suspect=suspect_replies.suspect,
         key_ids=list(dict.fromkeys(record.key_id for record in marks.records)),
         models=list(dict.fromkeys(record.model for record in marks.records)),
-        commitment=case.commitment.digest if case.commitment else None,
+        commitment=commitment,
         marks=marks.marks,
         controls=marks.controls,
         unanswered=len(case.tested) - marks.probes,
@@ -75,15 +92,23 @@ def decide(
     )
 
 
+def _verdict(p_value: float, alpha: float, results: list[MarksResult | SignatureResult]) -> str:
+    if p_value < alpha:
+        return FOUND
+    if any(result.enough_data for result in results):
+        return NOT_FOUND
+    return TOO_LITTLE_DATA
+
+
 def _lead_headline(p_value: float, alpha: float, signature: SignatureResult | None) -> str:
     further = "its next version, if it goes on learning from your answers"
     if signature and signature.statistic == "labels":
         further = f"its scores, if you can get them, or {further}"
     return (
-        f"This is a lead, and no finding (p = {p_value:.1e}, and a finding needs under {alpha:g}). "
-        "Accuse nobody, and do not raise --alpha now that you have seen p. To settle it, keep the "
-        f"watermark on under the same key, and test {further}. Each further test adds its alpha "
-        "to the chance of a false accusation."
+        f"This is a lead, not a finding (p = {p_value:.1e}, and a finding needs p under "
+        f"{alpha:g}). Accuse nobody, and do not raise --alpha now that you have seen p. To settle "
+        f"it, keep the watermark on under the same key, and test {further}. Each further test adds "
+        "its alpha to the chance of a false accusation."
     )
 
 
@@ -91,24 +116,35 @@ def _not_ruled_out(case: Case, signature: SignatureResult | None, marks: MarksRe
     """Name the thieves whose copies would have passed this test."""
     measured = case.measured
     if not (signature and signature.enough_data and measured):
-        unseen = "any thief who trains a linear head on a frozen encoder, or takes too few marks"
-        return [unseen] if marks.enough_data else ["any thief"]
+        if not marks.enough_data:
+            return ["any thief"]
+        return ["any thief who trains a linear head on a frozen encoder, or takes too few marks"]
     thieves = []
     fewest_traced = traced_from(measured.thefts)
     for name, theft in largest_thefts(measured.thefts).items():
-        needed = fewest_traced.get(name)
-        fewer = f", with under {needed:,} queries" if needed else ""
-        thieves.append(f"{theft.description}{fewer}")
-    untried = "any thief that `audit protect` did not play, such as one who removes the signature"
+        description = theft.description
+        if needed := fewest_traced.get(name):
+            description += f", with under {needed:,} queries"
+        thieves.append(description)
+    untried = (
+        "any thief that `audit protect` did not simulate, such as one who removes the signature"
+    )
     return [*dict.fromkeys(thieves), untried]
 
 
-def _headline(verdict: str, p_value: float, marks: MarksResult) -> str:
-    count, accounts = sum(record.marked for record in marks.records), marks.accounts
+def _count_marks(marks: MarksResult) -> int:
+    return sum(1 for record in marks.records if record.marked)
+
+
+def _marks_headline(verdict: str, p_value: float, marks: MarksResult) -> str:
+    """Word the verdict when the marks have found the watermark, or there is no signature."""
     if verdict == FOUND:
-        named = ", ".join(account.account for account in accounts if account.named)
-        route = f"It learnt answers given to: {named}." if named else "No account can be named."
-        return f"The suspect carries your watermark (p = {p_value:.1e}). {route}"
+        finding = f"The suspect carries your watermark (p = {p_value:.1e})."
+        names = ", ".join(account.account for account in marks.accounts if account.named)
+        if names:
+            return f"{finding} It learnt answers given to: {names}."
+        return f"{finding} No account can be named."
+    count = _count_marks(marks)
     if verdict == TOO_LITTLE_DATA and not count:
         return "Too little data to tell: there is no marked answer to test."
     if verdict == TOO_LITTLE_DATA:
@@ -116,27 +152,31 @@ def _headline(verdict: str, p_value: float, marks: MarksResult) -> str:
             f"Too little data to tell: {count:,} marks are too few (p = {p_value:.2g}). Even a "
             f"copy that memorised half of them has a {marks.power:.0%} chance of being found."
         )
-    unseen = sum(account.power < ENOUGH_POWER for account in accounts)
-    blind = f" {unseen} of {len(accounts)} accounts have too few to test alone." if unseen else ""
-    return f"No watermark found in {count:,} marks (p = {p_value:.2g}). {_MARKS_ONLY}{blind}"
+    headline = f"No watermark found in {count:,} marks (p = {p_value:.2g}). {_MARKS_ONLY}"
+    underpowered = sum(1 for account in marks.accounts if account.power < ENOUGH_POWER)
+    if underpowered:
+        headline += (
+            f" {underpowered} of {len(marks.accounts)} accounts have too few marks to be tested "
+            "alone."
+        )
+    return headline
 
 
 def _signature_headline(
     verdict: str, p_value: float, signature: SignatureResult, marks: MarksResult
 ) -> str:
-    """For when the marks alone have found nothing."""
+    """Word the verdict when there is a signature, and the marks alone have found nothing."""
     if verdict == FOUND:
         return f"The suspect carries your score signature (p = {p_value:.1e}). It names no account."
-    count = sum(record.marked for record in marks.records)
+    count = _count_marks(marks)
     tested = f"about {signature.signed:,} distinct signed queries (p = {p_value:.2g})"
     if count:
         tested = f"{count:,} marks and {tested}"
     if verdict == TOO_LITTLE_DATA:
-        known = signature.queries_needed is not None
-        why = (
-            "" if known else " What this signature can trace is not measured: run `audit protect`."
-        )
-        return f"Too little data to tell from {tested}.{why}"
+        headline = f"Too little data to tell from {tested}."
+        if signature.queries_needed is None:
+            headline += " What this signature can trace is not measured: run `audit protect`."
+        return headline
     if not signature.enough_data:
         return f"No watermark found from {tested}. {_MARKS_ONLY}"
     return f"No watermark found from {tested}. That clears nobody, as some thieves escape."

@@ -1,9 +1,10 @@
-"""Stamping weights before they are handed out, and recognising them afterwards."""
+"""These commands stamp weights before they are handed out, and recognise them afterwards."""
 
 import shutil
 from pathlib import Path
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.weights import read_state
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import ModelLike, ModelSettings, PathLike, as_model
@@ -16,6 +17,12 @@ from nlpaudit.watermark.weights_result import Comparison
 from nlpaudit_watermark.weights.matching import layer_matrices
 from nlpaudit_watermark.weights.stamp import stamped
 
+_SENTENCE_TRANSFORMERS_FILES = (
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+)
+
 
 def compare(
     model: ModelLike,
@@ -25,17 +32,28 @@ def compare(
     workspace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """`base` is the public checkpoint that the model's training started from."""
-    space, start = Workspace.at(workspace), None if base is None else str(base)
-    report = compare_weights(as_model(model), as_model(suspect), start, space, Notices(progress))
-    space.add_report("compare", report.to_json())
+    """Say whether a suspect's weights are the model's, or were made from them.
+
+    `base` is the public checkpoint that the model's training started from. The result is also saved
+    in the workspace.
+    """
+    opened_workspace = Workspace.at(workspace)
+    base_name = None if base is None else str(base)
+    notices = Notices(progress)
+    report = compare_weights(
+        as_model(model), as_model(suspect), base_name, opened_workspace, notices
+    )
+    opened_workspace.add_report("compare", report.to_json())
     return report
 
 
 def stamp(
-    model: ModelSettings, recipient: str, target: Path, space: Workspace, progress: Progress
+    model: ModelSettings, recipient: str, target: Path, workspace: Workspace, progress: Progress
 ) -> None:
-    """The release is on record before its weights exist."""
+    """Write a copy of the model into `target`, with the recipient's secret stamp in its weights.
+
+    The release is recorded before the copy is written, so no stamped copy goes unrecorded.
+    """
     import torch
     from safetensors.torch import save_file
 
@@ -46,25 +64,28 @@ def stamp(
     owner = read_tensors(folder)
     if not (folder.weights and layer_matrices(owner)) or "quantization_config" in folder.config:
         raise InputError(f"{model.name} has no full PyTorch weights. Stamp those, and then export.")
-    key = add_release(space, recipient, weights_digest(owner))
-    # In 32 bits, as 16 would round much of the stamp away.
-    changed = {name: torch.from_numpy(own) for name, own in stamped(owner, key, recipient).items()}
-    state = {name: own.contiguous().clone() for name, own in read_state(folder).items()} | changed
+    key = add_release(workspace, recipient, weights_digest(owner))
+    stamped_matrices = stamped(owner, key, recipient)
+    state = {name: tensor.contiguous().clone() for name, tensor in read_state(folder).items()}
+    for name, matrix in stamped_matrices.items():
+        # These are saved in 32 bits, as 16 would round much of the stamp away.
+        state[name] = torch.from_numpy(matrix)
     with new_folder(target, may_replace=False) as draft:
-        # By name, so that no unstamped export or checkpoint goes along.
-        stack = [
-            folder.path / name
-            for name in (
-                "modules.json",
-                "sentence_bert_config.json",
-                "config_sentence_transformers.json",
-            )
-        ]
-        stack += [*folder.path.glob("[0-9]*_*/config.json"), *folder.layers]
-        for file in (folder.path / "config.json", *filter(Path.is_file, stack)):
-            place = draft / file.relative_to(folder.path)
-            place.parent.mkdir(exist_ok=True)
-            shutil.copyfile(file, place)
-        for file in folder.tokenizer_files:
-            shutil.copyfile(file, draft / file.name)
+        _copy_supporting_files(folder, draft)
         save_file(state, draft / "model.safetensors", {"format": "pt"})
+
+
+def _copy_supporting_files(folder: ModelFolder, target: Path) -> None:
+    """Copy the configs, the tokenizer and any extra layers of a sentence-transformers model.
+
+    Files are picked by name, so that no unstamped export or checkpoint goes along with them.
+    """
+    optional_files = [folder.path / name for name in _SENTENCE_TRANSFORMERS_FILES]
+    optional_files += folder.path.glob("[0-9]*_*/config.json")
+    optional_files += folder.layers
+    for file in (folder.path / "config.json", *filter(Path.is_file, optional_files)):
+        destination = target / file.relative_to(folder.path)
+        destination.parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, destination)
+    for file in folder.tokenizer_files:
+        shutil.copyfile(file, target / file.name)

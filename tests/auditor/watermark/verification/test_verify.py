@@ -552,7 +552,7 @@ def test_two_single_answers_are_never_taken_for_a_pairs(takes_named_lists):
         return 400, {"error": "no"}
 
     with scripted(container) as url:
-        client = endpoint._Interviewer(endpoint.Endpoint(url, rate_limit=1000), LABEL, Progress())
+        client = endpoint._SuspectClient(endpoint.Endpoint(url, rate_limit=1000), LABEL, Progress())
         if takes_named_lists:
             assert "bad" in str(client.ask([Query("a", "b")]))
             assert heard[-1] == {"text": "a", "text_pair": "b"}
