@@ -24,7 +24,6 @@ from nlpaudit.watermark.databases import open_evidence
 from nlpaudit.watermark.marks.ledger import Ledger
 from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER, read_semantic
 from nlpaudit.watermark.weights.stamps import STAMPS
-from nlpaudit_watermark.keys import Key
 
 _TABLE = "workspace_files_1"
 """The number is the version of this table's format."""

@@ -69,7 +69,9 @@ def init(
         return install(workspace, policy, prepared)
 
 
-def _existing_policy(workspace: Workspace, wanted: tuple[str, float, Rules, float]) -> Policy | None:
+def _existing_policy(
+    workspace: Workspace, wanted: tuple[str, float, Rules, float]
+) -> Policy | None:
     """Return the policy if another replica has set up the same one, or None if there is none.
 
     `wanted` holds the mode, rate, rules and strength. Any other existing watermark is refused.

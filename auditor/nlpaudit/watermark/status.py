@@ -13,7 +13,6 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.databases import open_evidence
 from nlpaudit.watermark.files import Policy, read_policy
 from nlpaudit.watermark.marker import WORD_VOTES_RETIRED, Setup
-from nlpaudit.watermark.marks.ledger import Ledger
 from nlpaudit.watermark.result import AccountCost, AccountStatus, SignatureStatus, Status
 from nlpaudit.watermark.setup import kept_cost
 from nlpaudit.watermark.signature.changed_labels import WARNING_SHARE, Changes, stored_changes
@@ -176,9 +175,6 @@ def _account_cost(changes: Changes | None) -> AccountCost | None:
         largest_move=changes.largest_move,
         changed_decisions=changes.crossed_shares,
     )
-
-
-
 
 
 def _signature(

@@ -18,7 +18,6 @@ from nlpaudit_watermark.evidence.commitment import Commitment
 from nlpaudit_watermark.marks.upkeep import CLOCK_SKEW_NS
 from nlpaudit_watermark.v1.history import before_any_loss
 
-
 _NANOSECONDS_IN_A_DAY = 24 * 60 * 60 * 1e9
 
 
@@ -98,7 +97,12 @@ def commit(workspace: Workspace) -> Commitment:
             alpha_budget = entries.alpha_budget()
         key_ids = dict.fromkeys([*policy.rates, *(record.key_id for record in records)])
         commitment = Commitment.of(
-            list(key_ids), records, alpha_budget, votes_digest, semantic_digest, policy.semantic_from
+            list(key_ids),
+            records,
+            alpha_budget,
+            votes_digest,
+            semantic_digest,
+            policy.semantic_from,
         )
         with ledger.writing() as entries:
             entries.add_commitment(commitment.digest, time.time_ns(), commitment.content)

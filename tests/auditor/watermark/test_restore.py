@@ -12,6 +12,7 @@ import pytest
 import simulation as sim
 from nlpaudit import Guard, VerifySettings, verify
 from nlpaudit.storage.database import sqlite
+from nlpaudit.watermark.files import KEYS
 from serving import until
 from simulation import altered, as_function, copy_of, marks, send, serve, start
 
@@ -179,3 +180,16 @@ def test_a_damaged_row_gives_true_answers(audit):
         assert not altered(send(guard, PUBLIC))
         assert guard.counts["failed"] > 200
     assert "a row is damaged" in audit("watermark", "commit").err
+
+
+def test_a_backup_with_a_damaged_key_is_refused_and_changes_no_key(audit):
+    start()
+    audit("watermark", "backup", "backup.sqlite")
+    with closing(sqlite3.connect("backup.sqlite")) as backup, backup:
+        damaged = b'{"schema_version": 1, "keys": ["not hexadecimal"]}'
+        backup.execute("UPDATE workspace_files_1 SET content = ? WHERE name = ?", (damaged, KEYS))
+    keys_before = Path(".audit", KEYS).read_bytes()
+    refused = audit("watermark", "restore", "backup.sqlite")
+    assert refused.code == 2
+    assert "The backup does not hold keys" in refused.err
+    assert Path(".audit", KEYS).read_bytes() == keys_before

@@ -68,7 +68,9 @@ class Changes(NamedTuple):
         return cls(answers, changed, total_shift, largest_move, tuple(crossings))
 
     def to_bytes(self) -> bytes:
-        return _FIELDS.pack(self.answers, self.changed, self.total_shift, self.largest_move, *self.crossings)
+        return _FIELDS.pack(
+            self.answers, self.changed, self.total_shift, self.largest_move, *self.crossings
+        )
 
     @property
     def mean_shift(self) -> float:

@@ -41,8 +41,6 @@ _FEWEST_SHARED_WORDS = 20
 """No look-alikes are made from fewer different words, as they would all be much the same."""
 _FEWEST_WORDS = 4
 """Each text of a look-alike has at least this many words."""
-
-
 _MOST_TOKENS_FOR_A_WORD = 2
 """A tokenizer that needs this many tokens for each everyday word is taken not to know English."""
 

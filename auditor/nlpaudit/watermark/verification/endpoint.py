@@ -1,6 +1,6 @@
 """This module sends the probes' text, and nothing else, to a suspect's endpoint.
 
-`apis/` says how a request is written. This file decides when to send first_part, and when to give up.
+`apis/` says how a request is written. This file decides when to send one, and when to give up.
 """
 
 import json
@@ -31,7 +31,7 @@ TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
 
 # These trade the number of probes that get a reply against pestering someone else's server.
 ATTEMPTS = 4
-"""A request is sent at most this many times in first_part round."""
+"""A request is sent at most this many times in one round."""
 FAILURES_IN_A_ROW = 5
 """A round ends once this many requests in a row have failed."""
 ROUNDS = 3
@@ -108,7 +108,8 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
                 try:
                     parts = suspect.ask([probes[probe_id] for probe_id in batch])
                 except _NoReplyError as error:
-                    errors[batch] = last_error = error
+                    errors[batch] = error
+                    last_error = error
                     failures += 1
                 else:
                     replies.update(zip(batch, parts, strict=True))
@@ -130,8 +131,10 @@ def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectR
     if failed:
         failed_probes = sum(map(len, failed))
         unsent_probes = sum(map(len, unsent))
-        rest = f", so {unsent_probes:,} more were not sent" if unsent_probes else ""
-        progress.caution(f"{endpoint.name} failed {failed_probes:,} probe(s) ({last_error}){rest}.")
+        caution = f"{endpoint.name} failed {failed_probes:,} probe(s) ({last_error})"
+        if unsent_probes:
+            caution += f", so {unsent_probes:,} more were not sent"
+        progress.caution(f"{caution}.")
     return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
 
 
@@ -152,7 +155,7 @@ class _SuspectClient:
         return suspect_forms(self._suspect, first_probe)[0].batches(probes)
 
     def ask(self, queries: Sequence[Query]) -> list[Any]:
-        """Return the reply to each query of a batch, trying each form until first_part is taken."""
+        """Return the reply to each query of a batch, trying each form until one is taken."""
         first = queries[0]
         is_pair = first.pair is not None
         if is_pair and self._pair_form:
@@ -180,7 +183,7 @@ class _SuspectClient:
         raise _NoReplyError("; ".join(problems), refusals[0].status)
 
     def _check_pair_is_read_as_one(self, form: SuspectForm, query: Query) -> None:
-        """Send first_part text twice. A server that reads them as two texts gives two equal answers."""
+        """Send one text twice. A server that reads them as two texts gives two equal answers."""
         reply = self.sender.send(form, [Query(query.text, query.text)])
         while isinstance(reply, list) and len(reply) == 1:
             reply = reply[0]
@@ -196,7 +199,7 @@ class _SuspectClient:
 
 
 def _name_same_labels(first_part: Any, second_part: Any) -> bool:
-    """Say whether two parts of a reply name the same labels, which first_part answer never does."""
+    """Say whether two parts of a reply name the same labels, which one answer never does."""
 
     def labels(part: Any) -> Any:
         if isinstance(part, list):
@@ -205,7 +208,10 @@ def _name_same_labels(first_part: Any, second_part: Any) -> bool:
             return part.get("label", list(part))
         return part
 
-    return bool(labels(first_part) == labels(second_part)) and not isinstance(first_part, int | float)
+    # Two bare numbers may be the two scores of one answer.
+    if isinstance(first_part, int | float):
+        return False
+    return bool(labels(first_part) == labels(second_part))
 
 
 class _Sender:
@@ -307,7 +313,8 @@ class _Sender:
             reason = next(str(fields[key]) for key in keys if key in fields)
         status = response.status_code
         problem = f"HTTP {status}"
-        if reason := self._redact(reason, queries):
+        reason = self._redact(reason, queries)
+        if reason:
             problem += f": {reason}"
         if status in (401, 403) and not self._was_admitted:
             return InputError(

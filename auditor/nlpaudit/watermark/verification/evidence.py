@@ -78,7 +78,7 @@ def check_evidence(
 ) -> Verification:
     """Check a bundle against the published `digest`, and work its verdict out again.
 
-    If `suspect` is bundled, that model is asked, and the replies in the bundle are not used.
+    If `suspect` is given, that model is asked, and the replies in the bundle are not used.
     """
     notices = Notices(progress)
     bundle = _FORMAT.read(path)
@@ -198,7 +198,7 @@ def _check_committed(digest: str, committed_digest: str | None, keys: dict[int, 
 
 
 def _claimed_counts(part: dict[str, Any]) -> tuple[int, int, dict[str, int]]:
-    """Return the owner's figures for the queries signed, the signing keys and the queries needed."""
+    """Return the owner's figures: the queries signed, the signing keys and the queries needed."""
     signed = int(part["signed"])
     signing_keys = max(1, int(part["signing_keys"]))
     needed = {statistic: int(queries) for statistic, queries in dict(part["needed"]).items()}

@@ -17,7 +17,12 @@ from nlpaudit.watermark.verification.endpoint import Endpoint, ask_endpoint
 from nlpaudit.watermark.verification.evidence import write_evidence
 from nlpaudit.watermark.verification.schemes import Signature
 from nlpaudit.watermark.verification.settings import VerifySettings
-from nlpaudit.watermark.verification.suspects import DISCLOSURE, SuspectReplies, ask_model, read_answers
+from nlpaudit.watermark.verification.suspects import (
+    DISCLOSURE,
+    SuspectReplies,
+    ask_model,
+    read_answers,
+)
 from nlpaudit.watermark.verification.verdict import decide
 from nlpaudit.watermark.weights_result import Comparison
 from nlpaudit_watermark.keys import Key

@@ -16,9 +16,11 @@ class VerifySettings(Settings):
         metavar="URL",
     )
     send_customer_text: bool = setting(
-        "Agree to send your customers' queries to --url. The probes for marks are such queries.",
+        "Agree to send your customers' queries to --url. Testing for marks needs this, since each "
+        "mark is on a query that a customer sent.",
         False,
         flag="--send-customer-text",
+        command_line_only=True,
     )
     rate_limit: float = setting(
         "The most requests to send to --url in a second.", 2.0, allowed=ABOVE_ZERO
@@ -37,6 +39,7 @@ class VerifySettings(Settings):
         metavar="NAME,...",
         # A comma may be part of an account's name, so the ledger decides how to read it.
         commas=False,
+        command_line_only=True,
     )
     alpha: float = setting(
         "The largest chance of a false accusation that you accept. Choose it before you test.",
@@ -61,7 +64,8 @@ class VerifySettings(Settings):
         "The name of the model to ask for, if --url is an OpenAI or Cohere API.", metavar="NAME"
     )
     base: str | None = setting(
-        "The public checkpoint that your model was trained from. It helps to compare weights.",
+        "The public checkpoint that your model was trained from. With it, a comparison of weights "
+        "can tell your training from what the two models merely share.",
         metavar="MODEL",
     )
     whole_history: bool = setting(

@@ -118,10 +118,7 @@ def read_answers(path: Path, case: Case, progress: Progress) -> SuspectReplies:
     reader = _ReplyReader(table, case.kind, path)
     all_replies: dict[str, Any] = {}
     for index, row in enumerate(table.rows):
-        if id_column is None:
-            probe_id = probe_ids[index]
-        else:
-            probe_id = str(row.cells[id_column]).strip()
+        probe_id = probe_ids[index] if id_column is None else str(row.cells[id_column]).strip()
         reply = reader.read(row.cells)
         if all_replies.setdefault(probe_id, reply) != reply:
             raise InputError(
