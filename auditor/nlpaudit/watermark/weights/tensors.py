@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlpaudit.errors import InputError, first_line
-from nlpaudit.model.export.own_graph import load_whole
+from nlpaudit.model.export.graph_builder import load_with_weights
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.weights import read_state
 from nlpaudit.tasks.base import Floats
@@ -73,7 +73,7 @@ def _onnx_arrays(path: Path) -> tuple[dict[str, Any], dict[str, _Quantisation]]:
 
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            graph = load_whole(path, Path(scratch)).graph
+            graph = load_with_weights(path, Path(scratch)).graph
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     except OSError:
         raise
