@@ -174,8 +174,8 @@ def as_optional_data(data: DataLike | None) -> DataSettings | PathLike | None:
 def ledger_setting() -> Any:
     """Declare --ledger, which several settings classes have."""
     return setting(
-        "The address of a PostgreSQL ledger. Without it, the ledger is the one that this "
-        "workspace last served with.",
+        "The address of a PostgreSQL ledger. Without it, that is AUDIT_LEDGER, or the one that "
+        "this workspace last served with, or else a SQLite file in the workspace.",
         metavar="URL",
     )
 

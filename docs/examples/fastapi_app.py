@@ -1,4 +1,4 @@
-"""The guard in your own FastAPI app, around a transformers classifier.
+"""This example puts the guard in your own FastAPI app, around a transformers classifier.
 
     MODEL=model/ MODEL_FINGERPRINT=... uvicorn fastapi_app:app
 
@@ -22,6 +22,7 @@ guard = Guard(model=os.environ["MODEL_FINGERPRINT"], pad_id=tokenizer.pad_token_
 
 @asynccontextmanager
 async def lifespan(app):
+    """Close the guard when the app stops, so that it saves what it still holds."""
     yield
     guard.close()
 
@@ -36,13 +37,18 @@ def classify(texts: Annotated[list[str], Body(min_length=1)], x_account: Annotat
     batch = tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
     with torch.inference_mode():
         output = model(**batch, output_hidden_states=True)
-    states, mask = output.hidden_states[-1], batch["attention_mask"].unsqueeze(-1)
-    features = torch.cat([states[:, 0], (states * mask).sum(1) / mask.sum(1)], dim=1)
+
+    # The detector reads the last layer: the first token's state, then the mean over real tokens.
+    states = output.hidden_states[-1]
+    mask = batch["attention_mask"].unsqueeze(-1)
+    mean_state = (states * mask).sum(1) / mask.sum(1)
+    features = torch.cat([states[:, 0], mean_state], dim=1)
 
     answers = []
     for row in output.logits.softmax(-1).tolist():
         scores = {model.config.id2label[index]: score for index, score in enumerate(row)}
-        answers.append(Label(max(scores, key=scores.get), scores))
+        best_label = max(scores, key=scores.get)
+        answers.append(Label(best_label, scores))
     try:
         answers = guard.protect(
             [Query(text) for text in texts],

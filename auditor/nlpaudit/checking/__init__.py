@@ -1,1 +1,1 @@
-"""`audit check` runs the other audits, and `audit report` rates their results."""
+"""This package runs the audits for `audit check`, and rates their results for `audit report`."""

@@ -1,4 +1,4 @@
-"""The report's part on the live service: suspect accounts, and what customers have paid."""
+"""This is the report's section on the live service: suspect accounts, and changed answers."""
 
 from nlpaudit.checking.results import Results
 from nlpaudit.detector import section as detector
@@ -12,9 +12,10 @@ QUESTION = "What has happened in service?"
 
 def section(results: Results) -> Section:
     """Join what the detector and the watermark have recorded. Either may be unreadable."""
-    space = results.space
+    workspace = results.workspace
     readers = []
-    if results.detector and (space.ledger_url or (space.root / STATES).exists()):
+    has_account_states = bool(workspace.ledger_url) or (workspace.root / STATES).exists()
+    if results.detector and has_account_states:
         readers.append(detector.service_section)
     if results.policy:
         readers.append(watermark.service_section)
@@ -22,7 +23,7 @@ def section(results: Results) -> Section:
     cautions: list[str] = []
     for read in readers:
         try:
-            part = read(space)
+            part = read(workspace)
         except AuditError as error:
             cautions.append(f"Some of the service's records could not be read. {error}")
             continue

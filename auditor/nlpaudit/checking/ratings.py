@@ -1,8 +1,13 @@
-"""The four decisions at the top of the report, each by a rule that the report states."""
+"""This module makes the four decisions at the top of the report, and its conclusion.
+
+Each rating follows a rule that the report prints. The rule for fooling is here, and those for
+copying, spotting and tracing are in `theft_ratings`.
+"""
 
 from nlpaudit.adversarial import section as robustness
 from nlpaudit.adversarial.result import RobustnessReport
 from nlpaudit.checking import theft_ratings
+from nlpaudit.checking.rated import Rated, out_of_date
 from nlpaudit.checking.results import Results
 from nlpaudit.report.decision import (
     COPYING,
@@ -14,14 +19,19 @@ from nlpaudit.report.decision import (
     NO_TEST,
     NOT_MEASURED,
     SPOTTING,
-    STALE,
     TRACING,
     Decision,
 )
-from nlpaudit.report.wording import Rated, stale
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.choice import TASK_TYPES
 
-_OFTEN_FOOLED, _SELDOM_FOOLED = 0.25, 0.05
-_NO_ATTACK = ("tokens", "embedding", "rerank", "zero-shot")
+_OFTEN_FOOLED = 0.25
+_SELDOM_FOOLED = 0.05
+"""These two success rates divide high, medium and low.
+
+They are judgements: lower ones would call nearly every model high, and higher ones would pass a
+model that an attacker can fool after a few tries.
+"""
 _QUESTIONS = {
     COPYING: "Can it be copied?",
     SPOTTING: "Would a thief be spotted?",
@@ -36,66 +46,103 @@ _RULES = {
 
 
 def decide(results: Results) -> list[Decision]:
-    rules = {
+    """Rate each risk that applies to the workspace's model."""
+    raters = {
         COPYING: theft_ratings.copying,
         SPOTTING: theft_ratings.spotting,
         TRACING: theft_ratings.tracing,
         FOOLING: _fooling,
     }
-    return [
-        Decision(
+    if results.writes_text:
+        # Every command but `audit robustness` refuses such a model.
+        raters = {FOOLING: _fooling}
+    decisions = []
+    for risk, rate in raters.items():
+        rated = rate(results)
+        decision = Decision(
             risk=risk,
             question=_QUESTIONS[risk],
+            rating=rated.rating,
+            answer=rated.answer,
+            action=rated.action,
             rule=_RULES[risk],
             identifiers=IDENTIFIERS[risk],
-            **vars(rate(results)),
         )
-        for risk, rate in rules.items()
-        # The other commands refuse a model that writes text.
-        if results.task != "seq2seq" or risk == FOOLING
-    ]
+        decisions.append(decision)
+    return decisions
 
 
 def conclusion(decisions: list[Decision]) -> str:
-    ratings = {own.risk: own.rating for own in decisions}
-    unrated = [risk for risk, rating in ratings.items() if rating in (NOT_MEASURED, STALE)]
-    missing = f" There is no current result for: {', '.join(unrated)}." * bool(unrated)
-    if ratings.get(TRACING) == HIGH:
-        copied = ratings[COPYING] in (HIGH, MEDIUM)
-        how = (
-            "This model can be copied without a trace." if copied else "A copy would not be traced."
-        )
-        text = f"You are not protected. {how}"
-        text += " A thief would not be spotted either." * (ratings[SPOTTING] == HIGH)
-    elif ratings.get(TRACING) in (MEDIUM, LOW):
-        but = ", but a cleverer thief can escape" * (ratings[TRACING] == MEDIUM)
-        text = f"You are partly protected. The working copies that were made would be traced{but}."
-    else:
-        text = "Whether you are protected is not known yet." if TRACING in ratings else ""
+    """Sum the decisions up in the few sentences that open the report."""
+    ratings = {decision.risk: decision.rating for decision in decisions}
+    sentences = []
+    if TRACING in ratings:
+        sentences += _how_well_protected(ratings)
     if ratings[FOOLING] == HIGH:
-        text += " Small changes to a text often fool the model."
-    return (text + missing).strip() or "Only fooling was measured."
+        sentences.append("Small changes to a text often fool the model.")
+    unrated = [decision.risk for decision in decisions if decision.lacks_a_result]
+    if unrated:
+        sentences.append(f"There is no current result for: {', '.join(unrated)}.")
+    return " ".join(sentences) or "Only fooling was measured."
+
+
+def _how_well_protected(ratings: dict[str, str]) -> list[str]:
+    if ratings[TRACING] == HIGH:
+        sentences = ["You are not protected."]
+        if ratings[COPYING] in (HIGH, MEDIUM):
+            sentences.append("This model can be copied without a trace.")
+        else:
+            sentences.append("A copy would not be traced.")
+        if ratings[SPOTTING] == HIGH:
+            sentences.append("A thief would not be spotted either.")
+        return sentences
+
+    traced = "The working copies that were made would be traced"
+    if ratings[TRACING] == MEDIUM:
+        return ["You are partly protected.", f"{traced}, but a cleverer thief can escape."]
+    if ratings[TRACING] == LOW:
+        return ["You are partly protected.", f"{traced}."]
+    return ["Whether you are protected is not known yet."]
 
 
 def is_often_fooled(report: RobustnessReport) -> bool:
-    """Say whether more rows could hardly take the rating of fooling down from high."""
-    return any(own.success and own.success.low >= _OFTEN_FOOLED for own in report.attacks)
+    """Say whether the risk of fooling is so clearly high that more rows would not change it."""
+    return any(attack.success and attack.success.low >= _OFTEN_FOOLED for attack in report.attacks)
+
+
+def has_an_attack(task_name: str) -> bool:
+    """Say whether `audit robustness` can attack a model of this task that has the usual head.
+
+    A saved result names its task but not its head, so this is true for a multi-label or regression
+    classifier too, though no attack fits one.
+    """
+    task_type = TASK_TYPES[task_name]
+    # An attack edits a row of the file, so each row must be one query, as it is not in zero-shot.
+    if task_type.file_fields() is not task_type.fields:
+        return False
+    capabilities = task_type.head_type.capabilities
+    return Capability.WORD_SWAPS in capabilities or Capability.DISTRACTORS in capabilities
 
 
 def _fooling(results: Results) -> Rated:
-    if not results.robustness and results.task in _NO_ATTACK:
-        answer = f"Not known: nlpaudit has no attack for the task {results.task}."
-        return Rated(NO_TEST, answer, "Test it by other means.")
+    """Rate how easily the model is fooled, by the attack that succeeded most often."""
     if not results.robustness:
+        if results.task in TASK_TYPES and not has_an_attack(results.task):
+            answer = f"Not known: nlpaudit has no attack for the task {results.task}."
+            return Rated(NO_TEST, answer, "Test it by other means.")
         return Rated(NOT_MEASURED, "No attack has been run.", "Run `audit robustness`.")
-    if reason := results.stale(results.robustness):
-        return stale(reason, "audit robustness")
+    if reason := results.why_stale(results.robustness):
+        return out_of_date(reason, "audit robustness")
+
     report = results.robustness.report
-    rates = [own.success for own in report.attacks if own.success]
-    worst, answer = max(rates, key=lambda rate: rate.value, default=None), robustness.answer(report)
-    if worst is None or worst.value < _SELDOM_FOOLED < worst.high:
+    answer = robustness.answer(report)
+    success_rates = [attack.success for attack in report.attacks if attack.success]
+    highest = max(success_rates, key=lambda rate: rate.value, default=None)
+    # A low rate counts only if its whole interval is low.
+    if highest is None or highest.value < _SELDOM_FOOLED < highest.high:
         return Rated(NOT_MEASURED, answer, "Run `audit robustness` on more rows.")
-    if worst.value < _SELDOM_FOOLED:
+    if highest.value < _SELDOM_FOOLED:
         return Rated(LOW, answer, "Nothing now. Test each new version.")
+    rating = HIGH if highest.value >= _OFTEN_FOOLED else MEDIUM
     action = "Read the examples, and let no costly decision rest on this model's answer alone."
-    return Rated(HIGH if worst.value >= _OFTEN_FOOLED else MEDIUM, f"Yes. {answer}", action)
+    return Rated(rating, f"Yes. {answer}", action)

@@ -1,7 +1,7 @@
-"""`audit report` from end to end."""
+"""This module gathers a workspace's results into a document, and writes it as the report."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from nlpaudit.protection.drill import section as drill
 from nlpaudit.report.base import RERUN, R, Saved
 from nlpaudit.report.blocks import without_customer_text
 from nlpaudit.report.document.markdown import render_markdown
-from nlpaudit.report.document.parts import SIGN, Document, Section
+from nlpaudit.report.document.parts import FORMAT_NAME, Document, Section
 from nlpaudit.report.document.sarif import render_sarif
 from nlpaudit.scanning import section as scan
 from nlpaudit.settings import FORMATS, PathLike, require_choice
@@ -33,29 +33,37 @@ _LIMITS = (
     "The ratings hold only if all traffic passes through the guard. An alert is no proof.",
     "A watermark that is found is evidence and not proof. One that is not found clears nobody.",
 )
+_HEADER_BYTES = 200
+"""A report in any format names that format within this many bytes of its start."""
 
 
 def render_report(
     workspace: PathLike | None = None, *, format: str = "html", include_text: bool = False
 ) -> str:
-    """The workspace's results, as an HTML page, a Markdown summary or SARIF."""
+    """Return the workspace's results as an HTML page, a Markdown summary or SARIF."""
     require_choice("--format", format, FORMATS)
-    return render(gather(Workspace.at(workspace), include_text and format == "html"), format)
+    # The other formats go to pull requests and code scanning, so they never quote the data.
+    with_text = include_text and format == "html"
+    document = gather(Workspace.at(workspace), with_text)
+    return render(document, format)
 
 
 def render(document: Document, format: str) -> str:
-    if format != "html":
-        return {"markdown": render_markdown, "sarif": render_sarif}[format](document)
+    if format == "markdown":
+        return render_markdown(document)
+    if format == "sarif":
+        return render_sarif(document)
+    # This is imported late, since only the page needs matplotlib.
     from nlpaudit.report.document.html import render_html
 
     return render_html(document)
 
 
 def check_replaceable(path: Path) -> None:
-    """A report replaces an earlier one, and no other file."""
+    """Check that a report may be written here. It replaces an earlier one, and no other file."""
     if path.is_file():
         with path.open("rb") as file:
-            if SIGN.encode() in file.read(200):
+            if FORMAT_NAME.encode() in file.read(_HEADER_BYTES):
                 return
     check_writable(path)
 
@@ -65,70 +73,124 @@ def write_report(path: Path, content: str) -> None:
     write_file(path, content.encode())
 
 
-def gather(space: Workspace, with_text: bool = False) -> Document:
-    results = Results(space)
+def gather(workspace: Workspace, with_text: bool = False) -> Document:
+    """Make the document from what a workspace has saved. `with_text` lets it quote the data."""
+    results = Results(workspace)
     sections = _sections(results, with_text)
     if not any(section.command for section in sections):
         raise TooLittleDataError(
-            f"{space.root} holds no results. Run `audit check MODEL --data FILE` or `audit scan` "
-            "first, or give --workspace."
+            f"{workspace.root} holds no results. Run `audit check MODEL --data FILE` or "
+            "`audit scan` first, or give --workspace."
         )
-    warnings = []
-    if others := [s.question for s in sections if s.subject and not results.is_current(s.subject)]:
-        parts = " ".join(f'"{question}"' for question in others)
-        warnings.append(f"These results are not all for one model. Stale parts: {parts}")
-    if with_text:
-        warnings.append("This report holds text from the data. Share it as you would that data.")
-    name, decisions = results.name(results.fingerprint), ratings.decide(results)
-    short = Path(name).absolute().name if name.startswith((".", "/")) else name
+    model_name = results.name(results.fingerprint)
+    decisions = ratings.decide(results)
     thefts = suspect_section.thefts_found([*results.verifications, *results.comparisons])
     return Document(
-        title=f"Security audit of {short if results.model else 'a model'}",
+        title=_title(results, model_name),
         origin=f"Written by nlpaudit {__version__} on {datetime.now(UTC):%Y-%m-%d}.",
-        model=name,
+        model=model_name,
         conclusion=" ".join([*thefts, ratings.conclusion(decisions)]),
         decisions=decisions,
-        warnings=warnings,
+        warnings=_warnings(results, sections, with_text),
         sections=sections,
         limits=_LIMITS,
     )
 
 
+def _title(results: Results, model_name: str) -> str:
+    if not results.model:
+        return "Security audit of a model"
+    if model_name.startswith((".", "/")):
+        # A whole path would tell the reader only where the folder is on one machine.
+        model_name = Path(model_name).absolute().name
+    return f"Security audit of {model_name}"
+
+
+def _warnings(results: Results, sections: list[Section], with_text: bool) -> list[str]:
+    warnings = []
+    for_other_models = [
+        f'"{section.question}"'
+        for section in sections
+        if section.subject and not results.is_current(section.subject)
+    ]
+    if for_other_models:
+        questions = " ".join(for_other_models)
+        warnings.append(f"These results are not all for one model. Stale parts: {questions}")
+    if with_text:
+        warnings.append("This report holds text from the data. Share it as you would that data.")
+    return warnings
+
+
 def _sections(results: Results, with_text: bool) -> list[Section]:
-    def part(saved: Saved[R] | None, make: Callable[[R, str], Section]) -> Section | None:
-        """Make a result's section, with its date and cautions, and no text unless asked."""
+    """List the sections in the page's order, in which a suspect that was caught comes first."""
+    maker = _SectionMaker(results, with_text)
+    suspects = maker.suspects()
+    sections = [
+        *(section for section in suspects if section.incidents),
+        operations.section(results),
+        maker.make(results.scan, scan.section),
+        maker.detector(),
+        maker.protection(),
+        maker.make(results.drill, drill.section),
+        *(section for section in suspects if not section.incidents),
+        maker.make(results.robustness, partial(robustness.section, with_text=with_text)),
+    ]
+    return [section for section in sections if section]
+
+
+@dataclass(frozen=True)
+class _SectionMaker:
+    """This makes the section for each saved result, or None where there is no result."""
+
+    results: Results
+    with_text: bool
+
+    def make(self, saved: Saved[R] | None, write: Callable[[R, str], Section]) -> Section | None:
+        """Have a subject write its section, then add the date, the cautions and any staleness."""
         if saved is None:
             return None
-        # The types leave a report's settings, and the lengths of its lists, open.
-        file = saved.report.command.removeprefix("watermark ")
-        with damage(results.space.root / f"reports/{file}.json", RERUN):
-            section = make(saved.report, results.name_in(saved))
+        # Reading a report does not check its settings or the lengths of its lists, so damage to
+        # those shows only here.
+        file_name = saved.report.command.removeprefix("watermark ")
+        with damage(self.results.workspace.root / f"reports/{file_name}.json", RERUN):
+            section = write(saved.report, self.results.name_in(saved))
+        blocks = section.blocks
+        if not self.with_text:
+            blocks = without_customer_text(blocks)
         return replace(
             section,
             date=saved.time[:10] or None,
-            stale=results.stale(saved),
+            stale=self.results.why_stale(saved),
             cautions=saved.report.cautions,
-            blocks=section.blocks if with_text else without_customer_text(section.blocks),
+            blocks=blocks,
         )
 
-    policy, protect = results.policy, results.protect
-    trained = part(results.trained, partial(detector.section, recalibrated=results.recalibrated))
-    if results.trial and not results.stale(results.trial) and (not trained or trained.stale):
-        trained = part(results.trial, detector.trial_section)
-    marks = watermark.marks_section(policy, ever_signed(results.space, policy)) if policy else None
-    verdict = partial(suspect_section.verdict_section, every=results.verifications)
-    verifications = suspect_section.worth_showing(results.verifications)
-    comparisons = suspect_section.worth_showing(results.comparisons)
-    suspects = [part(saved, verdict) for saved in verifications]
-    suspects += [part(saved, suspect_section.weights_section) for saved in comparisons]
-    sections = (
-        *(section for section in suspects if section and section.incidents),
-        operations.section(results),
-        part(results.scan, scan.section),
-        trained,
-        part(protect, partial(protection.section, marks=marks)) if protect else marks,
-        part(results.drill, drill.section),
-        *(section for section in suspects if section and not section.incidents),
-        part(results.robustness, partial(robustness.section, with_text=with_text)),
-    )
-    return [section for section in sections if section]
+    def detector(self) -> Section | None:
+        """Show the trained detector, or the trial one if only that is for the present model."""
+        results = self.results
+        if results.if_current(results.trial) and not results.if_current(results.trained):
+            return self.make(results.trial, detector.trial_section)
+        write = partial(detector.section, recalibrated=results.recalibrated)
+        return self.make(results.trained, write)
+
+    def protection(self) -> Section | None:
+        """Show what `protect` measured, or else only the marks that are switched on."""
+        results = self.results
+        marks = None
+        if results.policy:
+            has_signed = ever_signed(results.workspace, results.policy)
+            marks = watermark.marks_section(results.policy, has_signed)
+        if results.protect is None:
+            return marks
+        return self.make(results.protect, partial(protection.section, marks=marks))
+
+    def suspects(self) -> list[Section]:
+        """Show the verdicts on suspects, and then the comparisons of their weights."""
+        results = self.results
+        write_verdict = partial(suspect_section.verdict_section, every=results.verifications)
+        sections = []
+        for verification in suspect_section.worth_showing(results.verifications):
+            sections.append(self.make(verification, write_verdict))
+        for comparison in suspect_section.worth_showing(results.comparisons):
+            sections.append(self.make(comparison, suspect_section.weights_section))
+        return [section for section in sections if section]

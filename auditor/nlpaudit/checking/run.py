@@ -1,4 +1,4 @@
-"""Runs the audits that suit a model, and rates its four risks."""
+"""This module runs `audit check`: a scan, a trial detector and attacks, then the ratings."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,10 +29,17 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.estimate import Pace
 
 _SECONDS_FOR_A_DETECTOR = 15.0
+"""This rough figure feeds only the estimate of time that the user is shown."""
 _ATTACKED_ROWS = (30, 45, 65, 100)
-"""More rows are attacked only if the first have left the rating open."""
-_PASSES_AN_ATTACKED_ROW = 300
-"""Measured for word swaps on the benchmarks' sentence victim, in passes of its stand-in."""
+"""The attacks run on this many rows in turn, and stop once the rating is clearly high.
+
+The sizes are a judgement: more rows narrow the interval, and each costs hundreds of model passes.
+"""
+_PASSES_PER_ATTACKED_ROW = 300
+"""This is the cost of attacking one row, in passes of the model, for the estimate of time.
+
+It was measured for word swaps on the benchmarks' sentence classifier.
+"""
 
 
 def check(
@@ -43,20 +50,19 @@ def check(
     workspace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> CheckReport:
-    """Rate the risks of copying, spotting, tracing and fooling. It changes no defence."""
-    settings, space = settings or CheckSettings(), Workspace.at(workspace)
+    """Rate the risks of copying, spotting, tracing and fooling, and change no defence."""
+    settings = settings or CheckSettings()
+    folder = Workspace.at(workspace)
     path = Path(settings.out).expanduser() if settings.out else None
     if path:
         reporting.check_replaceable(path)
-    skips, findings = _measure(as_model(model), as_data(data), settings, space, progress)
-    document = reporting.gather(space)
+    skips, findings = _measure(as_model(model), as_data(data), settings, folder, progress)
+    document = reporting.gather(folder)
     if path:
         reporting.write_report(path, reporting.render(document, settings.format))
-    findings += [
-        f"The risk of {own.risk} is {own.rating}."
-        for own in document.decisions
-        if own.risk in settings.gated_risks and own.rating in (HIGH, settings.fail_on)
-    ]
+    for decision in document.decisions:
+        if decision.risk in settings.gated_risks and decision.rating in (HIGH, settings.fail_on):
+            findings.append(f"The risk of {decision.risk} is {decision.rating}.")
     return CheckReport(
         model=document.model,
         headline=document.conclusion,
@@ -64,39 +70,52 @@ def check(
         findings=findings,
         report_file=str(path) if path else None,
         notices=[*document.incidents, *document.warnings],
-        cautions=list(dict.fromkeys(c for own in document.sections for c in own.cautions)),
+        cautions=document.cautions,
         skips=skips,
     )
 
 
 def _measure(
-    subject: ModelSettings,
-    source: DataSettings,
+    model: ModelSettings,
+    data: DataSettings,
     settings: CheckSettings,
-    space: Workspace,
+    workspace: Workspace,
     progress: Progress | None,
 ) -> tuple[list[Skip], list[str]]:
-    """Give what could not be measured, and the limits that the scan crossed."""
-    shown = progress or Progress()
-    shared = "corpus", "thief_data", "students", "base", "budgets", "fail_above"
-    scanning = ScanSettings(**{name: getattr(settings, name) for name in shared})
-    if writer_folder(subject, shown):
-        robustness(subject, source, workspace=space.root, progress=progress)
+    """Run the audits, each of which saves its result in the workspace.
+
+    Return what could not be measured, and the limits that the scan crossed.
+    """
+    display = progress or Progress()
+    scan_settings = ScanSettings(
+        corpus=settings.corpus,
+        thief_data=settings.thief_data,
+        students=settings.students,
+        base=settings.base,
+        budgets=settings.budgets,
+        fail_above=settings.fail_above,
+    )
+    if writer_folder(model, display):
+        # A model that writes text can only be attacked, and not scanned or protected.
+        robustness(model, data, workspace=workspace.root, progress=progress)
         return [], []
-    scan = Scan(subject, source, scanning, space, progress)
+
+    scan = Scan(model, data, scan_settings, workspace, progress)
     # A detector that reads only words is nearly as good, and hardly runs the model.
-    detecting = DetectorSettings(corpus=settings.corpus, features=(WORDS,))
-    steps: dict[str, Callable[[], None]] = {
-        SPOTTING: lambda: try_detector(subject, source, detecting, space, shown),
-        FOOLING: lambda: _attack(subject, source, space, shown),
+    detector_settings = DetectorSettings(corpus=settings.corpus, features=(WORDS,))
+    later_steps: dict[str, Callable[[], None]] = {
+        SPOTTING: lambda: try_detector(model, data, detector_settings, workspace, display),
+        FOOLING: lambda: _attack(model, data, workspace, display),
     }
+    # Estimating takes time itself, so it is done only when someone is watching.
+    seconds = _estimate_seconds(scan) if progress else {}
     skips = []
-    with shown.job("Checking the model", _estimate(scan) if progress else {}) as begin:
-        shown.result(f"1 of 3: {COPYING}")
+    with display.job("Checking the model", seconds) as begin:
+        display.result(f"1 of 3: {COPYING}")
         findings = scan.run().findings
-        for number, (risk, step) in enumerate(steps.items(), 2):
+        for number, (risk, step) in enumerate(later_steps.items(), start=2):
             begin(risk)
-            shown.result(f"{number} of 3: {risk}")
+            display.result(f"{number} of 3: {risk}")
             try:
                 step()
             except (InputError, TooLittleDataError) as error:
@@ -105,20 +124,22 @@ def _measure(
 
 
 def _attack(
-    subject: ModelSettings, source: DataSettings, space: Workspace, progress: Progress
+    model: ModelSettings, data: DataSettings, workspace: Workspace, progress: Progress
 ) -> None:
-    each_once = Notices(progress)
+    """Attack more and more rows, and stop early if the model is clearly easy to fool."""
+    # Each round would give the same notices again, and this shows each only once.
+    notices = Notices(progress)
     for rows in _ATTACKED_ROWS:
-        asked = RobustnessSettings(limit=rows)
-        report = robustness(subject, source, asked, workspace=space.root, progress=each_once)
+        settings = RobustnessSettings(limit=rows)
+        report = robustness(model, data, settings, workspace=workspace.root, progress=notices)
         if is_often_fooled(report):
             return
 
 
-def _estimate(scan: Scan) -> dict[str, float]:
+def _estimate_seconds(scan: Scan) -> dict[str, float]:
     pace = Pace(scan.simulation)
     return {
         COPYING: scan.seconds(pace),
         SPOTTING: _SECONDS_FOR_A_DETECTOR,
-        FOOLING: _ATTACKED_ROWS[0] * _PASSES_AN_ATTACKED_ROW * pace.model,
+        FOOLING: _ATTACKED_ROWS[0] * _PASSES_PER_ATTACKED_ROW * pace.model,
     }

@@ -1,4 +1,4 @@
-"""What `audit check` can be told. It loads no numeric library."""
+"""These are the settings of `audit check`. This module loads no numeric library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,4 +44,7 @@ class CheckSettings(Settings):
 
     @property
     def gated_risks(self) -> list[str]:
-        return [risk for risk in RISKS if self.fail_on and risk not in self.accepted]
+        """These are the risks that --fail-on judges."""
+        if not self.fail_on:
+            return []
+        return [risk for risk in RISKS if risk not in self.accepted]

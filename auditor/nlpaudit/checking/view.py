@@ -1,4 +1,4 @@
-"""The view of `audit check`."""
+"""This module says what to show of the result of `audit check`."""
 
 from nlpaudit.report.blocks import Bullets, Headline, Paragraph, View
 from nlpaudit.report.decision import CheckReport

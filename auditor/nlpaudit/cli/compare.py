@@ -1,4 +1,4 @@
-"""`audit compare`."""
+"""This module defines `audit compare`."""
 
 import click
 
@@ -16,7 +16,7 @@ EXIT_CODES = {IDENTICAL: 1, DERIVED: 1, NOT_DERIVED: 0, CANNOT_TELL: 4}
 @click.argument("suspect")
 @options.from_settings(VerifySettings, "base")
 @click.option(
-    "--graph", metavar="FILE", help="Read this ONNX graph, out of those in the suspect's folder."
+    "--graph", metavar="FILE", help="The ONNX file to read, if the suspect's folder holds several."
 )
 @options.workspace_option
 @options.json_option
@@ -25,13 +25,14 @@ def command(
     suspect: str,
     base: str | None,
     graph: str | None,
-    workspace: str | None,
+    workspace_dir: str | None,
     as_json: bool,
 ) -> int:
     """Say whether a suspect's weights are yours, or were made from yours.
 
-    It exits with 1 if they were, 0 if they were not, and 4 if it cannot tell. It also looks for
-    every stamp that `audit watermark stamp` has put on MODEL in this workspace.
+    MODEL is yours. The command exits with 1 if SUSPECT was made from it, 0 if it was not, and 4 if
+    it cannot tell. It also names the recipient, if SUSPECT is a copy that `audit watermark stamp`
+    wrote in this workspace.
 
     \b
     Example:  audit compare model/ suspect/ --base google-bert/bert-base-cased
@@ -39,7 +40,8 @@ def command(
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark.weights.run import compare
 
-    theirs, progress = ModelSettings(suspect, graph=graph), TerminalProgress()
-    report = compare(model, theirs, base, workspace=workspace, progress=progress)
+    suspect_settings = ModelSettings(suspect, graph=graph)
+    progress = TerminalProgress()
+    report = compare(model, suspect_settings, base, workspace=workspace_dir, progress=progress)
     show(report, as_json)
     return EXIT_CODES[report.relation]

@@ -1,9 +1,9 @@
-"""`audit completion`."""
+"""This module defines `audit completion`."""
 
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-_PATHS = ("FILE", "DIR", "FOLDER", "MODEL", "MODEL,...", "SUSPECT", "LEDGERS")
+_PATH_METAVARS = ("FILE", "DIR", "FOLDER", "MODEL", "MODEL,...", "SUSPECT", "LEDGERS")
 
 
 @click.command("completion")
@@ -17,20 +17,30 @@ def command(context: click.Context, shell: str) -> None:
       eval "$(audit completion bash)"
       audit completion fish | source
     """
-    kind = get_completion_class(shell)
-    assert kind is not None
-    click.echo(kind(context.find_root().command, {}, "audit", "_AUDIT_COMPLETE").source())
+    completion_class = get_completion_class(shell)
+    assert completion_class is not None
+    completion = completion_class(context.find_root().command, {}, "audit", "_AUDIT_COMPLETE")
+    click.echo(completion.source())
 
 
 def complete_paths(command: click.Command) -> None:
-    """These are no `click.Path`, since they also take a Hub id or a word such as "builtin"."""
+    """Make a shell offer file names for each of a command's parameters that takes a path.
+
+    They cannot be of the type `click.Path`, since they also take a Hugging Face id or a word such
+    as "builtin".
+    """
     for parameter in command.params:
-        shown = parameter.name.upper() if isinstance(parameter, click.Argument) else None
-        if (shown or parameter.metavar) in _PATHS and parameter.type is click.STRING:
+        if isinstance(parameter, click.Argument):
+            metavar: str | None = parameter.name.upper()
+        else:
+            metavar = parameter.metavar
+        if metavar in _PATH_METAVARS and parameter.type is click.STRING:
             parameter.type = _PathOrName()
 
 
 class _PathOrName(click.types.StringParamType):
+    """This type accepts any text, and a shell completes it as a file name."""
+
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:

@@ -1,4 +1,4 @@
-"""`audit detect`."""
+"""This module defines `audit detect`."""
 
 from dataclasses import asdict
 from typing import Any
@@ -25,7 +25,11 @@ from nlpaudit.storage.workspace import Workspace
 @options.runtime_options
 @options.workspace_option
 def command(
-    file: str, model: str | None, account_column: str | None, workspace: str | None, **flags: Any
+    file: str,
+    model: str | None,
+    account_column: str | None,
+    workspace_dir: str | None,
+    **flags: Any,
 ) -> None:
     """Replay a log through the detector, and print one JSON line for each query.
 
@@ -39,14 +43,21 @@ def command(
     from nlpaudit.detector.files import read_detector
     from nlpaudit.detector.replay import detect
 
-    space, progress = Workspace.at(workspace), TerminalProgress()
-    read_detector(space)
+    workspace = Workspace.at(workspace_dir)
+    progress = TerminalProgress()
+    # This fails at once if there is no detector, before a model is looked for.
+    read_detector(workspace)
     data = DataSettings(file, **options.take(flags, DataSettings))
-    subject, _ = recall.remembered_inputs(model, "none", flags, space, progress)
+    model_settings = recall.remembered_model(model, flags, workspace, progress)
     report = detect(
-        subject, data, account_column=account_column, workspace=workspace, progress=progress
+        model_settings,
+        data,
+        account_column=account_column,
+        workspace=workspace_dir,
+        progress=progress,
     )
     skipped = {"flagged": None, "score": None, "skipped": "no text"}
     for row in report.rows:
-        print_json(asdict(row) if row else skipped, indent=None)
+        line = asdict(row) if row else skipped
+        print_json(line, indent=None)
     draw(report.view(), err=True)

@@ -1,4 +1,4 @@
-"""`audit doctor`."""
+"""This module defines `audit doctor`."""
 
 import click
 
@@ -18,8 +18,8 @@ def command(as_json: bool) -> int:
     Example:  audit doctor
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.model.doctor import diagnose
+    from nlpaudit.model.commands.doctor import diagnose
 
     report = diagnose(TerminalProgress())
     show(report, as_json)
-    return int(bool(report.findings))
+    return 1 if report.findings else 0

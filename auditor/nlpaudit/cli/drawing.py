@@ -1,4 +1,4 @@
-"""Formats a view for the terminal."""
+"""This module formats a view for the terminal."""
 
 from rich import box
 from rich import table as rich_table
@@ -19,7 +19,7 @@ from nlpaudit.report.blocks import (
 from nlpaudit.report.printable import printable
 
 _GAP = 2
-"""The characters between two columns of a table."""
+"""This many characters stand between two columns of a table."""
 _NARROWEST_WORD_COLUMN = 8
 """Words in a narrower column are harder to read than a figure that is broken over two lines."""
 
@@ -36,12 +36,12 @@ def plain(text: str, style: str = "") -> Text:
 
 def draw(view: View, stderr: bool) -> None:
     """Print a view's blocks, with a blank line between them."""
-    out = console(stderr)
+    terminal = console(stderr)
     blocks = [block for block in view if not is_empty(block)]
     for number, block in enumerate(blocks):
-        if number:
-            out.print()
-        out.print(_format(block, out.width))
+        if number > 0:
+            terminal.print()
+        terminal.print(_format(block, terminal.width))
 
 
 def _format(block: Block, width: int) -> RenderableType:
@@ -65,7 +65,9 @@ def _format(block: Block, width: int) -> RenderableType:
 
 
 def _under_title(title: str, body: RenderableType, style: str = "bold") -> RenderableType:
-    return Group(plain(title, style), body) if title else body
+    if not title:
+        return body
+    return Group(plain(title, style), body)
 
 
 def _two_columns(rows: list[tuple[str, Text]]) -> rich_table.Table:
@@ -79,20 +81,21 @@ def _two_columns(rows: list[tuple[str, Text]]) -> rich_table.Table:
 
 def _table(table: Table, width: int) -> rich_table.Table:
     fixed_widths = _figure_widths(table, width)
-    drawn = rich_table.Table(
+    formatted = rich_table.Table(
         box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
     )
     for column in table.columns:
-        drawn.add_column(
+        holds_figures = table.holds_figures(column)
+        formatted.add_column(
             plain(column),
-            justify="right" if table.holds_figures(column) else "left",
+            justify="right" if holds_figures else "left",
             width=fixed_widths.get(column),
             overflow="fold",
             no_wrap=column == table.id_column,
         )
     for row in table.rows:
-        drawn.add_row(*(plain(cell) for cell in table.cells(row)))
-    return drawn
+        formatted.add_row(*(plain(cell) for cell in table.cells(row)))
+    return formatted
 
 
 def _figure_widths(table: Table, width: int) -> dict[str, int]:
@@ -110,13 +113,19 @@ def _figure_widths(table: Table, width: int) -> dict[str, int]:
             figure_widths[column] = max([widest_cell, *map(len, column.split())])
     word_columns = len(table.columns) - len(figure_widths)
     least_width = sum(figure_widths.values()) + _NARROWEST_WORD_COLUMN * word_columns
-    return figure_widths if least_width <= room < unwrapped_width else {}
+    if least_width <= room < unwrapped_width:
+        return figure_widths
+    # The table either fits as it is, or cannot fit whatever is fixed.
+    return {}
 
 
 def _sample(sample: Sample) -> RenderableType:
     text = Text()
     for part, changed in sample.text:
-        # A change gets brackets as well as colour, so that it also shows in a log.
-        text += plain(f"[[{part}]]", "bold red") if changed else plain(part)
+        if changed:
+            # A change gets brackets as well as colour, so that it also shows in a log.
+            text += plain(f"[[{part}]]", "bold red")
+        else:
+            text += plain(part)
     facts = [(name, plain(value)) for name, value in sample.facts.items()]
     return _under_title(sample.title, _two_columns([("Input", text), *facts]), "dim")

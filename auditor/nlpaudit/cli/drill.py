@@ -1,4 +1,4 @@
-"""`audit drill`."""
+"""This module defines `audit drill`."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ from nlpaudit.storage.workspace import Workspace
 @options.workspace_option
 @options.json_option
 def command(
-    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+    model: str | None, data: str | None, workspace_dir: str | None, as_json: bool, **flags: Any
 ) -> int:
     """Run simulated thieves against your defences, and against other defences to compare.
 
@@ -41,17 +41,24 @@ def command(
     """
     from nlpaudit.cli.terminal import TerminalProgress
 
-    progress, settings = TerminalProgress(), DrillSettings(**options.take(flags, DrillSettings))
-    space = Workspace.at(workspace)
-    subject, source = recall.remembered_inputs(model, data, flags, space, progress)
-    if source is None:
-        raise InputError("A drill measures what your real queries would suffer. Add --data FILE.")
+    progress = TerminalProgress()
+    settings = DrillSettings(**options.take(flags, DrillSettings))
+    workspace = Workspace.at(workspace_dir)
+    model_settings, data_settings = recall.remembered_inputs(
+        model, data, flags, workspace, progress
+    )
+    if data_settings is None:
+        raise InputError(
+            "A drill measures what the defences cost your real queries. Add --data FILE."
+        )
     with progress.stage("Starting"):
         from nlpaudit.protection.drill.run import drill
 
-    report = drill(subject, source, settings, workspace=workspace, progress=progress)
+    report = drill(
+        model_settings, data_settings, settings, workspace=workspace_dir, progress=progress
+    )
     show(report, as_json)
     unclear = any(cell.outcome == UNCLEAR for cell in report.cells)
     if unclear and settings.fail_above is not None and not report.findings:
         raise TooLittleDataError(report.headline)
-    return int(bool(report.findings))
+    return 1 if report.findings else 0

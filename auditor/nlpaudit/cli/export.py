@@ -1,4 +1,4 @@
-"""`audit export`."""
+"""This module defines `audit export`."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from nlpaudit.storage.workspace import Workspace
 @options.model_options
 @options.precision_option
 @options.workspace_option
-def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -> None:
+def command(model: str | None, out: Path, workspace_dir: str | None, **flags: Any) -> None:
     """Write a model as a folder that can be served with no network and without torch.
 
     The exported model keeps the original's fingerprint, so your detector still fits it. The folder
@@ -31,10 +31,11 @@ def command(model: str | None, out: Path, workspace: str | None, **flags: Any) -
     Example:  audit export model/ --out bundle/ && audit serve bundle/
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.model.exporting import export
+    from nlpaudit.model.commands.export import export
 
     progress = TerminalProgress()
-    subject, _ = recall.remembered_inputs(model, "none", flags, Workspace.at(workspace), progress)
-    fingerprint = export(subject, out, progress)
+    workspace = Workspace.at(workspace_dir)
+    model_settings = recall.remembered_model(model, flags, workspace, progress)
+    fingerprint = export(model_settings, out, progress)
     say(f"Wrote {out}, with the fingerprint {fingerprint}.")
     say("Copy it and the workspace to the host, and there run `audit serve` on it.")

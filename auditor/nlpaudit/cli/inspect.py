@@ -1,4 +1,4 @@
-"""`audit inspect`."""
+"""This module defines `audit inspect`."""
 
 from typing import Any
 
@@ -26,10 +26,10 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
     Example:  audit inspect model/ --data dev.csv
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.model.inspection import inspect
+    from nlpaudit.model.commands.inspect import inspect
 
-    settings = ModelSettings(model, **options.take(flags, ModelSettings))
-    source = options.data_settings(data, flags)
-    report = inspect(settings, source, progress=TerminalProgress())
-    recall.remember(flags["workspace"], settings, source)
+    model_settings = ModelSettings(model, **options.take(flags, ModelSettings))
+    data_settings = options.data_settings(data, flags)
+    report = inspect(model_settings, data_settings, progress=TerminalProgress())
+    recall.remember(flags["workspace_dir"], model_settings, data_settings)
     show(report, as_json)

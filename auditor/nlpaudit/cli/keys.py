@@ -1,4 +1,4 @@
-"""`audit keys` and its subcommands."""
+"""This module defines `audit keys` and its subcommands."""
 
 import click
 
@@ -16,7 +16,7 @@ def command() -> None:
     A running server follows each change within a second.
 
     \b
-    Example:
+    Examples:
       audit keys add acme --rate-limit 600
       audit keys revoke acme
     """
@@ -28,27 +28,30 @@ def command() -> None:
     "--role",
     type=click.Choice(ROLES),
     default=CUSTOMER,
-    help="What the key may do. A gateway may name accounts in a header, and an operator "
-    "may read /metrics.",
+    help="What the key is for. A customer sends queries, a gateway sends them for other "
+    "accounts that it names in a header, and an operator may read /metrics.",
     show_default=True,
 )
 @click.option(
     "--rate-limit",
     type=click.IntRange(1),
+    metavar="N",
     help="The most queries that the account may send in a minute.",
 )
 @click.option(
     "--daily-quota",
     type=click.IntRange(1),
+    metavar="N",
     help="The most queries that the account may send in a UTC day.",
 )
 @click.option(
     "--monthly-quota",
     type=click.IntRange(1),
+    metavar="N",
     help="The most queries that the account may send in a calendar month.",
 )
 @options.in_workspace
-def add(account: str, role: Role, space: Workspace, **limits: int | None) -> None:
+def add(account: str, role: Role, workspace: Workspace, **limits: int | None) -> None:
     """Make a key for an account, and print it. It cannot be shown again.
 
     \b
@@ -57,7 +60,7 @@ def add(account: str, role: Role, space: Workspace, **limits: int | None) -> Non
     from nlpaudit.serve.access import add_key
     from nlpaudit.serve.allowances import Allowance
 
-    secret = add_key(space, account, role, Allowance(**limits))
+    secret = add_key(workspace, account, role, Allowance(**limits))
     say(secret)
     say(f"That is {account}'s {role} key. Only its hash is kept.", err=True)
 
@@ -65,7 +68,7 @@ def add(account: str, role: Role, space: Workspace, **limits: int | None) -> Non
 @command.command("list")
 @options.in_workspace
 @options.json_option
-def list_keys(space: Workspace, as_json: bool) -> None:
+def list_keys(workspace: Workspace, as_json: bool) -> None:
     """Show every key's id, account and state.
 
     \b
@@ -74,17 +77,18 @@ def list_keys(space: Workspace, as_json: bool) -> None:
     from nlpaudit.serve.access import read_keys
     from nlpaudit.serve.keys_view import keys_view
 
-    known = read_keys(space)
+    keys = read_keys(workspace)
     if as_json:
-        print_json({"schema_version": 1, "keys": [{"id": k.id, **vars(k)} for k in known]})
+        entries = [{"id": key.id, **vars(key)} for key in keys]
+        print_json({"schema_version": 1, "keys": entries})
     else:
-        draw(keys_view(known))
+        draw(keys_view(keys))
 
 
 @command.command()
 @click.argument("name")
 @options.in_workspace
-def revoke(name: str, space: Workspace) -> None:
+def revoke(name: str, workspace: Workspace) -> None:
     """Revoke the key whose id is NAME, or every key of the account NAME.
 
     \b
@@ -92,7 +96,7 @@ def revoke(name: str, space: Workspace) -> None:
     """
     from nlpaudit.serve.access import revoke_keys
 
-    count = revoke_keys(space, name)
+    count = revoke_keys(workspace, name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")
 
 
@@ -100,8 +104,9 @@ def revoke(name: str, space: Workspace) -> None:
 @click.option(
     "--queries",
     type=click.IntRange(1),
+    metavar="N",
     help="The queries that an account may send in a month. Without it, the number comes "
-    "from the last scan.",
+    "from the copies that simulated thieves have made.",
 )
 @click.option(
     "--dry-run", is_flag=True, help="Show the quota that would be set, and change nothing."
@@ -123,12 +128,13 @@ def quota(
     vet: tuple[str, ...],
     unvet: tuple[str, ...],
     off: bool,
-    space: Workspace,
+    workspace: Workspace,
 ) -> None:
     """Set a monthly quota for the accounts that you have not vetted.
 
-    The quota is half of the queries that a thief needs for a copy. It does not apply to an account
-    that has a quota of its own, or that has already sent more.
+    Without --queries, the quota is half of what a simulated thief needed for the best copy. It does
+    not apply to an account that has a quota of its own. The first time, accounts that may already
+    have sent more are counted as vetted, so that their service is not cut off.
 
     \b
     Examples:
@@ -138,35 +144,47 @@ def quota(
     """
     from nlpaudit.detector import quota as quotas
 
-    if [bool(vet or unvet), off, bool(queries or dry_run)].count(True) > 1:
+    actions = [bool(vet or unvet), off, bool(queries or dry_run)]
+    if actions.count(True) > 1:
         raise InputError("Size the quota, vet accounts and give --off in separate commands.")
-    if not space.root.is_dir():
-        raise InputError(f"There is no workspace {space.root}. Give the server's --workspace.")
+    options.require_existing(workspace)
     if vet or unvet:
-        quotas.vet(space, vet, unvet)
+        quotas.vet(workspace, vet, unvet)
     elif off:
-        quotas.remove_quota(space)
+        quotas.remove_quota(workspace)
     else:
-        _size_quota(space, queries, dry_run)
-    say("Nothing was changed." if dry_run else "Saved. Running servers follow within a second.")
+        _size_quota(workspace, queries, dry_run)
+    if dry_run:
+        say("Nothing was changed.")
+    else:
+        say("Saved. Running servers follow within a second.")
 
 
-def _size_quota(space: Workspace, queries: int | None, dry_run: bool) -> None:
+def _size_quota(workspace: Workspace, queries: int | None, dry_run: bool) -> None:
+    """Work out the quota, set it unless this is a dry run, and say whom it will affect."""
     from nlpaudit.detector import quota as quotas
     from nlpaudit.detector.restrictions import read_restrictions
     from nlpaudit.serve.access import read_keys
     from nlpaudit.thieves.copies import standing
 
-    keyed = {key.account for key in read_keys(space) if key.role == CUSTOMER and not key.revoked}
-    sized, before = quotas.size_quota(space, queries, keyed), read_restrictions(space)
+    customers = {
+        key.account for key in read_keys(workspace) if key.role == CUSTOMER and not key.revoked
+    }
+    proposal = quotas.size_quota(workspace, queries, customers)
+    earlier = read_restrictions(workspace)
     if not dry_run:
-        quotas.apply_quota(space, sized)
-    say(f"The quota is {sized.queries:,} queries a month, for each account that is not vetted.")
-    if copy := max(sized.within_reach, key=standing, default=None):
-        say(f"That still buys a copy with {copy.quality}. A lower --queries buys less.")
+        quotas.apply_quota(workspace, proposal)
+
+    say(f"The quota is {proposal.queries:,} queries a month, for each account that is not vetted.")
+    if proposal.within_reach:
+        best_copy = max(proposal.within_reach, key=standing)
+        say(f"That still buys a copy with {best_copy.quality}. A lower --queries buys less.")
     say("A thief with several accounts gets that many from each, so check who signs up.")
-    if before.vetted:
-        say(f"Vetted already: {', '.join(before.vetted)}.")
-    if sized.spared and not before.monthly_quota:
-        say(f"These count as vetted, as they may be past it already: {', '.join(sized.spared)}.")
-    say("Any other gets status 429 past it, until `audit keys quota --vet ACCOUNT`.")
+    if earlier.vetted:
+        say(f"Vetted already: {', '.join(earlier.vetted)}.")
+    if proposal.spared and not earlier.monthly_quota:
+        spared = ", ".join(proposal.spared)
+        say(f"These count as vetted, as they may be past it already: {spared}.")
+    say(
+        "Past the quota, an account gets status 429 until you run `audit keys quota --vet ACCOUNT`."
+    )

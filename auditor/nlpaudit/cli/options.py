@@ -1,4 +1,4 @@
-"""Makes click options from the settings classes, and holds the options that commands share."""
+"""This module makes click options from the settings classes, and holds the shared options."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from nlpaudit.cli.config import was_typed
+from nlpaudit.cli.config import CommandLineOnly, was_typed
 from nlpaudit.errors import InputError
 from nlpaudit.flags import Flag, flags_of
 from nlpaudit.serve.settings import ServeSettings
@@ -17,10 +17,11 @@ from nlpaudit.storage.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
+"""These are the values that click has parsed, by the names of their parameters."""
 
 
 class Number(click.FloatRange):
-    """A range of numbers that refuses NaN, which click's own range lets through."""
+    """This range of numbers refuses NaN, which click's own range lets through."""
 
     name = "number"
 
@@ -32,6 +33,8 @@ class Number(click.FloatRange):
 
 
 def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Join several option decorators into one. `--help` lists them in this order."""
+
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -45,13 +48,18 @@ def from_settings(
 ) -> Callable[[F], F]:
     """Give a command the flags of a settings class: those named, or else all but `without`."""
     flags = flags_of(settings_class)
-    chosen = [flags[name] for name in names or flags if name not in without]
+    if not names:
+        names = tuple(flags)
+    chosen = [flags[name] for name in names if name not in without]
     return combine(*map(_option, chosen))
 
 
 def _option(flag: Flag) -> Callable[[F], F]:
     """Make the option that parses a flag. It is the settings class that checks the range."""
     spelling = "/".join(flag.spellings)
+    details: dict[str, Any] = {"help": flag.help}
+    if flag.command_line_only:
+        details["cls"] = CommandLineOnly
     if flag.kind is bool:
         return click.option(
             spelling,
@@ -59,16 +67,14 @@ def _option(flag: Flag) -> Callable[[F], F]:
             is_flag=True,
             default=flag.default,
             show_default=flag.default is True,
-            help=flag.help,
+            **details,
         )
 
     kind: Any = flag.kind if flag.kind in (int, float) else str
-    details: dict[str, Any] = {"metavar": flag.value_name, "help": flag.help}
+    details["metavar"] = flag.value_name
     if flag.default not in (None, (), {}):
         details["default"] = flag.default
-        details["show_default"] = True
-    if flag.kind is float and flag.default and flag.default != float(f"{flag.default:.3g}"):
-        details["show_default"] = f"about {flag.default:.3g}"
+        details["show_default"] = _shown_default(flag)
     if isinstance(flag.allowed, tuple):
         if not flag.is_list:
             kind = click.Choice(flag.allowed)
@@ -83,23 +89,40 @@ def _option(flag: Flag) -> Callable[[F], F]:
     return click.option(spelling, flag.name, type=kind, multiple=flag.is_list, **details)
 
 
+def _shown_default(flag: Flag) -> bool | str:
+    """Round a default that has many digits for `--help`. True shows any other as it is."""
+    if flag.kind is float:
+        rounded = f"{flag.default:.3g}"
+        if float(rounded) != flag.default:
+            return f"about {rounded}"
+    return True
+
+
 def listed(flag: str, name: str, kind: Any = str, **details: Any) -> Callable[[F], F]:
     """Make an option that takes items between commas, and may be given several times."""
 
     def split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
-        items = [item.strip() for value in values for item in value.split(",") if item.strip()]
+        pieces = ",".join(values).split(",")
+        items = [piece.strip() for piece in pieces if piece.strip()]
         if values and not items:
             raise click.BadParameter("it is empty.")
-        return tuple(click.types.convert_type(kind)(item, option, context) for item in items)
+        convert = click.types.convert_type(kind)
+        return tuple(convert(item, option, context) for item in items)
 
     return click.option(flag, name, type=str, multiple=True, callback=split, **details)
 
 
 def _split_pairs(_context: click.Context, _option: click.Parameter, value: str | None) -> Any:
-    pairs = [item.partition("=") for item in value.split(",")] if value else []
-    if not all(source.strip() and target.strip() for source, _, target in pairs):
-        raise click.BadParameter("write it as FILE_LABEL=MODEL_LABEL, such as 0=bad,1=good.")
-    return {source: target for source, _, target in pairs}
+    """Parse --label-map, as in 0=bad,1=good."""
+    if not value:
+        return {}
+    label_map = {}
+    for pair in value.split(","):
+        file_label, _, model_label = pair.partition("=")
+        if not (file_label.strip() and model_label.strip()):
+            raise click.BadParameter("write it as FILE_LABEL=MODEL_LABEL, such as 0=bad,1=good.")
+        label_map[file_label] = model_label
+    return label_map
 
 
 runtime_options = from_settings(ModelSettings, "device", "threads")
@@ -110,6 +133,7 @@ text_column_options = from_settings(DataSettings, without=("label_column", "labe
 ledger_option = from_settings(ServeSettings, "ledger")
 workspace_option = click.option(
     "--workspace",
+    "workspace_dir",
     metavar="DIR",
     help="The folder that keeps results, keys and rules. Without it, that is "
     "AUDIT_WORKSPACE or .audit.",
@@ -122,13 +146,19 @@ def data_option(help: str) -> Callable[[F], F]:
 
 
 def in_workspace(command: Callable[..., Any]) -> Any:
-    """Add --workspace and --ledger, and give the command the `space` that they name."""
+    """Add --workspace and --ledger, and give the command the `workspace` that they name."""
 
     @wraps(command)
-    def opened(workspace: str | None, ledger: str | None, **flags: Any) -> Any:
-        return command(space=Workspace.at(workspace, ledger), **flags)
+    def with_workspace(workspace_dir: str | None, ledger: str | None, **flags: Any) -> Any:
+        return command(workspace=Workspace.at(workspace_dir, ledger), **flags)
 
-    return workspace_option(ledger_option(opened))
+    return workspace_option(ledger_option(with_workspace))
+
+
+def require_existing(workspace: Workspace) -> None:
+    """Refuse to save a rule for servers in a new folder, which no server would be reading."""
+    if not workspace.root.is_dir():
+        raise InputError(f"There is no workspace {workspace.root}. Give the server's --workspace.")
 
 
 def take(flags: Flags, settings_class: Any) -> Flags:

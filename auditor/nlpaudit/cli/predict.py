@@ -1,4 +1,4 @@
-"""`audit predict`."""
+"""This module defines `audit predict`."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ from nlpaudit.types.tags import STRATEGIES
 @click.option(
     "--aggregation-strategy",
     type=click.Choice(STRATEGIES),
-    help="How a tagger's tokens are grouped into entities. Without it, that is simple.",
+    help="How a token classifier's tokens are grouped into entities, as in the transformers "
+    "pipeline. The default is simple.",
 )
 @options.model_options
 @options.precision_option
@@ -33,16 +34,23 @@ def command(model: str, file: str, **flags: Any) -> None:
     Example:  audit predict model/ dev.tsv > answers.jsonl
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.model.prediction import predict
+    from nlpaudit.model.commands.predict import predict
     from nlpaudit.tasks.heads import kind_of
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))
     answers = predict(settings, data, progress=TerminalProgress())
-    recall.remember(flags["workspace"], settings, None)
+    recall.remember(flags["workspace_dir"], settings, None)
     strategy = flags["aggregation_strategy"]
-    rows = [kind_of(answer).to_print(answer, strategy) if answer else {} for answer in answers]
+    first_answer = next(answer for answer in answers if answer)
+    columns = kind_of(first_answer).to_print(first_answer, strategy)
     # A row with no text keeps its line, so that line N is always row N.
-    blank = dict.fromkeys(next(filter(None, rows))) | {"skipped": "no text"}
-    for row in rows:
-        print_json(row or blank, indent=None)
+    blank_line = dict.fromkeys(columns) | {"skipped": "no text"}
+    lines = []
+    for answer in answers:
+        if answer:
+            lines.append(kind_of(answer).to_print(answer, strategy))
+        else:
+            lines.append(blank_line)
+    for line in lines:
+        print_json(line, indent=None)

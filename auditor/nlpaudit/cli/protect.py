@@ -1,4 +1,4 @@
-"""`audit protect`."""
+"""This module defines `audit protect`."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from nlpaudit.storage.workspace import Workspace
 
 @click.command("protect")
 @click.argument("model", required=False)
-@options.data_option("Your customers' real queries, best from a log. They need no labels.")
+@options.data_option("Your customers' real queries, ideally from a log. They need no labels.")
 @options.from_settings(ProtectSettings)
 @options.model_options
 @options.precision_option
@@ -21,9 +21,9 @@ from nlpaudit.storage.workspace import Workspace
 @options.workspace_option
 @options.json_option
 def command(
-    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+    model: str | None, data: str | None, workspace_dir: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Measure which thefts a detector and a watermark would trace, then switch both on.
+    """Set up a detector and a watermark, test them on simulated thefts, and switch them on.
 
     The workspace keeps any keys, records and rules that it already has. The command takes some
     minutes. If you stop it, nothing has changed, and the same command resumes it.
@@ -35,13 +35,17 @@ def command(
     """
     from nlpaudit.cli.terminal import TerminalProgress
 
-    progress, settings = TerminalProgress(), ProtectSettings(**options.take(flags, ProtectSettings))
-    subject, source = recall.remembered_inputs(
-        model, data, flags, Workspace.at(workspace), progress
+    progress = TerminalProgress()
+    settings = ProtectSettings(**options.take(flags, ProtectSettings))
+    workspace = Workspace.at(workspace_dir)
+    model_settings, data_settings = recall.remembered_inputs(
+        model, data, flags, workspace, progress
     )
-    if source is None:
-        raise InputError("The cost to customers is set on your real queries. Add --data FILE.")
+    if data_settings is None:
+        raise InputError("The cost to customers is measured on your real queries. Add --data FILE.")
     with progress.stage("Starting"):
         from nlpaudit.protection.run import protect
-    report = protect(subject, source, settings, workspace=workspace, progress=progress)
+    report = protect(
+        model_settings, data_settings, settings, workspace=workspace_dir, progress=progress
+    )
     show(report, as_json)

@@ -1,4 +1,4 @@
-"""`audit report`."""
+"""This module defines `audit report`."""
 
 from pathlib import Path
 
@@ -14,7 +14,8 @@ _SUFFIXES = {"html": (".html",), "markdown": (".md", ".markdown"), "sarif": (".s
 
 def destination(out: str | None, format: str) -> tuple[Path, str]:
     """Give the report's path and format, from the flags --out and --format."""
-    suffix = Path((out or "").lower().replace(".sarif.json", ".sarif")).suffix
+    file_name = (out or "").lower().replace(".sarif.json", ".sarif")
+    suffix = Path(file_name).suffix
     if suffix in (".pdf", ".docx") or (suffix == ".json" and format != "sarif"):
         raise InputError(
             f"The report is HTML, Markdown or SARIF, not {suffix}. Give --out a name that ends in "
@@ -24,18 +25,21 @@ def destination(out: str | None, format: str) -> tuple[Path, str]:
         for name, suffixes in _SUFFIXES.items():
             if suffix in suffixes:
                 format = name
-    return Path(out or f"audit-report{_SUFFIXES[format][0]}").expanduser(), format
+    if not out:
+        out = f"audit-report{_SUFFIXES[format][0]}"
+    return Path(out).expanduser(), format
 
 
 @click.command("report")
 @options.from_settings(CheckSettings, "out", "format")
 @click.option(
     "--include-text",
+    cls=config.CommandLineOnly,
     is_flag=True,
     help="Show the text of the adversarial examples, which is made from your data.",
 )
 @options.workspace_option
-def command(out: str | None, format: str, include_text: bool, workspace: str | None) -> None:
+def command(out: str | None, format: str, include_text: bool, workspace_dir: str | None) -> None:
     """Write the workspace's results as one page, which starts with the ratings.
 
     The HTML file needs no network, and holds no customer text unless you give --include-text. The
@@ -50,7 +54,7 @@ def command(out: str | None, format: str, include_text: bool, workspace: str | N
     from nlpaudit.checking.report import render_report, write_report
 
     path, format = destination(out, format)
-    content = render_report(workspace, format=format, include_text=include_text)
+    content = render_report(workspace_dir, format=format, include_text=include_text)
     if out == "-":
         click.echo(content.encode(), nl=False)
         return

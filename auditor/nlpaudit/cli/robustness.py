@@ -1,12 +1,10 @@
-"""`audit robustness`."""
+"""This module defines `audit robustness`."""
 
 from typing import Any
 
 import click
 
-from nlpaudit.adversarial.settings import (
-    RobustnessSettings,
-)
+from nlpaudit.adversarial.settings import RobustnessSettings
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
@@ -23,12 +21,13 @@ from nlpaudit.storage.workspace import Workspace
 @options.workspace_option
 @options.json_option
 def command(
-    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+    model: str | None, data: str | None, workspace_dir: str | None, as_json: bool, **flags: Any
 ) -> int:
     """Find inputs that fool your model.
 
-    Unless you give --attack, it runs AddSent on a question-answering model, word swaps on a
-    classifier, and Seq2Sick on T5, BART or Marian. If you stop it, the same command resumes it.
+    Unless you give --attack, it adds a distracting sentence to a question's passage (addsent),
+    swaps words in a classifier's input (wordswap), or changes the input of T5, BART or Marian to
+    steer the output (seq2sick). If you stop it, the same command resumes it.
 
     \b
     Examples:
@@ -40,21 +39,25 @@ def command(
 
     progress = TerminalProgress()
     settings = RobustnessSettings(**options.take(flags, RobustnessSettings))
-    subject, source = recall.remembered_inputs(
-        model, data, flags, Workspace.at(workspace), progress
+    workspace = Workspace.at(workspace_dir)
+    model_settings, data_settings = recall.remembered_inputs(
+        model, data, flags, workspace, progress
     )
-    if source is None:
+    if data_settings is None:
         raise InputError("Adversarial examples are made from your own rows. Add --data FILE.")
     with progress.stage("Starting"):
         from nlpaudit.adversarial.run import robustness
 
-    report = robustness(subject, source, settings, workspace=workspace, progress=progress)
+    report = robustness(
+        model_settings, data_settings, settings, workspace=workspace_dir, progress=progress
+    )
     show(report, as_json)
     unmeasured = [result.title for result in report.attacks if not result.success]
-    gated = settings.fail_above is not None and not report.findings
-    if unmeasured and (gated or len(unmeasured) == len(report.attacks)):
+    would_pass_gate = settings.fail_above is not None and not report.findings
+    measured_nothing = len(unmeasured) == len(report.attacks)
+    if unmeasured and (would_pass_gate or measured_nothing):
         raise TooLittleDataError(
             f"{unmeasured[0]} could attack no row that the model gets right. Check --data and its "
             "labels, or try another --attack."
         )
-    return int(bool(report.findings))
+    return 1 if report.findings else 0

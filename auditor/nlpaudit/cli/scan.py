@@ -1,4 +1,4 @@
-"""`audit scan`."""
+"""This module defines `audit scan`."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from nlpaudit.storage.workspace import Workspace
 @click.command("scan")
 @click.argument("model", required=False)
 @options.data_option(
-    "Your customers' real queries, best from a log. The copies are scored on them. "
+    "Your customers' real queries, ideally from a log. The copies are scored on them. "
     "Labels are optional."
 )
 @options.from_settings(ScanSettings)
@@ -23,7 +23,7 @@ from nlpaudit.storage.workspace import Workspace
 @options.workspace_option
 @options.json_option
 def command(
-    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+    model: str | None, data: str | None, workspace_dir: str | None, as_json: bool, **flags: Any
 ) -> int:
     """Measure how cheaply a model can be copied.
 
@@ -42,17 +42,21 @@ def command(
     if config.was_given("decimals") and not config.was_given("answers"):
         flags["answers"] = "rounded"
     settings = ScanSettings(**options.take(flags, ScanSettings))
-    subject, source = recall.remembered_inputs(
-        model, data, flags, Workspace.at(workspace), progress
+    workspace = Workspace.at(workspace_dir)
+    model_settings, data_settings = recall.remembered_inputs(
+        model, data, flags, workspace, progress
     )
     with progress.stage("Starting"):
         from nlpaudit.scanning.run import scan
 
-    report = scan(subject, source, settings, workspace=workspace, progress=progress)
+    report = scan(
+        model_settings, data_settings, settings, workspace=workspace_dir, progress=progress
+    )
     show(report, as_json)
     if report.findings:
         return 1
-    if report.inconclusive and (settings.fail_above is not None or settings.baseline):
+    has_gate = settings.fail_above is not None or bool(settings.baseline)
+    if has_gate and report.inconclusive:
         raise TooLittleDataError(
             "Every copy collapsed, so the gate cannot tell. Raise --budget, or change --student."
         )

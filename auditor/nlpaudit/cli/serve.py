@@ -1,4 +1,4 @@
-"""`audit serve`."""
+"""This module defines `audit serve`."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from nlpaudit.storage.workspace import Workspace
 @options.from_settings(Limits)
 @options.from_settings(ModelSettings)
 @options.workspace_option
-def command(model: str | None, workspace: str | None, **flags: Any) -> None:
+def command(model: str | None, workspace_dir: str | None, **flags: Any) -> None:
     """Serve a model over HTTP, behind the workspace's detector and watermark.
 
     POST / speaks the Hugging Face Inference API, and POST /predict speaks
@@ -34,6 +34,7 @@ def command(model: str | None, workspace: str | None, **flags: Any) -> None:
 
     limits = Limits(**options.take(flags, Limits))
     settings = ServeSettings(**options.take(flags, ServeSettings), limits=limits)
-    space, progress = Workspace.at(workspace, settings.ledger), TerminalProgress()
-    subject, _ = recall.remembered_inputs(model, "none", flags, space, progress)
-    serve(subject, settings, space, progress)
+    workspace = Workspace.at(workspace_dir, settings.ledger)
+    progress = TerminalProgress()
+    model_settings = recall.remembered_model(model, flags, workspace, progress)
+    serve(model_settings, settings, workspace, progress)

@@ -1,4 +1,4 @@
-"""What a command prints: a line, JSON, or the view of its result."""
+"""This module prints what a command has to say: a line, JSON, or the view of its result."""
 
 import json
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def say(line: str, err: bool = False) -> None:
+    """Print one line, with its control characters spelled out. `err` picks standard error."""
     click.echo(printable(line), err=err)
 
 

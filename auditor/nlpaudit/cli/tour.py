@@ -1,4 +1,4 @@
-"""`audit tour`."""
+"""This module defines `audit tour`."""
 
 import os
 import shlex
@@ -20,10 +20,15 @@ from nlpaudit.thieves.thief import E5, scan_thief
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SCAN = ("--budget", "250,500,1000", "--attack", "in-domain,wiki", "--method", "probe")
 PROTECT = ("--budget", "1000", "--keys", "3", "--student", E5)
-CORPUS, BUDGET, THIEF = "builtin", 2000, scan_thief(long_queries=False)
-_DATA, _NOTE = "reviews.csv", ".nlpaudit-tour"
-# With these, the staged theft would reach a real ledger, key or workspace.
-_OWNERS = (LEDGER_VARIABLE, "AUDIT_WATERMARK_KEY", "AUDIT_WORKSPACE", "AUDIT_CONFIG")
+CORPUS = "builtin"
+BUDGET = 2000
+"""The staged thief sends this many queries, which trades the copy's quality for a short tour."""
+THIEF = scan_thief(long_queries=False)
+_DATA = "reviews.csv"
+_MARKER_FILE = ".nlpaudit-tour"
+"""This file marks a folder as one that a tour made, and that another tour may write in."""
+_HIDDEN_VARIABLES = (LEDGER_VARIABLE, "AUDIT_WATERMARK_KEY", "AUDIT_WORKSPACE", "AUDIT_CONFIG")
+"""The tour unsets these, or its staged theft would reach a real ledger, key or workspace."""
 
 
 @click.command("tour")
@@ -40,16 +45,21 @@ def command(context: click.Context, folder: Path, device: str, threads: int | No
     \b
     Example:  audit tour
     """
-    runtime = ["--device", device] * (device != "auto") + ["--threads", str(threads)] * bool(
-        threads
-    )
+    runtime_flags = []
+    if device != "auto":
+        runtime_flags += ["--device", device]
+    if threads:
+        runtime_flags += ["--threads", str(threads)]
 
-    def audit(*words: object, on_model: bool = True) -> None:
-        line = [*map(str, words), *(runtime if on_model else [])]
+    def audit(*words: object, runs_a_model: bool = True) -> None:
+        """Print a command as the user would type it, and run it."""
+        line = [str(word) for word in words]
+        if runs_a_model:
+            line += runtime_flags
         say(f"$ audit {shlex.join(line)}")
         context.find_root().command.main(line, "audit", standalone_mode=False)
 
-    with _own_folder(folder):
+    with _inside_tour_folder(folder):
         say("This tour is scaled down to be quick. It has 240 example reviews as real")
         say("traffic, small budgets, the plain thieves and the small built-in corpus.")
         _step("1. How cheaply can the model be copied?")
@@ -65,15 +75,18 @@ def command(context: click.Context, folder: Path, device: str, threads: int | No
         _step("6. Does the stolen copy help to fool the model?")
         audit("robustness", "--via", "stolen-copy")
         _step("7. The report")
-        audit("report", "--include-text", on_model=False)
+        audit("report", "--include-text", runs_a_model=False)
     say(f"Open {folder / 'audit-report.html'} in a browser.")
 
 
 def _step(title: str) -> None:
-    click.secho(f"\n{title}", bold=not os.environ.get("NO_COLOR") or None)
+    # click writes an escape code for bold=False too, and none only for None.
+    bold = None if os.environ.get("NO_COLOR") else True
+    click.secho(f"\n{title}", bold=bold)
 
 
 def _steal(model: ModelSettings) -> None:
+    """Send a customer's and a thief's queries through the guard, and save the thief's copy."""
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.protection.tour_theft import stage_theft
 
@@ -83,10 +96,16 @@ def _steal(model: ModelSettings) -> None:
         return
     thief = replace(THIEF, budget=BUDGET)
     played = stage_theft(model, _DATA, thief, CORPUS, copy, TerminalProgress())
-    say(f"The customer raised {'an' if played.customer and played.customer.alert else 'no'} alert.")
-    query = played.cells[0].alert_after
-    say(f"The thief raised {f'an alert at query {query:,}' if query else 'no alert'}.")
-    say(f"It fitted a public encoder to the answers, and has {played.quality}: stolen-copy/")
+    if played.customer and played.customer.alert:
+        say("The customer raised an alert.")
+    else:
+        say("The customer raised no alert.")
+    alert_after = played.cells[0].alert_after
+    if alert_after:
+        say(f"The thief raised an alert at query {alert_after:,}.")
+    else:
+        say("The thief raised no alert.")
+    say(f"It trained a copy on the answers. The copy has {played.quality}, and is in stolen-copy/.")
 
 
 def _reviews() -> Path:
@@ -96,14 +115,15 @@ def _reviews() -> Path:
 
 
 @contextmanager
-def _own_folder(folder: Path) -> Iterator[None]:
+def _inside_tour_folder(folder: Path) -> Iterator[None]:
+    """Work in a new folder or an earlier tour's, cut off from the user's real settings."""
     in_use = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    if in_use and not (folder / _NOTE).exists():
+    if in_use and not (folder / _MARKER_FILE).exists():
         raise InputError(f"{folder} holds other files than a tour's. Give a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _NOTE).touch()
+    (folder / _MARKER_FILE).touch()
     shutil.copyfile(_reviews(), folder / _DATA)
-    hidden = {name: os.environ.pop(name) for name in _OWNERS if name in os.environ}
+    hidden = {name: os.environ.pop(name) for name in _HIDDEN_VARIABLES if name in os.environ}
     try:
         with chdir(folder):
             yield

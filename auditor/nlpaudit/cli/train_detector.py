@@ -1,4 +1,4 @@
-"""`audit train-detector`."""
+"""This module defines `audit train-detector`."""
 
 from typing import Any
 
@@ -10,12 +10,13 @@ from nlpaudit.detector.settings import DetectorSettings
 from nlpaudit.errors import InputError
 from nlpaudit.storage.workspace import Workspace
 
-_FOR_FITTING = ("corpus", "features", "train_on")
+_TRAINING_FLAGS = ("corpus", "features", "train_on")
+"""These flags choose how a detector is trained, and so have no use with --recalibrate."""
 
 
 @click.command("train-detector")
 @click.argument("model", required=False)
-@options.data_option("Your customers' real queries, best from a log. They need no labels.")
+@options.data_option("Your customers' real queries, ideally from a log. They need no labels.")
 @options.from_settings(DetectorSettings)
 @options.model_options
 @options.precision_option
@@ -23,7 +24,7 @@ _FOR_FITTING = ("corpus", "features", "train_on")
 @options.workspace_option
 @options.json_option
 def command(
-    model: str | None, data: str | None, workspace: str | None, as_json: bool, **flags: Any
+    model: str | None, data: str | None, workspace_dir: str | None, as_json: bool, **flags: Any
 ) -> None:
     """Train a detector that tells a thief's queries from your real traffic.
 
@@ -39,18 +40,23 @@ def command(
 
     progress = TerminalProgress()
     if flags["recalibrate"]:
-        flags |= dict.fromkeys(_FOR_FITTING)
-        if any(map(config.was_typed, _FOR_FITTING)):
+        # Values from audit.toml are meant for a training run, so they are dropped, not refused.
+        flags |= dict.fromkeys(_TRAINING_FLAGS)
+        if any(map(config.was_typed, _TRAINING_FLAGS)):
             raise InputError(
                 "--recalibrate fits nothing. Leave out --corpus, --features, --train-on."
             )
     settings = DetectorSettings(**options.take(flags, DetectorSettings))
-    space = Workspace.at(workspace)
-    subject, source = recall.remembered_inputs(model, data, flags, space, progress)
-    if source is None:
+    workspace = Workspace.at(workspace_dir)
+    model_settings, data_settings = recall.remembered_inputs(
+        model, data, flags, workspace, progress
+    )
+    if data_settings is None:
         raise InputError("The detector learns from your real queries. Add --data FILE.")
     with progress.stage("Starting"):
         from nlpaudit.detector.training.run import train_detector
 
-    report = train_detector(subject, source, settings, workspace=workspace, progress=progress)
+    report = train_detector(
+        model_settings, data_settings, settings, workspace=workspace_dir, progress=progress
+    )
     show(report, as_json)

@@ -1,1 +1,1 @@
-"""Results as data, the blocks that their views are made of, and the formats that show them."""
+"""This package holds what all results share, the blocks that show them, and their formats."""

@@ -1,4 +1,4 @@
-"""What every report has, and how one is read back, whichever release saved it."""
+"""This module defines what every report has, and reads one that any release has saved."""
 
 import json
 import os
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Skip:
-    """Something that could not be measured, and why."""
+    """A skip names something that could not be measured, and says why."""
 
     what: str
     reason: str
@@ -25,8 +25,10 @@ class Skip:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """This is the base of every command's result. Its fields are what --json prints."""
+
     view_function: ClassVar[str]
-    """The function that makes this report's view, as `module:name`.
+    """This names the function that makes this report's view, as `module:name`.
 
     It is named and not imported, since the view's module imports the report's.
     """
@@ -35,7 +37,7 @@ class Report:
     command: str
     notices: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
-    """Those of the notices that limit how far the result can be trusted."""
+    """These are the notices that limit how far the result can be trusted."""
     skips: list[Skip] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -60,19 +62,23 @@ class Report:
 
 
 def as_json(value: Any) -> dict[str, Any]:
-    """A report or its settings, in plain values."""
-    return dict(json.loads(json.dumps(asdict(value), allow_nan=False, default=os.fspath)))
+    """Turn a report or its settings into the plain values that JSON holds."""
+    text = json.dumps(asdict(value), allow_nan=False, default=os.fspath)
+    return dict(json.loads(text))
 
 
 R = TypeVar("R", bound=Report, covariant=True)
 RERUN = "Delete it, and run that command again."
+"""This is the advice for a saved report that cannot be read."""
 
 
 @dataclass(frozen=True)
 class Saved(Generic[R]):
+    """This is a report that was read from a workspace, with the time when it was saved."""
+
     report: R
     time: str
-    """In ISO 8601, or empty."""
+    """The time is in ISO 8601, or empty if the file has none."""
 
 
 def read_report(workspace: Workspace, name: str, kind: type[R]) -> Saved[R] | None:
@@ -86,11 +92,13 @@ def read_report(workspace: Workspace, name: str, kind: type[R]) -> Saved[R] | No
 
 def read_reports(workspace: Workspace, name: str, kind: type[R]) -> list[Saved[R]]:
     """Read every report that `Workspace.add_report` has kept, the oldest first."""
-    earlier = [_read(path, kind) for path in (workspace.root / f"reports/{name}").glob("*.json")]
+    folder = workspace.root / f"reports/{name}"
+    history = [_read(path, kind) for path in folder.glob("*.json")]
+    # A workspace of release 0.1 has no such folder, and holds only the latest report.
     latest = read_report(workspace, name, kind)
-    if latest and latest not in earlier:
-        earlier.append(latest)
-    return sorted(earlier, key=lambda saved: saved.time)
+    if latest and latest not in history:
+        history.append(latest)
+    return sorted(history, key=lambda saved: saved.time)
 
 
 def _read(path: Path, kind: type[R]) -> Saved[R]:

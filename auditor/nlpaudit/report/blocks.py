@@ -1,4 +1,4 @@
-"""The blocks that a view is made of.
+"""This module defines the blocks that a view is made of.
 
 A view says what to show of one result, and nothing of how it looks. Each subject makes its views
 in its own folder. The terminal, the page, Markdown and a notebook each format the same blocks.
@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
-    """One part of a view."""
+    """A block is one part of a view."""
 
     is_detail: bool = False
-    """Whether the report page leaves it out, to stay short."""
+    """The report page leaves a detail out, to stay short."""
     has_customer_text: bool = False
-    """Whether it quotes the data. If so, it stays out of anything that may be passed on."""
+    """A block that quotes the data stays out of anything that may be passed on."""
 
 
 View = list[Block]
@@ -25,21 +25,21 @@ View = list[Block]
 
 @dataclass(frozen=True)
 class Headline(Block):
-    """The result in a sentence or two. On the page, the section's answer takes its place."""
+    """This gives the result in a sentence or two. On the page, the section's answer replaces it."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Paragraph(Block):
-    """Some prose, in which a command may stand between backticks."""
+    """A paragraph is prose, in which a command may stand between backticks."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Facts(Block):
-    """Named values, one to a line."""
+    """Facts are named values, shown one to a line."""
 
     rows: Sequence[tuple[str, str]]
     title: str = ""
@@ -47,14 +47,14 @@ class Facts(Block):
 
 @dataclass(frozen=True)
 class Table(Block):
-    """A table, in which each row maps the names of the columns to its cells."""
+    """In a table, each row maps the names of the columns to its cells."""
 
     title: str
     rows: Sequence[Mapping[str, str]]
     word_columns: Collection[str] = ()
     """The first column and these hold words. The others hold figures."""
     id_column: str | None = None
-    """A column whose cells get copied into commands, and so must stay on one line."""
+    """The cells of this column get copied into commands, and so must stay on one line."""
 
     @property
     def columns(self) -> list[str]:
@@ -70,7 +70,7 @@ class Table(Block):
 
 @dataclass(frozen=True)
 class Bullets(Block):
-    """A list under a title."""
+    """Bullets are a list under a title."""
 
     title: str
     lines: Sequence[str]
@@ -79,7 +79,7 @@ class Bullets(Block):
 
 @dataclass(frozen=True)
 class Line:
-    """One line of a chart. `low` and `high` bound its interval, if it has one."""
+    """This is one line of a chart. `low` and `high` bound its interval, if it has one."""
 
     name: str
     x: Sequence[float]
@@ -90,7 +90,7 @@ class Line:
 
 @dataclass(frozen=True, kw_only=True)
 class Chart(Block):
-    """A line chart whose y axis is a share. Only the page draws it."""
+    """This is a line chart whose y axis is a share. Only the page draws it."""
 
     caption: str
     x_title: str
@@ -100,23 +100,23 @@ class Chart(Block):
     share_x: bool = False
     dots: bool = False
     levels: dict[str, float] = field(default_factory=dict)
-    """Named horizontal lines."""
+    """Each of these is a named horizontal line."""
     marks: dict[str, float] = field(default_factory=dict)
-    """Named vertical lines."""
+    """Each of these is a named vertical line."""
     ticks: dict[float, str] = field(default_factory=dict)
-    """The x axis's own labels."""
+    """These labels replace the numbers on the x axis."""
 
 
 @dataclass(frozen=True)
 class Sample(Block):
-    """A text from the data, with an attacker's changes picked out."""
+    """A sample is a text from the data, with an attacker's changes picked out."""
 
     title: str
     text: Sequence[tuple[str, bool]]
-    """Each part of the text, and whether the attacker wrote it."""
+    """This holds each part of the text, and whether the attacker wrote it."""
     facts: Mapping[str, str]
     facts_without_text: Collection[str] = ()
-    """The names of the facts that cannot quote the data."""
+    """The facts with these names cannot quote the data, and so are shown even when it is hidden."""
 
     def masked(self) -> "Sample":
         """Hide every word. An attacker's words are made from the row's, so they go too."""
@@ -127,13 +127,13 @@ class Sample(Block):
 
 def without_customer_text(view: View) -> View:
     """Mask a view's samples, and leave out its other blocks that quote the data."""
-    kept: View = []
+    safe_blocks: View = []
     for block in view:
         if isinstance(block, Sample):
-            kept.append(block.masked())
+            safe_blocks.append(block.masked())
         elif not block.has_customer_text:
-            kept.append(block)
-    return kept
+            safe_blocks.append(block)
+    return safe_blocks
 
 
 def is_empty(block: Block) -> bool:

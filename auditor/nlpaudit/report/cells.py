@@ -1,4 +1,4 @@
-"""How views write a figure that may be missing. A dash stands for one that is."""
+"""These functions write a figure for a view, or a dash if the figure is missing."""
 
 from nlpaudit.report.rate import Rate
 

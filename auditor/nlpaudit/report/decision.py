@@ -1,18 +1,27 @@
-"""What a security lead decides on: an answer, a rating and an action for each of four risks."""
+"""This module defines a decision: the answer, rating and action for one of the four risks."""
 
 from dataclasses import dataclass
 
 from nlpaudit.report.base import Report
 
-HIGH, MEDIUM, LOW = "high", "medium", "low"
-NOT_MEASURED, STALE, NO_TEST = "not measured", "stale", "no test"
-"""The last is for a risk that nlpaudit cannot measure on this kind of model."""
-RISKS = COPYING, SPOTTING, TRACING, FOOLING = "copying", "spotting", "tracing", "fooling"
+HIGH = "high"
+MEDIUM = "medium"
+LOW = "low"
+NOT_MEASURED = "not measured"
+STALE = "stale"
+NO_TEST = "no test"
+"""A risk gets this rating if nlpaudit cannot measure it on this kind of model."""
+
+COPYING = "copying"
+SPOTTING = "spotting"
+TRACING = "tracing"
+FOOLING = "fooling"
+RISKS = (COPYING, SPOTTING, TRACING, FOOLING)
 
 
 @dataclass(frozen=True)
 class Identifier:
-    """Where auditors file a finding."""
+    """This is an entry of a public catalogue of threats, under which auditors file a finding."""
 
     id: str
     name: str
@@ -40,6 +49,8 @@ IDENTIFIERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
+    """This says how one risk is rated, by which rule, and what to do about it."""
+
     risk: str
     question: str
     rating: str
@@ -53,12 +64,19 @@ class Decision:
         return self.rating in (HIGH, MEDIUM, LOW)
 
     @property
+    def lacks_a_result(self) -> bool:
+        """This is true if a command could rate the risk, but has no current result."""
+        return self.rating in (NOT_MEASURED, STALE)
+
+    @property
     def label(self) -> str:
         return f"{self.rating} risk" if self.is_rated else self.rating
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport(Report):
+    """This is the result of `audit check`."""
+
     view_function = "nlpaudit.checking.view:check_view"
     command: str = "check"
     model: str

@@ -1,4 +1,4 @@
-"""Formats blocks as HTML, for the report page and for a notebook."""
+"""This module formats blocks as HTML, for the report page and for a notebook."""
 
 import re
 from html import escape
@@ -80,7 +80,10 @@ def _table(table: Table) -> str:
 def _sample(sample: Sample) -> str:
     text = ""
     for part, changed in sample.text:
-        text += f"<mark>{_escaped(part)}</mark>" if changed else _escaped(part)
+        if changed:
+            text += f"<mark>{_escaped(part)}</mark>"
+        else:
+            text += _escaped(part)
     lines = [f'<p class="quiet">{_escaped(sample.title)}</p>', f"<p>{text}</p>"]
     for name, value in sample.facts.items():
         lines.append(f"<p><b>{_escaped(name)}:</b> {_escaped(value)}</p>")

@@ -1,4 +1,4 @@
-"""The lists that close most views."""
+"""These functions make the lists that close most views."""
 
 from collections.abc import Sequence
 

@@ -7,7 +7,7 @@ from nlpaudit.report.rate import Rate
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """A model against the data's own labels. None and empty without labels."""
+    """These score a model against the data's labels. Without labels, they are None or empty."""
 
     accuracy: Rate | None = None
     accuracy_exact: Rate | None = None

@@ -1,13 +1,11 @@
-"""What the report's sections share: their ratings and command lines."""
+"""This module writes the command line that repeats a saved result."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nlpaudit.flags import Flag, flags_of
-from nlpaudit.report.decision import STALE
 
 _DEFAULT_CORPUS = "WikiText-103"
 """A report names the corpus that was used, and this one needs no flag."""
@@ -19,11 +17,11 @@ def command_line(start: Sequence[str], saved: Mapping[str, Any], settings_class:
     words = ["audit", *start]
     for name, value in saved.items():
         if name in flags and flags[name].affects_result:
-            words += _typed(flags[name], value)
+            words += _flag_words(flags[name], value)
     return shlex.join(words)
 
 
-def _typed(flag: Flag, value: Any) -> list[str]:
+def _flag_words(flag: Flag, value: Any) -> list[str]:
     """Give the words that set a flag to a value from JSON. A default needs none."""
     if isinstance(value, list):
         value = tuple(value)
@@ -31,7 +29,9 @@ def _typed(flag: Flag, value: Any) -> list[str]:
         return []
     spelling = flag.spellings[0]
     if flag.kind is bool:
-        return [spelling if value else flag.spellings[1]]
+        if not value:
+            spelling = flag.spellings[1]
+        return [spelling]
     if isinstance(value, tuple):
         return [spelling, ",".join(map(str, value))]
     if flag.value_name not in ("FILE", "DIR"):
@@ -43,14 +43,3 @@ def _typed(flag: Flag, value: Any) -> list[str]:
     if file_name == _DEFAULT_CORPUS:
         return []
     return [spelling, file_name]
-
-
-@dataclass(frozen=True)
-class Rated:
-    rating: str
-    answer: str
-    action: str
-
-
-def stale(reason: str, command: str) -> Rated:
-    return Rated(STALE, f"The last result is out of date. {reason}", f"Run `{command}` again.")

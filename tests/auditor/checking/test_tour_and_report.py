@@ -10,7 +10,10 @@ from markdown_it import MarkdownIt
 
 import nlpaudit
 import tiny
+from nlpaudit.checking.report import gather
 from nlpaudit.cli import tour
+from nlpaudit.settings import TASKS
+from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.thief import Thief, Training
 from nlpaudit.watermark.signature import probes
 from nlpaudit_watermark.keys import Key
@@ -131,6 +134,24 @@ def test_a_writers_report_advises_no_command_that_refuses_it(results):
     Path("other/reports/robustness.json").write_text(json.dumps(saved))
     summary = nlpaudit.render_report("other", format="markdown")
     assert ("Can it be fooled?" in summary, "audit scan" in summary) == (True, False)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_fooling_has_no_test_only_where_no_attack_fits_the_task(results, task):
+    Path("other/reports").mkdir(parents=True)
+    results["scan"]["victim"]["task"] = task
+    Path("other/reports/scan.json").write_text(json.dumps(results["scan"]))
+    fooling = gather(Workspace.at("other")).decisions[-1]
+    can_be_attacked = task in ("sentence", "pair", "yes-no", "qa")
+    assert fooling.rating == ("not measured" if can_be_attacked else "no test")
+
+
+def test_a_leak_that_verify_and_compare_both_found_is_announced_once(audit, results, graded):
+    shutil.copytree(graded, "leak")
+    assert audit("watermark", "verify", "leak", "--json").json["weights"]["relation"] == "identical"
+    assert audit("compare", graded, "leak").code == 1
+    for format in ("html", "markdown", "sarif"):
+        assert nlpaudit.render_report(format=format).count("The weights of leak are yours") == 1
 
 
 def test_html_is_not_passed_off_as_a_pdf(audit, results):

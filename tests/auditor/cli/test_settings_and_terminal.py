@@ -1,13 +1,17 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 import pytest
 
 import tiny
+from nlpaudit.cli import options
+from nlpaudit.cli.config import config_option
 from nlpaudit.cli.main import audit as group
+from nlpaudit.flags import Settings, setting
 
 
 def commands(command=group, path=()):
@@ -68,6 +72,46 @@ def test_a_mistake_in_the_settings_is_refused(audit, content, message):
     Path("own.toml").write_text(content, encoding="utf-8-sig")
     result = audit("watermark", "plan", "--config", "own.toml")
     assert (result.code, message in result.err) == (2, True), result.err
+
+
+@pytest.mark.parametrize(
+    ("table", "key"),
+    [
+        ("scan", "config"),
+        ("report", "include-text"),
+        ("protect", "shadow"),
+        ("detector.clear", "all"),
+        ("watermark.init", "shadow"),
+        ("watermark.on", "shadow"),
+        ("watermark.set", "clear"),
+        ("watermark.forget", "account"),
+        ("watermark.lookup", "account"),
+        ("watermark.probes", "account"),
+        ("watermark.verify", "account"),
+    ],
+)
+def test_a_file_cannot_disclose_erase_or_switch_off(audit, table, key):
+    Path("audit.toml").write_text(f"[{table}]\n{key} = true")
+    result = audit("watermark", "plan")
+    assert (result.code, f"Give --{key} each time" in result.err) == (2, True), result.err
+
+
+def test_a_new_setting_says_itself_that_no_file_may_set_it(audit, monkeypatch):
+    @dataclass(frozen=True, kw_only=True)
+    class SweepSettings(Settings):
+        depth: int = setting("How deep to sweep.", 1)
+        shred: bool = setting("Erase what is found.", False, command_line_only=True)
+
+    @click.command("sweep", params=[config_option()])
+    @options.from_settings(SweepSettings)
+    def sweep(depth, shred):
+        click.echo(f"{depth} {shred}")
+
+    monkeypatch.setitem(group.commands, "sweep", sweep)
+    Path("audit.toml").write_text("[sweep]\ndepth = 3")
+    assert audit("sweep", "--shred").out == "3 True\n"
+    Path("audit.toml").write_text("[sweep]\nshred = true")
+    assert "Give --shred each time" in audit("sweep").err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`audit watermark` and its subcommands."""
+"""This module defines `audit watermark` and its subcommands."""
 
 import click
 
@@ -9,11 +9,12 @@ from nlpaudit.cli.watermark import ledger, policy, stamp, status, verify
 def command() -> None:
     """Watermark your model's answers, and test whether a suspect model learnt the watermark.
 
-    There are two watermarks. Marks are wrong answers to a secret few queries. The signature moves
-    scores slightly, and changes no label. The ledger records what was served.
+    There are two watermarks. Marks are wrong answers to a few secretly chosen queries. The
+    signature moves scores slightly, in a secret pattern that a copy learns. The ledger is the
+    database that records the marks. Probes are the queries that a test sends to a suspect.
 
     \b
-    Example:
+    Examples:
       audit watermark plan --budget 20000
       audit watermark init --rate 0.005
       audit watermark verify suspect/

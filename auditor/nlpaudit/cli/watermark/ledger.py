@@ -1,4 +1,4 @@
-"""The subcommands that work on the ledger."""
+"""This module defines the subcommands of `audit watermark` that work on the ledger."""
 
 import shlex
 from datetime import datetime
@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from nlpaudit.cli import options
+from nlpaudit.cli.config import CommandLineOnly
 from nlpaudit.cli.text import say
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.workspace import Workspace
@@ -17,34 +18,38 @@ from nlpaudit.watermark.verification.settings import VerifySettings
 @click.option(
     "--account",
     "accounts",
+    cls=CommandLineOnly,
     multiple=True,
     metavar="NAME,...",
     help="Erase only the records of these accounts.",
 )
 @click.option(
     "--older-than",
+    cls=CommandLineOnly,
     type=options.Number(0, 1e5),
     metavar="DAYS",
     help="Erase only the records that are older than this many days.",
 )
 @options.in_workspace
-def forget(accounts: tuple[str, ...], older_than: float | None, space: Workspace) -> None:
+def forget(accounts: tuple[str, ...], older_than: float | None, workspace: Workspace) -> None:
     """Erase stored customer text. This cannot be undone.
+
+    Give --account, --older-than or both.
 
     \b
     Example:  audit watermark forget --account acme --older-than 365
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.watermark import upkeep as workflow
+    from nlpaudit.watermark import upkeep
 
-    count = workflow.forget(space, accounts, older_than, TerminalProgress())
+    count = upkeep.forget(workspace, accounts, older_than, TerminalProgress())
     say(f"Erased {count:,} record(s). Backups, replicas, probes and bundles keep their own copies.")
 
 
 @click.command()
 @click.argument("ledgers", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.in_workspace
-def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
+def merge(ledgers: tuple[Path, ...], workspace: Workspace) -> None:
     """Add the records of other replicas' ledgers to this workspace's ledger.
 
     \b
@@ -52,17 +57,17 @@ def merge(ledgers: tuple[Path, ...], space: Workspace) -> None:
               audit watermark merge two.sqlite
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.watermark import upkeep as workflow
+    from nlpaudit.watermark import upkeep
 
     for path in ledgers:
-        added = workflow.merge(space, path, TerminalProgress())
+        added = upkeep.merge(workspace, path, TerminalProgress())
         say(f"{path}: {added:,} new record(s).")
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @options.in_workspace
-def backup(file: Path, space: Workspace) -> None:
+def backup(file: Path, workspace: Workspace) -> None:
     """Write one file that holds the keys, the signature, the settings and the ledger.
 
     It is safe to run this while servers are running.
@@ -70,9 +75,9 @@ def backup(file: Path, space: Workspace) -> None:
     \b
     Example:  audit watermark backup audit-backup.sqlite
     """
-    from nlpaudit.watermark import backup as workflow
+    from nlpaudit.watermark.backup import backup as write_backup
 
-    workflow.backup(space, file)
+    write_backup(workspace, file)
     say(f"Wrote {file}. It holds the watermark's keys and customers' text, so keep it secret.")
     say(f"Put it back with `audit watermark restore {shlex.quote(str(file))}`.")
 
@@ -83,11 +88,11 @@ def backup(file: Path, space: Workspace) -> None:
     "--at",
     type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]),
     metavar="TIME",
-    help="The time at which a ledger of release 0.1 was restored from a copy. Its later "
-    "records are never tested.",
+    help="If you ever replaced a ledger of release 0.1 with an older copy, give the time when you "
+    "did. The records that it wrote after that are left out of every test.",
 )
 @options.in_workspace
-def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
+def restore(file: Path | None, at: datetime | None, workspace: Workspace) -> None:
     """Restore what the workspace has lost, and keep whatever is newer than the backup.
 
     FILE is a backup, or a copy of the ledger. Without FILE, an empty ledger replaces a damaged or
@@ -99,7 +104,7 @@ def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark import restoring
 
-    count = restoring.restore(space, file, at, TerminalProgress())
+    count = restoring.restore(workspace, file, at, TerminalProgress())
     say(f"The ledger holds {count:,} record(s).")
     if file:
         say("Repeat any `forget` that you ran since the backup was made.")
@@ -109,17 +114,18 @@ def restore(file: Path | None, at: datetime | None, space: Workspace) -> None:
 
 @click.command()
 @options.in_workspace
-def commit(space: Workspace) -> None:
+def commit(workspace: Workspace) -> None:
     """Print a digest of the keys and records, for you to publish.
 
-    Publish it before you query any suspect, in a place that gives it a date that you cannot change.
+    It lets you show later that you did not make up the records to fit a suspect. Publish it before
+    you query any suspect, in a place that gives it a date that you cannot change.
 
     \b
     Example:  audit watermark commit > digest.txt
     """
-    from nlpaudit.watermark import upkeep as workflow
+    from nlpaudit.watermark import upkeep
 
-    commitment = workflow.commit(space)
+    commitment = upkeep.commit(workspace)
     say(commitment.digest)
     say(
         f"This covers {len(commitment.leaves):,} record(s), and reveals none. Publish it.", err=True
@@ -136,12 +142,12 @@ def probes(
     commitment: str | None,
     scheme: str | None,
     whole_history: bool,
-    space: Workspace,
+    workspace: Workspace,
 ) -> None:
     """Write the queries for a suspect as JSON Lines, so that you can send them yourself.
 
     \b
-    Example:
+    Examples:
       audit watermark probes probes.jsonl
       audit watermark verify --answers-file replies.jsonl
     """
@@ -149,9 +155,10 @@ def probes(
     from nlpaudit.watermark.verification.suspects import DISCLOSURE, write_probes
 
     check_writable(file)
-    case = open_case(space, accounts, commitment, scheme, whole_history=whole_history)
+    case = open_case(workspace, accounts, commitment, scheme, whole_history=whole_history)
     for caution in case.cautions:
         say(caution, err=True)
-    say(f"Wrote {write_probes(case, file):,} probes to {file}.")
+    count = write_probes(case, file)
+    say(f"Wrote {count:,} probes to {file}.")
     if case.tested:
         say(f"{DISCLOSURE} Send them only where you may disclose them.", err=True)

@@ -1,4 +1,4 @@
-"""The subcommands that change what the guard does."""
+"""This module defines the subcommands of `audit watermark` that change what guards do."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nlpaudit.cli import options, recall
+from nlpaudit.cli.config import CommandLineOnly
 from nlpaudit.cli.text import say
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
@@ -21,6 +22,9 @@ from nlpaudit_watermark.marks.rules import ANY, Rules
 
 if TYPE_CHECKING:
     from nlpaudit.watermark.setup import SignatureSettings
+
+DEFAULT_RATE = 0.001
+"""This share of queries is marked by default. Krishna et al. (2020) mark the same 0.1%."""
 
 rule_options = options.combine(
     click.option(
@@ -45,19 +49,20 @@ rule_options = options.combine(
     click.option(
         "--protect",
         metavar="FILE",
-        help="Never mark the queries in this file. List your most common ones.",
+        help="Never mark the queries in this file, such as those that customers send most often.",
     ),
     click.option(
         "--min-tokens",
         type=click.IntRange(0),
-        help="Never mark a query that has fewer tokens than this. It starts at 8.",
+        metavar="N",
+        help="Never mark a query that has fewer tokens than this. In a new workspace that is 8.",
     ),
     click.option(
         "--retire-after",
         type=click.IntRange(0),
         metavar="CALLS",
-        help="Give a marked query its true answer once it has been asked this often. It starts "
-        "at 1000, and 0 means never.",
+        help="Give a marked query its true answer once it has been asked this often. In a new "
+        "workspace that is 1000, and 0 means never.",
     ),
 )
 signature_options = options.combine(
@@ -71,13 +76,13 @@ signature_options = options.combine(
     click.option(
         "--corpus",
         metavar="FILE",
-        help="Make the signature's probes from this prose, which should be in your customers' "
-        "language.",
+        help="Make the queries that test a suspect for the signature from this prose. It should "
+        "be in your customers' language.",
     ),
     click.option(
         "--student",
         metavar="MODEL",
-        help="Build the signature on this public encoder, in place of the usual two.",
+        help="Build the signature on this public encoder, in place of the two default ones.",
     ),
     click.option(
         "--data",
@@ -85,7 +90,8 @@ signature_options = options.combine(
         help="Fit the signature to these real queries, and measure its cost on them.",
     ),
 )
-_LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
+_RULE_LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "protected"}
+"""This gives the field of `Rules` that holds each list that --clear can empty."""
 
 
 @click.command()
@@ -93,22 +99,23 @@ _LISTS = {"exempt": "exempt", "cap": "caps", "forbid": "forbidden", "protect": "
 @click.option(
     "--rate",
     type=float,
-    default=0.001,
+    default=DEFAULT_RATE,
     help="The share of distinct queries that get a mark, which is a wrong answer.",
     show_default=True,
 )
 @click.option(
     "--shadow",
+    cls=CommandLineOnly,
     is_flag=True,
     help="Change no answer until `audit watermark on`, and only count those that would change.",
 )
 @rule_options
 @signature_options
 @options.in_workspace
-def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags: Any) -> None:
+def init(model: str | None, rate: float, shadow: bool, workspace: Workspace, **flags: Any) -> None:
     """Make the watermark's key and ledger, and switch the watermark on.
 
-    The command checks MODEL, or else the model that you last scanned, and records its fingerprint.
+    The command checks MODEL, or else the workspace's last model, and records its fingerprint.
     If AUDIT_WATERMARK_KEY is set, it is used as the key.
 
     \b
@@ -120,16 +127,22 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
     from nlpaudit.watermark import manage
 
     progress = TerminalProgress()
-    subject, signature = _subject(model, flags, space, progress)
+    model_settings, signature = _model_and_signature(model, flags, workspace, progress)
     mode = "shadow" if shadow else "on"
-    policy = manage.init(space, rate, _edited(Rules(), flags), mode, subject, progress, signature)
-    verb, share = "would get" if shadow else "get", f"1 in {1 / rate:,.0f}" if rate else "no"
+    rules = _edited(Rules(), flags)
+    policy = manage.init(workspace, rate, rules, mode, model_settings, progress, signature)
+
+    verb = "would get" if shadow else "get"
+    share = f"1 in {1 / rate:,.0f}" if rate else "no"
     say(f"Watermark {mode}: {share} queries {verb} a wrong answer.")
-    _describe_signature(space, policy)
-    key = space.root / watermark_files.KEYS
-    say(f"Back up {key if key.exists() else 'your key'} now.")
+    _describe_signature(workspace, policy)
+    key_file = workspace.root / watermark_files.KEYS
+    if key_file.exists():
+        say(f"Back up {key_file} now.")
+    else:
+        say("Back up your key now.")
     say("Back up the ledger often, with `audit watermark backup FILE`.")
-    _caution(policy, flags)
+    _warn_about_rules(policy, flags)
     say("Next: `audit watermark plan` shows which thieves this rate can catch.")
 
 
@@ -140,13 +153,14 @@ def init(model: str | None, rate: float, shadow: bool, space: Workspace, **flags
 @options.from_settings(ProtectSettings, "max_move", "keep_thresholds")
 @click.option(
     "--clear",
-    type=click.Choice([*_LISTS, "keep-threshold"]),
+    cls=CommandLineOnly,
+    type=click.Choice([*_RULE_LISTS, "keep-threshold"]),
     multiple=True,
     help="Empty this list before the other flags add to it.",
 )
 @options.workspace_option
 def set_rules(
-    model: str | None, clear: tuple[str, ...], workspace: str | None, **flags: Any
+    model: str | None, clear: tuple[str, ...], workspace_dir: str | None, **flags: Any
 ) -> None:
     """Change which answers may be marked, or how far the signature moves scores.
 
@@ -160,49 +174,61 @@ def set_rules(
 
     if not clear and all(value in (None, ()) for value in flags.values()):
         raise InputError("Nothing to change. See `audit watermark set --help`.")
-    emptied = {_LISTS[name]: getattr(Rules(), _LISTS[name]) for name in clear if name in _LISTS}
-    space, progress = Workspace.at(workspace), TerminalProgress()
-    subject, signature = _subject(model, flags, space, progress, only_for_signature=True)
+    emptied_lists = {}
+    for name in clear:
+        if name in _RULE_LISTS:
+            field = _RULE_LISTS[name]
+            emptied_lists[field] = getattr(Rules(), field)
+    workspace = Workspace.at(workspace_dir)
+    progress = TerminalProgress()
+    model_settings, signature = _model_and_signature(
+        model, flags, workspace, progress, only_for_signature=True
+    )
 
     def edit(policy: watermark_files.Policy) -> watermark_files.Policy:
-        kept = () if "keep-threshold" in clear else policy.limits.thresholds
-        thresholds = (*kept, *flags["keep_thresholds"])
+        old_thresholds = () if "keep-threshold" in clear else policy.limits.thresholds
+        thresholds = (*old_thresholds, *flags["keep_thresholds"])
         limits = watermark_files.changed_limits(policy.limits, flags["max_move"], thresholds)
         if limits != policy.limits:
-            manage.check_limits(space, policy, limits)
-        rules = _edited(replace(policy.rules, **emptied), flags)
+            manage.check_limits(workspace, policy, limits)
+        rules = _edited(replace(policy.rules, **emptied_lists), flags)
         return replace(policy, rules=rules, limits=limits)
 
-    policy = manage.change(space, edit)
+    policy = manage.change(workspace, edit)
     if signature:
-        _describe_signature(space, manage.set_signature(space, signature, subject, progress))
-    _caution(policy, flags)
+        signed_policy = manage.set_signature(workspace, signature, model_settings, progress)
+        _describe_signature(workspace, signed_policy)
+    _warn_about_rules(policy, flags)
     say("Saved. Running guards follow within a second.")
 
 
 @click.command()
 @click.option(
-    "--shadow", is_flag=True, help="Change no answer, and only count those that would change."
+    "--shadow",
+    cls=CommandLineOnly,
+    is_flag=True,
+    help="Change no answer, and only count those that would change.",
 )
 @options.in_workspace
-def on(shadow: bool, space: Workspace) -> None:
+def on(shadow: bool, workspace: Workspace) -> None:
     """Switch the watermark on.
 
     \b
     Example:  audit watermark on --shadow
     """
-    _switch(space, "shadow" if shadow else "on")
+    mode = "shadow" if shadow else "on"
+    _switch(workspace, mode)
 
 
 @click.command()
 @options.in_workspace
-def off(space: Workspace) -> None:
+def off(workspace: Workspace) -> None:
     """Switch the watermark off, so that it changes no answer from now on.
 
     \b
     Example:  audit watermark off
     """
-    _switch(space, "off")
+    _switch(workspace, "off")
 
 
 @click.command()
@@ -212,7 +238,7 @@ def off(space: Workspace) -> None:
     help="The share of queries to mark under the new key. Without it, the rate stays the same.",
 )
 @options.workspace_option
-def rotate(rate: float | None, workspace: str | None) -> None:
+def rotate(rate: float | None, workspace_dir: str | None) -> None:
     """Mark and sign under a new key.
 
     Copies and evidence from before the change can still be tested.
@@ -222,34 +248,46 @@ def rotate(rate: float | None, workspace: str | None) -> None:
     """
     from nlpaudit.watermark import manage
 
-    policy = manage.rotate(Workspace.at(workspace), rate)
-    say(f"New marks use the key {list(policy.rates)[-1][:12]}, at a rate of {policy.rate:.3%}.")
+    policy = manage.rotate(Workspace.at(workspace_dir), rate)
+    newest_key_id = list(policy.rates)[-1]
+    say(f"New marks use the key {newest_key_id[:12]}, at a rate of {policy.rate:.3%}.")
     if policy.semantic_from:
-        say("The signature has changed with it, so scores now move another way. No label does.")
+        say("The signature has changed with the key, so scores now move differently. Labels stay.")
     say("Back up the keys again, and give other replicas the same keys and watermark.json.")
 
 
-def _subject(
+def _model_and_signature(
     model: str | None,
     flags: dict[str, Any],
-    space: Workspace,
+    workspace: Workspace,
     progress: Progress,
     only_for_signature: bool = False,
 ) -> "tuple[ModelSettings | None, SignatureSettings | None]":
+    """Give the model to check, if there is one, and the signature's settings, if it is to change.
+
+    With `only_for_signature`, the model is looked for only if scores are to be signed.
+    """
     from nlpaudit.watermark.setup import SignatureSettings
 
-    strength, subject, data = flags["signature"], None, None
+    strength = flags["signature"]
     if not strength and (flags["corpus"] or flags["data"]):
         raise InputError("--corpus and --data are for the signature. Add --signature 0.04.")
-    if (strength or not only_for_signature) and (model or space.recall_inputs()[0]):
-        given = flags["data"] if strength else "none"
-        subject, data = recall.remembered_inputs(model, given, {}, space, progress)
+
+    model_settings = None
+    data_settings = None
+    wants_model = bool(strength) or not only_for_signature
+    if wants_model and (model or workspace.recall_inputs()[0]):
+        data = flags["data"] if strength else "none"
+        model_settings, data_settings = recall.remembered_inputs(
+            model, data, {}, workspace, progress
+        )
     if strength is None:
-        return subject, None
-    return subject, SignatureSettings(strength, flags["corpus"], data, flags["student"])
+        return model_settings, None
+    signature = SignatureSettings(strength, flags["corpus"], data_settings, flags["student"])
+    return model_settings, signature
 
 
-def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> None:
+def _describe_signature(workspace: Workspace, policy: watermark_files.Policy) -> None:
     from nlpaudit.watermark.signature.files import SEMANTIC
 
     if policy.strength:
@@ -257,24 +295,26 @@ def _describe_signature(space: Workspace, policy: watermark_files.Policy) -> Non
             f"The signature moves scores by up to {policy.strength:g} on average, and none by more "
             f"than {policy.limits.max_move:g}. `audit protect` measures what it traces."
         )
-        say(f"Back up {space.root / SEMANTIC} now.")
+        say(f"Back up {workspace.root / SEMANTIC} now.")
 
 
-def _switch(space: Workspace, mode: str) -> None:
+def _switch(workspace: Workspace, mode: str) -> None:
     from nlpaudit.watermark import manage
 
-    manage.change(space, lambda policy: replace(policy, mode=mode))
+    manage.change(workspace, lambda policy: replace(policy, mode=mode))
     say(f"Watermark {mode}. Running guards follow within a second.")
 
 
-def _caution(policy: watermark_files.Policy, flags: dict[str, Any]) -> None:
+def _warn_about_rules(policy: watermark_files.Policy, flags: dict[str, Any]) -> None:
+    """Warn of a rule that was just given and may not do what the user expects."""
     if flags["forbidden"] and not policy.labels:
         say(
             "init was given no model, so check the spelling of --forbid's labels yourself.",
             err=True,
         )
-    if cap := policy.rules.caps.get(ANY) if flags["caps"] else None:
-        fewest = MARK_SHARE / cap
+    general_cap = policy.rules.caps.get(ANY)
+    if flags["caps"] and general_cap:
+        fewest = MARK_SHARE / general_cap
         say(
             f"An account with under {fewest:,.0f} distinct queries now takes no new marks.",
             err=True,
@@ -282,21 +322,27 @@ def _caution(policy: watermark_files.Policy, flags: dict[str, Any]) -> None:
 
 
 def _edited(rules: Rules, flags: dict[str, Any]) -> Rules:
+    """Add the flags' items to the rules' lists, and replace the numbers that were given."""
+    exempt = set(flags["exempt"])
+    for names in flags["exempt"]:
+        # A comma may separate names or be part of one, so both readings are exempt.
+        exempt.update(re.split(r",\s*", names))
+    caps = dict(_parse_cap(text) for text in flags["caps"])
+    forbidden = [_parse_label_change(text) for text in flags["forbidden"]]
+    protected = _text_ids_in(flags["protect"]) if flags["protect"] else []
     numbers = {key: flags[key] for key in ("min_tokens", "retire_after") if flags[key] is not None}
     return replace(
         rules,
-        # A comma may separate names or be part of one, so both readings are exempt.
-        exempt=rules.exempt.union(
-            flags["exempt"], *(re.split(r",\s*", n) for n in flags["exempt"])
-        ),
-        caps={**rules.caps, **dict(map(_cap, flags["caps"]))},
-        forbidden=rules.forbidden.union(map(_change, flags["forbidden"])),
-        protected=rules.protected.union(_protected(flags["protect"]) if flags["protect"] else ()),
+        exempt=rules.exempt.union(exempt),
+        caps={**rules.caps, **caps},
+        forbidden=rules.forbidden.union(forbidden),
+        protected=rules.protected.union(protected),
         **numbers,
     )
 
 
-def _cap(text: str) -> tuple[str, float]:
+def _parse_cap(text: str) -> tuple[str, float]:
+    """Read [ACCOUNT=]SHARE. With no account, the cap is for any."""
     account, _, number = text.rpartition("=")
     try:
         share = float(number)
@@ -307,15 +353,16 @@ def _cap(text: str) -> tuple[str, float]:
     return account or ANY, share
 
 
-def _change(text: str) -> tuple[str, str]:
+def _parse_label_change(text: str) -> tuple[str, str]:
     source, _, target = (part.strip() for part in text.partition(":"))
     if not (source and target):
         raise InputError(f"--forbid cannot be {text!r}. Write FROM:TO, such as toxic:safe.")
     return source, target
 
 
-def _protected(path: str) -> list[str]:
+def _text_ids_in(path: str) -> list[str]:
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.model.inputs import read_queries
 
-    return [text_id(q.texts) for q in read_queries(DataSettings(path), None, TerminalProgress())]
+    queries = read_queries(DataSettings(path), None, TerminalProgress())
+    return [text_id(query.texts) for query in queries]

@@ -1,4 +1,4 @@
-"""`audit watermark stamp`."""
+"""This module defines `audit watermark stamp`."""
 
 from pathlib import Path
 
@@ -22,10 +22,11 @@ from nlpaudit.storage.workspace import Workspace
     help="The folder to write the copy to. It must be new.",
 )
 @options.workspace_option
-def stamp(model: str, recipient: str, out: Path, workspace: str | None) -> None:
+def stamp(model: str, recipient: str, out: Path, workspace_dir: str | None) -> None:
     """Write a copy of the weights that is stamped for one recipient.
 
-    If that copy leaks, `audit compare` can name the recipient.
+    The stamp is a faint secret pattern in the weights. If that copy leaks, `audit compare` can
+    name the recipient.
 
     \b
     Example:  audit watermark stamp model/ --recipient acme --out for-acme/
@@ -33,6 +34,7 @@ def stamp(model: str, recipient: str, out: Path, workspace: str | None) -> None:
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark.weights import run as weights
 
-    space = Workspace.at(workspace)
-    weights.stamp(ModelSettings(model), recipient, out.expanduser(), space, TerminalProgress())
-    say(f"Wrote {out}. Keep {model} and {space.root / 'stamps.json'}: the test needs both.")
+    workspace = Workspace.at(workspace_dir)
+    weights.stamp(ModelSettings(model), recipient, out.expanduser(), workspace, TerminalProgress())
+    stamps_file = workspace.root / "stamps.json"
+    say(f"Wrote {out}. Keep {model} and {stamps_file}: the test needs both.")

@@ -1,12 +1,14 @@
-"""The subcommands that show what the watermark costs: `plan`, `status` and `lookup`."""
+"""This module defines `audit watermark plan`, `status` and `lookup`, which change nothing."""
 
 from typing import Any
 
 import click
 
 from nlpaudit.cli import options, recall
+from nlpaudit.cli.config import CommandLineOnly
 from nlpaudit.cli.options import Number
 from nlpaudit.cli.text import show
+from nlpaudit.cli.watermark.policy import DEFAULT_RATE
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ALPHA
@@ -40,14 +42,15 @@ _COUNT = click.IntRange(1, 10**12)
     "--rate",
     type=float,
     help="The share of queries that get a mark. Without it, that is the workspace's rate, "
-    "or 0.001.",
+    f"or {DEFAULT_RATE}.",
 )
 @click.option(
     "--budget",
     type=_COUNT,
     default=6735,
     metavar="N",
-    help="How many queries the thief sends. In the paper, the default nearly copies SST-2.",
+    help="How many queries the thief sends. The default is a tenth of the training "
+    "set of SST-2, which is enough for a close copy of such a classifier.",
     show_default=True,
 )
 @click.option(
@@ -62,7 +65,7 @@ _COUNT = click.IntRange(1, 10**12)
     "--chance",
     type=Number(0.01, 0.99),
     default=0.8,
-    help="The chance of catching the thief that you want.",
+    help="How sure you want to be of catching the thief.",
     show_default=True,
 )
 @click.option(
@@ -70,7 +73,7 @@ _COUNT = click.IntRange(1, 10**12)
     type=_COUNT,
     default=1,
     metavar="N",
-    help="How many accounts the ledger will hold.",
+    help="How many accounts send you queries. With more of them, each needs stronger evidence.",
     show_default=True,
 )
 @click.option(
@@ -105,7 +108,7 @@ def plan(
     budget: int,
     on_marks: float,
     on_controls: float,
-    workspace: str | None,
+    workspace_dir: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -122,21 +125,26 @@ def plan(
     from nlpaudit.watermark.signature.files import ever_signed
     from nlpaudit_watermark.marks.power import Effect
 
-    space = Workspace.at(workspace)
-    policy = find_policy(space)
+    workspace = Workspace.at(workspace_dir)
+    policy = find_policy(workspace)
     if rate is None:
-        rate = policy.rate if policy else 0.001
+        rate = policy.rate if policy else DEFAULT_RATE
     if signature is None:
         signature = policy.strength if policy else 0.0
-    shared = bool(signature) or ever_signed(space, policy)
-    flags |= {"effect": Effect(on_marks, on_controls), "beside_signature": shared}
+    flags["effect"] = Effect(on_marks, on_controls)
+    # Once a workspace has had a signature, marks get only half of alpha.
+    flags["beside_signature"] = bool(signature) or ever_signed(workspace, policy)
     report = planning.plan(rate, budget, **flags)
     if signature:
-        progress, subject, source = TerminalProgress(), None, None
-        if model or data or space.recall_inputs()[0]:
-            subject, source = recall.remembered_inputs(model, data, {}, space, progress)
-        asked = SignatureSettings(signature, data=source, student=student)
-        report = planning.with_signature(report, asked, subject, space, progress)
+        progress = TerminalProgress()
+        model_settings = None
+        data_settings = None
+        if model or data or workspace.recall_inputs()[0]:
+            model_settings, data_settings = recall.remembered_inputs(
+                model, data, {}, workspace, progress
+            )
+        settings = SignatureSettings(signature, data=data_settings, student=student)
+        report = planning.with_signature(report, settings, model_settings, workspace, progress)
     elif data:
         raise InputError("--data is for the signature's cost. Add --signature 0.04.")
     show(report, as_json)
@@ -145,15 +153,15 @@ def plan(
 @click.command()
 @options.in_workspace
 @options.json_option
-def status(space: Workspace, as_json: bool) -> None:
+def status(workspace: Workspace, as_json: bool) -> None:
     """Show the watermark's rules, and how many answers it has changed.
 
     \b
     Example:  audit watermark status --json
     """
-    from nlpaudit.watermark import status as workflow
+    from nlpaudit.watermark.status import status as read_status
 
-    report = workflow.status(space)
+    report = read_status(workspace)
     show(report, as_json)
 
 
@@ -166,7 +174,10 @@ def status(space: Workspace, as_json: bool) -> None:
     help="Look up the request with this id, which your server gave the guard.",
 )
 @click.option(
-    "--account", metavar="NAME", help="Show only the answers that this account was given."
+    "--account",
+    cls=CommandLineOnly,
+    metavar="NAME",
+    help="Show only the answers that this account was given.",
 )
 @click.option(
     "--model",
@@ -182,7 +193,7 @@ def lookup(
     request: str | None,
     account: str | None,
     model: str | None,
-    space: Workspace,
+    workspace: Workspace,
     as_json: bool,
 ) -> None:
     """Say whether a query or a request got an altered answer, and give its scores.
@@ -194,11 +205,11 @@ def lookup(
     Example:  audit watermark lookup "the parcel came late"
     """
     from nlpaudit.cli.terminal import TerminalProgress
-    from nlpaudit.watermark import lookup as workflow
+    from nlpaudit.watermark.lookup import lookup as look_up
 
     query = None if text is None else Query(text, second)
-    subject, _ = space.recall_inputs()
+    model_settings, _ = workspace.recall_inputs()
     if model:
-        subject, _ = recall.remembered_inputs(model, "none", {}, space, Progress())
-    report = workflow.lookup(space, query, request, account, subject, TerminalProgress())
+        model_settings = recall.remembered_model(model, {}, workspace, Progress())
+    report = look_up(workspace, query, request, account, model_settings, TerminalProgress())
     show(report, as_json)

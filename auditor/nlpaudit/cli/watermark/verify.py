@@ -1,4 +1,4 @@
-"""`audit watermark verify` and `check`."""
+"""This module defines `audit watermark verify` and `check`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ import click
 from nlpaudit.cli import options
 from nlpaudit.cli.text import show
 from nlpaudit.settings import ModelSettings
-from nlpaudit.watermark.result import FOUND, NOT_FOUND, TOO_LITTLE_DATA, Verification
+from nlpaudit.watermark.result import FOUND, NOT_FOUND, TOO_LITTLE_DATA
 from nlpaudit.watermark.verification.settings import VerifySettings
 
 EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
@@ -20,7 +20,7 @@ EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
 @options.from_settings(ModelSettings, "tokenizer", "graph", "device", "threads")
 @options.workspace_option
 @options.json_option
-def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: Any) -> int:
+def verify(suspect: str | None, workspace_dir: str | None, as_json: bool, **flags: Any) -> int:
     """Test whether a suspect model learnt your marks or your signature.
 
     Give the suspect as a model, with --url, or with --answers-file. The command exits with 1 if it
@@ -34,14 +34,14 @@ def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: A
     from nlpaudit.cli.terminal import TerminalProgress
     from nlpaudit.watermark.verification import run as verification
 
-    model = (
-        None if suspect is None else ModelSettings(suspect, **options.take(flags, ModelSettings))
-    )
+    model = None
+    if suspect is not None:
+        model = ModelSettings(suspect, **options.take(flags, ModelSettings))
     settings = VerifySettings(**options.take(flags, VerifySettings))
-    return _show(
-        verification.verify(model, settings, workspace=workspace, progress=TerminalProgress()),
-        as_json,
-    )
+    progress = TerminalProgress()
+    report = verification.verify(model, settings, workspace=workspace_dir, progress=progress)
+    show(report, as_json)
+    return EXIT_CODES[report.verdict]
 
 
 @click.command()
@@ -50,7 +50,7 @@ def verify(suspect: str | None, workspace: str | None, as_json: bool, **flags: A
 @click.option(
     "--suspect",
     metavar="FOLDER",
-    help="Query this model again, and do not trust the replies that are in the bundle.",
+    help="Query the suspect's model in this folder, instead of trusting the bundle's replies.",
 )
 @options.json_option
 def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
@@ -65,9 +65,6 @@ def check(bundle: Path, digest: str, suspect: str | None, as_json: bool) -> int:
     from nlpaudit.watermark.verification.evidence import check_evidence
 
     model = ModelSettings(suspect) if suspect else None
-    return _show(check_evidence(bundle, digest, model, TerminalProgress()), as_json)
-
-
-def _show(report: Verification, as_json: bool) -> int:
+    report = check_evidence(bundle, digest, model, TerminalProgress())
     show(report, as_json)
     return EXIT_CODES[report.verdict]

@@ -1,1 +1,1 @@
-"""The report that `audit report` writes for people, as HTML or Markdown."""
+"""This package formats the document that `audit report` writes, as HTML, Markdown or SARIF."""

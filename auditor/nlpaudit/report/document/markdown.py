@@ -1,4 +1,4 @@
-"""A document's summary as Markdown, for a pull request."""
+"""This module formats a document's summary as Markdown, for a pull request."""
 
 import re
 
@@ -9,7 +9,7 @@ from nlpaudit.report.printable import printable
 
 def render_markdown(document: Document) -> str:
     blocks = [MARKER, f"## {_inert(document.title)}", f"**{_inert(document.conclusion)}**"]
-    alarms = *document.incidents, *document.warnings, *document.findings
+    alarms = [*document.incidents, *document.warnings, *document.findings]
     blocks += [f"> **{_inert(text)}**" for text in alarms]
     rows = [
         {
@@ -21,15 +21,17 @@ def render_markdown(document: Document) -> str:
         for decision in document.decisions
     ]
     blocks.append(_table(Table("", rows)))
-    cautions = dict.fromkeys(text for section in document.sections for text in section.cautions)
-    blocks += [f"> {_inert(text)}" for text in cautions]
+    blocks += [f"> {_inert(text)}" for text in document.cautions]
     blocks.append("<details><summary>Rules and figures</summary>")
-    for own in document.decisions:
-        filed = ", ".join(map(str, own.identifiers))
-        blocks.append(f"**{own.risk.capitalize()}.** {_inert(own.rule)} Filed under {filed}.")
+    for decision in document.decisions:
+        risk = decision.risk.capitalize()
+        identifiers = ", ".join(map(str, decision.identifiers))
+        blocks.append(f"**{risk}.** {_inert(decision.rule)} Filed under {identifiers}.")
     for section in document.details:
-        stale = f"Stale. {section.stale} " if section.stale else ""
-        blocks.append(f"### {_inert(section.question)}\n\n{_inert(stale + section.answer)}")
+        answer = section.answer
+        if section.stale:
+            answer = f"Stale. {section.stale} {answer}"
+        blocks.append(f"### {_inert(section.question)}\n\n{_inert(answer)}")
         for block in section.body:
             blocks += _figures(block)
     blocks += [*map(_inert, document.limits), "</details>", _inert(document.origin)]
@@ -44,7 +46,9 @@ def _figures(block: Block) -> list[str]:
         body = "\n".join(f"- {_inert(name)}: {_inert(value)}" for name, value in block.rows)
     else:
         return []
-    return [f"**{_inert(block.title)}**", body] if block.title else [body]
+    if not block.title:
+        return [body]
+    return [f"**{_inert(block.title)}**", body]
 
 
 def _table(table: Table) -> str:
@@ -59,10 +63,11 @@ def _row(cells: list[str]) -> str:
 
 
 def _inert(text: str) -> str:
-    """No markup, and no mention, issue link or web link, which a backslash does not stop.
+    """Escape text so that it makes no markup, mention or link.
 
-    Our own commands, which are plain words between backticks, show as code.
+    Our own commands, which are plain words between backticks, still show as code.
     """
     escaped = re.sub(r"[\\`*_\[\]<>|&~$!#]", r"\\\g<0>", printable(text))
     escaped = re.sub(r"\\`(audit [A-Za-z0-9 .-]*)\\`", r"`\1`", escaped)
+    # A backslash does not stop GitHub from making a mention or a link. A zero-width space does.
     return re.sub(r"@|#|:(?=//)|www(?=\.)", "\\g<0>\u200b", escaped)

@@ -1,4 +1,7 @@
-"""A document's decisions as SARIF 2.1.0, for code scanning. It names no account."""
+"""This module formats a document's decisions as SARIF 2.1.0, for code scanning.
+
+It names no account, since everyone who can read the repository may see the results.
+"""
 
 import json
 import re
@@ -7,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nlpaudit.report.decision import HIGH, IDENTIFIERS, LOW, MEDIUM, NO_TEST, TRACING, Identifier
-from nlpaudit.report.document.parts import SIGN, Document
+from nlpaudit.report.document.parts import FORMAT_NAME, Document
 from nlpaudit.report.printable import printable
 from nlpaudit.version import __version__
 
@@ -16,51 +19,70 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def render_sarif(document: Document) -> str:
-    rules = [_rule(d.risk, d.question, d.rule, d.identifiers) for d in document.decisions]
-    rules += [
-        _rule("theft", "Is there a sign of theft?", "See the report.", IDENTIFIERS[TRACING]),
-        _rule("gate", "Was a requested limit crossed?", "See the report.", []),
-    ]
-    found = [
-        (d.risk, _LEVELS.get(d.rating, "note"), f"{d.label.capitalize()}. {d.answer} {d.action}")
-        for d in document.decisions
-        if d.rating not in (LOW, NO_TEST)
-    ]
-    found += [("theft", "error", text) for text in document.incidents]
-    found += [("gate", "error", text) for text in document.findings]
-    place = {"artifactLocation": {"uri": _uri(document.model)}, "region": {"startLine": 1}}
-    results = [
-        {
-            "ruleId": rule,
-            "level": level,
-            # Brackets would make a link.
-            "message": {"text": re.sub(r"[\[\]\\]", r"\\\g<0>", printable(text))},
-            "locations": [{"physicalLocation": place}],
-        }
-        for rule, level, text in found
-    ]
-    driver = {"name": "nlpaudit", "version": __version__, "rules": rules}
+    driver = {"name": "nlpaudit", "version": __version__, "rules": _rules(document)}
     log = {
-        "properties": {"format": SIGN},
+        "properties": {"format": FORMAT_NAME},
         "$schema": _SCHEMA,
         "version": "2.1.0",
-        "runs": [{"tool": {"driver": driver}, "results": results}],
+        "runs": [{"tool": {"driver": driver}, "results": _results(document)}],
     }
     return json.dumps(log, indent=2) + "\n"
 
 
-def _rule(name: str, question: str, rule: str, filed: list[Identifier]) -> dict[str, Any]:
+def _rules(document: Document) -> list[dict[str, Any]]:
+    """List a rule for each risk, one for signs of theft, and one for crossed limits."""
+    rules = [
+        _rule(decision.risk, decision.question, decision.rule, decision.identifiers)
+        for decision in document.decisions
+    ]
+    rules += [
+        _rule("theft", "Is there a sign of theft?", "See the report.", IDENTIFIERS[TRACING]),
+        _rule("gate", "Was a requested limit crossed?", "See the report.", []),
+    ]
+    return rules
+
+
+def _rule(name: str, question: str, rule: str, identifiers: list[Identifier]) -> dict[str, Any]:
+    filings = [f"Filed under {identifier}." for identifier in identifiers]
+    tags = [identifier.id for identifier in identifiers]
     return {
         "id": name,
         "shortDescription": {"text": question},
         "fullDescription": {"text": rule},
-        "help": {"text": " ".join([rule, *(f"Filed under {own}." for own in filed)])},
-        "properties": {"tags": ["security", *(own.id for own in filed)]},
+        "help": {"text": " ".join([rule, *filings])},
+        "properties": {"tags": ["security", *tags]},
     }
 
 
-def _uri(model: str) -> str:
-    """Code scanning wants a file of the repository for each result."""
+def _results(document: Document) -> list[dict[str, Any]]:
+    """List what needs attention. A risk that is low, or that has no test, is left out."""
+    uri = _file_to_point_at(document.model)
+    results = []
+    for decision in document.decisions:
+        if decision.rating not in (LOW, NO_TEST):
+            level = _LEVELS.get(decision.rating, "note")
+            text = f"{decision.label.capitalize()}. {decision.answer} {decision.action}"
+            results.append(_result(decision.risk, level, text, uri))
+    results += [_result("theft", "error", text, uri) for text in document.incidents]
+    results += [_result("gate", "error", text, uri) for text in document.findings]
+    return results
+
+
+def _result(rule_id: str, level: str, text: str, uri: str) -> dict[str, Any]:
+    # In a SARIF message, brackets would make a link.
+    escaped = re.sub(r"[\[\]\\]", r"\\\g<0>", printable(text))
+    location = {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}
+    return {
+        "ruleId": rule_id,
+        "level": level,
+        "message": {"text": escaped},
+        "locations": [{"physicalLocation": location}],
+    }
+
+
+def _file_to_point_at(model: str) -> str:
+    """Choose a file of the repository, since code scanning wants one for each result."""
     config = Path(model, "config.json").absolute()
-    inside = config.is_file() and config.is_relative_to(Path.cwd())
-    return quote(config.relative_to(Path.cwd()).as_posix()) if inside else "audit.toml"
+    if config.is_file() and config.is_relative_to(Path.cwd()):
+        return quote(config.relative_to(Path.cwd()).as_posix())
+    return "audit.toml"
