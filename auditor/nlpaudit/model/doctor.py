@@ -1,5 +1,0 @@
-"""This module has moved to `nlpaudit.model.commands.doctor`."""
-
-from nlpaudit.model.commands.doctor import diagnose
-
-__all__ = ["diagnose"]
