@@ -194,7 +194,7 @@ def accounts(bench: Bench) -> None:
         watcher, fired = Watcher(LocalStates(PROFILES), LocalStates(POOLS)), []
         for number in range(200):
             flags, _, seen = zip(*rng.sample(pools[name], 10), strict=True)
-            watched = watcher.see(str(number), seen, flags, stored, policy, None)
+            watched = watcher.observe(str(number), seen, flags, stored, policy, None)
             fired += [number + 1] * len(watched.new_pools)
         group = [
             p

@@ -25,7 +25,7 @@ from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.watermark.weights.run import stamp
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.extraction.weight_edits import int8, new_head, pruned, shuffled
-from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.training_types import TrainingExample
 from protected import texts
 
 TASK, USUAL, ROWS = Sentence(SingleLabel(("NEGATIVE", "POSITIVE"))), Schedule(2, 32, 3e-4, 42), 3000
@@ -38,11 +38,12 @@ def _trained(
     pairs = random.Random(sample).sample(
         list(zip(texts(path, skip=1), texts(path, 1, 1), strict=True)), rows
     )
-    lessons = [
-        Lesson(student.tokenizer.truncated(q), np.eye(2, dtype="f4")[int(n.text)]) for q, n in pairs
+    training_examples = [
+        TrainingExample(student.tokenizer.truncated(q), np.eye(2, dtype="f4")[int(n.text)])
+        for q, n in pairs
     ]
     network = student.network(TASK, schedule.seed)
-    finetune(network, lessons, TASK.head, schedule, lambda _: None, by_length)
+    finetune(network, training_examples, TASK.head, schedule, lambda _: None, by_length)
     student.save(network, target)
     return target
 

@@ -132,7 +132,7 @@ class Protected:
     def equipped(self, name: str, budget: int, text=None, **changes):
         usual = replace(Thief(budget=budget, training=PROBE), **changes)
         thief = parse_thief(name, usual, usual)
-        sources = replace(self.sources, own_text=text or ())
+        sources = replace(self.sources, scraped_queries=text or ())
         resources = equip(thief, sources, self.oracle, self.runner)
         self.outputs.rows([*self.dev, *resources.sent])
         return thief, resources

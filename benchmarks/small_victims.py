@@ -21,7 +21,7 @@ from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.classification.yes_no import YesNo
 from nlpaudit.tasks.labels import guess, normalise
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.training_types import TrainingExample
 from traffic import angry_training_rows
 
 ENTAILMENT = "cross-encoder/nli-deberta-v3-xsmall"
@@ -35,16 +35,18 @@ def _rows(task, path):
 def _train(folder: Path, task, taught, schedule: Schedule, encoder: str = TINY) -> Path:
     """`taught` gives (query, answer) pairs, and is called only if the folder is not there yet."""
     if not folder.exists():
-        student, lessons = Student(encoder, Progress()), []
+        student, training_examples = Student(encoder, Progress()), []
         for query, answer in taught():
             windows = task.encode(student.tokenizer, query)
-            lessons += map(Lesson, windows, task.targets(query, windows, answer))
+            training_examples += map(TrainingExample, windows, task.targets(query, windows, answer))
         network = student.network(task, schedule.seed)
         if isinstance(task.head, MultiLabel):
             # From even odds, its first steps would all go on learning that labels are rare.
-            shares = np.mean([lesson.target for lesson in lessons], axis=0)
+            shares = np.mean(
+                [training_example.target for training_example in training_examples], axis=0
+            )
             network.classifier.bias.data.copy_(torch.logit(torch.tensor(shares), 1e-4))
-        finetune(network, lessons, task.head, schedule, lambda _: None, by_length)
+        finetune(network, training_examples, task.head, schedule, lambda _: None, by_length)
         with new_folder(folder) as draft:
             student.save(network, draft)
     return folder

@@ -22,8 +22,8 @@ from nlpaudit.storage import live_file
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.watermark.signature import probes
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import last_states
+from nlpaudit_attacks.training_types import TrainingExample
 from nlpaudit_watermark import keys
 from nlpaudit_watermark.marks import marking
 
@@ -132,12 +132,17 @@ def _train_victim(folder, seed, more=(), rule=tiny.mood):
     network = tiny.build(folder, seed=seed, initializer_range=0.02)
     words = tiny.tokenizer()
     rows = [*((text, rule(text)) for text in tiny.sentences(600, seed=100)), *more]
-    lessons = [
-        Lesson(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[label])
+    training_examples = [
+        TrainingExample(words.truncated(Query(text)), np.eye(2, dtype=np.float32)[label])
         for text, label in rows
     ]
     finetune(
-        network, lessons, SingleLabel(), Schedule(4, 16, 1.5e-3, seed), lambda _: None, by_length
+        network,
+        training_examples,
+        SingleLabel(),
+        Schedule(4, 16, 1.5e-3, seed),
+        lambda _: None,
+        by_length,
     )
     network.save_pretrained(folder)
     return folder

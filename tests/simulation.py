@@ -92,7 +92,7 @@ def serve_as_release_0_1(numbers, account, folder=".audit"):
         entries.grow_account(Account(account, sketch.empty(), 0, entries.now()))
         for number in numbers:
             digest, true = query_digest(token_ids(number)), answer(number)
-            lie = LABEL.marking.choose_wrong(
+            wrong_answer = LABEL.marking.choose_wrong(
                 query(number), true, partial(key.preference, digest), Rules()
             )
             record = Record(
@@ -105,10 +105,10 @@ def serve_as_release_0_1(numbers, account, folder=".audit"):
                 texts=query(number).texts,
                 salt="00",
                 marked=key.is_mark(digest, ""),
-                **vars(lie),
+                **vars(wrong_answer),
             )
             entries.put(record)
-            wrong = LABEL.marking.changed_to(query(number), true, lie.wrong, Rules())
+            wrong = LABEL.marking.changed_to(query(number), true, wrong_answer.wrong, Rules())
             given[number] = wrong if record.marked else true
     return given
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from nlpaudit_attacks.lessons import Split, Tokens
+from nlpaudit_attacks.training_types import Split, Tokens
 
 PLAIN_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra")
 """The layers of these model types are plain attention followed by a layer norm."""

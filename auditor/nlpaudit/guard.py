@@ -34,7 +34,7 @@ from nlpaudit.tasks.classification.answer import best_first
 from nlpaudit.tasks.heads import decoy, kind_of
 from nlpaudit.types import Answer, Label, Query
 from nlpaudit.watermark.files import KEYS, POLICY
-from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, Marker, Setup
+from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, LiveWatermark, Marker
 from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
 from nlpaudit.watermark.signature.changed_labels import ChangedLabels, Changes
 from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER
@@ -124,7 +124,7 @@ class Guard:
         self._shadow_changes = ChangedLabels(state, shadow=True)
         self._setup = state.follow(
             [POLICY],
-            partial(Setup.load, self.workspace, model),
+            partial(LiveWatermark.load, self.workspace, model),
             partial(self._report_bad_policy, "Marking has stopped."),
             optional=[KEYS, SEMANTIC, SIGNER],
         )
@@ -308,18 +308,20 @@ class Guard:
         if setup is None or not call.answers:
             return self._outgoing(call, decoys, signed={})
 
-        stolen = finding.stolen if finding else frozenset()
+        nonsense_places = finding.nonsense_places if finding else frozenset()
         reason = self._marker.reason_to_pass(setup.policy, call.account)
         if reason:
-            self._count_withheld(setup, call, reason, stolen)
+            self._count_withheld(setup, call, reason, nonsense_places)
             return self._outgoing(call, decoys, signed={})
 
         marks = self._mark(setup, call, decoys)
         replaced = decoys | marks
-        signed = self._sign(setup, call, replaced, stolen)
+        signed = self._sign(setup, call, replaced, nonsense_places)
         return self._outgoing(call, replaced, signed)
 
-    def _decoy(self, call: Call, finding: Finding | None, setup: Setup | None) -> dict[int, Answer]:
+    def _decoy(
+        self, call: Call, finding: Finding | None, setup: LiveWatermark | None
+    ) -> dict[int, Answer]:
         """Give the decoys, by their place in the call.
 
         The watermark's kill switch, exemptions and forbidden changes hold for these too.
@@ -339,7 +341,9 @@ class Guard:
         self._events.count("decoyed", len(decoys))
         return decoys
 
-    def _mark(self, setup: Setup, call: Call, decoys: dict[int, Answer]) -> dict[int, Answer]:
+    def _mark(
+        self, setup: LiveWatermark, call: Call, decoys: dict[int, Answer]
+    ) -> dict[int, Answer]:
         """Give the marks, by their place in the call. Each is on disk by now."""
         earlier_answers = 0
         if setup.policy.is_marking:
@@ -354,7 +358,11 @@ class Guard:
         return self._marker.marks(setup, call, markable, earlier_answers)
 
     def _sign(
-        self, setup: Setup, call: Call, replaced: dict[int, Answer], stolen: frozenset[int]
+        self,
+        setup: LiveWatermark,
+        call: Call,
+        replaced: dict[int, Answer],
+        nonsense_places: frozenset[int],
     ) -> dict[int, Answer]:
         """Give the signed answers by their place, and count all that has changed for the account.
 
@@ -364,7 +372,7 @@ class Guard:
         signed = {}
         if setup.signer:
             # The signature may change a label only in a known thief's nonsense, and not in a mark.
-            may_change_label = stolen.difference(replaced)
+            may_change_label = nonsense_places.difference(replaced)
             signed = setup.signer.sign(call._replace(answers=answers), may_change_label)
             self._marker.count_signed(call, signed.values())
         text = kind_of(answers[0]).text
@@ -374,14 +382,14 @@ class Guard:
         return {place: result.answer for place, result in signed.items()}
 
     def _count_withheld(
-        self, setup: Setup, call: Call, reason: str, stolen: frozenset[int]
+        self, setup: LiveWatermark, call: Call, reason: str, nonsense_places: frozenset[int]
     ) -> None:
         """Count the marks that a call is spared, and in shadow mode all that would have changed."""
         selected = self._marker.select(setup, call)
         withheld = self._marker.withhold(setup, call, selected, reason)
         if reason != SHADOW:
             return
-        signed = setup.signer.sign(call, stolen) if setup.signer else {}
+        signed = setup.signer.sign(call, nonsense_places) if setup.signer else {}
         before = self._shadow_changes.so_far(call.account)
         # Only the marks that fit under the account's cap on wrong answers would have been sent.
         room = setup.policy.most_wrong(before.answers + len(call.answers)) - before.changed

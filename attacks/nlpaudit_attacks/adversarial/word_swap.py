@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 from nlpaudit_attacks.adversarial.stand_ins import is_swappable, may_replace
-from nlpaudit_attacks.lessons import Tokens
 from nlpaudit_attacks.networks import record_embeddings, tensors
+from nlpaudit_attacks.training_types import Tokens
 
 NEIGHBOURS = 20
 """This is a judgement: more neighbours make a stronger attack, but stray further in meaning."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from nlpaudit_attacks.extraction.probe import LinearHead
-from nlpaudit_attacks.lessons import Floats, Head
+from nlpaudit_attacks.training_types import Floats, Head
 
 # These three were chosen on SQuAD's training set, where a weaker penalty did harm.
 _STEPS = 15

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nlpaudit_attacks.lessons import Floats
+from nlpaudit_attacks.training_types import Floats
 
 FRAMES = (
     *("{}", "{}?", "{}!", "This is {}.", "It was so {}.", "That is really {}", "I feel {}."),

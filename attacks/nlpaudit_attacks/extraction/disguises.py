@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nlpaudit_attacks.lessons import Floats
+from nlpaudit_attacks.training_types import Floats
 
 Change = Callable[[Floats], Floats]
 

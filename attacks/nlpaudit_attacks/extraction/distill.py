@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Floats, Lesson, Split, Tokens
+from nlpaudit_attacks.training_types import Floats, Split, Tokens, TrainingExample
 
 _HEAD_GAIN = 6.0
 """The head's output is scaled by this, so that it learns this much faster than the encoder.
@@ -81,5 +81,5 @@ def distill(
     spread = float((logits - centre).std()) or 1.0
     targets = ((logits - centre) / spread).astype(np.float32)
     network = _MeanPooled(encoder, output_count=len(centre))
-    examples = list(map(Lesson, rows, targets, weights))
+    examples = list(map(TrainingExample, rows, targets, weights))
     finetune(network, examples, _SquaredError(), schedule, advance, split)

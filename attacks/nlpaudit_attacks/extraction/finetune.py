@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from nlpaudit_attacks.extraction import shortcuts
-from nlpaudit_attacks.lessons import Head, Lesson, Split
 from nlpaudit_attacks.networks import half_type, mixed_precision, tensors, token_budget
+from nlpaudit_attacks.training_types import Head, Split, TrainingExample
 
 # These four are the settings of BERT's own fine-tuning code.
 WARM_UP_SHARE = 0.1
@@ -39,7 +39,7 @@ class Schedule:
 
 def finetune(
     network: Any,
-    examples: Sequence[Lesson],
+    examples: Sequence[TrainingExample],
     head: Head,
     schedule: Schedule,
     advance: Callable[[int], None],
@@ -79,7 +79,7 @@ def finetune(
 
 @contextmanager
 def _training(
-    network: Any, examples: Sequence[Lesson], head: Head, schedule: Schedule
+    network: Any, examples: Sequence[TrainingExample], head: Head, schedule: Schedule
 ) -> Iterator[None]:
     """Put the network in training mode for the block, with every shortcut that applies."""
     with ExitStack() as stack:
@@ -119,7 +119,9 @@ def _optimiser(network: Any, schedule: Schedule) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, lr=schedule.learning_rate, eps=_ADAM_EPSILON, fused=True)
 
 
-def _batches(examples: Sequence[Lesson], schedule: Schedule) -> Iterator[list[Lesson]]:
+def _batches(
+    examples: Sequence[TrainingExample], schedule: Schedule
+) -> Iterator[list[TrainingExample]]:
     """Yield the batches of every epoch in a random order. Each has examples of similar length."""
     rng = random.Random(schedule.seed)
     size = schedule.batch_size
@@ -134,7 +136,7 @@ def _batches(examples: Sequence[Lesson], schedule: Schedule) -> Iterator[list[Le
         yield from rng.sample(batches, len(batches))
 
 
-def _loss(network: Any, examples: Sequence[Lesson], head: Head) -> torch.Tensor:
+def _loss(network: Any, examples: Sequence[TrainingExample], head: Head) -> torch.Tensor:
     """Return the weighted sum of the examples' losses."""
     inputs = tensors(network, [example.tokens for example in examples])
     logits = head.logits(network(**inputs)).float()

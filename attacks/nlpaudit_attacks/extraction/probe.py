@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlpaudit_attacks.lessons import Floats
+from nlpaudit_attacks.training_types import Floats
 
 PENALTY = 0.6
 """This ridge penalty was chosen on SST-2's training set.
@@ -41,7 +41,7 @@ def pool(states: Floats) -> Floats:
     return pooled
 
 
-def are_bare(scores: Floats) -> bool:
+def are_labels_only(scores: Floats) -> bool:
     """Say whether every score is 0 or 1, as when the API gives labels alone."""
     return bool(np.isin(scores.round(6), (0, 1)).all())
 
@@ -58,7 +58,7 @@ def fit_ridge(
     The rows' `weights` are used only if the scores are labels alone. Graded scores already place
     each query on its side of the boundary, and weighting them by class would only move it.
     """
-    used_weights = weights if are_bare(scores) else np.ones(len(features))
+    used_weights = weights if are_labels_only(scores) else np.ones(len(features))
     row_weights = used_weights.astype(np.float64)[:, None]
     targets = to_logits(scores.astype(np.float64))
     feature_mean = (row_weights * features).sum(axis=0) / row_weights.sum()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlpaudit_attacks.extraction.probe import PENALTY
-from nlpaudit_attacks.lessons import Floats
+from nlpaudit_attacks.training_types import Floats
 
 _COMMON_SHARE = 0.03
 """A token that is in more than this share of the texts is taken to say nothing of a topic.

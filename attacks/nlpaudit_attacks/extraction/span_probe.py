@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from nlpaudit_attacks.lessons import Floats, Tokens
+from nlpaudit_attacks.training_types import Floats, Tokens
 
 # The design of the cues is a judgement. More of them would describe a position better, and take
 # more memory for each token.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlpaudit_attacks.extraction.probe import PENALTY
-from nlpaudit_attacks.lessons import Floats
+from nlpaudit_attacks.training_types import Floats
 
 Numbers = NDArray[np.float64]
 

@@ -57,7 +57,7 @@ def robustness(
     session = Session(settings, device, Cache.of(opened_workspace), notices)
 
     victim: ModelFolder | Model
-    if folder := writer_folder(model_settings, notices):
+    if folder := seq2seq_folder(model_settings, notices):
         victim = folder
         task_name = "seq2seq"
         results = _attack_seq2seq(folder, model_settings, data_settings, session)
@@ -90,7 +90,7 @@ def robustness(
     return report
 
 
-def writer_folder(model: ModelSettings, progress: Progress) -> ModelFolder | None:
+def seq2seq_folder(model: ModelSettings, progress: Progress) -> ModelFolder | None:
     """Return the folder of a sequence-to-sequence model, or None for any other model."""
     if is_function(model):
         return None

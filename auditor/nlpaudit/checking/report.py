@@ -20,7 +20,7 @@ from nlpaudit.report.document.parts import FORMAT_NAME, Document, Section
 from nlpaudit.report.document.sarif import render_sarif
 from nlpaudit.scanning import section as scan
 from nlpaudit.settings import FORMATS, PathLike, require_choice
-from nlpaudit.storage.files import check_writable, damage, write_file
+from nlpaudit.storage.files import check_writable, reporting_damage, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.version import __version__
 from nlpaudit.watermark import section as watermark
@@ -152,7 +152,7 @@ class _SectionMaker:
         # Reading a report does not check its settings or the lengths of its lists, so damage to
         # those shows only here.
         file_name = saved.report.command.removeprefix("watermark ")
-        with damage(self.results.workspace.root / f"reports/{file_name}.json", RERUN):
+        with reporting_damage(self.results.workspace.root / f"reports/{file_name}.json", RERUN):
             section = write(saved.report, self.results.name_in(saved))
         blocks = section.blocks
         if not self.with_text:

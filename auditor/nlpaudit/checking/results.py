@@ -20,7 +20,7 @@ from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.report.base import RERUN, R, Saved, read_report, read_reports
 from nlpaudit.scanning.result import ScanReport, known_copies
-from nlpaudit.storage.files import damage
+from nlpaudit.storage.files import reporting_damage
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.files import find_policy
 from nlpaudit.watermark.result import SavedVerification
@@ -151,7 +151,7 @@ class Results:
         if isinstance(report, SavedVerification | Comparison):
             # What was found of a suspect stays true, whichever version is served now.
             return _MeasuredModel(self.model, _ANY_MODEL, task="")
-        with damage(self.workspace.root / f"reports/{report.command}.json", RERUN):
+        with reporting_damage(self.workspace.root / f"reports/{report.command}.json", RERUN):
             model = report.model
             return _MeasuredModel(model["name"], model["fingerprint"], model.get("task", ""))
 

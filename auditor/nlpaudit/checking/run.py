@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from nlpaudit.adversarial.run import robustness, writer_folder
+from nlpaudit.adversarial.run import robustness, seq2seq_folder
 from nlpaudit.adversarial.settings import RobustnessSettings
 from nlpaudit.checking import report as reporting
 from nlpaudit.checking.ratings import is_often_fooled
@@ -95,7 +95,7 @@ def _measure(
         budgets=settings.budgets,
         fail_above=settings.fail_above,
     )
-    if writer_folder(model, display):
+    if seq2seq_folder(model, display):
         # A model that writes text can only be attacked, and not scanned or protected.
         robustness(model, data, workspace=workspace.root, progress=progress)
         return [], []

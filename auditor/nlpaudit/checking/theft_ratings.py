@@ -13,7 +13,7 @@ from nlpaudit.protection.drill.result import ALERTED, WINS
 from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.report.decision import COPYING, HIGH, LOW, MEDIUM, NOT_MEASURED, SPOTTING, TRACING
-from nlpaudit.thieves.copies import IN_DOMAIN, NEEDS, KnownCopy, cheapest_working, standing
+from nlpaudit.thieves.copies import IN_DOMAIN, NEEDS, KnownCopy, cheapest_working, copy_rank
 from nlpaudit.thieves.outcome import GOOD_LEAD, WORKING_LEAD
 from nlpaudit.thieves.settings import THEFT_BUDGET
 
@@ -41,7 +41,7 @@ RULES = {
 def copying(results: Results) -> Rated:
     """Rate how well and how cheaply the model can be copied."""
     scan = results.if_current(results.scan)
-    best = max(results.copies, key=standing, default=None)
+    best = max(results.copies, key=copy_rank, default=None)
     cheapest = cheapest_working(results.copies)
     if not (best and cheapest):
         return _without_a_working_copy(results)
@@ -226,7 +226,7 @@ def _untested(report: ProtectReport, copies: Sequence[KnownCopy]) -> list[KnownC
     queries carry less of the watermark.
     """
     plain_copies = [copy for copy in copies if copy.quality.works and not copy.tricks]
-    best = max(plain_copies, key=standing, default=None)
+    best = max(plain_copies, key=copy_rank, default=None)
     cheapest = cheapest_working(plain_copies)
 
     def is_tested(copy: KnownCopy) -> bool:

@@ -165,7 +165,7 @@ def _size_quota(workspace: Workspace, queries: int | None, dry_run: bool) -> Non
     from nlpaudit.detector import quota as quotas
     from nlpaudit.detector.restrictions import read_restrictions
     from nlpaudit.serve.access import read_keys
-    from nlpaudit.thieves.copies import standing
+    from nlpaudit.thieves.copies import copy_rank
 
     customers = {
         key.account for key in read_keys(workspace) if key.role == CUSTOMER and not key.revoked
@@ -177,7 +177,7 @@ def _size_quota(workspace: Workspace, queries: int | None, dry_run: bool) -> Non
 
     say(f"The quota is {proposal.queries:,} queries a month, for each account that is not vetted.")
     if proposal.within_reach:
-        best_copy = max(proposal.within_reach, key=standing)
+        best_copy = max(proposal.within_reach, key=copy_rank)
         say(f"That still buys a copy with {best_copy.quality}. A lower --queries buys less.")
     say("A thief with several accounts gets that many from each, so check who signs up.")
     if earlier.vetted:

@@ -11,10 +11,10 @@ from nlpaudit.errors import InputError
 from nlpaudit.storage.files import (
     PREVIOUS,
     Format,
-    damage,
     digest,
     keep_previous,
-    typed,
+    reporting_damage,
+    validated,
     write_json,
 )
 from nlpaudit.storage.upgrades.detector import upgrade_detector, upgrade_detector_policy
@@ -126,8 +126,8 @@ def read_detector(workspace: Workspace, model: str | None = None) -> StoredDetec
 
 def _read(path: Path) -> StoredDetector:
     document = _DETECTOR_FORMAT.read(path)
-    with damage(path, _DETECTOR_FORMAT.fix):
-        saved = typed(DetectorFile, document)
+    with reporting_damage(path, _DETECTOR_FORMAT.fix):
+        saved = validated(DetectorFile, document)
         return StoredDetector(
             detector=saved.to_detector(saved.lexicon),
             by_text=saved.by_text.to_detector(saved.lexicon) if saved.by_text else None,
@@ -166,8 +166,8 @@ def write_detector(workspace: Workspace, stored: StoredDetector) -> None:
 def read_detector_policy(workspace: Workspace) -> DetectorPolicy:
     path = workspace.root / DETECTOR_POLICY
     document = _POLICY_FORMAT.read(path)
-    with damage(path):
-        saved = typed(PolicyFile, document)
+    with reporting_damage(path):
+        saved = validated(PolicyFile, document)
         return DetectorPolicy(
             on_flag=saved.on_flag,
             scope=saved.scope,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, standing
+from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, copy_rank
 
 
 def best_within_reach(
@@ -17,4 +17,4 @@ def best_within_reach(
         useful_queries = queries - nonsense if copy.source == IN_DOMAIN else queries
         if copy.queries <= useful_queries:
             affordable.append(copy)
-    return max(affordable, key=standing, default=None)
+    return max(affordable, key=copy_rank, default=None)

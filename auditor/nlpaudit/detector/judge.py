@@ -159,5 +159,7 @@ class Judge:
             new_queries = [queries[place] for place in new_places]
             new_sightings = [query.sighting for query in new_queries if query.sighting]
             flagged = [query.observation.flagged for query in new_queries]
-            watch = self.watcher.see(account, new_sightings, flagged, stored, policy, copy_queries)
+            watch = self.watcher.observe(
+                account, new_sightings, flagged, stored, policy, copy_queries
+            )
         return Judgement(account, policy, queries, new_places, after, raised_alert, watch)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
 from nlpaudit.settings import ANONYMOUS
-from nlpaudit.storage.files import Format, damage, typed
+from nlpaudit.storage.files import Format, reporting_damage, validated
 from nlpaudit.storage.merging import RESTRICTIONS as RESTRICTIONS
 from nlpaudit.storage.merging import write_settings
 from nlpaudit.storage.parts import refuse_if_lost
@@ -50,9 +50,9 @@ def read_restrictions(workspace: Workspace) -> Restrictions:
     if not path.exists():
         return Restrictions()
     saved = _FORMAT.read(path)
-    with damage(path, _FORMAT.fix):
+    with reporting_damage(path, _FORMAT.fix):
         # "accounts" has a default, but a file without it is damaged and must not unblock anyone.
-        return typed(Restrictions, {**saved, "accounts": saved["accounts"]})
+        return validated(Restrictions, {**saved, "accounts": saved["accounts"]})
 
 
 def change_restrictions(

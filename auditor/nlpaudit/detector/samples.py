@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nlpaudit.storage.account_states import Kind
-from nlpaudit.storage.files import typed
+from nlpaudit.storage.files import validated
 
 SAMPLE_SECONDS = 3 * 86400
 """A sample is shown for this long, and deleted within twice that."""
@@ -28,7 +28,7 @@ def unexpired(samples: Iterable[Sample]) -> list[Sample]:
 def _decode(stored: bytes) -> list[Sample]:
     if not stored:
         return []
-    return typed(list[Sample], json.loads(bytes(stored)))
+    return validated(list[Sample], json.loads(bytes(stored)))
 
 
 def _encode(samples: list[Sample]) -> bytes:

@@ -49,7 +49,7 @@ class Finding:
     affected: list[int]
     """These are the places in the call that the action falls on."""
     policy: files.DetectorPolicy
-    stolen: frozenset[int]
+    nonsense_places: frozenset[int]
     """These places hold a known thief's nonsense. Only there may the signature change a label."""
 
 
@@ -144,9 +144,9 @@ class Screen:
         self._events.count("screened", len(rows))
         self._events.count("flagged", int(screening.flagged.sum()))
 
-        stolen: frozenset[int] = frozenset()
+        nonsense_places: frozenset[int] = frozenset()
         if judgement.is_known_thief:
-            stolen = frozenset(np.flatnonzero(screening.garbled_prose).tolist())
+            nonsense_places = frozenset(np.flatnonzero(screening.garbled_prose).tolist())
         return Finding(
             screening=screening,
             under_alert=judgement.under_alert,
@@ -154,7 +154,7 @@ class Screen:
             action=self.action() or "log",
             affected=judgement.affected_places(policy.scope),
             policy=policy,
-            stolen=stolen,
+            nonsense_places=nonsense_places,
         )
 
     def _detector_and_rows(

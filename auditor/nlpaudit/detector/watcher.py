@@ -84,7 +84,7 @@ class Watcher:
     profiles: States[Profile, ProfileEvent]
     pools: States[SequentialTest, PoolEvent]
 
-    def see(
+    def observe(
         self,
         account: str,
         sightings: Sequence[Sighting],

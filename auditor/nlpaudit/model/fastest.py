@@ -26,7 +26,7 @@ from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import STATIC_INT8, ModelSettings
-from nlpaudit.storage.files import cache_folder, digest, typed, write_json
+from nlpaudit.storage.files import cache_folder, digest, validated, write_json
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
 
@@ -141,7 +141,7 @@ def _choice_file(settings: ModelSettings, model: Model) -> Path:
 def _read_choice(path: Path) -> Choice | None:
     """Read an earlier choice. A missing or damaged file only means that we measure again."""
     try:
-        return typed(Choice, json.loads(path.read_bytes())["choice"])
+        return validated(Choice, json.loads(path.read_bytes())["choice"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nlpaudit.model.run.runner import Model, Output
 from nlpaudit.settings import PRECISIONS
-from nlpaudit.storage.files import Format, damage, digest, typed, write_file
+from nlpaudit.storage.files import Format, digest, reporting_damage, validated, write_file
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Floats, Task
@@ -80,7 +80,7 @@ def keep_reference(workspace: Workspace, model: Model) -> None:
 def references(workspace: Workspace) -> References:
     """Read the reference outputs of each model that the workspace was set up for."""
     stored = _read_stored(workspace)
-    with damage(workspace.root / _FILE, _FORMAT.fix):
+    with reporting_damage(workspace.root / _FILE, _FORMAT.fix):
         return {
             fingerprint: [_output_from_json(fields) for fields in outputs]
             for fingerprint, outputs in stored.items()
@@ -144,8 +144,8 @@ def _read_stored(workspace: Workspace) -> dict[str, Any]:
     if not path.exists():
         return {}
     saved = _FORMAT.read(path)
-    with damage(path, _FORMAT.fix):
-        return typed(dict[str, list[Any]], saved["models"])
+    with reporting_damage(path, _FORMAT.fix):
+        return validated(dict[str, list[Any]], saved["models"])
 
 
 def _output_to_json(output: Output) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from nlpaudit.protection.guarded import (
 from nlpaudit.protection.playing_result import Cell, HonestCost
 from nlpaudit.report.rate import Rate
 from nlpaudit.settings import ALPHA
-from nlpaudit.storage.files import typed
+from nlpaudit.storage.files import validated
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.judging import judge
@@ -175,7 +175,7 @@ class DefendedTheft:
         """Read the result of an attempt whose defender was a `Defended`."""
         attempt = played.attempt
         assert isinstance(attempt.defender, Defended)
-        findings = typed(_Findings, played.findings)
+        findings = validated(_Findings, played.findings)
         return cls(
             attempt.thief, attempt.defender, played.quality, findings.cells, findings.customer
         )

@@ -283,7 +283,9 @@ class _ProtectRun:
             other_queries = self.other_queries
         else:
             other_name = verdict.PROSE
-            other_queries = Sources(self.task, materials.reserve).queries("fluent", _OTHER_ROWS)
+            other_queries = Sources(self.task, materials.held_out_corpus).queries(
+                "fluent", _OTHER_ROWS
+            )
         traffic = {
             verdict.REAL: self.simulation.queries,
             other_name: queries_to_score(self.task, other_queries, _OTHER_ROWS),

@@ -15,14 +15,14 @@ from nlpaudit.protection.playing_result import Cell
 from nlpaudit.protection.result import HigherLimit, Theft
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import ALPHA
-from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, cheapest_working, standing
+from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, cheapest_working, copy_rank
 from nlpaudit.thieves.lineup import CHEAP, CLEVER, COSTLY, Entry, Lineup, playable
 from nlpaudit.thieves.outcome import ESCAPES, SOMETIMES, TRACED, keys_needed, outcome_of
 from nlpaudit.thieves.simulation import Attempt, Simulation
 from nlpaudit.thieves.stealing import obstacle
 from nlpaudit.thieves.thief import (
     BEST,
-    CANDIDATES_A_QUERY,
+    CANDIDATES_PER_QUERY,
     FROZEN,
     SCAN,
     VECTOR_TRICKS,
@@ -50,7 +50,7 @@ def thieves_to_play(
     entries = [_for_protect(entry, budget, real_rows) for entry in lineup.entries()]
     working = [copy for copy in earlier_copies if copy.quality.works and not copy.tricks]
     notable_copies = {
-        BEST: max(working, key=standing, default=None),
+        BEST: max(working, key=copy_rank, default=None),
         "cheapest": cheapest_working(working),
     }
     for name, copy in notable_copies.items():
@@ -88,7 +88,7 @@ def _thief_of(copy: KnownCopy, name: str, plain: Thief, budget: int | None) -> T
         training=Training(copy.method, copy.student),
         scores=not copy.labels_only,
         budget=budget or copy.queries,
-        pool=CANDIDATES_A_QUERY * (budget or copy.queries),
+        pool=CANDIDATES_PER_QUERY * (budget or copy.queries),
     )
 
 

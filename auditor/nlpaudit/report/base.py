@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from nlpaudit.storage.files import Format, damage, typed
+from nlpaudit.storage.files import Format, reporting_damage, validated
 from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.storage.workspace import Workspace
 
@@ -103,5 +103,5 @@ def read_reports(workspace: Workspace, name: str, kind: type[R]) -> list[Saved[R
 
 def _read(path: Path, kind: type[R]) -> Saved[R]:
     saved = Format("a report", kind.schema_version, upgrade_report, fix=RERUN).read(path)
-    with damage(path, RERUN):
-        return Saved(typed(kind, saved), str(saved.get("saved_at", "")))
+    with reporting_damage(path, RERUN):
+        return Saved(validated(kind, saved), str(saved.get("saved_at", "")))

@@ -36,7 +36,7 @@ def with_added_thieves(
         return plan
     planned = list(plan.trials)
     if not (requested.budgets or requested.target):
-        planned = _without_large_in_domain_budgets(planned, len(simulation.sources.own_text))
+        planned = _without_large_in_domain_budgets(planned, len(simulation.sources.scraped_queries))
 
     added = list(_adapting_trials(planned, requested, simulation))
     students: Sequence[str | None] = requested.students or (None,)

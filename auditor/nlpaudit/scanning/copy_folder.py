@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nlpaudit.errors import InputError
 from nlpaudit.scanning.result import Run
-from nlpaudit.storage.files import Format, damage, new_folder, typed
+from nlpaudit.storage.files import Format, new_folder, reporting_damage, validated
 
 _NOTE_FORMAT = Format("a copy's note", 1, fix="Give --keep-copy a new folder.")
 NOTE = "nlpaudit-copy.json"
@@ -67,8 +67,8 @@ class CopyFolder:
         if not path.exists():
             return _Note(key=None, files=[])
         saved = _NOTE_FORMAT.read(path)
-        with damage(path, _NOTE_FORMAT.fix):
-            return typed(_Note, saved)
+        with reporting_damage(path, _NOTE_FORMAT.fix):
+            return validated(_Note, saved)
 
     def _check_replaceable(self) -> None:
         if self.folder.exists() and not self._holds_only_a_copy():

@@ -60,13 +60,13 @@ def choose_rows(
     task: Task[Any],
     data: DataSettings | None,
     examples: Sequence[Example],
-    reserve: Corpus,
+    held_out_corpus: Corpus,
     plan: Plan,
     progress: Progress,
 ) -> SplitRows:
     """Choose the evaluation rows, and the real text that an in-domain thief gets.
 
-    Without `data`, the rows come from `reserve`, the part of the corpus that no thief has.
+    Without `data`, the rows come from `held_out_corpus`, the part of the corpus that no thief has.
     """
     settings = plan.settings
     if data is None:
@@ -74,7 +74,7 @@ def choose_rows(
             "No --data was given, so copies are scored on held-out corpus text. That is not real "
             "traffic: agreement on your customers' queries may be higher or lower."
         )
-        queries = _synthetic(task, reserve, UNEDITED, settings.limit or _CORPUS_ROWS)
+        queries = _synthetic(task, held_out_corpus, UNEDITED, settings.limit or _CORPUS_ROWS)
         rows = SplitRows([Example(query, None, "the corpus") for query in queries])
     else:
         must_share = plan.needs_scraped_text and settings.thief_data is None
@@ -93,11 +93,13 @@ def choose_rows(
     return with_thief_data(rows, settings.thief_data, data, task, progress)
 
 
-def held_out_queries(task: Task[Any], reserve: Corpus, count: int) -> dict[str, list[Query]]:
+def held_out_queries(
+    task: Task[Any], held_out_corpus: Corpus, count: int
+) -> dict[str, list[Query]]:
     """Make `count` queries of each of the paper's two kinds, from text that no thief has."""
     queries_by_kind = {}
     for kind in ("wiki", "random"):
-        queries = _synthetic(task, reserve, Recipe(kind), count)
+        queries = _synthetic(task, held_out_corpus, Recipe(kind), count)
         if queries:
             queries_by_kind[kind] = queries
     return queries_by_kind
@@ -131,8 +133,8 @@ def label_evaluation_set(
     return EvaluationSet(main, answered_held_out, health, summary)
 
 
-def _synthetic(task: Task[Any], reserve: Corpus, recipe: Recipe, count: int) -> list[Query]:
+def _synthetic(task: Task[Any], held_out_corpus: Corpus, recipe: Recipe, count: int) -> list[Query]:
     # The seed is fixed, so that scans with any --seed are scored on the same queries.
     rng = random.Random(f"held out {recipe}")
-    stream = Sources(task, reserve).stream(recipe.source, rng, recipe)
+    stream = Sources(task, held_out_corpus).stream(recipe.source, rng, recipe)
     return list(islice(stream, count))

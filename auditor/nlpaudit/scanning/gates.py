@@ -9,7 +9,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.scanning.evaluation import EvaluationSet
 from nlpaudit.scanning.plan import Plan
 from nlpaudit.scanning.result import Run, ScanReport
-from nlpaudit.storage.files import Format, typed
+from nlpaudit.storage.files import Format, validated
 from nlpaudit.storage.upgrades.reports import upgrade_report
 from nlpaudit.thieves.outcome import Quality
 
@@ -32,7 +32,7 @@ def read_baseline(
     path = Path(plan.settings.baseline).expanduser()
     saved = _BASELINE_FORMAT.read(path)
     try:
-        report = typed(ScanReport, saved)
+        report = validated(ScanReport, saved)
         changed = [key for key in _COMPARED if report.settings[key] != vars(plan.settings)[key]]
     except (KeyError, ValueError):
         raise InputError(f"{path} is not a scan report. {_BASELINE_FORMAT.fix}") from None

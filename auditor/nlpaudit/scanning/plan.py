@@ -16,7 +16,7 @@ from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.queries.sources import source_named
 from nlpaudit.thieves.queries.steering import SteeredSource
 from nlpaudit.thieves.stealing import needs_scraped_text
-from nlpaudit.thieves.thief import CANDIDATES_A_QUERY, MULTILINGUAL, SOURCES, Thief, Training
+from nlpaudit.thieves.thief import CANDIDATES_PER_QUERY, MULTILINGUAL, SOURCES, Thief, Training
 from nlpaudit_attacks.extraction.generators import Recipe
 
 SUBSETS = ("high", "low", "random")
@@ -100,7 +100,7 @@ def make_plan(
         progress.notice("--epochs and --learning-rate do nothing without --method finetune.")
     trainings = _trainings(settings, task, has_named_students=bool(requested.students))
 
-    pool = settings.pool or CANDIDATES_A_QUERY * budgets[-1]
+    pool = settings.pool or CANDIDATES_PER_QUERY * budgets[-1]
     decimals = settings.decimals if settings.answers == "rounded" else None
     trials = []
     for training, seed, attack, budget in product(trainings, settings.seeds, attacks, budgets):

@@ -215,7 +215,7 @@ class ScanReport(Report):
 
     @property
     def best(self) -> Run:
-        return max(self.runs, key=standing)
+        return max(self.runs, key=run_rank)
 
     @property
     def is_public(self) -> bool:
@@ -254,7 +254,7 @@ class ScanReport(Report):
         ]
 
 
-def standing(run: Run) -> tuple[bool, float, int]:
+def run_rank(run: Run) -> tuple[bool, float, int]:
     """Rank the better copy higher, and the cheaper of two equal ones."""
     return not run.collapsed, run.quality.score.value, -run.queries
 

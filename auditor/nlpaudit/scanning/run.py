@@ -21,7 +21,7 @@ from nlpaudit.scanning.copy_folder import CopyFolder
 from nlpaudit.scanning.evaluation import choose_rows, held_out_queries, label_evaluation_set
 from nlpaudit.scanning.measure import summarise
 from nlpaudit.scanning.plan import Plan, Trial, make_plan
-from nlpaudit.scanning.result import ScanReport, Target, Transfer, standing
+from nlpaudit.scanning.result import ScanReport, Target, Transfer, run_rank
 from nlpaudit.scanning.schedule import Schedule
 from nlpaudit.scanning.settings import ScanSettings
 from nlpaudit.scanning.transfer import check_transfer, measure_transfer
@@ -91,9 +91,9 @@ class Scan:
         self._corpus = load_corpus(requested.corpus, self._notices, self._language)
         other_victims = load_other_runs(requested.victim_runs, self._subject, inputs.loaded)
 
-        _, reserve = self._corpus.corpus.split()
-        rows = choose_rows(task, self._data, inputs.examples, reserve, plan, self._notices)
-        held_out = held_out_queries(task, reserve, plan.settings.held_out or 0)
+        _, held_out_corpus = self._corpus.corpus.split()
+        rows = choose_rows(task, self._data, inputs.examples, held_out_corpus, plan, self._notices)
+        held_out = held_out_queries(task, held_out_corpus, plan.settings.held_out or 0)
         self.simulation = Simulation(
             self._subject,
             inputs.loaded,
@@ -168,7 +168,7 @@ class Scan:
             language=self._language,
             from_preset=self._settings_from_preset(),
         )
-        if saved_run and standing(saved_run) < standing(report.best):
+        if saved_run and run_rank(saved_run) < run_rank(report.best):
             self._notices.notice(
                 "The best copy cannot be saved as a Hugging Face model, so --keep-copy holds the "
                 f"best one that can. Its student is {saved_run.student}."

@@ -10,7 +10,7 @@ from nlpaudit.scanning.copy_folder import CopyFolder
 from nlpaudit.scanning.evaluation import EvaluationSet
 from nlpaudit.scanning.measure import gain, measure, measure_public
 from nlpaudit.scanning.plan import Plan, Trial
-from nlpaudit.scanning.result import Gain, Public, Run, Target, standing
+from nlpaudit.scanning.result import Gain, Public, Run, Target, run_rank
 from nlpaudit.scanning.victim_runs import OtherRuns
 from nlpaudit.thieves.copies import IN_DOMAIN
 from nlpaudit.thieves.runner import Runner
@@ -106,7 +106,7 @@ class Trials:
         if not public:
             return None
         real_thieves = [trial for trial in self.runs if not trial.subset]
-        best = max(real_thieves, key=lambda trial: standing(self.runs[trial]))
+        best = max(real_thieves, key=lambda trial: run_rank(self.runs[trial]))
         return gain(self._agreement_by_row[best], self._agreement_by_row[public[0].model])
 
     def cheapest_to_reach(self, target: float) -> Target:
@@ -174,7 +174,7 @@ class Trials:
 
     def _keep_if_best(self, played: Played, run: Run, place: int) -> None:
         """Remember a copy if it is the best so far. Of equal copies, the earliest place wins."""
-        rank = (standing(run), -place)
+        rank = (run_rank(run), -place)
         if self._best_savable is None or rank > self._best_savable.rank:
             self._best_savable = _SavableCopy(rank, played, run)
 

@@ -6,7 +6,7 @@ from nlpaudit.report.blocks import Facts, Headline, Paragraph, Table, View
 from nlpaudit.report.cells import figure, rate, share
 from nlpaudit.report.lists import findings, next_steps, skips
 from nlpaudit.report.scores import Scores
-from nlpaudit.scanning.result import Run, ScanReport, Spread, standing
+from nlpaudit.scanning.result import Run, ScanReport, Spread, run_rank
 from nlpaudit.thieves.copies import NEEDS, text_needed
 from nlpaudit.thieves.outcome import MACRO_F1
 
@@ -207,7 +207,7 @@ def _needs(scan: ScanReport) -> Table:
         elif runs:
             row["Has a working copy"] = f"none up to {max(run.queries for run in runs):,} queries"
         if runs:
-            best = max(runs, key=standing)
+            best = max(runs, key=run_rank)
             row["Its best copy"] = f"{best.quality} from {best.queries:,}"
         rows.append(row)
     return Table("What a thief needs", rows, word_columns=("Has a working copy", "Its best copy"))

@@ -17,7 +17,7 @@ from nlpaudit.storage.parts import check_parts
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.watermark.files import find_policy
-from nlpaudit.watermark.marker import Setup
+from nlpaudit.watermark.marker import LiveWatermark
 
 
 def check_present(workspace: Workspace, settings: ServeSettings) -> None:
@@ -80,7 +80,7 @@ def check_fit(
     if has_detector(workspace):
         _check_detector(workspace, task.name, fingerprint, is_proxy, progress)
     if policy and policy.strength:
-        signer = Setup.load(workspace, fingerprint).signer
+        signer = LiveWatermark.load(workspace, fingerprint).signer
         if signer and not signer.fits(model, fingerprint):
             raise InputError(
                 "The score signature was made for another model or other labels. Run "

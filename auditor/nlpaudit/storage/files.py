@@ -178,12 +178,12 @@ class Format:
             )
         if self.upgrade is None:
             return document
-        with damage(path, self.fix):
+        with reporting_damage(path, self.fix):
             return self.upgrade(document)
 
 
 @contextmanager
-def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
+def reporting_damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
     """Report the file as damaged if the block meets a field that is missing or wrong."""
     try:
         yield
@@ -194,7 +194,7 @@ def damage(path: Path, fix: str = _RESTORE_ALONE) -> Iterator[None]:
         raise InputError(f"{path} is damaged ({reason}). {fix}") from error
 
 
-def typed(kind: type[T], value: object) -> T:
+def validated(kind: type[T], value: object) -> T:
     """Build a `kind`, such as a dataclass, from plain values, and check each of its fields.
 
     The `ValueError` for a bad field quotes no value and no inner key, as those may be users' text.

@@ -11,8 +11,8 @@ from nlpaudit.errors import InputError
 from nlpaudit.storage.files import (
     Format,
     cache_folder,
-    damage,
     digest,
+    reporting_damage,
     write_file,
     write_urgent_json,
 )
@@ -49,7 +49,7 @@ def listed_parts(root: Path) -> list[str]:
     if not path.exists():
         return []
     saved = _FORMAT.read(path)
-    with damage(path):
+    with reporting_damage(path):
         return [name for name in saved["parts"] if name in _WATCHED]
 
 

@@ -16,7 +16,7 @@ from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage import parts
 from nlpaudit.storage.files import (
     Format,
-    damage,
+    reporting_damage,
     secret,
     settings_lock,
     write_file,
@@ -175,7 +175,7 @@ class Workspace:
         state = _STATE_FORMAT.read(path)
         model = None
         data = None
-        with damage(path, _STATE_FORMAT.fix):
+        with reporting_damage(path, _STATE_FORMAT.fix):
             if state.get("model"):
                 model = ModelSettings(**state["model"])
             if state.get("data"):

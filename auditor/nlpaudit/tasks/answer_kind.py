@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from nlpaudit.types import Answer, Query
 from nlpaudit_watermark.evidence.betting import Numbers
 from nlpaudit_watermark.evidence.records import Record
-from nlpaudit_watermark.marks.marking import Lie
+from nlpaudit_watermark.marks.marking import WrongAnswer
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 
@@ -103,7 +103,7 @@ class Marking(ABC, Generic[A]):
     @abstractmethod
     def choose_wrong(
         self, query: Query, answer: A, preference: Preference, rules: Rules
-    ) -> Lie | None:
+    ) -> WrongAnswer | None:
         """Choose the wrong answer to record, or give None if none is possible or allowed."""
 
     @abstractmethod

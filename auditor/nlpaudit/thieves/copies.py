@@ -101,14 +101,14 @@ def keep_copies(workspace: Workspace, new: Sequence[KnownCopy]) -> None:
         return
     with workspace.locked("copies.lock"):
         best = {}
-        for copy in sorted([*read_copies(workspace), *new], key=standing):
+        for copy in sorted([*read_copies(workspace), *new], key=copy_rank):
             best[copy.model, copy.approach, copy.queries] = copy
         newest_model = new[-1].model
         ordered = sorted(best.values(), key=lambda copy: copy.model == newest_model)
         workspace.save_report("copies", Copies(copies=ordered).to_json())
 
 
-def standing(copy: KnownCopy) -> tuple[bool, float, int]:
+def copy_rank(copy: KnownCopy) -> tuple[bool, float, int]:
     """Rank the better copy higher, and the cheaper of two equal ones."""
     return copy.quality.works, copy.quality.lead, -copy.queries
 
@@ -130,5 +130,5 @@ def queries_for_the_best(working: Sequence[KnownCopy]) -> int | None:
     """Return the fewest queries that bought a copy within the best one's interval."""
     if not working:
         return None
-    lowest_score = max(working, key=standing).quality.score.low
+    lowest_score = max(working, key=copy_rank).quality.score.low
     return min(copy.queries for copy in working if copy.quality.score.value >= lowest_score)

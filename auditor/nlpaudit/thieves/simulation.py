@@ -16,7 +16,7 @@ from nlpaudit.model.stand_in import stand_in
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.files import typed
+from nlpaudit.storage.files import validated
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, keep_copies
 from nlpaudit.thieves.encoders import likely_base
@@ -131,7 +131,7 @@ class Simulation:
         for assignment, result in self.runner.run(assignments(), reuse):
             staged = assignment.argument
             findings = dict(result.value)
-            quality = typed(Quality, findings.pop("quality"))
+            quality = validated(Quality, findings.pop("quality"))
             answers = [answer_from_json(answer) for answer in findings.pop("answers")]
             played = Played(
                 attempt=by_staging[id(staged)],
@@ -155,7 +155,7 @@ class Simulation:
 
     def caution_if_text_is_short(self) -> None:
         """Say how few real rows limit the in-domain thief, if it had to send more than it held."""
-        real_count = len(self.sources.own_text)
+        real_count = len(self.sources.scraped_queries)
         if any(copy.source == IN_DOMAIN and copy.queries > real_count for copy in self._copies):
             self.progress.caution(
                 f"The in-domain thief had only {real_count:,} real queries, and spliced them to "

@@ -68,7 +68,7 @@ class Staged:
     def queries(self) -> list[Query]:
         """These are all the queries that the student will read."""
         resources = self.resources
-        trained_on = [*resources.sent, *dict(resources.own_data), *resources.fresh]
+        trained_on = [*resources.sent, *dict(resources.labelled_queries), *resources.fresh]
         return [*self.evaluation, *self.wanted_answers, *trained_on]
 
 

@@ -42,10 +42,10 @@ def needs_scraped_text(thief: Thief) -> bool:
 def obstacle(thief: Thief, sources: Sources) -> str | None:
     """Say why the thief cannot run here, or would be no different from a plainer one."""
     task = sources.task
-    if needs_scraped_text(thief) and len(sources.own_text) < _FEWEST_SCRAPED:
+    if needs_scraped_text(thief) and len(sources.scraped_queries) < _FEWEST_SCRAPED:
         return (
             f"It needs {_FEWEST_SCRAPED} real queries that no copy is scored on, and has "
-            f"{len(sources.own_text)}. Give --thief-data, or more --data."
+            f"{len(sources.scraped_queries)}. Give --thief-data, or more --data."
         )
     if not thief.scores and not task.can(Capability.BARE_LABELS):
         return "This kind of model has no labels to keep in place of its scores."

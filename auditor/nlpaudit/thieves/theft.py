@@ -24,7 +24,7 @@ class ThiefResources:
 
     queries: Sequence[Query]
     """The thief sends these."""
-    own_data: Transcript = ()
+    labelled_queries: Transcript = ()
     """These in-domain queries have the victim's true answers, in place of labels of its own."""
     fresh: Sequence[Query] = ()
     """The thief holds these queries back from the victim."""

@@ -36,7 +36,7 @@ PUBLIC_ENCODERS = (E5, MINILM)
 SEARCHES = ("search", "written")
 """These sources search for every class. In the second, a language model writes half."""
 SOURCES = tuple(QUERY_SOURCES)
-CANDIDATES_A_QUERY = 4
+CANDIDATES_PER_QUERY = 4
 """This is a judgement: a larger pool gives better picks, and takes the encoder longer to read."""
 VECTOR_TRICKS = tuple(name for name, row in TRICKS.items() if row.for_vectors)
 """The thief of an embedding model uses these tricks to disguise the copy's vectors."""

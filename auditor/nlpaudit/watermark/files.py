@@ -13,7 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.storage.files import Document, Format, damage, secret, typed, write_json
+from nlpaudit.storage.files import (
+    Document,
+    Format,
+    reporting_damage,
+    secret,
+    validated,
+    write_json,
+)
 from nlpaudit.storage.merging import POLICY as POLICY
 from nlpaudit.storage.merging import write_settings
 from nlpaudit.storage.parts import missing_parts, refuse_if_lost
@@ -155,7 +162,7 @@ def read_policy(workspace: Workspace) -> Policy:
             "for marks alone."
         )
     saved = _POLICY_FORMAT.read(path)
-    with damage(path):
+    with reporting_damage(path):
         fields = {
             "mode": saved["mode"],
             "model": saved["model"],
@@ -167,7 +174,7 @@ def read_policy(workspace: Workspace) -> Policy:
             "max_changed": saved["max_changed"],
             "limits": {"max_move": saved["max_move"], "thresholds": saved["keep_thresholds"]},
         }
-        return typed(Policy, fields)
+        return validated(Policy, fields)
 
 
 def write_policy(workspace: Workspace, policy: Policy) -> None:

@@ -15,7 +15,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.types import Label, Query
 from nlpaudit.watermark.databases import open_ledger
 from nlpaudit.watermark.files import read_policy
-from nlpaudit.watermark.marker import Setup
+from nlpaudit.watermark.marker import LiveWatermark
 from nlpaudit.watermark.result import Lookup
 from nlpaudit.watermark.status import iso_time
 from nlpaudit_watermark.evidence.records import Record
@@ -129,7 +129,7 @@ def _true_and_signed(
     if not model.task.kind.fixed_classes:
         return None, None
     answer = cast(Label, model([query])[0])
-    signer = Setup.load(workspace, model.fingerprint).signer
+    signer = LiveWatermark.load(workspace, model.fingerprint).signer
     if signer is None:
         return dict(answer.scores), dict(answer.scores)
     if not signer.fits(model, model.fingerprint):

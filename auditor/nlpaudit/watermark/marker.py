@@ -32,7 +32,7 @@ WORD_VOTES_RETIRED = (
 
 
 @dataclass(frozen=True)
-class Setup:
+class LiveWatermark:
     """This holds all that a guard needs to mark and sign: the policy, its keys and the signer."""
 
     policy: Policy
@@ -41,7 +41,7 @@ class Setup:
     signer: Signer | None
 
     @classmethod
-    def load(cls, workspace: Workspace, model: str | None = None) -> "Setup":
+    def load(cls, workspace: Workspace, model: str | None = None) -> "LiveWatermark":
         """Read the workspace's watermark.
 
         `model` is the fingerprint of the model that is served.
@@ -80,7 +80,7 @@ class Marker:
             return SHADOW
         return None
 
-    def select(self, setup: Setup, call: Call) -> dict[int, Selected]:
+    def select(self, setup: LiveWatermark, call: Call) -> dict[int, Selected]:
         """Count the call's queries, and return those that a key selects, by their place in it."""
         first = call.answers[0]
         marking = kind_of(first).marking
@@ -92,7 +92,7 @@ class Marker:
             )
         tags_by_query = [[key.tag(digest) for key, _ in setup.keys] for digest in call.digests]
         # Distinct queries are counted by the first key's tags, which a rotation does not change.
-        self.ledger.see(call.account, [tags[0] for tags in tags_by_query])
+        self.ledger.count_queries(call.account, [tags[0] for tags in tags_by_query])
         selected = {}
         for place, tags in enumerate(tags_by_query):
             keys = [key for tag, (key, bound) in zip(tags, setup.keys, strict=True) if tag < bound]
@@ -101,7 +101,7 @@ class Marker:
         return selected
 
     def withhold(
-        self, setup: Setup, call: Call, selected: Mapping[int, Selected], reason: str
+        self, setup: LiveWatermark, call: Call, selected: Mapping[int, Selected], reason: str
     ) -> list[int]:
         """Return the places of the queries that would have been marks, and count them as `reason`.
 
@@ -118,7 +118,11 @@ class Marker:
         return places
 
     def marks(
-        self, setup: Setup, call: Call, selected: Mapping[int, Selected], earlier_answers: int
+        self,
+        setup: LiveWatermark,
+        call: Call,
+        selected: Mapping[int, Selected],
+        earlier_answers: int,
     ) -> dict[int, Answer]:
         """Return the wrong answers to send, by their place in the call.
 
@@ -167,7 +171,7 @@ def _marked(query: Query, answer: Answer, wrong: str, rules: Rules) -> Answer | 
     return marking.changed_to(query, answer, wrong, rules)
 
 
-def _describe(call: Call, place: int, keys: Sequence[Key], setup: Setup) -> Selected:
+def _describe(call: Call, place: int, keys: Sequence[Key], setup: LiveWatermark) -> Selected:
     """Gather what the ledger needs to know about a query that `keys` have selected."""
     query = call.queries[place]
     answer = call.answers[place]
@@ -186,6 +190,6 @@ def _describe(call: Call, place: int, keys: Sequence[Key], setup: Setup) -> Sele
         key=key,
         texts=query.texts,
         tokens=len(call.token_ids[place]),
-        lie=choice,
-        can_tell=lambda wrong: _marked(query, answer, wrong, rules) is not None,
+        wrong_answer=choice,
+        can_give=lambda wrong: _marked(query, answer, wrong, rules) is not None,
     )

@@ -12,7 +12,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.databases import open_evidence
 from nlpaudit.watermark.files import Policy, read_policy
-from nlpaudit.watermark.marker import WORD_VOTES_RETIRED, Setup
+from nlpaudit.watermark.marker import WORD_VOTES_RETIRED, LiveWatermark
 from nlpaudit.watermark.result import AccountCost, AccountStatus, SignatureStatus, Status
 from nlpaudit.watermark.setup import kept_cost
 from nlpaudit.watermark.signature.changed_labels import WARNING_SHARE, Changes, stored_changes
@@ -113,7 +113,7 @@ def _alerts(workspace: Workspace, policy: Policy, totals: Counter[str]) -> list[
     if policy.has_only_word_votes:
         alerts.append(WORD_VOTES_RETIRED)
     try:
-        Setup.load(workspace)
+        LiveWatermark.load(workspace)
     except InputError as error:
         alerts.append(str(error))
     if has_detector(workspace):

@@ -47,9 +47,9 @@ def test_a_large_corpus_is_sampled_evenly_and_counted_whole():
 
 
 def test_the_held_out_part_shares_no_paragraph(prose):
-    public, reserve = prose.split()
-    assert len(reserve.blocks) == 200
-    assert not set(public.blocks) & set(reserve.blocks)
+    public, held_out_corpus = prose.split()
+    assert len(held_out_corpus.blocks) == 200
+    assert not set(public.blocks) & set(held_out_corpus.blocks)
 
 
 def test_random_sentences_are_uniform_over_the_top_words_with_real_lengths(prose):

@@ -13,7 +13,7 @@ from nlpaudit.tasks.encoding import Window
 from nlpaudit_attacks.extraction import probe
 from nlpaudit_attacks.extraction.adapting import fit_token_correction
 from nlpaudit_attacks.extraction.selection import Picker
-from nlpaudit_attacks.lessons import balancing_weights
+from nlpaudit_attacks.training_types import balancing_weights
 
 
 @given(st.lists(st.integers(1, 80)), st.integers(1, 200))
@@ -55,10 +55,12 @@ def test_picks_are_varied_balanced_relevant_and_unsure():
 def test_more_answers_of_the_same_kind_move_a_public_head_no_further():
     rng = np.random.default_rng(0)
     states, logits = rng.normal(size=(2, 8, 12, 2)).astype(np.float32)
-    lessons = list(logits), list(states), [np.eye(12, 2, dtype=np.float32)] * 8
+    training_examples = list(logits), list(states), [np.eye(12, 2, dtype=np.float32)] * 8
     head = SimpleNamespace(
         losses=lambda moved, target, _: (moved[0] - torch.tensor(target[0])).square().sum()
     )
-    few, many = (fit_token_correction(*(own * n for own in lessons), head) for n in (1, 5))
+    few, many = (
+        fit_token_correction(*(own * n for own in training_examples), head) for n in (1, 5)
+    )
     assert 0 < np.abs(few.logits(states[0])).max() < 0.1
     assert many.logits(states[0]) == pytest.approx(few.logits(states[0]), abs=1e-5)

@@ -72,9 +72,9 @@ def test_without_the_hub_the_builtin_corpus_is_used_and_announced(hub, heard):
     fallback = load_corpus(None, heard)
     assert fallback.name == "builtin"
     assert "built-in corpus" in heard.text
-    public, reserve = fallback.corpus.split()
+    public, held_out_corpus = fallback.corpus.split()
     assert len(public.sentences) > 2000
-    assert len(reserve.sentences) > 200
+    assert len(held_out_corpus.sentences) > 200
 
 
 def test_a_table_gives_its_text_column(reviews):

@@ -10,7 +10,7 @@ from nlpaudit import InputError, ModelSettings, Query
 from nlpaudit.model import libraries
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.scanning.measure import bill
-from nlpaudit.scanning.result import standing
+from nlpaudit.scanning.result import run_rank
 from nlpaudit.scanning.settings import ScanSettings
 from nlpaudit.thieves.trainers import base as trainers
 
@@ -56,11 +56,11 @@ def test_an_interrupted_scan_resumes_without_redoing_work(scan, monkeypatch):
     expected = scan(**settings, workspace="whole")
     trained, train = [], trainers.finetune
 
-    def stop_at_the_second(network, lessons, *rest):
-        trained.append(len(lessons))
+    def stop_at_the_second(network, training_examples, *rest):
+        trained.append(len(training_examples))
         if trained == [100, 200]:
             raise KeyboardInterrupt
-        train(network, lessons, *rest)
+        train(network, training_examples, *rest)
 
     monkeypatch.setattr(trainers, "finetune", stop_at_the_second)
     with pytest.raises(KeyboardInterrupt):
@@ -219,7 +219,7 @@ def test_a_kept_copy_is_an_ordinary_folder_with_the_reported_agreement(
     agreed = sum(
         a.label == b for a, b in zip(nlpaudit.predict(victim, reviews), copied, strict=True)
     )
-    assert agreed / 120 == max(report.runs, key=standing).agreement.value
+    assert agreed / 120 == max(report.runs, key=run_rank).agreement.value
 
 
 def test_keeping_a_copy_never_overwrites_other_files(scan):

@@ -20,7 +20,7 @@ from nlpaudit.model.run.engine import by_length
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.training_types import TrainingExample
 from serving import in_thread, until
 
 TEXT = "the film was good."
@@ -160,14 +160,16 @@ def test_a_thief_is_alerted_on_and_the_copy_is_traced(victim, student, detector,
     }
 
     start, task = Student(str(student), nlpaudit.Progress()), Sentence(SingleLabel(("bad", "good")))
-    lessons = [
-        Lesson(
+    training_examples = [
+        TrainingExample(
             start.tokenizer.truncated(Query(text)), np.float32([label == "bad", label == "good"])
         )
         for text, label in zip(texts, stolen, strict=True)
     ]
     copy = start.network(task, 0)
-    finetune(copy, lessons, task.head, Schedule(20, 32, 3e-3, 0), lambda _: None, by_length)
+    finetune(
+        copy, training_examples, task.head, Schedule(20, 32, 3e-3, 0), lambda _: None, by_length
+    )
     start.save(copy, Path("copy"))
     report = audit("watermark", "verify", "copy", "--json").json
     assert report["verdict"] == "found"

@@ -117,9 +117,9 @@ def test_fine_tune_goes_on_from_the_copy_with_its_own_data(theft, trainer):
 
 
 def test_re_extract_gives_a_copy_of_the_copy(theft):
-    first, (copy, (_, lessons)) = theft("wiki")[0](OTHERS), theft("re-extract")
-    assert [query for query, _ in lessons] == OTHERS
-    assert [a.score for _, a in lessons] == pytest.approx([a.score for a in first])
+    first, (copy, (_, training_examples)) = theft("wiki")[0](OTHERS), theft("re-extract")
+    assert [query for query, _ in training_examples] == OTHERS
+    assert [a.score for _, a in training_examples] == pytest.approx([a.score for a in first])
     assert copy(OTHERS) != first
 
 
@@ -154,7 +154,7 @@ def test_thieves_get_what_their_tricks_need_and_a_spreading_one_changes_accounts
     full = equip(named("ask-twice+fine-tune+re-extract"), sources, oracle, None)
     assert full.queries[::2] == plain.queries[:10]
     assert all("also" in query.text for query in full.queries[1::2])
-    assert (list(dict(full.own_data)), len(full.fresh)) == (OTHERS[:5], 20)
+    assert (list(dict(full.labelled_queries)), len(full.fresh)) == (OTHERS[:5], 20)
     assert full.fresh != plain.queries
 
     accounts, review = set(), Guard.review

@@ -20,7 +20,7 @@ from nlpaudit_watermark.marks.rules import Rules
 
 
 @dataclass(frozen=True)
-class Lie:
+class WrongAnswer:
     """This is the wrong answer that a query gets if it is drawn as a mark.
 
     The fields mean what those of `Record` do.
@@ -44,16 +44,16 @@ class Selected:
     texts: tuple[str, ...]
     tokens: int
     """This is the query's length in tokens."""
-    lie: Lie | None
+    wrong_answer: WrongAnswer | None
     """This is None if the query can get no wrong answer, as when the rules forbid them all."""
-    can_tell: Callable[[str], bool]
+    can_give: Callable[[str], bool]
     """This says whether a wrong answer that was recorded earlier can still be given."""
 
     def is_eligible(self, rules: Rules) -> bool:
         """Say whether it may get a record, by the rules that need no ledger."""
         if self.tokens < rules.min_tokens or text_id(self.texts) in rules.protected:
             return False
-        return self.key is not None and self.lie is not None
+        return self.key is not None and self.wrong_answer is not None
 
     def tags(self, account: str) -> list[str]:
         """List the tags that its record may have. Release 0.1 had one record for all accounts."""
@@ -111,7 +111,7 @@ def settle(
     earlier_calls, now_ns = entries.next_call(record.tag)
     if rules.retire_after and earlier_calls >= rules.retire_after:
         return "retired", None
-    altered = record.marked and may_answer_wrongly and query.can_tell(record.wrong)
+    altered = record.marked and may_answer_wrongly and query.can_give(record.wrong)
     call = Call(
         tag=record.tag,
         time_ns=now_ns,
@@ -142,7 +142,7 @@ def _existing_record(entries: Entries, tags: Sequence[str]) -> Record | None:
 
 def _new_record(entries: Entries, query: Selected, sender: Sender, rules: Rules) -> Record | None:
     """Draw and store a record for the query. Return None if the rules do not allow one."""
-    if query.key is None or query.lie is None or not query.is_eligible(rules):
+    if query.key is None or query.wrong_answer is None or not query.is_eligible(rules):
         return None
     account = entries.account(sender.account)
     now_ns = entries.now()
@@ -165,10 +165,10 @@ def _new_record(entries: Entries, query: Selected, sender: Sender, rules: Rules)
         time_ns=now_ns,
         texts=query.texts,
         salt=salt,
-        span=query.lie.span,
-        truth=query.lie.truth,
-        wrong=query.lie.wrong,
-        margin=query.lie.margin,
+        span=query.wrong_answer.span,
+        truth=query.wrong_answer.truth,
+        wrong=query.wrong_answer.wrong,
+        margin=query.wrong_answer.margin,
         # The draw comes last, when everything else about the record is settled.
         marked=query.key.is_mark(query.digest, salt),
     )

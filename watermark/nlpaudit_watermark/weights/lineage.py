@@ -56,10 +56,10 @@ class Kinship:
 
     whole: float
     """This is the share of the whole change."""
-    own: float
+    accidental: float
     """This is the share of the accidental change, which is all but the strong directions."""
     error: float
-    """This is how much `own` differs among the matrices: the distance between the quartiles."""
+    """This is the distance between the quartiles of `accidental` over the matrices."""
     cosine: float
     """This is the cosine between the owner's change and the suspect's."""
     matrices: int
@@ -91,7 +91,7 @@ def kinship(owner: Tensors, suspect: Sequence[Match], base: Sequence[Match]) -> 
     lower, median, upper = (_Shares(*row) for row in quartiles)
     return Kinship(
         whole=median.whole,
-        own=median.accidental,
+        accidental=median.accidental,
         error=upper.accidental - lower.accidental,
         cosine=median.cosine,
         matrices=len(by_matrix),
@@ -100,7 +100,7 @@ def kinship(owner: Tensors, suspect: Sequence[Match], base: Sequence[Match]) -> 
 
 def _matrix_shares(owner: Tensors, suspect: Match, base: Match) -> _Shares | None:
     """Measure one matrix. Return None if too little of it was found, or if it was not trained."""
-    in_both = suspect.found & base.found
+    in_both = suspect.is_same_neuron & base.is_same_neuron
     if in_both.sum() < _FEWEST_NEURONS:
         return None
     owner_rows = suspect.neurons.of(owner[suspect.neurons.name])[in_both]

@@ -62,7 +62,7 @@ class Match:
     neurons: Neurons
     rows: Floats
     """These are the other model's, in the owner's order and scale. A pruned weight is 0."""
-    found: NDArray[np.bool_]
+    is_same_neuron: NDArray[np.bool_]
     """This says for each row whether it is alike enough to be the same neuron."""
 
 
@@ -198,7 +198,9 @@ def _match_rows(owner: Tensors, neurons: Neurons, other_rows: Floats) -> Match:
     unpruned_squares = np.square(owner_rows * (nearest != 0)).sum(axis=1, keepdims=True)
     scale = (nearest * owner_rows).sum(axis=1, keepdims=True) / (unpruned_squares + 1e-30)
     is_same = cosines.max(axis=1) >= _SAME_COSINE
-    return Match(neurons, rows=nearest / np.where(is_same[:, None], scale, 1), found=is_same)
+    return Match(
+        neurons, rows=nearest / np.where(is_same[:, None], scale, 1), is_same_neuron=is_same
+    )
 
 
 def _hidden_order(owner: Tensors, other: Tensors, width: int) -> NDArray[np.intp]:

@@ -59,7 +59,7 @@ def evidence(owner: Tensors, matches: Sequence[Match]) -> list[Floats]:
     weighted = []
     for match in matches:
         matrix = owner[match.neurons.name]
-        is_present = match.found[:, None] & (match.rows != 0)
+        is_present = match.is_same_neuron[:, None] & (match.rows != 0)
         difference = (match.rows - match.neurons.of(matrix)) * is_present / (matrix.std() + 1e-30)
         mean_square = np.square(difference).sum() / max(1, is_present.sum())
         noise = np.sqrt(mean_square) + _LEAST_NOISE

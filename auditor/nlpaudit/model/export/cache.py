@@ -21,7 +21,7 @@ from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.prepared import Manifest, reduced_name
 from nlpaudit.progress import Progress
-from nlpaudit.storage.files import cache_folder, digest, new_folder, typed
+from nlpaudit.storage.files import cache_folder, digest, new_folder, validated
 
 SCHEMA_VERSION = 6
 """This is part of each folder's name, so raising it makes every model be prepared again."""
@@ -59,7 +59,7 @@ def prepared_folder(
     path = cache_folder("models") / digest([SCHEMA_VERSION, folder.fingerprint, versions])
     step = _Step("prepare", (folder, threads))
     _fill_once(path, "Preparing the model", step, progress, in_child)
-    return path, typed(Manifest, _read_record(path).content)
+    return path, validated(Manifest, _read_record(path).content)
 
 
 def reduced_graph(
@@ -98,7 +98,7 @@ def _fill_once(path: Path, title: str, step: _Step, progress: Progress, in_child
 
 
 def _read_record(folder: Path) -> _FolderRecord:
-    return typed(_FolderRecord, json.loads((folder / _RECORD_FILE).read_bytes()))
+    return validated(_FolderRecord, json.loads((folder / _RECORD_FILE).read_bytes()))
 
 
 def _is_complete(path: Path) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.folder import sidecars
-from nlpaudit.storage.files import Format, file_digest, new_folder, typed, write_json
+from nlpaudit.storage.files import Format, file_digest, new_folder, validated, write_json
 from nlpaudit.storage.upgrades.model import upgrade_export
 from nlpaudit.tasks.answer_kind import Head
 from nlpaudit.tasks.encoding import Tokenizer
@@ -143,7 +143,7 @@ def read_exported(path: Path) -> Prepared:
         return Prepared(
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
-            manifest=typed(Manifest, saved["manifest"]),
+            manifest=validated(Manifest, saved["manifest"]),
             head=head_type(**head_fields),
             fingerprint=saved["fingerprint"],
             precision=saved["precision"],

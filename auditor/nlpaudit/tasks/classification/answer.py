@@ -23,7 +23,7 @@ from nlpaudit.tasks.labels import normalise
 from nlpaudit.types import Label, Query
 from nlpaudit_watermark.evidence import label_matching
 from nlpaudit_watermark.evidence.records import Record
-from nlpaudit_watermark.marks.marking import Lie
+from nlpaudit_watermark.marks.marking import WrongAnswer
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.scales import SCALES, Softmax
 
@@ -56,12 +56,12 @@ class LabelMarking(Marking[Label]):
 
     def choose_wrong(
         self, query: Query, answer: Label, preference: Preference, rules: Rules
-    ) -> Lie | None:
+    ) -> WrongAnswer | None:
         label = min(self._wrong_labels(answer, rules), key=preference, default=None)
         if label is None:
             return None
         margin = safe_log(answer.score) - safe_log(answer.scores[label])
-        return Lie(False, answer.label, label, margin)
+        return WrongAnswer(False, answer.label, label, margin)
 
     def changed_to(self, query: Query, answer: Label, wrong: str, rules: Rules) -> Label | None:
         if wrong not in self._wrong_labels(answer, rules):

@@ -23,7 +23,7 @@ from nlpaudit.tasks.answer_kind import (
 from nlpaudit.tasks.spans import squad_metrics
 from nlpaudit.types import Query, Span
 from nlpaudit_watermark.evidence.records import Record, fold
-from nlpaudit_watermark.marks.marking import Lie
+from nlpaudit_watermark.marks.marking import WrongAnswer
 from nlpaudit_watermark.marks.rules import Rules
 
 MOST_OVERLAP = 0.2
@@ -41,12 +41,12 @@ class SpanMarking(Marking[Span]):
 
     def choose_wrong(
         self, query: Query, answer: Span, preference: Preference, rules: Rules
-    ) -> Lie | None:
+    ) -> WrongAnswer | None:
         word = min(_wrong_words(query, answer), key=preference, default=None)
         if word is None:
             return None
         margin = safe_log(answer.score) - safe_log(1 - answer.score)
-        return Lie(True, answer.answer, word, margin)
+        return WrongAnswer(True, answer.answer, word, margin)
 
     def changed_to(self, query: Query, answer: Span, wrong: str, rules: Rules) -> Span | None:
         words = _wrong_words(query, answer)

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from nlpaudit.thieves.queries.steering import SteeredSource, Steering
-from nlpaudit.thieves.thief import CANDIDATES_A_QUERY, Thief
+from nlpaudit.thieves.thief import CANDIDATES_PER_QUERY, Thief
 from nlpaudit.thieves.trainers.base import Prober, Transcript
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction.selection import Picker, lexical_relevance
@@ -36,7 +36,7 @@ def pick(
     """Send rounds of picked queries, training a quick copy between them, and return all sent."""
     task = scout.task
     budget = thief.budget
-    pool_size = thief.pool or CANDIDATES_A_QUERY * budget
+    pool_size = thief.pool or CANDIDATES_PER_QUERY * budget
     topic_words = " ".join([thief.topic or "", *task.labels]).strip()
     pool = _candidates(stream, pool_size, scout, topic_words)
     topic_vector = None

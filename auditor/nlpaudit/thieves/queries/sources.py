@@ -27,7 +27,7 @@ class Sources:
     corpus: Corpus
     banned: Overlap | None = None
     """These are the evaluation rows, which no source gives."""
-    own_text: Sequence[Query] = ()
+    scraped_queries: Sequence[Query] = ()
     """These are the in-domain queries that a thief holds."""
 
     def queries(self, source: str, count: int, seed: int = 0) -> list[Query]:
@@ -108,5 +108,5 @@ class ScrapedText(Source):
     """This gives the real queries that the thief holds in random order, then splices of them."""
 
     def generate(self, sources: Sources, rng: random.Random) -> Iterator[Query]:
-        shuffled = rng.sample(sources.own_text, len(sources.own_text))
+        shuffled = rng.sample(sources.scraped_queries, len(sources.scraped_queries))
         return chain(shuffled, sources.task.queries.vary(shuffled, rng))

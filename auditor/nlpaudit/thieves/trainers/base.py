@@ -29,7 +29,6 @@ from nlpaudit_attacks.extraction import probe
 from nlpaudit_attacks.extraction.class_search import phrase
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.extraction.probe_network import can_fold, fold_probe
-from nlpaudit_attacks.lessons import Lesson, balancing_weights
 from nlpaudit_attacks.networks import (
     PLAIN_ENCODERS,
     frozen,
@@ -37,6 +36,7 @@ from nlpaudit_attacks.networks import (
     mixed_precision,
     quantised,
 )
+from nlpaudit_attacks.training_types import TrainingExample, balancing_weights
 
 PAPER_WIDTH = 1024
 """This is the hidden size of BERT-large, for which the paper chose its learning rates."""
@@ -145,7 +145,7 @@ class FineTuner(Trainer):
             targets = self.task.targets(query, windows, answer)
             for window, target in zip(windows, targets, strict=True):
                 if target is not None:
-                    examples.append(Lesson(window, target, weight))
+                    examples.append(TrainingExample(window, target, weight))
         network = (start or self.student.network(self.task, seed)).to(self.context.device)
         schedule = replace(self._schedule(seed), noise=noise)
         if examples:

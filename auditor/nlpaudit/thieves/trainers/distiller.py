@@ -46,7 +46,7 @@ class Distiller(RidgeProber):
         rows = [self.encode(query)[0] for query, _ in transcript]
         scores = self.scores(transcript)
         logits = self.task.head.logits_for(scores.astype(float), smallest_trusted(scores))
-        has_only_labels = probe.are_bare(scores)
+        has_only_labels = probe.are_labels_only(scores)
         weights = self.weights(transcript) if has_only_labels else [1.0] * len(rows)
         schedule = self._schedule(seed)
         with self.context.progress.stage(title, schedule.epochs * len(rows)) as advance:

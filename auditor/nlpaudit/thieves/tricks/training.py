@@ -53,15 +53,15 @@ class FineTune(_FineTuningTrick):
     needs_scraped_text = True
 
     def equip(self, thief: Thief, resources: ThiefResources, supplies: Supplies) -> ThiefResources:
-        queries = supplies.sources.own_text[: thief.budget // 4]
+        queries = supplies.sources.scraped_queries[: thief.budget // 4]
         answers = supplies.oracle.ask(queries, "Labelling the thief's own text")
-        return replace(resources, own_data=list(zip(queries, answers, strict=True)))
+        return replace(resources, labelled_queries=list(zip(queries, answers, strict=True)))
 
     def apply(self, theft: Theft) -> Theft:
         tuner = theft.tuner
         network = theft.copy.network
         assert network is not None
-        transcript = theft.resources.own_data
+        transcript = theft.resources.labelled_queries
         tuned = tuner.train(transcript, theft.thief.seed, "Fine-tuning", start=network())
         return replace(theft, replacement=tuned)
 

@@ -114,7 +114,7 @@ class LedgerWriter:
         # The first call to `hide_delay` takes this lock, and it is never released.
         self._timing_started = threading.Lock()
 
-    def see(self, account: str, tags: Sequence[bytes]) -> None:
+    def count_queries(self, account: str, tags: Sequence[bytes]) -> None:
         """Count an account's queries, and add their tags to its sketch of distinct queries."""
         name = storable(account)
         with self._lock:

@@ -53,7 +53,9 @@ def _new_spec(materials: Materials, real: Sequence[Query]) -> SemanticSpec:
     model = materials.oracle.model
     encoders = materials.encoders(_ENCODERS)
     rng = secret_rng(materials.oracle.cache)
-    probes = public_probes(model, materials.reserve, materials.public, probe_count(model.task), rng)
+    probes = public_probes(
+        model, materials.held_out_corpus, materials.public, probe_count(model.task), rng
+    )
     vectors = _unit_vectors(materials, probes)
     # A view is the probes' vectors from one public encoder.
     views = public_views(materials.runner, encoders, probes)

@@ -13,10 +13,10 @@ from nlpaudit.detector.files import DETECTOR
 from nlpaudit.storage.files import (
     PREVIOUS,
     Format,
-    damage,
     digest,
     file_digest,
     keep_previous,
+    reporting_damage,
     set_aside,
     write_file,
 )
@@ -59,7 +59,7 @@ def read_word_votes(workspace: Workspace) -> word_votes.WordVoteSpec | None:
         return None
     # `typed` is not used here, as it would turn 0 into 0.0 and so change the digest.
     saved = _WORD_VOTES_FORMAT.read(path)
-    with damage(path):
+    with reporting_damage(path):
         return word_votes.WordVoteSpec(**saved)
 
 
@@ -80,7 +80,7 @@ def stored_semantic(workspace: Workspace, policy: Policy | None) -> spec.Semanti
 def _read_spec(workspace: Workspace) -> spec.SemanticSpec:
     path = workspace.root / SEMANTIC
     saved = _SEMANTIC_FORMAT.read(path)
-    with damage(path):
+    with reporting_damage(path):
         return spec_from_json(saved)
 
 
@@ -106,7 +106,7 @@ def _read_signer(workspace: Workspace, path: Path) -> signer.SignerSettings:
         fix="Run `audit protect` to make it again.",
     )
     saved = signer_format.read(path)
-    with damage(path, signer_format.fix):
+    with reporting_damage(path, signer_format.fix):
         return signer.settings_from_json(saved)
 
 

@@ -44,13 +44,13 @@ class Materials:
         return Runner(self.oracle, self.compute)
 
     @cached_property
-    def reserve(self) -> Corpus:
+    def held_out_corpus(self) -> Corpus:
         """This is the part of the corpus that no simulated thief has."""
         corpus = self.corpus
         if not isinstance(corpus, Corpus):
             corpus = load_corpus(corpus, self.oracle.progress).corpus
-        _, reserve = corpus.split()
-        return reserve
+        _, held_out_corpus = corpus.split()
+        return held_out_corpus
 
     def encoders(self, usual: Sequence[str]) -> list[str]:
         """Return the owner's choice, or else those of the `usual` encoders that can be loaded."""

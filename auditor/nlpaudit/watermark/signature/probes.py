@@ -64,18 +64,19 @@ def probe_count(task: Task[Any]) -> int:
 
 
 def public_probes(
-    model: Model, reserve: Corpus, public: Sequence[Query], count: int, rng: random.Random
+    model: Model, held_out_corpus: Corpus, public: Sequence[Query], count: int, rng: random.Random
 ) -> list[Query]:
     """Make `count` probes from each kind of text that a thief sends, in a random order.
 
-    A copy shows the signature best on the kind of text that it was trained on. `reserve` is prose
+    A copy shows the signature best on the kind of text that it was trained on.
+    `held_out_corpus` is prose
     that no simulated thief has, and `public` is text from the owner's domain.
     """
     task = model.task
-    sources = Sources(task, reserve)
+    sources = Sources(task, held_out_corpus)
     candidates = rng.sample(public, min(len(public), count // 2))
     if _reads_english(model):
-        candidates += _built_in_queries(task, reserve, int(_BUILT_IN_SHARE * count), rng)
+        candidates += _built_in_queries(task, held_out_corpus, int(_BUILT_IN_SHARE * count), rng)
     room = max(0, count - len(candidates))
     for source, share in _SOURCE_SHARES.items():
         candidates += islice(sources.stream(source, rng), int(share * room))
@@ -146,15 +147,15 @@ def _reads_english(model: Model) -> bool:
 
 
 def _built_in_queries(
-    task: Task[Any], reserve: Corpus, count: int, rng: random.Random
+    task: Task[Any], held_out_corpus: Corpus, count: int, rng: random.Random
 ) -> list[Query]:
     """Make up to `count` queries from the messages and prose that come with this package."""
     sentences = everyday_sentences() + informal_sentences()
     prose = load_corpus(BUILTIN, Progress()).corpus
     # If the corpus is the built-in one, the simulated thieves have most of it.
-    if prose.counts != reserve.counts:
+    if prose.counts != held_out_corpus.counts:
         sentences += rng.sample(prose.whole_sentences, len(sentences))
-    stream = task.queries.out_of_domain(task.samples, sentences, reserve.paragraphs, rng)
+    stream = task.queries.out_of_domain(task.samples, sentences, held_out_corpus.paragraphs, rng)
     return list(islice(distinct(stream), min(count, len(sentences))))
 
 

@@ -85,7 +85,7 @@ def make(
 
 def _public_words(materials: Materials, encoders: Sequence[str]) -> list[str]:
     """List the words of the public corpus and of the first encoder's vocabulary, in lower case."""
-    words = [word for text in materials.reserve.top_words for word in pieces(text)]
+    words = [word for text in materials.held_out_corpus.top_words for word in pieces(text)]
     if encoders:
         words += whole_words(materials.runner, encoders[0])
     return list(dict.fromkeys(word.casefold() for word in words))
@@ -102,7 +102,7 @@ def _draw_probes(
     look_alikes = probe_texts.look_alikes(model.task, real, usable_words, look_alike_count, rng)
     public_count = count - len(look_alikes)
     public = probe_texts.public_probes(
-        model, materials.reserve, materials.public, public_count, rng
+        model, materials.held_out_corpus, materials.public, public_count, rng
     )
     return look_alikes, list(distinct(public, Overlap(look_alikes)))
 

@@ -51,10 +51,10 @@ class Signer(ABC):
     """A signer puts the signature into answers, under one key."""
 
     @abstractmethod
-    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+    def sign(self, call: Call, nonsense_places: Collection[int] = ()) -> dict[int, Signed]:
         """Sign those answers that have the signature's scores, and return them by their place.
 
-        The owner's limits hold for all but the `stolen` places, which hold a thief's nonsense.
+        The owner's limits hold for all but the `nonsense_places`, where a thief sent nonsense.
         """
 
     @abstractmethod
@@ -82,7 +82,7 @@ class ScoreSigner(Signer):
         same_labels = set(self._settings.labels) == set(head.signed_columns)
         return same_labels and self._settings.scale.name == head.scale
 
-    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+    def sign(self, call: Call, nonsense_places: Collection[int] = ()) -> dict[int, Signed]:
         true_scores = {}
         for place, answer in enumerate(call.answers):
             scores = self._scores(answer)
@@ -92,7 +92,7 @@ class ScoreSigner(Signer):
             return {}
         signals = self._signals(call, true_scores)
         answers = self._signed_gently(call, true_scores, signals)
-        for place in stolen:
+        for place in nonsense_places:
             if place in true_scores and self._may_change(call, place):
                 true_answer = call.answers[place]
                 strong = self._signed_strongly(true_answer, true_scores[place], signals[place])
@@ -203,7 +203,7 @@ class EmbeddingSigner(Signer):
         same_size = len(self._settings.labels) == len(model.task.head.signed_columns)
         return same_size and self._settings.model == fingerprint
 
-    def sign(self, call: Call, stolen: Collection[int] = ()) -> dict[int, Signed]:
+    def sign(self, call: Call, nonsense_places: Collection[int] = ()) -> dict[int, Signed]:
         settings = self._settings
         rows_by_answer = [score_rows(answer, settings.labels) for answer in call.answers]
         places = [

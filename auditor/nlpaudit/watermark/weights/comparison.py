@@ -139,12 +139,14 @@ def compare_weights(
         cautions=notices.cautions,
     )
     if kin := lineage.kinship:
-        return replace(report, change_kept=kin.whole, own_change_kept=kin.own, cosine=kin.cosine)
+        return replace(
+            report, change_kept=kin.whole, own_change_kept=kin.accidental, cosine=kin.cosine
+        )
     return report
 
 
 def _likeness(owner: Tensors, suspect: Tensors, matches: Sequence[Match]) -> _Likeness:
-    shares_found = [matrix.found.mean() for matrix in matches]
+    shares_found = [matrix.is_same_neuron.mean() for matrix in matches]
     neurons_found = float(np.mean(shares_found)) if matches else 0.0
     # Layers that were zeroed, dropped or added must not hide those that are the owner's.
     kept_matrices = sum(1 for share in shares_found if share >= _KEPT_NEURONS)
@@ -172,7 +174,7 @@ def _lineage(
     owner_words = word_table(owner, owner)
     suspect_words = word_table(owner, suspect)
     base_words = word_table(owner, base)
-    may_be_rerun = may_be_a_rerun(kin.own, owner_words, suspect_words, base_words)
+    may_be_rerun = may_be_a_rerun(kin.accidental, owner_words, suspect_words, base_words)
     return _Lineage(kin, may_be_rerun, owner_is_base)
 
 
@@ -220,8 +222,10 @@ def _relation_by_lineage(lineage: _Lineage, base: str | None) -> tuple[str, str]
             f"Your model's layers are those of {base}, or are unrelated to them, so there is no "
             "change of your own to look for. Check --base."
         )
-    share = f"{max(0.0, kin.own):.0%} of the change that only your training run made to {base}"
-    if _LEAK_LOWEST <= kin.own <= _LEAK_HIGHEST and kin.error <= _MOST_ERROR:
+    share = (
+        f"{max(0.0, kin.accidental):.0%} of the change that only your training run made to {base}"
+    )
+    if _LEAK_LOWEST <= kin.accidental <= _LEAK_HIGHEST and kin.error <= _MOST_ERROR:
         if lineage.may_be_rerun:
             return CANNOT_TELL, (
                 f"The suspect has {share}. A leak would, and so would another run with your own "
@@ -231,7 +235,7 @@ def _relation_by_lineage(lineage: _Lineage, base: str | None) -> tuple[str, str]
             f"The suspect was made from your weights: it has {share}. That holds if your training "
             "started from that very checkpoint."
         )
-    if kin.own < _SIBLING:
+    if kin.accidental < _SIBLING:
         return NOT_DERIVED, f"The suspect was trained apart from yours: it has only {share}."
     return CANNOT_TELL, f"The suspect has {share}, which fits neither a leak nor a separate run."
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from filelock import FileLock
 
-from nlpaudit.storage.files import Format, damage, typed, write_json
+from nlpaudit.storage.files import Format, reporting_damage, validated, write_json
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit_watermark.keys import Key
 
@@ -38,9 +38,9 @@ def read_stamps(workspace: Workspace) -> Stamps:
     if not path.exists():
         return Stamps()
     saved = _FORMAT.read(path)
-    with damage(path):
+    with reporting_damage(path):
         key = Key(bytes.fromhex(saved["key"]))
-        return Stamps(key, typed(list[Release], saved["releases"]))
+        return Stamps(key, validated(list[Release], saved["releases"]))
 
 
 def add_release(workspace: Workspace, recipient: str, weights: str) -> Key:

@@ -16,8 +16,8 @@ from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit_attacks.extraction import shortcuts
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
 from nlpaudit_attacks.networks import layers_of, tensors
+from nlpaudit_attacks.training_types import TrainingExample
 
 QUERIES = [Query(text) for text in tiny.sentences(600)]
 
@@ -83,8 +83,10 @@ def test_training_moves_what_is_not_frozen(frozen, moved):
         return [next(module.parameters()).clone() for module in modules]
 
     before, target = parts(), np.array([1, 0], np.float32)
-    lessons = [Lesson(tiny.tokenizer().truncated(query), target) for query in QUERIES[:16]]
+    training_examples = [
+        TrainingExample(tiny.tokenizer().truncated(query), target) for query in QUERIES[:16]
+    ]
     schedule = Schedule(1, 8, 1e-3, 0, frozen=frozen)
-    finetune(network, lessons, SingleLabel(), schedule, lambda _: None, by_length)
+    finetune(network, training_examples, SingleLabel(), schedule, lambda _: None, by_length)
     assert [not torch.equal(*pair) for pair in zip(before, parts(), strict=True)] == moved
     assert all(parameter.requires_grad for parameter in network.parameters())

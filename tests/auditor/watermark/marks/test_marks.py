@@ -227,11 +227,11 @@ def test_any_passage_gets_a_sound_wrong_span_or_none(passage, data):
     first = data.draw(st.integers(0, len(passage)))
     last = data.draw(st.integers(first, len(passage)))
     query, true = Query("q", passage), Span(passage[first:last], first, last, 0.5)
-    lie = SPAN.marking.choose_wrong(
+    wrong_answer = SPAN.marking.choose_wrong(
         query, true, lambda word: Key(bytes(32)).preference(b"", word), Rules()
     )
-    wrong = lie and SPAN.marking.changed_to(query, true, lie.wrong, Rules())
-    assert lie is None or (
+    wrong = wrong_answer and SPAN.marking.changed_to(query, true, wrong_answer.wrong, Rules())
+    assert wrong_answer is None or (
         passage[wrong.start : wrong.end] == wrong.answer and f1(wrong.answer, true.answer) < 0.2
     )
 

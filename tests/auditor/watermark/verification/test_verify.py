@@ -28,7 +28,7 @@ from nlpaudit.watermark.verification import endpoint, suspects
 from nlpaudit.watermark.verification.case import open_case
 from nlpaudit.watermark.verification.verdict import decide
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.training_types import TrainingExample
 from nlpaudit_watermark.evidence.label_matching import match_labels, top
 from nlpaudit_watermark.marks import ledger
 from serving import scripted
@@ -77,13 +77,18 @@ def test_the_whole_loop_on_real_networks(victim, student, audit):
             queries = [Query(text) for text in tiny.sentences(800, 50 + seed)]
             ids = [model.tokenizer.truncated(query).ids for query in queries]
             answers = guard.protect(queries, ids, model(queries), account=account)
-    lessons = [
-        Lesson(thief.tokenizer.truncated(query), model.task.targets(query, (), answer)[0])
+    training_examples = [
+        TrainingExample(thief.tokenizer.truncated(query), model.task.targets(query, (), answer)[0])
         for query, answer in zip(queries, answers, strict=True)
     ]
     network = thief.network(model.task, 0)
     finetune(
-        network, lessons, model.task.head, Schedule(25, 16, 1e-3, 0), lambda _: None, by_length
+        network,
+        training_examples,
+        model.task.head,
+        Schedule(25, 16, 1e-3, 0),
+        lambda _: None,
+        by_length,
     )
     thief.save(network, Path("suspect"))
 

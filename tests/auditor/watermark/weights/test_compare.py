@@ -19,7 +19,7 @@ from nlpaudit.model.run.engine import by_length
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit_attacks.extraction import weight_edits as edits
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
-from nlpaudit_attacks.lessons import Lesson
+from nlpaudit_attacks.training_types import TrainingExample
 from nlpaudit_watermark.keys import Key
 from nlpaudit_watermark.weights import stamp
 from nlpaudit_watermark.weights.matching import match
@@ -33,8 +33,13 @@ def trained(start, target, seed, rate=1e-3, epochs=2, texts=None):
             network.classifier.weight, 0, 0.02, torch.Generator().manual_seed(seed)
         )
     words, rows = tiny.tokenizer(), texts or tiny.sentences(300, seed=100)
-    lessons = [Lesson(words.truncated(Query(t)), np.eye(2, dtype="f4")[tiny.mood(t)]) for t in rows]
-    finetune(network, lessons, SingleLabel(), Schedule(epochs, 16, rate, seed), id, by_length)
+    training_examples = [
+        TrainingExample(words.truncated(Query(t)), np.eye(2, dtype="f4")[tiny.mood(t)])
+        for t in rows
+    ]
+    finetune(
+        network, training_examples, SingleLabel(), Schedule(epochs, 16, rate, seed), id, by_length
+    )
     network.save_pretrained(target)
     return target
 

@@ -55,7 +55,7 @@ class Head(Protocol):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingExample:
     """This is one input, with the output that the student should learn to give for it."""
 
     tokens: Tokens
