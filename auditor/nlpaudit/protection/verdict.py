@@ -63,11 +63,11 @@ def headline(report: ProtectReport) -> str:
         text = f"One thief gets a working copy, and it is {result}."
     if traced:
         needed = max(report.traced_from[theft.thief] for theft in traced)
-        text += f" That holds from {needed:,} queries up."
+        text += f" Tracing holds from {needed:,} queries up."
     if worst := report.worst_escape:
         text += (
-            f" You are not protected against this thief: {worst.description}. {worst.queries:,} "
-            f"queries buy it a copy with {worst.quality} that is not reliably traced."
+            f" The best thief who is not reliably traced ({worst.description}) gets a copy with "
+            f"{worst.quality} from {worst.queries:,} queries. You are not protected against it."
         )
     return text
 

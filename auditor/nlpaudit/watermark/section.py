@@ -82,8 +82,8 @@ def service_section(workspace: Workspace) -> Section | None:
     if not served.calls:
         return None
     answer = (
-        f"The watermark has changed {served.altered_calls:,} of {served.calls:,} answers "
-        f"({served.share_of_calls or 0:.2%}), those to thieves included."
+        f"The watermark has changed the label of {served.altered_calls:,} of {served.calls:,} "
+        f"answers ({served.share_of_calls or 0:.2%}), those to thieves included."
     )
     if served.signature and served.signature.mean_shift is not None:
         answer += f" It has moved scores by {served.signature.mean_shift:.3f} on average."

@@ -32,14 +32,13 @@ def _tests(report: Verification) -> Facts:
         ("Test", f"on its {report.statistic}, at alpha {report.alpha:g}; every p is corrected"),
         ("Overall", f"p = {p_value(report.p_value)}"),
     ]
-    marks = f"p = {p_value(report.marks_p_value)}"
-    if report.controls or not signature:
-        marks += (
-            f"; power {report.power:.0%} against a copy that repeats "
-            f"{report.effect['on_marks']:.0%} of marks and {report.effect['on_controls']:.0%} of "
-            "controls, which a linear one does not"
+    if report.marks or report.controls or not signature:
+        marks = (
+            f"p = {p_value(report.marks_p_value)}; power {report.power:.0%} against a copy that "
+            f"repeats {report.effect['on_marks']:.0%} of marks and "
+            f"{report.effect['on_controls']:.0%} of controls, which a linear one does not"
         )
-    rows.append(("Marks", marks))
+        rows.append(("Marks", marks))
     if signature:
         evidence = f"p = {p_value(signature.p_value)}, z = {signature.z:.1f}"
         rows.append(("Signature", f"{evidence}, from {signature.probes:,} probes"))
