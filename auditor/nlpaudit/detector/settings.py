@@ -26,14 +26,15 @@ class DetectorSettings(Settings):
         metavar="RATE",
     )
     features: Sequence[str] = setting(
-        "What the detector reads of each query. both stands for logits and last-layer. With all "
+        "What the detector reads of each query. 'both' stands for logits and last-layer. With all "
         "three, any that the model does not give is left out.",
         FEATURES,
         allowed=(*FEATURES, _BOTH),
         metavar="NAME,...",
     )
     train_on: str = setting(
-        "Train against a mix of thieves' queries, or only against WIKI queries as the paper does.",
+        "Train against several kinds of thieves' queries (mix), or only against those made from "
+        "Wikipedia, as Krishna et al. (2020) do (wiki).",
         "mix",
         allowed=("mix", "wiki"),
     )

@@ -61,15 +61,15 @@ class ScanSettings(Settings):
     """Each field is a flag of `audit scan`. An empty or None field takes the preset's value."""
 
     preset: str = setting(
-        "How hard to try. thorough takes hours, and paper needs a GPU. The preset fills in the "
-        "thieves' flags that you leave out.",
+        "How hard the thieves try. 'thorough' takes hours, and 'paper' follows Krishna et al. "
+        "(2020) and needs a GPU. The preset fills in the thieves' flags that you leave out.",
         "quick",
         allowed=("quick", "thorough", "paper"),
     )
     corpus: PathLike | None = corpus_setting()
     attacks: Sequence[str] = setting(
-        f"The kinds of query that thieves send. Choose from: {', '.join(SOURCES)}. Give one an "
-        "option as in wiki:OPTION=VALUE.",
+        f"The kinds of query that thieves send. Choose from: {', '.join(SOURCES)}. docs/scan.md "
+        "explains each, and the options that you can add as in wiki:OPTION=VALUE.",
         (),
         flag="--attack",
         metavar="NAME,...",
@@ -81,7 +81,7 @@ class ScanSettings(Settings):
     )
     students: Sequence[str] = students_setting()
     methods: Sequence[str] = setting(
-        "How the thieves train their copies.",
+        "How the thieves train their copies. docs/scan.md explains each method.",
         (),
         allowed=METHODS,
         flag="--method",
@@ -141,7 +141,8 @@ class ScanSettings(Settings):
         metavar="MODEL,...",
     )
     price: float = setting(
-        "What you charge for 1,000 billing units, in dollars. The default is the paper's price.",
+        "What you charge for 1,000 billing units, in dollars. The default is the price that "
+        "Krishna et al. (2020) assume.",
         PAPER_PRICE,
         allowed=Range(0),
     )

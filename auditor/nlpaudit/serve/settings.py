@@ -63,8 +63,8 @@ class ServeSettings(Settings):
     )
     limits: Limits = Limits()
     root_dialect: str | None = setting(
-        "The API that POST / speaks. tei makes it the same as /predict. Without it, that is "
-        "hugging-face, or tei in front of a text-embeddings-inference server.",
+        "The API that POST / speaks. 'tei' is that of text-embeddings-inference, as on /predict. "
+        "Without this flag it is 'hugging-face', or 'tei' if --upstream is such a server.",
         allowed=ROOT_DIALECTS,
     )
     daily_quota: int | None = setting(
