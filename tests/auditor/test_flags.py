@@ -31,7 +31,7 @@ from nlpaudit.cli import options
 from nlpaudit.cli.main import audit as root_command
 from nlpaudit.flags import Pattern, Range, Settings, flags_of, setting
 from nlpaudit.given_rows import GivenRows
-from nlpaudit.report.wording import command_line
+from nlpaudit.report.command_line import command_line
 from nlpaudit.serve.settings import Limits, ServeSettings
 
 COMMANDS = {

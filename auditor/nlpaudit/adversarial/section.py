@@ -4,8 +4,8 @@ from nlpaudit.adversarial.result import RobustnessReport
 from nlpaudit.adversarial.settings import SWAP_ATTACKS, RobustnessSettings
 from nlpaudit.adversarial.view import robustness_view
 from nlpaudit.report.blocks import Paragraph, View
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
-from nlpaudit.report.wording import command_line
 
 QUESTION = "How can it be fooled?"
 

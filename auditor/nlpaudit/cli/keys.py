@@ -3,6 +3,7 @@
 import click
 
 from nlpaudit.cli import options
+from nlpaudit.cli.config import CommandLineOnly
 from nlpaudit.cli.text import draw, print_json, say
 from nlpaudit.errors import InputError
 from nlpaudit.serve.settings import CUSTOMER, ROLES, Role
@@ -120,7 +121,9 @@ def revoke(name: str, workspace: Workspace) -> None:
 @click.option(
     "--unvet", multiple=True, metavar="ACCOUNT", help="Put this account back under the quota."
 )
-@click.option("--off", is_flag=True, help="Remove the quota from every account.")
+@click.option(
+    "--off", is_flag=True, cls=CommandLineOnly, help="Remove the quota from every account."
+)
 @options.in_workspace
 def quota(
     queries: int | None,

@@ -10,8 +10,8 @@ from nlpaudit.detector.result import DetectorReport
 from nlpaudit.detector.settings import DetectorSettings
 from nlpaudit.detector.view import REPLAY_ADVICE, accounts_table, training_view
 from nlpaudit.report.blocks import Chart, Line, Paragraph, View
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
-from nlpaudit.report.wording import command_line
 from nlpaudit.storage.workspace import Workspace
 
 QUESTION = "How well is a thief spotted?"

@@ -3,8 +3,8 @@
 from nlpaudit.protection.result import ProtectReport
 from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.protection.view import protect_view
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
-from nlpaudit.report.wording import command_line
 from nlpaudit.watermark.section import QUESTION
 
 

@@ -1,8 +1,8 @@
 """This is the scan's section of the report page. It adds a chart and a command to the view."""
 
 from nlpaudit.report.blocks import Chart, Line, Paragraph
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
-from nlpaudit.report.wording import command_line
 from nlpaudit.scanning.result import Run, ScanReport
 from nlpaudit.scanning.settings import ScanSettings
 from nlpaudit.scanning.view import scan_view

@@ -69,7 +69,7 @@ class ScanSettings(Settings):
     corpus: PathLike | None = corpus_setting()
     attacks: Sequence[str] = setting(
         f"The kinds of query that thieves send. Choose from: {', '.join(SOURCES)}. docs/scan.md "
-        "explains each, and the options that you can add as in wiki:OPTION=VALUE.",
+        "explains each, and docs/methods.md the options that you can add as in wiki:OPTION=VALUE.",
         (),
         flag="--attack",
         metavar="NAME,...",

@@ -6,9 +6,9 @@ from typing import TypeVar
 from nlpaudit.report.base import Saved
 from nlpaudit.report.blocks import Paragraph, Table, View
 from nlpaudit.report.cells import p_value
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
 from nlpaudit.report.lists import next_steps
-from nlpaudit.report.wording import command_line
 from nlpaudit.watermark.result import FOUND, SavedVerification
 from nlpaudit.watermark.suspect_view import comparison_view, verification_view
 from nlpaudit.watermark.verification.settings import VerifySettings

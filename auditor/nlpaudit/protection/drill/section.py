@@ -4,8 +4,8 @@ from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.drill.settings import DrillSettings
 from nlpaudit.protection.drill.view import drill_view
 from nlpaudit.report.blocks import Paragraph
+from nlpaudit.report.command_line import command_line
 from nlpaudit.report.document.parts import Section
-from nlpaudit.report.wording import command_line
 
 QUESTION = "Do the defences hold?"
 _INTRODUCTION = (

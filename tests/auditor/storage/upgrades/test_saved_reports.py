@@ -16,7 +16,7 @@ from nlpaudit import InputError
 from nlpaudit.cli.main import audit as root
 from nlpaudit.detector.files import read_detector_policy
 from nlpaudit.report.base import Report, as_json, read_report
-from nlpaudit.report.wording import command_line
+from nlpaudit.report.command_line import command_line
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.files import read_policy
 
