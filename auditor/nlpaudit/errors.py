@@ -20,7 +20,7 @@ class TooLittleDataError(AuditError):
 
 
 class RejectedError(AuditError):
-    """The guard refused a request. The message gives nothing away, and may go to the customer."""
+    """The guard refused a request. The message does not say why, so it may go to the customer."""
 
 
 def first_line(error: BaseException) -> str:

@@ -2,7 +2,7 @@
 
 It prefers queries that are relevant to the topic, unlike those already picked, spread over the
 classes, and hard for its copy. Relevance and variety follow MeaeQ (Dai et al., 2023). Variety here
-is the posterior variance of the ridge head, which falls around every query that has been picked.
+is how unsure a ridge regression is about a query, which falls once similar ones have been picked.
 """
 
 from collections import Counter
@@ -75,7 +75,8 @@ class Picker:
         """
         appeal = self._relevance
         if confidence is not None:
-            # By judgement, the least sure query is about 2.2 times as appealing as the surest.
+            # These constants are not tuned. They make the least sure query about 2.2 times as
+            # appealing as the surest.
             appeal = appeal / np.sqrt(0.5 + 2 * ranks(confidence))
         _, classes = np.unique(guesses or [""] * len(appeal), return_inverse=True)
         picks_by_class: Counter[int] = Counter()

@@ -15,11 +15,11 @@ from nlpaudit.tasks.answer_kind import AnswerKind
 class Api:
     """This describes one HTTP API. Its first three fields serve, proxy and verify."""
 
-    routes: Mapping[str, type[RequestBody]]
+    routes: Mapping[str, type[RequestBody]] = field(default_factory=dict)
     """This gives the body that each POST route takes. A path may hold `{name}` and `{version}`."""
-    upstream_forms: Mapping[AnswerKind[Any], type[UpstreamForm]]
+    upstream_forms: Mapping[AnswerKind[Any], type[UpstreamForm]] = field(default_factory=dict)
     """These say how the proxy asks the owner's server, for each kind of answer that the API has."""
-    suspect_forms: Sequence[type[SuspectForm]]
+    suspect_forms: Sequence[type[SuspectForm]] = ()
     """These say how `verify --url` asks a suspect's server."""
 
     root_bodies: Mapping[AnswerKind[Any], type[RequestBody]] = field(default_factory=dict)

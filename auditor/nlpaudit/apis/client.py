@@ -1,4 +1,4 @@
-"""This is the HTTP client that asks a suspect and delivers to a webhook.
+"""This HTTP client queries a server that is suspected of theft, and delivers to a webhook.
 
 Its requests carry customers' text or a secret, and its replies may be hostile. So it uses httpx's
 transport, and not `httpx.Client`. A client would log each address, which for a webhook is the
@@ -25,7 +25,10 @@ _HEADERS = {
 }
 
 CONNECTION_ERRORS = (httpx.TransportError, httpx.InvalidURL, UnicodeError)
-"""`post` and `read_body` raise one of these when no reply comes. Its words may hold the address."""
+"""`post` and `read_body` raise one of these when no reply comes.
+
+Its message may contain the URL, which can be a secret.
+"""
 
 
 class ReplyTooLargeError(Exception):

@@ -79,6 +79,7 @@ class CohereUpstream(UpstreamForm):
     """
 
     paths = ("/v2/rerank", "/v1/rerank", "/rerank")
+    carries_pairs = True
 
     def batch_group(self, item: Encoded) -> str:
         return item.query.text

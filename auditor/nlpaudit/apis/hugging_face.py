@@ -290,6 +290,7 @@ class HuggingFaceScoresUpstream(UpstreamForm):
     """This asks a classifier or a reranker for every label's score."""
 
     paths = ("",)
+    carries_pairs = True
 
     def batch_size(self, items: Sequence[Encoded]) -> int:
         has_pairs = any(item.query.pair is not None for item in items)
@@ -333,6 +334,7 @@ class HuggingFaceSpansUpstream(UpstreamForm):
     """This asks for one question's best spans. The API shows no logits, so the output has none."""
 
     paths = ("",)
+    carries_pairs = True
 
     def batch_size(self, items: Sequence[Encoded]) -> int:
         return 1

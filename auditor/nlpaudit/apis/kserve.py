@@ -130,6 +130,7 @@ class KServeUpstream(UpstreamForm):
     """
 
     paths = ("/infer",)
+    carries_pairs = True
 
     def fits(self) -> bool:
         return "inputs" in self.facts.metadata

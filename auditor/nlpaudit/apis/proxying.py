@@ -78,6 +78,8 @@ class UpstreamForm(ABC):
 
     paths: ClassVar[Sequence[str]]
     """These are the routes to try, each relative to `--upstream`."""
+    carries_pairs: ClassVar[bool] = False
+    """Set this if `body` sends both texts of a pair. Otherwise a pair is refused."""
     output_names: Sequence[str] = ()
     """These are the upstream's names for its outputs, in an API that names them."""
 
@@ -109,6 +111,9 @@ class UpstreamForm(ABC):
 
     def batches(self, items: Sequence[Encoded]) -> list[list[int]]:
         """Divide the queries among requests, and return the indexes in each."""
+        if not self.carries_pairs and any(item.query.pair is not None for item in items):
+            # To send only the first text would give the customer a wrong answer.
+            raise Refusal("malformed", "This server takes single texts, and not pairs.")
         groups: dict[str | None, list[int]] = {}
         for index, item in enumerate(items):
             groups.setdefault(self.batch_group(item), []).append(index)

@@ -204,6 +204,7 @@ class TeiPredictUpstream(UpstreamForm):
     """This asks a classifier for its logits."""
 
     paths = ("/predict",)
+    carries_pairs = True
 
     def body(self, items: Sequence[Encoded]) -> Any:
         inputs = [item.query.texts for item in items]
@@ -233,6 +234,7 @@ class TeiRerankUpstream(UpstreamForm):
     """This asks for the logits of one query with its documents."""
 
     paths = ("/rerank",)
+    carries_pairs = True
 
     def batch_group(self, item: Encoded) -> str:
         return item.query.text

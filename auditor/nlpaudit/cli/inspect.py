@@ -31,5 +31,6 @@ def command(model: str, data: str | None, as_json: bool, **flags: Any) -> None:
     model_settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data_settings = options.data_settings(data, flags)
     report = inspect(model_settings, data_settings, progress=TerminalProgress())
+    # Later commands can then leave out MODEL and --data.
     recall.remember(flags["workspace_dir"], model_settings, data_settings)
     show(report, as_json)

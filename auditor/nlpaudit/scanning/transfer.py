@@ -1,4 +1,4 @@
-"""--transfer measures how much the kept copy helps an attacker to fool the victim."""
+"""--transfer measures how much the copy that --keep-copy saves helps to fool the victim."""
 
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ def measure_transfer(
     """Compare word swaps that the copy guides with swaps at random.
 
     If that fails, give a notice and return None, as the failure must not lose the scan's results.
+    Also return None, without a notice, if no row could be attacked.
     """
     settings = RobustnessSettings(attacks=("wordswap", "randomswap"), via=copy)
     session = Session(settings, context.device, context.cache, context.progress)
@@ -38,6 +39,6 @@ def measure_transfer(
         context.progress.notice(f"--transfer was not measured. {error}")
         return None
     guided, at_random = results
-    if guided.success and at_random.success:
+    if guided.success is not None and at_random.success is not None:
         return Transfer(via_copy=guided.success, at_random=at_random.success)
     return None

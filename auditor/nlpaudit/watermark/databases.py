@@ -25,7 +25,7 @@ def open_ledger(workspace: Workspace) -> Iterator[Ledger]:
 def open_evidence(workspace: Workspace) -> Iterator[Ledger]:
     """Open the ledger for a command that tests, copies or adds to it. Refuse a damaged one."""
     with open_ledger(workspace) as ledger:
-        ledger.database.inspect()
+        ledger.database.check_integrity()
         yield ledger
 
 

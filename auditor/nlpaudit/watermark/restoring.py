@@ -84,7 +84,7 @@ def _open_backup(workspace: Workspace, path: Path) -> Ledger:
         raise InputError(f"{path} is this workspace's own ledger. Give a backup, or no file.")
     backup = Ledger(path)
     try:
-        backup.database.inspect()
+        backup.database.check_integrity()
     except DatabaseError as error:
         raise InputError(f"Cannot restore {error.problem}. Give another backup.") from error
     return backup
@@ -112,7 +112,7 @@ def _set_aside_if_damaged(workspace: Workspace, ledger: Ledger, progress: Progre
     local = workspace.root / files.LEDGER
     if local.exists():
         try:
-            ledger.database.inspect()
+            ledger.database.check_integrity()
             with ledger.reading() as entries:
                 entries.records()
                 entries.accounts()

@@ -61,7 +61,7 @@ def merge(workspace: Workspace, path: Path, progress: Progress) -> int:
         path = path / files.LEDGER
     with closing(Ledger(path)) as other:
         try:
-            other.database.inspect()
+            other.database.check_integrity()
             with other.reading() as entries:
                 key_ids = {record.key_id for record in entries.records()}
         except DatabaseError as error:

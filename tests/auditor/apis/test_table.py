@@ -80,6 +80,8 @@ def test_one_line_in_the_table_serves_proxies_and_verifies(victim, monkeypatch):
         with scripted(only_the_toy_route) as url:
             with in_thread(victim, upstream=url) as proxy:
                 proxied = proxy.ask(texts).json
+                # The toy form would send only the first text, and so give a wrong answer.
+                assert proxy.ask({"text": texts[0], "text_pair": texts[1]}).status == 400
             case = SimpleNamespace(kind=LABEL, probes={text: Query(text) for text in texts})
             suspect = ask_endpoint(Endpoint(f"{url}/toy", rate_limit=1000), case, Progress())
     for given, true in zip(proxied, expected, strict=True):

@@ -101,7 +101,7 @@ def test_a_hung_ledger_holds_up_neither_settings_nor_states(postgres_server, aud
 
     monkeypatch.setenv("AUDIT_LEDGER", postgres_server.new_database())
     monkeypatch.setattr(following, "SYNC_SECONDS", 0.02)
-    monkeypatch.setattr(LedgerWriter, "inspect", hang)
+    monkeypatch.setattr(LedgerWriter, "check_integrity", hang)
     sim.start()
     with Guard() as guard:
         try:

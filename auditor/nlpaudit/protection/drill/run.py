@@ -166,7 +166,7 @@ class _DrillRun:
         if estimate_time:
             per_defence = Pace(self.simulation).of(thieves, probe_count(self.task))
             parts["thefts"] = len(defences) * per_defence
-        title = f"Playing {len(thieves)} thieves against {len(defences)} defences"
+        title = "Playing each thief against each defence"
         with self.notices.job(title, parts):
             owner = self.owner
             if any(defence.signature for defence in defences.values()):

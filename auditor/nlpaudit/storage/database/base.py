@@ -22,6 +22,7 @@ class DatabaseError(AuditError):
     """A database cannot be read or written. The message holds no password or customer text."""
 
     def __init__(self, problem: str, fix: str) -> None:
+        """Take a `problem` that completes the sentence "Cannot use ...", and its fix."""
         super().__init__(problem, fix)
         self.problem = problem
         self.fix = fix
@@ -41,7 +42,10 @@ class Upgrade:
     new_tables: Sequence[str]
     """These are `CREATE TABLE` statements."""
     fill: Callable[[Execute], None]
-    """This fills the new tables. It must write to no other, as readers run it too."""
+    """This fills the new tables.
+
+    It must write only to them, because a read-only transaction also runs it, on temporary tables.
+    """
     old_tables: Sequence[str]
     """These are dropped, so an earlier release that is still running fails and writes nothing."""
 
@@ -94,15 +98,18 @@ class Database(ABC):
     def scrub(self) -> None:
         """Remove every trace of deleted rows from the database's files, or raise and say why."""
 
-    def inspect(self, thorough: bool = True) -> None:  # noqa: B027
-        """Raise if the database is damaged. A `thorough` check takes longer as it grows."""
+    def check_integrity(self, thorough: bool = True) -> None:  # noqa: B027
+        """Raise if the database is damaged. A `thorough` check is slower on a larger database."""
 
     def checkpoint(self) -> None:  # noqa: B027
         """Do the upkeep that this kind of database needs now and then, if any."""
 
     @contextmanager
     def disconnected(self) -> Iterator[None]:
-        """Close the connection, and keep other threads from opening one until the block ends."""
+        """Close the connection, and keep other threads from opening one until the block ends.
+
+        It is used around a fork, since a child process must not inherit a connection.
+        """
         with self._lock:
             self._disconnect()
             yield

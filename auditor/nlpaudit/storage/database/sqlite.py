@@ -90,7 +90,7 @@ class SqliteDatabase(Database):
         with self._connected() as connection:
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
-    def inspect(self, thorough: bool = True) -> None:
+    def check_integrity(self, thorough: bool = True) -> None:
         with self._connected() as connection:
             _read_first_rows(connection)
             if thorough and self._inspected_stamp != self._stamp:

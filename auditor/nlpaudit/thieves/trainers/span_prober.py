@@ -12,7 +12,7 @@ from nlpaudit.thieves.trainers.base import Copy, Prober, TrainingContext, Transc
 from nlpaudit.types import Answer, Query
 from nlpaudit_attacks.extraction import probe, span_probe
 
-ReadWindows = list[tuple[Window, span_probe.Reading]]
+WindowFeatures = list[tuple[Window, span_probe.Reading]]
 """These are a query's windows, each with the features of its tokens."""
 
 
@@ -23,13 +23,14 @@ class SpanProber(Prober):
 
     def __init__(self, training: Training, student: Student, context: TrainingContext) -> None:
         super().__init__(training, student, context)
-        self._in_memory: dict[Query, ReadWindows] = {}
+        self._in_memory: dict[Query, WindowFeatures] = {}
 
     def embed(self, queries: Sequence[Query]) -> Floats:
         width = self.student.config.hidden_size
         vectors = []
-        for read_windows in self._readings(queries):
-            _, first_reading = read_windows[0]
+        for window_features in self._features_of(queries):
+            _, first_reading = window_features[0]
+            # The columns after `width` are cues about the question, and not the encoder's states.
             vectors.append(probe.pool(first_reading.features[:, :width].float().numpy()))
         return np.stack(vectors)
 
@@ -40,11 +41,11 @@ class SpanProber(Prober):
     def train(self, transcript: Transcript, seed: int, title: str) -> Copy:
         readings = []
         targets = []
-        by_query = self._readings([query for query, _ in transcript])
-        for (query, answer), read_windows in zip(transcript, by_query, strict=True):
-            windows = [window for window, _ in read_windows]
+        by_query = self._features_of([query for query, _ in transcript])
+        for (query, answer), window_features in zip(transcript, by_query, strict=True):
+            windows = [window for window, _ in window_features]
             window_targets = self.task.targets(query, windows, answer)
-            for (_, reading), target in zip(read_windows, window_targets, strict=True):
+            for (_, reading), target in zip(window_features, window_targets, strict=True):
                 if target is not None:
                     readings.append(reading)
                     targets.append(target)
@@ -54,19 +55,22 @@ class SpanProber(Prober):
 
         def answer_all(queries: Sequence[Query]) -> list[Answer]:
             answers = []
-            for query, read_windows in zip(queries, self._readings(queries), strict=True):
-                windows = [window for window, _ in read_windows]
-                logits = [head.logits(reading, len(window.ids)) for window, reading in read_windows]
+            for query, window_features in zip(queries, self._features_of(queries), strict=True):
+                windows = [window for window, _ in window_features]
+                logits = [
+                    head.logits(reading, len(window.ids)) for window, reading in window_features
+                ]
                 answers.append(self.task.decode(query, windows, logits))
             return answers
 
         return Copy(answer_all, network=None)
 
-    def _readings(self, queries: Sequence[Query]) -> list[ReadWindows]:
+    def _features_of(self, queries: Sequence[Query]) -> list[WindowFeatures]:
         """Return each query's windows and features. Only new queries go through the encoder."""
         new = {query: self.encode(query) for query in queries if query not in self._in_memory}
         rows = [window for windows in new.values() for window in windows]
         if rows:
+            # A mark can be a different token alone than after a word.
             sentence_ends = {self.student.tokenizer.pieces(f"end{mark}")[-1] for mark in ".!?"}
             by_row = {}
             with self.context.progress.stage("Running the encoder", len(rows)) as advance:

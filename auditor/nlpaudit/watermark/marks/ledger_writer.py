@@ -96,7 +96,7 @@ class LedgerWriter:
         state.after_fork(self._reset)
         state.on_close(self._save)
         self._worker = state.worker("ledger", "unsaved", "The ledger cannot be written.")
-        self._worker.repeat(self.inspect, WATCH_SECONDS)
+        self._worker.repeat(self.check_integrity, WATCH_SECONDS)
         self._worker.repeat(self._maintain, SAVE_SECONDS)
 
     def _reset(self) -> None:
@@ -187,12 +187,12 @@ class LedgerWriter:
         with self._ledger.writing() as entries:
             yield entries
 
-    def inspect(self) -> None:
+    def check_integrity(self) -> None:
         """Check the ledger for damage, which stops the marks until a full reading finds none."""
         start = time.monotonic()
         thorough = start >= self._next_inspection
         try:
-            self._inspected.inspect(thorough)
+            self._inspected.check_integrity(thorough)
             if thorough:
                 self._damage = None
         except DatabaseError as error:
