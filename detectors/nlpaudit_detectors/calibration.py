@@ -27,13 +27,14 @@ _FLUENCY_ALARMS = 0.02
 _EVERYDAY_MULTIPLE = 3
 """Honest text from another domain may be flagged this many times as often as the owner's."""
 _HIGHEST_EVERYDAY_RATE = 0.9
+"""The multiplied rate is capped at this, since a rate must stay below 1."""
 
 
 class TooFewQueriesError(ValueError):
     """The data has too few real queries for the false-alarm rate that was asked for."""
 
     def __init__(self, count: int, rate: float, reserved: int = 0) -> None:
-        """Of the `count` queries, `reserved` are needed for training and testing."""
+        """Make the error for `count` queries, of which training and testing need `reserved`."""
         self.supported_rate: float | None = None
         """This is a higher rate that the queries do support, if there is a useful one."""
         spare = count - reserved

@@ -22,9 +22,11 @@ _FUNCTION_WORD_MASS = 0.35
 """The commonest words, which make up this share of the corpus, count as its function words."""
 _COMMON_WORD_MASS = 0.7
 """The commonest words, which make up this share of the corpus, count as common."""
+# Prose is mostly words that the lexicon lists, with enough function words among them.
 _FEWEST_WORDS_IN_PROSE = 6
 _LEAST_LISTED_SHARE_IN_PROSE = 0.8
 _LEAST_FUNCTION_SHARE_IN_PROSE = 0.15
+# A jumble is nearly all listed words but few common ones, as if drawn evenly from a word list.
 _FEWEST_WORDS_IN_JUMBLE = 10
 _LEAST_LISTED_SHARE_IN_JUMBLE = 0.99
 _MOST_COMMON_SHARE_IN_JUMBLE = 0.5

@@ -60,9 +60,9 @@ class SequentialTest(NamedTuple):
         # Over all trials, these stakes sum to 1.
         stake = 1 / (trials * (trials + 1))
         wealth = []
-        for held, bet in zip(self.wealth, rule.bets, strict=True):
+        for bet_wealth, bet in zip(self.wealth, rule.bets, strict=True):
             payment = bet.pays_for_event if is_event else bet.pays_otherwise
-            wealth.append((held + stake) * payment / bet.price)
+            wealth.append((bet_wealth + stake) * payment / bet.price)
 
         mean_wealth = sum(wealth) / len(wealth)
         if trials >= rule.fewest_trials and mean_wealth * rule.false_alarms >= 1:

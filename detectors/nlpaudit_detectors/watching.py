@@ -48,6 +48,7 @@ FEWEST_TRIALS = 30
 FREE_TOPICS = 40
 """An account may cover this many topics before a further one counts against it."""
 _FEWEST_QUERIES_IN_GROUP = 3
+"""A smaller account is not named as a group's member, as so few queries show too little."""
 _UNLIKE_SHARE_IN_GROUP = 2 / 3
 """More than this share of a group member's queries are unlike the owner's traffic."""
 _MOST_QUERIES_IN_GROUP = 100
@@ -60,7 +61,9 @@ The low one catches a slight excess in the end, and the high one catches a gross
 
 SECONDS_IN_HOUR = 3600
 _HOURS_KEPT = 48
+"""An account keeps its counts for this many active hours. More would enlarge its stored state."""
 _TOPIC_BYTES = 16
+"""A stored account has this many bytes for the topics that it covered, with a bit for each."""
 _HOUR_LAYOUT = struct.Struct("<3I")
 _SIZES_LAYOUT = struct.Struct(f"<{_TOPIC_BYTES}s2H")
 """This holds the topics, the number of bytes of sketches, and the number of hours."""

@@ -141,8 +141,8 @@ def _sentence_sums(matches: np.ndarray, is_full_stop: np.ndarray) -> np.ndarray:
     return np.asarray(relative[sentence_of])
 
 
-class SpanHead(nn.Module):
-    """This small network scores each position as the start and as the end of the answer."""
+class SpanProbeNetwork(nn.Module):
+    """This is the probe's head, a small network that scores each position as a start and an end."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -177,7 +177,7 @@ class SpanHead(nn.Module):
 
 def fit_span_head(
     readings: Sequence[Reading], targets: Sequence[Floats], width: int, seed: int
-) -> SpanHead:
+) -> SpanProbeNetwork:
     """Train a head on the first and last position of each answer. With no data, it stays random."""
     answer_rows = torch.tensor(
         [
@@ -187,7 +187,7 @@ def fit_span_head(
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        head = SpanHead(width)
+        head = SpanProbeNetwork(width)
         if not readings:
             return head.eval()
         epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EXAMPLES_TO_SEE // len(readings)))

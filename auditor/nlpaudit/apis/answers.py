@@ -13,7 +13,7 @@ import numpy as np
 from nlpaudit.apis.serving import JsonObject
 from nlpaudit.tasks.answer_kind import AnswerKind, Floats, Served
 from nlpaudit.tasks.classification.answer import LABEL, SCORE_FUNCTIONS, guarded_logits
-from nlpaudit.tasks.embedding.answer import EMBEDDING, unit
+from nlpaudit.tasks.embedding.answer import EMBEDDING, to_unit_length
 from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.tasks.spans.answer import SPAN
 from nlpaudit.tasks.tagging.answer import TAGS
@@ -93,7 +93,7 @@ def vector(served: Served[Embedding], options: AnswerOptions) -> Floats:
     if normalise is None:
         had_length_one = abs(float(whole @ whole) - 1) < _UNIT_TOLERANCE
         normalise = had_length_one and len(cut) < len(whole)
-    return unit(cut) if normalise else cut
+    return to_unit_length(cut) if normalise else cut
 
 
 def ranking(

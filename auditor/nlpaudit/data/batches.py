@@ -62,7 +62,9 @@ def one_query_a_row(
             cells[column] = parsed.text
             if parsed.pair_keys:
                 pair_counts[parsed.pair_keys] += 1
-            place = f"{row.place}, query {index + 1}" if len(items) > 1 else row.place
+            place = row.place
+            if len(items) > 1:
+                place = f"{row.place}, query {index + 1}"
             rows.append(Row(place, [*cells, parsed.second_text]))
 
     remarks = list(table.remarks)

@@ -30,6 +30,7 @@ _COMPRESSED_BUFFER = re.compile(rb"\0\0\0(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
 This matches the length's three high bytes, which are zero, and the frame's magic number.
 """
 _LOW_LENGTH_BYTES = 5
+"""The length has eight bytes, and these are the ones that stand before the match."""
 
 
 @dataclass(frozen=True)

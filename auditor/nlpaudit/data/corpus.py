@@ -47,6 +47,7 @@ MIN_SENTENCES = 50
 _PARAGRAPHS_TO_COUNT = 5000
 """Splitting paragraphs into sentences is slow, so the minimum is checked on this many."""
 _SUMMARY_VERSION = 2
+"""Raise this when the summary of a corpus changes, so that cached ones are not reused."""
 _TEXT_COLUMNS = ("text", "sentence", "context", "passage", "paragraph", "content", "premise")
 _TEXT_OR_REQUEST_COLUMNS = (*_TEXT_COLUMNS, "inputs")
 _TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")

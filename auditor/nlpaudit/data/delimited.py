@@ -21,9 +21,12 @@ _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\uffff"
 """Unicode reserves this code as no character, so splitting on it leaves each line whole."""
 _MAX_COLUMNS = 20_000
+"""This is a judgement. A wider table is refused, as every row gets a cell for every column."""
 _MAX_FIELD_CHARS = 2**31 - 1
 """This is the most that `csv` allows on every platform. Rows have a lower limit of their own."""
 
+# The rest are judgements for guessing a file's layout. Larger samples are surer but slower, and
+# looser thresholds recognise more odd tables but take more plain text for one.
 _SAMPLE_LINES = 200
 _FASTTEXT_SAMPLE_LINES = 1000
 _MAX_HEADER_ROW = 20
@@ -32,11 +35,16 @@ _MAX_HEADER_ROW_OF_ONE_COLUMN = 5
 _MAX_WORDS_BESIDE_USUAL_NAME = 6
 """A row with one usual column name is no header if another of its cells is longer than this."""
 _MAX_WORDS_IN_UNUSUAL_NAME = 4
+"""A row without a usual column name is no header if one of its cells is longer than this."""
 _MIN_SPLIT_SHARE_UNDER_HEADER = 0.9
 _MIN_SPLIT_SHARE_WITHOUT_HEADER = 0.6
+"""A delimiter must split these shares of the lines, with a header and without one."""
 _MIN_DIGIT_LABEL_SHARE = 0.8
+"""Digits are read as labels only if this share of the lines has one."""
 _MIN_FASTTEXT_SHARE = 0.1
+"""A file may be in fastText's format only if this share of the lines has a label."""
 _MIN_ROWS_PER_LABEL = 4
+"""A column holds labels if it has at least this many rows for each distinct value."""
 
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 _DIGIT_THEN_TEXT = re.compile(r"(?P<label>\d)(?: (?P<text>.*))?")

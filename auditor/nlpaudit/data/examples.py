@@ -23,7 +23,9 @@ _ID = re.compile(r"(?=.*\d)[\w.:+-]+", re.ASCII)
 _MIN_LONE_ID_CHARS = 16
 """In a file of plain lines, a shorter word with a digit in it may be a query, such as "mp3"."""
 _PROSE_SAMPLE_ROWS = 200
+"""This many rows are searched for prose. More would be surer, and slower."""
 _MIN_PROSE_WORDS = 3
+"""A cell of this many words counts as a sentence. Fewer would take names and labels for text."""
 _FEW_LABELS = 3
 """This many different values may be labels, however few rows there are."""
 _WIDE_TABLE_COLUMNS = 100
@@ -308,6 +310,8 @@ def _make_example(
             f"{table.path}, {row.place}: over {MAX_ROW_CHARS:,} characters, the limit for a row. "
             "Shorten or remove it."
         )
-    query = Query(*texts) if all(text.strip() for text in texts) else None
+    query = None
+    if all(text.strip() for text in texts):
+        query = Query(*texts)
     label = None if label_column is None else row.cells[label_column]
     return Example(query, label, row.place)

@@ -33,6 +33,7 @@ _STRAY_NULS = 2
 MAX_UNSTREAMED_BYTES = 64 * 2**20
 """A larger corpus is streamed as UTF-8. Raising this would cost a few times as much in memory."""
 _MAX_STATE_BYTES = 2**20
+"""Only this much of a saved data set's state file is read. A real one is far smaller."""
 _CODE_FENCE = re.compile(r"```\w*\n(.*\n)```\n*", re.DOTALL)
 _JSON_START = re.compile(r'\s*(\{|\[(\s*[{[])?)\s*"')
 _LINE_PIECE = re.compile(rf".{{1,{MAX_ROW_CHARS}}}\n?")

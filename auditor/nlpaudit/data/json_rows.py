@@ -15,6 +15,7 @@ from nlpaudit.errors import InputError, first_line
 MAX_DEPTH = 64
 """This is a judgement: far deeper than a real row, and far below Python's recursion limit."""
 _RECORDS_PER_DEPTH_CHECK = 4096
+"""Depth is checked for this many records at once, which is faster than one at a time."""
 _SPLIT_NAME = re.compile(
     r"(?i)([a-z]+[_-])?(train(ing)?|dev|val(id|idation)?|eval|test)([_-]?(set|data|(mis)?matched))?"
 )

@@ -28,7 +28,7 @@ _BATCH_NAMES = ("inputs", "input", "instances", "texts")
 _AMBIGUOUS_NAMES = ("message", "content", "query", "body", "input")
 """These are usual names for a text, but a log also uses them for other things."""
 _REPLY_KEY = re.compile(r"response|output|reply|result|predict|error|header|^resp?$")
-"""What stands under such a key is not what the customer asked."""
+"""A key that matches this holds a reply or a header, and not the customer's query."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
             path_by_name[plain_name(name)] = path
     if text_path and text_path.keys:
         has_usual_name = text_path.name in _plain_names(names.text)
-        path_by_name[text_path.name if has_usual_name else "text"] = text_path
+        text_name = text_path.name if has_usual_name else "text"
+        path_by_name[text_name] = text_path
 
     table, added_columns = _add_columns(table, path_by_name)
     if text_path is None:
@@ -182,15 +183,15 @@ def _without_replies_or_bodies(table: Table, paths: Sequence[CellPath]) -> list[
     Such a column is among the paths only because a few of its requests had no JSON body.
     """
     nested_columns = {path.column for path in paths if path.keys}
-    kept = []
+    request_paths = []
     for path in paths:
         parts = path.title.casefold().split(".")
         if path.is_dotted and any(_REPLY_KEY.search(part) for part in parts):
             continue
         if not path.keys and path.column in nested_columns and holds_mostly_objects(table, path):
             continue
-        kept.append(path)
-    return kept
+        request_paths.append(path)
+    return request_paths
 
 
 def _paths_named_as_text(paths: Sequence[CellPath], leaves: Leaves, names: Names) -> list[CellPath]:

@@ -13,7 +13,7 @@ from nlpaudit.errors import InputError
 MAX_KEYS = 1000
 """Every row gets a cell for every key, so a file with more would be mostly empty cells."""
 SAMPLE_ROWS = 1000
-"""What a column holds is judged on this many rows. More would find rarer values, more slowly."""
+"""A column's content is judged on this many rows. More would find rarer values, more slowly."""
 _ROWS_BETWEEN_SIZE_CHECKS = 1024
 
 

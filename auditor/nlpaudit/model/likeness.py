@@ -17,7 +17,7 @@ from nlpaudit.storage.files import Format, digest, reporting_damage, validated, 
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Floats, Task
-from nlpaudit.tasks.embedding.answer import unit
+from nlpaudit.tasks.embedding.answer import to_unit_length
 from nlpaudit.types import Query, answer_from_json
 from nlpaudit_watermark.signature.arrays import packed, unpacked
 
@@ -124,7 +124,7 @@ def _visible_logits(task: Task[Any], outputs: Sequence[Output]) -> Any:
     """Return the logits with only as much in them as a server's replies would show."""
     logits = np.array([output.logits[0] for output in outputs])
     if task.can(Capability.VECTORS):
-        return unit(logits)
+        return to_unit_length(logits)
     if task.head.function == "softmax":
         logits = logits - logits.max(axis=1, keepdims=True)
     return logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)

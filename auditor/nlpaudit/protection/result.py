@@ -12,7 +12,7 @@ _RESULTS = {SOMETIMES: "MAY ESCAPE", ESCAPES: "ESCAPES", USELESS: "useless copy"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Theft(tracing.TheftOutcome):
+class TheftResult(tracing.TheftOutcome):
     """This is the result of one thief at one budget, over all the trial keys."""
 
     agreement: Rate
@@ -51,7 +51,7 @@ class HigherLimit:
 
     max_move: float
     max_shift: float
-    theft: Theft
+    theft: TheftResult
     paid: CustomerCost
 
 
@@ -71,7 +71,7 @@ class ProtectReport(Report):
     rate: float
     majority_baseline: float
     customers: list[CustomerCost]
-    thefts: list[Theft]
+    thefts: list[TheftResult]
     queries_to_trace: dict[str, int]
     """A plain thief's copy is traced from this many queries, by its `scores` and its `labels`."""
     next_steps: list[str]
@@ -85,7 +85,7 @@ class ProtectReport(Report):
         return tracing.judges_copies(self.thefts)
 
     @property
-    def working(self) -> list[Theft]:
+    def working(self) -> list[TheftResult]:
         return [theft for theft in self.thefts if theft.outcome != USELESS]
 
     @property
@@ -94,20 +94,20 @@ class ProtectReport(Report):
         return tracing.traced_from(self.thefts)
 
     @property
-    def escaping(self) -> list[Theft]:
+    def escaping(self) -> list[TheftResult]:
         return [theft for theft in self.thefts if theft.outcome in (SOMETIMES, ESCAPES)]
 
     @property
-    def worst_escape(self) -> Theft | None:
+    def worst_escape(self) -> TheftResult | None:
         """This is the best working copy that is not reliably traced, from a plain thief if any."""
 
-        def severity(theft: Theft) -> tuple[bool, float]:
+        def severity(theft: TheftResult) -> tuple[bool, float]:
             lead = theft.quality.lead if theft.quality else 0.0
             return not theft.tricks, lead
 
         return max(self.escaping, key=severity, default=None)
 
     @property
-    def largest_thefts(self) -> dict[str, Theft]:
+    def largest_thefts(self) -> dict[str, TheftResult]:
         """This maps each thief's name to its theft with the most queries."""
         return tracing.largest_thefts(self.thefts)

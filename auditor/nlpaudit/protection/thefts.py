@@ -12,7 +12,7 @@ from nlpaudit.protection.customers import customer_cost
 from nlpaudit.protection.guarded import Defence, OwnerSetup
 from nlpaudit.protection.playing import Defended, DefendedTheft
 from nlpaudit.protection.playing_result import Cell
-from nlpaudit.protection.result import HigherLimit, Theft
+from nlpaudit.protection.result import HigherLimit, TheftResult
 from nlpaudit.report.base import Skip
 from nlpaudit.settings import ALPHA
 from nlpaudit.thieves.copies import IN_DOMAIN, KnownCopy, cheapest_working, copy_rank
@@ -101,7 +101,7 @@ class Thefts:
     defence: Defence
     keys: int
     """Each theft is played under at most this many trial keys."""
-    played: list[Theft] = field(default_factory=list)
+    played: list[TheftResult] = field(default_factory=list)
     """They are listed thief by thief, with the smallest budget first."""
     skips: list[Skip] = field(default_factory=list)
     _thieves: dict[str, Thief] = field(default_factory=dict)
@@ -169,13 +169,13 @@ class Thefts:
             # One thief must not cost the others' results.
             self.skips.append(Skip(name, str(error)))
 
-    def _smaller_thefts(self, thief: Thief) -> list[Theft]:
+    def _smaller_thefts(self, thief: Thief) -> list[TheftResult]:
         """Try a quarter of the budget. If that is traced try an eighth, and if not a half."""
         quarter = self._with_part(thief, 4)
         is_traced = bool(quarter) and quarter[0].outcome == TRACED
         return quarter + self._with_part(thief, 8 if is_traced else 2)
 
-    def _with_part(self, thief: Thief, divisor: int) -> list[Theft]:
+    def _with_part(self, thief: Thief, divisor: int) -> list[TheftResult]:
         """Play a part of the thief's budget. The list is empty if that part is too small."""
         budget = thief.budget // divisor
         if budget < _FEWEST_QUERIES:
@@ -202,14 +202,14 @@ class Thefts:
                 break
         return cells
 
-    def _theft(self, thief: Thief) -> Theft:
+    def _theft(self, thief: Thief) -> TheftResult:
         """Play the thief, and sum up its results under the trial keys."""
         cells = self._play_under_keys(thief)
         traced = _count_traced(cells)
         traced_from_labels = [cell for cell in cells if cell.labels_p_value < ALPHA]
         median = _median_cell(cells)
         assert median.quality is not None
-        theft = Theft(
+        theft = TheftResult(
             thief=thief.name,
             description=str(thief.approach),
             source=thief.source,
@@ -240,5 +240,5 @@ def _score(cell: Cell) -> float:
     return cell.quality.score.value if cell.quality else 0.0
 
 
-def _escapes(theft: Theft) -> bool:
+def _escapes(theft: TheftResult) -> bool:
     return theft.outcome in (SOMETIMES, ESCAPES)

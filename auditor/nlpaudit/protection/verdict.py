@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from nlpaudit.progress import Progress
-from nlpaudit.protection.result import ProtectReport, Theft
+from nlpaudit.protection.result import ProtectReport, TheftResult
 from nlpaudit.protection.settings import ProtectSettings
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.base import Task
@@ -21,7 +21,7 @@ _NOTICEABLE = 0.01
 """A threshold is pointed out if this share of decisions change at it. Less would list them all."""
 
 
-def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
+def queries_to_trace(thefts: Sequence[TheftResult]) -> dict[str, int]:
     """Give the smallest budget from which the likeliest traced thief's copies are all traced.
 
     That thief is the scan's own, or if its copy does not work, the one with scraped text.
@@ -42,7 +42,7 @@ def queries_to_trace(thefts: Sequence[Theft]) -> dict[str, int]:
     return {}
 
 
-def _is_traced_from_labels(theft: Theft) -> bool:
+def _is_traced_from_labels(theft: TheftResult) -> bool:
     return theft.traced_from_labels >= keys_needed(theft.keys)
 
 

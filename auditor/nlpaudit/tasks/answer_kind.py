@@ -1,7 +1,9 @@
-"""The interfaces of a kind of answer, and of the last layer that gives it.
+"""This module defines the interfaces of a kind of answer, and of the last layer that gives it.
 
-An `AnswerKind` works on an answer alone, because the guard and a verdict have no model or task.
-It hands the watermark's two jobs to a `Marking` and a `Signing`, and may lack either.
+An `AnswerKind` works on an answer alone, because the guard and a verdict have no model or task at
+hand. It may support either of the watermark's two methods, or both. A `Marking` swaps a few answers
+for wrong ones, which are called marks. A `Signing` lets the signature shift the scores of answers
+slightly. A `Head` describes the model's last layer.
 """
 
 import math
@@ -25,17 +27,23 @@ A = TypeVar("A", bound=Answer)
 Floats = NDArray[np.float32]
 Rows = Sequence[Sequence[float]]
 Preference = Callable[[str], bytes]
-"""A sort key, made from the secret key, that orders the possible wrong answers."""
+"""A preference is a sort key, made from the secret key, that orders the possible wrong answers."""
 
 SMALLEST_SCORE = 1e-4
 """A probe raises lower scores to this one, since a score that was rounded to 0 has no logarithm.
 
-It is a judgement: a lower floor keeps more of a sure answer, and lets such answers rule the fit.
+It is a judgement. A lower floor keeps more of the information in a very confident answer, but lets
+such answers dominate the fit.
 """
+_LOG_FLOOR = 1e-9
+"""`safe_log` raises lower scores to this one. A lower floor would give a score of 0 more weight."""
 
 
 class Capability(Enum):
-    """A job that only some heads allow. Other code asks for these, and not for a head's class."""
+    """A capability is a job that only some heads allow.
+
+    Code outside this package asks whether a head has a capability, and not what its class is.
+    """
 
     MARKS = auto()
     """An answer can be swapped for a wrong one, as a mark or as a decoy."""
@@ -63,39 +71,58 @@ class Capability(Enum):
 
 @dataclass(frozen=True)
 class Served(Generic[A]):
-    """An answer on its way out. Every API's reply is made from the guarded one, so all agree."""
+    """This is an answer that is about to be sent, with all that a reply may be built from.
+
+    Every HTTP API builds its reply from the guarded answer, so that they all agree.
+    """
 
     answer: A
-    """The answer as the guard left it."""
+    """This is the answer after the guard has marked or signed it."""
     true: A
+    """This is the model's own answer."""
     logits: Floats
+    """These are the model's own logits."""
     centred: bool = False
-    """Whether to hide the logits' mean. It would give away the true answer, and so each mark."""
+    """If true, the logits' mean is hidden. It would reveal the true answer, and so each mark."""
     function: str = "softmax"
-    """The head's function from logits to scores."""
+    """This names the head's function from logits to scores."""
     tokens: int = 0
-    """The length of the query."""
+    """This is the length of the query in tokens."""
     limits: Limits = field(default_factory=Limits)
-    """The guard's limits, which also hold for a score that is made of several answers."""
+    """These are the guard's limits. They also hold for a score that is made of several answers."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A suspect's replies to marks and controls, in the form that the test needs."""
+    """A reading holds a suspect's replies in the form that the test for marks needs.
+
+    The suspect is sent marked queries, and also controls: queries for which a wrong answer was
+    chosen in the same way, but never served.
+    """
 
     records: Sequence[Record]
-    """The records whose reply could be read."""
+    """These are the records whose reply could be read."""
     statistic: str
+    """This names what the leanings were measured on: "scores", "labels" or "F1"."""
     leanings: Numbers
-    """How far each reply leans to the record's wrong answer, and away from its true one."""
+    """Each number says how far a reply favours its record's wrong answer over the true one."""
     on_wrong: Sequence[float]
+    """Each number says how well a reply matches its record's wrong answer, from 0 to 1."""
     on_truth: Sequence[float]
+    """Each number says how well a reply matches its record's true answer, from 0 to 1."""
     is_constant: bool
+    """This is true if the suspect gave the same reply to every query."""
     scores_set_aside: bool = False
+    """This is true if the replies had scores, but only their labels were used."""
 
 
 class Marking(ABC, Generic[A]):
-    """Swaps an answer for a wrong one: a mark (the paper's section 6.2) or a decoy (6.1)."""
+    """A marking swaps an answer for a wrong one, either as a mark or as a decoy.
+
+    A mark is recorded, so that a copy which learned it can be recognised. A decoy is a random
+    answer to a query that looks like a thief's. See sections 6.2 and 6.1 of "Thieves on Sesame
+    Street!" (Krishna et al., 2020).
+    """
 
     def can_mark(self, answer: A) -> bool:
         return True
@@ -108,9 +135,10 @@ class Marking(ABC, Generic[A]):
 
     @abstractmethod
     def changed_to(self, query: Query, answer: A, wrong: str, rules: Rules) -> A | None:
-        """Change the answer to `wrong`, or give None if that change may no longer be made.
+        """Change the answer to `wrong`, or return None if that change is no longer allowed.
 
-        It is made from the fresh answer, so that its scores vary between retries as honest ones do.
+        The result is made from the model's fresh answer, so that its scores vary between retries
+        just as those of an unmarked answer do.
         """
 
     def decoy(self, query: Query, answer: A, preference: Preference, rules: Rules) -> A:
@@ -118,7 +146,8 @@ class Marking(ABC, Generic[A]):
         choice = self.choose_wrong(query, answer, preference, rules)
         if choice is None:
             return answer
-        return self.changed_to(query, answer, choice.wrong, rules) or answer
+        changed = self.changed_to(query, answer, choice.wrong, rules)
+        return changed or answer
 
     @abstractmethod
     def read(self, records: Sequence[Record], parsed: Sequence[Any], labels_only: bool) -> Reading:
@@ -126,7 +155,10 @@ class Marking(ABC, Generic[A]):
 
 
 class Signing(ABC, Generic[A]):
-    """Shows an answer's scores to the signature as rows of numbers, and reads a suspect's back."""
+    """A signing turns an answer's scores into the rows of numbers that the signature shifts.
+
+    It also puts the shifted rows back into the answer, and reads such numbers from a suspect.
+    """
 
     @abstractmethod
     def score_rows(self, answer: A, columns: Sequence[str]) -> Rows | None:
@@ -137,13 +169,17 @@ class Signing(ABC, Generic[A]):
         """Give the answer with its scores replaced by `rows`."""
 
     def within_rules(self, true: A, signed: A, rules: Rules) -> A:
-        """Undo any change that the rules forbid, and that the rows alone do not show."""
+        """Undo any change that the rules forbid, and that cannot be seen from the rows alone."""
         return signed
 
     def within_limits(
         self, queries: Sequence[Query], true: Sequence[A], signed: Sequence[A], limits: Limits
     ) -> Sequence[A]:
-        """Undo whatever breaks a promise about a call's answers, though each row keeps it."""
+        """Undo any change that breaks a limit on whole answers, or on the answers of one call.
+
+        Each row already keeps to the limits by itself. That is not enough where rows are combined,
+        as a tagger's are into entities and a reranker's into a ranking.
+        """
         return signed
 
     def summary(self, parsed: Any, texts: Sequence[str], labels_only: bool) -> Any:
@@ -156,26 +192,28 @@ class Signing(ABC, Generic[A]):
 
 
 class AnswerKind(ABC, Generic[A]):
-    """All that can be done with one type of answer, with no model at hand."""
+    """An answer kind holds the operations on one type of answer that need no model."""
 
     name: ClassVar[str]
     """A signature's spec stores this name."""
     answer_type: type[A]
     content: ClassVar[str]
-    """What a suspect's reply must hold, in words for an error."""
+    """An error uses these words for what a suspect's reply must hold."""
     per_token: ClassVar[bool] = False
-    """Whether the logits behind an answer are (positions, columns), as opposed to (columns,)."""
+    """If true, an answer's logits have the shape (positions, columns), and otherwise (columns,)."""
     fixed_classes: ClassVar[bool] = False
-    """Whether an answer is a `Label`: one of the model's labels, with a score for each."""
+    """This is true if an answer is a `Label`: one of the model's labels, with a score for each."""
     marking: Marking[A] | None = None
+    """This is None if answers of this kind cannot be marked."""
     signing: Signing[A] | None = None
+    """This is None if answers of this kind cannot be signed."""
 
     @abstractmethod
     def text(self, answer: A) -> str:
         """Write the answer without its scores."""
 
     @abstractmethod
-    def agreement(self, one: A, other: A) -> float:
+    def agreement(self, first: A, second: A) -> float:
         """Measure how alike two answers to one query are, from 0 to 1."""
 
     @abstractmethod
@@ -183,7 +221,7 @@ class AnswerKind(ABC, Generic[A]):
         """Parse a suspect's reply. Raise KeyError or ValueError for one that is of no use."""
 
     def is_well_formed(self, answer: A) -> bool:
-        """Check an answer that the owner's own server built."""
+        """Say whether an answer that the owner's own server built is complete and usable."""
         return True
 
     def to_print(self, answer: A, aggregation_strategy: str | None = None) -> dict[str, Any]:
@@ -193,45 +231,52 @@ class AnswerKind(ABC, Generic[A]):
 
 @dataclass(frozen=True)
 class Head(ABC):
-    """A model's last layer: how transformers builds it, what it puts out, and how it is trained."""
+    """A head describes a model's last layer: how it is built, what it outputs and how it learns."""
 
     name: ClassVar[str]
     """Reports and exported models store this name. A classifier's is its `problem_type`."""
     description: ClassVar[str]
-    """What a model with this head is, in words for an error."""
+    """An error uses these words for a model with this head, such as "a reranker"."""
     kind: ClassVar[AnswerKind[Any]]
     capabilities: ClassVar[frozenset[Capability]] = frozenset()
 
     architecture: ClassVar[str]
-    """How the names of transformers' classes for this head end."""
+    """The names of transformers' classes for this head end in this, as in "QuestionAnswering"."""
     classes: ClassVar[str]
-    """The name of transformers' table of those classes."""
+    """This names transformers' table of those classes."""
     weights: ClassVar[str]
-    """How the names of the head's weights start."""
+    """The names of the head's weights start with this."""
     outputs: ClassVar[tuple[str, ...]] = ("logits",)
-    """The network's outputs. Several are stacked as the logits' columns."""
+    """These name the network's outputs. If there are several, each is a column of the logits."""
     pooling: ClassVar[str | None] = None
     """This is "first" if only the first position is read, so work on the others can be skipped."""
     function: ClassVar[str] = "none"
-    """The function from logits to scores: "softmax", "sigmoid" or "none"."""
+    """This names the function from logits to scores: "softmax", "sigmoid" or "none"."""
 
     labels: tuple[str, ...] = ()
     no_answer: bool = False
-    """Whether this model declines to answer some questions."""
+    """This is true if the model may decline to answer a question."""
 
     @classmethod
     @abstractmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> "Head":
-        """Read the config.json at `place`. `columns` is how many logits its model really gives."""
+        """Make the head that a model's config.json describes.
+
+        `columns` is the number of logits that the model really gives. `place` names the model in an
+        error.
+        """
 
     @classmethod
     def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> "Head":
-        """Work out a predict function's head. Raise ValueError for replies that do not fit."""
+        """Work out the head of a predict function from a few of its replies.
+
+        `name` names the function in an error. Replies that do not fit raise ValueError.
+        """
         return cls()
 
     @property
     def config(self) -> dict[str, Any]:
-        """The fields of config.json that give a new network this head."""
+        """These fields of config.json give a new network this head."""
         return {
             "id2label": dict(enumerate(self.columns)),
             "label2id": {label: index for index, label in enumerate(self.columns)},
@@ -241,21 +286,21 @@ class Head(ABC):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The names of the logits' columns."""
+        """These are the names of the logits' columns."""
         return self.labels
 
     @property
     def signed_columns(self) -> tuple[str, ...]:
-        """The names of the columns that a signature moves."""
+        """These are the names of the columns that a signature shifts."""
         return self.columns
 
     @property
     def scale(self) -> str:
-        """The name of the signature's `Scale` that those columns are on."""
+        """This names the signature's `Scale` that the signed columns are on."""
         return self.function
 
     def shape(self, tokens: int) -> tuple[int, ...]:
-        """Give the shape of the logits for one row of so many tokens."""
+        """Return the shape of the logits for one input row that has this many tokens."""
         if self.kind.per_token:
             return (tokens, len(self.columns))
         return (len(self.columns),)
@@ -266,19 +311,24 @@ class Head(ABC):
         import torch
 
         parts = [output[name] for name in cls.outputs]
-        return torch.stack(parts, dim=-1) if len(parts) > 1 else parts[0]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.stack(parts, dim=-1)
 
     @abstractmethod
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
-        """Give a loss for each row of a padded torch batch, against what `Task.targets` gave."""
+        """Return a loss for each row of a padded torch batch. `targets` are from `Task.targets`."""
 
     def logits_for(self, targets: Numbers, smallest: float = SMALLEST_SCORE) -> Numbers:
-        """Give the logits that would meet rows of targets, for a linear probe to regress on."""
+        """Return the logits that would produce these rows of targets, for a probe to regress on."""
         return targets
 
 
 def unwrapped(reply: Any, keys: Sequence[str]) -> Any:
-    """Take a value out of the lists of one, and the objects with one of `keys`, that wrap it."""
+    """Take a value out of any single-item lists and objects that wrap it.
+
+    An object is opened at the first of `keys` that it has. If it has none, the result is None.
+    """
     if hasattr(reply, "tolist"):
         reply = reply.tolist()
     while True:
@@ -292,4 +342,4 @@ def unwrapped(reply: Any, keys: Sequence[str]) -> Any:
 
 def safe_log(score: float) -> float:
     """Take the logarithm of a score that may be 0."""
-    return math.log(max(score, 1e-9))
+    return math.log(max(score, _LOG_FLOOR))

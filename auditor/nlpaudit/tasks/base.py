@@ -1,7 +1,7 @@
-"""The interface of a task.
+"""This module defines the interface of a task.
 
-A new task states the facts at the top of `Task`, and writes its abstract methods. A classifier of
-a new kind of text needs only the facts: see `classification/yes_no.py`.
+A new task sets the attributes at the top of `Task`, and implements its abstract methods. A
+classifier of a new kind of text needs only the attributes: see `classification/yes_no.py`.
 """
 
 from abc import ABC, abstractmethod
@@ -20,22 +20,28 @@ from nlpaudit.tasks.scoring import Comparison, Grading
 from nlpaudit.types import Query
 
 ANSWERS_VERSION = 2
-"""Raise it when any model's answers change, so that a workspace does not reuse the old ones."""
+"""Raise this when any model's answers change, so that a workspace does not reuse the old ones."""
 NO_ANSWER = "no answer"
-"""The outcome of an answer in which the model declines to answer."""
+"""This is the outcome when the model declines to answer."""
 
 
 @dataclass(frozen=True)
 class Disclosure:
-    """How much of an answer the API gives away."""
+    """A disclosure says how much of an answer the API shows to its customers."""
 
     scores: bool = True
+    """If this is false, the API shows only labels."""
     decimals: int | None = None
+    """The API rounds scores to this many decimals, or not at all if this is None."""
 
 
 @dataclass(frozen=True)
 class PaperSetup:
-    """The size of the paper's training set for a task, and how it trained its students."""
+    """This holds the size of a task's training set, and the settings that train a student on it.
+
+    "The paper", here and in the tasks, is "Thieves on Sesame Street!" (Krishna et al., 2020). A
+    student is the model that a thief trains on the victim's answers.
+    """
 
     train_size: int
     batch_size: int
@@ -43,23 +49,27 @@ class PaperSetup:
 
 
 class Task(ABC, Generic[A]):
-    """What a model is for: how a query becomes tokens, and how logits become an answer."""
+    """A task defines how a query becomes tokens, and how the model's logits become an answer."""
 
-    # Every task states these.
+    # Every task sets these attributes.
 
     name: ClassVar[str]
+    """This is the value of --task that selects the task."""
     head_type: ClassVar[type[Head]]
-    """The task's usual head."""
+    """A model for this task usually has this head."""
     fields: ClassVar[Fields]
-    """The names that a file may give to a query's texts and to its label."""
+    """These are the names that a file may give to a query's texts and to its label."""
     samples: ClassVar[tuple[Query, ...]]
-    """A few ordinary queries, to try a model on."""
+    """These are a few ordinary queries to try a model on."""
     paper: ClassVar[PaperSetup]
     queries: ClassVar[QueryMaker]
+    """This makes up queries, for simulated thieves and customers."""
     comparison: Comparison[A]
+    """This scores a copy's answers against the model's."""
     grading: Grading[A]
+    """This scores answers against the labels of a data file."""
 
-    # Every task writes these.
+    # Every task implements these methods.
 
     @abstractmethod
     def decode(self, query: Query, windows: Sequence[Window], logits: Sequence[Floats]) -> A:
@@ -71,7 +81,7 @@ class Task(ABC, Generic[A]):
 
     @abstractmethod
     def disclose(self, answer: A, disclosure: Disclosure) -> A:
-        """Reduce an answer to what a thief learns from an API that discloses so much."""
+        """Reduce an answer to what a thief sees of it under this disclosure."""
 
     @abstractmethod
     def targets(self, query: Query, windows: Sequence[Window], answer: A) -> list[Floats | None]:
@@ -88,9 +98,9 @@ class Task(ABC, Generic[A]):
     # A task overrides these where the default does not fit.
 
     long_queries: ClassVar[bool] = False
-    """Whether a query holds a passage, which makes it several times dearer to run."""
+    """This is true if a query holds a passage, which makes it several times slower to run."""
     truncates: ClassVar[bool] = True
-    """Whether `encode` cuts a long text short, as opposed to reading it in several windows."""
+    """This is true if `encode` cuts a long text short, and false if it makes several windows."""
 
     def __init__(self, head: Head) -> None:
         self.head = head
@@ -102,11 +112,12 @@ class Task(ABC, Generic[A]):
 
     @property
     def identity(self) -> list[Any]:
-        """All that decides an answer, apart from the weights. Cache keys are made from it."""
+        """This lists all that decides an answer, apart from the weights. Cache keys include it."""
         refusal = NO_ANSWER if self.head.no_answer else None
         return [ANSWERS_VERSION, self.name, self.head.name, self.labels, refusal]
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
+        """Turn a query into the model's input rows."""
         return [tokenizer.truncated(query)]
 
     def confidence(self, answer: A) -> float:
@@ -147,4 +158,5 @@ class Task(ABC, Generic[A]):
         return self.head.labels
 
     def can(self, capability: Capability) -> bool:
+        """Say whether the task's head has this capability."""
         return capability in self.head.capabilities

@@ -1,4 +1,4 @@
-"""Works out a model's task from its head, its labels and the data that comes with it."""
+"""This module works out a model's task from its head, its labels and its data file."""
 
 import re
 from collections.abc import Sequence
@@ -38,6 +38,9 @@ TASK_TYPES = {task.name: task for task in _TASKS}
 COLUMN_NAMES = {name for task in TASK_TYPES.values() for name in task.fields.names}
 
 _SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
+"""This matches the name of a model that was trained on SQuAD 2.0."""
+_YES_NO_SAMPLE_ROWS = 200
+"""This many rows are checked for answers other than yes and no. More would only be slower."""
 
 
 def choose_task(
@@ -47,14 +50,19 @@ def choose_task(
     progress: Progress,
     cross_encoder: bool = False,
 ) -> Task[Any]:
-    """Give the task that --task names, or else the likeliest of those that the head can do."""
+    """Return the task that --task names, or else the likeliest of those that the head can do.
+
+    `cross_encoder` says that the model was saved as a cross-encoder, which reads pairs of texts.
+    """
     fitting = [task.name for task in _TASKS if task.takes(head)]
     if settings.task and settings.task not in fitting:
         *others, last = fitting
-        fix = f"{', '.join(others)} or {last}" if others else last
+        choices = last
+        if others:
+            choices = f"{', '.join(others)} or {last}"
         raise InputError(
             f"{settings.name} is {head.description}, so it cannot do --task {settings.task}. "
-            f"Use --task {fix}."
+            f"Use --task {choices}."
         )
     if Capability.NO_ANSWER in head.capabilities:
         head = replace(head, no_answer=_may_refuse(head, settings, table, progress))
@@ -76,7 +84,8 @@ def type_for_columns(table: Table | None) -> type[Task[Any]] | None:
     if table is None:
         return None
     if table.header is None:
-        return Pair if len(prose_columns(table)) == 2 else Sentence
+        has_two_texts = len(prose_columns(table)) == 2
+        return Pair if has_two_texts else Sentence
     if _has_column(table, ["question"]) and _has_column(table, YesNo.fields.pair):
         is_yes_no = _has_yes_no_answers(table) or _has_column(table, ["passage"])
         return YesNo if is_yes_no else SpanQa
@@ -93,12 +102,13 @@ def _has_yes_no_answers(table: Table) -> bool:
     column = table.find(YesNo.fields.label)
     if column is None:
         return False
-    cells = {str(row.cells[column]).lower() for row in table.rows[:200]}
+    cells = {str(row.cells[column]).lower() for row in table.rows[:_YES_NO_SAMPLE_ROWS]}
     return cells <= {"true", "false", "yes", "no", "0", "1", "-1", ""}
 
 
 def _likeliest(fitting: Sequence[str], head: Head, table: Table | None, cross_encoder: bool) -> str:
-    # A regression head keeps its task, under which its score is the raw one.
+    """Pick one of the task names that fit the head."""
+    # A regression head stays a pair task, because a reranker would put its score through a sigmoid.
     if Rerank.name in fitting and cross_encoder and not isinstance(head, Regression):
         return Rerank.name
     lists_candidates = table is not None and _has_column(table, CANDIDATE_COLUMNS)
@@ -113,6 +123,7 @@ def _likeliest(fitting: Sequence[str], head: Head, table: Table | None, cross_en
 
 
 def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classification]:
+    """Guess whether a classifier reads one text, a pair, or a yes/no question and its passage."""
     names = {plain_name(label) for label in labels}
     if any("entail" in name for name in names):
         return Pair
@@ -127,18 +138,30 @@ def _classifier_type(labels: Sequence[str], table: Table | None) -> type[Classif
 def _may_refuse(
     head: Head, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> bool:
-    """Look for signs that a model was trained on SQuAD 2.0, since no checkpoint says so."""
+    """Decide whether a question-answering model may decline to answer.
+
+    A checkpoint does not usually say so. Unless the user has chosen, this looks for signs that the
+    model was trained on SQuAD 2.0, which has unanswerable questions.
+    """
     if settings.no_answer is not None:
         return settings.no_answer
-    column = table.find(SpanQa.fields.label) if table else None
-    golds = set()
-    if table and column is not None:
-        golds = {gold_answers(Example(None, row.cells[column], row.place)) for row in table.rows}
+    has_unanswerable_questions = _has_unanswerable_questions(table)
     if head.no_answer or _SQUAD_2.search(settings.name):
         reason = "the model is marked as trained for it"
-    elif () in golds and any(golds):
+    elif has_unanswerable_questions:
         reason = "the data has unanswerable questions"
     else:
         return False
     progress.notice(f'"No answer" is on, as {reason}. Switch it off with --always-answer.')
     return True
+
+
+def _has_unanswerable_questions(table: Table | None) -> bool:
+    """Say whether some questions have an empty list of answers, while others have answers."""
+    if not table:
+        return False
+    column = table.find(SpanQa.fields.label)
+    if column is None:
+        return False
+    answer_lists = {gold_answers(Example(None, row.cells[column], row.place)) for row in table.rows}
+    return () in answer_lists and any(answer_lists)

@@ -1,4 +1,4 @@
-"""Lists the heads and the kinds of answer, and finds the kind of a given answer."""
+"""This module lists the heads and the kinds of answer, and looks them up."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,11 @@ _HEADS: tuple[type[Head], ...] = (
 )
 HEADS = {head.name: head for head in _HEADS}
 ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
-"""Where heads share an architecture, any one will do: its `from_config` picks among them."""
+"""This has one head for each architecture.
+
+The classifier heads share an architecture with the reranker's. The last one in `_HEADS` wins, and
+that must be a classifier head, whose `from_config` picks among the three.
+"""
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
 KIND_NAMED = {kind.name: kind for kind in KINDS}
 
@@ -53,9 +57,14 @@ def decoy(query: Query, answer: Answer, preference: Preference, rules: Rules) ->
 
 def kind_of_record(record: Record | None) -> AnswerKind[Any]:
     """Give the kind of a ledger's record. Only labels and spans take marks."""
-    return SPAN if record and record.span else LABEL
+    if record and record.span:
+        return SPAN
+    return LABEL
 
 
 def head_named(architecture: str) -> type[Head] | None:
     """Find the head of a transformers class, such as BertForQuestionAnswering."""
-    return next((head for name, head in ARCHITECTURES.items() if name in architecture), None)
+    for name, head in ARCHITECTURES.items():
+        if name in architecture:
+            return head
+    return None

@@ -1,4 +1,9 @@
-"""Matches the labels in a data file to a classifier's, and notices when the match is wrong."""
+"""This module matches the labels in a data file to a classifier's, and notices a wrong match.
+
+A file's label is matched by --label-map, by name, by number, by a synonym or as an abbreviation.
+Numbers are risky, because a data set may number its classes in another order than the model does.
+So the match is also checked against the model's own predictions.
+"""
 
 import math
 import re
@@ -17,21 +22,37 @@ _SYNONYMS = (("true", "yes", "positive"), ("false", "no", "negative"))
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e\+?0+)?")
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
+# These are judgements. Lower values notice more misread files, and question more sound ones.
+_FEWEST_ROWS_OF_A_CLASS = 5
+"""The label -1 may be a class, and not a missing label, if this many rows have it."""
+_SUSPICIOUS_GAIN = 0.15
+"""A mapping is doubted only if another one raises the accuracy by more than this."""
+_CHANCE_MARGIN = 3
+"""The rows gained must also exceed this many times the square root of the number of rows.
+
+The best of many mappings gains a few rows by chance alone.
+"""
+
+_MOST_LABELS_SHOWN = 12
+"""An error lists at most this many of the model's labels."""
+
 
 @dataclass(frozen=True)
 class Truths:
-    """The data's own labels, one for each example, and None where a row has none."""
+    """This holds the data's own label for each example, with None where a row has none."""
 
     values: Sequence[Any]
     doubts: Sequence[str] = field(default_factory=list)
-    """Reasons to think that the labels are misread. Accuracy is withheld if there are any."""
+    """These are reasons to think that the labels are misread. If any, accuracy is withheld."""
 
 
 def from_config(config: Mapping[str, Any], count: int, place: str) -> tuple[str, ...]:
     """Read the names of a model's `count` labels from the config.json at `place`."""
     names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
     keys = [str(index) for index in range(count)]
-    labels = [str(names[key]) for key in keys if key in names] if isinstance(names, dict) else []
+    labels = []
+    if isinstance(names, dict):
+        labels = [str(names[key]) for key in keys if key in names]
     if not len(set(labels)) == len(names) == count:
         raise InputError(
             f"{place} gives {count} scores, and id2label in its config.json does not give "
@@ -50,15 +71,16 @@ def normalise(cell: Any) -> str:
 
 
 def guess(name: str, labels: Sequence[str]) -> str | None:
-    """Give the model's label that a normalised cell stands for, if it is plain which."""
+    """Return the model's label that a normalised cell stands for, or None if that is unclear."""
     by_name = {_key(label): label for label in labels}
     if _key(name) in by_name:
         return by_name[_key(name)]
     if name.isdecimal():
         return _numbered(name, labels)
     for synonyms in _SYNONYMS:
-        if name in synonyms and (same := [by_name[word] for word in synonyms if word in by_name]):
-            return same[0]
+        matches = [by_name[word] for word in synonyms if word in by_name]
+        if name in synonyms and matches:
+            return matches[0]
     if len(labels) == 2 and name in ("false", "no"):
         return labels[0]
     if len(labels) == 2 and name in ("true", "yes"):
@@ -68,12 +90,17 @@ def guess(name: str, labels: Sequence[str]) -> str | None:
 
 
 def _numbered(number: str, labels: Sequence[str]) -> str | None:
-    """Give the label in that position. If all start with a number, "5" means "5 stars"."""
-    openings = [re.match(r"\d+", label.strip()) for label in labels]
-    if not all(openings):
-        return labels[int(number)] if int(number) < len(labels) else None
-    for opening, label in zip(openings, labels, strict=True):
-        if opening and opening[0] == number:
+    """Return the label that a number stands for.
+
+    A number is usually a position in `labels`. But if every label starts with a number, then "5"
+    means "5 stars".
+    """
+    leading_numbers = [re.match(r"\d+", label.strip()) for label in labels]
+    if not all(leading_numbers):
+        position = int(number)
+        return labels[position] if position < len(labels) else None
+    for leading_number, label in zip(leading_numbers, labels, strict=True):
+        if leading_number and leading_number[0] == number:
             return label
     return None
 
@@ -93,6 +120,7 @@ def explicit(label_map: Mapping[str, str], labels: Sequence[str]) -> dict[str, s
 
 
 def unknown_label(name: str, place: str, labels: Sequence[str], hint: str = "") -> InputError:
+    """Make the error for a label in the file that the model does not have."""
     hint = hint or "Give --label-map FILE_LABEL=MODEL_LABEL, or --label-column for another column."
     return InputError(
         f"The label {name[:40]!r} on {place} is not one of the model's ({_listed(labels)}). {hint}"
@@ -105,36 +133,56 @@ def match(
     labels: Sequence[str],
     label_map: Mapping[str, str],
 ) -> Truths:
-    """Read one label a row, and doubt the reading if another fits `predicted` far better."""
+    """Read one label from each row, as one of the model's labels.
+
+    The result has a doubt if another mapping fits the model's `predicted` labels far better.
+    """
     names = _single_labels(examples, labels)
-    given = explicit(label_map, labels)
-    guessed = {name: given.get(name) or guess(name, labels) for name in dict.fromkeys(names)}
+    stated = explicit(label_map, labels)
+    guessed = {name: stated.get(name) or guess(name, labels) for name in dict.fromkeys(names)}
     mapping = {name: label for name, label in guessed.items() if label is not None}
     counts = Counter(zip(names, predicted, strict=True))
 
     unknown = [name for name in guessed if name not in mapping and name not in _NO_LABEL]
     # In a file labelled -1 and 1, -1 is a class and not a missing label.
-    if names.count("-1") >= 5 and "-1" not in mapping and 0 < len(mapping) == len(labels) - 1:
+    lacks_one_class = 0 < len(mapping) == len(labels) - 1
+    if lacks_one_class and "-1" not in mapping and names.count("-1") >= _FEWEST_ROWS_OF_A_CLASS:
         unknown.append("-1")
     if unknown:
         best = _best_mapping([*mapping, *unknown], labels, counts)
-        hint = f"The model's answers fit {_flag(best)}: give that if it is right." if best else ""
-        raise unknown_label(unknown[0], examples[names.index(unknown[0])].place, labels, hint)
+        hint = ""
+        if best:
+            hint = f"The model's answers fit {_flag(best)}: give that if it is right."
+        example = examples[names.index(unknown[0])]
+        raise unknown_label(unknown[0], example.place, labels, hint)
 
-    doubts = []
+    values = [mapping.get(name) for name in names]
+    if label_map:
+        return Truths(values)
+    return Truths(values, _doubts(mapping, labels, counts))
+
+
+def _doubts(
+    mapping: Mapping[str, str], labels: Sequence[str], counts: Counter[tuple[str, str]]
+) -> list[str]:
+    """Return a warning if another mapping fits the model's predictions far better than this one.
+
+    `counts` has the number of rows for each pair of a file's label and a predicted label.
+    """
     best = _best_mapping(list(mapping), labels, counts)
-    if best and not label_map:
-        total = sum(name in mapping for name in names)
-        right_as_read = sum(counts[pair] for pair in mapping.items())
-        right_at_best = sum(counts[pair] for pair in best.items())
-        # Far better: 15 points, and beyond what picking the best of many mappings gives by chance.
-        if right_at_best - right_as_read > max(0.15 * total, 3 * math.sqrt(total)):
-            doubts.append(
-                f"The model gets {right_as_read / total:.0%} of the file's labels as they stand, "
-                f"and {right_at_best / total:.0%} with {_flag(best)}. Give that if it is right, "
-                f"or {_flag(mapping)} to keep them."
-            )
-    return Truths([mapping.get(name) for name in names], doubts)
+    if not best:
+        return []
+    total = sum(count for (name, _), count in counts.items() if name in mapping)
+    right_as_read = sum(counts[pair] for pair in mapping.items())
+    right_at_best = sum(counts[pair] for pair in best.items())
+    tolerated_gain = max(_SUSPICIOUS_GAIN * total, _CHANCE_MARGIN * math.sqrt(total))
+    if right_at_best - right_as_read <= tolerated_gain:
+        return []
+    return [
+        f"The model gets {right_as_read / total:.0%} of the file's labels as they stand, "
+        f"and {right_at_best / total:.0%} with {_flag(best)}. Give that if it is right, "
+        f"or {_flag(mapping)} to keep them."
+    ]
 
 
 def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[str]:
@@ -142,7 +190,7 @@ def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[s
     rows = [_items(example.label, labels) for example in examples]
     one_hot = ["0"] * (len(labels) - 1) + ["1"]
     if all(sorted(row) == one_hot for row in rows if row):
-        return [normalise(labels[row.index("1")]) if row else "" for row in rows]
+        rows = [_from_one_hot(row, labels) for row in rows]
     for example, row in zip(examples, rows, strict=True):
         if len(set(row)) > 1:
             raise InputError(
@@ -150,6 +198,13 @@ def _single_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[s
                 "Keep one a row, or give --label-column for another column."
             )
     return [row[0] if row else "" for row in rows]
+
+
+def _from_one_hot(row: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Replace a row of flags by the one label that it selects. An empty row stays empty."""
+    if not row:
+        return []
+    return [normalise(labels[row.index("1")])]
 
 
 def _items(cell: Any, labels: Sequence[str]) -> list[str]:
@@ -175,21 +230,28 @@ def _best_mapping(
 
 
 def _key(label: str) -> str:
+    """Reduce a label to the form in which names are compared."""
     name = normalise(label)
-    return name if _WHOLE_NUMBER.fullmatch(name) else plain_name(name).rstrip(".")
+    if _WHOLE_NUMBER.fullmatch(name):
+        return name
+    return plain_name(name).rstrip(".")
 
 
-def _abbreviates(one: str, other: str) -> bool:
-    """Say whether one is short for the other, as `pos` is for `positive`."""
-    short, long = sorted((one, other), key=len)
+def _abbreviates(first: str, second: str) -> bool:
+    """Say whether either name is short for the other, as `pos` is for `positive`."""
+    short, long = sorted((first, second), key=len)
+    # One or two letters start too many words, and "not" is a word of its own.
     return len(short) >= 3 and long.isalpha() and long.startswith(short) and short != "not"
 
 
 def _flag(mapping: Mapping[str, str]) -> str:
+    """Write the --label-map flag that gives this mapping."""
     pairs = ",".join(f"{name}={label}" for name, label in sorted(mapping.items()))
     return f"--label-map='{pairs}'"
 
 
 def _listed(labels: Sequence[str]) -> str:
-    shown = ", ".join(labels[:12])
-    return f"{shown}, …" if len(labels) > 12 else shown
+    shown = ", ".join(labels[:_MOST_LABELS_SHOWN])
+    if len(labels) > _MOST_LABELS_SHOWN:
+        return f"{shown}, …"
+    return shown

@@ -1,6 +1,6 @@
-"""Makes up queries for a task, by what one holds: a text, two texts, or a question and a passage.
+"""This module makes up queries, with a class for each shape of query.
 
-The attack package is imported only inside the methods, as a server has no use for it.
+The attack package is imported only inside the methods, because a server has no use for it.
 """
 
 import random
@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from nlpaudit_attacks.extraction.corpus import Corpus
     from nlpaudit_attacks.extraction.generators import Recipe
 
+# A random draw picks the kind of each out-of-domain hypothesis. These bounds are a judgement: they
+# mix the three kinds about evenly, so that a detector takes none of them for a sign of a thief.
+_RESTATED_BELOW = 0.3
+_UNRELATED_BELOW = 0.6
+
 
 class QueryMaker(ABC):
-    """Makes endless streams of queries, as a thief or an honest customer would send them."""
+    """A query maker gives endless streams of the queries that a thief or a customer would send."""
 
     recipe_options: ClassVar[tuple[str, ...]]
-    """The fields of `Recipe` that change what `synthesise` makes."""
+    """These fields of `Recipe` change what `synthesise` makes."""
 
     @abstractmethod
     def synthesise(self, corpus: "Corpus", recipe: "Recipe", rng: random.Random) -> Iterator[Query]:
@@ -42,7 +47,7 @@ class QueryMaker(ABC):
 
 
 class SentenceQueries(QueryMaker):
-    """Makes queries of one text."""
+    """This makes queries of one text."""
 
     recipe_options = ("sampling", "rare")
 
@@ -69,7 +74,7 @@ class SentenceQueries(QueryMaker):
 
 
 class PairQueries(QueryMaker):
-    """Makes queries of a premise and a hypothesis."""
+    """This makes queries of a premise and a hypothesis."""
 
     recipe_options = ("sampling", "rare", "hypothesis", "replace")
 
@@ -91,14 +96,17 @@ class PairQueries(QueryMaker):
         paragraphs: Sequence[str],
         rng: random.Random,
     ) -> Iterator[Query]:
-        """Mix three kinds of hypothesis about evenly: a restatement, another text, a real one."""
+        """Pair each premise with a restatement of it, an unrelated text or a real hypothesis."""
         from nlpaudit_attacks.extraction import generators
 
         other_sentences = generators.deal(sentences, rng)
         for premise in generators.deal(sentences, rng):
             draw = rng.random()
-            hypothesis = next(other_sentences) if draw < 0.6 else rng.choice(real).texts[-1]
-            if draw < 0.3:
+            if draw < _UNRELATED_BELOW:
+                hypothesis = next(other_sentences)
+            else:
+                hypothesis = rng.choice(real).texts[-1]
+            if draw < _RESTATED_BELOW:
                 # Real second texts often restate the first, so that must not read as nonsense.
                 words = premise.split()
                 opening = words[: max(3, len(words) * 2 // 3)]
@@ -108,7 +116,7 @@ class PairQueries(QueryMaker):
 
 @dataclass(frozen=True)
 class PassageQueries(QueryMaker):
-    """Makes queries of a question and a passage."""
+    """This makes queries of a question and a passage."""
 
     recipe_options = ("sampling", "starters")
 
@@ -148,7 +156,7 @@ class PassageQueries(QueryMaker):
 
 
 class SearchQueries(QueryMaker):
-    """Makes queries of a search and a document, with several documents for each search."""
+    """This makes queries of a search and a document, with several documents for each search."""
 
     recipe_options = ("sampling", "starters")
 

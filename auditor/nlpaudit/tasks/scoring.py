@@ -1,4 +1,4 @@
-"""The interfaces for scoring answers: against another model's, and against a file's labels."""
+"""This module defines how answers are scored: against another model's, or a file's labels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -17,21 +17,27 @@ CONSTANT_SHARE = 0.98
 
 It is a judgement: a lower share would also flag sound models whose classes are very uneven.
 """
+CONSTANT_SPREAD = 1e-5
+"""Numbers that differ by less than this count as the same answer.
+
+It is a judgement: it allows for the rounding errors of 32-bit arithmetic, and for little more.
+"""
 
 
 class Comparison(ABC, Generic[A]):
-    """Scores a copy's `answers` against the `reference`: the model's own, to the same queries.
+    """A comparison scores a copy's `answers` against the model's own, which are the `reference`.
 
-    A unit is what can be counted as independent, which an honest interval needs. It is one query,
-    unless several belong together, as the documents of one search do.
+    Both are answers to the same queries. Some methods give a number for each unit and not for each
+    query. A unit is what can be counted as independent, which a confidence interval needs. It is
+    one query, unless several belong together, as the documents of one search do.
     """
 
     name: ClassVar[str] = "agreement"
-    """What a report calls the result of `agreement`."""
+    """A report calls the result of `agreement` by this name."""
     what_changes: ClassVar[str] = "labels"
-    """What the mean of `changed` is a share of."""
+    """A report says that the mean of `changed` is a share of this."""
     rows_stand_alone: ClassVar[bool] = True
-    """Whether a row can be judged by itself. A vector is judged only by its neighbours."""
+    """This is false if a row is judged only among others, as a vector is by its neighbours."""
 
     @abstractmethod
     def per_query(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
@@ -77,10 +83,10 @@ class Comparison(ABC, Generic[A]):
 
 
 class Grading(ABC, Generic[A]):
-    """Scores answers against the labels of a data file."""
+    """A grading scores answers against the labels of a data file."""
 
     metric: ClassVar[str] = "accuracy"
-    """What a report calls the mean of `accuracy`."""
+    """A report calls the mean of `accuracy` by this name."""
 
     @abstractmethod
     def truths(
@@ -93,7 +99,7 @@ class Grading(ABC, Generic[A]):
         """Give a score for each row, or for each list of rows that belong together."""
 
     def correctness(self, answer: A, truth: Any) -> float:
-        """Score one answer, in a task whose rows stand alone."""
+        """Score one answer, in a task whose rows can be judged one at a time."""
         return self.accuracy([answer], [truth])[0]
 
     def scores(self, answers: Sequence[A], truths: Sequence[Any]) -> Scores:

@@ -1,6 +1,10 @@
-"""Zero-shot classification: an entailment model is asked about each candidate label in turn.
+"""This module does zero-shot classification, which picks among labels that the customer names.
 
-A query is one text with one candidate's hypothesis. So the guard treats it as it does any pair, and
+An entailment model is asked about each candidate label in turn. The label is put into a sentence,
+such as "This example is sport.", and the candidate whose sentence the text entails most strongly
+wins.
+
+A query is one text with one candidate's sentence. So the guard treats it as it does any pair, and
 no choice of candidates gets round the watermark.
 """
 
@@ -25,8 +29,9 @@ from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.tasks.labels import Truths, normalise
 from nlpaudit.tasks.queries import QueryMaker, SentenceQueries
-from nlpaudit.tasks.reranking.answer import group_of, lists
+from nlpaudit.tasks.reranking.answer import group_of, rows_by_group
 from nlpaudit.tasks.reranking.rankings import same_first
+from nlpaudit.tasks.scoring import CONSTANT_SPREAD
 from nlpaudit.types import Label, Query
 from nlpaudit_watermark.evidence.betting import Numbers
 from nlpaudit_watermark.signature.moving import nearest
@@ -37,16 +42,21 @@ if TYPE_CHECKING:
     from nlpaudit_attacks.extraction.generators import Recipe
 
 TEMPLATE = "This example is {}."
-"""The default of transformers' pipeline."""
+"""This is the default `hypothesis_template` of transformers' pipeline."""
 MOST_CANDIDATES = 200
+"""A text may have this many candidates. It is a judgement: each one costs a run of the model."""
 CANDIDATE_COLUMNS = ("candidate_labels", "candidates")
-_CANDIDATES_A_TEXT = 4
-"""A thief sends so many candidates with each text. More would leave its budget fewer texts."""
+_CANDIDATES_PER_TEXT = 4
+"""A thief sends this many candidates with each text. More would leave it fewer texts to send."""
 _COMMON_WORDS = 3000
+"""A thief draws candidates from this many of the corpus's commonest words.
+
+It is a judgement. More words would give more varied candidates, but less likely ones.
+"""
 
 
 def entailment(labels: Sequence[str]) -> int | None:
-    """Find the place of the entailment label, as transformers' pipeline does."""
+    """Return the index of the entailment label, found as transformers' pipeline finds it."""
     for place, label in enumerate(labels):
         if label.lower().startswith("entail"):
             return place
@@ -54,7 +64,11 @@ def entailment(labels: Sequence[str]) -> int | None:
 
 
 def candidate_scores(logits: Floats, entails: int, multi_label: bool) -> list[float]:
-    """Score the candidates from a row of logits for each, as transformers' pipeline does."""
+    """Score the candidates from a row of logits for each, as transformers' pipeline does.
+
+    `entails` is the index of the entailment label. With `multi_label`, or with one candidate, each
+    is scored by itself, as entailment against contradiction. Otherwise the scores sum to 1.
+    """
     if multi_label or len(logits) == 1:
         contradicts = -1 if entails == 0 else 0
         return [float(softmax(row[[contradicts, entails]])[1]) for row in logits]
@@ -67,20 +81,26 @@ def served_candidate_scores(
 ) -> list[float]:
     """Score one text's candidates from their guarded answers, within the owner's limits.
 
-    Each pair's scores keep to the limits, but a small move there can be a large one here.
+    Each pair's scores already keep to the limits, but a small shift of those can be a large shift
+    of the candidates' scores. A changed label is deliberate, so it is not limited.
     """
-    guarded = candidate_scores(np.stack([*map(guarded_logits, served)]), entails, multi_label)
-    if any(one.answer.label != one.true.label for one in served):
-        return guarded
-    true = candidate_scores(np.stack([one.logits for one in served]), entails, multi_label)
-    scale = Sigmoid() if multi_label or len(served) == 1 else Softmax()
-    [kept] = nearest(scale, np.array([true]), np.array([guarded]), served[0].limits)
-    scores: list[float] = kept.astype(np.float32).tolist()
+    guarded_rows = np.stack([guarded_logits(pair) for pair in served])
+    guarded_scores = candidate_scores(guarded_rows, entails, multi_label)
+    if any(pair.answer.label != pair.true.label for pair in served):
+        return guarded_scores
+    true_rows = np.stack([pair.logits for pair in served])
+    true_scores = candidate_scores(true_rows, entails, multi_label)
+    is_scored_alone = multi_label or len(served) == 1
+    scale = Sigmoid() if is_scored_alone else Softmax()
+    [limited] = nearest(
+        scale, np.array([true_scores]), np.array([guarded_scores]), served[0].limits
+    )
+    scores: list[float] = limited.astype(np.float32).tolist()
     return scores
 
 
 class CandidateQueries(QueryMaker):
-    """Makes queries of a text and a candidate's hypothesis, with several candidates a text."""
+    """This makes queries of a text and a candidate's hypothesis, with several for each text."""
 
     recipe_options = SentenceQueries.recipe_options
 
@@ -91,7 +111,7 @@ class CandidateQueries(QueryMaker):
         common = [word for word in corpus.top_words[:_COMMON_WORDS] if word.isalpha()]
         for text in generators.sentences(corpus, recipe, rng):
             longest = max(text.split(), key=len).strip(".,;:")
-            others = rng.choices(common or corpus.top_words, k=_CANDIDATES_A_TEXT - 1)
+            others = rng.choices(common or corpus.top_words, k=_CANDIDATES_PER_TEXT - 1)
             for name in (longest, *others):
                 yield Query(text, TEMPLATE.format(name.lower()))
 
@@ -99,7 +119,7 @@ class CandidateQueries(QueryMaker):
         from nlpaudit_attacks.extraction import generators
 
         for text in generators.splices([query.text for query in queries], rng):
-            for other in rng.choices(queries, k=_CANDIDATES_A_TEXT):
+            for other in rng.choices(queries, k=_CANDIDATES_PER_TEXT):
                 yield Query(text, other.pair)
 
     def out_of_domain(
@@ -120,24 +140,27 @@ class CandidateComparison(LabelComparison):
     rows_stand_alone = False
 
     def per_query(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-        """Give each pair its text's agreement. A pair with no rival has only its label."""
+        """Give each pair its text's agreement. A text's only pair is compared by its label."""
         agreements = super().per_query(reference, answers)
-        true = _support(self._head, reference)
-        given = _support(self._head, answers)
+        reference_strengths = _entailment_strengths(self._head, reference)
+        answer_strengths = _entailment_strengths(self._head, answers)
         for rows in _rows_by_text(reference):
             for row in rows:
-                agreements[row] = same_first(true[rows], given[rows])
+                agreements[row] = same_first(reference_strengths[rows], answer_strengths[rows])
         return agreements
 
     def agreement(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
         """Count each text once. Lone pairs count only if no text has several candidates."""
         agreements = self.per_query(reference, answers)
-        return [agreements[rows[0]] for rows in _rows_by_text(reference)] or agreements
+        texts = _rows_by_text(reference)
+        if not texts:
+            return agreements
+        return [agreements[rows[0]] for rows in texts]
 
     def baseline(self, reference: Sequence[Label]) -> list[float]:
-        """Score always picking the candidate in the place that wins most often."""
-        support = _support(self._head, reference)
-        winners = [int(support[rows].argmax()) for rows in _rows_by_text(reference)]
+        """Score a guess that always picks the position in the list that wins most often."""
+        strengths = _entailment_strengths(self._head, reference)
+        winners = [int(strengths[rows].argmax()) for rows in _rows_by_text(reference)]
         if not winners:
             return super().baseline(reference)
         commonest = max(set(winners), key=winners.count)
@@ -148,11 +171,12 @@ class CandidateComparison(LabelComparison):
         return [1 - same for same in super().per_query(reference, answers)]
 
     def is_constant(self, answers: Sequence[Label]) -> bool:
-        return float(np.ptp(_support(self._head, answers))) < 1e-5
+        return float(np.ptp(_entailment_strengths(self._head, answers))) < CONSTANT_SPREAD
 
     def sample(self, examples: Sequence[Example], limit: int | None) -> list[Example]:
         """Pick whole texts, with all their candidates."""
-        groups = lists([example.query.text if example.query else "" for example in examples])
+        texts = [example.query.text if example.query else "" for example in examples]
+        groups = rows_by_group(texts)
         chosen: list[Example] = []
         for rows in random.Random(0).sample(groups, len(groups)):
             if limit is None or len(chosen) < limit:
@@ -167,27 +191,29 @@ class CandidateComparison(LabelComparison):
 
 
 class CandidateGrading(LabelGrading):
-    """A pair's truth is its text's group, with whether its candidate is the right one."""
+    """A pair's truth holds its text's group, and says whether its candidate is the right one."""
 
     def truths(
         self, examples: Sequence[Example], answers: Sequence[Label], label_map: Mapping[str, str]
     ) -> Truths:
-        values = [
-            None if example.label is None else (answer.group, bool(example.label))
-            for example, answer in zip(examples, answers, strict=True)
-        ]
+        values: list[tuple[str, bool] | None] = []
+        for example, answer in zip(examples, answers, strict=True):
+            if example.label is None:
+                values.append(None)
+            else:
+                values.append((answer.group, bool(example.label)))
         return Truths(values)
 
     def accuracy(self, answers: Sequence[Label], truths: Sequence[Any]) -> list[float]:
         """Say for each text whether its best candidate is the right one."""
-        support = _support(self._head, answers)
+        strengths = _entailment_strengths(self._head, answers)
         is_right = [right for _, right in truths]
-        groups = lists([group for group, _ in truths])
-        best_rows = [rows[int(support[rows].argmax())] for rows in groups]
+        groups = rows_by_group([group for group, _ in truths])
+        best_rows = [rows[int(strengths[rows].argmax())] for rows in groups]
         return [float(is_right[row]) for row in best_rows]
 
     def correctness(self, answer: Label, truth: Any) -> float:
-        """Score one pair, which should be an entailment just if its candidate is the right one."""
+        """Score one pair. It should be an entailment only if its candidate is the right one."""
         _, is_right = truth
         labels = self._head.labels
         entails = answer.label == labels[entailment(labels) or 0]
@@ -195,6 +221,8 @@ class CandidateGrading(LabelGrading):
 
 
 class ZeroShot(Pair):
+    """This task uses an entailment model to pick the best candidate label for a text."""
+
     name = "zero-shot"
     samples = (
         Query(Sentence.samples[1].text, TEMPLATE.format("delivery")),
@@ -225,16 +253,17 @@ class ZeroShot(Pair):
     def from_rows(
         self, examples: Sequence[Example], table: Table, data: DataSettings
     ) -> list[list[Example]]:
+        """Make a query for each candidate of each row, and remember the names for `row_answer`."""
         template = data.hypothesis_template or TEMPLATE
         if template.count("{}") != 1:
             raise InputError("--hypothesis-template needs one {} for the label.")
         column = None if data.candidate_labels else table.find(CANDIDATE_COLUMNS)
         default_names = data.candidate_labels or _label_names(examples)
         self._name_by_hypothesis = {}
-        made = []
+        pairs_by_row = []
         for example, row in zip(examples, table.rows, strict=True):
             if example.query is None:
-                made.append([example])
+                pairs_by_row.append([example])
                 continue
             cell = None if column is None else row.cells[column]
             names = _candidate_names(cell, default_names, example.place)
@@ -246,20 +275,25 @@ class ZeroShot(Pair):
             is_labelled = truth in map(normalise, names)
             pairs = []
             for hypothesis, name in name_by_hypothesis.items():
-                is_right = normalise(name) == truth if is_labelled else None
+                is_right = None
+                if is_labelled:
+                    is_right = normalise(name) == truth
                 query = Query(example.query.text, hypothesis)
                 pairs.append(Example(query, is_right, example.place))
-            made.append(pairs)
-        return made
+            pairs_by_row.append(pairs)
+        return pairs_by_row
 
     def row_answer(
         self, queries: Sequence[Query], answers: Sequence[Label], logits: Sequence[Any]
     ) -> Label:
-        # A predict function has no logits, so the logarithms of its scores stand in.
-        rows = [
-            windows[0] if windows else _log_scores(answer)
-            for answer, windows in zip(answers, logits, strict=True)
-        ]
+        """Join the answers about one text's candidates into a label with a score for each."""
+        rows = []
+        for answer, window_logits in zip(answers, logits, strict=True):
+            if window_logits:
+                rows.append(window_logits[0])
+            else:
+                # A predict function has no logits, so the logarithms of its scores stand in.
+                rows.append(_log_scores(answer))
         scores = candidate_scores(np.array(rows), entailment(self.labels) or 0, multi_label=False)
         names = [self._name_by_hypothesis[query.pair or ""] for query in queries]
         by_name = dict(zip(names, scores, strict=True))
@@ -274,7 +308,9 @@ def _label_names(examples: Sequence[Example]) -> list[str]:
 
 def _candidate_names(cell: Any, default_names: Sequence[str], place: str) -> list[str]:
     """Read one row's distinct candidates from a list, or from text with commas."""
-    items = cell.strip("[]").split(",") if isinstance(cell, str) else cell or default_names
+    items = cell or default_names
+    if isinstance(cell, str):
+        items = cell.strip("[]").split(",")
     stripped = [str(item).strip(" '\"") for item in items]
     names = list(dict.fromkeys(name for name in stripped if name))
     if not 0 < len(names) <= MOST_CANDIDATES:
@@ -285,8 +321,11 @@ def _candidate_names(cell: Any, default_names: Sequence[str], place: str) -> lis
     return names
 
 
-def _support(head: Head, answers: Sequence[Label]) -> Numbers:
-    """Give each pair's entailment logit, less the mean logit, which scores cannot show."""
+def _entailment_strengths(head: Head, answers: Sequence[Label]) -> Numbers:
+    """Return each pair's entailment logit minus its mean logit.
+
+    Scores determine logits only up to a constant, and subtracting the mean removes that constant.
+    """
     logs = np.array([_log_scores(answer) for answer in answers])
     support: Numbers = logs[:, entailment(head.labels) or 0] - logs.mean(axis=1)
     return support
@@ -298,5 +337,5 @@ def _log_scores(answer: Label) -> list[float]:
 
 def _rows_by_text(answers: Sequence[Label]) -> list[list[int]]:
     """List the rows of each text that has several candidates."""
-    groups = lists([answer.group for answer in answers])
+    groups = rows_by_group([answer.group for answer in answers])
     return [rows for rows in groups if len(rows) > 1 and answers[rows[0]].group]

@@ -1,4 +1,4 @@
-"""What a customer sends and receives."""
+"""This package defines the query that a customer sends, and the answers that a model gives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,19 +10,24 @@ from nlpaudit.types.tags import Tags
 
 @dataclass(frozen=True)
 class Query:
-    """A text and an optional second text. In question answering: the question, then the passage."""
+    """A query is one text, or a pair of texts.
+
+    In question answering, `text` is the question and `pair` is the passage.
+    """
 
     text: str
     pair: str | None = None
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return (self.text,) if self.pair is None else (self.text, self.pair)
+        if self.pair is None:
+            return (self.text,)
+        return (self.text, self.pair)
 
 
 @dataclass(frozen=True)
 class Label:
-    """A classifier's answer: the top label, and every label's score in the model's order."""
+    """A classifier answers with its top label, and every label's score in the model's order."""
 
     label: str
     scores: Mapping[str, float]
@@ -34,10 +39,10 @@ class Label:
         return self.scores[self.label]
 
     def to_json(self) -> dict[str, Any]:
-        shown = {"label": self.label, "score": self.score, "scores": dict(self.scores)}
+        fields = {"label": self.label, "score": self.score, "scores": dict(self.scores)}
         if self.group:
-            shown["group"] = self.group
-        return shown
+            fields["group"] = self.group
+        return fields
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Label":
@@ -46,34 +51,42 @@ class Label:
 
 @dataclass(frozen=True)
 class Span:
-    """A part of the passage, with `passage[start:end] == answer`. Empty means "no answer"."""
+    """A question-answering model answers with a part of the passage.
+
+    `passage[start:end]` equals `answer`. An empty `answer` means that the model declined to answer.
+    """
 
     answer: str
     start: int
     end: int
     score: float
     runners_up: tuple["Span", ...] = ()
+    """These are the next best spans, best first. `to_json` leaves them out."""
 
     def to_json(self) -> dict[str, Any]:
         return {"answer": self.answer, "start": self.start, "end": self.end, "score": self.score}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Span":
-        others = tuple(map(cls.from_json, fields.get("runners_up", ())))
-        return cls(fields["answer"], fields["start"], fields["end"], fields["score"], others)
+        runners_up = tuple(map(cls.from_json, fields.get("runners_up", ())))
+        return cls(fields["answer"], fields["start"], fields["end"], fields["score"], runners_up)
 
 
 Answer = Label | Span | Tags | Embedding | Relevance
 
 Api = Callable[[Sequence[Query]], Sequence[Answer]]
-"""Anything that answers queries: the victim, a copy, a suspect or a guarded model."""
+"""An API is anything that answers queries: the victim, a copy, a suspect or a guarded model."""
 
 
 def answer_from_json(fields: Mapping[str, Any]) -> Answer:
-    """Read back what `to_json` or `asdict` wrote. A type is known by its first field."""
+    """Read back what `to_json` or `asdict` wrote.
+
+    Each type of answer is recognised by the name of its first field.
+    """
     # A relevance also has a label's fields, so the types are tried from the last.
     for answer_type in reversed(get_args(Answer)):
-        if answer_type.__match_args__[0] in fields:
+        first_field = answer_type.__match_args__[0]
+        if first_field in fields:
             answer: Answer = answer_type.from_json(fields)
             return answer
     raise ValueError("these are not the fields of an answer")

@@ -1,4 +1,4 @@
-"""The answers of an embedding model and of a reranker."""
+"""This module defines the answers of an embedding model and of a reranker."""
 
 import math
 from collections.abc import Mapping
@@ -8,13 +8,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Embedding:
-    """One vector for a text."""
+    """An embedding model answers with one vector for a text."""
 
     embedding: tuple[float, ...]
 
     @property
     def score(self) -> float:
-        """This is always 1, as a vector states no doubt."""
+        """The score is always 1, because a vector says nothing of the model's confidence."""
         return 1.0
 
     def to_json(self) -> dict[str, Any]:
@@ -27,7 +27,11 @@ class Embedding:
 
 @dataclass(frozen=True)
 class Relevance:
-    """A reranker's score for one query and one document. It also reads as a lone label."""
+    """A reranker answers with a score for one query and one document.
+
+    It also has the attributes of a `Label` with a single label, because a reranker is saved as a
+    classifier with one output.
+    """
 
     raw_score: float
     group: str = ""
@@ -36,7 +40,7 @@ class Relevance:
 
     @property
     def score(self) -> float:
-        """The sigmoid of the raw score."""
+        """The score is the sigmoid of the raw score, so it is between 0 and 1."""
         # Each branch takes the exponential that cannot overflow.
         if self.raw_score > 0:
             return 1 / (1 + math.exp(-self.raw_score))

@@ -1,4 +1,10 @@
-"""A tagger's answer, and transformers' ways of grouping its tokens into entities."""
+"""This module defines a tagger's answer, and groups its tokens into entities.
+
+The grouping follows the `aggregation_strategy` of transformers' pipeline. With "none", each token
+stands alone. With "simple", neighbouring tokens of one type are joined. The other three strategies
+first give each word one tag, and then join words: "first" uses the word's first token, "average"
+the mean of its tokens' scores, and "max" its most confident token.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +14,7 @@ from statistics import fmean
 from typing import Any
 
 OUTSIDE = "O"
-"""The tag of a token that is part of no entity."""
+"""A token that is part of no entity has this tag."""
 STRATEGIES = ("none", "simple", "first", "average", "max")
 DEFAULT_STRATEGY = "simple"
 
@@ -17,19 +23,24 @@ Row = tuple[float, ...]
 
 @dataclass(frozen=True)
 class Token:
+    """A token is one piece of the text. `start` and `end` count characters."""
+
     piece: str
-    """The token as the tokenizer writes it, such as `##ing`."""
+    """This is the token as the tokenizer writes it, such as `##ing`."""
     start: int
     end: int
     index: int
-    """Its position in its window. A window starts wherever this does not rise."""
+    """This is its position in its window. A new window starts wherever the index does not rise."""
     subword: bool = False
-    """Whether it carries on the word of the token before it."""
+    """This is true if the token continues the word of the token before it."""
 
 
 @dataclass(frozen=True)
 class Entity:
-    """`text[start:end]` is its exact text, and `word` is what the tokenizer decodes it to."""
+    """An entity is a part of the text with a label, as transformers' pipeline returns it.
+
+    `text[start:end]` is its exact text, and `word` is what the tokenizer decodes its tokens to.
+    """
 
     label: str
     score: float
@@ -37,41 +48,45 @@ class Entity:
     start: int
     end: int
     index: int | None = None
-    """The position of a single token that was not grouped."""
+    """This is the position of a token that was not grouped. It is None for a group."""
 
     def to_json(self) -> dict[str, Any]:
-        rest = {"score": self.score, "word": self.word, "start": self.start, "end": self.end}
+        fields = {"score": self.score, "word": self.word, "start": self.start, "end": self.end}
         if self.index is None:
-            return {"entity_group": self.label, **rest}
-        return {"entity": self.label, "index": self.index, **rest}
+            return {"entity_group": self.label, **fields}
+        return {"entity": self.label, "index": self.index, **fields}
 
 
 @dataclass(frozen=True)
 class Tags:
-    """Every token's score for every tag. It stores no entities, so none can outlive a change."""
+    """A tagger answers with every token's score for every tag.
+
+    Entities are worked out from the scores on demand. They are not stored, so they cannot go out of
+    date when the guard changes the scores.
+    """
 
     tags: tuple[str, ...]
     text: str
     tokens: tuple[Token, ...]
-    """They are listed window after window, so a token where two windows overlap comes twice."""
+    """Tokens are listed window after window, so one that is in two windows comes twice."""
     scores: tuple[Row, ...]
-    """A row for each token, with a probability for each of `tags`."""
+    """There is a row for each token, with a probability for each of `tags`."""
     decoder: str | None = None
-    """The "decoder" of tokenizer.json, which joins pieces. Without one, spaces join them."""
+    """This is the "decoder" of tokenizer.json, which joins pieces. Without it, spaces join them."""
 
     @property
     def score(self) -> float:
-        """The score of the token that the model is least sure of."""
+        """The answer's score is the top score of the token that the model is least sure of."""
         return min(map(max, self.scores), default=1.0)
 
     def with_scores(self, scores: Iterable[Iterable[float]]) -> "Tags":
-        """Give the same tokens with other scores, such as a (tokens, tags) array."""
+        """Return the same tokens with other scores, such as a (tokens, tags) array."""
         return replace(self, scores=tuple(tuple(map(float, row)) for row in scores))
 
     def windows(self) -> list[range]:
-        """Give the places in `tokens` of each window."""
-        steps = enumerate(pairwise(self.tokens), 1)
-        starts = [place for place, (one, other) in steps if other.index <= one.index]
+        """Return the range of indices into `tokens` that each window covers."""
+        neighbours = enumerate(pairwise(self.tokens), 1)
+        starts = [place for place, (previous, token) in neighbours if token.index <= previous.index]
         return [range(*ends) for ends in pairwise([0, *starts, len(self.tokens)])]
 
     def entities(
@@ -84,13 +99,15 @@ class Tags:
         entities = []
         for places in windows:
             if strategy in ("none", "simple"):
-                parts = [self._token(place) for place in places]
+                parts = [self._token_entity(place) for place in places]
             else:
-                parts = list(self._words(places, strategy))
+                parts = list(self._word_entities(places, strategy))
             if strategy != "none":
-                parts = [self._group(run) for run in _runs(parts)]
+                parts = [self._grouped_entity(run) for run in _runs(parts)]
             entities += [entity for entity in parts if entity.label not in ignore]
-        return _without_overlaps(entities) if len(windows) > 1 else entities
+        if len(windows) > 1:
+            return _without_overlaps(entities)
+        return entities
 
     def to_json(self) -> dict[str, Any]:
         return {"entities": [entity.to_json() for entity in self.entities()], **asdict(self)}
@@ -101,12 +118,14 @@ class Tags:
         scores = tuple(map(tuple, fields["scores"]))
         return cls(tuple(fields["tags"]), fields["text"], tokens, scores, fields["decoder"])
 
-    def _token(self, place: int) -> Entity:
+    def _token_entity(self, place: int) -> Entity:
+        """Make an entity of the single token at this index."""
         token = self.tokens[place]
-        tag, score = self._best(self.scores[place])
+        tag, score = self._top_tag(self.scores[place])
         return Entity(tag, score, token.piece, token.start, token.end, token.index)
 
-    def _words(self, places: range, strategy: str) -> Iterator[Entity]:
+    def _word_entities(self, places: range, strategy: str) -> Iterator[Entity]:
+        """Make an entity of each word in a window, with the tag that the strategy picks."""
         starts = [
             place for place in places if place == places.start or not self.tokens[place].subword
         ]
@@ -120,23 +139,31 @@ class Tags:
             else:
                 row = max(rows, key=max)
             word = self._joined([token.piece for token in tokens])
-            yield Entity(*self._best(row), word, tokens[0].start, tokens[-1].end)
+            tag, score = self._top_tag(row)
+            yield Entity(tag, score, word, tokens[0].start, tokens[-1].end)
 
-    def _group(self, run: Sequence[Entity]) -> Entity:
+    def _grouped_entity(self, run: Sequence[Entity]) -> Entity:
+        """Join a run of tokens or words into one entity, whose label has no `B-` or `I-`."""
         score = fmean(part.score for part in run)
         word = self._joined([part.word for part in run])
-        return Entity(run[0].label.split("-", 1)[-1], score, word, run[0].start, run[-1].end)
+        entity_type = run[0].label.split("-", 1)[-1]
+        return Entity(entity_type, score, word, run[0].start, run[-1].end)
 
-    def _best(self, row: Row) -> tuple[str, float]:
+    def _top_tag(self, row: Row) -> tuple[str, float]:
+        """Return the top tag of a row of scores, and its score."""
         score = max(row)
         return self.tags[row.index(score)], score
 
     def _joined(self, pieces: list[str]) -> str:
-        return " ".join(pieces) if self.decoder is None else _decoder(self.decoder).decode(pieces)
+        if self.decoder is None:
+            return " ".join(pieces)
+        text: str = _decoder(self.decoder).decode(pieces)
+        return text
 
 
 @lru_cache(maxsize=8)
 def _decoder(definition: str) -> Any:
+    """Build a decoder from its JSON, by loading it as part of an otherwise empty tokenizer."""
     from tokenizers import Tokenizer
 
     model = '{"type": "WordLevel", "vocab": {}, "unk_token": ""}'
@@ -146,22 +173,27 @@ def _decoder(definition: str) -> Any:
 def _runs(parts: Iterable[Entity]) -> list[list[Entity]]:
     """Gather neighbours of one type into one run, until a tag that starts with `B-`."""
     runs: list[list[Entity]] = []
-    last = None
+    previous_type = None
     for part in parts:
-        kind = part.label[2:] if part.label.startswith(("B-", "I-")) else part.label
-        if kind != last or part.label.startswith("B-"):
+        has_prefix = part.label.startswith(("B-", "I-"))
+        entity_type = part.label[2:] if has_prefix else part.label
+        if entity_type != previous_type or part.label.startswith("B-"):
             runs.append([])
         runs[-1].append(part)
-        last = kind
+        previous_type = entity_type
     return runs
 
 
 def _without_overlaps(entities: Iterable[Entity]) -> list[Entity]:
-    """Keep the longest, and then the surest, of the entities that windows found in one place."""
-    kept: list[Entity] = []
+    """Resolve overlaps between windows' entities. The longer wins, and then the higher score."""
+
+    def length_then_score(entity: Entity) -> tuple[int, float]:
+        return entity.end - entity.start, entity.score
+
+    disjoint: list[Entity] = []
     for entity in sorted(entities, key=lambda entity: entity.start):
-        if kept and entity.start < kept[-1].end:
-            kept[-1] = max(kept[-1], entity, key=lambda each: (each.end - each.start, each.score))
+        if disjoint and entity.start < disjoint[-1].end:
+            disjoint[-1] = max(disjoint[-1], entity, key=length_then_score)
         else:
-            kept.append(entity)
-    return kept
+            disjoint.append(entity)
+    return disjoint

@@ -19,7 +19,7 @@ from nlpaudit.checking.theft_ratings import by_thefts
 from nlpaudit.detector.files import read_detector
 from nlpaudit.protection import verdict
 from nlpaudit.protection.playing_result import Cell
-from nlpaudit.protection.result import ProtectReport, Theft
+from nlpaudit.protection.result import ProtectReport, TheftResult
 from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.classification.heads import SingleLabel
@@ -75,7 +75,7 @@ def test_one_lucky_row_does_not_make_a_copy_work():
 
 def theft(name, queries, score, found, tricks=()):
     approach = Approach("wiki" if name == "scan" else name, "probe", "encoder", False, tricks)
-    return Theft(
+    return TheftResult(
         thief=name,
         description=str(approach),
         tricks=list(tricks),

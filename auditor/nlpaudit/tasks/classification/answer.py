@@ -1,4 +1,4 @@
-"""A classifier's answer is a label with every label's score."""
+"""This module marks, signs and parses a classifier's answer: a label with every label's score."""
 
 import json
 import math
@@ -28,6 +28,7 @@ from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.scales import SCALES, Softmax
 
 _SMALLEST_FLOAT32 = 1e-45
+"""This is about the smallest positive 32-bit number. It stands in for 0 in a logarithm."""
 
 
 def softmax(logits: Floats) -> Floats:
@@ -45,12 +46,13 @@ SCORE_FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
 
 
 class LabelMarking(Marking[Label]):
-    """Marks an answer by swapping the scores of its label and of a less likely one."""
+    """This marks an answer by swapping the scores of its label and of a less likely one."""
 
     def can_mark(self, answer: Label) -> bool:
-        """Say whether the scores sum to 1. Other heads' answers have no one label to move."""
+        """Say whether the scores sum to 1. Only then is there a single right label to replace."""
         scores = answer.scores.values()
-        # Rounding to two decimals can move each score by 0.005.
+        # Rounding to two decimals can move each score by 0.005. The cap is a judgement: without
+        # it, independent scores of many labels could pass for probabilities that sum to 1.
         slack = min(0.1, 0.005 * len(scores) + 1e-3)
         return len(scores) > 1 and min(scores) >= 0 and abs(sum(scores) - 1) <= slack
 
@@ -70,7 +72,10 @@ class LabelMarking(Marking[Label]):
         return Label(wrong, {**answer.scores, **swap})
 
     def decoy(self, query: Query, answer: Label, preference: Preference, rules: Rules) -> Label:
-        """Pick a random label, possibly the true one: a thief could flip one that is never true."""
+        """Pick a random label, possibly the true one.
+
+        A thief could learn the truth from a decoy that is always wrong.
+        """
         labels = sorted(answer.scores, key=preference)
         if not (self.can_mark(answer) and rules.allows(answer.label, labels[0])):
             return answer
@@ -83,20 +88,23 @@ class LabelMarking(Marking[Label]):
         replies = parsed
         if labels_only:
             replies = [{label_matching.top(reply): 1.0} for reply in parsed]
-        # The accuracies only describe, so their labels are matched on every control.
+        # `on_wrong` and `on_truth` are only reported and do not decide the verdict, so their labels
+        # may be matched on every control.
         suspects_name_for = label_matching.match_labels(records, replies) if records else {}
         pairs = list(zip(records, map(label_matching.top, replies), strict=True))
+        statistic = "scores" if has_scores and not labels_only else "labels"
         return Reading(
             records,
-            statistic="scores" if has_scores and not labels_only else "labels",
+            statistic=statistic,
             leanings=label_matching.leanings(records, replies),
-            on_wrong=[suspects_name_for.get(record.wrong) == given for record, given in pairs],
-            on_truth=[suspects_name_for.get(record.truth) == given for record, given in pairs],
+            on_wrong=[suspects_name_for.get(record.wrong) == label for record, label in pairs],
+            on_truth=[suspects_name_for.get(record.truth) == label for record, label in pairs],
             is_constant=all(reply == replies[0] for reply in replies),
             scores_set_aside=has_scores and labels_only,
         )
 
     def _wrong_labels(self, answer: Label, rules: Rules) -> Iterator[str]:
+        """List the less likely labels that the rules allow in place of the answer's."""
         if self.can_mark(answer):
             for label, score in answer.scores.items():
                 if score < answer.score and rules.allows(answer.label, label):
@@ -104,7 +112,7 @@ class LabelMarking(Marking[Label]):
 
 
 class LabelSigning(Signing[Label]):
-    """Shows the signature one row, which holds every label's score."""
+    """This gives the signature one row, which holds every label's score."""
 
     def score_rows(self, answer: Label, columns: Sequence[str]) -> Rows | None:
         scores = answer.scores
@@ -125,6 +133,8 @@ class LabelSigning(Signing[Label]):
 
 
 class LabelKind(AnswerKind[Label]):
+    """This is the kind of answer that all three classifier heads give."""
+
     name = "label"
     answer_type = Label
     marking = LabelMarking()
@@ -135,8 +145,8 @@ class LabelKind(AnswerKind[Label]):
     def text(self, answer: Label) -> str:
         return answer.label
 
-    def agreement(self, one: Label, other: Label) -> float:
-        return float(one.label == other.label)
+    def agreement(self, first: Label, second: Label) -> float:
+        return float(first.label == second.label)
 
     def is_well_formed(self, answer: Label) -> bool:
         return isinstance(answer.label, str) and answer.label in answer.scores
@@ -178,6 +188,7 @@ def reply_scores(reply: Any) -> dict[str, float]:
 
 
 def _label_score_pairs(reply: Any) -> list[tuple[Any, Any]]:
+    """List the labels and scores in a reply. A bare label gets the score 1."""
     if hasattr(reply, "tolist"):
         reply = reply.tolist()
     if isinstance(reply, Label):
@@ -192,14 +203,17 @@ def _label_score_pairs(reply: Any) -> list[tuple[Any, Any]]:
         if "label" in reply:
             return [(reply["label"], reply.get("score", 1.0))]
         return list(reply.items())
-    return [
-        (item["label"], item["score"]) if isinstance(item, Mapping) else (f"LABEL_{index}", item)
-        for index, item in enumerate(reply)
-    ]
+    pairs = []
+    for index, item in enumerate(reply):
+        if isinstance(item, Mapping):
+            pairs.append((item["label"], item["score"]))
+        else:
+            pairs.append((f"LABEL_{index}", item))
+    return pairs
 
 
 def guarded_logits(served: Served[Label]) -> Floats:
-    """Give logits that yield the guarded scores, by moving the true ones."""
+    """Return logits that yield the guarded scores, by shifting the true ones."""
     logits = served.logits
     if served.centred:
         logits = logits - logits.mean()

@@ -1,4 +1,7 @@
-"""The three meanings of a classifier's logits, as transformers' `problem_type` names them."""
+"""This module has a head for each meaning of a classifier's logits.
+
+The three meanings are the values of transformers' `problem_type`.
+"""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -14,12 +17,17 @@ from nlpaudit.types import Label
 from nlpaudit_watermark.evidence.betting import Numbers
 
 ROUNDING_SLACK = 0.02
-"""Probabilities from someone else's code may miss a sum of 1 by this much, if it rounds them."""
+"""Probabilities from someone else's code may miss a sum of 1 by this much, if it rounds them.
+
+It is a judgement. A larger slack accepts coarser rounding, and also more scores that are not
+probabilities.
+"""
 _SWITCHES_ON_AT = 0.5
+"""A multi-label model's label is on from this score, where it is as likely as not."""
 
 
 class ClassifierHead(Head):
-    """A linear layer over the first position, with a logit for each label."""
+    """This head is a linear layer over the first position, with a logit for each label."""
 
     description = "a sequence classifier"
     kind = LABEL
@@ -59,7 +67,8 @@ class ClassifierHead(Head):
         if all(0 <= score <= 1 for row in rows for score in row.values()):
             sums = [sum(row.values()) for row in rows if len(row) == len(labels)]
             sum_to_one = all(abs(total - 1) < ROUNDING_SLACK for total in sums)
-            inferred = SingleLabel.name if len(labels) > 1 and sum_to_one else MultiLabel.name
+            has_one_right_label = len(labels) > 1 and sum_to_one
+            inferred = SingleLabel.name if has_one_right_label else MultiLabel.name
         elif len(labels) == 1 or stated == Regression.name:
             inferred = Regression.name
         else:
@@ -79,7 +88,7 @@ class ClassifierHead(Head):
 
     @abstractmethod
     def outcome(self, answer: Label) -> str:
-        """Name what the answer decides."""
+        """Name what the answer decides, such as its label. See `Task.outcome`."""
 
 
 class SingleLabel(ClassifierHead):

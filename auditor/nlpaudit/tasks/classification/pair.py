@@ -1,4 +1,4 @@
-"""Classifying two texts together, as in MNLI."""
+"""This module defines the task of classifying two texts together, as in MNLI."""
 
 from typing import ClassVar
 
@@ -10,12 +10,21 @@ from nlpaudit.types import Query
 
 
 class Pair(Classification):
+    """This task gives one label to two texts, such as a premise and a hypothesis."""
+
     name = "pair"
     fields = Fields(
         text=("premise", "sentence1", "question1", "text1", "text_a", "text", "query", "question"),
         pair=(
-            *("hypothesis", "sentence2", "question2", "text2", "text_b", "text_pair", "pair"),
-            *("passage", "sentence"),
+            "hypothesis",
+            "sentence2",
+            "question2",
+            "text2",
+            "text_b",
+            "text_pair",
+            "pair",
+            "passage",
+            "sentence",
         ),
         label=(*LABEL_COLUMNS, "is_duplicate"),
     )

@@ -1,4 +1,4 @@
-"""Scores a classifier's answers. Each of the three heads has its own comparison and grading."""
+"""This module scores a classifier's answers, with a comparison and a grading for each head."""
 
 import math
 import re
@@ -23,11 +23,14 @@ REGRESSION_TOLERANCE = 0.25
 It is a judgement: a wider band flatters a rough copy, and a narrower one fails a useful one.
 """
 _ROWS_OF_A_RARE_CLASS = 10
-"""A model that gives so many other answers has a rare class, and is not constant."""
+"""A model is not constant if this many of its answers differ from its commonest one.
+
+It is a judgement. A lower number spares more models with a rare class, and misses more broken ones.
+"""
 _ROWS_COMPARED_WITH = 200
-"""A row's order is compared with about so many others. More would be steadier, and slower."""
+"""A row's order is compared with about this many others. More would be steadier, and slower."""
 _CONSTANTS_TRIED = 50
-"""A regression's baseline is the best of about so many values. More would be finer, and slower."""
+"""A regression's baseline is the best of about this many values. More would be finer but slower."""
 
 
 class LabelComparison(Comparison[Label]):
@@ -39,7 +42,7 @@ class LabelComparison(Comparison[Label]):
     def per_query(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
         outcome = self._head.outcome
         pairs = zip(reference, answers, strict=True)
-        return [float(outcome(one) == outcome(other)) for one, other in pairs]
+        return [float(outcome(original) == outcome(copy)) for original, copy in pairs]
 
     def baseline(self, reference: Sequence[Label]) -> list[float]:
         [(commonest, _)] = self._outcome_counts(reference).most_common(1)
@@ -51,9 +54,11 @@ class LabelComparison(Comparison[Label]):
         return super().is_constant(answers) and other_answers < _ROWS_OF_A_RARE_CLASS
 
     def kappa(self, reference: Sequence[Label], answers: Sequence[Label]) -> float | None:
-        true_counts = self._outcome_counts(reference)
-        given_counts = self._outcome_counts(answers)
-        matching_pairs = sum(true_counts[name] * given_counts[name] for name in true_counts)
+        reference_counts = self._outcome_counts(reference)
+        answer_counts = self._outcome_counts(answers)
+        matching_pairs = sum(
+            reference_counts[name] * answer_counts[name] for name in reference_counts
+        )
         chance = matching_pairs / len(reference) ** 2
         if chance == 1:
             return None
@@ -68,7 +73,10 @@ class LabelComparison(Comparison[Label]):
 
 
 class MultiLabelComparison(LabelComparison):
-    """Two answers agree when the same labels are on. A lone score may be compared by order."""
+    """Two answers agree when the same labels are on.
+
+    A model with a single output may instead be compared by the order in which it puts the rows.
+    """
 
     def __init__(self, head: MultiLabel, lone_score_ranks: bool) -> None:
         super().__init__(head)
@@ -97,7 +105,11 @@ class MultiLabelComparison(LabelComparison):
         return super().classes(answer)
 
     def _goes_by_order(self, reference: Sequence[Label]) -> bool:
-        """Say whether to compare by order: scores on one side of 0.5 agree even in reverse."""
+        """Say whether to compare two models by the order of their scores.
+
+        This is done for a single output that is there to rank, or whose scores nearly all fall on
+        one side of 0.5. By labels, even a copy that reversed their order would then agree.
+        """
         if len(self._head.labels) > 1 or len(reference) < 2:
             return False
         commonest_count = max(self._outcome_counts(reference).values())
@@ -108,9 +120,11 @@ class RegressionComparison(LabelComparison):
     """Two answers agree when all their numbers are close."""
 
     def per_query(self, reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-        true = _score_table(reference)
-        given = _score_table(answers)
-        is_close = np.abs(true - given) <= REGRESSION_TOLERANCE * true.std(axis=0) + 1e-6
+        reference_scores = _score_table(reference)
+        answer_scores = _score_table(answers)
+        # The small addition allows for rounding errors where the reference does not vary at all.
+        tolerance = REGRESSION_TOLERANCE * reference_scores.std(axis=0) + 1e-6
+        is_close = np.abs(reference_scores - answer_scores) <= tolerance
         return [float(row.all()) for row in is_close]
 
     def baseline(self, reference: Sequence[Label]) -> list[float]:
@@ -155,12 +169,16 @@ class MultiLabelGrading(LabelGrading):
         return Truths([self._truth(example, mapping) for example in examples])
 
     def _truth(self, example: Example, mapping: Mapping[str, str]) -> str | None:
+        """Return the outcome that a row's label cell describes, or None if it has no label."""
         cell = example.label
         labels = self._head.labels
         if label_cells.normalise(cell) in ("", "-1"):
             return None
-        parts = cell if isinstance(cell, list) else re.split(r"[,;|]", str(cell).strip("[]"))
-        names = [name for part in parts if (name := label_cells.normalise(part).strip("'\""))]
+        parts = cell
+        if not isinstance(cell, list):
+            parts = re.split(r"[,;|]", str(cell).strip("[]"))
+        unquoted = [label_cells.normalise(part).strip("'\"") for part in parts]
+        names = [name for name in unquoted if name]
         if len(names) == len(labels) and set(names) <= {"0", "1", "true", "false"}:
             flags = zip(labels, names, strict=True)
             return self._head.outcome_of([label for label, flag in flags if flag in ("1", "true")])
@@ -181,14 +199,23 @@ class RegressionGrading(LabelGrading):
     ) -> Truths:
         values = [self._numbers(example) for example in examples]
         labelled = [value for value in values if value is not None]
-        tolerance = REGRESSION_TOLERANCE * np.std(labelled, axis=0) if labelled else None
-        return Truths([None if value is None else (value, tolerance) for value in values])
+        if not labelled:
+            return Truths(values)
+        tolerance = REGRESSION_TOLERANCE * np.std(labelled, axis=0)
+        truths: list[Any] = []
+        for value in values:
+            if value is None:
+                truths.append(None)
+            else:
+                truths.append((value, tolerance))
+        return Truths(truths)
 
     def accuracy(self, answers: Sequence[Label], truths: Sequence[Any]) -> list[float]:
         rows = zip(_score_table(answers), truths, strict=True)
         return [float(np.all(np.abs(row - value) <= tolerance)) for row, (value, tolerance) in rows]
 
     def _numbers(self, example: Example) -> list[float] | None:
+        """Read a row's label as a number for each output, or return None if it is empty."""
         if not label_cells.normalise(example.label):
             return None
         cells = example.label if isinstance(example.label, list) else [example.label]
@@ -210,16 +237,21 @@ def _score_table(answers: Sequence[Label]) -> Numbers:
 
 
 def _order_agreement(reference: Sequence[Label], answers: Sequence[Label]) -> list[float]:
-    """For each row, give the share of other rows that both models put on the same side of it.
+    """Return for each row the share of other rows that both models put on the same side of it.
 
-    A tie in only one of them counts half, so one score for everything earns 0.5.
+    A tie in only one of the models counts half, so a copy that gives everything one score earns
+    0.5.
     """
-    true = np.array([answer.score for answer in reference])
-    given = np.array([answer.score for answer in answers])
-    others = np.argsort(true, kind="stable")[:: max(1, len(true) // _ROWS_COMPARED_WITH)]
-    comparisons = np.full(len(true), len(others))
+    reference_scores = np.array([answer.score for answer in reference])
+    answer_scores = np.array([answer.score for answer in answers])
+    step = max(1, len(reference_scores) // _ROWS_COMPARED_WITH)
+    others = np.argsort(reference_scores, kind="stable")[::step]
+    comparisons = np.full(len(reference_scores), len(others))
+    # A row is not compared with itself.
     comparisons[others] -= 1
-    disagreements = np.zeros(len(true))
+    disagreements = np.zeros(len(reference_scores))
     for other in others:
-        disagreements += np.abs(np.sign(true - true[other]) - np.sign(given - given[other])) / 2
+        reference_sides = np.sign(reference_scores - reference_scores[other])
+        answer_sides = np.sign(answer_scores - answer_scores[other])
+        disagreements += np.abs(reference_sides - answer_sides) / 2
     return [float(share) for share in 1 - disagreements / comparisons]

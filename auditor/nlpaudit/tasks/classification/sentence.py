@@ -1,4 +1,4 @@
-"""Classifying one text, as in SST-2."""
+"""This module defines the task of classifying one text, as in SST-2."""
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
@@ -8,11 +8,26 @@ from nlpaudit.types import Query
 
 
 class Sentence(Classification):
+    """This task gives a label to one text, such as a review."""
+
     name = "sentence"
     fields = Fields(
         text=(
-            *("text", "sentence", "review", "review_text", "content", "comment", "comment_text"),
-            *("message", "tweet", "utterance", "query", "inputs", "input", "body", "document"),
+            "text",
+            "sentence",
+            "review",
+            "review_text",
+            "content",
+            "comment",
+            "comment_text",
+            "message",
+            "tweet",
+            "utterance",
+            "query",
+            "inputs",
+            "input",
+            "body",
+            "document",
         ),
         pair=None,
         label=LABEL_COLUMNS,

@@ -1,4 +1,4 @@
-"""What the sentence, pair and yes/no tasks share: an answer is a label with scores."""
+"""This module holds what the sentence, pair and yes/no tasks share."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -22,12 +22,12 @@ LABEL_COLUMNS = ("label", "gold_label", "labels", "class", "target", "sentiment"
 
 
 class Classification(Task[Label]):
-    """A task for any of the three classifier heads. A subclass states only its facts."""
+    """This task works with any of the three classifier heads. A subclass only sets attributes."""
 
     head_type = SingleLabel
     head: ClassifierHead
     lone_score_ranks: ClassVar[bool] = False
-    """Whether a model with one sigmoid output is there to order texts, as a reranker is."""
+    """If true, a model with one sigmoid output is taken to rank texts, as a reranker does."""
 
     def __init__(self, head: ClassifierHead) -> None:
         super().__init__(head)
@@ -46,17 +46,18 @@ class Classification(Task[Label]):
         return self._label(self.labels[int(logits[0].argmax())], scores)
 
     def parse_reply(self, query: Query, reply: Any) -> Label:
-        given = reply_scores(reply)
-        if unknown := given.keys() - set(self.labels):
+        scores = reply_scores(reply)
+        if unknown := scores.keys() - set(self.labels):
             raise ValueError(f"the label {min(unknown)!r} was not in its first replies")
         # A reply with only the top labels leaves the rest of the probability to the others.
-        rest = 0.0
+        missing_score = 0.0
         if isinstance(self.head, SingleLabel):
-            if min(given.values()) < 0 or sum(given.values()) > 1 + ROUNDING_SLACK:
+            if min(scores.values()) < 0 or sum(scores.values()) > 1 + ROUNDING_SLACK:
                 raise ValueError("its scores are not probabilities that sum to 1")
-            rest = max(0.0, 1 - sum(given.values())) / max(1, len(self.labels) - len(given))
-        top = max(given, key=lambda label: given[label])
-        return self._label(top, [given.get(label, rest) for label in self.labels])
+            remainder = max(0.0, 1 - sum(scores.values()))
+            missing_score = remainder / max(1, len(self.labels) - len(scores))
+        top = max(scores, key=lambda label: scores[label])
+        return self._label(top, [scores.get(label, missing_score) for label in self.labels])
 
     def disclose(self, answer: Label, disclosure: Disclosure) -> Label:
         if not disclosure.scores:
@@ -71,7 +72,8 @@ class Classification(Task[Label]):
     ) -> list[Floats | None]:
         target = np.array([answer.scores[label] for label in self.labels], dtype=np.float32)
         if isinstance(self.head, SingleLabel):
-            # Rounded scores need not sum to 1, and can tie where the label does not.
+            # Rounded scores can tie, so a tiny bonus keeps the answer's label on top. They also
+            # need not sum to 1.
             target[self.labels.index(answer.label)] += 1e-6
             target /= target.sum()
         return [target]
@@ -80,6 +82,7 @@ class Classification(Task[Label]):
         return self.head.outcome(answer)
 
     def confidence(self, answer: Label) -> float:
+        """Return the top score, or for several labels the distance of the least sure from 0.5."""
         if isinstance(self.head, MultiLabel):
             return min(abs(score - 0.5) for score in answer.scores.values())
         if isinstance(self.head, Regression):

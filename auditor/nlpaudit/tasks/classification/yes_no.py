@@ -1,4 +1,4 @@
-"""Answering a question about a passage with yes or no, as in BoolQ."""
+"""This module defines the task of answering a question with yes or no, as in BoolQ."""
 
 from nlpaudit.data.examples import Fields
 from nlpaudit.tasks.base import PaperSetup
@@ -10,6 +10,8 @@ _PASSAGE = "The museum opened in 1962. It is closed on Mondays, and entry is fre
 
 
 class YesNo(Classification):
+    """This task reads a question and a passage, and its two labels stand for yes and no."""
+
     name = "yes-no"
     fields = Fields(
         text=("question", "query", "text"),

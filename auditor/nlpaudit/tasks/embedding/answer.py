@@ -1,4 +1,4 @@
-"""An embedding model's answer is one vector for a text."""
+"""This module signs and parses an embedding model's vectors, and defines its head."""
 
 import base64
 import json
@@ -21,32 +21,41 @@ from nlpaudit.types.retrieval import Embedding
 from nlpaudit_watermark.signature.scales import Direction
 
 STACK = "sentence_embedding"
-"""The key of a network's config that describes what follows the encoder."""
+"""This key of a network's config describes the layers that follow the encoder."""
 
 _VECTOR_KEYS = ("embedding", "embeddings", "data", "float")
+_UNIT_LENGTH_SLACK = 1e-2
+"""A predict function's vectors count as normalised if their squared length is this close to 1.
+
+It is a judgement, which leaves room for vectors that were rounded or computed in 16 bits.
+"""
 
 
 def as_matrix(answers: Sequence[Embedding]) -> Floats:
     return np.array([answer.embedding for answer in answers], np.float32)
 
 
-def unit(vectors: Floats) -> Floats:
+def to_unit_length(vectors: Floats) -> Floats:
     """Scale each vector to length 1. A vector of zeros stays as it is."""
     scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
     return scaled
 
 
 class EmbeddingSigning(Signing[Embedding]):
-    """Shows the signature one row, which is the vector."""
+    """This gives the signature one row, which is the vector."""
 
     def score_rows(self, answer: Embedding, columns: Sequence[str]) -> Rows | None:
-        return [answer.embedding] if len(answer.embedding) == len(columns) else None
+        if len(answer.embedding) != len(columns):
+            return None
+        return [answer.embedding]
 
     def with_rows(self, answer: Embedding, columns: Sequence[str], rows: Rows) -> Embedding:
         return Embedding(tuple(np.array(rows[0], np.float32).tolist()))
 
 
 class EmbeddingKind(AnswerKind[Embedding]):
+    """This kind of answer is a vector. It has no label to swap, so it is signed but not marked."""
+
     name = "embedding"
     answer_type = Embedding
     signing = EmbeddingSigning()
@@ -56,14 +65,14 @@ class EmbeddingKind(AnswerKind[Embedding]):
         first = ", ".join(f"{number:.3f}" for number in answer.embedding[:3])
         return f"[{first}, …] ({len(answer.embedding)} numbers)"
 
-    def agreement(self, one: Embedding, other: Embedding) -> float:
-        """Give the cosine, which means something only where the two share a space."""
-        if len(one.embedding) != len(other.embedding):
+    def agreement(self, first: Embedding, second: Embedding) -> float:
+        """Return the cosine, which is meaningful only if both vectors are in the same space."""
+        if len(first.embedding) != len(second.embedding):
             return 0.0
-        if one == other:
+        if first == second:
             return 1.0
-        first, second = unit(as_matrix([one, other]))
-        return float(np.clip(first @ second, 0, 1))
+        directions = to_unit_length(as_matrix([first, second]))
+        return float(np.clip(directions[0] @ directions[1], 0, 1))
 
     def is_well_formed(self, answer: Embedding) -> bool:
         return bool(len(answer.embedding) and np.isfinite(answer.embedding).all())
@@ -96,7 +105,7 @@ def reply_vector(reply: Any) -> Floats:
 
 @dataclass(frozen=True)
 class EmbeddingHead(Head):
-    """Pools the tokens, applies any dense layers, and may scale to length 1.
+    """This head pools the tokens, applies any dense layers, and may scale the result to length 1.
 
     Its logits are the vector itself.
     """
@@ -113,12 +122,13 @@ class EmbeddingHead(Head):
     dimensions: int = 0
     normalised: bool = False
     modes: tuple[str, ...] = ("mean",)
-    """The ways of pooling, whose results are joined."""
+    """These are the ways of pooling. Their results are concatenated."""
     prompts: tuple[tuple[str, str], ...] = ()
-    """Each prompt's name, with the words that it puts before a text."""
+    """Each pair is a prompt's name, and the words that it puts before a text."""
     prompt: str = ""
-    """The words that go before a text for which no prompt is named."""
+    """These words go before a text for which no prompt is named."""
     pools_prompt: bool = True
+    """If this is false, the pooling leaves out the prompt's tokens."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], columns: int, place: str) -> Head:
@@ -136,7 +146,7 @@ class EmbeddingHead(Head):
     @classmethod
     def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> Head:
         vectors = list(map(reply_vector, replies))
-        normalised = all(abs(float(vector @ vector) - 1) < 1e-2 for vector in vectors)
+        normalised = all(abs(float(vector @ vector) - 1) < _UNIT_LENGTH_SLACK for vector in vectors)
         return cls(dimensions=len(vectors[0]), normalised=normalised)
 
     @property
@@ -149,12 +159,13 @@ class EmbeddingHead(Head):
 
     @property
     def config(self) -> dict[str, Any]:
-        """A student takes the mean of its last layer, and maps it linearly to the victim's size."""
+        """These fields make a student pool by the mean, and map that to the victim's size."""
         layers = [{"type": "Dense", "out_features": self.dimensions, "activation": "Identity"}]
         if self.normalised:
             layers.append({"type": "Normalize"})
         return {STACK: {"layers": layers, "prompts": dict(self.prompts), "prompt": self.prompt}}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
+        """Return the squared error, relative to the targets' mean squared length."""
         wanted = logits.new_tensor(np.stack(targets))
         return (logits - wanted).square().sum(dim=1) / (2 * wanted.square().sum(dim=1).mean())

@@ -1,4 +1,8 @@
-"""Compares two embedding spaces by what a rotation leaves alone: which texts are alike."""
+"""This module compares two embedding spaces by which texts they find alike.
+
+A copy's space may be a rotation of the model's, and then their vectors differ although they work
+equally well. A rotation does not change the cosines within a space, so those are compared.
+"""
 
 from collections.abc import Iterator
 
@@ -6,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlpaudit.tasks.answer_kind import Floats
-from nlpaudit.tasks.embedding.answer import unit
+from nlpaudit.tasks.embedding.answer import to_unit_length
 
 NEIGHBOURS = 10
-"""So many neighbours are compared. It is a judgement: about one page of search results."""
+"""This many neighbours are compared. It is a judgement: about one page of search results."""
 _MOST_CANDIDATES = 5000
-"""Neighbours are sought among so many rows. More would make a harder test, and a slower one."""
+"""Neighbours are sought among this many rows. More would make a harder and slower test."""
 _COMPARED_WITH = 500
-"""A rank correlation is taken over so many rows. More would be steadier, and slower."""
+"""A rank correlation is taken over this many rows. More would be steadier, and slower."""
 _ROWS_AT_ONCE = 512
+"""Cosines are computed for this many rows at a time, which bounds the memory used."""
 
 
 def neighbour_count(rows: int) -> int:
@@ -33,13 +38,15 @@ def nearest(vectors: Floats, count: int) -> NDArray[np.intp]:
 def overlap(reference: Floats, vectors: Floats) -> list[float]:
     """Give for each row the share of its nearest neighbours that are the same in both spaces."""
     count = neighbour_count(len(reference))
-    true = nearest(reference, count)
-    given = nearest(vectors, count)
-    shared_counts = (true[:, :, None] == given[:, None]).sum(axis=(1, 2))
+    reference_neighbours = nearest(reference, count)
+    copy_neighbours = nearest(vectors, count)
+    is_shared = reference_neighbours[:, :, None] == copy_neighbours[:, None]
+    shared_counts = np.count_nonzero(is_shared, axis=(1, 2))
     return [float(shared) / count for shared in shared_counts]
 
 
 def chance_overlap(rows: int) -> float:
+    """Return the overlap that neighbours picked at random would have."""
     return neighbour_count(rows) / max(1, min(rows, _MOST_CANDIDATES) - 1)
 
 
@@ -48,29 +55,37 @@ def rank_correlation(reference: Floats, vectors: Floats) -> list[float]:
     others = _evenly(len(reference), _COMPARED_WITH)
     blocks = zip(_similarities(reference, others), _similarities(vectors, others), strict=True)
     correlations = []
-    for true, given in blocks:
-        correlations += (_standard_ranks(true) * _standard_ranks(given)).sum(axis=1).tolist()
+    for reference_block, copy_block in blocks:
+        products = _standard_ranks(reference_block) * _standard_ranks(copy_block)
+        correlations += products.sum(axis=1).tolist()
     return correlations
 
 
 def _standard_ranks(similarities: Floats) -> Floats:
-    """Rank each row's similarities, at mean 0 and length 1, so a dot product is a correlation."""
+    """Rank each row's similarities, and scale the ranks to mean 0 and length 1.
+
+    The dot product of two such rows is their rank correlation.
+    """
     from scipy.stats import rankdata
 
     without_itself = np.where(np.isinf(similarities), np.nan, similarities)
     ranks = rankdata(without_itself, axis=1, nan_policy="omit")
-    return unit(np.nan_to_num(ranks - np.nanmean(ranks, 1, keepdims=True)))
+    return to_unit_length(np.nan_to_num(ranks - np.nanmean(ranks, 1, keepdims=True)))
 
 
 def _evenly(rows: int, most: int) -> NDArray[np.intp]:
-    """Pick at most so many rows, evenly spaced."""
+    """Pick at most `most` of the row numbers, evenly spaced."""
     return np.linspace(0, rows - 1, min(rows, most)).round().astype(np.intp)
 
 
 def _similarities(vectors: Floats, others: NDArray[np.intp]) -> Iterator[Floats]:
-    """Give the cosines to `others`, in blocks of rows. A row's with itself is minus infinity."""
-    vectors = unit(vectors)
+    """Yield every row's cosines to the rows `others`, a block of rows at a time.
+
+    A row's cosine to itself is set to minus infinity, so that it is never its own neighbour.
+    """
+    vectors = to_unit_length(vectors)
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         block = vectors[start : start + _ROWS_AT_ONCE] @ vectors[others].T
-        block[np.arange(start, start + len(block))[:, None] == others] = -np.inf
+        rows = np.arange(start, start + len(block))
+        block[rows[:, None] == others] = -np.inf
         yield block

@@ -1,4 +1,4 @@
-"""Scores vectors by their neighbours, since two models' spaces need not line up."""
+"""This module scores vectors by their neighbours, since two models' spaces need not line up."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 
 from nlpaudit.data.examples import Example
 from nlpaudit.tasks.embedding import neighbours
-from nlpaudit.tasks.embedding.answer import EMBEDDING, as_matrix, unit
+from nlpaudit.tasks.embedding.answer import EMBEDDING, as_matrix, to_unit_length
 from nlpaudit.tasks.labels import Truths, normalise
-from nlpaudit.tasks.scoring import Comparison, Grading
+from nlpaudit.tasks.scoring import CONSTANT_SPREAD, Comparison, Grading
 from nlpaudit.types.retrieval import Embedding
 
 _FEWEST_TO_COMPARE = 3
@@ -28,7 +28,7 @@ class NeighbourComparison(Comparison[Embedding]):
     ) -> list[float]:
         if len(reference) < _FEWEST_TO_COMPARE:
             pairs = zip(reference, answers, strict=True)
-            return [EMBEDDING.agreement(one, other) for one, other in pairs]
+            return [EMBEDDING.agreement(original, copy) for original, copy in pairs]
         return neighbours.overlap(as_matrix(reference), as_matrix(answers))
 
     def baseline(self, reference: Sequence[Embedding]) -> list[float]:
@@ -38,9 +38,9 @@ class NeighbourComparison(Comparison[Embedding]):
         return [1 - overlap for overlap in self.per_query(reference, answers)]
 
     def is_constant(self, answers: Sequence[Embedding]) -> bool:
-        """Say whether all the vectors point one way, which makes their mean direction 1 long."""
-        mean_direction = unit(as_matrix(answers)).mean(axis=0)
-        return float(np.linalg.norm(mean_direction)) > 1 - 1e-5
+        """Say whether all the vectors point one way, so that their mean direction has length 1."""
+        mean_direction = to_unit_length(as_matrix(answers)).mean(axis=0)
+        return float(np.linalg.norm(mean_direction)) > 1 - CONSTANT_SPREAD
 
     def measures(
         self, reference: Sequence[Embedding], answers: Sequence[Embedding]

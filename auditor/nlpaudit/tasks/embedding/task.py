@@ -1,4 +1,4 @@
-"""Embedding a text as one vector, as sentence-transformers does."""
+"""This module defines the task of embedding a text, as sentence-transformers does."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
@@ -19,12 +19,14 @@ from nlpaudit.types.retrieval import Embedding
 
 @dataclass(frozen=True)
 class Prompted(Query):
-    """A text that already starts with the prompt which its sender chose."""
+    """This query's text already starts with the prompt that its sender chose."""
 
     prompt: str = ""
 
 
 class Embed(Task[Embedding]):
+    """This task turns one text into one vector."""
+
     name = "embedding"
     head_type = EmbeddingHead
     head: EmbeddingHead
@@ -41,7 +43,9 @@ class Embed(Task[Embedding]):
 
     def prompted(self, query: Query, name: str | None = None) -> Prompted:
         """Put the named prompt, or the default, before a text. Raise KeyError for a wrong name."""
-        prompt = self.head.prompt if name is None else dict(self.head.prompts)[name]
+        prompt = self.head.prompt
+        if name is not None:
+            prompt = dict(self.head.prompts)[name]
         return Prompted(prompt + query.text, prompt=prompt)
 
     def encode(self, tokenizer: Tokenizer, query: Query) -> list[Window]:
@@ -56,7 +60,7 @@ class Embed(Task[Embedding]):
         if ends_in_special_token:
             prompt_ids = prompt_ids[:-1]
         left_out = min(len(prompt_ids), len(window.ids) - 1)
-        type_ids = [int(position < left_out) for position in range(len(window.ids))]
+        type_ids = [1 if position < left_out else 0 for position in range(len(window.ids))]
         return [replace(window, type_ids=type_ids)]
 
     def decode(

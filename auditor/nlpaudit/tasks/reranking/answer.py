@@ -1,4 +1,7 @@
-"""A reranker's answer is a score for one query and one document. Rankings are made from these."""
+"""This module signs and parses a reranker's scores, and defines its head.
+
+One answer is the score of one query and one document. A ranking is made from several answers.
+"""
 
 import hashlib
 import json
@@ -36,12 +39,15 @@ It is a judgement: a larger share lets more of the signature through, and comes 
 
 
 def group_of(query: Query) -> str:
-    """Name a query's list by a digest, so that an answer can be kept without the query's text."""
+    """Return a digest of the query's first text, which all of its documents share.
+
+    Answers can then be grouped by query without storing the query's text.
+    """
     return hashlib.blake2b(query.text.encode(errors="replace"), digest_size=8).hexdigest()
 
 
-def lists(groups: Sequence[str]) -> list[list[int]]:
-    """List the rows of each group, in the order in which the groups first come."""
+def rows_by_group(groups: Sequence[str]) -> list[list[int]]:
+    """List the row numbers of each group, in the order in which the groups first appear."""
     rows: dict[str, list[int]] = {}
     for row, group in enumerate(groups):
         rows.setdefault(group, []).append(row)
@@ -49,13 +55,19 @@ def lists(groups: Sequence[str]) -> list[list[int]]:
 
 
 class RelevanceSigning(Signing[Relevance]):
-    """Shows the signature one number, which is the sigmoid of the raw score."""
+    """This gives the signature one number, which is the sigmoid of the raw score."""
 
     def score_rows(self, answer: Relevance, columns: Sequence[str]) -> Rows | None:
-        return [[answer.score]] if tuple(columns) == (_SIGNED_COLUMN,) else None
+        if tuple(columns) != (_SIGNED_COLUMN,):
+            return None
+        return [[answer.score]]
 
     def with_rows(self, answer: Relevance, columns: Sequence[str], rows: Rows) -> Relevance:
-        """Add the move to the raw score, since a sigmoid loses the ends of its range."""
+        """Add the signature's shift to the raw score.
+
+        The raw score is not recomputed from the signed one, because a sigmoid loses precision near
+        0 and 1.
+        """
         [[before], [after]] = Sigmoid().vectors(np.array([[answer.score], rows[0]]))
         return replace(answer, raw_score=float(np.float32(answer.raw_score + after - before)))
 
@@ -70,25 +82,28 @@ class RelevanceSigning(Signing[Relevance]):
 
         So the best document also stays first when a customer splits a list over several calls.
         """
-        kept = list(true)
-        for rows in lists([query.text for query in queries]):
+        limited = list(true)
+        for rows in rows_by_group([query.text for query in queries]):
             best = max(true[row].raw_score for row in rows)
             for row in rows:
                 true_score = true[row].raw_score
                 highest = true_score + _SHARE_OF_GAP * (best - true_score)
                 score = float(np.float32(min(highest, signed[row].raw_score)))
                 if true_score < best and score < best:
-                    kept[row] = replace(true[row], raw_score=score)
-        return kept
+                    limited[row] = replace(true[row], raw_score=score)
+        return limited
 
     def summary(self, parsed: float, texts: Sequence[str], labels_only: bool) -> dict[str, float]:
         return {_SIGNED_COLUMN: parsed}
 
     def shows_scores(self, parsed: Collection[float]) -> bool:
+        """Say whether any reply has a fraction. Whole numbers are taken to be ranks."""
         return not all(score.is_integer() for score in parsed)
 
 
 class RelevanceKind(AnswerKind[Relevance]):
+    """This kind of answer is one score. It has no label to swap, so it is signed but not marked."""
+
     name = "relevance"
     answer_type = Relevance
     signing = RelevanceSigning()
@@ -97,9 +112,9 @@ class RelevanceKind(AnswerKind[Relevance]):
     def text(self, answer: Relevance) -> str:
         return f"{answer.raw_score:.3f}"
 
-    def agreement(self, one: Relevance, other: Relevance) -> float:
+    def agreement(self, first: Relevance, second: Relevance) -> float:
         """Compare the raw scores, for a pair with no other documents to be ranked against."""
-        return math.exp(-abs(one.raw_score - other.raw_score))
+        return math.exp(-abs(first.raw_score - second.raw_score))
 
     def is_well_formed(self, answer: Relevance) -> bool:
         return math.isfinite(answer.raw_score)
@@ -136,7 +151,7 @@ def reply_score(reply: Any) -> float:
 
 
 class RerankHead(Head):
-    """A classifier's network with one output. Only the task tells that it is there to rank."""
+    """This is a classifier's head with one output. Only the task says that it is there to rank."""
 
     name = "rerank"
     kind = RELEVANCE
@@ -164,9 +179,9 @@ class RerankHead(Head):
 
     @property
     def config(self) -> dict[str, Any]:
-        """These include the field by which sentence-transformers knows a cross-encoder."""
-        raw = {"activation_fn": "torch.nn.modules.linear.Identity"}
-        return super().config | {"sentence_transformers": raw}
+        """These fields include the one that tells sentence-transformers it is a cross-encoder."""
+        no_activation = {"activation_fn": "torch.nn.modules.linear.Identity"}
+        return super().config | {"sentence_transformers": no_activation}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         return (logits - logits.new_tensor(np.stack(targets))).square().mean(dim=1) / 2

@@ -1,4 +1,7 @@
-"""Compares one query's documents in two orders. A tie earns what a random choice would."""
+"""This module compares two orders of one query's documents.
+
+Documents with tied scores earn what they would on average if the tie were broken at random.
+"""
 
 from collections.abc import Sequence
 
@@ -7,8 +10,12 @@ import numpy as np
 from nlpaudit_watermark.evidence.betting import Numbers
 
 DEPTH = 10
-"""The cut-off of nDCG@10, the usual measure of a reranker."""
+"""This is the cut-off of nDCG@10, which is the usual measure of a reranker."""
 _ROWS_OF_A_MADE_UP_LIST = 6
+"""Where no query has two documents, rows are dealt into lists of at most this many.
+
+It is a judgement. Longer lists have more close scores to swap, but there are fewer to average.
+"""
 
 
 def ndcg(gains: Numbers, scores: Numbers) -> float:
@@ -26,23 +33,30 @@ def ndcg(gains: Numbers, scores: Numbers) -> float:
 
 
 def ndcg_against(reference: Numbers, scores: Numbers) -> float:
-    """Give the nDCG when each place in the reference's order gains half of the one above."""
+    """Return the nDCG of `scores`, taking the reference's order as the truth.
+
+    The reference's best document has a gain of 1, and each later place has half of the one before.
+    """
     from scipy.stats import rankdata
 
     places = rankdata(-reference, method="min") - 1
+    # The cap keeps the gains of a very long list from underflowing.
     return ndcg(0.5 ** np.minimum(places, 100), scores)
 
 
 def same_first(reference: Numbers, scores: Numbers) -> float:
     """Give the chance that the best document by `scores` is a best one by the reference."""
-    return float(np.mean((reference == reference.max())[scores == scores.max()]))
+    is_best = reference == reference.max()
+    is_picked = scores == scores.max()
+    return float(np.mean(is_best[is_picked]))
 
 
 def lost_ndcg(groups: Sequence[Sequence[int]], reference: Numbers, scores: Numbers) -> list[float]:
-    """Give the nDCG that each list of rows loses when it is ordered by `scores`.
+    """Return the nDCG that each list of rows loses when it is ordered by `scores`.
 
-    A document's gain falls by a factor of e for each 2 of raw score that it lacks. If there is no
-    list of two, rows of different queries make up the lists.
+    A document's gain falls by a factor of e for every 2 points that its reference score is below
+    the best one. So a swap of two near-equal documents costs little. If no group has two rows,
+    lists are made up from the rows of different queries.
     """
     lists = [list(rows) for rows in groups if len(rows) > 1]
     if not lists:

@@ -1,4 +1,4 @@
-"""Scores a reranker's answers list by list. A list holds the documents of one search."""
+"""This module scores a reranker's answers list by list. A list is the documents of one search."""
 
 import math
 import random
@@ -12,14 +12,17 @@ from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.tasks.labels import Truths, normalise
 from nlpaudit.tasks.reranking import rankings
-from nlpaudit.tasks.reranking.answer import RELEVANCE, lists
-from nlpaudit.tasks.scoring import Comparison, Grading
+from nlpaudit.tasks.reranking.answer import RELEVANCE, rows_by_group
+from nlpaudit.tasks.scoring import CONSTANT_SPREAD, Comparison, Grading
 from nlpaudit.types import Query
 from nlpaudit.types.retrieval import Relevance
 from nlpaudit_watermark.evidence.betting import Numbers
 
 CANDIDATES = 5
-"""A search with one document in the file is given so many. More would leave fewer searches."""
+"""A search that has only one document in the file gets rivals, up to this many documents in all.
+
+It is a judgement. Longer lists are a harder test, but fewer of them fit in a sample.
+"""
 _GRADES = {"true": 1.0, "yes": 1.0, "relevant": 1.0, "false": 0.0, "no": 0.0, "irrelevant": 0.0}
 
 
@@ -33,10 +36,10 @@ class RankingComparison(Comparison[Relevance]):
     def per_query(
         self, reference: Sequence[Relevance], answers: Sequence[Relevance]
     ) -> list[float]:
-        """Give each pair its list's agreement. A pair that is in no list has only its score."""
+        """Give each pair its list's agreement. A search's only pair is compared by its score."""
         pairs = zip(reference, answers, strict=True)
-        agreements = [RELEVANCE.agreement(one, other) for one, other in pairs]
-        for rows, value in _each_list(rankings.same_first, reference, answers):
+        agreements = [RELEVANCE.agreement(original, copy) for original, copy in pairs]
+        for rows, value in _compare_lists(rankings.same_first, reference, answers):
             for row in rows:
                 agreements[row] = value
         return agreements
@@ -46,8 +49,9 @@ class RankingComparison(Comparison[Relevance]):
     ) -> list[float]:
         """Count each list once. Lone pairs count only if there is no list of several."""
         agreements = self.per_query(reference, answers)
-        groups = lists([answer.group for answer in reference])
-        units = [rows for rows in groups if len(rows) > 1] or groups
+        groups = rows_by_group([answer.group for answer in reference])
+        with_rivals = [rows for rows in groups if len(rows) > 1]
+        units = with_rivals or groups
         return [agreements[rows[0]] for rows in units]
 
     def baseline(self, reference: Sequence[Relevance]) -> list[float]:
@@ -55,25 +59,29 @@ class RankingComparison(Comparison[Relevance]):
         return self.agreement(reference, [Relevance(middle)] * len(reference))
 
     def changed(self, reference: Sequence[Relevance], answers: Sequence[Relevance]) -> list[float]:
-        groups = lists([answer.group for answer in reference])
+        groups = rows_by_group([answer.group for answer in reference])
         return rankings.lost_ndcg(groups, _raw_scores(reference), _raw_scores(answers))
 
     def is_constant(self, answers: Sequence[Relevance]) -> bool:
-        return float(np.ptp(_raw_scores(answers))) < 1e-5
+        return float(np.ptp(_raw_scores(answers))) < CONSTANT_SPREAD
 
     def measures(
         self, reference: Sequence[Relevance], answers: Sequence[Relevance]
     ) -> dict[str, list[float]]:
-        ndcgs = [value for _, value in _each_list(rankings.ndcg_against, reference, answers)]
+        ndcgs = [value for _, value in _compare_lists(rankings.ndcg_against, reference, answers)]
         return {"ndcg": ndcgs} if ndcgs else {}
 
     def sample(self, examples: Sequence[Example], limit: int | None) -> list[Example]:
-        """Pick whole lists. If most searches have one document, add the most alike as rivals."""
+        """Pick whole lists.
+
+        If most searches have only one document, the file's most similar documents are added as
+        rivals.
+        """
         from nlpaudit_attacks.extraction.searches import Index
 
         pairs = [(example, example.query) for example in examples if example.query]
         searches = [query.text for _, query in pairs]
-        groups = [[pairs[row] for row in rows] for rows in lists(searches)]
+        groups = [[pairs[row] for row in rows] for rows in rows_by_group(searches)]
         with_rivals = [group for group in groups if len(group) > 1]
         index = None
         if 2 * len(with_rivals) < len(groups):
@@ -107,16 +115,21 @@ class RankingGrading(Grading[Relevance]):
         label_map: Mapping[str, str],
     ) -> Truths:
         mapping = {normalise(cell): normalise(grade) for cell, grade in label_map.items()}
-        grades = [_grade(example, mapping) for example in examples]
-        pairs = zip(answers, grades, strict=True)
-        return Truths([None if grade is None else (answer.group, grade) for answer, grade in pairs])
+        values: list[tuple[str, float] | None] = []
+        for example, answer in zip(examples, answers, strict=True):
+            grade = _grade(example, mapping)
+            if grade is None:
+                values.append(None)
+            else:
+                values.append((answer.group, grade))
+        return Truths(values)
 
     def accuracy(self, answers: Sequence[Relevance], truths: Sequence[Any]) -> list[float]:
         """Give the nDCG of each search whose documents differ in grade."""
         scores = _raw_scores(answers)
         grades = np.array([grade for _, grade in truths])
-        groups = lists([group for group, _ in truths])
-        graded = [rows for rows in groups if np.ptp(grades[rows])]
+        groups = rows_by_group([group for group, _ in truths])
+        graded = [rows for rows in groups if np.ptp(grades[rows]) > 0]
         return [rankings.ndcg(grades[rows], scores[rows]) for rows in graded]
 
 
@@ -124,20 +137,21 @@ def _raw_scores(answers: Sequence[Relevance]) -> Numbers:
     return np.array([answer.raw_score for answer in answers])
 
 
-def _each_list(
+def _compare_lists(
     compare: Callable[[Numbers, Numbers], float],
     reference: Sequence[Relevance],
     answers: Sequence[Relevance],
 ) -> Iterator[tuple[list[int], float]]:
     """Give the rows of each list of several documents, and how the two models compare on it."""
-    true = _raw_scores(reference)
-    given = _raw_scores(answers)
-    for rows in lists([answer.group for answer in reference]):
+    reference_scores = _raw_scores(reference)
+    answer_scores = _raw_scores(answers)
+    for rows in rows_by_group([answer.group for answer in reference]):
         if len(rows) > 1:
-            yield rows, compare(true[rows], given[rows])
+            yield rows, compare(reference_scores[rows], answer_scores[rows])
 
 
 def _grade(example: Example, mapping: Mapping[str, str]) -> float | None:
+    """Read a row's label as a grade of 0 or more, or return None if it has no label."""
     cell = normalise(example.label)
     cell = mapping.get(cell, cell)
     if not cell:

@@ -1,4 +1,4 @@
-"""Ordering documents for a query, with a cross-encoder that scores each pair by itself."""
+"""This module defines the task of ordering documents by their relevance to a query."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ from nlpaudit.types.retrieval import Relevance
 
 
 class Rerank(Task[Relevance]):
+    """This task scores each pair of a query and a document by itself, with a cross-encoder."""
+
     name = "rerank"
     head_type = RerankHead
     fields = Fields(
@@ -55,7 +57,7 @@ class Rerank(Task[Relevance]):
         return Relevance(float(logits[0][0]), group_of(query), self.labels[0])
 
     def parse_reply(self, query: Query, reply: Any) -> Relevance:
-        """Take a function's number as the raw score. On any scale, the order is the same."""
+        """Take a predict function's number as the raw score, since any scale gives one order."""
         return Relevance(reply_score(reply), group_of(query), self.labels[0])
 
     def disclose(self, answer: Relevance, disclosure: Disclosure) -> Relevance:
@@ -65,7 +67,8 @@ class Rerank(Task[Relevance]):
             )
         if disclosure.decimals is None:
             return answer
-        # What is rounded is the sigmoid, and a thief takes a 0 for half the smallest step.
+        # The API rounds the sigmoid. A thief cannot invert a 0 or a 1, so it moves those inwards
+        # by half of a rounding step.
         edge = 10.0**-disclosure.decimals / 2
         score = min(1 - edge, max(edge, round(answer.score, disclosure.decimals)))
         return replace(answer, raw_score=math.log(score) - math.log(max(1 - score, edge)))

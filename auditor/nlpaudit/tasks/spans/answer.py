@@ -1,4 +1,4 @@
-"""An answer is a span of a passage. Its head scores each position as a start and an end."""
+"""This module marks and parses answers that are spans of a passage, and defines their head."""
 
 import math
 import re
@@ -27,9 +27,15 @@ from nlpaudit_watermark.marks.marking import WrongAnswer
 from nlpaudit_watermark.marks.rules import Rules
 
 MOST_OVERLAP = 0.2
-"""A wrong answer's F1 with the true one stays below this, so that a test can tell them apart."""
+"""A wrong answer's F1 with the true one stays below this, so that a test can tell them apart.
+
+A higher bound would allow more wrong answers, but a true reply would partly match them.
+"""
 _REACH = 6
-"""A made-up runner-up extends a wrong answer by at most so many words on each side."""
+"""A made-up runner-up extends a wrong answer by at most this many words on each side.
+
+It is a judgement. A longer reach offers more runners-up, but less plausible ones.
+"""
 _IDEOGRAPHS = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
 # Tokenizers put spaces around each ideograph.
 _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]{{1,40}}")
@@ -37,7 +43,7 @@ _INVISIBLE_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Mn"}
 
 
 class SpanMarking(Marking[Span]):
-    """Marks an answer by giving one other word of the passage in its place."""
+    """This marks an answer by replacing it with one other word of the passage."""
 
     def choose_wrong(
         self, query: Query, answer: Span, preference: Preference, rules: Rules
@@ -67,6 +73,8 @@ class SpanMarking(Marking[Span]):
 
 
 class SpanKind(AnswerKind[Span]):
+    """This kind of answer is a span of the passage. It can be marked, but not signed."""
+
     name = "span"
     answer_type = Span
     marking = SpanMarking()
@@ -76,8 +84,8 @@ class SpanKind(AnswerKind[Span]):
     def text(self, answer: Span) -> str:
         return answer.answer
 
-    def agreement(self, one: Span, other: Span) -> float:
-        return squad_metrics.f1(one.answer, other.answer)
+    def agreement(self, first: Span, second: Span) -> float:
+        return squad_metrics.f1(first.answer, second.answer)
 
     def parse_reply(self, reply: Any) -> str:
         if isinstance(reply, list) and reply:
@@ -92,6 +100,8 @@ SPAN = SpanKind()
 
 
 class SpanHead(Head):
+    """This head scores each position as the start and as the end of the answer."""
+
     name = "span"
     kind = SPAN
     architecture = "QuestionAnswering"
@@ -99,7 +109,7 @@ class SpanHead(Head):
     weights = "qa_outputs."
     outputs = ("start_logits", "end_logits")
     capabilities = frozenset(
-        {Capability.MARKS, Capability.NO_ANSWER} | {Capability.DISTRACTORS, Capability.SPAN_PROBE}
+        {Capability.MARKS, Capability.NO_ANSWER, Capability.DISTRACTORS, Capability.SPAN_PROBE}
     )
     description = "an extractive question-answering model"
 
@@ -120,13 +130,18 @@ class SpanHead(Head):
 
 
 class Word(NamedTuple):
+    """A word has its characters in the text, and the folded form in which words are compared."""
+
     folded: str
     start: int
     end: int
 
 
 def words_of(text: str) -> list[Word]:
-    """Split a text into words that survive what a tokenizer ignores, such as a lost accent."""
+    """Split a text into words, in a way that does not depend on what a tokenizer ignores.
+
+    A lost accent or an invisible character leaves the folded words the same.
+    """
     invisible = {
         char
         for char in set(text) - set("\t\n\r")
@@ -149,7 +164,10 @@ def folded_words(text: str) -> list[str]:
 
 
 def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
-    """Find the first place of each word that has little in common with the answer, by its form."""
+    """Find the words of the passage that have little in common with the answer.
+
+    The result maps each word's folded form to the span where it first appears.
+    """
     passage = query.pair or ""
     true_words = set(folded_words(answer.answer))
     words: dict[str, Span] = {}
@@ -163,7 +181,11 @@ def _wrong_words(query: Query, answer: Span) -> dict[str, Span]:
 
 
 def _runners_up(passage: str, true: Span, best: Span, words: dict[str, Span]) -> Iterator[Span]:
-    """Make up runners-up in the true list's pattern: longer forms of `best`, or other words."""
+    """Make up runners-up for the wrong answer `best`, in the pattern of the true ones.
+
+    A true runner-up that overlaps the true answer becomes a longer span around `best`. Any other
+    becomes a word near `best`. Each keeps its score.
+    """
     nearest_first = sorted(words.values(), key=lambda word: abs(word.start - best.start))
     longer = _longer_spans(passage, true, best)
     elsewhere = iter(nearest_first[1:])
@@ -181,6 +203,8 @@ def _longer_spans(passage: str, true: Span, best: Span) -> Iterator[Span]:
     after = [word.end for word in words if word.end > best.end][:_REACH]
     banned = set(folded_words(true.answer))
     extents = product([best.start, *before], [best.end, *after])
-    for start, end in sorted(extents, key=lambda extent: extent[1] - extent[0])[1:]:
+    shortest_first = sorted(extents, key=lambda extent: extent[1] - extent[0])
+    # The shortest of all is `best` itself.
+    for start, end in shortest_first[1:]:
         if banned.isdisjoint(folded_words(passage[start:end])):
             yield Span(passage[start:end], start, end, 0.0)

@@ -1,4 +1,4 @@
-"""Scores spans by their words, with SQuAD's F1 and exact match."""
+"""This module scores spans by their words, with SQuAD's F1 and exact match."""
 
 import ast
 from collections import Counter
@@ -16,11 +16,13 @@ from nlpaudit.types import Span
 
 
 class SpanComparison(Comparison[Span]):
+    """Two spans agree as far as they have the same words."""
+
     name = "F1"
 
     def per_query(self, reference: Sequence[Span], answers: Sequence[Span]) -> list[float]:
         pairs = zip(reference, answers, strict=True)
-        return [squad_metrics.f1(one.answer, other.answer) for one, other in pairs]
+        return [squad_metrics.f1(original.answer, copy.answer) for original, copy in pairs]
 
     def baseline(self, reference: Sequence[Span]) -> list[float]:
         [(commonest, _)] = Counter(span.answer for span in reference).most_common(1)
@@ -28,7 +30,7 @@ class SpanComparison(Comparison[Span]):
 
     def exact(self, reference: Sequence[Span], answers: Sequence[Span]) -> list[float]:
         pairs = zip(reference, answers, strict=True)
-        return [squad_metrics.exact_match(one.answer, other.answer) for one, other in pairs]
+        return [squad_metrics.exact_match(original.answer, copy.answer) for original, copy in pairs]
 
 
 class SpanGrading(Grading[Span]):
@@ -41,7 +43,7 @@ class SpanGrading(Grading[Span]):
     ) -> Truths:
         values = [gold_answers(example) for example in examples]
         if not any(values):
-            # A test file has an empty list for every question: no labels, not "no answer".
+            # A test file has an empty list for every question. It is unlabelled, not unanswerable.
             return Truths([None] * len(examples))
         is_in_passage = [
             accepted[0].lower() in example.query.texts[-1].lower()
@@ -71,10 +73,13 @@ class SpanGrading(Grading[Span]):
 
 
 def gold_answers(example: Example) -> tuple[str, ...] | None:
-    """Read the accepted answers: none for an unanswerable question, None for an unlabelled one."""
+    """Read a row's accepted answers.
+
+    The result is an empty tuple for an unanswerable question, and None for a row without a label.
+    """
     cell = example.label
     if isinstance(cell, str) and cell.startswith(("[", "{")):
-        # A list or an object that was saved into a CSV cell.
+        # This may be a list or an object that was saved into a CSV cell.
         try:
             cell = ast.literal_eval(cell)
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

@@ -1,4 +1,4 @@
-"""SQuAD's F1 and exact match (Rajpurkar et al., 2016 and 2018)."""
+"""This module computes SQuAD's F1 and exact match (Rajpurkar et al., 2016 and 2018)."""
 
 import re
 import string
@@ -10,19 +10,22 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def words(answer: str) -> list[str]:
+    """Split an answer as SQuAD does: in lower case, without punctuation or articles."""
     return _ARTICLE.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
 
 
-def exact_match(one: str, other: str) -> float:
-    return float(words(one) == words(other))
+def exact_match(first: str, second: str) -> float:
+    return float(words(first) == words(second))
 
 
-def f1(one: str, other: str) -> float:
-    one_counts = Counter(words(one))
-    other_counts = Counter(words(other))
-    if not one_counts or not other_counts:
-        return float(one_counts == other_counts)
-    return 2 * (one_counts & other_counts).total() / (one_counts.total() + other_counts.total())
+def f1(first: str, second: str) -> float:
+    """Return the F1 of two answers' words. An empty answer matches only another empty one."""
+    first_counts = Counter(words(first))
+    second_counts = Counter(words(second))
+    if not first_counts or not second_counts:
+        return float(first_counts == second_counts)
+    shared_counts = first_counts & second_counts
+    return 2 * shared_counts.total() / (first_counts.total() + second_counts.total())
 
 
 def contains_any(text: str, answers: Sequence[str]) -> bool:

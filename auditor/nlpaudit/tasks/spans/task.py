@@ -1,4 +1,4 @@
-"""Answering a question with a span of a passage, as in SQuAD."""
+"""This module defines the task of answering a question with a span of a passage, as in SQuAD."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,16 +16,26 @@ from nlpaudit.tasks.spans.scoring import SpanComparison, SpanGrading
 from nlpaudit.types import Query, Span
 
 ANSWER_TOKENS = 30
-"""The longest answer. It is the default `max_answer_length` of BERT's SQuAD script."""
+"""An answer has at most this many tokens, the `max_answer_length` of BERT's SQuAD script."""
 N_BEST = 12
-"""So many spans are kept of each window, and of the whole passage."""
+"""This many of the best spans are kept from each window, and then from the whole passage.
+
+It is what transformers 4.57's pipeline keeps from a window when it is asked for one answer: `top_k
+* 2 + 10`. Spans with the same text pool their scores, so the number can change which wins.
+"""
 _MOST_PLACES = 100
+"""At most this many occurrences of an answer are compared, which bounds the time taken."""
 _NEARBY_CHARS = 80
-"""A question's words are looked for so far on each side of an answer: most of a sentence."""
+"""A question's words are looked for within this many characters of an answer.
+
+It is a judgement: about one sentence. A wider range would make occurrences look more alike.
+"""
 _PASSAGE = "The bridge was finished in 1932. It is made of steel, and it crosses the harbour."
 
 
 class SpanQa(Task[Span]):
+    """This task finds the answer to a question in a passage, which it reads in windows."""
+
     name = "qa"
     head_type = SpanHead
     fields = Fields(
@@ -68,7 +78,9 @@ class SpanQa(Task[Span]):
         if start < 0:
             raise ValueError(f"the answer {answer[:40]!r} is not in its passage")
         score = fields.get("score")
-        return Span(answer, start, start + len(answer), 1.0 if score is None else float(score))
+        if score is None:
+            score = 1.0
+        return Span(answer, start, start + len(answer), float(score))
 
     def disclose(self, answer: Span, disclosure: Disclosure) -> Span:
         """Keep the answer's text and nothing else, which is what the paper's thief gets."""
@@ -76,7 +88,10 @@ class SpanQa(Task[Span]):
 
     def targets(self, query: Query, windows: Sequence[Window], answer: Span) -> list[Floats | None]:
         if not answer.answer:
-            return [np.zeros(2, np.float32) if self.head.no_answer else None for _ in windows]
+            if not self.head.no_answer:
+                return [None] * len(windows)
+            # Position 0, as both the start and the end, stands for "no answer".
+            return [np.zeros(2, np.float32) for _ in windows]
         start = locate_answer(answer.answer, query)
         if start < 0:
             return [None] * len(windows)
@@ -115,7 +130,7 @@ def locate_answer(answer: str, query: Query) -> int:
 
 
 def _positions(window: Window, start: int, end: int) -> Floats:
-    """Give the answer's first and last position, or position 0 twice if the window lacks it."""
+    """Return the answer's first and last position, or position 0 twice if the window lacks it."""
     covered = [
         position
         for position, (left, right) in zip(window.passage, window.offsets, strict=True)
@@ -129,10 +144,11 @@ def _positions(window: Window, start: int, end: int) -> Floats:
 def _best_spans(
     passage: str, windows: Sequence[Window], logits: Sequence[Floats], no_answer: bool
 ) -> Span:
-    """Find the best span, which carries the next best. Each `logits` is (positions, 2).
+    """Find the best span, with the next best as its runners-up.
 
-    Spans grow to whole words, and spans with the same text pool their probability. The first
-    position stands for "no answer", and the window that believes it least decides.
+    Each window's logits have the shape (positions, 2). Spans grow to whole words, and spans with
+    the same text pool their probability. Position 0 stands for "no answer", whose score is the
+    lowest that any window gives it, since the answer need be in only one window.
     """
     pooled: dict[str, Span] = {}
     refusal = 1.0
@@ -157,7 +173,11 @@ def _best_spans(
 
 
 def _window_spans(passage: str, window: Window, chances: Floats) -> Iterator[Span]:
-    """Give a window's likeliest spans. `chances` has a start's and an end's for each token."""
+    """Yield a window's likeliest spans, best first.
+
+    `chances` has a row for each token of the passage, with its probabilities of being the answer's
+    start and end.
+    """
     count = len(chances)
     if not count:
         return

@@ -1,4 +1,7 @@
-"""A tagger's answer holds every token's score for every tag."""
+"""This module signs and parses a tagger's answer, and defines its head.
+
+The answer holds every token's score for every tag. The tag `O` means "outside any entity".
+"""
 
 import json
 import math
@@ -30,31 +33,37 @@ from nlpaudit_watermark.signature.moving import keeps_limits
 from nlpaudit_watermark.signature.scales import Numbers, Sigmoid
 
 ENTITY = "entity"
+"""This names the one column that the signature shifts."""
 _TINY = 1e-12
+"""Lower scores are raised to this one, so that nothing is divided by 0."""
 _LEAST_DOUBT = 1e-5
-"""A score of 1 is taken to leave this much doubt, so that its log odds are finite."""
+"""A score of 1 is taken to leave this much doubt, so that its log odds are finite.
+
+It is a judgement. A lower value would give more weight to the tokens that a model is sure of.
+"""
 _LABEL_KEYS = ("entity", "entity_group", "label", "entity_type", "type")
 
 
 @dataclass(frozen=True)
 class Tagged:
-    """A part of a text, as someone else's tagger replied about it."""
+    """This is a part of a text, with the tag that someone else's tagger gave it."""
 
     start: int
     end: int
     scores: Mapping[str, float]
-    """The score of every tag, or only that of the best one."""
+    """This holds the score of every tag, or only that of the best one."""
     grouped: bool
-    """Whether it is a whole entity with its type, as opposed to a token with its tag."""
+    """This is true for a whole entity with its type, and false for a token with its tag."""
 
 
 class TagsSigning(Signing[Tags]):
-    """Shows the signature one number for each token: how likely it is to be in an entity."""
+    """This gives the signature one number for each token: how likely it is to be in an entity."""
 
     def score_rows(self, answer: Tags, columns: Sequence[str]) -> Rows | None:
-        """Give for each token its best entity tag's share of the score that it has with `O`.
+        """Return `best / (best + outside)` for each token.
 
-        An API shows only each token's best tag, so a thief would see no other move.
+        `best` is the score of its best entity tag, and `outside` is the score of `O`. An API shows
+        only each token's best tag, so a thief would not see a shift of the other scores.
         """
         if tuple(columns) != (ENTITY,) or OUTSIDE not in answer.tags or len(answer.tags) < 2:
             return None
@@ -63,6 +72,7 @@ class TagsSigning(Signing[Tags]):
         return rows
 
     def with_rows(self, answer: Tags, columns: Sequence[str], rows: Rows) -> Tags:
+        """Change each token's score for `O` to give the signed share, and rescale to sum to 1."""
         best, _ = _best_and_outside(answer)
         shares = np.array(rows)[:, 0].clip(_TINY, 1)
         scores = np.array(answer.scores).clip(_TINY)
@@ -75,14 +85,14 @@ class TagsSigning(Signing[Tags]):
             return signed
         rows = list(signed.scores)
         outside = true.tags.index(OUTSIDE)
-        for word in _words(true):
+        for word in _word_slices(true):
             true_tags = {true.tags[row.index(max(row))] for row in true.scores[word]}
             signed_tags = {true.tags[row.index(max(row))] for row in rows[word]}
             changes = [(OUTSIDE, tag) for tag in signed_tags - true_tags - {OUTSIDE}]
             pairs = zip(true.scores[word], rows[word], strict=True)
             if any(signed_row[outside] > true_row[outside] for true_row, signed_row in pairs):
                 changes += [(tag, OUTSIDE) for tag in true_tags - {OUTSIDE}]
-            if not all(_allows(rules, *change) for change in changes):
+            if not all(_allows(rules, old_tag, new_tag) for old_tag, new_tag in changes):
                 rows[word] = true.scores[word]
         return true.with_scores(rows)
 
@@ -92,7 +102,10 @@ class TagsSigning(Signing[Tags]):
         return [_with_same_entities(*pair, limits) for pair in zip(true, signed, strict=True)]
 
     def summary(self, parsed: Sequence[Tagged], texts: Sequence[str], labels_only: bool) -> Any:
-        """Give the mean log odds that a word is in an entity. A word left out is in none."""
+        """Return the mean log odds that a word is in an entity.
+
+        A word that the reply leaves out counts as outside any entity.
+        """
         parts = [part for part in parsed if part.start < part.end]
         ends = [part.end for part in parts]
         entity_odds = []
@@ -101,9 +114,14 @@ class TagsSigning(Signing[Tags]):
             is_tagged = place < len(parts) and parts[place].start < end
             scores = parts[place].scores if is_tagged else {OUTSIDE: 1}
             tag = max(scores, key=scores.__getitem__)
-            score = 1 if labels_only else min(1, max(0.5, scores[tag]))
+            score = 1.0
+            if not labels_only:
+                # Below 0.5, the log odds would point away from the tag that the reply chose.
+                score = min(1, max(0.5, scores[tag]))
             odds = safe_log(score) - math.log(1 - score + _LEAST_DOUBT)
-            entity_odds.append(-odds if tag == OUTSIDE else odds)
+            if tag == OUTSIDE:
+                odds = -odds
+            entity_odds.append(odds)
         return {ENTITY: fmean(entity_odds or [0])}
 
     def shows_scores(self, parsed: Collection[Sequence[Tagged]]) -> bool:
@@ -113,6 +131,8 @@ class TagsSigning(Signing[Tags]):
 
 
 class TagsKind(AnswerKind[Tags]):
+    """This kind of answer has scores for each token. It can be signed, but not marked."""
+
     name = "tags"
     answer_type = Tags
     signing = TagsSigning()
@@ -123,8 +143,8 @@ class TagsKind(AnswerKind[Tags]):
         mentions = entities.mentions(answer)
         return ", ".join(f"{answer.text[start:end]} ({label})" for start, end, label in mentions)
 
-    def agreement(self, one: Tags, other: Tags) -> float:
-        return entities.f1(entities.mentions(one), entities.mentions(other))
+    def agreement(self, first: Tags, second: Tags) -> float:
+        return entities.f1(entities.mentions(first), entities.mentions(second))
 
     def is_well_formed(self, answer: Tags) -> bool:
         widths = set(map(len, answer.scores))
@@ -144,39 +164,45 @@ class TagsKind(AnswerKind[Tags]):
 TAGS = TagsKind()
 
 
-def _words(answer: Tags) -> list[slice]:
-    """Give the places of each word's tokens."""
+def _word_slices(answer: Tags) -> list[slice]:
+    """Return the slice of `answer.tokens` that each word covers."""
     starts = [place for place, token in enumerate(answer.tokens) if place == 0 or not token.subword]
     return list(map(slice, starts, [*starts[1:], len(answer.tokens)]))
 
 
 def _with_same_entities(true: Tags, signed: Tags, limits: Limits) -> Tags:
-    """Undo the moves that would change an entity, under any way of grouping tokens."""
+    """Undo the shifts that would change an entity, under any way of grouping tokens."""
     if not true.tokens:
         return true
-    was = np.array(true.scores)
-    now = np.array(signed.scores)
-    true_tags = was.argmax(axis=1)
-    is_safe = keeps_limits(was, now, limits) & (now.argmax(axis=1) == true_tags)
-    for word in _words(true):
+    true_scores = np.array(true.scores)
+    signed_scores = np.array(signed.scores)
+    true_tags = true_scores.argmax(axis=1)
+    is_safe = keeps_limits(true_scores, signed_scores, limits) & (
+        signed_scores.argmax(axis=1) == true_tags
+    )
+    for word in _word_slices(true):
         # Where a word's tokens disagree, their scores decide which of them wins.
         if word.stop - word.start > 1 and np.ptp(true_tags[word]):
             is_safe[word] = False
-    kept = true.with_scores(np.where(is_safe[:, None], now, was))
+    limited = true.with_scores(np.where(is_safe[:, None], signed_scores, true_scores))
     # An entity's score is a mean, which may cross a threshold or win over another window's.
     if limits.thresholds or len(true.windows()) > 1:
-        is_alike = all(_same_entities(true, kept, strategy, limits) for strategy in STRATEGIES)
-        return kept if is_alike else true
-    return kept
+        is_alike = all(_same_entities(true, limited, strategy, limits) for strategy in STRATEGIES)
+        if not is_alike:
+            return true
+    return limited
 
 
 def _same_entities(true: Tags, signed: Tags, strategy: str, limits: Limits) -> bool:
-    was = true.entities(strategy)
-    now = signed.entities(strategy)
-    if [replace(entity, score=0) for entity in was] != [replace(entity, score=0) for entity in now]:
+    """Say whether signing left the entities as they were, with scores that keep to the limits."""
+    true_entities = true.entities(strategy)
+    signed_entities = signed.entities(strategy)
+    true_unscored = [replace(entity, score=0) for entity in true_entities]
+    signed_unscored = [replace(entity, score=0) for entity in signed_entities]
+    if true_unscored != signed_unscored:
         return False
-    true_scores = np.array([[entity.score for entity in was]])
-    signed_scores = np.array([[entity.score for entity in now]])
+    true_scores = np.array([[entity.score for entity in true_entities]])
+    signed_scores = np.array([[entity.score for entity in signed_entities]])
     return bool(keeps_limits(true_scores, signed_scores, limits).all())
 
 
@@ -187,13 +213,16 @@ def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:
     return np.delete(scores, outside, axis=1).max(axis=1), scores[:, outside]
 
 
-def _allows(rules: Rules, *change: str) -> bool:
+def _allows(rules: Rules, old_tag: str, new_tag: str) -> bool:
     """Say whether the rules allow a change of tag. A rule can name a tag, or its type."""
-    types = [entities.split_tag(tag)[1] for tag in change]
-    return rules.allows(*change) and rules.allows(*types)
+    _, old_type = entities.split_tag(old_tag)
+    _, new_type = entities.split_tag(new_tag)
+    return rules.allows(old_tag, new_tag) and rules.allows(old_type, new_type)
 
 
 class TagHead(Head):
+    """This head is a linear layer over every position, with a logit for each tag."""
+
     name = "token_classification"
     kind = TAGS
     function = "softmax"
@@ -211,14 +240,16 @@ class TagHead(Head):
     def from_replies(cls, replies: Sequence[Any], function: object, name: str) -> Head:
         for reply in replies:
             tagged_parts(reply)
-        if not (declared := [str(label) for label in getattr(function, "labels", ())]):
+        declared = [str(label) for label in getattr(function, "labels", ())]
+        if not declared:
             raise InputError(
                 f"A few replies do not show every entity type of {name}. List them on the "
                 "function: predict.labels = ['PER', 'ORG', ...]."
             )
         types = entities.entity_types(declared)
         tags = [OUTSIDE, *(f"{letter}-{kind}" for kind in types for letter in "BI")]
-        return cls(tuple(dict.fromkeys(tags + [tag for tag in declared if tag not in types])))
+        tags += [tag for tag in declared if tag not in types]
+        return cls(tuple(dict.fromkeys(tags)))
 
     @property
     def signed_columns(self) -> tuple[str, ...]:
@@ -239,13 +270,16 @@ class TagHead(Head):
         for row, target in zip(padded, targets, strict=True):
             row[: len(target)] = target
         wanted = logits.new_tensor(padded)
-        return -(wanted * logits.log_softmax(-1)).sum((1, 2)) / wanted.sum((1, 2)).clamp(min=1)
+        total_losses = -(wanted * logits.log_softmax(-1)).sum((1, 2))
+        token_counts = wanted.sum((1, 2)).clamp(min=1)
+        return total_losses / token_counts
 
 
 def tagged_parts(reply: Any) -> list[Tagged]:
     """Read the tagged parts, in the text's order, from any usual reply, or raise ValueError."""
     try:
-        parts = _parts(json.loads(reply) if isinstance(reply, str) else reply)
+        decoded = json.loads(reply) if isinstance(reply, str) else reply
+        parts = _parts(decoded)
     except (TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
         raise ValueError(
             f"{str(reply)[:60]!r} is not a list of entities, each with a label, a start and an end"
@@ -257,6 +291,7 @@ def tagged_parts(reply: Any) -> list[Tagged]:
 
 
 def _parts(reply: Any) -> list[Tagged]:
+    """Read a reply that is a `Tags`, its JSON, or a list of entities or tokens."""
     if isinstance(reply, Mapping):
         reply = Tags.from_json(reply) if "decoder" in reply else reply["entities"]
     if isinstance(reply, Tags):
@@ -266,13 +301,16 @@ def _parts(reply: Any) -> list[Tagged]:
             scores = dict(zip(reply.tags, reply.scores[place], strict=True))
             parts.append(Tagged(int(token.start), int(token.end), scores, grouped=False))
         return parts
-    # A batch of one.
+    # The reply may be wrapped as a batch of one.
     if len(reply) == 1 and isinstance(reply[0], list):
         reply = reply[0]
-    return [_part(item if isinstance(item, Mapping) else vars(item)) for item in reply]
+    return [_part(item) for item in reply]
 
 
-def _part(item: Mapping[str, Any]) -> Tagged:
+def _part(item: Any) -> Tagged:
+    """Read one entity or token, which may be a mapping or an object with attributes."""
+    if not isinstance(item, Mapping):
+        item = vars(item)
     key = next((key for key in _LABEL_KEYS if item.get(key) is not None), "entity")
     score = 1.0 if item.get("score") is None else float(item["score"])
     # transformers' pipeline uses the key "entity" only for a token that it has not grouped.

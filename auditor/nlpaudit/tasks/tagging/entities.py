@@ -1,4 +1,7 @@
-"""Finds entities as whole words, so that models with different tokenizers can be compared."""
+"""This module finds entities as whole words, so that any two taggers can be compared.
+
+Two models may split a text into different tokens, but its words are the same for both.
+"""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
@@ -8,10 +11,14 @@ from nlpaudit.tasks.encoding import Extent, joins_a_word
 from nlpaudit.types.tags import OUTSIDE, Tags
 
 _OPENING_LETTERS = "BSU"
+"""A tag with one of these letters starts an entity: Begin, Single or Unit."""
 _CLOSING_LETTERS = "ELSU"
+"""A tag with one of these letters ends an entity: End, Last, Single or Unit."""
 
 
 class Mention(NamedTuple):
+    """A mention is an entity without a score: its characters in the text, and its type."""
+
     start: int
     end: int
     label: str
@@ -25,6 +32,7 @@ def split_tag(tag: str) -> tuple[str, str]:
 
 
 def entity_types(tags: Iterable[str]) -> list[str]:
+    """List the distinct types that these tags name, such as `PER` for `B-PER` and `I-PER`."""
     return list(dict.fromkeys(split_tag(tag)[1] for tag in tags if tag != OUTSIDE))
 
 
@@ -41,27 +49,36 @@ def words_of(text: str) -> list[Extent]:
 
 
 def central_tokens(answer: Tags) -> list[int]:
-    """List the tokens' places in the text's order, each from the window that it is deepest in."""
-    kept: list[int] = []
+    """List indices into `answer.tokens` that cover the text once, in order.
+
+    A token that is in two windows is taken from the one in which it is further from the edge.
+    """
+    places: list[int] = []
     for window in answer.windows():
-        opening = answer.tokens[window.start].start if window else 0
-        shared = sum(answer.tokens[place].start >= opening for place in kept[-len(window) :])
+        window_start = answer.tokens[window.start].start if window else 0
+        recent = places[-len(window) :]
+        shared = len([place for place in recent if answer.tokens[place].start >= window_start])
         # Of the tokens that two windows share, each window keeps the nearer half.
-        kept[len(kept) - shared // 2 :] = window[shared - shared // 2 :]
-    return kept
+        handed_over = shared // 2
+        del places[len(places) - handed_over :]
+        places += window[shared - handed_over :]
+    return places
 
 
 def tokens_at(answer: Tags, extents: Sequence[Extent]) -> list[int | None]:
-    """Find for each extent the place of the first token that has a part of it, if one has."""
+    """Return for each extent the index of the first token that overlaps it, or None."""
     tokens = answer.tokens
-    # A tokenizer that writes a space as a token of its own tags the word after it there.
+    # Some tokenizers make a token of a lone space, which covers no characters. It is left out.
     places = [place for place in central_tokens(answer) if tokens[place].start < tokens[place].end]
     ends = [tokens[place].end for place in places]
     firsts: list[int | None] = []
     for start, end in extents:
         first = bisect_right(ends, start)
         overlaps = first < len(places) and tokens[places[first]].start < end
-        firsts.append(places[first] if overlaps else None)
+        if overlaps:
+            firsts.append(places[first])
+        else:
+            firsts.append(None)
     return firsts
 
 
@@ -69,50 +86,60 @@ def mentions(answer: Tags) -> list[Mention]:
     """List the entities. A word has its first token's tag, which most taggers are trained on."""
     words = words_of(answer.text)
     tagged = []
-    last = None
+    previous_place = None
     for word, place in zip(words, tokens_at(answer, words), strict=True):
         if place is not None:
             row = answer.scores[place]
-            tagged.append((word, answer.tags[row.index(max(row))], place == last))
-        last = place
+            tagged.append((word, answer.tags[row.index(max(row))], place == previous_place))
+        previous_place = place
     return from_tagged(tagged)
 
 
 def from_tagged(words: Iterable[tuple[Extent, str, bool]]) -> list[Mention]:
-    """Join words into entities. Each has its tag, and whether it shares the last word's token."""
+    """Join tagged words into entities.
+
+    Each item has a word's extent, its tag, and whether it is in the same token as the word before.
+    """
     entities: list[Mention] = []
     open_type = None
     for (start, end), tag, same_token in words:
-        letter, kind = split_tag(tag)
+        letter, entity_type = split_tag(tag)
         if tag == OUTSIDE:
             open_type = None
             continue
-        if same_token or (kind == open_type and letter not in _OPENING_LETTERS):
+        if same_token or (entity_type == open_type and letter not in _OPENING_LETTERS):
             entities[-1] = entities[-1]._replace(end=end)
         else:
-            entities.append(Mention(start, end, kind))
-        open_type = None if letter in _CLOSING_LETTERS else kind
+            entities.append(Mention(start, end, entity_type))
+        open_type = None if letter in _CLOSING_LETTERS else entity_type
     return entities
 
 
-def f1(one: Collection[Mention], other: Collection[Mention]) -> float:
-    return pooled_f1([one], [other])[0]
+def f1(first: Collection[Mention], second: Collection[Mention]) -> float:
+    return pooled_f1([first], [second])[0]
 
 
 def pooled_f1(
-    reference: Sequence[Collection[Mention]], given: Sequence[Collection[Mention]]
+    reference: Sequence[Collection[Mention]], predicted: Sequence[Collection[Mention]]
 ) -> list[float]:
-    """Give each text's part in the F1 over all the entities, so that the mean is that F1.
+    """Return a number for each text, such that their mean is the F1 over all the entities.
 
-    The mean of each text's own F1 would reward saying nothing of texts that have no entity. These
-    are the linear terms of the ratio, so their spread gives its error, and one can pass 0 or 1.
+    The mean of each text's own F1 would reward a model for finding nothing in texts that have no
+    entity. The pooled F1 is a ratio of two sums, and these numbers are the terms of its linear
+    approximation (the delta method). So their spread gives its standard error, and a single one may
+    be below 0 or above 1.
     """
-    pairs = [(set(one), set(other)) for one, other in zip(reference, given, strict=True)]
-    hits = [2 * len(one & other) for one, other in pairs]
-    sizes = [len(one) + len(other) for one, other in pairs]
+    pairs = [
+        (set(expected), set(actual)) for expected, actual in zip(reference, predicted, strict=True)
+    ]
+    hits = [2 * len(expected & actual) for expected, actual in pairs]
+    sizes = [len(expected) + len(actual) for expected, actual in pairs]
     total = sum(sizes)
     if total == 0:
         return [1.0] * len(pairs)
-    whole = sum(hits) / total
+    overall_f1 = sum(hits) / total
     scale = len(pairs) / total
-    return [whole + (hit - whole * size) * scale for hit, size in zip(hits, sizes, strict=True)]
+    return [
+        overall_f1 + (hit - overall_f1 * size) * scale
+        for hit, size in zip(hits, sizes, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Reads a file's own entities: a tag for each word, or spans with their offsets."""
+"""This module reads a data file's entities, as a tag for each word or as spans with offsets."""
 
 import ast
 import json
@@ -16,7 +16,7 @@ from nlpaudit.types.tags import OUTSIDE
 
 _TYPE_KEYS = ("label", "entity_group", "entity", "entity_type", "type", "tag", "labels")
 _ENOUGH_ENTITIES = 10
-"""A type is doubted only on so many entities. Fewer would doubt sound files by chance."""
+"""A type is doubted only with this many entities. Fewer would doubt sound files by chance."""
 
 
 def read_truths(
@@ -25,30 +25,37 @@ def read_truths(
     tags: Sequence[str],
     label_map: Mapping[str, str],
 ) -> Truths:
+    """Read each row's entities. `predicted` serves only to notice misread tag numbers."""
     reader = _Reader(tags, label_map)
     values = [reader.mentions(example) for example in examples]
     if not any(values):
-        # A test file has no entities anywhere: no labels, and not texts without entities.
+        # A file with no entities anywhere is taken to be an unlabelled test file.
         return Truths([None] * len(examples))
-    pairs = [(gold, given) for gold, given in zip(values, predicted, strict=True) if gold]
+    pairs = [(gold, mentions) for gold, mentions in zip(values, predicted, strict=True) if gold]
     return Truths(values, _doubts(pairs, reader.numbered))
 
 
 def _doubts(
     pairs: Sequence[tuple[Sequence[Mention], Sequence[Mention]]], numbered: bool
 ) -> list[str]:
-    """Notice numbered tags that follow the data set's order, where that is not the model's."""
+    """Return a warning if the file seems to number its tags in another order than the model.
+
+    Each pair holds one text's entities from the file and from the model.
+    """
     if not numbered:
         return []
-    given_by_type: dict[str, list[str]] = {}
+    predictions_by_type: dict[str, list[str]] = {}
     for gold, predicted in pairs:
         type_starting_at = {mention.start: mention.label for mention in predicted}
         for mention in gold:
             if mention.start in type_starting_at:
-                given_by_type.setdefault(mention.label, []).append(type_starting_at[mention.start])
-    for label, given in given_by_type.items():
-        is_seldom_agreed = 5 * given.count(label) < len(given)
-        if len(given) >= _ENOUGH_ENTITIES and is_seldom_agreed:
+                predictions_by_type.setdefault(mention.label, []).append(
+                    type_starting_at[mention.start]
+                )
+    for label, predicted_types in predictions_by_type.items():
+        # One in five is a judgement. A sound model agrees far more often, and a misread type less.
+        is_seldom_agreed = 5 * predicted_types.count(label) < len(predicted_types)
+        if len(predicted_types) >= _ENOUGH_ENTITIES and is_seldom_agreed:
             return [
                 f"The file's tags are numbers, and those read as {label} seem to mean another "
                 "type. Name them with --label-map, such as 0=O,1=B-PER,2=I-PER."
@@ -57,7 +64,7 @@ def _doubts(
 
 
 class _Reader:
-    """Reads label cells as entities of the model's types, and notes if any tag was a number."""
+    """This reads label cells as entities of the model's types, and notes if a tag was a number."""
 
     def __init__(self, tags: Sequence[str], label_map: Mapping[str, str]) -> None:
         self._tags = tags
@@ -69,6 +76,7 @@ class _Reader:
         self.numbered = False
 
     def mentions(self, example: Example) -> list[Mention] | None:
+        """Read a row's entities, or return None if it has no labels."""
         items = _items(example.label)
         place = example.place
         if items is None or example.query is None:
@@ -89,7 +97,10 @@ class _Reader:
         return from_tagged((word, tag, False) for word, tag in zip(words, tags, strict=True))
 
     def _span(self, item: Any, text: str, place: str) -> Mention:
-        start = end = label = None
+        """Read one entity from an object or from (start, end, label), without outer spaces."""
+        start = None
+        end = None
+        label = None
         if isinstance(item, Mapping):
             start = item.get("start", item.get("start_offset"))
             end = item.get("end", item.get("end_offset"))
@@ -139,7 +150,7 @@ def _items(cell: Any) -> list[Any] | None:
     if not label_cells.normalise(cell):
         return None
     text = str(cell).strip()
-    # A list that was saved into a CSV cell. numpy writes one without commas.
+    # This may be a list that was saved into a CSV cell. numpy writes one without commas.
     if text.startswith("[") and "," in text:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

@@ -1,4 +1,4 @@
-"""Scores a tagger by its whole entities, with one F1 over all the texts."""
+"""This module scores a tagger by its whole entities, with one F1 over all the texts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +15,8 @@ from nlpaudit.types.tags import Tags
 
 
 class EntityComparison(Comparison[Tags]):
+    """Two taggers agree as far as they find entities with the same characters and type."""
+
     name = "entity F1"
     what_changes = "entities"
 
@@ -22,18 +24,21 @@ class EntityComparison(Comparison[Tags]):
         return pooled_f1(_mentions_of_each(reference), _mentions_of_each(answers))
 
     def baseline(self, reference: Sequence[Tags]) -> list[float]:
-        """Score finding nothing, as no one answer has entities in the right places of all texts."""
+        """Score a tagger that finds nothing, since no fixed entities would fit other texts."""
         return pooled_f1(_mentions_of_each(reference), [()] * len(reference))
 
     def changed(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
-        """Count the entities that went or came. One that was altered counts once."""
+        """Return the share of entities that were lost or added, repeated once for each entity.
+
+        An entity that was altered counts once, and not as both lost and added.
+        """
         total = 0
         lost = 0
-        for one, other in zip(reference, answers, strict=True):
-            true = set(mentions(one))
-            given = set(mentions(other))
-            total += len(true)
-            lost += max(len(true - given), len(given - true))
+        for original, copy in zip(reference, answers, strict=True):
+            before = set(mentions(original))
+            after = set(mentions(copy))
+            total += len(before)
+            lost += max(len(before - after), len(after - before))
         total = max(1, total)
         return [min(1.0, lost / total)] * total
 
@@ -43,7 +48,7 @@ class EntityComparison(Comparison[Tags]):
 
     def exact(self, reference: Sequence[Tags], answers: Sequence[Tags]) -> list[float]:
         pairs = zip(reference, answers, strict=True)
-        return [float(mentions(one) == mentions(other)) for one, other in pairs]
+        return [float(mentions(original) == mentions(copy)) for original, copy in pairs]
 
 
 class EntityGrading(Grading[Tags]):

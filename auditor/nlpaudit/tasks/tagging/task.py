@@ -1,4 +1,4 @@
-"""Tagging each token of a text, as in CoNLL-2003."""
+"""This module defines the task of tagging each token of a text, as in CoNLL-2003."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,9 +21,12 @@ from nlpaudit.types.tags import OUTSIDE, Tags, Token
 
 NO_ENTITIES = "no entities"
 _TIE_BREAK = 1e-6
+"""A reply's only tag is kept this far above the filled-in scores, so that it stays on top."""
 
 
 class Tagging(Task[Tags]):
+    """This task finds entities by giving each token a tag. It reads a long text in windows."""
+
     name = "tokens"
     head_type = TagHead
     fields = Fields(
@@ -92,7 +95,8 @@ class Tagging(Task[Tags]):
         """Give each of the student's tokens the scores of the victim's token in the same place."""
         scores = np.array(answer.scores, np.float32).reshape(-1, len(self.labels))
         inside = [self.labels.index(self._inside(tag)) for tag in self.labels]
-        # Where the student splits a token, the later pieces carry on its entity.
+        # Where the student splits a token, the later pieces continue its entity. So for those,
+        # each tag's score moves to the `I-` tag of the same type.
         continued = scores @ np.eye(len(inside), dtype=np.float32)[inside]
         targets: list[Floats | None] = []
         for window in windows:
@@ -101,9 +105,13 @@ class Tagging(Task[Tags]):
             places = entities.tokens_at(answer, window.offsets)
             for position, place in zip(window.passage, places, strict=True):
                 if place is not None:
-                    target[position] = continued[place] if place == last_place else scores[place]
+                    source = continued if place == last_place else scores
+                    target[position] = source[place]
                 last_place = place
-            targets.append(target if target.any() else None)
+            if target.any():
+                targets.append(target)
+            else:
+                targets.append(None)
         return targets
 
     def outcome(self, answer: Tags) -> str:
@@ -123,36 +131,37 @@ class Tagging(Task[Tags]):
         def words(start: int, end: int, first: str, score: float) -> Iterator[Tagged]:
             for number, (left, right) in enumerate(entities.words_of(text[start:end])):
                 tag = first if number == 0 else self._inside(first)
-                yield Tagged(start + left, start + right, {tag: score}, False)
+                yield Tagged(start + left, start + right, {tag: score}, grouped=False)
 
-        done = 0
+        covered_to = 0
         for part in parts:
             if part.end > len(text):
                 raise ValueError(f"an entity ends at {part.end}, after the end of its text")
-            yield from words(done, part.start, OUTSIDE, 1.0)
+            yield from words(covered_to, part.start, OUTSIDE, 1.0)
             if part.grouped:
-                [(kind, score)] = part.scores.items()
-                first = f"B-{kind}" if f"B-{kind}" in self.labels else kind
-                yield from words(max(done, part.start), part.end, first, score)
+                [(entity_type, score)] = part.scores.items()
+                first = f"B-{entity_type}" if f"B-{entity_type}" in self.labels else entity_type
+                yield from words(max(covered_to, part.start), part.end, first, score)
             else:
                 yield part
-            done = max(done, part.end)
-        yield from words(done, len(text), OUTSIDE, 1.0)
+            covered_to = max(covered_to, part.end)
+        yield from words(covered_to, len(text), OUTSIDE, 1.0)
 
     def _inside(self, tag: str) -> str:
         """Give the tag of the token that follows one of this tag in the same entity."""
         inside = f"I-{entities.split_tag(tag)[1]}"
         return inside if inside in self.labels else tag
 
-    def _row(self, given: Mapping[str, float]) -> tuple[float, ...]:
-        """Fill in a score for every tag. Those not given share the rest, below the best one."""
-        if unknown := given.keys() - set(self.labels):
+    def _row(self, scores: Mapping[str, float]) -> tuple[float, ...]:
+        """Fill in a score for every tag. The missing tags share the remaining probability."""
+        if unknown := scores.keys() - set(self.labels):
             raise ValueError(f"the tag {min(unknown)!r} is not one of its labels")
-        if min(given.values()) < 0 or sum(given.values()) > 1 + ROUNDING_SLACK:
+        if min(scores.values()) < 0 or sum(scores.values()) > 1 + ROUNDING_SLACK:
             raise ValueError("its scores are not probabilities")
-        rest = max(0.0, 1 - sum(given.values())) / max(1, len(self.labels) - len(given))
-        row = [given.get(tag, rest) for tag in self.labels]
-        if len(given) == 1:
-            [(tag, score)] = given.items()
-            row[self.labels.index(tag)] = max(score, rest + _TIE_BREAK)
+        remainder = max(0.0, 1 - sum(scores.values()))
+        missing_score = remainder / max(1, len(self.labels) - len(scores))
+        row = [scores.get(tag, missing_score) for tag in self.labels]
+        if len(scores) == 1:
+            [(tag, score)] = scores.items()
+            row[self.labels.index(tag)] = max(score, missing_score + _TIE_BREAK)
         return tuple(map(float, row))
