@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -40,12 +39,6 @@ class QueryWriter:
     def texts(self, labels: Sequence[str], topic: str | None, seed: int) -> Iterator[str]:
         """Yield texts without end, prompting for every label equally often."""
         return chain.from_iterable(self._batches(labels, topic, seed))
-
-    def seconds_a_text(self, labels: Sequence[str], topic: str | None, seed: int) -> float:
-        """Time the first batch, and return the seconds per text. The batch stays in the cache."""
-        start = time.perf_counter()
-        count = len(next(self._batches(labels, topic, seed)))
-        return (time.perf_counter() - start) / count
 
     def _batches(self, labels: Sequence[str], topic: str | None, seed: int) -> Iterator[list[str]]:
         rng = random.Random(f"written {seed}")
