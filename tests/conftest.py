@@ -3,7 +3,9 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from hypothesis import HealthCheck, settings
 
 import nlpaudit
 import postgres
+import shortcuts
 import tiny
 from nlpaudit import Progress, Query
 from nlpaudit.cli.main import run
@@ -80,6 +83,33 @@ def _own_cache(tmp_path_factory):
         "FORCE_COLOR",
     ):
         os.environ.pop(name, None)
+
+
+_REAL_FSYNC = os.fsync
+_REAL_CONNECT = sqlite3.connect
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_syncs():
+    """Skip every wait for the disk, which is much of the time of a test that writes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        connect = partial(_REAL_CONNECT, factory=shortcuts.UnsyncedConnection)
+        patch.setattr(sqlite3, "connect", connect)
+        yield
+
+
+@pytest.fixture
+def real_syncs(monkeypatch):
+    """Wait for the disk as the product does, for a test of durability."""
+    monkeypatch.setattr(os, "fsync", _REAL_FSYNC)
+    monkeypatch.setattr(sqlite3, "connect", _REAL_CONNECT)
+
+
+@pytest.fixture
+def one_thief(monkeypatch):
+    """Let `protect` play only its first thief, for a test of what it switches on."""
+    shortcuts.play_one_thief(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

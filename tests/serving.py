@@ -83,13 +83,18 @@ def _prepare_in_this_process(*step):
     return pickle.loads(pickle.dumps(result))
 
 
+def exporting_in_this_process():
+    """Give a context in which a server starts no child process to export its model."""
+    return mock.patch.object(cache, "_in_child", _prepare_in_this_process)
+
+
 @contextmanager
 def in_thread(model, folder=".audit", threads=None, limits=None, **flags):
     settings = ServeSettings(limits=Limits(**limits or {}), **flags)
     space = Workspace.at(folder, settings.ledger)
     if not isinstance(model, ModelSettings):
         model = ModelSettings(model, threads=threads, device="cpu")
-    with mock.patch.object(cache, "_in_child", _prepare_in_this_process):
+    with exporting_in_this_process():
         routes = assemble(model, settings, space, True, Progress())
     server = http_server(routes)
     with closing(routes.service), socket.create_server(("127.0.0.1", 0)) as listener:

@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import nlpaudit
+import shortcuts
 import tiny
 from nlpaudit.checking.report import gather
 from nlpaudit.cli import tour
@@ -39,6 +40,7 @@ def toured(tmp_path_factory, graded, student, corpus, traffic):
         patch.setattr(tour, "_reviews", lambda: data / "reviews.csv")
         patch.setattr(Key, "generate", lambda: Key(bytes(32)))
         patch.setattr(probes, "PROBES", 1000)
+        shortcuts.play_one_thief(patch)
         patch.setattr(probes.secrets, "token_bytes", bytes)
         patch.setenv("AUDIT_LEDGER", "postgresql:///never-opened")
         assert run(["tour", str(folder)]) == 0

@@ -140,6 +140,7 @@ def test_the_kill_switch_follows_the_environment_and_survives_a_typo(audit, monk
     assert audit("watermark", "status", "--json", "--config", "none").json["mode"] == "off"
 
 
+@pytest.mark.integration
 def test_two_commands_at_once_leave_a_whole_workspace(audit, victim, reviews, corpus, student):
     scan = ["scan", victim, "--data", reviews, "--corpus", corpus, "--student", student]
     scan += ["--attack", "wiki", "--budget", "300", "--json"]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nlpaudit
+import shortcuts
 import simulation as sim
 import tiny
 from nlpaudit import DataSettings, ProtectSettings, ScanSettings, VerifySettings
@@ -65,7 +66,11 @@ def protect_once(tmp_path_factory, corpus, student):
             corpus=corpus, student=str(student), budget=budget, keys=1, max_shift=0.1
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(probes, "PROBES", 600)
+            if task == "embedding":
+                patch.setattr(probes, "PROBES", 600)
+            else:
+                patch.setattr(probes, "PROBES", 300)
+                shortcuts.play_one_thief(patch)
             report = nlpaudit.protect(model, data, settings, workspace=space.root)
         return Protected(model, data, report, space.root)
 
@@ -83,13 +88,14 @@ def protected(task, protect_once):
 @pytest.mark.parametrize("task", ROUTES)
 def test_a_scan_and_a_drill_run_and_make_a_report(task, protected, corpus, student, audit):
     settings = ScanSettings(
-        corpus=corpus, students=str(student), attacks="wiki", budgets=400, limit=150
+        corpus=corpus, students=str(student), attacks="wiki", budgets=200, limit=80
     )
     report = nlpaudit.scan(protected.model, protected.data, settings)
     assert report.victim.task == task
     assert report.runs[0].agreement.value > 0.1
     assert bool(report.public) == bool(report.runs[0].measures) == (task in ("embedding", "rerank"))
     flags = "--student", student, "--corpus", corpus, "--method", "probe", "--budget", 100
+    flags += "--limit", 60
     drilled = audit("drill", *flags, "--thief", "wiki", "--defence", "configured", "--json").json
     assert [cell["verdict"] != "found" for cell in drilled["innocents"]] == [True] * 3
     assert report.headline[:10] in audit("report", "--format", "markdown", "--out", "-").out

@@ -22,8 +22,7 @@ from nlpaudit import (
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model.answers import Oracle
 from nlpaudit.model.loader import load_model
-from nlpaudit.protection import run as protect_run
-from nlpaudit.protection.thefts import Thefts, thieves_to_play
+from nlpaudit.protection.thefts import Thefts
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.jobs.job import Compute
@@ -35,7 +34,7 @@ from nlpaudit.watermark.files import write_keys
 from nlpaudit.watermark.signature import probes
 from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER
 from nlpaudit_watermark.keys import Key
-from serving import in_thread
+from serving import exporting_in_this_process, in_thread
 
 
 def seeded(folder=".audit"):
@@ -109,17 +108,15 @@ def service(_protected, report):
 
 @pytest.fixture
 def protect(audit, graded, traffic, corpus, student):
-    def run(*flags, model=graded, data=traffic):
+    # Most of a small run goes on the detector, whose work grows with the log.
+    short_log = Path("short-log.txt")
+    short_log.write_text("\n".join(traffic.read_text().splitlines()[:400]))
+
+    def run(*flags, model=graded, data=short_log):
         small = "--corpus", corpus, "--student", student, "--budget", 100, "--keys", 1
         return audit("protect", model, "--data", data, *small, *flags)
 
     return run
-
-
-@pytest.fixture
-def one_thief(monkeypatch):
-    """Let `protect` play only its first thief, for a test of what it switches on."""
-    monkeypatch.setattr(protect_run, "thieves_to_play", lambda *given: thieves_to_play(*given)[:1])
 
 
 @pytest.fixture
@@ -339,12 +336,14 @@ def test_a_bundle_is_checked_after_a_rotation_and_a_forged_one_refused(service, 
 
 
 @pytest.mark.usefixtures("one_thief")
-def test_a_second_run_and_a_retrained_model_lose_nothing(service, protect, audit, victim_again):
+def test_a_second_run_and_a_retrained_model_lose_nothing(
+    service, protect, audit, victim_again, traffic
+):
     copy, asked = service.copy(), service.nonsense[:50]
     audit("watermark", "set", "--exempt", "staff")
     before, kept = service.serve(asked), ("watermark.key", "semantic-signature.json")
     stored = [Path(".audit", name).read_bytes() for name in kept]
-    assert protect().code == 0
+    assert protect(data=traffic).code == 0
     assert service.serve(asked) == before
 
     detector = Path(".audit/detector.json").read_bytes()
@@ -390,7 +389,8 @@ def test_init_sets_a_signature_up_without_a_detector(graded, reviews, corpus, st
     assert 0 < plan["mean_shift"] <= 0.1
     assert plan["calibration_error_signed"] != plan["calibration_error"]
     tiny.build(Path("other"), id2label={0: "spam", 1: "ham"})
-    assert "other labels" in audit("serve", "other").err
+    with exporting_in_this_process():
+        assert "other labels" in audit("serve", "other").err
 
 
 def test_init_writes_nothing_until_it_has_measured_the_cost(
@@ -410,8 +410,9 @@ def test_init_writes_nothing_until_it_has_measured_the_cost(
     ("problem", "undo"),
     [("multi_label_classification", lambda x: 1 / (1 + np.exp(-x))), ("regression", lambda x: x)],
 )
+@pytest.mark.usefixtures("one_thief")
 def test_other_heads_are_signed_in_every_form_that_is_served(
-    protect, graded, corpus, student, problem, undo
+    protect, graded, traffic, corpus, student, problem, undo
 ):
     seeded()
     config = Path(shutil.copytree(graded, "model"), "config.json")
@@ -419,7 +420,7 @@ def test_other_heads_are_signed_in_every_form_that_is_served(
     # So small a model needs the whole log for its signature, so the thief gets text of its own.
     Path("scraped.txt").write_text("\n".join(tiny.customer_sentences(100, seed=9)))
     flags = "--max-shift", 0.1, "--max-move", 1, "--thief-data", "scraped.txt"
-    assert protect(*flags, model="model").code == 0
+    assert protect(*flags, model="model", data=traffic).code == 0
     service, texts = Service("model", corpus, student), tiny.sentences(20)
     true, unsigned = service.model([*map(Query, texts)]), service.model(service.nonsense)
     assert (
@@ -463,6 +464,7 @@ def test_bad_input_is_refused_before_anything_is_set_up(protect, audit, graded, 
     assert not Path(".audit/watermark.json").exists()
 
 
+@pytest.mark.usefixtures("one_thief")
 def test_a_lost_spec_is_never_made_anew_and_a_lost_signer_is(service, protect):
     Path(".audit/signer.json").write_text("{")
     assert protect().code == 0

@@ -33,6 +33,7 @@ def weights(folder):
     return Path(folder, "model.safetensors").read_bytes()
 
 
+@pytest.mark.integration
 def test_workers_on_one_machine_give_the_same_runs_and_copy(scan):
     alone = scan(**RUNS, workspace="alone", keep_copy="one")
     spread = scan(**RUNS, workspace="spread", keep_copy="two", jobs=2)

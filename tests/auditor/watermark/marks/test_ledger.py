@@ -63,6 +63,7 @@ for number in range(first, first + 100_000):
             assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
+@pytest.mark.usefixtures("real_syncs")
 def test_the_ledger_is_fully_synced():
     start()
     with Ledger(Path(".audit/ledger.sqlite"), 1).database.transaction() as execute:
@@ -99,6 +100,7 @@ if child:
 
 
 @pytest.mark.integration
+@pytest.mark.usefixtures("real_syncs")
 def test_a_full_disk_gives_true_answers_and_an_alert(audit):
     start(rate=0.2)
     code = """

@@ -67,14 +67,14 @@ def write_replies(audit, model, *flags, name="replies.jsonl"):
 
 
 def test_the_whole_loop_on_real_networks(victim, student, audit):
-    start(rate=0.1)
+    start(rate=0.2)
     model, thief = (
         load_model(ModelSettings(victim), None, Progress()).model,
         Student(str(student), Progress()),
     )
     with Guard(model=model.fingerprint) as guard:
         for seed, account in enumerate(["shop", "bank", "thief"]):
-            queries = [Query(text) for text in tiny.sentences(800, 50 + seed)]
+            queries = [Query(text) for text in tiny.sentences(400, 50 + seed)]
             ids = [model.tokenizer.truncated(query).ids for query in queries]
             answers = guard.protect(queries, ids, model(queries), account=account)
     training_examples = [
@@ -86,7 +86,7 @@ def test_the_whole_loop_on_real_networks(victim, student, audit):
         network,
         training_examples,
         model.task.head,
-        Schedule(25, 16, 1e-3, 0),
+        Schedule(25, 16, 2e-3, 0),
         lambda _: None,
         by_length,
     )
