@@ -4,6 +4,8 @@ The grouping follows the `aggregation_strategy` of transformers' pipeline. With 
 stands alone. With "simple", neighbouring tokens of one type are joined. The other three strategies
 first give each word one tag, and then join words: "first" uses the word's first token, "average"
 the mean of its tokens' scores, and "max" its most confident token.
+
+The pipeline knows only `B-` and `I-`. Here the tags of BIOES, BILOU and BMES are understood too.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -12,13 +14,28 @@ from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
+from unicodedata import east_asian_width
 
 OUTSIDE = "O"
 """A token that is part of no entity has this tag."""
 STRATEGIES = ("none", "simple", "first", "average", "max")
 DEFAULT_STRATEGY = "simple"
 
+OPENING_LETTERS = "BSU"
+"""A tag with one of these letters starts an entity: Begin, Single or Unit."""
+INSIDE_LETTERS = "IM"
+"""A tag with one of these letters continues an entity: Inside or Middle."""
+CLOSING_LETTERS = "ELSU"
+"""A tag with one of these letters ends an entity: End, Last, Single or Unit."""
+
 Row = tuple[float, ...]
+
+
+def split_tag(tag: str) -> tuple[str, str]:
+    """Split a tag, such as `B-PER`, into its letter and its type. No letter counts as `I`."""
+    if tag[1:2] == "-" and tag[0] in OPENING_LETTERS + INSIDE_LETTERS + CLOSING_LETTERS:
+        return tag[0], tag[2:]
+    return "I", tag
 
 
 @dataclass(frozen=True)
@@ -103,7 +120,8 @@ class Tags:
             else:
                 parts = list(self._word_entities(places, strategy))
             if strategy != "none":
-                parts = [self._grouped_entity(run) for run in _runs(parts)]
+                runs = _runs(parts, self._starts_within_words(places))
+                parts = [self._grouped_entity(run) for run in runs]
             entities += [entity for entity in parts if entity.label not in ignore]
         if len(windows) > 1:
             return _without_overlaps(entities)
@@ -142,8 +160,29 @@ class Tags:
             tag, score = self._top_tag(row)
             yield Entity(tag, score, word, tokens[0].start, tokens[-1].end)
 
+    def _starts_within_words(self, places: range) -> set[int]:
+        """Return where the tokens start whose letter must not split the word that they continue.
+
+        A model with closing tags often repeats `S-` or `E-` on each piece of a word. A BIO model
+        has no such tokens, because the pipeline splits a word at a second `B-`.
+        """
+        if not any(split_tag(tag)[0] in CLOSING_LETTERS for tag in self.tags):
+            return set()
+        starts = set()
+        for place in places:
+            token = self.tokens[place]
+            characters = self.text[token.start : token.end]
+            # Chinese and Japanese have no spaces, so some tokenizers take a clause for one word.
+            is_wide = any(east_asian_width(character) == "W" for character in characters)
+            # Those tokenizers also take a word after a tab or a line break for a piece.
+            edge = self.text[token.start - 1 : token.start + 1]
+            is_after_space = any(character.isspace() for character in edge)
+            if token.subword and not is_wide and not is_after_space:
+                starts.add(token.start)
+        return starts
+
     def _grouped_entity(self, run: Sequence[Entity]) -> Entity:
-        """Join a run of tokens or words into one entity, whose label has no `B-` or `I-`."""
+        """Join a run of tokens or words into one entity, whose label has no letter such as `B-`."""
         score = fmean(part.score for part in run)
         word = self._joined([part.word for part in run])
         entity_type = run[0].label.split("-", 1)[-1]
@@ -170,17 +209,21 @@ def _decoder(definition: str) -> Any:
     return Tokenizer.from_str(f'{{"model": {model}, "decoder": {definition}}}').decoder
 
 
-def _runs(parts: Iterable[Entity]) -> list[list[Entity]]:
-    """Gather neighbours of one type into one run, until a tag that starts with `B-`."""
+def _runs(parts: Iterable[Entity], starts_within_words: Collection[int]) -> list[list[Entity]]:
+    """Gather neighbours of one type into one run, until a tag opens or closes an entity."""
     runs: list[list[Entity]] = []
     previous_type = None
+    is_closed = False
     for part in parts:
-        has_prefix = part.label.startswith(("B-", "I-"))
-        entity_type = part.label[2:] if has_prefix else part.label
-        if entity_type != previous_type or part.label.startswith("B-"):
+        letter, entity_type = split_tag(part.label)
+        if entity_type == previous_type and part.start in starts_within_words:
+            runs[-1].append(part)
+            continue
+        if entity_type != previous_type or is_closed or letter in OPENING_LETTERS:
             runs.append([])
         runs[-1].append(part)
         previous_type = entity_type
+        is_closed = letter in CLOSING_LETTERS
     return runs
 
 

@@ -26,7 +26,7 @@ from nlpaudit.tasks.answer_kind import (
 )
 from nlpaudit.tasks.tagging import entities
 from nlpaudit.types import Query
-from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, STRATEGIES, Tags
+from nlpaudit.types.tags import DEFAULT_STRATEGY, OUTSIDE, STRATEGIES, Tags, split_tag
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 from nlpaudit_watermark.signature.moving import keeps_limits
@@ -215,8 +215,8 @@ def _best_and_outside(answer: Tags) -> tuple[Numbers, Numbers]:
 
 def _allows(rules: Rules, old_tag: str, new_tag: str) -> bool:
     """Say whether the rules allow a change of tag. A rule can name a tag, or its type."""
-    _, old_type = entities.split_tag(old_tag)
-    _, new_type = entities.split_tag(new_tag)
+    _, old_type = split_tag(old_tag)
+    _, new_type = split_tag(new_tag)
     return rules.allows(old_tag, new_tag) and rules.allows(old_type, new_type)
 
 

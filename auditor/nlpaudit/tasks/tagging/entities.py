@@ -8,12 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from nlpaudit.tasks.encoding import Extent, joins_a_word
-from nlpaudit.types.tags import OUTSIDE, Tags
-
-_OPENING_LETTERS = "BSU"
-"""A tag with one of these letters starts an entity: Begin, Single or Unit."""
-_CLOSING_LETTERS = "ELSU"
-"""A tag with one of these letters ends an entity: End, Last, Single or Unit."""
+from nlpaudit.types.tags import CLOSING_LETTERS, OPENING_LETTERS, OUTSIDE, Tags
+from nlpaudit.types.tags import split_tag as split_tag
 
 
 class Mention(NamedTuple):
@@ -22,13 +18,6 @@ class Mention(NamedTuple):
     start: int
     end: int
     label: str
-
-
-def split_tag(tag: str) -> tuple[str, str]:
-    """Split a BIO, BIOES or BILOU tag into its letter and its type. No letter counts as `I`."""
-    if tag[1:2] == "-" and tag[0] in "BIESLU":
-        return tag[0], tag[2:]
-    return "I", tag
 
 
 def entity_types(tags: Iterable[str]) -> list[str]:
@@ -107,11 +96,11 @@ def from_tagged(words: Iterable[tuple[Extent, str, bool]]) -> list[Mention]:
         if tag == OUTSIDE:
             open_type = None
             continue
-        if same_token or (entity_type == open_type and letter not in _OPENING_LETTERS):
+        if same_token or (entity_type == open_type and letter not in OPENING_LETTERS):
             entities[-1] = entities[-1]._replace(end=end)
         else:
             entities.append(Mention(start, end, entity_type))
-        open_type = None if letter in _CLOSING_LETTERS else entity_type
+        open_type = None if letter in CLOSING_LETTERS else entity_type
     return entities
 
 

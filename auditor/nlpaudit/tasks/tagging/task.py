@@ -17,7 +17,7 @@ from nlpaudit.tasks.tagging.answer import Tagged, TagHead, tagged_parts
 from nlpaudit.tasks.tagging.scoring import EntityComparison, EntityGrading
 from nlpaudit.tasks.tagging.token_windows import TokenWindow, token_windows
 from nlpaudit.types import Query
-from nlpaudit.types.tags import OUTSIDE, Tags, Token
+from nlpaudit.types.tags import INSIDE_LETTERS, OUTSIDE, Tags, Token, split_tag
 
 NO_ENTITIES = "no entities"
 _TIE_BREAK = 1e-6
@@ -149,8 +149,12 @@ class Tagging(Task[Tags]):
 
     def _inside(self, tag: str) -> str:
         """Give the tag of the token that follows one of this tag in the same entity."""
-        inside = f"I-{entities.split_tag(tag)[1]}"
-        return inside if inside in self.labels else tag
+        _, entity_type = split_tag(tag)
+        for letter in INSIDE_LETTERS:
+            inside = f"{letter}-{entity_type}"
+            if inside in self.labels:
+                return inside
+        return tag
 
     def _row(self, scores: Mapping[str, float]) -> tuple[float, ...]:
         """Fill in a score for every tag. The missing tags share the remaining probability."""
