@@ -18,6 +18,7 @@ from nlpaudit.model.load.architecture import is_cross_encoder, refuse_other_head
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.layouts import architecture
+from nlpaudit.model.load.obstacles import refuse_obstacle
 from nlpaudit.model.load.prepared import (
     ANSWERS_GRAPH,
     DESCRIPTION,
@@ -112,6 +113,7 @@ def load_model(
     if settings.tokenizer:
         tokenizer_path = locate(settings.tokenizer, progress, weights=False)
     folder = survey_any(path, tokenizer_path, settings, progress)
+    refuse_obstacle(folder, runs)
     prepared = _prepare(folder, settings, progress, features, in_child=without_torch)
     if without_torch and runs and prepared.graph is None:
         # A model that did export is left on torch only by bf16 without OpenVINO.
@@ -128,6 +130,7 @@ def load_folder(
     folder: ModelFolder, settings: ModelSettings, table: Table | None, progress: Progress
 ) -> Loaded:
     """Load a model from a folder that the caller has surveyed already."""
+    refuse_obstacle(folder, runs=True)
     prepared = _prepare(folder, settings, progress, features=False, in_child=False)
     return _open(prepared, folder, settings, table, progress)
 
@@ -195,7 +198,7 @@ def _prepare(
 
     problem_type = manifest.problem_type or folder.config.get("problem_type")
     config = {**folder.config, "problem_type": problem_type}
-    is_reranker = is_cross_encoder(config, settings.name, manifest.outputs)
+    is_reranker = is_cross_encoder(folder, settings.name, manifest.outputs)
     if manifest.outputs == 1 and not problem_type and not is_reranker:
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
@@ -259,8 +262,7 @@ def _open(
     """Choose a prepared model's task, and open its tokenizer and its engine."""
     manifest = prepared.manifest
     settings = replace(settings, task=settings.task or prepared.task)
-    config = folder.config if folder else {}
-    is_reranker = is_cross_encoder(config, settings.name, manifest.outputs)
+    is_reranker = is_cross_encoder(folder, settings.name, manifest.outputs)
     task = choose_task(prepared.head, settings, table, progress, is_reranker)
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
     engine: Engine = NoEngine()

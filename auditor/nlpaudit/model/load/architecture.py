@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.embedder_folder import saved_as_cross_encoder
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.layouts import architecture
 from nlpaudit.tasks.embedding.answer import STACK
@@ -36,6 +37,7 @@ _CROSS_ENCODER_KEYS = {"sbert_ce_default_activation_function", "sentence_transfo
 _CROSS_ENCODER_NAME = re.compile(r"cross[-_ ]?encoder|rerank", re.IGNORECASE)
 _SEQ2SEQ_ENDINGS = ("ConditionalGeneration", "MTModel", "T5WithLMHeadModel")
 _OTHER_HEADS = {
+    ("ColBERT",): "a ColBERT model, with a vector for each token and no pooling",
     ("MultipleChoice",): "a multiple-choice model",
     _SEQ2SEQ_ENDINGS: "a sequence-to-sequence model, which only `audit robustness` takes",
     ("CausalLM", "LMHeadModel"): "a text generator",
@@ -51,13 +53,18 @@ def writes_text(config: Mapping[str, Any]) -> bool:
     return bool(config.get("is_encoder_decoder"))
 
 
-def is_cross_encoder(config: Mapping[str, Any], name: str, columns: int | None) -> bool:
-    """Say whether a model with this many columns of logits is a reranker.
+def is_cross_encoder(folder: ModelFolder | None, name: str, columns: int | None) -> bool:
+    """Say whether a model with this many columns of logits is a cross-encoder.
 
-    sentence-transformers marks the config of one that it saves. Of any other, only the name tells.
+    sentence-transformers marks one in a file of its own. Its older releases marked config.json,
+    which a classifier that was tuned from a reranker inherits, so that mark counts only with one
+    column. Of any other model, only the name tells.
     """
+    if folder and saved_as_cross_encoder(folder.path):
+        return True
     if columns != 1:
         return False
+    config = folder.config if folder else {}
     if config.keys() & _CROSS_ENCODER_KEYS:
         return True
     short_name = "/".join(PurePath(name).parts[-2:])

@@ -46,11 +46,13 @@ POOLING_FLAGS = {
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
 _LAYER_KINDS = ("Dense", "LayerNorm", "Normalize")
 _ENCODER_KINDS = ("Transformer", "BERT", "RoBERTa", "DistilBERT", "XLMRoBERTa")
+_MULTI_VECTOR_TYPES = ("MultiVectorEncoder", "ColBERT")
+"""sentence-transformers and PyLate save a ColBERT model under these values of `model_type`."""
 _MOST_MODULES = 16
 """A real model has a handful of modules. This bounds what a hostile folder can make us build."""
 
 
-class _Module(pydantic.BaseModel):
+class Module(pydantic.BaseModel):
     """This is one entry of modules.json."""
 
     path: str
@@ -80,7 +82,10 @@ def survey_any(
     path: Path, tokenizer: Path | None, settings: ModelSettings, progress: Progress
 ) -> ModelFolder:
     """Survey a folder as `survey` does, and add the stack to an embedding model's config."""
-    modules = _read_modules(path)
+    modules = read_modules(path)
+    _refuse_other_vectors(path, modules)
+    if saved_as_cross_encoder(path) and (path / "config.json").exists():
+        return survey(path, tokenizer, settings.graph)
     encoder_path = path
     if modules:
         if modules[0].kind not in _ENCODER_KINDS and not (path / "config.json").exists():
@@ -97,9 +102,40 @@ def survey_any(
         stack, layer_files = _read_stack(path, folder.path, modules)
         return _with_stack(folder, stack, layer_files)
     if wants_vectors and not has_head:
+        if modules:
+            _check_kind(path, modules[0], _ENCODER_KINDS)
         progress.notice(f"{path} names no pooling, so a vector is the mean of the last layer.")
         return _with_stack(folder, stack={}, layer_files=[])
     return folder
+
+
+def saved_as_cross_encoder(path: Path) -> bool:
+    """Say whether sentence-transformers marked the folder as a cross-encoder's, as 6.3 does."""
+    return read_config(path / SETTINGS_FILE).get("model_type") == "CrossEncoder"
+
+
+def encoder_settings(encoder_path: Path) -> dict[str, Any]:
+    """Read the encoder's own settings. Old releases named their file after the kind of encoder."""
+    files = sorted(encoder_path.glob("sentence_*_config.json"))
+    return read_config(files[0]) if files else {}
+
+
+def _refuse_other_vectors(path: Path, modules: list[Module]) -> None:
+    """Raise an error that says what the model is, if a text gets other than one dense vector."""
+    model_type = read_config(path / SETTINGS_FILE).get("model_type")
+    is_from_pylate = any(module.type.startswith("pylate.") for module in modules)
+    if model_type in _MULTI_VECTOR_TYPES or is_from_pylate:
+        raise InputError(
+            f"{path} is a ColBERT model, with a vector for each token and no pooling, which is not "
+            "supported. To audit its ranking, write a Python function that scores (query, "
+            "document) pairs, and give it as FILE.py:FUNCTION with --task rerank."
+        )
+    if model_type == "SparseEncoder":
+        raise InputError(
+            f"{path} is a sparse embedding model, such as SPLADE, which is not supported. Wrap it "
+            "in a Python function that returns dense vectors, and give it as FILE.py:FUNCTION "
+            "with --task embedding."
+        )
 
 
 def _with_stack(folder: ModelFolder, stack: dict[str, Any], layer_files: list[Path]) -> ModelFolder:
@@ -107,13 +143,13 @@ def _with_stack(folder: ModelFolder, stack: dict[str, Any], layer_files: list[Pa
     return replace(folder, config=config, layers=layer_files)
 
 
-def _read_modules(path: Path) -> list[_Module]:
+def read_modules(path: Path) -> list[Module]:
     file = path / MODULES_FILE
     if not file.exists():
         return []
     content = read_json(file)
     try:
-        modules = pydantic.TypeAdapter(list[_Module]).validate_python(content)
+        modules = pydantic.TypeAdapter(list[Module]).validate_python(content)
     except pydantic.ValidationError as error:
         raise InputError(f"{file} is not a list of modules. Restore it.") from error
     if len(modules) > _MOST_MODULES:
@@ -122,11 +158,17 @@ def _read_modules(path: Path) -> list[_Module]:
 
 
 def _read_stack(
-    path: Path, encoder_path: Path, modules: list[_Module]
+    path: Path, encoder_path: Path, modules: list[Module]
 ) -> tuple[dict[str, Any], list[Path]]:
     """Return the description of the stack, and the weights file of each layer that has one."""
     # Dropout does nothing at inference.
-    encoder, pooling, *layers = (module for module in modules if module.kind != "Dropout")
+    active_modules = [module for module in modules if module.kind != "Dropout"]
+    if len(active_modules) < 2 or active_modules[1].kind in _LAYER_KINDS:
+        raise InputError(
+            f"{path} has no pooling straight after its encoder, which is not supported. "
+            f"{USE_A_FUNCTION} Add --task embedding."
+        )
+    encoder, pooling, *layers = active_modules
     _check_kind(path, encoder, _ENCODER_KINDS)
     _check_kind(path, pooling, ("Pooling",))
     for layer in layers:
@@ -152,7 +194,7 @@ def _read_stack(
     return stack, layer_files
 
 
-def _check_kind(path: Path, module: _Module, allowed_kinds: tuple[str, ...]) -> None:
+def _check_kind(path: Path, module: Module, allowed_kinds: tuple[str, ...]) -> None:
     if module.kind not in allowed_kinds:
         raise _unsupported(path, module.kind)
 
@@ -163,9 +205,7 @@ def _read_settings(path: Path, encoder_path: Path, pooling_config: Mapping[str, 
     model_type = fields.get("model_type", "SentenceTransformer")
     if model_type != "SentenceTransformer":
         raise InputError(f"{path} is a {model_type} that is made of modules. {USE_A_FUNCTION}")
-    encoder_files = sorted(encoder_path.glob("sentence_*_config.json"))
-    if encoder_files:
-        fields.update(read_config(encoder_files[0]))
+    fields.update(encoder_settings(encoder_path))
     fields.update(pooling_config)
     try:
         return _Settings.model_validate(fields)
@@ -190,7 +230,12 @@ def _pooling_modes(
     return modes
 
 
-def _describe_layer(path: Path, module: _Module) -> dict[str, Any]:
+def _describe_layer(path: Path, module: Module) -> dict[str, Any]:
+    if module.kind == "Normalize":
+        # Older releases saved no config for this module.
+        config = read_config(inside(path, module.path) / "config.json")
+        if not _works_on_pooled_vector(config):
+            raise _unsupported(path, "Normalize on something other than the pooled vector")
     if module.kind != "Dense":
         return {"type": module.kind}
     config = _module_config(path, module)
@@ -198,9 +243,7 @@ def _describe_layer(path: Path, module: _Module) -> dict[str, Any]:
     activation = activation_path.rpartition(".")[2]
     if not activation_path.startswith("torch.") or activation not in _ACTIVATIONS:
         raise _unsupported(path, activation_path)
-    # `STACK` is also sentence-transformers' name for the pooled vector.
-    tensor_names = {config.get(key) or STACK for key in ("module_input_name", "module_output_name")}
-    if tensor_names != {STACK} or config.get("use_residual"):
+    if not _works_on_pooled_vector(config) or config.get("use_residual"):
         raise _unsupported(path, "Dense with a residual or another input")
     width = config.get("out_features")
     if not isinstance(width, int) or width < 1:
@@ -209,14 +252,20 @@ def _describe_layer(path: Path, module: _Module) -> dict[str, Any]:
     return {"type": module.kind, "out_features": width, "activation": activation, "bias": bias}
 
 
-def _module_config(path: Path, module: _Module) -> dict[str, Any]:
+def _works_on_pooled_vector(config: Mapping[str, Any]) -> bool:
+    """Say whether a layer reads and writes the pooled vector, which its config calls `STACK`."""
+    keys = ("module_input_name", "module_output_name")
+    return all(config.get(key) in (None, STACK) for key in keys)
+
+
+def _module_config(path: Path, module: Module) -> dict[str, Any]:
     file = inside(path, module.path) / "config.json"
     if not file.exists():
         raise InputError(f"{file} is missing. Copy or download the whole model, with its folders.")
     return read_config(file)
 
 
-def _weights_file(path: Path, module: _Module) -> Path:
+def _weights_file(path: Path, module: Module) -> Path:
     folder = inside(path, module.path)
     files = weight_files(folder)
     if not files:

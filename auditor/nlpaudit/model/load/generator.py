@@ -10,6 +10,7 @@ from typing import Any
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder, read_config
+from nlpaudit.model.load.obstacles import custom_class
 from nlpaudit.model.load.tokenizer import load_pretrained
 from nlpaudit.model.load.weights import build, read_configuration, read_state
 from nlpaudit.progress import Progress
@@ -31,6 +32,7 @@ def load_generator(folder: ModelFolder, from_text: bool, progress: Progress) -> 
     transformers = libraries.transformers()
     config = read_configuration(folder)
     if from_text:
+        _refuse_custom_class(folder)
         classes = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
         wanted = "a T5, BART or Marian model"
     else:
@@ -63,3 +65,13 @@ def _generation_settings(folder: ModelFolder) -> dict[str, Any]:
     names = {key for key in defaults if key != "transformers_version" and not key.startswith("_")}
     saved = read_config(folder.path / "generation_config.json") or folder.config
     return {key: value for key, value in saved.items() if key in names}
+
+
+def _refuse_custom_class(folder: ModelFolder) -> None:
+    class_name = custom_class(folder.config, ["AutoModelForSeq2SeqLM"])
+    if class_name:
+        raise InputError(
+            f"{folder.path} names its own class, {class_name}, under auto_map in config.json, and "
+            "code that comes with a model is never run. If you serve it without "
+            "trust_remote_code, remove auto_map."
+        )

@@ -32,7 +32,14 @@ _OTHER_RUNTIMES = ("*.gguf", "*.tflite", "*.engine", "*.plan", "openvino_model.x
 _TRAINING_STATE_PREFIXES = ("optimizer", "sched", "rng", "scaler")
 """A Trainer's checkpoint has pickles whose names start with these, and none of them is a head."""
 _TOKENIZERS_WITHOUT_FILES = ("CanineTokenizer", "ByT5Tokenizer", "PerceiverTokenizer")
-_ADAPTER_CLASSES = {"QUESTION_ANS": "QuestionAnswering", "SEQ_2_SEQ_LM": "Seq2SeqLM"}
+_ADAPTER_CLASSES = {
+    "SEQ_CLS": "SequenceClassification",
+    "TOKEN_CLS": "TokenClassification",
+    "QUESTION_ANS": "QuestionAnswering",
+    "SEQ_2_SEQ_LM": "Seq2SeqLM",
+    "CAUSAL_LM": "CausalLM",
+    "FEATURE_EXTRACTION": "FeatureExtraction",
+}
 """This maps an adapter's `task_type` to the ending of the name of peft's class for it."""
 _MOST_MODELS_LISTED = 8
 
@@ -197,19 +204,34 @@ def unmerged_adapter(
 
     `shapes` are those of the adapter's weights, which alone tell its number of labels.
     """
-    head = _ADAPTER_CLASSES.get(str(adapter_config.get("task_type")), "SequenceClassification")
+    task_type = str(adapter_config.get("task_type"))
+    default_head = "FeatureExtraction" if any(path.glob("*_Pooling")) else "SequenceClassification"
+    head = _ADAPTER_CLASSES.get(task_type, default_head)
     arguments = repr(str(path))
     label_count = _label_count(shapes)
     if label_count is not None:
         arguments += f", num_labels={label_count}"
-    if _has_vocabulary(path):
-        tokenizer = str(path)
+    merge = (
+        f"peft.AutoPeftModelFor{head}.from_pretrained({arguments}).merge_and_unload()"
+        ".save_pretrained('merged')"
+    )
+    if (path / "modules.json").exists():
+        # The copy keeps what sentence-transformers saved: the modules, prompts and tokenizer.
+        code = (
+            f"import peft, shutil; shutil.copytree({str(path)!r}, 'merged', "
+            f"ignore=shutil.ignore_patterns('adapter_*')); {merge}"
+        )
+        flags = ""
     else:
-        tokenizer = adapter_config.get("base_model_name_or_path") or "BASE"
+        code = f"import peft; {merge}"
+        base_model = adapter_config.get("base_model_name_or_path") or "BASE"
+        tokenizer = path if _has_vocabulary(path) else base_model
+        flags = f" with --tokenizer {tokenizer}"
+        if head == "FeatureExtraction":
+            flags += " --task embedding"
     message = (
         f"{path} holds a LoRA adapter, and the base model would be audited in its place. Run "
-        f"`peft.AutoPeftModelFor{head}.from_pretrained({arguments}).merge_and_unload()"
-        f".save_pretrained('merged')`, and give the folder merged with --tokenizer {tokenizer}."
+        f"`{code}` in Python, and give the folder merged{flags}."
     )
     if _has_weights(path):
         message += (

@@ -243,4 +243,7 @@ def _output_names(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]
         if rank < 3 and "embed" not in name:
             return [name], features
     listed = ", ".join(output.name for output in outputs)
-    raise InputError(f"{graph} gives {listed} and no logits. {_EXPORT_AGAIN}")
+    raise InputError(
+        f"{graph} gives {listed} and no logits. For an embedding model, give its PyTorch weights "
+        f"without --graph, or a function with --task embedding. For any other: {_EXPORT_AGAIN}"
+    )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.obstacles import find_obstacle
 from nlpaudit.model.loader import load_folder, load_model
 from nlpaudit.model.run.function import is_function
 from nlpaudit.progress import Progress
@@ -69,7 +70,14 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
     if is_function(settings):
         model = load_model(settings, None, progress).model
     else:
-        model = load_folder(survey_suspect(settings, progress), settings, None, progress).model
+        folder = survey_suspect(settings, progress)
+        obstacle = find_obstacle(folder)
+        if obstacle:
+            raise InputError(
+                f"{folder.path} {obstacle.cause} Get its answers on a machine that you can throw "
+                "away, and use --answers-file. `audit compare` can still test its weights."
+            )
+        model = load_folder(folder, settings, None, progress).model
     with progress.stage("Asking the suspect", len(probes)) as advance:
         answers = model(list(probes.values()), advance)
     replies = {probe_id: answer.to_json() for probe_id, answer in zip(probes, answers, strict=True)}
