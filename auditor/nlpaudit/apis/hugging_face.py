@@ -18,15 +18,13 @@ from nlpaudit.apis.serving import (
     Count,
     Flag,
     Inference,
-    JsonObject,
     OneOrTwoTexts,
-    PromptName,
+    PromptChoice,
     RequestBody,
     Text,
     as_list,
     as_query,
     check_dimensions,
-    with_prompt,
 )
 from nlpaudit.apis.verifying import SuspectForm
 from nlpaudit.model.run.runner import NetworkModel, Output
@@ -101,7 +99,7 @@ _PIPELINES: dict[AnswerKind[Any], _Pipeline] = {
         _whole_answers,
         fullest={"aggregation_strategy": "none", "ignore_labels": []},
     ),
-    EMBEDDING: _Pipeline(("normalize", "dimensions", "prompt_name"), _whole_answers),
+    EMBEDDING: _Pipeline(("normalize", "dimensions", "prompt_name", "input_type"), _whole_answers),
 }
 
 
@@ -148,7 +146,7 @@ def _read_input(item: str | list[str] | NamedTexts) -> Query:
 _AsQuery = AfterValidator(_read_input)
 
 
-class Parameters(JsonObject):
+class Parameters(PromptChoice):
     """A model reads those that apply to its answers, and ignores any other."""
 
     top_k: Count = None
@@ -163,7 +161,6 @@ class Parameters(JsonObject):
     ignore_labels: list[str] | None = Field(None, description="a list of tags")
     normalize: Flag = None
     dimensions: Count = None
-    prompt_name: PromptName = None
     candidate_labels: list[str] | str | None = Field(None, description="a list of labels")
     hypothesis_template: str | None = Field(None, description="a sentence with {} for the label")
     multi_label: Flag = None
@@ -205,10 +202,9 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
         | list[list[float]]
     )
 
-    # The Inference API's client puts these three beside `inputs`, and not in `parameters`.
+    # The Inference API's client puts these two beside `inputs`, and not in `parameters`.
     normalize: Flag = None
     dimensions: Count = None
-    prompt_name: PromptName = None
     parameters: Annotated[dict[str, Any] | None, WithJsonSchema(Parameters.model_json_schema())] = (
         Field(None, description="an object")
     )
@@ -232,7 +228,7 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
 
         parameters = _read_parameters(sent, pipeline.parameters)
         check_dimensions(parameters.dimensions, model)
-        queries = with_prompt(as_list(self.inputs), parameters.prompt_name, model)
+        queries = parameters.with_prompt(as_list(self.inputs), model)
         default_function = "none" if self.raw_scores else None
         options = AnswerOptions(
             function=parameters.function_to_apply or default_function,

@@ -14,7 +14,7 @@ from nlpaudit.apis.answers import raw_outputs
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm
 from nlpaudit.apis.refusals import Refusal
-from nlpaudit.apis.serving import Inference, JsonObject, RequestBody, as_query
+from nlpaudit.apis.serving import Inference, JsonObject, PromptChoice, RequestBody, as_query
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.onnx_engine import INPUT_NAMES
 from nlpaudit.model.run.runner import NetworkModel, Output
@@ -58,6 +58,7 @@ class KServeInferBody(RequestBody, title="KServe v2"):
     id: str | None = Field(None, max_length=200, description="a short string")
     inputs: list[Tensor] = Field(description="tensors with a shape and data, in JSON")
     outputs: list[RequestedOutput] | None = Field(None, description="a list of names")
+    parameters: PromptChoice | None = Field(None, description="an object")
 
     def inference(self, model: NetworkModel) -> Inference:
         kind = model.task.kind
@@ -81,11 +82,15 @@ class KServeInferBody(RequestBody, title="KServe v2"):
             return reply
 
         try:
-            return self.ask(self._queries(model), render)
+            queries = self._queries(model)
         except (ValueError, TypeError, LookupError, OverflowError):
             raise Refusal(
                 "malformed", "Send one or two BYTES tensors, or input_ids, each filling its shape."
             ) from None
+        choice: PromptChoice = self
+        if self.parameters and (self.parameters.prompt_name or self.parameters.input_type):
+            choice = self.parameters
+        return self.ask(choice.with_prompt(queries, model), render)
 
     def _queries(self, model: NetworkModel) -> list[Query]:
         row_count = self.inputs[0].shape[0]

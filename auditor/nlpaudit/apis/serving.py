@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, cast
 
@@ -31,7 +31,22 @@ TextOrBatch = Annotated[
 ]
 Count = Annotated[int | None, Field(ge=1, description="a whole number from 1")]
 Flag = Annotated[bool | None, Field(description="true or false")]
-PromptName = Annotated[str | None, Field(description="the name of one of the model's prompts")]
+
+_QUERY_PROMPTS = ("query",)
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+_PROMPTS_BY_INPUT_TYPE = {
+    "query": _QUERY_PROMPTS,
+    "search_query": _QUERY_PROMPTS,
+    "document": _DOCUMENT_PROMPTS,
+    "passage": _DOCUMENT_PROMPTS,
+    "search_document": _DOCUMENT_PROMPTS,
+    "classification": (),
+    "clustering": (),
+}
+"""These are the prompts that each `input_type` may mean, besides one of its own name.
+
+They are the names that sentence-transformers tries in `encode_query` and `encode_document`.
+"""
 
 
 def _lower_case(value: Any) -> Any:
@@ -73,7 +88,46 @@ class JsonObject(pydantic.BaseModel, strict=True):
             raise Refusal("malformed", f'"{info.field_name}" must be {expected}.') from None
 
 
-class RequestBody(JsonObject):
+class PromptChoice(JsonObject):
+    """These fields choose an embedding model's prompt. Other kinds of model ignore them."""
+
+    prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
+    input_type: str | None = Field(None, description="a string, such as query or document")
+
+    def with_prompt(self, queries: list[Query], model: NetworkModel) -> list[Query]:
+        """Put the chosen prompt before each query. `prompt_name` wins over `input_type`."""
+        task = model.task
+        if not isinstance(task, Embed):
+            return queries
+        prompts = dict(task.head.prompts)
+        name = self.prompt_name
+        if not name and self.input_type:
+            name = _prompt_for(self.input_type, prompts)
+        if not name:
+            return queries
+        if name not in prompts:
+            raise Refusal("malformed", '"prompt_name" names no prompt of this model. See /info.')
+        return [task.prompted(query, name) for query in queries]
+
+
+def _prompt_for(input_type: str, prompts: Mapping[str, str]) -> str | None:
+    """Name the prompt for an `input_type`, or return None if the model has none for it."""
+    if input_type not in prompts and input_type not in _PROMPTS_BY_INPUT_TYPE:
+        raise Refusal(
+            "malformed",
+            f'"input_type" must be one of: {", ".join(_PROMPTS_BY_INPUT_TYPE)}. '
+            "It may also name one of the model's prompts. See /info.",
+        )
+    candidates = [input_type, *_PROMPTS_BY_INPUT_TYPE.get(input_type, ())]
+    names = [name for name in candidates if name in prompts]
+    # sentence-transformers saves an empty "document" prompt even beside a real "passage" one.
+    for name in names:
+        if prompts[name]:
+            return name
+    return names[0] if names else None
+
+
+class RequestBody(PromptChoice):
     """This is the body of a POST route. A subclass's title and docstring go on the OpenAPI page."""
 
     examples: ClassVar[dict[str, Any]]
@@ -141,17 +195,6 @@ def check_dimensions(dimensions: int | None, model: NetworkModel) -> None:
     available = cast(Embed, model.task).head.dimensions
     if dimensions > available:
         raise Refusal("over_limit", f"The model has {available} dimensions.")
-
-
-def with_prompt(queries: list[Query], name: str | None, model: NetworkModel) -> list[Query]:
-    """Put an embedding model's prompt of that name before each query."""
-    if not name:
-        return queries
-    task = cast(Embed, model.task)
-    try:
-        return [task.prompted(query, name) for query in queries]
-    except KeyError:
-        raise Refusal("malformed", "The model has no prompt of that name. See /info.") from None
 
 
 def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> RequestBody:

@@ -26,7 +26,6 @@ from nlpaudit.apis.serving import (
     Inference,
     JsonObject,
     OneOrTwoTexts,
-    PromptName,
     RequestBody,
     Text,
     TextOrBatch,
@@ -34,7 +33,6 @@ from nlpaudit.apis.serving import (
     check_dimensions,
     embedding_queries,
     reranking_queries,
-    with_prompt,
 )
 from nlpaudit.apis.verifying import EmbeddingForm, RerankingForm, SuspectForm
 from nlpaudit.model.run.runner import NetworkModel, Output
@@ -81,7 +79,7 @@ class TeiPredictBody(RequestBody, title="text-embeddings-inference"):
             answers = [as_json_list(model.task.kind, answer, options) for answer in served]
             return answers if is_batch else answers[0]
 
-        return self.ask(as_list(self.inputs), render)
+        return self.ask(self.with_prompt(as_list(self.inputs), model), render)
 
 
 class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
@@ -93,12 +91,11 @@ class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
     inputs: TextOrBatch
     normalize: Flag = None
     dimensions: Count = None
-    prompt_name: PromptName = None
 
     def inference(self, model: NetworkModel) -> Inference:
         queries = embedding_queries(self.inputs, model)
         check_dimensions(self.dimensions, model)
-        queries = with_prompt(queries, self.prompt_name, model)
+        queries = self.with_prompt(queries, model)
         options = AnswerOptions(dimensions=self.dimensions, normalise=self.normalize is not False)
 
         def render(served: Sequence[Served[Any]]) -> list[Any]:
@@ -151,11 +148,11 @@ class TeiTokenizeBody(RequestBody, title="text-embeddings-inference: tokens"):
     add_special_tokens: Flag = None
 
     def inference(self, model: NetworkModel) -> Inference:
-        texts = as_list(self.inputs)
+        queries = self.with_prompt([Query(text) for text in as_list(self.inputs)], model)
         return Inference(
-            queries=[Query(text) for text in texts],
+            queries=queries,
             render=list,
-            without_model=lambda: [self._tokens(text, model) for text in texts],
+            without_model=lambda: [self._tokens(query.text, model) for query in queries],
         )
 
     def _tokens(self, text: str, model: NetworkModel) -> list[dict[str, Any]]:
