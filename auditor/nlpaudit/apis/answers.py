@@ -4,6 +4,7 @@ Every form is made from the answer as the guard left it, so that no route shows 
 score passes through 32 bits, or its last digits would show that the guard had changed it.
 """
 
+import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -94,6 +95,11 @@ def vector(served: Served[Embedding], options: AnswerOptions) -> Floats:
         had_length_one = abs(float(whole @ whole) - 1) < _UNIT_TOLERANCE
         normalise = had_length_one and len(cut) < len(whole)
     return to_unit_length(cut) if normalise else cut
+
+
+def as_base64(numbers: Floats) -> str:
+    """Write a vector as little-endian 32-bit floats, in base64."""
+    return base64.b64encode(numbers.astype("<f4").tobytes()).decode()
 
 
 def ranking(

@@ -1,4 +1,4 @@
-"""This is Cohere's reranking API."""
+"""This is Cohere's API for reranking and for embeddings."""
 
 import uuid
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from nlpaudit.apis.answers import ranking
+from nlpaudit.apis.answers import AnswerOptions, as_base64, ranking, vector
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, UpstreamForm, in_request_order
 from nlpaudit.apis.serving import (
@@ -18,6 +18,8 @@ from nlpaudit.apis.serving import (
     JsonObject,
     RequestBody,
     Text,
+    check_dimensions,
+    embedding_queries,
     reranking_queries,
 )
 from nlpaudit.apis.verifying import RerankingForm
@@ -72,6 +74,63 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
         return self.ask(reranking_queries(self.query, texts, model), render)
 
 
+class CohereEmbedBody(RequestBody, title="Cohere: embeddings"):
+    """The reply has the vectors under each of embedding_types. input_type chooses the prompt."""
+
+    examples: ClassVar[dict[str, Any]] = {
+        "batch": {"texts": EXAMPLE_DOCUMENTS, "input_type": "search_document"}
+    }
+    reply = dict[str, Any]
+    batch_key = "texts"
+    default_types: ClassVar[Sequence[str]] = ("float",)
+    """These apply if the request names no types. With none at all, the reply has a bare list."""
+
+    texts: list[Text] = Field(fail_fast=True, description="a list of strings")
+    embedding_types: list[Literal["float", "base64"]] | None = Field(
+        None, description="a list of float or base64. Quantised vectors are not served"
+    )
+    output_dimension: Count = None
+    # Every other API has a flag under this name.
+    truncate: Literal["NONE", "START", "END"] | None = Field(  # type: ignore[assignment]
+        None, description="one of: NONE, START, END"
+    )
+    max_tokens: None = Field(None, description="left out. A text is cut at the model's own limit")
+    images: None = Field(None, description='left out. Only "texts" are embedded')
+    inputs: None = Field(None, description='left out. Only "texts" are embedded')
+
+    def inference(self, model: NetworkModel) -> Inference:
+        queries = self.with_prompt(embedding_queries(self.texts, model), model)
+        check_dimensions(self.output_dimension, model)
+        keep_end = None
+        if self.truncate in ("START", "END"):
+            # The value names the end that is discarded.
+            keep_end = self.truncate == "START"
+        return Inference(queries, self._render, self.truncate != "NONE", keep_end)
+
+    def _render(self, served: Sequence[Served[Any]]) -> dict[str, Any]:
+        tokens = sum(answer.tokens for answer in served)
+        meta = {"billed_units": {"input_tokens": tokens}}
+        reply = {"id": str(uuid.uuid4()), "texts": self.texts, "meta": meta}
+        options = AnswerOptions(dimensions=self.output_dimension)
+        vectors = [vector(answer, options) for answer in served]
+        floats = [numbers.tolist() for numbers in vectors]
+        embedding_types = self.embedding_types or self.default_types
+        if not embedding_types:
+            return reply | {"response_type": "embeddings_floats", "embeddings": floats}
+        by_type: dict[str, Any] = {}
+        if "float" in embedding_types:
+            by_type["float"] = floats
+        if "base64" in embedding_types:
+            by_type["base64"] = [as_base64(numbers) for numbers in vectors]
+        return reply | {"response_type": "embeddings_by_type", "embeddings": by_type}
+
+
+class CohereV1EmbedBody(CohereEmbedBody, title="Cohere: embeddings, version 1"):
+    """This is the same as version 2, but without embedding_types the vectors are a bare list."""
+
+    default_types = ()
+
+
 class CohereUpstream(UpstreamForm):
     """This sends a query with its documents.
 
@@ -115,7 +174,12 @@ class CohereSuspect(RerankingForm):
 
 
 API = Api(
-    routes={"/v1/rerank": CohereRerankBody, "/v2/rerank": CohereRerankBody},
+    routes={
+        "/v1/rerank": CohereRerankBody,
+        "/v2/rerank": CohereRerankBody,
+        "/v1/embed": CohereV1EmbedBody,
+        "/v2/embed": CohereEmbedBody,
+    },
     upstream_forms={RELEVANCE: CohereUpstream},
     suspect_forms=[CohereSuspect],
 )

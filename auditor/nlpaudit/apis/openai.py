@@ -1,12 +1,11 @@
 """This is OpenAI's embeddings API."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from nlpaudit.apis.answers import AnswerOptions, vector
+from nlpaudit.apis.answers import AnswerOptions, as_base64, vector
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm, in_request_order
 from nlpaudit.apis.serving import (
@@ -57,7 +56,7 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
     def _encode(self, served: Served[Any]) -> Any:
         numbers = vector(served, AnswerOptions(dimensions=self.dimensions, normalise=True))
         if self.encoding_format == "base64":
-            return base64.b64encode(numbers.astype("<f4").tobytes()).decode()
+            return as_base64(numbers)
         return numbers.tolist()
 
 

@@ -1,5 +1,8 @@
 """Clients of an embedding model get the prompt that they chose, or are told what to change."""
 
+import base64
+
+import cohere
 import numpy as np
 import pytest
 
@@ -95,3 +98,42 @@ def test_a_passage_prompt_is_not_hidden_by_the_empty_document_prompt(tmp_path):
         query = server.call("/", {"inputs": TEXT, "input_type": "search_query"}).json
     assert document == close_to(library.encode(TEXT, prompt_name="passage"))
     assert query == close_to(library.encode_query(TEXT))
+
+
+def test_coheres_clients_get_the_librarys_vectors(url, library):
+    texts = [TEXT, "the old town was dull."]
+    request = {"model": "m", "texts": texts, "input_type": "search_query"}
+    expected = close_to(library.encode_query(texts))
+    client = cohere.ClientV2(api_key="unused", base_url=url)
+    embeddings = client.embed(**request, embedding_types=["float", "base64"]).embeddings
+    assert np.array(embeddings.float_) == expected
+    decoded = [np.frombuffer(base64.b64decode(text), "<f4") for text in embeddings.base64]
+    assert np.array(decoded) == expected
+    shortened = client.embed(**request, output_dimension=8).embeddings.float_
+    assert np.array(shortened) == close_to(library.encode_query(texts, truncate_dim=8))
+
+    old_client = cohere.Client(api_key="unused", base_url=url)
+    reply = old_client.embed(texts=texts, input_type="search_document")
+    assert reply.texts == texts
+    assert np.array(reply.embeddings) == close_to(library.encode_document(texts))
+    by_type = old_client.embed(**request, embedding_types=["float"])
+    assert np.array(by_type.embeddings.float_) == expected
+
+
+def test_coheres_truncate_names_the_end_that_is_discarded(server):
+    long_text = " ".join(tiny.sentences(10))
+    for truncate, side in [("START", "left"), ("END", "right")]:
+        reply = server.call("/v1/embed", {"texts": [long_text], "truncate": truncate}).json
+        expected = server.call("/", {"inputs": long_text, "truncation_direction": side}).json
+        assert reply["embeddings"][0] == close_to(expected)
+    uncut = server.call("/v2/embed", {"texts": [long_text], "truncate": "NONE"})
+    assert uncut.kind == (422, "over_limit")
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("embedding_types", ["int8"]), ("max_tokens", 5), ("images", ["a"])]
+)
+def test_what_is_not_served_of_coheres_api_is_refused_by_name(url, field, value):
+    client = cohere.ClientV2(api_key="unused", base_url=url)
+    with pytest.raises(cohere.BadRequestError, match=field):
+        client.embed(model="m", texts=[TEXT], input_type="search_query", **{field: value})
