@@ -8,6 +8,7 @@ from pydantic import Field
 from nlpaudit.apis.answers import AnswerOptions, as_base64, vector
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm, in_request_order
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
     EXAMPLE_DOCUMENTS,
     Count,
@@ -30,11 +31,23 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
     examples: ClassVar[dict[str, Any]] = {"batch": {"input": EXAMPLE_DOCUMENTS, "model": "any"}}
     reply = dict[str, Any]
     batch_key = "input"
+    batch_advice = "Send fewer texts at once: in LangChain, lower chunk_size."
 
     input: TextOrBatch
     model: str | None = Field(None, max_length=200, description="a name")
     encoding_format: Literal["float", "base64"] | None = Field(None, description="float or base64")
     dimensions: Count = None
+
+    @classmethod
+    def check_inputs(cls, inputs: Any) -> None:
+        """Refuse token ids, since nothing says which tokenizer they are from."""
+        match inputs:
+            case [int(), *_] | [[int(), *_], *_]:
+                raise Refusal(
+                    "malformed",
+                    '"input" holds token ids, and this server takes only text. In LangChain, give '
+                    "OpenAIEmbeddings check_embedding_ctx_length=False.",
+                )
 
     def inference(self, model: NetworkModel) -> Inference:
         queries = embedding_queries(self.input, model)

@@ -24,6 +24,8 @@ STATUSES = {
 }
 """This gives the HTTP status of each kind of refusal. A reply names the kind as `error_type`."""
 
+SEND_FEWER = "Send fewer texts at once."
+
 
 class Refusal(Exception):
     """A request is not answered. The customer gets the message, and the seconds to wait if any."""
@@ -39,5 +41,8 @@ def overloaded() -> Refusal:
     return Refusal("overloaded", "The server is at capacity. Try again shortly.", retry_after=1)
 
 
-def too_many_inputs(limit: int) -> Refusal:
-    return Refusal("over_limit", f"A request may have {limit:,} inputs.")
+def too_many_inputs(limit: int, advice: str = SEND_FEWER) -> Refusal:
+    return Refusal(
+        "over_limit",
+        f"A request may have {limit:,} inputs. {advice} The server's owner can raise --max-batch.",
+    )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, cast
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from nlpaudit.apis.refusals import Refusal, too_many_inputs
+from nlpaudit.apis.refusals import SEND_FEWER, Refusal, too_many_inputs
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.embedding.answer import EMBEDDING
@@ -136,6 +136,8 @@ class RequestBody(PromptChoice):
     """This is the type of the reply, for the OpenAPI page."""
     batch_key: ClassVar[str] = "inputs"
     """This names the field that must be there, and that may hold a batch."""
+    batch_advice: ClassVar[str] = SEND_FEWER
+    """This tells a client whose request is too big what to change."""
 
     # These are text-embeddings-inference's. Its clients also send them to `/`.
     raw_scores: Flag = None
@@ -143,6 +145,10 @@ class RequestBody(PromptChoice):
         Field(None, description="one of: left, right")
     )
     truncate: Flag = None
+
+    @classmethod
+    def check_inputs(cls, inputs: Any) -> None:
+        """Refuse inputs that no smaller request would mend. This runs before they are counted."""
 
     @abstractmethod
     def inference(self, model: NetworkModel) -> Inference:
@@ -210,9 +216,10 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
         raise Refusal(kind, "The body is not valid JSON.") from None
     key = body_type.batch_key
     inputs = document.get(key) if isinstance(document, dict) else None
+    body_type.check_inputs(inputs)
     # A list of two may be one pair.
     if isinstance(inputs, list) and len(inputs) > max(2, max_batch):
-        raise too_many_inputs(max_batch)
+        raise too_many_inputs(max_batch, body_type.batch_advice)
     if _is_too_deep(document):
         raise too_deep
     if not isinstance(document, dict) or key not in document:

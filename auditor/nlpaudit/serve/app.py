@@ -133,7 +133,7 @@ class Routes:
         self._check_defences()
         service.refuse_if_blocked(caller.account)
         self._reserve_bytes(caller.account, request, exchange)
-        body = await _read_body(request, service.limits.max_body_bytes)
+        body = await _read_body(request, service.limits.max_body_bytes, body_type.batch_advice)
 
         def parse() -> Inference:
             return parse_body(body, body_type, service.limits.max_batch).inference(service.model)
@@ -226,9 +226,9 @@ async def _live(request: Request) -> Response:
     return _json({"live": True})
 
 
-async def _read_body(request: Request, limit: int) -> bytes:
+async def _read_body(request: Request, limit: int, advice: str) -> bytes:
     """Read a request's body, and refuse one that is too large or too slow."""
-    too_large = Refusal("too_large", f"The body may have {limit:,} bytes.")
+    too_large = Refusal("too_large", f"The body may have {limit:,} bytes. {advice}")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()

@@ -4,6 +4,7 @@ import base64
 
 import cohere
 import numpy as np
+import openai
 import pytest
 
 import tiny
@@ -137,3 +138,22 @@ def test_what_is_not_served_of_coheres_api_is_refused_by_name(url, field, value)
     client = cohere.ClientV2(api_key="unused", base_url=url)
     with pytest.raises(cohere.BadRequestError, match=field):
         client.embed(model="m", texts=[TEXT], input_type="search_query", **{field: value})
+
+
+@pytest.mark.parametrize("token_ids", [[[1820, 30409]], [[1820, 30409]] * 200, [1820] * 200])
+def test_token_ids_are_refused_with_langchains_setting(url, token_ids):
+    client = openai.OpenAI(api_key="unused", base_url=f"{url}/v1")
+    with pytest.raises(
+        openai.BadRequestError, match=r"token ids.*check_embedding_ctx_length=False"
+    ):
+        client.embeddings.create(model="m", input=token_ids)
+
+
+def test_a_request_that_is_too_big_is_refused_with_langchains_setting(server):
+    too_many = server.call("/v1/embeddings", {"input": [TEXT] * 200})
+    assert too_many.kind == (422, "over_limit")
+    assert "chunk_size" in too_many.json["error"]
+    assert "--max-batch" in too_many.json["error"]
+    too_large = server.call("/v1/embeddings", b"{}", headers={"Content-Length": "5000000"})
+    assert too_large.kind == (413, "too_large")
+    assert "chunk_size" in too_large.json["error"]
