@@ -270,7 +270,11 @@ def _as_refusal(error: Exception, request_id: str) -> Refusal:
 
 async def _refused(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
-    response = _json({"error": str(refusal), "error_type": refusal.kind}, refusal.status)
+    error: str | dict[str, str] = str(refusal)
+    # OpenAI's client sends this header, and its exception shows no message but `error.message`.
+    if "x-stainless-lang" in request.headers:
+        error = {"message": str(refusal), "type": refusal.kind}
+    response = _json({"error": error, "error_type": refusal.kind}, refusal.status)
     if refusal.retry_after:
         response.headers["retry-after"] = str(refusal.retry_after)
     if refusal.kind == "unauthorized":

@@ -157,3 +157,10 @@ def test_a_request_that_is_too_big_is_refused_with_langchains_setting(server):
     too_large = server.call("/v1/embeddings", b"{}", headers={"Content-Length": "5000000"})
     assert too_large.kind == (413, "too_large")
     assert "chunk_size" in too_large.json["error"]
+
+
+def test_openais_client_shows_the_message_of_a_refusal(url):
+    client = openai.OpenAI(api_key="unused", base_url=f"{url}/v1")
+    with pytest.raises(openai.UnprocessableEntityError, match="chunk_size") as refused:
+        client.embeddings.create(model="m", input=[TEXT] * 200)
+    assert refused.value.type == "over_limit"
