@@ -30,7 +30,7 @@ class Tagging(Task[Tags]):
     name = "tokens"
     head_type = TagHead
     fields = Fields(
-        text=(*Sentence.fields.text, "source_text", "tokens", "words"),
+        text=(*Sentence.fields.text, "source_text", "full_text", "tokens", "words"),
         pair=None,
         label=("ner_tags", "entities", "spans", "tags", "ner", "labels", "label"),
     )
