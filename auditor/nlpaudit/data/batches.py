@@ -57,7 +57,7 @@ def one_query_a_row(
             row_count = len(rows) + len(items)
             check_size(table.path, rows=row_count, values=row_count * table.width)
         for index, item in enumerate(items):
-            cells = _cells_for_item(row.cells, index, len(items)) if is_batch else list(row.cells)
+            cells = cells_for_item(row.cells, index, len(items)) if is_batch else list(row.cells)
             parsed = _parse_input(item)
             cells[column] = parsed.text
             if parsed.pair_keys:
@@ -93,7 +93,7 @@ def _is_batch(request: Any, inputs_are_pairs: bool) -> bool:
     return not (inputs_are_pairs and is_two_strings)
 
 
-def _cells_for_item(cells: Sequence[Any], index: int, batch_size: int) -> list[Any]:
+def cells_for_item(cells: Sequence[Any], index: int, batch_size: int) -> list[Any]:
     """Give a row's cells for one item of its batch. A list as long as the batch is shared out."""
     item_cells = []
     for cell in cells:

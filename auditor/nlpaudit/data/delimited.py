@@ -8,11 +8,14 @@ import csv
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import multimode
 from typing import Any, NamedTuple
 
+from nlpaudit.data.conll import is_conll, read_conll
 from nlpaudit.data.files import MAX_ROW_CHARS, check_size
+from nlpaudit.data.log_lines import WHOLE_LINES_FIX, is_log_line, read_log
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 
@@ -43,6 +46,8 @@ _MIN_DIGIT_LABEL_SHARE = 0.8
 """Digits are read as labels only if this share of the lines has one."""
 _MIN_FASTTEXT_SHARE = 0.1
 """A file may be in fastText's format only if this share of the lines has a label."""
+_MIN_LOG_SHARE = 0.5
+"""A file that is not named .log is a log if over this share of its lines look like a log's."""
 _MIN_ROWS_PER_LABEL = 4
 """A column holds labels if it has at least this many rows for each distinct value."""
 
@@ -84,6 +89,18 @@ def read_delimited(text: str, path: Path, suffix: str, column_names: Collection[
     if not is_csv_table and _is_fasttext(lines[:_FASTTEXT_SAMPLE_LINES]):
         return Table(path, ["text", "label"], [_fasttext_row(line) for line in lines])
 
+    if is_conll(lines[:_SAMPLE_LINES], suffix):
+        return read_conll(lines, path)
+
+    remarks = []
+    if delimiter is None and (log_lines := _log_lines(lines, column_names)):
+        if suffix == ".log" or len(log_lines) > _MIN_LOG_SHARE * len(lines):
+            return read_log(lines, path)
+        remarks.append(
+            f"{len(log_lines):,} line(s) of {path} look like a log's, such as line "
+            f"{log_lines[0].number}, and are read whole. {WHOLE_LINES_FIX}"
+        )
+
     if delimiter is None:
         rows = _undelimited_rows(text, lines, suffix)
         # In a file of one column, a lone pair of quotes is an empty cell and not a blank row.
@@ -96,7 +113,15 @@ def read_delimited(text: str, path: Path, suffix: str, column_names: Collection[
         return Table(path, None, [])
     # Any line of a plain text file may be the word "review". In a CSV file, that is a header.
     is_one_column_table = delimiter is None and suffix in _TABLE_SUFFIXES
-    return _make_table(rows, path, column_names, is_one_column_table)
+    table = _make_table(rows, path, column_names, is_one_column_table)
+    return replace(table, remarks=[*remarks, *table.remarks])
+
+
+def _log_lines(lines: Sequence[_Line], column_names: Collection[str]) -> list[_Line]:
+    """List the lines that are a log's. Under a header such as "text", they are meant as texts."""
+    if lines and plain_name(lines[0].text.strip('"')) in column_names:
+        return []
+    return [line for line in lines if is_log_line(line.text)]
 
 
 def _filled_lines(text: str, path: Path) -> list[_Line]:

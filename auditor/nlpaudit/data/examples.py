@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.data.files import MAX_ROW_CHARS
+from nlpaudit.data.log_lines import is_log_line
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.progress import Progress
@@ -42,6 +43,8 @@ class Fields:
     label: tuple[str, ...]
     labelled: bool = True
     """This is False where labels are of no use, so that no column is guessed to hold them."""
+    pair_is_document: bool = False
+    """This is True where a list in the second column is several documents, never to be joined."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -77,6 +80,9 @@ def read_examples(
     if label_column is None and table.header is None and fields.labelled:
         label_column = _guess_label_column(table, _columns_except(table, text_columns))
 
+    if fields.pair_is_document:
+        _refuse_lists_of_documents(table, text_columns[1])
+
     found_nested_text = not settings.text_column and "." in table.title(text_columns[0])
     was_guessed = None in named_columns or table.header is None or found_nested_text
     if was_guessed and table.width > 1:
@@ -89,6 +95,8 @@ def read_examples(
     ]
     if not settings.text_column and len(text_columns) == 1:
         _mention_unread_text(table, unread_columns, progress)
+    if not settings.text_column:
+        _mention_log_lines(table, text_columns[0], progress)
     if label_column is None and fields.labelled:
         _mention_unread_labels(table, unread_columns, progress)
 
@@ -156,6 +164,18 @@ def cell_text(cell: Any) -> str | None:
         # A binary column of Parquet may hold UTF-8, or something that is never read, like images.
         return cell.decode(errors="replace")
     return str(cell)
+
+
+def _refuse_lists_of_documents(table: Table, column: int) -> None:
+    """Refuse lists that were not recognised as the documents of a search."""
+    for row in table.rows:
+        cell = row.cells[column]
+        if isinstance(cell, list) and len(cell) > 1:
+            raise InputError(
+                f"{table.path}, {row.place}: column {table.title(column)} holds a list, and a "
+                'document is one text. To score each item, name the list "documents", and give '
+                'it one "query".'
+            )
 
 
 def _columns_except(table: Table, taken: Sequence[int | None]) -> list[int]:
@@ -284,6 +304,19 @@ def _mention_unread_text(table: Table, unread_columns: Sequence[int], progress: 
                 f"The text in column {table.title(column)} is not read. If the model takes two "
                 "texts, give --pair-column."
             )
+
+
+def _mention_log_lines(table: Table, column: int, progress: Progress) -> None:
+    """Caution that a column holds whole log lines, as `log` does in Docker's JSON files."""
+    if table.find(["text"]) == column:
+        return
+    rows = table.rows[:_PROSE_SAMPLE_ROWS]
+    log_rows = [row for row in rows if is_log_line(cell_text(row.cells[column]) or "")]
+    if len(log_rows) > len(rows) / 2:
+        progress.caution(
+            f"Column {table.title(column)} of {table.path} holds whole log lines, and each is read "
+            "as a text. To read the requests in them, save that column as a .log file."
+        )
 
 
 def _mention_unread_labels(table: Table, unread_columns: Sequence[int], progress: Progress) -> None:

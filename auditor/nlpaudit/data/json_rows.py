@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from nlpaudit.data import telemetry
 from nlpaudit.data.files import check_size
 from nlpaudit.data.table import Row, Table, from_records
 from nlpaudit.errors import InputError, first_line
@@ -204,7 +205,7 @@ def _squad_rows(articles: list[Any]) -> Iterator[dict[str, Any]]:
 
 def _make_table(records: _Records, path: Path) -> Table:
     """Make a table of records. They pass one at a time, so a large file is never held twice."""
-    records = _with_depth_checked(records, path)
+    records = _one_span_a_record(_with_depth_checked(records, path))
     # The first record that is not null decides the shape of all of them.
     leading_records = []
     first_value = None
@@ -230,6 +231,16 @@ def _with_depth_checked(records: _Records, path: Path) -> _Records:
         if nests_deeper_than([value for _place, value in batch], MAX_DEPTH):
             raise _too_deep_error(path)
         yield from batch
+
+
+def _one_span_a_record(records: _Records) -> _Records:
+    """Pass records on, and replace each OpenTelemetry export by the spans in it."""
+    for place, value in records:
+        if not telemetry.is_export(value):
+            yield place, value
+            continue
+        for number, span in enumerate(telemetry.records_in(value), 1):
+            yield f"{place}, record {number}", span
 
 
 def _as_objects(records: _Records, path: Path) -> _Records:

@@ -19,11 +19,12 @@ from nlpaudit.data.nested import (
     holds_mostly_objects,
     resolve_path,
 )
+from nlpaudit.data.searches import find_search, one_document_a_row
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings
 
-_BATCH_NAMES = ("inputs", "input", "instances", "texts")
+_BATCH_NAMES = ("inputs", "input", "instances", "texts", "input.value")
 """Under these keys a list is several queries. Elsewhere it may be one text's sentences."""
 _AMBIGUOUS_NAMES = ("message", "content", "query", "body", "input")
 """These are usual names for a text, but a log also uses them for other things."""
@@ -59,8 +60,19 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
     text_path = resolve_path(table, settings.text_column)
     pair_path = resolve_path(table, settings.pair_column)
     label_path = resolve_path(table, settings.label_column)
+    search = find_search(table, _possible_queries(table, leaves, text_path), pair_path)
+    if search and text_path is None:
+        leaves = {path: values for path, values in leaves.items() if not search.holds(path)}
+    if not paired and pair_path is None:
+        # A model that takes one text is given the queries alone.
+        search = None
+
     # A --text-column that leads nowhere is left for the column finder to refuse.
-    if text_path or settings.text_column in (None, table.split):
+    if text_path is None and settings.text_column not in (None, table.split):
+        search = None
+    elif search:
+        text_path = search.query
+    else:
         text_path = (
             _find_text(table, leaves, names, text_path, [pair_path, label_path]) or text_path
         )
@@ -87,6 +99,8 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
     if text_path is None:
         return table
     text_column = added_columns.get(text_path, text_path.column)
+    if search:
+        return one_document_a_row(table, search, text_column, settings.pair_column)
     if text_path.is_dotted or text_path.name in _BATCH_NAMES:
         table = _prefer_text_column(table, text_column, names)
         return one_query_a_row(table, text_column, text_path, paired, settings.pair_column)
@@ -94,6 +108,14 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
         remark = f'Each list in {text_path.title!r} is joined into one text. Name batches "inputs".'
         return replace(table, remarks=[*table.remarks, remark])
     return table
+
+
+def _possible_queries(table: Table, leaves: Leaves, flag_path: CellPath | None) -> list[CellPath]:
+    """List the paths where a search's query may be. `flag_path` is what --text-column names."""
+    if flag_path is None:
+        return _without_replies_or_bodies(table, list(leaves))
+    prefix = f"{flag_path.title}."
+    return [flag_path, *(path for path in leaves if path.title.startswith(prefix))]
 
 
 def _plain_names(names: Collection[str]) -> list[str]:

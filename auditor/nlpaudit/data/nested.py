@@ -6,12 +6,14 @@ A path goes into JSON objects and lists, and into JSON that is held in a string.
 import base64
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.data.examples import cell_text
 from nlpaudit.data.files import MAX_ROW_CHARS
 from nlpaudit.data.table import Row, Table, plain_name
+from nlpaudit.data.telemetry import attributes_as_object
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[]|"\s*\{\\")')
 _BASE64_JSON_START = "eyJ"
@@ -108,13 +110,19 @@ def resolve_path(table: Table, dotted_name: str | None) -> CellPath | None:
         title = ".".join([column_name, *keys])
         if not keys:
             return CellPath(column, (), title)
-        # The last key may have dots too, as OpenTelemetry's do.
-        for last_key_start in reversed(range(len(keys))):
-            last_key = ".".join(keys[last_key_start:])
-            path = CellPath(column, (*keys[:last_key_start], last_key), title)
+        for joined_keys in _ways_to_join(keys):
+            path = CellPath(column, joined_keys, title)
             if any(path.value_in(row) is not None for row in table.rows):
                 return path
     return None
+
+
+def _ways_to_join(parts: list[str]) -> Iterator[tuple[str, ...]]:
+    """Yield the keys that a path's parts may mean. One key may have dots, as OpenTelemetry's do."""
+    yield tuple(parts)
+    for end in range(len(parts), 1, -1):
+        for start in reversed(range(end - 1)):
+            yield (*parts[:start], ".".join(parts[start:end]), *parts[end:])
 
 
 def find_leaves(table: Table) -> Leaves:
@@ -158,7 +166,7 @@ def holds_mostly_objects(table: Table, path: CellPath) -> bool:
 
 def _objects_in(value: Any) -> list[dict[str, Any]]:
     """List the JSON object that a value is, or the objects among its first items."""
-    value = parse_if_json(value)
+    value = attributes_as_object(parse_if_json(value))
     items = value[:_MAX_LIST_ITEMS] if isinstance(value, list) else [value]
     return [item for item in items if isinstance(item, dict)]
 
@@ -168,6 +176,8 @@ def _look_up(container: Any, key: str) -> Any:
 
     In a list, a number is a position from 0, and a name is looked up in every item.
     """
+    if not key.isdecimal():
+        container = attributes_as_object(container)
     if isinstance(container, list):
         if key.isdecimal():
             position = int(key)

@@ -31,6 +31,7 @@ class Rerank(Task[Relevance]):
         text=("query", "question", *Pair.fields.text),
         pair=("document", "passage", "context", "doc", *(Pair.fields.pair or ()), "text"),
         label=("relevance", "relevant", *LABEL_COLUMNS),
+        pair_is_document=True,
     )
     samples = (
         Query("When did the bridge open?", "The bridge opened to traffic in May 1962."),

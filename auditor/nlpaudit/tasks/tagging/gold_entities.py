@@ -11,10 +11,17 @@ from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.tasks import labels as label_cells
 from nlpaudit.tasks.labels import Truths
-from nlpaudit.tasks.tagging.entities import Mention, entity_types, from_tagged, split_tag
-from nlpaudit.types.tags import OUTSIDE
+from nlpaudit.tasks.tagging.entities import Mention, entity_types, from_tagged
+from nlpaudit.types.tags import OUTSIDE, split_tag
 
 _TYPE_KEYS = ("label", "entity_group", "entity", "entity_type", "type", "tag", "labels")
+_OFFSET_KEYS = (
+    ("start", "end"),
+    ("start_offset", "end_offset"),  # doccano
+    ("start_position", "end_position"),  # Presidio's evaluation data
+    ("start_char", "end_char"),  # spaCy and Stanza
+    ("begin", "end"),  # UIMA
+)
 _ENOUGH_ENTITIES = 10
 """A type is doubted only with this many entities. Fewer would doubt sound files by chance."""
 
@@ -102,8 +109,7 @@ class _Reader:
         end = None
         label = None
         if isinstance(item, Mapping):
-            start = item.get("start", item.get("start_offset"))
-            end = item.get("end", item.get("end_offset"))
+            start, end = _offsets(item, place)
             label = next((item[key] for key in _TYPE_KEYS if item.get(key) is not None), None)
             if isinstance(label, list) and label:
                 label = label[0]
@@ -141,6 +147,19 @@ class _Reader:
                 return OUTSIDE if model_type == OUTSIDE else f"{letter}-{model_type}"
         hint = "Give --label-map FILE_TYPE=MODEL_TYPE, or FILE_TYPE=O to leave a type out."
         raise label_cells.unknown_label(file_type, place, self._types, hint)
+
+
+def _offsets(entity: Mapping[str, Any], place: str) -> tuple[Any, Any]:
+    """Give an entity's start and end, under whichever of the usual keys it has them."""
+    for start_key, end_key in _OFFSET_KEYS:
+        # Parquet gives every entity the keys of all the others, with null for those it lacks.
+        if entity.get(start_key) is not None and end_key in entity:
+            return entity[start_key], entity[end_key]
+    keys = ", ".join(str(key)[:30] for key in list(entity)[:20])
+    raise InputError(
+        f"An entity on {place} has no offsets under a known key: it has {keys}. "
+        'Name them "start" and "end", and count characters.'
+    )
 
 
 def _items(cell: Any) -> list[Any] | None:
