@@ -33,6 +33,7 @@ _LOG_LINE_START = re.compile(
     """,
     re.VERBOSE,
 )
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _CALLER = re.compile(r"(?P<address>\S+) \S+ (?P<user>\S+) \[\d\d/")
 """This is the start of the Common Log Format, which nginx and Apache write."""
 _BODY_START = re.compile(
@@ -49,7 +50,7 @@ _MAX_BODIES = 4
 
 def is_log_line(line: str) -> bool:
     """Say whether a line starts with a time or a log level, or records an HTTP request."""
-    return _LOG_LINE_START.match(line) is not None
+    return _LOG_LINE_START.match(_COLOUR_CODE.sub("", line)) is not None
 
 
 def read_log(lines: Sequence[tuple[int, str]], path: Path) -> Table:

@@ -117,6 +117,7 @@ def nginx_escaped(body):
         lambda body: f'{ACCESS} "{as_json(body)}"',
         lambda body: f"2026-01-05 10:00:00,123 INFO got {as_json(body)}",
         lambda body: f'[2026-01-05T10:00:00Z] response={{"text": "a b c"}} body={as_json(body)}',
+        lambda body: f"\x1b[32m2026-01-05 10:00:00\x1b[0m | {as_json(body)}",
         lambda body: f"Jan  5 10:00:00 host api[7]: {body}",
         lambda body: f"INFO:root:{as_json(body).encode()}",
     ],
