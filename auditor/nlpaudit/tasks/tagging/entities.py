@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from nlpaudit.tasks.encoding import Extent, joins_a_word
-from nlpaudit.types.tags import CLOSING_LETTERS, OPENING_LETTERS, OUTSIDE, Tags
-from nlpaudit.types.tags import split_tag as split_tag
+from nlpaudit.types.tags import CLOSING_LETTERS, OPENING_LETTERS, OUTSIDE, Tags, split_tag
 
 
 class Mention(NamedTuple):
