@@ -21,6 +21,7 @@ from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.heads import KINDS
 from nlpaudit.types import Query
+from nlpaudit.version import __version__
 
 _MAX_ROWS = 10_000
 """This bounds the work of reading a body. The server's own limit on a batch applies afterwards."""
@@ -59,6 +60,16 @@ class KServeInferBody(RequestBody, title="KServe v2"):
     inputs: list[Tensor] = Field(description="tensors with a shape and data, in JSON")
     outputs: list[RequestedOutput] | None = Field(None, description="a list of names")
     parameters: PromptChoice | None = Field(None, description="an object")
+
+    @classmethod
+    def check_other_format(cls, content: bytes) -> None:
+        """Refuse Triton's binary tensors, whose bytes follow JSON that gives their sizes."""
+        if b'"binary_data_size"' in content:
+            raise Refusal(
+                "malformed",
+                "The request has binary tensor data, and this server takes tensors only in JSON. "
+                "In tritonclient, give binary_data=False to each set_data_from_numpy.",
+            )
 
     def inference(self, model: NetworkModel) -> Inference:
         kind = model.task.kind
@@ -113,6 +124,11 @@ class KServeInferBody(RequestBody, title="KServe v2"):
         masks = arrays.get("attention_mask", np.ones_like(ids))
         rows = [row[mask != 0].tolist() for row, mask in zip(ids, masks, strict=True)]
         return [as_query(model.tokenizer.texts(row)) for row in rows]
+
+
+def _describe_server(model: NetworkModel, name: str) -> dict[str, Any]:
+    """Describe the server. It has none of the protocol's extensions, such as binary tensors."""
+    return {"name": "nlpaudit", "version": __version__, "extensions": []}
 
 
 def _describe_model(model: NetworkModel, name: str) -> dict[str, Any]:
@@ -195,8 +211,16 @@ API = Api(
     },
     upstream_forms=dict.fromkeys(KINDS, KServeUpstream),
     suspect_forms=[],
-    metadata_routes={"/v2/models/{name}": _describe_model},
-    ready_paths=["/v2/health/ready", "/v2/models/{name}/ready"],
+    metadata_routes={
+        "/v2": _describe_server,
+        "/v2/models/{name}": _describe_model,
+        "/v2/models/{name}/versions/{version}": _describe_model,
+    },
+    ready_paths=[
+        "/v2/health/ready",
+        "/v2/models/{name}/ready",
+        "/v2/models/{name}/versions/{version}/ready",
+    ],
     live_paths=["/v2/health/live"],
     fact_source=FactSource([""], lambda metadata: Facts(metadata=metadata), "/v2/models/"),
 )

@@ -147,6 +147,10 @@ class RequestBody(PromptChoice):
     truncate: Flag = None
 
     @classmethod
+    def check_other_format(cls, content: bytes) -> None:
+        """Refuse by name a body that is not JSON because it is in another format of this API."""
+
+    @classmethod
     def check_inputs(cls, inputs: Any) -> None:
         """Refuse inputs that no smaller request would mend. This runs before they are counted."""
 
@@ -212,6 +216,7 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
     except RecursionError:
         raise too_deep from None
     except ValueError:
+        body_type.check_other_format(content)
         kind = "malformed" if content else "empty"
         raise Refusal(kind, "The body is not valid JSON.") from None
     key = body_type.batch_key
