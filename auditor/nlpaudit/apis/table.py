@@ -20,6 +20,7 @@ API_MODULES = {
     "openai": "nlpaudit.apis.openai",
     "cohere": "nlpaudit.apis.cohere",
     "hugging-face": "nlpaudit.apis.hugging_face",
+    "moderations": "nlpaudit.apis.moderations",
 }
 """This gives each API's file, by the name that `--upstream-dialect` takes.
 
