@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from nlpaudit.apis.refusals import SEND_FEWER, Refusal, too_many_inputs
 from nlpaudit.model.run.runner import NetworkModel
-from nlpaudit.tasks.answer_kind import Served
+from nlpaudit.tasks.answer_kind import Capability, Served
 from nlpaudit.tasks.embedding.answer import EMBEDDING
 from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.types import Query
@@ -96,9 +96,9 @@ class PromptChoice(JsonObject):
 
     def with_prompt(self, queries: list[Query], model: NetworkModel) -> list[Query]:
         """Put the chosen prompt before each query. `prompt_name` wins over `input_type`."""
-        task = model.task
-        if not isinstance(task, Embed):
+        if not model.task.can(Capability.VECTORS):
             return queries
+        task = cast(Embed, model.task)
         prompts = dict(task.head.prompts)
         name = self.prompt_name
         if not name and self.input_type:
