@@ -122,6 +122,7 @@ def _labels(served: Served[Label], options: AnswerOptions) -> list[Any]:
     if options.function:
         scores = SCORE_FUNCTIONS[options.function](guarded_logits(served))
     else:
+        # Without the 32 bits, a score's last digits would show that the guard had changed it.
         scores = np.array(list(answer.scores.values()), np.float32)
     by_label = dict(zip(answer.scores, scores.astype(np.float32).tolist(), strict=True))
     order = sorted(answer.scores, key=lambda label: (label != answer.label, -answer.scores[label]))

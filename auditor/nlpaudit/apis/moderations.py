@@ -8,11 +8,12 @@ could flag every harmless text, or let harmful ones through.
 import re
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, cast
 
-import numpy as np
 from pydantic import Field
 
+from nlpaudit.apis.answers import AnswerOptions, as_json_list
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, UpstreamForm
 from nlpaudit.apis.refusals import Refusal
@@ -52,6 +53,7 @@ _MOST_LABELS_SHOWN = 5
 """A refusal names at most this many unclear labels."""
 
 
+@cache
 def is_harmful(label: str) -> bool | None:
     """Say whether a label names a harm, or return None if its name does not tell.
 
@@ -100,12 +102,15 @@ def _cannot_moderate(reason: str) -> Refusal:
     )
 
 
-def _result(answer: Label, head: ClassifierHead, harmful: Collection[str]) -> dict[str, Any]:
+def _result(
+    served: Served[Label], head: ClassifierHead, harmful: Collection[str]
+) -> dict[str, Any]:
     """Write one guarded answer. A category is true if the answer picks it and it is harmful."""
+    answer = served.answer
     picked = dict(zip(head.labels, head.harden(answer), strict=True))
     categories = {label: label in harmful and bool(picked[label]) for label in head.labels}
-    # Without the 32 bits, a score's last digits would show that the guard had changed it.
-    scores = {label: float(np.float32(score)) for label, score in answer.scores.items()}
+    shown = {item["label"]: item["score"] for item in as_json_list(LABEL, served, AnswerOptions())}
+    scores = {label: shown[label] for label in answer.scores}
     return {
         "flagged": any(categories.values()),
         "categories": categories,
@@ -144,7 +149,7 @@ class ModerationsBody(RequestBody, title="OpenAI: moderations"):
             return {
                 "id": f"modr-{uuid.uuid4().hex}",
                 "model": self.model or "",
-                "results": [_result(guarded.answer, head, harmful) for guarded in served],
+                "results": [_result(guarded, head, harmful) for guarded in served],
             }
 
         return self.ask([as_query(_text_of(item)) for item in as_list(self.input)], render)
