@@ -99,7 +99,7 @@ class CohereEmbedBody(RequestBody, title="Cohere: embeddings"):
     inputs: None = Field(None, description='left out. Only "texts" are embedded')
 
     def inference(self, model: NetworkModel) -> Inference:
-        queries = self.with_prompt(embedding_queries(self.texts, model), model)
+        queries = embedding_queries(self.texts, model)
         check_dimensions(self.output_dimension, model)
         keep_end = None
         if self.truncate in ("START", "END"):

@@ -99,7 +99,7 @@ _PIPELINES: dict[AnswerKind[Any], _Pipeline] = {
         _whole_answers,
         fullest={"aggregation_strategy": "none", "ignore_labels": []},
     ),
-    EMBEDDING: _Pipeline(("normalize", "dimensions", "prompt_name", "input_type"), _whole_answers),
+    EMBEDDING: _Pipeline(("normalize", "dimensions"), _whole_answers),
 }
 
 
@@ -228,7 +228,7 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
 
         parameters = _read_parameters(sent, pipeline.parameters)
         check_dimensions(parameters.dimensions, model)
-        queries = parameters.with_prompt(as_list(self.inputs), model)
+        queries = as_list(self.inputs)
         default_function = "none" if self.raw_scores else None
         options = AnswerOptions(
             function=parameters.function_to_apply or default_function,

@@ -98,10 +98,7 @@ class KServeInferBody(RequestBody, title="KServe v2"):
             raise Refusal(
                 "malformed", "Send one or two BYTES tensors, or input_ids, each filling its shape."
             ) from None
-        choice: PromptChoice = self
-        if self.parameters and (self.parameters.prompt_name or self.parameters.input_type):
-            choice = self.parameters
-        return self.ask(choice.with_prompt(queries, model), render)
+        return self.ask(queries, render)
 
     def _queries(self, model: NetworkModel) -> list[Query]:
         row_count = self.inputs[0].shape[0]

@@ -52,7 +52,7 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
     def inference(self, model: NetworkModel) -> Inference:
         queries = embedding_queries(self.input, model)
         check_dimensions(self.dimensions, model)
-        return self.ask(self.with_prompt(queries, model), self._render)
+        return self.ask(queries, self._render)
 
     def _render(self, served: Sequence[Served[Any]]) -> dict[str, Any]:
         tokens = sum(answer.tokens for answer in served)

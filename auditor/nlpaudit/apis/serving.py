@@ -3,8 +3,8 @@
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, cast
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, cast, final
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -70,8 +70,8 @@ class Inference:
     truncate: bool = True
     keep_end: bool | None = None
     """If true, a long text keeps its end and not its start. None leaves that to the model."""
-    without_model: Callable[[], Any] | None = None
-    """This makes the whole response, for a request that asks nothing of the model."""
+    without_model: Callable[[Sequence[Query]], Any] | None = None
+    """This makes the whole reply from the queries, if the request asks nothing of the model."""
 
 
 class JsonObject(pydantic.BaseModel, strict=True):
@@ -94,7 +94,17 @@ class PromptChoice(JsonObject):
     prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
     input_type: str | None = Field(None, description="a string, such as query or document")
 
-    def with_prompt(self, queries: list[Query], model: NetworkModel) -> list[Query]:
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _lift_from_parameters(cls, document: Any) -> Any:
+        """Take either field from an object called `parameters`, where some APIs put options."""
+        match document:
+            case {"parameters": dict(parameters)}:
+                names = [name for name in PromptChoice.model_fields if parameters.get(name)]
+                return document | {name: parameters[name] for name in names}
+        return document
+
+    def _with_prompt(self, queries: Sequence[Query], model: NetworkModel) -> Sequence[Query]:
         """Put the chosen prompt before each query. `prompt_name` wins over `input_type`."""
         if not model.task.can(Capability.VECTORS):
             return queries
@@ -154,9 +164,18 @@ class RequestBody(PromptChoice):
     def check_inputs(cls, inputs: Any) -> None:
         """Refuse inputs that no smaller request would mend. This runs before they are counted."""
 
+    @final
+    def prompted_inference(self, model: NetworkModel) -> Inference:
+        """Return the route's inference with the chosen prompt. The server calls only this."""
+        inference = self.inference(model)
+        return replace(inference, queries=self._with_prompt(inference.queries, model))
+
     @abstractmethod
     def inference(self, model: NetworkModel) -> Inference:
-        """Say what to ask the model and how to write the reply, usually by calling `ask`."""
+        """Say what to ask the model and how to write the reply, usually by calling `ask`.
+
+        Leave the queries without a prompt, which is added afterwards.
+        """
 
     def ask(self, queries: Sequence[Query], render: Render) -> Inference:
         """Return an inference that cuts long texts as this request says."""

@@ -79,7 +79,7 @@ class TeiPredictBody(RequestBody, title="text-embeddings-inference"):
             answers = [as_json_list(model.task.kind, answer, options) for answer in served]
             return answers if is_batch else answers[0]
 
-        return self.ask(self.with_prompt(as_list(self.inputs), model), render)
+        return self.ask(as_list(self.inputs), render)
 
 
 class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
@@ -95,7 +95,6 @@ class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
     def inference(self, model: NetworkModel) -> Inference:
         queries = embedding_queries(self.inputs, model)
         check_dimensions(self.dimensions, model)
-        queries = self.with_prompt(queries, model)
         options = AnswerOptions(dimensions=self.dimensions, normalise=self.normalize is not False)
 
         def render(served: Sequence[Served[Any]]) -> list[Any]:
@@ -148,11 +147,10 @@ class TeiTokenizeBody(RequestBody, title="text-embeddings-inference: tokens"):
     add_special_tokens: Flag = None
 
     def inference(self, model: NetworkModel) -> Inference:
-        queries = self.with_prompt([Query(text) for text in as_list(self.inputs)], model)
         return Inference(
-            queries=queries,
+            queries=[Query(text) for text in as_list(self.inputs)],
             render=list,
-            without_model=lambda: [self._tokens(query.text, model) for query in queries],
+            without_model=lambda queries: [self._tokens(query.text, model) for query in queries],
         )
 
     def _tokens(self, text: str, model: NetworkModel) -> list[dict[str, Any]]:

@@ -136,7 +136,8 @@ class Routes:
         body = await _read_body(request, service.limits.max_body_bytes, body_type.batch_advice)
 
         def parse() -> Inference:
-            return parse_body(body, body_type, service.limits.max_batch).inference(service.model)
+            parsed = parse_body(body, body_type, service.limits.max_batch)
+            return parsed.prompted_inference(service.model)
 
         if len(body) < _QUICK_BYTES:
             inference = parse()

@@ -90,7 +90,7 @@ class Service:
                         "over_limit", f"The texts may fill {max_windows} of the model's windows."
                     )
             assert inference.without_model is not None
-            return inference.without_model()
+            return inference.without_model(inference.queries)
 
         async with self._admitted(inference.queries, caller):
             return await self._in_tokenizer_thread(caller.account, respond)
