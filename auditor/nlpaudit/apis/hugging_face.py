@@ -26,7 +26,7 @@ from nlpaudit.apis.serving import (
     as_query,
     check_dimensions,
 )
-from nlpaudit.apis.verifying import SuspectForm
+from nlpaudit.apis.verifying import BatchGuess, SuspectForm
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import AnswerKind, Served
 from nlpaudit.tasks.classification.answer import LABEL
@@ -429,6 +429,17 @@ class HuggingFacePairInListSuspect(SuspectForm):
         return body | {"inputs": [body["inputs"]]}
 
 
+class HuggingFaceBatchSuspect(BatchGuess):
+    """This sends a list of queries of any kind."""
+
+    def fits(self, query: Query) -> bool:
+        return True
+
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        bodies = [_request(self.suspect.kind, query) for query in queries]
+        return bodies[0] | {"inputs": [body["inputs"] for body in bodies]}
+
+
 API = Api(
     # Its one route is `/`, which `--root-dialect` can give to another API.
     routes={},
@@ -439,6 +450,6 @@ API = Api(
         SPAN: HuggingFaceSpansUpstream,
         TAGS: HuggingFaceTagsUpstream,
     },
-    suspect_forms=[HuggingFaceSuspect, HuggingFacePairInListSuspect],
+    suspect_forms=[HuggingFaceSuspect, HuggingFacePairInListSuspect, HuggingFaceBatchSuspect],
     root_bodies=dict.fromkeys(_PIPELINES, HuggingFaceBody),
 )

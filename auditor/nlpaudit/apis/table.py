@@ -55,6 +55,20 @@ def suspect_forms(suspect: "Suspect", query: "Query") -> "list[SuspectForm]":
 
     If an API recognises the suspect's address, its way is the only one.
     """
+    forms = _fitting_forms(suspect, query)
+    return [form for form in forms if not _is_batch_guess(form)]
+
+
+def batch_guesses(suspect: "Suspect", query: "Query") -> "list[SuspectForm]":
+    """Return the ways to try for sending many queries at once to an unrecognised address."""
+    return [form for form in _fitting_forms(suspect, query) if _is_batch_guess(form)]
+
+
+def _is_batch_guess(form: "SuspectForm") -> bool:
+    return form.is_guess and form.batch_size > 1
+
+
+def _fitting_forms(suspect: "Suspect", query: "Query") -> "list[SuspectForm]":
     guesses = []
     for api in reversed(load_apis().values()):
         for form_type in api.suspect_forms:

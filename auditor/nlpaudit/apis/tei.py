@@ -34,7 +34,7 @@ from nlpaudit.apis.serving import (
     embedding_queries,
     reranking_queries,
 )
-from nlpaudit.apis.verifying import EmbeddingForm, RerankingForm, SuspectForm
+from nlpaudit.apis.verifying import BatchGuess, EmbeddingForm, RerankingForm, SuspectForm
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import AnswerKind, Head, Served
 from nlpaudit.tasks.classification.answer import LABEL
@@ -299,6 +299,16 @@ class TeiPredictSuspect(SuspectForm):
         return {"inputs": inputs, "truncate": True}
 
 
+class TeiBatchSuspect(BatchGuess):
+    """This sends many queries, each as a list of its one or two texts."""
+
+    def fits(self, query: Query) -> bool:
+        return True
+
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        return {"inputs": [query.texts for query in queries], "truncate": True}
+
+
 API = Api(
     routes={
         "/predict": TeiPredictBody,
@@ -311,7 +321,13 @@ API = Api(
         EMBEDDING: TeiEmbedUpstream,
         RELEVANCE: TeiRerankUpstream,
     },
-    suspect_forms=[TeiEmbedSuspect, TeiRerankSuspect, TeiPairInBatchSuspect, TeiPredictSuspect],
+    suspect_forms=[
+        TeiEmbedSuspect,
+        TeiRerankSuspect,
+        TeiPairInBatchSuspect,
+        TeiPredictSuspect,
+        TeiBatchSuspect,
+    ],
     root_bodies={
         LABEL: TeiPredictBody,
         SPAN: TeiPredictBody,

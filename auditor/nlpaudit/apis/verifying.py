@@ -13,9 +13,8 @@ from urllib.parse import urlsplit
 from nlpaudit.tasks.answer_kind import AnswerKind
 from nlpaudit.types import Query
 
-BATCH_SIZE = 16
-"""A batch has this many queries, which is half of what text-embeddings-inference takes by default.
-"""
+BATCH_SIZE = 32
+"""A batch has at most this many queries, as text-embeddings-inference takes by default."""
 _LIST_KEYS = ("data", "results", "embeddings")
 
 
@@ -39,6 +38,7 @@ class SuspectForm(ABC):
     is_guess: ClassVar[bool] = False
     """A guess is tried only if no API recognises the address, in turn with the other guesses."""
     batch_size: ClassVar[int] = 1
+    """A request holds at most this many queries, and fewer if the suspect fails on that many."""
     max_reply_megabytes: ClassVar[int] = 1
 
     def __init__(self, suspect: Suspect) -> None:
@@ -60,17 +60,6 @@ class SuspectForm(ABC):
         """Return what all the queries of one request must have in common."""
         return ""
 
-    def batches(self, probes: Mapping[str, Query]) -> list[tuple[str, ...]]:
-        """Divide the probes among requests, and return the ids in each."""
-        groups: dict[str, list[str]] = {}
-        for probe_id, query in probes.items():
-            groups.setdefault(self.batch_group(query), []).append(probe_id)
-        batches = []
-        for group in groups.values():
-            for start in range(0, len(group), self.batch_size):
-                batches.append(tuple(group[start : start + self.batch_size]))
-        return batches
-
 
 class BatchForm(SuspectForm):
     """This form's reply lists a result for each query, in order or with an `index`."""
@@ -90,6 +79,21 @@ class BatchForm(SuspectForm):
         if isinstance(result, Mapping):
             return result.get("index", position), result
         return position, result
+
+
+class BatchGuess(SuspectForm):
+    """This form is tried for batches once an unrecognised address has answered single queries.
+
+    Its reply must list exactly one answer for each query, in order.
+    """
+
+    is_guess = True
+    batch_size = BATCH_SIZE
+
+    def split(self, reply: Any, count: int) -> list[Any]:
+        if isinstance(reply, list) and len(reply) == count:
+            return reply
+        return [None] * count
 
 
 class EmbeddingForm(BatchForm):

@@ -29,6 +29,14 @@ shares therefore total less than 0.4 * exp(0.25) + 0.48, which is under 1.
 """
 _SECOND_STATISTIC_SHARE = 0.1
 """Testing a suspect's labels, when it also gave scores, is a second try with this share."""
+EARLY_LOOKS = (1 / 8, 1 / 4, 1 / 2)
+"""A signature may also be tested on these first parts of its probes, to stop asking sooner."""
+EARLY_LOOK_SHARE = 0.002
+"""Each early look has this much of its signature's share, on top of that share.
+
+The looks add 3 * 0.002 * 0.5 = 0.003 in all. The marks leave more than that unspent, namely
+0.5 * (1 - 0.4 * exp(0.25) - 0.48) = 0.0032. So the test of all the probes loses nothing to them.
+"""
 
 
 @dataclass(frozen=True)

@@ -1,340 +1,133 @@
 """This module sends the probes' text, and nothing else, to a suspect's endpoint.
 
-`apis/` says how a request is written. This file decides when to send one, and when to give up.
+`apis/` says how a request is written. This file decides what to ask next, and when to give up.
 """
 
-import json
-import os
-import time
+from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NoReturn, cast
-from urllib.parse import urlsplit
+from itertools import chain
+from typing import Any
 
-import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
-
-from nlpaudit.apis import client
-from nlpaudit.apis.table import suspect_forms
-from nlpaudit.apis.verifying import Suspect, SuspectForm
-from nlpaudit.errors import AuditError, InputError, first_line
-from nlpaudit.progress import Progress
-from nlpaudit.report.printable import printable
-from nlpaudit.tasks.answer_kind import AnswerKind
+from nlpaudit.errors import AuditError
+from nlpaudit.progress import Advance, Progress
 from nlpaudit.types import Query
 from nlpaudit.watermark.verification.case import Case
-from nlpaudit.watermark.verification.replies import MAX_REPLY_BYTES, plain_reply
+from nlpaudit.watermark.verification.sender import Endpoint, NoReplyError, is_temporary
+from nlpaudit.watermark.verification.stopping import EarlyStopping
+from nlpaudit.watermark.verification.suspect_client import SuspectClient
 from nlpaudit.watermark.verification.suspects import SuspectReplies
 
-TOKEN_VARIABLE = "AUDIT_SUSPECT_TOKEN"
-
 # These trade the number of probes that get a reply against pestering someone else's server.
-ATTEMPTS = 4
-"""A request is sent at most this many times in one round."""
 FAILURES_IN_A_ROW = 5
-"""A round ends once this many requests in a row have failed."""
+"""A round ends once this many probes in a row have failed, each in a request of its own."""
 ROUNDS = 3
 """The probes that have no reply yet are gone through this many times."""
-COLD_START_SECONDS = 300.0
-"""A server that answers 503 may be starting, and is waited for this long in all."""
 _SECONDS_BETWEEN_ROUNDS = 5.0
-_LONGEST_WAIT = 60.0
-
-_BAD_BODY_STATUSES = (400, 413, 415, 422)
-_TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """This is a suspect's address, with the limits on how it is asked."""
-
-    url: str
-    rate_limit: float = 2.0
-    """At most this many requests are sent in a second, retries included."""
-    timeout: float = 30.0
-    model: str | None = None
-    """This is the model to ask for, at an API that serves several."""
-
-    def __post_init__(self) -> None:
-        try:
-            parts = urlsplit(self.url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise InputError("--url must be an http:// or https:// address.")
-        if parts.username:
-            raise InputError(f"--url holds a user name. Put the token in {TOKEN_VARIABLE}.")
-        if not (self.rate_limit > 0 and self.timeout > 0):
-            raise InputError("--rate-limit and --timeout must be above 0.")
-
-    @property
-    def name(self) -> str:
-        """This is the address without its query string, which often holds a key."""
-        return self.url.partition("?")[0]
-
-
-class _NoReplyError(Exception):
-    """A request got no usable reply. The message is safe to show and to save."""
-
-    def __init__(self, problem: str, status: int | None = None, retry_after: float = 0.0) -> None:
-        """`status` is None if the connection failed, or if a reply held only an error's words."""
-        super().__init__(problem)
-        self.status = status
-        self.retry_after = retry_after
-
-
-def _is_temporary(error: BaseException) -> bool:
-    if not isinstance(error, _NoReplyError):
-        return False
-    return error.status is None or error.status in _TEMPORARY_STATUSES
-
-
-def ask_endpoint(endpoint: Endpoint, case: Case, progress: Progress) -> SuspectReplies:
-    """Ask a suspect every probe, and return the replies that it gave."""
+def ask_endpoint(
+    endpoint: Endpoint, case: Case, progress: Progress, stopping: EarlyStopping | None = None
+) -> SuspectReplies:
+    """Ask a suspect every probe, or those that `stopping` wants, and return its replies."""
+    suspect = {"name": endpoint.name, "fingerprint": None}
     probes = case.probes
-    suspect = _SuspectClient(endpoint, case.kind, progress)
-    batches = suspect.batches(probes)
-    replies: dict[str, Any] = {}
-    errors: dict[tuple[str, ...], _NoReplyError] = {}
-    due = batches
-
+    if not probes:
+        return SuspectReplies(suspect, {})
+    client = SuspectClient(endpoint, case.kind, next(iter(probes.values())), progress)
     with progress.stage("Asking the suspect", len(probes)) as advance:
-        for _ in range(ROUNDS):
-            failures = 0
-            for batch in due:
-                is_first_try = batch not in errors
-                try:
-                    parts = suspect.ask([probes[probe_id] for probe_id in batch])
-                except _NoReplyError as error:
-                    errors[batch] = error
-                    last_error = error
-                    failures += 1
-                else:
-                    replies.update(zip(batch, parts, strict=True))
-                    failures = 0
-                if is_first_try:
-                    advance(len(batch))
-                if failures == min(FAILURES_IN_A_ROW, len(batches)):
-                    break
-            if probes and not replies:
-                raise AuditError(
-                    f"{endpoint.name} failed {failures} probes in a row ({last_error}). Check the "
-                    "address and its format."
-                )
-            unsent = [batch for batch in due if batch[0] not in replies and batch not in errors]
-            failed = [batch for batch in errors if batch[0] not in replies]
-            # Those not yet sent come first, so that a few bad probes cannot hold them up.
-            due = unsent + [batch for batch in failed if _is_temporary(errors[batch])]
-            suspect.sender.pause(_SECONDS_BETWEEN_ROUNDS)
-    if failed:
-        failed_probes = sum(map(len, failed))
-        unsent_probes = sum(map(len, unsent))
-        caution = f"{endpoint.name} failed {failed_probes:,} probe(s) ({last_error})"
-        if unsent_probes:
-            caution += f", so {unsent_probes:,} more were not sent"
-        progress.caution(f"{caution}.")
-    return SuspectReplies({"name": endpoint.name, "fingerprint": None}, replies)
-
-
-class _SuspectClient:
-    """This finds the form of request that a suspect accepts, and asks it in that form."""
-
-    def __init__(self, endpoint: Endpoint, kind: AnswerKind[Any], progress: Progress) -> None:
-        self.sender = _Sender(endpoint, progress)
-        self._suspect = Suspect(endpoint.url, kind, endpoint.model)
-        self._pair_form: SuspectForm | None = None
-        """This form worked for a pair, and is kept, as another might be read as two texts."""
-
-    def batches(self, probes: Mapping[str, Query]) -> list[tuple[str, ...]]:
-        """Divide the probes among requests, and return the ids in each."""
-        if not probes:
-            return []
-        first_probe = next(iter(probes.values()))
-        return suspect_forms(self._suspect, first_probe)[0].batches(probes)
-
-    def ask(self, queries: Sequence[Query]) -> list[Any]:
-        """Return the reply to each query of a batch, trying each form until one is taken."""
-        first = queries[0]
-        is_pair = first.pair is not None
-        if is_pair and self._pair_form:
-            forms = [self._pair_form]
+        interview = _Interview(endpoint.name, client, probes, advance)
+        stages = stopping.stages(interview.replies) if stopping else [list(probes)]
+        for probe_ids in stages:
+            if not interview.ask(probe_ids):
+                interview.caution_about_failures(progress, gave_up=True)
+                break
         else:
-            forms = suspect_forms(self._suspect, first)
-        refusals = []
-        for form in forms:
-            is_fallback = form is not forms[0]
+            interview.caution_about_failures(progress, gave_up=False)
+    return SuspectReplies(suspect, interview.replies)
+
+
+class _Interview:
+    """This gathers a suspect's replies, and asks again for those that a passing fault held up."""
+
+    def __init__(
+        self, name: str, client: SuspectClient, probes: Mapping[str, Query], advance: Advance
+    ) -> None:
+        self._name = name
+        self._client = client
+        self._probes = probes
+        self._advance = advance
+        self.replies: dict[str, Any] = {}
+        self._errors: dict[str, NoReplyError] = {}
+        """This has the error of each probe that has failed alone, and has no reply yet."""
+        self._last_error: NoReplyError | None = None
+
+    def ask(self, probe_ids: Sequence[str]) -> bool:
+        """Ask these probes in several rounds, and say whether every one of them was sent."""
+        unsent = list(probe_ids)
+        due = unsent
+        for round_number in range(ROUNDS):
+            if not due:
+                break
+            if round_number > 0:
+                self._client.sender.pause(_SECONDS_BETWEEN_ROUNDS)
+            self._ask_round(due)
+            if not self.replies:
+                raise AuditError(
+                    f"{self._name} failed {len(self._errors)} probes in a row "
+                    f"({self._last_error}). Check the address and its format."
+                )
+            unanswered = [probe_id for probe_id in probe_ids if probe_id not in self.replies]
+            unsent = [probe_id for probe_id in unanswered if probe_id not in self._errors]
+            failed = [probe_id for probe_id in unanswered if probe_id in self._errors]
+            # Those not yet sent come first, so that a few bad probes cannot hold them up.
+            due = unsent + [probe_id for probe_id in failed if is_temporary(self._errors[probe_id])]
+        return not unsent
+
+    def caution_about_failures(self, progress: Progress, gave_up: bool) -> None:
+        if not self._errors:
+            return
+        caution = f"{self._name} failed {len(self._errors):,} probe(s) ({self._last_error})"
+        if gave_up:
+            unsent_count = len(self._probes) - len(self.replies) - len(self._errors)
+            caution += f", so {unsent_count:,} more were not sent"
+        progress.caution(f"{caution}.")
+
+    def _ask_round(self, probe_ids: Sequence[str]) -> None:
+        """Go through the probes once. Those of a failed batch go out again in smaller ones."""
+        due = self._in_groups(probe_ids)
+        failures = 0
+        while due and failures < FAILURES_IN_A_ROW:
+            batch = self._take_batch(due)
+            first_tries = sum(1 for probe_id in batch if probe_id not in self._errors)
             try:
-                if is_pair and is_fallback:
-                    self._check_pair_is_read_as_one(form, first)
-                parts = form.split(self.sender.send(form, queries), len(queries))
-            except _NoReplyError as error:
-                if error.status not in _BAD_BODY_STATUSES:
-                    raise
-                refusals.append(error)
-                continue
-            if is_fallback and not self._is_usable(parts[0]):
-                continue
-            if is_pair:
-                self._pair_form = form
-            return parts
-        problems = dict.fromkeys(str(refusal) for refusal in refusals)
-        raise _NoReplyError("; ".join(problems), refusals[0].status)
+                parts = self._client.ask([self._probes[probe_id] for probe_id in batch])
+            except NoReplyError as error:
+                if len(batch) > 1:
+                    due.extendleft(reversed(batch))
+                    continue
+                self._errors[batch[0]] = error
+                self._last_error = error
+                failures += 1
+            else:
+                for probe_id, part in zip(batch, parts, strict=True):
+                    self.replies[probe_id] = part
+                    self._errors.pop(probe_id, None)
+                failures = 0
+            self._advance(first_tries)
 
-    def _check_pair_is_read_as_one(self, form: SuspectForm, query: Query) -> None:
-        """Send one text twice. A server that reads them as two texts gives two equal answers."""
-        reply = self.sender.send(form, [Query(query.text, query.text)])
-        while isinstance(reply, list) and len(reply) == 1:
-            reply = reply[0]
-        if isinstance(reply, list) and len(reply) == 2 and _name_same_labels(*reply):
-            raise _NoReplyError("it reads a pair as two single texts", _BAD_BODY_STATUSES[0])
+    def _group(self, probe_id: str) -> str:
+        return self._client.batch_group(self._probes[probe_id])
 
-    def _is_usable(self, reply: Any) -> bool:
-        try:
-            self._suspect.kind.parse_reply(reply)
-        except (KeyError, ValueError, OverflowError, RecursionError):
-            return False
-        return True
+    def _in_groups(self, probe_ids: Sequence[str]) -> deque[str]:
+        """Bring together the probes that may share a request, and otherwise keep their order."""
+        groups: dict[str, list[str]] = {}
+        for probe_id in probe_ids:
+            groups.setdefault(self._group(probe_id), []).append(probe_id)
+        return deque(chain.from_iterable(groups.values()))
 
-
-def _name_same_labels(first_part: Any, second_part: Any) -> bool:
-    """Say whether two parts of a reply name the same labels, which one answer never does."""
-
-    def labels(part: Any) -> Any:
-        if isinstance(part, list):
-            return [labels(item) for item in part]
-        if isinstance(part, Mapping):
-            return part.get("label", list(part))
-        return part
-
-    # Two bare numbers may be the two scores of one answer.
-    if isinstance(first_part, int | float):
-        return False
-    return bool(labels(first_part) == labels(second_part))
-
-
-class _Sender:
-    """This sends requests within the rate limit, retries them, and keeps secrets out of errors."""
-
-    def __init__(self, endpoint: Endpoint, progress: Progress) -> None:
-        self._endpoint = endpoint
-        self._progress = progress
-        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
-        if not (self._token.isascii() and self._token.isprintable()):
-            raise InputError(f"{TOKEN_VARIABLE} holds characters that no token has. Set it again.")
-        self._headers = {}
-        if self._token:
-            self._headers["Authorization"] = f"Bearer {self._token}"
-        self._next_request_at = 0.0
-        self._cold_start_waited = 0.0
-        self._was_admitted = False
-        # Both wait through `pause`, so that a wait also holds back the next probe.
-        self._through_cold_start = Retrying(
-            retry=retry_if_exception(self._is_cold_start),
-            wait=self._cold_start_wait,
-            sleep=self.pause,
-        )
-        self._with_backoff = Retrying(
-            retry=retry_if_exception(_is_temporary),
-            stop=stop_after_attempt(ATTEMPTS),
-            wait=self._backoff,
-            sleep=self.pause,
-            retry_error_callback=self._give_up,
-        )
-
-    def send(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
-        """Return the reply's JSON. Waiting for a server to start uses up no attempt."""
-        return self._with_backoff(self._through_cold_start, self._send_once, form, queries)
-
-    def pause(self, seconds: float) -> None:
-        """Hold the next request back for this long, or for longer if the rate limit says so."""
-        self._next_request_at = time.monotonic() + max(seconds, 1 / self._endpoint.rate_limit)
-
-    def _backoff(self, retry: RetryCallState) -> float:
-        doubling = 2.0**retry.attempt_number / self._endpoint.rate_limit
-        return min(max(_last_error(retry).retry_after, doubling), _LONGEST_WAIT)
-
-    def _give_up(self, retry: RetryCallState) -> NoReturn:
-        self.pause(self._backoff(retry))
-        raise _last_error(retry)
-
-    def _is_cold_start(self, error: BaseException) -> bool:
-        is_unavailable = isinstance(error, _NoReplyError) and error.status == 503
-        return is_unavailable and self._cold_start_waited < COLD_START_SECONDS
-
-    def _cold_start_wait(self, retry: RetryCallState) -> float:
-        """Return a wait that grows by a tenth each time, and count it toward the limit."""
-        error = _last_error(retry)
-        if not self._cold_start_waited:
-            self._progress.notice(
-                f"{self._endpoint.name} is not ready ({error}). Waiting for up to "
-                f"{COLD_START_SECONDS / 60:g} minutes."
-            )
-        wait = min(max(error.retry_after, 1 + self._cold_start_waited / 10), _LONGEST_WAIT)
-        self._cold_start_waited += wait
-        return wait
-
-    def _send_once(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
-        time.sleep(max(0.0, self._next_request_at - time.monotonic()))
-        self.pause(0)
-        body = json.dumps(form.body(queries)).encode()
-        max_bytes = MAX_REPLY_BYTES * form.max_reply_megabytes
-        timeout = self._endpoint.timeout
-        try:
-            with client.post(self._endpoint.url, body, self._headers, timeout) as response:
-                if not response.is_success:
-                    raise self._refusal(response, max_bytes, queries)
-                self._was_admitted = True
-                content = client.read_body(response, max_bytes, timeout)
-        except client.ReplyTooLargeError:
-            raise _NoReplyError(f"a reply of over {form.max_reply_megabytes} MB", 200) from None
-        except client.CONNECTION_ERRORS as error:
-            raise _NoReplyError(self._redact(first_line(error), queries)) from None
-        try:
-            reply = plain_reply(json.loads(content))
-        except (ValueError, RecursionError):
-            raise _NoReplyError("a reply that is not usable JSON", 200) from None
-        if isinstance(reply, Mapping) and isinstance(reply.get("error"), str) and reply["error"]:
-            raise _NoReplyError(self._redact(reply["error"], queries))
-        return reply
-
-    def _refusal(
-        self, response: httpx.Response, max_bytes: int, queries: Sequence[Query]
-    ) -> Exception:
-        """Return the error for a status that is no success, with the server's own reason."""
-        reason = ""
-        with suppress(client.ReplyTooLargeError, *client.CONNECTION_ERRORS):
-            content = client.read_body(response, max_bytes, self._endpoint.timeout)
-            reason = content.decode(errors="replace")
-        with suppress(ValueError, RecursionError, TypeError, StopIteration):
-            fields = json.loads(reason)
-            keys = ("error", "detail", "message")
-            reason = next(str(fields[key]) for key in keys if key in fields)
-        status = response.status_code
-        problem = f"HTTP {status}"
-        reason = self._redact(reason, queries)
-        if reason:
-            problem += f": {reason}"
-        if status in (401, 403) and not self._was_admitted:
-            return InputError(
-                f"{self._endpoint.name} refused access ({problem}). Put a token that it issued "
-                f"to you in {TOKEN_VARIABLE}."
-            )
-        return _NoReplyError(problem, status, client.retry_after(response))
-
-    def _redact(self, message: str, queries: Sequence[Query]) -> str:
-        """Remove the probes and any secret from a server's words, which go into the report."""
-        query_string = self._endpoint.url.partition("?")[2]
-        texts = [text for query in queries for text in query.texts]
-        for secret in (self._token, query_string, *texts):
-            if not secret:
-                continue
-            for written in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]):
-                message = message.replace(written, "...")
-        return printable(" ".join(message.split())[:200]).rstrip(".")
-
-
-def _last_error(retry: RetryCallState) -> _NoReplyError:
-    assert retry.outcome is not None
-    return cast(_NoReplyError, retry.outcome.exception())
+    def _take_batch(self, due: deque[str]) -> list[str]:
+        batch = [due.popleft()]
+        group = self._group(batch[0])
+        while due and len(batch) < self._client.batch_size and self._group(due[0]) == group:
+            batch.append(due.popleft())
+        return batch

@@ -13,10 +13,12 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.watermark.files import policy_keys, read_policy
 from nlpaudit.watermark.result import Verification
 from nlpaudit.watermark.verification.case import LATEST, Case, open_case
-from nlpaudit.watermark.verification.endpoint import Endpoint, ask_endpoint
+from nlpaudit.watermark.verification.endpoint import ask_endpoint
 from nlpaudit.watermark.verification.evidence import write_evidence
 from nlpaudit.watermark.verification.schemes import Signature
+from nlpaudit.watermark.verification.sender import Endpoint
 from nlpaudit.watermark.verification.settings import VerifySettings
+from nlpaudit.watermark.verification.stopping import EarlyStopping
 from nlpaudit.watermark.verification.suspects import (
     DISCLOSURE,
     SuspectReplies,
@@ -58,7 +60,7 @@ def verify(
     elif settings.answers_file is not None:
         replies = read_answers(Path(settings.answers_file).expanduser(), case, notices)
     else:
-        replies = _ask_url(settings, case, notices)
+        case, replies = _ask_url(settings, case, notices)
 
     report = decide(case, replies, settings.alpha, settings.labels_only, notices)
     if settings.evidence:
@@ -94,8 +96,13 @@ def _open_case(workspace: Workspace, settings: VerifySettings, progress: Progres
     return case
 
 
-def _ask_url(settings: VerifySettings, case: Case, progress: Progress) -> SuspectReplies:
-    """Ask the suspect's endpoint, but send no customer's text unless the owner has agreed."""
+def _ask_url(
+    settings: VerifySettings, case: Case, progress: Progress
+) -> tuple[Case, SuspectReplies]:
+    """Ask the suspect's endpoint, but send no customer's text unless the owner has agreed.
+
+    Return the replies with the case to decide, which is smaller if the asking stopped early.
+    """
     endpoint = Endpoint(
         settings.url or "", settings.rate_limit, settings.timeout, settings.url_model
     )
@@ -108,7 +115,17 @@ def _ask_url(settings: VerifySettings, case: Case, progress: Progress) -> Suspec
         raise InputError(message)
     if case.tested:
         progress.notice(warning)
-    return ask_endpoint(endpoint, case, progress)
+    # A bundle has a reply to every probe, so that nobody can say that some were withheld.
+    if settings.evidence or not case.signatures:
+        return case, ask_endpoint(endpoint, case, progress)
+    stopping = EarlyStopping(case, settings.alpha, settings.labels_only)
+    replies = ask_endpoint(endpoint, case, progress, stopping)
+    if stopping.case is not case:
+        progress.notice(
+            "The signature showed early, so the rest of its probes were not sent. The p-value "
+            "allows for that. With --evidence, every probe is sent."
+        )
+    return stopping.case, replies
 
 
 def _explain_bundle(

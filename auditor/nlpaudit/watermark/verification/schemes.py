@@ -65,6 +65,11 @@ class Scheme(ABC):
     def ids(self) -> list[str]:
         return list(self.probes)
 
+    @property
+    def asked(self) -> Sequence[int]:
+        """These are the numbers of the probes that the test covers."""
+        return range(len(self.ids))
+
     @abstractmethod
     def test(
         self, replies: Mapping[str, Any], alpha: float, labels_only: bool, progress: Progress
@@ -85,15 +90,16 @@ class Scheme(ABC):
         parsed = {}
         # Equal replies from a file are one object, which is parsed only once.
         parsed_by_identity: dict[int, Any] = {}
-        for number, probe_id in enumerate(self.ids):
+        asked = self.asked
+        for number in asked:
             try:
-                reply = replies[probe_id]
+                reply = replies[self.ids[number]]
                 if id(reply) not in parsed_by_identity:
                     parsed_by_identity[id(reply)] = kind.parse_reply(reply)
                 parsed[number] = parsed_by_identity[id(reply)]
             except (KeyError, ValueError, OverflowError, RecursionError):
                 continue
-        unusable = len(self.ids) - len(parsed)
+        unusable = len(asked) - len(parsed)
         if unusable:
             progress.caution(f"{unusable:,} of {whose} probes have no usable reply.")
         return parsed
@@ -192,10 +198,16 @@ class Signature(Scheme):
     """
     share: float = 1.0
     """If the keys have signed with several specs, each gets this share of a key's part of alpha."""
+    not_asked: frozenset[str] = frozenset()
+    """An early look leaves out the probes with these ids, and has a smaller `share`."""
 
     @property
     def probes(self) -> Mapping[str, tuple[str, ...]]:
         return self.spec.probes
+
+    @property
+    def asked(self) -> Sequence[int]:
+        return [number for number, name in enumerate(self.ids) if name not in self.not_asked]
 
     def test(
         self, replies: Mapping[str, Any], alpha: float, labels_only: bool, progress: Progress
@@ -245,7 +257,7 @@ class Signature(Scheme):
         """
         counts = Counter(_hashable(summary, label_only) for summary in summaries.values())
         unlike_commonest = len(summaries) - max(counts.values(), default=0)
-        probe_count = len(self.probes)
+        probe_count = len(self.asked)
         is_varied = unlike_commonest >= _LEAST_VARIED_SHARE * probe_count
         return is_varied and len(summaries) >= _LEAST_ANSWERED_SHARE * probe_count
 

@@ -24,8 +24,9 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.model.run.engine import by_length
 from nlpaudit.progress import Notices
 from nlpaudit.tasks.classification.answer import LABEL
-from nlpaudit.watermark.verification import endpoint, suspects
+from nlpaudit.watermark.verification import sender, suspects
 from nlpaudit.watermark.verification.case import open_case
+from nlpaudit.watermark.verification.suspect_client import SuspectClient
 from nlpaudit.watermark.verification.verdict import decide
 from nlpaudit_attacks.extraction.finetune import Schedule, finetune
 from nlpaudit_attacks.training_types import TrainingExample
@@ -228,8 +229,11 @@ def mock(monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.seen.append((self.path, self.headers["Authorization"], body["inputs"]))
-            status, reply = server.reply(body)
+            if isinstance(body["inputs"], list) and len(body["inputs"]) > 2:
+                status, reply = 422, b"This server takes no batches"
+            else:
+                server.seen.append((self.path, self.headers["Authorization"], body["inputs"]))
+                status, reply = server.reply(body)
             self.send_response(status)
             self.send_header("Retry-After", "7")
             self.send_header("Location", "/elsewhere")
@@ -242,7 +246,7 @@ def mock(monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     server.seen, server.faults, server.waits = [], [], []
     server.url = f"http://127.0.0.1:{server.server_port}/model"
-    monkeypatch.setattr(endpoint.time, "sleep", server.waits.append)
+    monkeypatch.setattr(sender.time, "sleep", server.waits.append)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
@@ -557,7 +561,9 @@ def test_two_single_answers_are_never_taken_for_a_pairs(takes_named_lists):
         return 400, {"error": "no"}
 
     with scripted(container) as url:
-        client = endpoint._SuspectClient(endpoint.Endpoint(url, rate_limit=1000), LABEL, Progress())
+        client = SuspectClient(
+            sender.Endpoint(url, rate_limit=1000), LABEL, Query("a", "b"), Progress()
+        )
         if takes_named_lists:
             assert "bad" in str(client.ask([Query("a", "b")]))
             assert heard[-1] == {"text": "a", "text_pair": "b"}
