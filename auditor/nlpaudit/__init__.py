@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nlpaudit.guard import Guard
     from nlpaudit.model.commands.inspect import inspect
     from nlpaudit.model.commands.predict import predict
+    from nlpaudit.model.normalizing.plain_text import normalize
     from nlpaudit.protection.drill.run import drill
     from nlpaudit.protection.drill.settings import DrillSettings
     from nlpaudit.protection.run import protect
@@ -62,6 +63,7 @@ __all__ = [
     "detect",
     "drill",
     "inspect",
+    "normalize",
     "predict",
     "protect",
     "render_report",
@@ -86,6 +88,7 @@ _LAZY = {
     "verify": "watermark.verification.run",
     "VerifySettings": "watermark.verification.settings",
     "inspect": "model.commands.inspect",
+    "normalize": "model.normalizing.plain_text",
     "predict": "model.commands.predict",
     "protect": "protection.run",
     "ProtectSettings": "protection.settings",

@@ -26,13 +26,15 @@ from nlpaudit.detector.restrictions import (
 from nlpaudit.detector.screen import Finding, Screen
 from nlpaudit.detector.webhook import Webhook
 from nlpaudit.errors import RejectedError
+from nlpaudit.model.normalizing.own_model import normalized_answers
+from nlpaudit.model.normalizing.windows import ASSUMED_TOKENS
 from nlpaudit.settings import ACTIONS, PathLike, require_choice
 from nlpaudit.storage.parts import check_parts
 from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.classification.answer import best_first
 from nlpaudit.tasks.heads import decoy, kind_of
-from nlpaudit.types import Answer, Label, Query
+from nlpaudit.types import Answer, Api, Label, Query
 from nlpaudit.watermark.files import KEYS, POLICY
 from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, LiveWatermark, Marker
 from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
@@ -179,6 +181,27 @@ class Guard:
         if review.rejected:
             raise RejectedError("The request was refused.")
         return review.answers
+
+    def protect_normalized(
+        self,
+        queries: Sequence[Query],
+        model: Api,
+        *,
+        account: str,
+        request: str | None = None,
+        flagged: Sequence[str] = (),
+        max_tokens: int = ASSUMED_TOKENS,
+    ) -> list[Answer]:
+        """Undo disguises as `--normalize` does, ask `model`, and `protect` its answers.
+
+        `model` takes a list of queries and returns an answer for each. `flagged` is as for
+        `--flagged`, and `max_tokens` is the most that the model reads of one text.
+        """
+        if self._shadow:
+            answers = list(model(queries))
+        else:
+            answers = normalized_answers(model, queries, flagged, max_tokens)
+        return self.protect(queries, None, answers, account=account, request=request)
 
     def review(
         self,

@@ -180,6 +180,31 @@ def ledger_setting() -> Any:
     )
 
 
+def normalize_setting() -> Any:
+    """Declare --normalize, which `audit serve` and `audit predict` share."""
+    return setting(
+        "Undo look-alike, invisible and styled letters before the model reads a text, and give a "
+        "long text the scores of its worst window. This can change answers: `audit robustness "
+        "--attack disguises` shows what it wins and costs.",
+        False,
+    )
+
+
+def flagged_setting() -> Any:
+    """Declare --flagged, which goes with --normalize."""
+    return setting(
+        "With --normalize, the labels by which a long text's worst window is chosen. Without it, "
+        "they are found from their names, such as toxic or spam.",
+        (),
+        metavar="LABEL,...",
+    )
+
+
+def require_normalize_for(flagged: Sequence[str], normalize: bool) -> None:
+    if flagged and not normalize:
+        raise InputError("--flagged does nothing by itself. Add --normalize.")
+
+
 def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")

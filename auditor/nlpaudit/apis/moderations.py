@@ -5,10 +5,8 @@ are harmful, so that is read from their names. If any name is unclear, the route
 could flag every harmless text, or let harmful ones through.
 """
 
-import re
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field
@@ -29,47 +27,12 @@ from nlpaudit.apis.verifying import BatchForm
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.classification.answer import LABEL
+from nlpaudit.tasks.classification.flagged import is_harmful
 from nlpaudit.tasks.classification.heads import ClassifierHead
 from nlpaudit.types import Label, Query
 
-# These words are a judgement. They cover OpenAI's categories and unitary/toxic-bert's labels. More
-# words would admit more models, but a word with an innocent meaning could give a wrong flag.
-_HARM = (
-    "abuse|abusive|harassment|harm|harmful|hate|hateful|identity attack|illicit|injection|insult|"
-    "jailbreak|malicious|nsfw|obscene|offensive|phishing|profanity|racism|racist|sexism|sexist|"
-    "sexual|spam|threat|threatening|toxic|toxicity|unsafe|violence|violent"
-)
-_QUALIFIER = (
-    "content|explicit|graphic|identity|instructions|intent|language|minors|prompt|self|severe|"
-    "speech"
-)
-_NO_HARM = (
-    "acceptable|benign|clean|ham|harmless|legit|legitimate|neither|neutral|none|normal|ok|safe|sfw"
-)
-_HARMFUL_NAME = rf"(({_QUALIFIER}) )*({_HARM})( ({_HARM}|{_QUALIFIER}))*"
-_HARMLESS_NAME = rf"{_NO_HARM}|(no|non|not) ?{_HARMFUL_NAME}"
-
 _MOST_LABELS_SHOWN = 5
 """A refusal names at most this many unclear labels."""
-
-
-@cache
-def is_harmful(label: str) -> bool | None:
-    """Say whether a label names a harm, or return None if its name does not tell.
-
-    An owner settles it for any label by starting its name with `unsafe/` or `safe/`.
-    """
-    name = label.casefold()
-    if name.startswith("unsafe/"):
-        return True
-    if name.startswith("safe/"):
-        return False
-    words = re.sub(r"[\s_/-]+", " ", name).strip()
-    if re.fullmatch(_HARMFUL_NAME, words):
-        return True
-    if re.fullmatch(_HARMLESS_NAME, words):
-        return False
-    return None
 
 
 def _harmful_labels(model: NetworkModel) -> list[str]:

@@ -6,6 +6,7 @@ import click
 
 from nlpaudit.cli import options, recall
 from nlpaudit.cli.text import print_json
+from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types.tags import STRATEGIES
 
@@ -21,9 +22,10 @@ from nlpaudit.types.tags import STRATEGIES
 )
 @options.model_options
 @options.precision_option
+@options.from_settings(ServeSettings, "normalize", "flagged")
 @options.column_options
 @options.workspace_option
-def command(model: str, file: str, **flags: Any) -> None:
+def command(model: str, file: str, normalize: bool, flagged: tuple[str, ...], **flags: Any) -> None:
     """Print the model's answers, as one JSON line for each row.
 
     FILE is CSV, TSV, JSON, JSON Lines, Parquet, Arrow, SQuAD JSON or plain lines of text. If a row
@@ -39,7 +41,9 @@ def command(model: str, file: str, **flags: Any) -> None:
 
     settings = ModelSettings(model, **options.take(flags, ModelSettings))
     data = DataSettings(file, **options.take(flags, DataSettings))
-    answers = predict(settings, data, progress=TerminalProgress())
+    answers = predict(
+        settings, data, normalize=normalize, flagged=flagged, progress=TerminalProgress()
+    )
     recall.remember(flags["workspace_dir"], settings, None)
     strategy = flags["aggregation_strategy"]
     first_answer = next(answer for answer in answers if answer)

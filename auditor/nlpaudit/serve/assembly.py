@@ -9,6 +9,7 @@ from nlpaudit.guard import Guard
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.likeness import References, references, same_answers
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.normalizing.normalizer import Normalizer, choose_flagged
 from nlpaudit.model.run.engine import Engine, Forward
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Progress
@@ -60,6 +61,11 @@ def assemble(
         assert isinstance(model, NetworkModel)
         assert loaded.prepared is not None
 
+        normalizer = None
+        if settings.normalize:
+            flagged = choose_flagged(model.task, settings.flagged, progress)
+            normalizer = Normalizer.for_model(model, flagged)
+
         metrics = Metrics()
         backend: Backend
         if is_proxy:
@@ -79,7 +85,7 @@ def assemble(
             _check_defences_work(guard)
         on_failure.pop_all()
     metrics.watch(guard, backend)
-    service = Service(model, backend, guard, settings.limits)
+    service = Service(model, backend, guard, settings.limits, normalizer)
     info = describe(model_settings, model, settings, loaded.prepared.precision)
     return Routes(service, access, metrics, info, settings.require_defences, settings.root_dialect)
 

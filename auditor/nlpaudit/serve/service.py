@@ -15,10 +15,12 @@ from nlpaudit.apis.proxying import Encoded
 from nlpaudit.apis.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.apis.serving import Inference
 from nlpaudit.guard import Guard, Review
+from nlpaudit.model.normalizing.normalizer import Normalizer
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.allowances import Allowance, Allowances
 from nlpaudit.serve.backend import Backend
+from nlpaudit.serve.encoding import EncodedRequest, RequestEncoder
 from nlpaudit.serve.settings import Limits
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.encoding import joined_ids
@@ -37,11 +39,19 @@ class Service:
     Its coroutines run on the event loop, and hand any work that could take long to a thread.
     """
 
-    def __init__(self, model: NetworkModel, backend: Backend, guard: Guard, limits: Limits) -> None:
+    def __init__(
+        self,
+        model: NetworkModel,
+        backend: Backend,
+        guard: Guard,
+        limits: Limits,
+        normalizer: Normalizer | None = None,
+    ) -> None:
         self.model = model
         self.backend = backend
         self.guard = guard
         self.limits = limits
+        self._encoder = RequestEncoder(model, limits.max_windows, normalizer)
         self._allowances = Allowances(guard.state)
         # Each request can have a thread, so a stalled ledger holds up only those who wait on it.
         self._request_threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
@@ -66,11 +76,11 @@ class Service:
             characters = sum(len(text) for query in inference.queries for text in query.texts)
             is_short = characters < _QUICK_CHARS
             if is_short:
-                items = self._encode(inference)
+                request = self._encode(inference)
             else:
-                items = await self._in_tokenizer_thread(account, partial(self._encode, inference))
-            decode = await self.backend.run(items, account)
-            finish = partial(self._finish, inference, items, decode, account, request_id)
+                request = await self._in_tokenizer_thread(account, partial(self._encode, inference))
+            decode = await self.backend.run(request.items, account)
+            finish = partial(self._finish, inference, request, decode, account, request_id)
             # Threads that take turns at such short work cost a third of a proxy's throughput.
             if is_short and not self.guard.may_wait(account):
                 return finish()
@@ -152,50 +162,22 @@ class Service:
         if not takes_pairs and any(query.pair is not None for query in queries):
             raise Refusal("malformed", "This model takes single texts.")
 
-    def _encode(self, inference: Inference) -> list[Encoded]:
-        """Tokenise the queries.
-
-        A long query that the request cuts at the other end than usual gives two items: the usual
-        end, and then the other. Both go through the guard. With only the usual end, a fixed opening
-        would hide every query from it. With only the other, a customer could undo a mark.
-        """
+    def _encode(self, inference: Inference) -> EncodedRequest:
+        # The queue may have filled while this request waited for the tokenizer.
         if self.backend.is_full:
             raise overloaded()
-        task = self.model.task
-        tokenizer = self.model.tokenizer
-        max_windows = self.limits.max_windows
-        max_tokens = tokenizer.max_tokens
-        wants_other_end = inference.keep_end not in (None, tokenizer.keep_end)
-        takes_usual_cut = inference.truncate and not wants_other_end
-        items = []
-        for query in inference.queries:
-            windows = task.encode(tokenizer, query)
-            if len(windows) > max_windows:
-                raise Refusal(
-                    "over_limit", f"A context may fill {max_windows} of the model's windows."
-                )
-            items.append(Encoded(query, windows))
-            may_be_cut = task.truncates and len(windows[0].ids) >= max_tokens
-            if takes_usual_cut or not may_be_cut or tokenizer.length(query) <= max_tokens:
-                continue
-            if not inference.truncate:
-                raise Refusal(
-                    "over_limit", f"Without truncation, {max_tokens} tokens is the limit."
-                )
-            other_end, window = tokenizer.other_end(query)
-            items.append(Encoded(other_end, [window], instead_of_last=True))
-        return items
+        return self._encoder.encode(inference)
 
     def _finish(
         self,
         inference: Inference,
-        items: Sequence[Encoded],
+        request: EncodedRequest,
         decode: Callable[[], list[Output]],
         account: str,
         request_id: str,
     ) -> tuple[Any, Review[Answer]]:
         """Decode the model's outputs, pass them through the guard, and write the reply."""
-        outputs = decode()
+        items, outputs = zip(*self._encoder.as_sent(request, decode()), strict=True)
         review = self.guard.review(
             [item.query for item in items],
             [joined_ids(item.windows) for item in items],

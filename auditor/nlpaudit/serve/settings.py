@@ -1,12 +1,19 @@
 """These are the settings of `audit serve`, and the roles that `audit keys` can give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from nlpaudit.apis.table import API_MODULES
 from nlpaudit.errors import InputError
 from nlpaudit.flags import Pattern, Range, Settings, setting
-from nlpaudit.settings import ACTIONS, ledger_setting
+from nlpaudit.settings import (
+    ACTIONS,
+    flagged_setting,
+    ledger_setting,
+    normalize_setting,
+    require_normalize_for,
+)
 
 Role = Literal["customer", "gateway", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -24,7 +31,7 @@ class Limits(Settings):
     max_batch: int = setting("The most inputs in one request.", 128, allowed=Range(1))
     max_text_chars: int = setting("The most characters in one text.", 100_000, allowed=Range(1))
     max_windows: int = setting(
-        "The most windows that one question's long passage may be split into.", 16, allowed=Range(1)
+        "The most windows that one long text may be split into.", 16, allowed=Range(1)
     )
     max_requests: int = setting("The most requests in progress at once.", 256, allowed=Range(1))
     max_queue_tokens: int | None = setting(
@@ -61,6 +68,8 @@ class ServeSettings(Settings):
         "The most queries in a minute, for each account that has no limit of its own.",
         allowed=Range(1),
     )
+    normalize: bool = normalize_setting()
+    flagged: Sequence[str] = flagged_setting()
     limits: Limits = Limits()
     root_dialect: str | None = setting(
         "The API that POST / speaks. 'tei' is that of text-embeddings-inference, as on /predict. "
@@ -105,5 +114,6 @@ class ServeSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_normalize_for(self.flagged, self.normalize)
         if self.upstream is None and (self.upstream_dialect or self.upstream_model):
             raise InputError("--upstream-dialect and --upstream-model need --upstream URL.")

@@ -28,6 +28,8 @@ Floats = NDArray[np.float32]
 Rows = Sequence[Sequence[float]]
 Preference = Callable[[str], bytes]
 """A preference is a sort key, made from the secret key, that orders the possible wrong answers."""
+Relocation = Callable[[int, int], tuple[int, int]]
+"""A relocation takes a start and an end in a changed text, and gives them in the original."""
 
 SMALLEST_SCORE = 1e-4
 """A probe raises lower scores to this one, since a score that was rounded to 0 has no logarithm.
@@ -223,6 +225,10 @@ class AnswerKind(ABC, Generic[A]):
     def is_well_formed(self, answer: A) -> bool:
         """Say whether an answer that the owner's own server built is complete and usable."""
         return True
+
+    def relocated(self, answer: A, text: str, extent_in_text: Relocation) -> A:
+        """Make an answer point into `text`, when the model was given a changed copy of it."""
+        return answer
 
     def to_print(self, answer: A, aggregation_strategy: str | None = None) -> dict[str, Any]:
         """Give the JSON object that `audit predict` prints. Only a tagger reads the strategy."""

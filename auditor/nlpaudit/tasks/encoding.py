@@ -250,6 +250,12 @@ class Tokenizer:
         """Give a text's token ids, without special tokens or truncation."""
         return list(self._untrimmed.encode(_without_surrogates(text), add_special_tokens=False).ids)
 
+    def extents(self, text: str) -> list[Extent]:
+        """Give the characters that each of a text's `pieces` covers."""
+        texts = [_without_surrogates(text)]
+        # Only the batch form lets other threads run meanwhile.
+        return list(self._untrimmed.encode_batch(texts, add_special_tokens=False)[0].offsets)
+
     def texts(self, ids: Sequence[int]) -> list[str]:
         """Decode the one or two texts between a row's special tokens, or raise ValueError."""
         added = self._untrimmed.get_added_tokens_decoder()

@@ -10,6 +10,7 @@ from nlpaudit.model.fastest import changed
 from nlpaudit.model.health import examine, score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.normalizing.normalizer import NormalizingModel, choose_flagged
 from nlpaudit.model.run.runner import QUERIES_AT_ONCE, Model, Output
 from nlpaudit.progress import Progress
 from nlpaudit.settings import (
@@ -19,6 +20,7 @@ from nlpaudit.settings import (
     ModelSettings,
     as_data,
     as_model,
+    require_normalize_for,
 )
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Answer, Query
@@ -31,14 +33,23 @@ def predict(
     model: ModelLike,
     data: DataLike,
     *,
+    normalize: bool = False,
+    flagged: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> list[Answer | None]:
-    """Return one answer for each row of the file, in order, and None for a row with no text."""
+    """Return one answer for each row of the file, in order, and None for a row with no text.
+
+    `normalize` and `flagged` are the flags of those names, which undo disguises as a server would.
+    """
+    require_normalize_for(flagged, normalize)
     model_settings = as_model(model)
     data_settings = as_data(data)
     progress = progress or Progress()
     inputs = open_inputs(model_settings, data_settings, progress)
     loaded_model = inputs.loaded.model
+    if normalize:
+        flagged = choose_flagged(loaded_model.task, flagged, progress)
+        loaded_model = NormalizingModel(loaded_model, flagged)
     examples = [example for example in inputs.examples if example.query]
     queries = queries_of(examples)
     outputs = _run(loaded_model, queries, progress)
@@ -46,7 +57,10 @@ def predict(
 
     # `fastest` has already reported how many answers it changes.
     if model_settings.precision not in ("fp32", FASTEST):
-        _report_changed_answers(model_settings, loaded_model.task, queries, answers, progress)
+        fp32_model = _load_in_fp32(model_settings, loaded_model.task)
+        if normalize:
+            fp32_model = NormalizingModel(fp32_model, flagged)
+        _report_changed_answers(model_settings.precision, fp32_model, queries, answers, progress)
     _report_accuracy(loaded_model, examples, answers, data_settings.label_map, progress)
     return _answers_by_row(loaded_model.task, inputs.rows, outputs)
 
@@ -110,23 +124,24 @@ def _report_accuracy(
     progress.notice(f"{summary}.")
 
 
+def _load_in_fp32(settings: ModelSettings, task: Task[Any]) -> Model:
+    in_fp32 = replace(settings, precision="fp32", task=task.name, no_answer=task.head.no_answer)
+    return load_model(in_fp32, None, Progress()).model
+
+
 def _report_changed_answers(
-    settings: ModelSettings,
-    task: Task[Any],
+    precision: str,
+    fp32_model: Model,
     queries: Sequence[Query],
     answers: Sequence[Answer],
     progress: Progress,
 ) -> None:
     """Report the share of answers that the lower precision changed, on a sample of the rows."""
-    fp32_settings = replace(
-        settings, precision="fp32", task=task.name, no_answer=task.head.no_answer
-    )
     indices = fixed_sample(range(len(queries)), _ROWS_COMPARED)
     with progress.stage("Comparing with fp32", len(indices)) as advance:
-        fp32_model = load_model(fp32_settings, None, Progress()).model
         reference = fp32_model([queries[index] for index in indices], advance)
-    share = changed(task, reference, [answers[index] for index in indices])
-    notice = f"{settings.precision} changes {share} of the answers, on {share.n:,} of these rows."
-    if settings.precision == "int8":
+    share = changed(fp32_model.task, reference, [answers[index] for index in indices])
+    notice = f"{precision} changes {share} of the answers, on {share.n:,} of these rows."
+    if precision == "int8":
         notice += " Scores also vary a little with the other rows of a batch."
     progress.notice(notice)

@@ -18,6 +18,7 @@ from nlpaudit.tasks.answer_kind import (
     Marking,
     Preference,
     Reading,
+    Relocation,
     safe_log,
 )
 from nlpaudit.tasks.spans import squad_metrics
@@ -86,6 +87,13 @@ class SpanKind(AnswerKind[Span]):
 
     def agreement(self, first: Span, second: Span) -> float:
         return squad_metrics.f1(first.answer, second.answer)
+
+    def relocated(self, answer: Span, text: str, extent_in_text: Relocation) -> Span:
+        runners_up = tuple(self.relocated(span, text, extent_in_text) for span in answer.runners_up)
+        if not answer.answer:
+            return replace(answer, runners_up=runners_up)
+        start, end = extent_in_text(answer.start, answer.end)
+        return Span(text[start:end], start, end, answer.score, runners_up)
 
     def parse_reply(self, reply: Any) -> str:
         if isinstance(reply, list) and reply:

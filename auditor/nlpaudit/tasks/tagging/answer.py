@@ -20,6 +20,7 @@ from nlpaudit.tasks.answer_kind import (
     Capability,
     Floats,
     Head,
+    Relocation,
     Rows,
     Signing,
     safe_log,
@@ -149,6 +150,13 @@ class TagsKind(AnswerKind[Tags]):
     def is_well_formed(self, answer: Tags) -> bool:
         widths = set(map(len, answer.scores))
         return len(answer.scores) == len(answer.tokens) and widths <= {len(answer.tags)}
+
+    def relocated(self, answer: Tags, text: str, extent_in_text: Relocation) -> Tags:
+        tokens = []
+        for token in answer.tokens:
+            start, end = extent_in_text(token.start, token.end)
+            tokens.append(replace(token, start=start, end=end))
+        return replace(answer, text=text, tokens=tuple(tokens))
 
     def to_print(self, answer: Tags, aggregation_strategy: str | None = None) -> dict[str, Any]:
         printed = []
