@@ -1,11 +1,13 @@
 """This opens a suspect's model folder, both to ask the model and to compare its weights."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.adapter_folder import named_base
 from nlpaudit.model.load.embedder_folder import survey_any
-from nlpaudit.model.load.folder import ModelFolder, graph_file, survey
+from nlpaudit.model.load.folder import ADAPTER_CONFIG, ModelFolder, graph_file, survey
 from nlpaudit.model.load.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
@@ -17,11 +19,15 @@ def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
     # A download from the Hub is all links into the client's own cache.
     if Path(settings.name).expanduser().is_dir():
         _refuse_links_out(path)
+    _refuse_local_base(path)
     tokenizer = None
     if settings.tokenizer:
         tokenizer = locate(settings.tokenizer, progress, weights=False)
     folder = survey_any(path, tokenizer, settings, progress)
-    if all(file.suffix == ".safetensors" for file in (*folder.weights, *folder.layers)):
+    files = [*folder.weights, *folder.layers]
+    if folder.adapter:
+        files.append(folder.adapter.file)
+    if all(file.suffix == ".safetensors" for file in files):
         return folder
     # The weights are pickled, so only an ONNX graph beside them may be used.
     graph = folder.graph or graph_file(path, None)
@@ -32,6 +38,18 @@ def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
         )
     graph_folder = survey(path, tokenizer, str(graph.relative_to(path)))
     return replace(graph_folder, weights=[])
+
+
+def _refuse_local_base(path: Path) -> None:
+    """Refuse an adapter whose base is a path on this machine, which could be the owner's model."""
+    for config_file in path.rglob(ADAPTER_CONFIG):
+        base = named_base(config_file.parent)
+        if base and os.path.exists(os.path.expanduser(base)):
+            raise InputError(
+                f"{config_file} names {base[:200]!r} as its base, which is outside the suspect's "
+                "folder. If that is the right base, copy its config.json, weights and tokenizer "
+                f"into {config_file.parent}."
+            )
 
 
 def _refuse_links_out(path: Path) -> None:

@@ -14,13 +14,14 @@ from typing import Any
 import pydantic
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.adapter_folder import survey_model
 from nlpaudit.model.load.folder import (
+    ADAPTER_CONFIG,
     ModelFolder,
     check_weights,
     inside,
     read_config,
     read_json,
-    survey,
     weight_files,
 )
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, is_setfit
@@ -84,14 +85,15 @@ def survey_any(
     """Survey a folder as `survey` does, and add the stack to an embedding model's config."""
     modules = read_modules(path)
     _refuse_other_vectors(path, modules)
-    if saved_as_cross_encoder(path) and (path / "config.json").exists():
-        return survey(path, tokenizer, settings.graph)
+    has_network = (path / "config.json").exists() or (path / ADAPTER_CONFIG).exists()
+    if saved_as_cross_encoder(path) and has_network:
+        return survey_model(path, tokenizer, settings.graph, progress)
     encoder_path = path
     if modules:
-        if modules[0].kind not in _ENCODER_KINDS and not (path / "config.json").exists():
+        if modules[0].kind not in _ENCODER_KINDS and not has_network:
             raise _unsupported(path, modules[0].kind)
         encoder_path = inside(path, modules[0].path)
-    folder = survey(encoder_path, tokenizer, settings.graph)
+    folder = survey_model(encoder_path, tokenizer, settings.graph, progress)
 
     task_type = TASK_TYPES.get(settings.task or "")
     wants_vectors = task_type is not None and Capability.VECTORS in task_type.head_type.capabilities
@@ -101,6 +103,8 @@ def survey_any(
     if len(modules) > 1 and (wants_vectors or not is_classifier):
         stack, layer_files = _read_stack(path, folder.path, modules)
         return _with_stack(folder, stack, layer_files)
+    if folder.adapter and not has_head and len(read_modules(folder.adapter.base)) > 1:
+        raise _adapter_without_pooling(path, folder.adapter.base)
     if wants_vectors and not has_head:
         if modules:
             _check_kind(path, modules[0], _ENCODER_KINDS)
@@ -272,6 +276,17 @@ def _weights_file(path: Path, module: Module) -> Path:
         raise InputError(f"{folder} has no weights. Copy or download the whole model again.")
     check_weights(files[0])
     return files[0]
+
+
+def _adapter_without_pooling(path: Path, base: Path) -> InputError:
+    code = (
+        f"import sentence_transformers; model = sentence_transformers.SentenceTransformer("
+        f"{str(base)!r}); model.load_adapter({str(path)!r}); model.save('pooled')"
+    )
+    return InputError(
+        f"{path} is an adapter with no {MODULES_FILE}, so its base's pooling would be left out. "
+        f"Run `{code}` in Python, and give the folder pooled."
+    )
 
 
 def _unsupported(path: Path, module_name: str) -> InputError:

@@ -31,6 +31,7 @@ TOKENIZER_FILES = (
     "target_vocab.json",
 )
 """These files define a tokenizer. They are hashed in this order, so it must not change."""
+ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _INCIDENTAL_KEYS = ("_name_or_path", "transformers_version")
 """Saving a model again rewrites these keys of its config, without changing an answer."""
@@ -38,6 +39,18 @@ _CONFIG_MEGABYTES = 10
 """Parsed JSON can take twenty times its size in memory, so a larger config is refused."""
 _VOCABULARY_MEGABYTES = 50
 """A tokenizer's files get a higher limit, to admit a large multilingual vocabulary."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """This is a LoRA adapter, which is merged into its base's weights when those are read."""
+
+    file: Path
+    settings: Mapping[str, Any]
+    """These are the arguments for peft's `LoraConfig` that the weights do not show."""
+    class_name: str
+    """This names the transformers class that the adapter was trained on."""
+    base: Path
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,8 @@ class ModelFolder:
     """These files hold the weights of the owner's graph."""
     layers: Sequence[Path] = ()
     """These files hold the weights of an embedding model's layers after its pooling, in order."""
+    adapter: Adapter | None = None
+    """If there is one, `weights` are those of its base model."""
 
     @property
     def tokenizer_files(self) -> list[Path]:
@@ -75,7 +90,10 @@ class ModelFolder:
 
     @cached_property
     def weight_digests(self) -> list[str]:
-        return [file_digest(file) for file in self.weights]
+        digests = [file_digest(file) for file in self.weights]
+        if self.adapter:
+            digests.append(digest([file_digest(self.adapter.file), self.adapter.settings]))
+        return digests
 
     @cached_property
     def fingerprint(self) -> str:
@@ -94,6 +112,11 @@ def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) 
     An ONNX graph in the folder is used only if `graph` names it, or if there are no other weights.
     """
     _refuse_adapter(path)
+    return survey_weights(path, tokenizer, graph)
+
+
+def survey_weights(path: Path, tokenizer: Path | None, graph: str | None = None) -> ModelFolder:
+    """Survey a folder as `survey` does, without regard to any adapter in it."""
     weights = weight_files(path)
     graph_path = None
     if graph or not weights:
@@ -121,12 +144,13 @@ def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) 
 
 def _refuse_adapter(path: Path) -> None:
     """Raise an error that says how to merge a LoRA adapter, if the folder holds one."""
-    config_file = path / "adapter_config.json"
+    config_file = path / ADAPTER_CONFIG
     if not config_file.exists():
         return
     weights_file = path / "adapter_model.safetensors"
     shapes = check_weights(weights_file) if weights_file.exists() else {}
-    raise layouts.unmerged_adapter(path, read_config(config_file), shapes)
+    cause = "holds an adapter, and a whole model is needed here"
+    raise layouts.unmerged_adapter(path, cause, read_config(config_file), shapes)
 
 
 def read_config(path: Path) -> dict[str, Any]:

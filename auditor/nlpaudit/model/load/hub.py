@@ -13,13 +13,16 @@ from nlpaudit.progress import Progress
 
 PATIENCE = 5.0
 """The Hub gets this many seconds to answer if there is a cached copy to fall back on."""
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "bpe.codes", "adapter_model.safetensors"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "bpe.codes"]
 _WEIGHT_FORMATS = (
-    ["model*.safetensors", "?_*/*.safetensors"],
-    ["pytorch_model*.bin", "?_*/*.bin"],
+    ["model*.safetensors", "adapter_model.safetensors", "?_*/*.safetensors", "*_?_*/*.safetensors"],
+    ["pytorch_model*.bin", "adapter_model.bin", "?_*/*.bin", "*_?_*/*.bin"],
     ["*.onnx", "*.onnx?data*"],
 )
-"""These match the files of each format, best first. An embedder has subfolders like 2_Dense."""
+"""These match the files of each format, best first.
+
+An embedder has subfolders like 2_Dense, and a router has ones like query_0_Transformer.
+"""
 
 
 def fetch(name: str, revision: str | None, weights: bool, progress: Progress) -> Path:

@@ -32,7 +32,7 @@ _OTHER_RUNTIMES = ("*.gguf", "*.tflite", "*.engine", "*.plan", "openvino_model.x
 _TRAINING_STATE_PREFIXES = ("optimizer", "sched", "rng", "scaler")
 """A Trainer's checkpoint has pickles whose names start with these, and none of them is a head."""
 _TOKENIZERS_WITHOUT_FILES = ("CanineTokenizer", "ByT5Tokenizer", "PerceiverTokenizer")
-_ADAPTER_CLASSES = {
+ADAPTER_CLASSES = {
     "SEQ_CLS": "SequenceClassification",
     "TOKEN_CLS": "TokenClassification",
     "QUESTION_ANS": "QuestionAnswering",
@@ -64,7 +64,7 @@ def tokenizer_folder(path: Path) -> Path:
     """Return the folder of a model's tokenizer, which MLflow keeps beside the model's."""
     root = path.resolve().parent
     beside = root / "components" / "tokenizer"
-    if _has_vocabulary(path) or not (root / "MLmodel").is_file() or not _has_vocabulary(beside):
+    if has_vocabulary(path) or not (root / "MLmodel").is_file() or not has_vocabulary(beside):
         return path
     # A link could lead anywhere, so a folder with one is not used.
     has_links = any(file.resolve() != file for file in beside.iterdir())
@@ -144,7 +144,7 @@ def _choose_a_model(path: Path, models: Sequence[Path]) -> InputError:
     listed = ", ".join(str(folder.relative_to(path)) for folder in models[-_MOST_MODELS_LISTED:])
     latest = models[-1]
     suggestion = str(latest)
-    if not _has_vocabulary(latest):
+    if not has_vocabulary(latest):
         tokenizer = _tokenizer_near(latest)
         if tokenizer:
             suggestion += f" with --tokenizer {tokenizer}"
@@ -198,19 +198,20 @@ def no_head(path: Path, description: str, missing_weight: str) -> InputError:
 
 
 def unmerged_adapter(
-    path: Path, adapter_config: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
+    path: Path, cause: str, adapter_config: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
 ) -> InputError:
-    """Build the error for a LoRA adapter, with the code that merges it into its base model.
+    """Build the error for an adapter that we do not merge, with the code that does.
 
-    `shapes` are those of the adapter's weights, which alone tell its number of labels.
+    `cause` follows the folder's name. `shapes` are those of the adapter's weights, which alone tell
+    its number of labels.
     """
     task_type = str(adapter_config.get("task_type"))
     default_head = "FeatureExtraction" if any(path.glob("*_Pooling")) else "SequenceClassification"
-    head = _ADAPTER_CLASSES.get(task_type, default_head)
+    head = ADAPTER_CLASSES.get(task_type, default_head)
     arguments = repr(str(path))
-    label_count = _label_count(shapes)
-    if label_count is not None:
-        arguments += f", num_labels={label_count}"
+    outputs = label_count(shapes)
+    if outputs is not None:
+        arguments += f", num_labels={outputs}"
     merge = (
         f"peft.AutoPeftModelFor{head}.from_pretrained({arguments}).merge_and_unload()"
         ".save_pretrained('merged')"
@@ -225,13 +226,13 @@ def unmerged_adapter(
     else:
         code = f"import peft; {merge}"
         base_model = adapter_config.get("base_model_name_or_path") or "BASE"
-        tokenizer = path if _has_vocabulary(path) else base_model
+        tokenizer = path if has_vocabulary(path) else base_model
         flags = f" with --tokenizer {tokenizer}"
         if head == "FeatureExtraction":
             flags += " --task embedding"
     message = (
-        f"{path} holds a LoRA adapter, and the base model would be audited in its place. Run "
-        f"`{code}` in Python, and give the folder merged{flags}."
+        f"{path} {cause}. If you trust it, run `{code}` in Python, and give the folder "
+        f"merged{flags}. If peft cannot merge it: {USE_A_FUNCTION}"
     )
     if _has_weights(path):
         message += (
@@ -240,7 +241,7 @@ def unmerged_adapter(
     return InputError(message)
 
 
-def _label_count(shapes: Mapping[str, Sequence[int]]) -> int | None:
+def label_count(shapes: Mapping[str, Sequence[int]]) -> int | None:
     """Return the number of outputs of a classifier's last layer, if the weights include one."""
     for ending in (".classifier.out_proj.weight", ".classifier.weight", ".score.weight"):
         for name, shape in shapes.items():
@@ -278,7 +279,8 @@ def _has_weights(path: Path) -> bool:
     return any(any(path.glob(pattern)) for pattern in _WEIGHTS)
 
 
-def _has_vocabulary(path: Path) -> bool:
+def has_vocabulary(path: Path) -> bool:
+    """Say whether the folder holds a tokenizer."""
     return any(os.path.isfile(path / name) for name in VOCABULARY_FILES)
 
 
@@ -292,4 +294,4 @@ def _tokenizer_near(path: Path) -> Path | None:
         parent / "components" / "tokenizer",
         parent,
     )
-    return next((folder for folder in candidates if _has_vocabulary(folder)), None)
+    return next((folder for folder in candidates if has_vocabulary(folder)), None)

@@ -17,9 +17,9 @@ from safetensors.torch import load_file
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.load import embedder
+from nlpaudit.model.load import adapter, embedder
 from nlpaudit.model.load.embedder import State
-from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.folder import Adapter, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, no_head
 from nlpaudit.model.load.limits import MOST_LABELS, too_large
 from nlpaudit.tasks.answer_kind import Capability, Head
@@ -42,7 +42,10 @@ _KEYS_THAT_LOAD_CODE = ("auto_map", "custom_pipelines", "_implementation")
 
 
 def read_state(folder: ModelFolder) -> State:
-    """Read all of a folder's weights, under their names in the bare model."""
+    """Read all of a folder's weights, under their names in the bare model.
+
+    An adapter is merged into them.
+    """
     state: State = {}
     for file in folder.weights:
         state |= _read_file(file)
@@ -53,7 +56,43 @@ def read_state(folder: ModelFolder) -> State:
         )
     while _is_wrapped(state):
         state = {key.partition(".")[2]: tensor for key, tensor in state.items()}
+    if folder.adapter:
+        return _with_adapter(state, folder, folder.adapter)
     return state
+
+
+def _with_adapter(base_state: State, folder: ModelFolder, lora: Adapter) -> State:
+    """Build the network that the adapter was trained on, and return its merged weights."""
+    config = read_configuration(folder)
+    network_type = _adapted_class(config, lora.class_name)
+    updates, replacements = adapter.split(_read_file(lora.file))
+    # A weight that the adapter replaces may have another shape in the base, as an older head has.
+    prefix = f"{network_type.base_model_prefix}."
+    replaced = {name.removeprefix(prefix) for name in replacements}
+    kept = {
+        name: tensor
+        for name, tensor in base_state.items()
+        if name.removeprefix(prefix) not in replaced
+    }
+    _check_size(network_type, config, kept | replacements, folder)
+    network, report = build(network_type, config, kept, folder)
+    return adapter.merged_state(network, report["missing_keys"], updates, replacements, lora)
+
+
+def _adapted_class(config: Any, class_name: str) -> Any:
+    """Return transformers' class for this config that has the same kind of head as the name."""
+    transformers = libraries.transformers()
+    head = head_named(class_name)
+    if head:
+        return network_class(config, head)
+    classes = transformers.MODEL_MAPPING
+    if class_name.endswith(("CausalLM", "LMHeadModel")):
+        classes = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    elif class_name.endswith(("MaskedLM", "PreTraining")):
+        classes = transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if type(config) not in classes:
+        raise InputError(f"transformers has no {class_name} for this model. {USE_A_FUNCTION}")
+    return classes[type(config)]
 
 
 def _is_wrapped(state: State) -> bool:

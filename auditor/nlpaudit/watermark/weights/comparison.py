@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import metadata_load
 
-from nlpaudit.errors import AuditError
+from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.source import locate
@@ -116,7 +116,13 @@ def compare_weights(
         # The suspect's text is never tokenised, so it needs no tokenizer of its own.
         suspect = replace(suspect, tokenizer=suspect.tokenizer or str(folder.tokenizer))
         owner_weights = read_tensors(folder)
-        suspect_weights = read_tensors(survey_suspect(suspect, notices))
+        suspect_folder = survey_suspect(suspect, notices)
+        if suspect_folder.adapter and suspect_folder.adapter.base == folder.path:
+            raise InputError(
+                f"{suspect.name} is an adapter that names {model.name} as its base. It holds none "
+                "of those weights itself, so there are none to compare."
+            )
+        suspect_weights = read_tensors(suspect_folder)
         matches = match(owner_weights, suspect_weights)
         likeness = _likeness(owner_weights, suspect_weights, matches)
         stamps = _test_stamps(owner_weights, matches, workspace, notices)
@@ -269,6 +275,8 @@ def _stated_base(folder: ModelFolder, progress: Progress) -> str | None:
 
     A base is never guessed, since an earlier ancestor would make a sibling look like a leak.
     """
+    if folder.adapter:
+        return str(folder.adapter.base)
     try:
         card = metadata_load(folder.path / "README.md") or {}
     except Exception:  # There is no card, or it is not valid YAML.

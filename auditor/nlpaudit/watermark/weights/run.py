@@ -1,5 +1,6 @@
 """These commands stamp weights before they are handed out, and recognise them afterwards."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import ModelLike, ModelSettings, PathLike, as_model
 from nlpaudit.storage.files import check_writable, new_folder
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.watermark.weights.comparison import compare_weights, survey_own, weights_digest
 from nlpaudit.watermark.weights.stamps import add_release
 from nlpaudit.watermark.weights.tensors import read_tensors
@@ -80,12 +82,17 @@ def _copy_supporting_files(folder: ModelFolder, target: Path) -> None:
 
     Files are picked by name, so that no unstamped export or checkpoint goes along with them.
     """
-    optional_files = [folder.path / name for name in _SENTENCE_TRANSFORMERS_FILES]
+    optional_files = [folder.path / name for name in ("config.json", *_SENTENCE_TRANSFORMERS_FILES)]
     optional_files += folder.path.glob("[0-9]*_*/config.json")
     optional_files += folder.layers
-    for file in (folder.path / "config.json", *filter(Path.is_file, optional_files)):
+    for file in filter(Path.is_file, optional_files):
         destination = target / file.relative_to(folder.path)
         destination.parent.mkdir(exist_ok=True)
         shutil.copyfile(file, destination)
     for file in folder.tokenizer_files:
         shutil.copyfile(file, target / file.name)
+    if folder.adapter:
+        # The copy is the merged model, which needs a config of its own.
+        config = {key: value for key, value in folder.config.items() if key != STACK}
+        config["architectures"] = [folder.adapter.class_name]
+        (target / "config.json").write_text(json.dumps(config, indent=2))

@@ -159,9 +159,9 @@ REFUSED = {
     "whole model": (lambda f: as_pickle(f, lambda _: torch.nn.Linear(1, 1)), "pickled whole model"),
     "LoRA beside base": (
         lambda f: (f / "adapter_config.json").write_text("{}"),
-        "merge_and_unload",
+        "remove adapter_config.json",
     ),
-    "LoRA alone": (replace_weights("adapter_config.json", b"{}"), "merge_and_unload"),
+    "LoRA alone": (replace_weights("adapter_config.json", b"{}"), "no adapter_model"),
     "LoRA inside": (with_weights(**{"q.lora_A.weight": torch.ones(1)}), "not merged"),
     "checkpoints": (checkpoints, "checkpoint-500, checkpoint-1000"),
     "no config": (lambda f: (f / "config.json").unlink(), "no config.json"),

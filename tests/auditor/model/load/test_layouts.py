@@ -108,7 +108,9 @@ def test_a_config_without_a_model_type_is_told_which_to_add(folder):
 
 def test_an_adapters_fix_has_its_own_labels_and_base():
     Path("lora").mkdir()
-    tiny.edit_json(Path("lora/adapter_config.json"), base_model_name_or_path="org/base")
+    tiny.edit_json(
+        Path("lora/adapter_config.json"), peft_type="IA3", base_model_name_or_path="org/base"
+    )
     head = {"base_model.model.classifier.weight": torch.ones(3, 8)}
     save_file(head, "lora/adapter_model.safetensors")
     assert re.search(r"\('lora', num_labels=3\).*--tokenizer org/base", refusal("lora"))

@@ -1,6 +1,5 @@
 """What a folder says about its answers is followed or refused, with advice that works."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -205,10 +204,3 @@ def test_a_colbert_model_is_refused_as_one():
     message = refusal()
     assert "ColBERT model, with a vector for each token" in message
     assert "--task embedding" not in message
-
-
-@pytest.mark.parametrize("task_type", ["FEATURE_EXTRACTION", None])
-def test_an_embedders_adapter_is_merged_into_a_copy_of_its_folder(task_type):
-    tiny.build_embedder(MODEL)
-    (MODEL / "adapter_config.json").write_text(json.dumps({"task_type": task_type}))
-    assert re.search(r"copytree\('model', 'merged'.*AutoPeftModelForFeatureExtraction", refusal())
