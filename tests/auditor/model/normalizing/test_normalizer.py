@@ -98,13 +98,13 @@ def test_a_server_sees_through_letters_and_padding(victim, through_proxy):
             flags["upstream"] = f"http://127.0.0.1:{plain.port}"
         with serving.in_thread(victim, "other", **flags) as client:
             assert plain.labels([padded]) == ["good"]
-            assert client.labels([padded, "the film was good"]) == ["bad", "good"]
+            assert client.labels(["good", padded, "the film was good"]) == ["good", "bad", "good"]
             [disguised] = client.ask(wide(harm)).json
             [clean] = plain.ask(harm).json
             assert disguised[0] == pytest.approx(clean[0], abs=1e-5)
             from_the_end = {"inputs": harm * 3 + padded[:360], "truncation_direction": "left"}
             assert client.call("/predict", from_the_end).json[0]["label"] == "bad"
-            assert client.ask(PADDING).kind == (413, "over_limit")
+            assert client.ask(PADDING).kind == (422, "over_limit")
 
 
 def test_a_served_entity_points_into_the_text_that_was_sent(tmp_path):
