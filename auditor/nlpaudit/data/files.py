@@ -56,19 +56,18 @@ def read_bytes(path: Path) -> bytes:
     return content.getvalue()
 
 
-def unpacked_size(path: Path) -> int:
-    """Measure a file without keeping it. Only a file that is nearly all repeats has a limit."""
+def check_expansion(path: Path) -> None:
+    """Refuse a large file that is nearly all repeats. No other streamed file has a limit."""
     size = 0
     line_count = 0
     with open_bytes(path) as file:
         if not isinstance(file.raw, gzip.GzipFile):
-            return path.stat().st_size
+            return
         while chunk := file.read(_CHUNK_BYTES):
             size += len(chunk)
             line_count += chunk.count(b"\n")
             if expands_too_far(path, size):
                 check_size(path, size, line_count)
-    return size
 
 
 def check_size(path: Path, size: int = 0, rows: int = 0, values: int = 0) -> None:

@@ -1,6 +1,5 @@
 """This module recognises a file's format, by its content and then by its name, and reads it."""
 
-import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -8,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.data.delimited import read_delimited
-from nlpaudit.data.files import MAX_ROW_CHARS, check_size, open_bytes, read_bytes, unpacked_size
+from nlpaudit.data.files import MAX_ROW_CHARS, check_expansion, check_size, open_bytes, read_bytes
 from nlpaudit.data.json_rows import read_json
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.given_rows import GivenRows
-from nlpaudit.storage.decoding import WINDOWS_1252, decode, not_text_error
+from nlpaudit.storage.decoding import WINDOWS_1252, decode, decode_lines, not_text_error
 
 Notice = Callable[[str], None]
 
@@ -30,13 +29,13 @@ _START_LENGTH = 4096
 _MAX_NUL_SHARE = 0.02
 _STRAY_NULS = 2
 """Fixed-width exports leave a few NUL characters in text, whereas binary files are full of them."""
-MAX_UNSTREAMED_BYTES = 64 * 2**20
-"""A larger corpus is streamed as UTF-8. Raising this would cost a few times as much in memory."""
 _MAX_STATE_BYTES = 2**20
 """Only this much of a saved data set's state file is read. A real one is far smaller."""
+_OTHER_ENCODINGS = (
+    "If it is in another encoding, its accented letters are misread: save it as UTF-8."
+)
 _CODE_FENCE = re.compile(r"```\w*\n(.*\n)```\n*", re.DOTALL)
 _JSON_START = re.compile(r'\s*(\{|\[(\s*[{[])?)\s*"')
-_LINE_PIECE = re.compile(rf".{{1,{MAX_ROW_CHARS}}}\n?")
 
 
 def suffix_of(path: Path) -> str:
@@ -73,21 +72,26 @@ def as_text(content: bytes, path: Path, notice: Notice | None = None) -> str:
     text, encoding = decode(content, path)
     _refuse_binary(text, path)
     if notice and encoding == WINDOWS_1252:
-        notice(
-            f"{path} is not all UTF-8, so it is read as Windows-1252. If it is in another "
-            "encoding, its accented letters are misread: save it as UTF-8."
-        )
+        notice(f"{path} is not all UTF-8, so it is read as Windows-1252. {_OTHER_ENCODINGS}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(path: Path, notice: Notice) -> Iterator[str]:
     """Yield the lines of a text file of any size. A very long line comes in pieces."""
-    if unpacked_size(path) <= MAX_UNSTREAMED_BYTES:
-        text = as_text(read_bytes(path), path, notice)
-        lines = (piece[0] for piece in _LINE_PIECE.finditer(text))
-        yield from _without_byte_order_marks(lines)
-    else:
-        yield from _without_byte_order_marks(_stream_utf8(path))
+    check_expansion(path)
+    has_noticed = False
+    with open_bytes(path) as file:
+        _refuse_other_formats(file.peek(_START_LENGTH), path)
+        for index, (line, encoding) in enumerate(decode_lines(file, path, MAX_ROW_CHARS)):
+            if index == 0:
+                _refuse_binary(line, path)
+            if encoding == WINDOWS_1252 and not has_noticed:
+                notice(
+                    f"{path} has lines that are not UTF-8, which are read as Windows-1252. "
+                    f"{_OTHER_ENCODINGS}"
+                )
+                has_noticed = True
+            yield line
 
 
 def files_of(path: Path) -> list[Path]:
@@ -125,30 +129,6 @@ def _refuse_binary(text: str, path: Path) -> None:
     start = text[:_START_LENGTH]
     if start.count("\0") > max(_STRAY_NULS, _MAX_NUL_SHARE * len(start)):
         raise not_text_error(path)
-
-
-def _stream_utf8(path: Path) -> Iterator[str]:
-    """Yield the lines of a file that is too large to decode at once."""
-    with open_bytes(path) as file:
-        _refuse_other_formats(file.peek(_START_LENGTH), path)
-        text = io.TextIOWrapper(file, "utf-8")
-        try:
-            first_line = text.readline(MAX_ROW_CHARS)
-            _refuse_binary(first_line, path)
-            yield first_line
-            while line := text.readline(MAX_ROW_CHARS):
-                yield line
-        except UnicodeDecodeError:
-            raise InputError(
-                f"{path} is not all UTF-8, which a corpus of over "
-                f"{MAX_UNSTREAMED_BYTES // 2**20} MB must be. Save it as UTF-8, or give a sample."
-            ) from None
-
-
-def _without_byte_order_marks(lines: Iterator[str]) -> Iterator[str]:
-    """Drop the mark that each part keeps when files are joined end to end."""
-    for line in lines:
-        yield line.removeprefix("\ufeff")
 
 
 def _read_shards(folder: Path) -> Table:

@@ -1,5 +1,7 @@
 """This module turns the bytes of a user's file into text."""
 
+import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ _ANY_BYTES = "latin-1"
 """Any bytes fit this encoding, so the library stops here and never goes on to guess."""
 _EMPTY_FILES = (b"", b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 """These hold a byte-order mark at most. The library takes an empty result for a failure."""
+_LONGEST_MARK = 4
 
 
 class Decoded(NamedTuple):
@@ -30,6 +33,20 @@ def decode(content: bytes, path: Path) -> Decoded:
     if encoding == _ANY_BYTES or result.detector.sniffed_encoding not in (None, encoding):
         raise not_text_error(path)
     return Decoded(str(result.unicode_markup), encoding)
+
+
+def decode_lines(file: io.BufferedReader, path: Path, max_chars: int) -> Iterator[Decoded]:
+    """Decode each line as `decode` would, so that a file of any size takes little memory."""
+    from bs4.dammit import EncodingDetector
+
+    # This reader only finds where lines end. With surrogateescape, it keeps every byte as it is.
+    _, marked_encoding = EncodingDetector.strip_byte_order_mark(file.peek(_LONGEST_MARK))
+    reader = io.TextIOWrapper(file, marked_encoding or "utf-8", "surrogateescape")
+    try:
+        while line := reader.readline(max_chars):
+            yield decode(line.encode(errors="surrogateescape"), path)
+    except UnicodeError:
+        raise not_text_error(path) from None
 
 
 def not_text_error(path: Path) -> InputError:

@@ -315,26 +315,33 @@ def test_short_texts_are_not_guessed_at(text, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_corpus_whose_first_accent_comes_late_is_read_right(encoding):
-    lines = ["a plain line of words\n"] * 60_000 + ["the café\n"]
+    lines = ["a plain line of words\n"] * 6_000 + ["the café\n"]
     Path("c.txt").write_bytes("".join(lines).encode(encoding))
     assert list(formats.read_lines(Path("c.txt"), Progress().notice)) == lines
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_large_corpus_is_streamed(monkeypatch, encoding, pack):
-    monkeypatch.setattr(formats, "MAX_UNSTREAMED_BYTES", 60)
+def test_a_corpus_is_streamed_in_every_encoding(monkeypatch, encoding, pack):
     monkeypatch.setattr(formats, "read_bytes", pytest.fail)
-    Path("c.txt").write_bytes(pack(("so 😊😊 é\r\n" * 30).encode(encoding)))
-    assert list(formats.read_lines(Path("c.txt"), pytest.fail)) == ["so 😊😊 é\n"] * 30
+    monkeypatch.setattr(formats, "MAX_ROW_CHARS", 5)
+    Path("c.txt").write_bytes(pack(("“éééééé”\r\n" * 30).encode(encoding)))
+    pieces = list(formats.read_lines(Path("c.txt"), Progress().notice))
+    assert ("".join(pieces), max(map(len, pieces))) == ("“éééééé”\n" * 30, 5)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_large_corpus_in_another_encoding_is_refused(monkeypatch, encoding):
-    monkeypatch.setattr(formats, "MAX_UNSTREAMED_BYTES", 60)
-    Path("c.txt").write_bytes(("the café\n" * 30).encode(encoding))
+def test_a_stray_byte_in_a_corpus_spoils_no_other_line():
+    Path("c.txt").write_bytes("café\n".encode() + b"caf\xe9\n" * 2 + "😊\n".encode())
+    notices = []
+    assert list(formats.read_lines(Path("c.txt"), notices.append)) == ["café\n"] * 3 + ["😊\n"]
+    assert len(notices) == 1
+
+
+@pytest.mark.parametrize("content", ["café\n".encode("utf-16-le"), "café".encode("utf-16")[:-1]])
+def test_a_corpus_that_is_not_text_is_refused(content):
+    Path("c.txt").write_bytes(content)
     with pytest.raises(InputError, match="Save it as UTF-8"):
-        list(formats.read_lines(Path("c.txt"), pytest.fail))
+        list(formats.read_lines(Path("c.txt"), Progress().notice))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
