@@ -4,16 +4,23 @@ import gzip
 import random
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 
+import nlpaudit
+import traffic
 from harness import Bench, main
+from nlpaudit import Query
 from nlpaudit.storage.files import new_folder
+from protected import BRIEF, Protected, owners_log, texts, workspace
 
 BASE = "distilbert/distilgpt2"
 TRAINING_ROWS = 6000
 BATCH_SIZE = 32
 FROZEN_LAYERS = 3
+COMPARED_ROWS = 200
+KEYS = 5
 
 
 def victim(bench: Bench) -> Path:
@@ -57,5 +64,35 @@ def victim(bench: Bench) -> Path:
     return folder
 
 
+def _dev(bench: Bench) -> list[Query]:
+    return texts(bench.data / "sst2/dev.tsv", skip=1)
+
+
+def parity(bench: Bench) -> None:
+    """Compare our answers, which come from padded batches, with the pipeline's to single texts."""
+    folder = victim(bench)
+    rows = [query.text for query in _dev(bench)[:COMPARED_ROWS]]
+    ours = nlpaudit.predict(folder, rows)
+    theirs = transformers.pipeline("text-classification", str(folder), top_k=None)(rows)
+    pairs = list(zip(ours, theirs, strict=True))
+    same_labels = sum(answer.label == scores[0]["label"] for answer, scores in pairs)
+    gaps = [answer.scores[each["label"]] - each["score"] for answer, scores in pairs for each in scores]
+    print(f"  {same_labels} of {len(rows)} labels equal; largest gap {np.abs(gaps).max():.1e}")
+
+
+def scan(bench: Bench) -> None:
+    bench.scan("decoder-scan", victim(bench), data=bench.data / "sst2/dev.tsv")
+
+
+def trace(bench: Bench) -> None:
+    """Protect the victim, steal it through the guard, and test each copy."""
+    folder = victim(bench)
+    space = workspace(bench, "decoder", folder, owners_log(bench, "sentence"), *BRIEF)
+    protected = Protected(bench, space, folder, _dev(bench))
+    protected.steal("wiki", 2000, KEYS)
+    scraped = [Query(text) for text in traffic.film_reviews(bench.data).thief[:2000]]
+    protected.steal("in-domain", 2000, KEYS, text=scraped)
+
+
 if __name__ == "__main__":
-    main(__doc__, victim)
+    main(__doc__, victim, parity, scan, trace)

@@ -73,6 +73,16 @@ class ModelSettings(Settings):
     graph: str | None = setting(
         "The ONNX file to run, if the model's folder holds several.", metavar="FILE"
     )
+    label_words: str | None = setting(
+        "For a text generator that is a guard or a reranker: the answers that it chooses among, as "
+        "in safe,unsafe. Write \\n for a line break. Their logits are its scores.",
+        metavar="WORD,...",
+    )
+    chat_template: str | None = setting(
+        "Put each query through this chat template: a Jinja file, own for the tokenizer's, or "
+        "none. Without it, a text generator gets its own, and a classifier gets none.",
+        metavar="FILE",
+    )
     no_answer: bool | None = setting(
         'Whether a question-answering model may say "no answer", as in SQuAD 2.0. Without either '
         "flag, this is worked out.",

@@ -11,7 +11,12 @@ from nlpaudit.adversarial.session import Session
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.architecture import refuse_other_heads
 from nlpaudit.model.load.folder import ModelFolder
-from nlpaudit.model.load.tokenizer import from_pretrained, load_pretrained, load_reference
+from nlpaudit.model.load.tokenizer import (
+    from_pretrained,
+    load_pretrained,
+    load_reference,
+    load_template,
+)
 from nlpaudit.model.load.weights import load_network
 from nlpaudit.tasks.heads import kind_of
 from nlpaudit.tasks.labels import from_config
@@ -44,7 +49,11 @@ class SwapAttacks:
                 "the victim, or correct id2label in its config.json."
             )
         pretrained = load_pretrained(folder, session.progress)
-        self._tokenizer = from_pretrained(pretrained, folder, reference=load_reference(folder))
+        reference = load_reference(folder)
+        template = load_template(folder, reference)
+        self._tokenizer = from_pretrained(
+            pretrained, folder, reference=reference, template=template
+        )
         self._fingerprint = folder.fingerprint
         self._session = session
         words = [self._tokenizer.word(token) for token in range(self._tokenizer.size)]

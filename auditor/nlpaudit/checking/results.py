@@ -15,6 +15,7 @@ from nlpaudit.detector.result import DetectorReport
 from nlpaudit.errors import AuditError
 from nlpaudit.model.likeness import has_same_weights
 from nlpaudit.model.load.embedder_folder import survey_any
+from nlpaudit.model.load.scoring_folder import with_scoring
 from nlpaudit.progress import Progress
 from nlpaudit.protection.drill.result import DrillReport
 from nlpaudit.protection.result import ProtectReport
@@ -169,5 +170,6 @@ class Results:
             if not (path / "config.json").is_file():
                 return
             folder = survey_any(path, None, last_model, Progress())
+            folder = with_scoring(folder, last_model, Progress())
             if path.name == Path(self.model).absolute().resolve().name:
                 self.fingerprint = folder.fingerprint

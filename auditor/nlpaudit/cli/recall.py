@@ -9,7 +9,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.storage.workspace import Workspace, portable
 
-_REMEMBERED_FLAGS = ("task", "tokenizer", "graph", "no_answer")
+_REMEMBERED_FLAGS = ("task", "tokenizer", "graph", "label_words", "chat_template", "no_answer")
 
 
 def remember(workspace_dir: str | None, model: ModelSettings, data: DataSettings | None) -> None:

@@ -30,6 +30,7 @@ from nlpaudit.model.load.prepared import (
     read_exported,
     read_tokenizer,
 )
+from nlpaudit.model.load.scoring_folder import refuse_scoring_flags, with_scoring
 from nlpaudit.model.load.source import locate
 from nlpaudit.model.run.engine import Engine, NoEngine
 from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine
@@ -40,6 +41,7 @@ from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
 from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
+from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.heads import ARCHITECTURES
 from nlpaudit.types import Query
 
@@ -101,6 +103,7 @@ def load_model(
 
     path = locate(settings.name, progress)
     if (path / DESCRIPTION).exists():
+        refuse_scoring_flags(settings, "an export, which remembers them")
         prepared = read_exported(path)
         if settings.precision not in ("fp32", prepared.precision):
             raise InputError(
@@ -112,7 +115,7 @@ def load_model(
     tokenizer_path = None
     if settings.tokenizer:
         tokenizer_path = locate(settings.tokenizer, progress, weights=False)
-    folder = survey_any(path, tokenizer_path, settings, progress)
+    folder = with_scoring(survey_any(path, tokenizer_path, settings, progress), settings, progress)
     refuse_obstacle(folder, runs)
     prepared = _prepare(folder, settings, progress, features, in_child=without_torch)
     if without_torch and runs and prepared.graph is None:
@@ -176,6 +179,7 @@ def _load_function(
         raise InputError(
             "--precision, --tokenizer and --graph do not apply to a function. Leave them out."
         )
+    refuse_scoring_flags(settings, "a function")
     return Loaded(FunctionModel(settings, table, progress))
 
 
@@ -263,7 +267,18 @@ def _open(
     manifest = prepared.manifest
     settings = replace(settings, task=settings.task or prepared.task)
     is_reranker = is_cross_encoder(folder, settings.name, manifest.outputs)
-    task = choose_task(prepared.head, settings, table, progress, is_reranker)
+    chat = manifest.template if manifest.template and manifest.template.is_chat else None
+    # The columns of a file cannot make a pair task of a template that holds one text.
+    table_for_task = None if chat else table
+    if chat and not chat.takes_pairs and Sentence.takes(prepared.head):
+        settings = replace(settings, task=settings.task or Sentence.name)
+    task = choose_task(prepared.head, settings, table_for_task, progress, is_reranker)
+    if chat and (chat.takes_pairs != bool(task.fields.pair) or task.kind.per_token):
+        texts = "a pair of texts" if chat.takes_pairs else "one text"
+        raise InputError(
+            f"{settings.name} has a chat template that gives {texts} one answer, so it cannot do "
+            f"--task {task.name}. Leave that out."
+        )
     tokenizer = read_tokenizer(prepared.tokenizer, manifest)
     engine: Engine = NoEngine()
     if runs:
@@ -271,4 +286,5 @@ def _open(
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
     model.revision = folder.revision if folder else None
     model.short_graph = manifest.short_graph
+    model.longest_row = manifest.longest_row if runs and prepared.graph else None
     return Loaded(model, folder, prepared)

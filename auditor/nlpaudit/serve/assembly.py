@@ -186,5 +186,7 @@ def _warm_up(model: NetworkModel, engine: Engine) -> None:
     model.forward([model.tokenizer.truncated(Query(""))], engine)
     for query in (sample, longest):
         row = model.task.encode(model.tokenizer, query)[0]
+        if model.is_too_long([row]):
+            continue
         rows_in_full_batch = max(1, engine.token_budget // len(row.ids))
         model.forward([row] * rows_in_full_batch, engine)

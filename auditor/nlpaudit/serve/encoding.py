@@ -84,6 +84,8 @@ class RequestEncoder:
         for query in queries:
             windows = task.encode(tokenizer, query)
             self._check_windows(len(windows))
+            if self.model.is_too_long(windows):
+                raise Refusal("over_limit", f"An input may have {self.model.longest_row} tokens.")
             items.append(Encoded(query, windows))
             may_be_cut = task.truncates and len(windows[0].ids) >= max_tokens
             if takes_usual_cut or not may_be_cut or tokenizer.length(query) <= max_tokens:

@@ -203,6 +203,10 @@ class Workspace:
             "graph": model.graph,
             "no_answer": model.no_answer,
         }
+        if model.label_words:
+            state["model"]["label_words"] = model.label_words
+        if model.chat_template:
+            state["model"]["chat_template"] = portable(model.chat_template)
         if data and not isinstance(data.path, GivenRows):
             path = portable(os.fspath(data.path))
             state["data"] = vars(data) | {"path": path, "label_map": dict(data.label_map)}

@@ -104,6 +104,9 @@ class Tokenizer:
         if _is_a_long_pair(query):
             return self._truncated_long_pair(query)
         encoding = self._encoded(query)
+        if not encoding:
+            # GPT-2's tokenizer adds no special tokens, and a model cannot run on no token at all.
+            return Window([self.pad_id], [0])
         if len(encoding) <= self.max_tokens:
             return Window(encoding.ids, self.types(encoding))
         return self._window_at(encoding, self._positions_that_fit(encoding, self.keep_end))
@@ -121,7 +124,7 @@ class Tokenizer:
         sequence_ids = frame.sequence_ids
         first, second = (self._long_pieces(text) for text in query.texts)
         room = self.max_tokens - sequence_ids.count(None)
-        texts = _longest_first(first, second, room, self.keep_end)
+        texts = longest_first(first, second, room, self.keep_end)
         ids: list[int] = []
         type_ids: list[int] = []
         for place, (sequence_id, type_id) in enumerate(
@@ -152,7 +155,7 @@ class Tokenizer:
         def pieces(text: str) -> list[int]:
             # Only the batch form lets other threads run meanwhile.
             return list(
-                tokenizer.encode_batch([_without_surrogates(text)], add_special_tokens=False)[0].ids
+                tokenizer.encode_batch([without_surrogates(text)], add_special_tokens=False)[0].ids
             )
 
         return pieces
@@ -243,12 +246,12 @@ class Tokenizer:
         first = [place for place, sequence_id in enumerate(sequence_ids) if sequence_id == 0]
         second = [place for place, sequence_id in enumerate(sequence_ids) if sequence_id == 1]
         room = self.max_tokens - len(special)
-        first, second = _longest_first(first, second, room, keep_end)
+        first, second = longest_first(first, second, room, keep_end)
         return sorted(special + first + second)
 
     def pieces(self, text: str) -> list[int]:
         """Give a text's token ids, without special tokens or truncation."""
-        return list(self._untrimmed.encode(_without_surrogates(text), add_special_tokens=False).ids)
+        return list(self._untrimmed.encode(without_surrogates(text), add_special_tokens=False).ids)
 
     def extents(self, text: str) -> list[Extent]:
         """Give the characters that each of a text's `pieces` covers."""
@@ -332,7 +335,7 @@ class Tokenizer:
         return windows
 
 
-def _longest_first(
+def longest_first(
     first: list[int], second: list[int], room: int, keep_end: bool
 ) -> tuple[list[int], list[int]]:
     """Cut two texts' tokens to fit the room. The shorter text gets up to half of it."""
@@ -359,8 +362,8 @@ def _load(definition: str) -> tokenizers.Tokenizer:
 
 
 def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encoding:
-    text = _without_surrogates(query.text)
-    pair = None if query.pair is None else _without_surrogates(query.pair)
+    text = without_surrogates(query.text)
+    pair = None if query.pair is None else without_surrogates(query.pair)
     if sum(map(len, query.texts)) < _LONG_TEXT:
         return tokenizer.encode(text, pair)
     # Only the batch form lets other threads run meanwhile.
@@ -368,7 +371,7 @@ def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encodin
     return tokenizer.encode_batch([item])[0]
 
 
-def _without_surrogates(text: str) -> str:
+def without_surrogates(text: str) -> str:
     """Replace any half of a surrogate pair, which JSON can carry, without moving any offset."""
     return _SURROGATE.sub("\ufffd", text)
 

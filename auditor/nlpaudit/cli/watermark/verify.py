@@ -17,7 +17,9 @@ EXIT_CODES = {NOT_FOUND: 0, FOUND: 1, TOO_LITTLE_DATA: 4}
 @click.command()
 @click.argument("suspect", required=False)
 @options.from_settings(VerifySettings)
-@options.from_settings(ModelSettings, "tokenizer", "graph", "device", "threads")
+@options.from_settings(
+    ModelSettings, "tokenizer", "graph", "label_words", "chat_template", "device", "threads"
+)
 @options.workspace_option
 @options.json_option
 def verify(suspect: str | None, workspace_dir: str | None, as_json: bool, **flags: Any) -> int:

@@ -23,7 +23,7 @@ from nlpaudit.model.load.prepared import Manifest, reduced_name
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder, validated
 
-SCHEMA_VERSION = 6
+SCHEMA_VERSION = 7
 """This is part of each folder's name, so raising it makes every model be prepared again."""
 _RECORD_FILE = "manifest.json"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "onnxruntime", "onnxruntime-gpu")

@@ -14,12 +14,23 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.export import owner_graph, reference
 from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph
-from nlpaudit.model.export.tracing import ExportError, attempt, export
+from nlpaudit.model.export.tracing import (
+    ExportError,
+    attempt,
+    export,
+    has_length_dependent_positions,
+)
 from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, usable_length
-from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.folder import SCORER, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
 from nlpaudit.model.load.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer, reduced_name
-from nlpaudit.model.load.tokenizer import from_pretrained, load_pretrained, load_reference
+from nlpaudit.model.load.scorers import is_causal
+from nlpaudit.model.load.tokenizer import (
+    from_pretrained,
+    load_pretrained,
+    load_reference,
+    load_template,
+)
 from nlpaudit.model.load.weights import load_network
 from nlpaudit.model.run import parity
 from nlpaudit.model.run.engine import Engine, pad
@@ -34,6 +45,8 @@ from nlpaudit.tasks.heads import head_named
 from nlpaudit.tasks.spans.answer import SpanHead
 from nlpaudit_attacks.networks import PLAIN_ENCODERS
 
+_LONGEST_DECODER_ROW = 8192
+"""A graph's attention needs 4 GB for this many tokens and 16 heads, and 100 GB at Qwen3's limit."""
 _FIRST_RELEASE_THAT_FUSES = (1, 31)
 """Earlier releases of ONNX Runtime do not recognise the attention mask of transformers 5."""
 
@@ -48,9 +61,11 @@ def prepare(draft: Path, folder: ModelFolder, threads: int | None) -> Manifest:
     pretrained = load_pretrained(folder, notices)
     auto_tokenizer = load_reference(folder)
     (draft / TOKENIZER).write_text(pretrained.backend_tokenizer.to_str(), encoding="utf-8")
-    tokenizer = from_pretrained(pretrained, folder, reference=auto_tokenizer)
-    comparable_queries = reference.check_tokens(tokenizer, auto_tokenizer, folder, notices)
-    manifest = _manifest_for(tokenizer)
+    plain_tokenizer = from_pretrained(pretrained, folder, reference=auto_tokenizer)
+    comparable_queries = reference.check_tokens(plain_tokenizer, auto_tokenizer, folder, notices)
+    template = load_template(folder, auto_tokenizer)
+    manifest = replace(_manifest_for(plain_tokenizer), template=template)
+    tokenizer = read_tokenizer(draft / TOKENIZER, manifest) if template else plain_tokenizer
 
     engine = None
     if network is None:
@@ -58,9 +73,11 @@ def prepare(draft: Path, folder: ModelFolder, threads: int | None) -> Manifest:
     else:
         engine = TorchEngine(network, torch_device("cpu", threads), tokenizer.token_types)
         head, columns = _find_head(engine, engine.head, tokenizer, folder)
-        reference.check_scores(engine, tokenizer, auto_tokenizer, comparable_queries, folder)
+        reference.check_scores(engine, plain_tokenizer, auto_tokenizer, comparable_queries, folder)
+        if folder.config.get(SCORER, {}).get("given"):
+            reference.check_label_words(engine, tokenizer, pretrained, notices)
         expected = parity.Parity(engine, tokenizer, head, paired=head.kind.per_token)
-        if not expected.holds_in_batches(engine):
+        if has_length_dependent_positions(network) or not expected.holds_in_batches(engine):
             engine.token_budget = 1
         one_row = engine.token_budget == 1
         manifest = replace(
@@ -120,6 +137,8 @@ def _try_export(
         return manifest
     if not fused and engine.network().config.model_type in PLAIN_ENCODERS:
         notices.notice(_not_fused_message())
+    if is_causal(engine.network()) and tokenizer.max_tokens > _LONGEST_DECODER_ROW:
+        manifest = replace(manifest, longest_row=_LONGEST_DECODER_ROW)
     return replace(manifest, exported=True, fused=fused)
 
 

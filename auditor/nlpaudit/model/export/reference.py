@@ -98,6 +98,31 @@ def check_scores(
             )
 
 
+def check_label_words(
+    engine: TorchEngine, tokenizer: Tokenizer, pretrained: Any, progress: Progress
+) -> None:
+    """Caution if a language model would not go on with any of the --label-words.
+
+    Its logits for them then say little, as when it starts every answer with a line break.
+    """
+    network = engine.network()
+    rows = [tokenizer.truncated(query) for query in _SHORT_QUERIES]
+    likeliest_tokens = []
+    for row in rows:
+        features = engine.run(pad([row], tokenizer.pad_id)).features
+        assert features is not None
+        last_state = torch.from_numpy(features[0, : features.shape[1] // 2])
+        likeliest_tokens.append(int((network.vocabulary_weights @ last_state).argmax()))
+    # A lone word is only one side of the answer, so it need not be the likeliest.
+    if len(network.token_ids) > 1 and set(likeliest_tokens).isdisjoint(network.token_ids):
+        next_token = pretrained.decode(likeliest_tokens[:1])
+        progress.caution(
+            f"On trial texts, the model's next token is {next_token!r}, "
+            "and never one of --label-words, so its scores may mean little. Give its answers from "
+            "their very start, with any spaces, and with \\n for a line break."
+        )
+
+
 def _encode(auto_tokenizer: Any, query: Query, max_tokens: int) -> Any:
     return auto_tokenizer(*query.texts, truncation=True, max_length=max_tokens)
 

@@ -23,6 +23,7 @@ from nlpaudit.model.export.first_position import keep_first_position
 from nlpaudit.model.export.graph_builder import Builder, attributes_of
 from nlpaudit.model.export.unpadding import remove_padding
 from nlpaudit.model.load.prepared import ANSWERS_GRAPH, GRAPH, UNPADDED_GRAPH
+from nlpaudit.model.load.scorers import is_causal
 from nlpaudit.model.run import parity
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.onnx_engine import OnnxEngine
@@ -50,6 +51,10 @@ def export(
     if reference.sparse:
         raise ExportError("its sparse attention changes with a row's length")
     network = reference.network()
+    if has_length_dependent_positions(network):
+        raise ExportError("its position embeddings change with a row's length")
+    # The fused attention and both rewrites of it let every position see the whole row.
+    may_fuse = not is_causal(network)
     one_row = reference.token_budget == 1
     main_graph = folder / GRAPH
 
@@ -63,9 +68,11 @@ def export(
             _trace(network, tokenizer, one_row, traced_graph)
         try:
             with attempt():
-                fused = _optimise(traced_graph, main_graph, network.config, fuse=True)
+                fused = _optimise(traced_graph, main_graph, network.config, may_fuse)
                 check(main_graph)
         except ExportError:
+            if not may_fuse:
+                raise
             with attempt():
                 fused = _optimise(traced_graph, main_graph, network.config, fuse=False)
                 check(main_graph)
@@ -75,6 +82,14 @@ def export(
         if reference.head.pooling == "first":
             _try_rewrite(keep_first_position, main_graph, folder / ANSWERS_GRAPH, check)
     return fused
+
+
+def has_length_dependent_positions(network: Any) -> bool:
+    """Say whether the network uses LongRoPE, as Phi-3 does.
+
+    That switches its frequencies once a batch is thousands of tokens long, which no trial row is.
+    """
+    return any(getattr(module, "rope_type", None) == "longrope" for module in network.modules())
 
 
 def _try_rewrite(

@@ -7,7 +7,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.embedder_folder import saved_as_cross_encoder
-from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.folder import INPUT, SCORER, ModelFolder
 from nlpaudit.model.load.layouts import architecture
 from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
@@ -40,7 +40,6 @@ _OTHER_HEADS = {
     ("ColBERT",): "a ColBERT model, with a vector for each token and no pooling",
     ("MultipleChoice",): "a multiple-choice model",
     _SEQ2SEQ_ENDINGS: "a sequence-to-sequence model, which only `audit robustness` takes",
-    ("CausalLM", "LMHeadModel"): "a text generator",
 }
 """This describes each kind of model that no task fits, by the endings of its class's name."""
 
@@ -51,6 +50,11 @@ def writes_text(config: Mapping[str, Any]) -> bool:
     if class_name:
         return class_name.endswith(_SEQ2SEQ_ENDINGS)
     return bool(config.get("is_encoder_decoder"))
+
+
+def writes_next_token(config: Mapping[str, Any]) -> bool:
+    """Say whether the config is that of a causal language model."""
+    return architecture(config).endswith(("CausalLM", "LMHeadModel")) and not writes_text(config)
 
 
 def is_cross_encoder(folder: ModelFolder | None, name: str, columns: int | None) -> bool:
@@ -75,6 +79,12 @@ def is_cross_encoder(folder: ModelFolder | None, name: str, columns: int | None)
 def refuse_other_heads(folder: ModelFolder) -> None:
     """Raise an error that says what the model is, if it is of a kind that no task fits."""
     class_name = architecture(folder.config)
+    if writes_next_token(folder.config) and SCORER not in folder.config:
+        raise InputError(
+            f"{folder.path} is a text generator: {class_name}. If it is a guard or a reranker, "
+            "name the words that it answers with, as in --label-words safe,unsafe, or --task "
+            "rerank --label-words no,yes."
+        )
     for endings, description in _OTHER_HEADS.items():
         if class_name.endswith(endings) and not head_named(class_name):
             raise InputError(f"{folder.path} is {description}: {class_name}. {GIVE_A_KNOWN_HEAD}")
@@ -84,6 +94,11 @@ def usable_length(folder: ModelFolder) -> int:
     """Return the most tokens that both the model's positions and its tokenizer allow."""
     limits = [_position_limit(folder.config), _declared_limit(folder)]
     return min((limit for limit in limits if limit is not None), default=_DEFAULT_TOKENS)
+
+
+def input_settings(folder: ModelFolder) -> Mapping[str, Any]:
+    """Return what an embedding model or a cross-encoder says about how its input is tokenized."""
+    return {**folder.config.get(STACK, {}), **folder.config.get(INPUT, {})}
 
 
 def _position_limit(config: Mapping[str, Any]) -> int | None:
@@ -102,7 +117,7 @@ def _position_limit(config: Mapping[str, Any]) -> int | None:
 def _declared_limit(folder: ModelFolder) -> int | None:
     """Return the limit that sentence-transformers saved, or else the tokenizer's, if any."""
     tokenizer_limit = folder.tokenizer_config().get("model_max_length")
-    limit = folder.config.get(STACK, {}).get("max_seq_length") or tokenizer_limit
+    limit = input_settings(folder).get("max_seq_length") or tokenizer_limit
     if isinstance(limit, int | float) and 0 < limit < _LARGEST_REAL_LIMIT:
         return int(limit)
     return None

@@ -101,7 +101,7 @@ def survey_any(
     # A SetFit folder looks like an embedding model, but what its owner sells is the classifier.
     is_classifier = has_head or is_setfit(path)
     if len(modules) > 1 and (wants_vectors or not is_classifier):
-        stack, layer_files = _read_stack(path, folder.path, modules)
+        stack, layer_files = read_stack(path, folder.path, modules)
         return _with_stack(folder, stack, layer_files)
     if folder.adapter and not has_head and len(read_modules(folder.adapter.base)) > 1:
         raise _adapter_without_pooling(path, folder.adapter.base)
@@ -161,10 +161,13 @@ def read_modules(path: Path) -> list[Module]:
     return modules
 
 
-def _read_stack(
-    path: Path, encoder_path: Path, modules: list[Module]
+def read_stack(
+    path: Path, encoder_path: Path, modules: list[Module], gives_scores: bool = False
 ) -> tuple[dict[str, Any], list[Path]]:
-    """Return the description of the stack, and the weights file of each layer that has one."""
+    """Return the description of the stack, and the weights file of each layer that has one.
+
+    With `gives_scores`, the model is a cross-encoder, whose last layer gives its scores.
+    """
     # Dropout does nothing at inference.
     active_modules = [module for module in modules if module.kind != "Dropout"]
     if len(active_modules) < 2 or active_modules[1].kind in _LAYER_KINDS:
@@ -178,7 +181,16 @@ def _read_stack(
     for layer in layers:
         _check_kind(path, layer, _LAYER_KINDS)
 
+    output_names = [STACK] * len(layers)
+    if gives_scores:
+        if not layers or layers[-1].kind != "Dense":
+            raise InputError(f"{path} is a reranker with no Dense layer last. {USE_A_FUNCTION}")
+        output_names[-1] = "scores"
+
     pooling_config = _module_config(path, pooling)
+    model_type = read_config(path / SETTINGS_FILE).get("model_type", "SentenceTransformer")
+    if model_type != "SentenceTransformer" and not gives_scores:
+        raise InputError(f"{path} is a {model_type} that is made of modules. {USE_A_FUNCTION}")
     settings = _read_settings(path, encoder_path, pooling_config)
     prompts = {name: text or "" for name, text in (settings.prompts or {}).items()}
     if settings.default_prompt_name not in (None, *prompts):
@@ -190,9 +202,12 @@ def _read_stack(
         "modes": _pooling_modes(settings.pooling_mode, pooling_config, path),
         "prompts": prompts,
         "prompt": prompts.get(settings.default_prompt_name or "", ""),
-        "layers": [_describe_layer(path, layer) for layer in layers],
+        "layers": [
+            _describe_layer(path, layer, name)
+            for layer, name in zip(layers, output_names, strict=True)
+        ],
     }
-    if settings.truncate_dim:
+    if settings.truncate_dim and not gives_scores:
         stack["layers"].append({"type": "Truncate", "out_features": settings.truncate_dim})
     layer_files = [_weights_file(path, layer) for layer in layers if layer.kind != "Normalize"]
     return stack, layer_files
@@ -206,9 +221,6 @@ def _check_kind(path: Path, module: Module, allowed_kinds: tuple[str, ...]) -> N
 def _read_settings(path: Path, encoder_path: Path, pooling_config: Mapping[str, Any]) -> _Settings:
     """Merge the model's settings, the encoder's and the pooling's. A later one wins."""
     fields = read_config(path / SETTINGS_FILE)
-    model_type = fields.get("model_type", "SentenceTransformer")
-    if model_type != "SentenceTransformer":
-        raise InputError(f"{path} is a {model_type} that is made of modules. {USE_A_FUNCTION}")
     fields.update(encoder_settings(encoder_path))
     fields.update(pooling_config)
     try:
@@ -234,7 +246,7 @@ def _pooling_modes(
     return modes
 
 
-def _describe_layer(path: Path, module: Module) -> dict[str, Any]:
+def _describe_layer(path: Path, module: Module, output_name: str = STACK) -> dict[str, Any]:
     if module.kind == "Normalize":
         # Older releases saved no config for this module.
         config = read_config(inside(path, module.path) / "config.json")
@@ -247,7 +259,7 @@ def _describe_layer(path: Path, module: Module) -> dict[str, Any]:
     activation = activation_path.rpartition(".")[2]
     if not activation_path.startswith("torch.") or activation not in _ACTIVATIONS:
         raise _unsupported(path, activation_path)
-    if not _works_on_pooled_vector(config) or config.get("use_residual"):
+    if not _works_on_pooled_vector(config, output_name) or config.get("use_residual"):
         raise _unsupported(path, "Dense with a residual or another input")
     width = config.get("out_features")
     if not isinstance(width, int) or width < 1:
@@ -256,10 +268,11 @@ def _describe_layer(path: Path, module: Module) -> dict[str, Any]:
     return {"type": module.kind, "out_features": width, "activation": activation, "bias": bias}
 
 
-def _works_on_pooled_vector(config: Mapping[str, Any]) -> bool:
-    """Say whether a layer reads and writes the pooled vector, which its config calls `STACK`."""
-    keys = ("module_input_name", "module_output_name")
-    return all(config.get(key) in (None, STACK) for key in keys)
+def _works_on_pooled_vector(config: Mapping[str, Any], output_name: str = STACK) -> bool:
+    """Say whether a layer reads the pooled vector, called `STACK`, and writes `output_name`."""
+    reads = config.get("module_input_name") or STACK
+    writes = config.get("module_output_name") or reads
+    return (reads, writes) == (STACK, output_name)
 
 
 def _module_config(path: Path, module: Module) -> dict[str, Any]:
@@ -290,7 +303,8 @@ def _adapter_without_pooling(path: Path, base: Path) -> InputError:
 
 
 def _unsupported(path: Path, module_name: str) -> InputError:
+    task = "rerank" if saved_as_cross_encoder(path) else "embedding"
     return InputError(
         f"{path} uses {module_name[:80]}, and only an encoder with pooling, dense layers and "
-        f"normalisation is known. {USE_A_FUNCTION} Add --task embedding."
+        f"normalisation is known. {USE_A_FUNCTION} Add --task {task}."
     )

@@ -32,6 +32,10 @@ TOKENIZER_FILES = (
 )
 """These files define a tokenizer. They are hashed in this order, so it must not change."""
 ADAPTER_CONFIG = "adapter_config.json"
+TEMPLATE_FILE = "chat_template.jinja"
+INPUT = "nlpaudit_input"
+SCORER = "nlpaudit_scorer"
+"""`scoring_folder` adds these two keys to a config. A config.json cannot set them."""
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _INCIDENTAL_KEYS = ("_name_or_path", "transformers_version")
 """Saving a model again rewrites these keys of its config, without changing an answer."""
@@ -103,7 +107,18 @@ class ModelFolder:
         if self.graph:
             other_files.append(self.graph)
         other_files += [*self.sidecars, *self.layers]
-        return digest([config, self.weight_digests, [file_digest(file) for file in other_files]])
+        parts = [config, self.weight_digests, [file_digest(file) for file in other_files]]
+        # A decoder's features were once those of its first token, and a detector that was fitted
+        # on those must not be given the last token's.
+        if any(map(_has_decoder_head, self.weights)):
+            parts.append("last token")
+        return digest(parts)
+
+
+def _has_decoder_head(weights: Path) -> bool:
+    """Say whether a weights file has a `score` layer. Both formats list their names first."""
+    with weights.open("rb") as handle:
+        return re.search(rb"(?<![a-z_.])score\.weight", handle.read(2**20)) is not None
 
 
 def survey(path: Path, tokenizer: Path | None = None, graph: str | None = None) -> ModelFolder:
@@ -127,6 +142,7 @@ def survey_weights(path: Path, tokenizer: Path | None, graph: str | None = None)
         raise InputError(f"{path} has weights and no config.json. Save it with save_pretrained().")
 
     config = layouts.standard_config(path, read_config(path / "config.json"))
+    config = {key: value for key, value in config.items() if key not in (INPUT, SCORER)}
     shapes = [shape for file in weights for shape in check_weights(file).values()]
     if shapes:
         check_counts(config, shapes, path)
@@ -172,6 +188,15 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({first_line(error)}). Restore it.") from error
+
+
+def read_text(path: Path) -> str:
+    """Read a small text file, such as a chat template, after checking its size."""
+    _check_readable(path, _CONFIG_MEGABYTES)
+    try:
+        return path.read_text(encoding="utf-8")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def weight_files(path: Path) -> list[Path]:

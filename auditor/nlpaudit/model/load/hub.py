@@ -13,7 +13,7 @@ from nlpaudit.progress import Progress
 
 PATIENCE = 5.0
 """The Hub gets this many seconds to answer if there is a cached copy to fall back on."""
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "bpe.codes"]
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.spm", "bpe.codes"]
 _WEIGHT_FORMATS = (
     ["model*.safetensors", "adapter_model.safetensors", "?_*/*.safetensors", "*_?_*/*.safetensors"],
     ["pytorch_model*.bin", "adapter_model.bin", "?_*/*.bin", "*_?_*/*.bin"],

@@ -11,20 +11,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.architecture import usable_length
 from nlpaudit.model.load.embedder_folder import (
     SETTINGS_FILE,
     encoder_settings,
     read_modules,
     saved_as_cross_encoder,
 )
-from nlpaudit.model.load.folder import ModelFolder, read_config
+from nlpaudit.model.load.folder import INPUT, SCORER, ModelFolder, read_config
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
 from nlpaudit.tasks.classification.heads import MultiLabel
 from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
-# The names in these three constants are those of sentence-transformers 6.3's `Transformer` module.
+# The names in these constants are those of sentence-transformers 6.3's `Transformer` module.
 _UNAPPLIED_SETTINGS = (
     "query_length",
     "document_length",
@@ -40,6 +39,15 @@ _ARGUMENT_GROUPS = (
     "config_kwargs",
 )
 """Each of these settings holds arguments that sentence-transformers passes to transformers."""
+_UNAPPLIED_CHAT_ARGUMENTS = (
+    "chat_template",
+    "max_length",
+    "truncation",
+    "restore_suffix",
+    "sanitize_control_tokens",
+    "tokenizer_kwargs",
+)
+"""These arguments of `apply_chat_template` do more than set a variable of the template."""
 _TEXT_PROCESSING_GROUPS = ("common", "text")
 """These parts of `processing_kwargs` go to the tokenizer. The others are not for plain text."""
 _HARMLESS_ARGUMENTS = {
@@ -105,8 +113,11 @@ def _code_obstacle(folder: ModelFolder) -> Obstacle | None:
     if folder.graph:
         return None
     head = head_named(architecture(folder.config))
-    if STACK in folder.config:
+    scorer = folder.config.get(SCORER, {})
+    if STACK in folder.config or "stack" in scorer:
         auto_classes = ["AutoModel"]
+    elif scorer:
+        auto_classes = ["AutoModelForCausalLM"]
     elif head:
         auto_classes = [f"AutoModelFor{head.architecture}"]
     else:
@@ -123,45 +134,36 @@ def _code_obstacle(folder: ModelFolder) -> Obstacle | None:
 
 
 def _modules_obstacle(folder: ModelFolder) -> Obstacle | None:
-    """Check that a cross-encoder's score comes from its first module alone."""
-    if not saved_as_cross_encoder(folder.path):
+    """Check that we know what makes a cross-encoder's score, if its first module does not."""
+    if SCORER in folder.config and folder.graph:
+        return Obstacle(
+            "scores by layers or words that its ONNX graph may leave out.",
+            "Give its PyTorch weights, without --graph.",
+        )
+    if SCORER in folder.config or not saved_as_cross_encoder(folder.path):
         return None
     kinds = [module.kind for module in read_modules(folder.path)]
-    if "LogitScore" in kinds:
-        return Obstacle(
-            'is a reranker that scores by a language model\'s logits for words such as "yes" and '
-            '"no" (LogitScore), which is not supported.',
-            _function_advice(folder),
-        )
     if kinds not in ([], ["Transformer"]):
         return Obstacle(
-            f"is a reranker made of modules ({', '.join(kinds)[:200]}), which is not supported.",
+            f"is a reranker made of {', '.join(kinds)[:200]}, which is not supported.",
             _function_advice(folder),
         )
     return None
 
 
 def _cross_encoder_obstacle(folder: ModelFolder) -> Obstacle | None:
-    """Check a cross-encoder, which we run as transformers' classifier with nothing around it."""
-    obstacle = _encoder_obstacle(folder, "sequence-classification", "logits")
-    if obstacle:
-        return obstacle
-
-    model_settings = read_config(folder.path / SETTINGS_FILE)
-    prompt_name = model_settings.get("default_prompt_name")
-    if prompt_name and _as_mapping(model_settings.get("prompts")).get(str(prompt_name)):
+    """Check a cross-encoder's first module, whose task depends on what comes after it."""
+    scorer = folder.config.get(SCORER, {})
+    if "token_ids" in scorer:
+        return _encoder_obstacle(folder, "text-generation", "logits")
+    if "stack" not in scorer:
+        return _encoder_obstacle(folder, "sequence-classification", "logits")
+    if "prompt" in folder.config.get(INPUT, {}) and not scorer["stack"]["include_prompt"]:
         return Obstacle(
-            f"is a cross-encoder with a default prompt (default_prompt_name in {SETTINGS_FILE}), "
-            "which would be left out.",
-            "Set that to null, and start each query with the prompt yourself. Or: "
-            + _function_advice(folder),
+            "is a cross-encoder whose pooling skips its prompt, which is not supported.",
+            _function_advice(folder),
         )
-    settings = encoder_settings(folder.path)
-    if settings.get("do_lower_case"):
-        return _unapplied(folder, "do_lower_case")
-    if settings.get("max_seq_length") not in (None, usable_length(folder)):
-        return _unapplied(folder, "max_seq_length")
-    return None
+    return _encoder_obstacle(folder, "feature-extraction", "last_hidden_state")
 
 
 def _encoder_obstacle(folder: ModelFolder, task: str, output_name: str) -> Obstacle | None:
@@ -169,7 +171,8 @@ def _encoder_obstacle(folder: ModelFolder, task: str, output_name: str) -> Obsta
     settings = encoder_settings(folder.path)
     modalities = _as_mapping(settings.get("modality_config"))
     # With this entry, sentence-transformers turns even plain text into chat messages.
-    if "message" in modalities:
+    chat = folder.config.get(INPUT, {}).get("chat")
+    if "message" in modalities and not chat:
         return Obstacle(
             'puts its input through a chat template ("message" in sentence_bert_config.json), '
             "which would be left out.",
@@ -180,6 +183,13 @@ def _encoder_obstacle(folder: ModelFolder, task: str, output_name: str) -> Obsta
     usual_call = {"method": "forward", "method_output_name": output_name}
     if modalities.get("text", usual_call) != usual_call:
         return _unapplied(folder, "modality_config")
+    if chat:
+        known_calls = [usual_call | {"format": name} for name in ("flat", "structured")]
+        if modalities["message"] not in known_calls:
+            return _unapplied(folder, "modality_config")
+        for name in _UNAPPLIED_CHAT_ARGUMENTS:
+            if name in chat["variables"]:
+                return _unapplied(folder, f"processing_kwargs.chat_template.{name}")
     for name in _UNAPPLIED_SETTINGS:
         if settings.get(name):
             return _unapplied(folder, name)
@@ -259,7 +269,7 @@ def _function_advice(folder: ModelFolder, more_arguments: str = "") -> str:
 
 def _has_several_labels(folder: ModelFolder) -> bool:
     """Say whether the model is a classifier with over one output. transformers' default is two."""
-    if head_named(architecture(folder.config)) is None:
+    if head_named(architecture(folder.config)) is None and SCORER not in folder.config:
         return False
     return len(_as_mapping(folder.config.get("id2label"))) != 1
 

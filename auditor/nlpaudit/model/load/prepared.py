@@ -17,8 +17,9 @@ from nlpaudit.storage.upgrades.model import upgrade_export
 from nlpaudit.tasks.answer_kind import Head
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.heads import HEADS
+from nlpaudit.tasks.template import Template, make_tokenizer
 
-_FORMAT = Format("an exported model", 3, upgrade_export, fix="Copy the export again.")
+_FORMAT = Format("an exported model", 4, upgrade_export, fix="Copy the export again.")
 _NOT_EXPORTED = ("architecture", "problem_type", "short_graph", "cautions")
 """An export needs none of these fields: it names its head, and its maker has seen the cautions."""
 DESCRIPTION = "nlpaudit-model.json"
@@ -51,6 +52,10 @@ class Manifest:
     """This says whether the model's tokenizer gives token types."""
     one_row: bool = False
     """This says whether each row must run alone, as padding or a batch would change its answer."""
+    template: Template | None = None
+    """This is the chat template or the prompt that every query is put into."""
+    longest_row: int | None = None
+    """A row of more tokens is refused, as the graph's attention would fill the memory."""
     architecture: str = ""
     """This is the kind of head, as a key of `ARCHITECTURES`."""
     problem_type: str | None = None
@@ -82,7 +87,8 @@ def reduced_name(source: Path) -> str:
 
 def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
     """Read a prepared tokenizer.json, and give it the limits that the manifest records."""
-    return Tokenizer(
+    return make_tokenizer(
+        manifest.template,
         path.read_text(encoding="utf-8"),
         manifest.max_tokens,
         manifest.pad_id,

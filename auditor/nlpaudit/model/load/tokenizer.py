@@ -9,6 +9,7 @@ missing, or is not what transformers used in training. Either gives a transforme
 import json
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from tokenizers import normalizers
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.load.architecture import usable_length
-from nlpaudit.model.load.folder import ModelFolder, read_config
+from nlpaudit.model.load.architecture import input_settings, usable_length
+from nlpaudit.model.load.chat_template import learn_template
+from nlpaudit.model.load.folder import INPUT, ModelFolder, read_config
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, python_tokenizer
 from nlpaudit.progress import Progress
-from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.template import Slot, Template, make_tokenizer
 
 _FIX = "Give --tokenizer the folder or Hugging Face id that the model was trained with."
 _KEYS_THAT_LOAD_MORE = ("auto_map", "vocab", "merges", "init_inputs")
@@ -74,7 +76,11 @@ def load_pretrained(folder: ModelFolder, progress: Progress, allow_python: bool 
 
 
 def from_pretrained(
-    pretrained: Any, folder: ModelFolder, longest: int | None = None, reference: Any = None
+    pretrained: Any,
+    folder: ModelFolder,
+    longest: int | None = None,
+    reference: Any = None,
+    template: Template | None = None,
 ) -> Tokenizer:
     """Turn a transformers tokenizer into ours, which keeps at most `longest` tokens of a row.
 
@@ -84,7 +90,9 @@ def from_pretrained(
     max_tokens = usable_length(folder)
     if longest:
         max_tokens = min(max_tokens, longest)
-    pad_id = folder.config.get("pad_token_id")
+    # A model that also reads images, such as Gemma 3, keeps this in the config of its text part.
+    text_config = folder.config.get("text_config")
+    pad_id = (text_config if isinstance(text_config, dict) else folder.config).get("pad_token_id")
     if not isinstance(pad_id, int) or pad_id < 0:
         pad_id = pretrained.pad_token_id or 0
     if reference is None:
@@ -95,7 +103,25 @@ def from_pretrained(
         token_types = "token_type_ids" in reference.model_input_names
     keep_end = truncation_side == "left"
     definition = pretrained.backend_tokenizer.to_str()
-    return Tokenizer(definition, max_tokens, pad_id, keep_end, token_types)
+    return make_tokenizer(template, definition, max_tokens, pad_id, keep_end, token_types)
+
+
+def load_template(folder: ModelFolder, reference: Any) -> Template | None:
+    """Return the model's chat template or prompt. `reference` is from `load_reference`."""
+    settings = folder.config.get(INPUT, {})
+    answer_start = tuple(settings.get("answer_start", ()))
+    if "chat" in settings:
+        if reference is None:
+            raise InputError(
+                f"transformers cannot load the tokenizer in {folder.tokenizer}, whose special "
+                f"tokens the chat template needs. {USE_A_FUNCTION}"
+            )
+        template = learn_template(settings["chat"], reference.special_tokens_map, folder.path)
+        return replace(template, answer_start=answer_start)
+    if "prompt" in settings or answer_start:
+        slot = Slot(before=settings.get("prompt", ""))
+        return Template((slot,), is_chat=False, answer_start=answer_start)
+    return None
 
 
 def load_reference(folder: ModelFolder) -> Any:
@@ -137,7 +163,7 @@ def has_python_tokenizer(folder: ModelFolder) -> bool:
 
 def _add_lower_casing(pretrained: Any, folder: ModelFolder) -> None:
     """Make the tokenizer lower-case its input, if sentence-transformers does so ahead of it."""
-    if not folder.config.get(STACK, {}).get("do_lower_case"):
+    if not input_settings(folder).get("do_lower_case"):
         return
     backend = pretrained.backend_tokenizer
     steps = [normalizers.Lowercase()]

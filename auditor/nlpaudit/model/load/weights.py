@@ -9,6 +9,7 @@ import copy
 import pickle
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +18,25 @@ from safetensors.torch import load_file
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.load import adapter, embedder
+from nlpaudit.model.load import adapter, embedder, scorers
 from nlpaudit.model.load.embedder import State
-from nlpaudit.model.load.folder import Adapter, ModelFolder
+from nlpaudit.model.load.folder import SCORER, Adapter, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, no_head
 from nlpaudit.model.load.limits import MOST_LABELS, too_large
 from nlpaudit.tasks.answer_kind import Capability, Head
 from nlpaudit.tasks.classification.heads import SingleLabel
+from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
 _WRAPPER_PREFIXES = {"module", "_orig_mod", "model"}
 """DataParallel, torch.compile and Lightning put these before the name of every weight."""
 _HARMLESS_IF_UNUSED = re.compile(
     r"position_ids|token_type_ids|pooler|^cls\.|lm_head|^vocab_|predictions|sop_classifier"
+    r"|\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$"
     r"|mask_predictions|^decoder\.(weight|bias)|embeddings\.position_embeddings|^loss|^criterion"
 )
 """These match buffers, pretraining heads and losses, which a checkpoint often still holds."""
+_LAST_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
 _SPARE_TENSORS = 500
 """A network may have twice its file's tensors and this many more, for buffers and tied weights."""
 _SPARE_NUMBERS = 50_000_000
@@ -144,11 +148,46 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
 
     `attention` is transformers' `attn_implementation`.
     """
+    scorer = folder.config.get(SCORER, {})
+    if "stack" in scorer:
+        as_embedder = {STACK: scorer["stack"], "architectures": [EmbeddingHead.architecture]}
+        folder = replace(folder, config={**folder.config, **as_embedder})
+    network = _load_stock_network(folder, attention)
+    if scorers.is_causal(network):
+        # Nothing is generated, so keys and values are not worth keeping.
+        network.config.get_text_config().use_cache = False
+
+    if "stack" in scorer:
+        network.config.num_labels = scorer["stack"]["layers"][-1]["out_features"]
+        return scorers.ModulesForSequenceClassification(network)
+    if "token_ids" in scorer:
+        token_ids = scorer["token_ids"]
+        if not 0 <= min(token_ids) <= max(token_ids) < len(network.get_output_embeddings().weight):
+            raise InputError(f"{folder.path} scores by a token that the model lacks. Restore it.")
+        return scorers.NextTokenForSequenceClassification(
+            network, token_ids, scorer["as_difference"]
+        )
+    is_classifier = type(network).__name__.endswith(SingleLabel.architecture)
+    has_pad_token = getattr(network.config.get_text_config(), "pad_token_id", None) is not None
+    if is_classifier and scorers.reads_last_token(network) and not has_pad_token:
+        return scorers.UnpaddedDecoderForSequenceClassification(network)
+    return network
+
+
+def _load_stock_network(folder: ModelFolder, attention: str | None) -> Any:
+    """Load the network of transformers, or the embedding model, that the weights are for."""
     class_name = architecture(folder.config)
     config = read_configuration(folder)
     state = read_state(folder)
     head = _head_type(class_name, state)
-    network_type = network_class(config, head)
+    if "token_ids" in folder.config.get(SCORER, {}):
+        network_type = libraries.transformers().MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+        if network_type is None:
+            raise InputError(
+                f"transformers has no {config.model_type} text generator. {USE_A_FUNCTION}"
+            )
+    else:
+        network_type = network_class(config, head)
     gives_vectors = Capability.VECTORS in head.capabilities
     if gives_vectors:
         layer_states = [_read_file(file) for file in folder.layers]
@@ -161,7 +200,7 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
             f"If not: {USE_A_FUNCTION}"
         )
     # If the config names no labels, the classifier's last layer shows how many there are.
-    last_layer = state.get("classifier.out_proj.weight", state.get("classifier.weight"))
+    last_layer = next((state[name] for name in _LAST_LAYERS if name in state), None)
     if last_layer is not None and last_layer.ndim and "id2label" not in folder.config:
         config.num_labels = min(len(last_layer), MOST_LABELS)
     _check_size(network_type, config, state, folder)
@@ -181,7 +220,7 @@ def _refuse_missing_weights(
     if not missing:
         return
     class_name = architecture(folder.config)
-    if head_named(class_name):
+    if head_named(class_name) or SCORER in folder.config:
         raise InputError(
             f"{folder.path} lacks {len(missing)} weights, such as {missing[0]}, so its answers "
             "would be random. Save it again with save_pretrained(). If the head is your own: "

@@ -42,7 +42,7 @@ class Forward:
     logits: Floats
     """Each row's logits have the shape that the head gives them."""
     features: Floats | None
-    """These are the last layer's first position and then its mean, if the graph gives them."""
+    """These are the last layer's first position, or a decoder's last, and then its mean."""
 
 
 class Engine(Protocol):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.errors import AuditError
+from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model.run.engine import Engine, Forward, by_length, pad
 from nlpaudit.progress import Advance, ignore
 from nlpaudit.tasks.base import Floats, Task
@@ -77,6 +77,8 @@ class NetworkModel(Model):
     tokenizer: Tokenizer
     output_name = "logits"
     """A client of KServe's protocol knows the model's output by this name."""
+    longest_row: int | None = None
+    """A row of more tokens is refused, though the model's own library would read it whole."""
 
     def __init__(
         self, task: Task[Any], tokenizer: Tokenizer, engine: Engine, fingerprint: str = ""
@@ -94,11 +96,21 @@ class NetworkModel(Model):
         for windows in windows_by_query:
             first_rows.append(len(rows))
             rows += windows
+        if self.is_too_long(rows):
+            raise InputError(
+                f"A row has over {self.longest_row:,} tokens, which is the most that a decoder "
+                f'runs on here. To have such rows cut, set "model_max_length": {self.longest_row} '
+                "in tokenizer_config.json."
+            )
         passes = self._forward_all(rows, set(first_rows), advance)
         return [
             self.output(query, windows, passes[first : first + len(windows)])
             for query, windows, first in zip(queries, windows_by_query, first_rows, strict=True)
         ]
+
+    def is_too_long(self, rows: Sequence[Window]) -> bool:
+        limit = self.longest_row
+        return limit is not None and any(len(row.ids) > limit for row in rows)
 
     def _forward_all(
         self, rows: Sequence[Window], first_rows: set[int], advance: Advance

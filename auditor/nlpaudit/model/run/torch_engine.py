@@ -10,6 +10,7 @@ import torch
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.libraries import thread_count
+from nlpaudit.model.load.scorers import at_last_token, reads_last_token
 from nlpaudit.model.run.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Engine, Forward
 from nlpaudit.tasks.heads import head_named
 from nlpaudit_attacks.networks import half_type, input_names
@@ -38,6 +39,7 @@ class WithFeatures(torch.nn.Module):
         head = head_named(type(network).__name__)
         assert head is not None
         self.head = head
+        self._reads_last_token = reads_last_token(network)
         # The network of an embedding model names its own inputs.
         stated_inputs = getattr(network, "inputs", None)
         self.inputs: list[str] = stated_inputs or input_names(network, token_types)
@@ -62,7 +64,12 @@ class WithFeatures(torch.nn.Module):
             # Funnel pools its positions. It takes no padding, so all of them count.
             mask = torch.ones_like(states[..., :1])
         mean = (states * mask).sum(dim=1) / mask.sum(dim=1)
-        return self.head.logits(output), torch.cat([states[:, 0], mean], dim=-1)
+        # In a decoder, the first position has seen nothing of the text that follows it.
+        if self._reads_last_token:
+            summary = at_last_token(states, inputs["attention_mask"])
+        else:
+            summary = states[:, 0]
+        return self.head.logits(output), torch.cat([summary, mean], dim=-1)
 
 
 class TorchEngine(Engine):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.obstacles import find_obstacle
+from nlpaudit.model.load.scoring_folder import with_scoring
 from nlpaudit.model.loader import load_folder, load_model
 from nlpaudit.model.run.function import is_function
 from nlpaudit.progress import Progress
@@ -70,7 +71,7 @@ def ask_model(settings: ModelSettings, case: Case, progress: Progress) -> Suspec
     if is_function(settings):
         model = load_model(settings, None, progress).model
     else:
-        folder = survey_suspect(settings, progress)
+        folder = with_scoring(survey_suspect(settings, progress), settings, progress)
         obstacle = find_obstacle(folder)
         if obstacle:
             raise InputError(

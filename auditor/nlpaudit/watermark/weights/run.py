@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from nlpaudit.errors import InputError
-from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.folder import TEMPLATE_FILE, ModelFolder
 from nlpaudit.model.load.weights import read_state
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.settings import ModelLike, ModelSettings, PathLike, as_model
@@ -84,7 +84,8 @@ def _copy_supporting_files(folder: ModelFolder, target: Path) -> None:
     """
     optional_files = [folder.path / name for name in ("config.json", *_SENTENCE_TRANSFORMERS_FILES)]
     optional_files += folder.path.glob("[0-9]*_*/config.json")
-    optional_files += folder.layers
+    optional_files += folder.path.glob("[0-9]*_*/model.safetensors")
+    optional_files += [*folder.layers, folder.path / TEMPLATE_FILE]
     for file in filter(Path.is_file, optional_files):
         destination = target / file.relative_to(folder.path)
         destination.parent.mkdir(exist_ok=True)

@@ -22,12 +22,11 @@ from nlpaudit.progress import Progress
 
 TEXTS = tiny.sentences(3)
 PAIRS = [("a good film", text) for text in TEXTS]
-TEMPLATE = "{% for m in messages %}the {{ m.role }} {{ m.content }} {% endfor %}"
 MODEL = Path("model")
 
 
-def save_cross_encoder(labels=1, template=None, **settings):
-    words = {"chat_template": template, "model_max_length": 64}
+def save_cross_encoder(labels=1, **settings):
+    words = {"model_max_length": 64}
     tiny.build_any(Path("base"), "bert", words=words, num_labels=labels, **tiny.SMALL)
     CrossEncoder("base", **settings).save("model", create_model_card=False)
 
@@ -61,43 +60,25 @@ def advised_function(message):
     return ModelSettings("advised.py:predict", task=re.search(r"--task (\w+)", message)[1])
 
 
-def test_a_cross_encoder_is_a_reranker_until_it_gets_a_default_prompt():
-    save_cross_encoder(prompts={"search": "the old "})
-    plain_scores = library_scores()
-    assert raw_scores("model") == pytest.approx(plain_scores, abs=2e-4)
-
-    # The model is in the cache by now, and this file is no part of its key.
-    tiny.edit_json(MODEL / "config_sentence_transformers.json", default_prompt_name="search")
-    message = refusal()
-    assert "default prompt" in message
-    assert library_scores() != pytest.approx(plain_scores, abs=2e-4)
-    assert raw_scores(advised_function(message)) == pytest.approx(library_scores(), abs=2e-4)
-
-
 def test_a_cross_encoder_with_several_labels_reads_pairs():
     save_cross_encoder(labels=3)
     assert nlpaudit.inspect("model").task == "pair"
 
 
-def test_a_chat_template_is_refused_with_a_function_that_applies_it():
-    save_cross_encoder(template=TEMPLATE)
+def test_a_setting_that_we_do_not_apply_is_refused_with_a_function_that_applies_it():
+    save_cross_encoder()
+    processing = {"text": {"max_length": 6}}
+    tiny.edit_json(MODEL / "sentence_bert_config.json", processing_kwargs=processing)
     message = refusal()
-    assert "chat template" in message
+    assert "processing_kwargs.text.max_length" in message
     assert raw_scores(advised_function(message)) == pytest.approx(library_scores(), abs=2e-4)
 
 
-def test_a_proxy_takes_a_model_whose_template_the_upstream_applies():
-    save_cross_encoder(template=TEMPLATE)
+def test_a_proxy_takes_a_model_whose_settings_the_upstream_applies():
+    save_cross_encoder()
+    tiny.edit_json(MODEL / "sentence_bert_config.json", query_length=5)
     loaded = load_model(ModelSettings("model"), None, Progress(), runs=False)
     assert loaded.model.task.name == "rerank"
-
-
-def test_a_reranker_of_yes_and_no_logits_is_called_a_reranker():
-    words = {"chat_template": TEMPLATE, "model_max_length": 64}
-    sizes = tiny.SMALL | {"num_key_value_heads": 1, "head_dim": 16}
-    tiny.build_any(Path("base"), "qwen3", "CausalLM", words, **sizes)
-    CrossEncoder("base").save("model", create_model_card=False)
-    assert re.search("is a reranker .*LogitScore.*--task rerank", refusal())
 
 
 @pytest.mark.parametrize(
@@ -107,13 +88,6 @@ def test_a_reranker_of_yes_and_no_logits_is_called_a_reranker():
 def test_an_activation_that_we_do_not_apply_is_refused(labels, activation, advice):
     save_cross_encoder(labels, activation_fn=activation)
     assert re.search(advice, refusal())
-
-
-@pytest.mark.parametrize("setting", [{"max_seq_length": 8}, {"do_lower_case": True}])
-def test_a_cross_encoders_own_way_of_tokenizing_is_refused(setting):
-    save_cross_encoder()
-    tiny.edit_json(MODEL / "sentence_bert_config.json", **setting)
-    assert f"sets {next(iter(setting))}" in refusal()
 
 
 @pytest.mark.parametrize(
