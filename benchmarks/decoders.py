@@ -76,7 +76,9 @@ def parity(bench: Bench) -> None:
     theirs = transformers.pipeline("text-classification", str(folder), top_k=None)(rows)
     pairs = list(zip(ours, theirs, strict=True))
     same_labels = sum(answer.label == scores[0]["label"] for answer, scores in pairs)
-    gaps = [answer.scores[each["label"]] - each["score"] for answer, scores in pairs for each in scores]
+    gaps = [
+        answer.scores[each["label"]] - each["score"] for answer, scores in pairs for each in scores
+    ]
     print(f"  {same_labels} of {len(rows)} labels equal; largest gap {np.abs(gaps).max():.1e}")
 
 

@@ -140,15 +140,15 @@ def _render_as_child() -> None:
     renderings = []
     for conversation in conversations:
         try:
-            texts, _ = render_jinja_template([conversation], chat_template=source, **variables)
+            text = render_jinja_template([conversation], chat_template=source, **variables)[0][0]
         except MemoryError:
             raise
         except Exception as error:  # A template can raise anything.
             renderings.append({"error": first_line(error)[:200]})
             continue
-        if len(texts[0]) > _LONGEST_RENDERING:
+        if len(text) > _LONGEST_RENDERING:
             raise MemoryError
-        renderings.append({"text": texts[0]})
+        renderings.append({"text": text})
     json.dump(renderings, sys.stdout)
 
 

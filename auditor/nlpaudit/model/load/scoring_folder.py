@@ -38,9 +38,9 @@ from nlpaudit.model.load.folder import (
 )
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.choice import TASK_TYPES
 from nlpaudit.tasks.embedding.answer import STACK
-from nlpaudit.tasks.reranking.answer import RerankHead
 
 _RERANKER_ROLES = ["query", "document"]
 """sentence-transformers gives a pair's two messages these roles."""
@@ -74,7 +74,7 @@ def with_scoring(folder: ModelFolder, settings: ModelSettings, progress: Progres
 
     task_type = TASK_TYPES.get(settings.task or "")
     if task_type:
-        ranks = task_type.head_type is RerankHead
+        ranks = Capability.RANKING in task_type.head_type.capabilities
     else:
         outputs = 1 if is_language_model else len(folder.config.get("id2label") or ())
         ranks = is_cross_encoder(folder, settings.name, outputs)

@@ -109,7 +109,7 @@ def test_a_first_export_is_exported_again_in_the_newest_version(changes):
 
     model = replace(first, manifest=replace(first.manifest, **changes))
     write_exported(model, {}, Path("again"))
-    assert read_json(Path("again", DESCRIPTION))["schema_version"] == 3
+    assert read_json(Path("again", DESCRIPTION))["schema_version"] == 4
     again = read_exported(Path("again"))
     assert (again.manifest, again.head) == (model.manifest, model.head)
 
