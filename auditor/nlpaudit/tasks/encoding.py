@@ -155,7 +155,7 @@ class Tokenizer:
         def pieces(text: str) -> list[int]:
             # Only the batch form lets other threads run meanwhile.
             return list(
-                tokenizer.encode_batch([without_surrogates(text)], add_special_tokens=False)[0].ids
+                tokenizer.encode_batch([_without_surrogates(text)], add_special_tokens=False)[0].ids
             )
 
         return pieces
@@ -251,7 +251,7 @@ class Tokenizer:
 
     def pieces(self, text: str) -> list[int]:
         """Give a text's token ids, without special tokens or truncation."""
-        return list(self._untrimmed.encode(without_surrogates(text), add_special_tokens=False).ids)
+        return list(self._untrimmed.encode(_without_surrogates(text), add_special_tokens=False).ids)
 
     def extents(self, text: str) -> list[Extent]:
         """Give the characters that each of a text's `pieces` covers."""
@@ -362,8 +362,8 @@ def _load(definition: str) -> tokenizers.Tokenizer:
 
 
 def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encoding:
-    text = without_surrogates(query.text)
-    pair = None if query.pair is None else without_surrogates(query.pair)
+    text = _without_surrogates(query.text)
+    pair = None if query.pair is None else _without_surrogates(query.pair)
     if sum(map(len, query.texts)) < _LONG_TEXT:
         return tokenizer.encode(text, pair)
     # Only the batch form lets other threads run meanwhile.
@@ -371,7 +371,7 @@ def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encodin
     return tokenizer.encode_batch([item])[0]
 
 
-def without_surrogates(text: str) -> str:
+def _without_surrogates(text: str) -> str:
     """Replace any half of a surrogate pair, which JSON can carry, without moving any offset."""
     return _SURROGATE.sub("\ufffd", text)
 

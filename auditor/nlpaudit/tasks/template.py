@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nlpaudit.tasks.encoding import Extent, Tokenizer, Window, longest_first, without_surrogates
+from nlpaudit.tasks.encoding import Extent, Tokenizer, Window, longest_first
 from nlpaudit.types import Query
 
 
@@ -114,10 +114,7 @@ class TemplateTokenizer(Tokenizer):
 
     def other_end(self, query: Query) -> tuple[Query, Window]:
         """Cut the texts at the end that is usually kept, and leave the template whole."""
-        offsets = [
-            self._untrimmed.encode(without_surrogates(text), add_special_tokens=False).offsets
-            for text in (query.text, query.pair or "")
-        ]
+        offsets = [self.extents(text) for text in (query.text, query.pair or "")]
         room = self.max_tokens - self.length(Query(*[""] * len(query.texts)))
         first, second = (list(range(len(extents))) for extents in offsets)
         kept = longest_first(first, second, max(room, 0), not self.keep_end)
