@@ -128,7 +128,7 @@ def install_detector(folder=".audit", **policy):
         model="victim",
         task="sentence",
         precision="fp32",
-        calibration={"false_alarms": 0.01, "bound": 0.02},
+        calibration={"false_alarms": 0.01, "expected": 0.01, "bound": 0.02},
         learnt=[],
         salt="",
     )

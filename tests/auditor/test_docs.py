@@ -20,6 +20,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These listen, download or take hours, and have tests of their own. Here they are only parsed.
 PARSED_ONLY = re.compile(
     r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/"
+    r"|^keys join postgresql:"
 )
 
 # A pattern that each command must print, given the files of `manual_files`. An entry for a command
@@ -39,6 +40,10 @@ EXPECTED_OUTPUT = {
     "export": r"fingerprint [0-9a-f]{64}",
     "inspect": r"Labels bad, good .* Accuracy 100\.0% \S+ on 120 rows",
     "keys add": r"^nla_[\w-]{43} ",
+    "keys join --dry-run": r"Nothing was changed.* the fleet has 0",
+    "keys join": r"Joined \S+accounts as '(sentiment|answers)'",
+    "keys leave": r"Left the fleet",
+    "keys list": r"globex customer .* This model is 'answers'",
     "keys quota --dry-run": r"quota is \d+ queries.* Nothing was changed",
     "keys quota --vet": r"Saved",
     "keys quota": r"quota is \d+ queries.* Saved",
@@ -111,6 +116,8 @@ def manual_files(victim, victim_again, qa_victim, student, corpus, reviews):
     shutil.copytree(victim, "model")
     shutil.copytree(victim_again, "suspect")
     shutil.copytree(qa_victim, "qa-model")
+    Path("sentiment").mkdir()
+    Path("answers").mkdir()
     shutil.copy(reviews, "dev.csv")
     shutil.copy(reviews, "real-queries.csv")
     for name in ("log", "last-week", "last-month"):

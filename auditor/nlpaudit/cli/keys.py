@@ -83,7 +83,7 @@ def list_keys(workspace: Workspace, as_json: bool) -> None:
         entries = [{"id": key.id, **vars(key)} for key in keys]
         print_json({"schema_version": 1, "keys": entries})
     else:
-        draw(keys_view(keys))
+        draw(keys_view(keys, workspace.fleet()))
 
 
 @command.command()
@@ -99,6 +99,56 @@ def revoke(name: str, workspace: Workspace) -> None:
 
     count = revoke_keys(workspace, name)
     say(f"Revoked {count} key(s). Running servers follow within a second.")
+
+
+@command.command()
+@click.argument("place")
+@click.option(
+    "--name",
+    cls=CommandLineOnly,
+    help="What the other models' alerts call this one. Without it, that is the name of the "
+    "workspace's folder.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what joining would change, and do not join.")
+@options.in_workspace
+def join(place: str, name: str | None, dry_run: bool, workspace: Workspace) -> None:
+    """Share keys, quotas, blocks and alerts with your other models.
+
+    Run it once in each model's workspace, with the same PLACE. That is a folder if the models are
+    on one machine, or else the URL of an empty PostgreSQL database. The models that have joined one
+    place are a fleet. Each keeps its own detector and watermark.
+
+    \b
+    Examples:
+      audit keys join accounts/ --workspace sentiment
+      audit keys join accounts/ --workspace answers
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.serve import joining
+
+    options.require_existing(workspace)
+    fleet = joining.join(workspace, place, name, dry_run, TerminalProgress())
+    if dry_run:
+        say("Nothing was changed.")
+    else:
+        say(f"Joined {fleet.place} as {fleet.model!r}. Running servers follow within seconds.")
+
+
+@command.command()
+@options.in_workspace
+def leave(workspace: Workspace) -> None:
+    """Stop sharing keys, quotas, blocks and alerts with your other models.
+
+    The workspace keeps every key and block that it has now, and its own detector's alerts.
+
+    \b
+    Example:  audit keys leave --workspace answers
+    """
+    from nlpaudit.cli.terminal import TerminalProgress
+    from nlpaudit.serve import joining
+
+    joining.leave(workspace, TerminalProgress())
+    say("Left the fleet. Its keys still work on this model, until you revoke them here.")
 
 
 @command.command()

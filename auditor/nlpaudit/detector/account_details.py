@@ -27,7 +27,7 @@ def show(workspace: Workspace, name: str) -> AccountReport:
     """Report why one account stands out, what it has sent, and what to do about it."""
     seen = read_seen(workspace)
     policy = files.read_detector_policy(workspace)
-    if name not in seen.alerts and name not in seen.restrictions:
+    if name not in seen.names:
         raise InputError(
             f"The detector has no record of {name!r}. `audit detector status` lists accounts."
         )
@@ -88,6 +88,11 @@ def _headline(account: WatchedAccount) -> str:
         if reasons:
             text += f" Also, {reasons}."
         return text
+    if account.alerted_by:
+        return (
+            f"{name} is under alert for its queries to {', '.join(account.alerted_by)}. The "
+            "figures here are of its queries to this model."
+        )
     if reasons:
         return f"{name} is on watch: {reasons}."
     return f"Nothing stands out about {name}."
@@ -114,7 +119,7 @@ def _next_steps(account: WatchedAccount, keeps_samples: bool) -> list[str]:
     if not account.is_suspect:
         return []
     steps = ["Ask the customer what the traffic is for. None of this is proof."]
-    has_strong_sign = account.alert_at or TOPICS in account.watch or GROUP in account.watch
+    has_strong_sign = account.under_alert or TOPICS in account.watch or GROUP in account.watch
     if not has_strong_sign:
         steps[0] += " An honest customer from a new domain looks the same."
     if not keeps_samples:

@@ -1,12 +1,13 @@
 """These functions list, clear and forget the accounts that a workspace's detector has seen."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 from nlpaudit.detector import files
+from nlpaudit.detector.alerts import FLEET_ALERTS, AlertsByModel, alerting_models
 from nlpaudit.detector.holdings import best_within_reach
 from nlpaudit.detector.judge import ALERTS
 from nlpaudit.detector.restrictions import Restriction, read_restrictions, restrict
@@ -17,15 +18,16 @@ from nlpaudit.errors import AuditError, InputError
 from nlpaudit.scanning.result import working_copies
 from nlpaudit.storage.account_states import (
     ALLOWANCES,
-    DAMAGE,
     Kind,
+    decoded_states,
     drop_all_but,
     drop_states,
     open_states,
     put_state,
+    states_transaction,
     stored_states,
 )
-from nlpaudit.storage.database.base import Execute
+from nlpaudit.storage.fleet import Fleet
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.thieves.copies import KnownCopy, queries_for_the_best
 from nlpaudit_detectors.monitor import AlertState
@@ -50,6 +52,34 @@ class Summary(NamedTuple):
 
 
 @dataclass(frozen=True)
+class StoredAlerts:
+    """These are each account's alert tests, on this model and on the others of its fleet."""
+
+    by_account: Mapping[str, AlertsByModel]
+    model: str
+    """This model's tests are under this name."""
+
+    @property
+    def own(self) -> dict[str, AlertState]:
+        """This holds the test of each account that has queried this model."""
+        return {
+            account: tests[self.model]
+            for account, tests in self.by_account.items()
+            if self.model in tests
+        }
+
+    @property
+    def raised_elsewhere(self) -> dict[str, list[str]]:
+        """This lists the other models that have raised an alert, for each account that has one."""
+        raised = {}
+        for account, tests in self.by_account.items():
+            others = [model for model in alerting_models(tests) if model != self.model]
+            if others:
+                raised[account] = others
+        return raised
+
+
+@dataclass(frozen=True)
 class Seen:
     """This is all that a guard, or a replay, has made of the accounts."""
 
@@ -60,6 +90,13 @@ class Seen:
     working: Sequence[KnownCopy]
     """These are the working copies that simulated thieves have made."""
     restrictions: Mapping[str, Restriction] = field(default_factory=dict)
+    alerted_by: Mapping[str, list[str]] = field(default_factory=dict)
+    """These are the other models of the fleet that have raised an alert on each account."""
+
+    @property
+    def names(self) -> list[str]:
+        """These are the accounts of which anything is known."""
+        return list(dict.fromkeys([*self.alerts, *self.alerted_by, *self.restrictions]))
 
     def account(self, name: str) -> WatchedAccount:
         """Describe one account. An account with no states has sent nothing."""
@@ -82,6 +119,7 @@ class Seen:
             watch=reasons,
             watch_at=profile.first_fired_at,
             restriction=str(restriction) if restriction else None,
+            alerted_by=self.alerted_by.get(name, []),
         )
 
     def summary(self) -> Summary:
@@ -89,10 +127,9 @@ class Seen:
 
         def rank(account: WatchedAccount) -> tuple[float, bool, int]:
             lead = account.could_hold.lead if account.could_hold else 0.0
-            return -lead, not account.alert_at, -account.queries
+            return -lead, not account.under_alert, -account.queries
 
-        names = dict.fromkeys([*self.alerts, *self.restrictions])
-        accounts = sorted((self.account(name) for name in names), key=rank)
+        accounts = sorted((self.account(name) for name in self.names), key=rank)
         group = [account.account for account in accounts if GROUP in account.watch]
         return Summary(accounts, group, drifted=self._has_fired(EVERYONE))
 
@@ -105,24 +142,31 @@ def read_seen(workspace: Workspace) -> Seen:
     norms = files.read_detector(workspace).norms
     accepted = files.read_detector_policy(workspace).accepted
     profiles = read_states(workspace, PROFILES)
+    alerts = read_alerts(workspace)
     return Seen(
-        alerts=read_states(workspace, ALERTS),
+        alerts=alerts.own,
         profiles={name: profile for name, profile in profiles.items() if name not in accepted},
         pools=read_states(workspace, POOLS),
         norms=norms,
         working=working_copies(workspace),
         restrictions=read_restrictions(workspace).accounts,
+        alerted_by=alerts.raised_elsewhere,
     )
 
 
-def read_states(workspace: Workspace, kind: Kind[State, Any]) -> dict[str, State]:
+def read_states(holder: Workspace | Fleet, kind: Kind[State, Any]) -> dict[str, State]:
     """Read every account's state of one kind. A damaged state is left out, as in the guard."""
-    states = {}
-    with _transaction(workspace, write=False) as execute:
-        for account, stored in stored_states(execute, kind.name).items():
-            with suppress(*DAMAGE):
-                states[account] = kind.decode(stored)
-    return states
+    with states_transaction(holder, write=False) as execute:
+        return decoded_states(execute, kind)
+
+
+def read_alerts(workspace: Workspace) -> StoredAlerts:
+    """Read the accounts' alert tests, from the fleet if the workspace is in one."""
+    fleet = workspace.fleet()
+    if fleet:
+        return StoredAlerts(read_states(fleet, FLEET_ALERTS), fleet.model)
+    own = read_states(workspace, ALERTS)
+    return StoredAlerts({account: {"": test} for account, test in own.items()}, model="")
 
 
 def status(workspace: Workspace, watermark_is_off: bool = False) -> DetectorStatus:
@@ -130,6 +174,7 @@ def status(workspace: Workspace, watermark_is_off: bool = False) -> DetectorStat
     stored = files.read_detector(workspace)
     policy = files.read_detector_policy(workspace)
     summary = read_seen(workspace).summary()
+    fleet = workspace.fleet()
     notices = []
     if policy.on_flag == "decoy" and watermark_is_off:
         notices.append("No decoys are given while the watermark is off.")
@@ -152,6 +197,7 @@ def status(workspace: Workspace, watermark_is_off: bool = False) -> DetectorStat
         accounts=summary.accounts,
         group=summary.group,
         drifted=summary.drifted,
+        fleet=fleet.place if fleet else None,
         notices=notices,
     )
 
@@ -163,28 +209,35 @@ def unknown_accounts(workspace: Workspace, accounts: Sequence[str]) -> set[str]:
     policy counts as a record.
     """
     policy = files.read_detector_policy(workspace)
-    recorded = read_states(workspace, ALERTS).keys() | policy.accepted | policy.allowed
+    recorded = read_alerts(workspace).by_account.keys() | policy.accepted | policy.allowed
     return set(accounts) - recorded
 
 
 def clear(workspace: Workspace, accounts: Sequence[str], group: bool = False) -> None:
     """End the alerts, watches and restrictions of these accounts, and with `group`, the group's.
 
-    With no accounts and no `group`, end every alert and watch, and leave the restrictions.
+    With no accounts and no `group`, end every alert and watch, and leave the restrictions. In a
+    fleet, alerts and restrictions end on every model, and watches on this one.
     """
     everyone = not accounts and not group
     restricted = set(read_restrictions(workspace).accounts)
     may_lack_states = set(restricted)
+    fleet = workspace.fleet()
+    if fleet:
+        may_lack_states |= read_states(fleet, FLEET_ALERTS).keys()
     # An account can be restricted, and so cleared, in a workspace that has no detector.
-    if not accounts or not restricted.issuperset(accounts):
+    if not accounts or not may_lack_states.issuperset(accounts):
         files.read_detector(workspace)
         may_lack_states |= files.read_detector_policy(workspace).accepted
     if group:
         accounts = [*accounts, *status(workspace).group]
 
     sampled = read_states(workspace, SAMPLES)
-    with _transaction(workspace) as execute:
-        names = list(stored_states(execute, ALERTS.name)) if everyone else accounts
+    with states_transaction(workspace) as execute:
+        names = list(accounts)
+        if everyone:
+            names = [*stored_states(execute, ALERTS.name), *stored_states(execute, PROFILES.name)]
+            names = list(dict.fromkeys(names))
         for account in names:
             dropped = 0
             for kind_name in (ALERTS.name, PROFILES.name, SAMPLES.name):
@@ -193,6 +246,11 @@ def clear(workspace: Workspace, accounts: Sequence[str], group: bool = False) ->
                 raise InputError(
                     f"The detector has no record of {account!r}. See `audit detector status`."
                 )
+    if fleet:
+        with states_transaction(fleet) as execute:
+            released = list(stored_states(execute, FLEET_ALERTS.name)) if everyone else accounts
+            for account in released:
+                drop_states(execute, account, FLEET_ALERTS.name)
     if group or everyone:
         restart_pools(workspace)
     lifted = restricted.intersection(accounts)
@@ -212,7 +270,7 @@ def accept(workspace: Workspace, accounts: Sequence[str]) -> None:
 
 def restart_pools(workspace: Workspace) -> None:
     """Start the tests for a group and for drift anew."""
-    with _transaction(workspace) as execute:
+    with states_transaction(workspace) as execute:
         for name in (NEWCOMERS, EVERYONE):
             drop_states(execute, name, POOLS.name)
 
@@ -220,7 +278,8 @@ def restart_pools(workspace: Workspace) -> None:
 def standing_alerts(workspace: Workspace) -> str | None:
     """Return a reminder of any alerts. It never raises, as it comes beside some other result."""
     try:
-        alerts = [state for state in read_states(workspace, ALERTS).values() if state.alert_at]
+        all_tests = read_alerts(workspace).by_account.values()
+        alerts = [tests for tests in all_tests if alerting_models(tests)]
     except AuditError:
         return None
     if not alerts:
@@ -234,6 +293,7 @@ def forget(workspace: Workspace, accounts: Sequence[str], before: float | None =
     An alert, a watch and what an account has used of its limits all stay, or a thief could ask to
     be forgotten. Return the accounts that stay under alert or on watch.
     """
+    fleet = workspace.fleet()
     alerts = read_states(workspace, ALERTS)
     profiles = read_states(workspace, PROFILES)
     with_old_samples = [
@@ -242,7 +302,7 @@ def forget(workspace: Workspace, accounts: Sequence[str], before: float | None =
         if before is not None and any(sample.time < before for sample in samples)
     ]
     suspects = []
-    with _transaction(workspace) as execute:
+    with states_transaction(workspace) as execute:
         for account in accounts:
             alert = alerts.get(account, AlertState())
             profile = profiles.get(account, Profile())
@@ -255,7 +315,29 @@ def forget(workspace: Workspace, accounts: Sequence[str], before: float | None =
             drop_states(execute, account, SAMPLES.name)
     if with_old_samples or accounts:
         _scrub(workspace)
+    if fleet and accounts:
+        under_alert = _forget_in_fleet(fleet, accounts)
+        return [account for account in accounts if account in {*suspects, *under_alert}]
     return suspects
+
+
+def _forget_in_fleet(fleet: Fleet, accounts: Sequence[str]) -> list[str]:
+    """Erase the digests of these accounts' queries to this model. Return those under alert."""
+    under_alert = []
+    with states_transaction(fleet) as execute:
+        stored = decoded_states(execute, FLEET_ALERTS)
+        for account in accounts:
+            tests = dict(stored.get(account, {}))
+            own_test = tests.pop(fleet.model, AlertState())
+            if own_test.alert_at:
+                tests[fleet.model] = own_test._replace(recent_tokens=b"")
+            drop_states(execute, account, FLEET_ALERTS.name)
+            if tests:
+                put_state(execute, FLEET_ALERTS, account, tests)
+            if alerting_models(tests):
+                under_alert.append(account)
+    _scrub(fleet)
+    return under_alert
 
 
 def moment(seconds: float) -> str:
@@ -263,15 +345,7 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
-def _scrub(workspace: Workspace) -> None:
+def _scrub(holder: Workspace | Fleet) -> None:
     """Remove deleted rows from the database's files too."""
-    with closing(open_states(workspace)) as database:
+    with closing(open_states(holder)) as database:
         database.scrub()
-
-
-@contextmanager
-def _transaction(workspace: Workspace, write: bool = True) -> Iterator[Execute]:
-    with closing(open_states(workspace)) as database:
-        database.create()
-        with database.transaction(write) as execute:
-            yield execute

@@ -88,15 +88,20 @@ class Judgement:
     raised_alert: bool = False
     """This says whether the call took this process's own copy of the test over its limit."""
     watch: WatchResult = field(default_factory=WatchResult)
+    has_fleet_alert: bool = False
+    """This says whether any model of the workspace's fleet has raised an alert on the account."""
 
     @property
     def under_alert(self) -> bool:
-        return bool(self.alert.alert_at)
+        return bool(self.alert.alert_at) or self.has_fleet_alert
 
     @property
     def is_known_thief(self) -> bool:
-        """Say whether the account is one customer, is under alert, and still sends nonsense."""
-        if not self.under_alert or self.account == ANONYMOUS:
+        """Say whether the account is one customer, is under alert, and still sends nonsense.
+
+        Only this model's own alert counts, as the signature may change a known thief's labels.
+        """
+        if not self.alert.alert_at or self.account == ANONYMOUS:
             return False
         return self.alert.nonsense >= _THIEFS_NONSENSE * self.alert.queries
 
@@ -128,6 +133,7 @@ class Judge:
     watcher: Watcher
     sync_alert: Callable[[str], None] = lambda account: None
     """This merges an account's alert state with that of other processes, if there are any."""
+    has_fleet_alert: Callable[[str], bool] = lambda account: False
 
     def judge(
         self,
@@ -162,4 +168,7 @@ class Judge:
             watch = self.watcher.observe(
                 account, new_sightings, flagged, stored, policy, copy_queries
             )
-        return Judgement(account, policy, queries, new_places, after, raised_alert, watch)
+        has_fleet_alert = self.has_fleet_alert(account)
+        return Judgement(
+            account, policy, queries, new_places, after, raised_alert, watch, has_fleet_alert
+        )

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from nlpaudit.detector.accounts import read_seen
+from nlpaudit.detector.accounts import read_alerts
+from nlpaudit.detector.alerts import alerting_models
 from nlpaudit.detector.files import has_detector
 from nlpaudit.detector.restrictions import Restrictions, change_restrictions, read_restrictions
 from nlpaudit.errors import InputError, TooLittleDataError
@@ -47,8 +48,8 @@ def size_quota(
     if has_detector(workspace):
         spared = {
             account
-            for account, state in read_seen(workspace).alerts.items()
-            if state.queries > queries and not state.alert_at
+            for account, tests in read_alerts(workspace).by_account.items()
+            if sum(test.queries for test in tests.values()) > queries and not alerting_models(tests)
         }
     within_reach = [copy for copy in working if copy.queries <= queries]
     return Quota(queries, sorted(spared), within_reach)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from math import inf
 
 from nlpaudit.settings import ANONYMOUS
 from nlpaudit.storage.files import Format, reporting_damage, validated
 from nlpaudit.storage.merging import RESTRICTIONS as RESTRICTIONS
-from nlpaudit.storage.merging import write_settings
+from nlpaudit.storage.merging import Document, write_settings
 from nlpaudit.storage.parts import refuse_if_lost
 from nlpaudit.storage.upgrades.serving import upgrade_restrictions
 from nlpaudit.storage.workspace import Workspace
@@ -26,6 +27,10 @@ class Restriction:
 
     def __str__(self) -> str:
         return "blocked" if self.blocked else f"throttled to {self.rate_limit} a minute"
+
+    def stricter(self, other: "Restriction") -> "Restriction":
+        """Return whichever of the two lets an account send less."""
+        return min(self, other, key=lambda limit: 0 if limit.blocked else limit.rate_limit or inf)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ def change_restrictions(
         document = {"schema_version": _FORMAT.version, **asdict(changed)}
         write_settings(workspace.file(RESTRICTIONS), document)
     return changed
+
+
+def restate_restrictions(workspace: Workspace, restrictions: Restrictions, other: Document) -> None:
+    """Store restrictions so that all of them outlast a merge with the `other` file."""
+    document = {"schema_version": _FORMAT.version, **asdict(restrictions)}
+    write_settings(workspace.file(RESTRICTIONS), document, overriding=other)
 
 
 def restrict(workspace: Workspace, changes: Mapping[str, Restriction | None]) -> None:

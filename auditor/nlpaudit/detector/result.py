@@ -64,10 +64,16 @@ class WatchedAccount:
     restriction: str | None = None
     could_hold: Quality | None = None
     """This is the best working copy that a simulated thief made from as many queries, or fewer."""
+    alerted_by: list[str] = field(default_factory=list)
+    """These other models of the fleet have raised an alert on the account."""
+
+    @property
+    def under_alert(self) -> bool:
+        return bool(self.alert_at or self.alerted_by)
 
     @property
     def is_suspect(self) -> bool:
-        return bool(self.alert_at or self.watch)
+        return self.under_alert or bool(self.watch)
 
     @property
     def state(self) -> str:
@@ -75,6 +81,8 @@ class WatchedAccount:
         parts = []
         if self.alert_at:
             parts.append(f"alert at query {self.alert_at:,}")
+        if self.alerted_by:
+            parts.append(f"alert from {', '.join(self.alerted_by)}")
         if self.watch:
             parts.append(f"on watch: {', '.join(self.watch)}")
         if self.restriction:
@@ -125,6 +133,8 @@ class DetectorStatus(Report):
     accounts: list[WatchedAccount]
     group: list[str] = field(default_factory=list)
     drifted: bool = False
+    fleet: str | None = None
+    """This is the place of the workspace's fleet, if it has joined one."""
 
 
 @dataclass(frozen=True)

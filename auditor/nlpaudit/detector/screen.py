@@ -14,7 +14,8 @@ import numpy as np
 
 from nlpaudit.call import Call
 from nlpaudit.detector import files
-from nlpaudit.detector.judge import ALERTS, Judge, Judgement, screened_queries
+from nlpaudit.detector.alerts import LiveAlerts
+from nlpaudit.detector.judge import Judge, Judgement, screened_queries
 from nlpaudit.detector.samples import SAMPLE_CHARACTERS, SAMPLES, Sample
 from nlpaudit.detector.watcher import EVERYONE, NEWCOMERS, POOLS, PROFILES, Watcher, WatchResult
 from nlpaudit.detector.webhook import Webhook
@@ -83,10 +84,10 @@ class Screen:
         self._revision_at_start = loaded[1].revision if loaded else 0
         self._announced_alerts: deque[tuple[str, int]] = deque(maxlen=1000)
 
-        self._alerts = state.table(ALERTS)
+        self._alerts = LiveAlerts(state)
         self._samples = state.table(SAMPLES)
         watcher = Watcher(state.table(PROFILES), state.table(POOLS))
-        self._judge = Judge(self._alerts, watcher, self._alerts.sync)
+        self._judge = Judge(self._alerts, watcher, self._alerts.sync, self._alerts.has_fleet_alert)
 
     def action(self) -> str | None:
         """Return what is done about flags, or None if no detector is at work."""

@@ -58,8 +58,8 @@ def service_section(workspace: Workspace) -> Section | None:
     status = accounts.status(workspace)
     if not status.accounts:
         return None
-    alerted = [account for account in status.accounts if account.alert_at]
-    watched = [account for account in status.accounts if account.watch and not account.alert_at]
+    alerted = [account for account in status.accounts if account.under_alert]
+    watched = [account for account in status.accounts if account.watch and not account.under_alert]
     notable = [account for account in status.accounts if account.state or account.could_hold]
     title = "The first accounts, by how good a copy each could hold from its distinct queries"
     blocks: View = [accounts_table(title, notable, _ACCOUNTS_SHOWN)]

@@ -110,6 +110,8 @@ def status_view(status: DetectorStatus) -> View:
         f"above {policy['tolerance']:.0%} nonsense; for an account that stays below, "
         f"the chance of ever raising one is at most {policy['false_alerts']:g}"
     )
+    if status.fleet:
+        alerts += ". Each other model of the fleet adds its own chance to that"
     watch = "counts as under alert" if policy["act_on_watch"] else "changes no answer"
     facts = [
         ("Model", status.model),
@@ -133,7 +135,7 @@ def status_view(status: DetectorStatus) -> View:
 
 
 def _all_accounts(accounts: Sequence[WatchedAccount]) -> Table:
-    alerted = [account for account in accounts if account.alert_at]
+    alerted = [account for account in accounts if account.under_alert]
     watched = [account for account in accounts if account.watch]
     title = (
         f"{len(alerted):,} of {len(accounts):,} account(s) under alert, "
@@ -144,7 +146,7 @@ def _all_accounts(accounts: Sequence[WatchedAccount]) -> Table:
 
 def accounts_table(title: str, accounts: Sequence[WatchedAccount], limit: int) -> Table:
     """Tabulate the first `limit` accounts, and as many again of the rest if they have alerts."""
-    later_alerts = [account for account in accounts[limit:] if account.alert_at]
+    later_alerts = [account for account in accounts[limit:] if account.under_alert]
     rows = [
         {
             "Account": account.account,

@@ -16,7 +16,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from nlpaudit.apis.refusals import Refusal
-from nlpaudit.storage.account_states import RATES, USAGE, Kind
+from nlpaudit.storage.account_states import RATES, USAGE, AccountStates, Kind
 from nlpaudit.storage.shared_state import SharedState
 from nlpaudit.storage.upgrades.serving import upgrade_rate_debt
 
@@ -71,7 +71,7 @@ _RATES: Kind[_Debt, _Charge] = Kind(
 )
 
 
-class _Usage(NamedTuple):
+class Usage(NamedTuple):
     """This counts an account's queries on one day and in that day's month, by UTC."""
 
     day: int = 1
@@ -79,32 +79,32 @@ class _Usage(NamedTuple):
     daily: int = 0
     monthly: int = 0
 
-    def on(self, today: date) -> "_Usage":
+    def on(self, today: date) -> "Usage":
         """Give the counts as of `today`. A new day or month starts from zero."""
         # Replicas' clocks differ a little at midnight. The later one counts.
         if 0 <= self.day - today.toordinal() <= 1:
             return self
         is_same_month = date.fromordinal(self.day).replace(day=1) == today.replace(day=1)
         monthly = self.monthly if is_same_month else 0
-        return _Usage(day=today.toordinal(), daily=0, monthly=monthly)
+        return Usage(day=today.toordinal(), daily=0, monthly=monthly)
 
 
-def _used(usage: _Usage, charges: Iterable[tuple[date, int]]) -> _Usage:
+def _used(usage: Usage, charges: Iterable[tuple[date, int]]) -> Usage:
     """Give the usage after these charges. Each is a day and its queries, negative for a refund."""
     for today, queries in charges:
         day, daily, monthly = usage.on(today)
-        usage = _Usage(day, max(0, daily + queries), max(0, monthly + queries))
+        usage = Usage(day, max(0, daily + queries), max(0, monthly + queries))
     return usage
 
 
-def _stored_usage(stored: bytes) -> _Usage:
+def _stored_usage(stored: bytes) -> Usage:
     """Decode an account's row. An account that has no row has used nothing."""
     if not stored:
-        return _Usage()
-    return _Usage(*struct.unpack("<3Q", stored))
+        return Usage()
+    return Usage(*struct.unpack("<3Q", stored))
 
 
-_USAGE: Kind[_Usage, tuple[date, int]] = Kind(
+USED_QUERIES: Kind[Usage, tuple[date, int]] = Kind(
     name=USAGE,
     decode=_stored_usage,
     encode=lambda usage: struct.pack("<3Q", *usage),
@@ -112,6 +112,19 @@ _USAGE: Kind[_Usage, tuple[date, int]] = Kind(
     # A count must outlast the longest month.
     idle_seconds=32 * _DAY,
 )
+
+
+def joined_usage(first: Usage, second: Usage, may_overlap: bool) -> Usage:
+    """Add up an account's two counts. If they may hold the same queries, take the larger."""
+    today = _now().date()
+    first = first.on(today)
+    second = second.on(today)
+    combine = max if may_overlap else sum
+    return Usage(
+        day=max(first.day, second.day),
+        daily=combine([first.daily, second.daily]),
+        monthly=combine([first.monthly, second.monthly]),
+    )
 
 
 class _ExceededQuota(NamedTuple):
@@ -136,11 +149,21 @@ class Allowance:
 
 
 class Allowances:
-    """This counts what each account has used of its allowance, across all replicas."""
+    """This counts what each account has used of its allowance, across all replicas and models."""
 
     def __init__(self, state: SharedState) -> None:
-        self._rates = state.table(_RATES)
-        self._usage = state.table(_USAGE)
+        self._state = state
+        # The workspace's own tables are made now, so that their idle states expire in any case.
+        state.table(_RATES)
+        state.table(USED_QUERIES)
+
+    @property
+    def _rates(self) -> AccountStates[_Debt, _Charge]:
+        return self._state.table(_RATES, self._state.fleet())
+
+    @property
+    def _usage(self) -> AccountStates[Usage, tuple[date, int]]:
+        return self._state.table(USED_QUERIES, self._state.fleet())
 
     def knows(self, account: str, allowance: Allowance) -> bool:
         """Say whether `charge` will return without asking the database."""
@@ -165,7 +188,7 @@ class Allowances:
         today = now.date()
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
 
-        def exceeded_quota(usage: _Usage) -> _ExceededQuota | None:
+        def exceeded_quota(usage: Usage) -> _ExceededQuota | None:
             _, daily, monthly = usage.on(today)
             if allowance.monthly_quota and monthly + queries > allowance.monthly_quota:
                 in_next_month = midnight.replace(day=1) + timedelta(days=32)
@@ -176,11 +199,12 @@ class Allowances:
                 return _ExceededQuota("day", allowance.daily_quota, midnight + timedelta(days=1))
             return None
 
-        def charges(usage: _Usage) -> list[tuple[date, int]]:
+        def charges(usage: Usage) -> list[tuple[date, int]]:
             if exceeded_quota(usage):
                 return []
             return [(today, queries)]
 
+        self._usage.refresh(account)
         before, _ = self._usage.update(account, charges)
         quota = exceeded_quota(before)
         if quota is None:
@@ -208,6 +232,7 @@ class Allowances:
                 return [_Charge(now, 0.0)]
             return []
 
+        self._rates.refresh(account)
         before, _ = self._rates.update(account, charges)
         wait = seconds_to_wait(before)
         if wait > 0:

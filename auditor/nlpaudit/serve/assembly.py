@@ -98,6 +98,8 @@ def _checked_access(
     if not is_private_copy:
         check_mounted(workspace.root)
     check_present(state.workspace, settings)
+    # A server that could not reach its fleet would start with keys that may have been revoked.
+    state.workspace.share_with_fleet()
     access = Access(state, settings, loopback)
     if state.workspace.root.is_dir():
         state.workspace.note_parts()

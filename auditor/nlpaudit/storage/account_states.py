@@ -10,12 +10,13 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from nlpaudit.storage.database import open_database
 from nlpaudit.storage.database.base import Database, DatabaseError, Execute, Schema, storable
+from nlpaudit.storage.fleet import Fleet
 from nlpaudit.storage.worker import Worker
 from nlpaudit.storage.workspace import Workspace
 
@@ -35,6 +36,8 @@ SCHEMA = Schema(
 )
 SYNC_SECONDS = 1.0
 """This is the pause between saves. A shorter one shares events sooner, for more transactions."""
+FRESH_SECONDS = 2 * SYNC_SECONDS
+"""A fleet's state is read again before use if it is older than this. A busy account's never is."""
 PATIENCE_SECONDS = 1.0
 """A server waits this long for the database. It is short, as a customer may be waiting too."""
 _STALL_SECONDS = PATIENCE_SECONDS / 2
@@ -83,6 +86,8 @@ class _Copy(Generic[S, E]):
 
     state: S
     unsaved: deque[E] = field(default_factory=deque)
+    read_at: float = field(default_factory=time.monotonic)
+    """This is when the stored state was last asked for."""
 
 
 class LocalStates(Generic[S, E]):
@@ -102,14 +107,34 @@ class LocalStates(Generic[S, E]):
         return before, after
 
 
-def open_states(workspace: Workspace, patience: float = 30.0) -> Database:
-    """Open the workspace's database of account states."""
-    return open_database(workspace.database(STATES), SCHEMA, patience)
+def open_states(holder: Workspace | Fleet, patience: float = 30.0) -> Database:
+    """Open a workspace's or a fleet's database of account states."""
+    return open_database(holder.database(STATES), SCHEMA, patience)
+
+
+@contextmanager
+def states_transaction(holder: Workspace | Fleet, write: bool = True) -> Iterator[Execute]:
+    """Open the database of account states for one transaction of a command."""
+    if isinstance(holder, Fleet):
+        holder.check_present()
+    with closing(open_states(holder)) as database:
+        database.create()
+        with database.transaction(write) as execute:
+            yield execute
 
 
 def stored_states(execute: Execute, kind: str) -> dict[str, bytes]:
     """Give every account's state of one kind, still encoded."""
     return dict(execute("SELECT account, value FROM states WHERE kind = ?", (kind,)).fetchall())
+
+
+def decoded_states(execute: Execute, kind: Kind[S, Any]) -> dict[str, S]:
+    """Give every account's state of one kind. A damaged state is left out, as in the guard."""
+    states = {}
+    for account, stored in stored_states(execute, kind.name).items():
+        with suppress(*DAMAGE):
+            states[account] = kind.decode(stored)
+    return states
 
 
 def drop_states(execute: Execute, account: str, kind: str) -> int:
@@ -161,8 +186,9 @@ def _stamp(seconds: float) -> bytes:
 class AccountStore:
     """This holds the connection and the thread that all of a process's tables of states share."""
 
-    def __init__(self, database: Database, worker: Worker) -> None:
+    def __init__(self, database: Database, worker: Worker, is_fleets: bool = False) -> None:
         self.worker = worker
+        self.is_fleets = is_fleets
         self._database = database
         self._is_created = False
         self._avoid_until = 0.0
@@ -215,8 +241,21 @@ class AccountStates(Generic[S, E]):
         """This lets one thread save at a time, so that no event is stored twice."""
 
     def knows(self, account: str) -> bool:
-        """Say whether `update` will return without asking the database."""
-        return storable(account) in self._copies
+        """Say whether `refresh` and `update` will return without asking the database."""
+        copy = self._copies.get(storable(account))
+        return copy is not None and not self._is_stale(copy)
+
+    def refresh(self, account: str) -> None:
+        """Read a fleet's state again after a pause, which the account may have spent elsewhere."""
+        copy = self._copies.get(storable(account))
+        if copy is not None and self._is_stale(copy):
+            # This is set first, so that a database that is down is not asked by every request.
+            copy.read_at = time.monotonic()
+            self.update(account, lambda _: ())
+            self.sync(account)
+
+    def _is_stale(self, copy: _Copy[S, E]) -> bool:
+        return self._store.is_fleets and time.monotonic() - copy.read_at >= FRESH_SECONDS
 
     def update(self, account: str, choose: Callable[[S], Sequence[E]]) -> tuple[S, S]:
         """Apply the events that `choose` makes of the state. Give the state before and after."""
@@ -312,6 +351,7 @@ class AccountStates(Generic[S, E]):
                 self._unsaved_count -= len(events)
                 # Events that came during the transaction still count, and wait for the next one.
                 copy.state = self._kind.apply(merged[name], copy.unsaved)
+                copy.read_at = time.monotonic()
                 if not copy.unsaved:
                     del self._dirty[name]
 

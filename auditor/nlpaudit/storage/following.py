@@ -13,7 +13,7 @@ from nlpaudit.storage.workspace import Workspace
 
 SYNC_SECONDS = 1.0
 """This is the pause between exchanges. A shorter one spreads changes sooner, for more queries."""
-_PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 2.0
 """An exchange waits this long for the database. It can give up early, as another soon follows."""
 
 log = logging.getLogger("nlpaudit.guard")
@@ -34,7 +34,7 @@ class Follower:
         self._original_root = original.root
         self._creator_pid = os.getpid()
         self._copied_stamps: dict[str, object] = {}
-        self._sharing = Sharing(self.workspace.root, original.ledger_url, _PATIENCE_SECONDS)
+        self._sharing = Sharing(self.workspace.root, original.ledger_url, PATIENCE_SECONDS)
         self.database = self._sharing.database
 
     def sync(self) -> None:

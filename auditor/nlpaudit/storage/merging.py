@@ -17,6 +17,7 @@ POLICY = "watermark.json"
 API_KEYS = "api-keys.json"
 RESTRICTIONS = "restrictions.json"
 PARTS = "parts.json"
+FLEET = "fleet.json"
 MERGED = (API_KEYS, RESTRICTIONS, POLICY, PARTS)
 """These files are merged. Any other shared file is replaced whole by its later version."""
 
@@ -43,9 +44,15 @@ def parsed_file(path: Path) -> Document | None:
     return parsed(path.read_bytes())
 
 
-def write_settings(path: Path, document: Document) -> None:
-    """Write the policy or the restrictions, and note the time of each setting that changes."""
+def write_settings(path: Path, document: Document, overriding: Document | None = None) -> None:
+    """Write the policy or the restrictions, and note the time of each setting that changes.
+
+    With `overriding`, which is another version of the file, every setting counts as changed now. So
+    a merge with that version, or with an older one, undoes none of them.
+    """
     before = parsed_file(path) or {}
+    if overriding is not None:
+        before = {_CHANGED: _latest_settings(before, overriding)[_CHANGED]}
     times = dict(before.get(_CHANGED, {}))
     # A change always counts as later than those that it has seen, whatever the clocks say.
     now_microseconds = time.time_ns() // 1000

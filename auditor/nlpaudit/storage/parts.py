@@ -16,10 +16,10 @@ from nlpaudit.storage.files import (
     write_file,
     write_urgent_json,
 )
-from nlpaudit.storage.merging import API_KEYS, PARTS, POLICY, RESTRICTIONS
+from nlpaudit.storage.merging import API_KEYS, FLEET, PARTS, POLICY, RESTRICTIONS
 
 _FORMAT = Format("a list of defences", 1)
-_WATCHED = (API_KEYS, RESTRICTIONS, POLICY, "detector.json")
+_WATCHED = (API_KEYS, RESTRICTIONS, POLICY, "detector.json", FLEET)
 """These files are the parts."""
 
 

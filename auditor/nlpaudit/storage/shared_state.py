@@ -3,7 +3,8 @@
 A workspace has up to three databases: the accounts' states, the ledger, and with PostgreSQL the
 settings. A process keeps one connection to each, and one thread that does its recurring work. The
 databases do not share a thread, because each can be locked for seconds. A revoked key must reach
-every replica even while a command holds the ledger.
+every replica even while a command holds the ledger. A fleet adds a database of settings and one
+of accounts' states.
 """
 
 import atexit
@@ -24,7 +25,10 @@ from nlpaudit.storage.account_states import (
     open_states,
 )
 from nlpaudit.storage.database.base import Database
+from nlpaudit.storage.fleet import Fleet, read_fleet
 from nlpaudit.storage.live_file import LiveFile
+from nlpaudit.storage.merging import FLEET
+from nlpaudit.storage.sharing import FleetSharing
 from nlpaudit.storage.worker import Worker
 from nlpaudit.storage.workspace import Workspace
 
@@ -46,7 +50,9 @@ class SharedState:
         self.events = EventCounter()
         self._databases: list[Database] = []
         self._workers: list[Worker] = []
-        self._tables: dict[str, AccountStates[Any, Any]] = {}
+        self._tables: dict[tuple[str, Fleet | None], AccountStates[Any, Any]] = {}
+        self._fleet_stores: dict[Fleet, AccountStore] = {}
+        self._fleet_sharings: dict[Fleet, FleetSharing] = {}
         self._fork_steps: list[Callable[[], None]] = [self.events.reset]
         self._closing_steps = ExitStack()
 
@@ -58,20 +64,31 @@ class SharedState:
             consequence="Account states are not being shared or saved.",
         )
         self.accounts = AccountStore(database, worker)
-        if workspace.ledger_url:
-            self._follow_database()
+        try:
+            self._follow_settings()
+        except BaseException:
+            self.close()
+            raise
         with _fork_lock:
             _all_states.add(self)
         atexit.register(self.close)
 
-    def table(self, kind: Kind[S, E]) -> AccountStates[S, E]:
-        """Give the table of the accounts' states of one kind. A process has one of each name."""
-        if kind.name not in self._tables:
-            table = AccountStates(self.accounts, kind)
-            self._tables[kind.name] = table
-            self.after_fork(table.reset)
-            self.on_close(table.sync)
-        return self._tables[kind.name]
+    def fleet(self) -> Fleet | None:
+        """Give the workspace's fleet, if any. It can join or leave one while this process runs."""
+        return self._fleet_file.current()
+
+    def table(self, kind: Kind[S, E], fleet: Fleet | None = None) -> AccountStates[S, E]:
+        """Give the workspace's table of the accounts' states of one kind, or else the fleet's."""
+        key = (kind.name, fleet)
+        if key not in self._tables:
+            with _fork_lock:
+                if key not in self._tables:
+                    store = self._fleet_store(fleet) if fleet else self.accounts
+                    table = AccountStates(store, kind)
+                    self.after_fork(table.reset)
+                    self.on_close(table.sync)
+                    self._tables[key] = table
+        return self._tables[key]
 
     def follow(
         self,
@@ -115,28 +132,63 @@ class SharedState:
             worker.stop()
         self._closing_steps.close()
 
-    def _follow_database(self) -> None:
-        """Fetch the settings from PostgreSQL, now and then every second.
+    def _follow_settings(self) -> None:
+        """Fetch the settings from PostgreSQL and from the fleet, now and then every second.
 
         A forked process does not start this again. It reads the folder that its parent updates.
         """
-        follower = following.Follower(self.workspace)
-        self.workspace = follower.workspace
-        self.on_close(follower.delete_private_copy)
-        self.adopt(follower.database)
         worker = self.worker(
             "settings",
             event="unsynced",
             consequence="Changes to keys and policies are not reaching this process.",
         )
+        if self.workspace.ledger_url:
+            follower = following.Follower(self.workspace)
+            self.workspace = follower.workspace
+            self.on_close(follower.delete_private_copy)
+            self.adopt(follower.database)
+            with worker.reporting_failure():
+                follower.sync()
+            worker.repeat(follower.sync, following.SYNC_SECONDS)
+        root = self.workspace.root
+        self._fleet_file = self.follow(
+            [FLEET], lambda: read_fleet(root), worker.report, keeps_last=True
+        )
         with worker.reporting_failure():
-            follower.sync()
-        worker.repeat(follower.sync, following.SYNC_SECONDS)
-        worker.start()
+            self._share_with_fleet()
+        worker.repeat(self._share_with_fleet, following.SYNC_SECONDS)
+        if not self.workspace.is_scratch:
+            worker.start()
+
+    def _share_with_fleet(self) -> None:
+        """Exchange keys and restrictions with the fleet, if the workspace is in one by now."""
+        fleet = self.fleet()
+        if fleet is None:
+            return
+        if fleet not in self._fleet_sharings:
+            sharing = FleetSharing(self.workspace.root, fleet, following.PATIENCE_SECONDS)
+            with _fork_lock:
+                self.adopt(sharing.database)
+            self._fleet_sharings[fleet] = sharing
+        self._fleet_sharings[fleet].sync()
+
+    def _fleet_store(self, fleet: Fleet) -> AccountStore:
+        """Give the connection and the thread for a fleet's tables, which are made on first use."""
+        if fleet not in self._fleet_stores:
+            database = open_states(fleet, PATIENCE_SECONDS)
+            self.adopt(database)
+            worker = self.worker(
+                "fleet",
+                event="unshared",
+                consequence="Usage and alerts are not being shared with the fleet, or saved.",
+            )
+            self._fleet_stores[fleet] = AccountStore(database, worker, is_fleets=True)
+        return self._fleet_stores[fleet]
 
 
 _all_states: weakref.WeakSet[SharedState] = weakref.WeakSet()
 _fork_lock = threading.Lock()
+"""This is held during a fork, and while a table or a connection is added to a running process."""
 _held_for_fork = ExitStack()
 
 

@@ -26,7 +26,8 @@ from nlpaudit.storage.files import (
     write_file,
     write_json,
 )
-from nlpaudit.storage.merging import MERGED, PARTS, POLICY, merged, parsed
+from nlpaudit.storage.fleet import FLEET_FILES, FLEET_SETTINGS, Fleet
+from nlpaudit.storage.merging import FLEET, MERGED, PARTS, POLICY, merged, parsed
 from nlpaudit.storage.upgrades.keys import SEALED_ROW, unseal_key
 from nlpaudit_watermark.keys import Key
 
@@ -52,6 +53,7 @@ SHARED = (
     "previous-signer.json",
     "signer.json",
     POLICY,
+    FLEET,
     PARTS,
 )
 """These files are exchanged, in this order. A file comes after those that it needs."""
@@ -71,10 +73,13 @@ class _Agreed(NamedTuple):
 
 
 class Sharing:
-    """This exchanges the shared files of the folder `root` with the database at `url`."""
+    """This exchanges the shared files of the folder `root` with the database at `location`."""
 
-    def __init__(self, root: Path, url: str, patience: float) -> None:
-        self.database = open_database(url, SCHEMA, patience)
+    _names: tuple[str, ...] = SHARED
+    _agreed_name = AGREED
+
+    def __init__(self, root: Path, location: Path | str, patience: float) -> None:
+        self.database = open_database(location, SCHEMA, patience)
         self._root = root
         self._patience = patience
         self._is_created = False
@@ -107,21 +112,22 @@ class Sharing:
         agreed = self._agreed()
         key_file_stamp = stamps(self._root, [KEYS])
         with self.database.transaction(write=False) as execute:
-            is_agreed = local_digests == agreed.digests == _stored_digests(execute)
+            is_agreed = local_digests == agreed.digests == self._stored_digests(execute)
         if is_agreed and key_file_stamp == self._key_file_stamp:
             return []
 
         overridden = []
         with self.database.transaction() as execute:
-            self._check_watermark(execute)
-            stored_digests = _stored_digests(execute)
-            for name in SHARED:
+            if POLICY in self._names:
+                self._check_watermark(execute)
+            stored_digests = self._stored_digests(execute)
+            for name in self._names:
                 is_overridden = self._exchange(execute, name, stored_digests.get(name), agreed)
                 if is_overridden:
                     overridden.append(name)
-            times = {name: _time_of(execute, name) for name in SHARED}
-            document = {"schema_version": 1, "files": _stored_digests(execute), "times": times}
-        overwrite_json(self._root / AGREED, json.dumps(document).encode())
+            times = {name: _time_of(execute, name) for name in self._names}
+            document = {"schema_version": 1, "files": self._stored_digests(execute), "times": times}
+        overwrite_json(self._root / self._agreed_name, json.dumps(document).encode())
         self._key_file_stamp = stamps(self._root, [KEYS])
         return overridden
 
@@ -228,7 +234,7 @@ class Sharing:
     def _local_digests(self) -> dict[str, str]:
         """Give the digest of each shared file that is in the folder."""
         digests = {}
-        for name, stamp in stamps(self._root, SHARED).items():
+        for name, stamp in stamps(self._root, self._names).items():
             cached_stamp, digest = self._digest_cache.get(name, (None, ""))
             if cached_stamp != stamp:
                 digest = hashlib.sha256(self._read(name)).hexdigest()
@@ -236,15 +242,40 @@ class Sharing:
             digests[name] = digest
         return digests
 
+    def _stored_digests(self, execute: Execute) -> dict[str, str]:
+        rows = execute("SELECT name, digest FROM settings").fetchall()
+        return {name: digest for name, digest in rows if name in self._names}
+
     def _agreed(self) -> _Agreed:
         """Read the record of the last exchange. A missing or damaged one counts as empty."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            saved = json.loads(self._read(AGREED))
+            saved = json.loads(self._read(self._agreed_name))
             return _Agreed(dict(saved["files"]), dict(saved.get("times", {})))
         return _Agreed({}, {})
 
     def _read(self, name: str) -> bytes:
         return (self._root / name).read_bytes()
+
+
+class FleetSharing(Sharing):
+    """This exchanges the keys and restrictions of the folder `root` with those of its fleet."""
+
+    _names = FLEET_FILES
+    _agreed_name = "fleet-shared.json"
+
+    def __init__(self, root: Path, fleet: Fleet, patience: float) -> None:
+        super().__init__(root, fleet.database(FLEET_SETTINGS), patience)
+        self._fleet = fleet
+
+    def sync(self) -> list[str]:
+        self._fleet.check_present()
+        return super().sync()
+
+    def holds_a_models_settings(self) -> bool:
+        """Say whether the database is some workspace's own, and so has more than a fleet's rows."""
+        with self.database.transaction(write=False) as execute:
+            rows = execute("SELECT name FROM settings").fetchall()
+        return any(not name.endswith(FLEET_FILES) for (name,) in rows)
 
 
 def stamps(root: Path, names: Iterable[str]) -> dict[str, object]:
@@ -255,11 +286,6 @@ def stamps(root: Path, names: Iterable[str]) -> dict[str, object]:
             status = os.stat(root / name)
             stamps_by_name[name] = status.st_ino, status.st_mtime_ns, status.st_size
     return stamps_by_name
-
-
-def _stored_digests(execute: Execute) -> dict[str, str]:
-    rows = execute("SELECT name, digest FROM settings").fetchall()
-    return {name: digest for name, digest in rows if name in SHARED}
 
 
 def _content(execute: Execute, name: str) -> bytes:

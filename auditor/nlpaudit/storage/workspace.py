@@ -22,6 +22,8 @@ from nlpaudit.storage.files import (
     write_file,
     write_json,
 )
+from nlpaudit.storage.fleet import FLEET_FILES, Fleet, read_fleet
+from nlpaudit.storage.merging import FLEET
 
 LEDGER_VARIABLE = "AUDIT_LEDGER"
 _PATIENCE_SECONDS = 3.0
@@ -53,7 +55,7 @@ class Workspace:
     def at(
         cls, folder: str | os.PathLike[str] | None = None, ledger: str | None = None
     ) -> "Workspace":
-        """Open a workspace, and fetch its settings if they are shared through PostgreSQL.
+        """Open a workspace, and fetch the settings that it shares with replicas or other models.
 
         `folder` defaults to `AUDIT_WORKSPACE`, and then to `.audit`. `ledger` defaults to
         `AUDIT_LEDGER`, and then to the address that the workspace remembers.
@@ -66,15 +68,13 @@ class Workspace:
         url: str | None = ledger or secret(LEDGER_VARIABLE)
         if not url and os.path.exists(root / _LEDGER_ADDRESS):
             url = _LEDGER_ADDRESS_FORMAT.read(root / _LEDGER_ADDRESS).get("url")
-        if url and not _URL.fullmatch(str(url)):
+        if url and not is_postgres_url(str(url)):
             raise InputError(
                 "--ledger takes a URL such as postgresql://USER@HOST/DATABASE, with other @ or / "
                 "written as %40 or %2F. Without it, the ledger is a SQLite file in the workspace."
             )
         workspace = cls(root, url or None)
-        # A failure is ignored here. Whatever really needs the database will report it.
-        with suppress(AuditError, OSError):
-            workspace.share()
+        workspace._fetch_settings()
         return workspace
 
     def is_writable(self) -> bool:
@@ -97,6 +97,33 @@ class Workspace:
         with closing(Sharing(self.root, self.ledger_url, _PATIENCE_SECONDS)) as sharing:
             return sharing.sync()
 
+    def fleet(self) -> Fleet | None:
+        """Give the fleet with which the workspace shares its accounts, if it has joined one."""
+        return read_fleet(self.root)
+
+    def share_with_fleet(self) -> None:
+        """Exchange keys and restrictions with the fleet, if there is one."""
+        parts.refuse_if_lost(self.root, FLEET)
+        fleet = self.fleet()
+        if fleet is None:
+            return
+        if not self.is_writable():
+            raise InputError(
+                f"{self.root} is read-only, so the fleet's keys cannot reach it. Make it writable, "
+                "or serve it with --ledger."
+            )
+        from nlpaudit.storage.sharing import FleetSharing
+
+        with closing(FleetSharing(self.root, fleet, _PATIENCE_SECONDS)) as sharing:
+            sharing.sync()
+
+    def _fetch_settings(self) -> None:
+        """Bring the folder up to date. Whatever really needs a database will report its failure."""
+        with suppress(AuditError, OSError):
+            self.share()
+        with suppress(AuditError, OSError):
+            self.share_with_fleet()
+
     @contextmanager
     def locked(self, lock: str) -> Iterator[None]:
         """Keep other commands out of a file that is being read and written back."""
@@ -111,12 +138,24 @@ class Workspace:
 
         The block holds the settings' lock, so it should be quick. Such blocks may be nested.
         """
+        from nlpaudit.storage.sharing import stamps
+
         # A running server must not fetch a file between its being read and written here.
         with settings_lock(self.file("")):
-            with suppress(AuditError, OSError):
-                self.share()
+            self._fetch_settings()
+            fleet_stamps = stamps(self.root, FLEET_FILES)
+            was_in_fleet = (self.root / FLEET).exists()
             yield
             self.note_parts()
+            fleet_failure = None
+            try:
+                # A fleet that is out of reach must fail neither a change to one model's own
+                # defences, nor the restoring of a backup on another machine.
+                is_restored = not was_in_fleet and (self.root / FLEET).exists()
+                if stamps(self.root, FLEET_FILES) != fleet_stamps and not is_restored:
+                    self.share_with_fleet()
+            except (AuditError, OSError) as error:
+                fleet_failure = error
             try:
                 overridden = self.share()
             except AuditError as error:
@@ -128,6 +167,11 @@ class Workspace:
                 raise AuditError(
                     f"Another machine changed {overridden[0]} meanwhile. Run this again."
                 )
+            if fleet_failure:
+                raise AuditError(
+                    "The change is saved, and this model's servers follow. The fleet's other "
+                    f"models do not have it yet. {fleet_failure}"
+                ) from fleet_failure
 
     def note_parts(self) -> None:
         """Record which defences the workspace has, so that the loss of one is noticed.
@@ -148,13 +192,8 @@ class Workspace:
 
         Otherwise one that is run without `--ledger` would test a suspect on the stale local file.
         """
-        url_parts = _URL.fullmatch(self.ledger_url or "")
-        assert url_parts is not None
-        options = (url_parts["options"] or "").split("&")
-        safe_options = [option for option in options if "password=" not in option]
-        user = f"{url_parts['user']}@" if url_parts["user"] else ""
-        url = f"postgresql://{user}{url_parts['place']}?{'&'.join(safe_options)}"
-        address = {"schema_version": _LEDGER_ADDRESS_FORMAT.version, "url": url.rstrip("?")}
+        url = without_password(self.ledger_url or "")
+        address = {"schema_version": _LEDGER_ADDRESS_FORMAT.version, "url": url}
         write_json(self.file(_LEDGER_ADDRESS), address)
 
     def file(self, name: str) -> Path:
@@ -237,6 +276,20 @@ class Workspace:
             content = latest.read_bytes()
             name = hashlib.sha256(content).hexdigest()[:16]
             write_file(self.root / f"reports/{command}/{name}.json", content)
+
+
+def is_postgres_url(text: str) -> bool:
+    return _URL.fullmatch(text) is not None
+
+
+def without_password(url: str) -> str:
+    """Give a PostgreSQL URL with no password in it, so that it can be stored."""
+    url_parts = _URL.fullmatch(url)
+    assert url_parts is not None
+    options = (url_parts["options"] or "").split("&")
+    safe_options = [option for option in options if "password=" not in option]
+    user = f"{url_parts['user']}@" if url_parts["user"] else ""
+    return f"postgresql://{user}{url_parts['place']}?{'&'.join(safe_options)}".rstrip("?")
 
 
 def portable(name: str) -> str:

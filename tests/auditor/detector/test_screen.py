@@ -10,6 +10,7 @@ import pytest
 import nlpaudit
 import simulation as sim
 from nlpaudit import Guard, Query, RejectedError, Span
+from nlpaudit.detector.judge import ALERTS
 from nlpaudit.storage import account_states
 from simulation import NONSENSE, REAL, UNUSUAL, altered, install_detector, records, screened, start
 
@@ -130,7 +131,7 @@ def test_memory_is_bounded_and_an_evicted_account_is_not_forgotten(audit, monkey
     monkeypatch.setattr(account_states, "MAX_ACCOUNTS", 5)
     install_detector()
     with guard() as running:
-        states = running._screen._alerts
+        states = running.state.table(ALERTS)
         for number in range(20):
             screened(running, [number], NONSENSE, "thief")
             for passer_by in range(6):
@@ -203,7 +204,7 @@ def test_idle_accounts_expire_unless_under_alert(audit, monkeypatch):
     install_detector()
     now = time.time()
     with guard() as running:
-        states = running._screen._alerts
+        states = running.state.table(ALERTS)
 
         def on_day(day, *visitors):
             monkeypatch.setattr(time, "time", lambda: now + 86400 * day)
