@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nlpaudit.apis.proxying import FactSource, UpstreamForm
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import RequestBody
 from nlpaudit.apis.verifying import SuspectForm
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.answer_kind import AnswerKind
+
+Describe = Callable[[NetworkModel, Mapping[str, Any]], Any]
+"""This function makes a description's JSON from the model, and the fields of `GET /info`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +28,16 @@ class Api:
 
     root_bodies: Mapping[AnswerKind[Any], type[RequestBody]] = field(default_factory=dict)
     """This gives the body of `/` for each kind of answer, if `--root-dialect` can name this API."""
-    metadata_routes: Mapping[str, Callable[[NetworkModel, str], Any]] = field(default_factory=dict)
-    """These GET routes describe the model. Each function takes the model and its public name."""
+    metadata_routes: Mapping[str, Describe] = field(default_factory=dict)
+    """These GET routes describe the model."""
     ready_paths: Sequence[str] = ()
     """These GET routes answer as `/health` does."""
     live_paths: Sequence[str] = ()
     """These GET routes answer as `/live` does."""
     fact_source: FactSource | None = None
     """This says where an upstream with this API describes itself."""
+    error_for_client: Callable[[Refusal, Mapping[str, str]], Any] | None = None
+    """This writes a refusal's `error` for the API's own client, which it knows by the headers.
+
+    It returns None for any other client, whose `error` is then the bare message.
+    """

@@ -1,49 +1,77 @@
-"""This is the open inference protocol of KServe and Triton, version 2, in JSON.
+"""This is the open inference protocol of KServe and Triton, version 2, over HTTP.
 
-An upstream's address ends in /v2/models/NAME. A suspect cannot be asked through this API.
+This file serves it. `kserve_remote.py` asks an upstream or a suspect that speaks it.
 """
 
+import math
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from pydantic import Field
 
 from nlpaudit.apis.answers import raw_outputs
 from nlpaudit.apis.api import Api
-from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm
-from nlpaudit.apis.refusals import Refusal
-from nlpaudit.apis.serving import Inference, JsonObject, PromptChoice, RequestBody, as_query
-from nlpaudit.model.run.engine import pad
+from nlpaudit.apis.kserve_binary import LENGTH_HEADER, binary_reply, read_elements, split_body
+from nlpaudit.apis.kserve_remote import FACT_SOURCE, PLATFORM, KServeUpstream
+from nlpaudit.apis.refusals import Refusal, too_many_inputs
+from nlpaudit.apis.serving import Flag, Inference, JsonObject, PromptChoice, RequestBody, as_query
 from nlpaudit.model.run.onnx_engine import INPUT_NAMES
-from nlpaudit.model.run.runner import NetworkModel, Output
+from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.answer_kind import Served
 from nlpaudit.tasks.heads import KINDS
 from nlpaudit.types import Query
 from nlpaudit.version import __version__
 
-_MAX_ROWS = 10_000
-"""This bounds the work of reading a body. The server's own limit on a batch applies afterwards."""
+_NO_SHARED_MEMORY = "left out. This server has no shared memory"
+
+
+class TensorParameters(JsonObject):
+    """These say where an input's values are, if they are not in the JSON."""
+
+    binary_data_size: int | None = Field(None, ge=0, description="a number of bytes")
+    shared_memory_region: None = Field(None, description=_NO_SHARED_MEMORY)
 
 
 class Tensor(JsonObject):
-    """This is one input, with its values in JSON."""
+    """This is one input. Its values are in `data`, or in bytes after the JSON."""
 
     name: str = Field("", description="a string")
     datatype: str = Field("", description="a string")
     shape: list[int] = Field(min_length=1, max_length=2, description="one or two sizes")
-    data: list[Any] = Field(description="a list. Binary data is not taken")
+    data: list[Any] = Field([], description="a list")
+    parameters: TensorParameters | None = Field(None, description="an object")
+
+    @property
+    def binary_size(self) -> int | None:
+        return self.parameters.binary_data_size if self.parameters else None
+
+
+class OutputParameters(JsonObject):
+    """These say in what form an output is wanted."""
+
+    binary_data: Flag = None
+    classification: None = Field(
+        None, description="left out, as class_count in tritonclient. The output has every score"
+    )
+    shared_memory_region: None = Field(None, description=_NO_SHARED_MEMORY)
 
 
 class RequestedOutput(JsonObject):
     """This names an output that the request asks for."""
 
     name: str = Field("", description="a string")
+    parameters: OutputParameters | None = Field(None, description="an object")
+
+
+class RequestParameters(PromptChoice):
+    """These apply to the whole request."""
+
+    binary_data_output: Flag = None
 
 
 class KServeInferBody(RequestBody, title="KServe v2"):
-    """Send one or two BYTES tensors of text, or input_ids.
+    """Send one or two BYTES tensors of text, or input_ids, in JSON or as binary tensor data.
 
     The one output is each row's logits, or its vector. Token ids are read back into text, so that
     the guard sees what the model does.
@@ -57,19 +85,33 @@ class KServeInferBody(RequestBody, title="KServe v2"):
     reply = dict[str, Any]
 
     id: str | None = Field(None, max_length=200, description="a short string")
-    inputs: list[Tensor] = Field(description="tensors with a shape and data, in JSON")
+    inputs: list[Tensor] = Field(description="tensors with a shape and data")
     outputs: list[RequestedOutput] | None = Field(None, description="a list of names")
-    parameters: PromptChoice | None = Field(None, description="an object")
+    parameters: RequestParameters | None = Field(None, description="an object")
 
     @classmethod
-    def check_other_format(cls, content: bytes) -> None:
-        """Refuse Triton's binary tensors, whose bytes follow JSON that gives their sizes."""
-        if b'"binary_data_size"' in content:
+    def parse(cls, content: bytes, headers: Mapping[str, str], max_batch: int) -> RequestBody:
+        """Read the JSON, and give each binary tensor its values from the bytes that follow."""
+        json_part, tensor_bytes = split_body(content, headers)
+        body = cast(KServeInferBody, super().parse(json_part, headers, max_batch))
+        if body.inputs[0].shape[0] > max_batch:
+            raise too_many_inputs(max_batch)
+        if sum(tensor.binary_size or 0 for tensor in body.inputs) != len(tensor_bytes):
             raise Refusal(
                 "malformed",
-                "The request has binary tensor data, and this server takes tensors only in JSON. "
-                "In tritonclient, give binary_data=False to each set_data_from_numpy.",
+                'The values of "binary_data_size" must add up to the bytes that follow the JSON, '
+                f"whose own length is in {LENGTH_HEADER}.",
             )
+        start = 0
+        for tensor in body.inputs:
+            if tensor.binary_size is None:
+                continue
+            end = start + tensor.binary_size
+            tensor.data = read_elements(tensor_bytes[start:end], tensor.datatype)
+            start = end
+            if len(tensor.data) != math.prod(tensor.shape):
+                raise Refusal("malformed", 'A binary tensor must fill its "shape" exactly.')
+        return body
 
     def inference(self, model: NetworkModel) -> Inference:
         kind = model.task.kind
@@ -78,18 +120,16 @@ class KServeInferBody(RequestBody, title="KServe v2"):
         if any(output.name != model.output_name for output in self.outputs or ()):
             raise Refusal("malformed", f"The only output is {model.output_name}.")
 
-        def render(served: Sequence[Served[Any]]) -> dict[str, Any]:
-            table = np.array([raw_outputs(kind, answer) for answer in served], np.float32)
-            output = {
-                "name": model.output_name,
-                "datatype": "FP32",
-                "shape": table.shape,
-                "data": table.ravel().tolist(),
-            }
-            reply: dict[str, Any] = {"model_name": "model"}
+        def render(served: Sequence[Served[Any]]) -> Any:
+            table = np.array([raw_outputs(kind, answer) for answer in served], "<f4")
+            output = {"name": model.output_name, "datatype": "FP32", "shape": table.shape}
+            reply: dict[str, Any] = {"model_name": "model", "outputs": [output]}
             if self.id:
                 reply["id"] = self.id
-            reply["outputs"] = [output]
+            if self._wants_binary_output():
+                output["parameters"] = {"binary_data_size": table.nbytes}
+                return binary_reply(reply, table.tobytes())
+            output["data"] = table.ravel().tolist()
             return reply
 
         try:
@@ -100,10 +140,17 @@ class KServeInferBody(RequestBody, title="KServe v2"):
             ) from None
         return self.ask(queries, render)
 
+    def _wants_binary_output(self) -> bool:
+        """Say which form the reply takes. The output's own choice wins over the request's."""
+        for output in self.outputs or ():
+            if output.parameters and output.parameters.binary_data is not None:
+                return output.parameters.binary_data
+        return bool(self.parameters and self.parameters.binary_data_output)
+
     def _queries(self, model: NetworkModel) -> list[Query]:
         row_count = self.inputs[0].shape[0]
-        if not 0 < row_count <= _MAX_ROWS:
-            raise ValueError("no rows, or too many")
+        if row_count < 1 or any(tensor.shape[0] != row_count for tensor in self.inputs):
+            raise ValueError("no rows, or not the same number in each tensor")
         text_tensors = [tensor for tensor in self.inputs if tensor.datatype == "BYTES"]
         if not text_tensors:
             return self._queries_from_ids(model)
@@ -123,12 +170,12 @@ class KServeInferBody(RequestBody, title="KServe v2"):
         return [as_query(model.tokenizer.texts(row)) for row in rows]
 
 
-def _describe_server(model: NetworkModel, name: str) -> dict[str, Any]:
-    """Describe the server. It has none of the protocol's extensions, such as binary tensors."""
-    return {"name": "nlpaudit", "version": __version__, "extensions": []}
+def _describe_server(model: NetworkModel, info: Mapping[str, Any]) -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "model_configuration"]
+    return {"name": PLATFORM, "version": __version__, "extensions": extensions}
 
 
-def _describe_model(model: NetworkModel, name: str) -> dict[str, Any]:
+def _describe_model(model: NetworkModel, info: Mapping[str, Any]) -> dict[str, Any]:
     inputs = [
         {"name": "input_ids", "datatype": "INT64", "shape": [-1, -1]},
         {"name": "attention_mask", "datatype": "INT64", "shape": [-1, -1]},
@@ -138,67 +185,25 @@ def _describe_model(model: NetworkModel, name: str) -> dict[str, Any]:
         "datatype": "FP32",
         "shape": [-1, *model.task.head.shape(-1)],
     }
-    return {"name": name, "platform": "nlpaudit", "inputs": inputs, "outputs": [output]}
+    return {"name": info["model_id"], "platform": PLATFORM, "inputs": inputs, "outputs": [output]}
 
 
-class KServeUpstream(UpstreamForm):
-    """This sends the tensors that the upstream's metadata lists, which hold text or token ids.
+def _describe_configuration(model: NetworkModel, info: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe the model as Triton's `/config` does, where a shape leaves out the batch."""
+    metadata = _describe_model(model, info)
 
-    The first reply settles which outputs are the model's. Later requests ask only for those.
-    """
+    def configured(tensor: Mapping[str, Any]) -> dict[str, Any]:
+        data_type = f"TYPE_{tensor['datatype']}"
+        return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"][1:]}
 
-    paths = ("/infer",)
-    carries_pairs = True
-
-    def fits(self) -> bool:
-        return "inputs" in self.facts.metadata
-
-    def body(self, items: Sequence[Encoded]) -> Any:
-        windows = [window for item in items for window in item.windows]
-        arrays = pad(windows, self.model.tokenizer.pad_id).named()
-        tensors = []
-        for position, wanted in enumerate(self.facts.metadata["inputs"]):
-            if wanted["datatype"] == "BYTES":
-                data = self._texts(items, position)
-                shape = [len(items), 1][: len(wanted["shape"])]
-            else:
-                array = arrays[INPUT_NAMES[wanted["name"]]]
-                data = array.ravel().tolist()
-                shape = list(array.shape)
-            tensor = {"name": wanted["name"], "datatype": wanted["datatype"]}
-            tensors.append(tensor | {"shape": shape, "data": data})
-        body = {"inputs": tensors}
-        if self.output_names:
-            body["outputs"] = [{"name": name} for name in self.output_names]
-        return body
-
-    def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
-        arrays = {
-            tensor["name"]: np.array(tensor["data"], float).reshape(tensor["shape"])
-            for tensor in reply["outputs"]
-        }
-        lengths = [len(window.ids) for item in items for window in item.windows]
-        shape = (len(lengths), *self.task.head.shape(max(lengths)))
-        names = self.output_names or self._choose_outputs(arrays, shape)
-        rows = list(np.stack([arrays[name] for name in names], axis=-1).reshape(shape))
-        self.output_names = names
-        if self.task.kind.per_token:
-            rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
-        remaining = iter(rows)
-        return [self.output(item, list(islice(remaining, len(item.windows)))) for item in items]
-
-    def _texts(self, items: Sequence[Encoded], position: int) -> list[Any]:
-        """Return each query's first text, or its second."""
-        if position == 0:
-            return [self.text(item) for item in items]
-        return [item.query.texts[position] for item in items]
-
-    def _choose_outputs(self, arrays: Mapping[str, Any], shape: tuple[int, ...]) -> Sequence[str]:
-        """Take the outputs with the usual names, or else the first one of the right shape."""
-        usual_names = self.task.head.outputs
-        if set(usual_names) <= arrays.keys():
-            return usual_names
-        return [name for name, array in arrays.items() if array.shape == shape][:1]
+    return {
+        "name": metadata["name"],
+        "platform": PLATFORM,
+        "backend": PLATFORM,
+        "max_batch_size": info["max_client_batch_size"],
+        "input": [configured(tensor) for tensor in metadata["inputs"]],
+        "output": [configured(tensor) for tensor in metadata["outputs"]],
+    }
 
 
 API = Api(
@@ -212,6 +217,8 @@ API = Api(
         "/v2": _describe_server,
         "/v2/models/{name}": _describe_model,
         "/v2/models/{name}/versions/{version}": _describe_model,
+        "/v2/models/{name}/config": _describe_configuration,
+        "/v2/models/{name}/versions/{version}/config": _describe_configuration,
     },
     ready_paths=[
         "/v2/health/ready",
@@ -219,5 +226,5 @@ API = Api(
         "/v2/models/{name}/versions/{version}/ready",
     ],
     live_paths=["/v2/health/live"],
-    fact_source=FactSource([""], lambda metadata: Facts(metadata=metadata), "/v2/models/"),
+    fact_source=FACT_SOURCE,
 )

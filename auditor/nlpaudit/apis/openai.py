@@ -1,6 +1,6 @@
 """This is OpenAI's embeddings API."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -107,9 +107,17 @@ class OpenAiSuspect(EmbeddingForm):
         return body
 
 
+def _error_for_client(refusal: Refusal, headers: Mapping[str, str]) -> dict[str, str] | None:
+    """Write an error for OpenAI's client, whose exception shows nothing but `error.message`."""
+    if "x-stainless-lang" not in headers:
+        return None
+    return {"message": str(refusal), "type": refusal.kind}
+
+
 API = Api(
     routes={"/v1/embeddings": OpenAiEmbeddingsBody, "/embeddings": OpenAiEmbeddingsBody},
     upstream_forms={EMBEDDING: OpenAiUpstream},
     suspect_forms=[OpenAiSuspect],
     fact_source=FactSource(["/v1/models", "/models"], _read_model_list),
+    error_for_client=_error_for_client,
 )

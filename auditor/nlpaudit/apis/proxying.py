@@ -97,6 +97,14 @@ class UpstreamForm(ABC):
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
         """Read the reply to that request, usually by calling `outputs`."""
 
+    def bodies(self, items: Sequence[Encoded]) -> list[Any]:
+        """Write the requests for one batch. Override this if a single query can need several."""
+        return [self.body(items)]
+
+    def read_all(self, replies: Sequence[Any], items: Sequence[Encoded]) -> list[Output]:
+        """Read the replies to those requests."""
+        return self.read(replies[0], items)
+
     def fits(self) -> bool:
         """Say whether this form is worth trying, given the upstream's facts."""
         return True

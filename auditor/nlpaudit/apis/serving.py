@@ -58,7 +58,15 @@ def _lower_case(value: Any) -> Any:
 AnyCase = BeforeValidator(_lower_case)
 
 Render = Callable[[Sequence[Served[Any]]], Any]
-"""This function makes a reply's JSON from the guarded answer to each query."""
+"""This function makes a reply's JSON, or a `RawReply`, from the guarded answer to each query."""
+
+
+@dataclass(frozen=True)
+class RawReply:
+    """This is a reply that is not JSON, with the headers that say how to read it."""
+
+    content: bytes
+    headers: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -157,8 +165,9 @@ class RequestBody(PromptChoice):
     truncate: Flag = None
 
     @classmethod
-    def check_other_format(cls, content: bytes) -> None:
-        """Refuse by name a body that is not JSON because it is in another format of this API."""
+    def parse(cls, content: bytes, headers: Mapping[str, str], max_batch: int) -> "RequestBody":
+        """Read a request's bytes. Override this if the API has a format besides JSON."""
+        return parse_body(content, cls, max_batch)
 
     @classmethod
     def check_inputs(cls, inputs: Any) -> None:
@@ -235,7 +244,6 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
     except RecursionError:
         raise too_deep from None
     except ValueError:
-        body_type.check_other_format(content)
         kind = "malformed" if content else "empty"
         raise Refusal(kind, "The body is not valid JSON.") from None
     key = body_type.batch_key

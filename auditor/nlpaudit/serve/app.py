@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,10 +17,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from nlpaudit.apis.api import Describe
 from nlpaudit.apis.refusals import Refusal, overloaded
-from nlpaudit.apis.serving import Inference, RequestBody, parse_body
+from nlpaudit.apis.serving import Inference, RawReply, RequestBody
 from nlpaudit.apis.table import load_apis, post_routes
-from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.serve import logs, openapi
 from nlpaudit.serve.access import Access
 from nlpaudit.serve.metrics import Metrics
@@ -97,7 +97,7 @@ class Routes:
         exchange = _Exchange(request_id=uuid.uuid4().hex)
         self._in_progress += 1
         try:
-            response = _json(await self._respond(body_type, request, exchange))
+            response = _response(await self._respond(body_type, request, exchange))
             outcome = "answered"
             self.metrics.seconds.observe(time.perf_counter() - start)
         except Exception as error:
@@ -125,7 +125,7 @@ class Routes:
     async def _respond(
         self, body_type: type[RequestBody], request: Request, exchange: _Exchange
     ) -> Any:
-        """Give the JSON of the reply, or raise a refusal. Fill `exchange` in along the way."""
+        """Give the reply, or raise a refusal. Fill `exchange` in along the way."""
         service = self.service
         caller = self.access.caller(request.headers)
         exchange.log_fields["account"] = caller.account
@@ -136,7 +136,7 @@ class Routes:
         body = await _read_body(request, service.limits.max_body_bytes, body_type.batch_advice)
 
         def parse() -> Inference:
-            parsed = parse_body(body, body_type, service.limits.max_batch)
+            parsed = body_type.parse(body, request.headers, service.limits.max_batch)
             return parsed.prompted_inference(service.model)
 
         if len(body) < _QUICK_BYTES:
@@ -205,11 +205,9 @@ class Routes:
         if self.require_defences and self.service.guard.stopped():
             raise Refusal("not_ready", "The server is not ready.", retry_after=5)
 
-    async def _metadata(
-        self, describe: Callable[[NetworkModel, str], Any], request: Request
-    ) -> Response:
+    async def _metadata(self, describe: Describe, request: Request) -> Response:
         self._admit(request)
-        return _json(describe(self.service.model, self.info["model_id"]))
+        return _json(describe(self.service.model, self.info))
 
     async def _info(self, request: Request) -> Response:
         self._admit(request)
@@ -228,7 +226,9 @@ async def _live(request: Request) -> Response:
 
 
 async def _read_body(request: Request, limit: int, advice: str) -> bytes:
-    """Read a request's body, and refuse one that is too large or too slow."""
+    """Read a request's body, and refuse one that is compressed, too large or too slow."""
+    if request.headers.get("content-encoding", "").lower() in ("gzip", "deflate", "br", "zstd"):
+        raise Refusal("malformed", "The body is compressed. Send it without a Content-Encoding.")
     too_large = Refusal("too_large", f"The body may have {limit:,} bytes. {advice}")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -271,10 +271,10 @@ def _as_refusal(error: Exception, request_id: str) -> Refusal:
 
 async def _refused(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
-    error: str | dict[str, str] = str(refusal)
-    # OpenAI's client sends this header, and its exception shows no message but `error.message`.
-    if "x-stainless-lang" in request.headers:
-        error = {"message": str(refusal), "type": refusal.kind}
+    error = str(refusal)
+    for api in load_apis().values():
+        if api.error_for_client:
+            error = api.error_for_client(refusal, request.headers) or error
     response = _json({"error": error, "error_type": refusal.kind}, refusal.status)
     if refusal.retry_after:
         response.headers["retry-after"] = str(refusal.retry_after)
@@ -289,6 +289,12 @@ async def _no_route(request: Request, error: Exception) -> Response:
     response = await _refused(request, Refusal(kind, "POST to / or /predict. See /docs."))
     response.headers.update(error.headers or {})
     return response
+
+
+def _response(reply: object) -> Response:
+    if isinstance(reply, RawReply):
+        return Response(reply.content, 200, reply.headers, "application/octet-stream")
+    return _json(reply)
 
 
 def _json(document: object, status: int = 200) -> Response:

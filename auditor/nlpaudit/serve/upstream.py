@@ -154,14 +154,17 @@ class Upstream(Backend):
                 batch = [items[index] for index in indexes]
                 # At first, a server may also send outputs that it was not asked for.
                 max_bytes = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
-                reply = await self._call(self._path, form.body(batch), max_bytes, is_for_customer)
-                exchanges.append((indexes, batch, reply))
+                replies = [
+                    await self._call(self._path, body, max_bytes, is_for_customer)
+                    for body in form.bodies(batch)
+                ]
+                exchanges.append((indexes, batch, replies))
 
         def decode() -> list[Output]:
             outputs: dict[int, Output] = {}
             try:
-                for indexes, batch, reply in exchanges:
-                    batch_outputs = form.read(json.loads(reply), batch)
+                for indexes, batch, replies in exchanges:
+                    batch_outputs = form.read_all(list(map(json.loads, replies)), batch)
                     outputs.update(zip(indexes, batch_outputs, strict=True))
             except MISFITS:
                 raise self._failed("its reply does not fit the model") from None

@@ -6,6 +6,8 @@ import cohere
 import numpy as np
 import openai
 import pytest
+import tiktoken
+from langchain_openai import OpenAIEmbeddings
 
 import tiny
 from serving import in_thread
@@ -164,3 +166,30 @@ def test_openais_client_shows_the_message_of_a_refusal(url):
     with pytest.raises(openai.UnprocessableEntityError, match="chunk_size") as refused:
         client.embeddings.create(model="m", input=[TEXT] * 200)
     assert refused.value.type == "over_limit"
+
+
+def test_openais_default_request_gets_the_librarys_vectors(url, library):
+    client = openai.OpenAI(api_key="unused", base_url=f"{url}/v1")
+    [row] = client.embeddings.create(model="m", input=TEXT).data
+    assert row.embedding == close_to(library.encode(TEXT, normalize_embeddings=True))
+
+
+def test_each_error_that_langchain_gets_names_the_setting_that_mends_it(url, library, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("LANGCHAIN_TRACING_V2", "false")
+    # tiktoken would download OpenAI's vocabulary. Any other gives a request of the same shape.
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    encoding = tiktoken.Encoding("bytes", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    monkeypatch.setattr(tiktoken, "encoding_for_model", lambda name: encoding)
+    texts = tiny.sentences(200)
+
+    def embed(**settings):
+        client = OpenAIEmbeddings(api_key="unused", base_url=f"{url}/v1", **settings)
+        return np.array(client.embed_documents(texts))
+
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embed()
+    with pytest.raises(openai.UnprocessableEntityError, match=r"128 inputs.*chunk_size"):
+        embed(check_embedding_ctx_length=False)
+    vectors = embed(check_embedding_ctx_length=False, chunk_size=128)
+    assert vectors == close_to(library.encode(texts, normalize_embeddings=True))

@@ -17,7 +17,6 @@ import simulation as sim
 import tiny
 from nlpaudit import AuditError, InputError, ModelSettings, Progress, Query
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.run.engine import Batch
 from nlpaudit.serve import upstream
 from serving import in_process, in_thread, scripted, until
 
@@ -66,35 +65,6 @@ def test_with_no_defence_a_proxy_answers_as_its_upstream(models, task, dialect):
             assert ours.call("/info").json["provider"] == "upstream"
     assert len(expected) > 3
     assert given == pytest.approx(expected, abs=2e-4)
-
-
-def test_triton_with_start_and_end_logits(qa_victim):
-    model = load_model(ModelSettings(qa_victim), None, Progress()).model
-    names = "input_ids", "attention_mask", "token_type_ids"
-
-    def triton(path, body, _):
-        if body is None:
-            return 200, {
-                "inputs": [{"name": n, "datatype": "INT64", "shape": [-1, -1]} for n in names]
-            }
-        batch = Batch(*(np.reshape(own["data"], own["shape"]) for own in body["inputs"]))
-        both = zip(("start_logits", "end_logits"), model.engine.run(batch).logits.T, strict=True)
-        return 200, {
-            "outputs": [
-                {"name": n, "shape": a.T.shape, "data": a.T.ravel().tolist()} for n, a in both
-            ]
-        }
-
-    query = Query("who was late?", " ".join(TEXTS))
-    with scripted(triton) as url, in_thread(qa_victim, upstream=f"{url}/v2/models/qa") as ours:
-        given = ours.ask({"question": query.text, "context": query.pair}).json
-        raw = {
-            "inputs": [
-                {"name": "input_ids", "datatype": "INT64", "shape": [1, 3], "data": [2, 9, 3]}
-            ]
-        }
-        assert ours.call("/v2/models/qa/infer", raw).kind == (424, "wrong_model")
-    assert given["answer"] == model([query])[0].answer
 
 
 class Tei:

@@ -1,0 +1,240 @@
+"""This module asks another server in KServe's protocol: the owner's upstream, or a suspect.
+
+Such a server takes only the tensors that it lists. Triton lists them at `/config`, along with its
+limit on a batch. Other servers list them in the model's metadata, or do not list them at all.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm
+from nlpaudit.apis.refusals import Refusal
+from nlpaudit.model.run.engine import pad
+from nlpaudit.model.run.onnx_engine import INPUT_NAMES
+from nlpaudit.model.run.runner import Output
+from nlpaudit.tasks.encoding import Window
+
+PLATFORM = "nlpaudit"
+"""Our own server gives this as its platform. It lists token ids, and takes texts as well."""
+_ANY_SIZE = -1
+
+
+@dataclass(frozen=True)
+class _Input:
+    """A server takes this tensor."""
+
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    is_optional: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return self.datatype == "BYTES"
+
+    @property
+    def max_rows(self) -> float:
+        """The tensor has room for this many rows. Token ids with only one axis are one row."""
+        if not self.is_text and len(self.shape) == 1:
+            return 1
+        if self.shape[0] == _ANY_SIZE:
+            return math.inf
+        return self.shape[0]
+
+    def holding(self, values: Any, shape: Sequence[int]) -> dict[str, Any]:
+        """Write this tensor for a request."""
+        return {"name": self.name, "datatype": self.datatype, "shape": list(shape), "data": values}
+
+
+def _read_description(description: dict[str, Any]) -> Facts:
+    """Read Triton's configuration of a model, or any server's metadata."""
+    max_batch = int(description.get("max_batch_size", 0))
+    inputs = []
+    if "input" in description:
+        # With a `max_batch_size` of 0, Triton adds no axis for the batch and sets no limit.
+        batch_axis = [_ANY_SIZE] if max_batch else []
+        for listed in description["input"]:
+            datatype = listed["data_type"].removeprefix("TYPE_").replace("STRING", "BYTES")
+            shape = [*batch_axis, *map(int, listed["dims"])]
+            inputs.append(_Input(listed["name"], datatype, shape, listed.get("optional", False)))
+    else:
+        for listed in description["inputs"]:
+            shape = list(map(int, listed["shape"]))
+            inputs.append(_Input(listed["name"], listed["datatype"], shape))
+    limits = [Facts.max_batch, max_batch or math.inf, *(tensor.max_rows for tensor in inputs)]
+    metadata = {"kserve_inputs": inputs, "platform": description.get("platform")}
+    return Facts(max_batch=max(1, int(min(limits))), metadata=metadata)
+
+
+FACT_SOURCE = FactSource(["/config", ""], _read_description, "/v2/models/")
+
+
+def _text_tensors(inputs: Sequence[_Input], rows: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
+    """Write rows of one text, or of two, as the server's tensors of text.
+
+    This raises ValueError if the server has no room for a second text, or needs one.
+    """
+    text_count = len(rows[0])
+    text_inputs = [tensor for tensor in inputs if tensor.is_text]
+    if not text_inputs:
+        text_inputs = [_Input(name, "BYTES", [_ANY_SIZE]) for name in ("text", "text_pair")]
+        text_inputs = text_inputs[:text_count]
+    required = [tensor for tensor in text_inputs if not tensor.is_optional]
+    if len(required) > text_count:
+        raise ValueError("takes pairs, and not single texts")
+    if len(text_inputs) < text_count:
+        raise ValueError("takes single texts, and not pairs")
+    if len(required) < text_count:
+        required = text_inputs[:text_count]
+    tensors = []
+    for tensor, texts in zip(required, zip(*rows, strict=True), strict=True):
+        other_axes = [1] * (len(tensor.shape) - 1)
+        tensors.append(tensor.holding(list(texts), [len(rows), *other_axes]))
+    return tensors
+
+
+def _numeric_outputs(reply: Any) -> dict[str, Any]:
+    """Return a reply's tensors of numbers by name, each as an array of its shape."""
+    arrays = {}
+    for tensor in reply["outputs"]:
+        values = tensor["data"]
+        if values and isinstance(values[0], Mapping):
+            # KServe's Hugging Face runtime gives each row as an object, by the labels' numbers.
+            rows = [[row[str(index)] for index in range(len(row))] for row in values]
+            arrays[tensor["name"]] = np.array(rows, float)
+        elif tensor.get("datatype") != "BYTES":
+            arrays[tensor["name"]] = np.array(values, float).reshape(tensor["shape"])
+    return arrays
+
+
+class KServeUpstream(UpstreamForm):
+    """This sends the tensors that the upstream lists, which hold text or token ids.
+
+    The first replies settle which outputs are the model's, and whether they are probabilities.
+    Later requests ask only for those outputs.
+    """
+
+    paths = ("/infer",)
+    carries_pairs = True
+    _gives_probabilities = False
+
+    def fits(self) -> bool:
+        return "kserve_inputs" in self.facts.metadata
+
+    def batch_size(self, items: Sequence[Encoded]) -> int:
+        """Take all the queries as one batch, which `bodies` divides by rows."""
+        return len(items)
+
+    def batch_group(self, item: Encoded) -> str:
+        return f"{len(item.query.texts)} {self.prompt_name(item)}"
+
+    def bodies(self, items: Sequence[Encoded]) -> list[Any]:
+        """Keep each request within the upstream's limit, which one query's windows can pass."""
+        if self._takes_text:
+            return [self.body(part) for part in self._within_limit(items)]
+        windows = [window for item in items for window in item.windows]
+        return [self._request(self._id_tensors(part)) for part in self._within_limit(windows)]
+
+    def body(self, items: Sequence[Encoded]) -> Any:
+        rows = [(self.text(item), *item.query.texts[1:]) for item in items]
+        try:
+            return self._request(_text_tensors(self._inputs, rows))
+        except ValueError as error:
+            raise Refusal("malformed", f"This server {error}.") from None
+
+    def read_all(self, replies: Sequence[Any], items: Sequence[Encoded]) -> list[Output]:
+        windows = [window for item in items for window in item.windows]
+        names = self.output_names
+        rows = []
+        for reply, part in zip(replies, self._within_limit(windows), strict=True):
+            arrays = _numeric_outputs(reply)
+            shape = (len(part), *self.task.head.shape(self._width(part)))
+            names = names or self._choose_outputs(arrays, shape)
+            rows += list(np.stack([arrays[name] for name in names], axis=-1).reshape(shape))
+        if not self.output_names:
+            self._gives_probabilities = self._are_probabilities(names, rows)
+            self.output_names = names
+        if self._gives_probabilities:
+            rows = [np.apply_along_axis(self.as_logits, -1, row) for row in rows]
+        if self.task.kind.per_token:
+            rows = [row[: len(window.ids)] for row, window in zip(rows, windows, strict=True)]
+        remaining = iter(rows)
+        return [self.output(item, list(islice(remaining, len(item.windows)))) for item in items]
+
+    def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
+        return self.read_all([reply], items)
+
+    def max_reply_bytes(self, items: Sequence[Encoded]) -> int:
+        """Allow for the scores of the padding that an input of a fixed length needs."""
+        windows = [window for item in items for window in item.windows]
+        longest = max(len(window.ids) for window in windows)
+        return super().max_reply_bytes(items) * math.ceil(self._width(windows) / longest)
+
+    @property
+    def _inputs(self) -> Sequence[_Input]:
+        inputs: Sequence[_Input] = self.facts.metadata["kserve_inputs"]
+        return inputs
+
+    @property
+    def _takes_text(self) -> bool:
+        return not any(tensor.name in INPUT_NAMES for tensor in self._inputs)
+
+    def _within_limit(self, rows: Sequence[Any]) -> list[Sequence[Any]]:
+        size = self.facts.max_batch
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def _request(self, tensors: list[dict[str, Any]]) -> dict[str, Any]:
+        request = {"inputs": tensors}
+        if self.output_names:
+            request["outputs"] = [{"name": name} for name in self.output_names]
+        return request
+
+    def _width(self, windows: Sequence[Window]) -> int:
+        """Return how many tokens each row is padded to, which the upstream may have fixed."""
+        longest = max(len(window.ids) for window in windows)
+        for tensor in self._inputs:
+            fixed_width = tensor.shape[-1]
+            if tensor.name not in INPUT_NAMES or fixed_width == _ANY_SIZE:
+                continue
+            if longest > fixed_width:
+                raise Refusal("over_limit", f"A text may have {fixed_width} tokens.")
+            return fixed_width
+        return longest
+
+    def _id_tensors(self, windows: Sequence[Window]) -> list[dict[str, Any]]:
+        pad_id = self.model.tokenizer.pad_id
+        arrays = pad(windows, pad_id).named()
+        width = self._width(windows)
+        tensors = []
+        for tensor in self._inputs:
+            if tensor.is_optional and tensor.name not in INPUT_NAMES:
+                continue
+            role = INPUT_NAMES[tensor.name]
+            padded = np.full((len(windows), width), pad_id if role == "input_ids" else 0)
+            padded[:, : arrays[role].shape[1]] = arrays[role]
+            shape = padded.shape[-len(tensor.shape) :]
+            tensors.append(tensor.holding(padded.ravel().tolist(), shape))
+        return tensors
+
+    def _choose_outputs(self, arrays: Mapping[str, Any], shape: tuple[int, ...]) -> Sequence[str]:
+        """Take the outputs with the usual names, or else the first one of the right size."""
+        usual_names = self.task.head.outputs
+        if set(usual_names) <= arrays.keys():
+            return usual_names
+        return [name for name, array in arrays.items() if array.size == math.prod(shape)][:1]
+
+    def _are_probabilities(self, names: Sequence[str], rows: Sequence[Any]) -> bool:
+        """Say whether the upstream has applied the softmax or the sigmoid, as a pipeline may."""
+        if tuple(names) == tuple(self.task.head.outputs):
+            return False
+        try:
+            for row in rows:
+                np.apply_along_axis(self.as_logits, -1, row)
+        except ValueError:
+            return False
+        return True
