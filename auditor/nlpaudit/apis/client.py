@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 CONNECTION_ERRORS = (httpx.TransportError, httpx.InvalidURL, UnicodeError)
-"""`post` and `read_body` raise one of these when no reply comes.
+"""`send` and `read_body` raise one of these when no reply comes.
 
 Its message may contain the URL, which can be a secret.
 """
@@ -36,15 +36,15 @@ class ReplyTooLargeError(Exception):
 
 
 @contextmanager
-def post(
-    url: str, content: bytes, headers: Mapping[str, str], timeout: float
+def send(
+    url: str, content: bytes | None, headers: Mapping[str, str], timeout: float
 ) -> Iterator[httpx.Response]:
-    """Send JSON on a new connection, and yield the response with its body still unread.
+    """POST JSON on a new connection, or GET if there is none. Yield the response, still unread.
 
     `timeout` is the seconds allowed for connecting, and for each write and each read.
     """
     request = httpx.Request(
-        "POST",
+        "GET" if content is None else "POST",
         url,
         content=content,
         headers={**_HEADERS, **headers},

@@ -13,7 +13,7 @@ from pydantic import Field
 from nlpaudit.apis.answers import raw_outputs
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.kserve_binary import LENGTH_HEADER, binary_reply, read_elements, split_body
-from nlpaudit.apis.kserve_remote import FACT_SOURCE, PLATFORM, KServeUpstream
+from nlpaudit.apis.kserve_remote import FACT_SOURCE, PLATFORM, KServeSuspect, KServeUpstream
 from nlpaudit.apis.refusals import Refusal, too_many_inputs
 from nlpaudit.apis.serving import Flag, Inference, JsonObject, PromptChoice, RequestBody, as_query
 from nlpaudit.model.run.onnx_engine import INPUT_NAMES
@@ -122,7 +122,7 @@ class KServeInferBody(RequestBody, title="KServe v2"):
 
         def render(served: Sequence[Served[Any]]) -> Any:
             table = np.array([raw_outputs(kind, answer) for answer in served], "<f4")
-            output = {"name": model.output_name, "datatype": "FP32", "shape": table.shape}
+            output: dict[str, Any] = {"name": model.output_name, "datatype": "FP32", "shape": table.shape}
             reply: dict[str, Any] = {"model_name": "model", "outputs": [output]}
             if self.id:
                 reply["id"] = self.id
@@ -212,7 +212,7 @@ API = Api(
         "/v2/models/{name}/versions/{version}/infer": KServeInferBody,
     },
     upstream_forms=dict.fromkeys(KINDS, KServeUpstream),
-    suspect_forms=[],
+    suspect_forms=[KServeSuspect],
     metadata_routes={
         "/v2": _describe_server,
         "/v2/models/{name}": _describe_model,

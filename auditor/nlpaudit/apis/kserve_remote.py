@@ -5,23 +5,32 @@ limit on a batch. Other servers list them in the model's metadata, or do not lis
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
-from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm
+from nlpaudit.apis.proxying import MISFITS, Encoded, Facts, FactSource, UpstreamForm
 from nlpaudit.apis.refusals import Refusal
+from nlpaudit.apis.verifying import BATCH_SIZE, SuspectForm
+from nlpaudit.errors import InputError
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.onnx_engine import INPUT_NAMES
 from nlpaudit.model.run.runner import Output
+from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.encoding import Window
+from nlpaudit.types import Query
 
 PLATFORM = "nlpaudit"
 """Our own server gives this as its platform. It lists token ids, and takes texts as well."""
 _ANY_SIZE = -1
+_ANSWER_NAME = re.compile("logit|prob|score|embedding", re.IGNORECASE)
+"""Of a suspect's several outputs, one whose name has such a word is taken as its answer."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +169,7 @@ class KServeUpstream(UpstreamForm):
             self._gives_probabilities = self._are_probabilities(names, rows)
             self.output_names = names
         if self._gives_probabilities:
-            rows = [np.apply_along_axis(self.as_logits, -1, row) for row in rows]
+            rows = [self._row_as_logits(row) for row in rows]
         if self.task.kind.per_token:
             rows = [row[: len(window.ids)] for row, window in zip(rows, windows, strict=True)]
         remaining = iter(rows)
@@ -228,13 +237,94 @@ class KServeUpstream(UpstreamForm):
             return usual_names
         return [name for name, array in arrays.items() if array.size == math.prod(shape)][:1]
 
+    def _row_as_logits(self, row: Any) -> Any:
+        """Turn one window's probabilities into logits. It may have a set of them for each token."""
+        sets_of_scores = row.reshape(-1, row.shape[-1])
+        return np.reshape([self.as_logits(scores) for scores in sets_of_scores], row.shape)
+
     def _are_probabilities(self, names: Sequence[str], rows: Sequence[Any]) -> bool:
         """Say whether the upstream has applied the softmax or the sigmoid, as a pipeline may."""
         if tuple(names) == tuple(self.task.head.outputs):
             return False
         try:
             for row in rows:
-                np.apply_along_axis(self.as_logits, -1, row)
+                self._row_as_logits(row)
         except ValueError:
             return False
         return True
+
+
+class KServeSuspect(SuspectForm):
+    """This sends texts to a model's `/infer` route, and keeps each one's row of the output."""
+
+    batch_size = BATCH_SIZE
+    max_reply_megabytes = BATCH_SIZE
+
+    def fits(self, query: Query) -> bool:
+        return self.suspect.has_route("/infer") and "/v2/models/" in self.suspect.url
+
+    def description_urls(self) -> list[str]:
+        address = urlsplit(self.suspect.url)
+        model_path = address.path.rstrip("/").removesuffix("/infer")
+        return [address._replace(path=model_path + path).geturl() for path in FACT_SOURCE.paths]
+
+    def batch_group(self, query: Query) -> str:
+        return str(len(query.texts))
+
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        try:
+            return {"inputs": _text_tensors(self._inputs(), [query.texts for query in queries])}
+        except ValueError as error:
+            raise InputError(
+                f"The suspect {error}. Write the probes with `audit watermark probes probes.jsonl`, "
+                "ask them as its own customers do, and give the answers to --answers-file."
+            ) from None
+
+    def split(self, reply: Any, count: int) -> list[Any]:
+        """Keep the output that shows the most: scores or a vector, or else labels."""
+        rows_by_name = {}
+        match reply:
+            case {"outputs": [*tensors]}:
+                for tensor in tensors:
+                    with suppress(*MISFITS):
+                        rows_by_name[str(tensor["name"])] = _rows(tensor, count)
+        scores = []
+        labels = []
+        for name in sorted(rows_by_name, key=lambda name: not _ANSWER_NAME.search(name)):
+            rows = rows_by_name[name]
+            if isinstance(rows[0], list | float):
+                scores.append(rows)
+            else:
+                labels.append(rows)
+        if self.suspect.kind is LABEL and labels and scores and isinstance(scores[0][0], float):
+            pairs = zip(labels[0], scores[0], strict=True)
+            return [{"label": label, "score": score} for label, score in pairs]
+        return [*scores, *labels, [None] * count][0]
+
+    def _inputs(self) -> Sequence[_Input]:
+        """Return the tensors that the suspect lists, or raise ValueError if none is for text."""
+        try:
+            metadata = _read_description(self.suspect.description).metadata
+        except MISFITS:
+            return []
+        inputs: Sequence[_Input] = metadata["kserve_inputs"]
+        takes_text = metadata["platform"] == PLATFORM or any(tensor.is_text for tensor in inputs)
+        if inputs and not takes_text:
+            raise ValueError("takes no text, and its token ids need its own tokenizer")
+        return inputs
+
+
+def _rows(tensor: Mapping[str, Any], count: int) -> list[Any]:
+    """Divide a suspect's output among `count` queries. A row of one value becomes that value."""
+    shape = tensor["shape"]
+    has_batch_axis = shape[:1] == [count]
+    if len(shape) > 2 or not (has_batch_axis or count == 1):
+        raise ValueError("it has no row for each query")
+    # A server may write 1.0 as 1, which must not be taken for the number of a label.
+    is_float = str(tensor.get("datatype")).startswith("FP")
+    table = np.array(tensor["data"], float if is_float else object).reshape(count, -1)
+    if is_float and not np.isfinite(table).all():
+        raise ValueError("its numbers are not finite")
+    if table.shape[1] == 1:
+        table = table[:, 0]
+    return list(table.tolist())

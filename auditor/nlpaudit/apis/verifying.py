@@ -20,12 +20,14 @@ _LIST_KEYS = ("data", "results", "embeddings")
 
 @dataclass(frozen=True)
 class Suspect:
-    """This is what is known of a suspect's server before it is asked anything."""
+    """This is what is known of a suspect's server before it is sent any probe."""
 
     url: str
     kind: AnswerKind[Any]
     model_name: str | None = None
     """This names the model to ask for, at a server that has several."""
+    description: Any = None
+    """This is the JSON from the first of its form's `description_urls` that answered."""
 
     def has_route(self, *paths: str) -> bool:
         """Say whether the address ends in one of these paths, such as `/rerank`."""
@@ -55,6 +57,10 @@ class SuspectForm(ABC):
     def split(self, reply: Any, count: int) -> list[Any]:
         """Return the part of the reply for each of `count` queries, or None where there is none."""
         return [reply]
+
+    def description_urls(self) -> list[str]:
+        """List where the suspect may describe itself, if `body` needs that."""
+        return []
 
     def batch_group(self, query: Query) -> str:
         """Return what all the queries of one request must have in common."""

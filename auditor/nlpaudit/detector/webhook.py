@@ -104,7 +104,7 @@ class Webhook:
         if self._key:
             signature = hmac.digest(self._key, f"{name}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-        with client.post(self.url, body, headers, _TIMEOUT_SECONDS) as response:
+        with client.send(self.url, body, headers, _TIMEOUT_SECONDS) as response:
             return response
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ def _no_proxy(monkeypatch):
 
 
 def fetch(url, max_bytes=100_000, seconds=30):
-    with client.post(url, b"{}", {}, timeout=30) as response:
+    with client.send(url, b"{}", {}, timeout=30) as response:
         return response.status_code, client.read_body(response, max_bytes, seconds)
 
 

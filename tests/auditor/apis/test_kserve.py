@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,9 +17,15 @@ import tiny
 from nlpaudit import ModelSettings, Progress, Query
 from nlpaudit.apis.kserve_binary import LENGTH_HEADER, read_elements
 from nlpaudit.apis.refusals import Refusal
+from nlpaudit.apis.table import suspect_forms
+from nlpaudit.apis.verifying import Suspect
+from nlpaudit.errors import InputError
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.run.engine import Batch
+from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.version import __version__
+from nlpaudit.watermark.verification.endpoint import ask_endpoint
+from nlpaudit.watermark.verification.sender import Endpoint
 from serving import in_thread, scripted
 
 TEXTS = [*tiny.sentences(10), "the café was good."]
@@ -244,3 +251,55 @@ def test_the_proxy_reads_a_pipelines_probabilities_and_drops_no_text(victim, lib
     assert scores == pytest.approx(softmax(library(TEXTS), axis=1)[:, 1], abs=1e-4)
     assert pair.kind == (400, "malformed")
     assert "not pairs" in pair.json["error"]
+
+
+def ask_suspect(url, queries):
+    case = SimpleNamespace(kind=LABEL, probes=dict(enumerate(queries)))
+    endpoint = Endpoint(f"{url}/v2/models/m/infer", rate_limit=1000)
+    replies = ask_endpoint(endpoint, case, Progress()).replies
+    return np.array([replies[index] for index in range(len(queries))])
+
+
+def test_a_suspect_is_asked_in_the_tensors_that_it_lists(server, library, pipeline, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    singles = [Query(text) for text in TEXTS]
+    pairs = [Query(text, text) for text in TEXTS]
+    ours = f"http://127.0.0.1:{server.port}"
+    assert ask_suspect(ours, pairs) == pytest.approx(library(TEXTS, TEXTS), abs=1e-4)
+    with scripted(pipeline) as url:
+        assert ask_suspect(url, singles) == pytest.approx(softmax(library(TEXTS), 1), abs=1e-4)
+        with pytest.raises(InputError, match="not pairs"):
+            ask_suspect(url, pairs)
+    with (
+        scripted(Triton(None, 8, {"input_ids": [-1]})) as url,
+        pytest.raises(InputError, match=r"takes no text.*--answers-file"),
+    ):
+        ask_suspect(url, singles)
+
+
+def output(name, datatype, shape, data):
+    return {"name": name, "datatype": datatype, "shape": shape, "data": data}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "parts"),
+    [
+        ([output("output-0", "INT64", [2], [1, 0])], [1, 0]),
+        ([output("output-0", "BYTES", [2], [{"0": 0.1}, {"0": 0.2}])], [{"0": 0.1}, {"0": 0.2}]),
+        ([output("out", "FP32", [2, 2], [[1, 2], [3, 4]])], [[1, 2], [3, 4]]),
+        (
+            [output("pooled", "FP32", [2, 1], [7, 8]), output("LOGITS", "FP32", [2, 1], [1, 2])],
+            [1, 2],
+        ),
+        (
+            [output("score", "FP32", [2], [1, 0.6]), output("label", "BYTES", [2, 1], ["a", "b"])],
+            [{"label": "a", "score": 1}, {"label": "b", "score": 0.6}],
+        ),
+        # One query's two scores are not the scores of two queries.
+        ([output("logits", "FP32", [1, 2], [1, 2])], [None, None]),
+        ([output("logits", "FP32", [2], ["nan", {}]), 3, {"shape": None}], [None, None]),
+    ],
+)
+def test_a_suspects_outputs_are_divided_among_its_queries(outputs, parts):
+    [form] = suspect_forms(Suspect("http://127.0.0.1/v2/models/m/infer", LABEL), Query("t"))
+    assert form.split({"outputs": outputs}, 2) == parts

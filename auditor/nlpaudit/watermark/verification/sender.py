@@ -109,7 +109,17 @@ class Sender:
 
     def send(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
         """Return the reply's JSON. Waiting for a server to start uses up no attempt."""
-        return self._with_backoff(self._through_cold_start, self._send_once, form, queries)
+        body = json.dumps(form.body(queries)).encode()
+        request = (self._endpoint.url, body, form.max_reply_megabytes, queries)
+        return self._with_backoff(self._through_cold_start, self._send_once, *request)
+
+    def description(self, form: SuspectForm) -> Any:
+        """Return the JSON with which the suspect describes itself, or None if it gives none."""
+        for url in form.description_urls():
+            # A gateway may refuse these routes to a token that it admits for probes.
+            with suppress(NoReplyError, InputError):
+                return self._with_backoff(self._through_cold_start, self._send_once, url)
+        return None
 
     def pause(self, seconds: float) -> None:
         """Hold the next request back for this long, or for longer if the rate limit says so."""
@@ -139,20 +149,26 @@ class Sender:
         self._cold_start_waited += wait
         return wait
 
-    def _send_once(self, form: SuspectForm, queries: Sequence[Query]) -> Any:
+    def _send_once(
+        self,
+        url: str,
+        body: bytes | None = None,
+        max_megabytes: int = 1,
+        queries: Sequence[Query] = (),
+    ) -> Any:
         time.sleep(max(0.0, self._next_request_at - time.monotonic()))
         self.pause(0)
-        body = json.dumps(form.body(queries)).encode()
-        max_bytes = MAX_REPLY_BYTES * form.max_reply_megabytes
+        max_bytes = MAX_REPLY_BYTES * max_megabytes
         timeout = self._endpoint.timeout
         try:
-            with client.post(self._endpoint.url, body, self._headers, timeout) as response:
+            with client.send(url, body, self._headers, timeout) as response:
                 if not response.is_success:
                     raise self._refusal(response, max_bytes, queries)
-                self._was_admitted = True
+                if queries:
+                    self._was_admitted = True
                 content = client.read_body(response, max_bytes, timeout)
         except client.ReplyTooLargeError:
-            raise NoReplyError(f"a reply of over {form.max_reply_megabytes} MB", 200) from None
+            raise NoReplyError(f"a reply of over {max_megabytes} MB", 200) from None
         except client.CONNECTION_ERRORS as error:
             raise NoReplyError(self._redact(first_line(error), queries)) from None
         try:

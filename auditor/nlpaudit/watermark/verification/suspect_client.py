@@ -1,6 +1,7 @@
 """This module finds the form and the size of request that a suspect's endpoint accepts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nlpaudit.apis.table import batch_guesses, suspect_forms
@@ -48,6 +49,8 @@ class SuspectClient:
         self.sender = Sender(endpoint, progress)
         self._suspect = Suspect(endpoint.url, kind, endpoint.model)
         self._usual_form = suspect_forms(self._suspect, first_query)[0]
+        description = self.sender.description(self._usual_form)
+        self._suspect = replace(self._suspect, description=description)
         self._size = BatchSize(_FIRST_BATCH_SIZE, self._usual_form.batch_size)
         self._pair_form: SuspectForm | None = None
         """This form worked for a pair, and is kept, as another might be read as two texts."""
