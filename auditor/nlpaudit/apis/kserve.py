@@ -122,7 +122,11 @@ class KServeInferBody(RequestBody, title="KServe v2"):
 
         def render(served: Sequence[Served[Any]]) -> Any:
             table = np.array([raw_outputs(kind, answer) for answer in served], "<f4")
-            output: dict[str, Any] = {"name": model.output_name, "datatype": "FP32", "shape": table.shape}
+            output: dict[str, Any] = {
+                "name": model.output_name,
+                "datatype": "FP32",
+                "shape": table.shape,
+            }
             reply: dict[str, Any] = {"model_name": "model", "outputs": [output]}
             if self.id:
                 reply["id"] = self.id

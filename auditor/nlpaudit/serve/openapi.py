@@ -72,11 +72,16 @@ def _schema(annotation: Any) -> Any:
     schema = TypeAdapter(annotation).json_schema()
     definitions = {f"#/$defs/{name}": part for name, part in schema.pop("$defs", {}).items()}
 
-    def resolved(part: dict[str, Any]) -> Any:
-        return definitions.get(part.get("$ref", ""), part)
+    def resolved(part: Any) -> Any:
+        if isinstance(part, list):
+            return [resolved(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if "$ref" in part:
+            return resolved(definitions[part["$ref"]])
+        return {key: resolved(value) for key, value in part.items()}
 
-    # The parser's hook is an easy way to visit every object in the schema.
-    return json.loads(json.dumps(schema), object_hook=resolved)
+    return resolved(schema)
 
 
 def page(description: dict[str, Any]) -> str:
