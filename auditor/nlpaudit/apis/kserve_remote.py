@@ -276,7 +276,7 @@ class KServeSuspect(SuspectForm):
             return {"inputs": _text_tensors(self._inputs(), [query.texts for query in queries])}
         except ValueError as error:
             raise InputError(
-                f"The suspect {error}. Write the probes with `audit watermark probes probes.jsonl`, "
+                f"The suspect {error}. Write the probes with `audit watermark probes FILE`, "
                 "ask them as its own customers do, and give the answers to --answers-file."
             ) from None
 
