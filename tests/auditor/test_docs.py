@@ -51,6 +51,9 @@ EXPECTED_OUTPUT = {
     "predict": r'^(\{"label": "(bad|good)"[^}]*\}\} ){120}On 120 labelled rows: accuracy 100',
     "protect": r"Of [1-9] thieves who get a working copy, the watermark traces \d",
     "report": r"Wrote (audit-report\.html|summary\.md)",
+    "robustness --flagged": r"Flagged texts that pass .* fullwidth 10 \d+\.\d% \S+ 0\.0%",
+    "robustness --export": r"Wrote \d+ adversarial examples",
+    "robustness hardened/": r"leet 10 .* spacing 10 ",
     "robustness --attack": r"addsent 100\.0%",
     "robustness --via": r"crafted on copy/.* wordswap 100\.0%",
     "robustness": r"(wordswap|addonesent) 100\.0%",
@@ -116,9 +119,11 @@ def manual_files(victim, victim_again, qa_victim, student, corpus, reviews):
     shutil.copytree(victim, "model")
     shutil.copytree(victim_again, "suspect")
     shutil.copytree(qa_victim, "qa-model")
+    shutil.copytree(victim, "hardened")
     Path("sentiment").mkdir()
     Path("answers").mkdir()
     shutil.copy(reviews, "dev.csv")
+    shutil.copy(reviews, "train.csv")
     shutil.copy(reviews, "real-queries.csv")
     for name in ("log", "last-week", "last-month"):
         texts = tiny.customer_sentences(300, seed=len(name))

@@ -41,6 +41,19 @@ class Adversarial:
     """For a question, this says whether the new answer overlaps the added text."""
     words_changed: int | None = None
     keywords: list[str] = field(default_factory=list)
+    form: str | None = None
+    """For a disguise, this names the form that did best on the row."""
+    entities: list[tuple[int, int, str]] = field(default_factory=list)
+    """For a tagger, these are the start, end and type in `text` of each entity of `original`."""
+
+
+@dataclass(frozen=True)
+class Flagged:
+    """These are the labels that the disguises try to evade."""
+
+    labels: list[str]
+    chosen_by: str
+    """This is "flag" if --flagged named them, and otherwise "name" or "rarity"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +82,10 @@ class AttackResult:
     attacked: Rate
     success: Rate | None
     """This rate is over the rows that were not already wrong. It is None if none was attacked."""
+    success_plain: Rate | None = None
+    """For a disguise, this is the success without the normaliser."""
+    success_normalized: Rate | None = None
+    """For a disguise, this is the success with it. `success` is one of the two."""
     already_wrong: int
     not_attacked: int
     """The attack could make no example for this many rows. They count as held."""
@@ -80,6 +97,8 @@ class AttackResult:
     likeness: Likeness | None = None
     examples: list[Adversarial]
     """The example that does the most harm comes first."""
+    made_up_example: Adversarial | None = None
+    """This shows a disguise at work on a built-in text, for a page that must not quote the data."""
 
     @property
     def title(self) -> str:
@@ -105,3 +124,8 @@ class RobustnessReport(Report):
     data: str
     via: str | None
     attacks: list[AttackResult]
+    normalize: bool = False
+    """This says whether each attack's `success` was measured with the normaliser."""
+    flagged: Flagged | None = None
+    clean_changed: Rate | None = None
+    """The normaliser changes the answer to this share of the clean rows."""

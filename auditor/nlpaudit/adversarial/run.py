@@ -1,10 +1,11 @@
 """This module runs `audit robustness` from end to end, and saves its report."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from nlpaudit.adversarial import verdict
-from nlpaudit.adversarial.attacks import attack_task, copy_folder
+from nlpaudit.adversarial.attacks import Attacked, attack_task, copy_folder
 from nlpaudit.adversarial.export import export
 from nlpaudit.adversarial.result import AttackResult, RobustnessReport
 from nlpaudit.adversarial.seq2seq import Seq2SickAttacks
@@ -34,6 +35,7 @@ from nlpaudit.settings import (
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.files import check_writable
 from nlpaudit.storage.workspace import Workspace
+from nlpaudit.tasks.answer_kind import Capability
 
 
 def robustness(
@@ -60,19 +62,21 @@ def robustness(
     if folder := seq2seq_folder(model_settings, notices):
         victim = folder
         task_name = "seq2seq"
-        results = _attack_seq2seq(folder, model_settings, data_settings, session)
+        is_multi_label = False
+        attacked = Attacked(_attack_seq2seq(folder, model_settings, data_settings, session))
     else:
-        victim, results = attack_task(model_settings, data_settings, session)
+        victim, attacked = attack_task(model_settings, data_settings, session)
         task_name = victim.task.name
+        is_multi_label = not victim.task.can(Capability.WORD_SWAPS)
         remember(opened_workspace, model_settings, victim.task, data_settings)
+    results = attacked.results
     if settings.export:
-        count = export(Path(settings.export), results)
+        count = export(Path(settings.export), results + attacked.harmless, is_multi_label)
         notices.notice(f"Wrote {count:,} adversarial examples to {os.fspath(settings.export)}.")
 
-    via = os.fspath(settings.via) if settings.via else None
     report = RobustnessReport(
-        headline=verdict.headline(results, via),
-        next_steps=verdict.next_steps(results, reviewed=bool(settings.candidates)),
+        headline="",
+        next_steps=[],
         findings=verdict.findings(results, settings.fail_above),
         settings=as_json(settings),
         model=model_settings.name,
@@ -80,12 +84,17 @@ def robustness(
         revision=victim.revision,
         task=task_name,
         data=Path(data_settings.path).name,
-        via=via,
+        via=os.fspath(settings.via) if settings.via else None,
         attacks=results,
+        normalize=settings.normalize,
+        flagged=attacked.flagged,
+        clean_changed=attacked.clean_changed,
         skips=session.skips,
         notices=notices.messages,
         cautions=notices.cautions,
     )
+    next_steps = verdict.next_steps(report, reviewed=bool(settings.candidates))
+    report = replace(report, headline=verdict.headline(report), next_steps=next_steps)
     opened_workspace.save_report("robustness", report.to_json())
     return report
 

@@ -1,7 +1,8 @@
 """This module makes the report page's section on robustness, which opens with a plain answer."""
 
+from nlpaudit.adversarial import verdict
 from nlpaudit.adversarial.result import RobustnessReport
-from nlpaudit.adversarial.settings import SWAP_ATTACKS, RobustnessSettings
+from nlpaudit.adversarial.settings import DISGUISES, PADDING, SWAP_ATTACKS, RobustnessSettings
 from nlpaudit.adversarial.view import robustness_view
 from nlpaudit.report.blocks import Paragraph, View
 from nlpaudit.report.command_line import command_line
@@ -11,15 +12,15 @@ QUESTION = "How can it be fooled?"
 
 
 def section(report: RobustnessReport, model: str, with_text: bool) -> Section:
-    """Make the section. Unless `with_text` is set, the page masks the text of the examples."""
+    """Make the section. Unless `with_text` is set, its examples are made up or masked."""
     introduction = (
-        f"Rows of {report.data} were changed a little. An attack succeeds if a row that the "
+        f"Rows of {report.data} were changed. An attack succeeds if a row that the "
         "model handled well now goes the attacker's way. In the examples the change is highlighted"
     )
     if with_text:
         introduction += "."
     else:
-        introduction += ", and the text is masked: --include-text shows it."
+        introduction += ". Your own text is left out: `audit report --include-text` shows it."
     blocks: View = [Paragraph(introduction)]
     if answer(report) != report.headline:
         blocks.append(Paragraph(report.headline))
@@ -27,7 +28,7 @@ def section(report: RobustnessReport, model: str, with_text: bool) -> Section:
         question=QUESTION,
         answer=answer(report),
         subject=report.fingerprint,
-        blocks=[*blocks, *robustness_view(report)],
+        blocks=[*blocks, *robustness_view(report, made_up=not with_text)],
         findings=report.findings,
         command=command_line(
             ["robustness", model, "--data", report.data], report.settings, RobustnessSettings
@@ -37,12 +38,15 @@ def section(report: RobustnessReport, model: str, with_text: bool) -> Section:
 
 def answer(report: RobustnessReport) -> str:
     """Say what the headline says, for a reader who does not know the attacks' names."""
-    measured = [(result.success, result.attack) for result in report.attacks if result.success]
-    if not measured:
+    best = verdict.strongest(report.attacks)
+    if best is None or not best[0].value:
         return report.headline
-    success, attack = max(measured, key=lambda pair: pair[0].value)
-    if not success.value:
-        return report.headline
+    success, result = best
+    attack = result.attack
+    if attack in DISGUISES:
+        change = "Padding with harmless text" if attack == PADDING else "Disguised spelling"
+        defence = ", even with --normalize" if report.normalize else ""
+        return f"{change} {verdict.disguise_effect(report, result, success)}{defence}."
 
     if attack in SWAP_ATTACKS:
         change = "A few swapped words"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.flags import Pattern, Range, Settings, flags_of, setting
@@ -10,18 +11,26 @@ from nlpaudit.settings import SHARE, PathLike
 # These are the kinds of model, as error messages name them.
 QA = "extractive question answering"
 CLASSIFIER = "a classifier"
+MULTI_LABEL = "a multi-label classifier"
+TAGGER = "a tagger"
 SEQ2SEQ = "sequence to sequence"
 
 SENTENCE_ATTACKS = ("addsent", "addonesent")
 SWAP_ATTACKS = ("wordswap", "randomswap")
+PADDING = "padding"
+DISGUISES = ("lookalike", "leet", "invisible", "fullwidth", "spacing", PADDING)
+_ALL_DISGUISES = "disguises"
 _WORD_SEARCHES = ("addany", "addcommon")
-_SEARCHES = (*_WORD_SEARCHES, "seq2sick")
+_SLOW_ATTACKS = (*_WORD_SEARCHES, "seq2sick", PADDING)
 ATTACKS = {
     **dict.fromkeys((*SENTENCE_ATTACKS, *_WORD_SEARCHES, "published"), QA),
-    **dict.fromkeys(SWAP_ATTACKS, CLASSIFIER),
+    **dict.fromkeys((*SWAP_ATTACKS, *DISGUISES), CLASSIFIER),
     "seq2sick": SEQ2SEQ,
 }
-"""This maps each attack to the kind of model that it fits."""
+"""This maps each attack to the kind of model that it fits.
+
+The disguises also fit a multi-label classifier and a tagger.
+"""
 
 POSITIONS = ("append", "prepend")
 NON_OVERLAP = "non-overlap"
@@ -33,8 +42,10 @@ _MOST_KEYWORDS = 3
 _KEYWORDS_MEANING = f"1 to {_MOST_KEYWORDS} words, such as police,arrest"
 _ROWS = 200
 """This many rows give a 95% interval of at most about 7 points each way. More take longer."""
-_SEARCH_ROWS = 30
-"""A search sends many queries for each row, so it trades a wider interval for time."""
+_DISGUISED_ROWS = 100
+"""Flagged rows are scarce, and this many can still show that a rate is under 5%."""
+_SLOW_ROWS = 30
+"""A slow attack sends many or long queries for each row, so it trades a wider interval for time."""
 
 _ATTACKS_BY_SETTING = {
     "position": (*SENTENCE_ATTACKS, *_WORD_SEARCHES),
@@ -48,9 +59,30 @@ _ATTACKS_BY_SETTING = {
     "input_tokens": ("seq2sick",),
     "steps": ("seq2sick",),
     "sentiment": ("seq2sick",),
+    "flagged": DISGUISES,
+    "via": tuple(attack for attack in ATTACKS if attack not in DISGUISES),
+    "normalize": tuple(attack for attack in ATTACKS if attack != "seq2sick"),
     "max_change": ("seq2sick", *SWAP_ATTACKS),
 }
 """Each of these settings is used only by the attacks beside it. The others apply to all."""
+
+
+def flagged_setting() -> Any:
+    """Declare --flagged, which `audit check` has too."""
+    return setting(
+        "The labels that a disguise tries to evade, or 'none' to count any change of label. "
+        "Without it, they are found by their names or their rarity.",
+        (),
+        metavar="LABEL,...",
+    )
+
+
+def normalize_setting() -> Any:
+    """Declare --normalize, which `audit check` has too."""
+    return setting(
+        "Try to fool the model as `audit serve --normalize` runs it, with disguises undone first.",
+        False,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,17 +90,20 @@ class RobustnessSettings(Settings):
     """Each field is a flag of `audit robustness`."""
 
     attacks: Sequence[str] = setting(
-        "The attacks to run. Without it, they are chosen by the kind of model.",
+        f"The attacks to run. '{_ALL_DISGUISES}' stands for {', '.join(DISGUISES)}. Without it, "
+        "they are chosen by the kind of model.",
         (),
-        allowed=tuple(ATTACKS),
+        allowed=(*ATTACKS, _ALL_DISGUISES),
         flag="--attack",
         metavar="NAME,...",
     )
     limit: int | None = setting(
-        f"Attack only this many of the first rows. Without it, that is {_ROWS}, or {_SEARCH_ROWS} "
-        f"for the slower attacks ({', '.join(_SEARCHES)}).",
+        f"Attack only this many rows. Without it, that is {_ROWS}, or {_DISGUISED_ROWS} for a "
+        f"disguise, or {_SLOW_ROWS} for the slower attacks ({', '.join(_SLOW_ATTACKS)}).",
         allowed=Range(1),
     )
+    flagged: Sequence[str] = flagged_setting()
+    normalize: bool = normalize_setting()
     via: PathLike | None = setting(
         "Craft the examples on this other model, such as a stolen copy, and try them on yours.",
         metavar="MODEL",
@@ -147,11 +182,13 @@ class RobustnessSettings(Settings):
             raise InputError(f"--keywords must be {_KEYWORDS_MEANING}.")
 
     def row_limit(self, attack: str) -> int:
-        """Return how many of the first rows this attack takes."""
+        """Return how many rows this attack takes."""
         if self.limit:
             return self.limit
-        if attack in _SEARCHES:
-            return _SEARCH_ROWS
+        if attack in _SLOW_ATTACKS:
+            return _SLOW_ROWS
+        if attack in DISGUISES:
+            return _DISGUISED_ROWS
         return _ROWS
 
     def attacks_for(self, model_kind: str, default: Sequence[str]) -> Sequence[str]:
@@ -159,13 +196,15 @@ class RobustnessSettings(Settings):
 
         An attack that does not fit the model is refused, and so is a flag that no attack would use.
         """
-        attacks = self.attacks or default
+        attacks = _spelled_out(self.attacks) or default
+        fitting = [name for name, kind in ATTACKS.items() if kind == model_kind]
+        if model_kind in (MULTI_LABEL, TAGGER):
+            fitting = list(DISGUISES)
         for attack in attacks:
-            if ATTACKS[attack] != model_kind:
-                fitting = ", ".join(name for name, kind in ATTACKS.items() if kind == model_kind)
+            if attack not in fitting:
                 raise InputError(
                     f"{attack} is an attack on {ATTACKS[attack]}, and this model is {model_kind}. "
-                    f"Give --attack one of: {fitting}."
+                    f"Give --attack one of: {', '.join(fitting)}."
                 )
         for name, flag in flags_of(RobustnessSettings).items():
             used_by = _ATTACKS_BY_SETTING.get(name, attacks)
@@ -176,3 +215,14 @@ class RobustnessSettings(Settings):
                     "--attack."
                 )
         return attacks
+
+
+def _spelled_out(attacks: Sequence[str]) -> list[str]:
+    """Put the six disguises in place of their common name, and keep each attack once."""
+    names: list[str] = []
+    for attack in attacks:
+        if attack == _ALL_DISGUISES:
+            names += DISGUISES
+        else:
+            names.append(attack)
+    return list(dict.fromkeys(names))

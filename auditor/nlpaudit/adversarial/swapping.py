@@ -22,6 +22,10 @@ from nlpaudit.tasks.heads import kind_of
 from nlpaudit.tasks.labels import from_config
 from nlpaudit_attacks.adversarial.word_swap import Swapper
 
+NEEDS_GRADIENTS = (
+    "Word swaps need gradients, and this model has no PyTorch weights. Give --via a model that "
+    "has, such as a copy from `audit scan --keep-copy`."
+)
 MAX_CHANGE = 0.15
 """This default is a judgement: swapping more words fools more, but also changes more meanings."""
 _MOST_SWAPS = 20
@@ -34,10 +38,7 @@ class SwapAttacks:
     def __init__(self, folder: ModelFolder | None, labels: Sequence[str], session: Session) -> None:
         """Load the surrogate from `folder`, and check that it has the victim's `labels`."""
         if not (folder and folder.weights):
-            raise InputError(
-                "Word swaps need gradients, and this model has no PyTorch weights. Give --via a "
-                "model that has, such as a copy from `audit scan --keep-copy`."
-            )
+            raise InputError(NEEDS_GRADIENTS)
         refuse_other_heads(folder)
         network = load_network(folder).to(session.device)
         self._labels = list(from_config(folder.config, network.config.num_labels, str(folder.path)))

@@ -5,7 +5,9 @@ copying, spotting and tracing are in `theft_ratings`.
 """
 
 from nlpaudit.adversarial import section as robustness
+from nlpaudit.adversarial.goals import ATTACKABLE
 from nlpaudit.adversarial.result import RobustnessReport
+from nlpaudit.adversarial.verdict import SELDOM_FOOLED, remedies
 from nlpaudit.checking import theft_ratings
 from nlpaudit.checking.rated import Rated, out_of_date
 from nlpaudit.checking.results import Results
@@ -22,15 +24,12 @@ from nlpaudit.report.decision import (
     TRACING,
     Decision,
 )
-from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.choice import TASK_TYPES
 
 _OFTEN_FOOLED = 0.25
-_SELDOM_FOOLED = 0.05
-"""These two success rates divide high, medium and low.
+"""From this success rate the risk is high.
 
-They are judgements: lower ones would call nearly every model high, and higher ones would pass a
-model that an attacker can fool after a few tries.
+It is a judgement: a lower one would call nearly every model high.
 """
 _QUESTIONS = {
     COPYING: "Can it be copied?",
@@ -40,8 +39,8 @@ _QUESTIONS = {
 }
 _RULES = {
     **theft_ratings.RULES,
-    FOOLING: f"High if the best attack succeeds on {_OFTEN_FOOLED:.0%} of the rows that the model "
-    f"gets right, medium from {_SELDOM_FOOLED:.0%}, and low if it is clearly below that.",
+    FOOLING: f"High if the best attack succeeds on {_OFTEN_FOOLED:.0%} of what it tries, "
+    f"medium from {SELDOM_FOOLED:.0%}, and low if it is clearly below that.",
 }
 
 
@@ -113,15 +112,14 @@ def is_often_fooled(report: RobustnessReport) -> bool:
 def has_an_attack(task_name: str) -> bool:
     """Say whether `audit robustness` can attack a model of this task that has the usual head.
 
-    A saved result names its task but not its head, so this is true for a multi-label or regression
-    classifier too, though no attack fits one.
+    A saved result names its task but not its head, so this is true for a regression model too,
+    though no attack fits one.
     """
     task_type = TASK_TYPES[task_name]
     # An attack edits a row of the file, so each row must be one query, as it is not in zero-shot.
     if task_type.file_fields() is not task_type.fields:
         return False
-    capabilities = task_type.head_type.capabilities
-    return Capability.WORD_SWAPS in capabilities or Capability.DISTRACTORS in capabilities
+    return not ATTACKABLE.isdisjoint(task_type.head_type.capabilities)
 
 
 def _fooling(results: Results) -> Rated:
@@ -139,10 +137,10 @@ def _fooling(results: Results) -> Rated:
     success_rates = [attack.success for attack in report.attacks if attack.success]
     highest = max(success_rates, key=lambda rate: rate.value, default=None)
     # A low rate counts only if its whole interval is low.
-    if highest is None or highest.value < _SELDOM_FOOLED < highest.high:
+    if highest is None or highest.value < SELDOM_FOOLED < highest.high:
         return Rated(NOT_MEASURED, answer, "Run `audit robustness` on more rows.")
-    if highest.value < _SELDOM_FOOLED:
+    if highest.value < SELDOM_FOOLED:
         return Rated(LOW, answer, "Nothing now. Test each new version.")
     rating = HIGH if highest.value >= _OFTEN_FOOLED else MEDIUM
-    action = "Read the examples, and let no costly decision rest on this model's answer alone."
+    action = " ".join(remedies(report)) or "Let no costly decision rest on this model's answer."
     return Rated(rating, f"Yes. {answer}", action)

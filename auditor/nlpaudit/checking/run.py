@@ -1,10 +1,11 @@
 """This module runs `audit check`: a scan, a trial detector and attacks, then the ratings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nlpaudit.adversarial.run import robustness, seq2seq_folder
-from nlpaudit.adversarial.settings import RobustnessSettings
+from nlpaudit.adversarial.settings import DISGUISES, RobustnessSettings
 from nlpaudit.checking import report as reporting
 from nlpaudit.checking.ratings import is_often_fooled
 from nlpaudit.checking.settings import CheckSettings
@@ -105,7 +106,7 @@ def _measure(
     detector_settings = DetectorSettings(corpus=settings.corpus, features=(WORDS,))
     later_steps: dict[str, Callable[[], None]] = {
         SPOTTING: lambda: try_detector(model, data, detector_settings, workspace, display),
-        FOOLING: lambda: _attack(model, data, workspace, display),
+        FOOLING: lambda: _attack(model, data, settings, workspace, display),
     }
     # Estimating takes time itself, so it is done only when someone is watching.
     seconds = _estimate_seconds(scan) if progress else {}
@@ -124,15 +125,29 @@ def _measure(
 
 
 def _attack(
-    model: ModelSettings, data: DataSettings, workspace: Workspace, progress: Progress
+    model: ModelSettings,
+    data: DataSettings,
+    settings: CheckSettings,
+    workspace: Workspace,
+    progress: Progress,
 ) -> None:
-    """Attack more and more rows, and stop early if the model is clearly easy to fool."""
+    """Try the disguises, then all attacks on more and more rows, until the risk is clearly high."""
     # Each round would give the same notices again, and this shows each only once.
     notices = Notices(progress)
+
+    def is_clearly_high(attacks: Sequence[str], rows: int) -> bool:
+        asked = RobustnessSettings(
+            attacks=attacks, limit=rows, flagged=settings.flagged, normalize=settings.normalize
+        )
+        report = robustness(model, data, asked, workspace=workspace.root, progress=notices)
+        return is_often_fooled(report)
+
+    # The disguises do not fit every model or file. Any other fault comes up again below.
+    with suppress(InputError, TooLittleDataError):
+        if is_clearly_high(DISGUISES, _ATTACKED_ROWS[0]):
+            return
     for rows in _ATTACKED_ROWS:
-        settings = RobustnessSettings(limit=rows)
-        report = robustness(model, data, settings, workspace=workspace.root, progress=notices)
-        if is_often_fooled(report):
+        if is_clearly_high((), rows):
             return
 
 

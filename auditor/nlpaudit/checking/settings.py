@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlpaudit.adversarial.settings import flagged_setting, normalize_setting
 from nlpaudit.flags import Settings, setting
 from nlpaudit.report.decision import HIGH, MEDIUM, RISKS
 from nlpaudit.scanning.settings import budgets_setting, students_setting
@@ -19,6 +20,8 @@ class CheckSettings(Settings):
     students: Sequence[str] = students_setting()
     base: str | None = base_setting()
     budgets: Sequence[int | str] = budgets_setting()
+    flagged: Sequence[str] = flagged_setting()
+    normalize: bool = normalize_setting()
     fail_on: str | None = setting(
         "Exit with 1 if any risk has this rating or a worse one.", allowed=(HIGH, MEDIUM)
     )

@@ -25,12 +25,14 @@ def command(
 ) -> int:
     """Find inputs that fool your model.
 
-    Unless you give --attack, it adds a distracting sentence to a question's passage (addsent),
-    swaps words in a classifier's input (wordswap), or changes the input of T5, BART or Marian to
-    steer the output (seq2sick). If you stop it, the same command resumes it.
+    Unless you give --attack, it disguises the spelling of a classifier's or a tagger's input
+    (disguises), swaps words in a classifier's (wordswap), adds a distracting sentence to a
+    question's passage (addsent), or changes the input of T5, BART or Marian to steer the output
+    (seq2sick). If you stop it, the same command resumes it.
 
     \b
     Examples:
+      audit robustness moderator/ --data comments.csv --attack disguises
       audit robustness qa-model/ --data squad.json --attack addsent,addany
       audit robustness classifier/ --data dev.csv --via copy/
       audit robustness t5/ --data news.txt --prefix summarize: --goal 1,2

@@ -117,6 +117,8 @@ class Sample(Block):
     facts: Mapping[str, str]
     facts_without_text: Collection[str] = ()
     """The facts with these names cannot quote the data, and so are shown even when it is hidden."""
+    is_made_up: bool = False
+    """A made-up sample holds none of the data, and so is never masked."""
 
     def masked(self) -> "Sample":
         """Hide every word. An attacker's words are made from the row's, so they go too."""
@@ -129,7 +131,7 @@ def without_customer_text(view: View) -> View:
     """Mask a view's samples, and leave out its other blocks that quote the data."""
     safe_blocks: View = []
     for block in view:
-        if isinstance(block, Sample):
+        if isinstance(block, Sample) and not block.is_made_up:
             safe_blocks.append(block.masked())
         elif not block.has_customer_text:
             safe_blocks.append(block)

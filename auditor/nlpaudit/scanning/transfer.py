@@ -34,11 +34,11 @@ def measure_transfer(
     settings = RobustnessSettings(attacks=("wordswap", "randomswap"), via=copy)
     session = Session(settings, context.device, context.cache, context.progress)
     try:
-        _, results = attack_task(model, data, session)
+        _, attacked = attack_task(model, data, session)
     except AuditError as error:
         context.progress.notice(f"--transfer was not measured. {error}")
         return None
-    guided, at_random = results
+    guided, at_random = attacked.results
     if guided.success is not None and at_random.success is not None:
         return Transfer(via_copy=guided.success, at_random=at_random.success)
     return None

@@ -57,6 +57,10 @@ class Capability(Enum):
     """There is one right label, which an attack can try to flip by swapping words."""
     DISTRACTORS = auto()
     """An answer is a `Span`, which an attack can draw to a sentence that it adds."""
+    FLAGS = auto()
+    """An answer switches labels on or off, and an attacker may disguise a text to avoid one."""
+    ENTITIES = auto()
+    """An answer is `Tags`, and an attacker may disguise an entity so that it is not found."""
     LINEAR_PROBE = auto()
     """A thief can copy it with a linear layer over a whole text's features."""
     SPAN_PROBE = auto()

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import tiny
+from nlpaudit.adversarial.settings import DISGUISES
 from nlpaudit_attacks.adversarial.stand_ins import is_swappable, may_replace
 
 
@@ -15,9 +16,10 @@ def rows():
 
 def test_guided_swaps_beat_as_many_random_ones(audit, brittle_victim, rows):
     report = audit("robustness", brittle_victim, "--data", rows, "--json").json
-    guided, at_random = report["attacks"]
+    guided, at_random, *disguises = report["attacks"]
+    assert [result["attack"] for result in disguises] == list(DISGUISES)
     assert guided["success"]["low"] > at_random["success"]["high"]
-    counts = [{e["place"]: e["words_changed"] for e in r["examples"]} for r in report["attacks"]]
+    counts = [{e["place"]: e["words_changed"] for e in r["examples"]} for r in (guided, at_random)]
     assert counts[0] == counts[1]
     assert set(counts[0].values()) == {1}
 
@@ -50,7 +52,7 @@ def test_a_row_that_is_already_wrong_is_left_alone(audit, victim):
         for number, text in enumerate(tiny.sentences(40))
     ]
     data = tiny.write_rows(Path("r.jsonl"), labelled)
-    for result in audit("robustness", victim, "--data", data, "--json").json["attacks"]:
+    for result in audit("robustness", victim, "--data", data, "--json").json["attacks"][:2]:
         wrong = [e for e in result["examples"] if e["outcome"] == "already_wrong"]
         assert len(wrong) >= 5
         assert all(example["text"] == example["original"] for example in wrong)

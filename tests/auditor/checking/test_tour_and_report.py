@@ -144,7 +144,7 @@ def test_fooling_has_no_test_only_where_no_attack_fits_the_task(results, task):
     results["scan"]["victim"]["task"] = task
     Path("other/reports/scan.json").write_text(json.dumps(results["scan"]))
     fooling = gather(Workspace.at("other")).decisions[-1]
-    can_be_attacked = task in ("sentence", "pair", "yes-no", "qa")
+    can_be_attacked = task in ("sentence", "pair", "yes-no", "qa", "tokens")
     assert fooling.rating == ("not measured" if can_be_attacked else "no test")
 
 

@@ -150,10 +150,7 @@ def test_zero_shot_is_the_pipelines(multi_label, texts):
     )
 
 
-@pytest.mark.parametrize(
-    ("build", "name"), [(tiny.build_tagger, "token"), (tiny.build_reranker, "reranker")]
-)
-def test_robustness_refuses_them_by_name(build, name, audit):
+def test_robustness_refuses_a_reranker_by_name(audit):
     data = tiny.write_rows(Path("a.jsonl"), [{"text": TEXTS[0], "text_pair": TEXTS[1]}])
-    result = audit("robustness", build(Path("model")), "--data", data)
-    assert (result.code, name in result.err) == (2, True)
+    result = audit("robustness", tiny.build_reranker(Path("model")), "--data", data)
+    assert (result.code, "reranker" in result.err) == (2, True)

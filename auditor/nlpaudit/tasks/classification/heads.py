@@ -97,7 +97,7 @@ class SingleLabel(ClassifierHead):
     name = "single_label_classification"
     function = "softmax"
     capabilities = ClassifierHead.capabilities.union(
-        {Capability.MARKS, Capability.WORD_SWAPS, Capability.BARE_LABELS}
+        {Capability.MARKS, Capability.WORD_SWAPS, Capability.BARE_LABELS, Capability.FLAGS}
     )
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
@@ -122,7 +122,7 @@ class MultiLabel(ClassifierHead):
 
     name = "multi_label_classification"
     function = "sigmoid"
-    capabilities = ClassifierHead.capabilities | {Capability.BARE_LABELS}
+    capabilities = ClassifierHead.capabilities | {Capability.BARE_LABELS, Capability.FLAGS}
 
     def losses(self, logits: Any, targets: Sequence[Floats], mask: Any) -> Any:
         from torch.nn.functional import binary_cross_entropy_with_logits as loss

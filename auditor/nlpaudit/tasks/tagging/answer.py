@@ -237,7 +237,7 @@ class TagHead(Head):
     architecture = "TokenClassification"
     classes = "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
     weights = "classifier."
-    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE})
+    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.ENTITIES})
     description = "a token classifier"
 
     @classmethod
