@@ -10,7 +10,6 @@ from nlpaudit.model.run.function import FunctionModel
 from nlpaudit.model.run.runner import Model, Output
 from nlpaudit.progress import Advance, Progress
 from nlpaudit.storage.cache import Cache
-from nlpaudit.storage.files import digest
 from nlpaudit.types import Answer, Query, answer_from_json
 
 _STORED_FLOAT = "<f4"
@@ -51,7 +50,7 @@ class Oracle:
         with self.progress.stage(title, len(queries)) as advance:
             answers = self.model(queries, advance)
         answers_as_json = [answer.to_json() for answer in answers]
-        self.model.fingerprint = digest([self.model.fingerprint, answers_as_json])
+        self.model.refine_fingerprint(answers_as_json)
         return answers
 
     def _scope(self, kind: str) -> list[object]:

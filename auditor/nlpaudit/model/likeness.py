@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nlpaudit.model.run.runner import Model, Output
+from nlpaudit.model.run.runner import IDENTITY_DIGITS, Model, Output
 from nlpaudit.settings import PRECISIONS
 from nlpaudit.storage.files import Format, digest, reporting_damage, validated, write_file
 from nlpaudit.storage.workspace import Workspace
@@ -89,7 +89,9 @@ def references(workspace: Workspace) -> References:
 
 def has_same_weights(first: str, second: str) -> bool:
     """Say whether two fingerprints are one model's, where one may be at a lower precision."""
-    return first == second or _is_reduced_from(first, second) or _is_reduced_from(second, first)
+    if first[:IDENTITY_DIGITS] == second[:IDENTITY_DIGITS]:
+        return True
+    return _is_reduced_from(first, second) or _is_reduced_from(second, first)
 
 
 def _is_reduced_from(fingerprint: str, fp32_fingerprint: str) -> bool:

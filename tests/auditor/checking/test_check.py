@@ -105,3 +105,17 @@ def test_python_gets_the_same_check_from_a_list_and_writes_no_page(check, corpus
     assert {decision.risk: decision.rating for decision in report.decisions} == from_the_command
     assert report.decisions[0].answer in html.unescape(report._repr_html_())
     assert not Path("audit-report.html").exists()
+
+
+def test_a_predict_function_is_disguised_first_and_no_result_is_stale(traffic, corpus, student):
+    def predict(texts):
+        return [{"bad": 0.9 - 0.8 * tiny.mood(t), "good": 0.1 + 0.8 * tiny.mood(t)} for t in texts]
+
+    settings = nlpaudit.CheckSettings(
+        corpus=corpus, students=str(student), budgets=200, flagged="good"
+    )
+    report = nlpaudit.check(predict, traffic.read_text().splitlines()[:300], settings)
+    ratings = {decision.risk: decision.rating for decision in report.decisions}
+    assert (ratings["fooling"], "stale" in ratings.values()) == ("high", False)
+    saved = json.loads(Path(".audit/reports/robustness.json").read_text())
+    assert [result["success"]["n"] for result in saved["attacks"]] == [30] * 6

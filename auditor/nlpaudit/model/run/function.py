@@ -12,7 +12,7 @@ from typing import Any
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model.load.source import refuse_url
-from nlpaudit.model.run.runner import Model, Output
+from nlpaudit.model.run.runner import IDENTITY_DIGITS, Model, Output
 from nlpaudit.progress import Advance, Progress, ignore
 from nlpaudit.settings import ModelSettings, PredictFunction
 from nlpaudit.storage.files import digest, file_digest
@@ -44,8 +44,7 @@ class FunctionModel(Model):
         self._name = settings.name
         if callable(settings.source):
             self._function = settings.source
-            # Nothing shows whether a live object has changed, so its answers are never reused.
-            origin = uuid.uuid4().hex
+            origin = self._name
         else:
             self._function, origin = _import_function(settings.name)
 
@@ -62,6 +61,14 @@ class FunctionModel(Model):
         # The file's text does not cover weights that it loads, so its answers count too.
         answers = [self.task.describe(answer) for answer in self(self.task.samples)]
         self.fingerprint = digest([origin, answers, repr(replies)])
+        if callable(settings.source):
+            # Nothing shows whether a live object has changed, so its answers are never reused.
+            self.refine_fingerprint(uuid.uuid4().hex)
+
+    def refine_fingerprint(self, evidence: object) -> None:
+        """Make cached answers depend on `evidence` too, while results still name one model."""
+        refined = digest([self.fingerprint, evidence])
+        self.fingerprint = self.fingerprint[:IDENTITY_DIGITS] + refined[IDENTITY_DIGITS:]
 
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]:
         outputs = []

@@ -20,6 +20,8 @@ from nlpaudit.tasks.encoding import Tokenizer, Window, joined_ids
 from nlpaudit.types import Answer, Query
 from nlpaudit_detectors.words import word_ids
 
+IDENTITY_DIGITS = 32
+"""This first half of a fingerprint names the model. A function's second half varies by run."""
 QUERIES_AT_ONCE = 4096
 """This many queries are sorted by length together. More would pad less, and use more memory."""
 
