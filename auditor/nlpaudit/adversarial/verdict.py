@@ -112,8 +112,9 @@ def _normalize(report: RobustnessReport) -> str | None:
     if report.flagged and report.flagged.chosen_by != "name":
         command += ["--flagged", ",".join(report.flagged.labels)]
     return (
-        f"Serve with `{shlex.join(command)}`. It takes {', '.join(gains)}, and changed the answer "
-        f"to {round(cost.value * cost.n):,} of {cost.n:,} clean rows."
+        f"Serve with `{shlex.join(command)}`, or normalise in your own server as docs/normalize.md "
+        f"shows. That takes {', '.join(gains)}. It changed the answer to "
+        f"{round(cost.value * cost.n):,} of {cost.n:,} clean rows."
     )
 
 
@@ -144,9 +145,10 @@ def _harden(report: RobustnessReport) -> str | None:
     if not left:
         return None
     return (
-        f"Train against {', '.join(left.values())}: run `audit robustness` on training rows with "
-        f"`--attack {','.join(left)} --export FILE`, and fine-tune on that file as "
-        "docs/robustness.md shows. Test again on other rows, and with another attack."
+        f"Train against {', '.join(left.values())}. Run `audit robustness --attack "
+        f"{','.join(left)} --export examples.jsonl` with your training rows as --data, and "
+        "fine-tune on that file as docs/robustness.md shows. Test again on other rows, and with "
+        "another attack."
     )
 
 

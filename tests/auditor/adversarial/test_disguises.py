@@ -62,7 +62,8 @@ def test_each_disguise_is_measured_on_the_flagged_rows_before_and_after_normalis
 def test_the_advice_follows_from_the_figures(attacked):
     folder, _ = attacked
     action = gather(Workspace.at(folder)).decisions[-1].action
-    assert "`audit serve --normalize`. It takes lookalike from 100% to 0%" in action
+    assert action.startswith("Serve with `audit serve --normalize`")
+    assert "That takes lookalike from 100% to 0%" in action
     assert "--attack leet,spacing --export" in action
     assert "Refuse long texts" not in action
 
