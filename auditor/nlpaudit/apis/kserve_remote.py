@@ -107,18 +107,28 @@ def _text_tensors(inputs: Sequence[_Input], rows: Sequence[Sequence[str]]) -> li
     return tensors
 
 
+def _as_numbers(tensor: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a tensor as it is, unless it has scores written as text, which become numbers.
+
+    KServe's Hugging Face runtime writes each row as Python prints a dict: "{0: 0.2, 1: 0.8}".
+    """
+    match tensor["data"]:
+        case [str(first), *_] if first.startswith("{0: "):
+            rows = [
+                [float(entry.partition(": ")[2]) for entry in row.strip("{}").split(", ")]
+                for row in tensor["data"]
+            ]
+            return {**tensor, "datatype": "FP32", "shape": [len(rows), len(rows[0])], "data": rows}
+    return tensor
+
+
 def _numeric_outputs(reply: Any) -> dict[str, Any]:
     """Return a reply's tensors of numbers by name, each as an array of its shape."""
-    arrays = {}
-    for tensor in reply["outputs"]:
-        values = tensor["data"]
-        if values and isinstance(values[0], Mapping):
-            # KServe's Hugging Face runtime gives each row as an object, by the labels' numbers.
-            rows = [[row[str(index)] for index in range(len(row))] for row in values]
-            arrays[tensor["name"]] = np.array(rows, float)
-        elif tensor.get("datatype") != "BYTES":
-            arrays[tensor["name"]] = np.array(values, float).reshape(tensor["shape"])
-    return arrays
+    return {
+        tensor["name"]: np.array(tensor["data"], float).reshape(tensor["shape"])
+        for tensor in map(_as_numbers, reply["outputs"])
+        if tensor.get("datatype") != "BYTES"
+    }
 
 
 class KServeUpstream(UpstreamForm):
@@ -287,7 +297,7 @@ class KServeSuspect(SuspectForm):
             case {"outputs": [*tensors]}:
                 for tensor in tensors:
                     with suppress(*MISFITS):
-                        rows_by_name[str(tensor["name"])] = _rows(tensor, count)
+                        rows_by_name[str(tensor["name"])] = _rows(_as_numbers(tensor), count)
         scores = []
         labels = []
         for name in sorted(rows_by_name, key=lambda name: not _ANSWER_NAME.search(name)):

@@ -253,6 +253,21 @@ def test_the_proxy_reads_a_pipelines_probabilities_and_drops_no_text(victim, lib
     assert "not pairs" in pair.json["error"]
 
 
+def test_the_proxy_reads_kserves_hugging_face_runtime(victim, library):
+    def runtime(path, body, _):
+        if path == "/v2/models/m":
+            return 200, {"name": "m", "platform": "", "inputs": [], "outputs": []}
+        if path != "/v2/models/m/infer":
+            return 404, {"detail": "Not Found"}
+        logits = library(body["inputs"][0]["data"]).tolist()
+        rows = [str(dict(enumerate(row))) for row in logits]
+        return 200, {"outputs": [output("output-0", "BYTES", [len(rows)], rows)]}
+
+    with proxy_for(victim, runtime) as proxy:
+        scores = good_scores(proxy.ask(TEXTS))
+    assert scores == pytest.approx(softmax(library(TEXTS), axis=1)[:, 1], abs=1e-4)
+
+
 def ask_suspect(url, queries):
     case = SimpleNamespace(kind=LABEL, probes=dict(enumerate(queries)))
     endpoint = Endpoint(f"{url}/v2/models/m/infer", rate_limit=1000)
@@ -285,7 +300,7 @@ def output(name, datatype, shape, data):
     ("outputs", "parts"),
     [
         ([output("output-0", "INT64", [2], [1, 0])], [1, 0]),
-        ([output("output-0", "BYTES", [2], [{"0": 0.1}, {"0": 0.2}])], [{"0": 0.1}, {"0": 0.2}]),
+        ([output("output-0", "BYTES", [2], ["{0: 1e-05, 1: 2}"] * 2)], [[1e-5, 2]] * 2),
         ([output("out", "FP32", [2, 2], [[1, 2], [3, 4]])], [[1, 2], [3, 4]]),
         (
             [output("pooled", "FP32", [2, 1], [7, 8]), output("LOGITS", "FP32", [2, 1], [1, 2])],
