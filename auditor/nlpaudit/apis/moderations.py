@@ -21,7 +21,6 @@ from nlpaudit.apis.serving import (
     RequestBody,
     Text,
     as_list,
-    as_query,
 )
 from nlpaudit.apis.verifying import BatchForm
 from nlpaudit.model.run.runner import NetworkModel, Output
@@ -115,7 +114,8 @@ class ModerationsBody(RequestBody, title="OpenAI: moderations"):
                 "results": [_result(guarded, head, harmful) for guarded in served],
             }
 
-        return self.ask([as_query(_text_of(item)) for item in as_list(self.input)], render)
+        # A blank comment is ordinary here, and must not cost the rest of its batch their answers.
+        return self.ask([Query(_text_of(item)) for item in as_list(self.input)], render)
 
 
 def _text_of(item: str | TextPart) -> str:

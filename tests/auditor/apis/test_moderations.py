@@ -62,6 +62,17 @@ def test_each_label_of_a_multi_label_model_is_a_category(tmp_path):
         assert proxied_result["category_scores"] == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_blank_comment_gets_the_models_own_answer(tmp_path):
+    folder = tmp_path / "model"
+    network = tiny.build(folder, labels=TOXIC_BERT, problem_type=MULTI_LABEL)
+    texts = ["", TEXTS[0], " \n"]
+    with in_thread(folder) as server:
+        results = moderate(server, texts)
+    for text, result in zip(texts, results, strict=True):
+        expected = expit(tiny.torch_logits(network, folder, text).ravel())
+        assert list(result["category_scores"].values()) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_single_label_model_flags_by_its_guarded_label(victim, tmp_path):
     folder = shutil.copytree(victim, tmp_path / "model")
     tiny.edit_json(
