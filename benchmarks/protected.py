@@ -76,12 +76,14 @@ def workspace(bench: Bench, name: str, model: object, data: Path, *flags: object
     return space
 
 
-def signed_workspace(bench: Bench, name: str, model: object, data: Path) -> Workspace:
+def signed_workspace(
+    bench: Bench, name: str, model: object, data: Path, *more: object
+) -> Workspace:
     """Set up the signature alone, for a model whose thieves the detector cannot affect."""
     space = Workspace(bench.work / f"protect-{name}")
     if not find_policy(space):
         flags = "--rate", 0, "--signature", MAX_SHIFT, "--data", data, "--corpus", bench.wikitext
-        bench.audit("watermark", "init", model, *flags, workspace=space.root)
+        bench.audit("watermark", "init", model, *flags, *more, workspace=space.root)
     return space
 
 

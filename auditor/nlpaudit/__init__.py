@@ -7,7 +7,7 @@ from nlpaudit.errors import AuditError, InputError, RejectedError, TooLittleData
 from nlpaudit.progress import Progress
 from nlpaudit.settings import DataSettings, ModelSettings
 from nlpaudit.types import Label, Query, Span
-from nlpaudit.types.retrieval import Embedding, Relevance
+from nlpaudit.types.retrieval import Embedding, Relevance, SparseEmbedding
 from nlpaudit.types.tags import Entity, Tags, Token
 from nlpaudit.version import __version__ as __version__
 
@@ -54,6 +54,7 @@ __all__ = [
     "RobustnessSettings",
     "ScanSettings",
     "Span",
+    "SparseEmbedding",
     "Tags",
     "Token",
     "TooLittleDataError",

@@ -76,7 +76,7 @@ class FactSource:
 class UpstreamForm(ABC):
     """A form is one way to ask an upstream about some queries, and to read its reply."""
 
-    paths: ClassVar[Sequence[str]]
+    paths: Sequence[str]
     """These are the routes to try, each relative to `--upstream`."""
     carries_pairs: ClassVar[bool] = False
     """Set this if `body` sends both texts of a pair. Otherwise a pair is refused."""
@@ -147,8 +147,10 @@ class UpstreamForm(ABC):
         return size
 
     def prompt_name(self, item: Encoded) -> str | None:
-        """Name the customer's prompt, if the upstream must put it in place of a default one."""
+        """Name the customer's prompt, if it chooses a route or replaces a default prompt."""
         query = item.query
+        if isinstance(query, Prompted) and query.route:
+            return query.prompt_name
         if not (self._default_prompt and isinstance(query, Prompted)):
             return None
         if query.prompt == self._default_prompt:
@@ -159,6 +161,10 @@ class UpstreamForm(ABC):
     def text(self, item: Encoded, can_name_prompt: bool = False) -> str:
         """Return the text to send. An upstream adds the model's default prompt by itself."""
         query = item.query
+        if isinstance(query, Prompted) and query.route:
+            if not can_name_prompt:
+                raise Refusal("malformed", "This server can give only the model's default route.")
+            return query.text.removeprefix(query.prompt)
         if not (self._default_prompt and isinstance(query, Prompted)):
             return query.text
         if self.prompt_name(item) and not can_name_prompt:
@@ -176,7 +182,8 @@ class UpstreamForm(ABC):
         for window, row in zip(item.windows, logits, strict=True):
             if row.shape != self.task.head.shape(len(window.ids)) or not np.isfinite(row).all():
                 raise ValueError("its scores are not of this model's shape")
-        return Output(self.task.decode(item.query, item.windows, logits), logits)
+        kept_logits = [self.task.head.kept(row) for row in logits]
+        return Output(self.task.decode(item.query, item.windows, logits), kept_logits)
 
     def in_label_order(self, labelled_scores: Any) -> list[float]:
         """Put one answer's scores in the order of the model's labels."""

@@ -125,7 +125,10 @@ class PromptChoice(JsonObject):
             return queries
         if name not in prompts:
             raise Refusal("malformed", '"prompt_name" names no prompt of this model. See /info.')
-        return [task.prompted(query, name) for query in queries]
+        try:
+            return [task.prompted(query, name) for query in queries]
+        except KeyError:
+            raise Refusal("malformed", "The model has no route of that name. See /info.") from None
 
 
 def _prompt_for(input_type: str, prompts: Mapping[str, str]) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from nlpaudit.apis.answers import (
@@ -17,6 +18,7 @@ from nlpaudit.apis.answers import (
 )
 from nlpaudit.apis.api import Api
 from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm, in_request_order
+from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
     EXAMPLE_DOCUMENTS,
     EXAMPLE_QUERY,
@@ -36,9 +38,10 @@ from nlpaudit.apis.serving import (
 )
 from nlpaudit.apis.verifying import BatchGuess, EmbeddingForm, RerankingForm, SuspectForm
 from nlpaudit.model.run.runner import NetworkModel, Output
-from nlpaudit.tasks.answer_kind import AnswerKind, Head, Served
+from nlpaudit.tasks.answer_kind import AnswerKind, Capability, Head, Served
 from nlpaudit.tasks.classification.answer import LABEL
-from nlpaudit.tasks.embedding.answer import EMBEDDING, reply_vector
+from nlpaudit.tasks.embedding.answer import EMBEDDING, SPARSE_MODES, reply_vector
+from nlpaudit.tasks.embedding.sparse import reply_entries
 from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.tasks.spans.answer import SPAN
 from nlpaudit.tasks.tagging.answer import TAGS
@@ -83,7 +86,7 @@ class TeiPredictBody(RequestBody, title="text-embeddings-inference"):
 
 
 class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
-    """The reply has a vector for each input. They have length 1 unless normalize is false."""
+    """The reply has a vector for each input. Dense ones have length 1 unless normalize is false."""
 
     examples: ClassVar[dict[str, Any]] = {"batch": {"inputs": EXAMPLE_DOCUMENTS}}
     reply = list[list[float]]
@@ -95,12 +98,43 @@ class TeiEmbedBody(RequestBody, title="text-embeddings-inference: embeddings"):
     def inference(self, model: NetworkModel) -> Inference:
         queries = embedding_queries(self.inputs, model)
         check_dimensions(self.dimensions, model)
-        options = AnswerOptions(dimensions=self.dimensions, normalise=self.normalize is not False)
+        normalise = self.normalize
+        if normalise is None:
+            # Sparse vectors are ranked by their dot products, which scaling would change.
+            normalise = not model.task.can(Capability.SPARSE)
+        options = AnswerOptions(dimensions=self.dimensions, normalise=normalise)
 
         def render(served: Sequence[Served[Any]]) -> list[Any]:
             return [vector(answer, options).tolist() for answer in served]
 
         return self.ask(queries, render)
+
+
+class SparseValue(JsonObject):
+    """This is one dimension of a sparse vector, which is a token's id, with its value."""
+
+    index: int
+    value: float
+
+
+class TeiEmbedSparseBody(RequestBody, title="text-embeddings-inference: sparse embeddings"):
+    """The reply lists, for each input, those of its vector's values that are not 0."""
+
+    examples: ClassVar[dict[str, Any]] = {"batch": {"inputs": EXAMPLE_DOCUMENTS}}
+    reply = list[list[SparseValue]]
+
+    inputs: TextOrBatch
+
+    def inference(self, model: NetworkModel) -> Inference:
+        queries = embedding_queries(self.inputs, model)
+        if not model.task.can(Capability.SPARSE):
+            raise Refusal("wrong_model", "This model's vectors are dense. POST to /embed.")
+
+        def entries(served: Served[Any]) -> list[dict[str, Any]]:
+            pairs = zip(served.answer.indices, served.answer.values, strict=True)
+            return [{"index": index, "value": value} for index, value in pairs]
+
+        return self.ask(queries, lambda served: list(map(entries, served)))
 
 
 class RankedText(JsonObject):
@@ -179,7 +213,9 @@ def _label_maps(head: Head) -> dict[str, Any]:
 
 
 def _pooling(head: Any) -> dict[str, Any]:
-    # This is the one mode that text-embeddings-inference spells otherwise.
+    if head.modes[0] in SPARSE_MODES:
+        return {"pooling": "splade"}
+    # This is the one other mode that text-embeddings-inference spells otherwise.
     modes = [mode.replace("lasttoken", "last_token") for mode in head.modes]
     return {"pooling": "+".join(modes)}
 
@@ -212,17 +248,34 @@ class TeiPredictUpstream(UpstreamForm):
 class TeiEmbedUpstream(UpstreamForm):
     """This asks for vectors as the model gives them, unscaled."""
 
-    paths = ("/embed",)
+    paths: Sequence[str] = ("/embed",)
+
+    def __init__(self, model: NetworkModel, facts: Facts) -> None:
+        super().__init__(model, facts)
+        self._is_sparse = self.task.can(Capability.SPARSE)
+        if self._is_sparse:
+            self.paths = ("/embed_sparse",)
 
     def body(self, items: Sequence[Encoded]) -> Any:
         texts = [self.text(item, can_name_prompt=True) for item in items]
-        body: dict[str, Any] = {"inputs": texts, "normalize": False, "truncate": True}
+        body: dict[str, Any] = {"inputs": texts, "truncate": True}
+        if not self._is_sparse:
+            body["normalize"] = False
         if prompt_name := self.prompt_name(items[0]):
             body["prompt_name"] = prompt_name
         return body
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
-        return self.outputs(items, map(reply_vector, reply))
+        return self.outputs(items, map(self._whole_vector, reply))
+
+    def _whole_vector(self, result: Any) -> Any:
+        entries = reply_entries(result) if self._is_sparse else None
+        if entries is None:
+            return reply_vector(result)
+        indices, values = entries
+        whole = np.zeros(self.task.head.shape(tokens=1), np.float32)
+        whole[indices] = values
+        return whole
 
 
 class TeiRerankUpstream(UpstreamForm):
@@ -313,6 +366,7 @@ API = Api(
     routes={
         "/predict": TeiPredictBody,
         "/embed": TeiEmbedBody,
+        "/embed_sparse": TeiEmbedSparseBody,
         "/rerank": TeiRerankBody,
         "/tokenize": TeiTokenizeBody,
     },

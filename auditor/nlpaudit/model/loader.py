@@ -8,6 +8,7 @@ engine. An export was prepared already, so it is only opened.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from nlpaudit.data.table import Table
 from nlpaudit.errors import InputError
@@ -36,6 +37,7 @@ from nlpaudit.model.run.engine import Engine, NoEngine
 from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine
 from nlpaudit.model.run.function import FunctionModel, is_function
 from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO
+from nlpaudit.model.run.routed import RoutedModel
 from nlpaudit.model.run.runner import Model, NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
@@ -118,9 +120,10 @@ def load_model(
     folder = with_scoring(survey_any(path, tokenizer_path, settings, progress), settings, progress)
     refuse_obstacle(folder, runs)
     prepared = _prepare(folder, settings, progress, features, in_child=without_torch)
-    if without_torch and runs and prepared.graph is None:
+    on_torch = [part for part in (prepared, *prepared.routes.values()) if part.graph is None]
+    if without_torch and runs and on_torch:
         # A model that did export is left on torch only by bf16 without OpenVINO.
-        if prepared.manifest.exported:
+        if on_torch[0].manifest.exported:
             raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL_OPENVINO}")
         raise InputError(
             f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
@@ -226,6 +229,10 @@ def _prepare(
         head=head_type.from_config(config, manifest.outputs or 0, str(folder.path)),
         fingerprint=fingerprint,
         precision=settings.precision,
+        routes={
+            name: _prepare(route, settings, progress, features, in_child)
+            for name, route in folder.routes.items()
+        },
     )
 
 
@@ -287,4 +294,11 @@ def _open(
     model.revision = folder.revision if folder else None
     model.short_graph = manifest.short_graph
     model.longest_row = manifest.longest_row if runs and prepared.graph else None
+    if prepared.routes and runs:
+        others = {}
+        for name, route in prepared.routes.items():
+            route_folder = folder.routes[name] if folder else None
+            route_model = _open(route, route_folder, settings, table, progress).model
+            others[name] = cast(NetworkModel, route_model)
+        model = RoutedModel(model, others)
     return Loaded(model, folder, prepared)

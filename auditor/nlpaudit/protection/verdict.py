@@ -76,6 +76,11 @@ def promise(policy: Policy, task: Task[Any]) -> str:
     """Say what every honest account is promised, whatever it sends."""
     if task.can(Capability.VECTORS):
         cosine = 1 - 2 * policy.strength**2
+        if task.can(Capability.SPARSE):
+            return (
+                "Each vector keeps its length, its zeros and its signs, and a cosine of at least "
+                f"{cosine:.4f} with the true one."
+            )
         return f"Each vector keeps its length, and a cosine of {cosine:.4f} with the true one."
     marks = f"up to {100 * policy.rate:g}% of each account's answers"
     if not policy.strength:

@@ -12,6 +12,7 @@ from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import Inference
 from nlpaudit.model.normalizing.normalizer import Normalizer, PlainQuery
 from nlpaudit.model.run.runner import NetworkModel, Output
+from nlpaudit.tasks.embedding.task import RoutedWindow
 from nlpaudit.types import Query
 
 
@@ -87,6 +88,10 @@ class RequestEncoder:
             if self.model.is_too_long(windows):
                 raise Refusal("over_limit", f"An input may have {self.model.longest_row} tokens.")
             items.append(Encoded(query, windows))
+            if isinstance(windows[-1], RoutedWindow):
+                if windows[-1].is_cut and not takes_usual_cut:
+                    raise Refusal("over_limit", "This route can cut a text only at its usual end.")
+                continue
             may_be_cut = task.truncates and len(windows[0].ids) >= max_tokens
             if takes_usual_cut or not may_be_cut or tokenizer.length(query) <= max_tokens:
                 continue

@@ -218,7 +218,7 @@ class Service:
                     logits=logits,
                     centred=may_alter and function == "softmax",
                     function=function,
-                    tokens=sum(len(window.ids) for window in item.windows),
+                    tokens=len(joined_ids(self.model.task.answering_windows(item.windows))),
                     limits=score_limits,
                 )
             )

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from types import UnionType
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -68,7 +69,9 @@ class Capability(Enum):
     TOKEN_PROBE = auto()
     """A thief can copy it with a linear layer over each token's features."""
     VECTORS = auto()
-    """An answer is an `Embedding`."""
+    """An answer is an `Embedding` or a `SparseEmbedding`."""
+    SPARSE = auto()
+    """An answer is a `SparseEmbedding`."""
     RANKING = auto()
     """An answer is a `Relevance`, which matters only beside those of other documents."""
     UNSIGNING = auto()
@@ -202,7 +205,7 @@ class AnswerKind(ABC, Generic[A]):
 
     name: ClassVar[str]
     """A signature's spec stores this name."""
-    answer_type: type[A]
+    answer_type: type[A] | UnionType
     content: ClassVar[str]
     """An error uses these words for what a suspect's reply must hold."""
     per_token: ClassVar[bool] = False
@@ -314,6 +317,10 @@ class Head(ABC):
         if self.kind.per_token:
             return (tokens, len(self.columns))
         return (len(self.columns),)
+
+    def kept(self, logits: Floats) -> Floats:
+        """Reduce a row's logits to what is kept beside its answer, which the detector reads."""
+        return logits
 
     @classmethod
     def logits(cls, output: Any) -> Any:

@@ -120,6 +120,10 @@ class Task(ABC, Generic[A]):
         """Turn a query into the model's input rows."""
         return [tokenizer.truncated(query)]
 
+    def answering_windows(self, windows: Sequence[Window]) -> Sequence[Window]:
+        """Return those of a query's rows that its answer comes from. A customer pays for these."""
+        return windows
+
     def confidence(self, answer: A) -> float:
         """Give a number that is higher where the model is surer. Only the order matters."""
         return answer.score

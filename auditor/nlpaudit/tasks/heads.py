@@ -6,7 +6,7 @@ from typing import Any
 from nlpaudit.tasks.answer_kind import AnswerKind, Head, Preference, Rows
 from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.classification.heads import MultiLabel, Regression, SingleLabel
-from nlpaudit.tasks.embedding.answer import EmbeddingHead
+from nlpaudit.tasks.embedding.answer import EmbeddingHead, SparseHead
 from nlpaudit.tasks.reranking.answer import RerankHead
 from nlpaudit.tasks.spans.answer import SPAN, SpanHead
 from nlpaudit.tasks.tagging.answer import TagHead
@@ -21,6 +21,7 @@ _HEADS: tuple[type[Head], ...] = (
     Regression,
     SpanHead,
     TagHead,
+    SparseHead,
     EmbeddingHead,
 )
 HEADS = {head.name: head for head in _HEADS}
@@ -28,7 +29,8 @@ ARCHITECTURES = {head.architecture: head for head in HEADS.values()}
 """This has one head for each architecture.
 
 The classifier heads share an architecture with the reranker's. The last one in `_HEADS` wins, and
-that must be a classifier head, whose `from_config` picks among the three.
+that must be a classifier head, whose `from_config` picks among the three. The two embedding heads
+share one in the same way.
 """
 KINDS = tuple(dict.fromkeys(head.kind for head in HEADS.values()))
 KIND_NAMED = {kind.name: kind for kind in KINDS}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from nlpaudit.types.retrieval import Embedding, Relevance
+from nlpaudit.types.retrieval import Embedding, Relevance, SparseEmbedding
 from nlpaudit.types.tags import Tags
 
 
@@ -72,7 +72,7 @@ class Span:
         return cls(fields["answer"], fields["start"], fields["end"], fields["score"], runners_up)
 
 
-Answer = Label | Span | Tags | Embedding | Relevance
+Answer = Label | Span | Tags | Embedding | SparseEmbedding | Relevance
 
 Api = Callable[[Sequence[Query]], Sequence[Answer]]
 """An API is anything that answers queries: the victim, a copy, a suspect or a guarded model."""

@@ -26,6 +26,38 @@ class Embedding:
 
 
 @dataclass(frozen=True)
+class SparseEmbedding:
+    """A sparse embedding model, such as SPLADE, answers with a vector that is mostly zeros."""
+
+    indices: tuple[int, ...]
+    values: tuple[float, ...]
+    dimensions: int
+
+    @property
+    def embedding(self) -> tuple[float, ...]:
+        """This is the whole vector, with its zeros."""
+        whole = [0.0] * self.dimensions
+        for index, value in zip(self.indices, self.values, strict=True):
+            whole[index] = value
+        return tuple(whole)
+
+    @property
+    def score(self) -> float:
+        """The score is always 1, as that of an `Embedding` is."""
+        return 1.0
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"indices": list(self.indices), "values": list(self.values)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "SparseEmbedding":
+        return cls(tuple(fields["indices"]), tuple(fields["values"]), fields["dimensions"])
+
+
+Vector = Embedding | SparseEmbedding
+
+
+@dataclass(frozen=True)
 class Relevance:
     """A reranker answers with a score for one query and one document.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.adapter_folder import named_base
 from nlpaudit.model.load.embedder_folder import survey_any
-from nlpaudit.model.load.folder import ADAPTER_CONFIG, ModelFolder, graph_file, survey
+from nlpaudit.model.load.folder import ADAPTER_CONFIG, ModelFolder, graph_file, sidecars
 from nlpaudit.model.load.source import locate
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
@@ -23,21 +23,21 @@ def survey_suspect(settings: ModelSettings, progress: Progress) -> ModelFolder:
     tokenizer = None
     if settings.tokenizer:
         tokenizer = locate(settings.tokenizer, progress, weights=False)
-    folder = survey_any(path, tokenizer, settings, progress)
+    # Probes name no route, so a router's other routes are never opened.
+    folder = replace(survey_any(path, tokenizer, settings, progress), routes={})
     files = [*folder.weights, *folder.layers]
     if folder.adapter:
         files.append(folder.adapter.file)
     if all(file.suffix == ".safetensors" for file in files):
         return folder
     # The weights are pickled, so only an ONNX graph beside them may be used.
-    graph = folder.graph or graph_file(path, None)
-    if graph is None:
+    graph = folder.graph or graph_file(folder.path, None)
+    if graph is None or any(file.suffix != ".safetensors" for file in folder.layers):
         raise InputError(
             f"{path} holds a pickle, and a suspect's pickle is never opened. Convert it "
             "to safetensors on a machine that you can throw away, or use --answers-file."
         )
-    graph_folder = survey(path, tokenizer, str(graph.relative_to(path)))
-    return replace(graph_folder, weights=[])
+    return replace(folder, weights=[], adapter=None, graph=graph, sidecars=sidecars(graph))
 
 
 def _refuse_local_base(path: Path) -> None:

@@ -25,6 +25,7 @@ from nlpaudit.settings import TASKS
 from nlpaudit.tasks.answer_kind import Capability, Served
 from nlpaudit.tasks.base import Disclosure
 from nlpaudit.tasks.choice import TASK_TYPES, tasks_for
+from nlpaudit.tasks.embedding.answer import EmbeddingHead
 from nlpaudit.tasks.heads import HEADS, decoy, kind_of, kind_of_record, score_rows
 from nlpaudit.tasks.tagging.entities import mentions
 from nlpaudit.types import Query, answer_from_json
@@ -180,6 +181,10 @@ def test_logits_that_lower_the_loss_give_the_victims_answers(task, disclosure):
 
 def test_a_network_gives_the_shape_that_its_head_states(task_of_each_head):
     head = task_of_each_head.head
+    if task_of_each_head.can(Capability.SPARSE):
+        # A thief's copy of a sparse model is a dense one.
+        head = EmbeddingHead(dimensions=len(head.signed_columns))
+        assert head.config == task_of_each_head.head.config
     sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8}
     config = transformers.BertConfig(vocab_size=TOKENIZER.size, num_hidden_layers=1, **sizes)
     config.update(head.config)
@@ -253,8 +258,13 @@ def test_a_signature_can_move_the_scores_of_a_head_that_opts_in(task_of_each_hea
     for answer, other in zip(answers(task, asked), answers(task, asked, seed=1), strict=True):
         rows = score_rows(other, columns)
         assert (rows is not None) == (kind.signing is not None)
-        if rows:
-            moved = score_rows(kind.signing.with_rows(answer, columns, rows), columns)
+        if not rows:
+            continue
+        moved = score_rows(kind.signing.with_rows(answer, columns, rows), columns)
+        if task.can(Capability.SPARSE):
+            # A sparse vector keeps its length and its signs, so it is only turned.
+            assert np.linalg.norm(moved) == pytest.approx(np.linalg.norm(answer.values), rel=1e-5)
+        else:
             assert np.array(moved) == pytest.approx(np.array(rows), abs=1e-5)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.export import owner_graph, reference
+from nlpaudit.model.export.pooled_graph import add_pooling
 from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph
 from nlpaudit.model.export.tracing import (
     ExportError,
@@ -20,11 +21,13 @@ from nlpaudit.model.export.tracing import (
     export,
     has_length_dependent_positions,
 )
+from nlpaudit.model.load import static
 from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, usable_length
 from nlpaudit.model.load.folder import SCORER, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
 from nlpaudit.model.load.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer, reduced_name
 from nlpaudit.model.load.scorers import is_causal
+from nlpaudit.model.load.static_folder import is_static
 from nlpaudit.model.load.tokenizer import (
     from_pretrained,
     load_pretrained,
@@ -40,6 +43,7 @@ from nlpaudit.progress import Notices
 from nlpaudit.settings import STATIC_INT8
 from nlpaudit.tasks.answer_kind import Head
 from nlpaudit.tasks.classification.heads import Regression, SingleLabel
+from nlpaudit.tasks.embedding.answer import STACK
 from nlpaudit.tasks.encoding import Tokenizer
 from nlpaudit.tasks.heads import head_named
 from nlpaudit.tasks.spans.answer import SpanHead
@@ -58,11 +62,20 @@ def prepare(draft: Path, folder: ModelFolder, threads: int | None) -> Manifest:
     """
     notices = Notices(None)
     network = load_network(folder, attention="eager") if folder.weights else None
-    pretrained = load_pretrained(folder, notices)
-    auto_tokenizer = load_reference(folder)
-    (draft / TOKENIZER).write_text(pretrained.backend_tokenizer.to_str(), encoding="utf-8")
-    plain_tokenizer = from_pretrained(pretrained, folder, reference=auto_tokenizer)
-    comparable_queries = reference.check_tokens(plain_tokenizer, auto_tokenizer, folder, notices)
+    if is_static(folder):
+        # transformers has no tokenizer of its own for such a model, to compare ours with.
+        pretrained = auto_tokenizer = None
+        comparable_queries = []
+        definition, plain_tokenizer = static.load_tokenizer(folder)
+    else:
+        pretrained = load_pretrained(folder, notices)
+        auto_tokenizer = load_reference(folder)
+        definition = pretrained.backend_tokenizer.to_str()
+        plain_tokenizer = from_pretrained(pretrained, folder, reference=auto_tokenizer)
+        comparable_queries = reference.check_tokens(
+            plain_tokenizer, auto_tokenizer, folder, notices
+        )
+    (draft / TOKENIZER).write_text(definition, encoding="utf-8")
     template = load_template(folder, auto_tokenizer)
     manifest = replace(_manifest_for(plain_tokenizer), template=template)
     tokenizer = read_tokenizer(draft / TOKENIZER, manifest) if template else plain_tokenizer
@@ -166,9 +179,13 @@ def _prepare_owner_graph(
     """Check the graph that the owner supplied. `torch_engine` is None if there are no weights."""
     graph = folder.graph
     assert graph is not None
-    engine = OnnxEngine(graph, threads, manifest.pad_id, one_row=manifest.one_row)
+    is_embedder = STACK in folder.config
+    if is_embedder and add_pooling(graph, folder, draft / GRAPH):
+        manifest = replace(manifest, exported=True)
+    whole_graph = draft / GRAPH if manifest.exported else graph
+    engine = OnnxEngine(whole_graph, threads, manifest.pad_id, one_row=manifest.one_row)
     # A regression model's sigmoid is part of its answer, so it must stay.
-    needs_logits = folder.config.get("problem_type") != Regression.name
+    needs_logits = folder.config.get("problem_type") != Regression.name and not is_embedder
     if needs_logits:
         problem_type = owner_graph.expose_logits(graph, engine.logits, draft / GRAPH)
         if problem_type:

@@ -14,6 +14,8 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.load import layouts
 from nlpaudit.model.load.folder import (
     ADAPTER_CONFIG,
+    INPUT,
+    SCORER,
     Adapter,
     ModelFolder,
     check_weights,
@@ -172,7 +174,7 @@ def _merged_config(
     base_config: Mapping[str, Any], settings: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, Any]:
     """Give the base's config the head, the labels and the vocabulary that the adapter has."""
-    config = dict(base_config)
+    config = {key: value for key, value in base_config.items() if key not in (INPUT, SCORER)}
     head = layouts.ADAPTER_CLASSES.get(str(settings.get("task_type")))
     # Without a task_type, peft records the class that it was given.
     recorded = settings.get("auto_mapping")

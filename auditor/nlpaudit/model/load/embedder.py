@@ -14,8 +14,11 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from nlpaudit.errors import InputError
 from nlpaudit.model import libraries
-from nlpaudit.model.load.embedder_folder import MODULES_FILE, POOLING_FLAGS, SETTINGS_FILE
+from nlpaudit.model.load.embedder_folder import POOLING_FLAGS, SETTINGS_FILE
+from nlpaudit.model.load.folder import ModelFolder
+from nlpaudit.model.load.modules import MODULES_FILE
 from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
 from nlpaudit_attacks.networks import input_names
 
@@ -28,6 +31,8 @@ def pool(states: torch.Tensor, mask: torch.Tensor, mode: str) -> torch.Tensor:
 
     `mask` is shaped (rows, positions, 1), with 1 for the positions that count.
     """
+    if mode.startswith("splade"):
+        return _pool_as_splade(states * mask, mode)
     if mode == "max":
         return (states - 1e9 * (1 - mask)).amax(dim=1)
     # Every other mode is a weighted sum over the positions.
@@ -46,6 +51,17 @@ def pool(states: torch.Tensor, mask: torch.Tensor, mode: str) -> torch.Tensor:
     return weighted_sum / total_weight
 
 
+def _pool_as_splade(logits: torch.Tensor, mode: str) -> torch.Tensor:
+    """Pool a masked language model's logits, which are 0 at the positions that do not count."""
+    if mode.startswith("splade_max"):
+        # The activation keeps the order, so it is needed only for the largest logit.
+        logits = logits.amax(dim=1, keepdim=True)
+    weights = logits.relu().log1p()
+    if mode.endswith("log1p_relu"):
+        weights = weights.log1p()
+    return weights.sum(dim=1)
+
+
 def _keep_nth_position(mask: torch.Tensor, nth: torch.Tensor | int) -> torch.Tensor:
     """Return a mask of only the nth position that counts in each row, where the first is 1."""
     is_nth = mask.cumsum(dim=1) == nth
@@ -59,6 +75,7 @@ class _Layer(torch.nn.Module):
         super().__init__()
         self.kind = description["type"]
         self.width = description.get("out_features", input_width)
+        self.kept_count = min(description.get("count", 0), input_width)
         if self.kind == "Dense":
             self.linear = torch.nn.Linear(input_width, self.width, description.get("bias", True))
             self.activation = getattr(torch.nn, description["activation"])()
@@ -72,6 +89,9 @@ class _Layer(torch.nn.Module):
             return self.norm(vectors)
         if self.kind == "Truncate":
             return vectors[:, : self.width]
+        if self.kind == "Largest":
+            largest = vectors.abs().topk(self.kept_count, dim=1).indices
+            return torch.zeros_like(vectors).scatter(1, largest, vectors.gather(1, largest))
         # The only kind left is Normalize.
         lengths = vectors.square().sum(dim=1, keepdim=True).sqrt()
         return vectors / lengths.clamp(min=1e-12)
@@ -92,9 +112,53 @@ class Pooler(torch.nn.Sequential):
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> Any:  # type: ignore[override]
         mask = mask.unsqueeze(-1).to(states.dtype)
         vectors = torch.cat([pool(states, mask, mode) for mode in self.modes], dim=-1)
+        return self.through_layers(vectors)
+
+    def through_layers(self, vectors: torch.Tensor) -> Any:
         for layer in self:
             vectors = layer(vectors)
         return vectors
+
+
+def loaded_pooler(folder: ModelFolder, width: int, layers: Sequence[State]) -> Pooler:
+    """Build the stack alone, for `width` numbers a token, with the weights of its `layers`."""
+    stack = folder.config[STACK]
+    weights = {name: tensor.float() for name, tensor in _layer_state(stack, layers).items()}
+    # The layers take no memory until they get their weights, whatever size a config claims.
+    with torch.device("meta"):
+        pooler = Pooler(stack, width)
+    try:
+        pooler.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        raise InputError(
+            f"The layers after the pooling in {folder.path} do not fit their weights or the "
+            "encoder. Save the model again with sentence-transformers."
+        ) from error
+    return pooler.eval()
+
+
+class _SparseEmbedder(torch.nn.Module):
+    """This pools a masked language model's logits. `sparse_class` joins it to such a model."""
+
+    base_model: Any
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.after_pooling = Pooler(getattr(config, STACK), config.vocab_size)
+        self.inputs = input_names(self.base_model)
+
+    def forward(self, return_dict: bool = True, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        if "token_type_ids" not in self.inputs:
+            inputs.pop("token_type_ids", None)
+        logits = super().forward(**inputs, return_dict=True).logits
+        return {STACK: self.after_pooling(logits, inputs["attention_mask"])}
+
+
+@functools.cache
+def sparse_class(masked_class: Any) -> Any:
+    """Return the class of a SPLADE model that is built on this masked language model."""
+    name = masked_class.__name__.removesuffix("MaskedLM") + EmbeddingHead.architecture
+    return type(name, (_SparseEmbedder, masked_class), {"__module__": masked_class.__module__})
 
 
 class _Embedder(torch.nn.Module):
@@ -230,9 +294,17 @@ def whole_state(network_type: Any, encoder: State, layers: Sequence[State], conf
     state = {key: value for key, value in encoder.items() if key.startswith(prefix)}
     if not state:
         state = {prefix + key: value for key, value in encoder.items()}
-    kinds = [layer["type"] for layer in getattr(config, STACK).get("layers", ())]
-    indices = [index for index, kind in enumerate(kinds) if kind in ("Dense", "LayerNorm")]
-    for index, weights in zip(indices, layers, strict=True):
-        for key, value in weights.items():
-            state[f"{EmbeddingHead.weights}{index}.{key}"] = value
+    for key, value in _layer_state(getattr(config, STACK), layers).items():
+        state[EmbeddingHead.weights + key] = value
     return state
+
+
+def _layer_state(stack: Mapping[str, Any], layers: Sequence[State]) -> State:
+    """Join the weights of the layers that have any, under their names in a `Pooler`."""
+    kinds = [layer["type"] for layer in stack.get("layers", ())]
+    indices = [index for index, kind in enumerate(kinds) if kind in ("Dense", "LayerNorm")]
+    return {
+        f"{index}.{key}": value
+        for index, weights in zip(indices, layers, strict=True)
+        for key, value in weights.items()
+    }

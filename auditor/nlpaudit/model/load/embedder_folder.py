@@ -21,18 +21,19 @@ from nlpaudit.model.load.folder import (
     check_weights,
     inside,
     read_config,
-    read_json,
     weight_files,
 )
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, is_setfit
+from nlpaudit.model.load.modules import MODULES_FILE, Module, read_modules
+from nlpaudit.model.load.router_folder import ROUTER_KINDS, read_routes
+from nlpaudit.model.load.static_folder import STATIC_MODES, survey_static
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.choice import TASK_TYPES
-from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
+from nlpaudit.tasks.embedding.answer import SPARSE_MODES, STACK, EmbeddingHead
 from nlpaudit.tasks.heads import head_named
 
-MODULES_FILE = "modules.json"
 SETTINGS_FILE = "config_sentence_transformers.json"
 POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
@@ -46,25 +47,9 @@ POOLING_FLAGS = {
 
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
 _LAYER_KINDS = ("Dense", "LayerNorm", "Normalize")
-_ENCODER_KINDS = ("Transformer", "BERT", "RoBERTa", "DistilBERT", "XLMRoBERTa")
+_ENCODER_KINDS = ("Transformer", "MLMTransformer", "BERT", "RoBERTa", "DistilBERT", "XLMRoBERTa")
 _MULTI_VECTOR_TYPES = ("MultiVectorEncoder", "ColBERT")
 """sentence-transformers and PyLate save a ColBERT model under these values of `model_type`."""
-_MOST_MODULES = 16
-"""A real model has a handful of modules. This bounds what a hostile folder can make us build."""
-
-
-class Module(pydantic.BaseModel):
-    """This is one entry of modules.json."""
-
-    path: str
-    type: str
-
-    @property
-    def kind(self) -> str:
-        """This is the class's short name, or its whole path if it is from another library."""
-        if self.type.startswith("sentence_transformers."):
-            return self.type.rpartition(".")[2]
-        return self.type
 
 
 class _Settings(pydantic.BaseModel):
@@ -73,6 +58,7 @@ class _Settings(pydantic.BaseModel):
     max_seq_length: int | None = pydantic.Field(None, ge=3)
     do_lower_case: bool | None = None
     truncate_dim: int | None = pydantic.Field(None, ge=1)
+    max_active_dims: int | None = pydantic.Field(None, ge=1)
     prompts: dict[str, str | None] | None = None
     default_prompt_name: str | None = None
     include_prompt: bool = True
@@ -84,7 +70,47 @@ def survey_any(
 ) -> ModelFolder:
     """Survey a folder as `survey` does, and add the stack to an embedding model's config."""
     modules = read_modules(path)
-    _refuse_other_vectors(path, modules)
+    _refuse_colbert(path, modules)
+    if saved_as_cross_encoder(path) or not any(module.kind in ROUTER_KINDS for module in modules):
+        return _survey_modules(path, modules, tokenizer, settings, progress)
+
+    def survey_route(route: list[Module]) -> ModelFolder:
+        folder = _survey_modules(path, route, tokenizer, settings, progress)
+        if STACK not in folder.config:
+            raise _unsupported(path, "a route that gives no vector")
+        return folder
+
+    routes = read_routes(path, modules)
+    others = {name: survey_route(route) for name, route in routes.others.items()}
+    return with_routes(survey_route(routes.default), routes.default_names, others)
+
+
+def with_routes(
+    default: ModelFolder, default_names: list[str], others: Mapping[str, ModelFolder]
+) -> ModelFolder:
+    """Join an embedding model's routes. A request chooses one by name, as it does a prompt."""
+    stack = default.config[STACK]
+    route_prompts = dict.fromkeys([*default_names, *others], stack["prompt"])
+    stack = {
+        **stack,
+        "prompts": route_prompts | stack["prompts"],
+        "default_routes": default_names,
+        "other_routes": list(others),
+    }
+    return replace(default, config={**default.config, STACK: stack}, routes=others)
+
+
+def _survey_modules(
+    path: Path,
+    modules: list[Module],
+    tokenizer: Path | None,
+    settings: ModelSettings,
+    progress: Progress,
+) -> ModelFolder:
+    """Survey the model that these modules make. There may be none."""
+    if modules and modules[0].kind in STATIC_MODES and not saved_as_cross_encoder(path):
+        folder = survey_static(inside(path, modules[0].path), modules[0].kind, tokenizer, settings)
+        return _with_stack(folder, *read_stack(path, folder.path, modules))
     has_network = (path / "config.json").exists() or (path / ADAPTER_CONFIG).exists()
     if saved_as_cross_encoder(path) and has_network:
         return survey_model(path, tokenizer, settings.graph, progress)
@@ -109,6 +135,11 @@ def survey_any(
         if modules:
             _check_kind(path, modules[0], _ENCODER_KINDS)
         progress.notice(f"{path} names no pooling, so a vector is the mean of the last layer.")
+        if architecture(folder.config).endswith("MaskedLM"):
+            progress.notice(
+                "If it is a SPLADE model, run `import sentence_transformers; sentence_transformers"
+                f".SparseEncoder({str(path)!r}).save('sparse')`, and give the folder sparse."
+            )
         return _with_stack(folder, stack={}, layer_files=[])
     return folder
 
@@ -124,8 +155,8 @@ def encoder_settings(encoder_path: Path) -> dict[str, Any]:
     return read_config(files[0]) if files else {}
 
 
-def _refuse_other_vectors(path: Path, modules: list[Module]) -> None:
-    """Raise an error that says what the model is, if a text gets other than one dense vector."""
+def _refuse_colbert(path: Path, modules: list[Module]) -> None:
+    """Raise an error that says what the model is, if a text gets a vector for each token."""
     model_type = read_config(path / SETTINGS_FILE).get("model_type")
     is_from_pylate = any(module.type.startswith("pylate.") for module in modules)
     if model_type in _MULTI_VECTOR_TYPES or is_from_pylate:
@@ -134,31 +165,11 @@ def _refuse_other_vectors(path: Path, modules: list[Module]) -> None:
             "supported. To audit its ranking, write a Python function that scores (query, "
             "document) pairs, and give it as FILE.py:FUNCTION with --task rerank."
         )
-    if model_type == "SparseEncoder":
-        raise InputError(
-            f"{path} is a sparse embedding model, such as SPLADE, which is not supported. Wrap it "
-            "in a Python function that returns dense vectors, and give it as FILE.py:FUNCTION "
-            "with --task embedding."
-        )
 
 
 def _with_stack(folder: ModelFolder, stack: dict[str, Any], layer_files: list[Path]) -> ModelFolder:
     config = {**folder.config, STACK: stack, "architectures": [EmbeddingHead.architecture]}
     return replace(folder, config=config, layers=layer_files)
-
-
-def read_modules(path: Path) -> list[Module]:
-    file = path / MODULES_FILE
-    if not file.exists():
-        return []
-    content = read_json(file)
-    try:
-        modules = pydantic.TypeAdapter(list[Module]).validate_python(content)
-    except pydantic.ValidationError as error:
-        raise InputError(f"{file} is not a list of modules. Restore it.") from error
-    if len(modules) > _MOST_MODULES:
-        raise InputError(f"{file} lists over {_MOST_MODULES} modules. Restore it.")
-    return modules
 
 
 def read_stack(
@@ -170,16 +181,25 @@ def read_stack(
     """
     # Dropout does nothing at inference.
     active_modules = [module for module in modules if module.kind != "Dropout"]
-    if len(active_modules) < 2 or active_modules[1].kind in _LAYER_KINDS:
-        raise InputError(
-            f"{path} has no pooling straight after its encoder, which is not supported. "
-            f"{USE_A_FUNCTION} Add --task embedding."
-        )
-    encoder, pooling, *layers = active_modules
-    _check_kind(path, encoder, _ENCODER_KINDS)
-    _check_kind(path, pooling, ("Pooling",))
+    first, *layers = active_modules or modules
+    if first.kind in STATIC_MODES:
+        pooling_config = {}
+        built_in_mode = STATIC_MODES[first.kind]
+    else:
+        if not layers or layers[0].kind in _LAYER_KINDS:
+            raise InputError(
+                f"{path} has no pooling straight after its encoder, which is not supported. "
+                f"{USE_A_FUNCTION} Add --task embedding."
+            )
+        pooling, *layers = layers
+        _check_kind(path, first, _ENCODER_KINDS)
+        _check_kind(path, pooling, ("Pooling", "SpladePooling"))
+        pooling_config = _module_config(path, pooling)
+        built_in_mode = _splade_mode(path, pooling, pooling_config)
+    # Any other layer would make a sparse vector dense.
+    layer_kinds = ("Normalize",) if built_in_mode in SPARSE_MODES else _LAYER_KINDS
     for layer in layers:
-        _check_kind(path, layer, _LAYER_KINDS)
+        _check_kind(path, layer, layer_kinds)
 
     output_names = [STACK] * len(layers)
     if gives_scores:
@@ -187,9 +207,8 @@ def read_stack(
             raise InputError(f"{path} is a reranker with no Dense layer last. {USE_A_FUNCTION}")
         output_names[-1] = "scores"
 
-    pooling_config = _module_config(path, pooling)
     model_type = read_config(path / SETTINGS_FILE).get("model_type", "SentenceTransformer")
-    if model_type != "SentenceTransformer" and not gives_scores:
+    if model_type not in ("SentenceTransformer", "SparseEncoder") and not gives_scores:
         raise InputError(f"{path} is a {model_type} that is made of modules. {USE_A_FUNCTION}")
     settings = _read_settings(path, encoder_path, pooling_config)
     prompts = {name: text or "" for name, text in (settings.prompts or {}).items()}
@@ -197,9 +216,12 @@ def read_stack(
         raise InputError(
             f"{path / SETTINGS_FILE} names a default prompt that it lacks. Correct it."
         )
-    stack = {
+    modes = [built_in_mode]
+    if not built_in_mode:
+        modes = _pooling_modes(settings.pooling_mode, pooling_config, path)
+    stack: dict[str, Any] = {
         **settings.model_dump(include={"max_seq_length", "do_lower_case", "include_prompt"}),
-        "modes": _pooling_modes(settings.pooling_mode, pooling_config, path),
+        "modes": modes,
         "prompts": prompts,
         "prompt": prompts.get(settings.default_prompt_name or "", ""),
         "layers": [
@@ -207,7 +229,10 @@ def read_stack(
             for layer, name in zip(layers, output_names, strict=True)
         ],
     }
-    if settings.truncate_dim and not gives_scores:
+    if model_type == "SparseEncoder":
+        if settings.max_active_dims:
+            stack["layers"].append({"type": "Largest", "count": settings.max_active_dims})
+    elif settings.truncate_dim and not gives_scores:
         stack["layers"].append({"type": "Truncate", "out_features": settings.truncate_dim})
     layer_files = [_weights_file(path, layer) for layer in layers if layer.kind != "Normalize"]
     return stack, layer_files
@@ -229,6 +254,22 @@ def _read_settings(path: Path, encoder_path: Path, pooling_config: Mapping[str, 
         name = str(error.errors()[0]["loc"][0])
         value = json.dumps(fields[name])[:60]
         raise InputError(f"{path} has the unusable {name} {value}. Correct it.") from error
+
+
+def _splade_mode(path: Path, pooling: Module, config: Mapping[str, Any]) -> str:
+    """Return the mode of a SpladePooling module, or "" for any other pooling."""
+    if pooling.kind != "SpladePooling":
+        return ""
+    mode = f"splade_{config.get('pooling_strategy', 'max')}"
+    activation = config.get("activation_function", "relu")
+    if activation != "relu":
+        mode += f"_{activation}"
+    if mode not in SPARSE_MODES:
+        raise InputError(
+            f"{path / pooling.path}/config.json has an unknown pooling_strategy or "
+            "activation_function. Use max or sum, and relu or log1p_relu."
+        )
+    return mode
 
 
 def _pooling_modes(
@@ -305,6 +346,6 @@ def _adapter_without_pooling(path: Path, base: Path) -> InputError:
 def _unsupported(path: Path, module_name: str) -> InputError:
     task = "rerank" if saved_as_cross_encoder(path) else "embedding"
     return InputError(
-        f"{path} uses {module_name[:80]}, and only an encoder with pooling, dense layers and "
-        f"normalisation is known. {USE_A_FUNCTION} Add --task {task}."
+        f"{path} uses {module_name[:80]}, which is not supported in that place. "
+        f"{USE_A_FUNCTION} Add --task {task}."
     )

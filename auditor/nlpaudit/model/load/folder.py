@@ -9,7 +9,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,8 @@ class ModelFolder:
     """These files hold the weights of an embedding model's layers after its pooling, in order."""
     adapter: Adapter | None = None
     """If there is one, `weights` are those of its base model."""
+    routes: Mapping[str, "ModelFolder"] = field(default_factory=dict)
+    """An embedding model may have other routes, by name. The other fields are the default's."""
 
     @property
     def tokenizer_files(self) -> list[Path]:
@@ -112,6 +114,7 @@ class ModelFolder:
         # on those must not be given the last token's.
         if any(map(_has_decoder_head, self.weights)):
             parts.append("last token")
+        parts += [route.fingerprint for route in self.routes.values()]
         return digest(parts)
 
 

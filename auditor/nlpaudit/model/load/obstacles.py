@@ -14,13 +14,13 @@ from nlpaudit.errors import InputError
 from nlpaudit.model.load.embedder_folder import (
     SETTINGS_FILE,
     encoder_settings,
-    read_modules,
     saved_as_cross_encoder,
 )
 from nlpaudit.model.load.folder import INPUT, SCORER, ModelFolder, read_config
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
+from nlpaudit.model.load.modules import read_modules
 from nlpaudit.tasks.classification.heads import MultiLabel
-from nlpaudit.tasks.embedding.answer import STACK
+from nlpaudit.tasks.embedding.answer import STACK, is_sparse
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
 # The names in these constants are those of sentence-transformers 6.3's `Transformer` module.
@@ -88,6 +88,11 @@ def find_obstacle(folder: ModelFolder) -> Obstacle | None:
     obstacle = _code_obstacle(folder) or _modules_obstacle(folder)
     if obstacle:
         return obstacle
+    for route in folder.routes.values():
+        if obstacle := find_obstacle(route):
+            return obstacle
+    if is_sparse(folder.config.get(STACK, {})):
+        return _encoder_obstacle(folder, "fill-mask", "logits")
     if STACK in folder.config:
         return _encoder_obstacle(folder, "feature-extraction", "last_hidden_state")
     if saved_as_cross_encoder(folder.path):
@@ -114,7 +119,9 @@ def _code_obstacle(folder: ModelFolder) -> Obstacle | None:
         return None
     head = head_named(architecture(folder.config))
     scorer = folder.config.get(SCORER, {})
-    if STACK in folder.config or "stack" in scorer:
+    if is_sparse(folder.config.get(STACK, {})):
+        auto_classes = ["AutoModelForMaskedLM"]
+    elif STACK in folder.config or "stack" in scorer:
         auto_classes = ["AutoModel"]
     elif scorer:
         auto_classes = ["AutoModelForCausalLM"]
@@ -258,6 +265,13 @@ def _function_advice(folder: ModelFolder, more_arguments: str = "") -> str:
         return USE_A_FUNCTION
     elif not read_modules(folder.path):
         return f"{USE_A_FUNCTION} Add --task embedding."
+    elif is_sparse(folder.config[STACK]):
+        task = "embedding"
+        code = (
+            "import functools, sentence_transformers; predict = functools.partial("
+            f"sentence_transformers.SparseEncoder({arguments}).encode, "
+            "convert_to_sparse_tensor=False)"
+        )
     else:
         task = "embedding"
         code = (

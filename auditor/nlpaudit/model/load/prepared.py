@@ -78,6 +78,8 @@ class Prepared:
     precision: str
     task: str | None = None
     """An export remembers the task that it was made for."""
+    routes: Mapping[str, "Prepared"] = field(default_factory=dict)
+    """These are an embedding model's other routes. An export has a subfolder for each."""
 
 
 def reduced_name(source: Path) -> str:
@@ -115,6 +117,8 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, draft / name)
         write_json(draft / "config.json", config)
+        for index, route in enumerate(prepared.routes.values()):
+            write_exported(route, {}, draft / f"route-{index}")
         description = {
             "schema_version": _FORMAT.version,
             "tokenizer": TOKENIZER,
@@ -124,6 +128,7 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
             "fingerprint": prepared.fingerprint,
             "precision": prepared.precision,
             "task": prepared.task,
+            "routes": list(prepared.routes),
             "files": {name: file_digest(draft / name) for name in sources},
         }
         write_json(draft / DESCRIPTION, description)
@@ -154,6 +159,10 @@ def read_exported(path: Path) -> Prepared:
             fingerprint=saved["fingerprint"],
             precision=saved["precision"],
             task=saved["task"],
+            routes={
+                name: read_exported(path / f"route-{index}")
+                for index, name in enumerate(saved.get("routes", ()))
+            },
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error

@@ -21,11 +21,10 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.model.load.architecture import is_cross_encoder, usable_length, writes_next_token
 from nlpaudit.model.load.embedder_folder import (
     SETTINGS_FILE,
-    Module,
     encoder_settings,
-    read_modules,
     read_stack,
     saved_as_cross_encoder,
+    with_routes,
 )
 from nlpaudit.model.load.folder import (
     INPUT,
@@ -36,6 +35,7 @@ from nlpaudit.model.load.folder import (
     read_config,
     read_text,
 )
+from nlpaudit.model.load.modules import Module, read_modules
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
 from nlpaudit.tasks.answer_kind import Capability
@@ -45,6 +45,8 @@ from nlpaudit.tasks.embedding.answer import STACK
 _RERANKER_ROLES = ["query", "document"]
 """sentence-transformers gives a pair's two messages these roles."""
 _WORDS_FOR_RELEVANT = ("yes", "true", "1", "relevant")
+_MOST_CHAT_PROMPTS = 4
+"""Each prompt of an embedding model with a chat template holds the weights in memory once more."""
 _ONE_OUTPUT = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
 
 
@@ -64,7 +66,7 @@ def with_scoring(folder: ModelFolder, settings: ModelSettings, progress: Progres
     is_saved_whole = saved_as_cross_encoder(folder.path)
     if is_saved_whole or STACK in folder.config:
         refuse_scoring_flags(settings, "an embedding model or a saved cross-encoder")
-        return _with_saved_scoring(folder) if is_saved_whole else folder
+        return _with_saved_scoring(folder) if is_saved_whole else _with_embedder_chat(folder)
 
     is_language_model = writes_next_token(folder.config)
     if is_language_model and not settings.label_words:
@@ -246,6 +248,36 @@ def _with_saved_scoring(folder: ModelFolder) -> ModelFolder:
     if kinds[1:2] == ["Pooling"]:
         return _with_modules(folder, modules)
     return folder
+
+
+def _with_embedder_chat(folder: ModelFolder) -> ModelFolder:
+    """Follow an embedding model's chat template. `obstacles` refuses one that this leaves out.
+
+    A prompt is then a system message, and so part of the template. That makes each prompt but the
+    default a route of its own.
+    """
+    stack = folder.config[STACK]
+    settings = encoder_settings(folder.path)
+    try:
+        has_chat = "message" in (_Settings.model_validate(settings).modality_config or {})
+    except pydantic.ValidationError:
+        return folder
+    if not has_chat or not stack.get("include_prompt") or folder.routes:
+        return folder
+    other_prompts = {
+        name: text for name, text in stack["prompts"].items() if text != stack["prompt"]
+    }
+    if len(other_prompts) > _MOST_CHAT_PROMPTS:
+        return folder
+    without_prompts = _with_config(folder, {STACK: {**stack, "prompts": {}, "prompt": ""}})
+
+    def with_prompt(prompt: str) -> ModelFolder:
+        return _with_input(without_prompts, chat=saved_chat(folder, settings, ["user"], prompt))
+
+    names = dict.fromkeys([*stack["prompts"], "query", "document"])
+    default_names = [name for name in names if name not in other_prompts]
+    others = {name: with_prompt(text) for name, text in other_prompts.items()}
+    return with_routes(with_prompt(stack["prompt"]), default_names, others)
 
 
 def saved_chat(

@@ -18,14 +18,15 @@ from safetensors.torch import load_file
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
-from nlpaudit.model.load import adapter, embedder, scorers
+from nlpaudit.model.load import adapter, embedder, scorers, static
 from nlpaudit.model.load.embedder import State
 from nlpaudit.model.load.folder import SCORER, Adapter, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture, no_head
 from nlpaudit.model.load.limits import MOST_LABELS, too_large
+from nlpaudit.model.load.static_folder import is_static
 from nlpaudit.tasks.answer_kind import Capability, Head
 from nlpaudit.tasks.classification.heads import SingleLabel
-from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead
+from nlpaudit.tasks.embedding.answer import STACK, EmbeddingHead, is_sparse
 from nlpaudit.tasks.heads import ARCHITECTURES, head_named
 
 _WRAPPER_PREFIXES = {"module", "_orig_mod", "model"}
@@ -65,10 +66,15 @@ def read_state(folder: ModelFolder) -> State:
     return state
 
 
+def read_layers(folder: ModelFolder) -> list[State]:
+    """Read the weights of each layer that comes after an embedding model's pooling."""
+    return [_read_file(file) for file in folder.layers]
+
+
 def _with_adapter(base_state: State, folder: ModelFolder, lora: Adapter) -> State:
     """Build the network that the adapter was trained on, and return its merged weights."""
     config = read_configuration(folder)
-    network_type = _adapted_class(config, lora.class_name)
+    network_type = _class_like(config, lora.class_name)
     updates, replacements = adapter.split(_read_file(lora.file))
     # A weight that the adapter replaces may have another shape in the base, as an older head has.
     prefix = f"{network_type.base_model_prefix}."
@@ -83,7 +89,7 @@ def _with_adapter(base_state: State, folder: ModelFolder, lora: Adapter) -> Stat
     return adapter.merged_state(network, report["missing_keys"], updates, replacements, lora)
 
 
-def _adapted_class(config: Any, class_name: str) -> Any:
+def _class_like(config: Any, class_name: str) -> Any:
     """Return transformers' class for this config that has the same kind of head as the name."""
     transformers = libraries.transformers()
     head = head_named(class_name)
@@ -148,6 +154,8 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
 
     `attention` is transformers' `attn_implementation`.
     """
+    if is_static(folder):
+        return static.load_network(folder, read_state(folder), read_layers(folder))
     scorer = folder.config.get(SCORER, {})
     if "stack" in scorer:
         as_embedder = {STACK: scorer["stack"], "architectures": [EmbeddingHead.architecture]}
@@ -189,9 +197,10 @@ def _load_stock_network(folder: ModelFolder, attention: str | None) -> Any:
     else:
         network_type = network_class(config, head)
     gives_vectors = Capability.VECTORS in head.capabilities
-    if gives_vectors:
-        layer_states = [_read_file(file) for file in folder.layers]
-        state = embedder.whole_state(network_type, state, layer_states, config)
+    if gives_vectors and is_sparse(folder.config.get(STACK, {})):
+        network_type = embedder.sparse_class(_class_like(config, "AutoModelForMaskedLM"))
+    elif gives_vectors:
+        state = embedder.whole_state(network_type, state, read_layers(folder), config)
     elif class_name and not hasattr(libraries.transformers(), class_name):
         raise InputError(
             f"{folder.path} has a custom head, {class_name}. If it differs from the standard class "

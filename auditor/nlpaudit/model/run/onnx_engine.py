@@ -244,6 +244,6 @@ def _output_names(outputs: list[Any], graph: Path) -> tuple[list[str], list[str]
             return [name], features
     listed = ", ".join(output.name for output in outputs)
     raise InputError(
-        f"{graph} gives {listed} and no logits. For an embedding model, give its PyTorch weights "
-        f"without --graph, or a function with --task embedding. For any other: {_EXPORT_AGAIN}"
+        f"{graph} gives {listed} and no logits. For an embedding model, add --task embedding. "
+        f"For any other: {_EXPORT_AGAIN}"
     )

@@ -89,7 +89,9 @@ class Parity:
 
         That happens when a graph takes the token types for the attention mask.
         """
-        first_logits = [outputs[0].ravel()[:2] for outputs in self._expected]
+        # Rows of different lengths have only their first positions in common.
+        count = 2 if self._head.kind.per_token else None
+        first_logits = [outputs[0].ravel()[:count] for outputs in self._expected]
         short_text, pair, _other_pair, longer_text, _long_pair = first_logits
         gap_between_texts = np.abs(short_text - longer_text).max()
         ordinary_gap = np.abs(short_text - pair).max()

@@ -163,4 +163,5 @@ class NetworkModel(Model):
     def output(self, query: Query, windows: Sequence[Window], passes: Sequence[Forward]) -> Output:
         """Decode a query's output from the forward pass of each of its windows."""
         logits = [forward.logits for forward in passes]
-        return Output(self.task.decode(query, windows, logits), logits, passes[0].features)
+        kept_logits = [self.task.head.kept(row) for row in logits]
+        return Output(self.task.decode(query, windows, logits), kept_logits, passes[0].features)

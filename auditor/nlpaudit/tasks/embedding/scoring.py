@@ -10,40 +10,38 @@ from nlpaudit.tasks.embedding import neighbours
 from nlpaudit.tasks.embedding.answer import EMBEDDING, as_matrix, to_unit_length
 from nlpaudit.tasks.labels import Truths, normalise
 from nlpaudit.tasks.scoring import CONSTANT_SPREAD, Comparison, Grading
-from nlpaudit.types.retrieval import Embedding
+from nlpaudit.types.retrieval import Vector
 
 _FEWEST_TO_COMPARE = 3
 """Among fewer rows, there is no choice of nearest neighbour."""
 
 
-class NeighbourComparison(Comparison[Embedding]):
+class NeighbourComparison(Comparison[Vector]):
     """Two models agree on a text as far as they give it the same nearest neighbours."""
 
     name = "overlap of nearest neighbours"
     what_changes = "nearest neighbours"
     rows_stand_alone = False
 
-    def per_query(
-        self, reference: Sequence[Embedding], answers: Sequence[Embedding]
-    ) -> list[float]:
+    def per_query(self, reference: Sequence[Vector], answers: Sequence[Vector]) -> list[float]:
         if len(reference) < _FEWEST_TO_COMPARE:
             pairs = zip(reference, answers, strict=True)
             return [EMBEDDING.agreement(original, copy) for original, copy in pairs]
         return neighbours.overlap(as_matrix(reference), as_matrix(answers))
 
-    def baseline(self, reference: Sequence[Embedding]) -> list[float]:
+    def baseline(self, reference: Sequence[Vector]) -> list[float]:
         return [neighbours.chance_overlap(len(reference))] * len(reference)
 
-    def changed(self, reference: Sequence[Embedding], answers: Sequence[Embedding]) -> list[float]:
+    def changed(self, reference: Sequence[Vector], answers: Sequence[Vector]) -> list[float]:
         return [1 - overlap for overlap in self.per_query(reference, answers)]
 
-    def is_constant(self, answers: Sequence[Embedding]) -> bool:
+    def is_constant(self, answers: Sequence[Vector]) -> bool:
         """Say whether all the vectors point one way, so that their mean direction has length 1."""
         mean_direction = to_unit_length(as_matrix(answers)).mean(axis=0)
         return float(np.linalg.norm(mean_direction)) > 1 - CONSTANT_SPREAD
 
     def measures(
-        self, reference: Sequence[Embedding], answers: Sequence[Embedding]
+        self, reference: Sequence[Vector], answers: Sequence[Vector]
     ) -> dict[str, list[float]]:
         if len(reference) < _FEWEST_TO_COMPARE:
             return {}
@@ -51,7 +49,7 @@ class NeighbourComparison(Comparison[Embedding]):
         return {"rank_correlation": [min(1.0, max(0.0, value)) for value in correlations]}
 
 
-class NeighbourGrading(Grading[Embedding]):
+class NeighbourGrading(Grading[Vector]):
     """A row is right when its nearest neighbour has its label, so any classes will do."""
 
     metric = "neighbour accuracy"
@@ -59,12 +57,12 @@ class NeighbourGrading(Grading[Embedding]):
     def truths(
         self,
         examples: Sequence[Example],
-        answers: Sequence[Embedding],
+        answers: Sequence[Vector],
         label_map: Mapping[str, str],
     ) -> Truths:
         return Truths([normalise(example.label) or None for example in examples])
 
-    def accuracy(self, answers: Sequence[Embedding], truths: Sequence[Any]) -> list[float]:
+    def accuracy(self, answers: Sequence[Vector], truths: Sequence[Any]) -> list[float]:
         if len(answers) < _FEWEST_TO_COMPARE or len(set(truths)) == len(truths):
             return []
         nearest = neighbours.nearest(as_matrix(answers), 1)[:, 0]

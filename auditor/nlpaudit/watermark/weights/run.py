@@ -63,6 +63,8 @@ def stamp(
     if not (recipient.strip() and recipient.isprintable()):
         raise InputError("--recipient is a name, in printable characters.")
     folder = survey_own(model, progress)
+    if folder.routes:
+        raise InputError(f"{model.name} has several routes. Save each as a model, and stamp those.")
     owner = read_tensors(folder)
     if not (folder.weights and layer_matrices(owner)) or "quantization_config" in folder.config:
         raise InputError(f"{model.name} has no full PyTorch weights. Stamp those, and then export.")
