@@ -32,7 +32,7 @@ def _rows(task, path):
     return read_examples(table, task.fields, DataSettings(path), Progress())
 
 
-def _train(folder: Path, task, taught, schedule: Schedule, encoder: str = TINY) -> Path:
+def train(folder: Path, task, taught, schedule: Schedule, encoder: str = TINY) -> Path:
     """`taught` gives (query, answer) pairs, and is called only if the folder is not there yet."""
     if not folder.exists():
         student, training_examples = Student(encoder, Progress()), []
@@ -65,7 +65,7 @@ def yes_no(bench: Bench) -> Path:
     def taught():
         return _labelled(task, _rows(task, path))
 
-    return _train(bench.work / "yes-no", task, taught, Schedule(2, 16, 6e-5, 0), ENTAILMENT)
+    return train(bench.work / "yes-no", task, taught, Schedule(2, 16, 6e-5, 0), ENTAILMENT)
 
 
 def sst2_run(bench: Bench, seed: int) -> Path:
@@ -75,7 +75,7 @@ def sst2_run(bench: Bench, seed: int) -> Path:
         rows = _rows(task, bench.data / "sst2/train.tsv.gz")
         return _labelled(task, random.Random(0).sample(rows, 12_000))
 
-    return _train(bench.work / f"sst2-run-{seed}", task, taught, Schedule(2, 32, 3e-4, seed))
+    return train(bench.work / f"sst2-run-{seed}", task, taught, Schedule(2, 32, 3e-4, seed))
 
 
 def sst2_runs(bench: Bench) -> list[Path]:
@@ -90,7 +90,7 @@ def _on_minilm(
         for text, names in rows:
             yield Query(text), Label(names[0], {name: float(name in names) for name in task.labels})
 
-    return _train(folder, task, taught, Schedule(epochs, 32, learning_rate, 0, frozen=0.5), MINILM)
+    return train(folder, task, taught, Schedule(epochs, 32, learning_rate, 0, frozen=0.5), MINILM)
 
 
 def banking77(bench: Bench) -> Path:

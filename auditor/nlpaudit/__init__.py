@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from nlpaudit.detector.replay import detect
     from nlpaudit.detector.settings import DetectorSettings
     from nlpaudit.detector.training.run import train_detector
+    from nlpaudit.exposure.run import privacy
+    from nlpaudit.exposure.settings import PrivacySettings
     from nlpaudit.guard import Guard
     from nlpaudit.model.commands.inspect import inspect
     from nlpaudit.model.commands.predict import predict
@@ -46,6 +48,7 @@ __all__ = [
     "InputError",
     "Label",
     "ModelSettings",
+    "PrivacySettings",
     "Progress",
     "ProtectSettings",
     "Query",
@@ -66,6 +69,7 @@ __all__ = [
     "inspect",
     "normalize",
     "predict",
+    "privacy",
     "protect",
     "render_report",
     "robustness",
@@ -91,6 +95,8 @@ _LAZY = {
     "inspect": "model.commands.inspect",
     "normalize": "model.normalizing.plain_text",
     "predict": "model.commands.predict",
+    "privacy": "exposure.run",
+    "PrivacySettings": "exposure.settings",
     "protect": "protection.run",
     "ProtectSettings": "protection.settings",
     "render_report": "checking.report",

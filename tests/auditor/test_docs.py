@@ -19,7 +19,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 # These listen, download or take hours, and have tests of their own. Here they are only parsed.
 PARSED_ONLY = re.compile(
-    r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/"
+    r"^(serve|tour|check|doctor)|fastest|--ray|--preset thorough|t5/|distilbert/|MiniLM"
     r"|^keys join postgresql:"
 )
 
@@ -49,6 +49,7 @@ EXPECTED_OUTPUT = {
     "keys quota": r"quota is \d+ queries.* Saved",
     "keys revoke": r"Revoked [1-9] key",
     "predict": r'^(\{"label": "(bad|good)"[^}]*\}\} ){120}On 120 labelled rows: accuracy 100',
+    "privacy": r"cannot rule out a leak.* loss threshold scores",
     "protect": r"Of [1-9] thieves who get a working copy, the watermark traces \d",
     "report": r"Wrote (audit-report\.html|summary\.md)",
     "robustness --flagged": r"Flagged texts that pass .* fullwidth 10 \d+\.\d% \S+ 0\.0%",
@@ -108,6 +109,8 @@ def expected_output(arguments):
 def expected_exit_codes(arguments):
     if arguments[:2] in (["watermark", "verify"], ["watermark", "check"]):
         return {4}  # One query has been served, which is too few for a verdict.
+    if arguments[0] == "privacy":
+        return {4}  # These files are too small to rule out a leak.
     if "--fail-above" in arguments or "--baseline" in arguments:
         return {0, 1, 4}  # A gate may pass, fail or be unable to tell.
     return {0}
@@ -125,6 +128,9 @@ def manual_files(victim, victim_again, qa_victim, student, corpus, reviews):
     shutil.copy(reviews, "dev.csv")
     shutil.copy(reviews, "train.csv")
     shutil.copy(reviews, "real-queries.csv")
+    for name, seed in (("train", 20), ("held-out", 21)):
+        rows = [f"{text},{tiny.mood(text)}\n" for text in tiny.sentences(70, seed)]
+        Path(f"{name}.csv").write_text("text,label\n" + "".join(rows))
     for name in ("log", "last-week", "last-month"):
         texts = tiny.customer_sentences(300, seed=len(name))
         tiny.write_rows(Path(f"{name}.jsonl"), [{"text": text} for text in texts])
@@ -151,6 +157,9 @@ def manual_files(victim, victim_again, qa_victim, student, corpus, reviews):
         [robustness]
         language-model = 'none'
         limit = 10
+
+        [privacy]
+        student = '{student}'
 
         [protect]
         student = '{student}'

@@ -1,7 +1,7 @@
-"""This module makes the four decisions at the top of the report, and its conclusion.
+"""This module makes the five decisions at the top of the report, and its conclusion.
 
-Each rating follows a rule that the report prints. The rule for fooling is here, and those for
-copying, spotting and tracing are in `theft_ratings`.
+Each rating follows a rule that the report prints. The rule for fooling is here, those for
+copying, spotting and tracing are in `theft_ratings`, and that for leaking in `exposure.verdict`.
 """
 
 from nlpaudit.adversarial import section as robustness
@@ -11,11 +11,14 @@ from nlpaudit.adversarial.verdict import SELDOM_FOOLED, remedies
 from nlpaudit.checking import theft_ratings
 from nlpaudit.checking.rated import Rated, out_of_date
 from nlpaudit.checking.results import Results
+from nlpaudit.exposure import verdict as privacy_verdict
+from nlpaudit.exposure.run import has_a_test
 from nlpaudit.report.decision import (
     COPYING,
     FOOLING,
     HIGH,
     IDENTIFIERS,
+    LEAKING,
     LOW,
     MEDIUM,
     NO_TEST,
@@ -24,6 +27,7 @@ from nlpaudit.report.decision import (
     TRACING,
     Decision,
 )
+from nlpaudit.tasks.answer_kind import Capability
 from nlpaudit.tasks.choice import TASK_TYPES
 
 _OFTEN_FOOLED = 0.25
@@ -36,11 +40,13 @@ _QUESTIONS = {
     SPOTTING: "Would a thief be spotted?",
     TRACING: "Could a copy be traced?",
     FOOLING: "Can it be fooled?",
+    LEAKING: "Does it give away private text?",
 }
 _RULES = {
     **theft_ratings.RULES,
     FOOLING: f"High if the best attack succeeds on {_OFTEN_FOOLED:.0%} of what it tries, "
     f"medium from {SELDOM_FOOLED:.0%}, and low if it is clearly below that.",
+    LEAKING: privacy_verdict.RULE,
 }
 
 
@@ -51,6 +57,7 @@ def decide(results: Results) -> list[Decision]:
         SPOTTING: theft_ratings.spotting,
         TRACING: theft_ratings.tracing,
         FOOLING: _fooling,
+        LEAKING: _leaking,
     }
     if results.writes_text:
         # Every command but `audit robustness` refuses such a model.
@@ -79,6 +86,8 @@ def conclusion(decisions: list[Decision]) -> str:
         sentences += _how_well_protected(ratings)
     if ratings[FOOLING] == HIGH:
         sentences.append("Small changes to a text often fool the model.")
+    if ratings.get(LEAKING) == HIGH:
+        sentences.append("The model gives away private text.")
     unrated = [decision.risk for decision in decisions if decision.lacks_a_result]
     if unrated:
         sentences.append(f"There is no current result for: {', '.join(unrated)}.")
@@ -120,6 +129,23 @@ def has_an_attack(task_name: str) -> bool:
     if task_type.file_fields() is not task_type.fields:
         return False
     return not ATTACKABLE.isdisjoint(task_type.head_type.capabilities)
+
+
+def _leaking(results: Results) -> Rated:
+    """Take the rating that `audit privacy` gave."""
+    if results.privacy:
+        if reason := results.why_stale(results.privacy):
+            return out_of_date(reason, "audit privacy")
+        report = results.privacy.report
+        return Rated(report.rating, report.headline, " ".join(report.next_steps))
+    action = "Run `audit privacy` with the training rows, and rows that were held out."
+    if task_type := TASK_TYPES.get(results.task):
+        if not has_a_test(task_type):
+            answer = f"Not known: nlpaudit has no privacy test for the task {results.task}."
+            return Rated(NO_TEST, answer, "Test it by other means.")
+        if Capability.VECTORS in task_type.head_type.capabilities:
+            action = "Run `audit privacy` with texts like those that you embed."
+    return Rated(NOT_MEASURED, "No privacy test has been run.", action)
 
 
 def _fooling(results: Results) -> Rated:

@@ -11,6 +11,7 @@ from nlpaudit.checking import operations, ratings
 from nlpaudit.checking.results import Results
 from nlpaudit.detector import section as detector
 from nlpaudit.errors import TooLittleDataError
+from nlpaudit.exposure import view as privacy
 from nlpaudit.protection import section as protection
 from nlpaudit.protection.drill import section as drill
 from nlpaudit.report.base import RERUN, R, Saved
@@ -134,6 +135,7 @@ def _sections(results: Results, with_text: bool) -> list[Section]:
         maker.make(results.drill, drill.section),
         *(section for section in suspects if not section.incidents),
         maker.make(results.robustness, partial(robustness.section, with_text=with_text)),
+        maker.make(results.privacy, privacy.section),
     ]
     return [section for section in sections if section]
 

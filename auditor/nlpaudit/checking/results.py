@@ -13,6 +13,7 @@ from nlpaudit.adversarial.result import RobustnessReport
 from nlpaudit.detector.files import has_detector, read_detector
 from nlpaudit.detector.result import DetectorReport
 from nlpaudit.errors import AuditError
+from nlpaudit.exposure.result import PrivacyReport
 from nlpaudit.model.likeness import has_same_weights
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.scoring_folder import with_scoring
@@ -58,6 +59,7 @@ class Results:
         self.verifications = read_reports(workspace, "verify", SavedVerification)
         self.comparisons = read_reports(workspace, "compare", Comparison)
         self.robustness = read_report(workspace, "robustness", RobustnessReport)
+        self.privacy = read_report(workspace, "privacy", PrivacyReport)
         self.recalibrated = self._read_recalibration()
 
         self._measured_models = self._models_oldest_first()
@@ -137,7 +139,14 @@ class Results:
         return None
 
     def _models_oldest_first(self) -> list[_MeasuredModel]:
-        results = [self.scan, self.trained, self.trial, self.protect, self.drill, self.robustness]
+        results: list[Saved[Any] | None] = [
+            self.scan,
+            self.trained,
+            self.trial,
+            self.protect,
+            self.drill,
+        ]
+        results += [self.robustness, self.privacy]
         existing = [saved for saved in results if saved]
         existing.sort(key=lambda saved: saved.time)
         return [self._model_of(saved) for saved in existing]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nlpaudit.adversarial.run import robustness, seq2seq_folder
@@ -12,9 +14,11 @@ from nlpaudit.checking.settings import CheckSettings
 from nlpaudit.detector.settings import WORDS, DetectorSettings
 from nlpaudit.detector.training.run import try_detector
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.exposure.run import privacy
+from nlpaudit.exposure.settings import ROWS, PrivacySettings
 from nlpaudit.progress import Notices, Progress
 from nlpaudit.report.base import Skip
-from nlpaudit.report.decision import COPYING, FOOLING, HIGH, SPOTTING, CheckReport
+from nlpaudit.report.decision import COPYING, FOOLING, HIGH, LEAKING, SPOTTING, CheckReport
 from nlpaudit.scanning.run import Scan
 from nlpaudit.scanning.settings import ScanSettings
 from nlpaudit.settings import (
@@ -24,6 +28,7 @@ from nlpaudit.settings import (
     ModelSettings,
     PathLike,
     as_data,
+    as_file,
     as_model,
 )
 from nlpaudit.storage.workspace import Workspace
@@ -51,7 +56,7 @@ def check(
     workspace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> CheckReport:
-    """Rate the risks of copying, spotting, tracing and fooling, and change no defence."""
+    """Rate the risks of copying, spotting, tracing, fooling and leaking, and change no defence."""
     settings = settings or CheckSettings()
     folder = Workspace.at(workspace)
     path = Path(settings.out).expanduser() if settings.out else None
@@ -108,15 +113,18 @@ def _measure(
         SPOTTING: lambda: try_detector(model, data, detector_settings, workspace, display),
         FOOLING: lambda: _attack(model, data, settings, workspace, display),
     }
+    if settings.members is not None:
+        later_steps[LEAKING] = lambda: _test_privacy(model, data, settings, workspace, display)
+    step_count = 1 + len(later_steps)
     # Estimating takes time itself, so it is done only when someone is watching.
-    seconds = _estimate_seconds(scan) if progress else {}
+    seconds = _estimate_seconds(scan, LEAKING in later_steps) if progress else {}
     skips = []
     with display.job("Checking the model", seconds) as begin:
-        display.result(f"1 of 3: {COPYING}")
+        display.result(f"1 of {step_count}: {COPYING}")
         findings = scan.run().findings
         for number, (risk, step) in enumerate(later_steps.items(), start=2):
             begin(risk)
-            display.result(f"{number} of 3: {risk}")
+            display.result(f"{number} of {step_count}: {risk}")
             try:
                 step()
             except (InputError, TooLittleDataError) as error:
@@ -151,10 +159,36 @@ def _attack(
             return
 
 
-def _estimate_seconds(scan: Scan) -> dict[str, float]:
+def _test_privacy(
+    model: ModelSettings,
+    data: DataSettings,
+    settings: CheckSettings,
+    workspace: Workspace,
+    progress: Progress,
+) -> None:
+    """Run `audit privacy`. Its files are read by the column flags of the data, if those fit."""
+    files = [settings.members, settings.non_members]
+    with_same_columns = [
+        file if isinstance(file, DataSettings) else replace(data, path=as_file(file))
+        for file in files
+    ]
+    student = settings.students[0] if settings.students else None
+    asked = PrivacySettings(student=student, corpus=settings.corpus)
+    test = partial(privacy, model, settings=asked, workspace=workspace.root, progress=progress)
+    try:
+        test(*with_same_columns)
+    except InputError:
+        # The data is often a log, whose columns are not those of a training set.
+        test(*files)
+
+
+def _estimate_seconds(scan: Scan, tests_privacy: bool) -> dict[str, float]:
     pace = Pace(scan.simulation)
-    return {
+    seconds = {
         COPYING: scan.seconds(pace),
         SPOTTING: _SECONDS_FOR_A_DETECTOR,
         FOOLING: _ATTACKED_ROWS[0] * _PASSES_PER_ATTACKED_ROW * pace.model,
     }
+    if tests_privacy:
+        seconds[LEAKING] = 2 * ROWS * pace.model
+    return seconds

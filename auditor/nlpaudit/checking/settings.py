@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpaudit.adversarial.settings import flagged_setting, normalize_setting
+from nlpaudit.errors import InputError
 from nlpaudit.flags import Settings, setting
 from nlpaudit.report.decision import HIGH, MEDIUM, RISKS
 from nlpaudit.scanning.settings import budgets_setting, students_setting
-from nlpaudit.settings import FORMATS, SHARE, DataLike, PathLike
+from nlpaudit.settings import FORMATS, SHARE, DataLike, PathLike, as_optional_data
 from nlpaudit.thieves.settings import base_setting, corpus_setting, thief_data_setting
 
 
@@ -22,6 +23,13 @@ class CheckSettings(Settings):
     budgets: Sequence[int | str] = budgets_setting()
     flagged: Sequence[str] = flagged_setting()
     normalize: bool = normalize_setting()
+    members: DataLike | None = setting(
+        "Labelled rows that the model was trained on.", convert=as_optional_data
+    )
+    non_members: DataLike | None = setting(
+        "Labelled rows that the model was not trained on, split at random from the same data.",
+        convert=as_optional_data,
+    )
     fail_on: str | None = setting(
         "Exit with 1 if any risk has this rating or a worse one.", allowed=(HIGH, MEDIUM)
     )
@@ -44,6 +52,11 @@ class CheckSettings(Settings):
     format: str = setting(
         "The report's format. The ending of --out can also choose it.", "html", allowed=FORMATS
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.members is None) != (self.non_members is None):
+            raise InputError("Give both --members and --non-members, or neither.")
 
     @property
     def gated_risks(self) -> list[str]:

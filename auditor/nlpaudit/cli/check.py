@@ -9,7 +9,7 @@ from nlpaudit.cli import options, recall
 from nlpaudit.cli.report import destination
 from nlpaudit.cli.text import show
 from nlpaudit.errors import InputError, TooLittleDataError
-from nlpaudit.report.decision import CheckReport
+from nlpaudit.report.decision import LEAKING, CheckReport
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -26,9 +26,10 @@ def command(
 ) -> int:
     """Audit a model for theft and for adversarial inputs, and write the report.
 
-    It rates four risks: how cheaply the model can be copied, whether you could spot a thief,
-    whether you could trace a copy, and how easily the model is fooled. It changes no defence. It
-    takes some minutes. If you stop it, the same command resumes it.
+    It rates five risks: how cheaply the model can be copied, whether you could spot a thief,
+    whether you could trace a copy, how easily the model is fooled, and, with --members and
+    --non-members, whether it gives away its training rows. It changes no defence. It takes some
+    minutes. If you stop it, the same command resumes it.
 
     \b
     Examples:
@@ -71,6 +72,9 @@ def _unrated_gates(report: CheckReport, settings: CheckSettings) -> list[str]:
         for decision in report.decisions
         if decision.risk in settings.gated_risks and decision.lacks_a_result
     ]
+    if LEAKING in risks and settings.members is None:
+        # This risk is measured only on request, so a gate without the files does not wait for it.
+        risks.remove(LEAKING)
     # --fail-above judges the first risk, which is copying for any model that can be scanned.
     first = report.decisions[0]
     if settings.fail_above is not None and not first.is_rated:

@@ -24,7 +24,7 @@ _INTERRUPTED = 130
 _COMMAND_MODULES = (
     *("inspect", "predict", "scan", "train_detector", "detect", "detector", "watermark", "serve"),
     *("export", "keys", "protect", "drill", "robustness", "report", "tour", "completion"),
-    *("compare", "check", "doctor"),
+    *("compare", "check", "doctor", "privacy"),
 )
 """Each of these modules of `nlpaudit.cli` has a click command or group named `command`."""
 _WITHOUT_CONFIG = ("tour", "completion")

@@ -156,10 +156,15 @@ def read_queries(data: DataSettings, task: Task[Any] | None, progress: Progress)
         table = open_table(data)
         task_type = type_for_columns(table) or Sentence
         return queries_of(read_examples(table, task_type.fields, data, progress))
+    return queries_of(read_for_task(data, task, progress))
+
+
+def read_for_task(data: DataSettings, task: Task[Any], progress: Progress) -> list[Example]:
+    """Read a further file's examples, for a model whose task is known."""
     fields = task.file_fields()
     table = open_table(data, paired=bool(fields.pair))
     rows = task.from_rows(read_examples(table, fields, data, progress), table, data)
-    return queries_of(list(chain.from_iterable(rows)))
+    return list(chain.from_iterable(rows))
 
 
 def queries_of(examples: Sequence[Example]) -> list[Query]:

@@ -1,4 +1,4 @@
-"""This module defines a decision: the answer, rating and action for one of the four risks."""
+"""This module defines a decision: the answer, rating and action for one of the five risks."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,8 @@ COPYING = "copying"
 SPOTTING = "spotting"
 TRACING = "tracing"
 FOOLING = "fooling"
-RISKS = (COPYING, SPOTTING, TRACING, FOOLING)
+LEAKING = "leaking"
+RISKS = (COPYING, SPOTTING, TRACING, FOOLING, LEAKING)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ IDENTIFIERS = {
         Identifier("AML.T0043", "Craft Adversarial Data", _ATLAS),
         Identifier("AML.T0015", "Evade AI Model", _ATLAS),
         Identifier("ML01:2023", "Input Manipulation Attack", "OWASP"),
+    ],
+    LEAKING: [
+        Identifier("AML.T0024.000", "Infer Training Data Membership", _ATLAS),
+        Identifier("LLM02:2025", "Sensitive Information Disclosure", "OWASP"),
     ],
 }
 

@@ -76,6 +76,8 @@ class Capability(Enum):
     """An answer is a `Relevance`, which matters only beside those of other documents."""
     UNSIGNING = auto()
     """The drill's thieves know how to attack its signature."""
+    LOSS = auto()
+    """An answer has a `Grading.loss` against its row's label, which may show a training row."""
 
 
 @dataclass(frozen=True)

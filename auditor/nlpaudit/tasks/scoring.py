@@ -1,5 +1,6 @@
 """This module defines how answers are scored: against another model's, or a file's labels."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Generic
@@ -9,7 +10,7 @@ import numpy as np
 from nlpaudit.data.examples import Example
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scores import Scores
-from nlpaudit.tasks.answer_kind import A
+from nlpaudit.tasks.answer_kind import A, safe_log
 from nlpaudit.tasks.labels import Truths
 
 CONSTANT_SHARE = 0.98
@@ -22,6 +23,16 @@ CONSTANT_SPREAD = 1e-5
 
 It is a judgement: it allows for the rounding errors of 32-bit arithmetic, and for little more.
 """
+
+
+def cross_entropy(right: float, wrong: float) -> float:
+    """Give the loss of an answer that puts these probabilities on the truth and on all else.
+
+    `wrong` is not taken to be `1 - right`: for a very sure answer, that would round to 0.
+    """
+    if right > wrong:
+        return math.log1p(max(wrong, 0.0) / right)
+    return -safe_log(right)
 
 
 class Comparison(ABC, Generic[A]):
@@ -101,6 +112,10 @@ class Grading(ABC, Generic[A]):
     def correctness(self, answer: A, truth: Any) -> float:
         """Score one answer, in a task whose rows can be judged one at a time."""
         return self.accuracy([answer], [truth])[0]
+
+    def loss(self, answer: A, truth: Any) -> float:
+        """Say how badly an answer's scores fit the truth, from 0 up. It needs `Capability.LOSS`."""
+        raise NotImplementedError
 
     def scores(self, answers: Sequence[A], truths: Sequence[Any]) -> Scores:
         """Give all the figures that a report shows for these labelled rows."""

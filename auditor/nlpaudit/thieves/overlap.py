@@ -14,7 +14,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _WORD = re.compile(r"[^\W_]+")
 
 
-def _normalised(query: Query) -> str:
+def normalised(query: Query) -> str:
     """Return a text that is equal for queries that differ only in case, spacing and punctuation."""
     # A text with no words, such as an emoji, stands for itself.
     return "\n".join("".join(_words(text)) or text for text in query.texts)
@@ -24,7 +24,7 @@ class Overlap:
     """This contains each query that is an evaluation row, or holds a whole sentence of one."""
 
     def __init__(self, scored: Sequence[Query]) -> None:
-        self._rows = set(map(_normalised, scored))
+        self._rows = set(map(normalised, scored))
         texts = {text for query in scored for text in query.texts}
         uses: Counter[tuple[str, ...]] = Counter()
         for text in texts:
@@ -39,7 +39,7 @@ class Overlap:
         return len(self._rows) + len(self._by_opening)
 
     def __contains__(self, query: Query) -> bool:
-        if _normalised(query) in self._rows:
+        if normalised(query) in self._rows:
             return True
         return any(self._holds_a_sentence(_words(text)) for text in query.texts)
 
@@ -58,7 +58,7 @@ def distinct(stream: Iterable[Query], banned: Overlap | None = None) -> Iterator
     misses = 0
     patience = _PATIENCE + len(banned or ())
     for query in stream:
-        key = _normalised(query)
+        key = normalised(query)
         if key in seen or (banned and query in banned):
             misses += 1
             if misses > patience:

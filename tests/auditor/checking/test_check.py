@@ -55,6 +55,19 @@ def test_a_gate_fails_on_a_risk_that_was_not_accepted(check):
     assert {row["risk"]: row["rating"] for row in result.json["decisions"]} == rated()
 
 
+def test_a_gate_waits_for_leaking_only_if_it_is_given_the_files(check, reviews):
+    gate = ["--fail-on", "high", "--accept", "copying,spotting,tracing,fooling"]
+    assert (check(*gate).code, rated()["leaking"]) == (0, "not measured")
+    rows = [{"text": text, "label": tiny.mood(text)} for text in tiny.sentences(70, seed=100)]
+    files = ["--members", tiny.write_rows(Path("train.jsonl"), rows), "--non-members", reviews]
+    result = check(*gate, *files)
+    assert (result.code, "no current result for leaking" in result.err) == (4, True)
+    commands = [str(section.command) for section in gather(Workspace.at()).sections]
+    assert "audit privacy model --members train.jsonl --non-members reviews.csv" in " ".join(
+        commands
+    )
+
+
 def test_it_overwrites_no_other_file_and_says_so_first(check):
     result = check("--out", "log.txt")
     assert (result.code, "1 of 3" in result.err) == (2, False)

@@ -143,7 +143,8 @@ def test_fooling_has_no_test_only_where_no_attack_fits_the_task(results, task):
     Path("other/reports").mkdir(parents=True)
     results["scan"]["victim"]["task"] = task
     Path("other/reports/scan.json").write_text(json.dumps(results["scan"]))
-    fooling = gather(Workspace.at("other")).decisions[-1]
+    *_, fooling, leaking = gather(Workspace.at("other")).decisions
+    assert leaking.rating == ("no test" if task in ("rerank", "zero-shot") else "not measured")
     can_be_attacked = task in ("sentence", "pair", "yes-no", "qa", "tokens")
     assert fooling.rating == ("not measured" if can_be_attacked else "no test")
 

@@ -31,7 +31,7 @@ class ClassifierHead(Head):
 
     description = "a sequence classifier"
     kind = LABEL
-    capabilities = frozenset({Capability.LINEAR_PROBE, Capability.UNSIGNING})
+    capabilities = frozenset({Capability.LINEAR_PROBE, Capability.UNSIGNING, Capability.LOSS})
     architecture = "SequenceClassification"
     classes = "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING"
     weights = "classifier."
@@ -143,6 +143,10 @@ class MultiLabel(ClassifierHead):
     def outcome_of(self, labels: Collection[str]) -> str:
         """Name the outcome in which just these labels are on."""
         return " + ".join(label for label in self.labels if label in labels) or "(none)"
+
+    def is_on_in(self, outcome: str, label: str) -> bool:
+        """Say whether a label is on in an outcome that `outcome_of` has named."""
+        return f" + {label} + " in f" + {outcome} + "
 
 
 class Regression(ClassifierHead):

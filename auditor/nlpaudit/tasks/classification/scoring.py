@@ -13,7 +13,7 @@ from nlpaudit.errors import InputError
 from nlpaudit.tasks import labels as label_cells
 from nlpaudit.tasks.classification.heads import ClassifierHead, MultiLabel, labels_on
 from nlpaudit.tasks.labels import Truths
-from nlpaudit.tasks.scoring import CONSTANT_SHARE, Comparison, Grading
+from nlpaudit.tasks.scoring import CONSTANT_SHARE, Comparison, Grading, cross_entropy
 from nlpaudit.types import Label
 from nlpaudit_watermark.evidence.betting import Numbers
 
@@ -156,6 +156,10 @@ class LabelGrading(Grading[Label]):
         pairs = zip(answers, truths, strict=True)
         return [float(self._head.outcome(answer) == truth) for answer, truth in pairs]
 
+    def loss(self, answer: Label, truth: Any) -> float:
+        wrong = sum(score for label, score in answer.scores.items() if label != truth)
+        return cross_entropy(answer.scores[truth], wrong)
+
 
 class MultiLabelGrading(LabelGrading):
     """A row's truth is a set of labels, given by name or as a flag for each label."""
@@ -167,6 +171,15 @@ class MultiLabelGrading(LabelGrading):
     ) -> Truths:
         mapping = label_cells.explicit(label_map, self._head.labels)
         return Truths([self._truth(example, mapping) for example in examples])
+
+    def loss(self, answer: Label, truth: Any) -> float:
+        total = 0.0
+        for label, score in answer.scores.items():
+            if self._head.is_on_in(truth, label):
+                total += cross_entropy(score, 1 - score)
+            else:
+                total += cross_entropy(1 - score, score)
+        return total
 
     def _truth(self, example: Example, mapping: Mapping[str, str]) -> str | None:
         """Return the outcome that a row's label cell describes, or None if it has no label."""
@@ -213,6 +226,10 @@ class RegressionGrading(LabelGrading):
     def accuracy(self, answers: Sequence[Label], truths: Sequence[Any]) -> list[float]:
         rows = zip(_score_table(answers), truths, strict=True)
         return [float(np.all(np.abs(row - value) <= tolerance)) for row, (value, tolerance) in rows]
+
+    def loss(self, answer: Label, truth: Any) -> float:
+        values, _ = truth
+        return math.dist(answer.scores.values(), values) ** 2
 
     def _numbers(self, example: Example) -> list[float] | None:
         """Read a row's label as a number for each output, or return None if it is empty."""

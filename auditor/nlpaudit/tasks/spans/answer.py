@@ -117,7 +117,13 @@ class SpanHead(Head):
     weights = "qa_outputs."
     outputs = ("start_logits", "end_logits")
     capabilities = frozenset(
-        {Capability.MARKS, Capability.NO_ANSWER, Capability.DISTRACTORS, Capability.SPAN_PROBE}
+        {
+            Capability.MARKS,
+            Capability.NO_ANSWER,
+            Capability.DISTRACTORS,
+            Capability.SPAN_PROBE,
+            Capability.LOSS,
+        }
     )
     description = "an extractive question-answering model"
 

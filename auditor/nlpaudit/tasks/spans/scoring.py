@@ -9,6 +9,7 @@ from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scores import Scores
+from nlpaudit.tasks.answer_kind import safe_log
 from nlpaudit.tasks.labels import Truths
 from nlpaudit.tasks.scoring import Comparison, Grading
 from nlpaudit.tasks.spans import squad_metrics
@@ -57,6 +58,13 @@ class SpanGrading(Grading[Span]):
 
     def accuracy(self, answers: Sequence[Span], truths: Sequence[Any]) -> list[float]:
         return _best_matches(squad_metrics.f1, answers, truths)
+
+    def loss(self, answer: Span, truth: Any) -> float:
+        """Estimate the loss from the best span and its score, which is all that a customer sees."""
+        f1 = self.correctness(answer, truth)
+        # If the best span is wrong, the right one has no more than it, or than what is left.
+        score_if_wrong = min(answer.score, 1 - answer.score)
+        return max(0.0, -safe_log(f1 * answer.score + (1 - f1) * score_if_wrong))
 
     def scores(self, answers: Sequence[Span], truths: Sequence[Any]) -> Scores:
         f1s = self.accuracy(answers, truths)

@@ -237,7 +237,9 @@ class TagHead(Head):
     architecture = "TokenClassification"
     classes = "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
     weights = "classifier."
-    capabilities = frozenset({Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.ENTITIES})
+    capabilities = frozenset(
+        {Capability.BARE_LABELS, Capability.TOKEN_PROBE, Capability.ENTITIES, Capability.LOSS}
+    )
     description = "a token classifier"
 
     @classmethod

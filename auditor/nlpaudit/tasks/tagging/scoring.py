@@ -8,10 +8,10 @@ from nlpaudit.data.examples import Example
 from nlpaudit.report.rate import Rate
 from nlpaudit.report.scores import Scores
 from nlpaudit.tasks.labels import Truths
-from nlpaudit.tasks.scoring import CONSTANT_SHARE, Comparison, Grading
-from nlpaudit.tasks.tagging.entities import Mention, mentions, pooled_f1
+from nlpaudit.tasks.scoring import CONSTANT_SHARE, Comparison, Grading, cross_entropy
+from nlpaudit.tasks.tagging.entities import Mention, mentions, pooled_f1, tokens_at, words_of
 from nlpaudit.tasks.tagging.gold_entities import read_truths
-from nlpaudit.types.tags import Tags
+from nlpaudit.types.tags import OUTSIDE, Tags, split_tag
 
 
 class EntityComparison(Comparison[Tags]):
@@ -66,6 +66,21 @@ class EntityGrading(Grading[Tags]):
 
     def accuracy(self, answers: Sequence[Tags], truths: Sequence[Any]) -> list[float]:
         return pooled_f1(truths, _mentions_of_each(answers))
+
+    def loss(self, answer: Tags, truth: Any) -> float:
+        """Add up the words' losses. A word is judged by its first token, and by type alone."""
+        types = [tag if tag == OUTSIDE else split_tag(tag)[1] for tag in answer.tags]
+        words = words_of(answer.text)
+        total = 0.0
+        for (start, _), place in zip(words, tokens_at(answer, words), strict=True):
+            if place is None:
+                continue
+            covering = (entity.label for entity in truth if entity.start <= start < entity.end)
+            true_type = next(covering, OUTSIDE)
+            row = answer.scores[place]
+            wrong = sum(score for name, score in zip(types, row, strict=True) if name != true_type)
+            total += cross_entropy(1 - wrong, wrong)
+        return total
 
     def scores(self, answers: Sequence[Tags], truths: Sequence[Any]) -> Scores:
         pairs = zip(answers, truths, strict=True)
