@@ -12,7 +12,6 @@ from nlpaudit.checking import theft_ratings
 from nlpaudit.checking.rated import Rated, out_of_date
 from nlpaudit.checking.results import Results
 from nlpaudit.exposure import verdict as privacy_verdict
-from nlpaudit.exposure.run import has_a_test
 from nlpaudit.report.decision import (
     COPYING,
     FOOLING,
@@ -140,7 +139,7 @@ def _leaking(results: Results) -> Rated:
         return Rated(report.rating, report.headline, " ".join(report.next_steps))
     action = "Run `audit privacy` with the training rows, and rows that were held out."
     if task_type := TASK_TYPES.get(results.task):
-        if not has_a_test(task_type):
+        if not privacy_verdict.has_a_test(task_type):
             answer = f"Not known: nlpaudit has no privacy test for the task {results.task}."
             return Rated(NO_TEST, answer, "Test it by other means.")
         if Capability.VECTORS in task_type.head_type.capabilities:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from nlpaudit.adversarial import section as robustness
-from nlpaudit.checking import operations, ratings
+from nlpaudit.checking import operations, ratings, requirements
 from nlpaudit.checking.results import Results
 from nlpaudit.detector import section as detector
 from nlpaudit.errors import TooLittleDataError
@@ -93,7 +93,7 @@ def gather(workspace: Workspace, with_text: bool = False) -> Document:
         conclusion=" ".join([*thefts, ratings.conclusion(decisions)]),
         decisions=decisions,
         warnings=_warnings(results, sections, with_text),
-        sections=sections,
+        sections=[*sections, requirements.section(results, decisions, sections)],
         limits=_LIMITS,
     )
 

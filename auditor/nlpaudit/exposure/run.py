@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from nlpaudit.adversarial.run import seq2seq_folder
 from nlpaudit.data.corpus import load_corpus
@@ -30,7 +29,6 @@ from nlpaudit.settings import DataLike, ModelLike, PathLike, as_data, as_model
 from nlpaudit.storage.cache import Cache
 from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.answer_kind import Capability
-from nlpaudit.tasks.base import Task
 from nlpaudit.thieves.jobs.job import Compute
 from nlpaudit.thieves.runner import Runner
 from nlpaudit.thieves.thief import MINILM, MULTILINGUAL, Training
@@ -73,7 +71,7 @@ def privacy(
     first_flag, *other_flags = sources
     inputs = open_inputs(model_settings, sources[first_flag], notices, features=True)
     victim = inputs.loaded.model
-    if not has_a_test(type(victim.task)):
+    if not verdict.has_a_test(type(victim.task)):
         raise InputError(f"`audit privacy` has no test for the task {victim.task.name}. {_COVERED}")
     examples = {first_flag: inputs.examples}
     for flag in other_flags:
@@ -116,15 +114,6 @@ def privacy(
     )
     opened_workspace.save_report("privacy", report.to_json())
     return report
-
-
-def has_a_test(task_type: type[Task[Any]]) -> bool:
-    """Say whether `audit privacy` can test a model of this task."""
-    # A zero-shot classifier was not trained on rows like the ones that it is given.
-    if task_type.file_fields() is not task_type.fields:
-        return False
-    capabilities = task_type.head_type.capabilities
-    return Capability.LOSS in capabilities or Capability.VECTORS in capabilities
 
 
 def _invert(queries: Sequence[Query], oracle: Oracle, settings: PrivacySettings) -> list[Inversion]:

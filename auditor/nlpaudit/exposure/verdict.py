@@ -1,6 +1,6 @@
 """This module rates what `audit privacy` measured, and puts it in words."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nlpaudit.exposure.result import (
     CHANCE_AUROC,
@@ -11,6 +11,8 @@ from nlpaudit.exposure.result import (
 )
 from nlpaudit.report.decision import HIGH, LOW, MEDIUM, NOT_MEASURED
 from nlpaudit.report.rate import Rate
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.base import Task
 
 _HIGH_RATE = 0.05
 _HIGH_AUROC = 0.65
@@ -38,6 +40,15 @@ class Verdict(NamedTuple):
     rating: str
     headline: str
     action: str
+
+
+def has_a_test(task_type: type[Task[Any]]) -> bool:
+    """Say whether `audit privacy` can test a model of this task."""
+    # A zero-shot classifier was not trained on rows like the ones that it is given.
+    if task_type.file_fields() is not task_type.fields:
+        return False
+    capabilities = task_type.head_type.capabilities
+    return Capability.LOSS in capabilities or Capability.VECTORS in capabilities
 
 
 def area(auroc: Rate) -> str:

@@ -3,6 +3,7 @@
 import html
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import nlpaudit
 import simulation as sim
 import tiny
 from nlpaudit.checking.report import gather
+from nlpaudit.detector.restrictions import change_restrictions
+from nlpaudit.report.rate import Rate
 from nlpaudit.storage.workspace import Workspace
 
 
@@ -66,6 +69,49 @@ def test_a_gate_waits_for_leaking_only_if_it_is_given_the_files(check, reviews):
     assert "audit privacy model --members train.jsonl --non-members reviews.csv" in " ".join(
         commands
     )
+
+
+def requirements():
+    [table] = gather(Workspace.at()).sections[-1].blocks
+    return {row["Requirement"].split()[0]: row for row in table.rows}
+
+
+def test_a_requirement_is_met_only_by_a_current_result(check):
+    rows = requirements()
+    assert [number for number, row in rows.items() if row["Status"] == "met"] == ["11.1.3"]
+    assert rows["11.1.3"]["Command"].startswith("audit robustness model --data log.txt")
+    assert rows["11.1.3"]["Date"] == Workspace.at().saved_report("robustness")["saved_at"][:10]
+    assert {rows[number]["Status"] for number in ("11.3.1", "11.3.3", "11.3.4")} == {"not met"}
+    assert {rows[number]["Status"] for number in ("11.2.2", "11.2.5")} == {"not measured"}
+    assert "11.2.5" in nlpaudit.render_report(format="markdown")
+
+    change_restrictions(Workspace.at(), lambda old: replace(old, monthly_quota=100_000))
+    assert requirements()["11.2.2"]["Status"] == "not met"
+    Workspace.at().remember_inputs(nlpaudit.ModelSettings("model"), None)
+    tiny.build(Path("model"), seed=5)
+    assert "met" not in [row["Status"] for row in requirements().values()]
+
+
+@pytest.mark.parametrize(
+    ("fooled", "rows", "status"), [(0, 100, "met"), (0, 30, "not measured"), (5, 100, "not met")]
+)
+def test_normalising_is_met_only_if_the_disguises_clearly_fail(check, fooled, rows, status):
+    report = Workspace.at().saved_report("robustness")
+    success = vars(Rate.of([1] * fooled + [0] * (rows - fooled)))
+    report["attacks"] = [
+        report["attacks"][0] | {"attack": name, "success": success}
+        for name in ("lookalike", "invisible", "fullwidth")
+    ]
+    Workspace.at().save_report("robustness", report)
+    assert requirements()["2.1.1"]["Status"] == status
+    assert requirements()["2.1.2"]["Status"] != "met"
+
+
+def test_a_detector_that_only_logs_is_no_response(check, detector, audit):
+    statuses = [requirements()[number]["Status"] for number in ("11.3.1", "11.3.4")]
+    assert statuses == ["met", "not measured"]
+    audit("detector", "set", "--on-flag", "reject")
+    assert requirements()["11.3.4"]["Status"] == "met"
 
 
 def test_it_overwrites_no_other_file_and_says_so_first(check):
