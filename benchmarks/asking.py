@@ -1,6 +1,6 @@
 """What `verify --url` costs in requests and time, and whether stopping early accuses the innocent.
 
-The suspects are real copies of the sentence victim. Their answers are worked out beforehand and
+The suspects are real copies of a BERT-tiny victim. Their answers are worked out beforehand and
 served on loopback, so the time is that of the default rate limit.
 """
 
@@ -13,11 +13,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 
+import small_victims
 import traffic
-from harness import SENTENCE_VICTIM, Bench, main
+from harness import TINY, Bench, main
 from nlpaudit import Progress, Query
 from nlpaudit.progress import Notices
 from nlpaudit.settings import ALPHA
+from nlpaudit.thieves.thief import Training
 from nlpaudit.watermark.verification.endpoint import ask_endpoint
 from nlpaudit.watermark.verification.sender import Endpoint
 from nlpaudit.watermark.verification.stopping import EarlyStopping
@@ -31,13 +33,16 @@ KEYS = 100_000
 @cache
 def suspects(bench: Bench):
     """Give the case, and each suspect's replies by probe id. Only the first saw signed answers."""
-    space = signed_workspace(bench, "signed", SENTENCE_VICTIM, owners_log(bench, "sentence"))
+    folder = small_victims.sst2_run(bench, seed=0)
+    log = owners_log(bench, "sentence")
+    space = signed_workspace(bench, "tiny", folder, log, "--student", TINY)
     customer = [Query(text) for text in traffic.film_reviews(bench.data).customer[:100]]
-    victim = Protected(bench, space, SENTENCE_VICTIM, customer)
-    copy, case = victim.copy(*victim.equipped("wiki", 2000), FIRST_KEY)
+    victim = Protected(bench, space, folder, customer)
+    training = Training("probe", TINY)
+    copy, case = victim.copy(*victim.equipped("wiki", 2000, training=training), FIRST_KEY)
     models = {
         "A signed copy": copy,
-        "An unsigned copy": victim.unguarded_copy(2000),
+        "An unsigned copy": victim.unguarded_copy(2000, training=training),
         "The victim": victim.outputs,
     }
     replies = {}
