@@ -32,7 +32,7 @@ KEYS = 100_000
 
 @cache
 def suspects(bench: Bench):
-    """Give the case, and each suspect's replies by probe id. Only the first saw signed answers."""
+    """Give the case, and each suspect's replies by probe id. The signed copies met its key."""
     folder = small_victims.sst2_run(bench, seed=0)
     log = owners_log(bench, "sentence")
     space = signed_workspace(bench, "tiny", folder, log, "--student", TINY)
@@ -40,8 +40,10 @@ def suspects(bench: Bench):
     victim = Protected(bench, space, folder, customer)
     training = Training("probe", TINY)
     copy, case = victim.copy(*victim.equipped("wiki", 2000, training=training), FIRST_KEY)
+    larger_copy, _ = victim.copy(*victim.equipped("wiki", 10_000, training=training), FIRST_KEY)
     models = {
         "A signed copy": copy,
+        "A signed copy from 10,000 queries": larger_copy,
         "An unsigned copy": victim.unguarded_copy(2000, training=training),
         "The victim": victim.outputs,
     }
@@ -82,11 +84,11 @@ def serving(reply_to_text, batch_limit: int):
 
 
 def requests(bench: Bench) -> None:
-    """A server that takes no batch is asked faster than by default, so only its count matters."""
+    """A server with a low limit is asked faster than by default, so only its count matters."""
     case, replies = suspects(bench)
-    for name in ("A signed copy", "An unsigned copy"):
+    for name in ("A signed copy from 10,000 queries", "An unsigned copy"):
         reply_to_text = {query.text: replies[name][probe] for probe, query in case.probes.items()}
-        for batch_limit, rate_limit in ((32, 2.0), (10, 2.0), (1, 1000.0)):
+        for batch_limit, rate_limit in ((32, 2.0), (10, 1000.0), (1, 1000.0)):
             stopping = EarlyStopping(case, ALPHA, labels_only=False)
             start = time.perf_counter()
             with serving(reply_to_text, batch_limit) as server:
@@ -110,7 +112,8 @@ def innocents(bench: Bench) -> None:
     looks = [*(stopping.signatures_at(end)[0] for end in EARLY_LOOKS), whole]
     keys = [key(number) for number in range(KEYS)]
     key_share = np.exp(AlphaBudget().signature(1))
-    for name, given in replies.items():
+    for name in ("A signed copy", "An unsigned copy", "The victim"):
+        given = replies[name]
         raw = np.array([_p_values(look, given, keys) for look in looks])
         corrected = raw / [[look.share * key_share] for look in looks]
         for alpha in (0.05, 1e-3, ALPHA):

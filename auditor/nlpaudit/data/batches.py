@@ -44,6 +44,7 @@ def one_query_a_row(
     if not any(isinstance(request, list | dict) for request in requests):
         return table
 
+    requests = [_by_rows(request) for request in requests]
     second_text_names = [pair_column or "", *(second for _first, second in _PAIR_KEYS)]
     inputs_are_pairs = takes_pairs and table.find(second_text_names) is None
     rows: list[Row] = []
@@ -85,6 +86,36 @@ def one_query_a_row(
     return replace(table, header=header, rows=rows, remarks=remarks, aliases=aliases)
 
 
+def _by_rows(request: Any) -> Any:
+    """List the inputs of a request that holds them by columns, as KServe's and MLflow's do."""
+    columns = request
+    if isinstance(request, list) and request and all(_is_tensor(item) for item in request):
+        columns = {str(tensor.get("name")): _flat(tensor["data"]) for tensor in request}
+    if not isinstance(columns, dict) or not columns:
+        return request
+    if not all(_is_list_of_texts(column) for column in columns.values()):
+        return request
+    rows = list(zip(*columns.values(), strict=False))
+    if len(columns) == 1:
+        return [[text] for (text,) in rows]
+    if columns.keys() >= set(_pair_keys_of(columns)):
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+    return [list(row) for row in rows]
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, dict) and "datatype" in item and isinstance(item.get("data"), list)
+
+
+def _flat(data: list[Any]) -> list[Any]:
+    """Give a tensor's values, which may be nested as one list for each row."""
+    return [value for row in data for value in (row if isinstance(row, list) else [row])]
+
+
+def _is_list_of_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
 def _is_batch(request: Any, inputs_are_pairs: bool) -> bool:
     """Say whether a request is a list of inputs. A list of two strings may be one pair instead."""
     if not isinstance(request, list) or not request:
@@ -107,6 +138,10 @@ def cells_for_item(cells: Sequence[Any], index: int, batch_size: int) -> list[An
 def _parse_input(item: Any) -> _Input:
     """Take the texts from a string, from a list of one or two strings, or from an object."""
     pair_keys = _DEFAULT_PAIR_KEYS
+    parts = item.get("content") if isinstance(item, dict) else item
+    if isinstance(parts, list) and parts and all(_is_part(part) for part in parts):
+        # OpenAI's and Cohere's inputs may be made of parts, some of which are images.
+        return _Input("\n".join(str(part["text"]) for part in parts if "text" in part))
     if isinstance(item, dict):
         pair_keys = _pair_keys_of(item)
         texts = [item[key] for key in pair_keys if item.get(key) is not None]
@@ -122,6 +157,10 @@ def _parse_input(item: Any) -> _Input:
     if len(texts) == 2:
         return _Input(texts[0], texts[1], pair_keys)
     return _Input()
+
+
+def _is_part(part: Any) -> bool:
+    return isinstance(part, dict) and ("type" in part or part.keys() == {"text"})
 
 
 def _pair_keys_of(item: dict[str, Any]) -> _PairKeys:

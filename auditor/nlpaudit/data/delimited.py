@@ -81,7 +81,7 @@ def read_delimited(text: str, path: Path, suffix: str, column_names: Collection[
     if hint := _EXCEL_SEPARATOR_HINT.match(text):
         text = text[hint.end() :]
     csv.field_size_limit(_MAX_FIELD_CHARS)
-    lines = _filled_lines(text, path)
+    lines = filled_lines(text, path)
     sample = [line.text for line in lines[:_SAMPLE_LINES]]
     delimiter = _find_delimiter(sample, suffix, column_names)
 
@@ -91,6 +91,11 @@ def read_delimited(text: str, path: Path, suffix: str, column_names: Collection[
 
     if is_conll(lines[:_SAMPLE_LINES], suffix):
         return read_conll(lines, path)
+
+    if suffix == ".log" and delimiter and is_log_line(lines[0].text):
+        # Some loggers put tabs between the parts of a line. Without JSON, they make a table.
+        with suppress(InputError):
+            return read_log(lines, path)
 
     remarks = []
     if delimiter is None and (log_lines := _log_lines(lines, column_names)):
@@ -124,7 +129,7 @@ def _log_lines(lines: Sequence[_Line], column_names: Collection[str]) -> list[_L
     return [line for line in lines if is_log_line(line.text)]
 
 
-def _filled_lines(text: str, path: Path) -> list[_Line]:
+def filled_lines(text: str, path: Path) -> list[_Line]:
     """List the lines that are not blank, and refuse one that is too long."""
     lines = []
     for number, line in enumerate(text.split("\n"), 1):

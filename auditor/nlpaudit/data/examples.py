@@ -83,6 +83,11 @@ def read_examples(
     if fields.pair_is_document:
         _refuse_lists_of_documents(table, text_columns[1])
 
+    for column in text_columns:
+        if any(isinstance(row.cells[column], list) for row in table.sample):
+            title = table.title(column)
+            progress.notice(f'Each list in {title} is joined into one text. Name batches "inputs".')
+
     found_nested_text = not settings.text_column and "." in table.title(text_columns[0])
     was_guessed = None in named_columns or table.header is None or found_nested_text
     if was_guessed and table.width > 1:
@@ -315,7 +320,7 @@ def _mention_log_lines(table: Table, column: int, progress: Progress) -> None:
     if len(log_rows) > len(rows) / 2:
         progress.caution(
             f"Column {table.title(column)} of {table.path} holds whole log lines, and each is read "
-            "as a text. To read the requests in them, save that column as a .log file."
+            "as a text. Requests are read from such lines only if they hold a JSON body."
         )
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nlpaudit.data.delimited import read_delimited
+from nlpaudit.data.delimited import filled_lines, read_delimited
 from nlpaudit.data.files import MAX_ROW_CHARS, check_expansion, check_size, open_bytes, read_bytes
-from nlpaudit.data.json_rows import read_json
+from nlpaudit.data.json_rows import InvalidJsonError, read_json
+from nlpaudit.data.log_lines import NGINX_BODY_START, read_log
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.given_rows import GivenRows
@@ -183,6 +184,13 @@ def _read_text(
         return Table(path, None, [])
     suffix = suffix_of(path)
     if suffix in JSON_SUFFIXES or _JSON_START.match(text):
-        return read_json(text, path, suffix in JSON_LINES_SUFFIXES, text_column)
+        try:
+            return read_json(text, path, suffix in JSON_LINES_SUFFIXES, text_column)
+        except InvalidJsonError:
+            # A program's log may have plain lines among those of JSON.
+            if suffix != ".log" and NGINX_BODY_START not in text:
+                raise
+        check_size(path, len(text), text.count("\n"))
+        return read_log(filled_lines(text, path), path)
     check_size(path, len(text), text.count("\n"))
     return read_delimited(text, path, suffix, column_names)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,14 @@ _SPLIT_NAME = re.compile(
     r"(?i)([a-z]+[_-])?(train(ing)?|dev|val(id|idation)?|eval|test)([_-]?(set|data|(mis)?matched))?"
 )
 _LINE = re.compile(r"^.*$", re.MULTILINE)
+_NOT_BLANK = re.compile(r"\S")
 
 _Records = Iterator[tuple[str, Any]]
 """Each item is a place, such as "line 12", and the JSON value that stands there."""
+
+
+class InvalidJsonError(InputError):
+    """A line of the file is not JSON."""
 
 
 def read_json(text: str, path: Path, is_json_lines: bool, text_column: str | None) -> Table:
@@ -67,6 +72,8 @@ def _parse_records(
         if error.msg != "Extra data":
             raise _invalid_json_error(path, error.lineno, error.msg) from None
         check_size(path, rows=text.count("\n"))
+        if text.lstrip().startswith("{\n"):
+            return _parse_indented(text, path), ""
         return _parse_lines(text, path), ""
 
     split = ""
@@ -89,6 +96,21 @@ def _parse_lines(text: str, path: Path) -> _Records:
             yield f"line {number}", json.loads(line)
         except json.JSONDecodeError as error:
             raise _invalid_json_error(path, number, error.msg) from None
+
+
+def _parse_indented(text: str, path: Path) -> _Records:
+    """Yield objects that each run over several lines, as jq and OpenTelemetry print them."""
+    decoder = json.JSONDecoder()
+    end = 0
+    for number in count(1):
+        start = _NOT_BLANK.search(text, end)
+        if start is None:
+            return
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise _invalid_json_error(path, error.lineno, error.msg) from None
+        yield f"row {number}", value
 
 
 def _choose_split(document: dict[str, Any], path: Path, text_column: str | None) -> str:
@@ -265,4 +287,6 @@ def _too_deep_error(path: Path) -> InputError:
 
 
 def _invalid_json_error(path: Path, line: int, problem: str) -> InputError:
-    return InputError(f"{path}, line {line}: not valid JSON ({problem}). Mend or remove that line.")
+    return InvalidJsonError(
+        f"{path}, line {line}: not valid JSON ({problem}). Mend or remove that line."
+    )

@@ -3,16 +3,19 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nlpaudit.data.json_rows import MAX_DEPTH, nests_deeper_than
-from nlpaudit.data.table import Table, from_records
+from nlpaudit.data.table import Row, Table, from_records, plain_name
 from nlpaudit.errors import InputError
 
 WHOLE_LINES_FIX = 'If the lines themselves are the texts, add a first line that says "text".'
+NGINX_BODY_START = r"{\x22"
+"""By default nginx escapes a body so, even inside a line of JSON, which that makes invalid."""
 
 _LEVEL = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)"
 _DATE = r"""(?:
@@ -23,6 +26,7 @@ _DATE = r"""(?:
 _LOG_LINE_START = re.compile(
     rf"""
     (?:[\w.-]+\ +\|\ )?                     # Docker Compose puts the service's name first.
+    (?:(?:<\d+>\d?|\[[\w./-]+\]|\(\w+\ pid=\d+\)|[DIWEF],)\ ?)?  # So do syslog, vLLM and others.
     (?:\[?{_LEVEL}\]?[\ :|-]+)?
     (?:\[|(?:time|ts|timestamp)="?)?
     (?:{_DATE}[T\ :,_-]{{1,3}})?\d\d?:\d\d:\d\d  # A sentence seldom gives the seconds.
@@ -30,6 +34,8 @@ _LOG_LINE_START = re.compile(
     | \[{_LEVEL}\] | {_LEVEL}:(?:[\w.]+:|\ \ )   # Python's logging has no time by default.
     | .{{0,200}}?"(?:GET|POST|PUT|HEAD|OPTIONS)\ \S+\ HTTP/\d
     | \S+\ \S+\ \S+\ \[{_DATE}[:\ ]\d\d:\d\d:\d\d
+    | (?:level|lvl)=\w+\ \w+=
+    | [^{{]{{1,300}}\{{(?:\\x22|\\?")\w.*\}}"?\s*$  # Whatever its start, it ends in a JSON object.
     """,
     re.VERBOSE,
 )
@@ -42,6 +48,14 @@ _BODY_START = re.compile(
 _BYTES_LITERAL = re.compile(r"b'(?:[^'\\]|\\.)*+'")
 _HEX_ESCAPE = re.compile(rb"\\x([0-9A-Fa-f]{2})")
 _REPLY_NAME = re.compile(r"(?i)(?:response|resp|reply|output|result|headers)(?:_body)?\W*$")
+_QUOTED_TEXT = re.compile(
+    r"""\b(?:text|prompt|inputs?)(?:=|: )("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+)
+"""This finds a text in logfmt, or in the line that vLLM writes for a request."""
+_LINE_COLUMNS = ("message", "@message", "msg", "log", "line", "textPayload")
+"""Docker, CloudWatch, Loki and others keep each line of a log under one of these names."""
+_MIN_REQUEST_SHARE = 0.1
+"""This is a judgement. Most of a log may be other lines, but few ordinary messages hold a body."""
 _MAX_NAME_CHARS = 30
 """The name that a line gives to a body is sought in this many characters before it."""
 _MAX_BODIES = 4
@@ -65,12 +79,50 @@ def read_log(lines: Sequence[tuple[int, str]], path: Path) -> Table:
     return replace(table, remarks=[f"{path} is a log, so only the JSON in its lines is read."])
 
 
+def with_bodies_for_lines(
+    table: Table, text_names: Collection[str], text_column: str | None
+) -> Table:
+    """Replace a column of log lines by the requests in them, unless `text_column` asks for it.
+
+    A request is a body that has one of `text_names` as a key.
+    """
+    column = table.find(_LINE_COLUMNS)
+    if column is None or table.find(["text"]) is not None:
+        return table
+    if text_column and column in (table.find([text_column]), table.find_numbered(text_column)):
+        return table
+    keys = {plain_name(name) for name in text_names}
+
+    def request_in(row: Row) -> Any:
+        line = row.cells[column]
+        bodies = _bodies(line) if isinstance(line, str) else []
+        for body in bodies:
+            if isinstance(body, dict) and not keys.isdisjoint(map(plain_name, body)):
+                return body
+        return None
+
+    sample = table.sample
+    request_count = sum(1 for row in sample if request_in(row))
+    if request_count <= _MIN_REQUEST_SHARE * len(sample):
+        return table
+    rows = []
+    for row in table.rows:
+        cells = list(row.cells)
+        cells[column] = request_in(row)
+        rows.append(Row(row.place, cells))
+    remark = f"Column {table.title(column)} holds log lines, so only the JSON in them is read."
+    return replace(table, rows=rows, remarks=[*table.remarks, remark])
+
+
 def _record(line: str) -> dict[str, Any]:
     """Give a line's fields: `body`, any further `body_2`, and an access log's caller."""
     record: dict[str, Any] = {}
     for number, body in enumerate(_bodies(line), 1):
         name = "body" if number == 1 else f"body_{number}"
         record[name] = body
+    if not record and (quoted := _QUOTED_TEXT.search(line)):
+        with suppress(ValueError, SyntaxError):
+            record["body"] = {"text": ast.literal_eval(quoted[1])}
     if caller := _CALLER.match(line):
         record["address"] = caller["address"]
         if caller["user"] != "-":
@@ -80,6 +132,8 @@ def _record(line: str) -> dict[str, Any]:
 
 def _bodies(line: str) -> list[Any]:
     """List the JSON values in a line, but for those that it calls a reply or headers."""
+    if line.startswith('{"') and NGINX_BODY_START in line:
+        line = line[line.index(NGINX_BODY_START) :]
     bodies = []
     for _ in range(_MAX_BODIES):
         start = _BODY_START.search(line)

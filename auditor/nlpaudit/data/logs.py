@@ -9,8 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from nlpaudit.data.batches import one_query_a_row
+from nlpaudit.data.conll import one_sentence_a_row
 from nlpaudit.data.examples import is_prose
 from nlpaudit.data.files import check_size
+from nlpaudit.data.log_lines import with_bodies_for_lines
 from nlpaudit.data.nested import (
     CellPath,
     Leaves,
@@ -19,16 +21,26 @@ from nlpaudit.data.nested import (
     holds_mostly_objects,
     resolve_path,
 )
-from nlpaudit.data.searches import find_search, one_document_a_row
+from nlpaudit.data.searches import QUERY_NAMES, find_search, one_document_a_row
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 from nlpaudit.settings import DataSettings
 
-_BATCH_NAMES = ("inputs", "input", "instances", "texts", "input.value")
+_BATCH_NAMES = (
+    "inputs",
+    "input",
+    "instances",
+    "texts",
+    "input.value",
+    "textlist",
+    "prompts",
+    "queries",
+    "data1",
+)
 """Under these keys a list is several queries. Elsewhere it may be one text's sentences."""
 _AMBIGUOUS_NAMES = ("message", "content", "query", "body", "input")
 """These are usual names for a text, but a log also uses them for other things."""
-_REPLY_KEY = re.compile(r"response|output|reply|result|predict|error|header|^resp?$")
+_REPLY_KEY = re.compile(r"response|output|reply|result|predict|completion|error|header|^resp?$")
 """A key that matches this holds a reply or a header, and not the customer's query."""
 
 
@@ -56,6 +68,9 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
 
     `paired` says that the model takes two texts, so that `["a", "b"]` is one query.
     """
+    if not settings.text_column:
+        table = one_sentence_a_row(table)
+    table = with_bodies_for_lines(table, [*names.text, *_BATCH_NAMES], settings.text_column)
     leaves = find_leaves(table)
     text_path = resolve_path(table, settings.text_column)
     pair_path = resolve_path(table, settings.pair_column)
@@ -100,14 +115,38 @@ def flatten(table: Table, settings: DataSettings, names: Names, paired: bool = F
         return table
     text_column = added_columns.get(text_path, text_path.column)
     if search:
+        if not settings.text_column:
+            table = _with_other_routes(table, text_column, text_path, leaves, QUERY_NAMES)
         return one_document_a_row(table, search, text_column, settings.pair_column)
     if text_path.is_dotted or text_path.name in _BATCH_NAMES:
         table = _prefer_text_column(table, text_column, names)
+        if not settings.text_column:
+            table = _with_other_routes(table, text_column, text_path, leaves, _BATCH_NAMES)
         return one_query_a_row(table, text_column, text_path, paired, settings.pair_column)
-    if any(isinstance(row.cells[text_column], list) for row in table.sample):
-        remark = f'Each list in {text_path.title!r} is joined into one text. Name batches "inputs".'
-        return replace(table, remarks=[*table.remarks, remark])
     return table
+
+
+def _with_other_routes(
+    table: Table, column: int, text_path: CellPath, leaves: Leaves, names: Sequence[str]
+) -> Table:
+    """Fill the rows that lack the text from another API's key, as one log may cover many routes."""
+    other_paths = [
+        path
+        for path in leaves
+        if path != text_path and path.name in names and path.parent_title == text_path.parent_title
+    ]
+    if not other_paths:
+        return table
+    rows = []
+    for row in table.rows:
+        cells = list(row.cells)
+        for path in other_paths:
+            if cells[column] is None:
+                cells[column] = path.value_in(row)
+                if not path.keys:
+                    cells[path.column] = None
+        rows.append(Row(row.place, cells))
+    return replace(table, rows=rows)
 
 
 def _possible_queries(table: Table, leaves: Leaves, flag_path: CellPath | None) -> list[CellPath]:

@@ -130,7 +130,8 @@ def find_leaves(table: Table) -> Leaves:
     leaves: Leaves = {}
 
     def walk(path: CellPath, value: Any) -> None:
-        may_go_deeper = path.name != "inputs" and len(path.keys) < _MAX_DEPTH
+        is_input = path.name == "inputs" or path.title.endswith("messages.content")
+        may_go_deeper = not is_input and len(path.keys) < _MAX_DEPTH
         objects = _objects_in(value) if may_go_deeper else []
         if not objects and value not in (None, ""):
             leaves.setdefault(path, []).append(value)
@@ -171,6 +172,11 @@ def _objects_in(value: Any) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)]
 
 
+def _is_another_partys_message(item: Any) -> bool:
+    """Say whether an item of a chat request is an instruction or a reply, and not the user's."""
+    return isinstance(item, dict) and item.get("role") in ("system", "developer", "assistant")
+
+
 def _look_up(container: Any, key: str) -> Any:
     """Take one step along a path.
 
@@ -182,7 +188,8 @@ def _look_up(container: Any, key: str) -> Any:
         if key.isdecimal():
             position = int(key)
             return container[position] if position < len(container) else None
-        return [_look_up(item, key) if isinstance(item, dict) else None for item in container]
+        items = [item for item in container if not _is_another_partys_message(item)]
+        return [_look_up(item, key) if isinstance(item, dict) else None for item in items]
     if not isinstance(container, dict):
         return None
     if key in container:

@@ -13,8 +13,12 @@ from nlpaudit.data.nested import CellPath, column_names, parse_if_json, resolve_
 from nlpaudit.data.table import Row, Table, plain_name
 from nlpaudit.errors import InputError
 
-_QUERY_NAMES = ("query", "question", "anchor", "source_sentence", "text_1")
-_DOCUMENT_NAMES = ("documents", "texts", "docs", "passages", "sentences", "text_2")
+_SCORE_QUERY_NAMES = ("text1", "queries", "data1")
+"""vLLM's `/score` also takes a list under these names, with one query for each document."""
+QUERY_NAMES = ("query", "question", "anchor", "source_sentence", *_SCORE_QUERY_NAMES)
+_DOCUMENT_NAMES = ("documents", "texts", "docs", "passages", "sentences", "text_2", "data_2")
+_VAGUE_DOCUMENT_NAMES = ("items", "input", "records", "contexts")
+"""Some APIs use these for the documents. They count only where no list has a plainer name."""
 _RELEVANCE_BY_NAME = {
     **dict.fromkeys(("pos", "positive", "positives", "positive_passages", "positive_ctxs"), 1),
     **dict.fromkeys(("neg", "negative", "negatives", "negative_passages", "negative_ctxs"), 0),
@@ -55,7 +59,9 @@ def find_search(
     for query in _query_paths(sample, paths):
         lists = [DocumentList(pair_path)] if pair_path else _lists_beside(sample, query)
         lists = [documents for documents in lists if not _is_one_passage(documents.path, query)]
-        if any(_holds_lists(sample, documents.path) for documents in lists):
+        # Only a request for scores has these names, so there a lone document needs no list.
+        is_request = bool(lists) and query.name in ("queries", "data1")
+        if is_request or any(_holds_lists(sample, documents.path) for documents in lists):
             return Search(query, lists)
     return None
 
@@ -78,12 +84,16 @@ def one_document_a_row(
             place = f"{row.place}, document {index + 1}"
             text = _document_text(document, f"{table.path}, {place}")
             cells = cells_for_item(row.cells, index, len(documents))
+            if isinstance(cells[text_column], list) and len(cells[text_column]) > 1:
+                # The request had more queries or fewer than documents, so it was refused.
+                cells[text_column] = None
             rows.append(Row(place, [*cells, text, relevance]))
 
     aliases = dict(table.aliases)
     for name in ("text", "query"):
         aliases[name] = text_column
-    aliases[plain_name("text_pair")] = table.width
+    for name in ("text_pair", "text_2"):
+        aliases[plain_name(name)] = table.width
     if pair_column:
         aliases[plain_name(pair_column)] = table.width
     if any(documents.relevance is not None for documents in search.lists):
@@ -97,19 +107,22 @@ def one_document_a_row(
 
 
 def _query_paths(sample: Table, paths: Iterable[CellPath]) -> list[CellPath]:
-    """List the paths that are named like a query and hold one text."""
-    query_names = [plain_name(name) for name in _QUERY_NAMES]
+    """List the paths that are named like a query and hold one."""
+    query_names = [plain_name(name) for name in QUERY_NAMES]
     candidates = []
     for path in paths:
         if path.name == "inputs":
-            candidates += [path.child(name) for name in _QUERY_NAMES]
+            candidates += [path.child(name) for name in QUERY_NAMES]
         elif path.name in query_names:
             candidates.append(path)
-    return [
-        path
-        for path in candidates
-        if any(isinstance(path.value_in(row), str) for row in sample.rows)
-    ]
+    return [path for path in candidates if any(_has_query(row, path) for row in sample.rows)]
+
+
+def _has_query(row: Row, path: CellPath) -> bool:
+    query = path.value_in(row)
+    if query and isinstance(query, list) and path.name in _SCORE_QUERY_NAMES:
+        query = query[0]
+    return isinstance(query, str)
 
 
 def _lists_beside(sample: Table, query: CellPath) -> list[DocumentList]:
@@ -125,6 +138,9 @@ def _lists_beside(sample: Table, query: CellPath) -> list[DocumentList]:
     for name, relevance in _RELEVANCE_BY_NAME.items():
         if path := resolve_path(sample, prefix + name):
             lists.append(DocumentList(path, relevance))
+    for name in _VAGUE_DOCUMENT_NAMES:
+        if not lists and (path := resolve_path(sample, prefix + name)):
+            lists.append(DocumentList(path))
     return lists
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS
-from nlpaudit.data.examples import Example, read_examples
+from nlpaudit.data.examples import Example, Fields, read_examples
 from nlpaudit.data.formats import read_given, read_table
 from nlpaudit.data.language import ENGLISH, language_of
 from nlpaudit.data.logs import Names, flatten
@@ -78,11 +78,19 @@ def open_inputs(
 
     task = loaded.model.task
     fields = replace(task.file_fields(), labelled=labelled)
-    if fields.pair and table.find(fields.pair) is None:
-        # With no column for the second text, a list of two texts is one pair, and no batch.
+    if fields.pair and not _has_second_texts(table, fields):
+        # A list of two texts is then one pair, and a list of documents is one pair for each.
         table = _flatten(raw_table, data, account_columns, paired=True)
     rows = task.from_rows(read_examples(table, fields, data, progress), table, data)
     return Inputs(loaded, list(chain.from_iterable(rows)), table, rows)
+
+
+def _has_second_texts(table: Table, fields: Fields) -> bool:
+    """Say whether a column of its own holds one second text in each row."""
+    column = table.find(fields.pair or ())
+    if column is None or column == table.find(fields.text):
+        return False
+    return not any(isinstance(row.cells[column], list) for row in table.sample)
 
 
 def _open_at_fastest(

@@ -35,6 +35,11 @@ def split_tag(tag: str) -> tuple[str, str]:
     """Split a tag, such as `B-PER`, into its letter and its type. No letter counts as `I`."""
     if tag[1:2] == "-" and tag[0] in OPENING_LETTERS + INSIDE_LETTERS + CLOSING_LETTERS:
         return tag[0], tag[2:]
+    # Some models write B_PER or PER-B. Other letters could be part of a type, as in E_MAIL.
+    if tag.startswith(("B_", "I_")):
+        return tag[0], tag[2:]
+    if tag.endswith(("-B", "-I", "_B", "_I")):
+        return tag[-1], tag[:-2]
     return "I", tag
 
 

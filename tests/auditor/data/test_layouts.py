@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nlpaudit import DataSettings, InputError, Progress
+from nlpaudit import DataSettings, InputError, ModelSettings, Progress, predict
 from nlpaudit.data.accounts import ACCOUNT_COLUMNS, read_accounts
 from nlpaudit.data.examples import read_examples
 from nlpaudit.model.inputs import open_table
@@ -176,7 +176,10 @@ def conll(layout, name="data.txt", top=()):
 
 
 @pytest.mark.parametrize("top", [[], ["-DOCSTART- -X- -X- O", ""], ["# id = 1"]])
-@pytest.mark.parametrize("layout", ["{word} NN B-NP {tag}", "{word}\t{tag}"])
+@pytest.mark.parametrize(
+    "layout",
+    ["{word} NN B-NP {tag}", "{word}\t{tag}", "{number}\t{word}\t{tag}\tO", "en:{word} {tag}"],
+)
 def test_conll_gives_sentences_with_their_tags(layout, top):
     rows = examples(conll(layout, top=top), Tagging.name)
     assert {row.query.text: row.label for row in rows} == SENTENCES
@@ -185,8 +188,6 @@ def test_conll_gives_sentences_with_their_tags(layout, top):
 @pytest.mark.parametrize(
     "layout",
     [
-        "{tag}\t{word}",
-        "{number}\t{word}\t{tag}",
         "{word} NN",
         "{number}\t{word}\t_\tNOUN\t_\t_\t0\troot\t_\t_",
     ],
@@ -223,3 +224,124 @@ def test_every_span_of_an_export_gives_its_input():
     assert texts(write_json([export, export])) == TEXTS * 2
     assert texts(write_json([export]), text_column="attributes.input.value.input") == TEXTS
     assert texts(write_json(map(otlp_span, TEXTS))) == TEXTS
+
+
+def test_conll_may_have_its_tags_first_or_a_header():
+    for path in (conll("{tag}\t{word}", "a.txt"), conll("{word}\t{tag}", "b.tsv", ["word\ttag"])):
+        assert {row.query.text: row.label for row in examples(path, Tagging.name)} == SENTENCES
+
+
+@pytest.mark.parametrize("tags", ["B_PER I_PER", "PER-B PER-I", "PER PER", "B-PER M-PER"])
+def test_conll_in_other_tag_schemes_gives_the_same_entity(tags):
+    first, second = tags.split()
+    path = write([f"ada {first}", f"quill {second}", "flew O", ". O", "", "so O", ". O"], "a.txt")
+    truths = read_truths(examples(path, Tagging.name), [[], []], ["O", "B-PER", "I-PER"], {})
+    assert truths.values == [[Mention(0, 9, "PER")], []]
+
+
+def test_a_table_with_a_word_in_each_row_gives_sentences():
+    lines = ["Sentence #,Word,POS,Tag", "1,ada,NN,B-PER", ",flew,VB,O", "2,so,RB,O", "2,cold,JJ,O"]
+    rows = examples(write(lines, "words.csv"), Tagging.name)
+    expected = {"ada flew": ["B-PER", "O"], "so cold": ["O", "O"]}
+    assert {row.query.text: row.label for row in rows} == expected
+
+
+def test_offsets_that_count_words_are_not_scored_as_characters():
+    with pytest.raises(InputError, match="may count words"):
+        gold_entities({"type": "PER", "start": 0, "end": 2})
+
+
+def tensor(name, data):
+    return {"name": name, "datatype": "BYTES", "shape": [len(data)], "data": data}
+
+
+def chat(text):
+    content = [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": "a"}}]
+    system = {"role": "system", "content": "Judge this text."}
+    return {"messages": [system, {"role": "user", "content": content}]}
+
+
+def nested_or_not(bodies):
+    yield write_json(bodies)
+    yield write([f"10:00:00 INFO got {json.dumps(body)}" for body in bodies])
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [{"inputs": [tensor("text", TEXTS)]}],
+        [{"inputs": [tensor("text", [[text] for text in TEXTS])]}],
+        [{"inputs": {"text": TEXTS}}],
+        [{"inputs": [{"content": [{"type": "text", "text": text}]} for text in TEXTS]}],
+        [{"input": [{"type": "text", "text": text}]} for text in TEXTS],
+        [{"TextList": TEXTS, "LanguageCode": "en"}],
+        [chat(text) for text in TEXTS],
+        [{"inputs": TEXTS[0]}, {"input": [TEXTS[1]]}, {"texts": [TEXTS[2]]}],
+    ],
+)
+def test_each_apis_body_gives_its_texts(bodies):
+    for path in nested_or_not(bodies):
+        assert texts(path) == TEXTS
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [{"text_1": QUERY, "text_2": TEXTS}],
+        [{"text_1": [QUERY], "text_2": TEXTS}],
+        [{"queries": [QUERY] * 3, "documents": TEXTS}],
+        [{"data_1": QUERY, "data_2": TEXTS}],
+        [{"query": QUERY, "items": TEXTS}],
+        [{"inputs": [tensor("query", [QUERY] * 3), tensor("document", TEXTS)]}],
+        [{"query": QUERY, "texts": TEXTS[:1]}, {"text_1": QUERY, "text_2": TEXTS[1:]}],
+    ],
+)
+def test_each_apis_body_gives_its_pairs(bodies):
+    def score(pairs):
+        return [float(PAIRS.index(pair)) if pair in PAIRS else -1.0 for pair in map(tuple, pairs)]
+
+    for path in nested_or_not(bodies):
+        answers = predict(ModelSettings(score, task="rerank"), path)
+        assert [answer.raw_score for answer in answers] == [0, 1, 2]
+
+
+def body_of(text):
+    return json.dumps({"inputs": text})
+
+
+def escaped_body(text):
+    return body_of(text).replace("\\", r"\x5C").replace('"', r"\x22")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda text: f"<134>1 2026-01-05T10:00:00Z host app 1 - - {body_of(text)}",
+        lambda text: f"1767607200.123 {body_of(text)}",
+        lambda text: f"level=info msg=request text={json.dumps(text)}",
+        lambda text: (
+            f"(APIServer pid=1) INFO 01-05 10:00:00 request a: prompt: {text!r}, params: 1"
+        ),
+        lambda text: f"[INFO]\t2026-01-05T10:00:00Z\tabc\tReceived {body_of(text)}",
+        lambda text: f'{{"status": "200", "request_body": "{escaped_body(text)}"}}',
+        lambda text: f'{body_of(text)}\nINFO:     192.0.2.1:1 - "POST / HTTP/1.1" 200 OK',
+        lambda text: json.dumps({"log": f"INFO:root:got {body_of(text)}\n", "stream": "stdout"}),
+        lambda text: json.dumps({"name": "span", "attributes": {"input.value": text}}, indent=2),
+        lambda text: json.dumps(
+            {
+                "traceID": "a",
+                "spans": [{"tags": [{"key": "text", "type": "string", "value": text}]}],
+            }
+        ),
+    ],
+)
+def test_other_loggers_lines_give_their_texts(line):
+    rows = examples(write(map(line, TEXTS), "app.log"))
+    assert [row.query.text for row in rows if row.query] == TEXTS
+
+
+def test_a_column_of_log_lines_is_read_whole_if_it_is_named():
+    lines = [f"got {body_of(text)}" for text in TEXTS]
+    path = write_json({"message": line} for line in lines)
+    assert texts(path, text_column="message") == lines
+    assert texts(path, text_column="message.inputs") == TEXTS

@@ -22,6 +22,8 @@ _OFFSET_KEYS = (
     ("start_char", "end_char"),  # spaCy and Stanza
     ("begin", "end"),  # UIMA
 )
+_INSIDE_A_WORD = re.compile(r"(?<=[A-Za-z])[A-Za-z]")
+"""Other scripts are left out, since an entity may rightly end inside one of their words."""
 _ENOUGH_ENTITIES = 10
 """A type is doubted only with this many entities. Fewer would doubt sound files by chance."""
 
@@ -38,8 +40,26 @@ def read_truths(
     if not any(values):
         # A file with no entities anywhere is taken to be an unlabelled test file.
         return Truths([None] * len(examples))
+    _check_offsets_count_characters(examples, values)
     pairs = [(gold, mentions) for gold, mentions in zip(values, predicted, strict=True) if gold]
     return Truths(values, _doubts(pairs, reader.numbered))
+
+
+def _check_offsets_count_characters(
+    examples: Sequence[Example], values: Sequence[Sequence[Mention] | None]
+) -> None:
+    """Refuse entities that mostly start or end inside a word, as their offsets are misread."""
+    cut_places = []
+    for example, mentions in zip(examples, values, strict=True):
+        text = example.query.text if example.query else ""
+        for start, end, _ in mentions or ():
+            if _INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end):
+                cut_places.append(example.place)
+    if 2 * len(cut_places) > sum(len(mentions or ()) for mentions in values):
+        raise InputError(
+            f"Most entities start or end inside a word, as on {cut_places[0]}, so their offsets "
+            "may count words. Count characters, and put each end just after the entity."
+        )
 
 
 def _doubts(

@@ -32,7 +32,17 @@ class Tagging(Task[Tags]):
     fields = Fields(
         text=(*Sentence.fields.text, "source_text", "full_text", "tokens", "words"),
         pair=None,
-        label=("ner_tags", "entities", "spans", "tags", "ner", "labels", "label"),
+        label=(
+            "ner_tags",
+            "entities",
+            "ents",
+            "spans",
+            "privacy_mask",
+            "tags",
+            "ner",
+            "labels",
+            "label",
+        ),
     )
     samples = (
         Query("Maria Lopez left Siemens and moved to Buenos Aires."),
