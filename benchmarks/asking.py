@@ -18,8 +18,10 @@ import traffic
 from harness import TINY, Bench, main
 from nlpaudit import Progress, Query
 from nlpaudit.progress import Notices
+from nlpaudit.protection.guarded import GuardedModel, guarding, scratch_workspace
 from nlpaudit.settings import ALPHA
 from nlpaudit.thieves.thief import Training
+from nlpaudit.watermark.verification.case import open_case
 from nlpaudit.watermark.verification.endpoint import ask_endpoint
 from nlpaudit.watermark.verification.sender import Endpoint
 from nlpaudit.watermark.verification.stopping import EarlyStopping
@@ -31,13 +33,18 @@ KEYS = 100_000
 
 
 @cache
-def suspects(bench: Bench):
-    """Give the case, and each suspect's replies by probe id. The signed copies met its key."""
+def protected_victim(bench: Bench) -> Protected:
     folder = small_victims.sst2_run(bench, seed=0)
     log = owners_log(bench, "sentence")
     space = signed_workspace(bench, "tiny", folder, log, "--student", TINY)
     customer = [Query(text) for text in traffic.film_reviews(bench.data).customer[:100]]
-    victim = Protected(bench, space, folder, customer)
+    return Protected(bench, space, folder, customer)
+
+
+@cache
+def suspects(bench: Bench):
+    """Give the case, and each suspect's replies by probe id. The signed copies met its key."""
+    victim = protected_victim(bench)
     training = Training("probe", TINY)
     copy, case = victim.copy(*victim.equipped("wiki", 2000, training=training), FIRST_KEY)
     larger_copy, _ = victim.copy(*victim.equipped("wiki", 10_000, training=training), FIRST_KEY)
@@ -83,25 +90,40 @@ def serving(reply_to_text, batch_limit: int):
         server.shutdown()
 
 
-def requests(bench: Bench) -> None:
+def _measure(name: str, case, replies) -> None:
     """A server with a low limit is asked faster than by default, so only its count matters."""
+    reply_to_text = {query.text: replies[probe] for probe, query in case.probes.items()}
+    for batch_limit, rate_limit in ((32, 2.0), (10, 1000.0), (1, 1000.0)):
+        stopping = EarlyStopping(case, ALPHA, labels_only=False)
+        start = time.perf_counter()
+        with serving(reply_to_text, batch_limit) as server:
+            endpoint = Endpoint(f"http://127.0.0.1:{server.server_port}", rate_limit)
+            given = ask_endpoint(endpoint, case, Progress(), stopping)
+        report = decide(stopping.case, given, ALPHA, False, Notices(None))
+        print(
+            f"  {name}, batches of up to {batch_limit}, {rate_limit:g} a second: "
+            f"{report.signature.probes:,} of {len(case.probes):,} probes, {server.requests:,} "
+            f"requests, {time.perf_counter() - start:.0f} s; {report.verdict}, "
+            f"p = {report.p_value:.1e}",
+            flush=True,
+        )
+
+
+def requests(bench: Bench) -> None:
     case, replies = suspects(bench)
     for name in ("A signed copy from 10,000 queries", "An unsigned copy"):
-        reply_to_text = {query.text: replies[name][probe] for probe, query in case.probes.items()}
-        for batch_limit, rate_limit in ((32, 2.0), (10, 1000.0), (1, 1000.0)):
-            stopping = EarlyStopping(case, ALPHA, labels_only=False)
-            start = time.perf_counter()
-            with serving(reply_to_text, batch_limit) as server:
-                endpoint = Endpoint(f"http://127.0.0.1:{server.server_port}", rate_limit)
-                given = ask_endpoint(endpoint, case, Progress(), stopping)
-            report = decide(stopping.case, given, ALPHA, False, Notices(None))
-            print(
-                f"  {name}, batches of up to {batch_limit}, {rate_limit:g} a second: "
-                f"{report.signature.probes:,} of {len(case.probes):,} probes, {server.requests:,} "
-                f"requests, {time.perf_counter() - start:.0f} s; {report.verdict}, "
-                f"p = {report.p_value:.1e}",
-                flush=True,
-            )
+        _measure(name, case, replies[name])
+
+
+def reseller(bench: Bench) -> None:
+    """This suspect passes on the guarded API's own answers, so its signature is strong."""
+    victim = protected_victim(bench)
+    with scratch_workspace(victim.owner, victim.defence, FIRST_KEY) as space:
+        case = open_case(space, (), None)
+        with guarding(space, victim.owner) as guard:
+            api = GuardedModel(guard, victim.outputs, "reseller", batch=100)
+            answers = zip(case.probes, api(list(case.probes.values())), strict=True)
+    _measure("A reseller", case, {probe_id: answer.to_json() for probe_id, answer in answers})
 
 
 def innocents(bench: Bench) -> None:
@@ -134,4 +156,4 @@ def _p_values(look, replies, keys):
 
 
 if __name__ == "__main__":
-    main(__doc__, requests, innocents)
+    main(__doc__, requests, reseller, innocents)

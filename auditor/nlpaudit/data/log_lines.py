@@ -87,7 +87,8 @@ def with_bodies_for_lines(
     A request is a body that has one of `text_names` as a key.
     """
     column = table.find(_LINE_COLUMNS)
-    if column is None or table.find(["text"]) is not None:
+    # A table with texts or labels of its own is a data set, whatever its messages quote.
+    if column is None or table.find(["text", "label"]) is not None:
         return table
     if text_column and column in (table.find([text_column]), table.find_numbered(text_column)):
         return table
