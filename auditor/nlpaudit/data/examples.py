@@ -249,6 +249,10 @@ def _may_hold_text(table: Table, column: int) -> bool:
     if any(" " in text or not text.isascii() for text in texts):
         return True
     if table.header is None and table.width == 1:
+        first_cell = plain_name(cell_text(table.rows[0].cells[0]) or "")
+        if first_cell in _NON_TEXT_NAMES and len(set(texts)) < len(texts) / 2:
+            # This is a header such as "account", above a few names that repeat.
+            return False
         return any(len(text) < _MIN_LONE_ID_CHARS or not _ID.fullmatch(text) for text in texts)
     if _has_non_text_name(table, column):
         return False

@@ -345,3 +345,8 @@ def test_a_column_of_log_lines_is_read_whole_if_it_is_named():
     path = write_json({"message": line} for line in lines)
     assert texts(path, text_column="message") == lines
     assert texts(path, text_column="message.inputs") == TEXTS
+
+
+def test_a_log_that_has_only_its_accounts_is_refused():
+    with pytest.raises(InputError, match="holds text"):
+        examples(write(["account", *["acme", "bank"] * 10], "log.csv"))
