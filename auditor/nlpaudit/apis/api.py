@@ -21,8 +21,13 @@ class Api:
 
     routes: Mapping[str, type[RequestBody]] = field(default_factory=dict)
     """This gives the body that each POST route takes. A path may hold `{name}` and `{version}`."""
-    upstream_forms: Mapping[AnswerKind[Any], type[UpstreamForm]] = field(default_factory=dict)
-    """These say how the proxy asks the owner's server, for each kind of answer that the API has."""
+    upstream_forms: Mapping[
+        AnswerKind[Any], type[UpstreamForm] | tuple[type[UpstreamForm], ...]
+    ] = field(default_factory=dict)
+    """These say how the proxy asks the owner's server, for each kind of answer that the API has.
+
+    Several forms for one kind are tried in turn.
+    """
     suspect_forms: Sequence[type[SuspectForm]] = ()
     """These say how `verify --url` asks a suspect's server."""
 
@@ -30,6 +35,8 @@ class Api:
     """This gives the body of `/` for each kind of answer, if `--root-dialect` can name this API."""
     metadata_routes: Mapping[str, Describe] = field(default_factory=dict)
     """These GET routes describe the model."""
+    preferred_routes: Mapping[str, type[RequestBody]] = field(default_factory=dict)
+    """These replace other APIs' routes of the same paths, if `--root-dialect` names this API."""
     ready_paths: Sequence[str] = ()
     """These GET routes answer as `/health` does."""
     live_paths: Sequence[str] = ()
@@ -41,3 +48,8 @@ class Api:
 
     It returns None for any other client, whose `error` is then the bare message.
     """
+
+    def upstream_forms_for(self, kind: AnswerKind[Any]) -> tuple[type[UpstreamForm], ...]:
+        """List the ways to ask an upstream for this kind of answer, which may be none."""
+        forms = self.upstream_forms.get(kind, ())
+        return forms if isinstance(forms, tuple) else (forms,)

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from nlpaudit.apis.answers import AnswerOptions, as_base64, ranking, vector
 from nlpaudit.apis.api import Api
-from nlpaudit.apis.proxying import Encoded, UpstreamForm, in_request_order
+from nlpaudit.apis.openai import usage
+from nlpaudit.apis.proxying import Encoded, Scale, UpstreamForm, in_request_order
 from nlpaudit.apis.serving import (
     EXAMPLE_DOCUMENTS,
     EXAMPLE_QUERY,
@@ -22,11 +23,15 @@ from nlpaudit.apis.serving import (
     embedding_queries,
     reranking_queries,
 )
-from nlpaudit.apis.verifying import RerankingForm
+from nlpaudit.apis.verifying import EmbeddingForm, RerankingForm
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import Served
+from nlpaudit.tasks.embedding.answer import EMBEDDING, reply_vector
 from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.types import Query
+
+_NEUTRAL_INPUT_TYPE = {"input_type": "classification"}
+"""Of Cohere's input types, this one has no prompt in a model that is made for search."""
 
 
 class Document(JsonObject):
@@ -54,6 +59,7 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
     documents: list[Text | Document] = Field(
         fail_fast=True, description='a list of strings, or of objects with "text"'
     )
+    model: str | None = Field(None, max_length=200, description="a name")
     top_n: Count = None
     return_documents: Flag = None
     rank_fields: list[Literal["text"]] | None = Field(None, description='["text"], or left out')
@@ -63,15 +69,26 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
 
         def render(served: Sequence[Served[Any]]) -> dict[str, Any]:
             results = []
-            for index, score in ranking(model.task.kind, served)[: self.top_n]:
+            ranked = ranking(model.task.kind, served, self.wants_logits(model))
+            for index, score in ranked[: self.top_n or None]:
                 result: dict[str, Any] = {"index": index, "relevance_score": score}
                 if self.return_documents:
-                    result["document"] = {"text": texts[index]}
+                    result["document"] = self.document_json(texts[index])
                 results.append(result)
-            meta = {"billed_units": {"search_units": 1}}
-            return {"id": str(uuid.uuid4()), "results": results, "meta": meta}
+            return {
+                "id": str(uuid.uuid4()),
+                "results": results,
+                "meta": {"billed_units": {"search_units": 1}},
+                # The clients of vLLM and Infinity also read these two.
+                "model": self.model or "",
+                "usage": usage(served),
+            }
 
         return self.ask(reranking_queries(self.query, texts, model), render)
+
+    def document_json(self, text: str) -> Any:
+        """Write a document as the reply returns it."""
+        return {"text": text}
 
 
 class CohereEmbedBody(RequestBody, title="Cohere: embeddings"):
@@ -134,11 +151,14 @@ class CohereV1EmbedBody(CohereEmbedBody, title="Cohere: embeddings, version 1"):
 class CohereUpstream(UpstreamForm):
     """This sends a query with its documents.
 
-    The API has no raw scores, so the sigmoid is undone.
+    The API has no raw scores, so the sigmoid is undone if the server has applied it.
     """
 
-    paths = ("/v2/rerank", "/v1/rerank", "/rerank")
+    paths: ClassVar[Sequence[str]] = ("/v2/rerank", "/v1/rerank", "/rerank")
     carries_pairs = True
+
+    def scales(self) -> Sequence[Scale]:
+        return ["probabilities", "logits"]
 
     def batch_group(self, item: Encoded) -> str:
         return item.query.text
@@ -156,21 +176,70 @@ class CohereUpstream(UpstreamForm):
         return self.outputs(items, logits)
 
 
+class CohereEmbedUpstream(UpstreamForm):
+    """This asks for vectors with no `input_type`, so that the server chooses no other prompt."""
+
+    paths = ("/v2/embed", "/v1/embed")
+
+    def body(self, items: Sequence[Encoded]) -> Any:
+        texts = [self.text(item) for item in items]
+        return {"texts": texts, "model": self.facts.model_name, "embedding_types": ["float"]}
+
+    def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
+        return self.outputs(items, map(reply_vector, _float_vectors(reply)))
+
+
+class CohereTypedEmbedUpstream(CohereEmbedUpstream):
+    """This is for a server that demands an `input_type`, as Cohere's own does."""
+
+    def body(self, items: Sequence[Encoded]) -> Any:
+        return super().body(items) | _NEUTRAL_INPUT_TYPE
+
+
+def _float_vectors(reply: Any) -> Any:
+    """Find the list of vectors in a reply of either version. Any other reply is left as it is."""
+    match reply:
+        case {"embeddings": {"float": vectors}} | {"embeddings": vectors}:
+            return vectors
+    return reply
+
+
+class CohereEmbedSuspect(EmbeddingForm):
+    """This asks an `/embed` route that has a version in its address."""
+
+    shares_address = True
+
+    def fits(self, query: Query) -> bool:
+        return self.suspect.kind is EMBEDDING and self.suspect.has_route("/v1/embed", "/v2/embed")
+
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        texts = [query.text for query in queries]
+        return self.suspect.named({"texts": texts, "embedding_types": ["float"]})
+
+    def split(self, reply: Any, count: int) -> list[Any]:
+        return super().split(_float_vectors(reply), count)
+
+
+class CohereTypedEmbedSuspect(CohereEmbedSuspect):
+    """This is for a suspect that demands an `input_type`. vLLM refuses any that it lacks."""
+
+    def body(self, queries: Sequence[Query]) -> dict[str, Any]:
+        return super().body(queries) | _NEUTRAL_INPUT_TYPE
+
+
 class CohereSuspect(RerankingForm):
-    """This asks a `/rerank` route that has a version in its address, or needs a model's name."""
+    """This asks a `/rerank` route that has a version or a model's name, or has refused `texts`."""
 
     def fits(self, query: Query) -> bool:
         suspect = self.suspect
         if suspect.kind is not RELEVANCE or not suspect.has_route("/rerank"):
             return False
-        return suspect.has_route("/v1/rerank", "/v2/rerank") or bool(suspect.model_name)
+        has_version = suspect.has_route("/v1/rerank", "/v2/rerank")
+        return has_version or bool(suspect.model_name) or bool(suspect.ruled_out)
 
     def body(self, queries: Sequence[Query]) -> dict[str, Any]:
-        body: dict[str, Any] = {"documents": [query.texts[-1] for query in queries]}
-        if self.suspect.model_name:
-            body["model"] = self.suspect.model_name
-        body["query"] = queries[0].text
-        return body
+        documents = [query.texts[-1] for query in queries]
+        return self.suspect.named({"query": queries[0].text, "documents": documents})
 
 
 API = Api(
@@ -180,6 +249,9 @@ API = Api(
         "/v1/embed": CohereV1EmbedBody,
         "/v2/embed": CohereEmbedBody,
     },
-    upstream_forms={RELEVANCE: CohereUpstream},
-    suspect_forms=[CohereSuspect],
+    upstream_forms={
+        RELEVANCE: CohereUpstream,
+        EMBEDDING: (CohereEmbedUpstream, CohereTypedEmbedUpstream),
+    },
+    suspect_forms=[CohereSuspect, CohereEmbedSuspect, CohereTypedEmbedSuspect],
 )

@@ -1,6 +1,6 @@
 """This is the Hugging Face Inference API, whose one route takes a pipeline's inputs."""
 
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, WithJsonSchema
 
 from nlpaudit.apis.answers import AnswerOptions, ScoredEntity, ScoredLabel, ScoredSpan, as_json_list
 from nlpaudit.apis.api import Api
-from nlpaudit.apis.proxying import SMALLEST_PROBABILITY, Encoded, UpstreamForm
+from nlpaudit.apis.proxying import SMALLEST_PROBABILITY, Encoded, Scale, UpstreamForm
 from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
     AnyCase,
@@ -31,6 +31,7 @@ from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.tasks.answer_kind import AnswerKind, Served
 from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.embedding.answer import EMBEDDING, reply_vector
+from nlpaudit.tasks.encoding import Extent
 from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.tasks.spans.answer import SPAN
 from nlpaudit.tasks.spans.task import N_BEST
@@ -229,7 +230,7 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
         parameters = _read_parameters(sent, pipeline.parameters)
         check_dimensions(parameters.dimensions, model)
         queries = as_list(self.inputs)
-        default_function = "none" if self.raw_scores else None
+        default_function = "none" if self.wants_logits(model) else None
         options = AnswerOptions(
             function=parameters.function_to_apply or default_function,
             max_answer_len=parameters.max_answer_len,
@@ -278,37 +279,51 @@ class HuggingFaceBody(RequestBody, title="The Hugging Face Inference API"):
         return self.ask(pairs, render)
 
 
-# Proxying. Servers differ in how they take a batch of anything but single texts, so the rest go
-# one by one.
+# Proxying. Hugging Face's container spreads an object over its pipeline's arguments, which suits
+# only a question. So other inputs go in a list, even if there is just one.
 
 
 class HuggingFaceScoresUpstream(UpstreamForm):
-    """This asks a classifier or a reranker for every label's score."""
+    """This asks a classifier for every label's score."""
 
     paths = ("",)
     carries_pairs = True
 
-    def batch_size(self, items: Sequence[Encoded]) -> int:
-        has_pairs = any(item.query.pair is not None for item in items)
-        return 1 if has_pairs else self.facts.max_batch
-
     def body(self, items: Sequence[Encoded]) -> Any:
-        body = _request(self.task.kind, items[0].query)
-        if len(items) > 1:
-            body["inputs"] = [item.query.text for item in items]
-        body["parameters"] = {"top_k": len(self.task.labels), "truncation": True}
-        return body
+        inputs = [_request(self.task.kind, item.query)["inputs"] for item in items]
+        # Many tuned models' tokenizers name no limit, and the pipeline would then cut nothing.
+        cut = {"truncation": True, "max_length": self.model.tokenizer.max_tokens}
+        parameters = {"top_k": len(self.task.labels), **cut}
+        return {"inputs": inputs, "parameters": parameters}
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
-        answers = reply if len(items) > 1 else [reply]
-        logits = []
-        for answer in answers:
-            # Some servers put a single answer inside a list of its own.
-            is_nested = isinstance(answer, list) and isinstance(answer[0], list)
-            labelled_scores = answer[0] if is_nested else answer
-            scores = self.in_label_order(labelled_scores)
-            logits.append(self.as_logits(scores))
-        return self.outputs(items, logits)
+        # Some servers leave out the list around a single answer.
+        if len(items) == 1 and not isinstance(as_list(reply)[0], list):
+            reply = [reply]
+        return self.outputs(items, map(self.as_logits, map(self.in_label_order, reply)))
+
+
+class HuggingFaceRelevanceUpstream(HuggingFaceScoresUpstream):
+    """This asks a reranker that is run as a classifier. A regression head gets no sigmoid there."""
+
+    def scales(self) -> Sequence[Scale]:
+        return ["probabilities", "logits"]
+
+
+class HuggingFaceRankingUpstream(UpstreamForm):
+    """This asks the task sentence-ranking, which applies the cross-encoder's own activation."""
+
+    paths = ("",)
+    carries_pairs = True
+
+    def scales(self) -> Sequence[Scale]:
+        return self.scales_by_activation()
+
+    def body(self, items: Sequence[Encoded]) -> Any:
+        return {"inputs": [item.query.texts for item in items]}
+
+    def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
+        return self.outputs(items, [self.as_logits([score]) for score in reply["scores"]])
 
 
 class HuggingFaceVectorsUpstream(UpstreamForm):
@@ -317,12 +332,13 @@ class HuggingFaceVectorsUpstream(UpstreamForm):
     paths = ("",)
 
     def body(self, items: Sequence[Encoded]) -> Any:
-        texts = [self.text(item) for item in items]
-        inputs = texts if len(texts) > 1 else texts[0]
-        return {"inputs": inputs}
+        return {"inputs": [self.text(item) for item in items]}
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
-        vectors = reply if len(items) > 1 else [reply]
+        # The container's task sentence-embeddings gives an object, and the Inference API a list.
+        vectors = reply["embeddings"] if isinstance(reply, dict) else reply
+        if len(items) == 1:
+            vectors = [vectors]
         return self.outputs(items, map(reply_vector, vectors))
 
 
@@ -361,9 +377,28 @@ class HuggingFaceTagsUpstream(UpstreamForm):
         body = _request(TAGS, item.query)
         if len(item.windows) > 1:
             # Given the whole text, a server cuts it, or merges its windows in a way of its own.
-            extents = [(window.offsets[0][0], window.offsets[-1][1]) for window in item.windows]
-            body["inputs"] = [item.query.text[start:end] for start, end in extents]
+            body["inputs"] = [item.query.text[start:end] for start, end in self._pieces(item)]
         return body
+
+    def _pieces(self, item: Encoded) -> list[Extent]:
+        """Return the characters of each window, less any that would no longer fit in one.
+
+        A word that a window's edge has cut can take more tokens when it stands alone. A server
+        then drops the piece's end, or fails. What is left out here is in the neighbouring window.
+        """
+        tokenizer = self.model.tokenizer
+        pieces = []
+        for window in item.windows:
+            tokens = deque(window.offsets)
+            drop_token = tokens.pop if window is item.windows[0] else tokens.popleft
+            while True:
+                start = tokens[0][0]
+                end = tokens[-1][1]
+                if tokenizer.length(Query(item.query.text[start:end])) <= tokenizer.max_tokens:
+                    break
+                drop_token()
+            pieces.append((start, end))
+        return pieces
 
     def read(self, reply: Any, items: Sequence[Encoded]) -> list[Output]:
         [item] = items
@@ -396,8 +431,8 @@ class HuggingFaceTagsUpstream(UpstreamForm):
         if len(item.windows) == 1:
             return [{part.end: part.scores for part in tagged_parts(reply)}]
         return [
-            {window.offsets[0][0] + part.end: part.scores for part in tagged_parts(tokens)}
-            for window, tokens in zip(item.windows, reply, strict=True)
+            {start + part.end: part.scores for part in tagged_parts(tokens)}
+            for (start, _), tokens in zip(self._pieces(item), reply, strict=True)
         ]
 
 
@@ -445,7 +480,7 @@ API = Api(
     routes={},
     upstream_forms={
         LABEL: HuggingFaceScoresUpstream,
-        RELEVANCE: HuggingFaceScoresUpstream,
+        RELEVANCE: (HuggingFaceRelevanceUpstream, HuggingFaceRankingUpstream),
         EMBEDDING: HuggingFaceVectorsUpstream,
         SPAN: HuggingFaceSpansUpstream,
         TAGS: HuggingFaceTagsUpstream,

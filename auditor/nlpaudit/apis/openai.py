@@ -11,7 +11,6 @@ from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm, in_
 from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
     EXAMPLE_DOCUMENTS,
-    Count,
     Inference,
     RequestBody,
     TextOrBatch,
@@ -25,18 +24,33 @@ from nlpaudit.tasks.embedding.answer import EMBEDDING, reply_vector
 from nlpaudit.types import Query
 
 
-class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
+class TextsBody(RequestBody):
+    """This has the fields of OpenAI's request that other servers use for their own routes."""
+
+    batch_key = "input"
+
+    input: TextOrBatch
+    model: str | None = Field(None, max_length=200, description="a name")
+
+
+def usage(served: Sequence[Served[Any]]) -> dict[str, int]:
+    """Count a request's tokens, as a reply's `usage` shows them."""
+    tokens = sum(answer.tokens for answer in served)
+    return {"prompt_tokens": tokens, "total_tokens": tokens}
+
+
+class OpenAiEmbeddingsBody(TextsBody, title="OpenAI: embeddings"):
     """The vectors have length 1. Token ids are not taken as input, and model is only repeated."""
 
     examples: ClassVar[dict[str, Any]] = {"batch": {"input": EXAMPLE_DOCUMENTS, "model": "any"}}
     reply = dict[str, Any]
-    batch_key = "input"
     batch_advice = "Send fewer texts at once: in LangChain, lower chunk_size."
 
-    input: TextOrBatch
-    model: str | None = Field(None, max_length=200, description="a name")
     encoding_format: Literal["float", "base64"] | None = Field(None, description="float or base64")
-    dimensions: Count = None
+    # Infinity's client sends 0 for the whole vector.
+    dimensions: int | None = Field(None, ge=0, description="a whole number, or 0 for all")
+    embed_dtype: Literal["float32"] | None = Field(None, description="float32, or left out")
+    endianness: Literal["native", "little"] | None = Field(None, description="little, or left out")
 
     @classmethod
     def check_inputs(cls, inputs: Any) -> None:
@@ -55,7 +69,6 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
         return self.ask(queries, self._render)
 
     def _render(self, served: Sequence[Served[Any]]) -> dict[str, Any]:
-        tokens = sum(answer.tokens for answer in served)
         return {
             "object": "list",
             "data": [
@@ -63,11 +76,14 @@ class OpenAiEmbeddingsBody(RequestBody, title="OpenAI: embeddings"):
                 for index, answer in enumerate(served)
             ],
             "model": self.model or "",
-            "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+            "usage": usage(served),
         }
 
     def _encode(self, served: Served[Any]) -> Any:
-        numbers = vector(served, AnswerOptions(dimensions=self.dimensions, normalise=True))
+        normalise = self.use_activation is not False
+        numbers = vector(
+            served, AnswerOptions(dimensions=self.dimensions or None, normalise=normalise)
+        )
         if self.encoding_format == "base64":
             return as_base64(numbers)
         return numbers.tolist()
@@ -87,10 +103,11 @@ class OpenAiUpstream(UpstreamForm):
 
 
 def _read_model_list(listing: dict[str, Any]) -> Facts:
-    """Take the first model that the server lists."""
+    """Take the first model that the server lists. vLLM and Infinity call themselves its owner."""
     match listing:
         case {"data": [{"id": str(name)}, *_]} if name:
-            return Facts(model_name=name)
+            details = listing["data"][0]
+            return Facts(model_name=name, server=str(details.get("owned_by")), metadata=details)
     return Facts()
 
 
@@ -101,10 +118,7 @@ class OpenAiSuspect(EmbeddingForm):
         return self.suspect.kind is EMBEDDING and self.suspect.has_route("/embeddings")
 
     def body(self, queries: Sequence[Query]) -> dict[str, Any]:
-        body: dict[str, Any] = {"input": [query.texts[-1] for query in queries]}
-        if self.suspect.model_name:
-            body["model"] = self.suspect.model_name
-        return body
+        return self.suspect.named({"input": [query.texts[-1] for query in queries]})
 
 
 def _error_for_client(refusal: Refusal, headers: Mapping[str, str]) -> dict[str, str] | None:

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from nlpaudit.tasks.classification.answer import reply_scores
 from nlpaudit.tasks.embedding.task import Prompted
 from nlpaudit.tasks.encoding import Window
 from nlpaudit.types import Query
+
+Scale = Literal["probabilities", "logits"]
 
 MISFITS = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 """Reading JSON of the wrong shape raises one of these."""
@@ -56,6 +58,8 @@ class Facts:
     model_name: str = "default"
     max_batch: int = 32
     """A request may hold this many queries. The default is text-embeddings-inference's."""
+    server: str = ""
+    """This names the program, such as "vllm", if it or `--upstream-dialect` says what it is."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """This holds anything more that one API's own forms need."""
 
@@ -80,6 +84,10 @@ class UpstreamForm(ABC):
     """These are the routes to try, each relative to `--upstream`."""
     carries_pairs: ClassVar[bool] = False
     """Set this if `body` sends both texts of a pair. Otherwise a pair is refused."""
+    adds_default_prompt: ClassVar[bool] = True
+    """Clear this if the server knows nothing of the model's prompts, and must be sent them."""
+    scale: Scale = "probabilities"
+    """The upstream's scores are on this scale. The first replies settle which of `scales` it is."""
     output_names: Sequence[str] = ()
     """These are the upstream's names for its outputs, in an API that names them."""
 
@@ -108,6 +116,16 @@ class UpstreamForm(ABC):
     def fits(self) -> bool:
         """Say whether this form is worth trying, given the upstream's facts."""
         return True
+
+    def scales(self) -> Sequence[Scale]:
+        """List the scales that the scores may come on, with the likeliest first."""
+        return ["probabilities"]
+
+    def scales_by_activation(self) -> Sequence[Scale]:
+        """List them for a server that applies the activation which the model's files name."""
+        if self.model.identity_activation:
+            return ["logits", "probabilities"]
+        return ["probabilities", "logits"]
 
     def batch_group(self, item: Encoded) -> str | None:
         """Return what all the queries of one request must have in common."""
@@ -159,12 +177,16 @@ class UpstreamForm(ABC):
         return next(str(name) for name, text in prompts if text == query.prompt)
 
     def text(self, item: Encoded, can_name_prompt: bool = False) -> str:
-        """Return the text to send. An upstream adds the model's default prompt by itself."""
+        """Return the text to send. Most upstreams add the model's default prompt by themselves."""
         query = item.query
         if isinstance(query, Prompted) and query.route:
             if not can_name_prompt:
                 raise Refusal("malformed", "This server can give only the model's default route.")
             return query.text.removeprefix(query.prompt)
+        if not (self.adds_default_prompt or isinstance(query, Prompted)):
+            return self._default_prompt + query.text
+        if not self.adds_default_prompt:
+            return query.text
         if not (self._default_prompt and isinstance(query, Prompted)):
             return query.text
         if self.prompt_name(item) and not can_name_prompt:
@@ -196,10 +218,10 @@ class UpstreamForm(ABC):
         return [scores[label] for label in labels]
 
     def as_logits(self, shown_scores: Sequence[float]) -> Any:
-        """Undo the softmax or the sigmoid that the upstream has applied."""
+        """Undo the softmax or the sigmoid, if the upstream has applied one."""
         scores = np.array(shown_scores, float)
         function = self.task.head.function
-        if function == "none":
+        if function == "none" or self.scale == "logits":
             return scores
         if not (scores.min() >= 0 and scores.max() <= 1):
             raise ValueError("its scores are not probabilities")

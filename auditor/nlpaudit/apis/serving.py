@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from nlpaudit.apis.refusals import SEND_FEWER, Refusal, too_many_inputs
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.answer_kind import Capability, Served
+from nlpaudit.tasks.classification.answer import LABEL
 from nlpaudit.tasks.embedding.answer import EMBEDDING
 from nlpaudit.tasks.embedding.task import Embed
 from nlpaudit.types import Query
@@ -78,6 +79,8 @@ class Inference:
     truncate: bool = True
     keep_end: bool | None = None
     """If true, a long text keeps its end and not its start. None leaves that to the model."""
+    max_tokens: int | None = None
+    """The request wants texts cut at this length. A text that this would change is refused."""
     without_model: Callable[[Sequence[Query]], Any] | None = None
     """This makes the whole reply from the queries, if the request asks nothing of the model."""
 
@@ -160,12 +163,29 @@ class RequestBody(PromptChoice):
     batch_advice: ClassVar[str] = SEND_FEWER
     """This tells a client whose request is too big what to change."""
 
+    other_names: ClassVar[Mapping[str, str]] = {}
+    """This gives a field's name for each other name that a request may use for it."""
+
     # These are text-embeddings-inference's. Its clients also send them to `/`.
     raw_scores: Flag = None
     truncation_direction: Annotated[Literal["left", "right", "Left", "Right"] | None, AnyCase] = (
         Field(None, description="one of: left, right")
     )
     truncate: Flag = None
+
+    # These are vLLM's, which takes them in the other APIs that it speaks too.
+    use_activation: Flag = None
+    truncation_side: Literal["left", "right"] | None = Field(
+        None, description="one of: left, right"
+    )
+    truncate_prompt_tokens: int | None = Field(
+        None, ge=-1, description="a number of tokens, or -1 for the model's limit"
+    )
+
+    @classmethod
+    def type_for(cls, document: Mapping[str, Any]) -> type["RequestBody"]:
+        """Choose the type of a body, at a path where its fields tell several APIs apart."""
+        return cls
 
     @classmethod
     def parse(cls, content: bytes, headers: Mapping[str, str], max_batch: int) -> "RequestBody":
@@ -189,12 +209,17 @@ class RequestBody(PromptChoice):
         Leave the queries without a prompt, which is added afterwards.
         """
 
+    def wants_logits(self, model: NetworkModel) -> bool:
+        """Say whether the request asks for logits, in place of the model's usual scores."""
+        return bool(self.raw_scores) or self.use_activation is False
+
     def ask(self, queries: Sequence[Query], render: Render) -> Inference:
         """Return an inference that cuts long texts as this request says."""
         keep_end = None
-        if self.truncation_direction:
-            keep_end = self.truncation_direction == "left"
-        return Inference(queries, render, self.truncate is not False, keep_end)
+        if side := self.truncation_direction or self.truncation_side:
+            keep_end = side == "left"
+        max_tokens = None if self.truncate_prompt_tokens == -1 else self.truncate_prompt_tokens
+        return Inference(queries, render, self.truncate is not False, keep_end, max_tokens)
 
 
 def as_query(texts: str | list[str]) -> Query:
@@ -219,6 +244,13 @@ def embedding_queries(inputs: str | list[str], model: NetworkModel) -> list[Quer
     """Make a query of each text, for a route that only an embedding model can answer."""
     if model.task.kind is not EMBEDDING:
         raise Refusal("wrong_model", "This model gives no embeddings. POST to / or /predict.")
+    return [as_query(text) for text in as_list(inputs)]
+
+
+def classifying_queries(inputs: str | list[str], model: NetworkModel) -> list[Query]:
+    """Make a query of each text, for a route that only a classifier can answer."""
+    if model.task.kind is not LABEL:
+        raise Refusal("wrong_model", "This model is no classifier. POST to / or /predict.")
     return [as_query(text) for text in as_list(inputs)]
 
 
@@ -249,6 +281,9 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
     except ValueError:
         kind = "malformed" if content else "empty"
         raise Refusal(kind, "The body is not valid JSON.") from None
+    if isinstance(document, dict):
+        body_type = body_type.type_for(document)
+        document = {body_type.other_names.get(key, key): value for key, value in document.items()}
     key = body_type.batch_key
     inputs = document.get(key) if isinstance(document, dict) else None
     body_type.check_inputs(inputs)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 API_MODULES = {
     "kserve": "nlpaudit.apis.kserve",
     "tei": "nlpaudit.apis.tei",
+    "vllm": "nlpaudit.apis.vllm",
+    "infinity": "nlpaudit.apis.infinity",
     "openai": "nlpaudit.apis.openai",
     "cohere": "nlpaudit.apis.cohere",
     "hugging-face": "nlpaudit.apis.hugging_face",
@@ -38,15 +40,20 @@ def post_routes(root_dialect: str | None, task: "Task[Any]") -> "dict[str, type[
     """Return the body that each of the server's POST routes takes.
 
     `root_dialect` names the API for the two routes that belong to none: `/`, and SageMaker's
-    `/invocations`.
+    `/invocations`. That API also wins any path that several have.
     """
     apis = load_apis()
     routes = {
-        "/": apis[root_dialect or "hugging-face"].root_bodies[task.kind],
-        "/invocations": apis[root_dialect or "tei"].root_bodies[task.kind],
+        "/": apis["hugging-face"].root_bodies[task.kind],
+        "/invocations": apis["tei"].root_bodies[task.kind],
     }
     for api in apis.values():
         routes.update(api.routes)
+    if root_dialect:
+        preferred = apis[root_dialect]
+        routes.update(preferred.preferred_routes)
+        if preferred.root_bodies:
+            routes["/"] = routes["/invocations"] = preferred.root_bodies[task.kind]
     return dict(sorted(routes.items()))
 
 
@@ -73,7 +80,7 @@ def _fitting_forms(suspect: "Suspect", query: "Query") -> "list[SuspectForm]":
     for api in reversed(load_apis().values()):
         for form_type in api.suspect_forms:
             form = form_type(suspect)
-            if not form.fits(query):
+            if form_type in suspect.ruled_out or not form.fits(query):
                 continue
             if not form.is_guess:
                 return [form]

@@ -1,6 +1,6 @@
 """This is the API of Hugging Face's text-embeddings-inference server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Annotated, Any, ClassVar
 
@@ -17,6 +17,8 @@ from nlpaudit.apis.answers import (
     vector,
 )
 from nlpaudit.apis.api import Api
+from nlpaudit.apis.cohere import CohereRerankBody
+from nlpaudit.apis.infinity import InfinityRerankBody
 from nlpaudit.apis.proxying import Encoded, Facts, FactSource, UpstreamForm, in_request_order
 from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
@@ -74,7 +76,7 @@ class TeiPredictBody(RequestBody, title="text-embeddings-inference"):
     ) = Field(description='a string, one pair as ["a", "b"], or a batch as [["a"], ["b"], ["c"]]')
 
     def inference(self, model: NetworkModel) -> Inference:
-        function = "none" if self.raw_scores else None
+        function = "none" if self.wants_logits(model) else None
         options = AnswerOptions(function=function)
         is_batch = isinstance(self.inputs, list)
 
@@ -158,10 +160,17 @@ class TeiRerankBody(RequestBody, title="text-embeddings-inference: reranking"):
     texts: list[Text] = Field(fail_fast=True, description="a list of strings")
     return_text: Flag = None
 
+    @classmethod
+    def type_for(cls, document: Mapping[str, Any]) -> type[RequestBody]:
+        """Take `documents` too, which the clients of vLLM and Infinity send to this path."""
+        if "documents" not in document or "texts" in document:
+            return cls
+        return InfinityRerankBody if "raw_scores" in document else CohereRerankBody
+
     def inference(self, model: NetworkModel) -> Inference:
         def render(served: Sequence[Served[Any]]) -> list[dict[str, Any]]:
             results = []
-            for index, score in ranking(model.task.kind, served, bool(self.raw_scores)):
+            for index, score in ranking(model.task.kind, served, self.wants_logits(model)):
                 result: dict[str, Any] = {"index": index, "score": score}
                 if self.return_text:
                     result["text"] = self.texts[index]
@@ -317,6 +326,8 @@ class TeiEmbedSuspect(EmbeddingForm):
 
 class TeiRerankSuspect(RerankingForm):
     """This asks an address that ends in `/rerank`."""
+
+    shares_address = True
 
     def fits(self, query: Query) -> bool:
         return self.suspect.kind is RELEVANCE and self.suspect.has_route("/rerank")

@@ -28,6 +28,12 @@ class Suspect:
     """This names the model to ask for, at a server that has several."""
     description: Any = None
     """This is the JSON from the first of its form's `description_urls` that answered."""
+    ruled_out: tuple[type["SuspectForm"], ...] = ()
+    """The suspect has refused these forms, although they suit its address."""
+
+    def named(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Add the model's name to a request's JSON, if the owner gave one."""
+        return body | {"model": self.model_name} if self.model_name else body
 
     def has_route(self, *paths: str) -> bool:
         """Say whether the address ends in one of these paths, such as `/rerank`."""
@@ -39,6 +45,8 @@ class SuspectForm(ABC):
 
     is_guess: ClassVar[bool] = False
     """A guess is tried only if no API recognises the address, in turn with the other guesses."""
+    shares_address: ClassVar[bool] = False
+    """Set this if other APIs use the same path. They are then tried if this form is refused."""
     batch_size: ClassVar[int] = 1
     """A request holds at most this many queries, and fewer if the suspect fails on that many."""
     max_reply_megabytes: ClassVar[int] = 1

@@ -19,7 +19,7 @@ from nlpaudit.model.load.architecture import is_cross_encoder, refuse_other_head
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.layouts import architecture
-from nlpaudit.model.load.obstacles import refuse_obstacle
+from nlpaudit.model.load.obstacles import has_identity_activation, refuse_obstacle
 from nlpaudit.model.load.prepared import (
     ANSWERS_GRAPH,
     DESCRIPTION,
@@ -225,7 +225,9 @@ def _prepare(
     return Prepared(
         tokenizer=home / TOKENIZER,
         graph=graph,
-        manifest=manifest,
+        manifest=replace(
+            manifest, identity_activation=has_identity_activation(folder, manifest.outputs)
+        ),
         head=head_type.from_config(config, manifest.outputs or 0, str(folder.path)),
         fingerprint=fingerprint,
         precision=settings.precision,
@@ -291,6 +293,7 @@ def _open(
     if runs:
         engine = open_engine(prepared, folder, settings, tokenizer, progress)
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
+    model.identity_activation = manifest.identity_activation
     model.revision = folder.revision if folder else None
     model.short_graph = manifest.short_graph
     model.longest_row = manifest.longest_row if runs and prepared.graph else None

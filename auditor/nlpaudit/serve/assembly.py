@@ -7,7 +7,7 @@ from dataclasses import replace
 from nlpaudit.errors import InputError
 from nlpaudit.guard import Guard
 from nlpaudit.model.libraries import thread_count
-from nlpaudit.model.likeness import References, references, same_answers
+from nlpaudit.model.likeness import References, references
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.normalizing.normalizer import Normalizer, choose_flagged
 from nlpaudit.model.run.engine import Engine, Forward
@@ -122,24 +122,19 @@ def _connect(
     from nlpaudit.serve.upstream import Upstream
 
     upstream = Upstream(model, settings)
-    with progress.stage("Asking the upstream"):
-        outputs = upstream.connect()
     reference = protected_models.get(model.fingerprint)
+    with progress.stage("Asking the upstream"):
+        upstream.connect(reference)
     if reference is None:
         progress.caution(
             "The workspace has no answers of this model to compare, so the upstream is taken on "
             "trust to be running it. `audit protect` stores some."
         )
-    elif not same_answers(model.task, reference, outputs):
-        raise InputError(
-            "The upstream answers otherwise than this model does. Give the MODEL that it runs, or "
-            "choose among its models with --upstream-model."
-        )
     if upstream.form.output_names:
         model.output_name = upstream.form.output_names[0]
-    # Customers of a text-embeddings-inference server may be sending its requests to `/`.
-    if upstream.api_name == "tei" and not settings.root_dialect:
-        settings = replace(settings, root_dialect="tei")
+    # Where servers differ, the upstream's customers go on getting the replies that they got.
+    if upstream.api_name in ("tei", "vllm", "infinity") and not settings.root_dialect:
+        settings = replace(settings, root_dialect=upstream.api_name)
     return upstream, settings
 
 

@@ -87,6 +87,12 @@ class RequestEncoder:
             self._check_windows(len(windows))
             if self.model.is_too_long(windows):
                 raise Refusal("over_limit", f"An input may have {self.model.longest_row} tokens.")
+            if inference.max_tokens is not None and len(windows[0].ids) > inference.max_tokens:
+                raise Refusal(
+                    "over_limit",
+                    f"Texts are cut only at the model's limit of {max_tokens} tokens. Set "
+                    '"truncate_prompt_tokens" to -1, or send shorter texts.',
+                )
             items.append(Encoded(query, windows))
             if isinstance(windows[-1], RoutedWindow):
                 if windows[-1].is_cut and not takes_usual_cut:

@@ -18,7 +18,7 @@ from nlpaudit.settings import (
 Role = Literal["customer", "gateway", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 CUSTOMER, GATEWAY, OPERATOR = ROLES
-ROOT_DIALECTS = ("hugging-face", "tei")
+ROOT_DIALECTS = ("hugging-face", "tei", "vllm", "infinity")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +72,9 @@ class ServeSettings(Settings):
     flagged: Sequence[str] = flagged_setting()
     limits: Limits = Limits()
     root_dialect: str | None = setting(
-        "The API that POST / speaks. 'tei' is that of text-embeddings-inference, as on /predict. "
-        "Without this flag it is 'hugging-face', or 'tei' if --upstream is such a server.",
+        "Whose replies to give where servers differ. 'tei' makes POST / speak the API of "
+        "text-embeddings-inference. 'vllm' and 'infinity' decide /classify and /rerank. Without "
+        "this flag it is 'hugging-face', or the kind of server that --upstream is.",
         allowed=ROOT_DIALECTS,
     )
     daily_quota: int | None = setting(

@@ -81,13 +81,14 @@ class Upstream(Backend):
         self._check_now = asyncio.Event()
         self.failures: Counter[str] = Counter()
 
-    def connect(self) -> list[Output]:
-        """Find how to ask the upstream, and give its answers to the reference queries.
+    def connect(self, expected: Sequence[Output] | None) -> None:
+        """Find how to ask the upstream. Later checks hold it to the answers that it gives now.
 
-        Later checks hold it to these answers.
+        `expected` has the model's own answers to the reference queries, if they are known.
         """
-        self._reference_outputs = asyncio.run(self._discover())
-        return self._reference_outputs
+        self._reference_outputs = asyncio.run(self._discover(expected))
+        self._is_discovered = True
+        self.failures.clear()
 
     @property
     def is_full(self) -> bool:
@@ -268,9 +269,10 @@ class Upstream(Backend):
         decode = await self._ask(self._reference_items)
         return decode()
 
-    async def _discover(self) -> list[Output]:
+    async def _discover(self, expected: Sequence[Output] | None) -> list[Output]:
         """Try each API's routes, until one gives answers to the reference queries that fit."""
         causes = {}
+        runs_other_model = False
         async with self._connected():
             for api_name, form in self._candidate_forms(await self._facts()):
                 self.api_name = api_name
@@ -278,14 +280,20 @@ class Upstream(Backend):
                 for path in form.paths:
                     self._path = path
                     try:
-                        outputs = await self._ask_reference_queries()
+                        decode = await self._ask(self._reference_items)
+                        outputs = self._settle_scale(decode, expected)
                     except (Refusal, *MISFITS) as error:
                         cause = getattr(error, "cause", "it is busy, or takes other inputs")
                         causes[f"{api_name} at {path or '/'}"] = cause
-                    else:
-                        self.failures.clear()
-                        self._is_discovered = True
+                        continue
+                    if outputs is not None:
                         return outputs
+                    runs_other_model = True
+        if runs_other_model:
+            raise InputError(
+                "The upstream answers otherwise than this model does. Give the MODEL that it runs, "
+                "or choose among its models with --upstream-model."
+            )
         if not causes:
             raise InputError(
                 f"--upstream-dialect {self._settings.upstream_dialect} has no route for the task "
@@ -297,19 +305,45 @@ class Upstream(Backend):
             f"running this model, and --upstream, --upstream-model and {TOKEN_VARIABLE}."
         )
 
+    def _settle_scale(
+        self, decode: Callable[[], list[Output]], expected: Sequence[Output] | None
+    ) -> list[Output] | None:
+        """Read the reference replies on each scale that the form allows, until they fit.
+
+        Return None if they can be read, but only as another model's answers.
+        """
+        misfits = []
+        for scale in self.form.scales():
+            self.form.scale = scale
+            try:
+                outputs = decode()
+            except UpstreamError as error:
+                misfits.append(error)
+                continue
+            if expected is None or same_answers(self._model.task, expected, outputs):
+                return outputs
+        if len(misfits) == len(self.form.scales()):
+            raise misfits[0]
+        return None
+
     def _candidate_forms(self, facts: Facts) -> list[tuple[str, UpstreamForm]]:
         """Return the name and form of each API that could carry this model's answers."""
         if self._settings.upstream_model:
             facts = replace(facts, model_name=self._settings.upstream_model)
         chosen_api = self._settings.upstream_dialect
+        apis = load_apis()
+        if chosen_api:
+            facts = replace(facts, server=chosen_api)
+            apis = {chosen_api: apis[chosen_api]}
+        elif facts.server in apis:
+            # A server that says what it is has its own API tried first.
+            apis = {facts.server: apis[facts.server]} | apis
         candidates = []
-        for name, api in load_apis().items():
-            form_type = api.upstream_forms.get(self._model.task.kind)
-            if form_type is None or (chosen_api and chosen_api != name):
-                continue
-            form = form_type(self._model, facts)
-            if form.fits():
-                candidates.append((name, form))
+        for name, api in apis.items():
+            for form_type in api.upstream_forms_for(self._model.task.kind):
+                form = form_type(self._model, facts)
+                if form.fits():
+                    candidates.append((name, form))
         return candidates
 
     async def _facts(self) -> Facts:

@@ -212,19 +212,31 @@ def _encoder_obstacle(folder: ModelFolder, task: str, output_name: str) -> Obsta
     return None
 
 
+def _named_activation(folder: ModelFolder) -> tuple[str, Any]:
+    """Return the file that names a cross-encoder's last step, and the class that it names."""
+    if saved_as_cross_encoder(folder.path):
+        return SETTINGS_FILE, read_config(folder.path / SETTINGS_FILE).get("activation_fn")
+    class_path = _as_mapping(folder.config.get("sentence_transformers")).get("activation_fn")
+    return "config.json", class_path or folder.config.get("sbert_ce_default_activation_function")
+
+
+def has_identity_activation(folder: ModelFolder, columns: int | None) -> bool:
+    """Say whether vLLM shows this model's one logit as it is. A `problem_type` comes first."""
+    if columns != 1:
+        return False
+    if problem_type := folder.config.get("problem_type"):
+        return bool(problem_type == "regression")
+    _, class_path = _named_activation(folder)
+    return str(class_path).endswith(".Identity")
+
+
 def _activation_obstacle(folder: ModelFolder) -> Obstacle | None:
     """Check that a cross-encoder's last step gives either our scores or our raw scores."""
     has_several_labels = _has_several_labels(folder)
-    if saved_as_cross_encoder(folder.path):
-        file_name = SETTINGS_FILE
-        class_path = read_config(folder.path / file_name).get("activation_fn")
-    elif has_several_labels:
+    if has_several_labels and not saved_as_cross_encoder(folder.path):
         # A classifier that was tuned from a reranker inherits the config, but not the activation.
         return None
-    else:
-        file_name = "config.json"
-        class_path = _as_mapping(folder.config.get("sentence_transformers")).get("activation_fn")
-        class_path = class_path or folder.config.get("sbert_ce_default_activation_function")
+    file_name, class_path = _named_activation(folder)
 
     is_multi_label = folder.config.get("problem_type") == MultiLabel.name
     our_activation = "Softmax" if has_several_labels and not is_multi_label else "Sigmoid"

@@ -63,6 +63,8 @@ class Manifest:
     short_graph: bool = False
     """This says whether the owner's graph takes fewer tokens than the model does."""
     cautions: list[str] = field(default_factory=list)
+    identity_activation: bool = False
+    """This says whether the model's files tell a server to show its one logit with no sigmoid."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,8 @@ class NetworkModel(Model):
     """A client of KServe's protocol knows the model's output by this name."""
     longest_row: int | None = None
     """A row of more tokens is refused, though the model's own library would read it whole."""
+    identity_activation = False
+    """This is true if the model's config tells a server to show its one logit with no sigmoid."""
 
     def __init__(
         self, task: Task[Any], tokenizer: Tokenizer, engine: Engine, fingerprint: str = ""

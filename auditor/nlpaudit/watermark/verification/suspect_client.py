@@ -1,6 +1,7 @@
 """This module finds the form and the size of request that a suspect's endpoint accepts."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -47,7 +48,12 @@ class SuspectClient:
         self, endpoint: Endpoint, kind: AnswerKind[Any], first_query: Query, progress: Progress
     ) -> None:
         self.sender = Sender(endpoint, progress)
-        self._suspect = Suspect(endpoint.url, kind, endpoint.model)
+        self._was_answered = False
+        self._choose_forms(Suspect(endpoint.url, kind, endpoint.model), first_query)
+
+    def _choose_forms(self, suspect: Suspect, first_query: Query) -> None:
+        """Start afresh with the forms that suit what is known of the suspect."""
+        self._suspect = suspect
         self._usual_form = suspect_forms(self._suspect, first_query)[0]
         description = self.sender.description(self._usual_form)
         self._suspect = replace(self._suspect, description=description)
@@ -73,15 +79,32 @@ class SuspectClient:
         """Return the reply to each query of a batch. A batch that fails makes the next smaller."""
         try:
             parts = self._ask_whole_batch(queries)
-        except NoReplyError:
+        except NoReplyError as error:
+            # Some servers fail on a body that they do not know, where they should refuse it.
+            is_refused = error.status in (*_BAD_BODY_STATUSES, 500) and len(queries) == 1
+            if is_refused and self._usual_form.shares_address and not self._was_answered:
+                with suppress(NoReplyError):
+                    return self._ask_in_another_api(queries)
             self._size.note_failure(len(queries))
             raise
+        self._was_answered = True
         self._size.note_reply(len(queries))
         if self._untried_batch_forms and self._is_usable(parts[0]):
             self._trial_replies.append((queries[0], parts[0]))
             if len(self._trial_replies) == _TRIAL_BATCH_SIZE:
                 self._try_batch_forms()
         return parts
+
+    def _ask_in_another_api(self, queries: Sequence[Query]) -> list[Any]:
+        """Rule the usual form out, unless the others fail too and so the probe may be at fault."""
+        suspect = self._suspect
+        ruled_out = (*suspect.ruled_out, type(self._usual_form))
+        self._choose_forms(replace(suspect, ruled_out=ruled_out), queries[0])
+        try:
+            return self.ask(queries)
+        except NoReplyError:
+            self._choose_forms(suspect, queries[0])
+            raise
 
     def _ask_whole_batch(self, queries: Sequence[Query]) -> list[Any]:
         if self._batch_form and len(queries) > 1:
