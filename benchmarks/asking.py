@@ -18,10 +18,8 @@ import traffic
 from harness import TINY, Bench, main
 from nlpaudit import Progress, Query
 from nlpaudit.progress import Notices
-from nlpaudit.protection.guarded import GuardedModel, guarding, scratch_workspace
 from nlpaudit.settings import ALPHA
 from nlpaudit.thieves.thief import Training
-from nlpaudit.watermark.verification.case import open_case
 from nlpaudit.watermark.verification.endpoint import ask_endpoint
 from nlpaudit.watermark.verification.sender import Endpoint
 from nlpaudit.watermark.verification.stopping import EarlyStopping
@@ -115,17 +113,6 @@ def requests(bench: Bench) -> None:
         _measure(name, case, replies[name])
 
 
-def reseller(bench: Bench) -> None:
-    """This suspect passes on the guarded API's own answers, so its signature is strong."""
-    victim = protected_victim(bench)
-    with scratch_workspace(victim.owner, victim.defence, FIRST_KEY) as space:
-        case = open_case(space, (), None)
-        with guarding(space, victim.owner) as guard:
-            api = GuardedModel(guard, victim.outputs, "reseller", batch=100)
-            answers = zip(case.probes, api(list(case.probes.values())), strict=True)
-    _measure("A reseller", case, {probe_id: answer.to_json() for probe_id, answer in answers})
-
-
 def innocents(bench: Bench) -> None:
     """Count the keys, none of which the suspect has met, under which any look would accuse it."""
     case, replies = suspects(bench)
@@ -156,4 +143,4 @@ def _p_values(look, replies, keys):
 
 
 if __name__ == "__main__":
-    main(__doc__, requests, reseller, innocents)
+    main(__doc__, requests, innocents)
