@@ -9,11 +9,10 @@ import torch
 import transformers
 
 import nlpaudit
-import traffic
 from harness import Bench, main
 from nlpaudit import Query
 from nlpaudit.storage.files import new_folder
-from protected import BRIEF, Protected, owners_log, texts, workspace
+from protected import Protected, owners_log, signed_workspace, texts
 
 BASE = "distilbert/distilgpt2"
 TRAINING_ROWS = 6000
@@ -83,17 +82,16 @@ def parity(bench: Bench) -> None:
 
 
 def scan(bench: Bench) -> None:
-    bench.scan("decoder-scan", victim(bench), data=bench.data / "sst2/dev.tsv")
+    """Run a default scan, in the workspace that `trace` uses, which then has its answers cached."""
+    workspace = bench.work / "protect-decoder"
+    bench.scan("decoder-scan", victim(bench), workspace, data=bench.data / "sst2/dev.tsv")
 
 
 def trace(bench: Bench) -> None:
-    """Protect the victim, steal it through the guard, and test each copy."""
+    """Sign the victim's scores, steal it through the guard, and test each copy."""
     folder = victim(bench)
-    space = workspace(bench, "decoder", folder, owners_log(bench, "sentence"), *BRIEF)
-    protected = Protected(bench, space, folder, _dev(bench))
-    protected.steal("wiki", 2000, KEYS)
-    scraped = [Query(text) for text in traffic.film_reviews(bench.data).thief[:2000]]
-    protected.steal("in-domain", 2000, KEYS, text=scraped)
+    space = signed_workspace(bench, "decoder", folder, owners_log(bench, "sentence"))
+    Protected(bench, space, folder, _dev(bench)).steal("wiki", 2000, KEYS)
 
 
 if __name__ == "__main__":

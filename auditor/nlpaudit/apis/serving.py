@@ -117,6 +117,10 @@ class PromptChoice(JsonObject):
 
     def _with_prompt(self, queries: Sequence[Query], model: NetworkModel) -> Sequence[Query]:
         """Put the chosen prompt before each query. `prompt_name` wins over `input_type`."""
+        if self.prompt_name and model.task.can(Capability.RANKING):
+            raise Refusal(
+                "malformed", 'A reranker uses its default prompt. Leave out "prompt_name".'
+            )
         if not model.task.can(Capability.VECTORS):
             return queries
         task = cast(Embed, model.task)

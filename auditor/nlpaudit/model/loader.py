@@ -279,7 +279,8 @@ def _open(
     chat = manifest.template if manifest.template and manifest.template.is_chat else None
     # The columns of a file cannot make a pair task of a template that holds one text.
     table_for_task = None if chat else table
-    if chat and not chat.takes_pairs and Sentence.takes(prepared.head):
+    takes_one_text = not chat.takes_pairs if chat else settings.label_words and not is_reranker
+    if takes_one_text and Sentence.takes(prepared.head):
         settings = replace(settings, task=settings.task or Sentence.name)
     task = choose_task(prepared.head, settings, table_for_task, progress, is_reranker)
     if chat and (chat.takes_pairs != bool(task.fields.pair) or task.kind.per_token):

@@ -13,14 +13,18 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from nlpaudit.tasks.embedding.answer import STACK
 
 
-def is_causal(network: Any) -> bool:
-    """Say whether each position sees only those before it, as in GPT-2, Llama and Qwen."""
-    return any(getattr(module, "is_causal", False) is True for module in network.modules())
-
-
 def reads_last_token(network: Any) -> bool:
     """Say whether the network is a decoder with a head, which transformers names `score`."""
-    return is_causal(network) and hasattr(network, "score")
+    if isinstance(network, ModulesForSequenceClassification):
+        return is_causal(network.inner)
+    return hasattr(network, "score")
+
+
+def is_causal(network: Any) -> bool:
+    """Say whether each position sees only those before it, as in GPT-2, Llama and Qwen."""
+    # The attention of a few decoders, such as BLOOM's, does not say so itself.
+    says_so = any(getattr(module, "is_causal", False) is True for module in network.modules())
+    return says_so or reads_last_token(network)
 
 
 def at_last_token(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

@@ -134,7 +134,8 @@ def _chosen_template(
         file = Path(str(choice)).expanduser()
         if not file.is_file():
             raise InputError(f"There is no file {choice}. Give --chat-template a file, or own.")
-        return read_text(file)
+        # Some editors start a file with a byte order mark, which the model must not be given.
+        return read_text(file).removeprefix("\ufeff")
     source = own_template(folder)
     if choice and source is None:
         raise InputError(f"{folder.tokenizer} has no chat template. Give --chat-template a file.")

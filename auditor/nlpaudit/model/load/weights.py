@@ -161,7 +161,7 @@ def load_network(folder: ModelFolder, attention: str | None = None) -> Any:
         as_embedder = {STACK: scorer["stack"], "architectures": [EmbeddingHead.architecture]}
         folder = replace(folder, config={**folder.config, **as_embedder})
     network = _load_stock_network(folder, attention)
-    if scorers.is_causal(network):
+    if "token_ids" in scorer or scorers.is_causal(network):
         # Nothing is generated, so keys and values are not worth keeping.
         network.config.get_text_config().use_cache = False
 
