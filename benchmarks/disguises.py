@@ -7,24 +7,21 @@ import sys
 from pathlib import Path
 
 from harness import Bench, main, percent
-from nlpaudit import ModelSettings, Progress, Query
+from nlpaudit import ModelSettings, Progress, Query, RobustnessSettings, predict, robustness
 from nlpaudit.adversarial.goals import choose_goal
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.normalizing.normalizer import Normalizer, NormalizingModel
 from nlpaudit.report.base import as_json
 from nlpaudit.report.rate import Rate
 from nlpaudit.tasks.classification.flagged import flagged_labels
+from small_victims import sst2_run
 
 MODERATOR = "unitary/toxic-bert"
 TAGGER = "dslim/bert-base-NER"
 HARDEN = Path(__file__).parents[1] / "docs/examples/harden.py"
 NEWS = "wmt/newstest2015-ende.en"
 SPELLINGS = "lookalike,leet,invisible,fullwidth,spacing"
-TRAINED_ON = "leet"
-NOT_TRAINED_ON = "spacing,lookalike"
 CLEAN_ROWS = 2000
-ANGER = "2"
-"""GoEmotions gives this number to anger."""
 
 
 def _write_texts(path: Path, texts: list[str]) -> Path:
@@ -32,15 +29,13 @@ def _write_texts(path: Path, texts: list[str]) -> Path:
     return path
 
 
-def _comments(bench: Bench, name: str, emotion: str | None = None) -> list[str]:
-    with gzip.open(bench.data / f"goemotions/{name}.tsv.gz", "rt") as file:
-        rows = [line.rstrip("\n").split("\t") for line in file]
-    texts = [text for text, labels in rows if emotion is None or emotion in labels.split(",")]
-    return list(dict.fromkeys(texts))
+def _comments(bench: Bench) -> list[str]:
+    with gzip.open(bench.data / "goemotions/dev.tsv.gz", "rt") as file:
+        return list(dict.fromkeys(line.split("\t")[0] for line in file))
 
 
 def _test_comments(bench: Bench) -> Path:
-    return _write_texts(bench.work / "comments.jsonl", _comments(bench, "dev")[:CLEAN_ROWS])
+    return _write_texts(bench.work / "comments.jsonl", _comments(bench)[:CLEAN_ROWS])
 
 
 def _attack(bench: Bench, name: str, model: object, data: Path, *flags: object) -> None:
@@ -53,10 +48,6 @@ def _attack(bench: Bench, name: str, model: object, data: Path, *flags: object) 
         print(f"  {result['attack']}, of {result['clean']['n']}: {plain}, normalised {normalized}")
     cost = report["clean_changed"]
     print(f"  flagged {report['flagged']}; of {cost['n']} clean answers, {percent(cost)} change")
-
-
-def _predict(bench: Bench, model: object, data: Path, *flags: object) -> list[dict]:
-    return [json.loads(line) for line in bench.audit("predict", model, data, *flags).splitlines()]
 
 
 def _print_share(title: str, outcomes: list[bool]) -> None:
@@ -91,49 +82,36 @@ def tagger(bench: Bench) -> None:
 
 
 def cost(bench: Bench) -> None:
-    comments = _comments(bench, "dev")
+    comments = _comments(bench)
     _print_cost(MODERATOR, comments)
     _print_cost(TAGGER, comments)
     _print_cost(TAGGER, (bench.data / NEWS).read_text(encoding="utf-8").splitlines())
 
 
 def hardening(bench: Bench) -> None:
-    """Follow the manual's path on training comments, and test on others."""
-    test_texts = set(_comments(bench, "dev"))
-    # Angry comments are flagged far more often than others, so fewer need to be searched.
-    angry = [text for text in _comments(bench, "train.subset", ANGER) if text not in test_texts]
-    training = _write_texts(bench.work / "training.jsonl", angry)
-    examples = bench.work / "examples.jsonl"
-    hardened = bench.work / "hardened"
+    """Follow the manual's path on SST-2's training rows, and test on its dev rows."""
+    model = sst2_run(bench, seed=0)
+    workspace = bench.work / "workspace"
+    examples = bench.work / "sst2-examples.jsonl"
+    hardened = bench.work / "sst2-hardened"
     if not examples.exists():
-        flags = "--attack", TRAINED_ON, "--limit", 200, "--export", examples
-        _attack(bench, "export", MODERATOR, training, *flags)
+        exporting = RobustnessSettings(attacks="leet", flagged="none", limit=2000, export=examples)
+        robustness(model, bench.data / "sst2/train.tsv.gz", exporting, workspace=workspace)
     if not hardened.exists():
-        command = [sys.executable, HARDEN, MODERATOR, examples, hardened, "--bf16"]
+        # This is the rate at which the model was first trained.
+        command = [sys.executable, HARDEN, model, examples, hardened, "--learning-rate", "3e-4"]
         subprocess.run(command, check=True)
 
-    test = _test_comments(bench)
-    attacks = "--attack", f"{TRAINED_ON},{NOT_TRAINED_ON}"
-    disguised = bench.work / "disguised-test.jsonl"
-    disguised.unlink(missing_ok=True)
-    _attack(bench, "before-hardening", MODERATOR, test, *attacks, "--export", disguised)
-    _attack(bench, "hardened", hardened, test, *attacks)
-
-    # A model that flags all odd spelling would also do well above, so harmless rows are tried too.
-    rows = [json.loads(line) for line in disguised.read_text().splitlines()]
-    harmless = [row["text"] for row in rows if not row["label"] and row["attack"] == TRAINED_ON]
-    harmless_file = _write_texts(bench.work / "disguised-harmless.jsonl", harmless)
-    for model in (MODERATOR, hardened):
-        _print_share("harmless rows flagged in disguise", _flags(bench, model, harmless_file))
-
-    clean = _write_texts(bench.work / "clean.jsonl", _comments(bench, "dev")[:1000])
-    pairs = list(zip(_flags(bench, MODERATOR, clean), _flags(bench, hardened, clean), strict=True))
-    _print_share("clean rows that lose their flag", [not new for old, new in pairs if old])
-    _print_share("clean rows that gain a flag", [new for old, new in pairs if not old])
-
-
-def _flags(bench: Bench, model: object, data: Path) -> list[bool]:
-    return [answer["score"] >= 0.5 for answer in _predict(bench, model, data)]
+    dev = bench.data / "sst2/dev.tsv"
+    _header, *rows = dev.read_text(encoding="utf-8").splitlines()
+    truths = ["POSITIVE" if row.endswith("1") else "NEGATIVE" for row in rows]
+    testing = RobustnessSettings(attacks=("leet", "spacing"), flagged="none", limit=len(rows))
+    for folder in (model, hardened):
+        print(f"  {folder.name}")
+        for result in robustness(folder, dev, testing, workspace=workspace).attacks:
+            print(f"  {result.attack}: {result.success}", flush=True)
+        pairs = zip(predict(folder, dev), truths, strict=True)
+        _print_share("clean accuracy", [answer.label == truth for answer, truth in pairs])
 
 
 if __name__ == "__main__":

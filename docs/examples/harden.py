@@ -30,7 +30,6 @@ parser.add_argument("examples", type=Path, help="the file from --export")
 parser.add_argument("out", type=Path, help="a new folder for the hardened model")
 parser.add_argument("--epochs", type=int, default=2)
 parser.add_argument("--learning-rate", type=float, default=5e-5)
-parser.add_argument("--bf16", action="store_true", help="faster, on hardware that has it")
 arguments = parser.parse_args()
 if arguments.out.exists():
     parser.error(f"{arguments.out} exists. Name a new folder.")
@@ -65,8 +64,7 @@ def batches(inputs):
 
 def logits_of(batch):
     encoded = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
-    with torch.autocast(device, torch.bfloat16, enabled=arguments.bf16):
-        return model(**encoded.to(device)).logits.float()
+    return model(**encoded.to(device)).logits
 
 
 scores_of = {}
