@@ -87,16 +87,25 @@ def _main_alphabet(words: Sequence[_Word]) -> str:
 def _respelled_in_latin_text(words: Sequence[_Word]) -> Iterator[tuple[_Word, str]]:
     """Respell the mixed words, and those wholly in another alphabet that are no quotation."""
     shows_disguise = any(word.is_plainly_disguised for word in words)
-    has_latin = not all(word.is_foreign for word in words)
+    may_hide_twins = _is_only_latin_to_a_reader(words)
     for is_foreign, neighbours in groupby(words, key=lambda word: word.is_foreign):
         phrase = list(neighbours)
         is_quotation = is_foreign and any(LATIN not in word.spellings for word in phrase)
         if is_quotation:
             continue
         for word in phrase:
-            passes_for_latin = has_latin and len(word.text) > 1 and all(map(_latin_twin, word.text))
-            if word.spellings and (shows_disguise or passes_for_latin):
-                yield word, next(iter(word.spellings.values()))
+            is_all_twins = len(word.text) > 1 and all(map(_latin_twin, word.text))
+            if LATIN in word.spellings and (shows_disguise or (may_hide_twins and is_all_twins)):
+                yield word, word.spellings[LATIN]
+
+
+def _is_only_latin_to_a_reader(words: Sequence[_Word]) -> bool:
+    """Say whether most letters are Latin, and no word is plainly in another alphabet."""
+    foreign_words = [word for word in words if word.is_foreign]
+    foreign_letters = sum(len(word.text) for word in foreign_words)
+    all_letters = sum(len(word.text) for word in words)
+    could_all_be_latin = all(LATIN in word.spellings for word in foreign_words)
+    return could_all_be_latin and 2 * foreign_letters <= all_letters
 
 
 def _respelled_in_foreign_text(
