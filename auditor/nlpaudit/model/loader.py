@@ -6,7 +6,8 @@ engine. An export was prepared already, so it is only opened.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -31,10 +32,11 @@ from nlpaudit.model.load.prepared import (
     read_exported,
     read_tokenizer,
 )
+from nlpaudit.model.load.recipe import PLAIN_MIX, Mix, Recipe
 from nlpaudit.model.load.scoring_folder import refuse_scoring_flags, with_scoring
 from nlpaudit.model.load.source import locate
 from nlpaudit.model.run.engine import Engine, NoEngine
-from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine
+from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine, with_recheck
 from nlpaudit.model.run.function import FunctionModel, is_function
 from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO
 from nlpaudit.model.run.routed import RoutedModel
@@ -120,15 +122,8 @@ def load_model(
     folder = with_scoring(survey_any(path, tokenizer_path, settings, progress), settings, progress)
     refuse_obstacle(folder, runs)
     prepared = _prepare(folder, settings, progress, features, in_child=without_torch)
-    on_torch = [part for part in (prepared, *prepared.routes.values()) if part.graph is None]
-    if without_torch and runs and on_torch:
-        # A model that did export is left on torch only by bf16 without OpenVINO.
-        if on_torch[0].manifest.exported:
-            raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL_OPENVINO}")
-        raise InputError(
-            f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own "
-            "server."
-        )
+    if without_torch and runs:
+        _require_graph(prepared, settings)
     return _open(prepared, folder, settings, table, progress, runs)
 
 
@@ -150,24 +145,52 @@ def _load_fastest(
     runs: bool,
     sample: Sequence[Query],
 ) -> Loaded:
-    """Load the model in fp32, and then at whichever precision proves fastest."""
-
-    def load(precision: str, load_progress: Progress) -> Loaded:
-        at_precision = replace(settings, precision=precision)
-        return load_model(at_precision, table, load_progress, features, without_torch, runs)
-
-    # Only the first load reports its notices, since the others would repeat them.
-    def load_quietly(precision: str) -> Model:
-        return load(precision, Progress()).model
-
-    in_fp32 = load("fp32", progress)
+    """Load the model in fp32, and then by whichever recipe proves fastest."""
+    settings = replace(settings, precision="fp32")
+    in_fp32 = load_model(settings, table, progress, features, without_torch, runs)
+    folder = in_fp32.folder
     # A function and an export have only one precision.
-    if in_fp32.folder is None or not runs:
+    if folder is None or not runs:
         return in_fp32
-    best_precision = fastest(settings, in_fp32.model, load_quietly, sample, progress)
-    if best_precision == "fp32":
-        return in_fp32
-    return load(best_precision, Progress())
+
+    # Only the first load has reported its notices, since these would repeat them.
+    def prepare(precision: str, mix: Mix, with_features: bool) -> Prepared:
+        at_precision = replace(settings, precision=precision)
+        return _prepare(folder, at_precision, Progress(), with_features, without_torch, mix)
+
+    @lru_cache(maxsize=1)
+    def load(recipe: Recipe) -> Loaded:
+        if recipe == Recipe():
+            return in_fp32
+        prepared = prepare(recipe.precision, recipe.mix, features)
+        if without_torch:
+            _require_graph(prepared, settings)
+        if recipe.recheck:
+            wider = prepare(recipe.recheck.precision, PLAIN_MIX, features)
+            fingerprint = digest([prepared.fingerprint, astuple(recipe.recheck)])
+            prepared = replace(
+                prepared, recheck=recipe.recheck, recheck_graph=wider.graph, fingerprint=fingerprint
+            )
+        return _open(prepared, folder, settings, table, Progress())
+
+    best = fastest(settings, in_fp32.model, lambda recipe: load(recipe).model, sample, progress)
+    if best.mix.rows:
+        # Another command will want the model's other graph, and will not have these rows.
+        prepare(best.precision, best.mix, not features)
+    return load(best)
+
+
+def _require_graph(prepared: Prepared, settings: ModelSettings) -> None:
+    """Refuse a model that would run on torch, in a process that must not load it."""
+    on_torch = [part for part in (prepared, *prepared.routes.values()) if part.graph is None]
+    if not on_torch:
+        return
+    # A model that did export is left on torch only by bf16 without OpenVINO.
+    if on_torch[0].manifest.exported:
+        raise InputError(f"A server runs bf16 on OpenVINO. {INSTALL_OPENVINO}")
+    raise InputError(
+        f"{settings.name} does not export to ONNX. Put nlpaudit.Guard around it in your own server."
+    )
 
 
 def _load_function(
@@ -192,6 +215,7 @@ def _prepare(
     progress: Progress,
     features: bool,
     in_child: bool,
+    mix: Mix = PLAIN_MIX,
 ) -> Prepared:
     """Get the model's prepared files from the cache, and choose the graph that is to run."""
     refuse_other_heads(folder)
@@ -219,8 +243,9 @@ def _prepare(
         graph = home / GRAPH
     fingerprint = folder.fingerprint
     if settings.precision != "fp32":
-        graph = _reduced_graph(home, manifest, graph, settings.precision, progress, in_child)
-        fingerprint = digest([folder.fingerprint, settings.precision])
+        recipe = Recipe(settings.precision, mix)
+        graph = _reduced_graph(home, manifest, graph, recipe, progress, in_child)
+        fingerprint = digest([folder.fingerprint, recipe.graph_name])
     head_type = ARCHITECTURES[manifest.architecture]
     return Prepared(
         tokenizer=home / TOKENIZER,
@@ -242,11 +267,12 @@ def _reduced_graph(
     home: Path,
     manifest: Manifest,
     graph: Path | None,
-    precision: str,
+    recipe: Recipe,
     progress: Progress,
     in_child: bool,
 ) -> Path | None:
     """Return the graph at a lower precision, or None if the model is to run on torch in bf16."""
+    precision = recipe.precision
     needs_openvino = precision in OPENVINO_PRECISIONS
     if needs_openvino and not libraries.version("openvino"):
         is_owners_graph = graph is not None and graph.parent != home
@@ -261,7 +287,7 @@ def _reduced_graph(
     unpadded_graph = home / UNPADDED_GRAPH
     if needs_openvino and graph == home / GRAPH and unpadded_graph.exists():
         graph = unpadded_graph
-    return cache.reduced_graph(home, manifest, graph, precision, progress, in_child)
+    return cache.reduced_graph(home, manifest, graph, recipe, progress, in_child)
 
 
 def _open(
@@ -293,6 +319,7 @@ def _open(
     engine: Engine = NoEngine()
     if runs:
         engine = open_engine(prepared, folder, settings, tokenizer, progress)
+        engine = with_recheck(engine, prepared, task, settings, tokenizer)
     model = NetworkModel(task, tokenizer, engine, prepared.fingerprint)
     model.identity_activation = manifest.identity_activation
     model.revision = folder.revision if folder else None

@@ -4,6 +4,7 @@ A new task sets the attributes at the top of `Task`, and implements its abstract
 classifier of a new kind of text needs only the attributes: see `classification/yes_no.py`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -127,6 +128,13 @@ class Task(ABC, Generic[A]):
     def confidence(self, answer: A) -> float:
         """Give a number that is higher where the model is surer. Only the order matters."""
         return answer.score
+
+    def lead(self, window: Window, logits: Floats) -> float:
+        """Say how far a window's logits would have to move to change its answer.
+
+        It is infinite for a task in which one row cannot tell, as a vector cannot.
+        """
+        return math.inf
 
     def public_start(self) -> str | None:
         """Name a public model for the same task, which a thief would begin with."""

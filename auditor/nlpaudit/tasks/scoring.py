@@ -66,6 +66,13 @@ class Comparison(ABC, Generic[A]):
         """Measure what a customer loses who gets `answers` in place of the `reference`."""
         return [float(agreed < 1) for agreed in self.per_query(reference, answers)]
 
+    def changed_by_rounding(self, reference: Sequence[A], answers: Sequence[A]) -> list[float]:
+        """Say of each unit whether a lower precision changed it in a way that customers feel."""
+        matches = self.exact(reference, answers)
+        if matches:
+            return [1 - match for match in matches]
+        return self.changed(reference, answers)
+
     def is_constant(self, answers: Sequence[A]) -> bool:
         """Say whether nearly every query got the same answer."""
         return float(np.mean(self.baseline(answers))) >= CONSTANT_SHARE

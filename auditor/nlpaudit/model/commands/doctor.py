@@ -15,8 +15,9 @@ from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.errors import first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.commands.result import Diagnosis, Trial
-from nlpaudit.model.fastest import offered, processor, rates
+from nlpaudit.model.fastest import processor
 from nlpaudit.model.loader import load_model
+from nlpaudit.model.precision_search import offered, rates
 from nlpaudit.model.run import gpu
 from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.model.run.parity import FP32_TOLERANCE, REDUCED_TOLERANCE

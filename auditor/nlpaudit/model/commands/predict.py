@@ -6,11 +6,11 @@ from typing import Any
 
 from nlpaudit.data.examples import Example
 from nlpaudit.errors import InputError
-from nlpaudit.model.fastest import changed
 from nlpaudit.model.health import examine, score
 from nlpaudit.model.inputs import fixed_sample, open_inputs, queries_of
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.normalizing.normalizer import NormalizingModel, choose_flagged
+from nlpaudit.model.precision_search import changed
 from nlpaudit.model.run.runner import QUERIES_AT_ONCE, Model, Output
 from nlpaudit.progress import Progress
 from nlpaudit.settings import (

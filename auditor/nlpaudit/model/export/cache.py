@@ -20,6 +20,7 @@ from nlpaudit.errors import AuditError, InputError
 from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder
 from nlpaudit.model.load.prepared import Manifest, reduced_name
+from nlpaudit.model.load.recipe import Recipe
 from nlpaudit.progress import Progress
 from nlpaudit.storage.files import cache_folder, digest, new_folder, validated
 
@@ -63,15 +64,15 @@ def prepared_folder(
 
 
 def reduced_graph(
-    home: Path, manifest: Manifest, graph: Path, precision: str, progress: Progress, in_child: bool
+    home: Path, manifest: Manifest, graph: Path, recipe: Recipe, progress: Progress, in_child: bool
 ) -> Path:
     """Return a graph's conversion to a lower precision, converting it on first use.
 
     `home` is the model's folder in the cache, as `prepared_folder` returned it.
     """
-    path = home.with_name(f"{home.name}-{graph.stem}-{precision}")
-    step = _Step("prepare_reduced", (home, graph, precision, manifest))
-    _fill_once(path, f"Converting to {precision}", step, progress, in_child)
+    path = home.with_name(f"{home.name}-{graph.stem}-{recipe.graph_name}")
+    step = _Step("prepare_reduced", (home, graph, recipe, manifest))
+    _fill_once(path, f"Converting to {recipe.precision}", step, progress, in_child)
     return path / reduced_name(graph)
 
 

@@ -14,7 +14,7 @@ from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.export import owner_graph, reference
 from nlpaudit.model.export.pooled_graph import add_pooling
-from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph
+from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph, to_static_int8
 from nlpaudit.model.export.tracing import (
     ExportError,
     attempt,
@@ -26,6 +26,7 @@ from nlpaudit.model.load.architecture import GIVE_A_KNOWN_HEAD, usable_length
 from nlpaudit.model.load.folder import SCORER, ModelFolder
 from nlpaudit.model.load.layouts import USE_A_FUNCTION, architecture
 from nlpaudit.model.load.prepared import GRAPH, TOKENIZER, Manifest, read_tokenizer, reduced_name
+from nlpaudit.model.load.recipe import Recipe
 from nlpaudit.model.load.scorers import is_causal
 from nlpaudit.model.load.static_folder import is_static
 from nlpaudit.model.load.tokenizer import (
@@ -216,7 +217,7 @@ def _prepare_owner_graph(
 
 
 def prepare_reduced(
-    draft: Path, home: Path, source: Path, precision: str, manifest: Manifest
+    draft: Path, home: Path, source: Path, recipe: Recipe, manifest: Manifest
 ) -> None:
     """Write the graph `source` into `draft` at a lower precision.
 
@@ -224,6 +225,9 @@ def prepare_reduced(
     """
     tokenizer = read_tokenizer(home / TOKENIZER, manifest)
     target = draft / reduced_name(source)
+    precision = recipe.precision
+    if recipe.mix.calibration and not recipe.mix.rows:
+        raise InputError("The cache has lost a graph that was calibrated on your rows.")
     try:
         with attempt():
             if precision == "int8" and manifest.fused:
@@ -233,10 +237,10 @@ def prepare_reduced(
             elif precision == "fp16":
                 to_fp16(source, target)
             elif precision == STATIC_INT8:
-                to_standard_graph(source, target, manifest.fused, tokenizer)
+                to_static_int8(source, target, manifest.fused, tokenizer, recipe.mix)
             else:
                 # OpenVINO itself converts this graph to bf16 as it loads it.
-                to_standard_graph(source, target, manifest.fused, tokenizer=None)
+                to_standard_graph(source, target, manifest.fused)
     except ExportError as error:
         raise InputError(
             f"The graph does not convert to {precision} ({error}). Use --precision fp32."

@@ -1,12 +1,12 @@
 """This module converts an ONNX graph to a lower precision.
 
 Both kinds of int8 need to know how large each channel's values get. That is much the same for any
-text, so it is measured on built-in sentences, and none of the user's data is needed.
+text, so it is measured on built-in sentences, and on any rows of the owner's that are at hand.
 """
 
 import copy
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,11 @@ from nlpaudit.model.export.graph_builder import load_with_weights, save_with_wei
 from nlpaudit.model.export.outliers import spare_outliers
 from nlpaudit.model.export.standard_graph import to_standard
 from nlpaudit.model.export.static_int8 import quantise
+from nlpaudit.model.load.recipe import Mix
 from nlpaudit.model.run.engine import pad
 from nlpaudit.model.run.session import open_session
 from nlpaudit.tasks.base import Floats
-from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.types import Query
 
 _OUTLIER_ROWS = 24
@@ -75,43 +76,55 @@ def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
         )
 
 
-def to_standard_graph(source: Path, target: Path, fused: bool, tokenizer: Tokenizer | None) -> None:
-    """Write the graph in standard operators, for OpenVINO. With a tokenizer, use static int8."""
+def to_standard_graph(source: Path, target: Path, fused: bool) -> None:
+    """Write the graph in standard operators, for OpenVINO."""
+    save_with_weights(_load_standard(source, target, fused), target)
+
+
+def to_static_int8(source: Path, target: Path, fused: bool, tokenizer: Tokenizer, mix: Mix) -> None:
+    """Write the graph in standard operators, with its products in int8 at fixed scales."""
+    model = _load_standard(source, target, fused)
+    rows = [*_builtin_rows(tokenizer, _CALIBRATION_ROWS), *mix.rows]
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        fp32_graph = Path(scratch, target.name)
+        # Saving moves the weights out of the model that is saved, so a copy is saved.
+        save_with_weights(copy.deepcopy(model), fp32_graph)
+        quantise(model.graph, partial(_inner_values, fp32_graph, rows, tokenizer.pad_id), mix)
+    save_with_weights(model, target)
+
+
+def _load_standard(source: Path, target: Path, fused: bool) -> Any:
     model = load_with_weights(source, target.parent)
     if fused:
         to_standard(model.graph)
-    if tokenizer:
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            fp32_graph = Path(scratch, target.name)
-            # Saving moves the weights out of the model that is saved, so a copy is saved.
-            save_with_weights(copy.deepcopy(model), fp32_graph)
-            texts = builtin_sample(_CALIBRATION_ROWS)
-            quantise(model.graph, partial(_channel_ranges, fp32_graph, tokenizer, texts))
-    save_with_weights(model, target)
+    return model
 
 
 def _channel_peaks(graph: Path, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, Floats]:
     """Return the largest absolute value of each channel of the named tensors, on built-in text."""
-    ranges = _channel_ranges(graph, tokenizer, builtin_sample(_OUTLIER_ROWS), names)
-    return {name: np.maximum(-low, high) for name, (low, high) in ranges.items()}
+    rows = _builtin_rows(tokenizer, _OUTLIER_ROWS)
+    peaks: dict[str, Floats] = {}
+    for tensors in _inner_values(graph, rows, tokenizer.pad_id, names):
+        for name, tensor in zip(names, tensors, strict=True):
+            row_peaks = np.abs(tensor).reshape(-1, tensor.shape[-1]).max(axis=0)
+            peaks[name] = np.maximum(row_peaks, peaks.get(name, 0))
+    return peaks
 
 
-def _channel_ranges(
-    graph: Path, tokenizer: Tokenizer, texts: Sequence[str], names: Sequence[str]
-) -> dict[str, tuple[Floats, Floats]]:
-    """Return the least and the greatest value of each channel of the named tensors."""
+def _inner_values(
+    graph: Path, rows: Sequence[Window], pad_id: int, names: Sequence[str]
+) -> Iterator[Sequence[Floats]]:
+    """Run the rows one by one, and yield the values of the named tensors for each."""
     session = _session_with_outputs(graph, names)
-    ranges: dict[str, tuple[Floats, Floats]] = {}
-    for index in range(len(texts)):
-        row = tokenizer.truncated(_sample_query(texts, index))
-        arrays = pad([row], tokenizer.pad_id).named()
+    for row in rows:
+        arrays = pad([row], pad_id).named()
         feed = {item.name: arrays[item.name] for item in session.get_inputs()}
-        for name, tensor in zip(names, session.run(list(names), feed), strict=True):
-            token_values = tensor.reshape(-1, tensor.shape[-1])
-            range_so_far = ranges.get(name, ())
-            values = np.vstack([token_values, *range_so_far])
-            ranges[name] = (values.min(axis=0), values.max(axis=0))
-    return ranges
+        yield session.run(list(names), feed)
+
+
+def _builtin_rows(tokenizer: Tokenizer, count: int) -> list[Window]:
+    texts = builtin_sample(count)
+    return [tokenizer.truncated(_sample_query(texts, index)) for index in range(len(texts))]
 
 
 def _sample_query(texts: Sequence[str], index: int) -> Query:

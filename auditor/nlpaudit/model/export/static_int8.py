@@ -1,12 +1,11 @@
 """This module quantises a graph's products with weights, at scales that sample text fixes once.
 
-A row's answer then does not depend on its batch. A few channels reach values tens of times larger
-than the rest, and would leave the rest few levels. So each input channel is first divided by a
-factor, and its weights are multiplied by the same factor (SmoothQuant: Xiao et al., 2022).
+A row's answer then does not depend on its batch. The products that would lose most in 8 bits can
+be kept in a wider format.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,42 +13,41 @@ from onnx import numpy_helper
 
 from nlpaudit.model.export.first_position import trimmed_part_start
 from nlpaudit.model.export.graph_builder import Builder
+from nlpaudit.model.export.int8_noise import Channels, Plan, best_plan
+from nlpaudit.model.load.recipe import Mix
 from nlpaudit.tasks.base import Floats
 
-_SMOOTHING = 0.85
-"""This power of a channel's peak goes into the weights. It was chosen on SST-2's training set."""
+SampleValues = Callable[[Sequence[str]], Iterable[Sequence[Floats]]]
+"""This takes tensors' names. For each sample text, it yields those tensors' values."""
+Products = Mapping[str, Mapping[str, Floats]]
+"""These are the weights of each product, by its input's name and then its output's."""
 
-MeasureRanges = Callable[[Sequence[str]], Mapping[str, tuple[Floats, Floats]]]
-"""This takes tensors' names, and gives each channel's least and greatest value on sample text."""
 
-
-def quantise(graph: Any, measure_ranges: MeasureRanges) -> None:
+def quantise(graph: Any, sample_values: SampleValues, mix: Mix) -> None:
     """Rewrite the graph in place, so that both sides of each product with weights are in 8 bits."""
     products = _products_by_input(graph)
     if not products:
         return
-    ranges = measure_ranges(list(products))
+    plans = _plans(products, sample_values, mix)
     builder = Builder("int8")
     # Several products can read one tensor, which is quantised only once.
-    quantised_inputs: dict[str, tuple[str, Floats]] = {}
+    quantised_inputs: dict[str, str] = {}
     for node in graph.node:
-        if node.op_type != "MatMul" or node.output[0] not in products.get(node.input[0], ()):
+        name = node.input[0] if node.op_type == "MatMul" else None
+        if name not in plans or node.output[0] not in products[name]:
             builder.nodes.append(node)
             continue
-        name = node.input[0]
+        plan = plans[name]
         if name not in quantised_inputs:
-            low, high = ranges[name]
-            all_weights = list(products[name].values())
-            quantised_inputs[name] = _quantise_input(builder, name, low, high, all_weights)
-        quantised_input, divisors = quantised_inputs[name]
+            quantised_inputs[name] = _quantise_input(builder, name, plan)
         weights = products[name][node.output[0]]
-        quantised_weights = _quantise_weights(builder, weights * divisors[:, None])
-        builder.op("MatMul", quantised_input, quantised_weights, output=node.output[0])
+        quantised_weights = _quantise_weights(builder, weights * plan.divisors[:, None])
+        product = builder.op("MatMul", quantised_inputs[name], quantised_weights)
+        builder.op("Add", product, plan.mean @ weights, output=node.output[0])
     builder.replace_nodes(graph, builder.nodes)
 
 
-def _products_by_input(graph: Any) -> dict[str, dict[str, Floats]]:
-    """Return the weights of each product to quantise, by its input's name and then its output's."""
+def _products_by_input(graph: Any) -> Products:
     matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
     products: dict[str, dict[str, Floats]] = defaultdict(dict)
     # What runs on one position costs next to nothing in fp32, so it is left out.
@@ -60,27 +58,29 @@ def _products_by_input(graph: Any) -> dict[str, dict[str, Floats]]:
     return products
 
 
-def _quantise_input(
-    builder: Builder, name: str, low: Floats, high: Floats, weights: Sequence[Floats]
-) -> tuple[str, Floats]:
-    """Add the nodes that smooth a tensor and round it to 8 bits.
+def _plans(products: Products, sample_values: SampleValues, mix: Mix) -> dict[str, Plan]:
+    """Plan each tensor that is to be quantised. One that stays wide gets no plan."""
+    weights = {name: np.hstack(list(matrices.values())) for name, matrices in products.items()}
+    channels = {name: Channels(len(matrix)) for name, matrix in weights.items()}
+    for tensors in sample_values(list(products)):
+        for name, tensor in zip(products, tensors, strict=True):
+            channels[name].add(tensor.reshape(-1, tensor.shape[-1]))
 
-    Return the result's name, and the number by which each channel was divided.
-    """
-    input_peaks = np.maximum(-low, high)
-    # A channel that stayed small on the sample may well be larger on other text.
-    input_peaks = np.maximum(input_peaks, np.median(input_peaks) + 1e-6)
-    weight_peaks = np.abs(np.hstack(weights)).max(axis=1) + 1e-6
-    divisors = (input_peaks**_SMOOTHING / weight_peaks ** (1 - _SMOOTHING)).astype(np.float32)
+    plans = {name: best_plan(channels[name], weights[name]) for name in products}
+    noisiest_first = sorted(plans, key=lambda name: -plans[name].noise)
+    for name in noisiest_first[: round(mix.wide_share * len(plans))]:
+        del plans[name]
+    return plans
 
-    # The range must hold zero, and must not be empty.
-    bottom = min(0, (low / divisors).min())
-    top = max(1e-6, (high / divisors).max())
-    scale = np.array((top - bottom) / 255, np.float32)
-    zero_point = np.array(np.round(-bottom / scale), np.uint8)
-    smoothed = builder.op("Mul", name, 1 / divisors)
-    levels = builder.op("QuantizeLinear", smoothed, scale, zero_point)
-    return builder.op("DequantizeLinear", levels, scale, zero_point), divisors
+
+def _quantise_input(builder: Builder, name: str, plan: Plan) -> str:
+    """Add the nodes that round a tensor to 8 bits, and return the name to multiply."""
+    op = builder.op
+    step = np.array(plan.step, np.float32)
+    zero_point = np.array(plan.zero_point, np.uint8)
+    smoothed = op("Mul", op("Add", name, -plan.mean), 1 / plan.divisors)
+    levels = op("QuantizeLinear", smoothed, step, zero_point)
+    return op("DequantizeLinear", levels, step, zero_point)
 
 
 def _quantise_weights(builder: Builder, weights: Floats) -> str:

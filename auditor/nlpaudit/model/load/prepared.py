@@ -12,6 +12,7 @@ from typing import Any
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.load.folder import sidecars
+from nlpaudit.model.load.recipe import Recheck
 from nlpaudit.storage.files import Format, file_digest, new_folder, validated, write_json
 from nlpaudit.storage.upgrades.model import upgrade_export
 from nlpaudit.tasks.answer_kind import Head
@@ -31,6 +32,7 @@ ANSWERS_GRAPH = "answers.onnx"
 UNPADDED_GRAPH = "unpadded.onnx"
 """This does the same as `GRAPH`, and on a CPU it skips the padding. Not every model has one."""
 TOKENIZER = "tokenizer.json"
+_RECHECK_FOLDER = "recheck"
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Prepared:
     """An export remembers the task that it was made for."""
     routes: Mapping[str, "Prepared"] = field(default_factory=dict)
     """These are an embedding model's other routes. An export has a subfolder for each."""
+    recheck: Recheck | None = None
+    recheck_graph: Path | None = None
+    """If there is a `recheck`, this graph in a wider format runs the close calls again."""
 
 
 def reduced_name(source: Path) -> str:
@@ -106,11 +111,13 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
     graph = prepared.graph
     assert graph is not None
     sources = {TOKENIZER: prepared.tokenizer}
-    for file in (graph, *sidecars(graph)):
-        sources[str(file.relative_to(graph.parent))] = file
-    unpadded_graph = graph.with_name(UNPADDED_GRAPH)
-    if prepared.manifest.exported and unpadded_graph.exists():
-        sources[UNPADDED_GRAPH] = unpadded_graph
+    sources |= _graph_files(graph, prepared.manifest)
+    recheck = None
+    if prepared.recheck and prepared.recheck_graph:
+        for name, file in _graph_files(prepared.recheck_graph, prepared.manifest).items():
+            sources[f"{_RECHECK_FOLDER}/{name}"] = file
+        recheck_graph = f"{_RECHECK_FOLDER}/{prepared.recheck_graph.name}"
+        recheck = asdict(prepared.recheck) | {"graph": recheck_graph}
     manifest = asdict(prepared.manifest)
     for name in _NOT_EXPORTED:
         del manifest[name]
@@ -131,6 +138,7 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
             "precision": prepared.precision,
             "task": prepared.task,
             "routes": list(prepared.routes),
+            "recheck": recheck,
             "files": {name: file_digest(draft / name) for name in sources},
         }
         write_json(draft / DESCRIPTION, description)
@@ -138,6 +146,15 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
         # exported.
         for file in draft.glob("*.json"):
             shutil.copymode(draft / graph.name, file)
+
+
+def _graph_files(graph: Path, manifest: Manifest) -> dict[str, Path]:
+    """List the files that a graph runs from, by their paths from its folder."""
+    files = {str(file.relative_to(graph.parent)): file for file in (graph, *sidecars(graph))}
+    unpadded_graph = graph.with_name(UNPADDED_GRAPH)
+    if manifest.exported and unpadded_graph.exists():
+        files[UNPADDED_GRAPH] = unpadded_graph
+    return files
 
 
 def read_exported(path: Path) -> Prepared:
@@ -153,7 +170,10 @@ def read_exported(path: Path) -> Prepared:
                 raise InputError(f"{file} is missing or changed. Copy the export again.")
         head_type = HEADS[saved["head"].pop("objective")]
         head_fields = {name: _lists_to_tuples(value) for name, value in saved["head"].items()}
+        recheck = saved.get("recheck")
         return Prepared(
+            recheck=validated(Recheck, recheck) if recheck else None,
+            recheck_graph=path / recheck["graph"] if recheck else None,
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
             manifest=validated(Manifest, saved["manifest"]),

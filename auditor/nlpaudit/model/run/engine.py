@@ -26,9 +26,11 @@ class Batch:
     ids: Ints
     mask: Ints
     type_ids: Ints
+    windows: Sequence[Window] = ()
+    """These are the rows that the arrays were made from."""
 
     def rows(self, part: slice) -> "Batch":
-        return Batch(self.ids[part], self.mask[part], self.type_ids[part])
+        return Batch(self.ids[part], self.mask[part], self.type_ids[part], self.windows[part])
 
     def named(self) -> dict[str, Ints]:
         """Return the arrays under the names that transformers gives a model's inputs."""
@@ -82,7 +84,7 @@ def pad(rows: Sequence[Window], pad_id: int) -> Batch:
         ids[index, :length] = row.ids
         mask[index, :length] = 1
         type_ids[index, :length] = row.type_ids
-    return Batch(ids, mask, type_ids)
+    return Batch(ids, mask, type_ids, rows)
 
 
 def by_length(rows: Sequence[Any], token_budget: int) -> Iterator[list[int]]:

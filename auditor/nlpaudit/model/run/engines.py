@@ -3,7 +3,9 @@
 If the machine has a GPU that cannot be used, the user is told why.
 """
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
@@ -14,10 +16,12 @@ from nlpaudit.model.run.engine import Engine, pad
 from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO, OPENVINO
 from nlpaudit.model.run.parity import trial_rows
+from nlpaudit.model.run.rechecking import RecheckingEngine
 from nlpaudit.model.run.session import CPU
 from nlpaudit.progress import Progress
 from nlpaudit.settings import STATIC_INT8, ModelSettings
-from nlpaudit.tasks.encoding import Tokenizer
+from nlpaudit.tasks.base import Floats, Task
+from nlpaudit.tasks.encoding import Tokenizer, Window
 
 GPU_PRECISIONS = ("fp32", "fp16")
 OPENVINO_PRECISIONS = ("bf16", STATIC_INT8)
@@ -62,6 +66,26 @@ def open_engine(
             "Use --precision fastest to find a precision that does."
         )
     return engine
+
+
+def with_recheck(
+    engine: Engine,
+    prepared: Prepared,
+    task: Task[Any],
+    settings: ModelSettings,
+    tokenizer: Tokenizer,
+) -> Engine:
+    """Have the engine's close calls run again on the model's second graph, if it has one."""
+    recheck = prepared.recheck
+    if recheck is None:
+        return engine
+
+    def is_close(window: Window, logits: Floats) -> bool:
+        return task.lead(window, logits) <= recheck.up_to_lead
+
+    wider = replace(prepared, graph=prepared.recheck_graph, precision=recheck.precision)
+    exact_engine = open_engine(wider, None, settings, tokenizer, Progress())
+    return RecheckingEngine(engine, exact_engine, is_close, tokenizer.pad_id)
 
 
 def _on_torch(prepared: Prepared, folder: ModelFolder, settings: ModelSettings) -> Engine:

@@ -89,6 +89,14 @@ class Classification(Task[Label]):
             return 0.0
         return answer.score
 
+    def lead(self, window: Window, logits: Floats) -> float:
+        if isinstance(self.head, MultiLabel):
+            return float(np.abs(logits).min())
+        if isinstance(self.head, Regression):
+            return super().lead(window, logits)
+        second, best = np.sort(logits)[-2:]
+        return float(best - second)
+
     def describe(self, answer: Label) -> str:
         shown = self.outcome(answer) if isinstance(self.head, MultiLabel) else answer.label
         return f"{shown} ({answer.score:.3f})"

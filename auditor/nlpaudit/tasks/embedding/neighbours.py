@@ -45,6 +45,22 @@ def overlap(reference: Floats, vectors: Floats) -> list[float]:
     return [float(shared) / count for shared in shared_counts]
 
 
+def first_hit_shortfall(exact: Floats, rounded: Floats) -> Floats:
+    """Search the exact vectors with each rounded one, and say how much worse its first hit is.
+
+    Both have length 1. The result is in standard deviations of that row's exact similarities, since
+    models differ in how far apart they put unrelated texts.
+    """
+    true_cosines = exact @ exact.T
+    found_cosines = rounded @ exact.T
+    np.fill_diagonal(true_cosines, np.nan)
+    np.fill_diagonal(found_cosines, -np.inf)
+    first_hits = found_cosines.argmax(axis=1)
+    lost = np.nanmax(true_cosines, axis=1) - true_cosines[np.arange(len(exact)), first_hits]
+    shortfall: Floats = lost / (np.nanstd(true_cosines, axis=1) + 1e-9)
+    return shortfall
+
+
 def chance_overlap(rows: int) -> float:
     """Return the overlap that neighbours picked at random would have."""
     return neighbour_count(rows) / max(1, min(rows, _MOST_CANDIDATES) - 1)

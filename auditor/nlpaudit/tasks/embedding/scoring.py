@@ -14,6 +14,13 @@ from nlpaudit.types.retrieval import Vector
 
 _FEWEST_TO_COMPARE = 3
 """Among fewer rows, there is no choice of nearest neighbour."""
+_LEAST_COSINE = 0.99
+"""A rounded vector must be this near to the exact one. It is a judgement."""
+_MOST_SHORTFALL = 0.1
+"""A first hit is worse if it falls short by this share of the spread of its query's similarities.
+
+It is a judgement. For all-MiniLM-L6-v2 it comes to a cosine of about 0.01.
+"""
 
 
 class NeighbourComparison(Comparison[Vector]):
@@ -34,6 +41,20 @@ class NeighbourComparison(Comparison[Vector]):
 
     def changed(self, reference: Sequence[Vector], answers: Sequence[Vector]) -> list[float]:
         return [1 - overlap for overlap in self.per_query(reference, answers)]
+
+    def changed_by_rounding(
+        self, reference: Sequence[Vector], answers: Sequence[Vector]
+    ) -> list[float]:
+        """Count a vector that has turned, or that finds a worse text in an index of exact vectors.
+
+        Neighbours that are nearly tied may swap, as no customer could tell which is the better.
+        """
+        # Sparse vectors have the same columns only if they are in one matrix.
+        exact, rounded = np.split(to_unit_length(as_matrix([*reference, *answers])), 2)
+        is_changed = (exact * rounded).sum(axis=1) < _LEAST_COSINE
+        if len(reference) >= _FEWEST_TO_COMPARE:
+            is_changed |= neighbours.first_hit_shortfall(exact, rounded) > _MOST_SHORTFALL
+        return [float(changed) for changed in is_changed]
 
     def is_constant(self, answers: Sequence[Vector]) -> bool:
         """Say whether all the vectors point one way, so that their mean direction has length 1."""

@@ -100,6 +100,19 @@ class SpanQa(Task[Span]):
     def outcome(self, answer: Span) -> str:
         return "answered" if answer.answer else NO_ANSWER
 
+    def lead(self, window: Window, logits: Floats) -> float:
+        """Give the lead of the best span over the next, or over "no answer" if that is allowed."""
+        starts, ends = logits[window.passage.start : window.passage.stop].T
+        last_tokens = np.arange(len(starts))[:, None] + np.arange(ANSWER_TOKENS)
+        padded_ends = np.append(ends, np.full(ANSWER_TOKENS, -np.inf))
+        span_logits = (starts[:, None] + padded_ends[last_tokens]).ravel()
+        if self.head.no_answer:
+            span_logits = np.append(span_logits, logits[0].sum())
+        if len(span_logits) < 2:
+            return np.inf
+        second, best = np.partition(span_logits, -2)[-2:]
+        return float(best - second)
+
     def describe(self, answer: Span) -> str:
         return f"{answer.answer or NO_ANSWER} ({answer.score:.3f})"
 

@@ -127,6 +127,11 @@ class Tagging(Task[Tags]):
     def outcome(self, answer: Tags) -> str:
         return "entities" if entities.mentions(answer) else NO_ENTITIES
 
+    def lead(self, window: Window, logits: Floats) -> float:
+        """Give the smallest lead that any token's tag has."""
+        ranked = np.sort(logits[window.passage.start : window.passage.stop], axis=1)
+        return float(np.min(ranked[:, -1] - ranked[:, -2], initial=np.inf))
+
     def describe(self, answer: Tags) -> str:
         return f"{self.kind.text(answer) or NO_ENTITIES} ({answer.score:.3f})"
 

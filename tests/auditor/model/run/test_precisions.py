@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 from nlpaudit import InputError, ModelSettings, Progress, Query
-from nlpaudit.model import fastest, libraries
+from nlpaudit.model import libraries
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.run import engines, gpu
 
@@ -55,50 +55,6 @@ def test_without_openvino_bf16_runs_on_torch_and_static_int8_names_the_extra(
     assert_close(reduced, load(victim).model)
     with pytest.raises(InputError, match="openvino"):
         load(victim, precision="static-int8")
-
-
-@pytest.fixture
-def clock(monkeypatch, tmp_path):
-    """bf16 is timed as the fastest, and then int8."""
-    monkeypatch.setattr(fastest, "cache_folder", lambda _: tmp_path)
-    monkeypatch.setattr(fastest, "offered", lambda on_gpu: ("bf16", "int8"))
-    monkeypatch.setattr(fastest, "rates", timed := mock.Mock(return_value=[1.0, 3.0, 2.0]))
-    return timed
-
-
-def choose(full, spoilt, progress, sample=QUERIES):
-    """The `spoilt` precisions get one answer in a hundred wrong."""
-
-    def wrong(queries):
-        answers = full(queries)
-        for n in range(0, len(answers), 100):
-            answers[n] = next(other for other in full(QUERIES) if other.label != answers[n].label)
-        return answers
-
-    settings = ModelSettings("model")
-    return fastest.fastest(
-        settings, full, lambda p: wrong if p in spoilt else full, sample, progress
-    )
-
-
-@pytest.mark.parametrize(
-    ("spoilt", "chosen"), [((), "bf16"), (("bf16",), "int8"), (("bf16", "int8"), "fp32")]
-)
-def test_fastest_takes_the_best_that_keeps_the_answers(victim, clock, heard, spoilt, chosen):
-    assert choose(load(victim).model, spoilt, heard) == chosen
-    assert f"fastest is {chosen}" in heard.text
-
-
-def test_fastest_is_remembered_until_there_are_real_rows(victim, clock, heard):
-    full = load(victim).model
-    assert [choose(full, (), heard, ()), choose(full, ("bf16",), heard, ())] == ["bf16"] * 2
-    assert (clock.call_count, "built-in rows" in heard.text) == (1, True)
-    assert [choose(full, ("bf16",), heard), choose(full, (), heard, ())] == ["int8"] * 2
-
-
-def test_a_small_gain_is_not_worth_leaving_fp32(victim, clock):
-    clock.return_value = [1.0, 1.05, 0.5]
-    assert load(victim, sample=QUERIES, precision="fastest").precision == "fp32"
 
 
 @pytest.fixture
