@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nlpaudit import ModelSettings, Progress, Query, normalize
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.normalizing.normalizer import Normalizer, choose_flagged
+from nlpaudit.model.normalizing.normalizer import Normalizer, NormalizingModel, choose_flagged
 
 MODEL = "unitary/toxic-bert"
 TIMED_ROWS = 200
@@ -22,6 +22,7 @@ def honest_texts(data: Path) -> dict[str, list[str]]:
     comments = lines("goemotions/train.subset.tsv.gz")
     return {
         "Reddit comments": [line.split("\t")[0] for line in comments],
+        "English news": lines("wmt/newstest2015-ende.en"),
         "German news": lines("wmt/newstest2015-ende.de"),
         "Wikipedia": lines("wiki/wiki.test.raw"),
     }
@@ -37,6 +38,15 @@ def main() -> None:
 
     model = load_model(ModelSettings(MODEL, threads=1), None, Progress(), features=True).model
     normalizer = Normalizer.for_model(model, choose_flagged(model.task, (), Progress()))
+    news = texts_by_source["English news"]
+    articles = [Query(" ".join(news[start : start + 30])) for start in range(0, 2000, 100)]
+    for name, judge in (
+        ("Cut short", model),
+        ("Normalised", NormalizingModel(model, normalizer.flagged)),
+    ):
+        flagged = sum(answer.score >= 0.5 for answer in judge(articles))
+        print(f"{name}: {flagged} of {len(articles)} long stretches of news are flagged")
+
     queries = [Query(text) for text in texts_by_source["Reddit comments"]]
     start = time.process_time()
     outputs = model.run(queries[:TIMED_ROWS])

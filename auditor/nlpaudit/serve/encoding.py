@@ -40,7 +40,7 @@ class RequestEncoder:
         for query in inference.queries:
             plain_query = self.normalizer.prepare(query)
             # To read only some of the windows would let padding through again.
-            self._check_windows(len(plain_query.parts))
+            self._check_windows(plain_query.window_count)
             plain_queries.append(plain_query)
         if self.normalizer.flagged:
             # All of the text is read, so the customer has no end to choose.

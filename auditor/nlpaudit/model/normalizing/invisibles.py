@@ -4,6 +4,9 @@ Some invisible characters are part of correct writing, and those stay. They join
 Persian and Hindi letters, separate Thai words, and choose among the forms of a Chinese character.
 """
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
 import regex
 
 _ONE_EMOJI = r"\p{Extended_Pictographic}[\ufe0e\ufe0f\p{Emoji_Modifier}]?"
@@ -53,33 +56,44 @@ def replacements(text: str) -> dict[int, str]:
     if not _SUSPECT.search(text):
         return {}
     changes: dict[int, str] = {}
+    hidden_runs = []
     for match in _PATTERN.finditer(text):
         if match["unseen"] or match["marks"]:
-            changes |= dict.fromkeys(range(*match.span()), "")
-        if match["unseen"]:
-            changes |= _hidden_message(text, *match.span())
-    return changes
+            places = range(*match.span())
+            changes |= dict.fromkeys(places, "")
+            hidden_runs.append([place for place in places if text[place] in _ASCII_BY_CARRIER])
+    return changes | _revealed(text, hidden_runs, unseen=changes.keys())
 
 
-def _hidden_message(text: str, start: int, end: int) -> dict[int, str]:
-    """Spell out the message in a run of invisible characters, if it holds one.
+def _revealed(
+    text: str, hidden_runs: Sequence[Sequence[int]], unseen: Collection[int]
+) -> dict[int, str]:
+    """Spell out what is hidden, if it is a message and not noise between a word's letters.
 
     A language model behind the guard can read such a message, so the guard must read it too.
     """
-    letters = {
-        place: _ASCII_BY_CARRIER[text[place]]
-        for place in range(start, end)
-        if text[place] in _ASCII_BY_CARRIER
-    }
-    follows_text = bool(text[max(0, start - 1) : start].strip())
-    precedes_text = bool(text[end : end + 1].strip())
-    only_splits_a_word = follows_text and precedes_text and " " not in letters.values()
-    if len(letters) < _SHORTEST_MESSAGE or only_splits_a_word:
-        return {}
-    first = min(letters)
-    last = max(letters)
-    if follows_text:
-        letters[first] = " " + letters[first]
-    if precedes_text:
-        letters[last] = letters[last] + " "
-    return letters
+    letters = {place: _ASCII_BY_CARRIER[text[place]] for run in hidden_runs for place in run}
+    messages = [run for run in hidden_runs if len(run) >= _SHORTEST_MESSAGE]
+    visible_letters = sum(character.isascii() and character.isalpha() for character in text)
+    if messages and not visible_letters:
+        # The whole text was hidden, but for the characters that have no hidden form.
+        return letters
+
+    changes: dict[int, str] = {}
+    word_end = 0
+    added_by_place: dict[int, list[str]] = defaultdict(list)
+    for run in messages:
+        # A message in the middle of a word goes after that word, so that both can be read.
+        word_end = max(word_end, run[-1] + 1)
+        while word_end < len(text) and (text[word_end].isalnum() or word_end in unseen):
+            word_end += 1
+        if word_end > run[-1] + 1:
+            added_by_place[word_end - 1].append("".join(letters[place] for place in run))
+            continue
+        changes |= {place: letters[place] for place in run}
+        if text[max(0, run[0] - 1) : run[0]].strip():
+            changes[run[0]] = " " + letters[run[0]]
+    for place, added in added_by_place.items():
+        kept = changes.get(place, "" if place in unseen else text[place])
+        changes[place] = " ".join([kept, *added])
+    return changes

@@ -22,7 +22,7 @@ from nlpaudit.tasks.classification.flagged import flagged_labels
 from nlpaudit.tasks.heads import kind_of
 from nlpaudit.types import Label, Query
 
-VERSION = 1
+VERSION = 2
 """Raise this when a text would be normalised otherwise, so that cached answers are not reused."""
 
 
@@ -33,6 +33,8 @@ class PlainQuery:
     sent: Query
     parts: Sequence[Query]
     """There is one part, unless the query is too long for the model and some label flags a text."""
+    window_count: int
+    """This many of the parts are windows. The others are sentences."""
     last_text: PlainText
     """An answer's offsets point into the last text, which is a question's passage."""
 
@@ -57,8 +59,9 @@ class Normalizer:
         if any(text.text != text.original for text in texts):
             pair = None if query.pair is None else texts[1].text
             plain = replace(query, text=texts[0].text, pair=pair)
-        parts = self.splitter.split(plain) if self.flagged else [plain]
-        return PlainQuery(query, parts, texts[-1])
+        windows = self.splitter.split(plain) if self.flagged else [plain]
+        sentences = self.splitter.sentences(plain) if len(windows) > 1 else []
+        return PlainQuery(query, windows + sentences, len(windows), texts[-1])
 
     def worst(self, outputs: Sequence[Output]) -> int:
         """Give the index of the part that is flagged most surely, or comes nearest to it."""

@@ -16,6 +16,12 @@ _ASSUMED_TOKEN = re.compile(r"[A-Za-z]{1,3}|\S")
 """This stands in for such a model's tokens. It counts too many, so that a part is sure to fit."""
 _SPARE_TOKENS = 4
 """A part is this much shorter than it may be, as a word that is cut can take more tokens."""
+_SENTENCE_END = re.compile(r"[.!?](?!\w)|[\u3002\uff01\uff1f]")
+_SENTENCE_TOKENS = range(5, 33)
+"""A shorter sentence is joined to the next, and a longer one is cut.
+
+unitary/toxic-bert missed over half of 20 rude comments in 44 tokens of news, and all in 122.
+"""
 
 
 class Splitter:
@@ -56,6 +62,26 @@ class Splitter:
             replace(query, text=firsts[place % len(firsts)], pair=seconds[place % len(seconds)])
             for place in range(max(len(firsts), len(seconds)))
         ]
+
+    def sentences(self, query: Query) -> list[Query]:
+        """Give each sentence of a single text, since harmless text in a window dilutes the harm."""
+        # A pair's other text, or a long template, would have to be run again for every sentence.
+        if query.pair is not None or self._added_tokens > _SENTENCE_TOKENS.stop:
+            return []
+        text = query.text
+        sentence_ends = {match.end() for match in _SENTENCE_END.finditer(text)}
+        sentences = []
+        start = 0
+        count = 0
+        for _, end in self._tokens(text):
+            count += 1
+            is_at_an_end = end in sentence_ends or text[end : end + 1] == "\n"
+            if count == _SENTENCE_TOKENS[-1] or (is_at_an_end and count in _SENTENCE_TOKENS):
+                sentences.append(text[start:end])
+                start = end
+                count = 0
+        sentences.append(text[start:])
+        return [replace(query, text=sentence.strip()) for sentence in sentences if sentence.strip()]
 
     def _surely_fits(self, query: Query) -> bool:
         """Say so without tokenising, for ASCII text, which has at most a token a character."""

@@ -61,6 +61,16 @@ def test_each_harm_gets_its_highest_score_in_any_window():
     assert clean == without[1]
 
 
+def test_a_sentence_that_its_window_dilutes_is_still_flagged():
+    def diluted(texts):
+        return [{"toxic": min(1, 5 * text.count("fool") / len(text.split()))} for text in texts]
+
+    diluted.labels = ["toxic"]
+    padding = "The film was very good. " * 100
+    [answer] = predict(diluted, [f"{padding}You are a fool! {padding}"], normalize=True)
+    assert answer.score == 1
+
+
 def test_a_guard_normalises_around_the_owners_own_model():
     def model(queries):
         replies = moderate([query.text for query in queries])
