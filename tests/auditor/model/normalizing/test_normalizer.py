@@ -106,6 +106,7 @@ def test_a_server_sees_through_letters_and_padding(victim, through_proxy):
     with serving.in_thread(victim) as plain:
         if through_proxy:
             flags["upstream"] = f"http://127.0.0.1:{plain.port}"
+            flags["root_dialect"] = "hugging-face"
         with serving.in_thread(victim, "other", **flags) as client:
             assert plain.labels([padded]) == ["good"]
             assert client.labels(["good", padded, "the film was good"]) == ["good", "bad", "good"]

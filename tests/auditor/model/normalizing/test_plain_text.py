@@ -32,7 +32,7 @@ DISGUISED = {
     "f" + in_tags("x") + "oo" + in_tags("scum") + "l.": "fool scum.",
     in_tags("W") + "ö" + in_tags("llstadt") + "-" + in_tags("Ost") + ",": "Wöllstadt-Ost,",
     "Nice day." + in_tags("you fool"): "Nice day. you fool",
-    "😀" + in_selectors("you fool"): "😀 you fool",
+    "😀" + in_selectors("you fool"): "😀you fool",
     "f\u200bо\u200bｏl": "fool",
 }
 
