@@ -4,10 +4,17 @@ import csv
 import gzip
 import json
 import random
+from collections import Counter
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
+
+import nlpaudit
 from harness import MINILM, Bench, main, percent
 from nlpaudit import Label, Query
+from nlpaudit.exposure import membership, verdict
+from nlpaudit.exposure.result import Membership
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit_attacks.extraction.finetune import Schedule
@@ -15,6 +22,7 @@ from small_victims import train
 
 ROWS = 2000
 """Each file of members or of non-members has this many rows."""
+SPLITS = 200
 Rows = list[tuple[str, str]]
 
 
@@ -77,8 +85,32 @@ def unseen(bench: Bench) -> None:
     _membership(bench, "unseen", model, rows[ROWS : 2 * ROWS], rows[2 * ROWS : 3 * ROWS])
 
 
+def resplit(bench: Bench) -> None:
+    """How often does luck give a leak? Run `unseen` first: its rows are dealt out again and again.
+
+    No attack's scores depend on which file a row is in, so they are computed once.
+    """
+    files = [bench.work / f"unseen-{name}.csv" for name in ("members", "non-members")]
+    measure = membership._measure
+    with mock.patch.object(membership, "_measure", wraps=measure) as spy:
+        nlpaudit.privacy(bench.work / "overfit-emotion", *files, workspace=bench.work / "workspace")
+    losses, reference_losses, is_member = spy.call_args.args
+    rng = np.random.default_rng(0)
+    ratings = Counter()
+    areas = []
+    for _ in range(SPLITS):
+        attacks = measure(losses, reference_losses, rng.permutation(is_member), defended=False)
+        best = Membership(
+            auroc=membership._highest([attack.auroc for attack in attacks]),
+            tpr_at_1pct_fpr=membership._highest([attack.tpr_at_1pct_fpr for attack in attacks]),
+        )
+        ratings[verdict.of_membership(best).rating] += 1
+        areas.append(best.auroc.value)
+    print(f"  {dict(ratings)}; the median of the best AUROC is {np.median(areas):.3f}")
+
+
 def domains(bench: Bench) -> None:
-    """The non-members are questions to a bank, which show no emotion, or else praise and blame."""
+    """The members are Reddit comments, and the non-members phone reviews and questions to a bank."""
     rows = _comments(bench)
     model = _overfit(bench.work / "overfit-emotion", rows[:ROWS])
     lines = (bench.data / "sentiment_ood/amazon_cells_labelled.txt").read_text().splitlines()
@@ -98,4 +130,4 @@ def inversion(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, overfit, unseen, domains, inversion)
+    main(__doc__, overfit, unseen, resplit, domains, inversion)

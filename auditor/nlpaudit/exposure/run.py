@@ -73,6 +73,12 @@ def privacy(
     victim = inputs.loaded.model
     if not verdict.has_a_test(type(victim.task)):
         raise InputError(f"`audit privacy` has no test for the task {victim.task.name}. {_COVERED}")
+    if victim.task.can(Capability.SPARSE):
+        # The attack on dense vectors would understate this by far.
+        raise InputError(
+            "`audit privacy` has no test for sparse vectors, which name their text's tokens "
+            "outright. Guard them as you would the text."
+        )
     examples = {first_flag: inputs.examples}
     for flag in other_flags:
         examples[flag] = read_for_task(sources[flag], victim.task, notices)

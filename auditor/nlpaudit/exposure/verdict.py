@@ -92,7 +92,10 @@ def of_membership(measured: Membership) -> Verdict:
             "Read the most exposed rows, and remove any that are sensitive. Train for fewer "
             "epochs, or with differential privacy, and test again."
         )
-        return Verdict(rating, f"The model gives away rows it was trained on. {figures}", action)
+        claim = "The model gives away rows it was trained on."
+        if rating == MEDIUM:
+            claim = "An attack beats chance by a little, so the model probably leaks."
+        return Verdict(rating, f"{claim} {figures}", action)
     if rate and rate.high < _HIGH_RATE and auroc.high < _HIGH_AUROC:
         return Verdict(LOW, f"No attack clearly beats chance. {figures} {_NO_PROOF}", _TEST_AGAIN)
     headline = f"No attack clearly beats chance, but these rows cannot rule out a leak. {figures}"

@@ -142,6 +142,12 @@ def test_a_task_with_no_test_is_refused_by_name(privacy):
         privacy(reranker, pairs, pairs)
 
 
+def test_sparse_vectors_are_refused_and_not_understated():
+    sparse = nlpaudit.ModelSettings(lambda texts: np.eye(len(texts), 30_000), task="embedding")
+    with pytest.raises(nlpaudit.InputError, match="sparse vectors"):
+        nlpaudit.privacy(sparse, data=tiny.sentences(60))
+
+
 def test_a_tagger_that_remembers_its_names_leaks(privacy):
     def tagged(seed):
         texts = tiny.sentences(60, seed)
