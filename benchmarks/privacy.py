@@ -110,7 +110,7 @@ def resplit(bench: Bench) -> None:
 
 
 def domains(bench: Bench) -> None:
-    """The members are Reddit comments, and the non-members phone reviews and questions to a bank."""
+    """Members are Reddit comments. Non-members are phone reviews and questions to a bank."""
     rows = _comments(bench)
     model = _overfit(bench.work / "overfit-emotion", rows[:ROWS])
     lines = (bench.data / "sentiment_ood/amazon_cells_labelled.txt").read_text().splitlines()

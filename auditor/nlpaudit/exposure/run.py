@@ -91,7 +91,7 @@ def privacy(
     skips: list[Skip] = []
     if victim.task.can(Capability.VECTORS):
         inversions = _invert(queries, oracle, settings)
-        outcome = verdict.of_inversion(inversions[-1])
+        outcome = verdict.of_inversions(inversions)
         if members is not None:
             reason = "An embedding has no label to fit, so the files' texts were only inverted."
             skips.append(Skip("Training rows", reason))

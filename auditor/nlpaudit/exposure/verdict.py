@@ -1,5 +1,6 @@
 """This module rates what `audit privacy` measured, and puts it in words."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nlpaudit.exposure.result import (
@@ -102,7 +103,14 @@ def of_membership(measured: Membership) -> Verdict:
     return Verdict(NOT_MEASURED, headline, "Run `audit privacy` on more rows.")
 
 
-def of_inversion(inversion: Inversion) -> Verdict:
+def of_inversions(inversions: Sequence[Inversion]) -> Verdict:
+    """Take the worst budget, or the largest of equals. More queries of public prose can do harm."""
+    worst_first = [HIGH, MEDIUM, NOT_MEASURED, LOW]
+    verdicts = [_of_inversion(inversion) for inversion in reversed(inversions)]
+    return min(verdicts, key=lambda verdict: worst_first.index(verdict.rating))
+
+
+def _of_inversion(inversion: Inversion) -> Verdict:
     """Rate how much more of a text its vector gives back than a guess does."""
     words = inversion.words
     guessed = inversion.words_guessed
