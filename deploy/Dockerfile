@@ -2,7 +2,8 @@
 FROM python:3.11-slim AS build
 RUN python -m venv /opt/audit
 COPY deploy/requirements.txt /source/
-RUN /opt/audit/bin/pip install --no-cache-dir -r /source/requirements.txt
+# OpenVINO runs an export in static-int8 or bf16.
+RUN /opt/audit/bin/pip install --no-cache-dir -r /source/requirements.txt "openvino>=2026.5,<2027"
 COPY pyproject.toml README.md LICENSE /source/
 COPY auditor /source/auditor
 COPY attacks /source/attacks
@@ -14,6 +15,7 @@ FROM python:3.11-slim
 COPY --from=build /opt/audit /opt/audit
 # No such folder can be made, so the settings come from PostgreSQL into /tmp.
 ENV PATH=/opt/audit/bin:$PATH AUDIT_WORKSPACE=/workspace AUDIT_CACHE=/tmp/cache
+ENV ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1
 USER 10001:10001
 EXPOSE 8080
 ENTRYPOINT ["audit"]

@@ -50,7 +50,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("hub") or "postgres_server" in item.fixturenames:
             item.add_marker(pytest.mark.integration)
-        if "gpu" in item.keywords and not torch.cuda.is_available():
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
 
 

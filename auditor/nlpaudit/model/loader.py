@@ -250,6 +250,7 @@ def _prepare(
     return Prepared(
         tokenizer=home / TOKENIZER,
         graph=graph,
+        config=config,
         manifest=replace(
             manifest, identity_activation=has_identity_activation(folder, manifest.outputs)
         ),

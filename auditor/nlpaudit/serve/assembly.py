@@ -10,7 +10,7 @@ from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.likeness import References, references
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.normalizing.normalizer import Normalizer, choose_flagged
-from nlpaudit.model.run.engine import Engine, Forward
+from nlpaudit.model.run.engine import Engine, Forward, pad
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.serve import logs
@@ -176,11 +176,14 @@ def _start_batcher(
 
 
 def _warm_up(model: NetworkModel, engine: Engine) -> None:
-    """Run the extreme shapes, so no customer waits for memory, a kernel or a TensorRT engine."""
+    """Run the shapes that customers will send, so that none waits for memory or for a plan."""
+    shortest_row = model.tokenizer.truncated(Query(""))
+    model.forward([shortest_row], engine)
+    if engine.warm_up(pad([shortest_row], model.tokenizer.pad_id)):
+        return
     sample = model.task.samples[0]
     long_texts = [" ".join([text] * model.tokenizer.max_tokens) for text in sample.texts]
     longest = Query(*long_texts)
-    model.forward([model.tokenizer.truncated(Query(""))], engine)
     for query in (sample, longest):
         row = model.task.encode(model.tokenizer, query)[0]
         if model.is_too_long([row]):

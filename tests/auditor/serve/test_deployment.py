@@ -1,5 +1,6 @@
 """Quotas, required defences, mounted secrets, shared settings and a rollout."""
 
+import json
 import re
 import shutil
 from datetime import UTC, datetime
@@ -147,6 +148,25 @@ def test_the_defences_hold_at_another_precision(victim, detector):
         server.ask(TEXTS)
         assert server.routes.service.guard.counts["screened"] == 40
         assert "weakly_screened" not in server.routes.service.guard.counts
+
+
+def test_the_gpu_manifest_asks_for_a_card_and_insists_on_it():
+    def container(name):
+        deployment, service = yaml.safe_load_all((DEPLOY / name).read_text())
+        assert service["spec"]["selector"] == deployment["spec"]["selector"]["matchLabels"]
+        return deployment["spec"]["template"]["spec"]["containers"][0]
+
+    on_gpu, on_cpu = container("kubernetes-gpu.yaml"), container("kubernetes.yaml")
+    differing = {key for key in on_gpu | on_cpu if on_gpu.get(key) != on_cpu.get(key)}
+    assert differing == {"image", "args", "resources", "startupProbe"}
+    assert on_gpu["resources"]["limits"]["nvidia.com/gpu"] == 1
+    verb, *words = on_gpu["args"]
+    assert group.commands[verb].make_context(verb, words).params["device"] == "cuda"
+    dockerfile = (DEPLOY / "gpu.Dockerfile").read_text()
+    assert f"CMD {json.dumps(on_gpu['args'])}" in dockerfile
+    pattern, replacement = re.search(r"sed -i 's/(.+)/(.+)/' ", dockerfile).groups()
+    packages = re.sub(pattern, replacement, (DEPLOY / "requirements.txt").read_text(), flags=re.M)
+    assert re.findall(r"^onnxruntime[^>]*", packages, re.M) == ["onnxruntime-gpu[cuda,cudnn]"]
 
 
 def test_the_manifests_use_real_flags_routes_and_metrics(victim):

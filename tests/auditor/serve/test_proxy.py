@@ -181,10 +181,13 @@ def test_it_does_not_start_on_the_wrong_upstream(victim, brittle_victim, detecto
 
 
 @pytest.mark.integration
-def test_the_serving_install_needs_nothing_else(victim, detector, audit, tmp_path, monkeypatch):
-    """Every library that deploy/requirements.txt leaves out fails to import."""
+@pytest.mark.parametrize("precision", ["fp32", "static-int8"])
+def test_the_serving_install_needs_nothing_else(
+    victim, detector, audit, tmp_path, monkeypatch, precision
+):
+    """Every library that deploy/Dockerfile leaves out fails to import."""
     sim.start(rate=0.2)
-    assert audit("export", victim, "--out", "bundle").code == 0
+    assert audit("export", victim, "--out", "bundle", "--precision", precision).code == 0
     absent = (
         "jinja2 lemminflect matplotlib ml_dtypes onnx py3langid pyarrow sacrebleu safetensors "
         "scipy sentencepiece sklearn threadpoolctl torch transformers vaderSentiment"

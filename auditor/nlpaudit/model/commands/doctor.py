@@ -19,7 +19,6 @@ from nlpaudit.model.fastest import processor
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.precision_search import offered, rates
 from nlpaudit.model.run import gpu
-from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.model.run.parity import FP32_TOLERANCE, REDUCED_TOLERANCE
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.progress import Notices, Progress
@@ -166,9 +165,7 @@ def _run_trial(
     error = float(np.std(actual - expected) / np.std(expected - expected.mean(axis=0)))
     tolerance = FP32_TOLERANCE if precision == "fp32" else REDUCED_TOLERANCE
     problem = None if error <= tolerance else "Its scores are too far from fp32's on the CPU."
-    on_the_cpu = {}
-    if isinstance(model.engine, OnnxEngine) and device != "cpu":
-        on_the_cpu = dict(model.engine.left_on_the_cpu())
+    on_the_cpu = dict(model.engine.left_on_the_cpu())
     return Trial(device, precision, model.runtime, rate, error, on_the_cpu, problem)
 
 

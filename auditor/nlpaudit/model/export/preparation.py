@@ -13,8 +13,9 @@ import numpy as np
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.export import owner_graph, reference
+from nlpaudit.model.export.fp16 import check_fp16, to_fp16
 from nlpaudit.model.export.pooled_graph import add_pooling
-from nlpaudit.model.export.reduction import to_fp16, to_int8, to_standard_graph, to_static_int8
+from nlpaudit.model.export.reduction import to_int8, to_standard_graph, to_static_int8
 from nlpaudit.model.export.tracing import (
     ExportError,
     attempt,
@@ -236,6 +237,7 @@ def prepare_reduced(
                 to_int8(source, target, tokenizer=None)
             elif precision == "fp16":
                 to_fp16(source, target)
+                check_fp16(source, target, tokenizer, manifest)
             elif precision == STATIC_INT8:
                 to_static_int8(source, target, manifest.fused, tokenizer, recipe.mix)
             else:

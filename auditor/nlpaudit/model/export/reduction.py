@@ -1,4 +1,4 @@
-"""This module converts an ONNX graph to a lower precision.
+"""This module converts an ONNX graph to int8, or to the form that OpenVINO reads.
 
 Both kinds of int8 need to know how large each channel's values get. That is much the same for any
 text, so it is measured on built-in sentences, and on any rows of the owner's that are at hand.
@@ -32,16 +32,6 @@ _OUTLIER_ROWS = 24
 """This many texts find the outlier channels. Only their order matters, so a few are enough."""
 _CALIBRATION_ROWS = 256
 """This many texts fix static int8's scales. More would clip fewer values, and take longer."""
-
-
-def to_fp16(source: Path, target: Path) -> None:
-    """Write the graph in fp16, with its inputs and outputs still in their original types."""
-    libraries.onnxruntime()
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    model = OnnxModel(load_with_weights(source, target.parent))
-    model.convert_float_to_float16(keep_io_types=True)
-    model.save_model_to_file(str(target), use_external_data_format=True)
 
 
 def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:

@@ -4,6 +4,7 @@ The cache holds prepared models. `audit export` writes one as a folder of its ow
 host that has no torch and no connection to the Hub.
 """
 
+import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -77,6 +78,8 @@ class Prepared:
     graph: Path | None
     """This is None for a model that runs on torch."""
     manifest: Manifest
+    config: Mapping[str, Any]
+    """This is the model's config.json."""
     head: Head
     fingerprint: str
     precision: str
@@ -127,7 +130,7 @@ def write_exported(prepared: Prepared, config: Mapping[str, object], target: Pat
             shutil.copyfile(source, draft / name)
         write_json(draft / "config.json", config)
         for index, route in enumerate(prepared.routes.values()):
-            write_exported(route, {}, draft / f"route-{index}")
+            write_exported(route, route.config, draft / f"route-{index}")
         description = {
             "schema_version": _FORMAT.version,
             "tokenizer": TOKENIZER,
@@ -177,6 +180,7 @@ def read_exported(path: Path) -> Prepared:
             tokenizer=path / saved["tokenizer"],
             graph=path / saved["graph"],
             manifest=validated(Manifest, saved["manifest"]),
+            config=_exported_config(path),
             head=head_type(**head_fields),
             fingerprint=saved["fingerprint"],
             precision=saved["precision"],
@@ -188,6 +192,14 @@ def read_exported(path: Path) -> Prepared:
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / DESCRIPTION} is damaged. Copy the export again.") from error
+
+
+def _exported_config(path: Path) -> dict[str, Any]:
+    """Read an export's config.json. It only sizes a GPU's batches, so an export runs without it."""
+    try:
+        return dict(json.loads((path / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def _lists_to_tuples(value: Any) -> Any:

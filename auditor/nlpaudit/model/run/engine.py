@@ -1,6 +1,6 @@
 """This module defines what every runtime offers, and the padded batches that they all run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -69,6 +69,14 @@ class Engine(Protocol):
     def lanes(self, tokens: int) -> tuple["Engine", int]:
         """Return the engine to use for this many tokens, and how many threads should call it."""
         return self, 1
+
+    def left_on_the_cpu(self) -> Mapping[str, int]:
+        """Count the operators of each kind that an engine on a GPU runs on the CPU."""
+        return {}
+
+    def warm_up(self, shortest_row: Batch) -> bool:
+        """Run each of the engine's fixed shapes once, and say whether it has any."""
+        return False
 
     def run(self, batch: Batch) -> Forward: ...
 

@@ -10,18 +10,20 @@ from typing import Any
 from nlpaudit.errors import InputError, first_line
 from nlpaudit.model import libraries
 from nlpaudit.model.load.folder import ModelFolder
-from nlpaudit.model.load.prepared import GRAPH, UNPADDED_GRAPH, Manifest, Prepared
+from nlpaudit.model.load.prepared import GRAPH, UNPADDED_GRAPH, Prepared
 from nlpaudit.model.run import gpu
+from nlpaudit.model.run.buckets import BucketedEngine, Buckets, NetworkSize, Shape, padded_to
 from nlpaudit.model.run.engine import Engine, pad
 from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO, OPENVINO
 from nlpaudit.model.run.parity import trial_rows
 from nlpaudit.model.run.rechecking import RecheckingEngine
-from nlpaudit.model.run.session import CPU
+from nlpaudit.model.run.session import CPU, ShapeRange
 from nlpaudit.progress import Progress
 from nlpaudit.settings import STATIC_INT8, ModelSettings
 from nlpaudit.tasks.base import Floats, Task
 from nlpaudit.tasks.encoding import Tokenizer, Window
+from nlpaudit.types import Query
 
 GPU_PRECISIONS = ("fp32", "fp16")
 OPENVINO_PRECISIONS = ("bf16", STATIC_INT8)
@@ -56,7 +58,7 @@ def open_engine(
     """Open the best engine for the model. `folder` is needed only if the model has no graph."""
     if prepared.graph is None:
         assert folder is not None
-        engine = _on_torch(prepared, folder, settings)
+        engine = _on_torch(prepared, folder, settings, progress)
     else:
         gpu_engine = _on_gpu(prepared, prepared.graph, settings, tokenizer, progress)
         engine = gpu_engine or _on_cpu(prepared, prepared.graph, settings)
@@ -88,18 +90,55 @@ def with_recheck(
     return RecheckingEngine(engine, exact_engine, is_close, tokenizer.pad_id)
 
 
-def _on_torch(prepared: Prepared, folder: ModelFolder, settings: ModelSettings) -> Engine:
+def _on_torch(
+    prepared: Prepared, folder: ModelFolder, settings: ModelSettings, progress: Progress
+) -> Engine:
     from nlpaudit.model.load.weights import load_network
     from nlpaudit.model.run.torch_engine import TorchEngine, torch_device
 
     device = torch_device(settings.device, settings.threads)
-    return TorchEngine(
+    engine = TorchEngine(
         load_network(folder),
         device,
         token_types=prepared.manifest.token_types,
         one_row=prepared.manifest.one_row,
-        bf16=prepared.precision == "bf16",
+        precision=prepared.precision,
     )
+    card = gpu.find_card() if device.type == "cuda" else None
+    # Flash attention makes no plans, and its memory grows only with the number of tokens.
+    if card is None or engine.skips_padding:
+        return engine
+    buckets = _plan_buckets(card, engine.weight_bytes, prepared, progress)
+    return _in_buckets(engine, buckets, prepared)
+
+
+def _plan_buckets(
+    card: gpu.Card,
+    weight_bytes: int,
+    prepared: Prepared,
+    progress: Progress,
+    tensorrt: bool = False,
+) -> Buckets:
+    """Choose the shapes of the model's batches on this card, and say if the longest may not fit."""
+    longest = prepared.manifest.longest_row or prepared.manifest.max_tokens
+    size = NetworkSize.from_config(prepared.config)
+    spare_bytes = card.memory - weight_bytes
+    buckets = Buckets.for_card(spare_bytes, size, prepared.precision, longest, tensorrt)
+    too_long = [length for length, most_rows in buckets.most_rows.items() if not most_rows]
+    if too_long:
+        progress.notice(
+            f"A row of {too_long[0]:,} tokens may not fit in the GPU's {card.memory / 2**30:.0f} "
+            "GB, and would then fail. fp16 needs half of fp32's memory. To have long rows cut, "
+            "lower model_max_length in tokenizer_config.json."
+        )
+    return buckets
+
+
+def _in_buckets(engine: Engine, buckets: Buckets, prepared: Prepared) -> Engine:
+    """Have the engine's batches padded to the buckets, unless it must run each row as it is."""
+    if engine.token_budget == 1:
+        return engine
+    return BucketedEngine(engine, buckets, prepared.manifest.pad_id)
 
 
 def _on_cpu(prepared: Prepared, graph: Path, settings: ModelSettings) -> Engine:
@@ -144,7 +183,11 @@ def _on_gpu(
         return None
     try:
         _check_gpu(card, prepared.precision, settings)
-        engine = _open_and_try(card, graph, prepared.manifest, settings, tokenizer)
+        assert card is not None
+        # The weights are in the graph, or in one file beside it that several graphs may share.
+        weight_bytes = max(file.stat().st_size for file in (graph, *graph.parent.glob("*.onnx?*")))
+        buckets = _plan_buckets(card, weight_bytes, prepared, progress, settings.tensorrt)
+        engine = _open_and_try(card, prepared, buckets, settings, tokenizer)
     except _GpuUnusable as problem:
         if gpu_flag:
             raise InputError(
@@ -181,19 +224,49 @@ def _check_gpu(card: gpu.Card | None, precision: str, settings: ModelSettings) -
 
 
 def _open_and_try(
-    card: gpu.Card | None,
-    graph: Path,
-    manifest: Manifest,
+    card: gpu.Card,
+    prepared: Prepared,
+    buckets: Buckets,
     settings: ModelSettings,
     tokenizer: Tokenizer,
-) -> OnnxEngine:
+) -> Engine:
     """Open the graph on the GPU and run one row, since it opens even on an unsupported card."""
-    provider = gpu.TENSORRT if settings.tensorrt else gpu.CUDA
+    assert prepared.graph is not None
+    manifest = prepared.manifest
     try:
-        engine = OnnxEngine(graph, settings.threads, manifest.pad_id, provider, manifest.one_row)
-        engine.run(pad(trial_rows(tokenizer, paired=True)[:1], manifest.pad_id))
+        if settings.tensorrt:
+            engine = _on_tensorrt(prepared, buckets.bounds, settings, tokenizer)
+        else:
+            engine = OnnxEngine(
+                prepared.graph, settings.threads, manifest.pad_id, gpu.CUDA, manifest.one_row
+            )
+        bucketed_engine = _in_buckets(engine, buckets, prepared)
+        bucketed_engine.run(pad(trial_rows(tokenizer, paired=True)[:1], manifest.pad_id))
     except Exception as error:  # The runtime's errors share no other base class.
         raise _GpuUnusable(
             f"A trial batch failed on the {card} ({first_line(error)}). {gpu.SUPPORTED_CARDS}"
         ) from error
+    return bucketed_engine
+
+
+def _on_tensorrt(
+    prepared: Prepared, largest: Shape, settings: ModelSettings, tokenizer: Tokenizer
+) -> OnnxEngine:
+    """Open the graph on TensorRT, and have it build now for every batch that it will get."""
+    assert prepared.graph is not None
+    manifest = prepared.manifest
+    shortest_row = pad([tokenizer.truncated(Query(""))], manifest.pad_id)
+    if manifest.one_row:
+        largest = Shape(1, largest.length)
+    shapes = ShapeRange(Shape(*shortest_row.ids.shape), largest)
+    engine = OnnxEngine(
+        prepared.graph,
+        settings.threads,
+        manifest.pad_id,
+        gpu.TENSORRT,
+        manifest.one_row,
+        shapes=shapes,
+    )
+    for shape in shapes:
+        engine.run(padded_to(shape, shortest_row, manifest.pad_id))
     return engine

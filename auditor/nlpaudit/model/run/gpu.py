@@ -38,6 +38,8 @@ class Card:
     name: str
     cuda: int
     """This is the newest version of CUDA that the driver runs, as 1000 * major + 10 * minor."""
+    memory: int
+    """This is all of the card's memory in bytes, whether it is free or not."""
 
     def __str__(self) -> str:
         major = self.cuda // 1000
@@ -59,7 +61,10 @@ def find_card() -> Card | None:
     driver.cuDriverGetVersion(ctypes.byref(version))
     name = ctypes.create_string_buffer(256)
     driver.cuDeviceGetName(name, len(name), device)
-    return Card(name.value.decode(errors="replace"), version.value)
+    memory = ctypes.c_size_t()
+    # The function without the suffix counts in 32 bits.
+    driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+    return Card(name.value.decode(errors="replace"), version.value, memory.value)
 
 
 def obstacle(card: Card | None, tensorrt: bool = False) -> str | None:

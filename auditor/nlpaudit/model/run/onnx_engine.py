@@ -13,10 +13,9 @@ import numpy as np
 
 from nlpaudit.errors import InputError
 from nlpaudit.model.libraries import thread_count
-from nlpaudit.model.run.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Forward
-from nlpaudit.model.run.gpu import TENSORRT
+from nlpaudit.model.run.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Engine, Forward
 from nlpaudit.model.run.openvino_session import OPENVINO, OpenVinoSession, multiplies_bf16
-from nlpaudit.model.run.session import CPU, DEVICES, count_cpu_operators, open_session
+from nlpaudit.model.run.session import CPU, DEVICES, ShapeRange, count_cpu_operators, open_session
 from nlpaudit.settings import STATIC_INT8
 from nlpaudit.tasks.base import Floats
 from nlpaudit.tasks.heads import ARCHITECTURES
@@ -27,8 +26,6 @@ _BATCHES_TO_FILL_A_LANE = 8
 """Lanes need a second session, so they are used only if each would get this many batches."""
 _MOST_FIXED_TOKENS = 2**17
 """A graph with a fixed shape runs that whole shape for each row, so a huge one is refused."""
-_TENSORRT_ROWS = 32
-"""TensorRT plans for the most rows at the greatest length, so the rows of a batch are capped."""
 
 DYNAMIC_AXES = "Export it again with dynamic axes for rows and tokens."
 INPUT_NAMES = {
@@ -43,7 +40,7 @@ _DTYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)"
 _EXPORT_AGAIN = "Export it with inputs input_ids and attention_mask, and the output logits."
 
 
-class OnnxEngine:
+class OnnxEngine(Engine):
     """This is the `Engine` for an ONNX graph."""
 
     padding_cost = 1.0
@@ -56,8 +53,12 @@ class OnnxEngine:
         provider: str = CPU,
         one_row: bool = False,
         callers: int = 1,
+        shapes: ShapeRange | None = None,
     ) -> None:
-        """Open the graph and check it. `callers` is how many threads will run batches at once."""
+        """Open the graph and check it.
+
+        `callers` is how many threads will run batches at once. TensorRT plans for `shapes`.
+        """
         self._graph = graph
         self._pad_id = pad_id
         self._threads = thread_count(threads)
@@ -66,14 +67,13 @@ class OnnxEngine:
             self._session = OpenVinoSession(graph, self._threads, callers)
             runtime = OPENVINO
         else:
-            self._session = open_session(graph, threads, provider)
+            self._session = open_session(graph, threads, provider, shapes)
             runtime = "ONNX Runtime"
 
         self._inputs = self._session.get_inputs()
         self.takes_mask = "attention_mask" in _input_roles(self._inputs, graph)
         self.logits, self._features = _output_names(self._session.get_outputs(), graph)
         self._fixed_rows, self.fixed_length = _fixed_shape(self._inputs[0], graph)
-        self._most_rows = _TENSORRT_ROWS if provider == TENSORRT else None
 
         device = DEVICES.get(provider, "cpu")
         on_gpu = device != "cpu"
@@ -98,7 +98,8 @@ class OnnxEngine:
         )
 
     def left_on_the_cpu(self) -> Counter[str]:
-        """Count the operators of each kind that the runtime does not run on the GPU."""
+        if not self.bind_to:
+            return Counter()
         return count_cpu_operators(self._session)
 
     def lanes(self, tokens: int) -> tuple["OnnxEngine", int]:
@@ -124,19 +125,6 @@ class OnnxEngine:
         return engine
 
     def run(self, batch: Batch) -> Forward:
-        if self._most_rows is None or len(batch.ids) <= self._most_rows:
-            return self._run_whole(batch)
-        parts = []
-        for start in range(0, len(batch.ids), self._most_rows):
-            parts.append(self._run_whole(batch.rows(slice(start, start + self._most_rows))))
-        logits = np.concatenate([part.logits for part in parts])
-        features = [part.features for part in parts if part.features is not None]
-        if not features:
-            return Forward(logits, None)
-        return Forward(logits, np.concatenate(features))
-
-    def _run_whole(self, batch: Batch) -> Forward:
-        """Run a batch in one call to the session."""
         feed = self._feed(batch)
         names = [*self.logits, *self._features]
         run_session = self._run_bound if self.bind_to else self._session.run

@@ -18,6 +18,8 @@ FP32_TOLERANCE = 2e-3
 
 It is a judgement: less could refuse ordinary rounding, and more could pass a wrong graph.
 """
+FP16_TOLERANCE = 0.05
+"""Our own fp16 may be off by this share. It is a judgement, well above ordinary rounding."""
 REDUCED_TOLERANCE = 0.25
 """A quantised or fp16 graph may be off by this share, so only a gross fault in one is caught."""
 _LONGEST_TRIAL_ROW = 1024
@@ -49,20 +51,39 @@ def trial_rows(tokenizer: Tokenizer, paired: bool = False) -> list[Window]:
     return [tokenizer.truncated(query) for query in queries]
 
 
+def _row_of_length(tokenizer: Tokenizer, length: int) -> Window:
+    """Return a fixed pair of texts that has this many tokens."""
+    words = np.random.default_rng(0).choice(_WORDS.split(), length)
+    row = tokenizer.truncated(Query(" ".join(words[:9]), " ".join(words)))
+    # The last token is kept, since some heads read it.
+    kept = [*range(min(length, len(row.ids)) - 1), -1]
+    return Window([row.ids[index] for index in kept], [row.type_ids[index] for index in kept])
+
+
 class Parity:
     """This holds a reference's outputs for each trial row, run alone and so with no padding."""
 
     def __init__(
-        self, reference: Engine, tokenizer: Tokenizer, head: type[Head], paired: bool = False
+        self,
+        reference: Engine,
+        tokenizer: Tokenizer,
+        head: type[Head],
+        paired: bool = False,
+        longest: int = 0,
     ) -> None:
+        """Run the trial rows. If none has `longest` tokens, add such a row, which runs alone."""
         self._rows = trial_rows(tokenizer, paired)
+        self._batches = list(_TRIAL_BATCHES)
+        if longest > len(self._rows[-1].ids):
+            self._batches.append([len(self._rows)])
+            self._rows.append(_row_of_length(tokenizer, longest))
         self._pad_id = tokenizer.pad_id
         self._head = head
         self._expected = [self._outputs(reference, [row])[0] for row in self._rows]
 
     def gap(self, engine: Engine) -> float:
         """Return the engine's worst error on padded batches, as a share of the largest output."""
-        batches = list(_TRIAL_BATCHES)
+        batches = self._batches
         if engine.token_budget == 1:
             batches = list(by_length(self._rows, token_budget=1))
         worst = 0.0
@@ -92,7 +113,7 @@ class Parity:
         # Rows of different lengths have only their first positions in common.
         count = 2 if self._head.kind.per_token else None
         first_logits = [outputs[0].ravel()[:count] for outputs in self._expected]
-        short_text, pair, _other_pair, longer_text, _long_pair = first_logits
+        short_text, pair, _other_pair, longer_text = first_logits[:4]
         gap_between_texts = np.abs(short_text - longer_text).max()
         ordinary_gap = np.abs(short_text - pair).max()
         return bool(gap_between_texts < _SAME_OUTPUT_SHARE * ordinary_gap)

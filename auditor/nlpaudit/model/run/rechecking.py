@@ -44,6 +44,9 @@ class RecheckingEngine(Engine):
     def _exact_lane(self) -> Engine:
         return self._exact.with_threads(1)
 
+    def warm_up(self, shortest_row: Batch) -> bool:
+        return self._quick.warm_up(shortest_row) and self._exact.warm_up(shortest_row)
+
     def run(self, batch: Batch) -> Forward:
         result = self._quick.run(batch)
         close_calls = [

@@ -11,9 +11,12 @@ import torch
 from nlpaudit.errors import InputError
 from nlpaudit.model.libraries import thread_count
 from nlpaudit.model.load.scorers import at_last_token, reads_last_token
+from nlpaudit.model.run import packing
 from nlpaudit.model.run.engine import CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET, Batch, Engine, Forward
 from nlpaudit.tasks.heads import head_named
 from nlpaudit_attacks.networks import half_type, input_names
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def torch_device(device: str, threads: int | None) -> torch.device:
@@ -73,7 +76,7 @@ class WithFeatures(torch.nn.Module):
 
 
 class TorchEngine(Engine):
-    """This is the `Engine` for a torch network. With `bf16`, it converts the network in place."""
+    """This is the `Engine` for a torch network. A 16-bit `precision` changes it in place."""
 
     provider = "torch"
     padding_cost = 1.0
@@ -85,21 +88,29 @@ class TorchEngine(Engine):
         device: torch.device,
         token_types: bool = False,
         one_row: bool = False,
-        bf16: bool = False,
+        precision: str = "fp32",
     ) -> None:
-        self._bf16 = bf16
-        if bf16:
+        # Only the products are in 16 bits. Positions, norms and the pooling stay in fp32.
+        self._half_type = _HALF_TYPES.get(precision)
+        if self._half_type:
             for module in network.modules():
                 if isinstance(module, torch.nn.Linear):
-                    module.to(torch.bfloat16)
+                    module.to(self._half_type)
         self._module = WithFeatures(network, token_types).to(device).eval()
         self._device = device
         self.head = self._module.head
+        self.weight_bytes = sum(weight.nbytes for weight in network.parameters())
         self.sparse = getattr(network.config, "attention_type", None) == "block_sparse"
         """This is true of BigBird, whose attention depends on length, so it cannot be exported."""
         self.precisions: tuple[str, ...] = ("fp32",)
         if half_type(network) == torch.bfloat16:
             self.precisions = ("fp32", "bf16")
+        if device.type == "cuda":
+            self.precisions += ("fp16",)
+        flash_attention = packing.flash_attention(network) if precision == "fp16" else None
+        self.skips_padding = flash_attention is not None
+        if flash_attention:
+            packing.skip_padding(network.base_model, flash_attention)
         self.description = f"torch on {device.type}"
         self.token_budget = GPU_TOKEN_BUDGET if device.type == "cuda" else CPU_TOKEN_BUDGET
         if one_row or self.sparse:
@@ -116,7 +127,7 @@ class TorchEngine(Engine):
         tensors = [torch.from_numpy(arrays[name]).to(self._device) for name in self._module.inputs]
         with (
             torch.inference_mode(),
-            torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16),
+            torch.autocast(self._device.type, self._half_type, enabled=bool(self._half_type)),
         ):
             logits, features = self._module(*tensors)
         return Forward(logits.float().cpu().numpy(), features.float().cpu().numpy())

@@ -13,7 +13,7 @@ from nlpaudit.model.loader import load_model
 from nlpaudit.model.run import engines, gpu
 
 QUERIES = [Query(text) for text in tiny.sentences(300)]
-CARD = gpu.Card("Test card", 13_000)
+CARD = gpu.Card("Test card", 13_000, 2**34)
 
 
 def load(folder, progress=None, sample=(), **settings):
@@ -75,7 +75,7 @@ def card(monkeypatch):
 )
 def test_each_obstacle_comes_with_its_fix(card, monkeypatch, cuda, missing, fix):
     monkeypatch.setattr(gpu, "_unloadable", lambda name: "absent" if missing in name else None)
-    assert fix in gpu.obstacle(gpu.Card("Test card", cuda), tensorrt=True)
+    assert fix in gpu.obstacle(gpu.Card("Test card", cuda, 2**34), tensorrt=True)
 
 
 def test_a_card_without_kernels_is_found_out_before_it_is_chosen(victim, card, heard, monkeypatch):
