@@ -7,7 +7,7 @@ import json
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from nlpaudit.types import Query
 SCHEMA_VERSION = 2
 ROWS = 1000
 """At most this many rows are used. More would be surer, and slow the first use."""
-_LIBRARIES = ("onnxruntime", "onnxruntime-gpu", "openvino", "torch")
+_LIBRARIES = ("onnxruntime", "onnxruntime-gpu", "openvino", "torch", "flash-attn")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Choice:
     finding: Finding
     own_rows: bool
     """This says whether the rows were the owner's, and not built-in text."""
+    with_torch: Finding | None = None
+    """This is the best if torch may be used too, as it may not in a server. None means untried."""
+
+    def for_use(self, with_torch: bool) -> "Choice":
+        """Return the choice with the finding that applies."""
+        if with_torch and self.with_torch:
+            return replace(self, finding=self.with_torch)
+        return self
 
     def __str__(self) -> str:
         finding = self.finding
@@ -59,15 +67,20 @@ def fastest(
     load: Callable[[Recipe], Model],
     queries: Sequence[Query],
     progress: Progress,
+    with_torch: bool = False,
 ) -> Recipe:
     """Return the fastest recipe that keeps the model's answers. `load` opens it by a recipe.
 
     With too few `queries`, built-in text is used. Such a choice holds only until there are enough.
+    `with_torch` also tries torch in fp16.
     """
     path = _choice_file(settings, fp32_model)
     has_enough_queries = len(queries) >= FEWEST_ROWS
     earlier = _read_choice(path)
+    if earlier and with_torch and earlier.with_torch is None:
+        earlier = None
     if earlier and (earlier.own_rows or not has_enough_queries):
+        earlier = earlier.for_use(with_torch)
         # A graph that was calibrated on the owner's rows cannot be made again without them.
         with suppress(AuditError):
             load(earlier.finding.recipe)
@@ -77,20 +90,24 @@ def fastest(
     with progress.stage("Timing each precision (first use only)"):
         if not has_enough_queries:
             queries = _builtin_queries(fp32_model.task)
-        finding = Search(fp32_model, load, queries, calibrates=has_enough_queries).run()
-    choice = Choice(finding, own_rows=has_enough_queries)
+        search = Search(fp32_model, load, queries, calibrates=has_enough_queries)
+        finding = search.run()
+        finding_with_torch = search.with_torch(finding) if with_torch else None
+    choice = Choice(finding, has_enough_queries, finding_with_torch)
     _write_choice(path, choice)
+    choice = choice.for_use(with_torch)
     notice = f"--precision fastest is {choice}."
     if not has_enough_queries:
         notice += f" To check on your own, give `audit predict` {FEWEST_ROWS} or more."
     progress.notice(notice)
-    return finding.recipe
+    return choice.finding.recipe
 
 
 def _write_choice(path: Path, choice: Choice) -> None:
     stored = asdict(choice)
     # These are the tokens of customers' text.
-    del stored["finding"]["recipe"]["mix"]["rows"]
+    for finding in filter(None, (stored["finding"], stored["with_torch"])):
+        del finding["recipe"]["mix"]["rows"]
     write_json(path, {"schema_version": SCHEMA_VERSION, "choice": stored})
 
 

@@ -35,6 +35,7 @@ from nlpaudit.model.load.prepared import (
 from nlpaudit.model.load.recipe import PLAIN_MIX, Mix, Recipe
 from nlpaudit.model.load.scoring_folder import refuse_scoring_flags, with_scoring
 from nlpaudit.model.load.source import locate
+from nlpaudit.model.precision_search import runs_on_gpu
 from nlpaudit.model.run.engine import Engine, NoEngine
 from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine, with_recheck
 from nlpaudit.model.run.function import FunctionModel, is_function
@@ -162,6 +163,15 @@ def _load_fastest(
     def load(recipe: Recipe) -> Loaded:
         if recipe == Recipe():
             return in_fp32
+        if recipe.on_torch:
+            prepared = replace(
+                prepare("fp32", PLAIN_MIX, features),
+                graph=None,
+                precision=recipe.precision,
+                fingerprint=digest([folder.fingerprint, str(recipe)]),
+            )
+            # A torch without CUDA then refuses, and is not timed on the CPU.
+            return _open(prepared, folder, replace(settings, device="cuda"), table, Progress())
         prepared = prepare(recipe.precision, recipe.mix, features)
         if without_torch:
             _require_graph(prepared, settings)
@@ -173,7 +183,11 @@ def _load_fastest(
             )
         return _open(prepared, folder, settings, table, Progress())
 
-    best = fastest(settings, in_fp32.model, lambda recipe: load(recipe).model, sample, progress)
+    needs_a_graph = without_torch or settings.tensorrt or folder.graph is not None
+    with_torch = runs_on_gpu(in_fp32.model) and not needs_a_graph
+    best = fastest(
+        settings, in_fp32.model, lambda recipe: load(recipe).model, sample, progress, with_torch
+    )
     if best.mix.rows:
         # Another command will want the model's other graph, and will not have these rows.
         prepare(best.precision, best.mix, not features)

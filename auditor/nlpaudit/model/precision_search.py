@@ -71,6 +71,10 @@ def offered(on_gpu: bool) -> tuple[str, ...]:
     return ("int8", STATIC_INT8)
 
 
+def runs_on_gpu(model: Model) -> bool:
+    return not model.runtime.endswith("cpu")
+
+
 def changed(task: Task[Any], reference: Sequence[Answer], answers: Sequence[Answer]) -> Rate:
     """Return the share of fp32's answers that a lower precision has changed."""
     return Rate.of(task.comparison.changed_by_rounding(reference, answers))
@@ -110,7 +114,9 @@ class Search:
         used_places = spare_places[: len(calibration)]
         others = [query for place, query in enumerate(queries) if place not in used_places]
         self._compared = self._first(others, _COMPARED_TOKENS, at_least=FEWEST_ROWS)
-        self._timed = self._first(others, _TIMED_TOKENS)
+        # A GPU shows its speed only on several full batches.
+        timed_tokens = _COMPARED_TOKENS if runs_on_gpu(fp32_model) else _TIMED_TOKENS
+        self._timed = self._first(others, timed_tokens)
 
         rows = [window for query in calibration for window in self._windows(query)]
         rows_digest = digest([list(row.ids) for row in rows]) if rows else ""
@@ -119,10 +125,9 @@ class Search:
         self._models: dict[Recipe, Model] = {Recipe(): fp32_model}
 
     def run(self) -> Finding:
-        on_gpu = not self._fp32_model.runtime.endswith("cpu")
         starts = [
             Recipe(precision, self._mixes[0] if precision == STATIC_INT8 else Mix())
-            for precision in offered(on_gpu)
+            for precision in offered(runs_on_gpu(self._fp32_model))
         ]
         queue = self._time(starts, beside=Recipe())
         reference = self._fp32_model(self._compared)
@@ -144,6 +149,27 @@ class Search:
                 if recipe.precision != "bf16":
                     del self._models[recipe]
         return Finding(Recipe(), gain=1.0, changed=0.0, rows=len(self._compared))
+
+    def with_torch(self, best: Finding) -> Finding:
+        """Return torch in fp16 if it keeps the answers and is faster than `best`, or else `best`.
+
+        sentence-transformers reports that this can beat ONNX on a GPU.
+        """
+        recipe = Recipe("fp16", on_torch=True)
+        self._models = {Recipe(): self._fp32_model}
+        try:
+            if not self._time([recipe], beside=Recipe()):
+                return best
+            answers = self._models[recipe](self._compared)
+        except (AuditError, RuntimeError):  # fp16 may overflow, and torch may run out of memory.
+            return best
+        reference = self._fp32_model(self._compared)
+        changed_share = float(
+            np.mean(self._task.comparison.changed_by_rounding(reference, answers))
+        )
+        if changed_share >= MOST_CHANGED or self._gains[recipe] < _LEAST_GAIN * best.gain:
+            return best
+        return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
 
     def _time(self, recipes: Sequence[Recipe], beside: Recipe) -> list[Recipe]:
         """Load the recipes, and time them beside one whose gain is known. Give those that run."""

@@ -38,6 +38,8 @@ class Recipe:
     precision: str = "fp32"
     mix: Mix = PLAIN_MIX
     recheck: Recheck | None = None
+    on_torch: bool = False
+    """This says whether torch runs the network, though the model may have a graph."""
 
     @property
     def graph_name(self) -> str:
@@ -48,7 +50,7 @@ class Recipe:
         return f"{self.precision}-{mix.wide_share}-{mix.calibration[:16]}"
 
     def __str__(self) -> str:
-        details = []
+        details = ["on torch"] if self.on_torch else []
         if self.mix.wide_share:
             details.append(f"{self.mix.wide_share:.0%} of products kept wide")
         if self.recheck:

@@ -3,18 +3,21 @@
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
 from nlpaudit import ModelSettings, Progress, Query
-from nlpaudit.model import libraries
+from nlpaudit.model import fastest, libraries, precision_search
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.run import gpu
+from nlpaudit.model.run import gpu, torch_engine
 from nlpaudit.model.run.buckets import Buckets, NetworkSize
+from nlpaudit.model.run.engine import Forward
 from serving import in_thread
 
 GB = 2**30
@@ -150,10 +153,36 @@ def test_tensorrt_knows_every_shape_before_the_first_batch(victim, pretend_gpu, 
     assert all(rows <= 32 and 2 <= length <= longest for rows, length in later)
 
 
+@pytest.mark.parametrize(
+    ("torch_rate", "torch_sign", "runtime"), [(9, 1, "torch"), (9, -1, "ONNX"), (2, 1, "ONNX")]
+)
+def test_fastest_times_torch_too_but_not_for_a_server(
+    victim, pretend_gpu, monkeypatch, tmp_path, torch_rate, torch_sign, runtime
+):
+    """The graph in fp16 is timed at twice fp32's rate. A sign of -1 makes torch's answers wrong."""
+    timed = mock.Mock(side_effect=[[1, 2], [1, torch_rate]])
+    monkeypatch.setattr(precision_search, "rates", timed)
+    monkeypatch.setattr(fastest, "cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(torch_engine, "torch_device", lambda *_: torch.device("cpu"))
+    run = torch_engine.TorchEngine.run
+    sample = [Query(text) for text in tiny.sentences(200)]
+
+    def choose(**where):
+        settings = ModelSettings(victim, precision="fastest")
+        loaded = load_model(settings, None, Progress(), True, sample=sample, **where)
+        return loaded.precision, loaded.model.runtime.split()[0]
+
+    load(victim)
+    monkeypatch.setattr(
+        torch_engine.TorchEngine, "run", lambda *a: Forward(torch_sign * run(*a).logits, None)
+    )
+    assert choose() == ("fp16", runtime)
+    assert choose(without_torch=True) == ("fp16", "ONNX")
+    assert (choose(), timed.call_count) == (("fp16", runtime), 2)
+
+
 @pytest.mark.gpu
 def test_the_driver_gives_the_memory_that_torch_sees():
-    import torch
-
     seen_by_torch = torch.cuda.get_device_properties(0).total_memory
     assert gpu.find_card().memory == pytest.approx(seen_by_torch, rel=0.05)
 
