@@ -176,7 +176,7 @@ class Results:
                 return
             path = Path(last_model.name)
             # Only a folder on this machine is read. A Hugging Face id would need the network.
-            if not (path / "config.json").is_file():
+            if not path.is_dir():
                 return
             folder = survey_any(path, None, last_model, Progress())
             folder = with_scoring(folder, last_model, Progress())
