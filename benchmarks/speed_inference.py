@@ -1,139 +1,170 @@
-"""Text in, answers out. The engines take turns, so that drift hits them alike."""
+"""Text in, answers out. The engines take turns, so that drift hits them alike.
 
+`fastest` is chosen, and the peers are calibrated, on other rows than are timed or counted.
+"""
+
+import pickle
 import time
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from statistics import median
 
-import numpy as np
-import onnx
-import torch
+from threadpoolctl import threadpool_limits
 
 from nlpaudit import ModelSettings, Progress
-from nlpaudit.model import libraries
-from nlpaudit.model.export.graph_builder import Builder
-from nlpaudit.model.export.static_int8 import quantise
-from nlpaudit.model.fastest import changed, offered
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.run.openvino_session import OpenVinoSession, multiplies_bf16
-from nlpaudit.model.run.session import open_session
-from speed_material import Material, Workload
-from speed_peers import Peers
+from nlpaudit.model.precision_search import MOST_CHANGED, changed, offered
+from nlpaudit.report.rate import Rate
+from nlpaudit.storage.files import digest
+from nlpaudit.tasks.base import Task
+from speed_material import Material
+from speed_peers import PeerEngine, Peers, Skipped
 
-TURNS, FP32_TURNS = 4, 2
+TURNS, FP32_TURNS = 5, 3
 """Each engine's best turn counts. A shared host slows the matrix units for seconds at a time."""
+PAUSE_SECONDS = 0.1
+"""Some runtimes' threads spin on after a batch, which would slow the next engine."""
+FASTEST, OUR_FP32 = "nlpaudit fastest", "nlpaudit fp32"
 
 
-def sentences(material: Material) -> None:
-    work = material.workloads["sentences"]
-    pipeline = libraries.transformers().pipeline(
-        "text-classification", work.model, device=material.device
-    )
-    others = {"pipeline, fp32": lambda batch: pipeline([q.text for q in batch], batch_size=32)}
-    found = _race(work, material, others)
-    exact = np.argmax(found["torch, fp32"], axis=1)
-    for name in found.keys() - others.keys():
-        if not name.startswith("nlpaudit"):
-            print(f"  {name} changes {sum(np.argmax(found[name], axis=1) != exact)} labels")
-    ours = [np.argmax([*answer.scores.values()]) for answer in found["nlpaudit fp32"]]
-    print(f"  nlpaudit fp32 changes {sum(ours != exact)} of torch's {len(exact)}")
+@dataclass
+class Entrant:
+    name: str
+    answer: Callable
+    rates: list[float] = field(default_factory=list)
+    rate_on_all: float | None = None
+    changed: Rate | None = None
+    counted_rows: int = 0
+
+    @property
+    def rate(self) -> float:
+        return max(self.rates)
 
 
-def questions(material: Material) -> None:
-    """The peers stop at the logits of one window. Ours reads all windows, and ranks the spans."""
-    _race(material.workloads["qa"], material, {})
+@dataclass(frozen=True)
+class Contest:
+    task: Task
+    ours: dict[str, Entrant]
+    peers: list[Entrant]
+    reference: list
+    """These are our fp32 answers to all of the workload's queries."""
+
+    def judge(self, entrant: Entrant, answers: Sequence) -> None:
+        """Count the changes in answers to the first queries, by the rule that `fastest` obeys."""
+        entrant.changed = changed(self.task, self.reference[: len(answers)], answers)
+        entrant.counted_rows = len(answers)
 
 
-def embeddings(material: Material) -> None:
-    from sentence_transformers import SentenceTransformer
-
-    work = material.workloads["embeddings"]
-    theirs = SentenceTransformer(work.model, device=material.device.type)
-    others = {"sentence-transformers, fp32": lambda batch: theirs.encode([q.text for q in batch])}
-    _race(work, material, others)
+class _Notices(Progress):
+    def notice(self, message: str) -> None:
+        print(message, flush=True)
 
 
-def reranking(material: Material) -> None:
-    from sentence_transformers import CrossEncoder
-
-    work = material.workloads["reranking"]
-    theirs = CrossEncoder(work.model, device=material.device.type)
-    others = {"sentence-transformers, fp32": lambda batch: theirs.predict([q.texts for q in batch])}
-    _race(work, material, others)
+def prepare(name: str, material: Material) -> None:
+    """Convert and compile for every engine, choose `fastest`, and keep the fp32 answers."""
+    with _contest(name, material) as contest:
+        print(f"{len(contest.ours) + len(contest.peers)} engines are ready.", flush=True)
 
 
-def _race(work: Workload, material: Material, others):
-    """`fastest` is chosen, and the peers are calibrated, on other rows than are timed."""
-    device, queries = material.device, work.queries
-    peers = Peers(work.model, work.head, work.batch, device, material.scratch)
-    engines = others | peers.all(work.others)
-    settings = ModelSettings(work.model, task=work.task, device=device.type, precision="fastest")
-    chosen = load_model(settings, None, Progress(), sample=work.others).precision
-    for precision in ("fp32", *offered(device.type == "cuda")):
-        model = load_model(replace(settings, precision=precision), None, Progress()).model
-        engines[f"nlpaudit {precision}"] = model
-    rates, found = {name: [] for name in engines}, {}
-    for engine in engines.values():
-        engine(queries[: len(queries) // 8])
-    for turn in range(TURNS):
-        for name, engine in engines.items():
-            if turn < FP32_TURNS or not name.endswith("fp32"):
-                start = time.perf_counter()
-                found[name] = engine(queries)
-                rates[name].append(len(queries) / (time.perf_counter() - start))
-    rate = {name: max(own) for name, own in rates.items()}
-    for name, own in rates.items():
-        ours = name.startswith("nlpaudit")
-        flips = ours and changed(model.task, found["nlpaudit fp32"], found[name]).value
+def race(name: str, material: Material) -> None:
+    work = material.workloads[name]
+    timed = work.queries[: work.timed_rows]
+    # NumPy's own threads would compete with those of the engines that run several batches at once.
+    with _contest(name, material) as contest, threadpool_limits(1, "blas"):
+        entrants = [*contest.peers, *contest.ours.values()]
+        for turn in range(TURNS):
+            for entrant in entrants:
+                if turn < FP32_TURNS or not entrant.name.endswith("fp32"):
+                    answers, rate = _timed(entrant, timed * material.repeats, turn)
+                    entrant.rates.append(rate)
+                    contest.judge(entrant, answers[: len(timed)])
+
+        fastest = contest.ours[FASTEST]
+        _count(contest, fastest, work.queries)
+        peers = sorted(contest.peers, key=lambda peer: -peer.rate)
+        # No peer that is slower than the first within the limit can be the best of either class.
+        best_within_limit = None
+        for peer in peers:
+            _count(contest, peer, work.queries)
+            if peer.changed.value < MOST_CHANGED:
+                best_within_limit = peer
+                break
+
+    _print_table(entrants, len(timed) * material.repeats)
+    fp32_peers = [peer for peer in peers if peer.name.endswith("fp32")]
+    _print_ratio(fastest, best_within_limit, f"peer that changes under {MOST_CHANGED:.1%}")
+    _print_ratio(fastest, peers[0], "peer at any accuracy")
+    _print_ratio(contest.ours[OUR_FP32], fp32_peers[0], "fp32 peer")
+
+
+@contextmanager
+def _contest(name: str, material: Material) -> Iterator[Contest]:
+    """Open and warm every engine, and say which peers cannot take part."""
+    work = material.workloads[name]
+    settings = ModelSettings(work.model, task=work.task, device=material.device.type)
+    ours = {}
+    for precision in ("fp32", *offered(material.device.type == "cuda"), "fastest"):
+        # The notice of `fastest` gives its recipe.
+        progress = _Notices() if precision == "fastest" else Progress()
+        at_precision = replace(settings, precision=precision)
+        model = load_model(at_precision, None, progress, sample=work.others).model
+        ours[f"nlpaudit {precision}"] = Entrant(f"nlpaudit {precision}", model)
+
+    fp32_model = ours[OUR_FP32].answer
+    folder = material.work / f"{name}-{fp32_model.fingerprint[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    rows_digest = digest([query.texts for query in work.queries])[:16]
+    answers_file = folder / f"answers-{rows_digest}.pickle"
+    if not answers_file.exists():
+        answers_file.write_bytes(pickle.dumps(fp32_model(work.queries)))
+
+    with ExitStack() as stack:
+        peers = []
+        for peer, open_peer in Peers(work, fp32_model, material, folder, stack).openers().items():
+            try:
+                peers.append(Entrant(peer, open_peer()))
+            except Skipped as reason:
+                print(f"Skipped {peer}: {reason}.", flush=True)
+        for entrant in (*peers, *ours.values()):
+            entrant.answer(work.queries[: work.timed_rows // 2])
+        yield Contest(fp32_model.task, ours, peers, pickle.loads(answers_file.read_bytes()))
+
+
+def _timed(entrant: Entrant, queries: Sequence, turn: int) -> tuple[list, float]:
+    """Give an engine's answers and its rate. A peer's size of batch changes from turn to turn."""
+    engine = getattr(entrant.answer, "engine", None)
+    if isinstance(engine, PeerEngine):
+        engine.token_budget = engine.token_budgets[turn % len(engine.token_budgets)]
+    time.sleep(PAUSE_SECONDS)
+    start = time.perf_counter()
+    answers = entrant.answer(queries)
+    return answers, len(queries) / (time.perf_counter() - start)
+
+
+def _count(contest: Contest, entrant: Entrant, queries: Sequence) -> None:
+    """Run all the queries once, as the engine ran in its best turn."""
+    best_turn = entrant.rates.index(entrant.rate)
+    answers, entrant.rate_on_all = _timed(entrant, queries, best_turn)
+    contest.judge(entrant, answers)
+
+
+def _print_table(entrants: Sequence[Entrant], timed_rows: int) -> None:
+    print(f"\nQueries a second. A turn has {timed_rows} rows.\n")
+    print("| Engine | Best turn | Median turn | Once on all rows | Changed | Of rows |")
+    print("|---|---|---|---|---|---|")
+    for entrant in sorted(entrants, key=lambda entrant: -entrant.rate):
+        on_all = f"{entrant.rate_on_all:.1f}" if entrant.rate_on_all else ""
         print(
-            f"  {name}: {rate[name]:.1f} a second {np.round(own, 1)}", f"{flips:.2%} changed" * ours
+            f"| {entrant.name} | {entrant.rate:.1f} | {median(entrant.rates):.1f} | {on_all} "
+            f"| {entrant.changed.value:.2%} | {entrant.counted_rows} |"
         )
-    theirs = [name for name in rate if not name.startswith("nlpaudit")]
-    for ours, names in ((chosen, theirs), ("fp32", [n for n in theirs if n.endswith("fp32")])):
-        best = max(names, key=rate.get)
-        ratio = rate[f"nlpaudit {ours}"] / rate[best]
-        print(f"  {'fastest is ' * (names is theirs)}{ours}: {ratio:.2f} times {best}", flush=True)
-    return found
+    print()
 
 
-def limits(material: Material) -> None:
-    """The best rate that any library at hand reaches on one feed-forward product."""
-    device = material.device
-    rows = 16_384 if device.type == "cuda" else 2048
-    states, weight = torch.randn(rows, 768, device=device), torch.randn(768, 3072, device=device)
-    products = {
-        (name, "torch"): lambda a=states.to(kind), b=weight.to(kind): float((a @ b)[0, 0])  # noqa: B008
-        for name, kind in (("fp32", torch.float32), ("bf16", torch.bfloat16))
-    }
-    if device.type == "cpu":
-        states, weight = states.numpy(), weight.numpy()
-        products["fp32", "NumPy"] = lambda: states @ weight
-        if not multiplies_bf16():
-            del products["bf16", "torch"]
-        for precision in ("bf16", "int8")[not multiplies_bf16() :]:
-            graph = _product(states, weight, precision == "int8", material.scratch)
-            sessions = {"OpenVINO": OpenVinoSession(graph, libraries.thread_count(None), 1)}
-            sessions |= {"ONNX Runtime": open_session(graph, None)} if precision == "int8" else {}
-            for name, session in sessions.items():
-                products[precision, name] = lambda s=session: s.run(["y"], {"x": states})
-    best = dict.fromkeys(sorted(products), 0.0)
-    for name, product in [*products.items()] * 30:
-        start = time.perf_counter()
-        product()
-        best[name] = max(best[name], 2 * rows * 768 * 3072 / (time.perf_counter() - start))
-    for (precision, library), rate in best.items():
-        print(f"  {precision}, {library}: {rate / 1e9:.0f} billion operations a second")
-
-
-def _product(states, weight, int8: bool, scratch):
-    builder = Builder("product")
-    builder.op("MatMul", "x", weight, output="y")
-    ports = [
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [len(states), width])]
-        for name, width in zip("xy", weight.shape, strict=True)
-    ]
-    graph = onnx.helper.make_graph(builder.nodes, "product", *ports, builder.constants)
-    if int8:
-        quantise(graph, lambda _: {"x": (states.min(axis=0), states.max(axis=0))})
-    opsets = [onnx.helper.make_opsetid("", 17)]
-    path = scratch / f"product{int8}.onnx"
-    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
-    return path
+def _print_ratio(ours: Entrant, peer: Entrant | None, description: str) -> None:
+    if peer is None:
+        print(f"There is no {description}.", flush=True)
+        return
+    ratio = ours.rate / peer.rate
+    print(f"{ours.name} is {ratio:.2f} times the best {description}: {peer.name}.", flush=True)

@@ -13,6 +13,7 @@ from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.data.corpus import load_corpus
 from nlpaudit.model import libraries
 from nlpaudit.model.inputs import fixed_sample, read_queries
+from nlpaudit.storage.files import digest
 from nlpaudit.tasks.classification.heads import SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.spans.answer import SpanHead
@@ -28,11 +29,16 @@ class Workload:
     task: str
     head: str
     """What follows AutoModel in its class's name."""
-    batch: int
-    """The peers' rows in a batch."""
+    timed_rows: int
+    """The first so many queries are timed, which takes a second or two in fp32."""
     queries: list[Query]
+    """Changed answers are counted on these."""
     others: list[Query]
     """Rows of the same kind, for whatever must be calibrated or chosen."""
+
+    @property
+    def others_digest(self) -> str:
+        return digest([query.texts for query in self.others])[:16]
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,19 @@ class Material:
     nonsense: list[Query]
     device: torch.device
     scratch: Path
+    work: Path
+    """This keeps the conversions and the fp32 answers from one run to the next."""
+    repeats: int
+    """The timed rows are sent this many times over."""
 
 
 def gather(
-    data: Path | None, at_random: bool, rows: int | None, device: torch.device, scratch: Path
+    data: Path | None,
+    at_random: bool,
+    rows: int | None,
+    device: torch.device,
+    scratch: Path,
+    work: Path,
 ) -> Material:
     """A GPU gets ten times the rows, or it would finish before it is warm."""
     scale = 10 if device.type == "cuda" else 1
@@ -61,25 +76,25 @@ def gather(
     if data:
         whole = [query for query in read("sst2/train.tsv.gz") if query.text.rstrip().endswith(".")]
         sentences, others = read("sst2/dev.tsv"), fixed_sample(whole, 1000)
-        asked = fixed_sample(read("squad/dev-v1.1.json.gz"), 264)
+        asked = fixed_sample(read("squad/dev-v1.1.json.gz"), 1504)
     else:
-        texts = [*map(Query, builtin_sample(1000))]
-        sentences, others, asked = texts[:500], texts[500:], made(SpanQa(SpanHead()), 264)
+        texts = [*map(Query, builtin_sample(1600))]
+        sentences, others = texts[::2], texts[1::2]
+        asked = made(SpanQa(SpanHead()), 1504)
     random.Random(0).shuffle(asked)
     ranked = [Query(asked[n - n % 8].text, own.pair[:400]) for n, own in enumerate(asked)]
-    ranked += [Query(asked[n - n % 8 + 1].text, own.pair[-400:]) for n, own in enumerate(asked)]
     names = SENTENCE_VICTIM, QA_VICTIM, DISTILBERT
     classifier, reader, student = _random(corpus, scratch) if at_random else names
     labelling = "ForSequenceClassification"
     workloads = {
-        "sentences": Workload(classifier, "sentence", labelling, 32, sentences, others),
-        "qa": Workload(reader, "qa", "ForQuestionAnswering", 8, asked[:64], asked[64:]),
-        "embeddings": Workload(MINILM, "embedding", "", 32, sentences, others),
-        "reranking": Workload(RERANKER, "rerank", labelling, 16, ranked[:160], ranked[160:]),
+        "sentences": Workload(classifier, "sentence", labelling, 192, sentences, others),
+        "qa": Workload(reader, "qa", "ForQuestionAnswering", 32, asked[:400], asked[800:]),
+        "embeddings": Workload(MINILM, "embedding", "", 512, sentences, others),
+        "reranking": Workload(RERANKER, "rerank", labelling, 160, ranked[:800], ranked[800:]),
     }
-    sized = {k: replace(w, queries=(w.queries * scale)[:rows]) for k, w in workloads.items()}
+    sized = {k: replace(w, queries=w.queries[:rows]) for k, w in workloads.items()}
     nonsense = made(Sentence(SingleLabel(("a", "b"))), 2000 * scale)[:rows]
-    return Material(sized, student, nonsense, device, scratch)
+    return Material(sized, student, nonsense, device, scratch, work, scale)
 
 
 def _random(corpus, scratch: Path) -> list[str]:
