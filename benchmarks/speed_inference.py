@@ -23,6 +23,8 @@ from speed_peers import PeerEngine, Peers, Skipped
 
 TURNS, FP32_TURNS = 5, 3
 """Each engine's best turn counts. A shared host slows the matrix units for seconds at a time."""
+SURE_TURNS = 2
+"""After this many, a peer stops if it is under half as fast as an fp32 peer: it cannot win."""
 PAUSE_SECONDS = 0.1
 """Some runtimes' threads spin on after a batch, which would slow the next engine."""
 FASTEST, OUR_FP32 = "nlpaudit fastest", "nlpaudit fp32"
@@ -40,6 +42,10 @@ class Entrant:
     @property
     def rate(self) -> float:
         return max(self.rates)
+
+    @property
+    def is_fp32(self) -> bool:
+        return self.name.endswith("fp32")
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ def race(name: str, material: Material) -> None:
         entrants = [*contest.peers, *contest.ours.values()]
         for turn in range(TURNS):
             for entrant in entrants:
-                if turn < FP32_TURNS or not entrant.name.endswith("fp32"):
+                if _has_turn(contest, entrant, turn):
                     answers, rate = _timed(entrant, timed * material.repeats, turn)
                     entrant.rates.append(rate)
                     contest.judge(entrant, answers[: len(timed)])
@@ -92,7 +98,7 @@ def race(name: str, material: Material) -> None:
                 break
 
     _print_table(entrants, len(timed) * material.repeats)
-    fp32_peers = [peer for peer in peers if peer.name.endswith("fp32")]
+    fp32_peers = [peer for peer in peers if peer.is_fp32]
     _print_ratio(fastest, best_within_limit, f"peer that changes under {MOST_CHANGED:.1%}")
     _print_ratio(fastest, peers[0], "peer at any accuracy")
     _print_ratio(contest.ours[OUR_FP32], fp32_peers[0], "fp32 peer")
@@ -129,6 +135,15 @@ def _contest(name: str, material: Material) -> Iterator[Contest]:
         for entrant in (*peers, *ours.values()):
             entrant.answer(work.queries[: work.timed_rows // 2])
         yield Contest(fp32_model.task, ours, peers, pickle.loads(answers_file.read_bytes()))
+
+
+def _has_turn(contest: Contest, entrant: Entrant, turn: int) -> bool:
+    if turn < SURE_TURNS:
+        return True
+    best_fp32_rate = max(peer.rate for peer in contest.peers if peer.is_fp32)
+    if entrant in contest.peers and entrant.rate < best_fp32_rate / 2:
+        return False
+    return turn < FP32_TURNS or not entrant.is_fp32
 
 
 def _timed(entrant: Entrant, queries: Sequence, turn: int) -> tuple[list, float]:

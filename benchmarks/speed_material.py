@@ -30,7 +30,7 @@ class Workload:
     head: str
     """What follows AutoModel in its class's name."""
     timed_rows: int
-    """The first so many queries are timed, which takes a second or two in fp32."""
+    """The first so many queries are timed, which takes at most a few seconds in fp32."""
     queries: list[Query]
     """Changed answers are counted on these."""
     others: list[Query]
@@ -89,7 +89,7 @@ def gather(
     workloads = {
         "sentences": Workload(classifier, "sentence", labelling, 192, sentences, others),
         "qa": Workload(reader, "qa", "ForQuestionAnswering", 32, asked[:400], asked[800:]),
-        "embeddings": Workload(MINILM, "embedding", "", 512, sentences, others),
+        "embeddings": Workload(MINILM, "embedding", "", 256, sentences, others),
         "reranking": Workload(RERANKER, "rerank", labelling, 160, ranked[:800], ranked[800:]),
     }
     sized = {k: replace(w, queries=w.queries[:rows]) for k, w in workloads.items()}
