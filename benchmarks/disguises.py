@@ -95,7 +95,9 @@ def hardening(bench: Bench) -> None:
     examples = bench.work / "sst2-examples.jsonl"
     hardened = bench.work / "sst2-hardened"
     if not examples.exists():
-        exporting = RobustnessSettings(attacks="leet", flagged="none", limit=2000, export=examples)
+        exporting = RobustnessSettings(
+            attacks="leet", flagged="none", limit=15_000, export=examples
+        )
         robustness(model, bench.data / "sst2/train.tsv.gz", exporting, workspace=workspace)
     if not hardened.exists():
         # This is the rate at which the model was first trained.
