@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import nlpaudit
+import traffic
 from harness import Bench, main
 from nlpaudit import Query
 from nlpaudit.storage.files import new_folder
@@ -91,7 +92,11 @@ def trace(bench: Bench) -> None:
     """Sign the victim's scores, steal it through the guard, and test each copy."""
     folder = victim(bench)
     space = signed_workspace(bench, "decoder", folder, owners_log(bench, "sentence"))
-    Protected(bench, space, folder, _dev(bench)).steal("wiki", 2000, KEYS)
+    protected = Protected(bench, space, folder, _dev(bench))
+    scraped = [Query(text) for text in traffic.film_reviews(bench.data).thief]
+    for budget in (2000, 4000):
+        protected.steal("in-domain", budget, KEYS, text=scraped[:budget])
+        protected.steal("wiki", budget, KEYS)
 
 
 if __name__ == "__main__":
