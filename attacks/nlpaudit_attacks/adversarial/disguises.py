@@ -7,10 +7,13 @@ they are used to test.
 
 import random
 import string
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
+
+import regex
 
 Extent = tuple[int, int]
 """An extent is the start and the end of a range of characters."""
@@ -156,7 +159,7 @@ def respelled(
     for form, respell in SPELLINGS[disguise].items():
         pieces = list(text)
         for start, end in parts:
-            pieces[start:end] = respell(text[start:end], rng)
+            pieces[start:end] = _respell_letters(respell, text[start:end], rng)
         starts = [0, *accumulate(map(len, pieces))]
         changes = [
             (starts[start], starts[end])
@@ -165,6 +168,21 @@ def respelled(
         ]
         versions.append(Disguised(form, "".join(pieces), changes, list(pairwise(starts))))
     return versions
+
+
+def _respell_letters(respell: Respell, text: str, rng: random.Random) -> list[str]:
+    """Respell a text, taking an accented letter as one, in however many characters it is stored."""
+    letters = regex.findall(r"\X", text)
+    first_chars = "".join(unicodedata.normalize("NFC", letter)[0] for letter in letters)
+    pieces: list[str] = []
+    for letter, first, written in zip(letters, first_chars, respell(first_chars, rng), strict=True):
+        chars = list(letter)
+        if written[0] != first:
+            chars[0] = written[0]
+        # A separator goes after the letter's accents, which would otherwise land on it.
+        chars[-1] += written[1:]
+        pieces += chars
+    return pieces
 
 
 def padded(text: str, opening: str, closing: str) -> list[Disguised]:

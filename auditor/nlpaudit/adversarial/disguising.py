@@ -4,6 +4,7 @@ The disguises are measured against the model's own answers to the clean rows, so
 labels. They need no gradients either.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -188,7 +189,9 @@ class DisguiseAttacks:
         if attack == PADDING:
             opening, closing = self._padding
             return padded(case.text, opening, closing)
-        rng = self._session.rng(attack, case.query.texts)
+        # A text gets the same random choices, however its accents are stored.
+        composed = [unicodedata.normalize("NFC", text) for text in case.query.texts]
+        rng = self._session.rng(attack, composed)
         forms = [
             form for form in respelled(attack, case.text, self._parts(case), rng) if form.changes
         ]

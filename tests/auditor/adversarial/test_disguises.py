@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import sys
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -186,3 +187,18 @@ def test_the_manuals_script_teaches_a_model_to_read_what_was_exported(victim, mo
 
     assert wrong("hardened", "text") < wrong(victim, "text") / 2
     assert wrong("hardened", "original") == 0
+
+
+def test_a_text_gets_the_same_disguises_however_its_accents_are_stored():
+    def texts_sent(form):
+        sent = set()
+
+        def model(texts):
+            sent.update(unicodedata.normalize("NFC", text) for text in texts)
+            return moderator()(texts)
+
+        rows = [unicodedata.normalize(form, f"{row} of the café, naïve one") for row in CALM + RUDE]
+        attack(model, rows, attacks=("lookalike", "invisible", "spacing"))
+        return sent
+
+    assert texts_sent("NFD") == texts_sent("NFC")
