@@ -36,6 +36,9 @@ _PATTERN = regex.compile(
 )
 _SUSPECT = regex.compile(rf"(?V1)[{_UNSEEN}\u0300-\u036f]")
 """A text without one of these characters needs no closer look."""
+_PLAIN_LETTER = regex.compile(r"[a-zA-Z](?![\u0300-\u0331])")
+"""This is a letter of ASCII, unless an accent follows it as a character of its own."""
+_IN_A_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]")
 
 _PRINTABLE = range(0x20, 0x7F)
 _TAG_OFFSET = 0xE0000
@@ -74,8 +77,7 @@ def _revealed(
     """
     letters = {place: _ASCII_BY_CARRIER[text[place]] for run in hidden_runs for place in run}
     messages = [run for run in hidden_runs if len(run) >= _SHORTEST_MESSAGE]
-    visible_letters = sum(character.isascii() and character.isalpha() for character in text)
-    if messages and not visible_letters:
+    if messages and not _PLAIN_LETTER.search(text):
         # The whole text was hidden, but for the characters that have no hidden form.
         return letters
 
@@ -85,7 +87,7 @@ def _revealed(
     for run in messages:
         # A message in the middle of a word goes after that word, so that both can be read.
         word_end = max(word_end, run[-1] + 1)
-        while word_end < len(text) and (text[word_end].isalnum() or word_end in unseen):
+        while word_end < len(text) and (_IN_A_WORD.match(text[word_end]) or word_end in unseen):
             word_end += 1
         if word_end > run[-1] + 1:
             added_by_place[word_end - 1].append("".join(letters[place] for place in run))
