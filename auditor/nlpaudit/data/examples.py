@@ -194,9 +194,7 @@ def _complete_text_columns(
     missing_count = named_columns.count(None)
     if missing_count == 0:
         if len(set(named_columns)) < len(named_columns):
-            raise InputError(
-                f"Both texts are one column. Give --pair-column {_column_choices(table)}."
-            )
+            raise _unclear_columns_error(table, text_count=len(named_columns))
         return [column for column in named_columns if column is not None]
 
     candidates = _columns_except(table, [*named_columns, label_column])
@@ -219,7 +217,7 @@ def _unclear_columns_error(table: Table, text_count: int) -> InputError:
     if table.width < text_count:
         return InputError(
             f"{table.path} has one column, and this task needs two texts a row. "
-            "Give another file, or --task sentence."
+            "Give another file, or --task sentence if the model takes one text."
         )
     place = table.rows[0].place
     choices = _column_choices(table)

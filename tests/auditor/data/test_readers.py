@@ -361,3 +361,10 @@ def test_a_line_without_a_label_leaves_the_others_theirs(form):
 
 def test_fasttext_lines_may_have_several_labels():
     assert examples("t.txt", "__label__a __label__b it broke\n")[0].label == ["a", "b"]
+
+
+def test_a_column_that_could_be_either_text_is_not_offered_as_the_only_fix():
+    with pytest.raises(InputError, match="has one column, and this task needs two"):
+        examples("one.csv", "text\na fine lamp\n", task="rerank")
+    with pytest.raises(InputError, match="Give --text-column and --pair-column"):
+        examples("two.csv", "typed,text\nwhich lamp,a fine lamp\n", task="rerank")
