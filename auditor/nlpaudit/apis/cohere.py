@@ -17,10 +17,12 @@ from nlpaudit.apis.serving import (
     Flag,
     Inference,
     JsonObject,
+    PairLimits,
     RequestBody,
     Text,
     check_dimensions,
     embedding_queries,
+    first_tokens,
     reranking_queries,
 )
 from nlpaudit.apis.verifying import EmbeddingForm, RerankingForm
@@ -46,7 +48,7 @@ def _text_of(document: str | Document) -> str:
     return document.text
 
 
-class CohereRerankBody(RequestBody, title="Cohere: reranking"):
+class CohereRerankBody(PairLimits, title="Cohere: reranking"):
     """The reply has the best top_n documents. A long one is cut, and is not split into chunks."""
 
     examples: ClassVar[dict[str, Any]] = {
@@ -84,7 +86,9 @@ class CohereRerankBody(RequestBody, title="Cohere: reranking"):
                 "usage": usage(served),
             }
 
-        return self.ask(reranking_queries(self.query, texts, model), render)
+        [query] = first_tokens([self.query], self.max_tokens_per_query, model)
+        documents = first_tokens(texts, self.max_tokens_per_doc, model)
+        return self.ask(reranking_queries(query, documents, model), render)
 
     def document_json(self, text: str) -> Any:
         """Write a document as the reply returns it."""

@@ -12,7 +12,7 @@ from nlpaudit.apis.refusals import Refusal
 from nlpaudit.apis.serving import (
     EXAMPLE_DOCUMENTS,
     Inference,
-    RequestBody,
+    TemplateOptions,
     TextOrBatch,
     check_dimensions,
     embedding_queries,
@@ -24,7 +24,7 @@ from nlpaudit.tasks.embedding.answer import EMBEDDING, reply_vector
 from nlpaudit.types import Query
 
 
-class TextsBody(RequestBody):
+class TextsBody(TemplateOptions):
     """This has the fields of OpenAI's request that other servers use for their own routes."""
 
     batch_key = "input"

@@ -32,7 +32,9 @@ TextOrBatch = Annotated[
 ]
 Count = Annotated[int | None, Field(ge=1, description="a whole number from 1")]
 Flag = Annotated[bool | None, Field(description="true or false")]
+TokenLimit = Annotated[int | None, Field(ge=0, description="a number of tokens, or 0 for all")]
 
+_OWN_TEMPLATE = "left out. Texts are always put together as the model's own files say"
 _QUERY_PROMPTS = ("query",)
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _PROMPTS_BY_INPUT_TYPE = {
@@ -224,6 +226,35 @@ class RequestBody(PromptChoice):
             keep_end = side == "left"
         max_tokens = None if self.truncate_prompt_tokens == -1 else self.truncate_prompt_tokens
         return Inference(queries, render, self.truncate is not False, keep_end, max_tokens)
+
+
+class TemplateOptions(RequestBody):
+    """These fields of vLLM's would each change the answer, so none may be passed over."""
+
+    instruction: None = Field(None, description=_OWN_TEMPLATE)
+    chat_template: None = Field(None, description=_OWN_TEMPLATE)
+    chat_template_kwargs: None = Field(None, description=_OWN_TEMPLATE)
+    add_special_tokens: Literal[True] | None = Field(None, description="true, or left out")
+
+
+class PairLimits(TemplateOptions):
+    """These fields shorten a query or a document before they are paired, as in Cohere and vLLM."""
+
+    max_tokens_per_query: TokenLimit = None
+    max_tokens_per_doc: TokenLimit = None
+
+
+def first_tokens(texts: Sequence[str], count: int | None, model: NetworkModel) -> list[str]:
+    """Keep this many tokens of each text. The defences then see only the text that is left."""
+    # The model's own limit cuts a text at least as short, and a long text is slow to encode.
+    if not count or count >= model.tokenizer.max_tokens:
+        return list(texts)
+    shortened = []
+    for text in texts:
+        extents = model.tokenizer.extents(text)
+        end = extents[count - 1][1] if len(extents) > count else len(text)
+        shortened.append(text[:end])
+    return shortened
 
 
 def as_query(texts: str | list[str]) -> Query:

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, cast
 
 from pydantic import Field
 
@@ -20,11 +20,14 @@ from nlpaudit.apis.serving import (
     EXAMPLE_QUERY,
     Flag,
     Inference,
+    PairLimits,
     RequestBody,
+    TemplateOptions,
     TextOrBatch,
     as_list,
     as_query,
     classifying_queries,
+    first_tokens,
     reranking_queries,
 )
 from nlpaudit.apis.verifying import BatchForm, RerankingForm
@@ -44,23 +47,14 @@ _SCORE_KEYS = {
     "data_2": "text_2",
 }
 """vLLM has several names for the two sides of `/score`. Every release takes the oldest ones."""
-_OWN_TEMPLATE = "left out. Texts are always put together as the model's own files say"
-_OWN_LIMIT = "left out. A pair is cut at the model's own limit"
 
 # Serving
 
 
-class _VllmOptions(RequestBody):
+class _VllmOptions(TemplateOptions):
     """These fields are shared by vLLM's routes that give scores."""
 
     model: str | None = Field(None, max_length=200, description="a name")
-    # Each of these would change the answer, so none may be passed over.
-    instruction: None = Field(None, description=_OWN_TEMPLATE)
-    chat_template: None = Field(None, description=_OWN_TEMPLATE)
-    chat_template_kwargs: None = Field(None, description=_OWN_TEMPLATE)
-    add_special_tokens: Literal[True] | None = Field(None, description="true, or left out")
-    max_tokens_per_query: Literal[0] | None = Field(None, description=_OWN_LIMIT)
-    max_tokens_per_doc: Literal[0] | None = Field(None, description=_OWN_LIMIT)
 
     def wants_logits(self, model: NetworkModel) -> bool:
         """vLLM also gives logits unasked, if the model's activation is Identity."""
@@ -111,7 +105,7 @@ class VllmClassifyBody(_VllmOptions, TextsBody, title="vLLM: classification"):
         return self.ask(classifying_queries(self.input, model), render)
 
 
-class VllmScoreBody(_VllmOptions, title="vLLM: scores of pairs"):
+class VllmScoreBody(_VllmOptions, PairLimits, title="vLLM: scores of pairs"):
     """One text_1 is paired with each text_2, and two lists of one length are paired in order.
 
     The two may also be called queries and documents. An embedding model gives their cosine.
@@ -132,6 +126,8 @@ class VllmScoreBody(_VllmOptions, title="vLLM: scores of pairs"):
         seconds = as_list(self.text_2)
         if len(firsts) not in (1, len(seconds)):
             raise Refusal("malformed", "Send one query, or as many queries as documents.")
+        firsts = first_tokens(firsts, self.max_tokens_per_query, model)
+        seconds = first_tokens(seconds, self.max_tokens_per_doc, model)
         if model.task.kind is EMBEDDING:
             return self.ask([as_query(text) for text in firsts + seconds], self._cosines)
 

@@ -238,13 +238,38 @@ def test_vectors_come_through_with_their_prompt(models, server):
 
 def test_an_option_that_is_not_honoured_is_refused_by_name(models):
     request = {"text_1": QUERY, "text_2": TEXTS[:2]}
-    options = {"instruction": "Be strict.", "max_tokens_per_doc": 5, "truncate_prompt_tokens": 4}
+    options = {
+        "instruction": "Be strict.",
+        "add_special_tokens": False,
+        "truncate_prompt_tokens": 4,
+    }
     with in_thread(models.folders["rerank"]) as ours:
         for name, value in options.items():
             assert name in ours.call("/score", request | {name: value}).json["error"]
         assert ours.call("/score", request | {"truncate_prompt_tokens": 60}).status == 200
         assert ours.call("/score", request | {"text_1": TEXTS[:3]}).status == 400
         assert ours.call("/classify", {"input": QUERY}).kind == (424, "wrong_model")
+        listed = {"query": QUERY, "documents": TEXTS[:2], "instruction": "Be strict."}
+        for path in ("/rerank", "/v1/rerank", "/v2/rerank"):
+            assert "instruction" in ours.call(path, listed).json["error"]
+
+
+def test_a_request_can_shorten_its_query_and_documents(models):
+    folder = str(models.folders["rerank"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+    def start_of(text, count):
+        return tokenizer.convert_tokens_to_string(tokenizer.tokenize(text)[:count])
+
+    logits = sentence_transformers.CrossEncoder(folder).predict(
+        [(start_of(QUERY, 2), start_of(LONG, 5))], activation_fn=torch.nn.Identity()
+    )
+    limits = {"max_tokens_per_query": 2, "max_tokens_per_doc": 5, "use_activation": False}
+    with in_thread(folder) as ours:
+        ranked = ours.call("/v2/rerank", {"query": QUERY, "documents": [LONG], **limits}).json
+        scored = ours.call("/score", {"text_1": QUERY, "text_2": LONG, **limits}).json
+    assert [ranked["results"][0]["relevance_score"]] == close_to(logits)
+    assert [scored["data"][0]["score"]] == close_to(logits)
 
 
 def test_a_taggers_piece_fits_even_if_its_cut_word_takes_more_tokens_alone():
