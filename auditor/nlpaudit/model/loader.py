@@ -48,6 +48,7 @@ from nlpaudit.storage.files import digest
 from nlpaudit.tasks.choice import choose_task
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.heads import ARCHITECTURES
+from nlpaudit.tasks.reranking.task import Rerank
 from nlpaudit.types import Query
 
 
@@ -244,7 +245,8 @@ def _prepare(
     problem_type = manifest.problem_type or folder.config.get("problem_type")
     config = {**folder.config, "problem_type": problem_type}
     is_reranker = is_cross_encoder(folder, settings.name, manifest.outputs)
-    if manifest.outputs == 1 and not problem_type and not is_reranker:
+    is_ranking = is_reranker or settings.task == Rerank.name
+    if manifest.outputs == 1 and not problem_type and not is_ranking:
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
             '"problem_type": "regression" to its config.json.'

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from nlpaudit.errors import InputError
+from nlpaudit.model.load.adapter_folder import named_base
 from nlpaudit.model.load.embedder_folder import saved_as_cross_encoder
 from nlpaudit.model.load.folder import INPUT, SCORER, ModelFolder
 from nlpaudit.model.load.layouts import architecture
@@ -62,7 +63,7 @@ def is_cross_encoder(folder: ModelFolder | None, name: str, columns: int | None)
 
     sentence-transformers marks one in a file of its own. Its older releases marked config.json,
     which a classifier that was tuned from a reranker inherits, so that mark counts only with one
-    column. Of any other model, only the name tells.
+    column, and so do the marks of an adapter's base. Of any other model, only the name tells.
     """
     if folder and saved_as_cross_encoder(folder.path):
         return True
@@ -73,6 +74,11 @@ def is_cross_encoder(folder: ModelFolder | None, name: str, columns: int | None)
         return True
     short_name = "/".join(PurePath(name).parts[-2:])
     original_name = config.get("_name_or_path")
+    if folder and folder.adapter:
+        if saved_as_cross_encoder(folder.adapter.base):
+            return True
+        base_parts = PurePath(named_base(folder.path) or "").parts
+        original_name = f"{original_name} {'/'.join(base_parts[-2:])}"
     return _CROSS_ENCODER_NAME.search(f"{short_name} {original_name}") is not None
 
 

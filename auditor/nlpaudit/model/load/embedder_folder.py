@@ -129,19 +129,29 @@ def _survey_modules(
     if len(modules) > 1 and (wants_vectors or not is_classifier):
         stack, layer_files = read_stack(path, folder.path, modules)
         return _with_stack(folder, stack, layer_files)
-    if folder.adapter and not has_head and len(read_modules(folder.adapter.base)) > 1:
-        raise _adapter_without_pooling(path, folder.adapter.base)
+    if folder.adapter and _needs_modules_of_base(folder, folder.adapter.base):
+        raise _adapter_without_modules(path, folder.adapter.base)
     if wants_vectors and not has_head:
         if modules:
             _check_kind(path, modules[0], _ENCODER_KINDS)
-        progress.notice(f"{path} names no pooling, so a vector is the mean of the last layer.")
-        if architecture(folder.config).endswith("MaskedLM"):
-            progress.notice(
-                "If it is a SPLADE model, run `import sentence_transformers; sentence_transformers"
-                f".SparseEncoder({str(path)!r}).save('sparse')`, and give the folder sparse."
-            )
-        return _with_stack(folder, stack={}, layer_files=[])
+        return _with_stack(folder, _default_stack(folder, progress), layer_files=[])
     return folder
+
+
+def _default_stack(folder: ModelFolder, progress: Progress) -> dict[str, Any]:
+    """Choose the pooling that sentence-transformers gives a folder that names none."""
+    path = folder.path
+    config = read_config(folder.adapter.base / "config.json") if folder.adapter else folder.config
+    if architecture(config).endswith("ForCausalLM") and config.get("is_causal", True):
+        progress.notice(f"{path} names no pooling, so a vector is the state of the last token.")
+        return {"modes": ["lasttoken"]}
+    progress.notice(f"{path} names no pooling, so a vector is the mean of the last layer.")
+    if architecture(folder.config).endswith("MaskedLM"):
+        progress.notice(
+            "If it is a SPLADE model, run `import sentence_transformers; sentence_transformers"
+            f".SparseEncoder({str(path)!r}).save('sparse')`, and give the folder sparse."
+        )
+    return {}
 
 
 def saved_as_cross_encoder(path: Path) -> bool:
@@ -332,14 +342,33 @@ def _weights_file(path: Path, module: Module) -> Path:
     return files[0]
 
 
-def _adapter_without_pooling(path: Path, base: Path) -> InputError:
+def _needs_modules_of_base(folder: ModelFolder, base: Path) -> bool:
+    """Say whether an adapter's answers depend on what sentence-transformers saved with its base."""
+    has_head = head_named(architecture(folder.config)) is not None
+    if len(read_modules(base)) > 1:
+        # An adapter with a head of its own uses none of the base's later modules.
+        return not has_head
+    base_labels = read_config(base / "config.json").get("id2label")
+    if not saved_as_cross_encoder(base) or folder.config.get("id2label") != base_labels:
+        return False
+    has_prompt = bool(read_config(base / SETTINGS_FILE).get("default_prompt_name"))
+    settings = encoder_settings(base)
+    has_chat_template = "message" in (settings.get("modality_config") or ())
+    return has_prompt or has_chat_template or bool(settings.get("do_lower_case"))
+
+
+def _adapter_without_modules(path: Path, base: Path) -> InputError:
+    model_class = read_config(base / SETTINGS_FILE).get("model_type")
+    if model_class not in ("CrossEncoder", "SparseEncoder"):
+        model_class = "SentenceTransformer"
+    left_out = "prompt, template or scoring" if model_class == "CrossEncoder" else "pooling"
     code = (
-        f"import sentence_transformers; model = sentence_transformers.SentenceTransformer("
-        f"{str(base)!r}); model.load_adapter({str(path)!r}); model.save('pooled')"
+        f"import sentence_transformers; model = sentence_transformers.{model_class}("
+        f"{str(base)!r}); model.load_adapter({str(path)!r}); model.save('adapted')"
     )
     return InputError(
-        f"{path} is an adapter with no {MODULES_FILE}, so its base's pooling would be left out. "
-        f"Run `{code}` in Python, and give the folder pooled."
+        f"{path} is an adapter with no {MODULES_FILE}, so its base's {left_out} would be left "
+        f"out. Run `{code}` in Python, and give the folder adapted."
     )
 
 

@@ -10,10 +10,12 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from sentence_transformers import CrossEncoder
 
 import nlpaudit
 import tiny
 from nlpaudit import InputError, ModelSettings
+from nlpaudit.model.load.architecture import is_cross_encoder
 from nlpaudit.model.load.embedder_folder import survey_any
 from nlpaudit.model.load.weights import load_network, read_state
 from nlpaudit.progress import Progress
@@ -110,7 +112,45 @@ def test_an_embedders_adapter_keeps_its_pooling():
     with pytest.raises(InputError, match="pooling would be left out") as refusal:
         surveyed()
     exec(re.search("`(.+)`", str(refusal.value))[1], {})
-    assert surveyed("pooled").config["sentence_embedding"]["modes"] == ["cls"]
+    assert surveyed("adapted").config["sentence_embedding"]["modes"] == ["cls"]
+
+
+def adapt_reranker(base, **saved_settings):
+    """Save a cross-encoder, and with peft alone an adapter for it. Return peft's network."""
+    tiny.build_any(Path("plain"), "bert", "SequenceClassification", num_labels=1, **tiny.SMALL)
+    CrossEncoder("plain", **saved_settings).save(base, create_model_card=False)
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(base)
+    settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, init_lora_weights=False)
+    adapted = peft.get_peft_model(network, settings)
+    with torch.no_grad():
+        adapted.classifier.modules_to_save["default"].weight *= 3
+    adapted.save_pretrained("lora")
+    return adapted.eval()
+
+
+def test_an_adapter_of_a_reranker_is_a_reranker():
+    adapt_reranker("base")
+    assert is_cross_encoder(surveyed(), "lora", columns=1)
+    assert not is_cross_encoder(surveyed(), "lora", columns=3)
+
+    tiny.edit_json(CONFIG, base_model_name_or_path="plain")
+    assert not is_cross_encoder(surveyed(), "lora", columns=1)
+    Path("plain").rename("bge-reranker")
+    tiny.edit_json(CONFIG, base_model_name_or_path="bge-reranker")
+    assert is_cross_encoder(surveyed(), "lora", columns=1)
+
+
+def test_an_adapter_of_a_reranker_with_a_prompt_gets_a_line_that_keeps_the_prompt():
+    network = adapt_reranker("base", prompts={"find": "good "}, default_prompt_name="find")
+    with pytest.raises(InputError, match=r"prompt.* would be left out") as refusal:
+        surveyed()
+    exec(re.search("`(.+)`", str(refusal.value))[1], {})
+
+    query, document = TEXTS[:2]
+    rows = tiny.write_rows(Path("t.jsonl"), [{"query": query, "document": document}])
+    tokenizer = transformers.AutoTokenizer.from_pretrained("base")
+    logit = network(**tokenizer("good " + query, document, return_tensors="pt")).logits.item()
+    assert nlpaudit.predict("adapted", rows)[0].raw_score == pytest.approx(logit, abs=1e-4)
 
 
 @pytest.mark.parametrize(

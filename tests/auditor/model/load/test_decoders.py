@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from sentence_transformers import CrossEncoder
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 import nlpaudit
@@ -175,3 +175,12 @@ def test_a_template_that_is_more_than_fixed_text_is_refused(source, problem):
     chat = {"source": source, "roles": ["user"], "system": "", "formats": ["flat"], "variables": {}}
     with pytest.raises(InputError, match=problem):
         chat_template.learn_template(chat, {}, Path("model"))
+
+
+def test_a_text_generator_that_names_no_pooling_embeds_as_in_sentence_transformers():
+    save_decoder("llama", "CausalLM")
+    rows = tiny.write_rows(Path("rows.jsonl"), [{"text": text} for text in TEXTS])
+    answers = nlpaudit.predict(ModelSettings("model", task="embedding"), rows)
+    reference = SentenceTransformer("model")
+    for answer, text in zip(answers, TEXTS, strict=True):
+        assert answer.embedding == pytest.approx(reference.encode(text), abs=2e-4)
