@@ -19,7 +19,10 @@ FP32_TOLERANCE = 2e-3
 It is a judgement: less could refuse ordinary rounding, and more could pass a wrong graph.
 """
 FP16_TOLERANCE = 0.05
-"""Our own fp16 may be off by this share. It is a judgement, well above ordinary rounding."""
+"""Our own fp16 may be off by this share, which is a judgement.
+
+Rounding alone came to 0.1% for all-MiniLM-L6-v2, and 1.7% for ModernBERT-base at 512 tokens.
+"""
 REDUCED_TOLERANCE = 0.25
 """A quantised or fp16 graph may be off by this share, so only a gross fault in one is caught."""
 _LONGEST_TRIAL_ROW = 1024
