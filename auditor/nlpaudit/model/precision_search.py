@@ -136,8 +136,11 @@ class Search:
             queue.remove(recipe)
             if self._gains[recipe] < _LEAST_GAIN:
                 break
-            model = self._models.get(recipe) or self._load(recipe)
-            outputs = model.run(self._compared)
+            try:
+                model = self._models.get(recipe) or self._load(recipe)
+                outputs = model.run(self._compared)
+            except AuditError:  # A low precision can overflow on one of these rows.
+                continue
             answers = [output.answer for output in outputs]
             changes = self._task.comparison.changed_by_rounding(reference, answers)
             changed_share = float(np.mean(changes))
