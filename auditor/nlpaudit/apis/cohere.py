@@ -158,7 +158,7 @@ class CohereUpstream(UpstreamForm):
     The API has no raw scores, so the sigmoid is undone if the server has applied it.
     """
 
-    paths: ClassVar[Sequence[str]] = ("/v2/rerank", "/v1/rerank", "/rerank")
+    paths: Sequence[str] = ("/v2/rerank", "/v1/rerank", "/rerank")
     carries_pairs = True
 
     def scales(self) -> Sequence[Scale]:
