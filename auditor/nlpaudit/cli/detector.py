@@ -226,9 +226,10 @@ def accept(accounts: tuple[str, ...], workspace: Workspace) -> None:
 def _restrict(
     workspace: Workspace, accounts: Sequence[str], group: bool, restriction: Restriction
 ) -> None:
-    """Throttle or block accounts, and warn of a name that the detector has never seen."""
+    """Throttle or block accounts, and warn of a name with no key and no record in the detector."""
     from nlpaudit.detector import accounts as detector_accounts
     from nlpaudit.detector.files import has_detector
+    from nlpaudit.serve.access import read_keys
 
     options.require_existing(workspace)
     names = list(accounts)
@@ -242,6 +243,7 @@ def _restrict(
     restrict(workspace, dict.fromkeys(names, restriction))
     say(f"{len(names):,} account(s) {restriction}. Running servers follow within a second.")
     if has_detector(workspace):
-        unknown = detector_accounts.unknown_accounts(workspace, names)
+        with_keys = {key.account for key in read_keys(workspace)}
+        unknown = detector_accounts.unknown_accounts(workspace, names) - with_keys
         if unknown:
             say(f"The detector has no record of {min(unknown)!r}. Check the name.", err=True)

@@ -16,8 +16,9 @@ def test_only_a_name_that_is_nowhere_on_record_gets_a_warning(audit):
         screened(running, range(5), REAL, "acme")
     for _ in range(2):
         assert audit("detector", "accept", "acme").code == 0
+    assert audit("keys", "add", "globex").code == 0
     for command in ("throttle", "block"):
-        result = audit("detector", command, "acme", "staff")
+        result = audit("detector", command, "acme", "staff", "globex")
         assert (result.code, result.err) == (0, "")
         assert "no record of 'acne'. Check the name." in audit("detector", command, "acne").err
     assert audit("detector", "accept", "nobody").code == 2
