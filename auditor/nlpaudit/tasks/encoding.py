@@ -79,12 +79,15 @@ class Tokenizer:
         pad_id: int,
         keep_end: bool = False,
         token_types: bool = True,
+        splits_special_tokens: bool = False,
     ) -> None:
         """Load `definition`, which is the text of a tokenizer.json.
 
         With `keep_end`, a long text loses its start and not its end. Without `token_types`, every
-        token has the type 0, which is what a model assumes when it is given no types.
+        token has the type 0, which is what a model assumes when it is given no types. With
+        `splits_special_tokens`, a special token that is written in a text is read as plain text.
         """
+        self.splits_special_tokens = splits_special_tokens
         self.token_types = token_types
         self.max_tokens = max_tokens
         self.keep_end = keep_end
@@ -92,12 +95,18 @@ class Tokenizer:
         # With "trim_offsets", a token's offsets lose a character for each leading space, even one
         # that the tokenizer added itself. So it is switched off, except in `as_saved`.
         untrimmed = _TRIMMING.sub('"trim_offsets":false', definition)
-        self._untrimmed = _load(untrimmed)
+        self._untrimmed = _load(untrimmed, splits_special_tokens)
         self._trimming_definition = None if untrimmed == definition else definition
 
     def __getstate__(self) -> dict[str, object]:
-        """Leave the cache of long texts out of a pickle, since a closure cannot be pickled."""
-        return {name: value for name, value in vars(self).items() if name != "_long_pieces"}
+        """Leave out of a pickle what is made on demand. A closure could not be pickled."""
+        on_demand = ("_long_pieces", "_saved")
+        return {name: value for name, value in vars(self).items() if name not in on_demand}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Restore the one setting that the library leaves out of its own pickle."""
+        vars(self).update(state)
+        self._untrimmed.encode_special_tokens = self.splits_special_tokens
 
     def truncated(self, query: Query) -> Window:
         """Cut a query to fit as the library's "longest_first" does, but not in quadratic time."""
@@ -209,7 +218,7 @@ class Tokenizer:
     @cached_property
     def _saved(self) -> tokenizers.Tokenizer:
         if self._trimming_definition:
-            return _load(self._trimming_definition)
+            return _load(self._trimming_definition, self.splits_special_tokens)
         return self._untrimmed
 
     @cached_property
@@ -354,8 +363,9 @@ def _is_a_long_pair(query: Query) -> bool:
     return query.pair is not None and len(query.text) + len(query.pair) >= _LONG_TEXT
 
 
-def _load(definition: str) -> tokenizers.Tokenizer:
+def _load(definition: str, splits_special_tokens: bool) -> tokenizers.Tokenizer:
     tokenizer = tokenizers.Tokenizer.from_str(definition)
+    tokenizer.encode_special_tokens = splits_special_tokens
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer

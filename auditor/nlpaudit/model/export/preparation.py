@@ -120,6 +120,7 @@ def _manifest_for(tokenizer: Tokenizer) -> Manifest:
         fused=False,
         notices=[],
         token_types=tokenizer.token_types,
+        splits_special_tokens=tokenizer.splits_special_tokens,
     )
 
 

@@ -53,6 +53,8 @@ class Manifest:
     notices: list[str]
     token_types: bool = True
     """This says whether the model's tokenizer gives token types."""
+    splits_special_tokens: bool = False
+    """This says whether a special token that is written in a text is read as plain text."""
     one_row: bool = False
     """This says whether each row must run alone, as padding or a batch would change its answer."""
     template: Template | None = None
@@ -106,6 +108,7 @@ def read_tokenizer(path: Path, manifest: Manifest) -> Tokenizer:
         manifest.pad_id,
         manifest.keep_end,
         manifest.token_types,
+        manifest.splits_special_tokens,
     )
 
 

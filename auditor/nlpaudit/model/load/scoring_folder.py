@@ -35,6 +35,7 @@ from nlpaudit.model.load.folder import (
     read_config,
     read_text,
 )
+from nlpaudit.model.load.layouts import architecture
 from nlpaudit.model.load.modules import Module, read_modules
 from nlpaudit.progress import Progress
 from nlpaudit.settings import ModelSettings
@@ -45,6 +46,8 @@ from nlpaudit.tasks.embedding.answer import STACK
 _RERANKER_ROLES = ["query", "document"]
 """sentence-transformers gives a pair's two messages these roles."""
 _WORDS_FOR_RELEVANT = ("yes", "true", "1", "relevant")
+_PER_TOKEN_HEADS = ("TokenClassification", "QuestionAnswering")
+"""A model with one of these heads cannot take a chat template, so none is suggested for it."""
 _MOST_CHAT_PROMPTS = 4
 """Each prompt of an embedding model with a chat template holds the weights in memory once more."""
 _ONE_OUTPUT = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
@@ -83,6 +86,8 @@ def with_scoring(folder: ModelFolder, settings: ModelSettings, progress: Progres
     if settings.label_words:
         folder = _with_label_words(folder, settings.label_words, ranks, progress)
 
+    if architecture(folder.config).endswith(_PER_TOKEN_HEADS) and not settings.chat_template:
+        return folder
     source = _chosen_template(folder, settings.chat_template, is_language_model, progress)
     if source is None:
         return folder

@@ -103,7 +103,10 @@ def from_pretrained(
         token_types = "token_type_ids" in reference.model_input_names
     keep_end = truncation_side == "left"
     definition = pretrained.backend_tokenizer.to_str()
-    return make_tokenizer(template, definition, max_tokens, pad_id, keep_end, token_types)
+    splits_special_tokens = bool(folder.tokenizer_config().get("split_special_tokens"))
+    return make_tokenizer(
+        template, definition, max_tokens, pad_id, keep_end, token_types, splits_special_tokens
+    )
 
 
 def load_template(folder: ModelFolder, reference: Any) -> Template | None:

@@ -1,5 +1,6 @@
 """Decoders, chat templates and heads of modules give the answers of the library that saved them."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ import tiny
 from nlpaudit import InputError, ModelSettings, Query
 from nlpaudit.model.export import preparation
 from nlpaudit.model.load import chat_template
+from nlpaudit.model.load.folder import survey
+from nlpaudit.model.load.scoring_folder import with_scoring
 from nlpaudit.model.loader import load_model
 from nlpaudit.progress import Progress
 
@@ -184,3 +187,22 @@ def test_a_text_generator_that_names_no_pooling_embeds_as_in_sentence_transforme
     reference = SentenceTransformer("model")
     for answer, text in zip(answers, TEXTS, strict=True):
         assert answer.embedding == pytest.approx(reference.encode(text), abs=2e-4)
+
+
+def test_a_tokenizer_that_splits_special_tokens_does_so_in_an_export_and_a_pickle(audit):
+    save_decoder("llama", "SequenceClassification")
+    tiny.edit_json(Path("model/tokenizer_config.json"), split_special_tokens=True)
+    text = "a film<end>"
+    expected = transformers.AutoTokenizer.from_pretrained("model")(text).input_ids
+    assert 0 not in expected
+    assert audit("export", "model", "--out", "out").code == 0
+    tokenizer = load("out").model.tokenizer
+    for copy in (tokenizer, pickle.loads(pickle.dumps(tokenizer))):
+        assert copy.truncated(Query(text)).ids == expected
+
+
+def test_a_tagger_is_not_advised_to_use_its_chat_template(heard):
+    save_decoder("llama", "TokenClassification", template=TEMPLATE)
+    folder = survey(Path("model"), None)
+    assert with_scoring(folder, ModelSettings("model"), heard) == folder
+    assert not heard.text
