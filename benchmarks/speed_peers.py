@@ -85,8 +85,8 @@ class Peers:
         self.folder = folder
         self.stack = stack
         self.threads = libraries.thread_count(None)
-        config = libraries.transformers().AutoConfig.from_pretrained(work.model)
-        self.is_distilbert = config.model_type == "distilbert"
+        self.config = libraries.transformers().AutoConfig.from_pretrained(work.model)
+        self.is_distilbert = self.config.model_type == "distilbert"
         self.inputs = ["input_ids", "attention_mask"]
         if not self.is_distilbert:
             self.inputs.append("token_type_ids")
@@ -125,9 +125,9 @@ class Peers:
     def _arrays(self, batch):
         return {name: batch.named()[name] for name in self.inputs}
 
-    def _network(self):
+    def _network(self, attention: str = "sdpa"):
         loader = getattr(libraries.transformers(), f"AutoModel{self.work.head}")
-        return loader.from_pretrained(self.work.model).eval()
+        return loader.from_pretrained(self.work.model, attn_implementation=attention).eval()
 
     def _converted(self, package: str, name: str, convert: Callable[[Path], object]) -> Path:
         """Give the file or folder that `convert` writes, once for each version of the package."""
@@ -216,43 +216,50 @@ class Peers:
 
         return self._on_torch(forward)
 
-    def _plain_graph(self) -> Path:
-        def export(path):
-            tokenizer = libraries.transformers().AutoTokenizer.from_pretrained(self.work.model)
-            sample = tokenizer(["a b c", "a"], padding=True, return_tensors="pt")
-            torch.onnx.export(
-                _Logits(self._network(), self.work.task).eval(),
-                tuple(sample[name] for name in self.inputs),
-                path,
-                dynamo=False,
-                input_names=self.inputs,
-                dynamic_axes={name: {0: "rows", 1: "positions"} for name in self.inputs},
-            )
+    def _export(self, attention: str, path: Path) -> None:
+        tokenizer = libraries.transformers().AutoTokenizer.from_pretrained(self.work.model)
+        sample = tokenizer(["a b c", "a"], padding=True, return_tensors="pt")
+        torch.onnx.export(
+            _Logits(self._network(attention), self.work.task).eval(),
+            tuple(sample[name] for name in self.inputs),
+            path,
+            dynamo=False,
+            input_names=self.inputs,
+            dynamic_axes={name: {0: "rows", 1: "positions"} for name in self.inputs},
+        )
 
-        return self._converted("torch", "plain.onnx", export)
+    def _plain_graph(self) -> Path:
+        return self._converted("torch", "plain.onnx", partial(self._export, "sdpa"))
+
+    def _fused_graph(self) -> Path:
+        """ONNX Runtime's optimiser for transformers fuses attention only in its eager form."""
+
+        def fuse(path):
+            libraries.onnxruntime()
+            from onnxruntime.transformers.optimizer import optimize_model
+
+            self._export("eager", path)
+            sizes = self.config.num_attention_heads, self.config.hidden_size
+            optimize_model(str(path), "bert", *sizes, opt_level=0).save_model_to_file(str(path))
+
+        return self._converted("onnxruntime-gpu", "fused.onnx", fuse)
 
     def _onnx_runtime(self, graph: Path | None = None):
         provider = CPU if self.device.type == "cpu" else CUDA
-        session = open_session(graph or self._plain_graph(), None, provider)
+        session = open_session(graph or self._fused_graph(), None, provider)
         return self._model(lambda batch: session.run(None, self._arrays(batch))[0])
 
     def _onnx_runtime_int8(self):
-        """Its guide advises dynamic int8 for transformers, after its optimiser for them."""
+        """Its guide advises dynamic int8 for transformers."""
 
         def quantise(path):
             libraries.onnxruntime()
             from onnxruntime.quantization import quantize_dynamic
-            from onnxruntime.transformers.optimizer import optimize_model
 
-            fused = path.with_name("fused.onnx")
-            optimize_model(str(self._plain_graph()), "bert", opt_level=0).save_model_to_file(
-                str(fused)
-            )
             options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-            quantize_dynamic(fused, path, per_channel=True, extra_options=options)
-            fused.unlink()
+            quantize_dynamic(self._fused_graph(), path, per_channel=True, extra_options=options)
 
-        return self._onnx_runtime(self._converted("onnxruntime-gpu", "int8.onnx", quantise))
+        return self._onnx_runtime(self._converted("onnxruntime-gpu", "fused-int8.onnx", quantise))
 
     def _openvino(self, precision: str, graph: Path | None = None):
         """It runs as many requests at once as its hint for throughput asks for."""
