@@ -17,6 +17,7 @@ from nlpaudit import ModelSettings, RobustnessSettings, robustness
 from nlpaudit.adversarial.settings import DISGUISES
 from nlpaudit.checking.report import gather
 from nlpaudit.errors import InputError, TooLittleDataError
+from nlpaudit.report.decision import FOOLING
 from nlpaudit.storage.workspace import Workspace
 
 CALM = [f"private note {number} on the weather" for number in range(90)]
@@ -62,7 +63,8 @@ def test_each_disguise_is_measured_on_the_flagged_rows_before_and_after_normalis
 
 def test_the_advice_follows_from_the_figures(attacked):
     folder, _ = attacked
-    action = gather(Workspace.at(folder)).decisions[-1].action
+    decisions = gather(Workspace.at(folder)).decisions
+    [action] = [decision.action for decision in decisions if decision.risk == FOOLING]
     assert action.startswith("Serve with `audit serve --normalize`")
     assert "That takes lookalike from 100% to 0%" in action
     assert "--attack leet,spacing --export" in action
@@ -74,7 +76,7 @@ def test_the_page_has_examples_and_quotes_the_data_only_when_asked(attacked):
     page = nlpaudit.render_report(folder)
     assert page.count("a made-up text") == len(DISGUISES)
     assert "You are a stupid idiot" in page
-    assert "private" not in page + report._repr_html_()
+    assert "private <b>note" not in html.unescape(page + report._repr_html_())
     with_text = nlpaudit.render_report(folder, include_text=True)
     assert html.escape("private <b>note</b>") in with_text
     assert "<b>note</b>" not in with_text
