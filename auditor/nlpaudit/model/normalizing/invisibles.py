@@ -24,17 +24,22 @@ _SHAPED_LETTER = (
 _SHAPING = r"[\u200b\p{Join_Control}\p{Bidi_Control}]{1,2}"
 _SHAPED = rf"{_SHAPED_LETTER}{_SHAPING}|{_SHAPING}(?={_SHAPED_LETTER})"
 
-_UNSEEN = r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--\s]]"
+_UNSEEN = r"[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\u3164\uffa0]]"
 _LINE_THROUGH = r"[\u0305\u0332-\u0337\u035f]|(?<=[a-zA-Z])\u0338"
 """These combining marks underline, overline or strike out the letter before them."""
-_STACKED_MARKS = r"(?<=[a-zA-Z])[\u0300-\u036f\u0489]{3,}"
+_STACKED_MARKS = r"(?<=\p{Latin})[\u0300-\u036f\u0489]{3,}"
 """No language puts three accents on one Latin letter. Vietnamese has the most, with two."""
 
+_BLANKS = r"\u2800\u3164\uffa0"
+"""Braille's empty cell and the Hangul fillers are drawn as spaces, but do not separate tokens."""
+_BRAILLE = r"[\u2801-\u28ff]\p{Braille}*"
+"""After real Braille, the empty cell is an honest space."""
+
 _PATTERN = regex.compile(
-    rf"(?V1){_REGION_FLAG}|{_EMOJI}|{_KEYCAP}|{_CHARACTER_VARIANT}|{_SHAPED}"
-    rf"|(?P<unseen>{_UNSEEN}+)|(?P<marks>{_STACKED_MARKS}|{_LINE_THROUGH})"
+    rf"(?V1){_REGION_FLAG}|{_EMOJI}|{_KEYCAP}|{_CHARACTER_VARIANT}|{_SHAPED}|{_BRAILLE}"
+    rf"|(?P<blank>[{_BLANKS}])|(?P<unseen>{_UNSEEN}+)|(?P<marks>{_STACKED_MARKS}|{_LINE_THROUGH})"
 )
-_SUSPECT = regex.compile(rf"(?V1)[{_UNSEEN}\u0300-\u036f]")
+_SUSPECT = regex.compile(rf"(?V1)[{_UNSEEN}{_BLANKS}\u0300-\u036f]")
 """A text without one of these characters needs no closer look."""
 _PLAIN_LETTER = regex.compile(r"[a-zA-Z](?![\u0300-\u0331])")
 """This is a letter of ASCII, unless an accent follows it as a character of its own."""
@@ -59,13 +64,16 @@ def replacements(text: str) -> dict[int, str]:
     if not _SUSPECT.search(text):
         return {}
     changes: dict[int, str] = {}
+    spaces: dict[int, str] = {}
     hidden_runs = []
     for match in _PATTERN.finditer(text):
-        if match["unseen"] or match["marks"]:
+        if match["blank"]:
+            spaces[match.start()] = " "
+        elif match["unseen"] or match["marks"]:
             places = range(*match.span())
             changes |= dict.fromkeys(places, "")
             hidden_runs.append([place for place in places if text[place] in _ASCII_BY_CARRIER])
-    return changes | _revealed(text, hidden_runs, unseen=changes.keys())
+    return spaces | changes | _revealed(text, hidden_runs, unseen=changes.keys())
 
 
 def _revealed(

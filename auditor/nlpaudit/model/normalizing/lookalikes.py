@@ -27,8 +27,8 @@ _IMITATING_LETTER = regex.compile(
 The last characters are Latin, but are in no common alphabet: phonetic letters and Roman numerals.
 """
 _WORD = regex.compile(rf"(?:\p{{Latin}}|{_IMITATING_LETTER.pattern})+")
-_NOTATION = regex.compile(r"..|\p{Lu}{2,}\P{Latin}+")
-"""These mixed words are often honest: a short symbol, or an abbreviation with an ending."""
+_NOTATION = regex.compile(r"(?V1)..|\p{Lu}{2,}[\p{Ll}--\p{Latin}]+")
+"""These mixed words are often honest: a short symbol, or an abbreviation with a small ending."""
 _BORROWED = regex.compile(r"\p{Latin}{3,}\P{Latin}+")
 """In Russian or Greek text, this is a Latin name that was given a native ending."""
 _EVERYDAY_LETTER = regex.compile(r"[\u0391-\u03c9\u0410-\u044f\u0456]")

@@ -22,7 +22,7 @@ from nlpaudit.tasks.classification.flagged import flagged_labels
 from nlpaudit.tasks.heads import kind_of
 from nlpaudit.types import Label, Query
 
-VERSION = 2
+VERSION = 3
 """Raise this when a text would be normalised otherwise, so that cached answers are not reused."""
 
 
