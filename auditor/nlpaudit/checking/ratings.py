@@ -39,7 +39,7 @@ _QUESTIONS = {
     SPOTTING: "Would a thief be spotted?",
     TRACING: "Could a copy be traced?",
     FOOLING: "Can it be fooled?",
-    LEAKING: "Does it give away private text?",
+    LEAKING: "Does it leak private data?",
 }
 _RULES = {
     **theft_ratings.RULES,
@@ -86,7 +86,7 @@ def conclusion(decisions: list[Decision]) -> str:
     if ratings[FOOLING] == HIGH:
         sentences.append("Small changes to a text often fool the model.")
     if ratings.get(LEAKING) == HIGH:
-        sentences.append("The model gives away private text.")
+        sentences.append("The model leaks information about private text.")
     unrated = [decision.risk for decision in decisions if decision.lacks_a_result]
     if unrated:
         sentences.append(f"There is no current result for: {', '.join(unrated)}.")

@@ -130,7 +130,9 @@ def _disguises(results: Results, names: Sequence[str]) -> Evidence:
         return Evidence(NOT_MEASURED, "No disguise has been tried on this model.", "robustness")
 
     worst = max(rates, key=lambda name: rates[name].value)
-    figure = f"Of {', '.join(rates)}, the best is {worst}, which works on {rates[worst]}."
+    figure = f"Tried: {', '.join(rates)}. The best is {worst}, which works on {rates[worst]}."
+    if names == _SPELLING_DISGUISES:
+        figure += " Other encodings, such as Base64, were not tried."
     if report.normalize:
         figure += " That holds only for a server that runs with --normalize."
     if rates[worst].value >= SELDOM_FOOLED:

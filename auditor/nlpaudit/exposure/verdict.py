@@ -23,6 +23,12 @@ _HIGH_RECOVERY = 0.2
 They are judgements. At the first, five of six rows that an attacker names from an even mix were
 trained on. Lower ones would call most fine-tuned models high, and need far more rows to rule out.
 """
+_ROOM_FOR_LUCK = 1.35
+"""An AUROC shows a leak only if it is this many times as far from chance as its interval's end.
+
+That is 3.7 standard errors and not 2.7. So luck in the split gives a leak in about 1 test in 2,000,
+and not 1 in 80, which would accuse a model too often if every release is tested.
+"""
 RULE = (
     "A model leaks if an attack clearly beats chance. High if it then finds "
     f"{_HIGH_RATE:.0%} of the training rows at {FALSE_POSITIVES:.0%} false positives, or has an "
@@ -62,7 +68,11 @@ def leaks(measured: Membership) -> bool:
     rate = measured.tpr_at_1pct_fpr
     if rate and rate.low > FALSE_POSITIVES:
         return True
-    return measured.auroc is not None and measured.auroc.low > CHANCE_AUROC
+    return measured.auroc is not None and _is_beyond_luck(measured.auroc)
+
+
+def _is_beyond_luck(auroc: Rate) -> bool:
+    return auroc.value - CHANCE_AUROC > _ROOM_FOR_LUCK * (auroc.value - auroc.low)
 
 
 def of_membership(measured: Membership) -> Verdict:
@@ -86,17 +96,20 @@ def of_membership(measured: Membership) -> Verdict:
         figures += f" A rate at 1% false positives needs {FEWEST_FOR_A_RATE} non-members."
 
     if leaks(measured):
-        has_high_auroc = auroc.low > CHANCE_AUROC and auroc.value >= _HIGH_AUROC
+        has_high_auroc = _is_beyond_luck(auroc) and auroc.value >= _HIGH_AUROC
         has_high_rate = rate and rate.low > FALSE_POSITIVES and rate.value >= _HIGH_RATE
         rating = HIGH if has_high_auroc or has_high_rate else MEDIUM
         action = (
             "Read the most exposed rows, and remove any that are sensitive. Train for fewer "
             "epochs, or with differential privacy, and test again."
         )
-        claim = "The model gives away rows it was trained on."
+        claim = "A customer who has a text can learn whether the model was trained on it."
         if rating == MEDIUM:
-            claim = "An attack beats chance by a little, so the model probably leaks."
+            claim = "An attack clearly beats chance, so the model probably leaks."
         return Verdict(rating, f"{claim} {figures}", action)
+    if auroc.low > CHANCE_AUROC:
+        headline = f"An attack beats chance so narrowly that it may be luck. {figures}"
+        return Verdict(NOT_MEASURED, headline, "Run `audit privacy` on more rows.")
     if rate and rate.high < _HIGH_RATE and auroc.high < _HIGH_AUROC:
         return Verdict(LOW, f"No attack clearly beats chance. {figures} {_NO_PROOF}", _TEST_AGAIN)
     headline = f"No attack clearly beats chance, but these rows cannot rule out a leak. {figures}"

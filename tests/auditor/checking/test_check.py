@@ -105,6 +105,7 @@ def test_normalising_is_met_only_if_the_disguises_clearly_fail(check, fooled, ro
     Workspace.at().save_report("robustness", report)
     assert requirements()["2.1.1"]["Status"] == status
     assert requirements()["2.1.2"]["Status"] != "met"
+    assert "Base64, were not tried" in requirements()["2.1.2"]["Evidence"]
 
 
 def test_a_detector_that_only_logs_is_no_response(check, detector, audit):
