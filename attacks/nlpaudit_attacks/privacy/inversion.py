@@ -4,9 +4,12 @@ It is cheap, and so only a lower bound: it finds no word order, and no word that
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from scipy.linalg import solve
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.preprocessing import normalize
 
 from nlpaudit_attacks.training_types import Floats
 
@@ -17,6 +20,12 @@ _RARITY_POWER = 0.3
 
 Both numbers were chosen on MultiNLI's premises, with all-MiniLM-L6-v2.
 """
+_NEIGHBOURS = 1000
+"""Each vector is read by a map that is fitted to this many queries, the nearest to it.
+
+One map of all the queries forgets more rare words as they grow in number, and names are rare. This
+is the smallest budget that is tested, so more queries only give the attacker nearer ones.
+"""
 
 
 class Inverter:
@@ -24,24 +33,43 @@ class Inverter:
 
     def __init__(self, texts: Sequence[Sequence[str]], vectors: Floats) -> None:
         counter = CountVectorizer(analyzer=list, binary=True, dtype=np.float32)
-        bags = counter.fit_transform(texts)
+        self._bags = counter.fit_transform(texts)
         self._words = counter.get_feature_names_out()
-        self._counts = np.asarray(bags.sum(axis=0)).ravel()
-        self._shares = self._counts / len(texts)
+        self._commonest_first = np.argsort(-self._counts(self._bags), kind="stable")
         self._mean = vectors.mean(axis=0)
-        centred = (vectors - self._mean).astype(np.float64)
-        gram = centred.T @ centred
-        penalty = _PENALTY * np.trace(gram) / len(gram) + 1e-9
-        self._weights = np.linalg.solve(gram + penalty * np.eye(len(gram)), (bags.T @ centred).T)
+        self._vectors = (vectors - self._mean).astype(np.float32)
+        self._directions = normalize(self._vectors)
 
     def recover(self, vector: Floats, count: int) -> set[str]:
         """Name this many words that the vector's text seems to hold."""
-        likelihoods = (vector - self._mean) @ self._weights + self._shares
-        return self._best(likelihoods / self._counts**_RARITY_POWER, count)
+        target = (vector - self._mean).astype(np.float32)
+        nearest = np.argsort(-(self._directions @ target), kind="stable")[:_NEIGHBOURS]
+        bags = self._bags[nearest]
+        likelihoods = bags.T @ _ridge_weights(self._vectors[nearest], target)
+        counts = self._counts(bags)
+        scores = likelihoods / np.maximum(counts, 1) ** _RARITY_POWER
+        return set(self._words[np.argsort(-scores, kind="stable")[:count]])
 
     def guess(self, count: int) -> set[str]:
         """Name the commonest words, which is the best that can be done with no vector."""
-        return self._best(self._counts, count)
+        return set(self._words[self._commonest_first[:count]])
 
-    def _best(self, scores: Floats, count: int) -> set[str]:
-        return set(self._words[np.argsort(-scores, kind="stable")[:count]])
+    @staticmethod
+    def _counts(bags: Any) -> Floats:
+        return np.asarray(bags.sum(axis=0)).ravel()
+
+
+def _ridge_weights(vectors: Floats, target: Floats) -> Floats:
+    """Give each query's weight in a ridge regression's prediction for the target."""
+    mean = vectors.mean(axis=0)
+    centred = vectors - mean
+    count, dimensions = centred.shape
+    penalty = _PENALTY * np.square(centred).sum() / dimensions + 1e-9
+    # The two forms give the same weights, and the one with the smaller matrix is quicker.
+    if dimensions <= count:
+        gram = centred.T @ centred + penalty * np.eye(dimensions, dtype=np.float32)
+        weights = centred @ solve(gram, target - mean, assume_a="pos")
+    else:
+        gram = centred @ centred.T + penalty * np.eye(count, dtype=np.float32)
+        weights = solve(gram, centred @ (target - mean), assume_a="pos")
+    return np.asarray(weights + 1 / count)

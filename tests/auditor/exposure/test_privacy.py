@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 
 import nlpaudit
 import simulation as sim
@@ -20,6 +21,7 @@ from nlpaudit.storage.workspace import Workspace
 from nlpaudit.tasks.classification.heads import MultiLabel, Regression, SingleLabel
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.spans.scoring import SpanGrading
+from nlpaudit_attacks.privacy import inversion as attack
 
 LABELS = ("bad", "good")
 
@@ -222,6 +224,33 @@ def test_words_come_back_only_from_vectors_that_hold_them(corpus, holds_words, r
     assert (many.words.value > 0.8) == (many.names_and_numbers.value > 0.8) == holds_words
     assert many.words_guessed.value < 0.3
     assert texts[0] not in json.dumps(report.to_json())
+
+
+@pytest.mark.parametrize("dimensions", [5, 50])
+def test_the_attack_predicts_as_the_ridge_of_scikit_learn(dimensions):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(21, dimensions))
+    values = rng.normal(size=20)
+    penalty = attack._PENALTY * 20 * vectors[1:].var(axis=0).mean()
+    expected = Ridge(penalty).fit(vectors[1:], values).predict(vectors[:1])[0]
+    assert values @ attack._ridge_weights(vectors[1:], vectors[0]) == pytest.approx(expected)
+
+
+def test_unrelated_queries_do_not_drown_a_rare_name(monkeypatch):
+    monkeypatch.setattr(attack, "_NEIGHBOURS", 20)
+    rng = random.Random(0)
+
+    def texts_about(topic, count):
+        return [[topic, f"{topic}{rng.randrange(3)}", f"{topic}-name{n}"] for n in range(count)]
+
+    def embed(texts):
+        return np.array([2 * word_vector(text[0]) + sum(map(word_vector, text)) for text in texts])
+
+    own = texts_about("news", 20)
+    sent = own + texts_about("wiki", 1000)
+    inverter = attack.Inverter(sent, embed(sent))
+    found = [inverter.recover(vector, 3) for vector in embed(own)]
+    assert found == [set(text) for text in own]
 
 
 def test_names_and_numbers_leave_out_the_start_of_a_sentence():
