@@ -53,8 +53,8 @@ class Evidence:
 
     status: str
     figure: str
-    command: str
-    """This names the command that measures it, such as "scan"."""
+    command: str = ""
+    """This names the command that measures it, such as "scan". An absent defence has none."""
 
 
 def section(
@@ -191,7 +191,7 @@ def _has_detector(results: Results) -> bool:
 
 def _detector(results: Results, spotting: Decision) -> Evidence:
     if not _has_detector(results):
-        return Evidence(NOT_MET, "No detector is installed for this model.", "train-detector")
+        return Evidence(NOT_MET, "No detector is installed for this model.")
     test = results.if_current(results.trained)
     if test is None:
         return Evidence(NOT_MEASURED, "No test of the detector is on record.", "train-detector")
@@ -202,7 +202,7 @@ def _detector(results: Results, spotting: Decision) -> Evidence:
 def _response(results: Results) -> Evidence:
     command = "train-detector"
     if not _has_detector(results):
-        return Evidence(NOT_MET, "There is no detector to set one off.", command)
+        return Evidence(NOT_MET, "There is no detector to set one off.")
     try:
         action = read_detector_policy(results.workspace).on_flag
     except AuditError:

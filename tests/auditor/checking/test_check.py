@@ -108,6 +108,12 @@ def test_normalising_is_met_only_if_the_disguises_clearly_fail(check, fooled, ro
     assert "Base64, were not tried" in requirements()["2.1.2"]["Evidence"]
 
 
+def test_a_trial_detector_is_not_cited_as_evidence(check):
+    rows = requirements()
+    for number in ("11.3.1", "11.3.4"):
+        assert (rows[number]["Status"], rows[number]["Command"]) == ("not met", "-")
+
+
 def test_a_detector_that_only_logs_is_no_response(check, detector, audit):
     statuses = [requirements()[number]["Status"] for number in ("11.3.1", "11.3.4")]
     assert statuses == ["met", "not measured"]
