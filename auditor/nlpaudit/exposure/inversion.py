@@ -64,18 +64,20 @@ def _score(
     """Let the attacker name as many words as each text has, so that a long list gains nothing."""
     words = [set(_words(query.text)) for query in targets]
     names = [names_and_numbers(query.text) for query in targets]
-    recovered = [
-        inverter.recover(vector, len(true_words))
-        for vector, true_words in zip(vectors, words, strict=True)
+    counts = [len(true_words) for true_words in words]
+    recovered = inverter.recover(vectors, counts)
+    recovered_rare = [
+        inverter.recover_rare(vector, count) if true_names else set()
+        for vector, count, true_names in zip(vectors, counts, names, strict=True)
     ]
-    guessed = [inverter.guess(len(true_words)) for true_words in words]
+    guessed = [inverter.guess(count) for count in counts]
     has_names = any(names)
     return Inversion(
         queries=queries,
         own_queries=own_queries,
         words=_share_found(words, recovered),
         words_guessed=_share_found(words, guessed),
-        names_and_numbers=_share_found(names, recovered) if has_names else None,
+        names_and_numbers=_share_found(names, recovered_rare) if has_names else None,
         names_and_numbers_guessed=_share_found(names, guessed) if has_names else None,
     )
 

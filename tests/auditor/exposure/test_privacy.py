@@ -233,7 +233,8 @@ def test_the_attack_predicts_as_the_ridge_of_scikit_learn(dimensions):
     values = rng.normal(size=20)
     penalty = attack._PENALTY * 20 * vectors[1:].var(axis=0).mean()
     expected = Ridge(penalty).fit(vectors[1:], values).predict(vectors[:1])[0]
-    assert values @ attack._ridge_weights(vectors[1:], vectors[0]) == pytest.approx(expected)
+    [weights] = attack._ridge_weights(vectors[1:], vectors[:1])
+    assert values @ weights == pytest.approx(expected)
 
 
 def test_unrelated_queries_do_not_drown_a_rare_name(monkeypatch):
@@ -249,7 +250,7 @@ def test_unrelated_queries_do_not_drown_a_rare_name(monkeypatch):
     own = texts_about("news", 20)
     sent = own + texts_about("wiki", 1000)
     inverter = attack.Inverter(sent, embed(sent))
-    found = [inverter.recover(vector, 3) for vector in embed(own)]
+    found = [inverter.recover_rare(vector, 3) for vector in embed(own)]
     assert found == [set(text) for text in own]
 
 
