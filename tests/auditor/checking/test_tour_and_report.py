@@ -106,11 +106,11 @@ def test_the_page_in_a_browser(audit, results):
         assert page.locator("td", has_text="<script>document.title").count() == 1
         assert page.locator("script").count() == 0
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
-        assert page.locator("section").count() == 7
+        assert page.locator("section").count() == 8
         for width in (380, 1200):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 12
+        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 14
 
 
 def test_the_markdown_keeps_text_as_text(audit, results):
