@@ -48,6 +48,7 @@ EXPECTED_OUTPUT = {
     "keys quota --vet": r"Saved",
     "keys quota": r"quota is \d+ queries.* Saved",
     "keys revoke": r"Revoked [1-9] key",
+    "predict --normalize": r"add --flagged LABEL\. On 120 labelled rows: accuracy 100",
     "predict": r'^(\{"label": "(bad|good)"[^}]*\}\} ){120}On 120 labelled rows: accuracy 100',
     "privacy": r"cannot rule out a leak.* loss threshold scores",
     "protect": r"Of [1-9] thieves who get a working copy, the watermark traces \d",

@@ -16,10 +16,11 @@ _FEWEST_TO_COMPARE = 3
 """Among fewer rows, there is no choice of nearest neighbour."""
 _LEAST_COSINE = 0.99
 """A rounded vector must be this near to the exact one. It is a judgement."""
-_MOST_SHORTFALL = 0.1
+_MOST_SHORTFALL = 0.25
 """A first hit is worse if it falls short by this share of the spread of its query's similarities.
 
-It is a judgement. For all-MiniLM-L6-v2 it comes to a cosine of about 0.01.
+It is a judgement. For all-MiniLM-L6-v2 it comes to a cosine of about 0.03. At a tenth, vectors
+with a cosine of 0.998 counted as changed on 0.6% of SST-2's training sentences.
 """
 
 

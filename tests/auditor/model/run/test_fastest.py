@@ -170,5 +170,5 @@ def test_swapping_tied_neighbours_is_no_change_but_a_worse_hit_or_a_turned_vecto
         return comparison.changed_by_rounding(vectors(exact_degrees), vectors(rounded_degrees))
 
     assert changes([0, 40, -40.1, 150], [-1, 40, -40.1, 150]) == [0, 0, 0, 0]
-    assert changes([0, 40, -54, 150], [-7.5, 40, -54, 150]) == [1, 0, 0, 0]
+    assert changes([0, 40, -54, 60], [-7.5, 40, -54, 60]) == [1, 0, 0, 0]
     assert changes([0, 40, -54, 150], [0, 40, -54, 160]) == [0, 0, 0, 1]
