@@ -1,7 +1,8 @@
 """This module checks the arguments of one call to the guard, and bundles them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from nlpaudit.errors import InputError
@@ -24,6 +25,14 @@ class Call(NamedTuple):
     by_words: bool = False
     """This is true if the caller gave no token ids, so that hashes of the words stand in for them.
     """
+    logits: Any = None
+    features: Any = None
+    """These two are the model's outputs for each query, as the caller gave them to the detector."""
+
+
+def places_in_turn(sizes: Iterable[int]) -> list[range]:
+    """Give the places that parts of these sizes take, when they are put end to end."""
+    return [range(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def checked_call(

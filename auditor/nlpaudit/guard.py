@@ -12,7 +12,7 @@ This module loads no torch.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -40,10 +40,14 @@ from nlpaudit.watermark.marker import SHADOW, WORD_VOTES_RETIRED, LiveWatermark,
 from nlpaudit.watermark.marks.ledger_writer import LedgerWriter
 from nlpaudit.watermark.signature.changed_labels import ChangedLabels, Changes
 from nlpaudit.watermark.signature.files import SEMANTIC, SIGNER
+from nlpaudit.watermark.signature.signer import Signed
 from nlpaudit_watermark.marks.rules import Rules
 from nlpaudit_watermark.signature.limits import Limits
 
 A = TypeVar("A", bound=Answer)
+
+_UNRESTRICTED = Restriction()
+_NO_RESTRICTIONS = Restrictions()
 
 log = logging.getLogger("nlpaudit.guard")
 
@@ -63,6 +67,27 @@ class Review(Generic[A]):
     under_alert: bool = False
     watch: Sequence[str] = ()
     """These are the reasons why the account is on watch, if it is."""
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A draft is a call that will be answered, with the changes so far to its answers, by place."""
+
+    call: Call
+    finding: Finding | None
+    replaced: dict[int, Answer]
+    """These are the marks and the decoys."""
+    is_watermarked: bool = False
+    """This is false if there is no watermark, or the account's answers are spared it."""
+    signed: dict[int, Answer] = field(default_factory=dict)
+
+    @property
+    def nonsense_places(self) -> frozenset[int]:
+        return self.finding.nonsense_places if self.finding else frozenset()
+
+    def answers(self) -> list[Answer]:
+        """List the call's answers, with the marks and the decoys in their places."""
+        return [self.replaced.get(place, true) for place, true in enumerate(self.call.answers)]
 
 
 class Guard:
@@ -219,27 +244,43 @@ class Guard:
         A rejection does not raise.
         """
         call = checked_call(queries, token_ids, answers, account, request, self._pad_id)
-        if self.restriction(account).blocked:
-            return self._reject(call)
-        text_only = self._text_only or (call.by_words and features is None)
-        finding = self._screen.examine(call, logits, features, text_only)
-        if self._action(finding) == "reject":
-            review = self._reject(call)
-        else:
-            review = self._answer(call, finding)
-        if finding is None:
-            return review
-        return replace(
-            review,
-            scores=finding.screening.scores.tolist(),
-            flagged=finding.screening.flagged.tolist(),
-            under_alert=finding.under_alert,
-            watch=finding.watch,
-        )
+        return self.review_each([call._replace(logits=logits, features=features)])[0]
+
+    def review_each(self, calls: Sequence[Call]) -> list[Review[Any]]:
+        """Give each call the review that it would get alone, after the calls before it.
+
+        The detector's and the signature's arithmetic is done for all of them at once, which costs
+        little more than for one. While marks are on, the calls are taken one by one.
+        """
+        setup = self._setup.current()
+        if len(calls) > 1 and setup and setup.policy.is_marking:
+            # An account's cap on marks goes by the answers that it has had, up to this very call.
+            return [self.review_each([call])[0] for call in calls]
+
+        reviews: dict[int, Review[Any]] = {}
+        admitted = {}
+        for number, call in enumerate(calls):
+            if self.restriction(call.account).blocked:
+                reviews[number] = self._reject(call, None)
+            else:
+                admitted[number] = call
+        findings = self._screen.examine(list(admitted.values()), self._text_only)
+
+        drafts = {}
+        for (number, call), finding in zip(admitted.items(), findings, strict=True):
+            if self._action(finding) == "reject":
+                reviews[number] = self._reject(call, finding)
+            else:
+                drafts[number] = self._draft(call, finding, setup)
+        if setup:
+            self._sign(setup, [draft for draft in drafts.values() if draft.is_watermarked])
+        for number, draft in drafts.items():
+            reviews[number] = self._outgoing(draft)
+        return [reviews[number] for number in range(len(calls))]
 
     def restriction(self, account: str) -> Restriction:
         """Give the account's restriction. The guard applies a block, and the server a limit."""
-        return self._restrictions_in_force().accounts.get(account, Restriction())
+        return self._restrictions_in_force().accounts.get(account, _UNRESTRICTED)
 
     def monthly_quota(self, account: str) -> int | None:
         """Give the quota that `audit keys quota` has set for it, which is the server's to apply."""
@@ -311,8 +352,8 @@ class Guard:
 
     def _restrictions_in_force(self) -> Restrictions:
         if self._shadow:
-            return Restrictions()
-        return self._restrictions.current() or Restrictions()
+            return _NO_RESTRICTIONS
+        return self._restrictions.current() or _NO_RESTRICTIONS
 
     def _action(self, finding: Finding | None) -> str:
         """Say what to do about the detector's finding: "log", "decoy" or "reject"."""
@@ -320,27 +361,22 @@ class Guard:
             return "log"
         return finding.action
 
-    def _reject(self, call: Call) -> Review[Any]:
+    def _reject(self, call: Call, finding: Finding | None) -> Review[Any]:
         self._events.count("rejected", len(call.answers))
-        return Review([], rejected=True)
+        return Review([], rejected=True, **_found(finding))
 
-    def _answer(self, call: Call, finding: Finding | None) -> Review[Any]:
-        """Decoy, mark and sign a call that has been screened."""
-        setup = self._setup.current()
+    def _draft(self, call: Call, finding: Finding | None, setup: LiveWatermark | None) -> _Draft:
+        """Decoy and mark a call that has been screened."""
         decoys = self._decoy(call, finding, setup)
+        draft = _Draft(call, finding, replaced=decoys)
         if setup is None or not call.answers:
-            return self._outgoing(call, decoys, signed={})
-
-        nonsense_places = finding.nonsense_places if finding else frozenset()
+            return draft
         reason = self._marker.reason_to_pass(setup.policy, call.account)
         if reason:
-            self._count_withheld(setup, call, reason, nonsense_places)
-            return self._outgoing(call, decoys, signed={})
-
+            self._count_withheld(setup, call, reason, draft.nonsense_places)
+            return draft
         marks = self._mark(setup, call, decoys)
-        replaced = decoys | marks
-        signed = self._sign(setup, call, replaced, nonsense_places)
-        return self._outgoing(call, replaced, signed)
+        return _Draft(call, finding, replaced=decoys | marks, is_watermarked=True)
 
     def _decoy(
         self, call: Call, finding: Finding | None, setup: LiveWatermark | None
@@ -380,29 +416,29 @@ class Guard:
         self._marker.withhold(setup, call, decoyed, "under_decoy")
         return self._marker.marks(setup, call, markable, earlier_answers)
 
-    def _sign(
-        self,
-        setup: LiveWatermark,
-        call: Call,
-        replaced: dict[int, Answer],
-        nonsense_places: frozenset[int],
-    ) -> dict[int, Answer]:
-        """Give the signed answers by their place, and count all that has changed for the account.
+    def _sign(self, setup: LiveWatermark, drafts: Sequence[_Draft]) -> None:
+        """Sign the drafts' answers, and count all that has changed for each account.
 
         Marks and decoys are signed too, or they would stand out.
         """
-        answers = [replaced.get(place, answer) for place, answer in enumerate(call.answers)]
-        signed = {}
-        if setup.signer:
+        signed_by_draft: list[dict[int, Signed]] = [{} for _ in drafts]
+        if setup.signer and drafts:
+            calls = [draft.call._replace(answers=draft.answers()) for draft in drafts]
             # The signature may change a label only in a known thief's nonsense, and not in a mark.
-            may_change_label = nonsense_places.difference(replaced)
-            signed = setup.signer.sign(call._replace(answers=answers), may_change_label)
-            self._marker.count_signed(call, signed.values())
-        text = kind_of(answers[0]).text
-        changed = {place for place in replaced if text(answers[place]) != text(call.answers[place])}
-        changed.update(place for place, result in signed.items() if result.changed)
-        self._changes.add(call.account, Changes.of(len(answers), len(changed), signed.values()))
-        return {place: result.answer for place, result in signed.items()}
+            may_change = [draft.nonsense_places.difference(draft.replaced) for draft in drafts]
+            signed_by_draft = setup.signer.sign_each(calls, may_change)
+        for draft, signed in zip(drafts, signed_by_draft, strict=True):
+            call = draft.call
+            if setup.signer:
+                self._marker.count_signed(call, signed.values())
+            text = kind_of(call.answers[0]).text
+            changed = {place for place, result in signed.items() if result.changed}
+            for place, answer in draft.replaced.items():
+                if text(answer) != text(call.answers[place]):
+                    changed.add(place)
+            changes = Changes.of(len(call.answers), len(changed), signed.values())
+            self._changes.add(call.account, changes)
+            draft.signed.update((place, result.answer) for place, result in signed.items())
 
     def _count_withheld(
         self, setup: LiveWatermark, call: Call, reason: str, nonsense_places: frozenset[int]
@@ -421,17 +457,15 @@ class Guard:
         changes = Changes.of(len(call.answers), len(changed), signed.values())
         self._shadow_changes.add(call.account, changes)
 
-    def _outgoing(
-        self, call: Call, replaced: dict[int, Answer], signed: dict[int, Answer]
-    ) -> Review[Any]:
+    def _outgoing(self, draft: _Draft) -> Review[Any]:
         """Put the changed answers in their places, with their scores in the server's own order."""
-        is_best_first = self._lists_best_first(call.answers)
-        answers = list(call.answers)
-        for place, answer in (replaced | signed).items():
+        is_best_first = self._lists_best_first(draft.call.answers)
+        answers = list(draft.call.answers)
+        for place, answer in (draft.replaced | draft.signed).items():
             if is_best_first and kind_of(answer).fixed_classes:
                 answer = best_first(cast(Label, answer))
             answers[place] = answer
-        return Review(answers, replaced=frozenset(replaced))
+        return Review(answers, replaced=frozenset(draft.replaced), **_found(draft.finding))
 
     def _lists_best_first(self, answers: Sequence[Answer]) -> bool:
         """Say whether the server sorts scores, as it must if labels have come in two orders."""
@@ -440,6 +474,18 @@ class Guard:
                 if kind_of(answer).fixed_classes:
                     self._label_orders.add(tuple(cast(Label, answer).scores))
         return len(self._label_orders) > 1
+
+
+def _found(finding: Finding | None) -> dict[str, Any]:
+    """Give the fields of a review that say what the detector found, if it ran."""
+    if finding is None:
+        return {}
+    return {
+        "scores": finding.screening.scores.tolist(),
+        "flagged": finding.screening.flagged.tolist(),
+        "under_alert": finding.under_alert,
+        "watch": finding.watch,
+    }
 
 
 def _shared_state(

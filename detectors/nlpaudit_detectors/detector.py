@@ -72,6 +72,12 @@ class Rows:
     """These come from the model's outputs. They have no columns if only words are read."""
     words: Sequence[Words]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Put the rows of several parts end to end."""
+        vectors = np.concatenate([part.vectors for part in parts])
+        return cls(vectors, [words for part in parts for words in part.words])
+
     def __len__(self) -> int:
         return len(self.words)
 
@@ -118,6 +124,15 @@ class Screening:
     """These queries are flagged, and not fluent either. Only they count toward an alert."""
     garbled_prose: Flags
     """These are nonsense in the form of sentences. A list of rare keywords is never among them."""
+
+    def __getitem__(self, part: slice) -> "Screening":
+        return Screening(
+            self.scores[part],
+            self.fluency[part],
+            self.flagged[part],
+            self.nonsense[part],
+            self.garbled_prose[part],
+        )
 
 
 @dataclass(frozen=True)

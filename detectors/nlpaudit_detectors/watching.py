@@ -5,7 +5,6 @@ fires, the account is on watch. Its state takes under 2 KB, and holds no text.
 """
 
 import struct
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -135,11 +134,12 @@ def _main_topic(topics: NDArray[np.uint8], words: Words) -> int:
     """Return the topic to which the most of a query's words belong, or 0."""
     # A memoryview is quicker than an array to index one item at a time, and gives plain integers.
     topic_of_bucket = topics.data
-    votes: Counter[int] = Counter()
+    votes: dict[int, int] = {}
     for text_ids in words.ids:
-        votes.update(topic_of_bucket[word_id % BUCKETS] for word_id in text_ids)
-    del votes[0]
-    return max(votes, key=lambda topic: votes[topic], default=0)
+        for word_id in text_ids:
+            if topic := topic_of_bucket[word_id % BUCKETS]:
+                votes[topic] = votes.get(topic, 0) + 1
+    return max(votes, key=votes.__getitem__, default=0)
 
 
 class Hour(NamedTuple):

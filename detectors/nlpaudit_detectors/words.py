@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice, pairwise, repeat
 from typing import NamedTuple
 from zlib import crc32
 
@@ -54,14 +54,16 @@ class Words(NamedTuple):
 def read(texts: Sequence[str]) -> Words:
     """Read one query. The same word gets another bucket in the second text than in the first."""
     ids = []
-    buckets: set[int] = set()
+    hashes: list[int] = []
     for text_number, text in enumerate(texts):
+        # Every query of a server comes through here, and `map` is twice as quick as a loop.
         written = pieces(text)
-        words = [piece.casefold() for piece in written]
-        ids.append([crc32(word.encode()) for word in words])
+        words = list(map(str.casefold, written))
+        ids.append(list(map(crc32, map(str.encode, words))))
         features = [*words, *_endings(words), *_pairs(words), *_shape_runs(written)]
-        buckets.update([crc32(feature.encode(), text_number) % BUCKETS for feature in features])
-    return Words(ids, np.array(sorted(buckets), np.intp), texts)
+        hashes += map(crc32, map(str.encode, features), repeat(text_number))
+    buckets = sorted({feature_hash % BUCKETS for feature_hash in hashes})
+    return Words(ids, np.array(buckets, np.intp), texts)
 
 
 def _endings(words: Sequence[str]) -> list[str]:
@@ -70,17 +72,18 @@ def _endings(words: Sequence[str]) -> list[str]:
 
 def _pairs(words: Sequence[str]) -> list[str]:
     """List the pairs of neighbours. The first and the last word also pair with nothing."""
-    return [f"{first} {second}" for first, second in pairwise(["", *words, ""])]
+    return list(map(" ".join, pairwise(["", *words, ""])))
 
 
 def _shape_runs(written: Sequence[str]) -> list[str]:
     """List each piece's shape between its neighbours' shapes, such as "=^Xx" for a first word."""
-    shapes = "^" + "".join([_shape(piece) for piece in written]) + "$"
+    shapes = "^" + "".join([_shape(piece[0]) for piece in written]) + "$"
     return [f"={shapes[start : start + 3]}" for start in range(len(written))]
 
 
-def _shape(piece: str) -> str:
-    first = piece[0]
+@lru_cache(maxsize=1024)
+def _shape(first: str) -> str:
+    """Give the shape of a piece that starts with this character."""
     if first.isupper():
         return "X"
     if first.isalpha():
@@ -107,7 +110,8 @@ def pieces(text: str, most: int = MOST_WORDS) -> list[str]:
 
 
 def _all_pieces(text: str) -> list[str]:
-    text = _LINK_MENTION_OR_HASH_SIGN.sub("", with_links_as_words(text))
+    if "#" in text or _may_have_links(text):
+        text = _LINK_MENTION_OR_HASH_SIGN.sub("", with_links_as_words(text))
     if not text.isascii():
         text = unicodedata.normalize("NFKD", text)
         dropped = [char for char in set(text) if unicodedata.category(char) in _DROPPED_CATEGORIES]
@@ -123,7 +127,7 @@ def with_links_as_words(text: str) -> str:
 
     Otherwise a thief could hide every word of a query by writing it as a mention.
     """
-    if "@" not in text and "www." not in text and "://" not in text:
+    if not _may_have_links(text):
         return text
     words_inside = sum(len(_words_in_link(link)) for link in _LINK_OR_MENTION.findall(text))
     if words_inside < _FEWEST_WORDS_IN_LINKS:
@@ -132,6 +136,10 @@ def with_links_as_words(text: str) -> str:
     if words_inside <= words_outside:
         return text
     return _LINK_OR_MENTION.sub(lambda match: " ".join(_words_in_link(match[0])), text)
+
+
+def _may_have_links(text: str) -> bool:
+    return "@" in text or "www." in text or "://" in text
 
 
 def _words_in_link(link: str) -> list[str]:
@@ -152,7 +160,8 @@ def word_ids(texts: Sequence[str]) -> list[int]:
 
 
 def _text_ids(text: str) -> list[int]:
-    return [word_id(piece) for piece in pieces(text, most=len(text))] + [0]
+    words = map(str.casefold, pieces(text, most=len(text)))
+    return [*map(crc32, map(str.encode, words)), 0]
 
 
 _cached_text_ids = lru_cache(maxsize=4)(_text_ids)

@@ -341,5 +341,7 @@ def _is_too_deep(document: Any) -> bool:
         for container in containers:
             values = container.values() if isinstance(container, dict) else container
             inner += [value for value in values if isinstance(value, dict | list)]
+        if not inner:
+            return False
         containers = inner
-    return bool(containers)
+    return True

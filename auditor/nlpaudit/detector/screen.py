@@ -7,15 +7,15 @@ follows the workspace's files, and shares the accounts' states with other proces
 import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from nlpaudit.call import Call
+from nlpaudit.call import Call, places_in_turn
 from nlpaudit.detector import files
 from nlpaudit.detector.alerts import LiveAlerts
-from nlpaudit.detector.judge import Judge, Judgement, screened_queries
+from nlpaudit.detector.judge import Judge, Judgement, ScreenedQuery, screened_queries
 from nlpaudit.detector.samples import SAMPLE_CHARACTERS, SAMPLES, Sample
 from nlpaudit.detector.watcher import EVERYONE, NEWCOMERS, POOLS, PROFILES, Watcher, WatchResult
 from nlpaudit.detector.webhook import Webhook
@@ -115,35 +115,62 @@ class Screen:
         _, policy = loaded
         return not policy.samples and self._alerts.knows(account)
 
-    def examine(self, call: Call, logits: Any, features: Any, text_only: bool) -> Finding | None:
-        """Screen a call and count it toward its account. Return None if it is not screened."""
+    def examine(self, calls: Sequence[Call], text_only: bool) -> list[Finding | None]:
+        """Screen some calls, and count each toward its account. One that is not screened has None.
+
+        All the queries that one detector reads are scored at once. Each call is then judged alone.
+        """
+        findings: list[Finding | None] = [None] * len(calls)
         loaded = self._files.current()
         if loaded is None:
             if self._files.faulty:
-                self._events.count("unscreened", len(call.queries))
-            return None
+                self._events.count("unscreened", sum(len(call.queries) for call in calls))
+            return findings
         stored, policy = loaded
-        if not call.answers or call.account in policy.allowed:
-            return None
-        readable = self._detector_and_rows(stored, call, logits, features, text_only)
-        if readable is None:
-            return None
+        readable: dict[int, tuple[Detector, Rows]] = {}
+        for number, call in enumerate(calls):
+            if call.answers and call.account not in policy.allowed:
+                has_only_text = text_only or (call.by_words and call.features is None)
+                if detector_and_rows := self._detector_and_rows(stored, call, has_only_text):
+                    readable[number] = detector_and_rows
 
-        detector, rows = readable
-        screening = detector.screen(rows)
         now = int(time.time())
-        top_scores = [answer.score for answer in call.answers]
-        queries = screened_queries(
-            rows, screening, call.digests, top_scores, stored.norms, policy, now
-        )
+        while readable:
+            detector, _ = next(iter(readable.values()))
+            numbers = [number for number, (reader, _) in readable.items() if reader is detector]
+            rows = Rows.joined([readable.pop(number)[1] for number in numbers])
+            screening = detector.screen(rows)
+            digests = [digest for number in numbers for digest in calls[number].digests]
+            top_scores = [answer.score for number in numbers for answer in calls[number].answers]
+            queries = screened_queries(
+                rows, screening, digests, top_scores, stored.norms, policy, now
+            )
+            ranges = places_in_turn(len(calls[number].answers) for number in numbers)
+            for number, places in zip(numbers, ranges, strict=True):
+                part = slice(places.start, places.stop)
+                findings[number] = self._judged(
+                    calls[number], screening[part], queries[part], stored, policy
+                )
+        return findings
+
+    def _judged(
+        self,
+        call: Call,
+        screening: Screening,
+        queries: Sequence[ScreenedQuery],
+        stored: files.StoredDetector,
+        policy: files.DetectorPolicy,
+    ) -> Finding:
+        """Count one call's scored queries toward its account, and announce what is new."""
+        now = queries[0].observation.time
         copy_queries = self._copy_queries.current()
         judgement = self._judge.judge(call.account, queries, stored, policy, copy_queries)
 
         self._announce_alert(call.account, judgement)
         self._announce_watch(call.account, judgement.watch, now)
         self._keep_samples(call, judgement, now)
-        self._events.count("screened", len(rows))
-        self._events.count("flagged", int(screening.flagged.sum()))
+        self._events.count("screened", len(queries))
+        self._events.count("flagged", screening.flagged.tolist().count(True))
 
         nonsense_places: frozenset[int] = frozenset()
         if judgement.is_known_thief:
@@ -159,7 +186,7 @@ class Screen:
         )
 
     def _detector_and_rows(
-        self, stored: files.StoredDetector, call: Call, logits: Any, features: Any, text_only: bool
+        self, stored: files.StoredDetector, call: Call, text_only: bool
     ) -> tuple[Detector, Rows] | None:
         """Choose the strongest detector that can read the call, and make its rows.
 
@@ -171,7 +198,7 @@ class Screen:
         if not detector.width or (stored.model == self._model and not text_only):
             try:
                 per_token = kind_of(call.answers[0]).per_token
-                return detector, detector.rows(query_words, logits, features, per_token)
+                return detector, detector.rows(query_words, call.logits, call.features, per_token)
             except (TypeError, ValueError, IndexError, RuntimeError):
                 fix = "Give protect() each query's logits and features."
         if stored.by_text is None:

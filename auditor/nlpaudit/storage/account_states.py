@@ -11,7 +11,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from nlpaudit.storage.database import open_database
@@ -88,6 +88,8 @@ class _Copy(Generic[S, E]):
     unsaved: deque[E] = field(default_factory=deque)
     read_at: float = field(default_factory=time.monotonic)
     """This is when the stored state was last asked for."""
+    base: bytes | None = None
+    """If this is set, `state` is exactly this stored state followed by the unsaved events."""
 
 
 class LocalStates(Generic[S, E]):
@@ -278,6 +280,8 @@ class AccountStates(Generic[S, E]):
                 copy.unsaved.extend(events)
                 self._unsaved_count += len(events)
                 self._dirty[name] = copy
+            else:
+                copy.base = None
         self._store.worker.start()
         return before, after
 
@@ -334,23 +338,32 @@ class AccountStates(Generic[S, E]):
     def _save(self, names: Sequence[str]) -> None:
         """Replay these accounts' unsaved events on their stored states, and adopt the results."""
         with self._lock:
-            batch = {name: list(self._dirty[name].unsaved) for name in names if name in self._dirty}
+            copies = {name: self._dirty[name] for name in names if name in self._dirty}
+            batch = {
+                name: replace(copy, unsaved=copy.unsaved.copy()) for name, copy in copies.items()
+            }
         if not batch:
             return
         merged = {}
         with self._store.transaction() as execute:
-            for name, events in batch.items():
-                merged[name] = self._kind.apply(self._read(execute, name), events)
-                if events:
+            for name, snapshot in batch.items():
+                # If no other process has changed the state, the replay would only repeat our work.
+                if _value(execute, self._kind.name, name) == snapshot.base:
+                    merged[name] = snapshot.state
+                else:
+                    merged[name] = self._kind.apply(self._read(execute, name), snapshot.unsaved)
+                if snapshot.unsaved:
                     put_state(execute, self._kind, name, merged[name])
-        with self._lock:
-            for name, events in batch.items():
+        for name, snapshot in batch.items():
+            base = self._kind.encode(merged[name])
+            with self._lock:
                 copy = self._dirty[name]
-                for _ in events:
+                for _ in snapshot.unsaved:
                     copy.unsaved.popleft()
-                self._unsaved_count -= len(events)
+                self._unsaved_count -= len(snapshot.unsaved)
                 # Events that came during the transaction still count, and wait for the next one.
                 copy.state = self._kind.apply(merged[name], copy.unsaved)
+                copy.base = base
                 copy.read_at = time.monotonic()
                 if not copy.unsaved:
                     del self._dirty[name]

@@ -1,6 +1,7 @@
 """This module lists the heads and the kinds of answer, and looks them up."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from nlpaudit.tasks.answer_kind import AnswerKind, Head, Preference, Rows
@@ -37,7 +38,12 @@ KIND_NAMED = {kind.name: kind for kind in KINDS}
 
 
 def kind_of(answer: Answer) -> AnswerKind[Any]:
-    return next(kind for kind in KINDS if isinstance(answer, kind.answer_type))
+    return _kind_of_type(type(answer))
+
+
+@cache
+def _kind_of_type(answer_type: type) -> AnswerKind[Any]:
+    return next(kind for kind in KINDS if issubclass(answer_type, kind.answer_type))
 
 
 def score_rows(answer: Answer, columns: Sequence[str]) -> Rows | None:

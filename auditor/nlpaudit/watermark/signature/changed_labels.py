@@ -47,16 +47,13 @@ class Changes(NamedTuple):
     @classmethod
     def of(cls, answers: int, changed: int, signed: Collection[Signed]) -> "Changes":
         """Sum up a call that had this many answers, and this many changed labels."""
-        crossings = [
-            sum(1 for answer in signed if threshold in answer.crossed)
-            for threshold in WATCHED_THRESHOLDS
-        ]
+        crossed = [threshold for answer in signed for threshold in answer.crossed]
         return cls(
             answers=answers,
             changed=changed,
             total_shift=sum(answer.shift for answer in signed),
             largest_move=max((answer.largest_move for answer in signed), default=0.0),
-            crossings=tuple(crossings),
+            crossings=tuple(map(crossed.count, WATCHED_THRESHOLDS)),
         )
 
     @classmethod
@@ -92,14 +89,13 @@ class Changes(NamedTuple):
         return self.answers >= _FEWEST_ANSWERS and self.share > WARNING_SHARE
 
     def plus(self, more: Iterable["Changes"]) -> "Changes":
-        parts = [self, *more]
-        crossings_by_threshold = zip(*(part.crossings for part in parts), strict=True)
+        answers, changed, shifts, largest_moves, crossings = zip(self, *more, strict=True)
         return Changes(
-            answers=sum(part.answers for part in parts),
-            changed=sum(part.changed for part in parts),
-            total_shift=sum(part.total_shift for part in parts),
-            largest_move=max(part.largest_move for part in parts),
-            crossings=tuple(sum(counts) for counts in crossings_by_threshold),
+            answers=sum(answers),
+            changed=sum(changed),
+            total_shift=sum(shifts),
+            largest_move=max(largest_moves),
+            crossings=tuple(map(sum, zip(*crossings, strict=True))),
         )
 
 
