@@ -2,20 +2,21 @@
 
 import asyncio
 import json
+import secrets
 import time
-import uuid
 from collections import Counter
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nlpaudit.apis.api import Describe
 from nlpaudit.apis.refusals import Refusal, overloaded
@@ -31,8 +32,11 @@ BODY_SECONDS = 10.0
 """A body must arrive within this time. Longer suits slow links, but lets a client hold a place."""
 _QUICK_BYTES = 20_000
 """A smaller body is parsed on the event loop. A larger one would stall it, so goes to a thread."""
+_UNWATCHED_SECONDS = 0.05
+"""Only after this long is a client watched for hanging up. That spares quick requests a task."""
 _BODIES_AT_ONCE = 8
 """One account may have as many bytes in progress as so many of the largest bodies."""
+_JSON_ENCODER = json.JSONEncoder(allow_nan=False)
 
 
 @dataclass
@@ -60,7 +64,7 @@ class Routes:
     _requests_by_account: Counter[str] = field(default_factory=Counter)
     _bytes_by_account: Counter[str] = field(default_factory=Counter)
 
-    def app(self) -> Starlette:
+    def app(self) -> ASGIApp:
         """Build the ASGI application, with the routes of every API."""
         bodies = post_routes(self.root_dialect, self.service.model.task)
         specification = openapi.specification(bodies)
@@ -79,22 +83,31 @@ class Routes:
             routes += [Route(path, _live) for path in api.live_paths]
             for path, describe in api.metadata_routes.items():
                 routes.append(Route(path, partial(self._metadata, describe)))
-        # A request is matched against each route in turn, so the busy ones go first.
         inference_routes = [
             Route(path, partial(self._infer, body_type), methods=["POST"])
             for path, body_type in bodies.items()
         ]
         handlers = {Refusal: _refused, HTTPException: _no_route}
-        return Starlette(
+        router = Starlette(
             routes=inference_routes + routes,
             exception_handlers=handlers,
             lifespan=lambda _: self.service.backend.running(),
         )
 
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            # `_infer` needs none of Starlette's layers, which would take a twentieth of its time.
+            if scope.get("method") == "POST" and scope["path"] in bodies:
+                response = await self._infer(bodies[scope["path"]], Request(scope, receive))
+                await response(scope, receive, send)
+            else:
+                await router(scope, receive, send)
+
+        return app
+
     async def _infer(self, body_type: type[RequestBody], request: Request) -> Response:
         """Answer or refuse an inference request, and count and log it either way."""
         start = time.perf_counter()
-        exchange = _Exchange(request_id=uuid.uuid4().hex)
+        exchange = _Exchange(request_id=secrets.token_hex(16))
         self._in_progress += 1
         try:
             response = _response(await self._respond(body_type, request, exchange))
@@ -107,9 +120,7 @@ class Routes:
         finally:
             self._in_progress -= 1
             if exchange.account:
-                # Subtracting a counter also drops the accounts that reach zero.
-                self._requests_by_account -= Counter([exchange.account])
-                self._bytes_by_account -= Counter({exchange.account: exchange.reserved_bytes})
+                self._give_place_back(exchange.account, exchange.reserved_bytes)
         self.metrics.requests.labels(outcome).inc()
         logs.record(
             "request",
@@ -174,6 +185,12 @@ class Routes:
         if self._in_progress > places or self.service.backend.is_full:
             raise overloaded()
 
+    def _give_place_back(self, account: str, reserved_bytes: int) -> None:
+        self._requests_by_account[account] -= 1
+        self._bytes_by_account[account] -= reserved_bytes
+        if not self._requests_by_account[account]:
+            del self._requests_by_account[account], self._bytes_by_account[account]
+
     def _reserve_bytes(self, account: str, request: Request, exchange: _Exchange) -> None:
         """Bound the memory that one named account's requests in progress can take.
 
@@ -218,7 +235,7 @@ class Routes:
             # A request with no valid key gets a 401 from this, and any other the 403 below.
             self.access.admit(request.headers)
             raise Refusal("forbidden", "This route needs an operator's key.")
-        return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await asyncio.to_thread(self.metrics.page), media_type=CONTENT_TYPE_LATEST)
 
 
 async def _live(request: Request) -> Response:
@@ -246,17 +263,26 @@ async def _read_body(request: Request, limit: int, advice: str) -> bytes:
 
 async def _unless_abandoned(request: Request, work: Awaitable[Any]) -> Any:
     """Wait for the work, but cancel it if the client hangs up first."""
-    task = asyncio.ensure_future(work)
-    # Once the body is read, the only message left to come is that the client has gone.
-    disconnection = asyncio.ensure_future(request.receive())
+    loop = asyncio.get_running_loop()
+    watchers = []
+
+    async def watch() -> None:
+        # Once the body is read, the only message left to come is that the client has gone.
+        await request.receive()
+        deadline.reschedule(loop.time())
+
+    timer = loop.call_later(_UNWATCHED_SECONDS, lambda: watchers.append(loop.create_task(watch())))
     try:
-        await asyncio.wait([task, disconnection], return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            raise ClientDisconnect
-        return task.result()
+        async with asyncio.timeout(None) as deadline:
+            return await work
+    except TimeoutError:
+        if deadline.expired():
+            raise ClientDisconnect from None
+        raise
     finally:
-        task.cancel()
-        disconnection.cancel()
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()
 
 
 def _as_refusal(error: Exception, request_id: str) -> Refusal:
@@ -299,4 +325,4 @@ def _response(reply: object) -> Response:
 
 def _json(document: object, status: int = 200) -> Response:
     """Make a JSON response. It is in ASCII, since an answer can hold half a surrogate pair."""
-    return Response(json.dumps(document, allow_nan=False), status, media_type="application/json")
+    return Response(_JSON_ENCODER.encode(document), status, media_type="application/json")

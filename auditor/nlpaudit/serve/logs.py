@@ -12,7 +12,10 @@ log = logging.getLogger("nlpaudit.serve")
 
 def record(event: str, **fields: object) -> None:
     """Log an event, with each keyword as a field of its line."""
-    log.info("", extra={"fields": {"event": event, **fields}})
+    if log.isEnabledFor(logging.INFO):
+        # `log.info` would also search the stack for its caller, which no line shows.
+        extra = {"fields": {"event": event, **fields}}
+        log.handle(log.makeRecord(log.name, logging.INFO, "", 0, "", (), None, extra=extra))
 
 
 class _JsonLines(logging.Formatter):

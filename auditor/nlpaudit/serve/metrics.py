@@ -1,13 +1,22 @@
 """This module gives the operator Prometheus metrics. No label holds any query's text."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from nlpaudit.guard import Guard
 from nlpaudit.serve.backend import Backend
+from nlpaudit.serve.worker_metrics import WorkerMetrics
 from nlpaudit.tasks.encoding import Window
 
 _EVENTS = (
@@ -43,6 +52,7 @@ class Metrics(Collector):
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
+        self._all_workers: WorkerMetrics | None = None
         ProcessCollector(registry=self.registry)
         self.requests = Counter(
             "nlpaudit_requests",
@@ -86,6 +96,16 @@ class Metrics(Collector):
         self._guard = guard
         self._backend = backend
         self.registry.register(self)
+
+    def page(self) -> bytes:
+        """Write the page of metrics, which covers all the workers if there are several."""
+        return generate_latest(self._all_workers or self.registry)
+
+    @contextmanager
+    def shared_through(self, folder: Path, worker: int) -> Iterator[None]:
+        """Exchange metrics with the other workers through this folder, until the block ends."""
+        with closing(WorkerMetrics(self.registry, folder, worker)) as self._all_workers:
+            yield
 
     def collect(self) -> Iterator[Metric]:
         """Yield the metrics that are read afresh on each scrape."""

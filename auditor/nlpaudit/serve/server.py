@@ -4,24 +4,56 @@ import gc
 import ipaddress
 import os
 import socket
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
 
 from nlpaudit.errors import AuditError, InputError
+from nlpaudit.model.libraries import thread_count
 from nlpaudit.progress import Progress
 from nlpaudit.serve import logs
 from nlpaudit.serve.app import Routes
 from nlpaudit.serve.assembly import assemble
+from nlpaudit.serve.protocol import BoundedProtocol
 from nlpaudit.serve.settings import ServeSettings
+from nlpaudit.serve.workers import Link, Workers
 from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.workspace import Workspace
 
 DRAIN_SECONDS = 25
 """Requests get this long to finish. It is under the 30 seconds after which Kubernetes kills."""
+_WORKER_PATIENCE_SECONDS = DRAIN_SECONDS + 3
+"""A worker that has drained gets a little longer to save its counts, and is then killed."""
 _IDLE_SECONDS = 75
 """An idle connection stays open this long, which is over the 60 for which load balancers reuse it.
 """
+
+
+class HttpServer(uvicorn.Server):
+    """This is uvicorn's server, which another thread can stop, and which says when it stops."""
+
+    on_stop: Callable[[], None] | None = None
+    """This is called before the requests in progress are waited for."""
+
+    def stop(self) -> None:
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.on_stop:
+            self.on_stop()
+        await super().shutdown(sockets)
+
+    def run_until_stopped(self, listener: socket.socket) -> None:
+        # What was loaded stays, and the garbage collector need not go through it again.
+        gc.freeze()
+        # Having drained, uvicorn raises again the signal that stopped it.
+        with suppress(KeyboardInterrupt):
+            self.run([listener])
 
 
 def serve(
@@ -32,29 +64,68 @@ def serve(
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     family, address = _resolve(settings)
     loopback = ipaddress.ip_address(address[0]).is_loopback
-    ledger_kind = "postgresql" if workspace.ledger_url else "sqlite"
+    if settings.workers > 1:
+        if not (workspace.ledger_url or workspace.is_writable()):
+            raise InputError(
+                f"Workers share their counts through {workspace.root}, which cannot be written. "
+                "Give --ledger a PostgreSQL database, or leave out --workers."
+            )
+        model = replace(model, threads=max(1, thread_count(model.threads) // settings.workers))
+    build = partial(assemble, model, settings, workspace, loopback)
     with logs.json_logs():
-        routes = assemble(model, settings, workspace, loopback, progress)
-        with closing(routes.service), _listen(family, address) as listener:
+        with ExitStack() as stack:
+            routes = build(progress)
+            stack.enter_context(closing(routes.service))
+            listener = stack.enter_context(_listen(family, address))
+            server = http_server(routes)
+            if settings.workers > 1:
+                with progress.stage("Starting the workers"):
+                    _add_workers(stack, settings.workers - 1, build, routes, server, listener)
             logs.record(
                 "ready",
                 url=_url_of(listener),
                 **{key: routes.info[key] for key in ("model_id", "model_sha", "task", "provider")},
                 **routes.service.guard.defences,
                 upstream=settings.upstream,
-                ledger=ledger_kind,
+                ledger="postgresql" if workspace.ledger_url else "sqlite",
                 keys=routes.access.needs_keys,
+                workers=settings.workers,
             )
-            # What was loaded stays, and the garbage collector need not go through it again.
-            gc.freeze()
-            # Having drained, uvicorn raises again the signal that stopped it.
-            with suppress(KeyboardInterrupt):
-                http_server(routes).run([listener])
+            server.run_until_stopped(listener)
         logs.record("stopped")
 
 
-def http_server(routes: Routes) -> uvicorn.Server:
-    """Make the uvicorn server for these routes. It is not started."""
+def _add_workers(
+    stack: ExitStack,
+    count: int,
+    build: Callable[[Progress], Routes],
+    routes: Routes,
+    server: HttpServer,
+    listener: socket.socket,
+) -> None:
+    """Start further workers beside this process's server. If any of them stops, they all do."""
+    folder = Path(stack.enter_context(TemporaryDirectory(prefix="nlpaudit-metrics-")))
+    stack.enter_context(routes.metrics.shared_through(folder, worker=0))
+    workers = stack.enter_context(closing(Workers(_WORKER_PATIENCE_SECONDS)))
+    workers.start(count, partial(_serve_as_worker, build, listener, folder), routes.info)
+    workers.watch(server.stop)
+    server.on_stop = workers.stop
+
+
+def _serve_as_worker(
+    build: Callable[[Progress], Routes], listener: socket.socket, metrics_folder: Path, link: Link
+) -> None:
+    """Serve in a further process. The first has told the user all that loading has to tell."""
+    with logs.json_logs():
+        routes = build(Progress())
+        with closing(routes.service), routes.metrics.shared_through(metrics_folder, link.number):
+            server = http_server(routes)
+            link.report_ready(routes.info, server.stop)
+            server.run_until_stopped(listener)
+
+
+def http_server(routes: Routes) -> HttpServer:
+    """Make the server for these routes. It is not started. It runs on uvloop where that exists."""
     config = uvicorn.Config(
         routes.app(),
         lifespan="on",
@@ -65,10 +136,9 @@ def http_server(routes: Routes) -> uvicorn.Server:
         proxy_headers=False,
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
-        # httptools is faster, but reads a header of any size.
-        http="h11",
+        http=BoundedProtocol,
     )
-    return uvicorn.Server(config)
+    return HttpServer(config)
 
 
 def _resolve(settings: ServeSettings) -> tuple[socket.AddressFamily, tuple[str, int]]:

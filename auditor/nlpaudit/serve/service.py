@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,12 +14,14 @@ import numpy as np
 from nlpaudit.apis.proxying import Encoded
 from nlpaudit.apis.refusals import Refusal, overloaded, too_many_inputs
 from nlpaudit.apis.serving import Inference
+from nlpaudit.call import Call, checked_call
 from nlpaudit.guard import Guard, Review
 from nlpaudit.model.normalizing.normalizer import Normalizer
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve.access import Caller
 from nlpaudit.serve.allowances import Allowance, Allowances
 from nlpaudit.serve.backend import Backend
+from nlpaudit.serve.coalescing import Coalescer
 from nlpaudit.serve.encoding import EncodedRequest, RequestEncoder
 from nlpaudit.serve.settings import Limits
 from nlpaudit.tasks.answer_kind import Served
@@ -31,6 +33,16 @@ T = TypeVar("T")
 
 _QUICK_CHARS = 2000
 """Less text than this is tokenised sooner than a thread would wake."""
+_MOST_REVIEWED_TOGETHER = 32
+"""So many requests share one call to the guard. More would save little, and delay the first."""
+
+
+class _Answered(NamedTuple):
+    """This is a request that has its true answers, and has yet to go through the guard."""
+
+    items: Sequence[Encoded]
+    outputs: Sequence[Output]
+    call: Call
 
 
 class Service:
@@ -57,6 +69,7 @@ class Service:
         self._request_threads = ThreadPoolExecutor(limits.max_requests, "nlpaudit-request")
         # One thread tokenises all long texts, which bounds the cores and the memory that they take.
         self._tokenizer_thread = ThreadPoolExecutor(1, "nlpaudit-reader")
+        self._reviews = Coalescer(self._review_together, _MOST_REVIEWED_TOGETHER)
         self._account_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def refuse_if_blocked(self, account: str) -> None:
@@ -80,11 +93,18 @@ class Service:
             else:
                 request = await self._in_tokenizer_thread(account, partial(self._encode, inference))
             decode = await self.backend.run(request.items, account)
-            finish = partial(self._finish, inference, request, decode, account, request_id)
+            read = partial(self._read, request, decode, account, request_id)
             # Threads that take turns at such short work cost a third of a proxy's throughput.
             if is_short and not self.guard.may_wait(account):
-                return finish()
-            return await self._in_request_thread(finish)
+                answered = read()
+                return self._reply(inference, answered, await self._reviews.submit(answered.call))
+
+            def finish_alone() -> tuple[Any, Review[Answer]]:
+                answered = read()
+                [review] = self.guard.review_each([answered.call])
+                return self._reply(inference, answered, review)
+
+            return await self._in_request_thread(finish_alone)
 
     async def answer_without_model(self, inference: Inference, caller: Caller) -> Any:
         """Answer a request that needs only the tokenizer. It still counts against the limits."""
@@ -138,8 +158,9 @@ class Service:
         throttle = self.guard.restriction(caller.account).rate_limit
         if throttle and (not allowance.rate_limit or throttle < allowance.rate_limit):
             allowance = replace(allowance, rate_limit=throttle)
-        if not allowance.has_quota:
-            allowance = replace(allowance, monthly_quota=self.guard.monthly_quota(caller.account))
+        quota = self.guard.monthly_quota(caller.account)
+        if quota and not allowance.has_quota:
+            allowance = replace(allowance, monthly_quota=quota)
         return allowance
 
     def _check_size(self, queries: Sequence[Query]) -> None:
@@ -168,28 +189,33 @@ class Service:
             raise overloaded()
         return self._encoder.encode(inference)
 
-    def _finish(
+    def _read(
         self,
-        inference: Inference,
         request: EncodedRequest,
         decode: Callable[[], list[Output]],
         account: str,
         request_id: str,
-    ) -> tuple[Any, Review[Answer]]:
-        """Decode the model's outputs, pass them through the guard, and write the reply."""
+    ) -> _Answered:
+        """Decode the model's outputs, and make the call to the guard of them."""
         items, outputs = zip(*self._encoder.as_sent(request, decode()), strict=True)
-        review = self.guard.review(
-            [item.query for item in items],
-            [joined_ids(item.windows) for item in items],
-            [output.answer for output in outputs],
-            account=account,
-            request=request_id,
-            logits=[output.first_logits for output in outputs],
-            features=[output.features for output in outputs],
-        )
+        queries = [item.query for item in items]
+        token_ids = [joined_ids(item.windows) for item in items]
+        answers = [output.answer for output in outputs]
+        call = checked_call(queries, token_ids, answers, account, request_id, pad_id=None)
+        logits = [output.first_logits for output in outputs]
+        features = [output.features for output in outputs]
+        return _Answered(items, outputs, call._replace(logits=logits, features=features))
+
+    async def _review_together(self, calls: Sequence[Call]) -> list[Review[Answer]]:
+        return self.guard.review_each(calls)
+
+    def _reply(
+        self, inference: Inference, answered: _Answered, review: Review[Answer]
+    ) -> tuple[Any, Review[Answer]]:
+        """Write the reply from the guarded answers, unless the guard has rejected the request."""
         if review.rejected:
             return None, review
-        return inference.render(self._served(items, outputs, review)), review
+        return inference.render(self._served(answered.items, answered.outputs, review)), review
 
     def _served(
         self, items: Sequence[Encoded], outputs: Sequence[Output], review: Review[Answer]

@@ -53,6 +53,12 @@ class ServeSettings(Settings):
     port: int = setting(
         "The port to listen on. With 0, a free one is taken.", 8080, allowed=Range(0, 65535)
     )
+    workers: int = setting(
+        "How many processes answer on the port. Each loads the model, and they divide the "
+        "--threads among them.",
+        1,
+        allowed=Range(1, 256),
+    )
     on_flag: str | None = setting(
         "What to do with a query that the detector flags. Without it, the server follows `audit "
         "detector set`.",

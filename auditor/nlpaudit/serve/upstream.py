@@ -9,7 +9,8 @@ its answers change, it is running another model than the defences were made for,
 
 import asyncio
 import json
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ from nlpaudit.model.likeness import reference_queries, same_answers
 from nlpaudit.model.run.runner import NetworkModel, Output
 from nlpaudit.serve import logs
 from nlpaudit.serve.backend import Backend
+from nlpaudit.serve.coalescing import Coalescer
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.files import secret
 
@@ -39,6 +41,17 @@ _CONNECTIONS = 64
 """This many calls can be in progress. Any more wait here, which spares the upstream."""
 _IDLE_SECONDS = 4.0
 """This is under the 5 seconds after which uvicorn, and so many a model server, hangs up."""
+_BUSY_REQUESTS = 100
+_BUSY_SECONDS = 0.5
+"""Requests share calls only while that many come within this time.
+
+Below that rate the calls cost the proxy little, and a slow upstream may have replicas that would
+answer them side by side.
+"""
+_MOST_SHARING = 16
+"""This many requests may share a call. More would save little, and wait on each other longer."""
+_MOST_SHARED_TOKENS = 128
+"""A longer query has a call to itself, as others would wait for it and be padded to its length."""
 _OTHER_MODEL = "The server is not running its usual model."
 _UNREACHABLE = "The model cannot be reached."
 _REFUSALS_BY_STATUS = {400: "malformed", 413: "over_limit", 422: "over_limit"}
@@ -54,6 +67,11 @@ class UpstreamError(Refusal):
     def __init__(self, cause: str, kind: str = "upstream", retry_after: int | None = None) -> None:
         super().__init__(kind, "The model could not answer this request.", retry_after)
         self.cause = cause
+
+
+def _may_be_one_inputs_fault(error: Exception) -> bool:
+    """Say whether a shared call is worth repeating for each request. A busy upstream is spared."""
+    return not (isinstance(error, Refusal) and error.kind in ("overloaded", "not_ready"))
 
 
 class Upstream(Backend):
@@ -79,6 +97,7 @@ class Upstream(Backend):
         self._tokens = 0
         self._is_discovered = False
         self._check_now = asyncio.Event()
+        self._arrivals: deque[float] = deque(maxlen=_BUSY_REQUESTS)
         self.failures: Counter[str] = Counter()
 
     def connect(self, expected: Sequence[Output] | None) -> None:
@@ -89,6 +108,8 @@ class Upstream(Backend):
         self._reference_outputs = asyncio.run(self._discover(expected))
         self._is_discovered = True
         self.failures.clear()
+        most = min(_MOST_SHARING, self.form.batch_size(self._reference_items[:1]))
+        self._shared_calls = Coalescer(self._ask_together, most, _may_be_one_inputs_fault)
 
     @property
     def is_full(self) -> bool:
@@ -109,7 +130,11 @@ class Upstream(Backend):
         tokens = sum(len(window.ids) for item in items for window in item.windows)
         self._tokens += tokens
         try:
-            return await self._ask(items)
+            async with self._in_time():
+                if not (self._is_busy() and len(items) == 1 and tokens <= _MOST_SHARED_TOKENS):
+                    return await self._ask(items, is_for_customer=True)
+                output = await self._shared_calls.submit(items[0], self.form.batch_group(items[0]))
+                return lambda: [output]
         except UpstreamError as error:
             if error.kind == "not_ready":
                 self._fault = self._fault or _UNREACHABLE
@@ -117,6 +142,18 @@ class Upstream(Backend):
             raise
         finally:
             self._tokens -= tokens
+
+    def _is_busy(self) -> bool:
+        """Note that a request has come, and say if they now come fast enough to share calls."""
+        now = time.monotonic()
+        self._arrivals.append(now)
+        is_full = len(self._arrivals) == self._arrivals.maxlen
+        return is_full and now - self._arrivals[0] < _BUSY_SECONDS
+
+    async def _ask_together(self, items: Sequence[Encoded]) -> list[Output]:
+        """Ask about the single queries of several requests, in one call."""
+        decode = await self._ask(items, is_for_customer=True)
+        return decode()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -144,22 +181,22 @@ class Upstream(Backend):
         ) as self._session:
             yield
 
-    async def _ask(self, items: Sequence[Encoded]) -> Callable[[], list[Output]]:
+    async def _ask(
+        self, items: Sequence[Encoded], is_for_customer: bool = False
+    ) -> Callable[[], list[Output]]:
         """Send the items in as many calls as it takes. Give a function that reads the replies."""
         form = self.form
-        is_for_customer = items is not self._reference_items
         exchanges = []
-        async with self._in_time():
-            # They go in turn, so that one large request takes only one of the connections.
-            for indexes in form.batches(items):
-                batch = [items[index] for index in indexes]
-                # At first, a server may also send outputs that it was not asked for.
-                max_bytes = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
-                replies = [
-                    await self._call(self._path, body, max_bytes, is_for_customer)
-                    for body in form.bodies(batch)
-                ]
-                exchanges.append((indexes, batch, replies))
+        # They go in turn, so that one large request takes only one of the connections.
+        for indexes in form.batches(items):
+            batch = [items[index] for index in indexes]
+            # At first, a server may also send outputs that it was not asked for.
+            max_bytes = form.max_reply_bytes(batch) if self._is_discovered else MAX_REPLY_BYTES
+            replies = [
+                await self._call(self._path, body, max_bytes, is_for_customer)
+                for body in form.bodies(batch)
+            ]
+            exchanges.append((indexes, batch, replies))
 
         def decode() -> list[Output]:
             outputs: dict[int, Output] = {}
@@ -266,7 +303,8 @@ class Upstream(Backend):
         self._fault = fault
 
     async def _ask_reference_queries(self) -> list[Output]:
-        decode = await self._ask(self._reference_items)
+        async with self._in_time():
+            decode = await self._ask(self._reference_items)
         return decode()
 
     async def _discover(self, expected: Sequence[Output] | None) -> list[Output]:
@@ -280,7 +318,8 @@ class Upstream(Backend):
                 for path in form.paths:
                     self._path = path
                     try:
-                        decode = await self._ask(self._reference_items)
+                        async with self._in_time():
+                            decode = await self._ask(self._reference_items)
                         outputs = self._settle_scale(decode, expected)
                     except (Refusal, *MISFITS) as error:
                         cause = getattr(error, "cause", "it is busy, or takes other inputs")
