@@ -7,6 +7,8 @@ import random
 import re
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from nlpaudit.model.likeness import reference_queries
 from nlpaudit.model.loader import load_model
 from protected import BRIEF, PROBE, Protected, sentence_workspace, texts, workspace
 from server_load import MARKS, dev
-from servers import guarded, infinity, running
+from servers import Server, guarded, infinity, running
 
 
 def _answer_at_once(answers: dict, port: int) -> None:
@@ -38,8 +40,9 @@ def _answer_at_once(answers: dict, port: int) -> None:
     asyncio.run(listen())
 
 
-def speed(bench: Bench) -> None:
-    """The proxy has one core. The upstream and the clients share the other."""
+@contextmanager
+def _instant_upstream(bench: Bench) -> Iterator[Server]:
+    """Start a server that gives the reference queries their true answers, and any other one."""
     model = load_model(ModelSettings(SENTENCE_VICTIM), None, Progress()).model
     asked, table = [Query(""), *reference_queries(model.task)], bench.work / "answers.json"
     answers = {
@@ -50,27 +53,75 @@ def speed(bench: Bench) -> None:
         for query, output in zip(asked, model.run(asked), strict=True)
     }
     table.write_text(json.dumps(answers))
-    source, cores = sentence_workspace(bench).root, sorted(os.sched_getaffinity(0))
-    rows = [f"{text} {turn}" for turn in range(10) for text in dev(bench)]
-    os.sched_setaffinity(0, cores[1:])
     with running([sys.executable, __file__, "upstream", table]) as upstream:
         upstream.path, upstream.body = "/predict", lambda text: {"inputs": [[text]]}
-        upstream.measure("The upstream", rows[:1000], 1)
-        flags = "--upstream", upstream.url, "--upstream-dialect", "tei"
-        for rate in (0, MARKS):
-            os.sched_setaffinity(0, cores[:1])
-            with guarded(bench, source, SENTENCE_VICTIM, *flags, rate=rate) as (proxy, _):
-                os.sched_setaffinity(0, cores[1:])
-                proxy.path, proxy.body = upstream.path, upstream.body
-                proxy.measure(f"Marks at {rate}", rows[:1000], 1)
-                proxy.measure(f"Marks at {rate}", rows[1000:5000], 32)
-                proxy.body = lambda texts: {"inputs": [[text] for text in texts]}
-                batches = [rows[n : n + 4] for n in range(5000, len(rows), 4)]
-                proxy.measure(f"Marks at {rate}, requests of 4", batches, 32)
-                if not rate:
-                    proxy.body = upstream.body
-                    proxy.flood(rows, 5000)
+        yield upstream
+
+
+@contextmanager
+def _on_cores(cores: Iterable[int]) -> Iterator[None]:
+    """Keep this process, and those that it starts meanwhile, to these cores."""
+    before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextmanager
+def _proxy(bench: Bench, upstream: Server, cores: list[int], rate: float = 0) -> Iterator[Server]:
+    """Start a proxy with a worker for each of these cores. A gateway's key names the accounts."""
+    flags = "--upstream", upstream.url, "--upstream-dialect", "tei", "--workers", len(cores)
+    flags += "--account-header", "X-Account"
+    source = sentence_workspace(bench).root
+    with ExitStack() as stack:
+        with _on_cores(cores):
+            proxy, _ = stack.enter_context(
+                guarded(bench, source, SENTENCE_VICTIM, *flags, rate=rate)
+            )
+        proxy.path, proxy.body = upstream.path, upstream.body
+        # This waits until every worker is ready.
+        proxy.closed_loop(dev(bench)[:200], 32)
+        yield proxy
+
+
+def _distinct_rows(bench: Bench) -> list[str]:
+    """Make more texts than any run sends, since the detector does less for a repeated one."""
+    return [f"{text} {turn}" for turn in range(50) for text in dev(bench)]
+
+
+def speed(bench: Bench) -> None:
+    """The proxy has one core. The upstream and the clients share the others."""
+    rows = _distinct_rows(bench)
+    first_core, *other_cores = sorted(os.sched_getaffinity(0))
+    with _on_cores(other_cores), _instant_upstream(bench) as upstream:
+        direct = upstream.saturate("The upstream", rows, 1)
+        for rate in (0, MARKS):
+            with _proxy(bench, upstream, [first_core], rate) as proxy:
+                name = f"Marks at {rate}"
+                print(f"  It adds {proxy.saturate(name, rows, 1) - direct:.2f} ms at the median.")
+                proxy.saturate(name, rows, 32)
+                proxy.saturate(f"{name}, 100 accounts", rows, 32, accounts=100)
+                proxy.body = lambda texts: {"inputs": [[text] for text in texts]}
+                batches = [rows[n : n + 4] for n in range(0, len(rows), 4)]
+                proxy.saturate(f"{name}, requests of 4", batches, 32)
+
+
+def workers(bench: Bench) -> None:
+    """One worker, and then one for each core. The upstream and the clients share those cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    with _instant_upstream(bench) as upstream:
+        for used in (cores[:1], cores):
+            with _proxy(bench, upstream, used) as proxy:
+                proxy.saturate(f"{len(used)} worker(s)", _distinct_rows(bench), 64, accounts=100)
+
+
+def overload(bench: Bench) -> None:
+    """The proxy is offered more than it can answer, from 900 connections."""
+    first_core = min(os.sched_getaffinity(0))
+    with _instant_upstream(bench) as upstream, _proxy(bench, upstream, [first_core]) as proxy:
+        proxy.flood(_distinct_rows(bench), 5000)
 
 
 def theft(bench: Bench) -> None:
@@ -114,4 +165,4 @@ def theft(bench: Bench) -> None:
 if __name__ == "__main__" and sys.argv[1:2] == ["upstream"]:
     _answer_at_once(json.loads(Path(sys.argv[2]).read_text()), int(sys.argv[3]))
 elif __name__ == "__main__":
-    main(__doc__, speed, theft)
+    main(__doc__, speed, workers, overload, theft)

@@ -17,24 +17,36 @@ def dev(bench: Bench) -> list[str]:
 def throughput(bench: Bench) -> None:
     """The servers take turns, since the machine's speed drifts."""
     rows, source = dev(bench), sentence_workspace(bench).root
-    peer = sys.executable, Path(__file__).with_name("peer.py"), SENTENCE_VICTIM
+    fastest = "--precision", "fastest"
     with (
-        guarded(bench, source, SENTENCE_VICTIM, rate=MARKS) as (ours, _),
+        guarded(bench, source, SENTENCE_VICTIM, rate=MARKS) as (in_fp32, _),
+        guarded(bench, source, SENTENCE_VICTIM, *fastest, rate=MARKS) as (at_fastest, _),
         infinity(bench, SENTENCE_VICTIM) as theirs,
-        running(peer) as plain,
     ):
         theirs.path, theirs.body = "/classify", lambda text: {"input": [text]}
-        servers = {"audit serve": ours, "Infinity": theirs, "FastAPI and the pipeline": plain}
+        ours = {"audit serve": in_fp32, "audit serve --precision fastest": at_fastest}
+        servers = ours | {"Infinity": theirs}
         for name, server in servers.items():
             server.closed_loop(rows[-32:], 8)
-            server.measure(name, rows[:100], 1)
-        plain.measure("FastAPI and the pipeline", rows[:300], 32)
-        turns = [
-            [servers[name].measure(name, rows, 32) for name in ("audit serve", "Infinity")]
-            for _ in range(2)
-        ]
-    one, other = map(max, zip(*turns, strict=True))
-    print(f"  {one / other:.2f} times Infinity")
+            server.measure(name, rows[:60], 1)
+        # Each server answers one half of the rows in each turn.
+        seconds = dict.fromkeys(servers, 0.0)
+        for half in (rows[::2], rows[1::2]):
+            for name, server in servers.items():
+                seconds[name] += len(half) / server.measure(name, half, 32)
+    for name in servers:
+        speed = len(rows) / seconds[name]
+        ratio = seconds["Infinity"] / seconds[name]
+        print(f"  {name}: {speed:.1f} a second, {ratio:.2f} times Infinity")
+
+
+def pipeline(bench: Bench) -> None:
+    """This is what many owners run: FastAPI around the transformers pipeline."""
+    rows = dev(bench)
+    with running([sys.executable, Path(__file__).with_name("peer.py"), SENTENCE_VICTIM]) as server:
+        server.closed_loop(rows[-32:], 8)
+        server.measure("FastAPI and the pipeline", rows[:100], 1)
+        server.measure("FastAPI and the pipeline", rows[:300], 32)
 
 
 def overload(bench: Bench) -> None:
@@ -43,4 +55,4 @@ def overload(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, throughput, overload)
+    main(__doc__, throughput, pipeline, overload)

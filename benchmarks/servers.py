@@ -16,12 +16,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness import Bench, resident_megabytes
 
 INFINITY = "torch==2.13.0", "infinity-emb[torch,server,logging]==0.0.78"
+WRK_SECONDS = 5
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Server:
         body = json.dumps(self.body(text)).encode()
         head = (
             f"POST {self.path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {self.key}\r\n"
+            "X-Account: account 0\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         writer.write(head.encode() + body)
@@ -79,6 +82,25 @@ class Server:
             flush=True,
         )
         return speed
+
+    def saturate(self, name: str, texts: Sequence[Any], clients: int, accounts: int = 1) -> float:
+        """Load the server with wrk, which takes next to no CPU. Give the median latency in ms."""
+        with tempfile.NamedTemporaryFile("w") as bodies:
+            for number, text in enumerate(texts):
+                print(f"account {number % accounts}\t{json.dumps(self.body(text))}", file=bodies)
+            bodies.flush()
+            command = ["wrk", "-t1", f"-c{clients}", f"-d{WRK_SECONDS}s"]
+            command += ["-H", f"Authorization: Bearer {self.key}"]
+            command += ["-s", Path(__file__).with_name("varied.lua"), self.url + self.path]
+            output = subprocess.check_output([*command, "--", bodies.name], text=True)
+        answered, failed, microseconds, p50, p99 = map(float, output.splitlines()[-1].split())
+        assert not failed, output
+        print(
+            f"  {name}, {clients} client(s): {1e6 * answered / microseconds:.0f} requests a",
+            f"second, p50 {p50 / 1000:.2f} ms, p99 {p99 / 1000:.1f} ms",
+            flush=True,
+        )
+        return p50 / 1000
 
     def flood(self, texts: list[str], rate: float, connections: int = 900) -> None:
         """Requests arrive on the clock for a minute, as far as the connections allow."""
@@ -130,7 +152,8 @@ def guarded(
         space = shutil.copytree(source, Path(folder, "workspace"), ignore=skipped)
         if rate:
             bench.audit("watermark", "rotate", "--rate", rate, workspace=space)
-        key = bench.audit("keys", "add", "honest", workspace=space).strip()
+        role = "gateway" if "--account-header" in flags else "customer"
+        key = bench.audit("keys", "add", "honest", "--role", role, workspace=space).strip()
         command = sys.executable, "-m", "nlpaudit", "serve", model, "--require-defences", *flags
         state = {"AUDIT_WORKSPACE": str(space), "AUDIT_STATE": folder}
         with running([*command, "--port"], **state) as server:
