@@ -89,7 +89,7 @@ class Server:
             for number, text in enumerate(texts):
                 print(f"account {number % accounts}\t{json.dumps(self.body(text))}", file=bodies)
             bodies.flush()
-            command = ["wrk", "-t1", f"-c{clients}", f"-d{WRK_SECONDS}s"]
+            command = ["wrk", "-t1", f"-c{clients}", f"-d{WRK_SECONDS}s", "--timeout", "30s"]
             command += ["-H", f"Authorization: Bearer {self.key}"]
             command += ["-s", Path(__file__).with_name("varied.lua"), self.url + self.path]
             output = subprocess.check_output([*command, "--", bodies.name], text=True)
