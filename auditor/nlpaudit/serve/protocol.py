@@ -3,6 +3,9 @@
 uvicorn's other parser, h11, has them all, but is written in Python and is several times slower.
 """
 
+import asyncio
+from typing import Any, cast
+
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -10,6 +13,27 @@ MAX_HEAD_BYTES = 16 * 1024
 """This many bytes may wait for the end of a request's headers. It is h11's limit too."""
 _MAX_PIPELINED = 256
 """A connection may send this many requests ahead of its replies. Each one is held in memory."""
+
+
+class _OneWriteReply:
+    """This transport holds a reply's headers until its body follows, which saves a system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._headers: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._headers is not None:
+            self._transport.write(self._headers + data)
+            self._headers = b""
+        elif data.startswith(b"HTTP/1.1 100 "):
+            # The client waits for this before it sends its own body.
+            self._transport.write(data)
+        else:
+            self._headers = data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -66,6 +90,8 @@ class BoundedProtocol(HttpToolsProtocol):
             raise httptools.HttpParserError
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if self.scope["method"] == "POST":
+                self.cycle.transport = cast(asyncio.Transport, _OneWriteReply(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._unfinished_bytes = 0

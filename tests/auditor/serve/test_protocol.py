@@ -39,6 +39,11 @@ def test_odd_requests_are_answered_and_endless_ones_cut_off(victim):
             200,
             200,
         ]
+        with socket.create_connection(("127.0.0.1", server.port), 30) as waiting:
+            waiting.sendall(POST + b"Expect: 100-continue\r\n" + SIZED.removesuffix(BODY))
+            assert waiting.recv(100).startswith(b"HTTP/1.1 100 ")
+            waiting.sendall(BODY)
+            assert waiting.recv(1000).endswith(b"}]]")
         for start in (b"GET /", POST + b"Cookie: ", POST + CHUNKED + b"Trailer: "):
             assert statuses(server, start, *endless) in ([400], [])
         assert statuses(server, b"CONNECT x:1 HTTP/1.1\r\n\r\n") == [400]
