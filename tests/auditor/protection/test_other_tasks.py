@@ -66,10 +66,9 @@ def protect_once(tmp_path_factory, corpus, student):
             corpus=corpus, student=str(student), budget=budget, keys=1, max_shift=0.1
         )
         with pytest.MonkeyPatch.context() as patch:
-            if task == "embedding":
-                patch.setattr(probes, "PROBES", 600)
-            else:
-                patch.setattr(probes, "PROBES", 300)
+            # A ranking without scores says little, so a reranker needs more probes too.
+            patch.setattr(probes, "PROBES", {"embedding": 600, "rerank": 800}.get(task, 300))
+            if task != "embedding":
                 shortcuts.play_one_thief(patch)
             report = nlpaudit.protect(model, data, settings, workspace=space.root)
         return Protected(model, data, report, space.root)
