@@ -2,7 +2,7 @@
 
 It starts from each precision that the machine offers, and always tries the fastest recipe that is
 left. If that changes too many answers, slower and more careful forms of it join the queue. So the
-first recipe that passes is the fastest that does.
+first recipe that passes is the fastest of them that does.
 """
 
 import time
@@ -43,6 +43,8 @@ _TURNS = 3
 """Each model is timed this often, and its best time counts, as other work only ever slows it."""
 _LEAST_GAIN = 1.1
 """A smaller speed-up is not worth any changed answer, and may be the clock's noise."""
+_CHEAP_RECHECK = 2 / 3
+"""A recheck is cheap if it keeps this share of a recipe's speed. It is a judgement."""
 _WIDE_SHARES = (0.0, 0.15, 0.4)
 """`static-int8` is tried with these shares of its products kept wide. Each takes a conversion."""
 
@@ -147,8 +149,12 @@ class Search:
             if changed_share < MOST_CHANGED:
                 return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
             if recipe.recheck is None:
-                queue += self._with_rechecks(recipe, outputs, changes)
-                queue += self._with_next_mix(recipe)
+                rechecks = list(self._with_rechecks(recipe, outputs, changes))
+                queue += rechecks
+                # A further mix takes a conversion, and gains little where a recheck is cheap.
+                cheap_gain = _CHEAP_RECHECK * self._gains[recipe]
+                if not any(self._gains[recheck] > cheap_gain for recheck in rechecks):
+                    queue += self._with_next_mix(recipe)
                 if recipe.precision != "bf16":
                     del self._models[recipe]
         return Finding(Recipe(), gain=1.0, changed=0.0, rows=len(self._compared))
