@@ -38,7 +38,8 @@ KIND_NAMED = {kind.name: kind for kind in KINDS}
 
 
 def kind_of(answer: Answer) -> AnswerKind[Any]:
-    return _kind_of_type(type(answer))
+    answer_type: type = type(answer)
+    return _kind_of_type(answer_type)
 
 
 @cache

@@ -17,6 +17,9 @@ from nlpaudit.model.export.graph_builder import (
     attributes_of,
 )
 
+_WIDEST_HEAD = 16
+"""A matrix with at most this many columns is a head. A wider one would be slow as a sum."""
+
 
 def to_standard(graph: Any) -> None:
     """Replace the graph's fused operators in place.
@@ -43,6 +46,8 @@ class _StandardWriter(Builder):
             self._add_attention(node)
         elif node.op_type == "MultiHeadAttention" and node.name.startswith(unpadding.PREFIX):
             self._add_unpadded_attention(node)
+        elif node.op_type == "MatMul" and self._is_head(node.input[1]):
+            self._add_head(node)
         elif node.op_type == "BiasGelu":
             self._add_gelu(self.op("Add", *node.input), node.output[0])
         elif node.op_type == "Gelu" and node.domain:
@@ -95,6 +100,20 @@ class _StandardWriter(Builder):
         probabilities = op("Softmax", op("Add", scores, self._padding_penalties), axis=-1)
         attended = op("Transpose", op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
         op("Reshape", attended, [0, 0, width], output=node.output[0])
+
+    def _is_head(self, name: str) -> bool:
+        dims = self._weights[name].dims if name in self._weights else ()
+        return len(dims) == 2 and dims[1] <= _WIDEST_HEAD
+
+    def _add_head(self, node: Any) -> None:
+        """Write the last product as a sum, since OpenVINO gives any MatMul's result in bf16.
+
+        In bf16, logits near 10 are 0.06 apart, which turns many a close call into a tie.
+        """
+        states, weights = node.input
+        by_column = self.op("Transpose", weights, perm=[1, 0])
+        terms = self.op("Mul", self.op("Unsqueeze", states, [-2]), by_column)
+        self.op("ReduceSum", terms, [-1], keepdims=0, output=node.output[0])
 
     def _add_gelu(self, x: str, output: str) -> None:
         """Add the exact GELU, x * (erf(x / sqrt(2)) + 1) / 2."""

@@ -207,7 +207,7 @@ class ScoreSigner(Signer):
         # The thresholds are probabilities, which mean nothing on a linear scale.
         thresholds = () if isinstance(scale, Linear) else WATCHED_THRESHOLDS
         crossings = crossed(true[:, :, None], served[:, :, None], np.array(thresholds))
-        crossings_by_row = crossings.any(axis=1).tolist()
+        crossings_by_row: Any = crossings.any(axis=1).tolist()
 
         measured = []
         for answer, row_range in zip(answers, row_ranges, strict=True):
