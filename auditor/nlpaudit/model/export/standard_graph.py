@@ -102,7 +102,9 @@ class _StandardWriter(Builder):
         op("Reshape", attended, [0, 0, width], output=node.output[0])
 
     def _is_head(self, name: str) -> bool:
-        dims = self._weights[name].dims if name in self._weights else ()
+        if name not in self._weights:
+            return False
+        dims = self._weights[name].dims
         return len(dims) == 2 and dims[1] <= _WIDEST_HEAD
 
     def _add_head(self, node: Any) -> None:
