@@ -45,10 +45,10 @@ from nlpaudit.model.run.runner import Model, NetworkModel
 from nlpaudit.progress import Progress
 from nlpaudit.settings import FASTEST, STATIC_INT8, ModelSettings
 from nlpaudit.storage.files import digest
-from nlpaudit.tasks.choice import choose_task
+from nlpaudit.tasks.answer_kind import Capability
+from nlpaudit.tasks.choice import TASK_TYPES, choose_task
 from nlpaudit.tasks.classification.sentence import Sentence
 from nlpaudit.tasks.heads import ARCHITECTURES
-from nlpaudit.tasks.reranking.task import Rerank
 from nlpaudit.types import Query
 
 
@@ -245,7 +245,8 @@ def _prepare(
     problem_type = manifest.problem_type or folder.config.get("problem_type")
     config = {**folder.config, "problem_type": problem_type}
     is_reranker = is_cross_encoder(folder, settings.name, manifest.outputs)
-    is_ranking = is_reranker or settings.task == Rerank.name
+    named_task = TASK_TYPES[settings.task or Sentence.name]
+    is_ranking = is_reranker or Capability.RANKING in named_task.head_type.capabilities
     if manifest.outputs == 1 and not problem_type and not is_ranking:
         progress.notice(
             "The model has one output, which gets a sigmoid. If it predicts a number, add "
