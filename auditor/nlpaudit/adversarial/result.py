@@ -85,7 +85,7 @@ class AttackResult:
     success_plain: Rate | None = None
     """For a disguise, this is the success without the normaliser."""
     success_normalized: Rate | None = None
-    """For a disguise, this is the success with it. `success` is one of the two."""
+    """This is a disguise's success with the normaliser. `success` is this or `success_plain`."""
     already_wrong: int
     not_attacked: int
     """The attack could make no example for this many rows. They count as held."""

@@ -33,7 +33,7 @@ from nlpaudit.tasks.reranking.answer import RELEVANCE
 from nlpaudit.types import Query
 
 _NEUTRAL_INPUT_TYPE = {"input_type": "classification"}
-"""Of Cohere's input types, this one has no prompt in a model that is made for search."""
+"""This input type of Cohere's has no prompt in a model that is made for search."""
 
 
 class Document(JsonObject):

@@ -30,7 +30,7 @@ PLATFORM = "nlpaudit"
 """Our own server gives this as its platform. It lists token ids, and takes texts as well."""
 _ANY_SIZE = -1
 _ANSWER_NAME = re.compile("logit|prob|score|embedding", re.IGNORECASE)
-"""Of a suspect's several outputs, one whose name has such a word is taken as its answer."""
+"""If a suspect has several outputs, the one whose name has such a word is its answer."""
 
 
 @dataclass(frozen=True)

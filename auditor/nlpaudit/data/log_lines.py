@@ -15,7 +15,7 @@ from nlpaudit.errors import InputError
 
 WHOLE_LINES_FIX = 'If the lines themselves are the texts, add a first line that says "text".'
 NGINX_BODY_START = r"{\x22"
-"""By default nginx escapes a body so, even inside a line of JSON, which that makes invalid."""
+"""A body starts like this once nginx has escaped it. A line of JSON that holds it is invalid."""
 
 _LEVEL = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)"
 _DATE = r"""(?:

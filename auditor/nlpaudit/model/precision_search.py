@@ -36,7 +36,7 @@ FEWEST_ROWS = 200
 _COMPARED_TOKENS = 100_000
 """Where rows are long, only about this many tokens are compared, which bounds the time taken."""
 _CALIBRATION_TOKENS = 8_000
-"""About this many tokens of the owner's rows help to fix the scales. More changed little."""
+"""About this many tokens of the owner's rows help to fix the scales. It is a judgement."""
 _TIMED_TOKENS = 5_000
 """Each timing covers about this many tokens. More would be steadier, and slow the first use."""
 _TURNS = 3
