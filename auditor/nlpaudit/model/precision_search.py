@@ -8,6 +8,7 @@ first recipe that passes is the fastest of them that does.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -126,13 +127,17 @@ class Search:
         self._gains: dict[Recipe, float] = {Recipe(): 1.0}
         self._models: dict[Recipe, Model] = {Recipe(): fp32_model}
 
+    @cached_property
+    def _reference(self) -> list[Answer]:
+        """These are fp32's answers to the compared rows."""
+        return self._fp32_model(self._compared)
+
     def run(self) -> Finding:
         starts = [
             Recipe(precision, self._mixes[0] if precision == STATIC_INT8 else Mix())
             for precision in offered(runs_on_gpu(self._fp32_model))
         ]
         queue = self._time(starts, beside=Recipe())
-        reference = self._fp32_model(self._compared)
         while queue:
             recipe = max(queue, key=lambda recipe: self._gains[recipe])
             queue.remove(recipe)
@@ -144,7 +149,7 @@ class Search:
             except AuditError:  # A low precision can overflow on one of these rows.
                 continue
             answers = [output.answer for output in outputs]
-            changes = self._task.comparison.changed_by_rounding(reference, answers)
+            changes = self._task.comparison.changed_by_rounding(self._reference, answers)
             changed_share = float(np.mean(changes))
             if changed_share < MOST_CHANGED:
                 return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
@@ -172,10 +177,7 @@ class Search:
             answers = self._models[recipe](self._compared)
         except (AuditError, RuntimeError):  # fp16 may overflow, and torch may run out of memory.
             return best
-        reference = self._fp32_model(self._compared)
-        changed_share = float(
-            np.mean(self._task.comparison.changed_by_rounding(reference, answers))
-        )
+        changed_share = changed(self._task, self._reference, answers).value
         if changed_share >= MOST_CHANGED or self._gains[recipe] < _LEAST_GAIN * best.gain:
             return best
         return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
