@@ -34,6 +34,7 @@ Count = Annotated[int | None, Field(ge=1, description="a whole number from 1")]
 Flag = Annotated[bool | None, Field(description="true or false")]
 TokenLimit = Annotated[int | None, Field(ge=0, description="a number of tokens, or 0 for all")]
 
+_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} deep."
 _OWN_TEMPLATE = "left out. Texts are always put together as the model's own files say"
 _QUERY_PROMPTS = ("query",)
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
@@ -206,7 +207,10 @@ class RequestBody(PromptChoice):
     def prompted_inference(self, model: NetworkModel) -> Inference:
         """Return the route's inference with the chosen prompt. The server calls only this."""
         inference = self.inference(model)
-        return replace(inference, queries=self._with_prompt(inference.queries, model))
+        queries = self._with_prompt(inference.queries, model)
+        if queries is inference.queries:
+            return inference
+        return replace(inference, queries=queries)
 
     @abstractmethod
     def inference(self, model: NetworkModel) -> Inference:
@@ -307,12 +311,11 @@ def check_dimensions(dimensions: int | None, model: NetworkModel) -> None:
 
 def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> RequestBody:
     """Read a request's bytes, holding them to the limits before any field is looked at."""
-    too_deep = Refusal("over_limit", f"The JSON is nested more than {MAX_DEPTH} deep.")
     try:
         # pydantic's own parser refuses half a surrogate pair and a byte-order mark.
         document = json.loads(content, parse_constant=int)
     except RecursionError:
-        raise too_deep from None
+        raise Refusal("over_limit", _TOO_DEEP) from None
     except ValueError:
         kind = "malformed" if content else "empty"
         raise Refusal(kind, "The body is not valid JSON.") from None
@@ -326,7 +329,7 @@ def parse_body(content: bytes, body_type: type[RequestBody], max_batch: int) -> 
     if isinstance(inputs, list) and len(inputs) > max(2, max_batch):
         raise too_many_inputs(max_batch, body_type.batch_advice)
     if _is_too_deep(document):
-        raise too_deep
+        raise Refusal("over_limit", _TOO_DEEP)
     if not isinstance(document, dict) or key not in document:
         raise Refusal("malformed", f'The body must be a JSON object with "{key}".')
     if inputs == []:

@@ -101,10 +101,11 @@ class Watcher:
 
         new_pools = []
         newcomer_events = []
-        place = _newcomer_query_number(account, policy) - before.queries
-        if 0 <= place < len(sightings):
-            rule = watch_rule(norms.tolerances[UNLIKE])
-            newcomer_events.append((sightings[place].unlike, rule, sightings[place].time))
+        if before.queries < _NEWCOMER_QUERIES:
+            place = _newcomer_query_number(account, policy) - before.queries
+            if 0 <= place < len(sightings):
+                rule = watch_rule(norms.tolerances[UNLIKE])
+                newcomer_events.append((sightings[place].unlike, rule, sightings[place].time))
         group_before, group = self.pools.update(NEWCOMERS, lambda _: newcomer_events)
         if group.fired_at and not group_before.fired_at:
             new_pools.append(NEWCOMERS)

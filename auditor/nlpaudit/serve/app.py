@@ -36,6 +36,7 @@ _UNWATCHED_SECONDS = 0.05
 """Only after this long is a client watched for hanging up. That spares quick requests a task."""
 _BODIES_AT_ONCE = 8
 """One account may have as many bytes in progress as so many of the largest bodies."""
+_COMPRESSIONS = frozenset({"gzip", "deflate", "br", "zstd"})
 _JSON_ENCODER = json.JSONEncoder(allow_nan=False)
 
 
@@ -130,7 +131,7 @@ class Routes:
             status=response.status_code,
             ms=round(1000 * (time.perf_counter() - start), 1),
         )
-        response.headers["x-request-id"] = exchange.request_id
+        response.raw_headers.append((b"x-request-id", exchange.request_id.encode()))
         return response
 
     async def _respond(
@@ -244,20 +245,25 @@ async def _live(request: Request) -> Response:
 
 async def _read_body(request: Request, limit: int, advice: str) -> bytes:
     """Read a request's body, and refuse one that is compressed, too large or too slow."""
-    if request.headers.get("content-encoding", "").lower() in ("gzip", "deflate", "br", "zstd"):
+    headers = request.headers
+    if not _COMPRESSIONS.isdisjoint(map(str.lower, headers.getlist("content-encoding"))):
         raise Refusal("malformed", "The body is compressed. Send it without a Content-Encoding.")
-    too_large = Refusal("too_large", f"The body may have {limit:,} bytes. {advice}")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
     body = bytearray()
+    is_too_large = int(headers.get("content-length", 0)) > limit
+    has_more = True
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise too_large
+            while has_more and not is_too_large:
+                message = await request.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                body += message.get("body", b"")
+                has_more = message.get("more_body", False)
+                is_too_large = len(body) > limit
     except TimeoutError:
         raise Refusal("timeout", f"The body took over {BODY_SECONDS:g} seconds.") from None
+    if is_too_large:
+        raise Refusal("too_large", f"The body may have {limit:,} bytes. {advice}")
     return bytes(body)
 
 

@@ -32,6 +32,8 @@ _WORKER_PATIENCE_SECONDS = DRAIN_SECONDS + 3
 _IDLE_SECONDS = 75
 """An idle connection stays open this long, which is over the 60 for which load balancers reuse it.
 """
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+"""Python's own 700 would have the collector go through each request in progress many times."""
 
 
 class HttpServer(uvicorn.Server):
@@ -51,6 +53,7 @@ class HttpServer(uvicorn.Server):
     def run_until_stopped(self, listener: socket.socket) -> None:
         # What was loaded stays, and the garbage collector need not go through it again.
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # Having drained, uvicorn raises again the signal that stopped it.
         with suppress(KeyboardInterrupt):
             self.run([listener])

@@ -1,9 +1,8 @@
 """This module takes an account's queries to guarded answers. It knows no HTTP."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -84,27 +83,31 @@ class Service:
     ) -> tuple[Any, Review[Answer]]:
         """Give the reply's JSON and the guard's review. The JSON is None if the guard rejects."""
         self._check_shape(inference.queries)
-        account = caller.account
-        async with self._admitted(inference.queries, caller):
-            characters = sum(len(text) for query in inference.queries for text in query.texts)
-            is_short = characters < _QUICK_CHARS
-            if is_short:
-                request = self._encode(inference)
-            else:
-                request = await self._in_tokenizer_thread(account, partial(self._encode, inference))
-            decode = await self.backend.run(request.items, account)
-            read = partial(self._read, request, decode, account, request_id)
-            # Threads that take turns at such short work cost a third of a proxy's throughput.
-            if is_short and not self.guard.may_wait(account):
-                answered = read()
-                return self._reply(inference, answered, await self._reviews.submit(answered.call))
+        work = partial(self._answer, inference, caller.account, request_id)
+        return await self._within_allowance(inference.queries, caller, work)
 
-            def finish_alone() -> tuple[Any, Review[Answer]]:
-                answered = read()
-                [review] = self.guard.review_each([answered.call])
-                return self._reply(inference, answered, review)
+    async def _answer(
+        self, inference: Inference, account: str, request_id: str
+    ) -> tuple[Any, Review[Answer]]:
+        characters = sum(len(text) for query in inference.queries for text in query.texts)
+        is_short = characters < _QUICK_CHARS
+        if is_short:
+            request = self._encode(inference)
+        else:
+            request = await self._in_tokenizer_thread(account, partial(self._encode, inference))
+        decode = await self.backend.run(request.items, account)
+        read = partial(self._read, request, decode, account, request_id)
+        # Threads that take turns at such short work cost a third of a proxy's throughput.
+        if is_short and not self.guard.may_wait(account):
+            answered = read()
+            return self._reply(inference, answered, await self._reviews.submit(answered.call))
 
-            return await self._in_request_thread(finish_alone)
+        def finish_alone() -> tuple[Any, Review[Answer]]:
+            answered = read()
+            [review] = self.guard.review_each([answered.call])
+            return self._reply(inference, answered, review)
+
+        return await self._in_request_thread(finish_alone)
 
     async def answer_without_model(self, inference: Inference, caller: Caller) -> Any:
         """Answer a request that needs only the tokenizer. It still counts against the limits."""
@@ -122,8 +125,8 @@ class Service:
             assert inference.without_model is not None
             return inference.without_model(inference.queries)
 
-        async with self._admitted(inference.queries, caller):
-            return await self._in_tokenizer_thread(caller.account, respond)
+        work = partial(self._in_tokenizer_thread, caller.account, respond)
+        return await self._within_allowance(inference.queries, caller, work)
 
     def close(self) -> None:
         """Stop the backend and the threads, and then have the guard save its state."""
@@ -132,11 +135,12 @@ class Service:
         self._request_threads.shutdown()
         self.guard.close()
 
-    @asynccontextmanager
-    async def _admitted(self, queries: Sequence[Query], caller: Caller) -> AsyncIterator[None]:
+    async def _within_allowance(
+        self, queries: Sequence[Query], caller: Caller, work: Callable[[], Awaitable[T]]
+    ) -> T:
         """Hold a request to the limits and its account's quotas. Every route comes through here.
 
-        If the block raises a refusal, the queries do not count against the quotas.
+        If the work raises a refusal, the queries do not count against the quotas.
         """
         self._check_size(queries)
         account = caller.account
@@ -147,7 +151,7 @@ class Service:
         else:
             await self._in_request_thread(charge)
         try:
-            yield
+            return await work()
         except Refusal:
             self._allowances.refund(account, len(queries), allowance)
             raise

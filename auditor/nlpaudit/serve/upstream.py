@@ -11,10 +11,10 @@ import asyncio
 import json
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 
@@ -29,6 +29,8 @@ from nlpaudit.serve.backend import Backend
 from nlpaudit.serve.coalescing import Coalescer
 from nlpaudit.serve.settings import ServeSettings
 from nlpaudit.storage.files import secret
+
+T = TypeVar("T")
 
 TOKEN_VARIABLE = "AUDIT_UPSTREAM_TOKEN"
 CHECK_SECONDS = 10.0
@@ -48,7 +50,7 @@ _BUSY_SECONDS = 0.5
 Below that rate the calls cost the proxy little, and a slow upstream may have replicas that would
 answer them side by side.
 """
-_MOST_SHARING = 16
+_MOST_SHARING = 32
 """This many requests may share a call. More would save little, and wait on each other longer."""
 _MOST_SHARED_TOKENS = 128
 """A longer query has a call to itself, as others would wait for it and be padded to its length."""
@@ -71,7 +73,8 @@ class UpstreamError(Refusal):
 
 def _may_be_one_inputs_fault(error: Exception) -> bool:
     """Say whether a shared call is worth repeating for each request. A busy upstream is spared."""
-    return not (isinstance(error, Refusal) and error.kind in ("overloaded", "not_ready"))
+    signs_of_strain = ("overloaded", "not_ready", "upstream_timeout")
+    return not (isinstance(error, Refusal) and error.kind in signs_of_strain)
 
 
 class Upstream(Backend):
@@ -130,11 +133,10 @@ class Upstream(Backend):
         tokens = sum(len(window.ids) for item in items for window in item.windows)
         self._tokens += tokens
         try:
-            async with self._in_time():
-                if not (self._is_busy() and len(items) == 1 and tokens <= _MOST_SHARED_TOKENS):
-                    return await self._ask(items, is_for_customer=True)
+            if self._is_busy() and len(items) == 1 and tokens <= _MOST_SHARED_TOKENS:
                 output = await self._shared_calls.submit(items[0], self.form.batch_group(items[0]))
                 return lambda: [output]
+            return await self._in_time(self._ask(items, is_for_customer=True))
         except UpstreamError as error:
             if error.kind == "not_ready":
                 self._fault = self._fault or _UNREACHABLE
@@ -152,7 +154,7 @@ class Upstream(Backend):
 
     async def _ask_together(self, items: Sequence[Encoded]) -> list[Output]:
         """Ask about the single queries of several requests, in one call."""
-        decode = await self._ask(items, is_for_customer=True)
+        decode = await self._in_time(self._ask(items, is_for_customer=True))
         return decode()
 
     @asynccontextmanager
@@ -210,11 +212,10 @@ class Upstream(Backend):
 
         return decode
 
-    @asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
+    async def _in_time(self, exchange: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self._settings.upstream_timeout):
-                yield
+                return await exchange
         except TimeoutError:
             raise self._failed("it took too long", "upstream_timeout") from None
 
@@ -303,8 +304,7 @@ class Upstream(Backend):
         self._fault = fault
 
     async def _ask_reference_queries(self) -> list[Output]:
-        async with self._in_time():
-            decode = await self._ask(self._reference_items)
+        decode = await self._in_time(self._ask(self._reference_items))
         return decode()
 
     async def _discover(self, expected: Sequence[Output] | None) -> list[Output]:
@@ -318,8 +318,7 @@ class Upstream(Backend):
                 for path in form.paths:
                     self._path = path
                     try:
-                        async with self._in_time():
-                            decode = await self._ask(self._reference_items)
+                        decode = await self._in_time(self._ask(self._reference_items))
                         outputs = self._settle_scale(decode, expected)
                     except (Refusal, *MISFITS) as error:
                         cause = getattr(error, "cause", "it is busy, or takes other inputs")
@@ -390,9 +389,8 @@ class Upstream(Backend):
         for source in self._fact_sources():
             for path in source.paths:
                 with suppress(Refusal, *MISFITS):
-                    async with self._in_time():
-                        description = json.loads(await self._call(path))
-                        return source.read(dict(description))
+                    description = json.loads(await self._in_time(self._call(path)))
+                    return source.read(dict(description))
         return Facts()
 
     def _fact_sources(self) -> list[FactSource]:

@@ -52,6 +52,8 @@ class Worker:
 
     def start(self) -> None:
         """Start the thread, unless it has been started or stopped. It must have a job by now."""
+        if self._thread:
+            return
         with self._starting:
             if self._thread is None and not self.is_stopped:
                 thread = threading.Thread(target=self._work, name=self._name, daemon=True)
