@@ -39,7 +39,7 @@ _LONGEST_WORD = 40
 It is a judgement. A higher limit would let an answer swallow a long address or code.
 """
 _LONG_TEXT = 5000
-"""A query of at least this many characters is encoded by a route that suits long text.
+"""A pair of at least this many characters is encoded by a route that suits long text.
 
 Both routes give the same ids, so this affects only speed. The long route is slower to start.
 """
@@ -373,11 +373,8 @@ def _load(definition: str, splits_special_tokens: bool) -> tokenizers.Tokenizer:
 
 def _encode(tokenizer: tokenizers.Tokenizer, query: Query) -> tokenizers.Encoding:
     text = _without_surrogates(query.text)
-    pair = None if query.pair is None else _without_surrogates(query.pair)
-    if sum(map(len, query.texts)) < _LONG_TEXT:
-        return tokenizer.encode(text, pair)
+    item = text if query.pair is None else (text, _without_surrogates(query.pair))
     # Only the batch form lets other threads run meanwhile.
-    item = text if pair is None else (text, pair)
     return tokenizer.encode_batch([item])[0]
 
 

@@ -1,4 +1,4 @@
-"""This module rewrites ONNX Runtime's fused operators as standard ones, which any runtime reads.
+"""This module rewrites ONNX Runtime's fused operators as plain ones, which OpenVINO reads.
 
 Every product with a weight then stands alone, as a MatMul, and can be quantised.
 """
@@ -57,46 +57,60 @@ class _StandardWriter(Builder):
 
     def _add_attention(self, node: Any) -> None:
         """Replace an Attention node, which projects its input to queries, keys and values."""
+        op = self.op
         states, weights_name, bias_name = node.input[:3]
-        projections = []
+        heads, head_size = self._head_shape(node, bias_name)
+        by_head = []
         for weights, bias in zip(self._thirds(weights_name), self._thirds(bias_name), strict=True):
-            projections.append(self.op("Add", self.op("MatMul", states, weights), bias))
-        width = self._weights[bias_name].dims[0] // 3
-        self._attend(node, projections, width)
+            projected = op("Add", op("MatMul", states, weights), bias)
+            split = op("Reshape", projected, [0, 0, heads, head_size])
+            by_head.append(op("Transpose", split, perm=[0, 2, 1, 3]))
+        self._attend(node, by_head, heads * head_size)
 
     def _add_unpadded_attention(self, node: Any) -> None:
-        """Replace a node that `unpadding` made. Its inputs are projected, but lack their bias."""
-        biases = self._thirds(node.input[3])
-        projections = [
-            self.op("Add", product, bias)
-            for product, bias in zip(node.input[:3], biases, strict=True)
-        ]
-        self._attend(node, projections, width=len(biases[0]))
+        """Replace a node that `unpadding` made, and the three before it that spread its input.
+
+        One lookup then both pads the packed tokens and sorts them by head, which saves two copies.
+        """
+        op = self.op
+        *self.nodes, squeeze, spread, _split = self.nodes
+        token_numbers = op("Unsqueeze", spread.input[1], [1])
+        bias_name = node.input[3]
+        heads, head_size = self._head_shape(node, bias_name)
+        # Each token has a row here for every head of its query, then of its key and its value.
+        table = op("Reshape", op("Add", squeeze.input[0], bias_name), [-1, head_size])
+        first_rows = op("Mul", token_numbers, 3 * heads)
+        by_head = []
+        for offsets in np.arange(3 * heads, dtype=np.int64).reshape(3, heads, 1):
+            by_head.append(op("Gather", table, op("Add", first_rows, offsets)))
+        self._attend(node, by_head, heads * head_size)
+
+    def _head_shape(self, node: Any, bias_name: str) -> tuple[int, int]:
+        """Give the number of an attention's heads, and the size of each."""
+        heads = attributes_of(node)["num_heads"]
+        return heads, self._weights[bias_name].dims[0] // (3 * heads)
 
     def _thirds(self, name: str) -> list[Any]:
         """Split a fused weight or bias into the query's part, the key's and the value's."""
         fused = numpy_helper.to_array(self._weights[name])
         return [np.ascontiguousarray(part) for part in np.split(fused, 3, axis=-1)]
 
-    def _attend(self, node: Any, projections: list[str], width: int) -> None:
-        """Add scaled dot-product attention over the query, key and value in `projections`."""
+    def _attend(self, node: Any, by_head: list[str], width: int) -> None:
+        """Add scaled dot-product attention over the query, key and value in `by_head`.
+
+        Each of them is shaped (rows, heads, positions, head size).
+        """
         op = self.op
-        attributes = attributes_of(node)
-        heads = attributes["num_heads"]
         # Every layer shares one tensor of penalties.
         if self._padding_penalties is None:
             mask = op("Cast", "attention_mask", to=TensorProto.FLOAT)
             mask = op("Unsqueeze", mask, [1, 2])
             self._padding_penalties = op("Mul", op("Sub", 1.0, mask), -PADDING_PENALTY)
 
-        def split_heads(tensor: str, axis_order: list[int]) -> str:
-            by_head = op("Reshape", tensor, [0, 0, heads, width // heads])
-            return op("Transpose", by_head, perm=axis_order)
-
-        query = split_heads(projections[0], [0, 2, 1, 3])
-        transposed_key = split_heads(projections[1], [0, 2, 3, 1])
-        value = split_heads(projections[2], [0, 2, 1, 3])
-        scores = op("Mul", op("MatMul", query, transposed_key), attention_scale(attributes, width))
+        query, key, value = by_head
+        scale = attention_scale(attributes_of(node), width)
+        # This is the one operator that is not standard. It needs no transposed copy of the keys.
+        scores = op("FusedMatMul", query, key, alpha=scale, transB=1, domain=node.domain)
         probabilities = op("Softmax", op("Add", scores, self._padding_penalties), axis=-1)
         attended = op("Transpose", op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
         op("Reshape", attended, [0, 0, width], output=node.output[0])

@@ -121,7 +121,7 @@ class OnnxEngine(Engine):
         engine.token_budget = _LANE_TOKENS
         if self.provider == OPENVINO:
             # OpenVINO runs in 8 or 16 bits, which leaves room in the cache for more tokens.
-            engine.token_budget *= 2
+            engine.token_budget *= 4
         return engine
 
     def run(self, batch: Batch) -> Forward:

@@ -4,6 +4,7 @@ The task encodes each query as one or more windows of tokens, the engine runs th
 task decodes their logits into an answer.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ IDENTITY_DIGITS = 32
 """This first half of a fingerprint names the model. A function's second half varies by run."""
 QUERIES_AT_ONCE = 4096
 """This many queries are sorted by length together. More would pad less, and use more memory."""
+_CHARACTERS_A_TOKEN = 4
+"""This is usual for English. It only decides how many threads tokenise a job."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class NetworkModel(Model):
         self.engine = engine
 
     def run(self, queries: Sequence[Query], advance: Advance = ignore) -> list[Output]:
-        windows_by_query = [self.task.encode(self.tokenizer, query) for query in queries]
+        windows_by_query = self._encode_all(queries)
         rows: list[Window] = []
         first_rows = []
         for windows in windows_by_query:
@@ -116,6 +119,24 @@ class NetworkModel(Model):
         limit = self.longest_row
         return limit is not None and any(len(row.ids) > limit for row in rows)
 
+    def _encode_all(self, queries: Sequence[Query]) -> list[list[Window]]:
+        """Give each query's windows. A large job is shared out, or the other cores would idle."""
+
+        def encode(part: Sequence[Query]) -> list[list[Window]]:
+            return [self.task.encode(self.tokenizer, query) for query in part]
+
+        _, lanes = self.engine.lanes(tokens=sum(map(self._guess_tokens, queries)))
+        if lanes == 1:
+            return encode(queries)
+        size = math.ceil(len(queries) / lanes)
+        parts = [queries[start : start + size] for start in range(0, len(queries), size)]
+        with ThreadPoolExecutor(lanes) as pool:
+            return [windows for part in pool.map(encode, parts) for windows in part]
+
+    def _guess_tokens(self, query: Query) -> int:
+        characters = sum(map(len, query.texts))
+        return min(characters // _CHARACTERS_A_TOKEN, self.tokenizer.max_tokens)
+
     def _forward_all(
         self, rows: Sequence[Window], first_rows: set[int], advance: Advance
     ) -> list[Forward]:
@@ -125,6 +146,9 @@ class NetworkModel(Model):
         """
         engine, lanes = self.engine.lanes(tokens=sum(len(row.ids) for row in rows))
         batches = list(by_length(rows, engine.token_budget))
+        if lanes > 1:
+            # With the shortest rows last, the lanes finish at almost the same time.
+            batches.reverse()
 
         def run_batch(indices: list[int]) -> list[Forward]:
             return self.forward([rows[index] for index in indices], engine)
