@@ -1,21 +1,30 @@
 """This module plans how one tensor and its weights are put in 8 bits, and predicts the error.
 
-Eight bits lose little if all values are of a like size, and a transformer's are not. Two changes
-even them out, and neither alters the product in exact arithmetic:
+Eight bits lose little if all values are of a like size, and a transformer's are not. Three changes
+even them out, and none alters the product in exact arithmetic:
 
-- Centring subtracts each channel's mean. The mean's product is added back as a bias.
-- Smoothing divides each channel by a factor, and multiplies its weights by the same factor
+- Each channel's levels start at its own lowest value. What that takes away comes back as a bias.
+- Each channel has its own step between levels, and its weights are scaled to make up for that
   (SmoothQuant: Xiao et al., 2022).
+- A channel with a very wide range gets copies, and each copy's levels cover one part of the range.
+  A few such channels cause most of the error.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nlpaudit.tasks.base import Floats
 
-_SMOOTHINGS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-"""One of these powers of a channel's peak goes into its weights."""
+TOP_LEVEL = 255
+TOP_WEIGHT_LEVEL = 127
+_EVENINGS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+"""At 0, each channel has its finest step. At 1, all channels' weights would be equally large."""
+_CHANNELS_A_COPY = 48
+"""A tensor gains one copy for this many channels. More would lose less, and run slower."""
+_LEAST_GAIN_FROM_COPIES = 2
+"""Copies are made only if they divide the error's variance by this much. It is a judgement."""
 _TINY = 1e-6
 """This is added to a size before dividing by it, as a channel may be always zero."""
 
@@ -51,38 +60,73 @@ class Channels:
 
 @dataclass(frozen=True)
 class Plan:
-    """A plan says how a tensor becomes 8-bit levels: `(values - mean) / divisors / step`."""
+    """A plan says how a tensor becomes 8-bit levels. Each array has an item for each channel."""
 
     mean: Floats
-    divisors: Floats
-    step: float
-    zero_point: int
+    bottoms: Floats
+    """These are the values that level 0 stands for."""
+    steps: Floats
+    copy_counts: NDArray[np.int64]
+    """Each channel takes this many columns of levels, which is 1 for most."""
     noise: float
     """This is the predicted variance of the product's error, as a share of the product's own."""
 
+    @property
+    def sources(self) -> NDArray[np.int64]:
+        """This gives each column of levels the channel that it is a copy of."""
+        return np.repeat(np.arange(len(self.steps)), self.copy_counts)
 
-def best_plan(channels: Channels, weights: Floats) -> Plan:
-    """Choose the smoothing that gives the least error. `weights` has a row for each channel."""
+    @property
+    def column_bottoms(self) -> Floats:
+        """Each copy starts where the one before ends, so that their levels add up to the value."""
+        sources = self.sources
+        earlier_copies = np.arange(len(sources)) - np.searchsorted(sources, sources)
+        bottoms = self.bottoms[sources] + earlier_copies * TOP_LEVEL * self.steps[sources]
+        return np.asarray(bottoms, np.float32)
+
+
+def best_plan(channels: Channels, weights: Floats, can_copy: bool) -> Plan:
+    """Choose the plan that gives the least error. `weights` has a row for each channel."""
+    copy_counts = np.ones(len(weights), np.int64)
+    plain = _plan_with(channels, weights, copy_counts.copy())
+    if not can_copy:
+        return plain
+    errors = (channels.high - channels.low) * np.linalg.norm(weights, axis=1)
+    for _ in range(len(weights) // _CHANNELS_A_COPY):
+        copy_counts[np.argmax(errors / copy_counts)] += 1
+    with_copies = _plan_with(channels, weights, copy_counts)
+    if with_copies.noise * _LEAST_GAIN_FROM_COPIES < plain.noise:
+        return with_copies
+    return plain
+
+
+def _plan_with(channels: Channels, weights: Floats, copy_counts: NDArray[np.int64]) -> Plan:
+    """Choose the steps that give the least error, with these numbers of copies."""
     mean = channels.mean
     variance = channels.variance
-    peaks = np.maximum(mean - channels.low, channels.high - mean)
+    below = mean - channels.low
+    above = channels.high - mean
     # A channel that stayed small on the sample may well be larger on other text.
-    peaks = np.maximum(peaks, np.median(peaks) + _TINY)
+    below = np.maximum(below, np.median(below)) + _TINY
+    above = np.maximum(above, np.median(above)) + _TINY
+    # One step is kept spare, so that the bottom can be moved down to a whole number of steps.
+    step_counts = copy_counts * TOP_LEVEL - 1
+    finest_steps = (below + above) / step_counts
+
     weight_sizes = np.abs(weights)
-    weight_peaks = weight_sizes.max(axis=1) + _TINY
     weight_energies = np.square(weights).sum(axis=1)
+    scaled_peaks = finest_steps * (weight_sizes.max(axis=1) + _TINY)
     signal = float(variance @ weight_energies) + _TINY
 
     plans = []
-    for smoothing in _SMOOTHINGS:
-        divisors = (peaks**smoothing / weight_peaks ** (1 - smoothing)).astype(np.float32)
-        bottom = min(0.0, float(((channels.low - mean) / divisors).min()))
-        top = max(_TINY, float(((channels.high - mean) / divisors).max()))
-        step = (top - bottom) / 255
-        weight_steps = (weight_sizes * divisors[:, None]).max(axis=0) / 127
+    for evening in _EVENINGS:
+        steps = (finest_steps * (scaled_peaks.max() / scaled_peaks) ** evening).astype(np.float32)
+        weight_steps = (weight_sizes * steps[:, None]).max(axis=0) / TOP_WEIGHT_LEVEL
         # Rounding to a step adds an error whose variance is a twelfth of the step's square.
-        from_values = step**2 / 12 * (divisors**2 @ weight_energies)
-        from_weights = np.square(weight_steps).sum() / 12 * (variance / divisors**2).sum()
+        from_values = steps**2 @ weight_energies / 12
+        from_weights = np.square(weight_steps).sum() / 12 * (variance / steps**2).sum()
         noise = float(from_values + from_weights) / signal
-        plans.append(Plan(mean, divisors, step, round(-bottom / step), noise))
+        # Most of a neuron's values are almost 0, so one level stands for exactly that.
+        bottoms = np.floor(mean / steps - below / finest_steps) * steps
+        plans.append(Plan(mean, bottoms.astype(np.float32), steps, copy_counts, noise))
     return min(plans, key=lambda plan: plan.noise)

@@ -26,7 +26,7 @@ MeasurePeaks = Callable[[Sequence[str]], Mapping[str, Floats]]
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """These are the three nodes of a feed-forward block: a MatMul, a BiasGelu and a MatMul."""
 
     widen: Any
@@ -40,7 +40,7 @@ def spare_outliers(graph: Any, measure_peaks: MeasurePeaks, skipped: Sequence[st
     A block is left as it is if its first node is named in `skipped`.
     """
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    blocks = [block for block in _find_blocks(graph, weights) if block.widen.name not in skipped]
+    blocks = [block for block in find_blocks(graph) if block.widen.name not in skipped]
     if not blocks:
         return []
     tensor_names = []
@@ -65,7 +65,9 @@ def spare_outliers(graph: Any, measure_peaks: MeasurePeaks, skipped: Sequence[st
     return fp32_nodes
 
 
-def _find_blocks(graph: Any, weights: Mapping[str, Any]) -> list[_Block]:
+def find_blocks(graph: Any) -> list[Block]:
+    """List the feed-forward blocks of a fused graph."""
+    weights = {tensor.name for tensor in graph.initializer}
     products = [
         node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights
     ]
@@ -78,12 +80,12 @@ def _find_blocks(graph: Any, weights: Mapping[str, Any]) -> list[_Block]:
         widen = product_by_output.get(node.input[0])
         narrow = product_by_input.get(node.output[0])
         if widen is not None and narrow is not None:
-            blocks.append(_Block(widen, node, narrow))
+            blocks.append(Block(widen, node, narrow))
     return blocks
 
 
 def _rewrite_block(
-    block: _Block, weights: Mapping[str, Any], peaks: Mapping[str, Floats], builder: Builder
+    block: Block, weights: Mapping[str, Any], peaks: Mapping[str, Floats], builder: Builder
 ) -> list[str]:
     """Add the nodes that replace one block, and return the names of those that stay in fp32."""
     op = builder.op

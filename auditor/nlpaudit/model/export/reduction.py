@@ -18,7 +18,7 @@ from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.model import libraries
 from nlpaudit.model.export.first_position import trimmed_part_start
 from nlpaudit.model.export.graph_builder import load_with_weights, save_with_weights
-from nlpaudit.model.export.outliers import spare_outliers
+from nlpaudit.model.export.outliers import find_blocks, spare_outliers
 from nlpaudit.model.export.standard_graph import to_standard
 from nlpaudit.model.export.static_int8 import quantise
 from nlpaudit.model.load.recipe import Mix
@@ -68,26 +68,28 @@ def to_int8(source: Path, target: Path, tokenizer: Tokenizer | None) -> None:
 
 def to_standard_graph(source: Path, target: Path, fused: bool) -> None:
     """Write the graph in standard operators, for OpenVINO."""
-    save_with_weights(_load_standard(source, target, fused), target)
+    model = load_with_weights(source, target.parent)
+    if fused:
+        to_standard(model.graph)
+    save_with_weights(model, target)
 
 
 def to_static_int8(source: Path, target: Path, fused: bool, tokenizer: Tokenizer, mix: Mix) -> None:
     """Write the graph in standard operators, with its products in int8 at fixed scales."""
-    model = _load_standard(source, target, fused)
+    model = load_with_weights(source, target.parent)
+    neurons = {}
+    if fused:
+        for block in find_blocks(model.graph):
+            neurons[block.activate.output[0]] = block.widen.output[0]
+        to_standard(model.graph)
     rows = [*_builtin_rows(tokenizer, _CALIBRATION_ROWS), *mix.rows]
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         fp32_graph = Path(scratch, target.name)
         # Saving moves the weights out of the model that is saved, so a copy is saved.
         save_with_weights(copy.deepcopy(model), fp32_graph)
-        quantise(model.graph, partial(_inner_values, fp32_graph, rows, tokenizer.pad_id), mix)
+        sample_values = partial(_inner_values, fp32_graph, rows, tokenizer.pad_id)
+        quantise(model.graph, sample_values, mix, neurons)
     save_with_weights(model, target)
-
-
-def _load_standard(source: Path, target: Path, fused: bool) -> Any:
-    model = load_with_weights(source, target.parent)
-    if fused:
-        to_standard(model.graph)
-    return model
 
 
 def _channel_peaks(graph: Path, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, Floats]:

@@ -5,7 +5,7 @@ be kept in a wider format.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from nlpaudit.model.export.first_position import trimmed_part_start
 from nlpaudit.model.export.graph_builder import Builder
-from nlpaudit.model.export.int8_noise import Channels, Plan, best_plan
+from nlpaudit.model.export.int8_noise import TOP_WEIGHT_LEVEL, Channels, Plan, best_plan
 from nlpaudit.model.load.recipe import Mix
 from nlpaudit.tasks.base import Floats
 
@@ -21,29 +21,32 @@ SampleValues = Callable[[Sequence[str]], Iterable[Sequence[Floats]]]
 """This takes tensors' names. For each sample text, it yields those tensors' values."""
 Products = Mapping[str, Mapping[str, Floats]]
 """These are the weights of each product, by its input's name and then its output's."""
+_NO_NEURONS: Mapping[str, str] = {}
 
 
-def quantise(graph: Any, sample_values: SampleValues, mix: Mix) -> None:
-    """Rewrite the graph in place, so that both sides of each product with weights are in 8 bits."""
+def quantise(
+    graph: Any, sample_values: SampleValues, mix: Mix, neurons: Mapping[str, str] = _NO_NEURONS
+) -> None:
+    """Rewrite the graph in place, so that both sides of each product with weights are in 8 bits.
+
+    `neurons` maps the name of each activation's output to that of the product before it. Only these
+    tensors get copies of channels, as a wider product makes them with no operator of their own.
+    """
+    plans = _plans(_products_by_input(graph), sample_values, mix, neurons)
+    _copy_neurons(graph, {neurons[name]: plans[name] for name in plans if name in neurons})
     products = _products_by_input(graph)
-    if not products:
-        return
-    plans = _plans(products, sample_values, mix)
     builder = Builder("int8")
     # Several products can read one tensor, which is quantised only once.
-    quantised_inputs: dict[str, str] = {}
+    levels_by_input: dict[str, str] = {}
     for node in graph.node:
         name = node.input[0] if node.op_type == "MatMul" else None
         if name not in plans or node.output[0] not in products[name]:
             builder.nodes.append(node)
             continue
-        plan = plans[name]
-        if name not in quantised_inputs:
-            quantised_inputs[name] = _quantise_input(builder, name, plan)
+        if name not in levels_by_input:
+            levels_by_input[name] = _add_levels(builder, name, plans[name])
         weights = products[name][node.output[0]]
-        quantised_weights = _quantise_weights(builder, weights * plan.divisors[:, None])
-        product = builder.op("MatMul", quantised_inputs[name], quantised_weights)
-        builder.op("Add", product, plan.mean @ weights, output=node.output[0])
+        _add_product(builder, levels_by_input[name], weights, plans[name], node.output[0])
     builder.replace_nodes(graph, builder.nodes)
 
 
@@ -58,34 +61,57 @@ def _products_by_input(graph: Any) -> Products:
     return products
 
 
-def _plans(products: Products, sample_values: SampleValues, mix: Mix) -> dict[str, Plan]:
+def _plans(
+    products: Products, sample_values: SampleValues, mix: Mix, can_copy: Container[str]
+) -> dict[str, Plan]:
     """Plan each tensor that is to be quantised. One that stays wide gets no plan."""
+    if not products:
+        return {}
     weights = {name: np.hstack(list(matrices.values())) for name, matrices in products.items()}
     channels = {name: Channels(len(matrix)) for name, matrix in weights.items()}
     for tensors in sample_values(list(products)):
         for name, tensor in zip(products, tensors, strict=True):
             channels[name].add(tensor.reshape(-1, tensor.shape[-1]))
 
-    plans = {name: best_plan(channels[name], weights[name]) for name in products}
+    plans = {name: best_plan(channels[name], weights[name], name in can_copy) for name in products}
     noisiest_first = sorted(plans, key=lambda name: -plans[name].noise)
     for name in noisiest_first[: round(mix.wide_share * len(plans))]:
         del plans[name]
     return plans
 
 
-def _quantise_input(builder: Builder, name: str, plan: Plan) -> str:
-    """Add the nodes that round a tensor to 8 bits, and return the name to multiply."""
+def _copy_neurons(graph: Any, plan_by_product: Mapping[str, Plan]) -> None:
+    """Widen each named product and its bias, so that they give the copies that its plan has."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    builder = Builder("copies")
+    for node in graph.node:
+        # The product gives the named tensor, and the sum with its bias takes it.
+        for name in plan_by_product.keys() & {*node.output, *node.input}:
+            columns = numpy_helper.to_array(weights[node.input[1]])
+            node.input[1] = builder.constant(columns[..., plan_by_product[name].sources])
+    builder.replace_nodes(graph, list(graph.node))
+    # These hold the tensors' old widths.
+    graph.ClearField("value_info")
+
+
+def _add_levels(builder: Builder, name: str, plan: Plan) -> str:
+    """Add the nodes that round a tensor to 8 bits, and return the name of its levels."""
     op = builder.op
-    step = np.array(plan.step, np.float32)
-    zero_point = np.array(plan.zero_point, np.uint8)
-    smoothed = op("Mul", op("Add", name, -plan.mean), 1 / plan.divisors)
-    levels = op("QuantizeLinear", smoothed, step, zero_point)
-    return op("DequantizeLinear", levels, step, zero_point)
+    in_steps = op("Mul", op("Add", name, -plan.column_bottoms), 1 / plan.steps[plan.sources])
+    unit = np.array(1, np.float32)
+    zero = np.array(0, np.uint8)
+    return op("DequantizeLinear", op("QuantizeLinear", in_steps, unit, zero), unit, zero)
 
 
-def _quantise_weights(builder: Builder, weights: Floats) -> str:
-    """Add a matrix in int8, with a scale for each column, and return the name to multiply by."""
-    scales = (np.abs(weights).max(axis=0) / 127 + 1e-12).astype(np.float32)
-    levels = np.round(weights / scales).astype(np.int8)
+def _add_product(builder: Builder, levels: str, weights: Floats, plan: Plan, output: str) -> None:
+    """Add the product of some levels with weights in int8, which have a scale for each column."""
+    op = builder.op
+    weights_a_level = weights * plan.steps[:, None]
+    scales = (np.abs(weights_a_level).max(axis=0) / TOP_WEIGHT_LEVEL + 1e-12).astype(np.float32)
+    rounded = np.round(weights_a_level / scales).astype(np.int8)
     zero_points = np.zeros(len(scales), np.int8)
-    return builder.op("DequantizeLinear", levels, scales, zero_points, axis=1)
+    matrix = op("DequantizeLinear", rounded[plan.sources], scales, zero_points, axis=1)
+    # The bias makes the result exact for the mean input, whatever the rounding did to the weights.
+    mean_levels = (plan.mean.astype(float) - plan.bottoms) / plan.steps
+    bias = plan.mean @ weights - (mean_levels @ rounded) * scales
+    op("Add", op("MatMul", levels, matrix), bias.astype(np.float32), output=output)

@@ -1,25 +1,29 @@
 """The search of `--precision fastest`, and the ways in which it keeps a low precision accurate."""
 
 import json
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx.reference import ReferenceEvaluator
 
 import serving
 import tiny
 from nlpaudit import Embedding, ModelSettings, Progress, Query
-from nlpaudit.model import fastest, precision_search
+from nlpaudit.model import fastest, libraries, precision_search
+from nlpaudit.model.export import reduction
 from nlpaudit.model.export.graph_builder import Builder
 from nlpaudit.model.export.static_int8 import quantise
 from nlpaudit.model.load.recipe import Mix, Recheck, Recipe
 from nlpaudit.model.loader import load_model
-from nlpaudit.model.run.engine import Forward
+from nlpaudit.model.run.engine import Forward, pad
 from nlpaudit.model.run.rechecking import RecheckingEngine
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.embedding.scoring import NeighbourComparison
+from nlpaudit_attacks.networks import layers_of
 
 QUERIES = [Query(text) for text in tiny.sentences(300)]
 
@@ -159,6 +163,35 @@ def test_large_and_offset_channels_lose_little_and_the_worst_product_is_kept_wid
     assert uneven_error < 0.02 < peaky_error
     mixed = error_of_two_products([uneven, peaky], weights, Mix(wide_share=0.5))
     assert mixed == pytest.approx([uneven_error, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize("graph", ["model.onnx", "unpadded.onnx"])
+def test_copies_of_a_loud_neuron_bring_static_int8_closer_to_fp32(graph, monkeypatch):
+    network = tiny.build(Path("model"), num_hidden_layers=2, hidden_size=64, intermediate_size=768)
+    with torch.no_grad():
+        # As in a trained model, this neuron is silent for most tokens and huge for a few.
+        neurons = layers_of(network)[0].intermediate.dense
+        neurons.weight[5] *= 1000
+        neurons.bias[5] = -2000
+    network.save_pretrained("model")
+    loaded = load("model")
+    tokenizer = loaded.model.tokenizer
+    batch = pad([tokenizer.truncated(query) for query in QUERIES[:50]], tokenizer.pad_id)
+    exact = loaded.model.engine.run(batch).features
+    runtime = libraries.onnxruntime()
+
+    def error(name):
+        source = loaded.prepared.graph.with_name(graph)
+        reduction.to_static_int8(source, Path(name), True, tokenizer, Mix(rows=batch.windows))
+        options = runtime.SessionOptions()
+        # Without its integer kernels, the runtime gives the same numbers on any CPU.
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = runtime.InferenceSession(name, options, ["CPUExecutionProvider"])
+        return np.std(session.run(["features"], batch.named())[0] - exact)
+
+    with_copies = error("copies.onnx")
+    monkeypatch.setattr(reduction, "find_blocks", lambda graph: [])
+    assert with_copies < 0.75 * error("plain.onnx")
 
 
 def test_swapping_tied_neighbours_is_no_change_but_a_worse_hit_or_a_turned_vector_is():
