@@ -5,10 +5,11 @@
 
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import median, quantiles
 
 from threadpoolctl import threadpool_limits
 
@@ -21,13 +22,20 @@ from nlpaudit.tasks.base import Task
 from speed_material import Material
 from speed_peers import PeerEngine, Peers, Skipped
 
-TURNS, FP32_TURNS = 5, 3
-"""Each engine's best turn counts. A shared host slows the matrix units for seconds at a time."""
-SURE_TURNS = 2
-"""After this many, a peer stops if it is under half as fast as an fp32 peer: it cannot win."""
+TURNS = 6
+"""A peer has two turns with each size of batch, as some runtimes compile for each new shape."""
+SURE_TURNS = 3
+"""After this many, an engine stops if it has under a third of the speed of the best."""
+FINAL_ROUNDS = 15
+"""A shared host can halve a core's speed for seconds. So a ratio is the median of many rounds."""
+FINALIST_SHARE = 0.8
+"""A peer is a finalist if its best turn had this share of the speed of the best in its class."""
 PAUSE_SECONDS = 0.1
 """Some runtimes' threads spin on after a batch, which would slow the next engine."""
 FASTEST, OUR_FP32 = "nlpaudit fastest", "nlpaudit fp32"
+
+Ratios = Mapping[str, Sequence[float]]
+"""For each finalist, these are the speed of `fastest` over that peer's, in each round."""
 
 
 @dataclass
@@ -44,8 +52,8 @@ class Entrant:
         return max(self.rates)
 
     @property
-    def is_fp32(self) -> bool:
-        return self.name.endswith("fp32")
+    def best_turn(self) -> int:
+        return self.rates.index(self.rate)
 
 
 @dataclass(frozen=True)
@@ -80,28 +88,57 @@ def race(name: str, material: Material) -> None:
     with _contest(name, material) as contest, threadpool_limits(1, "blas"):
         entrants = [*contest.peers, *contest.ours.values()]
         for turn in range(TURNS):
-            for entrant in entrants:
-                if _has_turn(contest, entrant, turn):
-                    answers, rate = _timed(entrant, timed * material.repeats, turn)
-                    entrant.rates.append(rate)
-                    contest.judge(entrant, answers[: len(timed)])
+            for entrant in entrants if turn < SURE_TURNS else _contenders(entrants):
+                answers, rate = _timed(entrant, timed * material.repeats, turn)
+                entrant.rates.append(rate)
+                contest.judge(entrant, answers[: len(timed)])
 
         fastest = contest.ours[FASTEST]
         _count(contest, fastest, work.queries)
         peers = sorted(contest.peers, key=lambda peer: -peer.rate)
-        # No peer that is slower than the first within the limit can be the best of either class.
-        best_within_limit = None
-        for peer in peers:
-            _count(contest, peer, work.queries)
-            if peer.changed.value < MOST_CHANGED:
-                best_within_limit = peer
-                break
+        within_limit = _best_within_limit(contest, peers, work.queries)
+        finalists = _near_the_best(peers)
+        finalists += [peer for peer in within_limit if peer not in finalists]
+        rounds = _final(fastest, finalists, timed * material.repeats)
 
     _print_table(entrants, len(timed) * material.repeats)
-    fp32_peers = [peer for peer in peers if peer.is_fp32]
-    _print_ratio(fastest, best_within_limit, f"peer that changes under {MOST_CHANGED:.1%}")
-    _print_ratio(fastest, peers[0], "peer at any accuracy")
-    _print_ratio(contest.ours[OUR_FP32], fp32_peers[0], "fp32 peer")
+    _print_ratio(rounds, within_limit, f"peer that changes under {MOST_CHANGED:.1%}")
+    _print_ratio(rounds, finalists, "peer at any accuracy")
+
+
+def _contenders(entrants: Sequence[Entrant]) -> list[Entrant]:
+    best_rate = max(entrant.rate for entrant in entrants)
+    return [entrant for entrant in entrants if entrant.rate >= best_rate / 3]
+
+
+def _near_the_best(fastest_first: Sequence[Entrant]) -> list[Entrant]:
+    return [peer for peer in fastest_first if peer.rate >= FINALIST_SHARE * fastest_first[0].rate]
+
+
+def _best_within_limit(
+    contest: Contest, fastest_first: Sequence[Entrant], queries: Sequence
+) -> list[Entrant]:
+    """Count changes on all the rows, until no slower peer could be the best within the limit."""
+    within_limit = []
+    for peer in fastest_first:
+        if within_limit and peer.rate < FINALIST_SHARE * within_limit[0].rate:
+            break
+        _count(contest, peer, queries)
+        if peer.changed.value < MOST_CHANGED:
+            within_limit.append(peer)
+    return within_limit
+
+
+def _final(fastest: Entrant, finalists: Sequence[Entrant], queries: Sequence) -> Ratios:
+    """Time each finalist right beside `fastest`, so that both meet the same state of the host."""
+    ratios = defaultdict(list)
+    for number in range(FINAL_ROUNDS):
+        for peer in finalists:
+            # They take turns at going first.
+            pair = (fastest, peer) if number % 2 else (peer, fastest)
+            rates = {own.name: _timed(own, queries, own.best_turn)[1] for own in pair}
+            ratios[peer.name].append(rates[fastest.name] / rates[peer.name])
+    return ratios
 
 
 @contextmanager
@@ -137,15 +174,6 @@ def _contest(name: str, material: Material) -> Iterator[Contest]:
         yield Contest(fp32_model.task, ours, peers, pickle.loads(answers_file.read_bytes()))
 
 
-def _has_turn(contest: Contest, entrant: Entrant, turn: int) -> bool:
-    if turn < SURE_TURNS:
-        return True
-    best_fp32_rate = max(peer.rate for peer in contest.peers if peer.is_fp32)
-    if entrant in contest.peers and entrant.rate < best_fp32_rate / 2:
-        return False
-    return turn < FP32_TURNS or not entrant.is_fp32
-
-
 def _timed(entrant: Entrant, queries: Sequence, turn: int) -> tuple[list, float]:
     """Give an engine's answers and its rate. A peer's size of batch changes from turn to turn."""
     engine = getattr(entrant.answer, "engine", None)
@@ -159,8 +187,7 @@ def _timed(entrant: Entrant, queries: Sequence, turn: int) -> tuple[list, float]
 
 def _count(contest: Contest, entrant: Entrant, queries: Sequence) -> None:
     """Run all the queries once, as the engine ran in its best turn."""
-    best_turn = entrant.rates.index(entrant.rate)
-    answers, entrant.rate_on_all = _timed(entrant, queries, best_turn)
+    answers, entrant.rate_on_all = _timed(entrant, queries, entrant.best_turn)
     contest.judge(entrant, answers)
 
 
@@ -177,9 +204,15 @@ def _print_table(entrants: Sequence[Entrant], timed_rows: int) -> None:
     print()
 
 
-def _print_ratio(ours: Entrant, peer: Entrant | None, description: str) -> None:
-    if peer is None:
+def _print_ratio(ratios: Ratios, peers: Sequence[Entrant], description: str) -> None:
+    """Print the ratio against whichever of these peers did best in the final."""
+    if not peers:
         print(f"There is no {description}.", flush=True)
         return
-    ratio = ours.rate / peer.rate
-    print(f"{ours.name} is {ratio:.2f} times the best {description}: {peer.name}.", flush=True)
+    name = min((peer.name for peer in peers), key=lambda name: median(ratios[name]))
+    low, middle, high = quantiles(ratios[name], n=4)
+    print(
+        f"{FASTEST} is {middle:.2f} times the best {description}: {name}.",
+        f"Half of the rounds gave {low:.2f} to {high:.2f}.",
+        flush=True,
+    )

@@ -28,7 +28,7 @@ from speed_material import Material, Workload
 
 CALIBRATION_ROWS = 300
 """This is NNCF's default."""
-CPU_TOKEN_BUDGETS = (512, 2048)
+CPU_TOKEN_BUDGETS = (512, 1024, 2048)
 """A peer is timed with batches of each of these sizes, and its best turn counts."""
 
 
