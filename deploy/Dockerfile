@@ -2,7 +2,7 @@
 FROM python:3.11-slim AS build
 RUN python -m venv /opt/audit
 COPY deploy/requirements.txt /source/
-# OpenVINO runs an export in static-int8 or bf16.
+# OpenVINO runs an export in bf16, and speeds up static-int8 on a CPU with bf16 instructions.
 RUN /opt/audit/bin/pip install --no-cache-dir -r /source/requirements.txt "openvino>=2026.5,<2027"
 COPY pyproject.toml README.md LICENSE /source/
 COPY auditor /source/auditor

@@ -37,7 +37,7 @@ from nlpaudit.model.load.scoring_folder import refuse_scoring_flags, with_scorin
 from nlpaudit.model.load.source import locate
 from nlpaudit.model.precision_search import runs_on_gpu
 from nlpaudit.model.run.engine import Engine, NoEngine
-from nlpaudit.model.run.engines import OPENVINO_PRECISIONS, open_engine, with_recheck
+from nlpaudit.model.run.engines import open_engine, with_recheck
 from nlpaudit.model.run.function import FunctionModel, is_function
 from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO
 from nlpaudit.model.run.routed import RoutedModel
@@ -291,11 +291,10 @@ def _reduced_graph(
 ) -> Path | None:
     """Return the graph at a lower precision, or None if the model is to run on torch in bf16."""
     precision = recipe.precision
-    needs_openvino = precision in OPENVINO_PRECISIONS
-    if needs_openvino and not libraries.version("openvino"):
+    if precision == "bf16" and not libraries.version("openvino"):
         is_owners_graph = graph is not None and graph.parent != home
-        if precision == STATIC_INT8 or is_owners_graph:
-            raise InputError(f"--precision {precision} runs on OpenVINO. {INSTALL_OPENVINO}")
+        if is_owners_graph:
+            raise InputError(f"--precision bf16 runs on OpenVINO. {INSTALL_OPENVINO}")
         progress.notice(f"bf16 runs on torch here, and faster on OpenVINO. {INSTALL_OPENVINO}")
         return None
     if graph is None:
@@ -303,7 +302,7 @@ def _reduced_graph(
             return None
         raise InputError("A model that runs on torch runs in fp32 or bf16. Leave out --precision.")
     unpadded_graph = home / UNPADDED_GRAPH
-    if needs_openvino and graph == home / GRAPH and unpadded_graph.exists():
+    if precision in ("bf16", STATIC_INT8) and graph == home / GRAPH and unpadded_graph.exists():
         graph = unpadded_graph
     return cache.reduced_graph(home, manifest, graph, recipe, progress, in_child)
 

@@ -66,10 +66,8 @@ def offered(on_gpu: bool) -> tuple[str, ...]:
     """Return the precisions besides fp32 that are worth trying on this machine."""
     if on_gpu:
         return tuple(precision for precision in GPU_PRECISIONS if precision != "fp32")
-    if not libraries.version("openvino"):
-        # bf16 then runs on torch.
-        return ("bf16", "int8")
-    if multiplies_bf16():
+    # Without OpenVINO, bf16 runs on torch.
+    if multiplies_bf16() or not libraries.version("openvino"):
         return ("bf16", "int8", STATIC_INT8)
     return ("int8", STATIC_INT8)
 

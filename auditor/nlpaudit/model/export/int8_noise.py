@@ -10,7 +10,8 @@ even them out, and none alters the product in exact arithmetic:
   A few such channels cause most of the error.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from nlpaudit.tasks.base import Floats
 
 TOP_LEVEL = 255
-TOP_WEIGHT_LEVEL = 127
+_TOP_WEIGHT_LEVEL = 127
 _EVENINGS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 """At 0, each channel has its finest step. At 1, all channels' weights would be equally large."""
 _CHANNELS_A_COPY = 48
@@ -74,15 +75,35 @@ class Plan:
     @property
     def sources(self) -> NDArray[np.int64]:
         """This gives each column of levels the channel that it is a copy of."""
-        return np.repeat(np.arange(len(self.steps)), self.copy_counts)
+        return self._columns()[0]
 
     @property
     def column_bottoms(self) -> Floats:
         """Each copy starts where the one before ends, so that their levels add up to the value."""
-        sources = self.sources
-        earlier_copies = np.arange(len(sources)) - np.searchsorted(sources, sources)
+        sources, earlier_copies = self._columns()
         bottoms = self.bottoms[sources] + earlier_copies * TOP_LEVEL * self.steps[sources]
         return np.asarray(bottoms, np.float32)
+
+    def _columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Give each column's channel, and how many copies of that channel come before it."""
+        sources = np.repeat(np.arange(len(self.steps)), self.copy_counts)
+        places = np.arange(len(sources))
+        earlier_copies = places - np.searchsorted(sources, sources)
+        if earlier_copies.any():
+            # Copies have large weights, so no two of them may share a pair: see `weight_steps`.
+            places = np.argsort(places % math.ceil(len(places) / 2), kind="stable")
+        return sources[places], earlier_copies[places]
+
+
+def weight_steps(weights: Floats) -> Floats:
+    """Return the step between the int8 levels of each column of a matrix.
+
+    A CPU without VNNI adds the products of each pair of rows in 16 bits, and cuts off a larger sum.
+    So the sum of such a pair's weights must fit the levels too.
+    """
+    pair_sums = weights[:-1:2] + weights[1::2]
+    peaks = np.maximum(np.abs(weights).max(axis=0), np.abs(pair_sums).max(axis=0, initial=0))
+    return np.asarray(peaks / _TOP_WEIGHT_LEVEL + 1e-12, np.float32)
 
 
 def best_plan(channels: Channels, weights: Floats, can_copy: bool) -> Plan:
@@ -113,20 +134,19 @@ def _plan_with(channels: Channels, weights: Floats, copy_counts: NDArray[np.int6
     step_counts = copy_counts * TOP_LEVEL - 1
     finest_steps = (below + above) / step_counts
 
-    weight_sizes = np.abs(weights)
     weight_energies = np.square(weights).sum(axis=1)
-    scaled_peaks = finest_steps * (weight_sizes.max(axis=1) + _TINY)
+    scaled_peaks = finest_steps * (np.abs(weights).max(axis=1) + _TINY)
     signal = float(variance @ weight_energies) + _TINY
 
     plans = []
     for evening in _EVENINGS:
         steps = (finest_steps * (scaled_peaks.max() / scaled_peaks) ** evening).astype(np.float32)
-        weight_steps = (weight_sizes * steps[:, None]).max(axis=0) / TOP_WEIGHT_LEVEL
-        # Rounding to a step adds an error whose variance is a twelfth of the step's square.
-        from_values = steps**2 @ weight_energies / 12
-        from_weights = np.square(weight_steps).sum() / 12 * (variance / steps**2).sum()
-        noise = float(from_values + from_weights) / signal
         # Most of a neuron's values are almost 0, so one level stands for exactly that.
         bottoms = np.floor(mean / steps - below / finest_steps) * steps
-        plans.append(Plan(mean, bottoms.astype(np.float32), steps, copy_counts, noise))
+        plan = Plan(mean, bottoms.astype(np.float32), steps, copy_counts, noise=0.0)
+        column_steps = weight_steps((weights * steps[:, None])[plan.sources])
+        # Rounding to a step adds an error whose variance is a twelfth of the step's square.
+        from_values = steps**2 @ weight_energies / 12
+        from_weights = np.square(column_steps).sum() / 12 * (variance / steps**2).sum()
+        plans.append(replace(plan, noise=float(from_values + from_weights) / signal))
     return min(plans, key=lambda plan: plan.noise)

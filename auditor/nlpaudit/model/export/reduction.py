@@ -1,4 +1,4 @@
-"""This module converts an ONNX graph to int8, or to the form that OpenVINO reads.
+"""This module converts an ONNX graph to int8, or to plain operators for OpenVINO.
 
 Both kinds of int8 need to know how large each channel's values get. That is much the same for any
 text, so it is measured on built-in sentences, and on any rows of the owner's that are at hand.

@@ -4,7 +4,7 @@ A row's answer then does not depend on its batch. The products that would lose m
 be kept in a wider format.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from nlpaudit.model.export.first_position import trimmed_part_start
 from nlpaudit.model.export.graph_builder import Builder
-from nlpaudit.model.export.int8_noise import TOP_WEIGHT_LEVEL, Channels, Plan, best_plan
+from nlpaudit.model.export.int8_noise import Channels, Plan, best_plan, weight_steps
 from nlpaudit.model.load.recipe import Mix
 from nlpaudit.tasks.base import Floats
 
@@ -35,6 +35,7 @@ def quantise(
     plans = _plans(_products_by_input(graph), sample_values, mix, neurons)
     _copy_neurons(graph, {neurons[name]: plans[name] for name in plans if name in neurons})
     products = _products_by_input(graph)
+    biases = _take_biases(graph, {output for name in plans for output in products[name]})
     builder = Builder("int8")
     # Several products can read one tensor, which is quantised only once.
     levels_by_input: dict[str, str] = {}
@@ -45,8 +46,10 @@ def quantise(
             continue
         if name not in levels_by_input:
             levels_by_input[name] = _add_levels(builder, name, plans[name])
-        weights = products[name][node.output[0]]
-        _add_product(builder, levels_by_input[name], weights, plans[name], node.output[0])
+        [output] = node.output
+        weights = products[name][output]
+        product, offsets = _add_product(builder, levels_by_input[name], weights, plans[name])
+        builder.op("Add", product, offsets + biases.get(output, 0), output=output)
     builder.replace_nodes(graph, builder.nodes)
 
 
@@ -94,6 +97,26 @@ def _copy_neurons(graph: Any, plan_by_product: Mapping[str, Plan]) -> None:
     graph.ClearField("value_info")
 
 
+def _take_biases(graph: Any, product_outputs: Container[str]) -> dict[str, Floats]:
+    """Take out the bias that follows each of these products, and return them by its output.
+
+    A product in int8 needs a bias of its own, so one sum can then add both.
+    """
+    vectors = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 1}
+    reader_counts = Counter(name for node in graph.node for name in node.input)
+    reader_counts.update(output.name for output in graph.output)
+    biases = {}
+    for node in graph.node:
+        if node.op_type != "Add":
+            continue
+        product, bias = sorted(node.input, key=lambda name: name in vectors)
+        if product in product_outputs and bias in vectors and reader_counts[product] == 1:
+            biases[product] = numpy_helper.to_array(vectors[bias])
+            node.op_type = "Identity"
+            node.input.remove(bias)
+    return biases
+
+
 def _add_levels(builder: Builder, name: str, plan: Plan) -> str:
     """Add the nodes that round a tensor to 8 bits, and return the name of its levels."""
     op = builder.op
@@ -103,15 +126,18 @@ def _add_levels(builder: Builder, name: str, plan: Plan) -> str:
     return op("DequantizeLinear", op("QuantizeLinear", in_steps, unit, zero), unit, zero)
 
 
-def _add_product(builder: Builder, levels: str, weights: Floats, plan: Plan, output: str) -> None:
-    """Add the product of some levels with weights in int8, which have a scale for each column."""
+def _add_product(builder: Builder, levels: str, weights: Floats, plan: Plan) -> tuple[str, Floats]:
+    """Add the product of some levels with weights in int8, which have a scale for each column.
+
+    Return its name, and the offsets that must be added to it.
+    """
     op = builder.op
     weights_a_level = weights * plan.steps[:, None]
-    scales = (np.abs(weights_a_level).max(axis=0) / TOP_WEIGHT_LEVEL + 1e-12).astype(np.float32)
+    scales = weight_steps(weights_a_level[plan.sources])
     rounded = np.round(weights_a_level / scales).astype(np.int8)
     zero_points = np.zeros(len(scales), np.int8)
     matrix = op("DequantizeLinear", rounded[plan.sources], scales, zero_points, axis=1)
-    # The bias makes the result exact for the mean input, whatever the rounding did to the weights.
+    # The offsets make the result exact for the mean input, however the weights were rounded.
     mean_levels = (plan.mean.astype(float) - plan.bottoms) / plan.steps
-    bias = plan.mean @ weights - (mean_levels @ rounded) * scales
-    op("Add", op("MatMul", levels, matrix), bias.astype(np.float32), output=output)
+    offsets = plan.mean @ weights - (mean_levels @ rounded) * scales
+    return op("MatMul", levels, matrix), offsets.astype(np.float32)

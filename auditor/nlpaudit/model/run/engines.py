@@ -15,7 +15,7 @@ from nlpaudit.model.run import gpu
 from nlpaudit.model.run.buckets import BucketedEngine, Buckets, NetworkSize, Shape, padded_to
 from nlpaudit.model.run.engine import Engine, pad
 from nlpaudit.model.run.onnx_engine import OnnxEngine
-from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO, OPENVINO
+from nlpaudit.model.run.openvino_session import INSTALL_OPENVINO, OPENVINO, multiplies_bf16
 from nlpaudit.model.run.parity import trial_rows
 from nlpaudit.model.run.rechecking import RecheckingEngine
 from nlpaudit.model.run.session import CPU, ShapeRange
@@ -26,7 +26,6 @@ from nlpaudit.tasks.encoding import Tokenizer, Window
 from nlpaudit.types import Query
 
 GPU_PRECISIONS = ("fp32", "fp16")
-OPENVINO_PRECISIONS = ("bf16", STATIC_INT8)
 _SHAPE_OPERATORS = {
     "Shape",
     "Gather",
@@ -144,13 +143,7 @@ def _in_buckets(engine: Engine, buckets: Buckets, prepared: Prepared) -> Engine:
 def _on_cpu(prepared: Prepared, graph: Path, settings: ModelSettings) -> Engine:
     """Open the graph on the CPU, in its unpadded form if it has one."""
     manifest = prepared.manifest
-    provider = CPU
-    if prepared.precision in OPENVINO_PRECISIONS:
-        if libraries.openvino() is None:
-            raise InputError(
-                f"This graph runs in {prepared.precision} on OpenVINO. {INSTALL_OPENVINO}"
-            )
-        provider = OPENVINO
+    provider = _cpu_provider(prepared.precision)
     unpadded_graph = graph.with_name(UNPADDED_GRAPH)
     is_our_full_graph = manifest.exported and graph.name in (GRAPH, UNPADDED_GRAPH)
     skips_padding = is_our_full_graph and unpadded_graph.exists()
@@ -160,6 +153,18 @@ def _on_cpu(prepared: Prepared, graph: Path, settings: ModelSettings) -> Engine:
     if skips_padding:
         engine.padding_cost = _UNPADDED_PADDING_COST
     return engine
+
+
+def _cpu_provider(precision: str) -> str:
+    """Choose between ONNX Runtime and OpenVINO."""
+    if precision == "bf16":
+        if libraries.openvino() is None:
+            raise InputError(f"This graph runs in bf16 on OpenVINO. {INSTALL_OPENVINO}")
+        return OPENVINO
+    # On a CPU with only AVX2, OpenVINO's int8 has half the speed of ONNX Runtime's.
+    if precision == STATIC_INT8 and multiplies_bf16():
+        return OPENVINO
+    return CPU
 
 
 class _GpuUnusable(Exception):

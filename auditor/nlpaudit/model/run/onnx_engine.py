@@ -182,12 +182,12 @@ def _pool_states(last_layer: Floats, batch: Batch) -> Floats:
 
 def _fast_precisions(provider: str) -> tuple[str, ...]:
     if provider == CPU:
-        return ("fp32", "int8")
+        return ("fp32", "int8", STATIC_INT8)
     if provider != OPENVINO:
         return ("fp32", "fp16")
     if multiplies_bf16():
         return (STATIC_INT8, "bf16")
-    return (STATIC_INT8,)
+    return ()
 
 
 def _input_roles(inputs: list[Any], graph: Path) -> set[str]:

@@ -31,7 +31,9 @@ def _core() -> Any:
 
 
 def multiplies_bf16() -> bool:
-    """Say whether OpenVINO finds instructions for bf16 on this CPU."""
+    """Say whether OpenVINO is installed, and finds instructions for bf16 on this CPU."""
+    if not libraries.version("openvino"):
+        return False
     return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 

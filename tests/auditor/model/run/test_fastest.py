@@ -13,13 +13,14 @@ from onnx.reference import ReferenceEvaluator
 import serving
 import tiny
 from nlpaudit import Embedding, ModelSettings, Progress, Query
-from nlpaudit.model import fastest, libraries, precision_search
+from nlpaudit.model import fastest, precision_search
 from nlpaudit.model.export import reduction
 from nlpaudit.model.export.graph_builder import Builder
 from nlpaudit.model.export.static_int8 import quantise
 from nlpaudit.model.load.recipe import Mix, Recheck, Recipe
 from nlpaudit.model.loader import load_model
 from nlpaudit.model.run.engine import Forward, pad
+from nlpaudit.model.run.onnx_engine import OnnxEngine
 from nlpaudit.model.run.rechecking import RecheckingEngine
 from nlpaudit.model.run.runner import NetworkModel
 from nlpaudit.tasks.embedding.scoring import NeighbourComparison
@@ -107,7 +108,6 @@ def test_a_small_gain_is_not_worth_leaving_fp32(victim, clock):
 def test_a_calibration_outlives_the_owners_rows_which_are_not_stored(
     victim, clock, heard, monkeypatch, tmp_path
 ):
-    pytest.importorskip("openvino")
     monkeypatch.setattr(precision_search, "offered", lambda on_gpu: ("static-int8",))
     clock.return_value = [1.0, 4.0]
     chosen = load(victim, QUERIES, features=False, precision="fastest")
@@ -165,6 +165,18 @@ def test_large_and_offset_channels_lose_little_and_the_worst_product_is_kept_wid
     assert mixed == pytest.approx([uneven_error, 0], abs=1e-4)
 
 
+@pytest.mark.parametrize("width", [1, 63, 64])
+def test_no_pair_of_int8_products_overflows_the_16_bits_that_avx2_adds_them_in(width):
+    rng = np.random.default_rng(0)
+    values = rng.random((200, width)).astype("f")
+    weights = (1 + rng.random((width, 16))).astype("f")
+    assert max(error_of_two_products([values, values], weights, Mix())) < 0.02
+    stored = map(onnx.numpy_helper.to_array, onnx.load("two.onnx").graph.initializer)
+    matrices = [matrix.astype(int) for matrix in stored if matrix.ndim == 2]
+    pair_sums = [np.add.reduceat(matrix, range(0, width, 2)) for matrix in matrices]
+    assert 2**14 < 255 * np.max(pair_sums) < 2**15
+
+
 @pytest.mark.parametrize("graph", ["model.onnx", "unpadded.onnx"])
 def test_copies_of_a_loud_neuron_bring_static_int8_closer_to_fp32(graph, monkeypatch):
     network = tiny.build(Path("model"), num_hidden_layers=2, hidden_size=64, intermediate_size=768)
@@ -178,16 +190,11 @@ def test_copies_of_a_loud_neuron_bring_static_int8_closer_to_fp32(graph, monkeyp
     tokenizer = loaded.model.tokenizer
     batch = pad([tokenizer.truncated(query) for query in QUERIES[:50]], tokenizer.pad_id)
     exact = loaded.model.engine.run(batch).features
-    runtime = libraries.onnxruntime()
 
     def error(name):
         source = loaded.prepared.graph.with_name(graph)
         reduction.to_static_int8(source, Path(name), True, tokenizer, Mix(rows=batch.windows))
-        options = runtime.SessionOptions()
-        # Without its integer kernels, the runtime gives the same numbers on any CPU.
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = runtime.InferenceSession(name, options, ["CPUExecutionProvider"])
-        return np.std(session.run(["features"], batch.named())[0] - exact)
+        return np.std(OnnxEngine(Path(name), threads=1).run(batch).features - exact)
 
     with_copies = error("copies.onnx")
     monkeypatch.setattr(reduction, "find_blocks", lambda graph: [])

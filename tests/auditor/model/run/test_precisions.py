@@ -31,8 +31,9 @@ def assert_close(reduced, full):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "static-int8"])
-def test_openvino_gives_nearly_fp32s_scores_and_features(victim, precision):
+def test_openvino_gives_nearly_fp32s_scores_and_features(victim, precision, monkeypatch):
     pytest.importorskip("openvino")
+    monkeypatch.setattr(engines, "multiplies_bf16", lambda: True)
     reduced = load(victim, precision=precision).model
     assert "openvino" in reduced.runtime.lower()
     assert_close(reduced, load(victim).model)
@@ -40,12 +41,11 @@ def test_openvino_gives_nearly_fp32s_scores_and_features(victim, precision):
 
 def test_a_graph_with_nothing_to_quantise_runs_as_it_is(victim, reviews, audit):
     """The victim has one layer, of which only the first position is needed."""
-    pytest.importorskip("openvino")
     result = audit("predict", victim, reviews, "--precision", "static-int8")
     assert "static-int8 changes 0.0%" in result.err
 
 
-def test_without_openvino_bf16_runs_on_torch_and_static_int8_names_the_extra(
+def test_without_openvino_bf16_runs_on_torch_and_static_int8_on_onnx_runtime(
     victim, heard, monkeypatch
 ):
     version = libraries.version
@@ -53,8 +53,9 @@ def test_without_openvino_bf16_runs_on_torch_and_static_int8_names_the_extra(
     reduced = load(victim, heard, precision="bf16").model
     assert ("torch" in reduced.runtime, "[openvino]" in heard.text) == (True, True)
     assert_close(reduced, load(victim).model)
-    with pytest.raises(InputError, match="openvino"):
-        load(victim, precision="static-int8")
+    static = load(victim, precision="static-int8").model
+    assert "onnx" in static.runtime.lower()
+    assert_close(static, load(victim).model)
 
 
 @pytest.fixture
