@@ -250,16 +250,26 @@ class Peers:
         return self._model(lambda batch: session.run(None, self._arrays(batch))[0])
 
     def _onnx_runtime_int8(self):
-        """Its guide advises dynamic int8 for transformers."""
+        """Its guide advises dynamic int8 for transformers, with 7-bit weights if there is no VNNI.
+
+        Every CPU with bf16 instructions has VNNI too.
+        """
+        weight_bits = 8 if multiplies_bf16() else 7
 
         def quantise(path):
             libraries.onnxruntime()
             from onnxruntime.quantization import quantize_dynamic
 
-            options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-            quantize_dynamic(self._fused_graph(), path, per_channel=True, extra_options=options)
+            quantize_dynamic(
+                self._fused_graph(),
+                path,
+                per_channel=True,
+                reduce_range=weight_bits == 7,
+                extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+            )
 
-        return self._onnx_runtime(self._converted("onnxruntime-gpu", "fused-int8.onnx", quantise))
+        graph = self._converted("onnxruntime-gpu", f"fused-{weight_bits}-bits.onnx", quantise)
+        return self._onnx_runtime(graph)
 
     def _openvino(self, precision: str, graph: Path | None = None):
         """It runs as many requests at once as its hint for throughput asks for."""
