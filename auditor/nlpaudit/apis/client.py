@@ -4,7 +4,7 @@ Its requests carry customers' text or a secret, and its replies may be hostile. 
 transport, and not `httpx.Client`. A client would log each address, which for a webhook is the
 secret itself, and would send back a server's cookies. The transport also never follows a redirect.
 
-The proxy has its own connection pool, for speed: see `serve/upstream.py`.
+The proxy has its own connection pool, for speed: see `serve/upstream_client.py`.
 """
 
 import ssl

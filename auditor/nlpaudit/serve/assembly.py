@@ -130,11 +130,12 @@ def _connect(
             "The workspace has no answers of this model to compare, so the upstream is taken on "
             "trust to be running it. `audit protect` stores some."
         )
-    if upstream.form.output_names:
-        model.output_name = upstream.form.output_names[0]
+    route = upstream.route
+    if route.form.output_names:
+        model.output_name = route.form.output_names[0]
     # Where servers differ, the upstream's customers go on getting the replies that they got.
-    if upstream.api_name in ("tei", "vllm", "infinity") and not settings.root_dialect:
-        settings = replace(settings, root_dialect=upstream.api_name)
+    if route.api_name in ("tei", "vllm", "infinity") and not settings.root_dialect:
+        settings = replace(settings, root_dialect=route.api_name)
     return upstream, settings
 
 

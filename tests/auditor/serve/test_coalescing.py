@@ -16,6 +16,7 @@ from nlpaudit import Guard, Label, Query
 from nlpaudit.call import checked_call
 from nlpaudit.serve import upstream
 from nlpaudit.serve.coalescing import Coalescer
+from nlpaudit.serve.upstream_client import UpstreamError
 from nlpaudit.types.retrieval import Relevance
 from nlpaudit.watermark.signature.signer import make_signer
 from nlpaudit_detectors.words import word_id
@@ -178,3 +179,18 @@ def test_a_busy_proxy_shares_calls_and_a_bad_text_fails_only_its_own_request(vic
             else:
                 assert json.loads(reply.read())[0] == {"label": "bad", "score": len(text)}
     assert 1 < max(sizes) <= 8
+
+
+def test_a_shared_call_that_times_out_is_not_repeated_for_each_request():
+    calls = []
+
+    async def too_slow(items):
+        calls.append(list(items))
+        raise UpstreamError("it took too long", "upstream_timeout")
+
+    async def three_requests():
+        shared = Coalescer(too_slow, 8, upstream._may_be_one_inputs_fault)
+        return await asyncio.gather(*map(shared.submit, "abc"), return_exceptions=True)
+
+    assert [error.kind for error in asyncio.run(three_requests())] == ["upstream_timeout"] * 3
+    assert calls == [["a", "b", "c"]]

@@ -17,7 +17,7 @@ import simulation as sim
 import tiny
 from nlpaudit import AuditError, InputError, ModelSettings, Progress, Query
 from nlpaudit.model.loader import load_model
-from nlpaudit.serve import upstream
+from nlpaudit.serve import upstream, upstream_client
 from serving import in_process, in_thread, scripted, until
 
 TEXTS = tiny.sentences(40, seed=4)
@@ -118,7 +118,7 @@ def test_every_view_is_guarded_and_nothing_else_is_passed_on(victim, detector, a
 
 
 def test_a_bad_upstream_gives_an_error_and_never_its_own_words(victim, monkeypatch):
-    monkeypatch.setattr(upstream, "MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr(upstream_client, "MAX_REPLY_BYTES", 100_000)
     one = [{"label": "bad", "score": 1.0}, {"label": "good", "score": 0.0}]
     faults = [
         ((500, {"error": "secret"}), 502),

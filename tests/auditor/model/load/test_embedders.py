@@ -106,7 +106,7 @@ def test_a_sparse_routers_export_is_served_and_proxied_by_route():
         in_thread("exported") as server,
         in_thread("model", "proxy", upstream=f"http://127.0.0.1:{server.port}") as proxy,
     ):
-        assert proxy.routes.service.backend.form.paths == ("/embed_sparse",)
+        assert proxy.routes.service.backend.route.path == "/embed_sparse"
         for client in (server, proxy):
             for input_type, expected in expected_by_type.items():
                 reply = client.call("/embed_sparse", {"inputs": TEXTS, "input_type": input_type})
