@@ -5,7 +5,7 @@
 
 import json
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,11 +15,10 @@ from nlpaudit.data.builtin_text import builtin_sample
 from nlpaudit.errors import AuditError
 from nlpaudit.model import libraries
 from nlpaudit.model.load.recipe import Recipe
-from nlpaudit.model.precision_search import FEWEST_ROWS, MOST_CHANGED, Finding, Search
+from nlpaudit.model.precision_search import FEWEST_ROWS, MOST_CHANGED, Finding, Loader, Search
 from nlpaudit.model.run import gpu
 from nlpaudit.model.run.runner import Model
 from nlpaudit.progress import Progress
-from nlpaudit.settings import ModelSettings
 from nlpaudit.storage.files import cache_folder, digest, validated, write_json
 from nlpaudit.tasks.base import Task
 from nlpaudit.types import Query
@@ -62,19 +61,19 @@ class Choice:
 
 
 def fastest(
-    settings: ModelSettings,
     fp32_model: Model,
-    load: Callable[[Recipe], Model],
+    loaders: Sequence[Loader],
     queries: Sequence[Query],
     progress: Progress,
     with_torch: bool = False,
 ) -> Recipe:
-    """Return the fastest recipe that keeps the model's answers. `load` opens it by a recipe.
+    """Return the fastest recipe that keeps the model's answers.
 
+    `loaders` has one for each of the model's graphs, and the first opens the graph that is timed.
     With too few `queries`, built-in text is used. Such a choice holds only until there are enough.
     `with_torch` also tries torch in fp16.
     """
-    path = _choice_file(settings, fp32_model)
+    path = _choice_file(fp32_model)
     has_enough_queries = len(queries) >= FEWEST_ROWS
     earlier = _read_choice(path)
     if earlier and with_torch and earlier.with_torch is None:
@@ -83,14 +82,14 @@ def fastest(
         earlier = earlier.for_use(with_torch)
         # A graph that was calibrated on the owner's rows cannot be made again without them.
         with suppress(AuditError):
-            load(earlier.finding.recipe)
+            loaders[0](earlier.finding.recipe)
             progress.notice(f"--precision fastest is {earlier}, as measured before.")
             return earlier.finding.recipe
 
     with progress.stage("Timing each precision (first use only)"):
         if not has_enough_queries:
             queries = _builtin_queries(fp32_model.task)
-        search = Search(fp32_model, load, queries, calibrates=has_enough_queries)
+        search = Search(fp32_model, loaders, queries, calibrates=has_enough_queries)
         finding = search.run()
         finding_with_torch = search.with_torch(finding) if with_torch else None
     choice = Choice(finding, has_enough_queries, finding_with_torch)
@@ -111,10 +110,10 @@ def _write_choice(path: Path, choice: Choice) -> None:
     write_json(path, {"schema_version": SCHEMA_VERSION, "choice": stored})
 
 
-def _choice_file(settings: ModelSettings, model: Model) -> Path:
+def _choice_file(model: Model) -> Path:
     """Return the cache's file for the choice, whose name covers all that the choice depends on."""
     versions = [libraries.version(name) for name in _LIBRARIES]
-    machine = (processor(), str(gpu.find_card()), libraries.thread_count(settings.threads))
+    machine = (processor(), str(gpu.find_card()))
     key = digest(
         [SCHEMA_VERSION, model.fingerprint, model.task.name, model.runtime, machine, versions]
     )

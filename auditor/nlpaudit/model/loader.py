@@ -160,38 +160,38 @@ def _load_fastest(
         at_precision = replace(settings, precision=precision)
         return _prepare(folder, at_precision, Progress(), with_features, without_torch, mix)
 
-    @lru_cache(maxsize=1)
-    def load(recipe: Recipe) -> Loaded:
-        if recipe == Recipe():
-            return in_fp32
+    def open_by(recipe: Recipe, with_features: bool) -> Loaded:
         if recipe.on_torch:
             prepared = replace(
-                prepare("fp32", PLAIN_MIX, features),
+                prepare("fp32", PLAIN_MIX, with_features),
                 graph=None,
                 precision=recipe.precision,
                 fingerprint=digest([folder.fingerprint, str(recipe)]),
             )
             # A torch without CUDA then refuses, and is not timed on the CPU.
             return _open(prepared, folder, replace(settings, device="cuda"), table, Progress())
-        prepared = prepare(recipe.precision, recipe.mix, features)
+        prepared = prepare(recipe.precision, recipe.mix, with_features)
         if without_torch:
             _require_graph(prepared, settings)
         if recipe.recheck:
-            wider = prepare(recipe.recheck.precision, PLAIN_MIX, features)
+            wider = prepare(recipe.recheck.precision, PLAIN_MIX, with_features)
             fingerprint = digest([prepared.fingerprint, astuple(recipe.recheck)])
             prepared = replace(
                 prepared, recheck=recipe.recheck, recheck_graph=wider.graph, fingerprint=fingerprint
             )
         return _open(prepared, folder, settings, table, Progress())
 
+    @lru_cache(maxsize=1)
+    def load(recipe: Recipe) -> Loaded:
+        return in_fp32 if recipe == Recipe() else open_by(recipe, features)
+
+    loaders = [lambda recipe: load(recipe).model]
+    # A server's graph also gives features, and rounds otherwise. One choice must hold for both.
+    if len({prepare("fp32", PLAIN_MIX, wanted).graph for wanted in (True, False)}) > 1:
+        loaders.append(lambda recipe: open_by(recipe, not features).model)
     needs_a_graph = without_torch or settings.tensorrt or folder.graph is not None
     with_torch = runs_on_gpu(in_fp32.model) and not needs_a_graph
-    best = fastest(
-        settings, in_fp32.model, lambda recipe: load(recipe).model, sample, progress, with_torch
-    )
-    if best.mix.rows:
-        # Another command will want the model's other graph, and will not have these rows.
-        prepare(best.precision, best.mix, not features)
+    best = fastest(in_fp32.model, loaders, sample, progress, with_torch)
     return load(best)
 
 

@@ -49,6 +49,9 @@ _CHEAP_RECHECK = 2 / 3
 _WIDE_SHARES = (0.0, 0.15, 0.4)
 """`static-int8` is tried with these shares of its products kept wide. Each takes a conversion."""
 
+Loader = Callable[[Recipe], Model]
+"""This opens one of a model's graphs by a recipe."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -60,6 +63,14 @@ class Finding:
     changed: float
     """It changed this share of the answers."""
     rows: int
+
+
+@dataclass(frozen=True)
+class _Check:
+    """These are one graph's outputs for the compared rows, and how far each answer has changed."""
+
+    outputs: Sequence[Output]
+    changes: Sequence[float]
 
 
 def offered(on_gpu: bool) -> tuple[str, ...]:
@@ -101,14 +112,17 @@ class Search:
     def __init__(
         self,
         fp32_model: Model,
-        load: Callable[[Recipe], Model],
+        loaders: Sequence[Loader],
         queries: Sequence[Query],
         calibrates: bool,
     ) -> None:
-        """With `calibrates`, some of the queries fix int8's scales, and those are not compared."""
+        """Prepare to time recipes on the first loader's graph, and to check them on every one.
+
+        With `calibrates`, some of the queries fix int8's scales, and those are not compared.
+        """
         self._fp32_model = fp32_model
         self._task = fp32_model.task
-        self._load = load
+        self._load, *self._other_loaders = loaders
         spare_count = len(queries) - FEWEST_ROWS if calibrates else 0
         spare_places = range(0, len(queries), 5)[:spare_count]
         calibration = self._first([queries[place] for place in spare_places], _CALIBRATION_TOKENS)
@@ -142,17 +156,15 @@ class Search:
             if self._gains[recipe] < _LEAST_GAIN:
                 break
             try:
-                model = self._models.get(recipe) or self._load(recipe)
-                outputs = model.run(self._compared)
+                checks = [self._check(self._models.get(recipe) or self._load(recipe))]
+                checks += [self._check(load(recipe)) for load in self._other_loaders]
             except AuditError:  # A low precision can overflow on one of these rows.
                 continue
-            answers = [output.answer for output in outputs]
-            changes = self._task.comparison.changed_by_rounding(self._reference, answers)
-            changed_share = float(np.mean(changes))
+            changed_share = max(float(np.mean(check.changes)) for check in checks)
             if changed_share < MOST_CHANGED:
                 return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
             if recipe.recheck is None:
-                rechecks = list(self._with_rechecks(recipe, outputs, changes))
+                rechecks = list(self._with_rechecks(recipe, checks))
                 queue += rechecks
                 # A further mix takes a conversion, and gains little where a recheck is cheap.
                 cheap_gain = _CHEAP_RECHECK * self._gains[recipe]
@@ -180,6 +192,11 @@ class Search:
             return best
         return Finding(recipe, self._gains[recipe], changed_share, len(self._compared))
 
+    def _check(self, model: Model) -> _Check:
+        outputs = model.run(self._compared)
+        answers = [output.answer for output in outputs]
+        return _Check(outputs, self._task.comparison.changed_by_rounding(self._reference, answers))
+
     def _time(self, recipes: Sequence[Recipe], beside: Recipe) -> list[Recipe]:
         """Load the recipes, and time them beside one whose gain is known. Give those that run."""
         working = []
@@ -203,9 +220,7 @@ class Search:
         next_mix = self._mixes[self._mixes.index(recipe.mix) + 1]
         return self._time([replace(recipe, mix=next_mix)], beside=recipe)
 
-    def _with_rechecks(
-        self, recipe: Recipe, outputs: Sequence[Output], changes: Sequence[float]
-    ) -> Iterator[Recipe]:
+    def _with_rechecks(self, recipe: Recipe, checks: Sequence[_Check]) -> Iterator[Recipe]:
         """Yield the recipe with each wider precision that could run its close calls again.
 
         The line is drawn at the largest lead that any changed answer had. If rows are alike, a new
@@ -213,8 +228,9 @@ class Search:
         """
         if not self._task.comparison.rows_stand_alone or not self._runs_a_graph(recipe):
             return
-        leads = np.array(list(map(self._lead, self._compared, outputs)))
-        up_to_lead = float(leads[np.flatnonzero(changes)].max())
+        leads = np.array([list(map(self._lead, self._compared, check.outputs)) for check in checks])
+        is_changed = np.array([check.changes for check in checks], bool)
+        up_to_lead = float(leads[is_changed].max())
         rechecked_share = float(np.mean(leads <= up_to_lead))
         for wider in (Recipe("bf16"), Recipe()):
             if wider != recipe and self._runs_a_graph(wider) and np.isfinite(up_to_lead):

@@ -51,7 +51,7 @@ def spoilt(model, spoil):
     return NetworkModel(model.task, model.tokenizer, engine)
 
 
-def choose(full, spoilers, progress, sample=QUERIES):
+def choose(full, spoilers, progress, sample=QUERIES, other_loaders=()):
     def at(precision):
         return spoilt(full, spoilers[precision]) if precision in spoilers else full
 
@@ -67,7 +67,7 @@ def choose(full, spoilers, progress, sample=QUERIES):
         )
         return NetworkModel(full.task, full.tokenizer, engine)
 
-    return fastest.fastest(ModelSettings("model"), full, load_recipe, sample, progress)
+    return fastest.fastest(full, [load_recipe, *other_loaders], sample, progress)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,32 @@ def choose(full, spoilers, progress, sample=QUERIES):
 def test_fastest_takes_the_best_that_keeps_the_answers(victim, clock, heard, wrong, chosen):
     assert choose(load(victim).model, dict.fromkeys(wrong, np.negative), heard) == Recipe(chosen)
     assert f"fastest is {chosen}" in heard.text
+
+
+def test_a_precision_must_keep_the_answers_on_the_graph_that_is_not_timed_too(victim, clock, heard):
+    full = load(victim).model
+
+    def load_other(recipe):
+        return spoilt(full, np.negative) if recipe.precision == "int8" else full
+
+    assert choose(full, {}, heard, other_loaders=[load_other]) == Recipe("bf16")
+
+
+def test_the_servers_graph_is_checked_and_the_choice_outlives_a_change_of_threads(
+    victim, clock, heard, monkeypatch
+):
+    checked = []
+    check = precision_search.Search._check
+
+    def noting_check(search, model):
+        checked.append(model.run(QUERIES[:1])[0].features is not None)
+        return check(search, model)
+
+    monkeypatch.setattr(precision_search.Search, "_check", noting_check)
+    load(victim, QUERIES, features=False, precision="fastest", threads=1)
+    assert checked[:2] == [False, True]
+    load(victim, progress=heard, precision="fastest", threads=2)
+    assert "as measured before" in heard.text
 
 
 def test_a_precision_that_errs_only_on_close_calls_has_those_run_again(victim, clock, heard):
