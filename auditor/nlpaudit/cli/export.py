@@ -24,8 +24,8 @@ from nlpaudit.storage.workspace import Workspace
 def command(model: str | None, out: Path, workspace_dir: str | None, **flags: Any) -> None:
     """Write a model as a folder that can be served with no network and without torch.
 
-    The exported model keeps the original's fingerprint, so your detector still fits it. The folder
-    holds no keys.
+    The export has the fingerprint that the model has at that precision, so defences that were set
+    up on the one fit the other. The folder holds no keys.
 
     \b
     Example:  audit export model/ --out bundle/ && audit serve bundle/

@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 log = logging.getLogger("nlpaudit.serve")
 
 
-def record(event: str, **fields: object) -> None:
+def record(event: str, level: int = logging.INFO, /, **fields: object) -> None:
     """Log an event, with each keyword as a field of its line."""
-    if log.isEnabledFor(logging.INFO):
+    if log.isEnabledFor(level):
         # `log.info` would also search the stack for its caller, which no line shows.
         extra = {"fields": {"event": event, **fields}}
-        log.handle(log.makeRecord(log.name, logging.INFO, "", 0, "", (), None, extra=extra))
+        log.handle(log.makeRecord(log.name, level, "", 0, "", (), None, extra=extra))
 
 
 class _JsonLines(logging.Formatter):

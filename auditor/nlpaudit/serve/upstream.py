@@ -5,6 +5,7 @@ its answers change, it is running another model than the defences were made for,
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
@@ -163,5 +164,5 @@ class Upstream(Backend):
 
     def _set_fault(self, fault: str, cause: str) -> None:
         if fault != self._fault:
-            logs.record("upstream", ready=False, cause=cause)
+            logs.record("upstream", logging.WARNING, ready=False, cause=cause)
         self._fault = fault

@@ -7,6 +7,7 @@ and shares the accounts' states and the ledger through the workspace, as a repli
 Every further worker has a pipe to the first. Closing either end, even by dying, stops the other.
 """
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -107,7 +108,7 @@ class Workers:
             process.kill()
             process.join()
             if process.exitcode and self._are_ready:
-                logs.record("worker_died", worker=number, status=process.exitcode)
+                logs.record("worker_died", logging.ERROR, worker=number, status=process.exitcode)
                 failures.append(f"Worker {number} died with status {process.exitcode}")
         if failures:
             raise AuditError(

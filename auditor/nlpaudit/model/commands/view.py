@@ -59,6 +59,10 @@ def diagnosis_view(report: Diagnosis) -> View:
     return [
         Facts(machine),
         Table("", trials, word_columns=("Precision", "Runtime")),
+        Paragraph(
+            "These trials run a small random model. Error is how far its logits move from fp32's, "
+            "as a share of their spread. It is not a share of changed answers."
+        ),
         Bullets("Operators left on the CPU", left_on_the_cpu),
         _problems(report.findings),
     ]
