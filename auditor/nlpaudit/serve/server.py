@@ -52,6 +52,7 @@ class HttpServer(uvicorn.Server):
 
     def run_until_stopped(self, listener: socket.socket) -> None:
         # What was loaded stays, and the garbage collector need not go through it again.
+        gc.collect()
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # Having drained, uvicorn raises again the signal that stopped it.
