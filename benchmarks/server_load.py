@@ -3,11 +3,15 @@
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from harness import SENTENCE_VICTIM, Bench, main
 from protected import sentence_workspace, texts
 from servers import guarded, infinity, running
 
 MARKS = 0.005
+TURNS = 6
+"""In each turn, every server answers one half of the rows."""
 
 
 def dev(bench: Bench) -> list[str]:
@@ -29,15 +33,18 @@ def throughput(bench: Bench) -> None:
         for name, server in servers.items():
             server.closed_loop(rows[-32:], 8)
             server.measure(name, rows[:60], 1)
-        # Each server answers one half of the rows in each turn.
-        seconds = dict.fromkeys(servers, 0.0)
-        for half in (rows[::2], rows[1::2]):
+        speeds = {name: [] for name in servers}
+        for turn in range(TURNS):
+            # The number makes each text new, since the detector does less for a repeated one.
+            half = [f"{text} {turn}" for text in rows[turn % 2 :: 2]]
             for name, server in servers.items():
-                seconds[name] += len(half) / server.measure(name, half, 32)
+                speeds[name].append(server.measure(name, half, 32))
     for name in servers:
-        speed = len(rows) / seconds[name]
-        ratio = seconds["Infinity"] / seconds[name]
-        print(f"  {name}: {speed:.1f} a second, {ratio:.2f} times Infinity")
+        ratios = np.divide(speeds[name], speeds["Infinity"])
+        print(
+            f"  {name}, in the median turn: {np.median(speeds[name]):.1f} a second,",
+            f"{np.median(ratios):.2f} times Infinity ({ratios.min():.2f} to {ratios.max():.2f})",
+        )
 
 
 def pipeline(bench: Bench) -> None:
