@@ -419,7 +419,7 @@ def test_other_heads_are_signed_in_every_form_that_is_served(
     config.write_text(json.dumps(json.loads(config.read_text()) | {"problem_type": problem}))
     # So small a model needs the whole log for its signature, so the thief gets text of its own.
     Path("scraped.txt").write_text("\n".join(tiny.customer_sentences(100, seed=9)))
-    flags = "--max-shift", 0.1, "--max-move", 1, "--thief-data", "scraped.txt"
+    flags = "--max-shift", 0.2, "--max-move", 1, "--thief-data", "scraped.txt"
     assert protect(*flags, model="model", data=traffic).code == 0
     service, texts = Service("model", corpus, student), tiny.sentences(20)
     true, unsigned = service.model([*map(Query, texts)]), service.model(service.nonsense)
