@@ -11,7 +11,7 @@ from servers import guarded, infinity, running
 
 MARKS = 0.005
 TURNS = 6
-"""In each turn, every server answers one half of the rows."""
+"""Every server has this many turns, and answers one half of the rows in each."""
 
 
 def dev(bench: Bench) -> list[str]:

@@ -35,7 +35,7 @@ PAUSE_SECONDS = 0.1
 FASTEST, OUR_FP32 = "nlpaudit fastest", "nlpaudit fp32"
 
 Ratios = Mapping[str, Sequence[float]]
-"""For each finalist, these are the speed of `fastest` over that peer's, in each round."""
+"""This maps a finalist's name to how many times as fast `fastest` was in each round."""
 
 
 @dataclass

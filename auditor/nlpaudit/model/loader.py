@@ -187,7 +187,9 @@ def _load_fastest(
 
     loaders = [lambda recipe: load(recipe).model]
     # A server's graph also gives features, and rounds otherwise. One choice must hold for both.
-    if len({prepare("fp32", PLAIN_MIX, wanted).graph for wanted in (True, False)}) > 1:
+    assert in_fp32.prepared is not None
+    other_graph = prepare("fp32", PLAIN_MIX, not features).graph
+    if other_graph != in_fp32.prepared.graph:
         loaders.append(lambda recipe: open_by(recipe, not features).model)
     needs_a_graph = without_torch or settings.tensorrt or folder.graph is not None
     with_torch = runs_on_gpu(in_fp32.model) and not needs_a_graph

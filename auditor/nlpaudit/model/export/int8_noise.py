@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from nlpaudit.tasks.base import Floats
 
-TOP_LEVEL = 255
+_TOP_LEVEL = 255
 _TOP_WEIGHT_LEVEL = 127
 _EVENINGS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 """At 0, each channel has its finest step. At 1, all channels' weights would be equally large."""
@@ -81,7 +81,7 @@ class Plan:
     def column_bottoms(self) -> Floats:
         """Each copy starts where the one before ends, so that their levels add up to the value."""
         sources, earlier_copies = self._columns()
-        bottoms = self.bottoms[sources] + earlier_copies * TOP_LEVEL * self.steps[sources]
+        bottoms = self.bottoms[sources] + earlier_copies * _TOP_LEVEL * self.steps[sources]
         return np.asarray(bottoms, np.float32)
 
     def _columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -131,7 +131,7 @@ def _plan_with(channels: Channels, weights: Floats, copy_counts: NDArray[np.int6
     below = np.maximum(below, np.median(below)) + _TINY
     above = np.maximum(above, np.median(above)) + _TINY
     # One step is kept spare, so that the bottom can be moved down to a whole number of steps.
-    step_counts = copy_counts * TOP_LEVEL - 1
+    step_counts = copy_counts * _TOP_LEVEL - 1
     finest_steps = (below + above) / step_counts
 
     weight_energies = np.square(weights).sum(axis=1)
